@@ -1,0 +1,1 @@
+//! Bytes to typed columns: decompression, JSON, CSV and query strings.

@@ -1,0 +1,1 @@
+//! Workers, the merger, publishing and recovery.

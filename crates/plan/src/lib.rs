@@ -1,0 +1,1 @@
+//! Config text to a checked plan, with errors that point at the line.

@@ -1,0 +1,1 @@
+//! Tables, measures, segments and merging.

@@ -1,0 +1,1 @@
+//! HTTP ingest and the API.

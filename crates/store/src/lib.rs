@@ -1,0 +1,1 @@
+//! Journal and segment files, behind a disk that tests can fail.

@@ -1,0 +1,2 @@
+//! Chores: tests and benchmarks.
+fn main() {}
