@@ -1,5 +1,10 @@
 //! The six types, and one value of any of them.
 
+use std::fmt;
+
+use crate::Decimal;
+use crate::time::{timestamp, write_time};
+
 /// An instant, in nanoseconds since the Unix epoch.
 pub type Nanos = i64;
 
@@ -20,9 +25,34 @@ pub enum Type {
     Time,
 }
 
-/// A fixed-point number, as a count of billionths.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Decimal(pub i128);
+impl Type {
+    /// Every type.
+    pub const ALL: [Type; 6] =
+        [Type::Uint, Type::Int, Type::Decimal, Type::String, Type::Bool, Type::Time];
+
+    /// The name that a config uses.
+    pub fn name(self) -> &'static str {
+        match self {
+            Type::Uint => "uint",
+            Type::Int => "int",
+            Type::Decimal => "decimal",
+            Type::String => "string",
+            Type::Bool => "bool",
+            Type::Time => "time",
+        }
+    }
+
+    /// Whether it is `uint`, `int` or `decimal`.
+    pub fn is_number(self) -> bool {
+        matches!(self, Type::Uint | Type::Int | Type::Decimal)
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
 
 /// One value, borrowing its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,4 +65,43 @@ pub enum Value<'a> {
     String(&'a str),
     Bool(bool),
     Time(Nanos),
+}
+
+impl Value<'_> {
+    /// Appends the value as output shows it, with no quoting. NULL appends nothing.
+    ///
+    /// ```
+    /// use bidtally_expr::{Decimal, Value};
+    ///
+    /// let mut out = Vec::new();
+    /// Value::Decimal(Decimal(2_500_000_000)).write_to(&mut out);
+    /// assert_eq!(out, b"2.5");
+    /// ```
+    #[inline]
+    pub fn write_to(&self, out: &mut Vec<u8>) {
+        match *self {
+            Value::Null => {}
+            Value::Uint(number) => out.extend(itoa::Buffer::new().format(number).as_bytes()),
+            Value::Int(number) => out.extend(itoa::Buffer::new().format(number).as_bytes()),
+            Value::Decimal(number) => number.write_to(out),
+            Value::String(text) => out.extend(text.as_bytes()),
+            Value::Bool(true) => out.extend(b"true"),
+            Value::Bool(false) => out.extend(b"false"),
+            Value::Time(time) => write_time(time, out),
+        }
+    }
+}
+
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Value::Null => f.pad(""),
+            Value::Uint(number) => number.fmt(f),
+            Value::Int(number) => number.fmt(f),
+            Value::Decimal(number) => number.fmt(f),
+            Value::String(text) => text.fmt(f),
+            Value::Bool(truth) => truth.fmt(f),
+            Value::Time(time) => write!(f, "{}", timestamp(time)),
+        }
+    }
 }
