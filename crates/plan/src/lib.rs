@@ -1,1 +1,18 @@
 //! Config text to a checked plan, with errors that point at the line.
+
+mod config;
+mod document;
+mod path;
+mod plan;
+mod units;
+mod windows;
+
+pub use bidtally_expr::Function;
+pub use config::{Config, Scope, Secret, Server, SinkConfig, Token};
+pub use document::{ConfigError, Section};
+pub use path::{FieldPath, Step};
+pub use plan::{
+    Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, Plan, Rollup, Stream,
+};
+pub use units::{format_duration, format_size, parse_duration, parse_size};
+pub use windows::Windows;

@@ -1,0 +1,106 @@
+//! A whole config: the plan, and the settings that lie outside it.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use crate::{Plan, Section};
+
+/// A checked config file.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Addresses and resources.
+    pub server: Server,
+    /// Who may do what. With none, every route is open.
+    pub tokens: Vec<Token>,
+    /// What is read and counted.
+    pub plan: Plan,
+    /// Where totals go, in config order.
+    pub sinks: Vec<SinkConfig>,
+}
+
+/// The `[server]` table, less the limits that belong to the plan.
+#[derive(Clone, Debug)]
+pub struct Server {
+    /// Takes records.
+    pub ingest_listen: SocketAddr,
+    /// Serves everything else.
+    pub api_listen: SocketAddr,
+    /// The data folder, already joined to the config's folder.
+    pub data_dir: PathBuf,
+    /// Workers. `None` means one per core.
+    pub threads: Option<usize>,
+    /// Bytes for the whole process. `None` means half of what there is.
+    pub memory_limit: Option<u64>,
+    /// Bytes of one request's body, as sent.
+    pub max_body: usize,
+}
+
+/// A bearer token and what it allows.
+#[derive(Clone, Debug)]
+pub struct Token {
+    /// Printable ASCII, never empty.
+    pub token: Secret,
+    /// As listed: [`Scope::Admin`] is not expanded.
+    pub scopes: Vec<Scope>,
+}
+
+impl Token {
+    /// Whether the token has this scope, or `admin`.
+    pub fn allows(&self, scope: Scope) -> bool {
+        self.scopes.contains(&scope) || self.scopes.contains(&Scope::Admin)
+    }
+}
+
+/// A group of routes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Send records.
+    Ingest,
+    /// Ask for bid decisions.
+    Decide,
+    /// Read totals, rejects and metrics.
+    Read,
+    /// Everything.
+    Admin,
+}
+
+/// Text that must stay out of logs and errors.
+///
+/// ```
+/// let secret = bidtally_plan::Secret::new("hunter2");
+/// assert_eq!(format!("{secret:?}"), "Secret(***)");
+/// assert_eq!(secret.expose(), "hunter2");
+/// ```
+#[derive(Clone)]
+pub struct Secret(String);
+
+impl Secret {
+    /// Wraps the text.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    /// The text itself.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Secret(***)")
+    }
+}
+
+/// One `[sinks.NAME]` table.
+#[derive(Clone, Debug)]
+pub struct SinkConfig {
+    /// Letters, digits, `_` and `-`.
+    pub name: String,
+    /// What it gets, as indexes into [`Plan::rollups`].
+    pub rollups: Vec<usize>,
+    /// The table, with `rollups` and `events` already read. The sink reads the rest, `type` and
+    /// `url` included, and then calls [`Section::finish`].
+    pub settings: Section,
+}

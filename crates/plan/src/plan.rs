@@ -1,0 +1,204 @@
+//! The checked plan: streams, their fields, and the rollups over them.
+
+use std::time::Duration;
+
+use bidtally_expr::{Column, Expr, Function, Layout, TimeFormat, Type};
+
+use crate::{FieldPath, Step, Windows};
+
+/// All that decides what a record adds to which totals.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// Bounds on input.
+    pub limits: Limits,
+    /// In config order.
+    pub streams: Vec<Stream>,
+    /// In config order.
+    pub rollups: Vec<Rollup>,
+    pub(crate) stored_text: String,
+}
+
+impl Plan {
+    /// Finds a stream by name.
+    pub fn stream_index(&self, name: &str) -> Option<usize> {
+        self.streams.iter().position(|stream| stream.name == name)
+    }
+
+    /// Finds a rollup by name.
+    pub fn rollup_index(&self, name: &str) -> Option<usize> {
+        self.rollups.iter().position(|rollup| rollup.name == name)
+    }
+
+    /// A config of the streams, rollups and limits alone, with the environment filled in. It holds
+    /// no address, sink or secret, and lets a journal replay under the plan it was written with.
+    pub fn stored_text(&self) -> &str {
+        &self.stored_text
+    }
+}
+
+/// Bounds on what one request or record may hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Bytes of a request once inflated, or of one record of a file.
+    pub max_inflated: usize,
+    /// Nesting of one record.
+    pub max_depth: usize,
+    /// Bytes of a declared field's text.
+    pub max_string: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_inflated: 64 << 20, max_depth: 128, max_string: 8 << 10 }
+    }
+}
+
+/// How a stream's bodies and files are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Objects one after another, or one array of them.
+    Json,
+    /// Delimited rows.
+    Csv,
+}
+
+/// A named input with typed fields.
+#[derive(Clone, Debug)]
+pub struct Stream {
+    /// Letters, digits, `_` and `-`.
+    pub name: String,
+    /// How its records are written.
+    pub format: Format,
+    /// Whether it takes records with no token.
+    pub public: bool,
+    /// The names of the columns, for CSV with no header row.
+    pub columns: Option<Vec<String>>,
+    /// `None` means detect it.
+    pub delimiter: Option<u8>,
+    /// Applies when the input has no byte-order mark.
+    pub encoding: &'static encoding_rs::Encoding,
+    /// Texts that mean NULL in CSV and query strings.
+    pub nulls: Vec<String>,
+    /// The columns of its fields and of `derived`.
+    pub layout: Layout,
+    /// Each level's whole path from the record, ending in [`Step::Each`]. The first is empty.
+    /// Levels that only a rollup's `each` names are here too.
+    pub levels: Vec<Vec<Step>>,
+    /// In config order, which is also an order in which computed fields can be evaluated.
+    pub fields: Vec<Field>,
+    /// Its `where`, on level 0.
+    pub filter: Option<Expr>,
+    /// The index in `fields` of the event time, on level 0. `None` means arrival time.
+    pub time: Option<usize>,
+    /// How long after its end a window takes late records. `None` means forever.
+    pub keep: Option<Duration>,
+    /// How far ahead of the clock a record may be.
+    pub max_future: Duration,
+    /// Hidden columns for its rollups, in evaluation order.
+    pub derived: Vec<Derived>,
+}
+
+/// A declared field.
+#[derive(Clone, Debug)]
+pub struct Field {
+    /// As expressions and keys spell it.
+    pub name: String,
+    /// Where its value goes.
+    pub column: Column,
+    /// Whether NULL rejects the record.
+    pub required: bool,
+    /// Whether a value that does not fit becomes NULL rather than rejecting the record.
+    pub null_on_error: bool,
+    /// How a `time` is written.
+    pub time_format: TimeFormat,
+    /// Where its value comes from.
+    pub source: FieldSource,
+}
+
+/// Where a field's value comes from.
+#[derive(Clone, Debug)]
+pub enum FieldSource {
+    /// Read from the record.
+    Path(FieldPath),
+    /// Computed from earlier fields, and already cast to the field's type.
+    Expr(Expr),
+}
+
+/// A rollup's `where`, built-in key or measure argument, which the decoder computes into a hidden
+/// column. An overflow or a failed `CAST` thus rejects the record before anything is counted.
+///
+/// An argument is NULL wherever the rollup's `where` or the measure's `FILTER` is not true.
+#[derive(Clone, Debug)]
+pub struct Derived {
+    /// The config key that it came from, such as `rollups.delivery.measures.cost`.
+    pub label: String,
+    /// Where its value goes.
+    pub column: Column,
+    /// Of the column's type.
+    pub expr: Expr,
+}
+
+/// Keys and measures over some streams, per window.
+#[derive(Clone, Debug)]
+pub struct Rollup {
+    /// Letters, digits, `_` and `-`.
+    pub name: String,
+    /// A fixed hash of the name and the meaning. It is part of the stored format.
+    pub id: u64,
+    /// At most [`Rollup::KEYS_MAX`].
+    pub keys: Vec<Key>,
+    /// In output order. At least one, and at most [`Rollup::MEASURES_MAX`].
+    pub measures: Vec<Measure>,
+    /// How it divides time.
+    pub windows: Windows,
+    /// The wait after a window's end before it is published.
+    pub delay: Duration,
+    /// The least time between revisions of a window.
+    pub revise_every: Duration,
+    /// How long after its end a window is kept. `None` means forever.
+    pub retain: Option<Duration>,
+    /// One per stream.
+    pub inputs: Vec<Input>,
+}
+
+impl Rollup {
+    /// The most keys that a rollup may have.
+    pub const KEYS_MAX: usize = 32;
+    /// The most measures that a rollup may have.
+    pub const MEASURES_MAX: usize = 64;
+}
+
+/// A column that totals are grouped by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key {
+    /// Its name in the output.
+    pub name: String,
+    /// Its type in every input.
+    pub ty: Type,
+}
+
+/// A column of totals.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Measure {
+    /// Its name in the output.
+    pub name: String,
+    /// How values are combined.
+    pub function: Function,
+    /// `None` only for plain `count(*)`. With a `FILTER`, that counts a bool that is TRUE or NULL.
+    pub argument: Option<Type>,
+}
+
+/// Where a rollup finds its values in one stream. Every column lies on `level` or an ancestor.
+#[derive(Clone, Debug)]
+pub struct Input {
+    /// An index into [`Plan::streams`].
+    pub stream: usize,
+    /// Each row of this level is an event.
+    pub level: usize,
+    /// A bool column. An event counts only when it is TRUE.
+    pub filter: Option<Column>,
+    /// One per key.
+    pub keys: Vec<Column>,
+    /// One per measure.
+    pub arguments: Vec<Option<Column>>,
+}

@@ -1,0 +1,171 @@
+//! Tumbling windows, which tile time with no gap or overlap in any time zone.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bidtally_expr::Nanos;
+use jiff::Timestamp;
+use jiff::tz::{Offset, TimeZone};
+
+const SECOND: i128 = 1_000_000_000;
+const DAY: i64 = 86_400 * 1_000_000_000;
+/// 1970-01-05, the first Monday after the epoch.
+const MONDAY: i64 = 4 * DAY;
+
+/// How a rollup divides time.
+///
+/// Windows start where the zone's clock shows a multiple of the length, counted from 1970-01-01,
+/// or from a Monday if the length is whole weeks.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let windows = bidtally_plan::Windows::utc(Duration::from_secs(300));
+/// assert_eq!(windows.containing(300_000_000_000), 300_000_000_000..600_000_000_000);
+/// ```
+#[derive(Clone, Debug)]
+pub struct Windows {
+    length: i64,
+    /// How far past a multiple of the length windows start.
+    phase: i64,
+    /// `None` for UTC, under any of its names.
+    zone: Option<TimeZone>,
+}
+
+impl Windows {
+    /// Windows in UTC.
+    pub fn utc(length: Duration) -> Self {
+        Self::new(length, TimeZone::UTC)
+    }
+
+    /// Windows on a zone's clock. The length is clamped to between 1 ms and 292 years.
+    pub fn new(length: Duration, zone: TimeZone) -> Self {
+        let length = i64::try_from(length.as_nanos()).unwrap_or(i64::MAX).max(1_000_000);
+        let phase = if length % (7 * DAY) == 0 { MONDAY } else { 0 };
+        Self { length, phase, zone: (!is_utc(&zone)).then_some(zone) }
+    }
+
+    /// The length as configured. A change of the zone's clock stretches or shrinks a window.
+    pub fn length(&self) -> Duration {
+        Duration::from_nanos(self.length.unsigned_abs())
+    }
+
+    /// The zone's name.
+    pub fn zone_name(&self) -> &str {
+        self.zone.as_ref().and_then(TimeZone::iana_name).unwrap_or("UTC")
+    }
+
+    /// The window that holds an instant. The first and last are cut off at the ends of [`Nanos`].
+    #[inline]
+    pub fn containing(&self, time: Nanos) -> Range<Nanos> {
+        let Some(zone) = &self.zone else {
+            let past = time.rem_euclid(self.length) - self.phase;
+            let past = if past < 0 { past + self.length } else { past };
+            return time.saturating_sub(past)..time.saturating_add(self.length - past);
+        };
+        let clock = Clock { zone, length: self.length.into(), phase: self.phase.into() };
+        let time = i128::from(time);
+        let window = if self.length % DAY == 0 {
+            clock.calendar_window(time)
+        } else {
+            clock.start_at_or_before(time)..clock.start_after(time)
+        };
+        let saturate = |time: i128| time.clamp(Nanos::MIN.into(), Nanos::MAX.into()) as Nanos;
+        saturate(window.start)..saturate(window.end)
+    }
+}
+
+/// Whether the zone is UTC under some name.
+pub(crate) fn is_utc(zone: &TimeZone) -> bool {
+    zone.to_offset(Timestamp::UNIX_EPOCH) == Offset::UTC
+        && zone.following(timestamp(Nanos::MIN.into())).next().is_none()
+}
+
+/// Rounds down to the second, which is as finely as zones change.
+fn timestamp(time: i128) -> Timestamp {
+    let second = i64::try_from(time.div_euclid(SECOND)).ok();
+    let timestamp = second.and_then(|second| Timestamp::from_second(second).ok());
+    timestamp.unwrap_or(if time < 0 { Timestamp::MIN } else { Timestamp::MAX })
+}
+
+/// A zone's clock, marked off in lengths. Its arithmetic is wide, so that nothing overflows.
+struct Clock<'a> {
+    zone: &'a TimeZone,
+    length: i128,
+    phase: i128,
+}
+
+impl Clock<'_> {
+    /// What the clock shows, counted from a mark.
+    fn reading(&self, time: i128) -> i128 {
+        time + i128::from(self.zone.to_offset(timestamp(time)).seconds()) * SECOND - self.phase
+    }
+
+    fn change_after(&self, time: i128) -> Option<i128> {
+        self.zone.following(timestamp(time)).next().map(|next| next.timestamp().as_nanosecond())
+    }
+
+    fn change_at_or_before(&self, time: i128) -> Option<i128> {
+        let mut changes = self.zone.preceding(timestamp(time + SECOND));
+        changes.next().map(|last| last.timestamp().as_nanosecond())
+    }
+
+    /// A change of the clock starts a window if it lands on a mark or jumps over one.
+    fn starts_window(&self, change: i128) -> bool {
+        let (before, after) = (self.reading(change - 1), self.reading(change));
+        after % self.length == 0 || before.div_euclid(self.length) != after.div_euclid(self.length)
+    }
+
+    fn start_at_or_before(&self, mut time: i128) -> i128 {
+        loop {
+            let mark = time - self.reading(time).rem_euclid(self.length);
+            match self.change_at_or_before(time).filter(|&change| change > mark) {
+                None => return mark,
+                Some(change) if self.starts_window(change) => return change,
+                Some(change) => time = change - 1,
+            }
+        }
+    }
+
+    fn start_after(&self, mut time: i128) -> i128 {
+        loop {
+            let mark = time - self.reading(time).rem_euclid(self.length) + self.length;
+            match self.change_after(time).filter(|&change| change <= mark) {
+                None => return mark,
+                Some(change) if self.starts_window(change) => return change,
+                Some(change) => time = change,
+            }
+        }
+    }
+
+    /// A date starts only once, even where its midnight comes twice or not at all.
+    fn calendar_window(&self, time: i128) -> Range<i128> {
+        let mut mark = self.reading(time).div_euclid(self.length) * self.length;
+        let mut start = self.first_reaching(mark);
+        loop {
+            mark += self.length;
+            let end = self.first_reaching(mark);
+            if time < end {
+                return start..end;
+            }
+            // The clock was set back over midnight, into a date that had already ended.
+            start = end;
+        }
+    }
+
+    /// The first instant at which the clock shows `mark` or more.
+    fn first_reaching(&self, mark: i128) -> i128 {
+        // No zone is two days ahead of UTC.
+        let mut time = mark + self.phase - 2 * i128::from(DAY);
+        loop {
+            let reached = time + (mark - self.reading(time)).max(0);
+            match self.change_after(time).filter(|&change| change <= reached) {
+                None => return reached,
+                Some(change) => time = change,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
