@@ -1,1 +1,31 @@
 //! Journal and segment files, behind a disk that tests can fail.
+//!
+//! ```
+//! use bidtally_store::{Disk, SimDisk, read_all};
+//! use std::path::Path;
+//!
+//! let disk = SimDisk::new(7);
+//! let (folder, path) = (Path::new("data"), Path::new("data/totals"));
+//! disk.create_folder(folder)?;
+//! let file = disk.create(path)?;
+//! file.write_at(0, b"42")?;
+//! file.sync()?;
+//! disk.sync_folder(folder)?;
+//!
+//! disk.power_loss();
+//! assert_eq!(read_all(&disk, path)?, b"42");
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod disk;
+pub mod journal;
+mod real;
+mod sim;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+pub use disk::{Disk, File};
+pub use real::RealDisk;
+pub use sim::SimDisk;
+pub use stream::{FileReader, FileWriter, read_all};

@@ -1,0 +1,55 @@
+//! The few file operations that durable state is built from.
+
+use std::fmt::Debug;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+/// A file system. A new, renamed or removed name is durable only once its folder is synced.
+///
+/// Errors do not name the path: the caller adds it, with what it was doing.
+pub trait Disk: Send + Sync + Debug {
+    /// Makes an empty file to write and read, truncating any that has the name.
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+
+    /// Opens a file to read.
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+
+    /// Renames a file atomically, replacing any at `to`.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// Removes a file. Open handles can still read it.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+
+    /// The sorted names of a folder's files and folders.
+    fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
+
+    /// Makes a folder and its parents, durably, unless they exist.
+    fn create_folder(&self, folder: &Path) -> io::Result<()>;
+
+    /// Makes a folder's names durable.
+    fn sync_folder(&self, folder: &Path) -> io::Result<()>;
+
+    /// Locks a folder until the result is dropped or the process ends.
+    ///
+    /// Fails with [`io::ErrorKind::WouldBlock`] if the lock is held and `wait` is false.
+    fn lock(&self, folder: &Path, wait: bool) -> io::Result<Box<dyn Send + Sync>>;
+}
+
+/// An open file. It has no cursor, so threads can share it.
+pub trait File: Send + Sync {
+    /// Writes all of `bytes`. After an error, any part of them may have been written.
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    /// Fills `buffer` and returns the count, which is short only at the end of the file.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
+
+    /// The length in bytes, reserved space included.
+    fn size(&self) -> io::Result<u64>;
+
+    /// Grows the file with zeros to at least `len` bytes, so that writes below `len` find space.
+    fn reserve(&self, len: u64) -> io::Result<()>;
+
+    /// Makes data and size durable. After an error, a later success does not cover earlier writes.
+    fn sync(&self) -> io::Result<()>;
+}
