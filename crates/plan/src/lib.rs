@@ -2,6 +2,8 @@
 
 mod config;
 mod document;
+mod identity;
+mod parse;
 mod path;
 mod plan;
 mod units;

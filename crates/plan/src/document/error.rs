@@ -90,8 +90,8 @@ impl Source {
         let mut follows_secret = false;
         for (at, next) in self.text[whole.clone()].char_indices() {
             let at = whole.start + at;
-            // A comment beside a secret often holds the one before it.
-            if follows_secret && next == '#' && !is_hidden(at) {
+            // Comments are where old secrets are left.
+            if next == '#' && !is_hidden(at) && (follows_secret || at >= span.end) {
                 break;
             }
             match (is_hidden(at), was_hidden) {

@@ -1,0 +1,107 @@
+//! A rollup's id: a hash of canonical text of its name and meaning.
+//!
+//! The text is part of the stored format. Changing one byte of it orphans every stored window.
+//! A column stands in it as a hash of its definition, so it takes in just the fields that a rollup
+//! uses, however deeply and in whatever order they were declared.
+
+use bidtally_expr::{Aggregate, Column, Expr, Function, Type};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use crate::document::quote;
+use crate::path::spell;
+use crate::{Field, FieldSource, Format, Key, Step, Stream, Windows};
+
+/// The fingerprint of each field of one stream.
+#[derive(Default)]
+pub(crate) struct Definitions(Vec<(Column, u128)>);
+
+impl Definitions {
+    /// Adds a field, after all those that it is computed from.
+    pub fn add(&mut self, field: &Field, format: Format) {
+        let source = match &field.source {
+            FieldSource::Expr(expr) => format!("expr {}", self.expression(Some(expr))),
+            FieldSource::Path(path) => {
+                let place = match format {
+                    Format::Json => spell(&path.steps),
+                    Format::Csv => path.text.trim().to_lowercase(),
+                };
+                let parameter = path.parameter.as_deref().unwrap_or_default();
+                format!("path {} {}", quote(&place), quote(parameter))
+            }
+        };
+        let on_error = if field.null_on_error { "null" } else { "reject" };
+        let mut text = format!("type {}\n{source}\non_error {on_error}\n", field.column.ty.name());
+        if field.column.ty == Type::Time {
+            text += &format!("format {}\n", quote(&field.time_format.meaning()));
+        }
+        self.0.push((field.column, xxh3_128(text.as_bytes())));
+    }
+
+    fn column(&self, column: &Column) -> String {
+        let found = self.0.iter().find(|(known, _)| known == column);
+        let (_, fingerprint) = found.expect("expressions are compiled over these fields alone");
+        format!("#{fingerprint:032x}")
+    }
+
+    fn expression(&self, expr: Option<&Expr>) -> String {
+        expr.map_or("-".into(), |expr| quote(&expr.meaning(&|column| self.column(column))))
+    }
+
+    /// What a rollup takes from this stream.
+    pub fn input<'a>(
+        &self,
+        stream: &Stream,
+        each: &[Step],
+        filter: Option<&Expr>,
+        keys: &[Expr],
+        measures: impl Iterator<Item = &'a Aggregate>,
+    ) -> String {
+        let time = stream.time.map_or("-".into(), |time| self.column(&stream.fields[time].column));
+        let mut text = format!("stream {}\n", quote(&stream.name));
+        text += &format!("stream_where {}\n", self.expression(stream.filter.as_ref()));
+        text += &format!("time {time}\n");
+        text += &format!("each {}\n", quote(&spell(each)));
+        text += &format!("where {}\n", self.expression(filter));
+        for key in keys {
+            text += &format!("key {}\n", self.expression(Some(key)));
+        }
+        for measure in measures {
+            let argument = self.expression(measure.argument.as_ref());
+            let filter = self.expression(measure.filter.as_ref());
+            text += &format!("measure {} {argument} {filter}\n", function_name(measure.function));
+        }
+        text
+    }
+}
+
+/// Hashes a rollup. `inputs` come from [`Definitions::input`], in any order.
+pub(crate) fn rollup_id<'a>(
+    name: &str,
+    windows: &Windows,
+    keys: &[Key],
+    measure_names: impl Iterator<Item = &'a str>,
+    mut inputs: Vec<String>,
+) -> u64 {
+    let mut text = format!("rollup {}\n", quote(name));
+    text += &format!("window {} {}\n", windows.length().as_millis(), windows.zone_name());
+    for key in keys {
+        text += &format!("key {} {}\n", quote(&key.name), key.ty.name());
+    }
+    for name in measure_names {
+        text += &format!("measure {}\n", quote(name));
+    }
+    inputs.sort();
+    xxh3_64((text + &inputs.concat()).as_bytes())
+}
+
+fn function_name(function: Function) -> &'static str {
+    match function {
+        Function::Count => "count",
+        Function::Sum => "sum",
+        Function::Min => "min",
+        Function::Max => "max",
+        Function::Avg => "avg",
+        Function::CountDistinct => "count_distinct",
+        Function::ApproxCountDistinct => "approx_count_distinct",
+    }
+}

@@ -1,0 +1,158 @@
+//! Checks a config's tables in turn, and builds the plan from them.
+
+mod field;
+mod input;
+mod rollup;
+mod server;
+mod stream;
+mod values;
+
+use std::path::Path;
+
+use crate::document::{self, suggest};
+use crate::{Config, ConfigError, Plan, Rollup, Section, SinkConfig};
+
+impl Config {
+    /// Reads and checks a config. `path` is shown in errors, and its folder anchors relative paths.
+    /// `env` looks up the variables that strings name as `${NAME}`.
+    ///
+    /// ```
+    /// use std::path::Path;
+    ///
+    /// let text = r#"
+    ///     [streams.clicks.fields]
+    ///     site = "string"
+    ///
+    ///     [rollups.sites]
+    ///     stream = "clicks"
+    ///     keys = ["site"]
+    /// "#;
+    /// let parse = |text| bidtally_plan::Config::parse(text, Path::new("clicks.toml"), &|_| None);
+    /// assert_eq!(parse(text).unwrap().plan.rollups[0].measures[0].name, "count");
+    ///
+    /// let misspelt = text.replace("\"string\"", "\"strng\"");
+    /// let error = parse(&misspelt).unwrap_err();
+    /// assert_eq!((error.line(), error.help()), (3, Some("did you mean `string`?")));
+    /// ```
+    pub fn parse(
+        text: &str,
+        path: &Path,
+        env: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Config, ConfigError> {
+        let mut root = document::read(text, path, env)?;
+        if let Some(key) = ["sources", "ledger", "cluster"].iter().find(|key| root.contains(key)) {
+            return Err(root.key_error(key, format!("`[{key}]` is not supported yet")));
+        }
+        root.allow_only(&["server", "tokens", "streams", "rollups", "sinks"])?;
+
+        let mut server_section = root.table("server")?;
+        let (server, limits) = server::server(&mut server_section)?;
+        let tokens = server::tokens(&mut root)?;
+
+        let mut drafts = Vec::new();
+        for (name, section) in named_tables(&mut root, "streams")? {
+            drafts.push(stream::stream(name, section)?);
+        }
+        if drafts.is_empty() {
+            return Err(root.key_error("streams", "the config has no stream").with_help(
+                "add `[streams.NAME.fields]`, with a line such as `site = \"string\"`",
+            ));
+        }
+        let mut rollups = Vec::new();
+        for (name, section) in named_tables(&mut root, "rollups")? {
+            rollups.push(rollup::rollup(name, section, &mut drafts)?);
+        }
+        let mut sinks = Vec::new();
+        for (name, section) in named_tables(&mut root, "sinks")? {
+            sinks.push(sink(name, section, &rollups)?);
+        }
+
+        let streams: Vec<_> = drafts.into_iter().map(|draft| draft.stream).collect();
+        if tokens.is_empty() {
+            server::refuse_exposure(&server_section, &server, &streams)?;
+        }
+        let plan = Plan { limits, streams, rollups, stored_text: root.stored_text(limits) };
+        Ok(Config { server, tokens, plan, sinks })
+    }
+}
+
+impl Plan {
+    /// Reads [`Plan::stored_text`] back, to the same indexes and ids.
+    pub fn from_stored(text: &str) -> Result<Plan, ConfigError> {
+        Config::parse(text, Path::new("stored plan"), &|_| None).map(|config| config.plan)
+    }
+}
+
+/// The tables `[group.NAME]`, whose names become folder names and parts of URLs.
+fn named_tables(root: &mut Section, group: &str) -> Result<Vec<(String, Section)>, ConfigError> {
+    const NAME_BYTES_MAX: usize = 128;
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
+    let mut section = root.table(group)?;
+    let mut tables: Vec<(String, Section)> = Vec::new();
+    for name in section.keys() {
+        values::check_name(&section, &name)?;
+        if !name.chars().all(is_allowed) {
+            return Err(section
+                .key_error(&name, "a name here has only ASCII letters, digits, `_` and `-`")
+                .with_help(format!("try `{}`", name.replace(|c| !is_allowed(c), "_"))));
+        }
+        if name.len() > NAME_BYTES_MAX {
+            let message = format!("a name may have at most {NAME_BYTES_MAX} characters");
+            return Err(section.key_error(&name, message));
+        }
+        if let Some((twin, _)) = tables.iter().find(|(other, _)| other.eq_ignore_ascii_case(&name))
+        {
+            return Err(section
+                .key_error(&name, format!("`{name}` and `{twin}` differ only by case"))
+                .with_help("rename one: some file systems cannot tell them apart"));
+        }
+        if !section.is_table(&name) {
+            return Err(section
+                .key_error(&name, format!("each of the {group} needs a name of its own"))
+                .with_help(format!("put `{name}` under a header such as `[{group}.NAME]`")));
+        }
+        let table = section.table(&name)?;
+        tables.push((name, table));
+    }
+    Ok(tables)
+}
+
+fn sink(name: String, mut settings: Section, known: &[Rollup]) -> Result<SinkConfig, ConfigError> {
+    if settings.bool("events")? == Some(true) {
+        return Err(settings.error("events", "`events = true` is not supported yet"));
+    }
+    let rollups = match settings.texts("rollups")? {
+        None => (0..known.len()).collect(),
+        Some(listed) => {
+            let names: Vec<_> = known.iter().map(|rollup| rollup.name.as_str()).collect();
+            look_up(&settings, &listed, "rollup", &names)?
+        }
+    };
+    Ok(SinkConfig { name, rollups, settings })
+}
+
+/// The index in `names` of each listed name. `what` names their kind in errors.
+fn look_up(
+    section: &Section,
+    listed: &[document::Text],
+    what: &str,
+    names: &[&str],
+) -> Result<Vec<usize>, ConfigError> {
+    let mut indexes = Vec::new();
+    for text in listed {
+        let name = text.value.as_str();
+        let index = names.iter().position(|known| *known == name).ok_or_else(|| {
+            section
+                .text_error(text, format!("unknown {what} `{name}`"))
+                .with_help(suggest(name, names.iter().copied()))
+        })?;
+        if indexes.contains(&index) {
+            return Err(section.text_error(text, format!("the {what} `{name}` is listed twice")));
+        }
+        indexes.push(index);
+    }
+    Ok(indexes)
+}
+
+#[cfg(test)]
+mod tests;

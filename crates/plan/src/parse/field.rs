@@ -1,0 +1,163 @@
+//! `[streams.NAME.fields]`: each field's type, and its path or expression.
+
+use bidtally_expr::{Expr, TimeFormat, Type, nearest};
+
+use super::stream::Draft;
+use super::values;
+use crate::document::suggest;
+use crate::{ConfigError, Field, FieldPath, FieldSource, Format, Section, Stream};
+
+const KEYS: [&str; 7] = ["type", "path", "required", "on_error", "format", "timezone", "expr"];
+
+/// Each type, and the names from other systems that it is suggested for.
+const TYPES: [(Type, &[&str]); 6] = [
+    (Type::Uint, &["u32", "u64", "uint32", "uint64", "unsigned"]),
+    (Type::Int, &["i32", "i64", "int32", "int64", "integer", "bigint", "long"]),
+    (Type::Decimal, &["f32", "f64", "float", "double", "number", "numeric", "money"]),
+    (Type::String, &["str", "text", "varchar"]),
+    (Type::Bool, &["boolean"]),
+    (Type::Time, &["date", "datetime", "timestamp"]),
+];
+
+pub(super) fn add_all(fields: &mut Section, draft: &mut Draft) -> Result<(), ConfigError> {
+    for name in fields.keys() {
+        values::check_name(fields, &name)?;
+        let field = if fields.is_table(&name) {
+            long_form(name, fields, draft)?
+        } else {
+            short_form(name, fields, draft)?
+        };
+        draft.add_field(field);
+    }
+    Ok(())
+}
+
+/// `name = "type"`.
+fn short_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Field, ConfigError> {
+    let ty = field_type(fields, &name)?;
+    let path = path(&name, &draft.stream, |message| fields.key_error(&name, message))?;
+    let level = draft.level_of(&path.steps);
+    Ok(Field {
+        name,
+        column: draft.stream.layout.add_column(level, ty),
+        required: false,
+        null_on_error: false,
+        time_format: TimeFormat::default(),
+        source: FieldSource::Path(path),
+    })
+}
+
+/// `name = { type = "...", ... }`.
+fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Field, ConfigError> {
+    let mut section = fields.table(&name)?;
+    section.allow_only(&KEYS).map_err(|error| {
+        // TOML reads `site.domain = "string"` as a table.
+        let keys = section.keys();
+        if keys.iter().any(|key| nearest(key, KEYS).is_some()) {
+            return error;
+        }
+        let inner = keys.first().map_or("", String::as_str);
+        let example = format!("{inner} = {{ type = \"...\", path = \"{name}.{inner}\" }}");
+        error.with_help(format!("to read inside an object, write `{example}`"))
+    })?;
+    let ty = field_type(&mut section, "type")?;
+    let time_format = time_format(&mut section, ty)?;
+    let source = match (section.string("expr")?, section.string("path")?) {
+        (Some(_), Some(_)) => {
+            return Err(section
+                .key_error("expr", "a field has a `path` or an `expr`, not both")
+                .with_help("read the path into one field, and compute another from it"));
+        }
+        (Some(sql), None) => {
+            let later: Vec<_> = fields.keys().into_iter().skip_while(|key| *key != name).collect();
+            let expr = expression(&sql, &section, draft, &later)?.cast(ty, &time_format);
+            FieldSource::Expr(expr.map_err(|error| values::sql_error(&section, "expr", error))?)
+        }
+        (None, Some(written)) => {
+            FieldSource::Path(path(&written, &draft.stream, |text| section.error("path", text))?)
+        }
+        (None, None) => {
+            FieldSource::Path(path(&name, &draft.stream, |text| fields.key_error(&name, text))?)
+        }
+    };
+    let level = match &source {
+        FieldSource::Path(path) => draft.level_of(&path.steps),
+        FieldSource::Expr(expr) => expr.level(),
+    };
+    let on_error = section.choice("on_error", &[("reject", false), ("null", true)])?;
+    Ok(Field {
+        name,
+        column: draft.stream.layout.add_column(level, ty),
+        required: section.bool("required")?.unwrap_or(false),
+        null_on_error: on_error.unwrap_or(false),
+        time_format,
+        source,
+    })
+}
+
+fn field_type(section: &mut Section, key: &str) -> Result<Type, ConfigError> {
+    let text = section.text(key)?.ok_or_else(|| section.missing(key))?;
+    section.choose(&text, "type", &TYPES.map(|(ty, _)| (ty.name(), ty))).map_err(|error| {
+        let written = text.value.to_ascii_lowercase();
+        match TYPES.iter().find(|(_, others)| others.contains(&written.as_str())) {
+            Some((ty, _)) => error.with_help(format!("did you mean `{ty}`?")),
+            None => error,
+        }
+    })
+}
+
+fn time_format(section: &mut Section, ty: Type) -> Result<TimeFormat, ConfigError> {
+    let time_key = ["format", "timezone"].into_iter().find(|key| section.contains(key));
+    if let Some(key) = time_key.filter(|_| ty != Type::Time) {
+        return Err(section
+            .key_error(key, format!("`{key}` is only for times, and this field's type is {ty}"))
+            .with_help("set `type = \"time\"`, or remove it"));
+    }
+    let pattern = section.string("format")?;
+    TimeFormat::new(pattern.as_deref(), values::time_zone(section)?).map_err(|message| {
+        section.error("format", message).with_help("a pattern looks like \"%Y-%m-%d %H:%M:%S\"")
+    })
+}
+
+/// Compiles over the fields so far. `later` names the rest, this one included.
+fn expression(
+    sql: &str,
+    section: &Section,
+    draft: &Draft,
+    later: &[String],
+) -> Result<Expr, ConfigError> {
+    Expr::compile(sql, &draft.scope()).map_err(|mut error| {
+        if let Some(name) = later.iter().find(|name| error.message.contains(&format!("`{name}`"))) {
+            error.help =
+                Some(format!("an `expr` sees only earlier fields, and `{name}` is not one"));
+        }
+        values::sql_error(section, "expr", error)
+    })
+}
+
+fn path(
+    written: &str,
+    stream: &Stream,
+    error: impl Fn(String) -> ConfigError,
+) -> Result<FieldPath, ConfigError> {
+    let (parsed, help) = match stream.format {
+        Format::Json => (
+            FieldPath::parse_json(written),
+            "paths look like `a.b`, `a[0]`, `a[].b`, `a[\"x.y\"]` or `url?price`",
+        ),
+        Format::Csv => (
+            FieldPath::parse_csv(written),
+            "a CSV path is a column's name; quote an odd one, as in `path = '[\"tags[]\"]'`",
+        ),
+    };
+    let path = parsed.map_err(|cause| error(format!("invalid path: {cause}")).with_help(help))?;
+    let Some(columns) = &stream.columns else { return Ok(path) };
+    let wanted = path.text.trim().to_lowercase();
+    match columns.iter().filter(|column| column.trim().to_lowercase() == wanted).count() {
+        1 => Ok(path),
+        0 => Err(error(format!("`columns` has no `{}`", path.text))
+            .with_help(suggest(&path.text, columns.iter().map(String::as_str)))),
+        _ => Err(error(format!("`columns` has `{}` more than once", path.text))
+            .with_help("give those columns different names")),
+    }
+}

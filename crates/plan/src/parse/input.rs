@@ -1,0 +1,198 @@
+//! Binds a rollup's keys, `where` and measures to the columns of one stream.
+
+use bidtally_expr::{Aggregate, Expr, Type};
+
+use super::stream::Draft;
+use super::values;
+use crate::document::{Text, suggest};
+use crate::{ConfigError, Format, Input, Key, Measure, Section, Step};
+
+const BUILT_IN_KEYS: [&str; 3] = ["_stream", "_file", "_arrival"];
+
+/// What a rollup asks of each of its streams.
+pub(super) struct Request {
+    pub each: Vec<Step>,
+    pub keys: Vec<Text>,
+    /// Each name and its SQL.
+    pub measures: Vec<(String, String)>,
+}
+
+/// What one stream gives.
+pub(super) struct Bound {
+    pub input: Input,
+    pub keys: Vec<Key>,
+    pub measures: Vec<Measure>,
+    /// Its part of the rollup's id.
+    pub meaning: String,
+}
+
+struct Compiled {
+    filter: Option<Expr>,
+    keys: Vec<Expr>,
+    measures: Vec<Aggregate>,
+}
+
+pub(super) fn bind(
+    request: &Request,
+    section: &mut Section,
+    stream: usize,
+    draft: &mut Draft,
+) -> Result<Bound, ConfigError> {
+    if draft.stream.format == Format::Csv && !request.each.is_empty() {
+        let message = format!("the stream `{}` is CSV, which has no arrays", draft.stream.name);
+        return Err(section.error("each", message).with_help("remove `each` to count each row"));
+    }
+    let table = section.table("measures")?;
+    let compiled = compile(request, section, &table, draft)?;
+    let level = draft.level_of(&request.each);
+    check_visibility(request, &compiled, level, section, &table, draft)?;
+
+    let Compiled { filter, keys, measures } = compiled;
+    let Draft { definitions, stream: settings, .. } = &draft;
+    let meaning =
+        definitions.input(settings, &request.each, filter.as_ref(), &keys, measures.iter());
+
+    let label = |key: &str| format!("{}.{key}", section.name());
+    let filter = filter.map(|filter| draft.column_for(filter, Type::Bool, label("where")));
+    let input = Input { stream, level, filter, keys: Vec::new(), arguments: Vec::new() };
+    let mut bound = Bound { input, keys: Vec::new(), measures: Vec::new(), meaning };
+    for (text, expr) in request.keys.iter().zip(keys) {
+        let ty = expr.ty().expect("fields and built-in names have types");
+        bound.input.keys.push(draft.column_for(expr, ty, label("keys")));
+        bound.keys.push(Key { name: text.value.clone(), ty });
+    }
+    for ((name, _), aggregate) in request.measures.iter().zip(measures) {
+        let function = aggregate.function;
+        let mut column = None;
+        if let Some(expr) = guarded_argument(aggregate, filter.map(Expr::column)) {
+            let ty = expr.ty().ok_or_else(|| table.error(name, "the argument is always NULL"))?;
+            column = Some(draft.column_for(expr, ty, label(&format!("measures.{name}"))));
+        }
+        let argument = column.map(|column| column.ty);
+        bound.input.arguments.push(column);
+        bound.measures.push(Measure { name: name.clone(), function, argument });
+    }
+    Ok(bound)
+}
+
+/// An argument is computed only for events that count, so that the others cannot fail on it.
+fn guarded_argument(aggregate: Aggregate, rollup_filter: Option<Expr>) -> Option<Expr> {
+    let (argument, filter) = match (aggregate.argument, aggregate.filter) {
+        (None, None) => return None,
+        (Some(field), None) if field.as_column().is_some() => return Some(field),
+        (argument, filter) => (argument.unwrap_or_else(Expr::truth), filter),
+    };
+    // Nested rather than joined by AND, which goes on to the `FILTER` when the `where` is NULL.
+    Some([filter, rollup_filter].into_iter().flatten().fold(argument, Expr::only_when))
+}
+
+fn compile(
+    request: &Request,
+    section: &mut Section,
+    table: &Section,
+    draft: &Draft,
+) -> Result<Compiled, ConfigError> {
+    let keys = request.keys.iter().map(|text| key(text, section, draft));
+    let keys = keys.collect::<Result<_, _>>()?;
+    let filter = values::condition(section, &draft.scope())?;
+    let measures = request.measures.iter().map(|(name, sql)| {
+        Aggregate::compile(sql, &draft.scope())
+            .map_err(|error| values::sql_error(table, name, error))
+    });
+    Ok(Compiled { filter, keys, measures: measures.collect::<Result<_, _>>()? })
+}
+
+fn key(text: &Text, section: &Section, draft: &Draft) -> Result<Expr, ConfigError> {
+    let (name, stream) = (text.value.as_str(), &draft.stream);
+    if let Some(field) = stream.fields.iter().find(|field| field.name == name) {
+        return Ok(Expr::column(field.column));
+    }
+    if BUILT_IN_KEYS.contains(&name) {
+        let built_in = Expr::compile(name, &draft.scope());
+        return built_in.map_err(|error| values::sql_error(section, "keys", error));
+    }
+    let help = if name.contains('(') {
+        "a key is a field's name: declare a field with this as its `expr`".into()
+    } else {
+        suggest(name, stream.fields.iter().map(|field| field.name.as_str()).chain(BUILT_IN_KEYS))
+    };
+    let message = format!("unknown field `{name}` in the stream `{}`", stream.name);
+    Err(section.text_error(text, message).with_help(help))
+}
+
+/// Refuses a value that an event of `level` does not have exactly one of.
+fn check_visibility(
+    request: &Request,
+    compiled: &Compiled,
+    level: usize,
+    section: &Section,
+    table: &Section,
+    draft: &Draft,
+) -> Result<(), ConfigError> {
+    enum Use<'a> {
+        Key(&'a Text),
+        Where,
+        Measure(&'a str),
+    }
+    let mut uses = Vec::new();
+    uses.extend(request.keys.iter().map(Use::Key).zip(compiled.keys.iter().map(Expr::level)));
+    uses.extend(compiled.filter.iter().map(|filter| (Use::Where, filter.level())));
+    for ((name, _), measure) in request.measures.iter().zip(&compiled.measures) {
+        let parts = measure.argument.iter().chain(&measure.filter);
+        uses.extend(parts.map(|part| (Use::Measure(name), part.level())));
+    }
+
+    let layout = &draft.stream.layout;
+    let Some((culprit, inner)) = uses.iter().find(|(_, used)| !layout.sees(level, *used)) else {
+        return Ok(());
+    };
+    let counted = match level {
+        0 => "whole records".to_owned(),
+        _ => format!("each of `{}`", draft.level_name(level)),
+    };
+    let cause =
+        format!("reads inside `{}`, but the rollup counts {counted}", draft.level_name(*inner));
+    let error = match culprit {
+        Use::Key(text) => section.text_error(text, format!("the key `{}` {cause}", text.value)),
+        Use::Where => section.error("where", format!("`where` {cause}")),
+        Use::Measure(name) => table.error(name, format!("the measure `{name}` {cause}")),
+    };
+    let mut levels = uses.iter().map(|(_, used)| *used);
+    let sees_all = levels.find(|&level| uses.iter().all(|(_, used)| layout.sees(level, *used)));
+    Err(error.with_help(match sees_all {
+        Some(best) => {
+            format!("set `each = {:?}` in `[{}]`", draft.level_name(best), section.name())
+        }
+        None => "it reads arrays that lie side by side: make a rollup for each".into(),
+    }))
+}
+
+/// Totals from two streams can be added only if their types are the same.
+pub(super) fn check_agreement(
+    request: &Request,
+    section: &mut Section,
+    first: &Bound,
+    next: &Bound,
+    drafts: &[Draft],
+) -> Result<(), ConfigError> {
+    const HELP: &str = "declare the fields with the same types in both streams";
+    let [one, other] = [first, next].map(|bound| &drafts[bound.input.stream].stream.name);
+    let message = |name: &str, ours: Type, theirs: Type| {
+        format!("`{name}` has the type {ours} in the stream `{one}`, but {theirs} in `{other}`")
+    };
+    for (text, (ours, theirs)) in request.keys.iter().zip(first.keys.iter().zip(&next.keys)) {
+        if ours.ty != theirs.ty {
+            let message = message(&ours.name, ours.ty, theirs.ty);
+            return Err(section.text_error(text, message).with_help(HELP));
+        }
+    }
+    for (measure, counterpart) in first.measures.iter().zip(&next.measures) {
+        if let (Some(ours), Some(theirs)) = (measure.argument, counterpart.argument)
+            && ours != theirs
+        {
+            let message = message(&measure.name, ours, theirs);
+            return Err(section.table("measures")?.error(&measure.name, message).with_help(HELP));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! `[rollups.NAME]`: its output columns, its windows, and how long they stay.
+
+use std::time::Duration;
+
+use super::input::{self, Request};
+use super::stream::Draft;
+use super::{look_up, values};
+use crate::document::Text;
+use crate::identity::rollup_id;
+use crate::{ConfigError, FieldPath, Rollup, Section, Step, Windows, format_duration};
+
+const KEYS: [&str; 10] = [
+    "stream",
+    "keys",
+    "each",
+    "where",
+    "measures",
+    "window",
+    "timezone",
+    "delay",
+    "revise_every",
+    "retain",
+];
+const WINDOW_COLUMN: &str = "window_start";
+
+pub(super) fn rollup(
+    name: String,
+    mut section: Section,
+    drafts: &mut [Draft],
+) -> Result<Rollup, ConfigError> {
+    section.allow_only(&KEYS)?;
+    let streams = streams(&mut section, drafts)?;
+    let keys = keys(&mut section)?;
+    let measures = measures(&mut section, &keys)?;
+    let request = Request { each: each(&mut section)?, keys, measures };
+
+    let mut bound = Vec::new();
+    for &stream in &streams {
+        let next = input::bind(&request, &mut section, stream, &mut drafts[stream])?;
+        if let Some(first) = bound.first() {
+            input::check_agreement(&request, &mut section, first, &next, drafts)?;
+        }
+        bound.push(next);
+    }
+    let (keys, measures) = (bound[0].keys.clone(), bound[0].measures.clone());
+    let (inputs, meanings) = bound.into_iter().map(|bound| (bound.input, bound.meaning)).unzip();
+
+    let windows = windows(&mut section)?;
+    let measure_names = measures.iter().map(|measure| measure.name.as_str());
+    Ok(Rollup {
+        id: rollup_id(&name, &windows, &keys, measure_names, meanings),
+        name,
+        keys,
+        measures,
+        windows,
+        delay: section.duration("delay")?.unwrap_or(Duration::from_secs(5)),
+        revise_every: section.duration("revise_every")?.unwrap_or(Duration::from_secs(60)),
+        retain: retain(&mut section, &streams, drafts)?,
+        inputs,
+    })
+}
+
+/// At least one index into `drafts`.
+fn streams(section: &mut Section, drafts: &[Draft]) -> Result<Vec<usize>, ConfigError> {
+    let names: Vec<_> = drafts.iter().map(|draft| draft.stream.name.as_str()).collect();
+    let listed = section.text_or_texts("stream")?.unwrap_or_default();
+    if listed.is_empty() {
+        return Err(section
+            .error("stream", format!("`{}` needs a stream", section.name()))
+            .with_help(format!("write `stream = \"{}\"`", names.first().unwrap_or(&"NAME"))));
+    }
+    look_up(section, &listed, "stream", &names)
+}
+
+fn keys(section: &mut Section) -> Result<Vec<Text>, ConfigError> {
+    let keys = section.texts("keys")?.ok_or_else(|| {
+        section.missing("keys").with_help("list fields, or write `keys = []` for one row a window")
+    })?;
+    if let Some(extra) = keys.get(Rollup::KEYS_MAX) {
+        let message = format!("a rollup may have at most {} keys", Rollup::KEYS_MAX);
+        return Err(section.text_error(extra, message));
+    }
+    for (index, key) in keys.iter().enumerate() {
+        if key.value == WINDOW_COLUMN {
+            return Err(section
+                .text_error(key, format!("`{WINDOW_COLUMN}` is always the first output column"))
+                .with_help("remove it, or give the field another name"));
+        }
+        if keys[..index].iter().any(|earlier| earlier.value == key.value) {
+            return Err(section.text_error(key, format!("the key `{}` is listed twice", key.value)));
+        }
+    }
+    Ok(keys)
+}
+
+/// Each measure's name and SQL.
+fn measures(section: &mut Section, keys: &[Text]) -> Result<Vec<(String, String)>, ConfigError> {
+    let key_named = |name: &str| keys.iter().find(|key| key.value == name);
+    if !section.contains("measures") {
+        return match key_named("count") {
+            None => Ok(vec![("count".into(), "count(*)".into())]),
+            Some(key) => Err(section
+                .text_error(key, "the key `count` has the name of the default measure")
+                .with_help("add `measures = { events = \"count(*)\" }`")),
+        };
+    }
+    const EXAMPLE: &str = "write `measures = { total = \"count(*)\" }`, or leave it out";
+    let mut table = section.table("measures").map_err(|error| error.with_help(EXAMPLE))?;
+    let mut measures = Vec::new();
+    for name in table.keys() {
+        values::check_name(&table, &name)?;
+        if name == WINDOW_COLUMN || key_named(&name).is_some() {
+            return Err(table
+                .key_error(&name, format!("the output already has a column `{name}`"))
+                .with_help("give the measure another name"));
+        }
+        if measures.len() == Rollup::MEASURES_MAX {
+            let message = format!("a rollup may have at most {} measures", Rollup::MEASURES_MAX);
+            return Err(table.key_error(&name, message));
+        }
+        let sql = table.required_string(&name)?;
+        measures.push((name, sql));
+    }
+    if measures.is_empty() {
+        return Err(section.error("measures", "`measures` is empty").with_help(EXAMPLE));
+    }
+    Ok(measures)
+}
+
+fn each(section: &mut Section) -> Result<Vec<Step>, ConfigError> {
+    let Some(written) = section.string("each")? else { return Ok(Vec::new()) };
+    let path = FieldPath::parse_json(&written).map_err(|cause| {
+        section
+            .error("each", format!("invalid path: {cause}"))
+            .with_help("`each` looks like \"Bids[]\" or \"seatbid[].bid[]\"")
+    })?;
+    if path.parameter.is_some() || path.steps.last() != Some(&Step::Each) {
+        let mut steps = path.steps;
+        steps.pop_if(|last| !matches!(last, Step::Member(_)));
+        steps.push(Step::Each);
+        return Err(section
+            .error("each", "`each` names an array's elements, so it ends in `[]`")
+            .with_help(format!("did you mean `{}`?", crate::path::spell(&steps))));
+    }
+    Ok(path.steps)
+}
+
+fn windows(section: &mut Section) -> Result<Windows, ConfigError> {
+    let length = section.duration("window")?.unwrap_or(Duration::from_secs(300));
+    if length.is_zero() {
+        return Err(section.error("window", "a window lasts at least 1ms"));
+    }
+    Ok(Windows::new(length, values::time_zone(section)?))
+}
+
+fn retain(
+    section: &mut Section,
+    streams: &[usize],
+    drafts: &[Draft],
+) -> Result<Option<Duration>, ConfigError> {
+    let rank = |limit: Option<Duration>| limit.unwrap_or(Duration::MAX);
+    let streams = streams.iter().map(|&stream| &drafts[stream].stream);
+    let longest = streams.max_by_key(|stream| rank(stream.keep)).expect("a rollup has a stream");
+    let retain = values::time_limit(section, "retain", longest.keep)?;
+    if rank(retain) < rank(longest.keep) {
+        let (name, keep) = (&longest.name, longest.keep.map_or("forever".into(), format_duration));
+        return Err(section
+            .error("retain", format!("`retain` is shorter than the `keep` of `{name}` ({keep})"))
+            .with_help(format!("write `retain = \"{keep}\"`, or shorten the stream's `keep`")));
+    }
+    Ok(retain)
+}

@@ -1,0 +1,176 @@
+//! `[streams.NAME]`, and the levels and hidden columns that rollups then add to it.
+
+use std::time::Duration;
+
+use bidtally_expr::{Column, Expr, Layout, Scope, Type};
+use encoding_rs::Encoding;
+
+use super::{field, values};
+use crate::document::suggest;
+use crate::identity::Definitions;
+use crate::path::spell;
+use crate::{ConfigError, Derived, Field, Format, Section, Step, Stream};
+
+const KEYS: [&str; 11] = [
+    "format",
+    "public",
+    "columns",
+    "delimiter",
+    "encoding",
+    "nulls",
+    "time",
+    "where",
+    "keep",
+    "max_future",
+    "fields",
+];
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// A stream that is still being added to.
+pub(super) struct Draft {
+    pub stream: Stream,
+    pub definitions: Definitions,
+    /// Each field's name and column, as expressions look them up.
+    names: Vec<(String, Column)>,
+    /// Each hidden column, by its expression's canonical text.
+    hidden: Vec<(String, Column)>,
+}
+
+impl Draft {
+    pub fn scope(&self) -> Scope<'_> {
+        Scope { layout: &self.stream.layout, fields: &self.names }
+    }
+
+    pub fn add_field(&mut self, field: Field) {
+        self.definitions.add(&field, self.stream.format);
+        self.names.push((field.name.clone(), field.column));
+        self.stream.fields.push(field);
+    }
+
+    /// The level of a path's last `[]`, made along with its ancestors if need be.
+    pub fn level_of(&mut self, steps: &[Step]) -> usize {
+        let Stream { levels, layout, .. } = &mut self.stream;
+        let mut level = 0;
+        for end in (1..=steps.len()).filter(|end| steps[end - 1] == Step::Each) {
+            level = levels.iter().position(|known| *known == steps[..end]).unwrap_or_else(|| {
+                levels.push(steps[..end].to_vec());
+                layout.add_level(level)
+            });
+        }
+        level
+    }
+
+    /// A level's path, as `each` would name it.
+    pub fn level_name(&self, level: usize) -> String {
+        spell(&self.stream.levels[level])
+    }
+
+    /// The column that holds an expression: a field's own, or a hidden one that equals share.
+    pub fn column_for(&mut self, expr: Expr, ty: Type, label: String) -> Column {
+        if let Some(column) = expr.as_column() {
+            return column;
+        }
+        let meaning = expr.meaning(&|column| format!("#{}:{}", column.level, column.word));
+        let same = self.hidden.iter().find(|(known, column)| *known == meaning && column.ty == ty);
+        if let Some((_, column)) = same {
+            return *column;
+        }
+        let column = self.stream.layout.add_column(expr.level(), ty);
+        self.hidden.push((meaning, column));
+        self.stream.derived.push(Derived { label, column, expr });
+        column
+    }
+}
+
+pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, ConfigError> {
+    if section.string("format")?.as_deref() == Some("access_log") {
+        return Err(section.error("format", "`format = \"access_log\"` is not supported yet"));
+    }
+    section.allow_only(&KEYS)?;
+    let formats = [("json", Format::Json), ("csv", Format::Csv)];
+    let format = section.choice("format", &formats)?.unwrap_or(Format::Json);
+    let csv_key = ["columns", "delimiter"].into_iter().find(|key| section.contains(key));
+    if let Some(key) = csv_key.filter(|_| format != Format::Csv) {
+        return Err(section
+            .key_error(key, format!("`{key}` is only for CSV, and this stream is JSON"))
+            .with_help("set `format = \"csv\"`"));
+    }
+    let stream = Stream {
+        name,
+        format,
+        public: section.bool("public")?.unwrap_or(false),
+        columns: section.strings("columns")?,
+        delimiter: section.delimiter("delimiter")?,
+        encoding: encoding(&mut section)?,
+        nulls: section.strings("nulls")?.unwrap_or_else(|| vec![String::new()]),
+        layout: Layout::default(),
+        levels: vec![Vec::new()],
+        fields: Vec::new(),
+        filter: None,
+        time: None,
+        keep: values::time_limit(&mut section, "keep", Some(48 * HOUR))?,
+        max_future: section.duration("max_future")?.unwrap_or(HOUR),
+        derived: Vec::new(),
+    };
+    if stream.columns.as_ref().is_some_and(Vec::is_empty) {
+        return Err(section
+            .error("columns", "`columns` is empty")
+            .with_help("leave it out to take the names from the header row"));
+    }
+
+    let mut draft = Draft {
+        stream,
+        definitions: Definitions::default(),
+        names: Vec::new(),
+        hidden: Vec::new(),
+    };
+    field::add_all(&mut section.table("fields")?, &mut draft)?;
+    draft.stream.time = time(&mut section, &draft)?;
+    draft.stream.filter = values::condition(&mut section, &draft.scope())?;
+    if let Some(level) = draft.stream.filter.as_ref().map(Expr::level).filter(|&level| level > 0) {
+        let array = draft.level_name(level);
+        return Err(section
+            .error("where", format!("a stream's `where` judges whole records, not `{array}`"))
+            .with_help(format!("move it to a rollup with `each = {array:?}`")));
+    }
+    Ok(draft)
+}
+
+fn encoding(section: &mut Section) -> Result<&'static Encoding, ConfigError> {
+    const COMMON: [&str; 8] =
+        ["utf-8", "utf-16le", "utf-16be", "latin1", "windows-1252", "shift_jis", "gbk", "euc-kr"];
+    let Some(label) = section.string("encoding")? else { return Ok(encoding_rs::UTF_8) };
+    Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+        section
+            .error("encoding", format!("unknown encoding `{label}`"))
+            .with_help(suggest(&label.to_ascii_lowercase(), COMMON))
+    })
+}
+
+fn time(section: &mut Section, draft: &Draft) -> Result<Option<usize>, ConfigError> {
+    let Some(name) = section.string("time")? else { return Ok(None) };
+    let error = |message: String, help: String| Err(section.error("time", message).with_help(help));
+    let fields = &draft.stream.fields;
+    let Some(index) = fields.iter().position(|field| field.name == name) else {
+        let times = fields.iter().filter(|field| field.column.ty == Type::Time);
+        let help = match times.map(|field| field.name.as_str()).collect::<Vec<_>>() {
+            _ if name == "_arrival" => "leave `time` out to use the arrival time".into(),
+            times if times.is_empty() => {
+                format!("add `{name} = \"time\"` to `[{}.fields]`", section.name())
+            }
+            times => suggest(&name, times),
+        };
+        return error(format!("unknown field `{name}`"), help);
+    };
+    let Column { ty, level, .. } = fields[index].column;
+    if ty != Type::Time {
+        let help = format!("declare `{name}` with the type `time`, which reads Unix times too");
+        return error(format!("`{name}` has the type {ty}, not time"), help);
+    }
+    if level > 0 {
+        let array = draft.level_name(level);
+        let message = format!("a record has one time, but `{name}` is in each of `{array}`");
+        return error(message, "use `[0]` in its path to take the first element's".into());
+    }
+    Ok(Some(index))
+}

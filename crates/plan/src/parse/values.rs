@@ -1,0 +1,85 @@
+//! Kinds of value that streams, fields and rollups share: names, zones, time limits, conditions.
+
+use std::time::Duration;
+
+use bidtally_expr::{CompileError, Expr, Scope, Type, nearest};
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+
+use crate::windows::is_utc;
+use crate::{ConfigError, Section};
+
+/// Checks a key that is a name of the user's choosing.
+pub(super) fn check_name(section: &Section, name: &str) -> Result<(), ConfigError> {
+    if name.is_empty() || name.contains(char::is_control) {
+        return Err(section.key_error(name, "a name cannot be empty or hold a control character"));
+    }
+    if !name.starts_with('_') {
+        return Ok(());
+    }
+    let error = section.key_error(name, "names that start with `_` are reserved");
+    Err(match name.trim_start_matches('_') {
+        "" => error,
+        rest if section.name().ends_with(".fields") => {
+            error.with_help(format!("write `{rest} = {{ type = \"...\", path = \"{name}\" }}`"))
+        }
+        rest => error.with_help(format!("try `{rest}`")),
+    })
+}
+
+/// The `timezone` key. Zones come from the binary, so that every machine cuts the same windows.
+pub(super) fn time_zone(section: &mut Section) -> Result<TimeZone, ConfigError> {
+    let Some(name) = section.string("timezone")? else { return Ok(TimeZone::UTC) };
+    let database = TimeZoneDatabase::bundled();
+    if let Some(zone) = database.get(&name).ok().filter(|zone| !zone.is_unknown()) {
+        return Ok(if is_utc(&zone) { TimeZone::UTC } else { zone });
+    }
+    let known: Vec<_> = database.available().map(|name| name.to_string()).collect();
+    let city = |name: &str| name.rsplit('/').next().unwrap_or(name).replace(' ', "_");
+    let same_city = known.iter().find(|known| city(known).eq_ignore_ascii_case(&city(&name)));
+    let help = same_city
+        .map(String::as_str)
+        .or_else(|| nearest(&name, known.iter().map(String::as_str)).filter(|_| name.contains('/')))
+        .map_or("use an IANA name, such as `UTC` or `America/New_York`".into(), |near| {
+            format!("did you mean `{near}`?")
+        });
+    Err(section.error("timezone", format!("unknown time zone `{name}`")).with_help(help))
+}
+
+/// A duration, or `None` for `forever`.
+pub(super) fn time_limit(
+    section: &mut Section,
+    key: &str,
+    default: Option<Duration>,
+) -> Result<Option<Duration>, ConfigError> {
+    if section.string(key).is_ok_and(|text| text.as_deref() == Some("forever")) {
+        return Ok(None);
+    }
+    section.duration(key).map(|limit| limit.or(default)).map_err(|error| match error.help() {
+        Some(help) if !help.ends_with('?') => {
+            let help = format!("{help}; or write \"forever\"");
+            error.with_help(help)
+        }
+        _ => error,
+    })
+}
+
+/// The `where` key.
+pub(super) fn condition(section: &mut Section, scope: &Scope) -> Result<Option<Expr>, ConfigError> {
+    let Some(sql) = section.string("where")? else { return Ok(None) };
+    let expr = Expr::compile(&sql, scope).map_err(|error| sql_error(section, "where", error))?;
+    if expr.ty() != Some(Type::Bool) {
+        let found = expr.ty().map_or("NULL", Type::name);
+        return Err(section
+            .error("where", format!("`where` must be true or false, but this is {found}"))
+            .with_help("compare it with something, or add `IS NOT NULL`"));
+    }
+    Ok(Some(expr))
+}
+
+pub(super) fn sql_error(section: &Section, key: &str, error: CompileError) -> ConfigError {
+    let located = section.error(key, error.message);
+    match error.help {
+        Some(help) => located.with_help(help),
+        None => located,
+    }
+}
