@@ -1,0 +1,18 @@
+//! Plain HTTP/1.1 and HTTP/2: one blocking call, and the connection that the load generator shares.
+
+mod call;
+mod connection;
+mod endpoint;
+
+pub use call::Call;
+pub(crate) use connection::Connection;
+pub use connection::{Protocol, Reply};
+pub(crate) use endpoint::Endpoint;
+
+pub(crate) fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
+    use anyhow::Context;
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start the HTTP client")
+}
