@@ -1,0 +1,57 @@
+//! Joins sections of one rollup, into another section or into final rows.
+
+mod states;
+mod totals;
+mod tournament;
+
+use std::io::{self, Read, Write};
+
+use bidtally_expr::Nanos;
+use bidtally_plan::Rollup;
+
+use crate::segment::SegmentWriter;
+use states::States;
+pub use totals::{Row, Total, Totals};
+use tournament::Tournament;
+
+/// Streams several sections of one rollup and window into one section of `out`.
+///
+/// Each input yields exactly one section's bytes, and takes one block of memory. Damage, or a
+/// section of another rollup or window, is an [`io::ErrorKind::InvalidData`].
+pub fn merge<R: Read, W: Write>(
+    rollup: &Rollup,
+    window: Nanos,
+    inputs: Vec<R>,
+    out: &mut SegmentWriter<W>,
+) -> io::Result<()> {
+    let mut rows = Tournament::new(rollup.id, Some(window), inputs)?;
+    let mut section = out.section(rollup.id, window)?;
+    let mut states = States::new(rollup);
+    let mut body = Vec::new();
+    while let Some(first) = rows.current() {
+        let (shared, suffix_len) = (first.shared, first.key.len() - first.shared);
+        body.clear();
+        body.extend_from_slice(&first.key[shared..]);
+        body.extend_from_slice(first.value);
+        rows.advance()?;
+
+        // A row that one input alone has is copied undecoded. So is a distinct value: it has no state.
+        let mut combined = false;
+        while let Some(repeat) = rows.current().filter(|row| row.repeats_key()) {
+            if body.len() > suffix_len {
+                if !combined {
+                    states.reset(&body[suffix_len..])?;
+                    combined = true;
+                }
+                states.absorb(repeat.value)?;
+            }
+            rows.advance()?;
+        }
+        if combined {
+            body.truncate(suffix_len);
+            states.put(&mut body);
+        }
+        section.push_suffix(shared, suffix_len, body.len() - suffix_len, &body)?;
+    }
+    section.finish(rows.events()).map(drop)
+}

@@ -1,0 +1,162 @@
+//! Combines the stored states of one key's measures.
+
+use std::io;
+
+use bidtally_expr::{Decimal, Type, Value};
+use bidtally_plan::{Function, Measure, Rollup};
+
+use super::Total;
+use crate::bytes::{damaged, put_varint, take_varint};
+use crate::key::{self, Cell};
+use crate::sketch::Sketch;
+use crate::sum::Sum;
+
+/// The measures of one key. It is reused from key to key.
+pub struct States(Vec<State>);
+
+enum State {
+    Count(u64),
+    Sum(Sum, Type),
+    Avg(Sum, Type),
+    Extreme(Extreme),
+    Distinct(u64),
+    Sketch(Sketch),
+}
+
+struct Extreme {
+    is_max: bool,
+    /// The best value so far, in key encoding. Empty before the first.
+    encoded: Vec<u8>,
+    cell: Cell,
+}
+
+impl States {
+    pub fn new(rollup: &Rollup) -> Self {
+        Self(rollup.measures.iter().map(State::new).collect())
+    }
+
+    /// Starts on another key, from one row's value.
+    #[inline(always)]
+    pub fn reset(&mut self, stored: &[u8]) -> io::Result<()> {
+        match &mut self.0[..] {
+            [State::Count(count)] => *count = 0,
+            states => states.iter_mut().for_each(State::clear),
+        }
+        self.absorb(stored)
+    }
+
+    /// Adds another row's value.
+    #[inline(always)]
+    pub fn absorb(&mut self, mut stored: &[u8]) -> io::Result<()> {
+        let read = match &mut self.0[..] {
+            [State::Count(count)] => absorb_count(count, &mut stored),
+            states => states.iter_mut().try_for_each(|state| state.absorb(&mut stored)),
+        };
+        read.filter(|()| stored.is_empty())
+            .ok_or_else(|| damaged("a row does not hold the rollup's measures"))
+    }
+
+    /// Counts one more value of a `count(DISTINCT)`. `suffix` is what its key adds to the row's.
+    #[inline]
+    pub fn add_distinct(&mut self, suffix: &[u8]) -> io::Result<()> {
+        match suffix.first().and_then(|&measure| self.0.get_mut(usize::from(measure))) {
+            Some(State::Distinct(count)) => *count += 1,
+            _ => return Err(damaged("a distinct value belongs to no measure")),
+        }
+        Ok(())
+    }
+
+    /// Appends the stored form.
+    #[inline]
+    pub fn put(&self, out: &mut Vec<u8>) {
+        for state in &self.0 {
+            match state {
+                State::Count(count) => put_varint(out, *count),
+                State::Sum(sum, _) | State::Avg(sum, _) => sum.put(out),
+                State::Extreme(extreme) => out.extend_from_slice(&extreme.encoded),
+                State::Distinct(_) => {}
+                State::Sketch(sketch) => sketch.put(out),
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn totals(&self) -> impl ExactSizeIterator<Item = Total<'_>> {
+        self.0.iter().map(State::total)
+    }
+}
+
+#[inline(always)]
+fn absorb_count(count: &mut u64, stored: &mut &[u8]) -> Option<()> {
+    *count = count.checked_add(take_varint(stored)?)?;
+    Some(())
+}
+
+impl State {
+    fn new(measure: &Measure) -> Self {
+        let Some(ty) = measure.argument else { return Self::Count(0) };
+        match measure.function {
+            Function::Count => Self::Count(0),
+            Function::Sum => Self::Sum(Sum::default(), ty),
+            Function::Avg => Self::Avg(Sum::default(), ty),
+            Function::Min | Function::Max => Self::Extreme(Extreme {
+                is_max: measure.function == Function::Max,
+                encoded: Vec::new(),
+                cell: Cell::new(ty),
+            }),
+            Function::CountDistinct => Self::Distinct(0),
+            Function::ApproxCountDistinct => Self::Sketch(Sketch::default()),
+        }
+    }
+
+    fn clear(&mut self) {
+        match self {
+            Self::Count(count) | Self::Distinct(count) => *count = 0,
+            Self::Sum(sum, _) | Self::Avg(sum, _) => *sum = Sum::default(),
+            Self::Extreme(extreme) => extreme.encoded.clear(),
+            Self::Sketch(sketch) => sketch.clear(),
+        }
+    }
+
+    fn absorb(&mut self, stored: &mut &[u8]) -> Option<()> {
+        match self {
+            Self::Count(count) => absorb_count(count, stored)?,
+            Self::Sum(sum, _) | Self::Avg(sum, _) => *sum = sum.plus(Sum::take(stored)?),
+            Self::Extreme(extreme) => extreme.absorb(key::take(stored)?)?,
+            Self::Distinct(_) => {}
+            Self::Sketch(sketch) => sketch.absorb(stored)?,
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn total(&self) -> Total<'_> {
+        let total = match self {
+            Self::Count(count) | Self::Distinct(count) => Some(Total::Count(*count)),
+            Self::Sum(sum, Type::Decimal) => {
+                sum.total().map(|total| Total::Value(Value::Decimal(Decimal(total))))
+            }
+            Self::Sum(sum, _) => sum.total().map(Total::Integer),
+            Self::Avg(sum, ty) => sum.mean(*ty).map(|mean| Total::Value(Value::Decimal(mean))),
+            Self::Extreme(extreme) => Some(Total::Value(extreme.cell.value())),
+            Self::Sketch(sketch) => Some(Total::Count(sketch.estimate())),
+        };
+        total.unwrap_or(Total::Value(Value::Null))
+    }
+}
+
+impl Extreme {
+    fn absorb(&mut self, mut candidate: &[u8]) -> Option<()> {
+        let is_better = match (&self.encoded[..], candidate) {
+            ([] | [key::NULL], _) => true,
+            (_, [key::NULL]) => false,
+            (best, _) if self.is_max => candidate > best,
+            (best, _) => candidate < best,
+        };
+        if is_better {
+            candidate.clone_into(&mut self.encoded);
+            self.cell.read(&mut candidate)?;
+        }
+        Some(())
+    }
+}

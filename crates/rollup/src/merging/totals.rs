@@ -1,0 +1,157 @@
+//! The final rows of a window.
+
+use std::io::{self, Read};
+
+use bidtally_expr::Value;
+use bidtally_plan::Rollup;
+
+use super::states::States;
+use super::tournament::Tournament;
+use crate::bytes::damaged;
+use crate::key::Cell;
+
+type Input<'a> = Box<dyn Read + Send + 'a>;
+
+/// The final rows of one window, in output order, merged from any number of sections.
+///
+/// It holds a block per section and one row, however many distinct values that row counts.
+pub struct Totals<'a> {
+    rollup: &'a Rollup,
+    phase: Phase<'a>,
+    rows: Tournament<Input<'a>>,
+    keys: Vec<Cell>,
+    /// Where each of `keys` ends in the encoded key.
+    key_ends: Vec<usize>,
+    states: States,
+}
+
+enum Phase<'a> {
+    Unopened(Vec<Input<'a>>),
+    Reading,
+    Failed(io::ErrorKind),
+}
+
+impl<'a> Totals<'a> {
+    /// Each input yields exactly one section's bytes. Nothing is read before the first row is.
+    pub fn new(rollup: &'a Rollup, inputs: Vec<Box<dyn Read + Send + 'a>>) -> Self {
+        Self {
+            rollup,
+            phase: Phase::Unopened(inputs),
+            rows: Tournament::empty(),
+            keys: rollup.keys.iter().map(|key| Cell::new(key.ty)).collect(),
+            key_ends: vec![usize::MAX; rollup.keys.len()],
+            states: States::new(rollup),
+        }
+    }
+
+    /// The next row. Damage is an [`io::ErrorKind::InvalidData`], and after any error every call
+    /// fails, so that part of a window never passes for all of it.
+    #[inline]
+    pub fn next_row(&mut self) -> io::Result<Option<Row<'_>>> {
+        match self.read_row() {
+            Ok(repeated_keys) => Ok(repeated_keys.map(|repeated_keys| Row {
+                keys: &self.keys,
+                repeated_keys,
+                states: &self.states,
+            })),
+            Err(error) => {
+                self.phase = Phase::Failed(error.kind());
+                Err(error)
+            }
+        }
+    }
+
+    #[cold]
+    fn open(&mut self) -> io::Result<()> {
+        match std::mem::replace(&mut self.phase, Phase::Reading) {
+            Phase::Unopened(inputs) => self.rows = Tournament::new(self.rollup.id, None, inputs)?,
+            Phase::Reading => {}
+            Phase::Failed(kind) => return Err(io::Error::new(kind, "an earlier read failed")),
+        }
+        Ok(())
+    }
+
+    /// Reads all that the inputs hold for the next key, and returns how many key columns repeat.
+    fn read_row(&mut self) -> io::Result<Option<usize>> {
+        if !matches!(self.phase, Phase::Reading) {
+            self.open()?;
+        }
+        let Some(first) = self.rows.current() else { return Ok(None) };
+        let key_len = first.key.len();
+        let repeated_keys = decode_key(first.key, first.shared, &mut self.keys, &mut self.key_ends)
+            .ok_or_else(|| damaged("a row does not hold the rollup's keys"))?;
+        self.states.reset(first.value)?;
+        loop {
+            self.rows.advance()?;
+            match self.rows.current().filter(|row| row.shared >= key_len) {
+                None => return Ok(Some(repeated_keys)),
+                Some(row) if row.key.len() == key_len => self.states.absorb(row.value)?,
+                Some(row) if row.repeats_key() => {}
+                Some(row) => self.states.add_distinct(&row.key[key_len..])?,
+            }
+        }
+    }
+}
+
+/// Decodes the columns that reach past the `shared` bytes, and returns how many do not.
+#[inline(always)]
+fn decode_key(key: &[u8], shared: usize, cells: &mut [Cell], ends: &mut [usize]) -> Option<usize> {
+    let repeated = ends.iter().filter(|&&end| end <= shared).count();
+    let mut rest = key.get(ends[..repeated].last().copied().unwrap_or(0)..)?;
+    for (cell, end) in cells[repeated..].iter_mut().zip(&mut ends[repeated..]) {
+        cell.read(&mut rest)?;
+        *end = key.len() - rest.len();
+    }
+    rest.is_empty().then_some(repeated)
+}
+
+/// The totals of one key.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    keys: &'a [Cell],
+    repeated_keys: usize,
+    states: &'a States,
+}
+
+impl<'a> Row<'a> {
+    /// The key columns, in the rollup's order.
+    #[inline]
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = Value<'a>> + use<'a> {
+        self.keys.iter().map(Cell::value)
+    }
+
+    /// How many leading keys equal those of the row before, so that their text can be reused.
+    #[inline]
+    pub fn repeated_keys(&self) -> usize {
+        self.repeated_keys
+    }
+
+    /// The measures, in the rollup's order.
+    #[inline]
+    pub fn measures(&self) -> impl ExactSizeIterator<Item = Total<'a>> + use<'a> {
+        self.states.totals()
+    }
+}
+
+/// The final value of one measure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Total<'a> {
+    /// A count, exact or estimated.
+    Count(u64),
+    /// A sum of `uint` or `int`.
+    Integer(i128),
+    /// Any other. It is NULL if there were no values, or if a sum overflowed.
+    Value(Value<'a>),
+}
+
+impl Total<'_> {
+    /// Appends the output text. NULL appends nothing.
+    #[inline]
+    pub fn write_to(&self, out: &mut Vec<u8>) {
+        match *self {
+            Self::Count(count) => Value::Uint(count).write_to(out),
+            Self::Integer(sum) => out.extend_from_slice(itoa::Buffer::new().format(sum).as_bytes()),
+            Self::Value(value) => value.write_to(out),
+        }
+    }
+}

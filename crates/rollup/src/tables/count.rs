@@ -1,0 +1,212 @@
+//! Counts a batch into the two tables of one rollup.
+//!
+//! A *group* is a window and the leading keys that all elements of an array share, so it is looked
+//! up once per parent. A *row* is a group and the other keys. Bit `n` of a NULL mask is set when
+//! the table's key `n` is NULL.
+//!
+//! ```text
+//! group  NULL mask, window start, leading keys | events
+//! row    group number above NULL mask, other keys | measures
+//! ```
+
+use std::ops::Range;
+
+use bidtally_expr::{Batch, Nanos};
+use bidtally_plan::{Input, Key, Rollup, Windows};
+
+use super::Memory;
+use super::cells::{Selection, words_of};
+use super::dictionary::Dictionary;
+use super::measures::{MeasureState, Targets};
+use super::words::{BATCH_KEYS_MAX, WordTable};
+
+pub const GROUP_WINDOW_WORD: usize = 1;
+pub const GROUP_KEYS_WORD: usize = 2;
+pub const ROW_KEYS_WORD: usize = 1;
+pub const ROW_GROUP_SHIFT: u32 = 32;
+
+pub struct RollupTables {
+    /// How many leading keys belong to the group.
+    pub group_keys: usize,
+    pub groups: WordTable,
+    pub rows: WordTable,
+    pub dictionary: Dictionary,
+    pub measures: Vec<MeasureState>,
+    /// The last window that was looked up.
+    window: Range<Nanos>,
+}
+
+/// Buffers for at most [`BATCH_KEYS_MAX`] events, reused so that counting allocates nothing.
+#[derive(Default)]
+pub struct Scratch {
+    /// The rows that pass the filter.
+    events: Vec<usize>,
+    /// Adjacent events of one group are a run. This is the row that each run takes its group from.
+    run_sources: Vec<usize>,
+    /// Where each run starts in `events`, and then where the last ends.
+    run_starts: Vec<usize>,
+    group_keys: Vec<u64>,
+    row_keys: Vec<u64>,
+    row_numbers: Vec<u32>,
+    encoded: Vec<u8>,
+}
+
+impl RollupTables {
+    pub fn new(rollup: &Rollup, seed: u64) -> Self {
+        let shared_keys =
+            |input: &Input| input.keys.iter().take_while(|key| key.level != input.level).count();
+        let group_keys = rollup.inputs.iter().map(shared_keys).min().unwrap_or(0);
+        let words = |keys: &[Key]| keys.iter().map(|key| words_of(key.ty)).sum::<usize>();
+        let key_words = ROW_KEYS_WORD + words(&rollup.keys[group_keys..]);
+
+        let mut row_words = key_words;
+        let measures = rollup.measures.iter();
+        let measures = measures.map(|one| MeasureState::new(one, &mut row_words, seed)).collect();
+        Self {
+            group_keys,
+            groups: WordTable::new(GROUP_KEYS_WORD + words(&rollup.keys[..group_keys]), 1, seed),
+            rows: WordTable::new(key_words, row_words - key_words, seed),
+            dictionary: Dictionary::new(seed),
+            measures,
+            window: 0..0,
+        }
+    }
+
+    pub fn memory(&self) -> Memory {
+        let tables = [self.groups.memory(), self.rows.memory(), self.dictionary.memory()];
+        tables.into_iter().chain(self.measures.iter().map(MeasureState::memory)).sum()
+    }
+
+    pub fn count(
+        &mut self,
+        windows: &Windows,
+        input: &Input,
+        parent_level: usize,
+        batch: &Batch,
+        scratch: &mut Scratch,
+    ) {
+        let len = batch.rows(input.level).len();
+        // Equal pieces, because a short last one would have few misses to overlap.
+        let piece = len.div_ceil(len.div_ceil(BATCH_KEYS_MAX).max(1)).max(1);
+        for start in (0..len).step_by(piece) {
+            select(input, batch, start..len.min(start + piece), &mut scratch.events);
+            if !scratch.events.is_empty() {
+                self.find_runs(windows, input.level, batch, scratch);
+                self.find_groups(windows, input, parent_level, batch, scratch);
+                self.update_rows(input, batch, scratch);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn window_of(&mut self, windows: &Windows, time: Nanos) -> Nanos {
+        if !self.window.contains(&time) {
+            self.window = windows.containing(time);
+        }
+        self.window.start
+    }
+
+    /// Splits the events where the parent changes or, for records, where the window does.
+    fn find_runs(&mut self, windows: &Windows, level: usize, batch: &Batch, scratch: &mut Scratch) {
+        let Scratch { events, run_sources, run_starts, .. } = scratch;
+        let rows = batch.rows(level);
+        let (words, stride) = (rows.words(), rows.stride());
+        run_starts.clear();
+        run_starts.resize(events.len() + 1, 0);
+        let (mut runs, mut last) = (0, 0);
+        for (index, &event) in events.iter().enumerate() {
+            let mut owner = words[event * stride];
+            if level == 0 {
+                owner = self.window_of(windows, owner as Nanos) as u64;
+            }
+            // No branch, as the lengths of arrays cannot be predicted.
+            run_starts[runs] = index;
+            runs += usize::from((owner != last) | (index == 0));
+            last = owner;
+        }
+        run_starts.truncate(runs);
+        run_sources.clear();
+        run_sources.extend(run_starts.iter().map(|&start| {
+            if level == 0 { events[start] } else { words[events[start] * stride] as usize }
+        }));
+        run_starts.push(events.len());
+    }
+
+    /// Looks up each run's group, and starts its events' row keys with the group's number.
+    fn find_groups(
+        &mut self,
+        windows: &Windows,
+        input: &Input,
+        parent_level: usize,
+        batch: &Batch,
+        scratch: &mut Scratch,
+    ) {
+        let Scratch { events, run_sources, run_starts, group_keys, row_keys, .. } = scratch;
+        let width = self.groups.key_words();
+        let group_keys = first_words(group_keys, run_sources.len() * width);
+        for (key, &source) in group_keys.chunks_exact_mut(width).zip(run_sources.iter()) {
+            let time = batch.event_time(batch.ancestor(parent_level, source, 0));
+            key[0] = 0;
+            key[GROUP_WINDOW_WORD] = self.window_of(windows, time) as u64;
+        }
+        let sources = Selection { batch, level: parent_level, rows: run_sources };
+        sources.fill_keys(&input.keys[..self.group_keys], group_keys, width, &mut self.dictionary);
+
+        let width = self.rows.key_words();
+        let row_keys = first_words(row_keys, events.len() * width);
+        self.groups.find_all(group_keys, |run, group, state| {
+            let (start, end) = (run_starts[run], run_starts[run + 1]);
+            state[0] += (end - start) as u64;
+            // The words after the first are overwritten later, and a plain fill is quickest.
+            row_keys[start * width..end * width].fill(u64::from(group) << ROW_GROUP_SHIFT);
+        });
+    }
+
+    fn update_rows(&mut self, input: &Input, batch: &Batch, scratch: &mut Scratch) {
+        let events = Selection { batch, level: input.level, rows: &scratch.events };
+        let width = self.rows.key_words();
+        let keys = &mut scratch.row_keys[..events.rows.len() * width];
+        events.fill_keys(&input.keys[self.group_keys..], keys, width, &mut self.dictionary);
+        if let [None] = input.arguments[..] {
+            return self.rows.find_all(keys, |_, _, state| state[0] += 1);
+        }
+
+        let numbers = &mut scratch.row_numbers;
+        numbers.resize(events.rows.len(), 0);
+        self.rows.find_all(keys, |event, number, _| numbers[event] = number);
+        let mut targets = Targets {
+            rows: &mut self.rows,
+            numbers,
+            dictionary: &mut self.dictionary,
+            keys: &mut scratch.group_keys,
+            encoded: &mut scratch.encoded,
+        };
+        for (measure, argument) in self.measures.iter_mut().zip(&input.arguments) {
+            measure.update(events, argument.as_ref(), &mut targets);
+        }
+    }
+}
+
+/// Lists the `rows` of the input's level that pass its filter.
+fn select(input: &Input, batch: &Batch, rows: Range<usize>, events: &mut Vec<usize>) {
+    events.clear();
+    events.extend(rows);
+    if let Some(filter) = &input.filter {
+        let holder = batch.rows(filter.level);
+        let mut kept = 0;
+        for index in 0..events.len() {
+            let row = events[index];
+            events[kept] = row;
+            // A NULL cell is zero, as FALSE is.
+            let cell = holder.row(batch.ancestor(input.level, row, filter.level))[filter.word];
+            kept += usize::from(cell != 0);
+        }
+        events.truncate(kept);
+    }
+}
+
+/// The start of a buffer, holding whatever was left there.
+fn first_words(buffer: &mut Vec<u64>, len: usize) -> &mut [u64] {
+    buffer.resize(buffer.len().max(len), 0);
+    &mut buffer[..len]
+}

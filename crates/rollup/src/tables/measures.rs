@@ -1,0 +1,222 @@
+//! The state of each measure within a row: how events change it, and how it is stored.
+//!
+//! | Measure | Words, all zero at first |
+//! |---|---|
+//! | `count` | the count |
+//! | `sum`, `avg` | the count of values, then the total, low word first |
+//! | `min`, `max` | 1 once there is a value, then its cell |
+//! | `count(DISTINCT)` | none: a further table has a row for each row number and value |
+//! | `approx_count_distinct` | the only entry so far, or in the top half a sketch's number plus one |
+
+use std::cmp::Ordering;
+
+use bidtally_expr::{Column, Type, Value};
+use bidtally_plan::{Function, Measure};
+
+use super::Memory;
+use super::cells::{Selection, number, words_of};
+use super::dictionary::Dictionary;
+use super::words::WordTable;
+use crate::bytes::put_varint;
+use crate::key;
+use crate::sketch::{self, Sketch};
+use crate::sum::Sum;
+
+/// One measure of a rollup's rows.
+pub struct MeasureState {
+    /// Its first word in each row.
+    at: usize,
+    kind: Kind,
+}
+
+enum Kind {
+    Count,
+    Sum,
+    /// How a better value compares to the best so far.
+    Extreme(Type, Ordering),
+    Distinct(Type, WordTable),
+    Approximate(Sketches),
+}
+
+/// Where some events are counted.
+pub struct Targets<'a> {
+    pub rows: &'a mut WordTable,
+    /// Each event's row.
+    pub numbers: &'a [u32],
+    pub dictionary: &'a mut Dictionary,
+    /// Scratch space.
+    pub keys: &'a mut Vec<u64>,
+    /// Scratch space.
+    pub encoded: &'a mut Vec<u8>,
+}
+
+impl MeasureState {
+    /// Takes its words from the end of a row of `row_words`, which it lengthens.
+    pub fn new(measure: &Measure, row_words: &mut usize, seed: u64) -> Self {
+        let extreme = |ty, better| (Kind::Extreme(ty, better), 1 + words_of(ty));
+        let (kind, words) = match (measure.function, measure.argument) {
+            (Function::Count, _) | (_, None) => (Kind::Count, 1),
+            (Function::Sum | Function::Avg, _) => (Kind::Sum, 3),
+            (Function::Min, Some(ty)) => extreme(ty, Ordering::Less),
+            (Function::Max, Some(ty)) => extreme(ty, Ordering::Greater),
+            (Function::CountDistinct, Some(ty)) => {
+                (Kind::Distinct(ty, WordTable::new(1 + words_of(ty), 0, seed)), 0)
+            }
+            (Function::ApproxCountDistinct, _) => (Kind::Approximate(Sketches::default()), 1),
+        };
+        *row_words += words;
+        Self { at: *row_words - words, kind }
+    }
+
+    /// For a `count(DISTINCT)`, the type and table of its values.
+    pub fn distinct_values(&self) -> Option<(Type, &WordTable)> {
+        match &self.kind {
+            Kind::Distinct(ty, values) => Some((*ty, values)),
+            _ => None,
+        }
+    }
+
+    pub fn memory(&self) -> Memory {
+        match &self.kind {
+            Kind::Distinct(_, values) => values.memory(),
+            Kind::Approximate(sketches) => sketches.memory(),
+            Kind::Count | Kind::Sum | Kind::Extreme(..) => Memory::default(),
+        }
+    }
+
+    pub fn update(&mut self, events: Selection, argument: Option<&Column>, targets: &mut Targets) {
+        let Targets { rows, numbers, dictionary, keys, encoded } = targets;
+        let at = self.at;
+        let Some(&column) = argument else {
+            return numbers.iter().for_each(|&row| rows.row_mut(row as usize)[at] += 1);
+        };
+        let values = Values { events, column, numbers };
+        let (ty, batch) = (column.ty, events.batch);
+        match &mut self.kind {
+            Kind::Count => events.zip(&column, numbers.iter(), |&row, cells| {
+                rows.row_mut(row as usize)[at] += u64::from(column.is_present(cells));
+            }),
+            Kind::Sum => values.for_each(|row, cell| {
+                let state = &mut rows.row_mut(row)[at..at + 3];
+                let sum = sum_of(state).plus(Sum { count: 1, total: number(ty, cell) });
+                state.copy_from_slice(&[sum.count, sum.total as u64, (sum.total >> 64) as u64]);
+            }),
+            Kind::Extreme(Type::String, better) => values.for_each(|row, cell| {
+                let (state, text) = (&mut rows.row_mut(row)[at..at + 2], batch.text(cell[0]));
+                if state[0] == 0 || text.cmp(dictionary.text(state[1])) == *better {
+                    state.copy_from_slice(&[1, dictionary.intern(text)]);
+                }
+            }),
+            Kind::Extreme(_, better) => values.for_each(|row, cell| {
+                let state = &mut rows.row_mut(row)[at..];
+                if state[0] == 0 || number(ty, cell).cmp(&number(ty, &state[1..])) == *better {
+                    state[0] = 1;
+                    state[1..=cell.len()].copy_from_slice(cell);
+                }
+            }),
+            Kind::Distinct(_, table) => {
+                keys.clear();
+                values.for_each(|row, cell| match ty {
+                    Type::String => {
+                        keys.extend([row as u64, dictionary.intern(batch.text(cell[0]))])
+                    }
+                    Type::Decimal => keys.extend([row as u64, cell[0], cell[1]]),
+                    _ => keys.extend([row as u64, cell[0]]),
+                });
+                table.find_all(keys, |_, _, _| {});
+            }
+            Kind::Approximate(sketches) => values.for_each(|row, cell| {
+                let value = match ty {
+                    Type::String => Value::String(batch.text(cell[0])),
+                    _ => dictionary.value(ty, cell),
+                };
+                sketches.insert(&mut rows.row_mut(row)[at], sketch::entry_of(value, encoded));
+            }),
+        }
+    }
+
+    /// Appends the stored form of this measure of a row.
+    #[inline(always)]
+    pub fn put(&self, row: &[u64], dictionary: &Dictionary, out: &mut Vec<u8>) {
+        let state = &row[self.at..];
+        match &self.kind {
+            Kind::Count => put_varint(out, state[0]),
+            Kind::Sum => sum_of(state).put(out),
+            Kind::Extreme(..) if state[0] == 0 => out.push(key::NULL),
+            Kind::Extreme(ty, _) => key::put(out, dictionary.value(*ty, &state[1..])),
+            Kind::Distinct(..) => {}
+            Kind::Approximate(sketches) => sketches.put(state[0], out),
+        }
+    }
+}
+
+#[inline(always)]
+fn sum_of(state: &[u64]) -> Sum {
+    Sum { count: state[0], total: number(Type::Decimal, &state[1..]) }
+}
+
+/// A measure's argument, over some events.
+struct Values<'a> {
+    events: Selection<'a>,
+    column: Column,
+    numbers: &'a [u32],
+}
+
+impl Values<'_> {
+    /// Visits the row number and the cell of each event whose argument is not NULL.
+    #[inline(always)]
+    fn for_each(self, mut visit: impl FnMut(usize, &[u64])) {
+        let Self { events, column, numbers } = self;
+        events.zip(&column, numbers.iter(), |&row, cells| {
+            if column.is_present(cells) {
+                visit(row as usize, &cells[column.word..][..words_of(column.ty)]);
+            }
+        });
+    }
+}
+
+/// The sketches of the rows that have seen two values or more. The others allocate nothing.
+#[derive(Default)]
+struct Sketches {
+    list: Vec<Sketch>,
+    heap_bytes: usize,
+}
+
+impl Sketches {
+    #[inline]
+    fn insert(&mut self, state: &mut u64, entry: u32) {
+        if *state == 0 || *state == u64::from(entry) {
+            *state = entry.into();
+            return;
+        }
+        if let Ok(first) = u32::try_from(*state) {
+            self.list.push(Sketch::default());
+            self.insert_into(self.list.len() - 1, first);
+            *state = (self.list.len() as u64) << 32;
+        }
+        self.insert_into((*state >> 32) as usize - 1, entry);
+    }
+
+    #[inline]
+    fn insert_into(&mut self, number: usize, entry: u32) {
+        let sketch = &mut self.list[number];
+        self.heap_bytes -= sketch.heap_bytes();
+        sketch.insert(entry);
+        self.heap_bytes += sketch.heap_bytes();
+    }
+
+    fn put(&self, state: u64, out: &mut Vec<u8>) {
+        match u32::try_from(state) {
+            Ok(0) => sketch::put_entries(out, &[]),
+            Ok(entry) => sketch::put_entries(out, &[entry]),
+            Err(_) => self.list[(state >> 32) as usize - 1].put(out),
+        }
+    }
+
+    fn memory(&self) -> Memory {
+        /// What an allocator adds to each allocation, which is as much as a small sketch holds.
+        const OVERHEAD_BYTES: usize = 16;
+        let list = self.list.capacity() * size_of::<Sketch>();
+        Memory { held: list + self.heap_bytes + self.list.len() * OVERHEAD_BYTES, growth: list }
+    }
+}

@@ -1,0 +1,17 @@
+//! Asks the processor to start loading memory that will soon be read.
+
+#![allow(unsafe_code, reason = "the prefetch intrinsic is an unsafe function")]
+
+/// Starts loading `words[index]`. It changes no result, and the index may be out of range.
+#[inline(always)]
+pub fn prefetch(words: &[u64], index: usize) {
+    let address = words.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults, whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
