@@ -1,13 +1,23 @@
 //! Values, columns, and SQL expressions over them.
 
+mod aggregate;
 mod batch;
+mod compile;
 mod decimal;
+mod eval;
+mod expr;
+mod meaning;
 mod number;
 mod time;
+mod tree;
 mod value;
 
+pub use aggregate::{Aggregate, Function};
 pub use batch::{Batch, Column, Layout, Rows};
+pub use compile::{CompileError, Scope, nearest};
 pub use decimal::Decimal;
+pub use eval::{Context, EvalError, Scratch};
+pub use expr::Expr;
 pub use number::{parse_bool, parse_decimal, parse_int, parse_uint};
 pub use time::{TimeFormat, format_time};
 pub use value::{Nanos, Type, Value};

@@ -80,6 +80,10 @@ impl TimeFormat {
         }
     }
 
+    pub(crate) fn has_pattern(&self) -> bool {
+        self.pattern.is_some()
+    }
+
     /// The pattern and the zone as canonical text. Stored ids hash it, so it never changes.
     pub fn meaning(&self) -> String {
         let pattern = self.pattern.as_ref().map_or("", Pattern::text).replace('\'', "''");

@@ -1,0 +1,275 @@
+//! Walks `sqlparser`'s tree, resolving names and building ours.
+
+use sqlparser::ast::{self, BinaryOperator, CastKind, InTarget, UnaryOperator};
+
+use super::{Call, CompileError, DEPTH_MAX, Scope, nearest, type_name, typing};
+use crate::tree::{Comparison, Kind, Node, Operator, Rules, Scalar};
+use crate::{Expr, Function, Type, parse_decimal, parse_uint};
+
+type Lowered = Result<Node, CompileError>;
+
+const FUNCTIONS: [&str; 4] = ["coalesce", "nullif", "lower", "upper"];
+
+/// Lowers expressions that will be evaluated on the same rows.
+pub(crate) struct Lowering<'a> {
+    scope: &'a Scope<'a>,
+    depth: usize,
+    /// The deepest level that the current expression reads.
+    level: usize,
+    /// The deepest field that any of the expressions reads, with its level.
+    deepest: (&'a str, usize),
+}
+
+impl<'a> Lowering<'a> {
+    pub fn new(scope: &'a Scope<'a>) -> Self {
+        Self { scope, depth: 0, level: 0, deepest: ("", 0) }
+    }
+
+    pub fn expression(&mut self, sql: &ast::Expr) -> Result<Expr, CompileError> {
+        self.level = 0;
+        Ok(Expr { node: self.node(sql)?, level: self.level })
+    }
+
+    pub fn filter(&mut self, sql: &ast::Expr) -> Result<Expr, CompileError> {
+        let Expr { node, level } = self.expression(sql)?;
+        Ok(Expr { node: typing::expect(Type::Bool, "FILTER", node)?, level })
+    }
+
+    fn node(&mut self, sql: &ast::Expr) -> Lowered {
+        if self.depth == DEPTH_MAX {
+            return Err(CompileError::too_deep());
+        }
+        self.depth += 1;
+        let node = self.dispatch(sql);
+        self.depth -= 1;
+        node
+    }
+
+    fn nodes<'s>(
+        &mut self,
+        list: impl IntoIterator<Item = &'s ast::Expr>,
+    ) -> Result<Vec<Node>, CompileError> {
+        list.into_iter().map(|sql| self.node(sql)).collect()
+    }
+
+    fn dispatch(&mut self, sql: &ast::Expr) -> Lowered {
+        use ast::Expr as Sql;
+        let node = match sql {
+            Sql::Nested(inner) => self.node(inner)?,
+            Sql::Identifier(name) => self.field(name)?,
+            Sql::Value(value) => literal(&value.value)?,
+            Sql::TypedString(typed) => typing::fit(literal(&typed.value.value)?, Type::Time)?,
+            Sql::UnaryOp { op, expr } => unary(op, self.node(expr)?)?,
+            Sql::BinaryOp { left, op, right } => self.binary(left, op, right)?,
+            Sql::IsNull(operand) | Sql::IsNotNull(operand) => {
+                Node::new(Type::Bool, Kind::IsNull(Box::new(self.node(operand)?)))
+            }
+            Sql::IsTrue(operand) | Sql::IsNotTrue(operand) => self.is(operand, true)?,
+            Sql::IsFalse(operand) | Sql::IsNotFalse(operand) => self.is(operand, false)?,
+            Sql::IsDistinctFrom(left, right) | Sql::IsNotDistinctFrom(left, right) => {
+                typing::comparing([self.node(left)?, self.node(right)?], Kind::IsDistinct)?
+            }
+            Sql::Between { expr, low, high, .. } => {
+                let operands = [self.node(expr)?, self.node(low)?, self.node(high)?];
+                typing::comparing(operands, Kind::Between)?
+            }
+            Sql::In { expr, target: InTarget::List(list), .. } => {
+                typing::in_list(self.node(expr)?, self.nodes(list)?)?
+            }
+            Sql::Like { expr, pattern, escape_char, .. } => {
+                let escape = escape_char.as_ref().map(|escape| self.node(escape)).transpose()?;
+                typing::like(self.node(expr)?, self.node(pattern)?, escape)?
+            }
+            Sql::Case { operand, conditions, else_result, .. } => typing::case(
+                operand.as_ref().map(|operand| self.node(operand)).transpose()?,
+                self.nodes(conditions.iter().map(|branch| &branch.condition))?,
+                self.nodes(conditions.iter().map(|branch| &branch.result))?,
+                else_result.as_ref().map_or(Ok(Node::NULL), |result| self.node(result))?,
+            )?,
+            Sql::Cast { kind, expr, data_type, format: None } => {
+                let rules = if *kind == CastKind::TryCast { Rules::TryCast } else { Rules::Cast };
+                typing::cast(self.node(expr)?, type_name::cast_to(data_type, rules)?)?
+            }
+            Sql::Function(function) => self.call(Call::new(function)?)?,
+            _ => return Err(CompileError::unsupported()),
+        };
+        Ok(if is_negated(sql) { not(node) } else { node })
+    }
+
+    fn field(&mut self, ident: &ast::Ident) -> Lowered {
+        let Some((name, column)) = self.scope.fields.iter().find(|(name, _)| *name == ident.value)
+        else {
+            return match ident.value.as_str() {
+                "_arrival" => Ok(Node::new(Type::Time, Kind::Arrival)),
+                "_stream" => Ok(Node::new(Type::String, Kind::Stream)),
+                "_file" => Ok(Node::new(Type::String, Kind::File)),
+                _ => Err(self.unknown_field(ident)),
+            };
+        };
+        let (other, other_level) = self.deepest;
+        if self.scope.layout.sees(column.level, other_level) {
+            self.deepest = (name, column.level);
+        } else if !self.scope.layout.sees(other_level, column.level) {
+            return Err(CompileError::new(format!(
+                "`{other}` and `{name}` lie in different arrays"
+            ))
+            .with_help("an expression reads one array's elements, and what contains them"));
+        }
+        self.level = self.level.max(column.level);
+        Ok(Node::new(column.ty, Kind::Column(*column)))
+    }
+
+    fn unknown_field(&self, ident: &ast::Ident) -> CompileError {
+        const LISTED_MAX: usize = 20;
+        let name = &ident.value;
+        let fields = self.scope.fields.iter().map(|(name, _)| name.as_str());
+        let known: Vec<&str> = fields.chain(["_arrival", "_stream", "_file"]).collect();
+        let help = match nearest(name, known.iter().copied()) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None if ident.quote_style.is_some() || known.len() > LISTED_MAX => {
+                format!("if it is text, put it in single quotes: '{name}'")
+            }
+            None => format!("the fields known here are {}", known.join(", ")),
+        };
+        CompileError::new(format!("unknown field `{name}`")).with_help(help)
+    }
+
+    fn is(&mut self, operand: &ast::Expr, truth: bool) -> Lowered {
+        let operand = typing::expect(Type::Bool, "IS TRUE or IS FALSE", self.node(operand)?)?;
+        let operands = [operand, Node::literal(Type::Bool, Scalar::Bool(truth))];
+        Ok(not(typing::comparing(operands, Kind::IsDistinct)?))
+    }
+
+    fn binary(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Lowered {
+        use BinaryOperator as Op;
+        if matches!(op, Op::And | Op::Or | Op::StringConcat) {
+            return self.chain(left, op, right);
+        }
+        let operands = [self.node(left)?, self.node(right)?];
+        let comparison = match op {
+            Op::Plus => return typing::arithmetic(Operator::Add, operands),
+            Op::Minus => return typing::arithmetic(Operator::Subtract, operands),
+            Op::Multiply => return typing::arithmetic(Operator::Multiply, operands),
+            Op::Divide => return typing::arithmetic(Operator::Divide, operands),
+            Op::Eq => Comparison::Equal,
+            Op::NotEq => Comparison::NotEqual,
+            Op::Lt => Comparison::Less,
+            Op::LtEq => Comparison::LessOrEqual,
+            Op::Gt => Comparison::Greater,
+            Op::GtEq => Comparison::GreaterOrEqual,
+            _ => return Err(CompileError::unsupported()),
+        };
+        typing::comparing(operands, |operands| Kind::Compare(comparison, operands))
+    }
+
+    /// Flattens a run of one operator, so that its length costs no depth.
+    fn chain(&mut self, left: &ast::Expr, operator: &BinaryOperator, right: &ast::Expr) -> Lowered {
+        let mut operands = Vec::new();
+        let mut pending = vec![right, left];
+        while let Some(next) = pending.pop() {
+            match next {
+                ast::Expr::BinaryOp { left, op, right } if op == operator => {
+                    pending.extend([&**right, &**left]);
+                }
+                ast::Expr::Nested(inner) => pending.push(inner),
+                _ if *operator == BinaryOperator::StringConcat => {
+                    operands.push(typing::fit(self.node(next)?, Type::String)?);
+                }
+                _ => operands.push(typing::expect(Type::Bool, operator, self.node(next)?)?),
+            }
+        }
+        Ok(match operator {
+            BinaryOperator::And => Node::new(Type::Bool, Kind::And(operands)),
+            BinaryOperator::Or => Node::new(Type::Bool, Kind::Or(operands)),
+            _ => Node::new(Type::String, Kind::Concat(operands)),
+        })
+    }
+
+    fn call(&mut self, call: Call) -> Lowered {
+        if !FUNCTIONS.contains(&call.name.as_str()) {
+            return Err(unknown_function(&call.name));
+        }
+        let name = call.name.to_uppercase();
+        if call.is_distinct || call.filter.is_some() || call.arguments.iter().any(Option::is_none) {
+            return Err(CompileError::new(format!("{name} does not take DISTINCT, FILTER or `*`")));
+        }
+        let mut arguments = self.nodes(call.arguments.into_iter().flatten())?;
+        let takes = |count| CompileError::new(format!("{name} takes {count}"));
+        match name.as_str() {
+            "COALESCE" if arguments.is_empty() => Err(takes("at least one argument")),
+            "COALESCE" => {
+                let ty = typing::unify("COALESCE", &mut arguments)?;
+                Ok(Node { ty, kind: Kind::Coalesce(arguments) })
+            }
+            "NULLIF" => typing::null_if(arguments.try_into().map_err(|_| takes("two arguments"))?),
+            _ => {
+                let [text] = arguments.try_into().map_err(|_| takes("one argument"))?;
+                let text = Box::new(typing::expect(Type::String, &name, text)?);
+                let kind = if name == "LOWER" { Kind::Lower(text) } else { Kind::Upper(text) };
+                Ok(Node::new(Type::String, kind))
+            }
+        }
+    }
+}
+
+fn is_negated(sql: &ast::Expr) -> bool {
+    use ast::Expr::*;
+    match sql {
+        Between { negated, .. } | In { negated, .. } | Like { negated, .. } => *negated,
+        IsNotNull(_) | IsNotTrue(_) | IsNotFalse(_) | IsNotDistinctFrom(..) => true,
+        _ => false,
+    }
+}
+
+fn not(condition: Node) -> Node {
+    Node::new(Type::Bool, Kind::Not(Box::new(condition)))
+}
+
+fn unary(operator: &UnaryOperator, operand: Node) -> Lowered {
+    let zero = Node::literal(Type::Uint, Scalar::Integer(0));
+    match (operator, &operand.kind) {
+        (UnaryOperator::Not, _) => Ok(not(typing::expect(Type::Bool, "NOT", operand)?)),
+        (UnaryOperator::Minus, Kind::Literal(Scalar::Integer(number))) => {
+            Ok(Node::literal(Type::Int, Scalar::Integer(-number)))
+        }
+        (UnaryOperator::Minus, Kind::Literal(Scalar::Decimal(number))) => {
+            Ok(Node::literal(Type::Decimal, Scalar::Decimal(crate::Decimal(-number.0))))
+        }
+        (UnaryOperator::Minus, _) => typing::arithmetic(Operator::Subtract, [zero, operand]),
+        (UnaryOperator::Plus, _) => typing::arithmetic(Operator::Add, [zero, operand]),
+        _ => Err(CompileError::unsupported()),
+    }
+}
+
+fn literal(value: &ast::Value) -> Lowered {
+    Ok(match value {
+        ast::Value::Null => Node::NULL,
+        ast::Value::Boolean(truth) => Node::literal(Type::Bool, Scalar::Bool(*truth)),
+        ast::Value::SingleQuotedString(text) => {
+            Node::literal(Type::String, Scalar::Text(text.as_str().into()))
+        }
+        ast::Value::Number(text, _) => {
+            let digits = text.as_bytes();
+            let whole = parse_uint(digits).filter(|_| digits.iter().all(u8::is_ascii_digit));
+            match (whole, parse_decimal(digits)) {
+                (Some(number), _) => Node::literal(Type::Uint, Scalar::Integer(number.into())),
+                (_, Some(number)) => Node::literal(Type::Decimal, Scalar::Decimal(number)),
+                _ => {
+                    return Err(CompileError::new(format!("`{text}` is not a number below 10^20")));
+                }
+            }
+        }
+        _ => return Err(CompileError::unsupported()),
+    })
+}
+
+fn unknown_function(name: &str) -> CompileError {
+    if Function::from_name(name).is_some() {
+        return CompileError::new(format!("`{name}` can only be the outermost call of a measure"));
+    }
+    let help = match nearest(name, FUNCTIONS) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => "the functions are CAST, TRY_CAST, COALESCE, NULLIF, LOWER and UPPER".to_owned(),
+    };
+    CompileError::new(format!("unknown function `{name}`")).with_help(help)
+}

@@ -1,0 +1,182 @@
+//! SQL text to `sqlparser`'s tree, with its grammar narrowed to ours.
+//!
+//! The tokens are screened first. Foreign operators are refused by name, and every word that is
+//! not one of our keywords becomes a plain name, so `user`, `time` and `key` need no quotes.
+
+use std::thread;
+
+use sqlparser::ast;
+use sqlparser::dialect::{Dialect, Precedence};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::{CompileError, DEPTH_MAX};
+
+const SQL_BYTES_MAX: usize = 1 << 20;
+const TOKENS_MAX: usize = 100_000;
+
+/// Enough to drop a chain of `TOKENS_MAX` operators. Only the pages in use take memory.
+const STACK_BYTES: usize = 64 << 20;
+
+/// Parses `sql` and hands the tree to `lower`.
+///
+/// `sqlparser` nests a chain of operators as deep as it is long and drops it by recursion, also
+/// when parsing fails. So the tree lives and dies on a thread whose stack is known to be enough.
+pub(crate) fn with_parsed<T: Send>(
+    sql: &str,
+    lower: impl FnOnce(&ast::Expr) -> Result<T, CompileError> + Send,
+) -> Result<T, CompileError> {
+    thread::scope(|scope| {
+        thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, || lower(&parse(sql)?))
+            .map_err(|error| CompileError::new(format!("cannot start the SQL parser: {error}")))?
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn parse(sql: &str) -> Result<ast::Expr, CompileError> {
+    let mut parser = Parser::new(&Grammar)
+        .with_recursion_limit(DEPTH_MAX + 2)
+        .with_tokens_with_locations(tokenize(sql)?);
+    let parsed = parser.parse_expr().map_err(|error| match error {
+        ParserError::RecursionLimitExceeded => CompileError::too_deep(),
+        ParserError::ParserError(cause) | ParserError::TokenizerError(cause) => invalid(&cause),
+    })?;
+    match &parser.peek_token_ref().token {
+        Token::EOF => Ok(parsed),
+        extra => Err(CompileError::new(format!("invalid SQL: unexpected `{extra}`"))),
+    }
+}
+
+fn invalid(cause: &str) -> CompileError {
+    let cause = cause.replacen("Expected: ", "expected ", 1);
+    let cause = cause.replace("found: EOF", "found the end").replace("found: ", "found ");
+    CompileError::new(format!("invalid SQL: {cause}"))
+}
+
+fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, CompileError> {
+    if sql.len() > SQL_BYTES_MAX {
+        return Err(CompileError::new("the expression is longer than 1 MiB"));
+    }
+    if sql.contains('\0') {
+        return Err(CompileError::new("an expression cannot hold NUL"));
+    }
+    let tokens = Tokenizer::new(&Grammar, sql).tokenize_with_location();
+    let mut tokens = tokens.map_err(|error| invalid(&error.to_string()))?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    if tokens.is_empty() {
+        return Err(CompileError::new("the expression is empty"));
+    }
+    if tokens.len() > TOKENS_MAX {
+        return Err(CompileError::new(format!("the expression has more than {TOKENS_MAX} tokens")));
+    }
+
+    let mut screened: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
+    let mut tokens = tokens.into_iter().peekable();
+    while let Some(mut token) = tokens.next() {
+        refuse_foreign(&token.token)?;
+        if let Token::Word(word) = &mut token.token {
+            let before = screened.last().map_or(&Token::EOF, |token| &token.token);
+            let after = tokens.peek().map_or(&Token::EOF, |token| &token.token);
+            if !is_keyword(before, word.keyword, after) {
+                word.keyword = Keyword::NoKeyword;
+            }
+            // A type of several words, such as `TIMESTAMP WITH TIME ZONE`, becomes one name.
+            let is_type = keyword_of(before) == Keyword::AS;
+            while is_type
+                && let Some(more) = tokens.next_if(|next| matches!(next.token, Token::Word(_)))
+            {
+                word.value += &format!(" {}", more.token);
+            }
+        }
+        screened.push(token);
+    }
+    Ok(screened)
+}
+
+fn keyword_of(token: &Token) -> Keyword {
+    match token {
+        Token::Word(word) => word.keyword,
+        _ => Keyword::NoKeyword,
+    }
+}
+
+fn is_keyword(before: &Token, keyword: Keyword, after: &Token) -> bool {
+    use Keyword::*;
+    match keyword {
+        AND | AS | BETWEEN | CASE | DISTINCT | ELSE | END | FALSE | IN | IS | LIKE | NOT | NULL
+        | OR | THEN | TRUE | WHEN | WHERE => true,
+        CAST | TRY_CAST | FILTER => *after == Token::LParen,
+        FROM => keyword_of(before) == DISTINCT && !matches!(after, Token::RParen),
+        ESCAPE | DATE | TIMESTAMP | TIMESTAMPTZ => matches!(after, Token::SingleQuotedString(_)),
+        _ => false,
+    }
+}
+
+fn refuse_foreign(token: &Token) -> Result<(), CompileError> {
+    use Token::*;
+    let error = || CompileError::new(format!("`{token}` is not supported in an expression"));
+    match token {
+        Word(_)
+        | Number(_, false)
+        | SingleQuotedString(_)
+        | LParen
+        | RParen
+        | Comma
+        | Eq
+        | DoubleEq
+        | Neq
+        | Lt
+        | LtEq
+        | Gt
+        | GtEq
+        | Plus
+        | Minus
+        | Mul
+        | Div
+        | StringConcat
+        | DoubleColon => Ok(()),
+        Period | LBracket => Err(error().with_help(
+            "expressions read fields by name: declare a field with this `path`, \
+             or put a name that has such characters in double quotes",
+        )),
+        Overlap | Ampersand | Pipe | ExclamationMark => {
+            Err(error().with_help("conditions combine with AND, OR and NOT"))
+        }
+        _ => Err(error()),
+    }
+}
+
+#[derive(Debug)]
+struct Grammar;
+
+impl Dialect for Grammar {
+    fn is_identifier_start(&self, character: char) -> bool {
+        character.is_alphabetic() || character == '_'
+    }
+
+    fn is_identifier_part(&self, character: char) -> bool {
+        character.is_alphanumeric() || character == '_'
+    }
+
+    fn is_delimited_identifier_start(&self, character: char) -> bool {
+        character == '"'
+    }
+
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        keyword != Keyword::NoKeyword
+    }
+
+    fn supports_filter_during_aggregation(&self) -> bool {
+        true
+    }
+
+    /// As in PostgreSQL, `||` binds more loosely than arithmetic.
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        let is_concat = parser.peek_token_ref().token == Token::StringConcat;
+        is_concat.then(|| Ok(self.prec_value(Precedence::PgOther)))
+    }
+}

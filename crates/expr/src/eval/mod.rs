@@ -1,0 +1,111 @@
+//! Evaluates an expression on one row, allocating nothing once the scratch buffers have grown.
+
+mod cast;
+pub(crate) mod like;
+mod text;
+mod walk;
+
+use crate::tree::{Literal, Node, Scalar};
+use crate::{Batch, Column, Expr, Layout, Nanos, Type, Value};
+use text::Text;
+use walk::Evaluator;
+
+/// Each element of an array may compute a long text, so the input's size alone bounds nothing.
+const BATCH_TEXT_BYTES_MAX: usize = 256 << 20;
+
+/// What an expression knows of a record besides its fields.
+#[derive(Clone, Copy, Debug)]
+pub struct Context<'a> {
+    /// `_arrival`.
+    pub arrival: Nanos,
+    /// `_stream`.
+    pub stream: &'a str,
+    /// `_file`.
+    pub file: Option<&'a str>,
+}
+
+/// Buffers for computed text. Keep one per thread.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    /// The texts being computed, innermost last.
+    stack: String,
+    /// The result of a conversion, while its input is still on the stack.
+    spare: String,
+}
+
+/// Why an expression failed on a record.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct EvalError(Box<str>);
+
+impl EvalError {
+    #[cold]
+    fn new(cause: impl std::fmt::Display) -> Self {
+        Self(cause.to_string().into())
+    }
+}
+
+impl Expr {
+    /// Whether it is TRUE, and so neither FALSE nor NULL, on a `row` of `level`.
+    /// That level must see the expression's own.
+    pub fn is_true(
+        &self,
+        batch: &Batch,
+        level: usize,
+        row: usize,
+        context: &Context,
+        scratch: &mut Scratch,
+    ) -> Result<bool, EvalError> {
+        let value = Evaluator::new(batch, level, row, context, scratch).value(&self.node)?;
+        Ok(matches!(value, Scalar::Bool(true)))
+    }
+
+    /// Evaluates it on a `row` of the column's level, and writes the result to that cell.
+    /// The column must have the expression's type, and its level must see the expression's.
+    pub fn store(
+        &self,
+        batch: &mut Batch,
+        column: &Column,
+        row: usize,
+        context: &Context,
+        scratch: &mut Scratch,
+    ) -> Result<(), EvalError> {
+        debug_assert!(self.ty().is_none_or(|ty| ty == column.ty));
+        let result =
+            Evaluator::new(batch, column.level, row, context, scratch).value(&self.node)?;
+        let overflow =
+            |number| EvalError::new(format!("overflow: {number} does not fit {}", column.ty));
+        let value = match result {
+            Scalar::Null => Value::Null,
+            Scalar::Integer(number) if column.ty == Type::Uint => {
+                Value::Uint(number.try_into().map_err(|_| overflow(number))?)
+            }
+            Scalar::Integer(number) => Value::Int(number.try_into().map_err(|_| overflow(number))?),
+            Scalar::Decimal(number) => Value::Decimal(number),
+            Scalar::Bool(truth) => Value::Bool(truth),
+            Scalar::Time(time) => Value::Time(time),
+            Scalar::Text(Text::Cell(cell)) => {
+                column.set_word(batch.rows_mut(column.level).row_mut(row), cell);
+                return Ok(());
+            }
+            Scalar::Text(Text::Borrowed(text)) => Value::String(text),
+            Scalar::Text(Text::Stacked { start, end }) => Value::String(&scratch.stack[start..end]),
+        };
+        if let Value::String(text) = value
+            && batch.text_len() + text.len() > BATCH_TEXT_BYTES_MAX
+        {
+            return Err(EvalError::new("the record's computed text is larger than 256 MiB"));
+        }
+        batch.set(column, row, value);
+        Ok(())
+    }
+}
+
+/// The value of a tree that reads nothing.
+pub(crate) fn constant(node: &Node) -> Result<Literal, EvalError> {
+    let (batch, mut scratch) = (Batch::new(&Layout::default()), Scratch::default());
+    let context = Context { arrival: 0, stream: "", file: None };
+    let mut evaluator = Evaluator::new(&batch, 0, 0, &context, &mut scratch);
+    let value = evaluator.value(node)?;
+    Ok(evaluator.view(value).map(|text| (*text).into()))
+}

@@ -1,0 +1,99 @@
+//! A compiled expression, and the ways to build one.
+
+use crate::compile::{self, Lowering};
+use crate::tree::{Cast, Kind, Node, Rules, Scalar};
+use crate::{Column, CompileError, Scope, TimeFormat, Type, meaning};
+
+/// A SQL expression, checked and typed, over the columns of one stream.
+///
+/// ```
+/// use bidtally_expr::{Batch, Context, Expr, Layout, Scope, Scratch, Type, Value};
+///
+/// let mut layout = Layout::default();
+/// let price = layout.add_column(0, Type::Uint);
+/// let scope = Scope { layout: &layout, fields: &[("price".to_owned(), price)] };
+/// let expr = Expr::compile("price / 1000 BETWEEN 0.05 AND 0.1", &scope)?;
+///
+/// let mut batch = Batch::new(&layout);
+/// let row = batch.push_row(0, 0);
+/// batch.set(&price, row, Value::Uint(62));
+/// let context = Context { arrival: 0, stream: "log", file: None };
+/// assert!(expr.is_true(&batch, 0, row, &context, &mut Scratch::default())?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Expr {
+    pub(crate) node: Node,
+    pub(crate) level: usize,
+}
+
+impl Expr {
+    /// Parses SQL, resolves its names and checks its types.
+    pub fn compile(sql: &str, scope: &Scope) -> Result<Expr, CompileError> {
+        compile::with_parsed(sql, |parsed| Lowering::new(scope).expression(parsed))
+    }
+
+    /// A bare field.
+    pub fn column(column: Column) -> Expr {
+        Expr { node: Node::new(column.ty, Kind::Column(column)), level: column.level }
+    }
+
+    /// `TRUE`.
+    pub fn truth() -> Expr {
+        Expr { node: Node::literal(Type::Bool, Scalar::Bool(true)), level: 0 }
+    }
+
+    /// The type of its results. `None` for a bare NULL.
+    pub fn ty(&self) -> Option<Type> {
+        self.node.ty
+    }
+
+    /// The deepest level that it reads. The others are that one's ancestors.
+    pub fn level(&self) -> usize {
+        self.level
+    }
+
+    /// Its column, if it is a bare field.
+    pub fn as_column(&self) -> Option<Column> {
+        match self.node.kind {
+            Kind::Column(column) => Some(column),
+            _ => None,
+        }
+    }
+
+    /// Converts its results by the rules for input: 12.0 fits `uint`, and 12.5 is an error.
+    /// Text and numbers become times by `format`.
+    pub fn cast(self, ty: Type, format: &TimeFormat) -> Result<Expr, CompileError> {
+        let cast = Cast { to: ty, rules: Rules::Fit, digits: None, format: format.clone() };
+        Ok(Expr { node: compile::cast(self.node, cast)?, level: self.level })
+    }
+
+    /// `self AND other`. Both are conditions, and one's level must see the other's.
+    pub fn and(self, other: Expr) -> Expr {
+        if self.node.is_literal_true() {
+            return other;
+        }
+        if other.node.is_literal_true() {
+            return self;
+        }
+        let node = Node::new(Type::Bool, Kind::And(vec![self.node, other.node]));
+        Expr { node, level: self.level.max(other.level) }
+    }
+
+    /// `CASE WHEN condition THEN self END`. One's level must see the other's.
+    pub fn only_when(self, condition: Expr) -> Expr {
+        if condition.node.is_literal_true() {
+            return self;
+        }
+        let ty = self.node.ty;
+        let branches = vec![[condition.node, self.node]];
+        let kind = Kind::Case { operand: None, branches, otherwise: Box::new(Node::NULL) };
+        Expr { node: Node { ty, kind }, level: self.level.max(condition.level) }
+    }
+
+    /// Canonical text, the same whatever the spacing, the case of keywords or the places of
+    /// columns. `describe` names a column. Stored ids hash this text, so it never changes.
+    pub fn meaning(&self, describe: &dyn Fn(&Column) -> String) -> String {
+        meaning::of_node(&self.node, describe)
+    }
+}

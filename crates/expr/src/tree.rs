@@ -1,0 +1,211 @@
+//! The typed tree that SQL is lowered to.
+//!
+//! The compiler has checked every operand's type, and has bounded the depth, so code that walks
+//! the tree may recurse.
+
+use std::cmp::Ordering;
+
+use crate::{Column, Decimal, Nanos, TimeFormat, Type};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    /// `None` if it can only be NULL.
+    pub ty: Option<Type>,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Kind {
+    Literal(Literal),
+    Column(Column),
+    Arrival,
+    Stream,
+    File,
+    Not(Box<Node>),
+    And(Vec<Node>),
+    Or(Vec<Node>),
+    IsNull(Box<Node>),
+    Compare(Comparison, Box<[Node; 2]>),
+    IsDistinct(Box<[Node; 2]>),
+    /// The operand, then the low and high bounds.
+    Between(Box<[Node; 3]>),
+    /// `literals` is sorted, and leaves NULL to `others`.
+    In {
+        operand: Box<Node>,
+        literals: Vec<Literal>,
+        others: Vec<Node>,
+    },
+    /// The text, then the pattern.
+    Like {
+        operands: Box<[Node; 2]>,
+        escape: Option<u8>,
+    },
+    Arithmetic(Operator, Box<[Node; 2]>),
+    Concat(Vec<Node>),
+    /// Each branch is a condition, or a value to match the operand, and then a result.
+    Case {
+        operand: Option<Box<Node>>,
+        branches: Vec<[Node; 2]>,
+        otherwise: Box<Node>,
+    },
+    Coalesce(Vec<Node>),
+    NullIf(Box<[Node; 2]>),
+    Lower(Box<Node>),
+    Upper(Box<Node>),
+    Cast(Box<Node>, Box<Cast>),
+}
+
+/// A value, with its text held as `T`.
+///
+/// `uint` and `int` share a form that spans -2^64 to 2^64, exclusive. So they mix with no
+/// conversion, and only a result that is stored or cast has to fit its 64 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scalar<T> {
+    Null,
+    Integer(i128),
+    Decimal(Decimal),
+    Text(T),
+    Bool(bool),
+    Time(Nanos),
+}
+
+pub(crate) type Literal = Scalar<Box<str>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Cast {
+    pub to: Type,
+    pub rules: Rules,
+    /// From `DECIMAL(precision, places)`.
+    pub digits: Option<(u32, u32)>,
+    pub format: TimeFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rules {
+    /// As for input: a value fits exactly or not at all.
+    Fit,
+    /// SQL's `CAST`, which rounds.
+    Cast,
+    /// `CAST` that gives NULL where it would fail.
+    TryCast,
+}
+
+impl Node {
+    pub const NULL: Node = Node { ty: None, kind: Kind::Literal(Scalar::Null) };
+
+    pub fn new(ty: Type, kind: Kind) -> Node {
+        Node { ty: Some(ty), kind }
+    }
+
+    pub fn literal(ty: Type, literal: Literal) -> Node {
+        Node::new(ty, Kind::Literal(literal))
+    }
+
+    pub fn is_literal_true(&self) -> bool {
+        matches!(self.kind, Kind::Literal(Scalar::Bool(true)))
+    }
+}
+
+impl<T> Scalar<T> {
+    pub fn is_null(&self) -> bool {
+        matches!(self, Scalar::Null)
+    }
+
+    /// The same value, with its text held another way.
+    #[inline(always)]
+    pub fn map<'a, U>(&'a self, convert: impl FnOnce(&'a T) -> U) -> Scalar<U> {
+        match self {
+            Scalar::Null => Scalar::Null,
+            Scalar::Integer(number) => Scalar::Integer(*number),
+            Scalar::Decimal(number) => Scalar::Decimal(*number),
+            Scalar::Text(text) => Scalar::Text(convert(text)),
+            Scalar::Bool(truth) => Scalar::Bool(*truth),
+            Scalar::Time(time) => Scalar::Time(*time),
+        }
+    }
+
+    /// Any number as a decimal, which holds every integer exactly.
+    #[inline]
+    pub fn as_decimal(&self) -> Option<Decimal> {
+        match self {
+            Scalar::Integer(number) => Some(Decimal(number * Decimal::SCALE)),
+            Scalar::Decimal(number) => Some(*number),
+            _ => None,
+        }
+    }
+}
+
+impl Literal {
+    #[inline(always)]
+    pub fn view(&self) -> Scalar<&str> {
+        self.map(|text| &**text)
+    }
+}
+
+impl Scalar<&str> {
+    /// `None` if either is NULL.
+    #[inline]
+    pub fn compare(self, other: Scalar<&str>) -> Option<Ordering> {
+        Some(match (self, other) {
+            (Scalar::Integer(left), Scalar::Integer(right)) => left.cmp(&right),
+            (Scalar::Text(left), Scalar::Text(right)) => left.cmp(right),
+            (Scalar::Bool(left), Scalar::Bool(right)) => left.cmp(&right),
+            (Scalar::Time(left), Scalar::Time(right)) => left.cmp(&right),
+            _ => self.as_decimal()?.cmp(&other.as_decimal()?),
+        })
+    }
+}
+
+impl Comparison {
+    #[inline]
+    pub fn holds(self, order: Ordering) -> bool {
+        match self {
+            Comparison::Equal => order.is_eq(),
+            Comparison::NotEqual => order.is_ne(),
+            Comparison::Less => order.is_lt(),
+            Comparison::LessOrEqual => order.is_le(),
+            Comparison::Greater => order.is_gt(),
+            Comparison::GreaterOrEqual => order.is_ge(),
+        }
+    }
+
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Comparison::Equal => "=",
+            Comparison::NotEqual => "<>",
+            Comparison::Less => "<",
+            Comparison::LessOrEqual => "<=",
+            Comparison::Greater => ">",
+            Comparison::GreaterOrEqual => ">=",
+        }
+    }
+}
+
+impl Operator {
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Operator::Add => "+",
+            Operator::Subtract => "-",
+            Operator::Multiply => "*",
+            Operator::Divide => "/",
+        }
+    }
+}
