@@ -8,6 +8,8 @@ mod eval;
 mod expr;
 mod meaning;
 mod number;
+#[cfg(test)]
+mod tests;
 mod time;
 mod tree;
 mod value;

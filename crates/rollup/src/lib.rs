@@ -49,3 +49,6 @@ mod tables;
 pub use merging::{Row, Total, Totals, merge};
 pub use segment::{Section, SectionReader, SectionWriter, SegmentWriter, read_index};
 pub use tables::Tables;
+
+#[cfg(test)]
+mod tests;

@@ -20,6 +20,8 @@ fn names_secret(key: &str) -> bool {
 /// Whether `text`, found under these keys, is or may hold a secret.
 pub(super) fn is_secret(keys: &[&str], text: &str) -> bool {
     let settings = match keys {
+        // A setting added at the end of a file can land in one of these tables by mistake.
+        ["streams", _, "fields", _] | ["rollups", _, "measures", _] => &keys[3..],
         // These names are the user's, and what is under them is never secret.
         ["streams", _, "fields", ..] | ["rollups", ..] | ["tokens", "scopes"] => return false,
         ["streams" | "sinks" | "sources", _, settings @ ..] if !settings.is_empty() => settings,
@@ -64,7 +66,9 @@ pub(super) fn in_broken_line(text: &str, offset: usize) -> Option<Span> {
     let hints = |text: &str| names_secret(text) || text.contains('@') || text.contains("://");
     let key = statement.split_once('=').map(|(key, _)| key.trim());
     let is_safe = match key {
-        Some(key) => !hints(statement) && !header.is_some_and(hints) && !key.ends_with("url"),
+        Some(key) => {
+            !([key, statement].into_iter().chain(header).any(hints) || key.ends_with("url"))
+        }
         // With no key it is a table's header, or else a stray value that could be anything.
         None => statement.starts_with('[') && !statement.contains(['"', '\'', '#', '@']),
     };

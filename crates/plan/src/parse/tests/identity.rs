@@ -1,0 +1,103 @@
+//! Which edits change a rollup's id, and that a stored plan keeps it.
+
+use std::collections::HashSet;
+
+use super::*;
+use crate::{FieldSource, Plan};
+
+const CONFIG: &str = r#"
+[streams.log]
+time = "ts"
+where = "kind <> 'test'"
+
+[streams.log.fields]
+ts = { type = "time", format = "%Y%m%d", timezone = "Asia/Tokyo" }
+kind = "string"
+site = "string"
+cpm = { type = "decimal", path = "bids[].price" }
+cost = { type = "decimal", expr = "cpm / 1000" }
+spare = "int"
+
+[rollups.spend]
+stream = "log"
+each = "bids[]"
+keys = ["site", "_stream"]
+where = "cost > 0"
+window = "1h"
+measures = { total = "sum(cost)", wins = "count(*) FILTER (WHERE kind = 'win')" }
+"#;
+
+fn id(text: &str) -> u64 {
+    parse(text).unwrap().plan.rollups.last().unwrap().id
+}
+
+/// If this fails, every stored window of every user would be orphaned.
+#[test]
+fn the_id_is_pinned() {
+    assert_eq!(id(CONFIG), 0x696951b8c914908c);
+}
+
+#[test]
+fn edits_that_keep_the_meaning_keep_the_id() {
+    for (from, to) in [
+        ("spare = \"int\"", ""),
+        ("ts = {", "early = { type = 'decimal', path = 'imp[].floor' }\nts = {"),
+        ("kind = \"string\"\nsite = \"string\"", "site = 'string'\nkind = 'string'"),
+        ("site = \"string\"", "site = { type = 'string', path = '[\"site\"]', required = true }"),
+        ("cpm / 1000", "( cpm/1000 )"),
+        ("FILTER (WHERE kind = 'win')", "filter(where kind='win')"),
+        ("\"1h\"", "'60m'\ntimezone = 'Etc/UTC'\ndelay = '1s'\nrevise_every = '0s'\nretain = '9d'"),
+        ("time = \"ts\"", "time = 'ts'\nkeep = '1d'\npublic = true\nmax_future = '0s'"),
+        ("[streams.log]", "[server]\nmax_depth = 9\n[sinks.a]\n[streams.first]\n[streams.log]"),
+        ("[rollups.spend]", "[rollups.a]\nstream = 'log'\nkeys = ['_file']\n[rollups.spend]"),
+    ] {
+        assert_eq!(id(&edit(CONFIG, from, to)), id(CONFIG), "{to}");
+    }
+}
+
+#[test]
+fn every_change_of_meaning_gives_a_new_id() {
+    let mut ids = HashSet::from([id(CONFIG)]);
+    assert!(ids.insert(id(&CONFIG.replace("log", "other"))));
+    for (from, to) in [
+        ("rollups.spend", "rollups.cost"),
+        ("time = \"ts\"", ""),
+        ("'test'", "'TEST'"),
+        ("%Y%m%d", "%Y%d%m"),
+        ("Asia/Tokyo", "Asia/Dubai"),
+        ("site = \"string\"", "site = 'uint'"),
+        ("site = \"string\"", "site = { type = 'string', on_error = 'null' }"),
+        ("site = \"string\"", "site = { type = 'string', path = 'site?id' }"),
+        ("bids[].price", "bids[].cpm"),
+        ("cpm / 1000", "cpm / 100"),
+        ("\"bids[]\"", "'bids[].ads[]'"),
+        ("\"site\", \"_stream\"", "'_stream', 'site'"),
+        ("cost > 0", "cost >= 0"),
+        ("\"1h\"", "'2h'"),
+        ("\"1h\"", "'1h'\ntimezone = 'Asia/Kolkata'"),
+        ("total =", "spent ="),
+        ("sum(cost)", "max(cost)"),
+        ("sum(cost)", "sum(cpm)"),
+        ("'win'", "'loss'"),
+    ] {
+        assert!(ids.insert(id(&edit(CONFIG, from, to))), "{to}");
+    }
+}
+
+#[test]
+fn a_stored_plan_reads_back_the_same() {
+    let odd = r#"
+        "a \"b\" ${TWO}" = { type = "string", path = "${MACRO}.$${x}.$$${y}" }
+        site = { type = "string", expr = "\"a \"\"b\"\" ${TWO}\" || '${AUCTION_PRICE} $${'\n" }
+    "#;
+    let text = edit(CONFIG, "site = \"string\"", odd)
+        + "[server]\nmax_string = '${TWO}KiB'\ndata_dir = 'elsewhere'\n[sinks.a]\nurl = 'elsewhere'";
+    let plan = parse(&text).unwrap().plan;
+    let FieldSource::Path(path) = &plan.streams[0].fields[2].source else { panic!("not a path") };
+    assert_eq!(path.text, "${PRICE}.${x}.$${y}");
+    assert!(!plan.stored_text().contains("elsewhere"));
+
+    let again = Plan::from_stored(plan.stored_text()).unwrap();
+    assert_eq!(again.rollups[0].id, plan.rollups[0].id);
+    assert_eq!(format!("{again:?}"), format!("{plan:?}"));
+}

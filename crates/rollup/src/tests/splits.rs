@@ -1,0 +1,100 @@
+//! Any split of the input into workers, cuts and merges gives the model's totals.
+
+use fastrand::Rng;
+
+use super::*;
+
+/// Sections, each with its bytes.
+type Stored = Vec<(Section, Vec<u8>)>;
+
+#[test]
+fn any_split_gives_the_totals_of_the_model() {
+    let mut rows_checked = 0;
+    for seed in 0..200 {
+        let mut rng = Rng::with_seed(seed);
+        let config = random::config(&mut rng);
+        println!("seed {seed}");
+        let plan = plan_of(&config);
+        let variety = rng.choice([1, 3, 10, 500]).unwrap();
+        let batches: Vec<_> = (0..rng.usize(1..16))
+            .map(|number| (number % 2, random::batch(&mut rng, &plan.streams[number % 2], variety)))
+            .collect();
+
+        let mut whole = Tables::new(plan.clone(), seed);
+        batches.iter().for_each(|(stream, batch)| whole.count(*stream, batch));
+        let (whole_segment, whole_sections) = segment_of(&whole);
+        let mut whole_sections = whole_sections.iter();
+
+        let mut stored = count_in_parts(&mut rng, &plan, &batches);
+        for rollup in &plan.rollups {
+            for (window, expected) in model::windows(rollup, &batches) {
+                let is_here = |(section, _): &mut (Section, _)| {
+                    (section.rollup, section.window) == (rollup.id, window)
+                };
+                let parts = stored.extract_if(.., is_here).collect();
+                let parts = merge_some(&mut rng, rollup, window, parts);
+                check_totals(rollup, &slices(&parts), &expected);
+                rows_checked += expected.len();
+
+                let (section, bytes) = merged(rollup, window, slices(&parts)).unwrap();
+                assert_eq!(section.events, expected.values().map(|all| all.len() as u64).sum());
+                let unsplit = bytes_of(&whole_segment, whole_sections.next().unwrap());
+                assert!(bytes == unsplit, "merging changed the bytes");
+            }
+        }
+        assert!(stored.is_empty() && whole_sections.next().is_none(), "a window has no events");
+    }
+    assert!(rows_checked > 50_000);
+}
+
+fn slices(stored: &[(Section, Vec<u8>)]) -> Vec<&[u8]> {
+    stored.iter().map(|(_, bytes)| &bytes[..]).collect()
+}
+
+fn count_in_parts(rng: &mut Rng, plan: &Arc<Plan>, batches: &[(usize, Batch)]) -> Stored {
+    let mut workers: Vec<_> =
+        (0..rng.usize(1..=4)).map(|_| Tables::new(plan.clone(), rng.u64(..))).collect();
+    let mut cuts = Vec::new();
+    for (stream, batch) in batches {
+        let worker = rng.choice(&mut workers).unwrap();
+        worker.count(*stream, batch);
+        if rng.bool() {
+            cuts.push(worker.cut());
+            assert!(worker.is_empty());
+        }
+    }
+    let mut stored = Stored::new();
+    for tables in cuts.iter().chain(&workers) {
+        let (segment, sections) = segment_of(tables);
+        assert_eq!(index_of(&segment).unwrap(), sections);
+        assert_eq!(tables.is_empty(), sections.is_empty());
+        stored.extend(sections.iter().map(|at| (*at, bytes_of(&segment, at).to_vec())));
+    }
+    stored
+}
+
+fn merge_some(rng: &mut Rng, rollup: &Rollup, window: Nanos, mut parts: Stored) -> Stored {
+    while rng.bool() {
+        rng.shuffle(&mut parts);
+        let taken = parts.split_off(rng.usize(..=parts.len()));
+        parts.push(merged(rollup, window, slices(&taken)).unwrap());
+    }
+    parts
+}
+
+fn check_totals(rollup: &Rollup, inputs: &[&[u8]], expected: &model::Window) {
+    let mut totals = totals_of(rollup, inputs);
+    let mut last_key: &[Value] = &[];
+    for (key, events) in expected {
+        let row = totals.next_row().unwrap().unwrap();
+        assert_eq!(row.keys().collect::<Vec<_>>(), *key);
+        let repeated = last_key.iter().zip(key).take_while(|(last, this)| last == this).count();
+        assert_eq!(row.repeated_keys(), repeated);
+        let measures = rollup.measures.iter().enumerate();
+        let measures = measures.map(|(n, one)| model::total(one, events.iter().map(|all| all[n])));
+        assert_eq!(row.measures().collect::<Vec<_>>(), measures.collect::<Vec<_>>(), "{key:?}");
+        last_key = key;
+    }
+    assert!(totals.next_row().unwrap().is_none());
+    assert!(totals.next_row().unwrap().is_none());
+}

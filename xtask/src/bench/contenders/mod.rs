@@ -1,0 +1,47 @@
+//! The programs that race. To add a peer or a scenario, write a file here and list it in `all`.
+
+mod duckdb;
+mod run;
+mod serve;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use bidtally_client::workload::Shape;
+
+use super::dataset::Dataset;
+use super::meter::Usage;
+use crate::project;
+
+/// What a contender's figure is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// The fastest of these is what ratios refer to.
+    Baseline,
+    /// It must reach this ratio.
+    Target(f64),
+    /// It is only shown.
+    Shown,
+}
+
+pub trait Contender {
+    fn name(&self) -> String;
+
+    fn role(&self, shape: Shape) -> Role;
+
+    /// Counts the dataset once in the empty folder `scratch`, and leaves CSV files under its
+    /// `out/impressions` and `out/bids`.
+    fn count(&self, dataset: &Dataset, scratch: &Path) -> Result<Usage>;
+}
+
+/// Every contender, in the table's order. Peers are installed under `tools`.
+pub fn all(bidtally: &Path, tools: &Path) -> Result<Vec<Box<dyn Contender>>> {
+    let example = project::root().join("examples/bids.toml");
+    let config = fs::read_to_string(&example)
+        .with_context(|| format!("cannot read {}", example.display()))?;
+    let mut contenders = duckdb::install(tools)?;
+    contenders.push(Box::new(run::Run { bidtally: bidtally.into(), config: config.clone() }));
+    contenders.push(Box::new(serve::Serve { bidtally: bidtally.into(), config }));
+    Ok(contenders)
+}

@@ -1,0 +1,64 @@
+//! One shape's input files, generated once and kept, with the counts that they must give.
+
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bidtally_client::workload::{Generator, Shape, Tally, write_body};
+
+const SEED: u64 = 1;
+const RECORDS: &str = "records.ndjson";
+const BODIES: &str = "bodies.bin";
+
+pub struct Dataset {
+    pub shape: Shape,
+    pub requests: u64,
+    /// Every record, uncompressed.
+    pub records: PathBuf,
+    /// The same records as one zlib body per request.
+    pub bodies: PathBuf,
+    pub tally: Tally,
+}
+
+impl Dataset {
+    pub fn prepare(shape: Shape, requests: u64, cache: &Path) -> Result<Dataset> {
+        // The first request is part of the name, so that a changed generator misses the cache.
+        let mut first = DefaultHasher::new();
+        Generator::new(shape, SEED).next_request().zlib().hash(&mut first);
+        let folder = cache.join(format!("{shape}-{requests}-{:08x}", first.finish() as u32));
+        if !folder.exists() {
+            eprintln!("generating {requests} {shape} requests");
+            generate(shape, requests, &folder)
+                .with_context(|| format!("cannot write {}", folder.display()))?;
+        }
+        let records = folder.join(RECORDS);
+        // Otherwise the first contender would pay for filling the page cache.
+        File::open(&records)
+            .and_then(|mut file| io::copy(&mut file, &mut io::sink()))
+            .with_context(|| format!("cannot read {}", records.display()))?;
+        let tally = Tally::of(shape, SEED, requests);
+        Ok(Dataset { shape, requests, records, bodies: folder.join(BODIES), tally })
+    }
+}
+
+/// The folder appears whole or not at all.
+fn generate(shape: Shape, requests: u64, folder: &Path) -> io::Result<()> {
+    let partial = folder.with_extension("partial");
+    fs::create_dir_all(&partial)?;
+    let create = |name| File::create(partial.join(name));
+    let mut records = BufWriter::with_capacity(1 << 20, create(RECORDS)?);
+    let mut bodies = BufWriter::with_capacity(1 << 20, create(BODIES)?);
+    let mut generator = Generator::new(shape, SEED);
+    for _ in 0..requests {
+        let request = generator.next_request();
+        records.write_all(&request.text)?;
+        write_body(&mut bodies, &request.zlib())?;
+    }
+    // Syncing now also keeps the write-back out of the measurements.
+    for file in [records, bodies] {
+        file.into_inner()?.sync_all()?;
+    }
+    fs::rename(partial, folder)
+}

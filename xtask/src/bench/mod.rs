@@ -1,0 +1,119 @@
+//! `cargo xtask bench`: every contender on every shape, checked, measured and compared.
+
+mod contenders;
+mod dataset;
+pub mod meter;
+mod table;
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use bidtally_client::workload::Shape;
+
+use crate::project;
+use contenders::Contender;
+use dataset::Dataset;
+use meter::Usage;
+use table::{Outcome, Standing};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The shapes of traffic
+    #[arg(long, value_name = "SHAPE", num_args = 1.., value_delimiter = ',')]
+    #[arg(default_values_t = Shape::ALL)]
+    shapes: Vec<Shape>,
+
+    /// Requests in each shape's workload; the targets are set for the default
+    #[arg(long, value_name = "N", default_value_t = 50_000)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    requests: u64,
+
+    /// How many times each contender runs; the table shows medians
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    project::run(&mut project::cargo(&[
+        "build",
+        "--release",
+        "--locked",
+        "--package",
+        "bidtally",
+    ]))?;
+    let target = project::target_folder()?;
+    let folder = target.join("bench");
+    let contenders = contenders::all(&target.join("release/bidtally"), &folder)?;
+
+    let mut outcomes = Vec::new();
+    for &shape in &args.shapes {
+        let dataset = Dataset::prepare(shape, args.requests, &folder)?;
+        outcomes.push(race(&contenders, &dataset, args.rounds, &folder.join("scratch"))?);
+    }
+    println!("{}", table::render(&outcomes, args.rounds, &processor()));
+
+    let misses: Vec<String> = outcomes.iter().flat_map(Outcome::misses).collect();
+    ensure!(misses.is_empty(), "missed targets:\n  {}", misses.join("\n  "));
+    Ok(())
+}
+
+/// Contenders take turns within each round, so that a noisy minute does not fall on one alone.
+fn race(
+    contenders: &[Box<dyn Contender>],
+    dataset: &Dataset,
+    rounds: u32,
+    scratch: &Path,
+) -> Result<Outcome> {
+    let shape = dataset.shape;
+    let standing = |contender: &dyn Contender| Standing {
+        name: contender.name(),
+        role: contender.role(shape),
+        rounds: Vec::new(),
+    };
+    let mut standings: Vec<_> = contenders.iter().map(|each| standing(each.as_ref())).collect();
+    for round in 1..=rounds {
+        for (contender, standing) in contenders.iter().zip(&mut standings) {
+            let label = format!("{shape}, round {round} of {rounds}, {}", standing.name);
+            let usage = run_checked(contender.as_ref(), dataset, scratch)
+                .with_context(|| format!("{label} (its files are in {})", scratch.display()))?;
+            eprintln!("{label}: {:.2} CPU-seconds", usage.cpu_seconds);
+            standing.rounds.push(usage);
+        }
+    }
+    Ok(Outcome {
+        shape,
+        requests: dataset.requests,
+        events: dataset.tally.events(),
+        text_bytes: fs::metadata(&dataset.records)?.len(),
+        standings,
+    })
+}
+
+fn run_checked(contender: &dyn Contender, dataset: &Dataset, scratch: &Path) -> Result<Usage> {
+    if scratch.exists() {
+        fs::remove_dir_all(scratch)?;
+    }
+    fs::create_dir_all(scratch)?;
+    let usage = contender.count(dataset, scratch)?;
+    dataset.tally.check_folder(&scratch.join("out")).context("the output is wrong")?;
+    fs::remove_dir_all(scratch)?;
+    Ok(usage)
+}
+
+fn processor() -> String {
+    let from_linux = || {
+        let text = fs::read_to_string("/proc/cpuinfo").ok()?;
+        let line = text.lines().find(|line| line.starts_with("model name"))?;
+        Some(line.split_once(':')?.1.trim().to_owned())
+    };
+    let from_macos = || {
+        let mut sysctl = std::process::Command::new("sysctl");
+        let output = sysctl.args(["-n", "machdep.cpu.brand_string"]).output().ok()?;
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    };
+    let model = from_linux().or_else(from_macos).unwrap_or(std::env::consts::ARCH.to_owned());
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    format!("{model} ({cores} logical cores)")
+}

@@ -1,0 +1,30 @@
+//! `cargo xtask test`: formatting, lints and tests, the quickest first.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::project::{self, cargo};
+
+pub fn run() -> Result<()> {
+    require("rustfmt", "fmt")?;
+    require("clippy", "clippy")?;
+    project::run(&mut cargo(&["fmt", "--all", "--check"]))?;
+    let mut clippy = cargo(&["clippy", "--workspace", "--all-targets", "--locked"]);
+    project::run(clippy.args(["--", "-D", "warnings"]))?;
+    project::run(&mut cargo(&["test", "--workspace", "--locked"]))
+}
+
+/// Installs a toolchain component whose cargo subcommand does not work.
+fn require(component: &str, subcommand: &str) -> Result<()> {
+    if project::succeeds(&mut cargo(&[subcommand, "--version"])) {
+        return Ok(());
+    }
+    ensure!(
+        project::succeeds(Command::new("rustup").arg("--version")),
+        "{component} is missing, and so is rustup, which could add it: install {component} from \
+         where your Rust came from"
+    );
+    project::run(Command::new("rustup").args(["component", "add", component]))
+        .with_context(|| format!("{component} is missing, and rustup could not add it"))
+}

@@ -1,0 +1,65 @@
+//! Where the project is, and how to run its tools.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// The workspace's folder.
+pub fn root() -> PathBuf {
+    // Read at run time when possible, since checkouts that share a target folder share this binary.
+    let xtask = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    Path::new(&xtask).parent().expect("xtask lies inside the workspace").to_owned()
+}
+
+/// Cargo's output folder, wherever the user has put it.
+pub fn target_folder() -> Result<PathBuf> {
+    let metadata = output(&mut cargo(&["metadata", "--no-deps", "--format-version", "1"]))?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let folder = metadata["target_directory"].as_str();
+    Ok(folder.context("cargo metadata names no target folder")?.into())
+}
+
+/// The cargo that started this program, in the workspace's folder.
+pub fn cargo(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.args(arguments).current_dir(root());
+    // These describe xtask. Build scripts that watch them would run again for no reason.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// Shows a command, runs it with its output visible, and fails if it does.
+pub fn run(command: &mut Command) -> Result<()> {
+    let text = describe(command);
+    eprintln!("$ {text}");
+    let status = command.status().with_context(|| format!("cannot start `{text}`"))?;
+    ensure!(status.success(), "`{text}` failed ({status})");
+    Ok(())
+}
+
+/// A command's standard output; its standard error stays visible.
+pub fn output(command: &mut Command) -> Result<String> {
+    let text = describe(command);
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot start `{text}`"))?;
+    ensure!(output.status.success(), "`{text}` failed ({})", output.status);
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// Whether a command starts and exits with 0. It prints nothing.
+pub fn succeeds(command: &mut Command) -> bool {
+    command.output().is_ok_and(|output| output.status.success())
+}
+
+fn describe(command: &Command) -> String {
+    let program = Path::new(command.get_program()).file_name().unwrap_or_default();
+    let words = std::iter::once(program).chain(command.get_args());
+    words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+}
