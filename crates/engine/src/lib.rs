@@ -1,1 +1,5 @@
 //! Workers, the merger, publishing and recovery.
+
+mod sink;
+
+pub use sink::{NamedSink, Revision, Sink, SinkError, Target};
