@@ -1,1 +1,46 @@
 //! Bytes to typed columns: decompression, JSON, CSV and query strings.
+//!
+//! A request goes through an [`Inflater`] and then its stream's [`Decoder`]. A file goes through
+//! [`Chunks`], and each chunk through any thread's decoder.
+
+mod chunks;
+mod csv;
+mod decoder;
+mod inflate;
+mod json;
+mod query;
+mod records;
+mod reject;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
+mod text;
+
+pub use chunks::{Chunk, Chunks};
+pub use decoder::{Decoder, Origin};
+pub use inflate::{Compression, Inflater};
+pub use reject::{Cause, Counts, Reject, Report};
+
+/// Why a whole body or file cannot be read.
+#[derive(Debug, thiserror::Error)]
+pub enum BodyError {
+    /// It does not inflate.
+    #[error("cannot inflate: the data is cut short, damaged, or not {}", .0.name())]
+    Damaged(Compression),
+    /// It inflates past the limit.
+    #[error("the body holds more than max_inflated ({bytes_max} bytes)")]
+    TooLarge {
+        /// The limit.
+        bytes_max: usize,
+    },
+    /// It is a kind of file that is not read.
+    #[error("the data is {0}")]
+    Unreadable(&'static str),
+    /// Its CSV header does not suit the stream.
+    #[error("{0}")]
+    Header(String),
+    /// The file could not be read.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}

@@ -14,7 +14,8 @@ pub use config::{Config, Scope, Secret, Server, SinkConfig, Token};
 pub use document::{ConfigError, Section};
 pub use path::{FieldPath, Step};
 pub use plan::{
-    Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, Plan, Rollup, Stream,
+    DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, Plan, Rollup,
+    Stream,
 };
 pub use units::{format_duration, format_size, parse_duration, parse_size};
 pub use windows::Windows;

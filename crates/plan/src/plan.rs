@@ -62,6 +62,15 @@ pub enum Format {
     Csv,
 }
 
+/// What separates a CSV number from its fraction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DecimalMark {
+    /// `1.5`
+    Point,
+    /// `1,5`
+    Comma,
+}
+
 /// A named input with typed fields.
 #[derive(Clone, Debug)]
 pub struct Stream {
@@ -75,6 +84,8 @@ pub struct Stream {
     pub columns: Option<Vec<String>>,
     /// `None` means detect it.
     pub delimiter: Option<u8>,
+    /// `None` means detect it.
+    pub decimal_mark: Option<DecimalMark>,
     /// Applies when the input has no byte-order mark.
     pub encoding: &'static encoding_rs::Encoding,
     /// Texts that mean NULL in CSV and query strings.

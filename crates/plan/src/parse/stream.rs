@@ -9,13 +9,14 @@ use super::{field, values};
 use crate::document::suggest;
 use crate::identity::Definitions;
 use crate::path::spell;
-use crate::{ConfigError, Derived, Field, Format, Section, Step, Stream};
+use crate::{ConfigError, DecimalMark, Derived, Field, Format, Section, Step, Stream};
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "format",
     "public",
     "columns",
     "delimiter",
+    "decimal_mark",
     "encoding",
     "nulls",
     "time",
@@ -89,18 +90,21 @@ pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, Config
     section.allow_only(&KEYS)?;
     let formats = [("json", Format::Json), ("csv", Format::Csv)];
     let format = section.choice("format", &formats)?.unwrap_or(Format::Json);
-    let csv_key = ["columns", "delimiter"].into_iter().find(|key| section.contains(key));
+    let csv_key =
+        ["columns", "delimiter", "decimal_mark"].into_iter().find(|key| section.contains(key));
     if let Some(key) = csv_key.filter(|_| format != Format::Csv) {
         return Err(section
             .key_error(key, format!("`{key}` is only for CSV, and this stream is JSON"))
             .with_help("set `format = \"csv\"`"));
     }
+    let marks = [(".", DecimalMark::Point), (",", DecimalMark::Comma)];
     let stream = Stream {
         name,
         format,
         public: section.bool("public")?.unwrap_or(false),
         columns: section.strings("columns")?,
         delimiter: section.delimiter("delimiter")?,
+        decimal_mark: section.choice("decimal_mark", &marks)?,
         encoding: encoding(&mut section)?,
         nulls: section.strings("nulls")?.unwrap_or_else(|| vec![String::new()]),
         layout: Layout::default(),

@@ -1,0 +1,221 @@
+//! Splits a file into chunks of whole records, so that every core can work on it.
+//!
+//! However a file is split, its records read as they would in one piece.
+
+use std::io::{self, BufReader, Cursor, Read};
+use std::sync::Arc;
+
+use bidtally_plan::{Format, Limits, Stream};
+
+use crate::csv::{self, Dialect};
+use crate::json::{self, Framing};
+use crate::text::{self, Transcoder};
+use crate::{BodyError, Compression, inflate};
+
+/// Some whole records of a file. Reuse one, and its buffer stays in its core's cache.
+#[derive(Debug, Default)]
+pub struct Chunk {
+    /// Only the first `len` bytes count. The rest is kept so that it need not be zeroed again.
+    buffer: Vec<u8>,
+    len: usize,
+    pub(crate) first_line: u64,
+    pub(crate) content: Content,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Content {
+    /// The framing at the chunk's start and end.
+    Json([Framing; 2]),
+    Csv(Arc<Dialect>),
+    /// The start of one record that is too long to hold.
+    #[default]
+    Oversize,
+}
+
+impl Chunk {
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.buffer[..self.len]
+    }
+}
+
+/// Reads one file, compressed or not and in any encoding, a chunk at a time.
+pub struct Chunks<'a> {
+    text: Box<dyn Read + Send + 'a>,
+    compression: Compression,
+    is_finished: bool,
+    /// Text that has been read, and belongs to the next chunk.
+    carry: Vec<u8>,
+    next_line: u64,
+    chunk_bytes: usize,
+    record_bytes_max: usize,
+    framing: Framing,
+    dialect: Option<Arc<Dialect>>,
+}
+
+impl<'a> Chunks<'a> {
+    /// A size that is quick to hand out and still fits a core's cache.
+    pub const BYTES: usize = 256 << 10;
+
+    /// Reads the head of a file, to find its compression, its encoding and any header.
+    pub fn open(
+        stream: &Stream,
+        limits: &Limits,
+        file: impl Read + Send + 'a,
+        chunk_bytes: usize,
+    ) -> Result<Self, BodyError> {
+        let (head, file) = peek(file, 64)?;
+        let compression = Compression::detect(&head);
+        let failed = |error| read_error(compression, error);
+        let inflated = inflate::reader(compression, BufReader::with_capacity(64 << 10, file))?;
+        let (head, mut inflated) = peek(inflated, 8).map_err(failed)?;
+        let (encoding, mark_len) = text::detect(&head, stream.encoding)?;
+        inflated.get_mut().0.set_position(mark_len as u64);
+        let text: Box<dyn Read + Send> = if text::needs_transcoding(encoding) {
+            Box::new(Transcoder::new(BufReader::new(inflated), encoding))
+        } else {
+            Box::new(inflated)
+        };
+        let mut chunks = Self {
+            text,
+            compression,
+            is_finished: false,
+            carry: Vec::new(),
+            next_line: 1,
+            chunk_bytes: chunk_bytes.max(1),
+            record_bytes_max: limits.max_inflated,
+            framing: Framing::Outside,
+            dialect: None,
+        };
+        if matches!(stream.format, Format::Csv) {
+            chunks.read_header(stream)?;
+        }
+        Ok(chunks)
+    }
+
+    fn read_header(&mut self, stream: &Stream) -> Result<(), BodyError> {
+        let mut head = Chunk::default();
+        self.fill(&mut head, csv::HEAD_BYTES)?;
+        match Dialect::detect(stream, head.bytes())? {
+            Some((dialect, start)) => {
+                self.dialect = Some(Arc::new(dialect));
+                self.split(&mut head, start);
+            }
+            None if self.is_finished => {}
+            None => return Err(BodyError::Header("found only blank lines at the top".into())),
+        }
+        Ok(())
+    }
+
+    /// Fills `chunk` with the next records, or returns `false` at the end of the file.
+    pub fn next(&mut self, chunk: &mut Chunk) -> Result<bool, BodyError> {
+        chunk.buffer.truncate(2 * self.chunk_bytes);
+        chunk.buffer.shrink_to(2 * self.chunk_bytes);
+        chunk.buffer.resize(chunk.buffer.len().max(self.carry.len()), 0);
+        chunk.buffer[..self.carry.len()].copy_from_slice(&self.carry);
+        chunk.len = self.carry.len();
+        chunk.first_line = self.next_line;
+        // Room for the longest record, and the start of the next to show where it ends.
+        let wanted_max = self.record_bytes_max + self.chunk_bytes + 64;
+        let mut wanted = self.chunk_bytes;
+        loop {
+            self.fill(chunk, wanted)?;
+            if let Some((end, content)) = self.boundary(chunk.bytes(), wanted == wanted_max) {
+                chunk.content = content;
+                self.split(chunk, end);
+                return Ok(end > 0);
+            }
+            if wanted == wanted_max {
+                self.skip_oversize(chunk)?;
+                return Ok(true);
+            }
+            wanted = (2 * wanted.max(chunk.len)).min(wanted_max);
+        }
+    }
+
+    fn boundary(&mut self, text: &[u8], is_full: bool) -> Option<(usize, Content)> {
+        if let Some(dialect) = &self.dialect {
+            let end = if self.is_finished {
+                text.len()
+            } else {
+                // A quote that is still open this far on will not be closed.
+                let last_line =
+                    || memchr::memrchr(dialect.marks.line_end, text).filter(|_| is_full);
+                let whole_rows = csv::last_boundary(text, dialect.marks, dialect.names.len());
+                whole_rows.or_else(|| Some(last_line()? + 1))?
+            };
+            return Some((end, Content::Csv(Arc::clone(dialect))));
+        }
+        let (end, framing) = match self.is_finished {
+            true => (text.len(), Framing::Outside),
+            false => json::last_boundary(text, self.framing)?,
+        };
+        Some((end, Content::Json([std::mem::replace(&mut self.framing, framing), framing])))
+    }
+
+    /// Reads on, keeping nothing, to where the next record starts.
+    fn skip_oversize(&mut self, chunk: &mut Chunk) -> Result<(), BodyError> {
+        const SHOWN_BYTES: usize = 256;
+        let shown = chunk.bytes()[..chunk.len.min(SHOWN_BYTES)].to_vec();
+        self.framing = Framing::Outside;
+        loop {
+            let next = match &self.dialect {
+                Some(dialect) => {
+                    memchr::memchr(dialect.marks.line_end, chunk.bytes()).map(|end| end + 1)
+                }
+                None => {
+                    let start = chunk.len - chunk.bytes().trim_ascii_start().len();
+                    let is_first = chunk.len > self.record_bytes_max;
+                    json::next_line_with_brace(chunk.bytes(), if is_first { start } else { 0 })
+                }
+            };
+            if let Some(next) = next.or(self.is_finished.then_some(chunk.len)) {
+                self.split(chunk, next);
+                break;
+            }
+            // The last byte may be the line end before that record.
+            self.split(chunk, chunk.len - 1);
+            (chunk.buffer[0], chunk.len) = (self.carry[0], 1);
+            self.fill(chunk, self.chunk_bytes.min(self.record_bytes_max).max(2))?;
+        }
+        (chunk.len, chunk.buffer, chunk.content) = (shown.len(), shown, Content::Oversize);
+        Ok(())
+    }
+
+    /// Ends the chunk at `end`, and carries the rest over to the next.
+    fn split(&mut self, chunk: &mut Chunk, end: usize) {
+        self.carry.clear();
+        self.carry.extend_from_slice(&chunk.bytes()[end..]);
+        chunk.len = end;
+        let line_end = self.dialect.as_ref().map_or(b'\n', |dialect| dialect.marks.line_end);
+        self.next_line += memchr::memchr_iter(line_end, chunk.bytes()).count() as u64;
+    }
+
+    fn fill(&mut self, chunk: &mut Chunk, wanted: usize) -> Result<(), BodyError> {
+        chunk.buffer.resize(chunk.buffer.len().max(wanted), 0);
+        while chunk.len < wanted && !self.is_finished {
+            match self.text.read(&mut chunk.buffer[chunk.len..wanted]) {
+                Ok(0) => self.is_finished = true,
+                Ok(read) => chunk.len += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(read_error(self.compression, error)),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_error(compression: Compression, error: io::Error) -> BodyError {
+    if compression == Compression::None || error.raw_os_error().is_some() {
+        return BodyError::Io(error);
+    }
+    BodyError::Damaged(compression)
+}
+
+type Peeked<R> = io::Chain<Cursor<Vec<u8>>, R>;
+
+/// The first bytes, and a reader that still starts with them.
+fn peek<R: Read>(mut reader: R, len: u64) -> io::Result<(Vec<u8>, Peeked<R>)> {
+    let mut head = Vec::new();
+    reader.by_ref().take(len).read_to_end(&mut head)?;
+    Ok((head.clone(), Cursor::new(head).chain(reader)))
+}

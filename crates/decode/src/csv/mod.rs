@@ -1,0 +1,81 @@
+//! CSV text to records.
+
+mod dialect;
+mod numbers;
+mod rows;
+#[cfg(test)]
+mod tests;
+
+use bidtally_expr::Type;
+
+pub(crate) use dialect::{Dialect, HEAD_BYTES};
+pub(crate) use rows::last_boundary;
+
+use crate::records::{Pass, Records, is_null};
+use crate::reject::{Fault, Misfit};
+use rows::Rows;
+
+/// Reads the rows from `start`.
+pub(crate) fn read(dialect: &Dialect, start: usize, records: &mut Records, pass: &mut Pass) {
+    let (input, expected) = (pass.input, dialect.names.len());
+    let (mut unquoted, mut rewritten) = (Vec::new(), Vec::new());
+    let mut rows = Rows::new(input, start, dialect.marks, Some(expected));
+    pass.line_end = dialect.marks.line_end;
+    while let Some(row) = rows.next_row() {
+        if rows.is_blank(&row) {
+            continue;
+        }
+        let fault = match row.width {
+            None => Some(Fault::BrokenQuote),
+            Some(found) if found != expected || found != rows.cells.len() => {
+                Some(Fault::WrongWidth { expected, found })
+            }
+            Some(_) if repeats_header(&rows, input, dialect) => continue,
+            Some(_) if row.span.len() > records.limits.max_inflated => Some(Fault::TooLong),
+            Some(_) => {
+                let record = records.begin();
+                dialect.columns.iter().find_map(|&(field, column)| {
+                    let cell = &rows.cells[column];
+                    let text = cell.text(input, &mut unquoted);
+                    let misfit =
+                        set(records, dialect, field, record, text, &mut rewritten).err()?;
+                    Some(Fault::Unfit { field, misfit, found: cell.raw(input), is_json: false })
+                })
+            }
+        };
+        records.end(pass, row.span, fault);
+    }
+}
+
+/// Files that were joined end to end each keep their header. In a single column, it may be data.
+fn repeats_header(rows: &Rows, input: &[u8], dialect: &Dialect) -> bool {
+    let is_name = |(cell, name): (&rows::Cell, &String)| {
+        let text = cell.raw(input).trim_ascii();
+        if name.is_ascii() {
+            text.eq_ignore_ascii_case(name.as_bytes())
+        } else {
+            dialect::normal(text) == *name
+        }
+    };
+    dialect.names.len() > 1 && rows.cells.iter().zip(&dialect.names).all(is_name)
+}
+
+fn set(
+    records: &mut Records,
+    dialect: &Dialect,
+    field: usize,
+    record: usize,
+    text: &[u8],
+    rewritten: &mut Vec<u8>,
+) -> Result<(), Misfit> {
+    let ty = records.stream.fields[field].column.ty;
+    let mut trimmed = if ty == Type::String { text } else { text.trim_ascii() };
+    if is_null(&records.stream, text) || is_null(&records.stream, trimmed) {
+        return Ok(());
+    }
+    if dialect::is_number(ty) {
+        // `on_error` is for bad values. This one may be good, so it must not quietly become NULL.
+        trimmed = numbers::with_point(trimmed, dialect.decimal_mark, rewritten)?;
+    }
+    records.set_text(field, record, trimmed)
+}

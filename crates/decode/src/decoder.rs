@@ -1,0 +1,124 @@
+//! One stream's decoder: takes a body, a query string or a chunk, and hands batches on.
+
+use std::io::Read;
+
+use bidtally_expr::{Batch, Nanos};
+use bidtally_plan::{Format, Plan};
+
+use crate::chunks::{Chunk, Content};
+use crate::csv::{self, Dialect};
+use crate::json::{Framing, Json, Kernel};
+use crate::records::{Pass, Records};
+use crate::reject::{Fault, Report};
+use crate::text::{self, Transcoder};
+use crate::{BodyError, query};
+
+/// Where and when records came in.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Origin<'a> {
+    /// What `_arrival` gives, and the clock that event times are held against.
+    pub arrival: Nanos,
+    /// What `_file` gives.
+    pub file: Option<&'a str>,
+    /// Whether to take records older than the stream's `keep`.
+    pub any_age: bool,
+}
+
+/// Reads one stream's records. Each method calls `count` with batches of the accepted ones.
+///
+/// ```
+/// use bidtally_decode::{Decoder, Origin};
+/// use bidtally_plan::Plan;
+///
+/// let plan = Plan::from_stored("[streams.bids.fields]\nprice = 'decimal'")?;
+/// let mut records = 0;
+/// let report = Decoder::new(&plan, 0).body(
+///     br#"{"price": 1.5} {"price": "free"}"#,
+///     Origin::default(),
+///     &mut |batch| records += batch.rows(0).len(),
+/// )?;
+/// assert_eq!(records, 1);
+/// assert_eq!(report.rejects[0].reason, r#"price: expected decimal, found "free""#);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Decoder {
+    records: Records,
+    json: Json,
+    scratch: Vec<u8>,
+}
+
+impl Decoder {
+    /// A decoder for one of the plan's streams, with the best instructions of this processor.
+    pub fn new(plan: &Plan, stream: usize) -> Self {
+        let json = Json::new(&plan.streams[stream]);
+        Self { records: Records::new(plan, stream), json, scratch: Vec::new() }
+    }
+
+    /// Gives up vector instructions. The answers are the same.
+    pub fn portable(mut self) -> Self {
+        self.json.kernel = Kernel::Portable;
+        self
+    }
+
+    /// Reads an inflated body. After an error, `count` has not been called.
+    pub fn body(
+        &mut self,
+        body: &[u8],
+        origin: Origin,
+        count: &mut dyn FnMut(&Batch),
+    ) -> Result<Report, BodyError> {
+        let (encoding, mark_len) = text::detect(body, self.records.stream.encoding)?;
+        let mut input = &body[mark_len..];
+        let mut transcoded = Vec::new();
+        if text::needs_transcoding(encoding) {
+            let bytes_max = self.records.limits.max_inflated;
+            Transcoder::new(input, encoding)
+                .take(bytes_max as u64 + 1)
+                .read_to_end(&mut transcoded)?;
+            if transcoded.len() > bytes_max {
+                return Err(BodyError::TooLarge { bytes_max });
+            }
+            input = &transcoded;
+        }
+        let mut pass = Pass::new(input, 1, origin, count);
+        match self.records.stream.format {
+            Format::Json => self.json.read([Framing::Outside; 2], &mut self.records, &mut pass),
+            Format::Csv => {
+                if let Some((dialect, start)) = Dialect::detect(&self.records.stream, input)? {
+                    csv::read(&dialect, start, &mut self.records, &mut pass);
+                }
+            }
+        }
+        Ok(self.finish(pass))
+    }
+
+    /// Reads a query string, less its `?`, as one record.
+    pub fn query(&mut self, query: &[u8], origin: Origin, count: &mut dyn FnMut(&Batch)) -> Report {
+        let mut pass = Pass::new(query, 1, origin, count);
+        query::read(&mut self.records, &mut pass, &mut self.scratch);
+        self.finish(pass)
+    }
+
+    /// Reads a chunk of a file of this stream.
+    pub fn chunk(
+        &mut self,
+        chunk: &Chunk,
+        origin: Origin,
+        count: &mut dyn FnMut(&Batch),
+    ) -> Report {
+        let input = chunk.bytes();
+        let mut pass = Pass::new(input, chunk.first_line, origin, count);
+        match &chunk.content {
+            Content::Json(framing) => self.json.read(*framing, &mut self.records, &mut pass),
+            Content::Csv(dialect) => csv::read(dialect, 0, &mut self.records, &mut pass),
+            Content::Oversize => self.records.end(&mut pass, 0..input.len(), Some(Fault::TooLong)),
+        }
+        self.finish(pass)
+    }
+
+    fn finish(&mut self, mut pass: Pass) -> Report {
+        self.records.hand_over(&mut pass);
+        pass.report
+    }
+}

@@ -1,0 +1,290 @@
+//! Reads one JSON record: declared values go to their columns, and the rest is only checked.
+
+use std::ops::Range;
+
+use bidtally_expr::Value;
+
+use super::guess::{CLOSED, Guess, UNDECLARED};
+use super::scan::Scan;
+use super::skip;
+use super::token::{self, Broken, Expected, byte, space};
+use super::tree::{GUESSES_PER_OBJECT, Node, NodeId, Role, Tree};
+use crate::records::{ELEMENTS_PER_RECORD_MAX, Records};
+use crate::reject::{Fault, Misfit};
+
+/// A value that did not fit. It rejects the record unless a repeated member replaces it.
+#[derive(Clone, Debug)]
+pub(crate) struct Unfit {
+    field: usize,
+    misfit: Misfit,
+    text: Range<usize>,
+}
+
+/// What a reader keeps from one body to the next.
+#[derive(Debug, Default)]
+pub(crate) struct Memory {
+    pub guesses: Vec<Guess>,
+    unfit: Vec<Unfit>,
+    unescaped: Vec<u8>,
+}
+
+pub(crate) struct Reader<'a, S> {
+    pub scan: S,
+    pub input: &'a [u8],
+    pub tree: &'a Tree,
+    pub memory: &'a mut Memory,
+    pub records: &'a mut Records,
+    pub deepest: usize,
+    pub elements: usize,
+}
+
+/// Where in the record a value is: the row that its fields go to, and the containers around it.
+#[derive(Clone, Copy)]
+struct Place {
+    row: usize,
+    depth: usize,
+}
+
+impl Place {
+    fn inside(self) -> Self {
+        Self { depth: self.depth + 1, ..self }
+    }
+}
+
+impl<'a, S: Scan> Reader<'a, S> {
+    /// Reads the object at `at` into a new row. Returns its end, and what rejects it if anything.
+    #[inline(always)]
+    pub fn record(&mut self, at: usize) -> Result<(usize, Option<Fault<'a>>), Broken> {
+        let row = self.records.begin();
+        self.memory.unfit.clear();
+        (self.deepest, self.elements) = (0, 0);
+        let end = self.object(self.node(0), Place { row, depth: 0 }, at)?;
+
+        let limits = &self.records.limits;
+        let fault = if self.deepest > limits.max_depth {
+            Some(Fault::TooDeep)
+        } else if end - at > limits.max_inflated {
+            Some(Fault::TooLong)
+        } else if self.elements > ELEMENTS_PER_RECORD_MAX {
+            Some(Fault::TooManyElements)
+        } else {
+            self.memory.unfit.first().map(|unfit| Fault::Unfit {
+                field: unfit.field,
+                misfit: unfit.misfit,
+                found: &self.input[unfit.text.clone()],
+                is_json: true,
+            })
+        };
+        Ok((end, fault))
+    }
+
+    #[inline(always)]
+    fn node(&self, id: NodeId) -> &'a Node {
+        &self.tree.nodes[id as usize]
+    }
+
+    #[inline(always)]
+    fn object(&mut self, object: &Node, place: Place, start: usize) -> Result<usize, Broken> {
+        let (scan, input, place) = (self.scan, self.input, place.inside());
+        self.deepest = self.deepest.max(place.depth);
+        let (mut at, mut seen, mut position) = (start, 0, 0);
+        loop {
+            let guess = &mut self.memory.guesses[object.first_guess + position];
+            let next;
+            (next, at) = match guess.check(scan, input, at) {
+                Some(right) => right,
+                None => guess.learn(scan, input, at, position == 0, object)?,
+            };
+            position = (position + 1).min(GUESSES_PER_OBJECT - 1);
+            if next == CLOSED {
+                return Ok(at);
+            }
+            if next == UNDECLARED {
+                at = self.skip(place, space(input, at))?;
+                continue;
+            }
+            let member = self.node(next);
+            if seen & member.sibling_bit != 0 {
+                self.forget(next, place.row, start);
+            }
+            seen |= member.sibling_bit;
+            if let Role::Integer(column) = &member.role
+                && let Some((number, end)) = token::plain_integer(input, at)
+            {
+                let rows = self.records.batch.rows_mut(column.level);
+                column.set_word(rows.row_mut(place.row), number);
+                at = end;
+            } else {
+                at = self.value(member, place, space(input, at))?;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn skip(&mut self, place: Place, at: usize) -> Result<usize, Broken> {
+        if !matches!(byte(self.input, at), b'{' | b'[') {
+            return token::scalar(self.scan, self.input, at);
+        }
+        let (end, depth) = skip::value(self.scan, self.input, at)?;
+        self.deepest = self.deepest.max(place.depth + depth);
+        Ok(end)
+    }
+
+    /// Reads any value for any node. The only call that recurses, and no deeper than the paths.
+    #[inline(always)]
+    fn value(&mut self, node: &Node, place: Place, at: usize) -> Result<usize, Broken> {
+        self.scan.enter(
+            #[inline(always)]
+            move || {
+                let first = byte(self.input, at);
+                // Paths that overlap each read the value for themselves.
+                let mut end = None;
+                if !node.fields.is_empty() {
+                    end = Some(self.fields(node, place, at)?);
+                }
+                if first == b'{' && !node.members.is_empty() {
+                    end = Some(self.object(node, place, at)?);
+                }
+                if let (Some((level, element)), true) = (node.each, first != b'n') {
+                    end = Some(self.each(level, self.node(element), place, at)?);
+                }
+                if !node.indexes.is_empty() {
+                    end = Some(self.indexes(node, place, at)?);
+                }
+                match end {
+                    Some(end) => Ok(end),
+                    None => self.skip(place, at),
+                }
+            },
+        )
+    }
+
+    /// Gives each element a row of `level`. A lone value is an array of one.
+    #[inline(always)]
+    fn each(
+        &mut self,
+        level: usize,
+        node: &Node,
+        place: Place,
+        at: usize,
+    ) -> Result<usize, Broken> {
+        let input = self.input;
+        if byte(input, at) != b'[' {
+            self.elements += 1;
+            let row = self.records.batch.push_row(level, place.row);
+            return self.value(node, Place { row, ..place }, at);
+        }
+        let array = place.inside();
+        let unfit_before = self.memory.unfit.len();
+        let (mut at, mut more) = self.open_array(array, at);
+        while more {
+            self.elements += 1;
+            if self.elements > ELEMENTS_PER_RECORD_MAX {
+                at = self.skip(array, at)?;
+            } else {
+                let element = Place { row: self.records.batch.push_row(level, place.row), ..array };
+                at = match node.role {
+                    Role::Object if byte(input, at) == b'{' => self.object(node, element, at)?,
+                    _ => self.value(node, element, at)?,
+                };
+                // Elements can only be replaced all together, so one complaint stands for all.
+                self.memory.unfit.truncate(unfit_before + 1);
+            }
+            (at, more) = after_element(input, at)?;
+        }
+        Ok(at)
+    }
+
+    fn indexes(&mut self, node: &Node, place: Place, at: usize) -> Result<usize, Broken> {
+        let read = |reader: &mut Self, index, place, at| match node
+            .indexes
+            .iter()
+            .find(|(wanted, _)| *wanted == index)
+        {
+            Some((_, element)) => reader.value(reader.node(*element), place, at),
+            None => reader.skip(place, at),
+        };
+        if byte(self.input, at) != b'[' {
+            return read(self, 0, place, at);
+        }
+        let (mut at, mut more) = self.open_array(place.inside(), at);
+        let mut index = 0;
+        while more {
+            (at, more) = after_element(self.input, read(self, index, place.inside(), at)?)?;
+            index += 1;
+        }
+        Ok(at)
+    }
+
+    /// Returns the first element and `true`, or the end of an empty array and `false`.
+    #[inline(always)]
+    fn open_array(&mut self, array: Place, at: usize) -> (usize, bool) {
+        self.deepest = self.deepest.max(array.depth);
+        let at = space(self.input, at + 1);
+        if byte(self.input, at) == b']' { (at + 1, false) } else { (at, true) }
+    }
+
+    /// Hands a value to the fields that take it.
+    #[inline(always)]
+    fn fields(&mut self, node: &Node, place: Place, at: usize) -> Result<usize, Broken> {
+        let input = self.input;
+        let first = byte(input, at);
+        let (end, text) = if first == b'"' {
+            let (end, escaped) = token::string(self.scan, input, at)?;
+            let content = &input[at + 1..end - 1];
+            if escaped {
+                token::unescape(content, &mut self.memory.unescaped);
+            }
+            (end, if escaped { &self.memory.unescaped[..] } else { content })
+        } else {
+            let end = self.skip(place, at)?;
+            (end, &input[at..end])
+        };
+        for &field in &node.fields {
+            let fits = match first {
+                b'n' => Ok(()),
+                b't' | b'f' => self.records.set_truth(field, place.row, first == b't'),
+                b'{' | b'[' => self.records.misfit(field, Misfit::Type),
+                _ => self.records.set_text(field, place.row, text),
+            };
+            if let Err(misfit) = fits {
+                self.memory.unfit.push(Unfit { field, misfit, text: at..end });
+            }
+        }
+        Ok(end)
+    }
+
+    /// Takes back all that a member gave, because its object, begun at `start`, repeats it.
+    #[cold]
+    fn forget(&mut self, member: NodeId, row: usize, start: usize) {
+        let tree = self.tree;
+        let is_replaced =
+            |unfit: &Unfit| unfit.text.start > start && tree.leads_to(member, unfit.field);
+        self.memory.unfit.retain(|unfit| !is_replaced(unfit));
+        self.clear(self.node(member), row);
+    }
+
+    fn clear(&mut self, node: &Node, row: usize) {
+        for &field in &node.fields {
+            let column = self.records.stream.fields[field].column;
+            self.records.batch.set(&column, row, Value::Null);
+        }
+        if let Some((level, _)) = node.each {
+            self.records.drop_elements(level, row);
+        }
+        for child in node.children_in_row() {
+            self.clear(self.node(child), row);
+        }
+    }
+}
+
+/// Returns the next element and `true`, or the array's end and `false`.
+#[inline(always)]
+fn after_element(input: &[u8], at: usize) -> Result<(usize, bool), Broken> {
+    let at = space(input, at);
+    match byte(input, at) {
+        b',' => Ok((space(input, at + 1), true)),
+        b']' => Ok((at + 1, false)),
+        _ => Expected::CommaOrBracket.at(at),
+    }
+}

@@ -1,0 +1,83 @@
+//! Query strings: as a record, and inside a URL that a field holds.
+
+use bidtally_plan::FieldSource;
+
+use crate::records::{Pass, Records, is_null};
+use crate::reject::Fault;
+
+/// Reads the input as one record. A parameter is named by a field's path, with or without `[]`.
+pub(crate) fn read(records: &mut Records, pass: &mut Pass, value: &mut Vec<u8>) {
+    let input = pass.input;
+    let record = records.begin();
+    let mut fault = None;
+    for field in 0..records.stream.fields.len() {
+        let declared = &records.stream.fields[field];
+        let FieldSource::Path(path) = &declared.source else { continue };
+        let level = declared.column.level;
+        let is_wanted = |name: &[u8]| {
+            decoded(name).eq(path.text.bytes())
+                || (level > 0 && decoded(name).eq(path.text.split("[]").flat_map(str::bytes)))
+        };
+        let Some(found) = last_value(input, is_wanted) else { continue };
+        value.clear();
+        value.extend(decoded(found));
+        if is_null(&records.stream, value) {
+            continue;
+        }
+        let row = only_row(records, level, record);
+        if let Err(misfit) = records.set_text(field, row, value) {
+            fault = Some(Fault::Unfit { field, misfit, found, is_json: false });
+            break;
+        }
+    }
+    records.end(pass, 0..input.len(), fault);
+}
+
+/// A lone value is an array of one. The batch holds only this record.
+fn only_row(records: &mut Records, level: usize, record: usize) -> usize {
+    if level == 0 {
+        return record;
+    }
+    if records.batch.rows(level).is_empty() {
+        let parent_row = only_row(records, records.stream.layout.parent(level), record);
+        records.batch.push_row(level, parent_row);
+    }
+    0
+}
+
+/// Writes a parameter of a URL or request line to `value`, and says whether it was there.
+pub(crate) fn url_parameter(url: &[u8], name: &str, value: &mut Vec<u8>) -> bool {
+    let url = url.split(|byte| *byte == b'#').next().unwrap_or(url);
+    let Some(mark) = memchr::memchr(b'?', url) else { return false };
+    let mut query = &url[mark + 1..];
+    if let Some(version) = memchr::memmem::rfind(query, b" HTTP/") {
+        query = &query[..version];
+    }
+    let Some(found) = last_value(query, |known| decoded(known).eq(name.bytes())) else {
+        return false;
+    };
+    value.clear();
+    value.extend(decoded(found));
+    true
+}
+
+fn last_value(query: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> Option<&[u8]> {
+    query.rsplit(|byte| *byte == b'&').find_map(|pair| {
+        let mut parts = pair.splitn(2, |byte| *byte == b'=');
+        is_wanted(parts.next()?).then(|| parts.next().unwrap_or_default())
+    })
+}
+
+/// The bytes that form-encoded text stands for. A `%` that starts no escape stands for itself.
+fn decoded(mut text: &[u8]) -> impl Iterator<Item = u8> {
+    std::iter::from_fn(move || {
+        let (&first, rest) = text.split_first()?;
+        let digit = |index: usize| char::from(*rest.get(index)?).to_digit(16);
+        if let (b'%', Some(high), Some(low)) = (first, digit(0), digit(1)) {
+            text = &rest[2..];
+            return Some((high * 16 + low) as u8);
+        }
+        text = rest;
+        Some(if first == b'+' { b' ' } else { first })
+    })
+}

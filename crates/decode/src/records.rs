@@ -1,0 +1,308 @@
+//! Builds records from any format: fits values to fields, computes the rest, and judges each.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bidtally_expr::{Batch, Context, Expr, Nanos, Scratch, Type, Value};
+use bidtally_plan::{FieldSource, Limits, Plan, Stream, Windows};
+
+use crate::Origin;
+use crate::query;
+use crate::reject::{Fault, Misfit, Part, Reject, Report};
+
+/// A row is many times the size of the shortest element, so their number needs a limit of its own.
+pub(crate) const ELEMENTS_PER_RECORD_MAX: usize = 1_000_000;
+/// Enough rows to overlap the tables' cache misses, and few enough to stay in the cache.
+const BATCH_BYTES: usize = 16 << 10;
+/// String cells address 4 GiB of text, which one record must not outgrow.
+const TEXT_BYTES_MAX: usize = 1 << 30;
+const KEPT_RECORD_BYTES_MAX: usize = 4 << 10;
+
+/// One pass over a body or a chunk.
+pub(crate) struct Pass<'a> {
+    pub input: &'a [u8],
+    origin: Origin<'a>,
+    count: &'a mut dyn FnMut(&Batch),
+    pub report: Report,
+    pub line_end: u8,
+    /// A place in the input and its line. Lines are counted only to report a reject.
+    known_line: (usize, u64),
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(
+        input: &'a [u8],
+        first_line: u64,
+        origin: Origin<'a>,
+        count: &'a mut dyn FnMut(&Batch),
+    ) -> Self {
+        let report = Report::default();
+        Self { input, origin, count, report, line_end: b'\n', known_line: (0, first_line) }
+    }
+
+    fn line_at(&mut self, at: usize) -> u64 {
+        let (known, line) = &mut self.known_line;
+        if let Some(between) = self.input.get(*known..at) {
+            *line += memchr::memchr_iter(self.line_end, between).count() as u64;
+            *known = at;
+        }
+        *line
+    }
+}
+
+/// The batch being filled. Every record is `begin`, some values, and `end`.
+#[derive(Debug)]
+pub(crate) struct Records {
+    pub stream: Stream,
+    pub limits: Limits,
+    pub batch: Batch,
+    /// The rows on each level, and the bytes of text, that belong to accepted records.
+    kept_rows: Vec<usize>,
+    kept_text: usize,
+    /// The fields that are computed or required.
+    unfinished_fields: Vec<usize>,
+    windows: Vec<Windows>,
+    scratch: Scratch,
+    parameter: Vec<u8>,
+}
+
+impl Records {
+    pub fn new(plan: &Plan, index: usize) -> Self {
+        let stream = plan.streams[index].clone();
+        let is_unfinished = |field: &usize| {
+            let field = &stream.fields[*field];
+            field.required || matches!(field.source, FieldSource::Expr(_))
+        };
+        let rollups = plan.rollups.iter();
+        Self {
+            limits: plan.limits,
+            batch: Batch::new(&stream.layout),
+            kept_rows: vec![0; stream.layout.level_count()],
+            kept_text: 0,
+            unfinished_fields: (0..stream.fields.len()).filter(is_unfinished).collect(),
+            windows: rollups
+                .filter(|rollup| rollup.inputs.iter().any(|input| input.stream == index))
+                .map(|rollup| rollup.windows.clone())
+                .collect(),
+            scratch: Scratch::default(),
+            parameter: Vec::new(),
+            stream,
+        }
+    }
+
+    /// Starts a record, and returns its row.
+    #[inline(always)]
+    pub fn begin(&mut self) -> usize {
+        self.batch.push_row(0, 0)
+    }
+
+    /// Gives a field the value that this text spells.
+    pub fn set_text(&mut self, field: usize, row: usize, text: &[u8]) -> Result<(), Misfit> {
+        let mut text = text;
+        let declared = &self.stream.fields[field];
+        if let FieldSource::Path(path) = &declared.source
+            && let Some(name) = &path.parameter
+        {
+            if !query::url_parameter(text, name, &mut self.parameter)
+                || is_null(&self.stream, &self.parameter)
+            {
+                return Ok(());
+            }
+            text = &self.parameter;
+        }
+        let value = match declared.column.ty {
+            Type::String if self.batch.text_len() > TEXT_BYTES_MAX => Err(Misfit::TooLong),
+            Type::String => fit_string(text, self.limits.max_string),
+            Type::Uint => bidtally_expr::parse_uint(text).map(Value::Uint).ok_or(Misfit::Type),
+            Type::Int => bidtally_expr::parse_int(text).map(Value::Int).ok_or(Misfit::Type),
+            Type::Bool => bidtally_expr::parse_bool(text).map(Value::Bool).ok_or(Misfit::Type),
+            Type::Time => declared.time_format.parse(text).map(Value::Time).ok_or(Misfit::Type),
+            Type::Decimal => {
+                bidtally_expr::parse_decimal(text).map(Value::Decimal).ok_or(Misfit::Type)
+            }
+        };
+        match value {
+            Ok(value) => self.batch.set(&declared.column, row, value),
+            Err(misfit) => return self.misfit(field, misfit),
+        }
+        Ok(())
+    }
+
+    /// Gives a field JSON's `true` or `false`.
+    pub fn set_truth(&mut self, field: usize, row: usize, truth: bool) -> Result<(), Misfit> {
+        let column = &self.stream.fields[field].column;
+        if column.ty != Type::Bool {
+            return self.misfit(field, Misfit::Type);
+        }
+        self.batch.set(column, row, Value::Bool(truth));
+        Ok(())
+    }
+
+    /// Applies a field's `on_error` to a value that does not fit it.
+    pub fn misfit(&self, field: usize, misfit: Misfit) -> Result<(), Misfit> {
+        if self.stream.fields[field].null_on_error { Ok(()) } else { Err(misfit) }
+    }
+
+    /// Drops the rows of `level` under the newest row of its parent, with all that is under them.
+    pub fn drop_elements(&mut self, level: usize, parent_row: usize) {
+        let layout = &self.stream.layout;
+        for inner in (level..layout.level_count()).filter(|inner| layout.sees(*inner, level)) {
+            let first_dropped = if inner == level {
+                parent_row
+            } else {
+                self.batch.rows(layout.parent(inner)).len()
+            };
+            let rows = self.batch.rows_mut(inner);
+            let is_kept = |row: &usize| (rows.row(*row)[0] as usize) < first_dropped;
+            let kept = (0..rows.len()).rfind(is_kept).map_or(0, |row| row + 1);
+            rows.truncate(kept);
+        }
+    }
+
+    /// Ends the record that `span` of the input holds: it is accepted, filtered or rejected.
+    #[inline]
+    pub fn end(&mut self, pass: &mut Pass, span: Range<usize>, fault: Option<Fault>) {
+        match fault.map_or_else(|| self.judge(&pass.origin), Err) {
+            Ok(true) => {
+                pass.report.counts.accepted += 1;
+                if self.batch.size_bytes() >= BATCH_BYTES {
+                    return self.hand_over(pass);
+                }
+                for (level, kept) in self.kept_rows.iter_mut().enumerate() {
+                    *kept = self.batch.rows(level).len();
+                }
+                self.kept_text = self.batch.text_len();
+                return;
+            }
+            Ok(false) => pass.report.counts.filtered += 1,
+            Err(fault) => self.reject(pass, span, &fault),
+        }
+        for (level, kept) in self.kept_rows.iter().enumerate() {
+            self.batch.rows_mut(level).truncate(*kept);
+        }
+        self.batch.truncate_text(self.kept_text);
+    }
+
+    /// Hands the accepted records over to be counted.
+    pub fn hand_over(&mut self, pass: &mut Pass) {
+        if !self.batch.rows(0).is_empty() {
+            (pass.count)(&self.batch);
+        }
+        self.batch.clear();
+        self.kept_rows.fill(0);
+        self.kept_text = 0;
+    }
+
+    #[cold]
+    fn reject(&self, pass: &mut Pass, span: Range<usize>, fault: &Fault) {
+        let cause = fault.cause();
+        pass.report.counts.rejected_by_cause[cause as usize] += 1;
+        if pass.report.rejects.len() == Report::REJECTS_MAX {
+            return;
+        }
+        let line = pass.line_at(span.start);
+        let record = pass.input[span].trim_ascii_end();
+        let mut reason = fault.reason(&self.stream, &self.limits, pass.input);
+        let more_lines = memchr::memchr_iter(b'\n', record).count() as u64;
+        if matches!(fault, Fault::BrokenJson(_)) && more_lines > 0 {
+            reason += &format!("; skipped to the end of line {}", line + more_lines);
+        }
+        let record = String::from_utf8_lossy(&record[..record.len().min(KEPT_RECORD_BYTES_MAX)]);
+        pass.report.rejects.push(Reject { line, cause, reason, record: record.into_owned() });
+    }
+
+    /// Completes the newest record, and says whether it passes the stream's filter.
+    #[inline]
+    fn judge(&mut self, origin: &Origin) -> Result<bool, Fault<'static>> {
+        let Self { stream, batch, scratch, kept_rows, .. } = self;
+        let record = kept_rows[0];
+        let context = Context { arrival: origin.arrival, stream: &stream.name, file: origin.file };
+        let store = |batch: &mut Batch, scratch: &mut Scratch, expr: &Expr, column, row| {
+            if batch.text_len() > TEXT_BYTES_MAX {
+                return Err(None);
+            }
+            expr.store(batch, &column, row, &context, scratch).map_err(Some)
+        };
+        let failed = |part, error| match error {
+            Some(error) => Fault::Failed { part, error },
+            None => Fault::TooLong,
+        };
+
+        for &index in &self.unfinished_fields {
+            let field = &stream.fields[index];
+            let column = field.column;
+            for row in kept_rows[column.level]..batch.rows(column.level).len() {
+                if let FieldSource::Expr(expr) = &field.source
+                    && let Err(error) = store(batch, scratch, expr, column, row)
+                    && !field.null_on_error
+                {
+                    return Err(failed(Part::Field(index), error));
+                }
+                if field.required && !column.is_present(batch.rows(column.level).row(row)) {
+                    return Err(Fault::Missing { field: index });
+                }
+            }
+        }
+        if let Some(filter) = &stream.filter {
+            let passes = filter.is_true(batch, 0, record, &context, scratch);
+            if !passes.map_err(|error| Fault::Failed { part: Part::Filter, error })? {
+                return Ok(false);
+            }
+        }
+        let time = match stream.time {
+            None => origin.arrival,
+            Some(field) => match batch.get(&stream.fields[field].column, record) {
+                Value::Time(time) => check_time(time, stream, &self.windows, origin)?,
+                _ => return Err(Fault::Missing { field }),
+            },
+        };
+        batch.set_event_time(record, time);
+        for (index, derived) in stream.derived.iter().enumerate() {
+            let level = derived.column.level;
+            for row in kept_rows[level]..batch.rows(level).len() {
+                store(batch, scratch, &derived.expr, derived.column, row)
+                    .map_err(|error| failed(Part::Derived(index), error))?;
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Whether text from CSV or a query string means NULL.
+pub(crate) fn is_null(stream: &Stream, text: &[u8]) -> bool {
+    stream.nulls.iter().any(|null| null.as_bytes() == text)
+}
+
+fn fit_string(text: &[u8], bytes_max: usize) -> Result<Value<'_>, Misfit> {
+    if text.len() > bytes_max {
+        return Err(Misfit::TooLong);
+    }
+    if text.contains(&0) {
+        return Err(Misfit::Nul);
+    }
+    str::from_utf8(text).map(Value::String).map_err(|_| Misfit::NotUtf8)
+}
+
+fn check_time(
+    time: Nanos,
+    stream: &Stream,
+    windows: &[Windows],
+    origin: &Origin,
+) -> Result<Nanos, Fault<'static>> {
+    let exceeds = |earlier: Nanos, later: Nanos, limit: Duration| {
+        i128::from(later) - i128::from(earlier) > limit.as_nanos() as i128
+    };
+    if exceeds(origin.arrival, time, stream.max_future) {
+        return Err(Fault::Future { time });
+    }
+    // A window ends after its records, so only an old record needs its windows worked out.
+    if let Some(keep) = stream.keep.filter(|_| !origin.any_age)
+        && exceeds(time, origin.arrival, keep)
+    {
+        let first_end = windows.iter().map(|windows| windows.containing(time).end).min();
+        if exceeds(first_end.unwrap_or(time), origin.arrival, keep) {
+            return Err(Fault::Late { time, keep });
+        }
+    }
+    Ok(time)
+}

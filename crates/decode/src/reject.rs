@@ -1,0 +1,251 @@
+//! What became of the records, and why some were rejected.
+
+use std::ops::AddAssign;
+use std::time::Duration;
+
+use bidtally_expr::{EvalError, Nanos, Type, format_time};
+use bidtally_plan::{Limits, Stream};
+
+use crate::json::Broken;
+use crate::records::ELEMENTS_PER_RECORD_MAX;
+
+/// The broad cause of a reject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Broken JSON, or a CSV row of the wrong shape.
+    Syntax,
+    /// Too deep or too long.
+    Limit,
+    /// A value that does not fit its field.
+    Type,
+    /// A required field or the time is NULL.
+    Missing,
+    /// An expression failed.
+    Expression,
+    /// Its window no longer takes records.
+    Late,
+    /// Dated too far ahead.
+    Future,
+}
+
+impl Cause {
+    /// Every cause, in the order of [`Counts::rejected_by_cause`].
+    pub const ALL: [Self; 7] = {
+        use Cause::*;
+        [Syntax, Limit, Type, Missing, Expression, Late, Future]
+    };
+
+    /// One lower-case word.
+    pub fn name(self) -> &'static str {
+        ["syntax", "limit", "type", "missing", "expression", "late", "future"][self as usize]
+    }
+}
+
+/// Every record is in exactly one of these counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Handed on to be counted.
+    pub accepted: u64,
+    /// Left out by the stream's `where`.
+    pub filtered: u64,
+    /// Rejected, indexed by [`Cause`].
+    pub rejected_by_cause: [u64; Cause::ALL.len()],
+}
+
+impl Counts {
+    /// Records rejected for any cause.
+    pub fn rejected(&self) -> u64 {
+        self.rejected_by_cause.iter().sum()
+    }
+
+    /// Whether there were records, and every one was rejected.
+    pub fn all_rejected(&self) -> bool {
+        self.accepted + self.filtered == 0 && self.rejected() > 0
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.accepted += other.accepted;
+        self.filtered += other.filtered;
+        for (sum, count) in self.rejected_by_cause.iter_mut().zip(other.rejected_by_cause) {
+            *sum += count;
+        }
+    }
+}
+
+/// One rejected record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reject {
+    /// The line that it starts on, from 1.
+    pub line: u64,
+    /// The broad cause.
+    pub cause: Cause,
+    /// The cause in words, on one line and safe to print.
+    pub reason: String,
+    /// The record's first 4 KiB, as sent.
+    pub record: String,
+}
+
+/// What became of the records in one body or chunk.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// How many went each way.
+    pub counts: Counts,
+    /// The first [`Report::REJECTS_MAX`] of the rejected ones.
+    pub rejects: Vec<Reject>,
+}
+
+impl Report {
+    /// Rejects past this many are only counted.
+    pub const REJECTS_MAX: usize = 100;
+}
+
+/// Why a value does not fit its field.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Misfit {
+    Type,
+    TooLong,
+    NotUtf8,
+    Nul,
+    DecimalMark,
+}
+
+/// A reason to reject a record. It is put into words only if someone will read them.
+#[derive(Debug)]
+pub(crate) enum Fault<'a> {
+    BrokenJson(Broken),
+    UnclosedArray,
+    NotAnObject,
+    BrokenQuote,
+    WrongWidth { expected: usize, found: usize },
+    TooDeep,
+    TooLong,
+    TooManyElements,
+    Unfit { field: usize, misfit: Misfit, found: &'a [u8], is_json: bool },
+    Missing { field: usize },
+    Failed { part: Part, error: EvalError },
+    Late { time: Nanos, keep: Duration },
+    Future { time: Nanos },
+}
+
+/// The part of a stream's config that holds an expression.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Part {
+    Field(usize),
+    Filter,
+    Derived(usize),
+}
+
+impl Fault<'_> {
+    pub fn cause(&self) -> Cause {
+        match self {
+            Self::BrokenJson(_)
+            | Self::UnclosedArray
+            | Self::NotAnObject
+            | Self::BrokenQuote
+            | Self::WrongWidth { .. } => Cause::Syntax,
+            Self::TooDeep | Self::TooLong | Self::TooManyElements => Cause::Limit,
+            Self::Unfit { .. } => Cause::Type,
+            Self::Missing { .. } => Cause::Missing,
+            Self::Failed { .. } => Cause::Expression,
+            Self::Late { .. } => Cause::Late,
+            Self::Future { .. } => Cause::Future,
+        }
+    }
+
+    /// `input` is the text that a broken place points into.
+    pub fn reason(&self, stream: &Stream, limits: &Limits, input: &[u8]) -> String {
+        let name = |field: usize| &stream.fields[field].name;
+        let time_name = stream.time.map_or("time", |field| name(field));
+        match self {
+            Self::BrokenJson(Broken { at, expected }) => {
+                let found = match input.get(*at..).unwrap_or_default() {
+                    [] => "the end of the input".to_owned(),
+                    [b'\n' | b'\r', ..] => "the end of the line".to_owned(),
+                    rest => {
+                        let near = &rest[..rest.len().min(24)];
+                        let line = near.split(|byte| b"\r\n".contains(byte)).next();
+                        format!("`{}`", excerpt(line.unwrap_or(near)))
+                    }
+                };
+                format!("broken JSON: expected {}, found {found}", expected.text())
+            }
+            Self::UnclosedArray => {
+                "broken JSON: the array of records has no closing `]`; was it cut short?".into()
+            }
+            Self::NotAnObject => "a record must be a JSON object".into(),
+            Self::BrokenQuote => "a quoted cell does not end in a quote of its own".into(),
+            Self::WrongWidth { expected, found } => {
+                format!("expected {expected} columns, found {found}")
+            }
+            Self::TooDeep => format!("nested deeper than max_depth ({})", limits.max_depth),
+            Self::TooLong => format!("longer than max_inflated ({} bytes)", limits.max_inflated),
+            Self::TooManyElements => {
+                format!("its declared arrays have more than {ELEMENTS_PER_RECORD_MAX} elements")
+            }
+            Self::Unfit { field, misfit, found, is_json } => {
+                let quote = if *is_json { "" } else { "\"" };
+                let found = format!("{quote}{}{quote}", excerpt(found));
+                format!("{}: {}", name(*field), misfit.explain(stream, *field, limits, &found))
+            }
+            Self::Missing { field } if stream.time == Some(*field) => {
+                format!("{time_name}: the record's time is missing")
+            }
+            Self::Missing { field } => format!("{}: required, but missing", name(*field)),
+            Self::Failed { part, error } => match part {
+                Part::Field(field) => format!("{}: {error}", name(*field)),
+                Part::Filter => format!("where: {error}"),
+                Part::Derived(index) => format!("{}: {error}", stream.derived[*index].label),
+            },
+            Self::Late { time, keep } => format!(
+                "{time_name}: {} is too late: its window ended more than keep ({}) ago",
+                format_time(*time),
+                bidtally_plan::format_duration(*keep),
+            ),
+            Self::Future { time } => format!(
+                "{time_name}: {} is more than max_future ({}) ahead of the clock",
+                format_time(*time),
+                bidtally_plan::format_duration(stream.max_future),
+            ),
+        }
+    }
+}
+
+impl Misfit {
+    fn explain(self, stream: &Stream, field: usize, limits: &Limits, found: &str) -> String {
+        let field = &stream.fields[field];
+        match (self, field.column.ty) {
+            (Self::Type, Type::Time) => {
+                format!("expected {}, found {found}", field.time_format.describe())
+            }
+            (Self::Type, ty) => format!("expected {ty}, found {found}"),
+            (Self::TooLong, _) => format!("longer than max_string ({} bytes)", limits.max_string),
+            (Self::NotUtf8, _) => {
+                format!("{found} is not UTF-8; for another encoding, set the stream's `encoding`")
+            }
+            (Self::Nul, _) => format!("{found} holds a NUL character"),
+            (Self::DecimalMark, _) => format!(
+                "cannot tell a decimal mark from a thousands separator in {found}; \
+                 remove any separators, and set the stream's `decimal_mark`"
+            ),
+        }
+    }
+}
+
+/// The start of some input, fit for one line of a log or a terminal.
+pub(crate) fn excerpt(bytes: &[u8]) -> String {
+    const BYTES_MAX: usize = 80;
+    let mut text = String::new();
+    for character in String::from_utf8_lossy(&bytes[..bytes.len().min(BYTES_MAX)]).chars() {
+        if character.is_control() {
+            text.extend(character.escape_debug());
+        } else {
+            text.push(character);
+        }
+    }
+    if bytes.len() > BYTES_MAX {
+        text.push_str("...");
+    }
+    text
+}
