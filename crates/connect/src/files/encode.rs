@@ -1,0 +1,235 @@
+//! A window's rows as CSV or NDJSON.
+
+use std::io::{self, Write};
+
+use bidtally_expr::{Nanos, Value};
+use bidtally_plan::Rollup;
+use bidtally_rollup::{Total, Totals};
+
+const BUFFER_BYTES: usize = 64 << 10;
+const WINDOW_COLUMN: &str = "window_start";
+
+/// How rows are written as text.
+///
+/// ```
+/// use bidtally_connect::files::{Csv, Format};
+///
+/// let plan = bidtally_plan::Plan::from_stored(
+///     "streams.views.fields.site = 'string'
+///      rollups.by_site = { stream = 'views', keys = ['site'] }",
+/// )?;
+/// let header = Format::Csv(Csv::default()).header(&plan.rollups[0]);
+/// assert_eq!(header, b"window_start,site,count\n");
+/// # Ok::<(), bidtally_plan::ConfigError>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub enum Format {
+    /// RFC 4180, with `\n` line ends.
+    Csv(Csv),
+    /// One JSON object a line. Counts are numbers, and all else is a string or null.
+    Ndjson,
+}
+
+/// The choices that CSV leaves open.
+#[derive(Clone, Copy, Debug)]
+pub struct Csv {
+    /// ASCII, and not a quote or a line end.
+    pub delimiter: u8,
+    /// Whether a string that a spreadsheet would run gets a leading `'`.
+    pub escapes_formulas: bool,
+}
+
+impl Default for Csv {
+    fn default() -> Self {
+        Self { delimiter: b',', escapes_formulas: true }
+    }
+}
+
+impl Format {
+    /// What a file's name ends in, after the dot.
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Csv(_) => "csv",
+            Self::Ndjson => "ndjson",
+        }
+    }
+
+    /// What comes before the first row.
+    pub fn header(self, rollup: &Rollup) -> Vec<u8> {
+        let Self::Csv(csv) = self else { return Vec::new() };
+        let mut line = Vec::new();
+        csv.put_string(WINDOW_COLUMN, &mut line);
+        for name in column_names(rollup) {
+            line.push(csv.delimiter);
+            csv.put_string(name, &mut line);
+        }
+        line.push(b'\n');
+        line
+    }
+
+    /// Writes every row of one window, and returns their number. It buffers, so `out` need not.
+    pub fn write_rows(
+        self,
+        rollup: &Rollup,
+        window: Nanos,
+        totals: &mut Totals,
+        out: &mut dyn Write,
+    ) -> io::Result<u64> {
+        match self {
+            Self::Csv(csv) => write_rows(&csv, rollup, window, totals, out),
+            Self::Ndjson => write_rows(&Json::new(rollup), rollup, window, totals, out),
+        }
+    }
+}
+
+/// The columns after the window's.
+fn column_names(rollup: &Rollup) -> impl Iterator<Item = &str> {
+    let keys = rollup.keys.iter().map(|key| key.name.as_str());
+    keys.chain(rollup.measures.iter().map(|measure| measure.name.as_str()))
+}
+
+/// One format's way to write a row.
+trait Syntax {
+    const LINE_END: &[u8];
+
+    fn start_line(&self, window: Nanos, line: &mut Vec<u8>);
+
+    /// Appends a cell and what leads up to it. `column` counts from the first key.
+    fn put_cell(&self, column: usize, cell: Total, line: &mut Vec<u8>);
+}
+
+fn write_rows<S: Syntax>(
+    syntax: &S,
+    rollup: &Rollup,
+    window: Nanos,
+    totals: &mut Totals,
+    out: &mut dyn Write,
+) -> io::Result<u64> {
+    let key_count = rollup.keys.len();
+    // Sorted rows mostly start as the one before did, so the line is rewritten only from the
+    // first key that changed.
+    let mut line = Vec::new();
+    syntax.start_line(window, &mut line);
+    let mut key_starts = vec![line.len(); key_count + 1];
+    let mut buffer = Vec::new();
+    let mut rows = 0;
+    while let Some(row) = totals.next_row()? {
+        let repeated = row.repeated_keys();
+        line.truncate(key_starts[repeated]);
+        for (column, key) in row.keys().enumerate().skip(repeated) {
+            syntax.put_cell(column, Total::Value(key), &mut line);
+            key_starts[column + 1] = line.len();
+        }
+        buffer.extend_from_slice(&line);
+        for (measure, total) in row.measures().enumerate() {
+            syntax.put_cell(key_count + measure, total, &mut buffer);
+        }
+        buffer.extend_from_slice(S::LINE_END);
+        rows += 1;
+        if buffer.len() >= BUFFER_BYTES {
+            out.write_all(&buffer)?;
+            buffer.clear();
+        }
+    }
+    out.write_all(&buffer)?;
+    Ok(rows)
+}
+
+impl Syntax for Csv {
+    const LINE_END: &[u8] = b"\n";
+
+    fn start_line(&self, window: Nanos, line: &mut Vec<u8>) {
+        self.put_unquoted(Total::Value(Value::Time(window)), line);
+    }
+
+    #[inline(always)]
+    fn put_cell(&self, _: usize, cell: Total, line: &mut Vec<u8>) {
+        line.push(self.delimiter);
+        match cell {
+            Total::Value(Value::String(text)) => self.put_string(text, line),
+            cell => self.put_unquoted(cell, line),
+        }
+    }
+}
+
+impl Csv {
+    /// Appends a cell that is no string. Only a delimiter such as `:` or `.` makes it need quotes.
+    #[inline(always)]
+    fn put_unquoted(&self, cell: Total, line: &mut Vec<u8>) {
+        let start = line.len();
+        cell.write_to(line);
+        let is_usual = matches!(self.delimiter, b',' | b'\t' | b';');
+        if !is_usual && line[start..].contains(&self.delimiter) {
+            line.insert(start, b'"');
+            line.push(b'"');
+        }
+    }
+
+    fn put_string(&self, text: &str, line: &mut Vec<u8>) {
+        let guard: &[u8] = if self.escapes_formulas && is_formula(text) { b"'" } else { b"" };
+        let is_special = |byte| byte == self.delimiter || matches!(byte, b'"' | b'\r' | b'\n');
+        // Quotes are also what tells the empty string from NULL.
+        if !text.is_empty() && !guard.iter().copied().chain(text.bytes()).any(is_special) {
+            line.extend_from_slice(guard);
+            return line.extend_from_slice(text.as_bytes());
+        }
+        line.push(b'"');
+        line.extend_from_slice(guard);
+        for byte in text.bytes() {
+            if byte == b'"' {
+                line.push(b'"');
+            }
+            line.push(byte);
+        }
+        line.push(b'"');
+    }
+}
+
+/// Some spreadsheets trim a cell before they look at it, so spaces hide nothing.
+fn is_formula(text: &str) -> bool {
+    let trimmed = text.trim_ascii_start();
+    let is_plain_number = || {
+        let is_numeric = |byte| matches!(byte, b'0'..=b'9' | b'+' | b'-' | b'.' | b'e' | b'E');
+        trimmed.bytes().all(is_numeric) && trimmed.parse::<f64>().is_ok()
+    };
+    text.starts_with(['\t', '\r'])
+        || trimmed.starts_with(['=', '@'])
+        || (trimmed.starts_with(['+', '-']) && !is_plain_number())
+}
+
+struct Json {
+    /// `,"name":` for each column after the window's.
+    labels: Vec<Vec<u8>>,
+}
+
+impl Json {
+    fn new(rollup: &Rollup) -> Self {
+        let label = |name| format!(",{}:", serde_json::Value::from(name)).into_bytes();
+        Self { labels: column_names(rollup).map(label).collect() }
+    }
+}
+
+impl Syntax for Json {
+    const LINE_END: &[u8] = b"}\n";
+
+    fn start_line(&self, window: Nanos, line: &mut Vec<u8>) {
+        line.extend(format!("{{\"{WINDOW_COLUMN}\":\"{}\"", Value::Time(window)).as_bytes());
+    }
+
+    #[inline(always)]
+    fn put_cell(&self, column: usize, cell: Total, line: &mut Vec<u8>) {
+        line.extend_from_slice(&self.labels[column]);
+        match cell {
+            Total::Count(_) => cell.write_to(line),
+            Total::Value(Value::Null) => line.extend_from_slice(b"null"),
+            Total::Value(Value::String(text)) => {
+                serde_json::to_writer(line, text).expect("writing to memory cannot fail");
+            }
+            _ => {
+                line.push(b'"');
+                cell.write_to(line);
+                line.push(b'"');
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Hidden files that are written whole and synced before they get their real names.
+//!
+//! A writer locks the first free folder of `.staging/0`, `.staging/1` and so on. Names are thus
+//! fixed, writers never share a file, and the next write reuses what a crash left behind.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use bidtally_engine::SinkError;
+use bidtally_store::{Disk, FileWriter};
+use sha2::{Digest, Sha256};
+
+use super::failed;
+
+/// Past this many writers at once, the next waits.
+const SLOTS: usize = 256;
+
+/// A locked folder. Dropping it removes what was not renamed.
+pub(super) struct Staging<'a> {
+    disk: &'a dyn Disk,
+    pub data: PathBuf,
+    pub manifest: PathBuf,
+    _lock: Box<dyn Send + Sync>,
+}
+
+impl<'a> Staging<'a> {
+    pub fn lock(disk: &'a dyn Disk, root: &Path) -> Result<Self, SinkError> {
+        let mut slot = 0;
+        loop {
+            let folder = root.join(format!(".staging/{slot}"));
+            disk.create_folder(&folder).map_err(failed("create", &folder))?;
+            slot += 1;
+            match disk.lock(&folder, slot == SLOTS) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock && slot < SLOTS => {}
+                Err(error) => return Err(failed("lock", &folder)(error)),
+                Ok(_lock) => {
+                    let (data, manifest) = (folder.join(".data"), folder.join(".manifest"));
+                    return Ok(Self { disk, data, manifest, _lock });
+                }
+            }
+        }
+    }
+
+    /// Fills the data file. Returns what `fill` does, and the file's SHA-256 in hex.
+    pub fn write_data<T>(
+        &self,
+        fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+    ) -> io::Result<(T, String)> {
+        let file = FileWriter::new(self.disk.create(&self.data)?);
+        let mut out = Hashing { file, hasher: Sha256::new() };
+        let filled = fill(&mut out)?;
+        out.file.file().sync()?;
+        Ok((filled, out.hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()))
+    }
+
+    pub fn write_manifest(&self, json: &[u8]) -> io::Result<()> {
+        let file = self.disk.create(&self.manifest)?;
+        file.write_at(0, json)?;
+        file.sync()
+    }
+}
+
+impl Drop for Staging<'_> {
+    fn drop(&mut self) {
+        // Usually both are gone. After a failure, this gives a full disk its space back.
+        for path in [&self.data, &self.manifest] {
+            let _ = self.disk.remove(path);
+        }
+    }
+}
+
+struct Hashing {
+    file: FileWriter,
+    hasher: Sha256,
+}
+
+impl Write for Hashing {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.hasher.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}

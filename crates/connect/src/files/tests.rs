@@ -1,0 +1,1 @@
+//! Tests of the `files` sink, on a simulated disk.
