@@ -1,2 +1,30 @@
-//! The command line.
-fn main() {}
+//! The command line: reads the arguments, runs a command, and prints its error once.
+
+mod commands;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use bidtally_plan::ConfigError;
+use clap::Parser;
+
+/// Exact totals per key and window for ad traffic
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    Load(commands::load::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Load(args) => commands::load::run(args),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let (text, code) = match error.downcast_ref::<ConfigError>() {
+        Some(in_config) => (in_config.to_string(), 2),
+        None => (format!("error: {error:#}"), if error.is::<commands::Usage>() { 2 } else { 1 }),
+    };
+    // With standard error closed, the exit code is all that can be said.
+    let _ = writeln!(std::io::stderr(), "{text}");
+    ExitCode::from(code)
+}

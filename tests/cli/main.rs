@@ -1,0 +1,4 @@
+//! End-to-end tests of the real binary.
+#![allow(clippy::unwrap_used, reason = "helpers of tests may panic, as tests do")]
+
+mod support;
