@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::{Plan, Section};
 
@@ -13,6 +14,8 @@ pub struct Config {
     pub server: Server,
     /// Who may do what. With none, every route is open.
     pub tokens: Vec<Token>,
+    /// The public streams that demand signed URLs.
+    pub signing: Vec<Signing>,
     /// What is read and counted.
     pub plan: Plan,
     /// Where totals go, in config order.
@@ -34,6 +37,54 @@ pub struct Server {
     pub memory_limit: Option<u64>,
     /// Bytes of one request's body, as sent.
     pub max_body: usize,
+    /// Connections that each listener serves at once.
+    pub max_connections: usize,
+    /// How long clients may take.
+    pub timeouts: Timeouts,
+    /// With these, the ingest listener speaks only TLS.
+    pub ingest_tls: Option<TlsFiles>,
+    /// With these, the API listener speaks only TLS.
+    pub api_tls: Option<TlsFiles>,
+}
+
+/// How long the server waits for a client. None is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timeouts {
+    /// For a TLS handshake and a request's headers.
+    pub header: Duration,
+    /// For a request's whole body.
+    pub body: Duration,
+    /// For a reply to be read and the next request to start.
+    pub idle: Duration,
+    /// For requests under way when the server is told to stop.
+    pub drain: Duration,
+}
+
+/// Where a listener's PEM files are. The paths stay out of logs, since a slip can put the key
+/// itself in their place.
+#[derive(Clone)]
+pub struct TlsFiles {
+    /// The certificate, then any intermediates.
+    pub cert: PathBuf,
+    /// Its private key.
+    pub key: PathBuf,
+}
+
+impl fmt::Debug for TlsFiles {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("TlsFiles(***)")
+    }
+}
+
+/// One `[signing.STREAM]` table.
+#[derive(Clone, Debug)]
+pub struct Signing {
+    /// A public stream, as an index into [`Plan::streams`].
+    pub stream: usize,
+    /// At least one. The first signs, and any of them verifies.
+    pub keys: Vec<Secret>,
+    /// The query parameters that a signature covers. At least one.
+    pub params: Vec<String>,
 }
 
 /// A bearer token and what it allows.

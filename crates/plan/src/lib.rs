@@ -10,7 +10,7 @@ mod units;
 mod windows;
 
 pub use bidtally_expr::Function;
-pub use config::{Config, Scope, Secret, Server, SinkConfig, Token};
+pub use config::{Config, Scope, Secret, Server, Signing, SinkConfig, Timeouts, TlsFiles, Token};
 pub use document::{ConfigError, Section};
 pub use path::{FieldPath, Step};
 pub use plan::{

@@ -4,6 +4,7 @@ mod field;
 mod input;
 mod rollup;
 mod server;
+mod signing;
 mod stream;
 mod values;
 
@@ -43,7 +44,7 @@ impl Config {
         if let Some(key) = ["sources", "ledger", "cluster"].iter().find(|key| root.contains(key)) {
             return Err(root.key_error(key, format!("`[{key}]` is not supported yet")));
         }
-        root.allow_only(&["server", "tokens", "streams", "rollups", "sinks"])?;
+        root.allow_only(&["server", "tokens", "signing", "streams", "rollups", "sinks"])?;
 
         let mut server_section = root.table("server")?;
         let (server, limits) = server::server(&mut server_section)?;
@@ -71,8 +72,9 @@ impl Config {
         if tokens.is_empty() {
             server::refuse_exposure(&server_section, &server, &streams)?;
         }
+        let signing = signing::all(&mut root, &streams)?;
         let plan = Plan { limits, streams, rollups, stored_text: root.stored_text(limits) };
-        Ok(Config { server, tokens, plan, sinks })
+        Ok(Config { server, tokens, signing, plan, sinks })
     }
 }
 

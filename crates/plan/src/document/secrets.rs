@@ -12,7 +12,7 @@ fn names_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     key.ends_with("_keys")
         || key.split(|c: char| !c.is_ascii_alphabetic()).any(|word| {
-            matches!(word, "key" | "apikey" | "auth" | "pass" | "passwd" | "sign")
+            matches!(word, "key" | "apikey" | "auth" | "pass" | "passwd" | "sign" | "tls")
                 || SECRET_WORDS.iter().any(|secret| strsim::osa_distance(word, secret) <= 1)
         })
 }
@@ -24,6 +24,7 @@ pub(super) fn is_secret(keys: &[&str], text: &str) -> bool {
         ["streams", _, "fields", _] | ["rollups", _, "measures", _] => &keys[3..],
         // These names are the user's, and what is under them is never secret.
         ["streams", _, "fields", ..] | ["rollups", ..] | ["tokens", "scopes"] => return false,
+        ["signing", _, "params"] => return false,
         ["streams" | "sinks" | "sources", _, settings @ ..] if !settings.is_empty() => settings,
         _ => keys,
     };

@@ -2,8 +2,11 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
-use crate::{ConfigError, Limits, Scope, Section, Server, Stream, Token, format_size};
+use crate::{
+    ConfigError, Limits, Scope, Section, Server, Stream, Timeouts, TlsFiles, Token, format_size,
+};
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -25,6 +28,17 @@ pub(super) fn server(section: &mut Section) -> Result<(Server, Limits), ConfigEr
         threads: narrow(section.integer("threads", 1..=1024)?),
         memory_limit: size(section, "memory_limit", 16 * MIB..=1 << 50)?,
         max_body: narrow(size(section, "max_body", 1..=GIB)?).unwrap_or(16 << 20),
+        max_connections: narrow(section.integer("max_connections", 1..=1_000_000)?)
+            .unwrap_or(10_000),
+        timeouts: Timeouts {
+            header: timeout(section, "header_timeout", 10)?,
+            body: timeout(section, "body_timeout", 30)?,
+            // Load balancers commonly reuse a connection for 60 seconds, and must close it first.
+            idle: timeout(section, "idle_timeout", 75)?,
+            drain: timeout(section, "drain_timeout", 10)?,
+        },
+        ingest_tls: tls(section, "ingest_tls")?,
+        api_tls: tls(section, "api_tls")?,
     };
     let usual = Limits::default();
     let limits = Limits {
@@ -54,6 +68,23 @@ fn size(
         }
         bytes => Ok(bytes),
     }
+}
+
+fn timeout(section: &mut Section, key: &str, default_secs: u64) -> Result<Duration, ConfigError> {
+    match section.duration(key)? {
+        Some(Duration::ZERO) => Err(section.error(key, format!("`{key}` must be above zero"))),
+        given => Ok(given.unwrap_or(Duration::from_secs(default_secs))),
+    }
+}
+
+fn tls(server: &mut Section, key: &str) -> Result<Option<TlsFiles>, ConfigError> {
+    let mut section = server.table(key)?;
+    if !server.contains(key) {
+        return Ok(None);
+    }
+    section.allow_only(&["cert", "key"])?;
+    let mut path = |key| section.path(key)?.ok_or_else(|| section.missing(key));
+    Ok(Some(TlsFiles { cert: path("cert")?, key: path("key")? }))
 }
 
 fn address(section: &mut Section, key: &str, default_port: u16) -> Result<SocketAddr, ConfigError> {

@@ -4,6 +4,7 @@ mod errors;
 mod identity;
 mod plans;
 mod secrets;
+mod settings;
 
 use std::path::Path;
 

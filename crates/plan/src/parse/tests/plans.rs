@@ -32,7 +32,7 @@ fn the_examples_and_the_reference_parse() {
 
 #[test]
 fn defaults_are_as_documented() {
-    let Config { server, plan, tokens, sinks } = parse(BASE).unwrap();
+    let Config { server, plan, tokens, sinks, .. } = parse(BASE).unwrap();
     assert_eq!(server.ingest_listen.to_string(), "127.0.0.1:8080");
     assert_eq!(server.api_listen.to_string(), "127.0.0.1:8081");
     assert_eq!((server.data_dir.as_path(), server.max_body), (Path::new("etc/data"), 16 << 20));
