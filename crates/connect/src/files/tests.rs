@@ -1,1 +1,125 @@
 //! Tests of the `files` sink, on a simulated disk.
+
+mod crashes;
+mod encoding;
+mod ownership;
+mod settings;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bidtally_engine::{NamedSink, Revision, SinkError, Target};
+use bidtally_expr::{Batch, Decimal, Nanos, Value};
+use bidtally_plan::{Config, ConfigError, Plan};
+use bidtally_rollup::{SegmentWriter, Tables, Totals};
+use bidtally_store::{SimDisk, read_all};
+
+use crate::open_sinks;
+
+/// 2026-01-05T12:00:00Z.
+const NOON: Nanos = 1_767_614_400_000_000_000;
+const DATA: &str = "out/sites/date=2026-01-05/20260105T120000Z-p000.csv";
+const MANIFEST: &str = "out/_manifests/sites/date=2026-01-05/20260105T120000Z-p000.json";
+const ROLLUP: &str = r#"
+    [streams.views.fields]
+    id = "uint"
+    site = "string"
+    price = "decimal"
+
+    [rollups.sites]
+    stream = "views"
+    keys = ["id", "site"]
+    measures = { views = "count(*)", cost = "sum(price)" }
+"#;
+
+/// An id, a site, and a price in billionths.
+type Record<'a> = (u64, Option<&'a str>, Option<i128>);
+
+fn open(config: &str, disk: &SimDisk) -> Result<(Plan, Vec<NamedSink>), ConfigError> {
+    let config = Config::parse(config, Path::new("bidtally.toml"), &|_| None)?;
+    let sinks = open_sinks(&config, Arc::new(disk.clone()))?;
+    Ok((config.plan, sinks))
+}
+
+/// One process with one sink, writing one window.
+struct Writer {
+    plan: Arc<Plan>,
+    sink: NamedSink,
+    name: &'static str,
+    window: Nanos,
+    replace: bool,
+}
+
+impl Writer {
+    fn new(disk: &SimDisk, name: &'static str, settings: &str) -> Self {
+        Self::with_rollup(disk, name, "", settings)
+    }
+
+    fn with_rollup(disk: &SimDisk, name: &'static str, rollup: &str, settings: &str) -> Self {
+        let config =
+            format!("{ROLLUP}{rollup}\n[sinks.a]\ntype = 'files'\nurl = 'out'\n{settings}");
+        let (plan, mut sinks) = open(&config, disk).unwrap();
+        Self { plan: Arc::new(plan), sink: sinks.remove(0), name, window: NOON, replace: false }
+    }
+
+    fn replacing(self) -> Self {
+        Self { replace: true, ..self }
+    }
+
+    fn check(&mut self) -> Result<(), SinkError> {
+        let rollup = &self.plan.rollups[0];
+        self.sink.sink.check(&Target { rollup, window: self.window, writer: self.name })
+    }
+
+    /// Writes a revision whose only row has its number as the id.
+    fn write(&mut self, number: u64) -> Result<(), SinkError> {
+        self.write_records(number, &[(number, Some("news"), None)])
+    }
+
+    fn write_records(&mut self, number: u64, records: &[Record]) -> Result<(), SinkError> {
+        let stream = &self.plan.streams[0];
+        let mut batch = Batch::new(&stream.layout);
+        for &(id, site, price) in records {
+            let row = batch.push_row(0, 0);
+            batch.set_event_time(row, self.window);
+            let price = price.map(|price| Value::Decimal(Decimal(price)));
+            let values = [Some(Value::Uint(id)), site.map(Value::String), price];
+            for (field, value) in stream.fields.iter().zip(values) {
+                batch.set(&field.column, row, value.unwrap_or(Value::Null));
+            }
+        }
+        let mut tables = Tables::new(self.plan.clone(), 1);
+        tables.count(0, &batch);
+        let mut segment = SegmentWriter::new(Vec::new());
+        tables.write(&mut segment).unwrap();
+        let (bytes, sections) = segment.finish().unwrap();
+        let sections = sections.iter().map(|at| &bytes[at.offset as usize..][..at.len as usize]);
+
+        let rollup = &self.plan.rollups[0];
+        let mut totals = Totals::new(rollup, sections.map(|rows| Box::new(rows) as _).collect());
+        let target = Target { rollup, window: self.window, writer: self.name };
+        let revision = Revision { target, number, closed: true, replace: self.replace };
+        self.sink.sink.write(&revision, &mut totals)
+    }
+}
+
+/// What [`Writer::write`] puts in a data file.
+fn content(number: u64) -> String {
+    format!("window_start,id,site,views,cost\n2026-01-05T12:00:00Z,{number},news,1,\n")
+}
+
+fn version(number: u64) -> String {
+    DATA.replace(".csv", &format!("-r{number}.csv"))
+}
+
+fn read(disk: &SimDisk, path: &str) -> Option<String> {
+    read_all(disk, Path::new(path)).ok().map(|bytes| String::from_utf8(bytes).unwrap())
+}
+
+fn manifest(disk: &SimDisk) -> Option<serde_json::Value> {
+    read(disk, MANIFEST).map(|text| serde_json::from_str(&text).unwrap())
+}
+
+fn files(disk: &SimDisk) -> Vec<String> {
+    disk.files().iter().map(|path| path.display().to_string()).collect()
+}

@@ -1,0 +1,201 @@
+//! Counts files and publishes every window once, with no journal and no data folder.
+//!
+//! Workers take chunks of the files and count them in tables of their own. A table that outgrows
+//! its share of memory is sorted and set aside in a temporary file, and so is the last, though it
+//! may stay in memory. A window's totals are a merge of these sorted *spills*.
+//!
+//! ```
+//! use std::sync::{Arc, atomic::AtomicU64};
+//!
+//! use bidtally_engine::run::{self, Input, Options};
+//!
+//! let plan = bidtally_plan::Plan::from_stored(
+//!     "streams.views.fields.site = 'string'
+//!      rollups.by_site = { stream = 'views', keys = ['site'] }",
+//! )?;
+//! let file = tempfile::NamedTempFile::new()?;
+//! std::fs::write(&file, r#"{"site": "news"} {"site": "news"}"#)?;
+//!
+//! let inputs = [Input { stream: 0, path: Some(file.path().into()) }];
+//! let temp_folder = std::env::temp_dir();
+//! let options = Options { threads: 2, memory_limit: 64 << 20, arrival: 0, temp_folder };
+//! let counted = run::count(Arc::new(plan), &inputs, &options, &AtomicU64::new(0))?;
+//! assert_eq!(counted.summary.counts.accepted, 2);
+//! assert_eq!(counted.windows().count(), 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod budget;
+mod inputs;
+mod publish;
+mod spill;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod windows;
+mod worker;
+
+use std::cmp::Reverse;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::{io, panic, thread};
+
+use bidtally_decode::BodyError;
+use bidtally_expr::Nanos;
+use bidtally_plan::Plan;
+
+use crate::SinkError;
+use budget::Budget;
+pub use inputs::Input;
+use inputs::Queue;
+pub use publish::{Publication, Published};
+use spill::{Spill, SpillFile};
+pub use summary::Summary;
+pub use windows::{Window, Windows};
+use worker::Worker;
+
+/// What a run may use, and the time that it assumes.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The most threads to use. A small `memory_limit` allows fewer.
+    pub threads: usize,
+    /// Bytes for the whole process.
+    pub memory_limit: u64,
+    /// When every record is taken to have arrived.
+    pub arrival: Nanos,
+    /// Where tables spill to. The files have no names, so none is ever left behind.
+    pub temp_folder: PathBuf,
+}
+
+/// Why a run stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    /// An input is missing, unreadable or cut short.
+    #[error("cannot read {name}: {cause}")]
+    Input {
+        /// The input's name.
+        name: String,
+        /// What is wrong with it.
+        cause: BodyError,
+    },
+    /// A temporary file failed.
+    #[error("cannot spill to {}: {cause}; set TMPDIR, or raise memory_limit", .folder.display())]
+    Spill {
+        /// Where the file was.
+        folder: PathBuf,
+        /// How it failed.
+        cause: io::Error,
+    },
+    /// A sink refused a window, or failed.
+    #[error("sink `{name}`: {cause}")]
+    Sink {
+        /// The sink's name.
+        name: String,
+        /// What it said.
+        cause: SinkError,
+    },
+    /// The system has no more threads.
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+}
+
+/// The totals of a run, ready to be read or published.
+pub struct Counted {
+    /// What became of the records.
+    pub summary: Summary,
+    plan: Arc<Plan>,
+    options: Options,
+    budget: Budget,
+    /// No more than the budget's fan-in.
+    spills: Vec<Spill>,
+}
+
+impl Counted {
+    /// Every window that has events, by rollup and then by time.
+    pub fn windows(&self) -> Windows<'_> {
+        Windows::new(&self.plan, &self.spills)
+    }
+}
+
+/// Counts every input. `bytes_read` rises as they are read, by their bytes as stored.
+pub fn count(
+    plan: Arc<Plan>,
+    inputs: &[Input],
+    options: &Options,
+    bytes_read: &AtomicU64,
+) -> Result<Counted, RunError> {
+    // A misspelt name should not wait for the files before it.
+    inputs.iter().try_for_each(|input| input.size().map(drop))?;
+    let budget = Budget::new(options.threads, options.memory_limit);
+    count_within(budget, plan, inputs, options, bytes_read)
+}
+
+fn count_within(
+    budget: Budget,
+    plan: Arc<Plan>,
+    inputs: &[Input],
+    options: &Options,
+    bytes_read: &AtomicU64,
+) -> Result<Counted, RunError> {
+    let queue = Queue::new(&plan, inputs, bytes_read);
+    let finished = on_threads(vec![(); budget.threads], |()| {
+        Worker::new(&plan, options, budget).run(&queue).inspect_err(|_| queue.stop())
+    })?;
+
+    let (mut summary, mut spills) = (Summary::default(), Vec::new());
+    for (its_summary, its_spills) in finished {
+        summary.absorb(its_summary);
+        spills.extend(its_spills);
+    }
+    let spills = narrow(&plan, spills, options, budget)?;
+    Ok(Counted { summary, plan, options: options.clone(), budget, spills })
+}
+
+/// Merges the smallest spills until all can be read at once.
+fn narrow(
+    plan: &Plan,
+    mut spills: Vec<Spill>,
+    options: &Options,
+    budget: Budget,
+) -> Result<Vec<Spill>, RunError> {
+    while spills.len() > budget.fan_in {
+        spills.sort_by_key(|spill| Reverse(spill.bytes()));
+        let mut excess = spills.len() - budget.fan_in;
+        let mut groups = Vec::new();
+        while excess > 0 && spills.len() > 1 && groups.len() < budget.threads {
+            let size = (excess + 1).min(budget.fan_in).min(spills.len());
+            groups.push(spills.split_off(spills.len() - size));
+            excess -= size - 1;
+        }
+        spills.extend(on_threads(groups, |group| {
+            let file = SpillFile::create(&options.temp_folder);
+            let merged = file.and_then(|file| file.append_merged(plan, &group));
+            merged.map_err(|cause| options.spill_error(cause))
+        })?);
+    }
+    Ok(spills)
+}
+
+impl Options {
+    fn spill_error(&self, cause: io::Error) -> RunError {
+        RunError::Spill { folder: self.temp_folder.clone(), cause }
+    }
+}
+
+/// Does each task on a thread of its own, and waits for all of them.
+fn on_threads<Task: Send, Done: Send>(
+    tasks: Vec<Task>,
+    work: impl Fn(Task) -> Result<Done, RunError> + Sync,
+) -> Result<Vec<Done>, RunError> {
+    let work = &work;
+    thread::scope(|scope| {
+        let start = |task| thread::Builder::new().spawn_scoped(scope, move || work(task));
+        let threads: Vec<_> = tasks.into_iter().map(start).collect();
+        let wait = |started: io::Result<thread::ScopedJoinHandle<_>>| {
+            let thread = started.map_err(RunError::Thread)?;
+            thread.join().unwrap_or_else(|bug| panic::resume_unwind(bug))
+        };
+        threads.into_iter().map(wait).collect()
+    })
+}

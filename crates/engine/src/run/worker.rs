@@ -1,0 +1,110 @@
+//! One thread of a run: it decodes chunks, counts them, and spills when its memory is used up.
+
+use std::io;
+use std::sync::Arc;
+
+use bidtally_decode::{Chunk, Decoder};
+use bidtally_expr::Batch;
+use bidtally_plan::Plan;
+use bidtally_rollup::Tables;
+
+use super::budget::Budget;
+use super::inputs::Queue;
+use super::spill::{Spill, SpillFile};
+use super::{Options, RunError, Summary};
+
+pub(super) struct Worker<'a> {
+    plan: &'a Plan,
+    options: &'a Options,
+    budget: Budget,
+    tables: Tables,
+    /// A full level is merged into one spill of the next, so a row is rewritten only a few times.
+    levels: Vec<Option<Level>>,
+}
+
+/// Spills of about one size, in one file.
+struct Level {
+    file: SpillFile,
+    spills: Vec<Spill>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(plan: &'a Arc<Plan>, options: &'a Options, budget: Budget) -> Self {
+        let tables = Tables::new(plan.clone(), fastrand::u64(..));
+        Self { plan, options, budget, tables, levels: Vec::new() }
+    }
+
+    /// Works until the queue is empty.
+    pub fn run(mut self, queue: &Queue) -> Result<(Summary, Vec<Spill>), RunError> {
+        let options = self.options;
+        let spill_error = |cause| options.spill_error(cause);
+        let mut summary = Summary::default();
+        let mut decoders: Vec<_> = self.plan.streams.iter().map(|_| None).collect();
+        let mut chunk = Chunk::default();
+        while let Some(shared) = queue.next_input() {
+            let (stream, origin) = (shared.input.stream, shared.input.origin(options.arrival));
+            let decoder = decoders[stream].get_or_insert_with(|| Decoder::new(self.plan, stream));
+            while queue.next_chunk(&shared, &mut chunk)? {
+                let mut counted = Ok(());
+                let report = decoder.chunk(&chunk, origin, &mut |batch| {
+                    if counted.is_ok() {
+                        counted = self.count(stream, batch);
+                    }
+                });
+                counted.map_err(spill_error)?;
+                summary.add(shared.number, report);
+            }
+        }
+        // Another worker has failed, and its error ends the run.
+        if queue.is_stopped() {
+            return Ok((summary, Vec::new()));
+        }
+        Ok((summary, self.finish().map_err(spill_error)?))
+    }
+
+    fn count(&mut self, stream: usize, batch: &Batch) -> io::Result<()> {
+        self.tables.count(stream, batch);
+        if self.tables.memory_bytes() <= self.budget.share_bytes || self.tables.is_empty() {
+            return Ok(());
+        }
+        self.spill()
+    }
+
+    #[cold]
+    fn spill(&mut self) -> io::Result<()> {
+        let mut level = self.take_level(0)?;
+        level.spills.push(level.file.append_tables(self.plan, &self.tables.cut())?);
+        let mut height = 0;
+        // The tables are empty now, so the merge has their memory.
+        while level.spills.len() == self.budget.fan_in {
+            height += 1;
+            let mut next = self.take_level(height)?;
+            next.spills.push(next.file.append_merged(self.plan, &level.spills)?);
+            level = next;
+        }
+        self.levels[height] = Some(level);
+        Ok(())
+    }
+
+    fn take_level(&mut self, height: usize) -> io::Result<Level> {
+        if height == self.levels.len() {
+            self.levels.push(None);
+        }
+        if let Some(level) = self.levels[height].take() {
+            return Ok(level);
+        }
+        Ok(Level { file: SpillFile::create(&self.options.temp_folder)?, spills: Vec::new() })
+    }
+
+    fn finish(self) -> io::Result<Vec<Spill>> {
+        let mut spills: Vec<_> =
+            self.levels.into_iter().flatten().flat_map(|level| level.spills).collect();
+        if !self.tables.is_empty() {
+            // It must fit beside the tables now, and beside a merge later.
+            let share = self.budget.share_bytes;
+            let room = share.saturating_sub(self.tables.memory_bytes()).min(share / 2);
+            spills.push(Spill::spooled(self.plan, &self.tables, room, &self.options.temp_folder)?);
+        }
+        Ok(spills)
+    }
+}
