@@ -12,11 +12,15 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(version)]
 enum Command {
+    Run(commands::run::Args),
+    Check(commands::check::Args),
     Load(commands::load::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Run(args) => commands::run::run(args),
+        Command::Check(args) => commands::check::run(args),
         Command::Load(args) => commands::load::run(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -1,6 +1,9 @@
 //! One module per command, and what they share.
 
+pub mod check;
+mod inputs;
 pub mod load;
+pub mod run;
 
 use std::path::Path;
 use std::{env, fs};

@@ -4,13 +4,14 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use bidtally_decode::{BodyError, Chunk, Chunks, Origin};
 use bidtally_expr::Nanos;
 use bidtally_plan::Plan;
 
 use super::RunError;
+use crate::hold;
 
 /// A file of one stream's records.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -163,9 +164,4 @@ impl<'a> Queue<'a> {
         };
         chunks.next(chunk).map_err(|error| input.error(error))
     }
-}
-
-/// A thread that panics ends the run when it is joined, so the others need not notice here.
-pub(super) fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,9 +4,8 @@ use std::sync::Mutex;
 
 use bidtally_expr::Nanos;
 
-use super::inputs::hold;
 use super::{Counted, RunError, Window, on_threads};
-use crate::{NamedSink, Revision, Sink, SinkError, Target};
+use crate::{NamedSink, Revision, Sink, SinkError, Target, hold};
 
 /// Who is publishing, when, and how firmly.
 #[derive(Clone, Copy, Debug)]

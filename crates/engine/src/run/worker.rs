@@ -12,6 +12,7 @@ use super::budget::Budget;
 use super::inputs::Queue;
 use super::spill::{Spill, SpillFile};
 use super::{Options, RunError, Summary};
+use crate::random_seed;
 
 pub(super) struct Worker<'a> {
     plan: &'a Plan,
@@ -30,7 +31,7 @@ struct Level {
 
 impl<'a> Worker<'a> {
     pub fn new(plan: &'a Arc<Plan>, options: &'a Options, budget: Budget) -> Self {
-        let tables = Tables::new(plan.clone(), fastrand::u64(..));
+        let tables = Tables::new(plan.clone(), random_seed());
         Self { plan, options, budget, tables, levels: Vec::new() }
     }
 

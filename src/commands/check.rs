@@ -1,0 +1,173 @@
+//! `bidtally check`: describes a config and, given a sample, shows what is read from it.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use anyhow::{Context, bail};
+use bidtally_connect::open_sinks;
+use bidtally_decode::{Chunk, Decoder};
+use bidtally_engine::NamedSink;
+use bidtally_engine::run::{Input, RunError, Summary};
+use bidtally_expr::{Batch, Nanos, Value};
+use bidtally_plan::{Field, Format, Plan, Rollup, Stream, format_duration};
+use bidtally_store::RealDisk;
+use indicatif::HumanCount;
+
+use super::inputs::{counted, describe_summary, now, parse_input, parse_time};
+use super::load_config;
+
+const VALUES_SHOWN: usize = 3;
+const VALUE_CHARS_MAX: usize = 32;
+
+/// Check a config and, with a sample, show the fields read and the rejects
+#[derive(clap::Args)]
+pub struct Args {
+    /// The config file
+    #[arg(short, long, value_name = "FILE")]
+    config: PathBuf,
+
+    /// A file of records, compressed or not; - is standard input. STREAM= is needed when the
+    /// config has several streams
+    #[arg(value_name = "[STREAM=]PATH")]
+    sample: Option<OsString>,
+
+    /// The arrival time to assume, such as 2026-01-05T12:00:00Z [default: now]
+    #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "sample")]
+    at: Option<Nanos>,
+}
+
+/// Writes no file. It fails if the sample cannot be read, or every record in it is rejected.
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let config = load_config(&args.config)?;
+    let plan = &config.plan;
+    let sinks = open_sinks(&config, Arc::new(RealDisk))?;
+    let sample = args.sample.map(|sample| parse_input(plan, &sample)).transpose()?;
+    show(&format!("{} is valid\n{}", args.config.display(), describe_config(plan, &sinks)))?;
+
+    let Some(sample) = sample else { return Ok(()) };
+    let (summary, seen) = read_sample(plan, &sample, args.at.unwrap_or_else(now))?;
+    if summary.counts.accepted > 0 {
+        show(&format!("\n{}", describe_fields(&plan.streams[sample.stream], &seen)))?;
+    }
+    show(&format!("\n{}", describe_summary(&summary, &[sample])))?;
+    if summary.counts.all_rejected() {
+        bail!("every record of the sample was rejected");
+    }
+    Ok(())
+}
+
+fn show(text: &str) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot print the report"),
+    }
+}
+
+fn describe_config(plan: &Plan, sinks: &[NamedSink]) -> String {
+    let mut lines = Vec::new();
+    for stream in &plan.streams {
+        let format = if stream.format == Format::Csv { "CSV" } else { "JSON" };
+        let fields = counted(stream.fields.len() as u64, "field");
+        let time = stream.time.map_or("arrival", |field| &stream.fields[field].name);
+        lines.push(format!("stream {}: {format}, {fields}, timed by {time}", stream.name));
+    }
+    lines.extend(plan.rollups.iter().map(|rollup| describe_rollup(plan, rollup)));
+    for sink in sinks {
+        let rollups = listed(sink.rollups.iter().map(|&rollup| &plan.rollups[rollup].name));
+        lines.push(format!("sink {}: {rollups} to {}", sink.name, sink.place));
+    }
+    let is_sent = |rollup: &usize| sinks.iter().any(|sink| sink.rollups.contains(rollup));
+    for rollup in (0..plan.rollups.len()).filter(|rollup| !is_sent(rollup)) {
+        lines.push(format!("note: no sink gets the rollup {}", plan.rollups[rollup].name));
+    }
+    lines.join("\n")
+}
+
+fn describe_rollup(plan: &Plan, rollup: &Rollup) -> String {
+    format!(
+        "rollup {}: {} of {}, by {}, per {} ({})",
+        rollup.name,
+        listed(rollup.measures.iter().map(|measure| &measure.name)),
+        listed(rollup.inputs.iter().map(|input| &plan.streams[input.stream].name)),
+        listed(rollup.keys.iter().map(|key| &key.name)),
+        format_duration(rollup.windows.length()),
+        rollup.windows.zone_name(),
+    )
+}
+
+fn listed<'a>(names: impl Iterator<Item = &'a String>) -> String {
+    let names: Vec<_> = names.map(String::as_str).collect();
+    if names.is_empty() { "nothing".to_owned() } else { names.join(", ") }
+}
+
+/// What one field held in the accepted records.
+#[derive(Clone, Default)]
+struct Seen {
+    values: u64,
+    nulls: u64,
+    /// The first values that are not NULL.
+    first: Vec<String>,
+}
+
+impl Seen {
+    fn add(&mut self, field: &Field, batch: &Batch) {
+        for row in 0..batch.rows(field.column.level).len() {
+            match batch.get(&field.column, row) {
+                Value::Null => self.nulls += 1,
+                value => {
+                    self.values += 1;
+                    if self.first.len() < VALUES_SHOWN {
+                        self.first.push(spell(value));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Strings are quoted and escaped, so that none can act on a terminal.
+fn spell(value: Value) -> String {
+    let Value::String(text) = value else { return value.to_string() };
+    let start: String = text.chars().take(VALUE_CHARS_MAX).collect();
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}
+
+fn read_sample(plan: &Plan, input: &Input, at: Nanos) -> Result<(Summary, Vec<Seen>), RunError> {
+    let fields = &plan.streams[input.stream].fields;
+    let (mut summary, mut seen) = (Summary::default(), vec![Seen::default(); fields.len()]);
+    let bytes_read = AtomicU64::new(0);
+    let mut chunks = input.open(plan, &bytes_read)?;
+    let (mut decoder, mut chunk) = (Decoder::new(plan, input.stream), Chunk::default());
+    while chunks.next(&mut chunk).map_err(|error| input.error(error))? {
+        let report = decoder.chunk(&chunk, input.origin(at), &mut |batch| {
+            fields.iter().zip(&mut seen).for_each(|(field, seen)| seen.add(field, batch));
+        });
+        summary.add(0, report);
+    }
+    Ok((summary, seen))
+}
+
+fn describe_fields(stream: &Stream, seen: &[Seen]) -> String {
+    let mut rows = vec![["field", "type", "values", "NULL", "first values"].map(str::to_owned)];
+    for (field, seen) in stream.fields.iter().zip(seen) {
+        let first = match seen.values {
+            0 => "(none: is its path right?)".to_owned(),
+            _ => seen.first.join(", "),
+        };
+        let [values, nulls] = [seen.values, seen.nulls].map(|count| HumanCount(count).to_string());
+        rows.push([field.name.clone(), field.column.ty.to_string(), values, nulls, first]);
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let [name_width, type_width, values_width, nulls_width] =
+        std::array::from_fn(|column| width(column).unwrap_or(0));
+    let line = |[name, ty, values, nulls, first]: &[String; 5]| {
+        format!(
+            "{name:name_width$}  {ty:type_width$}  {values:>values_width$}  \
+             {nulls:>nulls_width$}  {first}"
+        )
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
