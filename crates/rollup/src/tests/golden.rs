@@ -69,7 +69,8 @@ const EXPECTED: [&[&str]; 5] = [
     &["3,3,36893488147419103230,-286,24691357801.500000002,-95.333333333,8230452600.500000001,\
        18446744073709551615,-300,-0.5,né,false,2026-01-05T12:00:00Z,2,2"],
     &["1,0,,,,,,,,,,,,0,0"],
-    &["DENSE"],
+    // An estimate of 10,000, from a sketch in its dense form.
+    &["10038"],
 ];
 
 pub fn tables(plan: &Arc<Plan>) -> Tables {
@@ -79,8 +80,10 @@ pub fn tables(plan: &Arc<Plan>) -> Tables {
         let price = decimal(12_345_678_901_000_000_001);
         [Uint(u64::MAX), Int(7), price, String("né"), Bool(true), Time(NOON), Uint(device)]
     };
-    let small = [Uint(0), Int(-300), decimal(-500_000_000), String(""), Bool(false), Time(0), Uint(1)];
-    let records = [(NOON, large(2)), (FIVE_PAST, [Value::Null; 7]), (NOON, small), (NOON, large(1))];
+    let small =
+        [Uint(0), Int(-300), decimal(-500_000_000), String(""), Bool(false), Time(0), Uint(1)];
+    let records =
+        [(NOON, large(2)), (FIVE_PAST, [Value::Null; 7]), (NOON, small), (NOON, large(1))];
     let mut tables = count_records(plan, records);
 
     let crowd = &plan.streams[1];

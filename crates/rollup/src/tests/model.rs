@@ -24,8 +24,12 @@ pub fn windows<'a>(rollup: &Rollup, batches: &'a [(usize, Batch)]) -> BTreeMap<N
             }
             let time = batch.event_time(batch.ancestor(input.level, row, 0));
             let window = windows.entry(rollup.windows.containing(time).start).or_default();
-            let arguments = input.arguments.iter().map(|at| at.as_ref().map_or(Value::Uint(1), get));
-            window.entry(input.keys.iter().map(get).collect()).or_default().push(arguments.collect());
+            let arguments =
+                input.arguments.iter().map(|at| at.as_ref().map_or(Value::Uint(1), get));
+            window
+                .entry(input.keys.iter().map(get).collect())
+                .or_default()
+                .push(arguments.collect());
         }
     }
     windows

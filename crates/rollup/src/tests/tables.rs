@@ -26,7 +26,8 @@ fn memory_covers_rows_strings_distinct_values_and_sketches() {
         ("", "count(DISTINCT id)", 20_000 * 32..20_000 * 100),
         ("", "approx_count_distinct(name)", 65_536..100_000),
     ] {
-        let records = (0..).zip(&names).map(|(id, name)| (0, [Value::Uint(id), Value::String(name)]));
+        let records =
+            (0..).zip(&names).map(|(id, name)| (0, [Value::Uint(id), Value::String(name)]));
         let mut tables = count_records(&plan_with(keys, measure), records);
         let used = tables.memory_bytes();
         assert!(bytes.contains(&used), "{used} bytes for [{keys}] {measure}");
