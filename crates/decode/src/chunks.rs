@@ -22,14 +22,21 @@ pub struct Chunk {
     pub(crate) content: Content,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) enum Content {
     /// The framing at the chunk's start and end.
     Json([Framing; 2]),
     Csv(Arc<Dialect>),
     /// The start of one record that is too long to hold.
-    #[default]
-    Oversize,
+    Oversize {
+        next_line: u64,
+    },
+}
+
+impl Default for Content {
+    fn default() -> Self {
+        Self::Json([Framing::Outside; 2])
+    }
 }
 
 impl Chunk {
@@ -95,13 +102,9 @@ impl<'a> Chunks<'a> {
     fn read_header(&mut self, stream: &Stream) -> Result<(), BodyError> {
         let mut head = Chunk::default();
         self.fill(&mut head, csv::HEAD_BYTES)?;
-        match Dialect::detect(stream, head.bytes())? {
-            Some((dialect, start)) => {
-                self.dialect = Some(Arc::new(dialect));
-                self.split(&mut head, start);
-            }
-            None if self.is_finished => {}
-            None => return Err(BodyError::Header("found only blank lines at the top".into())),
+        if let Some((dialect, start)) = Dialect::detect(stream, head.bytes())? {
+            self.dialect = Some(Arc::new(dialect));
+            self.split(&mut head, start);
         }
         Ok(())
     }
@@ -147,7 +150,12 @@ impl<'a> Chunks<'a> {
         }
         let (end, framing) = match self.is_finished {
             true => (text.len(), Framing::Outside),
-            false => json::last_boundary(text, self.framing)?,
+            false => json::last_boundary(text, self.framing).or_else(|| {
+                // A record that is still open this far on is broken. So may each line in it be,
+                // and reading this far again for each would take quadratic time.
+                let last_line = is_full.then(|| memchr::memmem::rfind(text, b"\n{"))??;
+                Some((last_line + 1, Framing::Outside))
+            })?,
         };
         Some((end, Content::Json([std::mem::replace(&mut self.framing, framing), framing])))
     }
@@ -162,11 +170,7 @@ impl<'a> Chunks<'a> {
                 Some(dialect) => {
                     memchr::memchr(dialect.marks.line_end, chunk.bytes()).map(|end| end + 1)
                 }
-                None => {
-                    let start = chunk.len - chunk.bytes().trim_ascii_start().len();
-                    let is_first = chunk.len > self.record_bytes_max;
-                    json::next_line_with_brace(chunk.bytes(), if is_first { start } else { 0 })
-                }
+                None => json::next_line_with_brace(chunk.bytes(), 0),
             };
             if let Some(next) = next.or(self.is_finished.then_some(chunk.len)) {
                 self.split(chunk, next);
@@ -175,15 +179,17 @@ impl<'a> Chunks<'a> {
             // The last byte may be the line end before that record.
             self.split(chunk, chunk.len - 1);
             (chunk.buffer[0], chunk.len) = (self.carry[0], 1);
-            self.fill(chunk, self.chunk_bytes.min(self.record_bytes_max).max(2))?;
+            self.fill(chunk, self.chunk_bytes.max(2))?;
         }
-        (chunk.len, chunk.buffer, chunk.content) = (shown.len(), shown, Content::Oversize);
+        (chunk.len, chunk.buffer) = (shown.len(), shown);
+        chunk.content = Content::Oversize { next_line: self.next_line };
         Ok(())
     }
 
     /// Ends the chunk at `end`, and carries the rest over to the next.
     fn split(&mut self, chunk: &mut Chunk, end: usize) {
         self.carry.clear();
+        self.carry.shrink_to(self.chunk_bytes);
         self.carry.extend_from_slice(&chunk.bytes()[end..]);
         chunk.len = end;
         let line_end = self.dialect.as_ref().map_or(b'\n', |dialect| dialect.marks.line_end);

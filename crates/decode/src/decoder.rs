@@ -5,6 +5,7 @@ use std::io::Read;
 use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::{Format, Plan};
 
+use crate::bounds::give_back;
 use crate::chunks::{Chunk, Content};
 use crate::csv::{self, Dialect};
 use crate::json::{Framing, Json, Kernel};
@@ -112,13 +113,16 @@ impl Decoder {
         match &chunk.content {
             Content::Json(framing) => self.json.read(*framing, &mut self.records, &mut pass),
             Content::Csv(dialect) => csv::read(dialect, 0, &mut self.records, &mut pass),
-            Content::Oversize => self.records.end(&mut pass, 0..input.len(), Some(Fault::TooLong)),
+            &Content::Oversize { next_line } => {
+                self.records.end(&mut pass, 0..input.len(), Some(Fault::Endless { next_line }))
+            }
         }
         self.finish(pass)
     }
 
     fn finish(&mut self, mut pass: Pass) -> Report {
-        self.records.hand_over(&mut pass);
+        self.records.finish(&mut pass);
+        give_back(&mut self.scratch);
         pass.report
     }
 }

@@ -3,6 +3,7 @@
 //! A request goes through an [`Inflater`] and then its stream's [`Decoder`]. A file goes through
 //! [`Chunks`], and each chunk through any thread's decoder.
 
+mod bounds;
 mod chunks;
 mod csv;
 mod decoder;
@@ -37,7 +38,7 @@ pub enum BodyError {
     /// It is a kind of file that is not read.
     #[error("the data is {0}")]
     Unreadable(&'static str),
-    /// Its CSV header does not suit the stream.
+    /// Its CSV header does not suit the stream, or its delimiter cannot be told.
     #[error("{0}")]
     Header(String),
     /// The file could not be read.

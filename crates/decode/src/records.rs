@@ -3,19 +3,16 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use bidtally_expr::{Batch, Context, Expr, Nanos, Scratch, Type, Value};
-use bidtally_plan::{FieldSource, Limits, Plan, Stream, Windows};
+use bidtally_expr::{Batch, Context, Nanos, Scratch, Type, Value};
+use bidtally_plan::{FieldSource, Plan, Stream, Windows};
 
 use crate::Origin;
+use crate::bounds::{Bounds, give_back};
 use crate::query;
 use crate::reject::{Fault, Misfit, Part, Reject, Report};
 
-/// A row is many times the size of the shortest element, so their number needs a limit of its own.
-pub(crate) const ELEMENTS_PER_RECORD_MAX: usize = 1_000_000;
 /// Enough rows to overlap the tables' cache misses, and few enough to stay in the cache.
 const BATCH_BYTES: usize = 16 << 10;
-/// String cells address 4 GiB of text, which one record must not outgrow.
-const TEXT_BYTES_MAX: usize = 1 << 30;
 const KEPT_RECORD_BYTES_MAX: usize = 4 << 10;
 
 /// One pass over a body or a chunk.
@@ -54,7 +51,7 @@ impl<'a> Pass<'a> {
 #[derive(Debug)]
 pub(crate) struct Records {
     pub stream: Stream,
-    pub limits: Limits,
+    pub limits: Bounds,
     pub batch: Batch,
     /// The rows on each level, and the bytes of text, that belong to accepted records.
     kept_rows: Vec<usize>,
@@ -75,7 +72,7 @@ impl Records {
         };
         let rollups = plan.rollups.iter();
         Self {
-            limits: plan.limits,
+            limits: Bounds::new(plan.limits, &stream.layout),
             batch: Batch::new(&stream.layout),
             kept_rows: vec![0; stream.layout.level_count()],
             kept_text: 0,
@@ -98,9 +95,8 @@ impl Records {
 
     /// Gives a field the value that this text spells.
     pub fn set_text(&mut self, field: usize, row: usize, text: &[u8]) -> Result<(), Misfit> {
-        let mut text = text;
         let declared = &self.stream.fields[field];
-        if let FieldSource::Path(path) = &declared.source
+        let text = if let FieldSource::Path(path) = &declared.source
             && let Some(name) = &path.parameter
         {
             if !query::url_parameter(text, name, &mut self.parameter)
@@ -108,10 +104,13 @@ impl Records {
             {
                 return Ok(());
             }
-            text = &self.parameter;
-        }
+            &self.parameter
+        } else {
+            text
+        };
         let value = match declared.column.ty {
-            Type::String if self.batch.text_len() > TEXT_BYTES_MAX => Err(Misfit::TooLong),
+            // The record is past saving, as `judge` will find.
+            Type::String if self.batch.text_len() > self.text_end_max() => return Ok(()),
             Type::String => fit_string(text, self.limits.max_string),
             Type::Uint => bidtally_expr::parse_uint(text).map(Value::Uint).ok_or(Misfit::Type),
             Type::Int => bidtally_expr::parse_int(text).map(Value::Int).ok_or(Misfit::Type),
@@ -126,6 +125,10 @@ impl Records {
             Err(misfit) => return self.misfit(field, misfit),
         }
         Ok(())
+    }
+
+    fn text_end_max(&self) -> usize {
+        self.kept_text + self.limits.text_bytes_max
     }
 
     /// Gives a field JSON's `true` or `false`.
@@ -183,8 +186,14 @@ impl Records {
         self.batch.truncate_text(self.kept_text);
     }
 
+    /// Ends a pass.
+    pub fn finish(&mut self, pass: &mut Pass) {
+        self.hand_over(pass);
+        give_back(&mut self.parameter);
+    }
+
     /// Hands the accepted records over to be counted.
-    pub fn hand_over(&mut self, pass: &mut Pass) {
+    fn hand_over(&mut self, pass: &mut Pass) {
         if !self.batch.rows(0).is_empty() {
             (pass.count)(&self.batch);
         }
@@ -214,30 +223,26 @@ impl Records {
     /// Completes the newest record, and says whether it passes the stream's filter.
     #[inline]
     fn judge(&mut self, origin: &Origin) -> Result<bool, Fault<'static>> {
+        let text_end_max = self.text_end_max();
         let Self { stream, batch, scratch, kept_rows, .. } = self;
         let record = kept_rows[0];
         let context = Context { arrival: origin.arrival, stream: &stream.name, file: origin.file };
-        let store = |batch: &mut Batch, scratch: &mut Scratch, expr: &Expr, column, row| {
-            if batch.text_len() > TEXT_BYTES_MAX {
-                return Err(None);
-            }
-            expr.store(batch, &column, row, &context, scratch).map_err(Some)
-        };
-        let failed = |part, error| match error {
-            Some(error) => Fault::Failed { part, error },
-            None => Fault::TooLong,
+        let check_text = |batch: &Batch| {
+            if batch.text_len() > text_end_max { Err(Fault::TooMuchText) } else { Ok(()) }
         };
 
+        check_text(batch)?;
         for &index in &self.unfinished_fields {
             let field = &stream.fields[index];
             let column = field.column;
             for row in kept_rows[column.level]..batch.rows(column.level).len() {
                 if let FieldSource::Expr(expr) = &field.source
-                    && let Err(error) = store(batch, scratch, expr, column, row)
+                    && let Err(error) = expr.store(batch, &column, row, &context, scratch)
                     && !field.null_on_error
                 {
-                    return Err(failed(Part::Field(index), error));
+                    return Err(Fault::Failed { part: Part::Field(index), error });
                 }
+                check_text(batch)?;
                 if field.required && !column.is_present(batch.rows(column.level).row(row)) {
                     return Err(Fault::Missing { field: index });
                 }
@@ -260,8 +265,9 @@ impl Records {
         for (index, derived) in stream.derived.iter().enumerate() {
             let level = derived.column.level;
             for row in kept_rows[level]..batch.rows(level).len() {
-                store(batch, scratch, &derived.expr, derived.column, row)
-                    .map_err(|error| failed(Part::Derived(index), error))?;
+                let stored = derived.expr.store(batch, &derived.column, row, &context, scratch);
+                stored.map_err(|error| Fault::Failed { part: Part::Derived(index), error })?;
+                check_text(batch)?;
             }
         }
         Ok(true)

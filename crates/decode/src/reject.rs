@@ -4,10 +4,10 @@ use std::ops::AddAssign;
 use std::time::Duration;
 
 use bidtally_expr::{EvalError, Nanos, Type, format_time};
-use bidtally_plan::{Limits, Stream};
+use bidtally_plan::Stream;
 
+use crate::bounds::Bounds;
 use crate::json::Broken;
-use crate::records::ELEMENTS_PER_RECORD_MAX;
 
 /// The broad cause of a reject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,6 +109,7 @@ pub(crate) enum Misfit {
     NotUtf8,
     Nul,
     DecimalMark,
+    Rounded,
 }
 
 /// A reason to reject a record. It is put into words only if someone will read them.
@@ -121,7 +122,9 @@ pub(crate) enum Fault<'a> {
     WrongWidth { expected: usize, found: usize },
     TooDeep,
     TooLong,
+    Endless { next_line: u64 },
     TooManyElements,
+    TooMuchText,
     Unfit { field: usize, misfit: Misfit, found: &'a [u8], is_json: bool },
     Missing { field: usize },
     Failed { part: Part, error: EvalError },
@@ -145,7 +148,11 @@ impl Fault<'_> {
             | Self::NotAnObject
             | Self::BrokenQuote
             | Self::WrongWidth { .. } => Cause::Syntax,
-            Self::TooDeep | Self::TooLong | Self::TooManyElements => Cause::Limit,
+            Self::TooDeep
+            | Self::TooLong
+            | Self::Endless { .. }
+            | Self::TooManyElements
+            | Self::TooMuchText => Cause::Limit,
             Self::Unfit { .. } => Cause::Type,
             Self::Missing { .. } => Cause::Missing,
             Self::Failed { .. } => Cause::Expression,
@@ -155,21 +162,16 @@ impl Fault<'_> {
     }
 
     /// `input` is the text that a broken place points into.
-    pub fn reason(&self, stream: &Stream, limits: &Limits, input: &[u8]) -> String {
+    pub fn reason(&self, stream: &Stream, limits: &Bounds, input: &[u8]) -> String {
         let name = |field: usize| &stream.fields[field].name;
         let time_name = stream.time.map_or("time", |field| name(field));
         match self {
-            Self::BrokenJson(Broken { at, expected }) => {
-                let found = match input.get(*at..).unwrap_or_default() {
-                    [] => "the end of the input".to_owned(),
-                    [b'\n' | b'\r', ..] => "the end of the line".to_owned(),
-                    rest => {
-                        let near = &rest[..rest.len().min(24)];
-                        let line = near.split(|byte| b"\r\n".contains(byte)).next();
-                        format!("`{}`", excerpt(line.unwrap_or(near)))
-                    }
-                };
-                format!("broken JSON: expected {}, found {found}", expected.text())
+            Self::BrokenJson(broken) => {
+                format!(
+                    "broken JSON: expected {}, found {}",
+                    broken.expected.text(),
+                    broken.found(input)
+                )
             }
             Self::UnclosedArray => {
                 "broken JSON: the array of records has no closing `]`; was it cut short?".into()
@@ -182,7 +184,14 @@ impl Fault<'_> {
             Self::TooDeep => format!("nested deeper than max_depth ({})", limits.max_depth),
             Self::TooLong => format!("longer than max_inflated ({} bytes)", limits.max_inflated),
             Self::TooManyElements => {
-                format!("its declared arrays have more than {ELEMENTS_PER_RECORD_MAX} elements")
+                format!("its declared arrays have more than {} elements", limits.elements_max)
+            }
+            Self::Endless { next_line } => format!(
+                "longer than max_inflated ({} bytes), or broken; skipped to line {next_line}",
+                limits.max_inflated
+            ),
+            Self::TooMuchText => {
+                format!("its fields hold more than {} bytes of text", limits.text_bytes_max)
             }
             Self::Unfit { field, misfit, found, is_json } => {
                 let quote = if *is_json { "" } else { "\"" };
@@ -213,7 +222,7 @@ impl Fault<'_> {
 }
 
 impl Misfit {
-    fn explain(self, stream: &Stream, field: usize, limits: &Limits, found: &str) -> String {
+    fn explain(self, stream: &Stream, field: usize, limits: &Bounds, found: &str) -> String {
         let field = &stream.fields[field];
         match (self, field.column.ty) {
             (Self::Type, Type::Time) => {
@@ -225,6 +234,9 @@ impl Misfit {
                 format!("{found} is not UTF-8; for another encoding, set the stream's `encoding`")
             }
             (Self::Nul, _) => format!("{found} holds a NUL character"),
+            (Self::Rounded, _) => {
+                format!("{found} was rounded by a spreadsheet; save the column as text")
+            }
             (Self::DecimalMark, _) => format!(
                 "cannot tell a decimal mark from a thousands separator in {found}; \
                  remove any separators, and set the stream's `decimal_mark`"

@@ -1,9 +1,10 @@
 //! Works out, from the head of a CSV file, how it is written and which column holds each field.
 
-use bidtally_expr::Type;
+use std::cmp::Reverse;
+
 use bidtally_plan::{DecimalMark, FieldSource, Stream};
 
-use super::numbers;
+use super::numbers::{self, FileMark};
 use super::rows::{CELLS_MAX, Marks, Rows};
 use crate::BodyError;
 use crate::reject::excerpt;
@@ -21,8 +22,7 @@ pub(crate) struct Dialect {
     pub names: Vec<String>,
     /// Each field that is read from a column, with that column.
     pub columns: Vec<(usize, usize)>,
-    /// `None` when the file could have either, and does not show which.
-    pub decimal_mark: Option<DecimalMark>,
+    pub decimal_mark: FileMark,
 }
 
 /// A name as it is matched: without regard to case or outer spaces.
@@ -33,11 +33,15 @@ pub(crate) fn normal(name: &[u8]) -> String {
 impl Dialect {
     /// Returns the dialect and the start of the data, or `None` if the input is blank.
     pub fn detect(stream: &Stream, input: &[u8]) -> Result<Option<(Self, usize)>, BodyError> {
-        if input.trim_ascii().is_empty() {
+        if input.len() < HEAD_BYTES && input.trim_ascii().is_empty() {
             return Ok(None);
         }
-        let head = &input[..input.len().min(HEAD_BYTES)];
+        let mut head = &input[..input.len().min(HEAD_BYTES)];
         let line_end = line_end(head);
+        if head.len() == HEAD_BYTES {
+            // A row that is cut short misleads: `1,234` would show a decimal comma as `1,23`.
+            head = &head[..memchr::memrchr(line_end, head).map_or(0, |end| end + 1)];
+        }
         let (declared, start) = match excel_delimiter(head, line_end) {
             Some((delimiter, start)) => (stream.delimiter.or(Some(delimiter)), start),
             None => (stream.delimiter, 0),
@@ -46,56 +50,50 @@ impl Dialect {
         let candidates = delimiters.iter().map(|&delimiter| Marks { delimiter, line_end });
         let (marks, names, start) = match &stream.columns {
             Some(names) => {
-                let fit = |marks: &Marks| rows_of_width(head, start, *marks, names.len());
-                let marks = candidates.rev().max_by_key(fit).expect("there is a delimiter");
+                let marks = marks_for_width(head, start, candidates, names.len())?;
                 (marks, names.iter().map(|name| normal(name.as_bytes())).collect(), start)
             }
             None => find_header(stream, head, start, candidates)?,
         };
         let columns = bind(stream, &names)?;
-        let mut dialect = Self { marks, names, columns, decimal_mark: stream.decimal_mark };
-        if dialect.decimal_mark.is_none() {
-            dialect.decimal_mark = dialect.infer_decimal_mark(stream, head, start);
-        }
+        let mut dialect = Self { marks, names, columns, decimal_mark: FileMark::Unknown };
+        dialect.decimal_mark = match stream.decimal_mark {
+            Some(mark) => FileMark::Known(mark),
+            None => dialect.infer_decimal_mark(stream, head, start),
+        };
         Ok(Some((dialect, start)))
     }
 
     /// Goes by the numbers that can only be read one way.
-    fn infer_decimal_mark(
-        &self,
-        stream: &Stream,
-        head: &[u8],
-        start: usize,
-    ) -> Option<DecimalMark> {
+    fn infer_decimal_mark(&self, stream: &Stream, head: &[u8], start: usize) -> FileMark {
+        let width = Some(self.names.len());
+        let mut rows = Rows::new(head, start, self.marks, width);
+        let is_number = |(field, _): &&(usize, usize)| stream.fields[*field].column.ty.is_number();
         let (mut points, mut commas) = (0, 0);
-        let mut rows = Rows::new(head, start, self.marks, Some(self.names.len()));
         while let Some(row) = rows.next_row() {
-            for &(field, column) in
-                self.columns.iter().filter(|_| row.width == Some(self.names.len()))
+            if row.width != width {
+                continue;
+            }
+            let cells =
+                self.columns.iter().filter(is_number).filter_map(|(_, at)| rows.cells.get(*at));
+            for mark in cells.filter_map(|cell| numbers::evident_mark(cell.raw(head).trim_ascii()))
             {
-                if is_number(stream.fields[field].column.ty) {
-                    let text = rows.cells.get(column).map(|cell| cell.raw(head).trim_ascii());
-                    match text.and_then(numbers::evident_mark) {
-                        Some(DecimalMark::Point) => points += 1,
-                        Some(DecimalMark::Comma) => commas += 1,
-                        None => {}
-                    }
+                match mark {
+                    DecimalMark::Point => points += 1,
+                    DecimalMark::Comma => commas += 1,
                 }
             }
         }
-        match (points > 0, commas > 0) {
-            (true, false) => Some(DecimalMark::Point),
-            (false, true) => Some(DecimalMark::Comma),
+        match (points, commas) {
+            (1.., 0) => FileMark::Known(DecimalMark::Point),
+            (0, 1..) => FileMark::Known(DecimalMark::Comma),
             // Semicolons are what spreadsheets use where the comma is the decimal mark.
-            (false, false) if self.marks.delimiter != b';' => Some(DecimalMark::Point),
-            _ if points > commas && self.marks.delimiter != b';' => Some(DecimalMark::Point),
-            _ => None,
+            _ if self.marks.delimiter == b';' => FileMark::Unknown,
+            (0, 0) => FileMark::LikelyPoint,
+            _ if points > commas => FileMark::Known(DecimalMark::Point),
+            _ => FileMark::Unknown,
         }
     }
-}
-
-pub(crate) fn is_number(ty: Type) -> bool {
-    matches!(ty, Type::Uint | Type::Int | Type::Decimal)
 }
 
 /// Old Mac files end lines with a carriage return alone. What quoted cells hold does not count.
@@ -109,17 +107,38 @@ fn line_end(head: &[u8]) -> u8 {
 fn excel_delimiter(head: &[u8], line_end: u8) -> Option<(u8, usize)> {
     let end = memchr::memchr(line_end, head)?;
     match head[..end].strip_prefix(b"sep=")? {
-        [delimiter] | [delimiter, b'\r'] => Some((*delimiter, end + 1)),
+        [delimiter] | [delimiter, b'\r'] if !b"\"\r\n".contains(delimiter) => {
+            Some((*delimiter, end + 1))
+        }
         _ => None,
     }
 }
 
-fn rows_of_width(head: &[u8], start: usize, marks: Marks, width: usize) -> usize {
-    let mut rows = Rows::new(head, start, marks, Some(width));
-    std::iter::from_fn(|| rows.next_row())
-        .take(HEAD_ROWS)
-        .filter(|row| row.width == Some(width))
-        .count()
+/// With no header to go by: the delimiter that gives the most rows their width.
+fn marks_for_width(
+    head: &[u8],
+    start: usize,
+    candidates: impl Iterator<Item = Marks>,
+    width: usize,
+) -> Result<Marks, BodyError> {
+    let rank = |marks: Marks| {
+        let mut rows = Rows::new(head, start, marks, Some(width));
+        let first_rows = std::iter::from_fn(|| rows.next_row()).take(HEAD_ROWS);
+        let fitting = first_rows.filter(|row| row.width == Some(width)).count();
+        // Values often hold the other delimiters, and seldom a tab.
+        (fitting, fitting > 0 && width > 1 && marks.delimiter == b'\t')
+    };
+    let mut ranked: Vec<_> = candidates.map(|marks| (rank(marks), marks)).collect();
+    ranked.sort_by_key(|(rank, _)| Reverse(*rank));
+    match ranked[..] {
+        [(best, first), (next, second), ..] if best == next && best.0 > 0 && width > 1 => {
+            let [first, second] = [first, second].map(|marks| char::from(marks.delimiter));
+            Err(BodyError::Header(format!(
+                "the delimiter could be `{first}` or `{second}`; set the stream's `delimiter`"
+            )))
+        }
+        _ => Ok(ranked[0].1),
+    }
 }
 
 fn wanted_columns(stream: &Stream) -> impl Iterator<Item = (usize, &str)> {
@@ -129,8 +148,8 @@ fn wanted_columns(stream: &Stream) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
-/// The header is the row near the top that names the most of the stream's columns. Of equals, one
-/// as wide as the row below it beats a title, and then the highest and the widest wins.
+/// The header is the row near the top that names the most of the stream's columns. Of equals, a
+/// lone cell above a wider row is a title and loses, and then the highest and the widest wins.
 fn find_header(
     stream: &Stream,
     head: &[u8],
@@ -155,13 +174,24 @@ fn find_header(
             let named = wanted.iter().filter(|name| names.contains(name)).count();
             let below = found.get(index + 1).map_or(names.len(), |(below, _)| below.len());
             let is_title = names.len() == 1 && below > 1;
-            let rank = (named, !is_title, std::cmp::Reverse(*end), names.len());
+            let rank = (named, !is_title, Reverse(*end), names.len());
             if best.as_ref().is_none_or(|(best, _)| rank > *best) {
-                best = Some((rank, (marks, names.clone(), *end)));
+                let is_full = |(above, _): &(Vec<String>, usize)| {
+                    above.len() == names.len() && !above.iter().any(String::is_empty)
+                };
+                let is_below_data = names.len() > 1 && found[..index].iter().any(is_full);
+                best = Some((rank, (marks, names.clone(), *end, is_below_data)));
             }
         }
     }
-    best.map(|(_, header)| header).ok_or_else(|| BodyError::Header("found no header row".into()))
+    let problem = match best {
+        None => "found no header row",
+        Some(((named, ..), (.., true))) if named == wanted.len() => {
+            "the header is below a full row, which may be data; move the header to the top"
+        }
+        Some((_, (marks, names, end, _))) => return Ok((marks, names, end)),
+    };
+    Err(BodyError::Header(problem.into()))
 }
 
 fn bind(stream: &Stream, names: &[String]) -> Result<Vec<(usize, usize)>, BodyError> {

@@ -73,9 +73,12 @@ fn set(
     if is_null(&records.stream, text) || is_null(&records.stream, trimmed) {
         return Ok(());
     }
-    if dialect::is_number(ty) {
+    if matches!(ty, Type::Uint | Type::Int) && numbers::is_rounded(trimmed) {
+        return records.misfit(field, Misfit::Rounded);
+    }
+    if ty.is_number() {
         // `on_error` is for bad values. This one may be good, so it must not quietly become NULL.
-        trimmed = numbers::with_point(trimmed, dialect.decimal_mark, rewritten)?;
+        trimmed = numbers::with_point(trimmed, dialect.decimal_mark.for_type(ty), rewritten)?;
     }
     records.set_text(field, record, trimmed)
 }

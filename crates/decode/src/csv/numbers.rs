@@ -1,8 +1,36 @@
 //! Decimal commas, and telling them from thousands separators.
 
+use bidtally_expr::Type;
 use bidtally_plan::DecimalMark;
 
 use crate::reject::Misfit;
+
+/// What is known of a file's decimal mark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FileMark {
+    /// The config or the file's numbers say which.
+    Known(DecimalMark),
+    /// Nothing says which, and the delimiter goes with a point.
+    LikelyPoint,
+    /// It could be either.
+    Unknown,
+}
+
+impl FileMark {
+    /// The mark to read a type by. In a whole number, `1.000` is as likely to be a thousand.
+    pub fn for_type(self, ty: Type) -> Option<DecimalMark> {
+        match self {
+            Self::Known(mark) => Some(mark),
+            Self::LikelyPoint if ty == Type::Decimal => Some(DecimalMark::Point),
+            Self::LikelyPoint | Self::Unknown => None,
+        }
+    }
+}
+
+/// Spreadsheets save whole numbers of twelve digits or more as `1.23457E+11`, losing the rest.
+pub(crate) fn is_rounded(text: &[u8]) -> bool {
+    matches!(*text, [.., b'E', b'+', tens @ b'1'..=b'9', ones] if [tens, ones] > *b"10")
+}
 
 /// The only mark in a plain number, and whether it could also be a thousands separator.
 fn lone_mark(text: &[u8]) -> Option<(DecimalMark, bool)> {

@@ -99,7 +99,7 @@ impl Inflater {
         }
     }
 
-    /// Gives back the memory that an unusually large body took.
+    /// Gives back the memory that an unusually large body took. Call it after each body, good or bad.
     pub fn shrink(&mut self) {
         if self.buffer.len() > KEPT_BYTES_MAX {
             self.buffer = Vec::new();

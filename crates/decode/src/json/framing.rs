@@ -10,7 +10,7 @@ use memchr::memmem;
 
 use super::scan::{Portable, Scan};
 use super::skip;
-use super::token::{self, Broken, Expected, byte, space};
+use super::token::{self, Broken, Expected, byte, space, starts_line};
 use crate::text::UTF8_BOM;
 
 /// Whether a place between records is inside an array of them.
@@ -59,7 +59,7 @@ pub(crate) fn walk(input: &[u8], framing: [Framing; 2], visitor: &mut impl Visit
             (b'[', Framing::Outside) => (at, current) = (at + 1, Framing::InArray),
             (0xef, _) if input[at..].starts_with(UTF8_BOM) => at += UTF8_BOM.len(),
             _ => {
-                if at >= wreck.end {
+                if wreck.is_behind(input, at) {
                     visitor.boundary(at, current);
                 }
                 let read = match wreck.dooms(input, at) {
@@ -82,11 +82,6 @@ pub(crate) fn walk(input: &[u8], framing: [Framing; 2], visitor: &mut impl Visit
     if current == Framing::InArray && last == Framing::Outside {
         visitor.unclosed(input.len());
     }
-}
-
-#[inline(always)]
-fn starts_line(input: &[u8], at: usize) -> bool {
-    byte(input, at) == b'{' && byte(input, at.wrapping_sub(1)) == b'\n'
 }
 
 pub(crate) fn next_line_with_brace(input: &[u8], at: usize) -> Option<usize> {
@@ -134,6 +129,14 @@ impl Wreck {
             }
             at += 1;
         }
+    }
+
+    /// Whether all that its reject shows lies before `at`.
+    #[inline(always)]
+    fn is_behind(&self, input: &[u8], at: usize) -> bool {
+        self.broken.is_none()
+            || at >= self.end + Broken::SHOWN_BYTES
+            || (at >= self.end && starts_line(input, at))
     }
 
     /// How the value at `at` is known to break. Only a line's start can begin a record in a wreck.

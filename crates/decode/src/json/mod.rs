@@ -18,6 +18,7 @@ pub(crate) use framing::{Framing, next_line_with_brace};
 pub(crate) use scan::Kernel;
 pub(crate) use token::Broken;
 
+use crate::bounds::give_back;
 use crate::records::{Pass, Records};
 use crate::reject::Fault;
 use framing::Visitor;
@@ -47,6 +48,7 @@ impl Json {
             #[cfg(target_arch = "x86_64")]
             Kernel::Avx2(avx2) => self.read_with(avx2, framing, records, pass),
         }
+        give_back(&mut self.memory.unescaped);
     }
 
     fn read_with(

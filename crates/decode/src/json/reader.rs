@@ -9,7 +9,7 @@ use super::scan::Scan;
 use super::skip;
 use super::token::{self, Broken, Expected, byte, space};
 use super::tree::{GUESSES_PER_OBJECT, Node, NodeId, Role, Tree};
-use crate::records::{ELEMENTS_PER_RECORD_MAX, Records};
+use crate::records::Records;
 use crate::reject::{Fault, Misfit};
 
 /// A value that did not fit. It rejects the record unless a repeated member replaces it.
@@ -25,7 +25,7 @@ pub(crate) struct Unfit {
 pub(crate) struct Memory {
     pub guesses: Vec<Guess>,
     unfit: Vec<Unfit>,
-    unescaped: Vec<u8>,
+    pub unescaped: Vec<u8>,
 }
 
 pub(crate) struct Reader<'a, S> {
@@ -65,7 +65,7 @@ impl<'a, S: Scan> Reader<'a, S> {
             Some(Fault::TooDeep)
         } else if end - at > limits.max_inflated {
             Some(Fault::TooLong)
-        } else if self.elements > ELEMENTS_PER_RECORD_MAX {
+        } else if self.elements > limits.elements_max {
             Some(Fault::TooManyElements)
         } else {
             self.memory.unfit.first().map(|unfit| Fault::Unfit {
@@ -179,7 +179,7 @@ impl<'a, S: Scan> Reader<'a, S> {
         let (mut at, mut more) = self.open_array(array, at);
         while more {
             self.elements += 1;
-            if self.elements > ELEMENTS_PER_RECORD_MAX {
+            if self.elements > self.records.limits.elements_max {
                 at = self.skip(array, at)?;
             } else {
                 let element = Place { row: self.records.batch.push_row(level, place.row), ..array };

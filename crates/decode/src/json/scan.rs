@@ -169,7 +169,7 @@ mod tests {
 
             let left: [u8; 32] = *input.first_chunk().unwrap();
             let right = left.map(|byte| if rng.bool() { byte } else { byte ^ 1 << rng.u8(..8) });
-            let equal = (0..32).map(|bit| u32::from(left[bit] == right[bit]) << bit).sum();
+            let equal: u32 = (0..32).map(|bit| u32::from(left[bit] == right[bit]) << bit).sum();
             assert_eq!(scan.equal_bytes(&left, &right), equal);
         }
     }

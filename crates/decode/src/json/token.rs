@@ -3,12 +3,31 @@
 //! Each function takes the place where a token starts and returns the place after it.
 
 use super::scan::{Scan, chunk_at};
+use crate::reject::excerpt;
 
 /// Where JSON stopped being JSON. At the input's length, it ended too soon.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Broken {
     pub at: usize,
     pub expected: Expected,
+}
+
+impl Broken {
+    /// How much of the line from the broken place is shown.
+    pub const SHOWN_BYTES: usize = 24;
+
+    /// What stands at the broken place, in words that do not depend on where a chunk ends.
+    pub fn found(self, input: &[u8]) -> String {
+        let rest = input.get(self.at..).unwrap_or_default();
+        if rest.is_empty() || starts_line(input, self.at) {
+            return "the end of the record".to_owned();
+        }
+        let shown = &rest[..rest.len().min(Self::SHOWN_BYTES)];
+        match &shown[..memchr::memchr2(b'\r', b'\n', shown).unwrap_or(shown.len())] {
+            [] => "the end of the line".to_owned(),
+            line => format!("`{}`", excerpt(line)),
+        }
+    }
 }
 
 /// What would have been right at a broken place.
@@ -50,6 +69,12 @@ impl Expected {
 #[inline(always)]
 pub(crate) fn byte(input: &[u8], at: usize) -> u8 {
     input.get(at).copied().unwrap_or(0)
+}
+
+/// Whether an object starts both here and a line.
+#[inline(always)]
+pub(crate) fn starts_line(input: &[u8], at: usize) -> bool {
+    byte(input, at) == b'{' && byte(input, at.wrapping_sub(1)) == b'\n'
 }
 
 #[inline(always)]

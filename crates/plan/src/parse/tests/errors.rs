@@ -62,6 +62,8 @@ fn mistakes_in_streams() {
         &[
             ("format = 'jsno'", "`json`?"),
             ("format = 'access_log'", "not supported yet"),
+            ("decimal_mark = ','", "format = \"csv\""),
+            ("format = 'csv'\ndecimal_mark = 'comma'", "`.`|`,`"),
             ("delimiter = ';'", "format = \"csv\""),
             ("format = 'csv'\ndelimiter = '\\t'", "one ASCII character|a tab is"),
             ("encoding = 'utf-9'", "`utf-8`?"),

@@ -58,6 +58,18 @@ fn a_byte_order_mark_and_crlf_change_nothing() {
 }
 
 #[test]
+fn the_decimal_mark_is_stored_with_the_plan() {
+    use crate::DecimalMark::{Comma, Point};
+    for (key, mark) in
+        [("", None), ("decimal_mark = '.'", Some(Point)), ("decimal_mark = ','", Some(Comma))]
+    {
+        let plan = parse(&format!("[streams.s]\nformat = 'csv'\n{key}")).unwrap().plan;
+        let stored = crate::Plan::from_stored(plan.stored_text()).unwrap();
+        assert_eq!([plan.streams[0].decimal_mark, stored.streams[0].decimal_mark], [mark; 2]);
+    }
+}
+
+#[test]
 fn each_array_is_one_level() {
     let text = edit(BASE, "slot =", "tag = { type = 'string', expr = 'site || seat' }\nslot =");
     let plan = parse(&format!("{text}each = 'seatbid[].ext.ids[]'")).unwrap().plan;
