@@ -37,7 +37,7 @@ pub struct Server {
     pub memory_limit: Option<u64>,
     /// Bytes of one request's body, as sent.
     pub max_body: usize,
-    /// Connections that each listener serves at once.
+    /// Connections that the ingest listener serves at once.
     pub max_connections: usize,
     /// How long clients may take.
     pub timeouts: Timeouts,
