@@ -1,0 +1,34 @@
+//! Shares `memory_limit` out among everything that can grow.
+
+const MIB: usize = 1 << 20;
+
+/// Bytes that each part of a server may hold.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    /// Request bodies and connections, over all workers.
+    pub in_flight_bytes: usize,
+    /// The index of idempotency keys.
+    pub key_index_bytes: usize,
+    /// One worker's journal entries that await their fsync.
+    pub unsynced_bytes: usize,
+    /// One worker's tables. It may hold as much again in a cut that is being written.
+    pub table_bytes: usize,
+}
+
+impl Budget {
+    pub fn new(memory_limit: u64, workers: usize, max_inflated: usize) -> Self {
+        let limit = usize::try_from(memory_limit).unwrap_or(usize::MAX);
+        let in_flight_bytes = (limit / 8).min(1024 * MIB);
+        let key_index_bytes = (limit / 8).min(64 * MIB);
+        let unsynced_bytes = (limit / 64 / workers).clamp(MIB / 4, 8 * MIB);
+        let program_and_merges = 12 * MIB + (limit / 16).min(32 * MIB);
+        // Workers take turns at large bodies, so there is one at a time.
+        let large_body = max_inflated.min(limit / 4);
+        let journal_buffers = 2 * unsynced_bytes * workers;
+        let others =
+            in_flight_bytes + key_index_bytes + program_and_merges + large_body + journal_buffers;
+        // Larger tables would count no faster, and take longer to replay.
+        let table_bytes = (limit.saturating_sub(others) / workers / 2).clamp(MIB / 2, 256 * MIB);
+        Self { in_flight_bytes, key_index_bytes, unsynced_bytes, table_bytes }
+    }
+}

@@ -1,0 +1,224 @@
+//! The catalog: which files hold each window, what each sink has, and how far the journal is covered.
+//!
+//! # Invariants
+//!
+//! 1. A file counts only once the catalog names it, and it is durable before that. It is removed
+//!    only after the catalog has durably stopped naming it.
+//! 2. A cut's pieces, its keys and its journal position enter in one write. So each entry of the
+//!    journal is either in the pieces or due for replay, never both and never neither.
+//! 3. A window that is not `changed` holds exactly the rows of its `revision`.
+//!
+//! These types are stored as JSON, by [`Log`]. The names of their fields are part of the format.
+
+mod clock;
+mod log;
+
+use std::collections::BTreeMap;
+
+use bidtally_expr::Nanos;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use clock::SteadyClock;
+pub(crate) use log::{Log, Urgency, load};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Catalog {
+    /// Names this data folder to sinks.
+    pub writer: String,
+    /// Keys the hash of idempotency keys.
+    pub key_seed: u64,
+    /// Rises with each start.
+    pub generation: u64,
+    /// The plan of each generation whose lanes are still to be covered.
+    pub plans: BTreeMap<u64, String>,
+    pub progress: Progress,
+    /// By id. One that has left the config stays until its windows expire.
+    pub rollups: BTreeMap<u64, StoredRollup>,
+}
+
+/// The part that every write holds whole, so that a repair never replays a covered entry.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// The position up to which each lane is covered. A lane that is not here is of no use.
+    pub lanes: BTreeMap<u64, u64>,
+    /// Oldest first.
+    pub key_files: Vec<KeyFile>,
+    pub clock: SteadyClock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct KeyFile {
+    pub number: u64,
+    pub keys: u32,
+    /// The running time when it last took a key.
+    pub last_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StoredRollup {
+    pub name: String,
+    /// How long after its end a window expires. `None` means never.
+    pub lifetime: Option<Nanos>,
+    /// Revisions start above this, which an earlier rollup of the same name reached.
+    pub revision_floor: u64,
+    /// The clock has closed the windows that start before this.
+    pub closed_through: Nanos,
+    /// No window that ends by this time is made again.
+    pub expired_through: Nanos,
+    /// Events that came for such windows.
+    pub expired_events: u64,
+    /// By start.
+    pub windows: BTreeMap<Nanos, Window>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Window {
+    pub end: Nanos,
+    /// Its totals are these, merged.
+    pub pieces: Vec<Piece>,
+    /// The last number given out, or 0.
+    pub revision: u64,
+    /// Whether it had ended by that revision.
+    pub closed: bool,
+    /// Whether it has taken rows since.
+    pub changed: bool,
+    /// What each sink last got, by the hash of the sink's place.
+    pub deliveries: Vec<Delivery>,
+}
+
+/// One section of a segment file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Piece {
+    pub file: u64,
+    pub offset: u64,
+    pub len: u64,
+    pub events: u64,
+    /// Whether a merge wrote it, rather than a cut.
+    pub merged: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Delivery {
+    pub sink: u64,
+    pub revision: u64,
+    /// The revision held all that had arrived by this time.
+    pub through: Nanos,
+}
+
+/// Windows sort by time, so the oldest is dealt with first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct WindowId {
+    pub start: Nanos,
+    pub rollup: u64,
+}
+
+/// One change. An edit of a window that is absent does nothing, unless it makes the window.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Edit {
+    /// Makes the window if need be. With no piece, that is all.
+    Add {
+        id: WindowId,
+        end: Nanos,
+        piece: Option<Piece>,
+    },
+    /// Gives the same rows in other pieces.
+    Repack {
+        id: WindowId,
+        pieces: Vec<Piece>,
+    },
+    Revise {
+        id: WindowId,
+        revision: u64,
+        closed: bool,
+    },
+    Deliver {
+        id: WindowId,
+        delivery: Delivery,
+    },
+    Expire {
+        id: WindowId,
+    },
+    Close {
+        rollup: u64,
+        through: Nanos,
+    },
+    SetAside {
+        rollup: u64,
+        events: u64,
+    },
+}
+
+impl Catalog {
+    pub fn window(&self, id: WindowId) -> Option<&Window> {
+        self.rollups.get(&id.rollup)?.windows.get(&id.start)
+    }
+
+    pub fn windows(&self) -> impl Iterator<Item = (WindowId, &Window)> {
+        self.rollups.iter().flat_map(|(&rollup, stored)| {
+            stored.windows.iter().map(move |(&start, window)| (WindowId { start, rollup }, window))
+        })
+    }
+
+    pub fn apply(&mut self, edit: &Edit) {
+        let rollup = match edit {
+            Edit::Add { id, .. }
+            | Edit::Repack { id, .. }
+            | Edit::Revise { id, .. }
+            | Edit::Deliver { id, .. }
+            | Edit::Expire { id } => id.rollup,
+            Edit::Close { rollup, .. } | Edit::SetAside { rollup, .. } => *rollup,
+        };
+        if let Some(stored) = self.rollups.get_mut(&rollup) {
+            stored.apply(edit);
+        }
+    }
+}
+
+impl StoredRollup {
+    /// Whether a window is gone for good.
+    pub fn has_expired(&self, start: Nanos, end: Nanos) -> bool {
+        end <= self.expired_through && !self.windows.contains_key(&start)
+    }
+
+    fn apply(&mut self, edit: &Edit) -> Option<()> {
+        match *edit {
+            Edit::Add { id, end, piece } => {
+                let window = self.windows.entry(id.start).or_default();
+                (window.end, window.changed) = (end, true);
+                window.pieces.extend(piece);
+            }
+            Edit::Repack { id, ref pieces } => {
+                self.windows.get_mut(&id.start)?.pieces = pieces.clone()
+            }
+            Edit::Revise { id, revision, closed } => {
+                let window = self.windows.get_mut(&id.start)?;
+                (window.revision, window.closed, window.changed) = (revision, closed, false);
+            }
+            Edit::Deliver { id, delivery } => {
+                let deliveries = &mut self.windows.get_mut(&id.start)?.deliveries;
+                deliveries.retain(|earlier| earlier.sink != delivery.sink);
+                deliveries.reserve_exact(1);
+                deliveries.push(delivery);
+            }
+            Edit::Expire { id } => {
+                self.expired_through =
+                    self.expired_through.max(self.windows.remove(&id.start)?.end);
+            }
+            Edit::Close { through, .. } => self.closed_through = through,
+            Edit::SetAside { events, .. } => self.expired_events += events,
+        }
+        Some(())
+    }
+}
+
+impl Window {
+    pub fn delivery(&self, sink: u64) -> Option<&Delivery> {
+        self.deliveries.iter().find(|delivery| delivery.sink == sink)
+    }
+
+    /// Whether the sink lacks some of its rows.
+    pub fn is_ahead_of(&self, sink: u64) -> bool {
+        self.changed || self.delivery(sink).is_none_or(|got| got.revision < self.revision)
+    }
+}

@@ -1,0 +1,138 @@
+//! Counts journal entries into tables, the same way for a live request and for a replayed one.
+
+use std::mem;
+use std::sync::{Arc, Mutex};
+
+use bidtally_decode::{BodyError, Decoder, Inflater, Origin, Report};
+use bidtally_expr::Batch;
+use bidtally_plan::Plan;
+use bidtally_rollup::Tables;
+
+use crate::entry::Entry;
+use crate::folder::Files;
+use crate::keys::{self, KeyRecord};
+use crate::segments::{self, Written};
+use crate::{Payload, hold};
+
+/// Workers take turns at bodies that inflate past this, so that memory holds one at a time.
+const SMALL_BODY_BYTES_MAX: usize = 4 << 20;
+/// A body of more batches than this may outgrow the tables all by itself.
+const SMALL_BODY_BATCHES_MAX: usize = 8;
+/// Bounds the work of a replay.
+const TEXT_BYTES_PER_CUT_MAX: u64 = 768 << 20;
+
+/// What the counters of one process share.
+#[derive(Debug)]
+pub(crate) struct Commons {
+    pub segments: Arc<Files>,
+    pub large_body_turn: Mutex<()>,
+    pub table_bytes_max: usize,
+    /// Keys the tables' hashes.
+    pub seed: u64,
+}
+
+pub(crate) struct Counter {
+    plan: Arc<Plan>,
+    commons: Arc<Commons>,
+    inflater: Inflater,
+    decoders: Vec<Decoder>,
+    tables: Tables,
+    spills: Vec<Written>,
+    keys: Vec<KeyRecord>,
+    text_bytes: u64,
+}
+
+/// All that was counted from a range of one lane. It is committed whole or not at all.
+pub(crate) struct Cut {
+    pub plan: Arc<Plan>,
+    pub lane: u64,
+    /// The end of the range, which must be synced before the cut is committed.
+    pub position: u64,
+    pub tables: Tables,
+    /// The part that is already on disk.
+    pub spills: Vec<Written>,
+    pub keys: Vec<KeyRecord>,
+}
+
+impl Counter {
+    pub fn new(plan: Arc<Plan>, commons: Arc<Commons>) -> Self {
+        Self {
+            inflater: Inflater::default(),
+            decoders: (0..plan.streams.len()).map(|stream| Decoder::new(&plan, stream)).collect(),
+            tables: Tables::new(plan.clone(), commons.seed),
+            spills: Vec::new(),
+            keys: Vec::new(),
+            text_bytes: 0,
+            plan,
+            commons,
+        }
+    }
+
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    /// Whether it must be cut before it counts more.
+    pub fn is_full(&self) -> bool {
+        let bytes = self.tables.memory_bytes() + self.keys.len() * keys::RECENT_KEY_BYTES;
+        bytes > self.commons.table_bytes_max
+            || self.text_bytes > TEXT_BYTES_PER_CUT_MAX
+            || !self.spills.is_empty()
+    }
+
+    /// Counts the entry's good records. After an error, nothing has been counted.
+    pub fn count(&mut self, entry: &Entry) -> Result<Report, BodyError> {
+        let Self { commons, inflater, tables, spills, .. } = self;
+        let decoder = &mut self.decoders[entry.stream];
+        let origin = Origin { arrival: entry.arrival, ..Origin::default() };
+        let (mut batches, mut may_spill) = (0, true);
+        let mut count = |batch: &Batch| {
+            batches += 1;
+            let is_large = batches > SMALL_BODY_BATCHES_MAX;
+            if is_large && may_spill && tables.memory_bytes() > commons.table_bytes_max {
+                // If the disk refuses, memory is the only place left for a body that is half counted.
+                match segments::write(&commons.segments, |out| tables.write(out)) {
+                    Ok(written) => {
+                        spills.push(written);
+                        tables.cut();
+                    }
+                    Err(_) => may_spill = false,
+                }
+            }
+            tables.count(entry.stream, batch);
+        };
+
+        let (bytes, compression) = match entry.payload {
+            Payload::Query(query) => return Ok(decoder.query(query, origin, &mut count)),
+            Payload::Body { bytes, compression } => (bytes, compression),
+        };
+        let mut read = |inflater: &mut Inflater, bytes_max| {
+            let text = inflater.inflate(compression, bytes, bytes_max)?;
+            let report = decoder.body(text, origin, &mut count)?;
+            self.text_bytes += text.len() as u64;
+            Ok(report)
+        };
+        let bytes_max = self.plan.limits.max_inflated;
+        match read(inflater, bytes_max.min(SMALL_BODY_BYTES_MAX)) {
+            Err(BodyError::TooLarge { .. }) if bytes_max > SMALL_BODY_BYTES_MAX => {
+                let _turn = hold(&commons.large_body_turn);
+                let report = read(inflater, bytes_max);
+                inflater.shrink();
+                report
+            }
+            report => report,
+        }
+    }
+
+    /// Has the next cut store a key.
+    pub fn remember(&mut self, record: KeyRecord) {
+        self.keys.push(record);
+    }
+
+    /// Takes all that has been counted, which reaches up to `position` in `lane`.
+    pub fn cut(&mut self, lane: u64, position: u64) -> Cut {
+        self.text_bytes = 0;
+        let (spills, keys) = (mem::take(&mut self.spills), mem::take(&mut self.keys));
+        Cut { plan: self.plan.clone(), lane, position, tables: self.tables.cut(), spills, keys }
+    }
+}

@@ -1,0 +1,86 @@
+//! Offers requests to a worker, waits for their fsync, and pushes back when it must.
+
+use std::rc::Rc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::now;
+use super::worker::Local;
+use crate::worker::{Blocker, Outcome};
+use crate::{Receipt, Refusal, Request};
+
+/// A blocked request waits this long before its sender is told to retry.
+const BLOCKED_MAX: Duration = Duration::from_secs(1);
+/// A twin may be on another worker, which sends no word.
+const TWIN_POLL: Duration = Duration::from_millis(2);
+
+/// Takes requests on one worker's thread.
+#[derive(Clone)]
+pub struct Ingest(Rc<Local>);
+
+impl Ingest {
+    pub(super) fn new(local: Rc<Local>) -> Self {
+        Self(local)
+    }
+
+    /// Counts a request, and returns once it is durable.
+    ///
+    /// If the future is dropped, the request is counted whole or not at all.
+    pub async fn submit(&self, request: Request<'_>) -> Result<Receipt, Refusal> {
+        let outcome = self.submit_untallied(&request).await;
+        if outcome.is_err() {
+            self.0.shared.tallies.refused(self.0.index, request.stream);
+        }
+        outcome
+    }
+
+    async fn submit_untallied(&self, request: &Request<'_>) -> Result<Receipt, Refusal> {
+        let Local { index, shared, worker, has_batch, has_cut, .. } = &*self.0;
+        let mut deadline = None;
+        loop {
+            if shared.is_stopping.load(Ordering::SeqCst) {
+                return Err(Refusal::Stopping);
+            }
+            let arrival = now();
+            let outcome = worker.borrow_mut().submit(request, arrival)?;
+            match outcome {
+                Outcome::Read { report, position } => {
+                    shared.tallies.read(*index, request.stream, &report, arrival);
+                    has_batch.notify_one();
+                    if worker.borrow().is_full() {
+                        has_cut.notify_one();
+                    }
+                    self.0.synced(position).await;
+                    return Ok(report.into());
+                }
+                Outcome::Repeated(receipt) => {
+                    shared.tallies.repeated(*index, request.stream);
+                    return Ok(receipt);
+                }
+                Outcome::Blocked(blocker) => self.wait(blocker, &mut deadline).await?,
+            }
+        }
+    }
+
+    async fn wait(&self, blocker: Blocker, deadline: &mut Option<Instant>) -> Result<(), Refusal> {
+        let local = &*self.0;
+        let has_waited = deadline.is_some();
+        let deadline = *deadline.get_or_insert_with(|| Instant::now() + BLOCKED_MAX);
+        match blocker {
+            // One more attempt at room is made for each request, so the end of a shortage is seen.
+            Blocker::Disk if has_waited => return Err(Refusal::DiskFull),
+            Blocker::Tables if local.commit_is_failing.get() => return Err(Refusal::DiskFull),
+            _ if Instant::now() >= deadline => return Err(Refusal::Overloaded),
+            Blocker::Disk | Blocker::Journal => local.has_batch.notify_one(),
+            Blocker::Tables => local.has_cut.notify_one(),
+            Blocker::Twin => {
+                sleep(TWIN_POLL).await;
+                return Ok(());
+            }
+        }
+        let _ = timeout_at(deadline, local.has_moved.notified()).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,182 @@
+//! Keeps time: asks every worker for a cut, and then tells the merger and the sinks.
+//!
+//! A round is one cut by each worker. Once it is over, all that arrived before it began is stored.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use bidtally_expr::Nanos;
+use tokio::sync::oneshot;
+
+use super::sinks::SinkHandle;
+use super::{Shared, WorkerHandle, now, spawn, survive};
+use crate::Error;
+
+/// Bounds what a restart replays.
+const ROUND_EVERY_MAX: Duration = Duration::from_secs(3);
+const ROUND_EVERY_MIN: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(250);
+/// A longer gap between ticks means a stalled process, which was not serving anyone.
+const TICK_MS_MAX: u64 = 5_000;
+
+type Reply = oneshot::Sender<Result<(), String>>;
+
+pub(super) enum Event {
+    /// Asks for a round that begins after now.
+    WantRound(Reply),
+    Committed {
+        worker: usize,
+        is_for_round: bool,
+    },
+    CommitFailed {
+        worker: usize,
+        cause: String,
+    },
+    End,
+}
+
+/// A part that can fail by itself, and later mend.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Part {
+    Worker(usize),
+    Closing,
+    Expiry,
+    Compaction,
+}
+
+struct Round {
+    began: Nanos,
+    workers_left: usize,
+    replies: Vec<Reply>,
+}
+
+struct Keeper {
+    shared: Arc<Shared>,
+    workers: Vec<WorkerHandle>,
+    sinks: Vec<SinkHandle>,
+    compactor: SyncSender<()>,
+    round: Option<Round>,
+    next_replies: Vec<Reply>,
+    /// When the last round began, by the clock that never steps and by the wall clock.
+    last_round: Option<(Instant, Nanos)>,
+    round_every: Duration,
+    last_tick: Instant,
+}
+
+pub(super) fn start(
+    events: Receiver<Event>,
+    shared: Arc<Shared>,
+    workers: Vec<WorkerHandle>,
+    sinks: Vec<SinkHandle>,
+) -> Result<[JoinHandle<()>; 2], Error> {
+    let (compactor, wakes) = sync_channel(1);
+    let revise_every = shared.merger.plan().rollups.iter().map(|rollup| rollup.revise_every);
+    let keeper = Keeper {
+        round_every: revise_every.fold(ROUND_EVERY_MAX, Duration::min).max(ROUND_EVERY_MIN),
+        shared: shared.clone(),
+        workers,
+        sinks,
+        compactor,
+        round: None,
+        next_replies: Vec::new(),
+        last_round: None,
+        last_tick: Instant::now(),
+    };
+    let compactor = spawn("compactor", move || wakes.iter().for_each(|()| compact(&shared)))?;
+    Ok([spawn("keeper", move || keeper.run(&events))?, compactor])
+}
+
+fn compact(shared: &Shared) {
+    while !shared.is_stopping.load(Ordering::Relaxed) {
+        let outcome = shared.merger.compact().map_err(survive);
+        if outcome == Ok(false) {
+            return;
+        }
+        shared.tallies.set_trouble(Part::Compaction, outcome.clone().err());
+        if outcome.is_err() {
+            return;
+        }
+    }
+}
+
+impl Keeper {
+    fn run(mut self, events: &Receiver<Event>) {
+        loop {
+            if self.round.is_none() && self.until_round().is_zero() {
+                self.begin_round();
+            }
+            self.tick();
+            let wait = if self.round.is_some() { TICK } else { TICK.min(self.until_round()) };
+            match events.recv_timeout(wait) {
+                Ok(Event::WantRound(reply)) => self.next_replies.push(reply),
+                Ok(Event::Committed { worker, is_for_round }) => {
+                    self.committed(worker, is_for_round)
+                }
+                Ok(Event::CommitFailed { worker, cause }) => {
+                    let waiting = self.round.iter_mut().flat_map(|round| round.replies.drain(..));
+                    for reply in waiting.chain(self.next_replies.drain(..)) {
+                        let _ = reply.send(Err(cause.clone()));
+                    }
+                    self.shared.tallies.set_trouble(Part::Worker(worker), Some(cause));
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Ok(Event::End) | Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+    }
+
+    fn until_round(&self) -> Duration {
+        let Some((instant, began)) = self.last_round.filter(|_| self.next_replies.is_empty())
+        else {
+            return Duration::ZERO;
+        };
+        let until_close = self.shared.merger.next_close(began).saturating_sub(now()).max(0);
+        let until_close = Duration::from_nanos(until_close.unsigned_abs());
+        let elapsed = instant.elapsed();
+        until_close.clamp(
+            ROUND_EVERY_MIN.saturating_sub(elapsed),
+            self.round_every.saturating_sub(elapsed),
+        )
+    }
+
+    fn begin_round(&mut self) {
+        let (began, replies) = (now(), std::mem::take(&mut self.next_replies));
+        self.last_round = Some((Instant::now(), began));
+        self.round = Some(Round { began, workers_left: self.workers.len(), replies });
+        self.workers.iter().for_each(WorkerHandle::cut);
+    }
+
+    fn committed(&mut self, worker: usize, is_for_round: bool) {
+        self.shared.tallies.set_trouble(Part::Worker(worker), None);
+        let _ = self.compactor.try_send(());
+        let is_over = |round: &mut Round| {
+            round.workers_left -= usize::from(is_for_round);
+            round.workers_left == 0
+        };
+        let Some(round) = self.round.take_if(is_over) else { return };
+        let outcome = self.shared.merger.advance(round.began).map_err(survive);
+        self.shared.tallies.set_trouble(Part::Closing, outcome.clone().err());
+        self.sinks.iter().for_each(SinkHandle::wake);
+        for reply in round.replies {
+            let _ = reply.send(outcome.clone());
+        }
+    }
+
+    fn tick(&mut self) {
+        let elapsed = self.last_tick.elapsed();
+        if elapsed < TICK {
+            return;
+        }
+        let elapsed_ms = elapsed.as_millis() as u64;
+        self.last_tick += Duration::from_millis(elapsed_ms);
+        let outcome = self.shared.merger.tick(now(), elapsed_ms.min(TICK_MS_MAX));
+        self.shared.tallies.set_trouble(Part::Expiry, outcome.map_err(survive).err());
+    }
+}
+
+/// What is failing now, in words.
+pub(super) type Troubles = BTreeMap<Part, String>;

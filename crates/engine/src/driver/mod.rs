@@ -1,0 +1,270 @@
+//! Runs the engine on real threads and the real clock.
+//!
+//! | Thread | Does |
+//! |---|---|
+//! | `worker`, one per core | connections, decoding and counting |
+//! | `sync`, one per worker | the journal's writes and fsyncs |
+//! | `cut`, one per worker | sorts and commits that worker's cuts |
+//! | `keeper` | asks for rounds of cuts, and closes and expires windows |
+//! | `compactor` | merges pieces |
+//! | `sink`, one per sink | publishes |
+
+mod ingest;
+mod keeper;
+mod sinks;
+mod status;
+mod worker;
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant, SystemTime};
+
+use bidtally_expr::Nanos;
+use bidtally_plan::{Config, Plan, format_size};
+use bidtally_store::{Disk, journal};
+use tokio::sync::oneshot;
+
+use crate::budget::Budget;
+use crate::folder::Folder;
+use crate::merger::{Merger, Scope};
+use crate::publisher::Publisher;
+use crate::recovery::{Recovered, Start, recover};
+use crate::{Error, NamedSink, default_memory_limit, default_threads, hold};
+pub use ingest::Ingest;
+use keeper::Event;
+use sinks::SinkHandle;
+use status::Tallies;
+pub use status::{KeptReject, RollupStatus, SinkStatus, Status, StreamStatus};
+pub use worker::WorkerHandle;
+
+const FLUSH_WAIT_MAX: Duration = Duration::from_secs(60);
+const STOP_WAIT_MAX: Duration = Duration::from_secs(30);
+const JOURNAL: journal::Options = journal::Options { file_bytes: 32 << 20, reserve_bytes: 4 << 20 };
+
+/// What an [`Engine`] starts from.
+pub struct Setup {
+    /// The plan, the data folder and the limits.
+    pub config: Config,
+    /// Where the data folder is.
+    pub disk: Arc<dyn Disk>,
+    /// Where totals go.
+    pub sinks: Vec<NamedSink>,
+    /// Whether to publish over windows that someone else wrote.
+    pub replace: bool,
+}
+
+/// Why some of what was acknowledged is not yet in the sinks. It is still safe in the data folder.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum FlushError {
+    /// Counts could not be stored.
+    #[error("cannot store counts: {0}")]
+    Store(String),
+    /// A sink does not have them.
+    #[error("the sink `{name}` lacks some totals: {cause}")]
+    Sink {
+        /// The sink's name.
+        name: String,
+        /// Why.
+        cause: String,
+    },
+}
+
+/// A running engine. Clones share it.
+#[derive(Clone)]
+pub struct Engine(Arc<Running>);
+
+struct Running {
+    shared: Arc<Shared>,
+    workers: Vec<WorkerHandle>,
+    sinks: Vec<SinkHandle>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+    lock: Mutex<Option<Box<dyn Send + Sync>>>,
+    budget: Budget,
+    memory_limit: u64,
+    started: Instant,
+}
+
+/// What every thread can see.
+struct Shared {
+    merger: Arc<Merger>,
+    keeper: Sender<Event>,
+    tallies: Tallies,
+    is_stopping: AtomicBool,
+}
+
+impl Engine {
+    /// Locks the data folder, recovers what it holds, and starts the threads. It blocks.
+    pub fn start(setup: Setup) -> Result<Self, Error> {
+        let Setup { config: Config { server, plan, .. }, disk, sinks, replace } = setup;
+        let threads = server.threads.unwrap_or_else(default_threads);
+        let memory_limit = server.memory_limit.unwrap_or_else(default_memory_limit);
+        if plan.limits.max_inflated as u64 > memory_limit / 4 {
+            tracing::warn!(
+                "max_inflated is over a quarter of memory_limit ({}), so one large body can take \
+                 the process past that limit",
+                format_size(memory_limit)
+            );
+        }
+        let start = Start {
+            folder: Folder { disk, root: server.data_dir },
+            workers: threads,
+            replay_threads: threads,
+            budget: Budget::new(memory_limit, threads, plan.limits.max_inflated),
+            plan: Arc::new(plan),
+            journal: JOURNAL,
+            now: now(),
+            seed: random_seed(),
+        };
+        let Recovered { merger, workers, lock } = recover(&start, &sinks)?;
+
+        let (keeper, events) = mpsc::channel();
+        let tallies = Tallies::new(threads, start.plan.streams.len());
+        let shared = Arc::new(Shared { merger, keeper, tallies, is_stopping: false.into() });
+        let (mut handles, mut threads) = (Vec::new(), Vec::new());
+        for (index, (worker, writer)) in workers.into_iter().enumerate() {
+            let (handle, thread) = worker::start(index, worker, writer, shared.clone())?;
+            handles.push(handle);
+            threads.push(thread);
+        }
+        let sinks = sinks.into_iter().enumerate();
+        let sinks =
+            sinks.map(|(index, sink)| sinks::start(Publisher::new(index, sink, replace), &shared));
+        let sinks = sinks.collect::<Result<Vec<_>, _>>()?;
+        threads.extend(keeper::start(events, shared.clone(), handles.clone(), sinks.clone())?);
+        Ok(Self(Arc::new(Running {
+            shared,
+            workers: handles,
+            sinks,
+            threads: Mutex::new(threads),
+            lock: Mutex::new(Some(lock)),
+            budget: start.budget,
+            memory_limit,
+            started: Instant::now(),
+        })))
+    }
+
+    /// What it counts.
+    pub fn plan(&self) -> &Arc<Plan> {
+        self.0.shared.merger.plan()
+    }
+
+    /// One per core.
+    pub fn workers(&self) -> &[WorkerHandle] {
+        &self.0.workers
+    }
+
+    /// The share of `memory_limit` for connections and request bodies, which the caller keeps to.
+    pub fn in_flight_bytes_max(&self) -> usize {
+        self.0.budget.in_flight_bytes
+    }
+
+    /// Publishes all that has been acknowledged, open windows too.
+    pub async fn flush(&self) -> Result<(), FlushError> {
+        let deadline = tokio::time::Instant::now() + FLUSH_WAIT_MAX;
+        self.commit_all(deadline).await?;
+        self.publish(Scope::Everything, deadline).await
+    }
+
+    /// Refuses new requests, commits, publishes the windows that have ended, and ends the threads.
+    /// It blocks. Whatever it returns, nothing that was acknowledged is lost.
+    pub fn stop(&self) -> Result<(), FlushError> {
+        if self.0.shared.is_stopping.swap(true, Ordering::SeqCst) {
+            return Ok(());
+        }
+        let failed = |error: &dyn std::fmt::Display| FlushError::Store(error.to_string());
+        // Its own thread, since the caller's may already belong to a runtime.
+        let outcome = thread::scope(|scope| {
+            let stopping = scope.spawn(|| {
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+                runtime.map_err(|error| failed(&error))?.block_on(async {
+                    let deadline = tokio::time::Instant::now() + STOP_WAIT_MAX;
+                    self.commit_all(deadline).await?;
+                    Ok(self.publish(Scope::Ended, deadline).await)
+                })
+            });
+            stopping.join().expect("stopping does not panic")
+        });
+        // After a failure a thread may still be at work, so the folder stays locked.
+        outcome??;
+        self.end_threads();
+        let merger = &self.0.shared.merger;
+        let retired = merger.retire_lanes().and_then(|()| merger.remove_retired_lanes());
+        hold(&self.0.lock).take();
+        retired.map_err(|error| failed(&error))
+    }
+
+    async fn commit_all(&self, deadline: tokio::time::Instant) -> Result<(), FlushError> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.0.shared.keeper.send(Event::WantRound(reply));
+        match tokio::time::timeout_at(deadline, answer).await {
+            Ok(Ok(outcome)) => outcome.map_err(FlushError::Store),
+            Ok(Err(_)) => Err(FlushError::Store("the engine has stopped".into())),
+            Err(_) => Err(FlushError::Store("the disk is not keeping up".into())),
+        }
+    }
+
+    async fn publish(
+        &self,
+        scope: Scope,
+        deadline: tokio::time::Instant,
+    ) -> Result<(), FlushError> {
+        let answers: Vec<_> = self.0.sinks.iter().map(|sink| sink.publish(scope)).collect();
+        let mut outcome = Ok(());
+        for (sink, answer) in self.0.sinks.iter().zip(answers) {
+            let cause = match tokio::time::timeout_at(deadline, answer).await {
+                // A window that someone else wrote was reported, and is no reason to fail a stop.
+                Ok(Ok(shortfall)) if scope == Scope::Ended => shortfall.failure,
+                Ok(Ok(shortfall)) => shortfall.failure.or(shortfall.taken.into_iter().next()),
+                Ok(Err(_)) => Some("the engine has stopped".into()),
+                Err(_) => Some("it is still writing".into()),
+            };
+            let error = cause.map(|cause| FlushError::Sink { name: sink.name().to_owned(), cause });
+            outcome = outcome.and(error.map_or(Ok(()), Err));
+        }
+        outcome
+    }
+
+    fn end_threads(&self) {
+        let _ = self.0.shared.keeper.send(Event::End);
+        self.0.workers.iter().for_each(WorkerHandle::end);
+        self.0.sinks.iter().for_each(SinkHandle::end);
+        for thread in hold(&self.0.threads).drain(..) {
+            thread.join().expect("the engine's threads do not panic");
+        }
+    }
+}
+
+/// A number that nobody outside the process can guess.
+pub fn random_seed() -> u64 {
+    RandomState::new().hash_one(0)
+}
+
+fn now() -> Nanos {
+    let since = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    Nanos::try_from(since.as_nanos()).unwrap_or(Nanos::MAX)
+}
+
+fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Error> {
+    thread::Builder::new().name(name.into()).spawn(run).map_err(no_thread)
+}
+
+fn no_thread(error: std::io::Error) -> Error {
+    Error::Unusable(format!("cannot start a thread: {error}"))
+}
+
+/// After a failed fsync nobody can say what is on the disk, so no reply would be true.
+fn die(error: &Error) -> ! {
+    tracing::error!("{error}; exiting, to recover from the journal at the next start");
+    std::process::exit(1)
+}
+
+/// Ends the process on a fatal error, and gives the words of any other.
+fn survive(error: Error) -> String {
+    match error {
+        Error::Fatal(_) => die(&error),
+        error => error.to_string(),
+    }
+}

@@ -1,0 +1,223 @@
+//! What a running engine can say of itself.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Mutex;
+
+use bidtally_decode::{Cause, Counts, Report};
+use bidtally_expr::{Nanos, format_time};
+use serde::Serialize;
+
+use super::Engine;
+use super::keeper::{Part, Troubles};
+use crate::hold;
+use crate::merger::Scope;
+
+/// Each holds at most a few KiB of its record.
+const REJECTS_KEPT_MAX: usize = 100;
+const TAKEN_SHOWN_MAX: usize = 20;
+
+/// The state of the whole engine.
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    /// Since this start.
+    pub uptime_seconds: u64,
+    /// Workers.
+    pub threads: usize,
+    /// In bytes.
+    pub memory_limit: u64,
+    /// What is failing in the data folder now, in words.
+    pub errors: Vec<String>,
+    /// By name.
+    pub streams: BTreeMap<String, StreamStatus>,
+    /// By name.
+    pub rollups: BTreeMap<String, RollupStatus>,
+    /// By name.
+    pub sinks: BTreeMap<String, SinkStatus>,
+}
+
+/// What has come to a stream since this start.
+#[derive(Clone, Debug, Serialize)]
+pub struct StreamStatus {
+    /// Records.
+    pub accepted: u64,
+    /// Records.
+    pub filtered: u64,
+    /// Records.
+    pub rejected: u64,
+    /// The same, by broad cause.
+    pub rejected_by_cause: BTreeMap<&'static str, u64>,
+    /// Requests whose idempotency key had been seen.
+    pub repeated_requests: u64,
+    /// Requests that could not be read, or whose sender was told to retry.
+    pub refused_requests: u64,
+}
+
+/// What is stored of a rollup.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct RollupStatus {
+    /// Those with no rows too.
+    pub windows: usize,
+    /// Counted into those windows.
+    pub events: u64,
+    /// The size of their rows on disk.
+    pub stored_bytes: u64,
+    /// Events that were accepted for a window that had already expired, over all starts.
+    pub expired_events: u64,
+}
+
+/// How a sink is doing.
+#[derive(Clone, Debug, Serialize)]
+pub struct SinkStatus {
+    /// Windows that it should have by now, and does not.
+    pub windows_due: usize,
+    /// Why its last write failed, if it did.
+    pub error: Option<String>,
+    /// The first windows that were left alone because someone else wrote them.
+    pub taken: Vec<String>,
+}
+
+/// A recent reject.
+#[derive(Clone, Debug, Serialize)]
+pub struct KeptReject {
+    /// When it arrived.
+    pub time: String,
+    /// The line of the body that it starts on.
+    pub line: u64,
+    /// The broad cause, in one word.
+    pub cause: &'static str,
+    /// The cause in full.
+    pub reason: String,
+    /// The start of the record.
+    pub record: String,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    counts: Counts,
+    repeated: u64,
+    refused: u64,
+}
+
+/// Keeps one worker's lock off its neighbours' cache lines.
+#[repr(align(128))]
+struct WorkerTallies(Mutex<Vec<Tally>>);
+
+pub(super) struct Tallies {
+    workers: Vec<WorkerTallies>,
+    /// By stream, newest first.
+    rejects: Vec<Mutex<VecDeque<KeptReject>>>,
+    troubles: Mutex<Troubles>,
+}
+
+impl Tallies {
+    pub fn new(workers: usize, streams: usize) -> Self {
+        let tallies = |_| WorkerTallies(Mutex::new(vec![Tally::default(); streams]));
+        Self {
+            workers: (0..workers).map(tallies).collect(),
+            rejects: (0..streams).map(|_| Mutex::default()).collect(),
+            troubles: Mutex::default(),
+        }
+    }
+
+    pub fn read(&self, worker: usize, stream: usize, report: &Report, arrival: Nanos) {
+        hold(&self.workers[worker].0)[stream].counts += report.counts;
+        if report.rejects.is_empty() {
+            return;
+        }
+        let time = format_time(arrival);
+        let mut kept = hold(&self.rejects[stream]);
+        for reject in &report.rejects {
+            kept.truncate(REJECTS_KEPT_MAX - 1);
+            let (reason, record) = (reject.reason.clone(), reject.record.clone());
+            let (line, cause) = (reject.line, reject.cause.name());
+            kept.push_front(KeptReject { time: time.clone(), line, cause, reason, record });
+        }
+    }
+
+    pub fn repeated(&self, worker: usize, stream: usize) {
+        hold(&self.workers[worker].0)[stream].repeated += 1;
+    }
+
+    pub fn refused(&self, worker: usize, stream: usize) {
+        hold(&self.workers[worker].0)[stream].refused += 1;
+    }
+
+    /// Logs when a part starts to fail, and not at each retry.
+    pub fn set_trouble(&self, part: Part, trouble: Option<String>) {
+        let mut troubles = hold(&self.troubles);
+        let Some(trouble) = trouble else { return drop(troubles.remove(&part)) };
+        if !troubles.contains_key(&part) {
+            tracing::error!("{trouble}");
+        }
+        troubles.insert(part, trouble);
+    }
+
+    fn stream(&self, stream: usize) -> StreamStatus {
+        let mut sum = Tally::default();
+        for tally in self.workers.iter().map(|worker| hold(&worker.0)[stream]) {
+            sum.counts += tally.counts;
+            sum.repeated += tally.repeated;
+            sum.refused += tally.refused;
+        }
+        let by_cause = Cause::ALL.map(Cause::name).into_iter().zip(sum.counts.rejected_by_cause);
+        StreamStatus {
+            accepted: sum.counts.accepted,
+            filtered: sum.counts.filtered,
+            rejected: sum.counts.rejected(),
+            rejected_by_cause: by_cause.collect(),
+            repeated_requests: sum.repeated,
+            refused_requests: sum.refused,
+        }
+    }
+}
+
+impl Engine {
+    /// A stream's most recent rejects since this start, newest first.
+    pub fn rejects(&self, stream: usize) -> Vec<KeptReject> {
+        hold(&self.0.shared.tallies.rejects[stream]).iter().cloned().collect()
+    }
+
+    /// How it is doing. This may wait for an fsync of the catalog.
+    pub fn status(&self) -> Status {
+        let (merger, tallies) = (&self.0.shared.merger, &self.0.shared.tallies);
+        let streams = self.plan().streams.iter().enumerate();
+        let sinks = self.0.sinks.iter().enumerate().map(|(index, sink)| {
+            let mut shortfall = sink.shortfall();
+            shortfall.taken.truncate(TAKEN_SHOWN_MAX);
+            let windows_due = merger.due(index, Scope::Timely).len();
+            let status =
+                SinkStatus { windows_due, error: shortfall.failure, taken: shortfall.taken };
+            (sink.name().to_owned(), status)
+        });
+        let errors = hold(&tallies.troubles).values().cloned().collect();
+        Status {
+            uptime_seconds: self.0.started.elapsed().as_secs(),
+            threads: self.0.workers.len(),
+            memory_limit: self.0.memory_limit,
+            errors,
+            streams: streams
+                .map(|(index, stream)| (stream.name.clone(), tallies.stream(index)))
+                .collect(),
+            rollups: self.rollup_statuses(),
+            sinks: sinks.collect(),
+        }
+    }
+
+    fn rollup_statuses(&self) -> BTreeMap<String, RollupStatus> {
+        self.0.shared.merger.inspect(|catalog| {
+            let stored =
+                self.plan().rollups.iter().filter_map(|rollup| catalog.rollups.get(&rollup.id));
+            let statuses = stored.map(|stored| {
+                let pieces = || stored.windows.values().flat_map(|window| &window.pieces);
+                let status = RollupStatus {
+                    windows: stored.windows.len(),
+                    events: pieces().map(|piece| piece.events).sum(),
+                    stored_bytes: pieces().map(|piece| piece.len).sum(),
+                    expired_events: stored.expired_events,
+                };
+                (stored.name.clone(), status)
+            });
+            statuses.collect()
+        })
+    }
+}

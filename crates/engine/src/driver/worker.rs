@@ -1,0 +1,197 @@
+//! A worker's thread, and the two tasks on it that hand batches and cuts to other threads.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::task::{Poll, Waker};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use bidtally_store::journal::{Batch, Synced, Writer};
+use tokio::sync::Notify;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::{LocalSet, spawn_blocking, spawn_local};
+
+use super::keeper::Event;
+use super::{Ingest, Shared, die, no_thread, spawn, survive};
+use crate::Error;
+use crate::worker::Worker;
+
+/// A lane that has been quiet this long is sealed.
+const SEAL_AFTER: Duration = Duration::from_millis(50);
+const COMMIT_RETRY: Duration = Duration::from_millis(250);
+
+/// Reaches one worker from any thread.
+#[derive(Clone)]
+pub struct WorkerHandle(UnboundedSender<Command>);
+
+enum Command {
+    Spawn(Box<dyn FnOnce(Ingest) + Send>),
+    Cut,
+    End,
+}
+
+impl WorkerHandle {
+    /// Runs a future on the worker's thread, in a tokio `LocalSet` with I/O and timers.
+    pub fn spawn<F>(&self, make: impl FnOnce(Ingest) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + 'static,
+    {
+        let _ = self.0.send(Command::Spawn(Box::new(|ingest| drop(spawn_local(make(ingest))))));
+    }
+
+    /// Asks for a cut, which the worker reports to the keeper once it is committed.
+    pub(super) fn cut(&self) {
+        let _ = self.0.send(Command::Cut);
+    }
+
+    pub(super) fn end(&self) {
+        let _ = self.0.send(Command::End);
+    }
+}
+
+/// What the tasks of one worker's thread share.
+pub(super) struct Local {
+    pub index: usize,
+    pub shared: Arc<Shared>,
+    pub worker: RefCell<Worker>,
+    pub has_batch: Notify,
+    pub has_cut: Notify,
+    /// A batch or a cut has gone, so a blocked request may now pass.
+    pub has_moved: Notify,
+    pub commit_is_failing: Cell<bool>,
+    round_wants_cut: Cell<bool>,
+    /// Each with the position that it waits for.
+    waiting: RefCell<Vec<(u64, Waker)>>,
+}
+
+impl Local {
+    /// Returns once the journal is durable up to `position`.
+    pub async fn synced(&self, position: u64) {
+        poll_fn(|context| {
+            if self.worker.borrow().synced() >= position {
+                return Poll::Ready(());
+            }
+            self.waiting.borrow_mut().push((position, context.waker().clone()));
+            Poll::Pending
+        })
+        .await;
+    }
+}
+
+pub(super) fn start(
+    index: usize,
+    worker: Worker,
+    mut writer: Writer,
+    shared: Arc<Shared>,
+) -> Result<(WorkerHandle, JoinHandle<()>), Error> {
+    let (to_sync, batches) = mpsc::channel::<Batch>();
+    let (to_worker, synced) = unbounded_channel();
+    let sync_thread = spawn("sync", move || {
+        for batch in batches {
+            let done = writer.write(batch).unwrap_or_else(|e| die(&Error::Fatal(e.to_string())));
+            let _ = to_worker.send(done);
+        }
+    })?;
+
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_all().thread_name("cut").build().map_err(no_thread)?;
+    let (handle, commands) = unbounded_channel();
+    let thread = spawn("worker", move || {
+        let local = Rc::new(Local {
+            index,
+            shared,
+            worker: RefCell::new(worker),
+            has_batch: Notify::new(),
+            has_cut: Notify::new(),
+            has_moved: Notify::new(),
+            commit_is_failing: Cell::new(false),
+            round_wants_cut: Cell::new(false),
+            waiting: RefCell::default(),
+        });
+        let tasks = LocalSet::new();
+        tasks.spawn_local(sync_batches(local.clone(), to_sync, synced));
+        tasks.spawn_local(commit_cuts(local.clone()));
+        tasks.block_on(&runtime, obey(local, commands));
+        drop(tasks);
+        sync_thread.join().expect("syncing does not panic");
+    })?;
+    Ok((WorkerHandle(handle), thread))
+}
+
+async fn obey(local: Rc<Local>, mut commands: UnboundedReceiver<Command>) {
+    while let Some(command) = commands.recv().await {
+        match command {
+            Command::Spawn(spawn) => spawn(Ingest::new(local.clone())),
+            Command::Cut => {
+                local.round_wants_cut.set(true);
+                local.has_cut.notify_one();
+            }
+            Command::End => return,
+        }
+    }
+}
+
+/// One batch is out at a time. All that comes meanwhile shares the next fsync.
+async fn sync_batches(
+    local: Rc<Local>,
+    to_sync: mpsc::Sender<Batch>,
+    mut synced: UnboundedReceiver<Synced>,
+) {
+    let mut may_need_seal = false;
+    loop {
+        let Some(batch) = local.worker.borrow_mut().take_batch() else {
+            if !may_need_seal {
+                local.has_batch.notified().await;
+            } else if tokio::time::timeout(SEAL_AFTER, local.has_batch.notified()).await.is_err() {
+                local.worker.borrow_mut().seal();
+                may_need_seal = false;
+            }
+            continue;
+        };
+        may_need_seal = true;
+        let _ = to_sync.send(batch);
+        let Some(done) = synced.recv().await else { return };
+
+        let mut worker = local.worker.borrow_mut();
+        match (done.no_room(), worker.is_short_of_disk()) {
+            (Some(cause), false) => tracing::error!("the journal cannot grow: {cause}"),
+            (None, true) => tracing::info!("the journal can grow again"),
+            _ => {}
+        }
+        worker.finish_batch(done);
+        let position = worker.synced();
+        for (_, waker) in local.waiting.borrow_mut().extract_if(.., |waiter| waiter.0 <= position) {
+            waker.wake();
+        }
+        local.has_moved.notify_waiters();
+    }
+}
+
+/// One cut is out at a time, which bounds the memory of a worker's tables.
+async fn commit_cuts(local: Rc<Local>) {
+    loop {
+        let is_for_round = local.round_wants_cut.take();
+        if !is_for_round && !local.worker.borrow().is_full() {
+            local.has_cut.notified().await;
+            continue;
+        }
+        let mut cut = local.worker.borrow_mut().cut();
+        local.has_moved.notify_waiters();
+        local.synced(cut.position).await;
+        loop {
+            let merger = local.shared.merger.clone();
+            let commit =
+                spawn_blocking(move || merger.commit(&mut cut).err().map(|e| (survive(e), cut)));
+            let failure =
+                commit.await.unwrap_or_else(|error| die(&Error::Fatal(error.to_string())));
+            local.commit_is_failing.set(failure.is_some());
+            let Some((cause, uncommitted)) = failure else { break };
+            let _ = local.shared.keeper.send(Event::CommitFailed { worker: local.index, cause });
+            cut = uncommitted;
+            tokio::time::sleep(COMMIT_RETRY).await;
+        }
+        let _ = local.shared.keeper.send(Event::Committed { worker: local.index, is_for_round });
+    }
+}

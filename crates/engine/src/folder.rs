@@ -1,0 +1,135 @@
+//! The layout of a data folder.
+//!
+//! ```text
+//! catalog/   what is stored, and how far each journal lane is covered
+//! journal/   accepted requests, a lane per worker and start
+//! segments/  partials, and what they are merged into
+//! keys/      idempotency keys
+//! damaged/   files that a repair set aside
+//! ```
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bidtally_store::{Disk, File};
+
+use crate::Error;
+
+/// A data folder on some disk.
+#[derive(Clone, Debug)]
+pub(crate) struct Folder {
+    pub disk: Arc<dyn Disk>,
+    pub root: PathBuf,
+}
+
+impl Folder {
+    pub fn catalog(&self) -> PathBuf {
+        self.root.join("catalog")
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.root.join("journal")
+    }
+
+    pub fn segments(&self, generation: u64) -> Files {
+        self.files("segments", "seg", generation)
+    }
+
+    pub fn keys(&self, generation: u64) -> Files {
+        self.files("keys", "keys", generation)
+    }
+
+    fn files(&self, name: &str, extension: &'static str, generation: u64) -> Files {
+        let next = AtomicU64::new(generation << 32);
+        Files { disk: self.disk.clone(), folder: self.root.join(name), extension, next }
+    }
+
+    /// Makes the folder if need be, and keeps other processes out while the result lives.
+    pub fn lock(&self) -> Result<Box<dyn Send + Sync>, Error> {
+        self.disk.create_folder(&self.root).map_err(Error::disk("create", &self.root))?;
+        self.disk.lock(&self.root, false).map_err(|cause| match cause.kind() {
+            ErrorKind::WouldBlock => Error::Unusable(format!(
+                "the data folder {} is in use by another process",
+                self.root.display()
+            )),
+            _ => Error::disk("lock", &self.root)(cause),
+        })
+    }
+
+    /// Moves a damaged file out of the way. It is kept only as evidence, so this may fail.
+    pub fn set_aside(&self, path: &Path) {
+        let folder = self.root.join("damaged");
+        if let (Some(name), Ok(())) = (path.file_name(), self.disk.create_folder(&folder)) {
+            let _ = self.disk.rename(path, &folder.join(name));
+        }
+    }
+}
+
+/// A folder of numbered files. Numbers start with the generation, so none is ever used twice.
+#[derive(Debug)]
+pub(crate) struct Files {
+    disk: Arc<dyn Disk>,
+    folder: PathBuf,
+    extension: &'static str,
+    next: AtomicU64,
+}
+
+impl Files {
+    pub fn path(&self, number: u64) -> PathBuf {
+        self.folder.join(format!("{number:016x}.{}", self.extension))
+    }
+
+    pub fn create_folder(&self) -> Result<(), Error> {
+        self.disk.create_folder(&self.folder).map_err(Error::disk("create", &self.folder))
+    }
+
+    pub fn numbers(&self) -> Result<Vec<u64>, Error> {
+        let names = match self.disk.list(&self.folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            names => names.map_err(Error::disk("list", &self.folder))?,
+        };
+        let number = |name: &String| {
+            let stem = name.strip_suffix(self.extension)?.strip_suffix('.')?;
+            u64::from_str_radix(stem, 16).ok().filter(|_| stem.len() == 16)
+        };
+        Ok(names.iter().filter_map(number).collect())
+    }
+
+    /// Makes a file, and has `fill` write it. It is durable, or else it is removed.
+    pub fn write<T>(
+        &self,
+        fill: impl FnOnce(&Arc<dyn File>) -> std::io::Result<T>,
+    ) -> Result<(u64, T), Error> {
+        let number = self.next.fetch_add(1, Ordering::Relaxed);
+        let path = self.path(number);
+        let write = || {
+            let file = self.disk.create(&path)?;
+            let filled = fill(&file)?;
+            file.sync()?;
+            self.disk.sync_folder(&self.folder)?;
+            Ok((number, filled))
+        };
+        write().map_err(Error::disk("write", &path)).inspect_err(|_| self.remove(number))
+    }
+
+    pub fn open(&self, number: u64) -> Result<Arc<dyn File>, Error> {
+        let path = self.path(number);
+        self.disk.open(&path).map_err(|cause| match cause.kind() {
+            ErrorKind::NotFound => Error::Damaged(format!("{} is missing", path.display())),
+            _ => Error::disk("open", &path)(cause),
+        })
+    }
+
+    /// A file that stays is removed at the next start.
+    pub fn remove(&self, number: u64) {
+        let _ = self.disk.remove(&self.path(number));
+    }
+
+    /// Removes what a crash left behind.
+    pub fn remove_others(&self, is_used: impl Fn(u64) -> bool) -> Result<(), Error> {
+        self.numbers()?.into_iter().filter(|&n| !is_used(n)).for_each(|n| self.remove(n));
+        Ok(())
+    }
+}

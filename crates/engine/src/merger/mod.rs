@@ -1,0 +1,178 @@
+//! Tier 2: commits cuts, and keeps each window's pieces until every sink has them and they expire.
+//!
+//! Any thread may call it. Files are written outside its lock, and only the catalog inside.
+
+mod adopt;
+mod compact;
+mod publish;
+mod state;
+mod upkeep;
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use bidtally_expr::Nanos;
+use bidtally_plan::{Plan, Rollup};
+use bidtally_store::journal;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::catalog::{Catalog, Edit, Log, Piece, Urgency, WindowId};
+use crate::counter::Cut;
+use crate::folder::{Files, Folder};
+use crate::keys::Keys;
+use crate::{Error, NamedSink, hold, segments};
+pub(crate) use publish::{Parcel, Scope};
+use state::State;
+
+pub(crate) struct Merger {
+    folder: Folder,
+    plan: Arc<Plan>,
+    writer: String,
+    generation: u64,
+    segments: Arc<Files>,
+    keys: Keys,
+    state: Mutex<State>,
+    /// Held for a whole compaction, so that no two take the same pieces.
+    compaction_turn: Mutex<()>,
+    /// The end of the latest window that has expired.
+    expired_through: AtomicI64,
+}
+
+/// What the merger knows of a sink.
+#[derive(Clone, Debug)]
+pub(crate) struct Subscriber {
+    /// Its name in the catalog.
+    pub id: u64,
+    /// The ids of its rollups.
+    pub rollups: Vec<u64>,
+}
+
+impl Subscriber {
+    pub fn new(plan: &Plan, sink: &NamedSink) -> Self {
+        let rollups = sink.rollups.iter().map(|&index| plan.rollups[index].id).collect();
+        Self { id: xxh3_64(sink.place.as_bytes()), rollups }
+    }
+}
+
+impl Merger {
+    /// `log` must hold `catalog`.
+    pub fn new(folder: Folder, plan: Arc<Plan>, catalog: Catalog, log: Log, keys: Keys) -> Self {
+        let expired_through = catalog.rollups.values().map(|rollup| rollup.expired_through).max();
+        Self {
+            plan,
+            writer: catalog.writer.clone(),
+            generation: catalog.generation,
+            segments: Arc::new(folder.segments(catalog.generation)),
+            keys,
+            state: Mutex::new(State::new(catalog, log)),
+            compaction_turn: Mutex::new(()),
+            expired_through: AtomicI64::new(expired_through.unwrap_or(Nanos::MIN)),
+            folder,
+        }
+    }
+
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    pub fn writer(&self) -> &str {
+        &self.writer
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub fn segments(&self) -> &Arc<Files> {
+        &self.segments
+    }
+
+    pub fn keys(&self) -> &Keys {
+        &self.keys
+    }
+
+    pub fn expired_through(&self) -> Nanos {
+        self.expired_through.load(Ordering::Relaxed)
+    }
+
+    /// Looks at the catalog.
+    pub fn inspect<T>(&self, look: impl FnOnce(&Catalog) -> T) -> T {
+        look(&self.state().catalog)
+    }
+
+    /// Makes a cut durable, and trims the journal that it covers. After [`Error::Disk`] it may be
+    /// called again, and it keeps what it has done.
+    pub fn commit(&self, cut: &mut Cut) -> Result<(), Error> {
+        if !cut.tables.is_empty() {
+            cut.spills.push(segments::write(&self.segments, |out| cut.tables.write(out))?);
+            cut.tables.cut();
+        }
+        let running_ms = self.state().clock.running_ms;
+        self.keys.store(&mut cut.keys, running_ms)?;
+
+        let mut state = self.state();
+        if state.catalog.progress.lanes.get(&cut.lane) == Some(&cut.position) {
+            return Ok(());
+        }
+        let edits = edits_for(cut, &state.catalog);
+        self.write(&mut state, edits, Some((cut.lane, cut.position)), Urgency::Usual)?;
+        let unused: Vec<_> = cut.spills.drain(..).filter(|spill| !state.uses(spill.file)).collect();
+        drop(state);
+        unused.iter().for_each(|spill| self.segments.remove(spill.file));
+        // The next trim takes what this one cannot.
+        let _ = journal::trim(&*self.folder.disk, &self.folder.journal(), cut.lane, cut.position);
+        Ok(())
+    }
+
+    /// Writes edits to the catalog, applies them, and removes the files that they free.
+    fn write(
+        &self,
+        state: &mut State,
+        edits: Vec<Edit>,
+        covered: Option<(u64, u64)>,
+        urgency: Urgency,
+    ) -> Result<(), Error> {
+        let freed = state.write(edits, covered, self.keys.stored(), urgency)?;
+        freed.segments.into_iter().for_each(|file| self.segments.remove(file));
+        freed.key_files.into_iter().for_each(|file| self.keys.files().remove(file));
+        Ok(())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        hold(&self.state)
+    }
+}
+
+fn rollup_of(plan: &Plan, id: u64) -> Option<&Rollup> {
+    plan.rollups.iter().find(|rollup| rollup.id == id)
+}
+
+fn nanos(duration: std::time::Duration) -> Nanos {
+    Nanos::try_from(duration.as_nanos()).unwrap_or(Nanos::MAX)
+}
+
+fn edits_for(cut: &Cut, catalog: &Catalog) -> Vec<Edit> {
+    let mut edits = Vec::new();
+    for written in &cut.spills {
+        for section in &written.sections {
+            let rollup =
+                rollup_of(&cut.plan, section.rollup).expect("the cut's tables are its plan's");
+            let id = WindowId { start: section.window, rollup: rollup.id };
+            let end = rollup.windows.containing(id.start).end;
+            let (file, events) = (written.file, section.events);
+            if catalog.rollups.get(&rollup.id).is_some_and(|r| r.has_expired(id.start, end)) {
+                let window = bidtally_expr::format_time(id.start);
+                tracing::warn!(
+                    "{events} events came for {} at {window}, which has expired",
+                    rollup.name
+                );
+                edits.push(Edit::SetAside { rollup: rollup.id, events });
+                continue;
+            }
+            let piece =
+                Piece { file, offset: section.offset, len: section.len, events, merged: false };
+            edits.push(Edit::Add { id, end, piece: Some(piece) });
+        }
+    }
+    edits
+}

@@ -1,0 +1,151 @@
+//! The catalog, and the lists of work that follow from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bidtally_expr::Nanos;
+
+use super::Subscriber;
+use crate::Error;
+use crate::catalog::{
+    Catalog, Edit, KeyFile, Log, Piece, Progress, SteadyClock, Urgency, WindowId,
+};
+
+pub(super) struct State {
+    pub catalog: Catalog,
+    pub log: Log,
+    /// Newer than the catalog's.
+    pub clock: SteadyClock,
+    /// All that arrived before this time has been committed.
+    pub through: Nanos,
+    pub feeds: Vec<Feed>,
+    /// Windows that may need compacting.
+    pub untidy: BTreeMap<WindowId, Untidy>,
+    /// Applied, and not yet in the log. A crash that loses one only repeats some work.
+    notes: Vec<Edit>,
+    pieces_by_file: BTreeMap<u64, usize>,
+}
+
+/// A sink, and the windows that it has not had in their final form.
+pub(super) struct Feed {
+    pub subscriber: Subscriber,
+    pub owed: BTreeSet<WindowId>,
+}
+
+/// Both are running times.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Untidy {
+    pub changed_ms: u64,
+    /// Set after a failure.
+    pub not_before_ms: u64,
+}
+
+/// Files that the catalog has stopped naming.
+pub(super) struct Freed {
+    pub segments: Vec<u64>,
+    pub key_files: Vec<u64>,
+}
+
+impl State {
+    pub fn new(catalog: Catalog, log: Log) -> Self {
+        let mut pieces_by_file = BTreeMap::new();
+        for piece in catalog.windows().flat_map(|(_, window)| &window.pieces) {
+            *pieces_by_file.entry(piece.file).or_default() += 1;
+        }
+        Self {
+            clock: catalog.progress.clock,
+            through: Nanos::MIN,
+            feeds: Vec::new(),
+            untidy: BTreeMap::new(),
+            notes: Vec::new(),
+            pieces_by_file,
+            catalog,
+            log,
+        }
+    }
+
+    pub fn uses(&self, file: u64) -> bool {
+        self.pieces_by_file.contains_key(&file)
+    }
+
+    pub fn has_notes(&self) -> bool {
+        !self.notes.is_empty()
+    }
+
+    /// Applies an edit now, and logs it with the next write.
+    pub fn note(&mut self, edit: Edit) {
+        self.catalog.apply(&edit);
+        self.notes.push(edit);
+    }
+
+    /// Replaces the catalog with one that names the same files.
+    pub fn replace(&mut self, catalog: Catalog) -> Result<(), Error> {
+        self.log.restart(&catalog)?;
+        self.catalog = catalog;
+        self.notes.clear();
+        Ok(())
+    }
+
+    /// Changes nothing unless the log has taken it.
+    pub fn write(
+        &mut self,
+        edits: Vec<Edit>,
+        covered: Option<(u64, u64)>,
+        key_files: Vec<KeyFile>,
+        urgency: Urgency,
+    ) -> Result<Freed, Error> {
+        let mut lanes = self.catalog.progress.lanes.clone();
+        lanes.extend(covered);
+        let progress = Progress { lanes, key_files, clock: self.clock };
+        self.log.append(&progress, self.notes.iter().chain(&edits), urgency)?;
+        self.notes.clear();
+
+        let earlier = std::mem::replace(&mut self.catalog.progress, progress);
+        let mut key_files: Vec<_> = earlier.key_files.iter().map(|file| file.number).collect();
+        key_files.retain(|&n| !self.catalog.progress.key_files.iter().any(|file| file.number == n));
+        let mut freed = Freed { segments: Vec::new(), key_files };
+        for edit in &edits {
+            self.track(edit, &mut freed.segments);
+            self.catalog.apply(edit);
+        }
+        if self.log.is_long() {
+            match self.log.restart(&self.catalog) {
+                Ok(()) | Err(Error::Disk { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(freed)
+    }
+
+    /// Brings the lists up to an edit that is about to be applied.
+    fn track(&mut self, edit: &Edit, freed: &mut Vec<u64>) {
+        let pieces_of = |id| self.catalog.window(id).map_or(&[][..], |window| &window.pieces);
+        let (gained, lost): (&[Piece], &[Piece]) = match edit {
+            Edit::Add { id, piece, .. } => {
+                for feed in &mut self.feeds {
+                    if feed.subscriber.rollups.contains(&id.rollup) {
+                        feed.owed.insert(*id);
+                    }
+                }
+                self.untidy.entry(*id).or_default().changed_ms = self.clock.running_ms;
+                (piece.as_slice(), &[])
+            }
+            Edit::Repack { id, pieces } => (pieces, pieces_of(*id)),
+            Edit::Expire { id } => {
+                self.untidy.remove(id);
+                (&[], pieces_of(*id))
+            }
+            _ => return,
+        };
+        for piece in gained {
+            *self.pieces_by_file.entry(piece.file).or_default() += 1;
+        }
+        for piece in lost {
+            let count = self.pieces_by_file.entry(piece.file).or_insert(1);
+            *count -= 1;
+            if *count == 0 {
+                self.pieces_by_file.remove(&piece.file);
+                freed.push(piece.file);
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Feeds one sink the windows that it is due.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use bidtally_rollup::Totals;
+
+use crate::catalog::WindowId;
+use crate::merger::{Merger, Parcel, Scope};
+use crate::{Error, NamedSink, Revision, SinkError, Target};
+
+/// A pass gives up after this many, since the sink is then most likely down.
+const FAILURES_PER_PASS_MAX: usize = 3;
+
+pub(crate) struct Publisher {
+    /// The sink's index in the merger.
+    index: usize,
+    sink: NamedSink,
+    replace: bool,
+    /// How often each window has failed in a row. Those go last, so they hold up no other.
+    failures: BTreeMap<WindowId, u32>,
+    /// Windows that someone else wrote, and what is in the way of each.
+    taken: BTreeMap<WindowId, String>,
+}
+
+/// What a pass left undone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Shortfall {
+    /// The first failure, which another pass may mend.
+    pub failure: Option<String>,
+    /// A line for each window that someone else wrote.
+    pub taken: Vec<String>,
+}
+
+impl Publisher {
+    pub fn new(index: usize, sink: NamedSink, replace: bool) -> Self {
+        Self { index, sink, replace, failures: BTreeMap::new(), taken: BTreeMap::new() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.sink.name
+    }
+
+    /// Has the next pass look again at windows that were taken, in case they have been cleared.
+    pub fn retry_taken(&mut self) {
+        for id in std::mem::take(&mut self.taken).into_keys() {
+            self.failures.insert(id, 1);
+        }
+    }
+
+    /// Sends each window that is due, once. The only error is [`Error::Fatal`].
+    pub fn pass(&mut self, merger: &Merger, scope: Scope) -> Result<Shortfall, Error> {
+        let mut due = merger.due(self.index, scope);
+        due.retain(|id| !self.taken.contains_key(id));
+        due.sort_by_key(|id| self.failures.get(id).copied());
+        let mut failures = Vec::new();
+        for id in due {
+            let failure = match self.publish(merger, id) {
+                Ok(Ok(())) => {
+                    self.failures.remove(&id);
+                    continue;
+                }
+                Ok(Err(taken @ SinkError::Taken { .. })) => {
+                    if self.failures.remove(&id).is_none() {
+                        tracing::error!("sink {}: {taken}", self.sink.name);
+                    }
+                    self.taken.insert(id, taken.to_string());
+                    continue;
+                }
+                Ok(Err(SinkError::Failed(failure))) => failure,
+                Err(fatal @ Error::Fatal(_)) => return Err(fatal),
+                Err(error) => error.to_string(),
+            };
+            *self.failures.entry(id).or_default() += 1;
+            failures.push(failure);
+            if failures.len() == FAILURES_PER_PASS_MAX {
+                break;
+            }
+        }
+        let taken = self.taken.values().cloned().collect();
+        Ok(Shortfall { failure: failures.into_iter().next(), taken })
+    }
+
+    fn publish(&mut self, merger: &Merger, id: WindowId) -> Result<Result<(), SinkError>, Error> {
+        let mut above = 0;
+        loop {
+            let Some(mut parcel) = merger.parcel(id, above)? else { return Ok(Ok(())) };
+            let is_empty = parcel.readers.is_empty();
+            // Having heard nothing is no reason to wipe out what someone else wrote.
+            let replace = self.replace && !is_empty;
+            match self.write(merger, &mut parcel, replace) {
+                Err(SinkError::Taken { revision, .. }) if replace && above == 0 && revision > 0 => {
+                    above = revision;
+                    continue;
+                }
+                Err(SinkError::Taken { .. }) if is_empty => {}
+                Err(error) => return Ok(Err(error)),
+                Ok(()) => {}
+            }
+            merger.delivered(self.index, &parcel);
+            return Ok(Ok(()));
+        }
+    }
+
+    fn write(
+        &mut self,
+        merger: &Merger,
+        parcel: &mut Parcel,
+        replace: bool,
+    ) -> Result<(), SinkError> {
+        let target =
+            Target { rollup: parcel.rollup, window: parcel.id.start, writer: merger.writer() };
+        let revision = Revision { target, number: parcel.number, closed: parcel.closed, replace };
+        let inputs =
+            parcel.readers.drain(..).map(|reader| Box::new(reader) as Box<dyn Read + Send>);
+        self.sink.sink.write(&revision, &mut Totals::new(parcel.rollup, inputs.collect()))
+    }
+}

@@ -1,0 +1,219 @@
+//! Salvages a damaged data folder, and says what was lost.
+
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bidtally_expr::{Nanos, format_time};
+use bidtally_plan::Config;
+use bidtally_rollup::SectionReader;
+use bidtally_store::Disk;
+use bidtally_store::journal::Lost;
+use fastrand::Rng;
+
+use super::replay::{self, OnDamage};
+use crate::budget::Budget;
+use crate::catalog::{self, Catalog, Piece};
+use crate::folder::{Files, Folder};
+use crate::keys::Keys;
+use crate::segments::Opener;
+use crate::{Error, default_memory_limit};
+
+/// Something that a repair could not bring back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// Acknowledged requests that had not been counted anywhere else.
+    Journal {
+        /// Where they were.
+        lost: Lost,
+        /// When the last good request before them arrived, if it is known.
+        after: Option<Nanos>,
+        /// When the first good request after them arrived, if it is known.
+        before: Option<Nanos>,
+    },
+    /// Every file of one worker's journal.
+    Lane {
+        /// Where the files should be.
+        folder: PathBuf,
+        /// The number that their names start with.
+        lane: u64,
+    },
+    /// Part of a stored window.
+    Events {
+        /// The damaged or missing segment.
+        path: PathBuf,
+        /// The rollup's name.
+        rollup: String,
+        /// The window's start.
+        window: Nanos,
+        /// How many had been counted into that part.
+        events: u64,
+    },
+    /// A file of idempotency keys.
+    Keys {
+        /// The file.
+        path: PathBuf,
+        /// How many it held.
+        keys: u32,
+    },
+    /// Both copies of some of the catalog's records.
+    Catalog {
+        /// How many.
+        records: u64,
+    },
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Journal { lost, .. } if lost.positions.is_empty() => {
+                write!(out, "the header of {}, and no request", lost.path.display())
+            }
+            Self::Journal { lost: Lost { path, offset, bytes, .. }, after, before } => {
+                write!(out, "{bytes} bytes of requests at offset {offset} of {}", path.display())?;
+                match (after.map(format_time), before.map(format_time)) {
+                    (Some(after), Some(before)) => {
+                        write!(out, ", from between {after} and {before}")
+                    }
+                    (Some(after), None) => write!(out, ", from after {after}"),
+                    (None, Some(before)) => write!(out, ", from before {before}"),
+                    (None, None) => Ok(()),
+                }
+            }
+            Self::Lane { folder, lane } => write!(
+                out,
+                "the journal files {} are missing, with the last seconds of one worker's requests",
+                folder.join(format!("{lane:016x}-*")).display()
+            ),
+            Self::Events { path, rollup, window, events } => {
+                let (window, path) = (format_time(*window), path.display());
+                write!(out, "{events} events of {rollup} at {window}, in {path}")
+            }
+            Self::Keys { path, keys } => write!(
+                out,
+                "{keys} idempotency keys in {}; a retry of one of them will count again",
+                path.display()
+            ),
+            Self::Catalog { records } => write!(
+                out,
+                "{records} records of the catalog; windows that they added to may lack events"
+            ),
+        }
+    }
+}
+
+/// Checks every stored byte of the config's data folder, and leaves it fit to start from.
+///
+/// Damaged files that hold nothing more of use move to `damaged/`. `seed` is any random number.
+pub fn repair(config: &Config, disk: Arc<dyn Disk>, seed: u64) -> Result<Vec<Loss>, Error> {
+    let folder = Folder { disk, root: config.server.data_dir.clone() };
+    let no_data = || Error::Unusable(format!("{} holds no catalog", folder.root.display()));
+    folder.disk.list(&folder.root).map_err(Error::disk("open", &folder.root))?;
+    let _lock = folder.lock()?;
+    let (mut catalog, lost_records) = catalog::load(&folder)?.ok_or_else(no_data)?;
+    let memory_limit = config.server.memory_limit.unwrap_or_else(default_memory_limit);
+    let budget = Budget::new(memory_limit, 1, config.plan.limits.max_inflated);
+
+    let mut losses = Vec::new();
+    if lost_records > 0 {
+        losses.push(Loss::Catalog { records: lost_records });
+        skip_revisions(&mut catalog, lost_records);
+    }
+    let segments = folder.segments(0);
+    drop_damaged_pieces(&segments, &mut catalog, &mut losses)?;
+    drop_damaged_keys(&folder, &mut catalog, &mut losses)?;
+    // With records lost, a file that nothing names may be the only copy of some events.
+    for file in segments.numbers()? {
+        let path = segments.path(file);
+        let is_suspect = lost_records > 0 || losses.iter().any(|loss| loss.path() == Some(&path));
+        let mut pieces = catalog.windows().flat_map(|(_, window)| &window.pieces);
+        if is_suspect && !pieces.any(|piece| piece.file == file) {
+            folder.set_aside(&path);
+        }
+    }
+
+    let plan = Arc::new(config.plan.clone());
+    let (merger, commons) =
+        super::open(&folder, plan, catalog, &budget, &mut Rng::with_seed(seed))?;
+    let skipped = replay::all_lanes(&folder, &merger, &commons, 1, OnDamage::Skip)?;
+    merger.retire_lanes()?;
+    skipped.iter().filter_map(Loss::path).for_each(|path| folder.set_aside(path));
+    merger.remove_retired_lanes()?;
+    losses.extend(skipped);
+    Ok(losses)
+}
+
+impl Loss {
+    fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Journal { lost: Lost { path, .. }, .. }
+            | Self::Events { path, .. }
+            | Self::Keys { path, .. } => Some(path),
+            Self::Lane { .. } | Self::Catalog { .. } => None,
+        }
+    }
+}
+
+/// Each lost record may have given out a revision, which must not be given out again.
+fn skip_revisions(catalog: &mut Catalog, lost_records: u64) {
+    for rollup in catalog.rollups.values_mut() {
+        let revisions = rollup.windows.values().map(|window| window.revision);
+        rollup.revision_floor = revisions.fold(rollup.revision_floor, u64::max) + lost_records;
+    }
+}
+
+/// A window that loses a piece is not marked as changed: what the sinks have of it may be whole.
+fn drop_damaged_pieces(
+    files: &Files,
+    catalog: &mut Catalog,
+    losses: &mut Vec<Loss>,
+) -> Result<(), Error> {
+    for rollup in catalog.rollups.values_mut() {
+        for (&start, window) in &mut rollup.windows {
+            for piece in std::mem::take(&mut window.pieces) {
+                if is_whole(files, &piece)? {
+                    window.pieces.push(piece);
+                    continue;
+                }
+                let (path, rollup) = (files.path(piece.file), rollup.name.clone());
+                losses.push(Loss::Events { path, rollup, window: start, events: piece.events });
+            }
+        }
+    }
+    Ok(())
+}
+
+fn is_whole(files: &Files, piece: &Piece) -> Result<bool, Error> {
+    let reader = match Opener::new(files).reader(piece) {
+        Err(Error::Damaged(_)) => return Ok(false),
+        reader => reader?,
+    };
+    let read = SectionReader::new(reader).and_then(|mut rows| {
+        while rows.next_row()?.is_some() {}
+        Ok(())
+    });
+    match read {
+        Ok(()) => Ok(true),
+        Err(cause) if cause.kind() == ErrorKind::InvalidData => Ok(false),
+        Err(cause) => Err(Error::disk("read", &files.path(piece.file))(cause)),
+    }
+}
+
+fn drop_damaged_keys(
+    folder: &Folder,
+    catalog: &mut Catalog,
+    losses: &mut Vec<Loss>,
+) -> Result<(), Error> {
+    for file in std::mem::take(&mut catalog.progress.key_files) {
+        let keys = Keys::new(folder.keys(0), catalog.key_seed, usize::MAX);
+        match keys.load(&file) {
+            Ok(()) => catalog.progress.key_files.push(file),
+            Err(Error::Damaged(_)) => {
+                losses.push(Loss::Keys { path: keys.files().path(file.number), keys: file.keys });
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! Counts again the journal entries that no committed cut covers.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use bidtally_expr::Nanos;
+use bidtally_plan::Plan;
+use bidtally_store::journal::{self, Reader};
+
+use super::Loss;
+use crate::counter::{Commons, Counter};
+use crate::entry::Entry;
+use crate::folder::Folder;
+use crate::keys::KeyRecord;
+use crate::merger::Merger;
+use crate::{Error, hold};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnDamage {
+    Stop,
+    Skip,
+}
+
+struct Replay<'a> {
+    folder: &'a Folder,
+    merger: &'a Merger,
+    commons: &'a Arc<Commons>,
+    plans: BTreeMap<u64, Arc<Plan>>,
+    on_damage: OnDamage,
+}
+
+/// Replays and commits every lane, and returns the damage that it skipped.
+pub(super) fn all_lanes(
+    folder: &Folder,
+    merger: &Merger,
+    commons: &Arc<Commons>,
+    threads: usize,
+    on_damage: OnDamage,
+) -> Result<Vec<Loss>, Error> {
+    let (lanes, texts) = merger.inspect(|c| (c.progress.lanes.clone(), c.plans.clone()));
+    let mut plans = BTreeMap::new();
+    for (generation, text) in texts {
+        let plan = Plan::from_stored(&text)
+            .map_err(|error| Error::Unusable(format!("cannot read the stored plan: {error}")))?;
+        plans.insert(generation, Arc::new(plan));
+    }
+    let replay = Replay { folder, merger, commons, plans, on_damage };
+
+    let helpers = threads.min(lanes.len()).saturating_sub(1);
+    let lanes = Mutex::new(lanes);
+    let next_lane = || hold(&lanes).pop_first();
+    let work = || {
+        let mut losses = Vec::new();
+        while let Some((lane, covered)) = next_lane() {
+            replay.lane(lane, covered, &mut losses)?;
+        }
+        Ok::<_, Error>(losses)
+    };
+    std::thread::scope(|scope| {
+        let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(work)).collect();
+        let mut losses = work()?;
+        for helper in helpers {
+            losses.extend(helper.join().expect("replay does not panic")?);
+        }
+        Ok(losses)
+    })
+}
+
+impl Replay<'_> {
+    fn lane(&self, lane: u64, covered: u64, losses: &mut Vec<Loss>) -> Result<(), Error> {
+        let (disk, path) = (&self.folder.disk, self.folder.journal());
+        // Trimming spares a lane's newest file, so a lane that was ever written has one.
+        let lanes = journal::lanes(&**disk, &path).map_err(Error::disk("list", &path))?;
+        if covered > 0 && !lanes.contains(&lane) {
+            let loss = Loss::Lane { folder: path.clone(), lane };
+            match self.on_damage {
+                OnDamage::Stop => return Err(Error::Damaged(loss.to_string())),
+                OnDamage::Skip => losses.push(loss),
+            }
+        }
+
+        let mut reader = Reader::open(disk.clone(), &path, lane, covered)?;
+        let mut current: Option<(u64, Counter)> = None;
+        let (mut position, mut last_arrival) = (covered, None::<Nanos>);
+        let mut undated = losses.len();
+        loop {
+            let (bytes, end) = match reader.next_entry() {
+                Ok(Some(entry)) => entry,
+                Ok(None) => break,
+                Err(journal::Error::Damaged { .. }) if self.on_damage == OnDamage::Skip => {
+                    let lost = reader.skip_damage()?;
+                    losses.push(Loss::Journal { lost, after: last_arrival, before: None });
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
+            };
+            let entry = Entry::parse(bytes)?;
+            for loss in &mut losses[undated..] {
+                if let Loss::Journal { before, .. } = loss {
+                    *before = Some(entry.arrival);
+                }
+            }
+            (undated, last_arrival) = (losses.len(), Some(entry.arrival));
+
+            let must_cut = |(generation, counter): &mut (u64, Counter)| {
+                *generation != entry.generation || counter.is_full()
+            };
+            if let Some((_, mut counter)) = current.take_if(must_cut) {
+                self.merger.commit(&mut counter.cut(lane, position))?;
+            }
+            let (_, counter) = match &mut current {
+                Some(current) => current,
+                None => current.insert((entry.generation, self.counter_for(&entry)?)),
+            };
+            count(counter, &entry)?;
+            position = end;
+        }
+        match current {
+            Some((_, mut counter)) => self.merger.commit(&mut counter.cut(lane, position)),
+            None => Ok(()),
+        }
+    }
+
+    fn counter_for(&self, entry: &Entry) -> Result<Counter, Error> {
+        let plan = self.plans.get(&entry.generation).ok_or_else(|| foreign("plan"))?;
+        Ok(Counter::new(plan.clone(), self.commons.clone()))
+    }
+}
+
+fn count(counter: &mut Counter, entry: &Entry) -> Result<(), Error> {
+    if entry.stream >= counter.plan().streams.len() {
+        return Err(foreign("stream"));
+    }
+    let report = counter.count(entry).map_err(|error| {
+        Error::Unusable(format!("cannot replay a request that was once accepted: {error}"))
+    })?;
+    if let Some(key) = entry.key {
+        counter.remember(KeyRecord::new(key, &report.counts));
+    }
+    Ok(())
+}
+
+fn foreign(what: &str) -> Error {
+    Error::Unusable(format!("the journal names a {what} that the catalog does not know"))
+}

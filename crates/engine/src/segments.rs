@@ -1,0 +1,60 @@
+//! Writes segment files, and opens the pieces in them.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::io;
+use std::sync::Arc;
+
+use bidtally_rollup::{Section, SegmentWriter};
+use bidtally_store::{File, FileReader, FileWriter};
+
+use crate::Error;
+use crate::catalog::Piece;
+use crate::folder::Files;
+
+/// A durable segment. It counts for nothing until the catalog names it.
+#[derive(Debug)]
+pub(crate) struct Written {
+    pub file: u64,
+    pub sections: Vec<Section>,
+}
+
+pub(crate) fn write(
+    files: &Files,
+    fill: impl FnOnce(&mut SegmentWriter<FileWriter>) -> io::Result<()>,
+) -> Result<Written, Error> {
+    let (file, sections) = files.write(|file| {
+        let mut writer = SegmentWriter::new(FileWriter::new(file.clone()));
+        fill(&mut writer)?;
+        Ok(writer.finish()?.1)
+    })?;
+    Ok(Written { file, sections })
+}
+
+/// Opens each file once. An open file stays readable even if it is then removed.
+pub(crate) struct Opener<'a> {
+    files: &'a Files,
+    open: BTreeMap<u64, Arc<dyn File>>,
+}
+
+impl<'a> Opener<'a> {
+    pub fn new(files: &'a Files) -> Self {
+        Self { files, open: BTreeMap::new() }
+    }
+
+    pub fn open_files(&self) -> usize {
+        self.open.len()
+    }
+
+    pub fn reader(&mut self, piece: &Piece) -> Result<FileReader, Error> {
+        let file = match self.open.entry(piece.file) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(self.files.open(piece.file)?),
+        };
+        Ok(FileReader::new(file.clone(), piece.offset..piece.offset.saturating_add(piece.len)))
+    }
+
+    pub fn readers(&mut self, pieces: &[Piece]) -> Result<Vec<FileReader>, Error> {
+        pieces.iter().map(|piece| self.reader(piece)).collect()
+    }
+}

@@ -1,0 +1,166 @@
+//! Tier 1: takes requests, appends them to one journal lane, and counts them.
+//!
+//! It is handed the time, and its driver does the journal's writing.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bidtally_decode::{BodyError, Report};
+use bidtally_expr::Nanos;
+use bidtally_store::journal::{Appender, Batch, Synced};
+
+use crate::counter::{Counter, Cut};
+use crate::entry::{self, Entry};
+use crate::keys::{Claim, KeyRecord};
+use crate::merger::Merger;
+use crate::{Receipt, Request};
+
+pub(crate) struct Worker {
+    lane: u64,
+    generation: u64,
+    appender: Appender,
+    counter: Counter,
+    merger: Arc<Merger>,
+    /// Keys whose entries await their fsync, each with the position that it needs.
+    unsynced_keys: VecDeque<(u64, KeyRecord)>,
+    unsynced_bytes_max: u64,
+    is_short_of_disk: bool,
+}
+
+/// What became of a request.
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    /// It was read. The reply may go once the journal is synced up to `position`.
+    Read { report: Report, position: u64 },
+    /// Its key had been seen.
+    Repeated(Receipt),
+    /// Nothing was done with it. It may be offered again.
+    Blocked(Blocker),
+}
+
+/// What stands in a request's way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Blocker {
+    /// The journal must sync, or reserve more room.
+    Journal,
+    /// The disk gave no more room, or could not be read.
+    Disk,
+    /// The tables must be cut.
+    Tables,
+    /// A request with the same key has not been answered yet.
+    Twin,
+}
+
+impl Worker {
+    pub fn new(
+        lane: u64,
+        appender: Appender,
+        counter: Counter,
+        merger: Arc<Merger>,
+        unsynced_bytes_max: usize,
+    ) -> Self {
+        Self {
+            lane,
+            generation: merger.generation(),
+            appender,
+            counter,
+            merger,
+            unsynced_keys: VecDeque::new(),
+            unsynced_bytes_max: unsynced_bytes_max as u64,
+            is_short_of_disk: false,
+        }
+    }
+
+    /// Everything that could refuse a request is asked first: once counted, it cannot be undone.
+    pub fn submit(&mut self, request: &Request, now: Nanos) -> Result<Outcome, BodyError> {
+        let &Request { stream, payload, .. } = request;
+        let keys = self.merger.keys();
+        let key = request.key.map(|key| keys.hash(&self.counter.plan().streams[stream].name, key));
+        match key.map(|key| keys.claim(key)) {
+            None | Some(Ok(Claim::New)) => {}
+            Some(Ok(Claim::Seen(record))) => return Ok(Outcome::Repeated(record.receipt())),
+            Some(Ok(Claim::InFlight)) => return Ok(Outcome::Blocked(Blocker::Twin)),
+            Some(Err(error)) => {
+                tracing::error!("{error}");
+                return Ok(Outcome::Blocked(Blocker::Disk));
+            }
+        }
+
+        // A clock that was set far back must not put records into windows that have expired.
+        let arrival = now.max(self.merger.expired_through());
+        let entry = Entry { stream, generation: self.generation, arrival, key, payload };
+        let outcome = self.take(&entry);
+        let was_appended = matches!(outcome, Ok(Outcome::Read { position: 1.., .. }));
+        if let Some(key) = key.filter(|_| !was_appended) {
+            self.merger.keys().release(key);
+        }
+        outcome
+    }
+
+    fn take(&mut self, entry: &Entry) -> Result<Outcome, BodyError> {
+        let payload = entry.payload.bytes();
+        if let Some(blocker) = self.blocker(entry::HEAD_BYTES + payload.len()) {
+            return Ok(Outcome::Blocked(blocker));
+        }
+        let report = self.counter.count(entry)?;
+        let counts = &report.counts;
+        if counts.accepted == 0 && (entry.key.is_none() || counts.all_rejected()) {
+            return Ok(Outcome::Read { report, position: 0 });
+        }
+        let position = self.appender.append(&[&entry.head(), payload]);
+        if let Some(key) = entry.key {
+            let record = KeyRecord::new(key, counts);
+            self.counter.remember(record);
+            self.unsynced_keys.push_back((position, record));
+        }
+        Ok(Outcome::Read { report, position })
+    }
+
+    fn blocker(&mut self, entry_bytes: usize) -> Option<Blocker> {
+        if !self.appender.has_room(entry_bytes) {
+            self.appender.want_room(entry_bytes);
+            return Some(if self.is_short_of_disk { Blocker::Disk } else { Blocker::Journal });
+        }
+        if self.appender.unsynced_bytes() > self.unsynced_bytes_max {
+            return Some(Blocker::Journal);
+        }
+        self.is_full().then_some(Blocker::Tables)
+    }
+
+    /// Whether it takes no more requests until it is cut.
+    pub fn is_full(&self) -> bool {
+        self.counter.is_full()
+    }
+
+    /// Whether the last attempt to reserve room failed.
+    pub fn is_short_of_disk(&self) -> bool {
+        self.is_short_of_disk
+    }
+
+    pub fn cut(&mut self) -> Cut {
+        self.counter.cut(self.lane, self.appender.end())
+    }
+
+    /// Everything up to this position is durable.
+    pub fn synced(&self) -> u64 {
+        self.appender.synced()
+    }
+
+    /// Has the next batch mark the entries so far as whole. See [`Appender::seal`].
+    pub fn seal(&mut self) {
+        self.appender.seal();
+    }
+
+    pub fn take_batch(&mut self) -> Option<Batch> {
+        self.appender.take_batch()
+    }
+
+    pub fn finish_batch(&mut self, done: Synced) {
+        self.is_short_of_disk = done.no_room().is_some();
+        self.appender.finish_batch(done);
+        let synced = self.synced();
+        while let Some((_, record)) = self.unsynced_keys.pop_front_if(|key| key.0 <= synced) {
+            self.merger.keys().confirm(record);
+        }
+    }
+}
