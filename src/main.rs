@@ -12,16 +12,22 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(version)]
 enum Command {
+    Demo(commands::demo::Args),
+    Serve(commands::serve::Args),
     Run(commands::run::Args),
     Check(commands::check::Args),
     Load(commands::load::Args),
+    Sign(commands::sign::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Demo(args) => commands::demo::run(args),
+        Command::Serve(args) => commands::serve::run(args),
         Command::Run(args) => commands::run::run(args),
         Command::Check(args) => commands::check::run(args),
         Command::Load(args) => commands::load::run(args),
+        Command::Sign(args) => commands::sign::run(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     let (text, code) = match error.downcast_ref::<ConfigError>() {

@@ -1,9 +1,12 @@
 //! One module per command, and what they share.
 
 pub mod check;
+pub mod demo;
 mod inputs;
 pub mod load;
 pub mod run;
+pub mod serve;
+pub mod sign;
 
 use std::path::Path;
 use std::{env, fs};

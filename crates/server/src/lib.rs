@@ -1,1 +1,18 @@
 //! HTTP ingest and the API.
+//!
+//! Each listener accepts on a thread of its own. The ingest listener hands each connection to one
+//! of the engine's workers, which then does everything for it. The API stays on its thread.
+
+mod access;
+mod api;
+mod budget;
+mod connection;
+mod ingest;
+mod listener;
+mod reply;
+mod server;
+mod signing;
+mod tls;
+
+pub use server::{Server, ServerError};
+pub use signing::{SignError, Signer};

@@ -1,0 +1,239 @@
+//! Shares out the memory that connections and request bodies may take.
+//!
+//! A connection pays for its buffers when it is accepted, and for one small body. A small request
+//! therefore touches no shared counter, and large ones cannot crowd it out.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+const KIB: usize = 1 << 10;
+/// Caps a request's headers, and each of an HTTP/1 connection's two buffers.
+pub(crate) const BUFFER_BYTES: usize = 16 * KIB;
+/// What an HTTP/2 client may send before the server reads it.
+pub(crate) const HTTP2_WINDOW_BYTES: usize = 128 * KIB;
+/// For bodies, and included in what a connection pays.
+pub(crate) const PREPAID_BYTES: usize = 16 * KIB;
+/// HTTP/2 adds this, since it carries many requests at once.
+pub(crate) const HTTP2_PREPAID_BYTES: usize = 64 * KIB;
+
+const PLAIN_BYTES: usize = 2 * BUFFER_BYTES + PREPAID_BYTES;
+const TLS_BYTES: usize = 3 * BUFFER_BYTES;
+const HTTP2_BYTES: usize = HTTP2_WINDOW_BYTES + HTTP2_PREPAID_BYTES;
+/// However small the limit, an operator can still reach the API.
+const API_BYTES_MIN: usize = 512 * KIB;
+const API_CONNECTIONS_MAX: usize = 256;
+
+pub(crate) struct Budget {
+    pub bodies: Pool,
+    pub ingest: Arc<Seats>,
+    pub api: Arc<Seats>,
+}
+
+impl Budget {
+    pub fn new(bytes_max: usize, workers: usize, settings: &bidtally_plan::Server) -> Budget {
+        let api_bytes = (bytes_max / 32).max(API_BYTES_MIN);
+        let half = bytes_max.saturating_sub(api_bytes).max(API_BYTES_MIN) / 2;
+        let open_max = settings.max_connections;
+        Budget {
+            bodies: Pool::new(half),
+            ingest: Seats::new(workers, open_max, half, settings.ingest_tls.is_some()),
+            api: Seats::new(1, API_CONNECTIONS_MAX, api_bytes, settings.api_tls.is_some()),
+        }
+    }
+}
+
+/// Bytes that all threads draw on.
+pub(crate) struct Pool {
+    used: AtomicUsize,
+    bytes_max: usize,
+    shortages: AtomicUsize,
+}
+
+impl Pool {
+    fn new(bytes_max: usize) -> Pool {
+        Pool { used: AtomicUsize::new(0), bytes_max, shortages: AtomicUsize::new(0) }
+    }
+
+    pub fn bytes_max(&self) -> usize {
+        self.bytes_max
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
+    /// Changes whenever someone asks and gets nothing.
+    pub fn shortages(&self) -> usize {
+        self.shortages.load(Relaxed)
+    }
+
+    /// Fails if the bytes do not fit, or if more than `used_max` are already taken.
+    fn take(&self, bytes: usize, used_max: usize) -> bool {
+        let grow =
+            |used| (used <= used_max && bytes <= self.bytes_max - used).then(|| used + bytes);
+        let is_taken = self.used.fetch_update(Relaxed, Relaxed, grow).is_ok();
+        if !is_taken {
+            self.shortages.fetch_add(1, Relaxed);
+        }
+        is_taken
+    }
+
+    fn give_back(&self, bytes: usize) {
+        self.used.fetch_sub(bytes, Relaxed);
+    }
+}
+
+/// The memory of one request, given back when it is dropped.
+pub(crate) struct Claim<'a> {
+    prepaid: &'a Cell<usize>,
+    pool: &'a Pool,
+    from_prepaid: usize,
+    from_pool: usize,
+}
+
+impl<'a> Claim<'a> {
+    pub fn new(prepaid: &'a Cell<usize>, pool: &'a Pool) -> Claim<'a> {
+        Claim { prepaid, pool, from_prepaid: 0, from_pool: 0 }
+    }
+
+    pub fn pool(&self) -> &'a Pool {
+        self.pool
+    }
+
+    pub fn holds_shared_memory(&self) -> bool {
+        self.from_pool > 0
+    }
+
+    /// Half of the pool is kept for requests that have begun. Otherwise a crowd of part-read
+    /// bodies could fill it, and none would finish.
+    pub fn try_grow(&mut self, bytes: usize) -> bool {
+        if let Some(left) = self.prepaid.get().checked_sub(bytes) {
+            self.prepaid.set(left);
+            self.from_prepaid += bytes;
+            return true;
+        }
+        let used_max =
+            if self.holds_shared_memory() { usize::MAX } else { self.pool.bytes_max / 2 };
+        let is_taken = self.pool.take(bytes, used_max);
+        if is_taken {
+            self.from_pool += bytes;
+        }
+        is_taken
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.prepaid.set(self.prepaid.get() + self.from_prepaid);
+        if self.holds_shared_memory() {
+            self.pool.give_back(self.from_pool);
+        }
+    }
+}
+
+/// Room for one listener's connections. Only its acceptor takes seats.
+pub(crate) struct Seats {
+    open_by_worker: Vec<AtomicUsize>,
+    open_max: usize,
+    memory: Pool,
+    seat_bytes: usize,
+}
+
+impl Seats {
+    pub fn new(workers: usize, open_max: usize, bytes_max: usize, has_tls: bool) -> Arc<Seats> {
+        let seat_bytes = PLAIN_BYTES + if has_tls { TLS_BYTES } else { 0 };
+        Arc::new(Seats {
+            open_by_worker: (0..workers).map(|_| AtomicUsize::new(0)).collect(),
+            open_max: open_max.min(bytes_max / seat_bytes),
+            memory: Pool::new(bytes_max),
+            seat_bytes,
+        })
+    }
+
+    pub fn open(&self) -> usize {
+        self.open_by_worker.iter().map(|open| open.load(Relaxed)).sum()
+    }
+
+    pub fn open_max(&self) -> usize {
+        self.open_max
+    }
+
+    /// A seat with the worker that has the fewest connections.
+    pub fn take(self: &Arc<Self>) -> Option<Seat> {
+        let loads = self.open_by_worker.iter().enumerate();
+        let (worker, open) = loads.min_by_key(|(_, open)| open.load(Relaxed))?;
+        if self.open() >= self.open_max || !self.memory.take(self.seat_bytes, usize::MAX) {
+            return None;
+        }
+        open.fetch_add(1, Relaxed);
+        Some(Seat { seats: self.clone(), worker, bytes: Cell::new(self.seat_bytes) })
+    }
+}
+
+/// One connection's place and memory, given back when it is dropped.
+pub(crate) struct Seat {
+    seats: Arc<Seats>,
+    worker: usize,
+    bytes: Cell<usize>,
+}
+
+impl Seat {
+    pub fn worker(&self) -> usize {
+        self.worker
+    }
+
+    /// Pays for what HTTP/2 needs beyond HTTP/1, if there is room.
+    pub fn widen_for_http2(&self) -> bool {
+        let is_taken = self.seats.memory.take(HTTP2_BYTES, usize::MAX);
+        if is_taken {
+            self.bytes.set(self.bytes.get() + HTTP2_BYTES);
+        }
+        is_taken
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.seats.memory.give_back(self.bytes.get());
+        self.seats.open_by_worker[self.worker].fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_seat_goes_to_the_least_loaded_worker() {
+        let seats = Seats::new(3, 4, usize::MAX, false);
+        let mut taken: Vec<_> = std::iter::from_fn(|| seats.take()).collect();
+        assert_eq!(taken.iter().map(Seat::worker).collect::<Vec<_>>(), [0, 1, 2, 0]);
+        taken.remove(2);
+        assert_eq!(seats.take().unwrap().worker(), 2);
+    }
+
+    #[test]
+    fn memory_caps_connections() {
+        let seats = Seats::new(1, 100, 2 * PLAIN_BYTES + HTTP2_BYTES, false);
+        let (first, second) = (seats.take().unwrap(), seats.take().unwrap());
+        assert!(first.widen_for_http2());
+        assert!(!second.widen_for_http2() && seats.take().is_none());
+        drop(first);
+        assert!(second.widen_for_http2());
+        drop(second);
+        assert_eq!((seats.open(), seats.memory.used()), (0, 0));
+    }
+
+    #[test]
+    fn bodies_that_have_begun_come_first_and_small_ones_always_fit() {
+        let (pool, prepaid) = (Pool::new(1000), Cell::new(10));
+        let (mut begun, mut new) = (Claim::new(&prepaid, &pool), Claim::new(&prepaid, &pool));
+        assert!(begun.try_grow(600) && !new.try_grow(20));
+        assert!(begun.try_grow(400) && !begun.try_grow(20));
+        assert!(new.try_grow(10) && !new.holds_shared_memory());
+        assert_eq!((pool.used(), pool.shortages()), (1000, 2));
+        drop((begun, new));
+        assert_eq!((pool.used(), prepaid.get()), (0, 10));
+    }
+}

@@ -1,0 +1,141 @@
+//! What a connection is waiting for, and for how long it may.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use bidtally_plan::Timeouts;
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+use tokio::time::Instant;
+
+use super::Unavailable;
+use crate::budget::{HTTP2_PREPAID_BYTES, PREPAID_BYTES, Seat};
+
+/// How long a closing connection has to take its last reply.
+const CLOSE_GRACE: Duration = Duration::from_secs(1);
+
+/// The state that a connection's socket, requests and watchdog share.
+pub(crate) struct Peer {
+    /// What is left of the memory for bodies that came with the seat.
+    pub prepaid: Cell<usize>,
+    seat: Seat,
+    timeouts: Timeouts,
+    is_http2: Cell<bool>,
+    /// While there are any, they keep their own time.
+    open_requests: Cell<u32>,
+    waiting: Cell<(Wait, Instant)>,
+    has_unread_body: Cell<bool>,
+    closing: Cell<Option<Unavailable>>,
+    closing_began: Notify,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wait {
+    /// The handshake, or the rest of a request's headers.
+    Headers,
+    /// A client that reads no replies is here too, since its next request cannot start.
+    NextRequest,
+}
+
+/// A request that is being answered.
+pub(super) struct Busy<'a>(&'a Peer);
+
+impl Peer {
+    pub(super) fn new(seat: Seat, timeouts: Timeouts) -> Peer {
+        Peer {
+            prepaid: Cell::new(PREPAID_BYTES),
+            seat,
+            timeouts,
+            is_http2: Cell::new(false),
+            open_requests: Cell::new(0),
+            waiting: Cell::new((Wait::Headers, Instant::now())),
+            has_unread_body: Cell::new(false),
+            closing: Cell::new(None),
+            closing_began: Notify::new(),
+        }
+    }
+
+    pub(super) fn begin(&self, is_http2: bool, has_body: bool) -> Result<Busy<'_>, Unavailable> {
+        self.has_unread_body.set(has_body && !is_http2);
+        if is_http2 && !self.is_http2.replace(true) {
+            if self.seat.widen_for_http2() {
+                self.prepaid.set(self.prepaid.get() + HTTP2_PREPAID_BYTES);
+            } else {
+                self.close(Unavailable::Full);
+            }
+        }
+        if let Some(unavailable) = self.closing() {
+            return Err(unavailable);
+        }
+        self.open_requests.set(self.open_requests.get() + 1);
+        Ok(Busy(self))
+    }
+
+    /// HTTP/2 sends bytes that start no request, so only HTTP/1's start the clock for headers.
+    pub(super) fn note_input(&self) {
+        if self.waiting.get().0 == Wait::NextRequest && !self.is_http2.get() {
+            self.waiting.set((Wait::Headers, Instant::now()));
+        }
+    }
+
+    pub fn note_body_read(&self) {
+        self.has_unread_body.set(false);
+    }
+
+    pub(super) fn has_unread_body(&self) -> bool {
+        self.has_unread_body.get()
+    }
+
+    /// Whether the client may be in the middle of sending a request.
+    pub(super) fn may_be_sending(&self) -> bool {
+        self.has_unread_body() || self.waiting.get().0 == Wait::Headers
+    }
+
+    /// Lets open requests finish, refuses others for this reason, and then ends the connection.
+    pub(super) fn close(&self, reason: Unavailable) {
+        if self.closing().is_none() {
+            self.closing.set(Some(reason));
+            self.waiting.set((Wait::NextRequest, Instant::now()));
+            self.closing_began.notify_waiters();
+        }
+    }
+
+    pub(super) fn closing(&self) -> Option<Unavailable> {
+        self.closing.get()
+    }
+
+    /// Misses a close that came before the call.
+    pub(super) fn closing_began(&self) -> Notified<'_> {
+        self.closing_began.notified()
+    }
+
+    /// Starts to close a connection that is overdue. Returns when to check again, or `None` once
+    /// it must be cut off.
+    pub(super) fn check_timeouts(&self) -> Option<Instant> {
+        let now = Instant::now();
+        let is_closing = self.closing().is_some();
+        let Timeouts { header, idle, .. } = self.timeouts;
+        let (header, idle) = if is_closing { (CLOSE_GRACE, CLOSE_GRACE) } else { (header, idle) };
+        // No wait that starts after now can end before this.
+        let soonest = now + header.min(idle);
+        if self.open_requests.get() > 0 {
+            return Some(soonest);
+        }
+        let deadline = match self.waiting.get() {
+            (Wait::Headers, since) => since + header,
+            (Wait::NextRequest, since) => since + idle,
+        };
+        if now < deadline {
+            return Some(deadline.min(soonest));
+        }
+        self.close(Unavailable::TimedOut);
+        (!is_closing).then_some(now + CLOSE_GRACE)
+    }
+}
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        self.0.open_requests.set(self.0.open_requests.get() - 1);
+        self.0.waiting.set((Wait::NextRequest, Instant::now()));
+    }
+}

@@ -1,0 +1,47 @@
+//! The answer of a connection that cannot be served.
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::{Request, Response, StatusCode};
+
+use super::{Peer, Routes};
+use crate::reply::{self, Failure};
+
+/// Why a connection takes no more work.
+#[derive(Clone, Copy)]
+pub(crate) enum Unavailable {
+    Recovering,
+    Stopping,
+    Full,
+    TimedOut,
+}
+
+impl Unavailable {
+    /// 503, but `/healthz` still says that the process is alive.
+    pub(super) fn reply(self, request: &Request<Incoming>) -> Response<Bytes> {
+        if request.uri().path() == "/healthz" {
+            return reply::healthy(request.method());
+        }
+        let cause = match self {
+            Self::Recovering => "the server is starting, and has not yet recovered its data",
+            Self::Stopping => "the server is stopping",
+            Self::Full => {
+                "the server has all the connections that max_connections and \
+                           memory_limit allow"
+            }
+            Self::TimedOut => "this connection timed out; open another",
+        };
+        Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause).into()
+    }
+}
+
+/// Answers once and closes, so that the client's next try can get a real seat.
+impl Routes for Unavailable {
+    type Body = Full<Bytes>;
+
+    async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
+        peer.close(*self);
+        self.reply(&request).map(Full::new)
+    }
+}

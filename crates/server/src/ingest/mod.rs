@@ -1,0 +1,151 @@
+//! The ingest listener's routes. This is the hot path, so it has no router and no middleware.
+
+mod body;
+mod headers;
+mod receipt;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bidtally_decode::{BodyError, Compression};
+use bidtally_engine::{Ingest, Payload, Receipt, Refusal};
+use bidtally_plan::Scope;
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::http::request::Parts;
+use hyper::{Method, Request, Response, StatusCode, Version};
+
+use crate::budget::Claim;
+use crate::connection::{Peer, Routes};
+use crate::reply::{self, Failure};
+use crate::server::{Running, Shared};
+use crate::signing::without_signature;
+use body::Reader;
+use receipt::Form;
+
+/// The routes of one connection, on its worker's thread.
+pub(crate) struct Intake {
+    pub ingest: Ingest,
+    pub shared: Arc<Shared>,
+    pub running: Arc<Running>,
+}
+
+impl Routes for Intake {
+    type Body = Full<Bytes>;
+
+    async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
+        let (head, body) = request.into_parts();
+        if reply::is_probe(head.uri.path()) {
+            return reply::healthy(&head.method).map(Full::new);
+        }
+        let response = match self.take(&head, body, peer).await {
+            Ok((form, receipt)) => form.reply(receipt.as_ref(), head.headers),
+            Err(failure) => failure.into(),
+        };
+        response.map(Full::new)
+    }
+}
+
+impl Intake {
+    /// A HEAD request is checked like a GET, but counts nothing and so has no receipt.
+    async fn take(
+        &self,
+        head: &Parts,
+        body: Incoming,
+        peer: &Peer,
+    ) -> Result<(Form, Option<Receipt>), Failure> {
+        let (stream, form) = self.route(head).map_err(|failure| self.conceal(head, failure))?;
+        let query = self.admit(stream, form, head)?;
+        if head.method == Method::HEAD {
+            return Ok((form, None));
+        }
+        let key = headers::idempotency_key(&head.headers)?;
+        let is_http2 = head.version == Version::HTTP_2;
+        let mut claim = Claim::new(&peer.prepaid, &self.running.budget.bodies);
+        if is_http2 {
+            body::reserve(&mut claim, headers::stream_bytes(head)).await?;
+        }
+
+        let bytes;
+        let payload = if form == Form::Counts {
+            let declared = headers::compression(&head.headers)?;
+            let settings = &self.shared.settings;
+            bytes = Reader { body, is_http2, claim: &mut claim, settings }.read().await?;
+            peer.note_body_read();
+            let compression = declared.unwrap_or_else(|| Compression::detect(&bytes));
+            Payload::Body { bytes: &bytes, compression }
+        } else {
+            Payload::Query(query.as_bytes())
+        };
+        let receipt = self.ingest.submit(bidtally_engine::Request { stream, payload, key }).await;
+        Ok((form, Some(receipt.map_err(refused)?)))
+    }
+
+    fn route(&self, head: &Parts) -> Result<(usize, Form), Failure> {
+        let rest = head.uri.path().strip_prefix("/v1/streams/");
+        let Some(rest) = rest.filter(|rest| !rest.is_empty() && !rest.contains('/')) else {
+            return Err(Failure::new(
+                StatusCode::NOT_FOUND,
+                "no such route: this is the ingest listener, which takes /v1/streams/NAME; \
+                 the API has its own port",
+            ));
+        };
+        let pixel = rest.strip_suffix(".gif");
+        let (name, plan) = (pixel.unwrap_or(rest), self.running.engine.plan());
+        let stream = plan.stream_index(name).ok_or_else(|| Failure::unknown_stream(name, plan))?;
+        match (&head.method, pixel) {
+            (&Method::POST, None) => Ok((stream, Form::Counts)),
+            (&Method::GET | &Method::HEAD, None) => Ok((stream, Form::Empty)),
+            (&Method::GET | &Method::HEAD, Some(_)) => Ok((stream, Form::Pixel)),
+            (_, None) => Err(Failure::wrong_method("GET, HEAD, POST")),
+            (_, Some(_)) => Err(Failure::wrong_method("GET, HEAD")),
+        }
+    }
+
+    /// Strangers learn nothing of which streams exist.
+    fn conceal(&self, head: &Parts, failure: Failure) -> Failure {
+        self.shared.tokens.demand(&head.headers, Scope::Ingest).err().unwrap_or(failure)
+    }
+
+    /// Checks the token or the signature, and returns the query string as it is to be stored.
+    fn admit<'a>(
+        &self,
+        stream: usize,
+        form: Form,
+        head: &'a Parts,
+    ) -> Result<Cow<'a, str>, Failure> {
+        let (tokens, query) = (&self.shared.tokens, head.uri.query().unwrap_or_default());
+        let Some(signer) = &self.shared.signers[stream] else {
+            if !self.running.engine.plan().streams[stream].public {
+                tokens.demand(&head.headers, Scope::Ingest)?;
+            }
+            return Ok(query.into());
+        };
+        if form == Form::Counts {
+            if tokens.is_empty() {
+                let cause = "a signature covers no body, so a POST to this stream needs a token, \
+                             and the server has none";
+                return Err(Failure::new(StatusCode::FORBIDDEN, cause));
+            }
+            tokens.demand(&head.headers, Scope::Ingest)?;
+        } else if tokens.is_empty() || tokens.demand(&head.headers, Scope::Ingest).is_err() {
+            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+            let verdict = signer.verify(query, now.as_secs());
+            verdict.map_err(|error| Failure::new(StatusCode::FORBIDDEN, error.to_string()))?;
+        }
+        Ok(without_signature(query).into())
+    }
+}
+
+fn refused(refusal: Refusal) -> Failure {
+    let status = match refusal {
+        Refusal::Body(BodyError::TooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
+        Refusal::Body(_) => StatusCode::BAD_REQUEST,
+        Refusal::Overloaded | Refusal::DiskFull | Refusal::Stopping => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
+    };
+    Failure::new(status, refusal.to_string())
+}

@@ -1,0 +1,86 @@
+//! Replies that both listeners give: JSON errors, and health.
+
+use bytes::Bytes;
+use hyper::header::{
+    ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE,
+    X_CONTENT_TYPE_OPTIONS,
+};
+use hyper::{Method, Response, StatusCode};
+
+pub(crate) const JSON: HeaderValue = HeaderValue::from_static("application/json");
+pub(crate) const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
+
+/// A request that did nothing, and why.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    status: StatusCode,
+    cause: String,
+    header: Option<(HeaderName, &'static str)>,
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, cause: impl Into<String>) -> Failure {
+        let header = match status {
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+            _ => None,
+        };
+        Failure { status, cause: cause.into(), header }
+    }
+
+    pub fn with_header(self, name: HeaderName, value: &'static str) -> Failure {
+        Failure { header: Some((name, value)), ..self }
+    }
+
+    pub fn wrong_method(allowed: &'static str) -> Failure {
+        Failure::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes only {allowed}"))
+            .with_header(ALLOW, allowed)
+    }
+
+    pub fn unknown_stream(name: &str, plan: &bidtally_plan::Plan) -> Failure {
+        // Twice the longest name. Finding the nearest takes time in proportion to the length.
+        const NAME_BYTES_MAX: usize = 256;
+        let name = &name[..name.floor_char_boundary(NAME_BYTES_MAX)];
+        let known = plan.streams.iter().map(|stream| stream.name.as_str());
+        let hint =
+            bidtally_expr::nearest(name, known).map(|near| format!("; did you mean `{near}`?"));
+        let cause = format!("unknown stream `{name}`{}", hint.unwrap_or_default());
+        Failure::new(StatusCode::NOT_FOUND, cause)
+    }
+}
+
+impl From<Failure> for Response<Bytes> {
+    fn from(failure: Failure) -> Response<Bytes> {
+        let mut response = json(failure.status, &serde_json::json!({ "error": failure.cause }));
+        if let Some((name, value)) = failure.header {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
+        response
+    }
+}
+
+pub(crate) fn json(status: StatusCode, value: &impl serde::Serialize) -> Response<Bytes> {
+    let mut body = serde_json::to_vec(value).expect("replies hold only what JSON can");
+    body.push(b'\n');
+    let mut response = Response::new(Bytes::from(body));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, JSON);
+    headers.insert(CACHE_CONTROL, NO_STORE);
+    // A reply may quote a stranger's text, which no browser must take for a page.
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+/// Whether the path is one that anyone may ask for. A connection that is being served is both
+/// healthy and ready.
+pub(crate) fn is_probe(path: &str) -> bool {
+    matches!(path, "/healthz" | "/readyz")
+}
+
+pub(crate) fn healthy(method: &Method) -> Response<Bytes> {
+    match *method {
+        Method::GET | Method::HEAD => json(StatusCode::OK, &serde_json::json!({ "status": "ok" })),
+        _ => Failure::wrong_method("GET, HEAD").into(),
+    }
+}

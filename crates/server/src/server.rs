@@ -1,0 +1,152 @@
+//! The two listeners, from before recovery until after the drain.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use bidtally_engine::Engine;
+use bidtally_plan::{Config, format_size};
+use tokio::sync::watch;
+
+use crate::Signer;
+use crate::access::Tokens;
+use crate::budget::Budget;
+use crate::listener::{Listener, Role};
+
+const DRAIN_POLL: Duration = Duration::from_millis(5);
+
+/// Listens until it is dropped. Before [`ready`](Self::ready) and after [`drain`](Self::drain),
+/// every route but `/healthz` answers 503.
+pub struct Server {
+    shared: Arc<Shared>,
+    ingest: Listener,
+    api: Listener,
+}
+
+/// Why the server cannot listen.
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    /// The address cannot be had.
+    #[error("cannot listen on {address} (`{role}_listen`)")]
+    Listen {
+        /// `ingest` or `api`.
+        role: &'static str,
+        /// As configured.
+        address: SocketAddr,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// A certificate or key cannot be used.
+    #[error("`{role}_tls`: {cause}")]
+    Tls {
+        /// `ingest` or `api`.
+        role: &'static str,
+        /// It holds neither a path nor anything that was read.
+        cause: String,
+    },
+}
+
+/// What every connection reads.
+pub(crate) struct Shared {
+    pub settings: bidtally_plan::Server,
+    pub tokens: Tokens,
+    /// By stream.
+    pub signers: Vec<Option<Signer>>,
+    pub phase: watch::Sender<Phase>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Phase {
+    Recovering,
+    Ready(Arc<Running>),
+    Draining,
+}
+
+/// What exists only once the engine has recovered.
+pub(crate) struct Running {
+    pub engine: Engine,
+    pub budget: Budget,
+}
+
+impl Server {
+    /// Loads any certificates, and starts to listen.
+    pub fn bind(config: &Config) -> Result<Server, ServerError> {
+        let streams = 0..config.plan.streams.len();
+        let shared = Arc::new(Shared {
+            settings: config.server.clone(),
+            tokens: Tokens::new(&config.tokens),
+            signers: streams.map(|stream| Signer::of(config, stream)).collect(),
+            phase: watch::Sender::new(Phase::Recovering),
+        });
+        let ingest = Listener::start(Role::Ingest, &shared)?;
+        let api = Listener::start(Role::Api, &shared)?;
+        Ok(Server { shared, ingest, api })
+    }
+
+    /// Such as `http://127.0.0.1:8080`, with the real port.
+    pub fn ingest_url(&self) -> &str {
+        &self.ingest.url
+    }
+
+    /// Such as `http://127.0.0.1:8081`, with the real port.
+    pub fn api_url(&self) -> &str {
+        &self.api.url
+    }
+
+    /// Starts to serve from an engine that runs the same config.
+    pub fn ready(&self, engine: Engine) {
+        let settings = &self.shared.settings;
+        let budget = Budget::new(engine.in_flight_bytes_max(), engine.workers().len(), settings);
+        if budget.bodies.bytes_max() < settings.max_body {
+            let size = format_size(budget.bodies.bytes_max() as u64);
+            tracing::warn!("memory_limit leaves room for bodies of {size}, less than max_body");
+        }
+        if budget.ingest.open_max() < settings.max_connections {
+            let count = budget.ingest.open_max();
+            tracing::info!("memory_limit leaves room for {count} ingest connections");
+        }
+        self.shared.phase.send_replace(Phase::Ready(Arc::new(Running { engine, budget })));
+    }
+
+    /// Turns new requests away, and waits up to `drain_timeout` for those under way.
+    pub fn drain(&self) {
+        let Phase::Ready(running) = self.shared.phase.send_replace(Phase::Draining) else { return };
+        let deadline = Instant::now() + self.shared.settings.timeouts.drain;
+        let open = || running.budget.ingest.open() + running.budget.api.open();
+        while open() > 0 {
+            if Instant::now() >= deadline {
+                tracing::warn!("drain_timeout has passed with {} connections still busy", open());
+                return;
+            }
+            thread::sleep(DRAIN_POLL);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bidtally_client::http::{Call, Protocol};
+
+    use super::*;
+
+    #[test]
+    fn during_recovery_only_healthz_says_yes() {
+        let text = "[server]\ningest_listen = '127.0.0.1:0'\napi_listen = '127.0.0.1:0'\n\
+                    [streams.a.fields]\nb = 'uint'";
+        let config = Config::parse(text, "a.toml".as_ref(), &|_| None).unwrap();
+        let server = Server::bind(&config).unwrap();
+        for protocol in [Protocol::Http1, Protocol::Http2] {
+            for url in [server.ingest_url(), server.api_url()] {
+                let send = |call: Call| call.protocol(protocol).send().unwrap();
+                assert_eq!(send(Call::get(format!("{url}/healthz"))).status, 200);
+                let post = Call::post(format!("{url}/v1/streams/a")).body("{}");
+                for reply in [Call::get(format!("{url}/readyz")), post].map(send) {
+                    assert_eq!((reply.status, reply.header("retry-after")), (503, Some("1")));
+                    assert!(reply.describe().contains("not yet recovered"), "{reply:?}");
+                }
+            }
+        }
+    }
+}
