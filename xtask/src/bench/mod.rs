@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use bidtally_client::workload::Shape;
 
 use crate::project;
-use contenders::Contender;
+use contenders::{Contender, Measured};
 use dataset::Dataset;
 use meter::Usage;
 use table::{Outcome, Standing};
@@ -23,6 +23,11 @@ pub struct Args {
     #[arg(long, value_name = "SHAPE", num_args = 1.., value_delimiter = ',')]
     #[arg(default_values_t = Shape::ALL)]
     shapes: Vec<Shape>,
+
+    /// The commands to measure beside DuckDB
+    #[arg(long, value_name = "COMMAND", num_args = 1.., value_delimiter = ',')]
+    #[arg(default_values = ["run", "serve"])]
+    commands: Vec<Measured>,
 
     /// Requests in each shape's workload; the targets are set for the default
     #[arg(long, value_name = "N", default_value_t = 50_000)]
@@ -45,7 +50,7 @@ pub fn run(args: &Args) -> Result<()> {
     ]))?;
     let target = project::target_folder()?;
     let folder = target.join("bench");
-    let contenders = contenders::all(&target.join("release/bidtally"), &folder)?;
+    let contenders = contenders::all(&target.join("release/bidtally"), &args.commands, &folder)?;
 
     let mut outcomes = Vec::new();
     for &shape in &args.shapes {

@@ -25,6 +25,13 @@ pub enum Role {
     Shown,
 }
 
+/// A command of bidtally's that can race.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Measured {
+    Run,
+    Serve,
+}
+
 pub trait Contender {
     fn name(&self) -> String;
 
@@ -36,12 +43,21 @@ pub trait Contender {
 }
 
 /// Every contender, in the table's order. Peers are installed under `tools`.
-pub fn all(bidtally: &Path, tools: &Path) -> Result<Vec<Box<dyn Contender>>> {
+pub fn all(
+    bidtally: &Path,
+    commands: &[Measured],
+    tools: &Path,
+) -> Result<Vec<Box<dyn Contender>>> {
     let example = project::root().join("examples/bids.toml");
     let config = fs::read_to_string(&example)
         .with_context(|| format!("cannot read {}", example.display()))?;
     let mut contenders = duckdb::install(tools)?;
-    contenders.push(Box::new(run::Run { bidtally: bidtally.into(), config: config.clone() }));
-    contenders.push(Box::new(serve::Serve { bidtally: bidtally.into(), config }));
+    for command in commands {
+        let (bidtally, config) = (bidtally.to_owned(), config.clone());
+        contenders.push(match command {
+            Measured::Run => Box::new(run::Run { bidtally, config }),
+            Measured::Serve => Box::new(serve::Serve { bidtally, config }),
+        });
+    }
     Ok(contenders)
 }
