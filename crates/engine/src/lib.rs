@@ -20,6 +20,8 @@ mod request;
 pub mod run;
 mod segments;
 mod sink;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

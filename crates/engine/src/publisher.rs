@@ -72,7 +72,7 @@ impl Publisher {
                 Err(error) => error.to_string(),
             };
             *self.failures.entry(id).or_default() += 1;
-            failures.push(failure);
+            failures.push(format!("{}: {failure}", merger.describe(id)));
             if failures.len() == FAILURES_PER_PASS_MAX {
                 break;
             }

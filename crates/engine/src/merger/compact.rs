@@ -101,7 +101,7 @@ impl Merger {
         let mut last = None;
         let written = segments::write(&self.segments, |out| {
             jobs.iter_mut().try_for_each(|job| {
-                last = Some((job.id, job.rollup));
+                last = Some(job.id);
                 bidtally_rollup::merge(
                     job.rollup,
                     job.id.start,
@@ -114,11 +114,10 @@ impl Merger {
             Ok(()) => return Ok(()),
             Err(error) => error,
         };
-        let Some((id, rollup)) = last else { return Err(error) };
+        let Some(id) = last else { return Err(error) };
         let error = match error {
             Error::Disk { cause, .. } if cause.kind() == ErrorKind::InvalidData => {
-                let window = bidtally_expr::format_time(id.start);
-                Error::Damaged(format!("cannot read {} at {window}: {cause}", rollup.name))
+                Error::Damaged(format!("{}: {cause}", self.describe(id)))
             }
             error => error,
         };

@@ -95,6 +95,13 @@ impl Merger {
         self.expired_through.load(Ordering::Relaxed)
     }
 
+    /// Names a window in a message.
+    pub fn describe(&self, id: WindowId) -> String {
+        let name =
+            rollup_of(&self.plan, id.rollup).map_or("a former rollup", |rollup| &rollup.name);
+        format!("{name} at {}", bidtally_expr::format_time(id.start))
+    }
+
     /// Looks at the catalog.
     pub fn inspect<T>(&self, look: impl FnOnce(&Catalog) -> T) -> T {
         look(&self.state().catalog)

@@ -1,0 +1,137 @@
+//! Memory, disk and replay stay bounded, and totals stay exact.
+
+use super::{HOUR, MINUTE, NOON, SECOND, Site, VIEWS, request};
+use crate::worker::{Blocker, Outcome};
+
+fn sites(numbers: std::ops::Range<u32>) -> String {
+    numbers.map(|number| format!("{{\"site\": \"{number:06}\"}}\n")).collect()
+}
+
+fn each_counted(site: &Site, keys: u32, times: u32) -> bool {
+    site.rows(NOON).into_iter().eq((0..keys).map(|number| format!("{number:06}={times}")))
+}
+
+#[test]
+fn full_tables_take_nothing_until_they_are_cut() {
+    let mut site = Site::new(VIEWS);
+    site.budget.table_bytes = 16 << 10;
+    let mut node = site.start();
+    site.post(&mut node, &sites(0..500));
+    let outcome = node.lanes[0].worker.submit(&request(0, "{}", None), NOON).unwrap();
+    assert!(matches!(outcome, Outcome::Blocked(Blocker::Tables)), "{outcome:?}");
+
+    // Far more pieces than anything reads at once, and no compaction to help.
+    for _ in 1..250 {
+        site.post(&mut node, &sites(0..500));
+    }
+    node.flush(NOON).unwrap();
+    assert!(each_counted(&site, 500, 250));
+    assert!(site.files_in("segments").len() < 100);
+}
+
+#[test]
+fn one_body_that_outgrows_the_tables_spills_and_still_counts_whole_or_not_at_all() {
+    let mut site = Site::new(VIEWS);
+    site.budget.table_bytes = 256 << 10;
+    let mut node = site.start();
+    let body = sites(0..60_000);
+    site.post(&mut node, &body);
+    assert!(site.files_in("segments").len() > 3);
+    node.round(NOON).unwrap();
+
+    let unanswered = request(0, &body, None);
+    while !matches!(node.lanes[0].worker.submit(&unanswered, NOON), Ok(Outcome::Read { .. })) {
+        node.lanes[0].sync().unwrap();
+    }
+    let mut node = site.restart();
+    site.post(&mut node, &body);
+    site.restart().flush(NOON).unwrap();
+    assert!(each_counted(&site, 60_000, 2));
+}
+
+#[test]
+fn a_journal_that_is_behind_takes_nothing_until_it_syncs() {
+    let mut site = Site::new(VIEWS);
+    site.budget.unsynced_bytes = 500;
+    let mut node = site.start();
+    site.post(&mut node, "{}");
+    let mut offer = || node.lanes[0].worker.submit(&request(0, "{}", None), NOON).unwrap();
+    let taken = (0..100).take_while(|_| matches!(offer(), Outcome::Read { .. })).count();
+    assert_eq!(taken, 11);
+}
+
+#[test]
+fn a_full_disk_refuses_requests_and_recovers_by_itself() {
+    let mut site = Site::new(VIEWS);
+    let mut node = site.start();
+    let body = sites(0..10);
+    site.post(&mut node, &body);
+    site.disk.set_capacity(Some(site.disk.used_bytes()));
+    let taken =
+        (0..100).take_while(|_| node.send(0, &request(0, &body, None), NOON).is_ok()).count();
+    assert_eq!(node.send(0, &request(0, &body, None), NOON), Err(Blocker::Disk));
+    assert!(node.flush(NOON).is_err());
+
+    site.disk.set_capacity(None);
+    site.post(&mut node, &body);
+    node.flush(NOON).unwrap();
+    assert!(each_counted(&site, 10, taken as u32 + 2));
+}
+
+#[test]
+fn windows_expire_on_a_full_disk() {
+    let mut site = Site::new(&format!("{VIEWS}streams.views.keep = '1h'"));
+    let mut node = site.start();
+    site.post(&mut node, &sites(0..5000));
+    site.run_for(&mut node, 10 * MINUTE, MINUTE);
+    site.disk.set_capacity(Some(site.disk.used_bytes()));
+    for _ in 0..1000 {
+        site.now += 10 * SECOND;
+        let _full = node.live(site.now, 10_000);
+        let _full = node.merger.tick(site.now, 0);
+    }
+    assert_eq!(site.files_in("segments").len(), 0);
+}
+
+#[test]
+fn disk_use_is_flat_over_time() {
+    let mut site = Site::new(&format!("{VIEWS}streams.views.keep = '30m'"));
+    let mut node = site.start();
+    let body = sites(0..100);
+    let mut peaks = Vec::new();
+    for hour in 0..12 {
+        let (mut bytes, mut files) = (0, 0);
+        for step in 0..HOUR / (20 * SECOND) {
+            let key = format!("{hour}-{step}");
+            node.send(0, &request(0, &body, Some(&key)), site.now).unwrap();
+            site.run_for(&mut node, 20 * SECOND, 20 * SECOND);
+            (bytes, files) =
+                (site.disk.used_bytes().max(bytes), site.disk.files().len().max(files));
+        }
+        peaks.push((bytes, files));
+    }
+    let (bytes, files) = peaks[1];
+    assert!(peaks.iter().all(|peak| peak.0 < bytes * 11 / 10 && peak.1 <= files + 2), "{peaks:?}");
+    assert!(each_counted(&site, 100, 15));
+}
+
+#[test]
+fn a_restart_replays_only_what_came_after_the_last_cut() {
+    let operations_to_restart = |requests| {
+        let mut site = Site::new(VIEWS);
+        let mut node = site.start();
+        for _ in 0..requests {
+            site.post(&mut node, &sites(0..100));
+        }
+        node.round(NOON).unwrap();
+        site.post(&mut node, &sites(0..100));
+        site.disk.kill();
+        let before = site.disk.operations();
+        let mut node = site.start();
+        let operations = site.disk.operations() - before;
+        node.flush(NOON).unwrap();
+        assert!(each_counted(&site, 100, requests + 1));
+        operations
+    };
+    assert!(operations_to_restart(500) <= operations_to_restart(5) + 10);
+}

@@ -1,0 +1,127 @@
+//! The second driver: one process of the engine, stepped by hand.
+
+use std::sync::Arc;
+
+use bidtally_expr::Nanos;
+use bidtally_store::journal::{Batch, Synced, Writer};
+
+use crate::counter::Cut;
+use crate::merger::{Merger, Scope};
+use crate::publisher::{Publisher, Shortfall};
+use crate::recovery::{Recovered, Start, recover};
+use crate::worker::{Blocker, Outcome, Worker};
+use crate::{Error, NamedSink, Receipt, Request};
+
+pub struct Node {
+    pub merger: Arc<Merger>,
+    pub lanes: Vec<Lane>,
+    pub publishers: Vec<Publisher>,
+    _lock: Box<dyn Send + Sync>,
+}
+
+/// A worker, and the work that it has handed to what would be other threads.
+pub struct Lane {
+    pub worker: Worker,
+    writer: Writer,
+    batch: Option<Batch>,
+    synced: Option<Synced>,
+    pub cut: Option<Cut>,
+}
+
+impl Lane {
+    /// Moves a batch one stage on, and says whether there was one.
+    pub fn step_batch(&mut self) -> Result<bool, Error> {
+        if let Some(synced) = self.synced.take() {
+            self.worker.finish_batch(synced);
+        } else if let Some(batch) = self.batch.take() {
+            let written = self.writer.write(batch);
+            self.synced = Some(written.map_err(|error| Error::Fatal(error.to_string()))?);
+        } else {
+            self.batch = self.worker.take_batch();
+            return Ok(self.batch.is_some());
+        }
+        Ok(true)
+    }
+
+    pub fn sync(&mut self) -> Result<(), Error> {
+        while self.step_batch()? {}
+        Ok(())
+    }
+
+    /// Commits the cut that is out, if its range is synced, and says whether it did.
+    pub fn commit(&mut self, merger: &Merger) -> Result<bool, Error> {
+        let synced = self.worker.synced();
+        let Some(cut) = self.cut.as_mut().filter(|cut| cut.position <= synced) else {
+            return Ok(false);
+        };
+        merger.commit(cut)?;
+        self.cut = None;
+        Ok(true)
+    }
+
+    /// Commits all that the worker has counted.
+    pub fn checkpoint(&mut self, merger: &Merger) -> Result<(), Error> {
+        self.sync()?;
+        self.commit(merger)?;
+        self.cut = Some(self.worker.cut());
+        self.commit(merger).map(drop)
+    }
+}
+
+impl Node {
+    pub fn start(start: &Start, sinks: Vec<NamedSink>, replace: bool) -> Result<Self, Error> {
+        let Recovered { merger, workers, lock } = recover(start, &sinks)?;
+        let lane = |(worker, writer)| Lane { worker, writer, batch: None, synced: None, cut: None };
+        let publishers = sinks.into_iter().enumerate();
+        Ok(Self {
+            merger,
+            lanes: workers.into_iter().map(lane).collect(),
+            publishers: publishers
+                .map(|(index, sink)| Publisher::new(index, sink, replace))
+                .collect(),
+            _lock: lock,
+        })
+    }
+
+    /// Sees one request through to its reply.
+    pub fn send(&mut self, lane: usize, request: &Request, now: Nanos) -> Result<Receipt, Blocker> {
+        let lane = &mut self.lanes[lane];
+        for attempt in 0.. {
+            match lane.worker.submit(request, now).unwrap() {
+                Outcome::Read { report, .. } => {
+                    lane.sync().unwrap();
+                    return Ok(report.into());
+                }
+                Outcome::Repeated(receipt) => return Ok(receipt),
+                Outcome::Blocked(blocker) if attempt == 3 => return Err(blocker),
+                Outcome::Blocked(Blocker::Tables) => drop(lane.checkpoint(&self.merger)),
+                Outcome::Blocked(_) => lane.sync().unwrap(),
+            }
+        }
+        unreachable!()
+    }
+
+    pub fn round(&mut self, now: Nanos) -> Result<(), Error> {
+        self.lanes.iter_mut().try_for_each(|lane| lane.checkpoint(&self.merger))?;
+        self.merger.advance(now)
+    }
+
+    pub fn publish(&mut self, scope: Scope) -> Result<Vec<Shortfall>, Error> {
+        self.publishers.iter_mut().map(|publisher| publisher.pass(&self.merger, scope)).collect()
+    }
+
+    pub fn flush(&mut self, now: Nanos) -> Result<Vec<Shortfall>, Error> {
+        self.round(now)?;
+        self.publishers.iter_mut().for_each(Publisher::retry_taken);
+        self.publish(Scope::Everything)
+    }
+
+    /// All that a server does by itself, once.
+    pub fn live(&mut self, now: Nanos, elapsed_ms: u64) -> Result<(), Error> {
+        self.round(now)?;
+        self.publish(Scope::Timely)?;
+        self.merger.tick(now, elapsed_ms)?;
+        while self.merger.compact()? {}
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! A sink that keeps what it is sent, and notes any revision that breaks the rules for sinks.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use bidtally_expr::Nanos;
+use bidtally_plan::Plan;
+use bidtally_rollup::Totals;
+
+use crate::{NamedSink, Revision, Sink, SinkError, Target, hold};
+
+/// Clones share it.
+#[derive(Clone, Default)]
+pub struct Recorder(Arc<Mutex<Recorded>>);
+
+#[derive(Default)]
+pub struct Recorded {
+    /// The latest revision, by rollup name and window.
+    pub windows: BTreeMap<(String, Nanos), Got>,
+    pub writes: u64,
+    pub breaches: Vec<String>,
+    pub fault: Option<Fault>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    Down,
+    /// The write lands, and the engine is told that it failed.
+    LostReply,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Got {
+    pub writer: String,
+    pub number: u64,
+    pub closed: bool,
+    /// Measures by key, as text.
+    pub rows: BTreeMap<String, Vec<String>>,
+}
+
+impl Recorder {
+    pub fn get(&self) -> MutexGuard<'_, Recorded> {
+        hold(&self.0)
+    }
+
+    pub fn named(&self, index: usize, plan: &Plan) -> NamedSink {
+        let (name, rollups) = (format!("sink{index}"), (0..plan.rollups.len()).collect());
+        NamedSink { place: name.clone(), name, rollups, sink: Box::new(self.clone()) }
+    }
+
+    pub fn window(&self, rollup: &str, window: Nanos) -> Option<Got> {
+        self.get().windows.get(&(rollup.to_owned(), window)).cloned()
+    }
+
+    pub fn lines(&self, rollup: &str, window: Nanos) -> Vec<String> {
+        assert_eq!(self.get().breaches, [""; 0]);
+        let rows = self.window(rollup, window).map(|got| got.rows).unwrap_or_default();
+        rows.into_iter().map(|(key, measures)| format!("{key}={}", measures.join(","))).collect()
+    }
+}
+
+impl Sink for Recorder {
+    fn check(&mut self, target: &Target) -> Result<(), SinkError> {
+        match self.window(&target.rollup.name, target.window) {
+            Some(got) if got.writer != target.writer => {
+                Err(SinkError::Taken { revision: got.number, place: "the window".into() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
+        let &Revision { target, number, closed, replace } = revision;
+        if self.get().fault == Some(Fault::Down) {
+            return Err(SinkError::Failed("it is down".into()));
+        }
+        match self.check(&target) {
+            Err(SinkError::Taken { revision, .. }) if replace && number > revision => {}
+            checked => checked?,
+        }
+        let rows = read(totals).map_err(|error| SinkError::Failed(error.to_string()))?;
+        let new = Got { writer: target.writer.into(), number, closed, rows };
+        let mut recorded = self.get();
+        recorded.writes += 1;
+        let old = recorded.windows.insert((target.rollup.name.clone(), target.window), new.clone());
+        if let Some(breach) = old.as_ref().and_then(|old| breach(old, &new)) {
+            recorded.breaches.push(format!("{breach}: {old:?}, then {new:?}"));
+        }
+        match recorded.fault {
+            Some(Fault::LostReply) => Err(SinkError::Failed("it timed out".into())),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn read(totals: &mut Totals) -> std::io::Result<BTreeMap<String, Vec<String>>> {
+    let mut rows = BTreeMap::new();
+    while let Some(row) = totals.next_row()? {
+        let key: Vec<_> = row.keys().map(|key| key.to_string()).collect();
+        let measures = row.measures().map(|total| {
+            let mut text = Vec::new();
+            total.write_to(&mut text);
+            String::from_utf8(text).unwrap()
+        });
+        rows.insert(key.join(","), measures.collect());
+    }
+    Ok(rows)
+}
+
+/// Every rollup in these tests has a count for its first measure.
+fn breach(old: &Got, new: &Got) -> Option<&'static str> {
+    let count = |got: &Got, key| got.rows.get(key).map_or(0, |row| row[0].parse::<u64>().unwrap());
+    if new.number < old.number {
+        Some("the revision fell")
+    } else if new.number == old.number && new != old {
+        Some("one revision had two contents")
+    } else if new.writer == old.writer
+        && old.rows.keys().any(|key| count(new, key) < count(old, key))
+    {
+        Some("a published count was taken back")
+    } else {
+        None
+    }
+}
