@@ -18,6 +18,7 @@ enum Command {
     Check(commands::check::Args),
     Load(commands::load::Args),
     Sign(commands::sign::Args),
+    Repair(commands::repair::Args),
 }
 
 fn main() -> ExitCode {
@@ -28,6 +29,7 @@ fn main() -> ExitCode {
         Command::Check(args) => commands::check::run(args),
         Command::Load(args) => commands::load::run(args),
         Command::Sign(args) => commands::sign::run(args),
+        Command::Repair(args) => commands::repair::run(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     let (text, code) = match error.downcast_ref::<ConfigError>() {

@@ -4,6 +4,7 @@ pub mod check;
 pub mod demo;
 mod inputs;
 pub mod load;
+pub mod repair;
 pub mod run;
 pub mod serve;
 pub mod sign;
