@@ -83,7 +83,7 @@ fn the_openrtb_example_reads_the_specifications_requests() {
 }
 
 /// Adds up a column, counted from the last as 0, since keys may hold commas.
-fn column_sum(rows: &[String], from_last: usize) -> String {
+pub fn column_sum(rows: &[String], from_last: usize) -> String {
     let cells = rows.iter().map(|row| row.rsplit(',').nth(from_last).unwrap());
     let numbers = cells.filter(|cell| !cell.is_empty()).map(|cell| parse_decimal(cell.as_bytes()));
     Decimal(numbers.map(|number| number.unwrap().0).sum()).to_string()
