@@ -142,7 +142,7 @@ fn clients_that_stall_do_not_starve_the_others() {
 }
 
 #[test]
-fn a_flood_of_large_bodies_is_pushed_back_and_counted_exactly() {
+fn a_flood_of_large_bodies_all_get_through_and_count_once() {
     for protocol in PROTOCOLS {
         let folder = folder_for(HITS, "memory_limit = '64MiB'\nthreads = 2");
         let server = Server::start(&folder);

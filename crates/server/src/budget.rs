@@ -51,7 +51,7 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    fn new(bytes_max: usize) -> Pool {
+    pub fn new(bytes_max: usize) -> Pool {
         Pool { used: AtomicUsize::new(0), bytes_max, shortages: AtomicUsize::new(0) }
     }
 
@@ -68,15 +68,14 @@ impl Pool {
         self.shortages.load(Relaxed)
     }
 
-    /// Fails if the bytes do not fit, or if more than `used_max` are already taken.
+    /// Fails if more than `used_max` would then be in use.
     fn take(&self, bytes: usize, used_max: usize) -> bool {
-        let grow =
-            |used| (used <= used_max && bytes <= self.bytes_max - used).then(|| used + bytes);
-        let is_taken = self.used.fetch_update(Relaxed, Relaxed, grow).is_ok();
-        if !is_taken {
-            self.shortages.fetch_add(1, Relaxed);
-        }
-        is_taken
+        let grow = |used: usize| used.checked_add(bytes).filter(|sum| *sum <= used_max);
+        self.used.fetch_update(Relaxed, Relaxed, grow).is_ok()
+    }
+
+    fn take_any(&self, bytes: usize) -> bool {
+        self.take(bytes, self.bytes_max)
     }
 
     fn give_back(&self, bytes: usize) {
@@ -105,21 +104,25 @@ impl<'a> Claim<'a> {
         self.from_pool > 0
     }
 
-    /// Half of the pool is kept for requests that have begun. Otherwise a crowd of part-read
-    /// bodies could fill it, and none would finish.
-    pub fn try_grow(&mut self, bytes: usize) -> bool {
-        if let Some(left) = self.prepaid.get().checked_sub(bytes) {
+    /// Takes `step` more bytes, or else `rest`, which is all that the request still needs, and says
+    /// which. Steps may fill only a quarter of the pool. Otherwise a crowd of part-read bodies
+    /// could fill it all, and none would finish.
+    pub fn try_grow(&mut self, step: usize, rest: usize) -> Option<usize> {
+        if let Some(left) = self.prepaid.get().checked_sub(step) {
             self.prepaid.set(left);
-            self.from_prepaid += bytes;
-            return true;
+            self.from_prepaid += step;
+            return Some(step);
         }
-        let used_max =
-            if self.holds_shared_memory() { usize::MAX } else { self.pool.bytes_max / 2 };
-        let is_taken = self.pool.take(bytes, used_max);
-        if is_taken {
-            self.from_pool += bytes;
-        }
-        is_taken
+        let taken = if self.pool.take(step, self.pool.bytes_max / 4) {
+            step
+        } else if self.pool.take_any(rest) {
+            rest
+        } else {
+            self.pool.shortages.fetch_add(1, Relaxed);
+            return None;
+        };
+        self.from_pool += taken;
+        Some(taken)
     }
 }
 
@@ -163,7 +166,7 @@ impl Seats {
     pub fn take(self: &Arc<Self>) -> Option<Seat> {
         let loads = self.open_by_worker.iter().enumerate();
         let (worker, open) = loads.min_by_key(|(_, open)| open.load(Relaxed))?;
-        if self.open() >= self.open_max || !self.memory.take(self.seat_bytes, usize::MAX) {
+        if self.open() >= self.open_max || !self.memory.take_any(self.seat_bytes) {
             return None;
         }
         open.fetch_add(1, Relaxed);
@@ -185,7 +188,7 @@ impl Seat {
 
     /// Pays for what HTTP/2 needs beyond HTTP/1, if there is room.
     pub fn widen_for_http2(&self) -> bool {
-        let is_taken = self.seats.memory.take(HTTP2_BYTES, usize::MAX);
+        let is_taken = self.seats.memory.take_any(HTTP2_BYTES);
         if is_taken {
             self.bytes.set(self.bytes.get() + HTTP2_BYTES);
         }
@@ -226,14 +229,14 @@ mod tests {
     }
 
     #[test]
-    fn bodies_that_have_begun_come_first_and_small_ones_always_fit() {
+    fn a_busy_pool_admits_only_bodies_that_can_finish_and_small_ones_always_fit() {
         let (pool, prepaid) = (Pool::new(1000), Cell::new(10));
-        let (mut begun, mut new) = (Claim::new(&prepaid, &pool), Claim::new(&prepaid, &pool));
-        assert!(begun.try_grow(600) && !new.try_grow(20));
-        assert!(begun.try_grow(400) && !begun.try_grow(20));
-        assert!(new.try_grow(10) && !new.holds_shared_memory());
-        assert_eq!((pool.used(), pool.shortages()), (1000, 2));
-        drop((begun, new));
+        let (mut first, mut second) = (Claim::new(&prepaid, &pool), Claim::new(&prepaid, &pool));
+        assert_eq!((first.try_grow(100, 700), second.try_grow(100, 700)), (Some(100), Some(100)));
+        assert_eq!((first.try_grow(100, 600), second.try_grow(100, 600)), (Some(600), None));
+        assert_eq!(Claim::new(&prepaid, &pool).try_grow(10, 5000), Some(10));
+        assert_eq!((pool.used(), pool.shortages()), (800, 1));
+        drop((first, second));
         assert_eq!((pool.used(), prepaid.get()), (0, 10));
     }
 }

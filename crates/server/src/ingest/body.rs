@@ -1,7 +1,7 @@
 //! Reads a whole body within the limits on size, time and memory.
 //!
-//! Memory is claimed as bytes arrive, never for a length that is only declared. While a request
-//! waits for memory nothing more is read from it, which is what slows its sender.
+//! Memory is claimed as bytes arrive. When it runs short, a body goes on only once it has room to
+//! finish, and must then keep up. Nothing is read from one that waits, which slows its sender.
 
 use std::time::Duration;
 
@@ -15,13 +15,15 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::budget::Claim;
 use crate::reply::Failure;
 
-/// While others lack memory, a body that holds some must bring this many bytes in each period.
-const PACE_BYTES_MIN: usize = 16 << 10;
 const PACE_PERIOD: Duration = Duration::from_millis(500);
+/// While others lack memory, a body that holds some must bring this many bytes in each period,
+const PACE_BYTES_MIN: usize = 16 << 10;
+/// and enough to fill what it holds in this many periods.
+const PACE_PERIODS_MAX: usize = 16;
 /// Long enough for a body that stalls to be thrown out.
-const FIRST_WAIT_MAX: Duration = Duration::from_secs(2);
-/// Short, because bodies that hold memory and wait for more may be waiting for each other.
-const LATER_WAIT_MAX: Duration = Duration::from_millis(100);
+const WAIT_MAX: Duration = Duration::from_secs(2);
+/// How many times its size so far a body of unknown length is assumed to have.
+const UNDECLARED_FACTOR: usize = 8;
 const RETRY_EVERY: Duration = Duration::from_millis(10);
 
 pub(super) struct Reader<'a, 'b> {
@@ -58,7 +60,7 @@ impl Reader<'_, '_> {
                     return Err(Failure::new(StatusCode::BAD_REQUEST, cause));
                 }
                 Err(_) => {
-                    self.check_pace(&lap, whole.len(), deadline)?;
+                    self.check_pace(&lap, &whole, deadline)?;
                     lap = self.lap(Instant::now(), whole.len());
                     continue;
                 }
@@ -67,14 +69,15 @@ impl Reader<'_, '_> {
             let length = whole.len() + piece.len();
             self.check_size(length)?;
             if whole.is_empty() && self.body.is_end_stream() {
-                reserve(self.claim, length).await?;
+                reserve(self.claim, length, length).await?;
                 return Ok(piece);
             }
             if length > whole.capacity() {
-                let doubled = (2 * whole.capacity()).min(declared.unwrap_or(self.bytes_max()));
-                let capacity = doubled.max(length);
-                reserve(self.claim, capacity - whole.capacity()).await?;
-                whole.reserve_exact(capacity - whole.len());
+                let guess = || length.saturating_mul(UNDECLARED_FACTOR).min(self.bytes_max());
+                let (held, last) = (whole.capacity(), declared.unwrap_or_else(guess).max(length));
+                let next = (2 * held).clamp(length, last);
+                let more = reserve(self.claim, next - held, last - held).await?;
+                whole.reserve_exact(held + more - whole.len());
                 // Time spent waiting for memory is not the client's fault.
                 lap = self.lap(Instant::now(), whole.len());
             }
@@ -101,14 +104,15 @@ impl Reader<'_, '_> {
         Lap { end: start + PACE_PERIOD, bytes, shortages }
     }
 
-    fn check_pace(&self, lap: &Lap, bytes: usize, deadline: Instant) -> Result<(), Failure> {
+    fn check_pace(&self, lap: &Lap, whole: &Vec<u8>, deadline: Instant) -> Result<(), Failure> {
         if Instant::now() >= deadline {
             let limit = format_duration(self.settings.timeouts.body);
             let cause = format!("the body did not arrive within body_timeout ({limit})");
             return Err(Failure::new(StatusCode::REQUEST_TIMEOUT, cause));
         }
         let is_in_the_way = lap.shortages.is_some_and(|seen| seen != self.claim.pool().shortages());
-        if is_in_the_way && bytes - lap.bytes < PACE_BYTES_MIN {
+        let bytes_min = PACE_BYTES_MIN.max(whole.capacity() / PACE_PERIODS_MAX);
+        if is_in_the_way && whole.len() - lap.bytes < bytes_min {
             let cause = "the server is short of memory, and this body was arriving too slowly";
             return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause));
         }
@@ -116,17 +120,44 @@ impl Reader<'_, '_> {
     }
 }
 
-/// Waits a bounded time for memory.
-pub(super) async fn reserve(claim: &mut Claim<'_>, bytes: usize) -> Result<(), Failure> {
-    let wait_max = if claim.holds_shared_memory() { LATER_WAIT_MAX } else { FIRST_WAIT_MAX };
+/// Waits a bounded time for [`Claim::try_grow`].
+pub(super) async fn reserve(
+    claim: &mut Claim<'_>,
+    step: usize,
+    rest: usize,
+) -> Result<usize, Failure> {
     let mut deadline = None;
-    while !claim.try_grow(bytes) {
+    loop {
+        if let Some(taken) = claim.try_grow(step, rest) {
+            return Ok(taken);
+        }
         let now = Instant::now();
-        if now >= *deadline.get_or_insert(now + wait_max) {
+        if now >= *deadline.get_or_insert(now + WAIT_MAX) {
             let cause = "the server is overloaded: bodies in flight fill their share of memory";
             return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause));
         }
         sleep(RETRY_EVERY).await;
     }
-    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::budget::Pool;
+
+    #[tokio::test]
+    async fn a_request_waits_for_memory_and_then_gets_503() {
+        let (pool, prepaid) = (Pool::new(100), Cell::new(0));
+        let (mut first, mut second) = (Claim::new(&prepaid, &pool), Claim::new(&prepaid, &pool));
+        assert!(first.try_grow(100, 100).is_some());
+        let (waited, ()) =
+            tokio::join!(biased; reserve(&mut second, 60, 60), async { drop(first) });
+        assert!(waited.is_ok() && pool.shortages() > 0);
+
+        let refused = hyper::Response::from(reserve(&mut second, 60, 60).await.unwrap_err());
+        assert_eq!(refused.status(), StatusCode::SERVICE_UNAVAILABLE);
+        assert_eq!((refused.headers()["retry-after"].as_bytes(), pool.used()), (&b"1"[..], 60));
+    }
 }

@@ -65,7 +65,8 @@ impl Intake {
         let is_http2 = head.version == Version::HTTP_2;
         let mut claim = Claim::new(&peer.prepaid, &self.running.budget.bodies);
         if is_http2 {
-            body::reserve(&mut claim, headers::stream_bytes(head)).await?;
+            let bytes = headers::stream_bytes(head);
+            body::reserve(&mut claim, bytes, bytes).await?;
         }
 
         let bytes;
