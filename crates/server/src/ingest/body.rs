@@ -28,7 +28,6 @@ const RETRY_EVERY: Duration = Duration::from_millis(10);
 
 pub(super) struct Reader<'a, 'b> {
     pub body: Incoming,
-    pub is_http2: bool,
     pub claim: &'a mut Claim<'b>,
     pub settings: &'a Server,
 }
@@ -53,9 +52,8 @@ impl Reader<'_, '_> {
             // The timer is registered only if the frame is not there yet.
             let frame = match timeout_at(lap.end.min(deadline), self.body.frame()).await {
                 Ok(Some(Ok(frame))) => frame,
-                // An HTTP/2 stream that its client resets can end with no error.
-                Ok(None) if !self.is_http2 || self.body.is_end_stream() => return Ok(whole.into()),
-                Ok(_) => {
+                Ok(None) => return Ok(whole.into()),
+                Ok(Some(Err(_))) => {
                     let cause = "the body is cut short, or its framing is broken";
                     return Err(Failure::new(StatusCode::BAD_REQUEST, cause));
                 }

@@ -62,9 +62,8 @@ impl Intake {
             return Ok((form, None));
         }
         let key = headers::idempotency_key(&head.headers)?;
-        let is_http2 = head.version == Version::HTTP_2;
         let mut claim = Claim::new(&peer.prepaid, &self.running.budget.bodies);
-        if is_http2 {
+        if head.version == Version::HTTP_2 {
             let bytes = headers::stream_bytes(head);
             body::reserve(&mut claim, bytes, bytes).await?;
         }
@@ -73,7 +72,7 @@ impl Intake {
         let payload = if form == Form::Counts {
             let declared = headers::compression(&head.headers)?;
             let settings = &self.shared.settings;
-            bytes = Reader { body, is_http2, claim: &mut claim, settings }.read().await?;
+            bytes = Reader { body, claim: &mut claim, settings }.read().await?;
             peer.note_body_read();
             let compression = declared.unwrap_or_else(|| Compression::detect(&bytes));
             Payload::Body { bytes: &bytes, compression }
