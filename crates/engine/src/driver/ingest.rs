@@ -38,6 +38,9 @@ impl Ingest {
 
     async fn submit_untallied(&self, request: &Request<'_>) -> Result<Receipt, Refusal> {
         let Local { index, shared, worker, has_batch, has_cut, .. } = &*self.0;
+        if !self.0.pressure.borrow_mut().admits_next() {
+            return Err(Refusal::Overloaded);
+        }
         let mut deadline = None;
         loop {
             if shared.is_stopping.load(Ordering::SeqCst) {

@@ -11,6 +11,7 @@
 
 mod ingest;
 mod keeper;
+mod pressure;
 mod sinks;
 mod status;
 mod worker;

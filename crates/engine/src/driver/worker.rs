@@ -1,4 +1,4 @@
-//! A worker's thread, and the two tasks on it that hand batches and cuts to other threads.
+//! A worker's thread, and the tasks on it that hand batches and cuts to other threads.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -14,6 +14,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{LocalSet, spawn_blocking, spawn_local};
 
 use super::keeper::Event;
+use super::pressure::{PROBE_EVERY, Pressure};
 use super::{Ingest, Shared, die, no_thread, spawn, survive};
 use crate::Error;
 use crate::worker::Worker;
@@ -56,6 +57,7 @@ pub(super) struct Local {
     pub index: usize,
     pub shared: Arc<Shared>,
     pub worker: RefCell<Worker>,
+    pub pressure: RefCell<Pressure>,
     pub has_batch: Notify,
     pub has_cut: Notify,
     /// A batch or a cut has gone, so a blocked request may now pass.
@@ -103,6 +105,7 @@ pub(super) fn start(
             index,
             shared,
             worker: RefCell::new(worker),
+            pressure: RefCell::default(),
             has_batch: Notify::new(),
             has_cut: Notify::new(),
             has_moved: Notify::new(),
@@ -113,6 +116,7 @@ pub(super) fn start(
         let tasks = LocalSet::new();
         tasks.spawn_local(sync_batches(local.clone(), to_sync, synced));
         tasks.spawn_local(commit_cuts(local.clone()));
+        tasks.spawn_local(time_the_queue(local.clone()));
         tasks.block_on(&runtime, obey(local, commands));
         drop(tasks);
         sync_thread.join().expect("syncing does not panic");
@@ -130,6 +134,15 @@ async fn obey(local: Rc<Local>, mut commands: UnboundedReceiver<Command>) {
             }
             Command::End => return,
         }
+    }
+}
+
+/// A task that a timer wakes joins the back of the queue.
+async fn time_the_queue(local: Rc<Local>) {
+    loop {
+        let due = tokio::time::Instant::now() + PROBE_EVERY;
+        tokio::time::sleep_until(due).await;
+        local.pressure.borrow_mut().probe(due.elapsed());
     }
 }
 

@@ -105,7 +105,10 @@ impl Tally {
                 Err(format!("request {id} got {first:?}, and its repeat got {receipt:?}"))
             }
             _ if receipt.all_rejected() => Ok(()),
-            _ => Ok(sent.reply = Some(counts)),
+            _ => {
+                sent.reply = Some(counts);
+                Ok(())
+            }
         }
     }
 
