@@ -28,9 +28,14 @@ impl<'a> Staging<'a> {
         let mut slot = 0;
         loop {
             let folder = root.join(format!(".staging/{slot}"));
-            disk.create_folder(&folder).map_err(failed("create", &folder))?;
             slot += 1;
-            match disk.lock(&folder, slot == SLOTS) {
+            let mut locked = disk.lock(&folder, slot == SLOTS);
+            // Making sure of a folder costs an fsync, so it is done only when needed.
+            if locked.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+                disk.create_folder(&folder).map_err(failed("create", &folder))?;
+                locked = disk.lock(&folder, slot == SLOTS);
+            }
+            match locked {
                 Err(error) if error.kind() == ErrorKind::WouldBlock && slot < SLOTS => {}
                 Err(error) => return Err(failed("lock", &folder)(error)),
                 Ok(_lock) => {
