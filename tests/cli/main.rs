@@ -7,6 +7,7 @@ mod run_publish;
 mod run_totals;
 mod serve_access;
 mod serve_counts;
+mod serve_disk;
 mod serve_http;
 mod serve_overload;
 mod serve_public;

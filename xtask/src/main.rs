@@ -2,7 +2,10 @@
 
 mod bench;
 mod checks;
+mod limits;
+mod meter;
 mod project;
+mod server;
 
 use std::process::ExitCode;
 
@@ -16,16 +19,19 @@ enum Chore {
     Test,
     /// Measure events per CPU-second beside DuckDB; fail on a wrong count or a missed target
     Bench(bench::Args),
+    /// Measure memory, overload and restart; fail on a wrong count or a missed target
+    Limits(limits::Args),
     /// Run one program for the benchmark, and write down what it used
     #[command(hide = true)]
-    Meter(bench::meter::Args),
+    Meter(meter::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Test => checks::run(),
         Chore::Bench(args) => bench::run(&args),
-        Chore::Meter(args) => bench::meter::run(&args),
+        Chore::Limits(args) => limits::run(&args),
+        Chore::Meter(args) => meter::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

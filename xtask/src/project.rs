@@ -1,8 +1,8 @@
 //! Where the project is, and how to run its tools.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -19,6 +19,26 @@ pub fn target_folder() -> Result<PathBuf> {
     let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
     let folder = metadata["target_directory"].as_str();
     Ok(folder.context("cargo metadata names no target folder")?.into())
+}
+
+/// Builds the release binary, and returns its path.
+pub fn build_release() -> Result<PathBuf> {
+    run(&mut cargo(&["build", "--release", "--locked", "--package", "bidtally"]))?;
+    Ok(target_folder()?.join("release/bidtally"))
+}
+
+/// The example config for generated traffic.
+pub fn bids_config() -> Result<String> {
+    let example = root().join("examples/bids.toml");
+    fs::read_to_string(&example).with_context(|| format!("cannot read {}", example.display()))
+}
+
+/// Leaves an empty folder at a path.
+pub fn empty_folder(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    Ok(fs::create_dir_all(folder)?)
 }
 
 /// The cargo that started this program, in the workspace's folder.

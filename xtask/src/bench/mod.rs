@@ -1,8 +1,7 @@
 //! `cargo xtask bench`: every contender on every shape, checked, measured and compared.
 
 mod contenders;
-mod dataset;
-pub mod meter;
+pub mod dataset;
 mod table;
 
 use std::fs;
@@ -11,10 +10,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use bidtally_client::workload::Shape;
 
+use crate::meter::Usage;
 use crate::project;
 use contenders::{Contender, Measured};
 use dataset::Dataset;
-use meter::Usage;
 use table::{Outcome, Standing};
 
 #[derive(clap::Args)]
@@ -41,16 +40,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    project::run(&mut project::cargo(&[
-        "build",
-        "--release",
-        "--locked",
-        "--package",
-        "bidtally",
-    ]))?;
-    let target = project::target_folder()?;
-    let folder = target.join("bench");
-    let contenders = contenders::all(&target.join("release/bidtally"), &args.commands, &folder)?;
+    let bidtally = project::build_release()?;
+    let folder = project::target_folder()?.join("bench");
+    let contenders = contenders::all(&bidtally, &args.commands, &folder)?;
 
     let mut outcomes = Vec::new();
     for &shape in &args.shapes {
@@ -97,10 +89,7 @@ fn race(
 }
 
 fn run_checked(contender: &dyn Contender, dataset: &Dataset, scratch: &Path) -> Result<Usage> {
-    if scratch.exists() {
-        fs::remove_dir_all(scratch)?;
-    }
-    fs::create_dir_all(scratch)?;
+    project::empty_folder(scratch)?;
     let usage = contender.count(dataset, scratch)?;
     dataset.tally.check_folder(&scratch.join("out")).context("the output is wrong")?;
     fs::remove_dir_all(scratch)?;

@@ -3,7 +3,7 @@
 use bidtally_client::workload::Shape;
 
 use super::contenders::Role;
-use super::meter::Usage;
+use crate::meter::Usage;
 
 const HEADER: &str = "\
 | Shape | Contender | M events/CPU-s | Range | Ratio to DuckDB | Target | Requests/CPU-s | MB/CPU-s | Wall s | Peak RSS MiB |

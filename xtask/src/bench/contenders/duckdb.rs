@@ -12,7 +12,7 @@ use bidtally_client::workload::{Rollup, Shape};
 
 use super::{Contender, Role};
 use crate::bench::dataset::Dataset;
-use crate::bench::meter::{Metered, Usage};
+use crate::meter::{Metered, Usage};
 use crate::project;
 
 const VERSION: &str = "2.0.1";

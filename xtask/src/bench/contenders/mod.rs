@@ -4,14 +4,13 @@ mod duckdb;
 mod run;
 mod serve;
 
-use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bidtally_client::workload::Shape;
 
 use super::dataset::Dataset;
-use super::meter::Usage;
+use crate::meter::Usage;
 use crate::project;
 
 /// What a contender's figure is for.
@@ -48,9 +47,7 @@ pub fn all(
     commands: &[Measured],
     tools: &Path,
 ) -> Result<Vec<Box<dyn Contender>>> {
-    let example = project::root().join("examples/bids.toml");
-    let config = fs::read_to_string(&example)
-        .with_context(|| format!("cannot read {}", example.display()))?;
+    let config = project::bids_config()?;
     let mut contenders = duckdb::install(tools)?;
     for command in commands {
         let (bidtally, config) = (bidtally.to_owned(), config.clone());

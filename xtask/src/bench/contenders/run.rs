@@ -9,7 +9,7 @@ use bidtally_client::workload::Shape;
 
 use super::{Contender, Role};
 use crate::bench::dataset::Dataset;
-use crate::bench::meter::{Metered, Usage};
+use crate::meter::{Metered, Usage};
 
 pub struct Run {
     pub bidtally: PathBuf,

@@ -1,0 +1,76 @@
+//! A disk that takes no more, a damaged journal, and counts that outgrow memory.
+
+use std::fs;
+
+use crate::server::{Expect, HITS, Server, folder_for, totals};
+
+/// A limit on the size of files fails the same call that a full disk does, and needs no mount.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_gives_503_and_the_server_recovers_by_itself() {
+    use rustix::process::{Resource, Rlimit, prlimit};
+
+    let folder = folder_for(HITS, "threads = 1");
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", "trap '' XFSZ; exec \"$0\" serve -c config.toml"]);
+    shell.arg(env!("CARGO_BIN_EXE_bidtally")).current_dir(folder.path(""));
+    let server = Server::start_as(&folder, &mut shell);
+    let limit_files = |current| {
+        prlimit(Some(server.pid()), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
+    };
+
+    limit_files(Some(1 << 20));
+    let refused = server.post("hits", r#"{"site": "refused"}"#).fails(503, "disk is full");
+    assert!(refused.header("retry-after").is_some());
+    limit_files(None);
+    server.post("hits", r#"{"site": "taken"}"#).gives(200);
+    server.flush();
+    assert_eq!(totals(&folder, "sites"), ["taken,1"]);
+}
+
+#[test]
+fn a_damaged_journal_stops_the_start_until_it_is_repaired() {
+    // A cut that came between the requests and the kill would leave nothing to damage.
+    let folder = loop {
+        let folder = folder_for(HITS, "threads = 1");
+        let server = Server::start(&folder);
+        server.flush();
+        for site in ["first", "second", "third"] {
+            server.post("hits", format!(r#"{{"site": "{site}"}}"#)).gives(200);
+        }
+        folder.bidtally("repair -c config.toml").exits(1).says("in use by another process");
+        server.kill();
+        if folder.files("data/segments").is_empty() {
+            break folder;
+        }
+    };
+    let [journal] = &folder.files("data/journal")[..] else { panic!("one worker has one file") };
+    let mut bytes = fs::read(folder.path(journal)).unwrap();
+    let at = bytes.windows(6).position(|text| text == b"second").unwrap();
+    bytes[at] ^= 1;
+    folder.write(journal, bytes);
+
+    let refused = folder.bidtally("serve -c config.toml").exits(1);
+    refused.says(journal).says("at offset").says("bidtally repair");
+    let report = folder.bidtally("repair -c config.toml").exits(0).stdout;
+    assert!(report.starts_with("lost: ") && report.contains(journal), "{report}");
+    assert!(folder.bidtally("repair -c config.toml").exits(0).stdout.contains("nothing was lost"));
+    Server::start(&folder).flush();
+    assert_eq!(totals(&folder, "sites"), ["first,1", "third,1"]);
+}
+
+#[test]
+fn totals_stay_exact_past_the_memory_limit() {
+    const SITES: usize = 200_000;
+    let folder = folder_for(HITS, "threads = 2\nmemory_limit = '16MiB'\nmax_inflated = '4MiB'");
+    let server = Server::start(&folder);
+    for first in (0..2 * SITES).step_by(10_000) {
+        let sites = (first..first + 10_000).map(|number| number * 7919 % SITES);
+        let body: String = sites.map(|site| format!("{{\"site\": \"{site:06}\"}}\n")).collect();
+        let post = server.post("hits", body);
+        crate::server::wait_until("it takes the body", || post.send().unwrap().status == 200);
+    }
+    server.flush();
+    let expected = (0..SITES).map(|site| format!("{site:06},2"));
+    assert!(totals(&folder, "sites").into_iter().eq(expected));
+}
