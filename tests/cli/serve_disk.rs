@@ -4,28 +4,50 @@ use std::fs;
 
 use crate::server::{Expect, HITS, Server, folder_for, totals};
 
-/// A limit on the size of files fails the same call that a full disk does, and needs no mount.
+/// A limit on the size of files fails the same calls that a disk would, and needs no mount.
 #[cfg(target_os = "linux")]
-#[test]
-fn a_full_disk_gives_503_and_the_server_recovers_by_itself() {
+mod with_a_file_size_limit {
     use rustix::process::{Resource, Rlimit, prlimit};
 
-    let folder = folder_for(HITS, "threads = 1");
-    let mut shell = std::process::Command::new("sh");
-    shell.args(["-c", "trap '' XFSZ; exec \"$0\" serve -c config.toml"]);
-    shell.arg(env!("CARGO_BIN_EXE_bidtally")).current_dir(folder.path(""));
-    let server = Server::start_as(&folder, &mut shell);
-    let limit_files = |current| {
-        prlimit(Some(server.pid()), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
-    };
+    use super::*;
+    use crate::support::Folder;
 
-    limit_files(Some(1 << 20));
-    let refused = server.post("hits", r#"{"site": "refused"}"#).fails(503, "disk is full");
-    assert!(refused.header("retry-after").is_some());
-    limit_files(None);
-    server.post("hits", r#"{"site": "taken"}"#).gives(200);
-    server.flush();
-    assert_eq!(totals(&folder, "sites"), ["taken,1"]);
+    fn start(folder: &Folder) -> Server<'_> {
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", "trap '' XFSZ; exec \"$0\" serve -c config.toml"]);
+        shell.arg(env!("CARGO_BIN_EXE_bidtally")).current_dir(folder.path(""));
+        Server::start_as(folder, &mut shell)
+    }
+
+    fn limit_files(server: &Server, current: Option<u64>) {
+        prlimit(Some(server.pid()), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
+    }
+
+    #[test]
+    fn a_full_disk_gives_503_and_the_server_recovers_by_itself() {
+        let folder = folder_for(HITS, "threads = 1");
+        let server = start(&folder);
+        limit_files(&server, Some(1 << 20));
+        let refused = server.post("hits", r#"{"site": "refused"}"#).fails(503, "disk is full");
+        assert!(refused.header("retry-after").is_some());
+        limit_files(&server, None);
+        server.post("hits", r#"{"site": "taken"}"#).gives(200);
+        server.flush();
+        assert_eq!(totals(&folder, "sites"), ["taken,1"]);
+    }
+
+    #[test]
+    fn a_failed_journal_write_ends_the_process_with_no_reply() {
+        let folder = folder_for(HITS, "threads = 1");
+        let server = start(&folder);
+        server.post("hits", r#"{"site": "taken"}"#).gives(200);
+        // The room is already reserved, so it is the write that fails, part of the way in.
+        limit_files(&server, Some(256 << 10));
+        assert!(server.post("hits", r#"{"site": "torn"}"#.repeat(20_000)).send().is_err());
+        server.exits(1);
+        Server::start(&folder).flush();
+        assert_eq!(totals(&folder, "sites"), ["taken,1"]);
+    }
 }
 
 #[test]
