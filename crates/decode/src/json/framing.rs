@@ -84,6 +84,19 @@ pub(crate) fn walk(input: &[u8], framing: [Framing; 2], visitor: &mut impl Visit
     }
 }
 
+/// The end of an element that is not an object. A comma or bracket must follow, or else a log line
+/// such as `[2026-01-05 ...` would be a reject for each of its numbers.
+#[cold]
+pub(crate) fn stray_element(scan: impl Scan, input: &[u8], at: usize) -> Result<usize, Broken> {
+    let (end, _) = skip::value(scan, input, at)?;
+    let next = space(input, end);
+    if matches!(byte(input, next), b',' | b']') {
+        Ok(end)
+    } else {
+        Expected::CommaOrBracket.at(next)
+    }
+}
+
 pub(crate) fn next_line_with_brace(input: &[u8], at: usize) -> Option<usize> {
     let newlines = memchr::memchr_iter(b'\n', &input[at..]);
     newlines.map(|newline| at + newline + 1).find(|&line| byte(input, line) == b'{')
@@ -160,7 +173,10 @@ pub(crate) fn last_boundary(
     struct Finder<'a, S>(S, &'a [u8], Option<(usize, Framing)>);
     impl<S: Scan> Visitor for Finder<'_, S> {
         fn record(&mut self, at: usize) -> Result<usize, Broken> {
-            Ok(skip::value(self.0, self.1, at)?.0)
+            match self.1[at] {
+                b'{' => Ok(skip::value(self.0, self.1, at)?.0),
+                _ => stray_element(self.0, self.1, at),
+            }
         }
         fn broken(&mut self, _: Range<usize>, _: Broken) {}
         fn unclosed(&mut self, _: usize) {}

@@ -89,7 +89,7 @@ impl<S: Scan> Visitor for Reading<'_, '_, '_, S> {
         let (end, fault) = if reader.input[at] == b'{' {
             reader.record(at)?
         } else {
-            (skip::value(reader.scan, reader.input, at)?.0, Some(Fault::NotAnObject))
+            (framing::stray_element(reader.scan, reader.input, at)?, Some(Fault::NotAnObject))
         };
         reader.records.end(self.pass, at..end, fault);
         Ok(end)

@@ -84,6 +84,7 @@ fn reading_goes_on_at_the_next_line_that_starts_with_a_brace() {
         (r#"{"a":01} {"a":5}"#, r#"expected `,` or `}`, found `1} {"a":5}`"#),
         ("{'a':1}", "expected a member's name in double quotes"),
         (r#"{"a":NaN}"#, "expected a value, found `NaN}`"),
+        ("[2026-01-05 12:00:00] started", "expected `,` or `]`, found `-01-05 12"),
         ("a,b", "expected `{` to start a record"),
         (
             "{\n  \"a\": ?,\n  \"b\":\n  {\"a\":5}\n}",

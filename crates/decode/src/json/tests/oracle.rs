@@ -60,9 +60,10 @@ fn verdicts(plan: &Plan, text: &str) -> Option<Verdicts> {
             // Inside a broken record, the reader takes only what starts a line.
             return None;
         }
+        let after = |value: &RawValue| rest[value.get().len()..].trim_start_matches(SPACE);
         // A `Deserializer` of its own stops right after a value, whatever follows.
         match <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest)) {
-            Ok(value) if first == '{' || in_array => {
+            Ok(value) if first == '{' || (in_array && after(value).starts_with([',', ']'])) => {
                 match record(plan, value) {
                     Ok(record) => verdicts.records.push(record),
                     Err(cause) => verdicts.rejects.push((line, cause)),
@@ -70,8 +71,10 @@ fn verdicts(plan: &Plan, text: &str) -> Option<Verdicts> {
                 (at, follows_record) = (at + value.get().len(), true);
             }
             result => {
-                let lines = result.err().map_or(1, |error| error.line() as u64);
-                last_broken_line = last_broken_line.max(line + lines - 1);
+                last_broken_line = last_broken_line.max(match result {
+                    Ok(value) => line_at(text.len() - after(value).len()),
+                    Err(error) => line + error.line() as u64 - 1,
+                });
                 verdicts.rejects.push((line, Cause::Syntax));
                 (at, in_array) = (rest.find("\n{").map_or(text.len(), |end| at + end + 1), false);
             }
