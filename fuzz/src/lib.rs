@@ -1,0 +1,36 @@
+//! What the targets share: the decoder's own test helpers, and plans to read with.
+
+#[path = "../../crates/decode/src/json/tests/oracle.rs"]
+pub mod oracle;
+#[path = "../../crates/decode/src/testing.rs"]
+pub mod testing;
+
+use std::sync::LazyLock;
+
+// The two files above look for these at the root of their crate.
+use bidtally_decode::{BodyError, Cause, Chunk, Chunks, Decoder, Origin, Report};
+use bidtally_plan::Plan;
+
+/// Overlapping paths of every kind. Short names are easy for the fuzzer to find.
+pub static JSON: LazyLock<Plan> = LazyLock::new(|| {
+    let fields = "
+        n = 'uint'
+        s = 'string'
+        t = 'time'
+        a = { type = 'int', on_error = 'null' }
+        'a.n' = 'decimal'
+        'a.a.s' = 'string'
+        'a[].n' = 'uint'
+        'a[].a[]' = { type = 'string', on_error = 'null' }
+        'a[1].s' = 'bool'
+        'e[].n' = 'int'
+        [server]
+        max_depth = 6";
+    testing::plan("", fields)
+});
+
+/// CSV with a header, and CSV with none.
+pub static CSV: LazyLock<[Plan; 2]> = LazyLock::new(|| {
+    ["format = 'csv'", "format = 'csv'\ncolumns = ['s', 'n']"]
+        .map(|keys| testing::plan(keys, "s = 'string'\nn = 'decimal'"))
+});
