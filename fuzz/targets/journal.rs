@@ -16,12 +16,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [from, steps @ ..] = data else { return };
     let (disk, folder) = (Arc::new(SimDisk::new(1)), Path::new("journal"));
     disk.create_folder(folder).expect("the disk is sound");
-    let files = files(steps);
-    // Files whose batches overlap break the writer's invariants, so no order is promised for them.
-    let is_in_order = files.is_sorted_by(|(start, bytes), (next, _)| {
-        start + (bytes.len() as u64).saturating_sub(40) <= *next
-    });
-    for (start, bytes) in files {
+    for (start, bytes) in files(steps) {
         let file = disk.create(&folder.join(format!("{LANE:016x}-{start:016x}.log")));
         file.and_then(|file| file.write_at(0, &bytes)).expect("the disk is sound");
     }
@@ -30,7 +25,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut reader = Reader::open(disk, folder, LANE, last).expect("the disk is sound");
     for _ in 0..10 * data.len() + 10 {
         match reader.next_entry() {
-            Ok(Some((_, end))) => assert!(std::mem::replace(&mut last, end) < end || !is_in_order),
+            Ok(Some((_, end))) => assert!(std::mem::replace(&mut last, end) < end),
             Err(Error::Damaged { .. }) => drop(reader.skip_damage().expect("the disk is sound")),
             Ok(None) | Err(_) => return,
         }
@@ -55,8 +50,7 @@ fn files(mut steps: &[u8]) -> Vec<(u64, Vec<u8>)> {
             3 => file.extend(bytes),
             4 => file.truncate(file.len().saturating_sub(bytes.len())),
             _ => {
-                // No lane lives to write 2^63 bytes.
-                let start = number.unwrap_or(position) % (1 << 63);
+                let start = number.unwrap_or(position);
                 files.push((start, file_header(start)));
             }
         }

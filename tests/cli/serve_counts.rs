@@ -152,3 +152,13 @@ fn the_demo_checks_its_own_totals() {
     let out = output.lines().find_map(|line| line.strip_prefix("The files stay in ")).unwrap();
     Tally::of(Shape::Lean, 1, 50).check_folder(out.as_ref()).unwrap();
 }
+
+#[test]
+fn ids_that_a_float_would_join_stay_three_keys() {
+    let ids = ["18446744073709551615", "9007199254740992", "9007199254740993"];
+    let folder = folder_for(&HITS.replace(r#"keys = ["site"]"#, r#"keys = ["slot"]"#), "");
+    let server = Server::start(&folder);
+    server.post("hits", ids.map(|id| format!("{{\"slot\": {id}}}")).concat()).gives(200);
+    server.flush();
+    assert_eq!(totals(&folder, "sites"), ids.map(|id| format!("{id},1")));
+}

@@ -67,7 +67,7 @@ pub fn windows(bench: &mut Bench) -> Result<()> {
 
 pub fn idempotency(bench: &mut Bench) -> Result<()> {
     let input = Input { requests: 4_000_000, ..Input::generate(bench, 1, 1, 1)? };
-    let usage = serve(bench, IN_ALL, &input, 64, 128, (1, input.requests))?;
+    let usage = serve(bench, IN_ALL, &input, 64, 64, (1, input.requests))?;
     bench.report_rss("`serve`: 4 million idempotency keys", usage.peak_rss_bytes, 64);
     Ok(())
 }

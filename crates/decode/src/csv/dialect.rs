@@ -23,6 +23,8 @@ pub(crate) struct Dialect {
     /// Each field that is read from a column, with that column.
     pub columns: Vec<(usize, usize)>,
     pub decimal_mark: FileMark,
+    /// Whether a space follows each delimiter of the header, and so is no part of a cell.
+    pub is_padded: bool,
 }
 
 /// A name as it is matched: without regard to case or outer spaces.
@@ -56,7 +58,9 @@ impl Dialect {
             None => find_header(stream, head, start, candidates)?,
         };
         let columns = bind(stream, &names)?;
-        let mut dialect = Self { marks, names, columns, decimal_mark: FileMark::Unknown };
+        let is_padded = stream.columns.is_none() && is_padded(&head[..start], marks);
+        let mut dialect =
+            Self { marks, names, columns, decimal_mark: FileMark::Unknown, is_padded };
         dialect.decimal_mark = match stream.decimal_mark {
             Some(mark) => FileMark::Known(mark),
             None => dialect.infer_decimal_mark(stream, head, start),
@@ -94,6 +98,13 @@ impl Dialect {
             _ => FileMark::Unknown,
         }
     }
+}
+
+/// `top` ends with the header.
+fn is_padded(top: &[u8], Marks { delimiter, line_end }: Marks) -> bool {
+    let header = top.trim_ascii_end().rsplit(|&byte| byte == line_end).next().unwrap_or_default();
+    let mut later_cells = header.split(|&byte| byte == delimiter).skip(1).peekable();
+    later_cells.peek().is_some() && later_cells.all(|cell| cell.starts_with(b" "))
 }
 
 /// Old Mac files end lines with a carriage return alone. What quoted cells hold does not count.

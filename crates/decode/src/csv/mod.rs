@@ -36,7 +36,10 @@ pub(crate) fn read(dialect: &Dialect, start: usize, records: &mut Records, pass:
                 let record = records.begin();
                 dialect.columns.iter().find_map(|&(field, column)| {
                     let cell = &rows.cells[column];
-                    let text = cell.text(input, &mut unquoted);
+                    let mut text = cell.text(input, &mut unquoted);
+                    if dialect.is_padded && cell.follows(dialect.marks.delimiter, input) {
+                        text = text.strip_prefix(b" ").unwrap_or(text);
+                    }
                     let misfit =
                         set(records, dialect, field, record, text, &mut rewritten).err()?;
                     Some(Fault::Unfit { field, misfit, found: cell.raw(input), is_json: false })

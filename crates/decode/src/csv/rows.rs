@@ -26,6 +26,11 @@ impl Cell {
         &input[self.span.clone()]
     }
 
+    /// Whether it has no quotes, and is not the first of its row.
+    pub fn follows(&self, delimiter: u8, input: &[u8]) -> bool {
+        input[..self.span.start].last() == Some(&delimiter)
+    }
+
     pub fn text<'a>(&self, input: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
         let raw = self.raw(input);
         if !self.has_doubled_quotes {

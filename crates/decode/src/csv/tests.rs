@@ -86,6 +86,7 @@ fn files_as_people_save_them_read_as_clean_ones() {
         "Sales,\nsite,price\na,1.5\nb,2\n",
         "Site\nsite,price\na,1.5\nb,2\n",
         " PRICE ,other, \"Site\"\n 1.5 ,x,a\n2,y,b\n",
+        "price, site\n1.5, a\n2, \"b\"\n",
         "site,price,\na,1.5,\nb,2,\n",
         "\u{feff}site,price\na,1.5\n\u{feff}Site,Price\nb,2\n",
     ] {

@@ -118,7 +118,9 @@ impl Reader {
         };
 
         let mut search_from = self.position.saturating_add(1);
-        if let Some(header) = file.batch_at(self.position)? {
+        // A batch that reaches into the next file, or past the last position, was not written by us.
+        let end_max = next_start.unwrap_or(u64::MAX - 1);
+        if let Some(header) = file.batch_at(self.position)?.filter(|batch| batch.end() <= end_max) {
             if header.end() <= self.from {
                 self.position = header.end();
                 return Ok(true);

@@ -118,3 +118,28 @@ fn a_newer_version_is_not_damage() {
     file.write_at(0, &header.encode()).unwrap();
     assert!(matches!(lane.read(0), Err(Error::NewerVersion { version: 2, .. })));
 }
+
+/// Puts a file of one batch, with one entry, anywhere in a lane.
+fn forge_file(lane: &Lane, start: u64) {
+    let body = [&4_u64.to_le_bytes()[..], b"fake"].concat();
+    let body_checksum = crc32fast::hash(&body);
+    let batch = BatchHeader { salt: 1, synced: start, body_bytes: 12, body_checksum };
+    let header = FileHeader { version: 1, lane: LANE, start, salt: 1 };
+    let file = lane.disk.create(&log_path(folder(), LANE, start)).unwrap();
+    file.write_at(0, &[&header.encode()[..], &batch.encode(), &body].concat()).unwrap();
+}
+
+#[test]
+fn files_that_overlap_are_damage_and_give_no_position_twice() {
+    let lane = seven_batches();
+    forge_file(&lane, 110);
+    let (entries, losses) = salvage(&lane, 0);
+    assert!(!losses.is_empty() && entries.is_sorted_by(|a, b| a.1 < b.1));
+}
+
+#[test]
+fn a_batch_past_the_last_position_is_no_batch() {
+    let lane = seven_batches();
+    forge_file(&lane, u64::MAX - 8);
+    assert_eq!(salvage(&lane, 0).0, lane.entries);
+}
