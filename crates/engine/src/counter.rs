@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::{Arc, Mutex};
 
 use bidtally_decode::{BodyError, Decoder, Inflater, Origin, Report};
-use bidtally_expr::Batch;
+use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::Plan;
 use bidtally_rollup::Tables;
 
@@ -40,6 +40,8 @@ pub(crate) struct Counter {
     spills: Vec<Written>,
     keys: Vec<KeyRecord>,
     text_bytes: u64,
+    /// The earliest event time since the last cut.
+    oldest: Nanos,
 }
 
 /// All that was counted from a range of one lane. It is committed whole or not at all.
@@ -63,6 +65,7 @@ impl Counter {
             spills: Vec::new(),
             keys: Vec::new(),
             text_bytes: 0,
+            oldest: Nanos::MAX,
             plan,
             commons,
         }
@@ -70,6 +73,10 @@ impl Counter {
 
     pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
+    }
+
+    pub fn oldest(&self) -> Nanos {
+        self.oldest
     }
 
     /// Whether it must be cut before it counts more.
@@ -82,7 +89,7 @@ impl Counter {
 
     /// Counts the entry's good records. After an error, nothing has been counted.
     pub fn count(&mut self, entry: &Entry) -> Result<Report, BodyError> {
-        let Self { commons, inflater, tables, spills, .. } = self;
+        let Self { commons, inflater, tables, spills, oldest, .. } = self;
         let decoder = &mut self.decoders[entry.stream];
         let origin = Origin { arrival: entry.arrival, ..Origin::default() };
         let (mut batches, mut may_spill) = (0, true);
@@ -99,6 +106,8 @@ impl Counter {
                     Err(_) => may_spill = false,
                 }
             }
+            *oldest =
+                (0..batch.rows(0).len()).map(|row| batch.event_time(row)).fold(*oldest, Nanos::min);
             tables.count(entry.stream, batch);
         };
 
@@ -131,7 +140,7 @@ impl Counter {
 
     /// Takes all that has been counted, which reaches up to `position` in `lane`.
     pub fn cut(&mut self, lane: u64, position: u64) -> Cut {
-        self.text_bytes = 0;
+        (self.text_bytes, self.oldest) = (0, Nanos::MAX);
         let (spills, keys) = (mem::take(&mut self.spills), mem::take(&mut self.keys));
         Cut { plan: self.plan.clone(), lane, position, tables: self.tables.cut(), spills, keys }
     }

@@ -50,7 +50,17 @@ impl Publisher {
 
     /// Sends each window that is due, once. The only error is [`Error::Fatal`].
     pub fn pass(&mut self, merger: &Merger, scope: Scope) -> Result<Shortfall, Error> {
-        let mut due = merger.due(self.index, scope);
+        self.send(merger, merger.due(self.index, scope))
+    }
+
+    /// As a timely pass, less the windows that have been failing.
+    pub fn pass_without_retries(&mut self, merger: &Merger) -> Result<Shortfall, Error> {
+        let mut due = merger.due(self.index, Scope::Timely);
+        due.retain(|id| !self.failures.contains_key(id));
+        self.send(merger, due)
+    }
+
+    fn send(&mut self, merger: &Merger, mut due: Vec<WindowId>) -> Result<Shortfall, Error> {
         due.retain(|id| !self.taken.contains_key(id));
         due.sort_by_key(|id| self.failures.get(id).copied());
         let mut failures = Vec::new();

@@ -102,12 +102,16 @@ impl Worker {
         if let Some(blocker) = self.blocker(entry::HEAD_BYTES + payload.len()) {
             return Ok(Outcome::Blocked(blocker));
         }
+        let oldest = self.counter.oldest();
         let report = self.counter.count(entry)?;
         let counts = &report.counts;
         if counts.accepted == 0 && (entry.key.is_none() || counts.all_rejected()) {
             return Ok(Outcome::Read { report, position: 0 });
         }
         let position = self.appender.append(&[&entry.head(), payload]);
+        if self.counter.oldest() < oldest {
+            self.merger.await_events(self.lane, position, self.counter.oldest());
+        }
         if let Some(key) = entry.key {
             let record = KeyRecord::new(key, counts);
             self.counter.remember(record);

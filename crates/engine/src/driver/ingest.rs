@@ -38,6 +38,10 @@ impl Ingest {
 
     async fn submit_untallied(&self, request: &Request<'_>) -> Result<Receipt, Refusal> {
         let Local { index, shared, worker, has_batch, has_cut, .. } = &*self.0;
+        // Any space that comes free must go to the counts that are already in hand.
+        if self.0.commit_is_failing.get() {
+            return Err(Refusal::DiskFull);
+        }
         if !self.0.pressure.borrow_mut().admits_next() {
             return Err(Refusal::Overloaded);
         }
@@ -51,7 +55,9 @@ impl Ingest {
             match outcome {
                 Outcome::Read { report, position } => {
                     shared.tallies.read(*index, request.stream, &report, arrival);
-                    has_batch.notify_one();
+                    if position > 0 {
+                        has_batch.notify_one();
+                    }
                     if worker.borrow().is_full() {
                         has_cut.notify_one();
                     }
@@ -74,7 +80,6 @@ impl Ingest {
         match blocker {
             // One more attempt at room is made for each request, so the end of a shortage is seen.
             Blocker::Disk if has_waited => return Err(Refusal::DiskFull),
-            Blocker::Tables if local.commit_is_failing.get() => return Err(Refusal::DiskFull),
             _ if Instant::now() >= deadline => return Err(Refusal::Overloaded),
             Blocker::Disk | Blocker::Journal => local.has_batch.notify_one(),
             Blocker::Tables => local.has_cut.notify_one(),

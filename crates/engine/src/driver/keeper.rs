@@ -43,6 +43,7 @@ pub(super) enum Event {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Part {
     Worker(usize),
+    Clock,
     Closing,
     Expiry,
     Compaction,
@@ -174,6 +175,15 @@ impl Keeper {
         let elapsed_ms = elapsed.as_millis() as u64;
         self.last_tick += Duration::from_millis(elapsed_ms);
         let outcome = self.shared.merger.tick(now(), elapsed_ms.min(TICK_MS_MAX));
+        let expired_through = self.shared.merger.expired_through();
+        let is_behind = (now() < expired_through).then(|| {
+            let time = bidtally_expr::format_time(expired_through);
+            format!(
+                "windows up to {time} have expired, but the clock is earlier than that, so records \
+                 arrive at that time; if the clock is right now, start on a new data folder"
+            )
+        });
+        self.shared.tallies.set_trouble(Part::Clock, is_behind);
         self.shared.tallies.set_trouble(Part::Expiry, outcome.map_err(survive).err());
     }
 }

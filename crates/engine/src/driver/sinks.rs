@@ -91,6 +91,10 @@ impl Desk {
             (Duration::ZERO, Instant::now(), Instant::now());
         while let Some((scope, replies)) = self.next_order() {
             if scope == Scope::Timely && last_pass.elapsed() < backoff {
+                // One window that fails must not delay the others.
+                let fresh =
+                    publisher.pass_without_retries(merger).unwrap_or_else(|error| die(&error));
+                hold(&self.shortfall).taken = fresh.taken;
                 continue;
             }
             if scope != Scope::Timely || last_retry.elapsed() > RETRY_TAKEN_EVERY {

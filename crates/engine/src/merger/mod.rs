@@ -8,6 +8,7 @@ mod publish;
 mod state;
 mod upkeep;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -34,6 +35,8 @@ pub(crate) struct Merger {
     state: Mutex<State>,
     /// Held for a whole compaction, so that no two take the same pieces.
     compaction_turn: Mutex<()>,
+    /// The times of events that are yet to be committed, by lane and position.
+    awaited: Mutex<BTreeMap<(u64, u64), Nanos>>,
     /// The end of the latest window that has expired.
     expired_through: AtomicI64,
 }
@@ -66,6 +69,7 @@ impl Merger {
             keys,
             state: Mutex::new(State::new(catalog, log)),
             compaction_turn: Mutex::new(()),
+            awaited: Mutex::default(),
             expired_through: AtomicI64::new(expired_through.unwrap_or(Nanos::MIN)),
             folder,
         }
@@ -93,6 +97,11 @@ impl Merger {
 
     pub fn expired_through(&self) -> Nanos {
         self.expired_through.load(Ordering::Relaxed)
+    }
+
+    /// Keeps windows that end after `oldest` from expiring until a lane is covered to `position`.
+    pub fn await_events(&self, lane: u64, position: u64, oldest: Nanos) {
+        hold(&self.awaited).insert((lane, position), oldest);
     }
 
     /// Names a window in a message.
@@ -125,6 +134,7 @@ impl Merger {
         self.write(&mut state, edits, Some((cut.lane, cut.position)), Urgency::Usual)?;
         let unused: Vec<_> = cut.spills.drain(..).filter(|spill| !state.uses(spill.file)).collect();
         drop(state);
+        hold(&self.awaited).retain(|&(lane, at), _| lane != cut.lane || at > cut.position);
         unused.iter().for_each(|spill| self.segments.remove(spill.file));
         // The next trim takes what this one cannot.
         let _ = journal::trim(&*self.folder.disk, &self.folder.journal(), cut.lane, cut.position);

@@ -7,13 +7,15 @@ use bidtally_plan::Rollup;
 
 use super::state::State;
 use super::{Merger, nanos};
-use crate::Error;
-use crate::catalog::{Edit, StoredRollup, Urgency, WindowId};
+use crate::catalog::{Edit, KeyFile, StoredRollup, Urgency, WindowId};
+use crate::{Error, hold};
 
 /// After a long stop or a leap of the clock, only so many windows with no rows are made up for.
 const EMPTY_WINDOWS_MAX: usize = 1000;
 /// Keeps a write small enough for the room that the catalog has spare.
 const EXPIRIES_PER_WRITE_MAX: usize = 128;
+/// Longer than any request takes from its arrival until its events are awaited.
+const READING_MAX: Nanos = 60_000_000_000;
 
 impl Merger {
     /// The first time after `now` at which a window is due to be published.
@@ -48,8 +50,9 @@ impl Merger {
         let mut state = self.state();
         state.clock.advance(now, elapsed_ms);
         self.keys.expire(state.clock.running_ms);
-        let expired = expired_windows(&state);
-        let oldest_keys = |files: &[crate::catalog::KeyFile]| files.first().map(|file| file.number);
+        let oldest_awaited = hold(&self.awaited).values().copied().min().unwrap_or(Nanos::MAX);
+        let expired = expired_windows(&state, oldest_awaited);
+        let oldest_keys = |files: &[KeyFile]| files.first().map(|file| file.number);
         let listed = oldest_keys(&state.catalog.progress.key_files);
         let keys_expired = listed.is_some() && listed != oldest_keys(&self.keys.stored());
         let urgency = match (keys_expired || !expired.is_empty(), state.has_notes()) {
@@ -86,14 +89,19 @@ fn close_windows(rollup: &Rollup, stored: &StoredRollup, through: Nanos, edits: 
 }
 
 /// Windows that are old enough and that no sink is owed, each with its end.
-fn expired_windows(state: &State) -> Vec<(WindowId, Nanos)> {
-    // By `through`, no worker holds a record that came in time for such a window.
-    let horizon = state.clock.trusted.min(state.through);
+fn expired_windows(state: &State, oldest_awaited: Nanos) -> Vec<(WindowId, Nanos)> {
+    // No worker may still hold a record that came in time for such a window. A round proves that,
+    // but on a full disk no round ends until something has expired.
+    let horizon = |end: Nanos| {
+        let by_clock =
+            (end <= oldest_awaited).then(|| state.clock.trusted.saturating_sub(READING_MAX));
+        state.clock.trusted.min(state.through).max(by_clock.unwrap_or(Nanos::MIN))
+    };
     let old = state.catalog.rollups.iter().flat_map(|(&rollup, stored)| {
         let ends =
             stored.windows.iter().map(move |(&start, w)| (WindowId { start, rollup }, w.end));
         ends.take_while(move |&(_, end)| {
-            stored.lifetime.is_some_and(|lifetime| end.saturating_add(lifetime) <= horizon)
+            stored.lifetime.is_some_and(|lifetime| end.saturating_add(lifetime) <= horizon(end))
         })
     });
     let is_owed = |id: &WindowId| state.feeds.iter().any(|feed| feed.owed.contains(id));

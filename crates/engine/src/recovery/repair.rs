@@ -163,7 +163,7 @@ fn skip_revisions(catalog: &mut Catalog, lost_records: u64) {
     }
 }
 
-/// A window that loses a piece is not marked as changed: what the sinks have of it may be whole.
+/// A window that loses a piece gets a new number, but a sink that has it whole is not sent that.
 fn drop_damaged_pieces(
     files: &Files,
     catalog: &mut Catalog,
@@ -176,6 +176,10 @@ fn drop_damaged_pieces(
                     window.pieces.push(piece);
                     continue;
                 }
+                for delivery in &mut window.deliveries {
+                    delivery.revision += u64::from(delivery.revision == window.revision);
+                }
+                window.revision += 1;
                 let (path, rollup) = (files.path(piece.file), rollup.name.clone());
                 losses.push(Loss::Events { path, rollup, window: start, events: piece.events });
             }

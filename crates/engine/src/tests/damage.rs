@@ -96,6 +96,10 @@ fn a_damaged_segment_publishes_nothing_of_its_window_and_holds_up_no_other() {
     assert!(failure.starts_with("sites at 2026-01-05T12:00:00Z") && failure.contains("checksum"));
     assert_eq!((site.rows(NOON).len(), site.rows(site.now).len()), (0, 1));
 
+    node.round(site.now + 6 * MINUTE).unwrap();
+    assert_eq!(node.publishers[0].pass_without_retries(&node.merger).unwrap().failure, None);
+    assert!(site.sinks[0].window("sites", site.now).unwrap().closed);
+
     site.disk.kill();
     assert!(matches!(site.repair()[..], [Loss::Events { window: NOON, events: 2, .. }]));
     site.restart().flush(site.now).unwrap();
@@ -159,4 +163,18 @@ fn a_folder_with_no_catalog_is_never_taken_for_a_new_one() {
     site.files_in("catalog").iter().for_each(|path| site.disk.remove(path).unwrap());
     assert!(site.try_start().err().unwrap().to_string().contains("catalog is missing"));
     assert_eq!(site.files_in("segments").len(), 3);
+}
+
+#[test]
+fn a_repair_leaves_a_whole_window_in_its_sink_and_gives_no_number_to_two_contents() {
+    let mut site = site_with_three_cuts();
+    let mut node = site.start();
+    node.live(NOON + 6 * MINUTE, 0).unwrap();
+    site.disk.kill();
+    site.disk.remove(&site.files_in("segments")[0]).unwrap();
+    site.repair();
+    site.sinks.push(Default::default());
+    site.restart().flush(NOON + 5 * MINUTE).unwrap();
+    let got = site.sinks.iter().map(|sink| sink.window("sites", NOON).unwrap());
+    assert_eq!(got.map(|got| (got.number, got.rows.len())).collect::<Vec<_>>(), [(1, 3), (2, 2)]);
 }

@@ -79,18 +79,41 @@ fn a_full_disk_refuses_requests_and_recovers_by_itself() {
 }
 
 #[test]
-fn windows_expire_on_a_full_disk() {
+fn expiry_frees_a_full_disk_for_the_counts_that_are_stuck() {
     let mut site = Site::new(&format!("{VIEWS}streams.views.keep = '1h'"));
     let mut node = site.start();
     site.post(&mut node, &sites(0..5000));
     site.run_for(&mut node, 10 * MINUTE, MINUTE);
+    let stuck_window = site.now;
+    site.post(&mut node, &sites(0..10));
     site.disk.set_capacity(Some(site.disk.used_bytes()));
-    for _ in 0..1000 {
-        site.now += 10 * SECOND;
-        let _full = node.live(site.now, 10_000);
-        let _full = node.merger.tick(site.now, 0);
+    let mut minutes_stuck = 0;
+    while node.round(site.now).is_err() {
+        (site.now, minutes_stuck) = (site.now + MINUTE, minutes_stuck + 1);
+        node.merger.tick(site.now, 60_000).unwrap();
+        assert!(minutes_stuck <= 56, "the first window should have expired");
     }
-    assert_eq!(site.files_in("segments").len(), 0);
+    assert_eq!(minutes_stuck, 56);
+
+    site.disk.set_capacity(None);
+    node.flush(site.now).unwrap();
+    assert_eq!(site.rows(stuck_window).len(), 10);
+}
+
+#[test]
+fn a_window_does_not_expire_while_a_worker_holds_records_for_it() {
+    let mut site = Site::new(
+        "streams.views = { time = 'at', keep = '1h', fields = { site = 'string', at = 'time' } }
+         rollups.sites = { stream = 'views', keys = ['site'] }",
+    );
+    let mut node = site.start();
+    let view = r#"{"site": "news", "at": "2026-01-05T12:00:00Z"}"#;
+    site.post(&mut node, view);
+    site.run_for(&mut node, HOUR, MINUTE);
+    site.post(&mut node, view);
+    node.merger.tick(NOON + 5 * HOUR, 4 * 3_600_000).unwrap();
+    node.flush(NOON + 5 * HOUR).unwrap();
+    assert_eq!(site.rows(NOON), ["news=2"]);
 }
 
 #[test]

@@ -53,6 +53,8 @@ pub struct World {
     running_ms: u64,
     /// One step in this many is a fault.
     fault_rarity: u32,
+    /// Nothing else can bring a record for a window that has expired.
+    clock_went_back: bool,
     story: Story,
 }
 
@@ -66,7 +68,16 @@ impl World {
         site.sinks.push(Recorder::default());
         let fault_rarity = [15, 40, 150, 600][rng.usize(..4)];
         let (tally, waiting, story) = Default::default();
-        Self { rng, site, tally, waiting, running_ms: 0, fault_rarity, story }
+        Self {
+            rng,
+            site,
+            tally,
+            waiting,
+            running_ms: 0,
+            fault_rarity,
+            clock_went_back: false,
+            story,
+        }
     }
 
     pub fn run(mut self, steps: u32) -> Result<Story, String> {
@@ -180,7 +191,11 @@ impl World {
             3 => site.disk.fail_writes(rng.f64() * 0.1),
             4 => site.disk.fail_syncs(rng.f64() * 0.1),
             5 => site.disk.set_capacity(Some(site.disk.used_bytes() + rng.u64(..2000))),
-            6 => site.now += rng.i64(-3 * HOUR..3 * HOUR) >> rng.u8(..10),
+            6 => {
+                let step = rng.i64(-3 * HOUR..3 * HOUR) >> rng.u8(..10);
+                site.now += step;
+                self.clock_went_back |= step < 0;
+            }
             7 => site.sinks[rng.usize(..2)].get().fault = Some(Fault::Down),
             _ => site.sinks[rng.usize(..2)].get().fault = Some(Fault::LostReply),
         }
@@ -230,6 +245,9 @@ impl World {
         let rollups = &self.site.config.plan.rollups;
         let expired =
             node.merger.inspect(|c| [0, 1].map(|n| c.rollups[&rollups[n].id].expired_events));
+        if expired != [0, 0] && !self.clock_went_back {
+            return Err(Stop::Violation("a window expired under records that came in time".into()));
+        }
         for (sink, shortfall) in self.site.sinks.iter().zip(&shortfalls) {
             if shortfall.failure.is_none() {
                 self.tally.check(&sink.get(), expired).map_err(Stop::Violation)?;
