@@ -12,6 +12,7 @@ mod entry;
 mod error;
 mod folder;
 mod keys;
+pub mod ledger;
 mod machine;
 mod merger;
 mod publisher;

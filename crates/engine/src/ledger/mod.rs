@@ -1,0 +1,1 @@
+//! The ledger's place in the engine.
