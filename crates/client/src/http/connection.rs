@@ -8,6 +8,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::{http1, http2};
 use hyper::{HeaderMap, Request, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::AbortHandle;
 
@@ -21,7 +22,7 @@ pub enum Protocol {
     /// HTTP/1.1 with keep-alive.
     #[default]
     Http1,
-    /// HTTP/2 with prior knowledge.
+    /// HTTP/2, by prior knowledge or, with TLS, by ALPN.
     Http2,
 }
 
@@ -94,9 +95,19 @@ impl Connection {
     async fn handshake(endpoint: &Endpoint) -> Result<Connection> {
         let socket = TcpStream::connect(endpoint.addresses.as_slice()).await?;
         socket.set_nodelay(true)?;
+        match &endpoint.tls {
+            None => Connection::speak(socket, endpoint.protocol).await,
+            Some(tls) => Connection::speak(tls.secure(socket).await?, endpoint.protocol).await,
+        }
+    }
+
+    async fn speak(
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        protocol: Protocol,
+    ) -> Result<Connection> {
         let socket = TokioIo::new(socket);
         // A driver's error reaches the caller through the request that it fails.
-        Ok(match endpoint.protocol {
+        Ok(match protocol {
             Protocol::Http1 => {
                 let (sender, driver) = http1::handshake(socket).await?;
                 let driver = tokio::spawn(driver).abort_handle();

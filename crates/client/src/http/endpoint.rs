@@ -10,10 +10,12 @@ use hyper::header::{HOST, HeaderValue};
 use hyper::{HeaderMap, Method, Request, Uri, Version};
 
 use super::Protocol;
+use super::tls::Tls;
 
 pub(crate) struct Endpoint {
     pub(super) protocol: Protocol,
     pub(super) addresses: Vec<SocketAddr>,
+    pub(super) tls: Option<Tls>,
     url: Uri,
     /// What the request line names: the path alone in HTTP/1.1, the whole URL in HTTP/2.
     target: Uri,
@@ -25,31 +27,34 @@ impl Endpoint {
     pub(crate) fn resolve(url: &str, default_path: &str, protocol: Protocol) -> Result<Endpoint> {
         // No message repeats the URL before it is known to hold no password.
         let given: Uri = url.parse().context("the URL is not like http://HOST:PORT/PATH")?;
-        let authority = match (given.scheme_str(), given.authority()) {
-            (Some("http"), Some(authority)) => authority.as_str(),
-            (Some("https"), _) => bail!("this client speaks no TLS: use an http:// URL"),
-            _ => bail!("the URL must start with http://"),
+        let (scheme, authority) = match (given.scheme_str(), given.authority()) {
+            (Some(scheme @ ("http" | "https")), Some(authority)) => (scheme, authority.as_str()),
+            _ => bail!("the URL must start with http:// or https://"),
         };
+        let is_secure = scheme == "https";
         ensure!(!authority.contains('@'), "the URL may not hold a user or password: use a token");
         let host = given.host().filter(|host| !host.is_empty()).context("the URL has no host")?;
         let port = match given.port_u16() {
             Some(port) => port,
+            None if authority == host && is_secure => 443,
             None if authority == host => 80,
             None => bail!("the port of {authority} is not a number up to 65535"),
         };
-        let addresses = (host.trim_matches(['[', ']']), port)
+        let host = host.trim_matches(['[', ']']);
+        let tls = is_secure.then(|| Tls::new(host, protocol)).transpose()?;
+        let addresses = (host, port)
             .to_socket_addrs()
             .with_context(|| format!("cannot find the host {host}"))?
             .collect();
 
         let path = if given.path() == "/" { default_path } else { given.path() };
         let path = given.query().map_or(path.to_owned(), |query| format!("{path}?{query}"));
-        let url: Uri = format!("http://{authority}{path}").parse()?;
+        let url: Uri = format!("{scheme}://{authority}{path}").parse()?;
         let target = match protocol {
             Protocol::Http1 => path.parse()?,
             Protocol::Http2 => url.clone(),
         };
-        Ok(Endpoint { protocol, addresses, url, target, host: authority.parse()? })
+        Ok(Endpoint { protocol, addresses, tls, url, target, host: authority.parse()? })
     }
 
     pub(crate) fn request(
@@ -76,7 +81,8 @@ impl Endpoint {
 impl fmt::Display for Endpoint {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let authority = self.url.authority().map_or("", |authority| authority.as_str());
-        write!(formatter, "http://{authority}{}", self.url.path())
+        let scheme = self.url.scheme_str().unwrap_or_default();
+        write!(formatter, "{scheme}://{authority}{}", self.url.path())
     }
 }
 
@@ -105,7 +111,7 @@ mod tests {
     fn bad_urls_are_refused_without_showing_a_password() {
         for (url, message) in [
             ("127.0.0.1:8080", "must start with http://"),
-            ("https://127.0.0.1", "no TLS"),
+            ("ftp://127.0.0.1", "or https://"),
             ("http://me:secret@127.0.0.1", "user or password"),
             ("http://127.0.0.1:99999", "port"),
             ("http://a b", "not like"),

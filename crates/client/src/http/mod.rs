@@ -1,8 +1,9 @@
-//! Plain HTTP/1.1 and HTTP/2: one blocking call, and the connection that the load generator shares.
+//! HTTP/1.1 and HTTP/2: one blocking call, and the connection that the load generator shares.
 
 mod call;
 mod connection;
 mod endpoint;
+mod tls;
 
 pub use call::Call;
 pub(crate) use connection::Connection;
