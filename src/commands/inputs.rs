@@ -15,7 +15,7 @@ use super::Usage;
 
 /// Reads `[STREAM=]PATH`. A path may hold `=` too, as `date=2026-01-05/log.gz` does.
 pub fn parse_input(plan: &Plan, argument: &OsStr) -> Result<Input, Usage> {
-    let streams = || plan.streams.iter().map(|stream| stream.name.as_str());
+    let streams = || plan.input_streams().iter().map(|stream| stream.name.as_str());
     let named = argument.as_bytes().iter().position(|&byte| byte == b'=').map(|at| {
         let (name, path) = argument.as_bytes().split_at(at);
         (String::from_utf8_lossy(name), OsStr::from_bytes(&path[1..]))
@@ -25,7 +25,7 @@ pub fn parse_input(plan: &Plan, argument: &OsStr) -> Result<Input, Usage> {
         Some((name, path)) if !Path::new(argument).exists() && names_a_file(path) => {
             return Err(Usage(unknown("stream", &name, streams())));
         }
-        _ if plan.streams.len() == 1 => (0, argument),
+        _ if plan.input_streams().len() == 1 => (0, argument),
         _ => {
             return Err(Usage(format!(
                 "the config has several streams ({}), so name one before each file, as in `{}={}`",

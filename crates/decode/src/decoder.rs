@@ -1,6 +1,8 @@
 //! One stream's decoder: takes a body, a query string or a chunk, and hands batches on.
 
+use std::fmt::Debug;
 use std::io::Read;
+use std::sync::Arc;
 
 use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::{Format, Plan};
@@ -10,7 +12,7 @@ use crate::chunks::{Chunk, Content};
 use crate::csv::{self, Dialect};
 use crate::json::{Framing, Json, Kernel};
 use crate::records::{Pass, Records};
-use crate::reject::{Fault, Report};
+use crate::reject::{Cause, Fault, Report};
 use crate::text::{self, Transcoder};
 use crate::{BodyError, query};
 
@@ -23,6 +25,14 @@ pub struct Origin<'a> {
     pub file: Option<&'a str>,
     /// Whether to take records older than the stream's `keep`.
     pub any_age: bool,
+    /// When the ledger took its first event, for a [`Check`] to see.
+    pub ledger_began: Option<Nanos>,
+}
+
+/// A further condition on a stream's records.
+pub trait Check: Debug + Send + Sync {
+    /// Why the batch's `record` is rejected, if it is. The reason must be safe to print.
+    fn check(&self, batch: &Batch, record: usize, origin: &Origin) -> Result<(), (Cause, String)>;
 }
 
 /// Reads one stream's records. Each method calls `count` with batches of the accepted ones.
@@ -54,6 +64,12 @@ impl Decoder {
     pub fn new(plan: &Plan, stream: usize) -> Self {
         let json = Json::new(&plan.streams[stream]);
         Self { records: Records::new(plan, stream), json, scratch: Vec::new() }
+    }
+
+    /// Has `check` judge each record that would otherwise be accepted.
+    pub fn checked_by(mut self, check: Arc<dyn Check>) -> Self {
+        self.records.check = Some(check);
+        self
     }
 
     /// Gives up vector instructions. The answers are the same.

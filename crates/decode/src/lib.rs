@@ -19,9 +19,9 @@ mod tests;
 mod text;
 
 pub use chunks::{Chunk, Chunks};
-pub use decoder::{Decoder, Origin};
+pub use decoder::{Check, Decoder, Origin};
 pub use inflate::{Compression, Inflater};
-pub use reject::{Cause, Counts, Reject, Report};
+pub use reject::{Cause, Counts, Reject, Report, excerpt};
 
 /// Why a whole body or file cannot be read.
 #[derive(Debug, thiserror::Error)]

@@ -1,15 +1,15 @@
 //! Builds records from any format: fits values to fields, computes the rest, and judges each.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bidtally_expr::{Batch, Context, Nanos, Scratch, Type, Value};
 use bidtally_plan::{FieldSource, Plan, Stream, Windows};
 
-use crate::Origin;
 use crate::bounds::{Bounds, give_back};
-use crate::query;
 use crate::reject::{Fault, Misfit, Part, Reject, Report};
+use crate::{Check, Origin, query};
 
 /// Enough rows to overlap the tables' cache misses, and few enough to stay in the cache.
 const BATCH_BYTES: usize = 16 << 10;
@@ -53,6 +53,7 @@ pub(crate) struct Records {
     pub stream: Stream,
     pub limits: Bounds,
     pub batch: Batch,
+    pub check: Option<Arc<dyn Check>>,
     /// The rows on each level, and the bytes of text, that belong to accepted records.
     kept_rows: Vec<usize>,
     kept_text: usize,
@@ -75,6 +76,7 @@ impl Records {
             limits: Bounds::new(plan.limits, &stream.layout),
             batch: Batch::new(&stream.layout),
             kept_rows: vec![0; stream.layout.level_count()],
+            check: None,
             kept_text: 0,
             unfinished_fields: (0..stream.fields.len()).filter(is_unfinished).collect(),
             windows: rollups
@@ -269,6 +271,9 @@ impl Records {
                 stored.map_err(|error| Fault::Failed { part: Part::Derived(index), error })?;
                 check_text(batch)?;
             }
+        }
+        if let Some(check) = &self.check {
+            check.check(batch, record, origin).map_err(|verdict| Fault::Checked(verdict.into()))?;
         }
         Ok(true)
     }

@@ -130,6 +130,7 @@ pub(crate) enum Fault<'a> {
     Failed { part: Part, error: EvalError },
     Late { time: Nanos, keep: Duration },
     Future { time: Nanos },
+    Checked(Box<(Cause, String)>),
 }
 
 /// The part of a stream's config that holds an expression.
@@ -158,6 +159,7 @@ impl Fault<'_> {
             Self::Failed { .. } => Cause::Expression,
             Self::Late { .. } => Cause::Late,
             Self::Future { .. } => Cause::Future,
+            Self::Checked(verdict) => verdict.0,
         }
     }
 
@@ -202,6 +204,7 @@ impl Fault<'_> {
                 format!("{time_name}: the record's time is missing")
             }
             Self::Missing { field } => format!("{}: required, but missing", name(*field)),
+            Self::Checked(verdict) => verdict.1.clone(),
             Self::Failed { part, error } => match part {
                 Part::Field(field) => format!("{}: {error}", name(*field)),
                 Part::Filter => format!("where: {error}"),
@@ -246,7 +249,7 @@ impl Misfit {
 }
 
 /// The start of some input, fit for one line of a log or a terminal.
-pub(crate) fn excerpt(bytes: &[u8]) -> String {
+pub fn excerpt(bytes: &[u8]) -> String {
     const BYTES_MAX: usize = 80;
     let mut text = String::new();
     for character in String::from_utf8_lossy(&bytes[..bytes.len().min(BYTES_MAX)]).chars() {

@@ -9,7 +9,7 @@ use crate::{BodyError, Chunk, Chunks, Decoder, Origin, Report};
 
 /// 2026-01-05T12:00:00Z.
 pub const NOON: Nanos = 1_767_614_400_000_000_000;
-pub const ORIGIN: Origin = Origin { arrival: NOON, file: None, any_age: false };
+pub const ORIGIN: Origin = Origin { arrival: NOON, file: None, any_age: false, ledger_began: None };
 
 /// What became of some input.
 #[derive(Debug, Default, PartialEq)]

@@ -61,6 +61,16 @@ impl Expr {
         }
     }
 
+    /// The columns that it reads.
+    pub fn columns(&self) -> Vec<Column> {
+        let columns = std::cell::RefCell::new(Vec::new());
+        self.meaning(&|column| {
+            columns.borrow_mut().push(*column);
+            String::new()
+        });
+        columns.into_inner()
+    }
+
     /// Converts its results by the rules for input: 12.0 fits `uint`, and 12.5 is an error.
     /// Text and numbers become times by `format`.
     pub fn cast(self, ty: Type, format: &TimeFormat) -> Result<Expr, CompileError> {

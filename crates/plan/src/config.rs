@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Plan, Section};
+use crate::{Plan, PriceKey, Section};
 
 /// A checked config file.
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub struct Config {
     pub tokens: Vec<Token>,
     /// The public streams that demand signed URLs.
     pub signing: Vec<Signing>,
+    /// The keys of exchanges that encrypt prices.
+    pub price_keys: Vec<PriceKey>,
     /// What is read and counted.
     pub plan: Plan,
     /// Where totals go, in config order.

@@ -3,6 +3,7 @@
 mod config;
 mod document;
 mod identity;
+mod ledger;
 mod parse;
 mod path;
 mod plan;
@@ -12,6 +13,7 @@ mod windows;
 pub use bidtally_expr::Function;
 pub use config::{Config, Scope, Secret, Server, Signing, SinkConfig, Timeouts, TlsFiles, Token};
 pub use document::{ConfigError, Section};
+pub use ledger::{Ledger, PriceKey, Terms, decode_base64};
 pub use path::{FieldPath, Step};
 pub use plan::{
     DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, Plan, Rollup,

@@ -2,6 +2,7 @@
 
 mod field;
 mod input;
+mod ledger;
 mod rollup;
 mod server;
 mod signing;
@@ -41,10 +42,10 @@ impl Config {
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Config, ConfigError> {
         let mut root = document::read(text, path, env)?;
-        if let Some(key) = ["sources", "ledger", "cluster"].iter().find(|key| root.contains(key)) {
+        if let Some(key) = ["sources", "cluster"].iter().find(|key| root.contains(key)) {
             return Err(root.key_error(key, format!("`[{key}]` is not supported yet")));
         }
-        root.allow_only(&["server", "tokens", "signing", "streams", "rollups", "sinks"])?;
+        root.allow_only(&["server", "tokens", "signing", "streams", "ledger", "rollups", "sinks"])?;
 
         let mut server_section = root.table("server")?;
         let (server, limits) = server::server(&mut server_section)?;
@@ -59,6 +60,7 @@ impl Config {
                 "add `[streams.NAME.fields]`, with a line such as `site = \"string\"`",
             ));
         }
+        let (ledger, price_keys) = ledger::ledger(&mut root, &mut drafts)?;
         let mut rollups = Vec::new();
         for (name, section) in named_tables(&mut root, "rollups")? {
             rollups.push(rollup::rollup(name, section, &mut drafts)?);
@@ -68,13 +70,13 @@ impl Config {
             sinks.push(sink(name, section, &rollups)?);
         }
 
-        let streams: Vec<_> = drafts.into_iter().map(|draft| draft.stream).collect();
+        let streams = drafts.into_iter().map(|draft| draft.stream).collect();
+        let plan = Plan { limits, streams, rollups, ledger, stored_text: root.stored_text(limits) };
         if tokens.is_empty() {
-            server::refuse_exposure(&server_section, &server, &streams)?;
+            server::refuse_exposure(&server_section, &server, plan.input_streams())?;
         }
-        let signing = signing::all(&mut root, &streams)?;
-        let plan = Plan { limits, streams, rollups, stored_text: root.stored_text(limits) };
-        Ok(Config { server, tokens, signing, plan, sinks })
+        let signing = signing::all(&mut root, plan.input_streams())?;
+        Ok(Config { server, tokens, signing, price_keys, plan, sinks })
     }
 }
 

@@ -4,24 +4,31 @@ use std::time::Duration;
 
 use bidtally_expr::{Column, Expr, Function, Layout, TimeFormat, Type};
 
-use crate::{FieldPath, Step, Windows};
+use crate::{FieldPath, Ledger, Step, Windows};
 
 /// All that decides what a record adds to which totals.
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// Bounds on input.
     pub limits: Limits,
-    /// In config order.
+    /// In config order, and then the ledger's own.
     pub streams: Vec<Stream>,
     /// In config order.
     pub rollups: Vec<Rollup>,
+    /// The books, if it keeps any.
+    pub ledger: Option<Ledger>,
     pub(crate) stored_text: String,
 }
 
 impl Plan {
-    /// Finds a stream by name.
+    /// The streams that take input, which is all but the ledger's own.
+    pub fn input_streams(&self) -> &[Stream] {
+        &self.streams[..self.ledger.as_ref().map_or(self.streams.len(), |ledger| ledger.stream)]
+    }
+
+    /// Finds a stream that takes input, by name.
     pub fn stream_index(&self, name: &str) -> Option<usize> {
-        self.streams.iter().position(|stream| stream.name == name)
+        self.input_streams().iter().position(|stream| stream.name == name)
     }
 
     /// Finds a rollup by name.
@@ -29,7 +36,7 @@ impl Plan {
         self.rollups.iter().position(|rollup| rollup.name == name)
     }
 
-    /// A config of the streams, rollups and limits alone, with the environment filled in. It holds
+    /// A config of the streams, rollups, ledger and limits alone, with the environment filled in. It holds
     /// no address, sink or secret, and lets a journal replay under the plan it was written with.
     pub fn stored_text(&self) -> &str {
         &self.stored_text

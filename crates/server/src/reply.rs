@@ -41,7 +41,7 @@ impl Failure {
         // Twice the longest name. Finding the nearest takes time in proportion to the length.
         const NAME_BYTES_MAX: usize = 256;
         let name = &name[..name.floor_char_boundary(NAME_BYTES_MAX)];
-        let known = plan.streams.iter().map(|stream| stream.name.as_str());
+        let known = plan.input_streams().iter().map(|stream| stream.name.as_str());
         let hint =
             bidtally_expr::nearest(name, known).map(|near| format!("; did you mean `{near}`?"));
         let cause = format!("unknown stream `{name}`{}", hint.unwrap_or_default());

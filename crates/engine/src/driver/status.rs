@@ -180,7 +180,7 @@ impl Engine {
     /// How it is doing. This may wait for an fsync of the catalog.
     pub fn status(&self) -> Status {
         let (merger, tallies) = (&self.0.shared.merger, &self.0.shared.tallies);
-        let streams = self.plan().streams.iter().enumerate();
+        let streams = self.plan().input_streams().iter().enumerate();
         let sinks = self.0.sinks.iter().enumerate().map(|(index, sink)| {
             let mut shortfall = sink.shortfall();
             shortfall.taken.truncate(TAKEN_SHOWN_MAX);

@@ -1,1 +1,5 @@
 //! The ledger's place in the engine.
+
+mod intake;
+
+pub use intake::decoder_for;

@@ -54,7 +54,7 @@ impl Input {
     /// Where its records come from. Files are often old, so no record is too late.
     pub fn origin(&self, arrival: Nanos) -> Origin<'_> {
         let file = self.path.as_ref().and_then(|path| path.file_name()?.to_str());
-        Origin { arrival, file, any_age: true }
+        Origin { arrival, file, any_age: true, ledger_began: None }
     }
 
     /// Names this input in an error from reading it.

@@ -4,7 +4,7 @@ use super::{Entry, Section, Value, environment, is_expression};
 use crate::Limits;
 
 impl Section {
-    /// The limits, and the streams and rollups of this root table, as a config of their own.
+    /// The limits, and the streams, rollups and ledger of this root table, as a config of their own.
     pub(crate) fn stored_text(&self, limits: Limits) -> String {
         let Limits { max_inflated, max_depth, max_string } = limits;
         let mut text = format!(
@@ -18,6 +18,13 @@ impl Section {
                     text += &pair(entry, &[group, &item.key]);
                     text.push('\n');
                 }
+            }
+        }
+        if let Some(ledger) = self.entry("ledger") {
+            text += "\n[ledger]\n";
+            for entry in children(ledger).iter().filter(|entry| entry.key != "price_keys") {
+                text += &pair(entry, &["ledger"]);
+                text.push('\n');
             }
         }
         text

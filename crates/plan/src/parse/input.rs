@@ -42,6 +42,11 @@ pub(super) fn bind(
         let message = format!("the stream `{}` is CSV, which has no arrays", draft.stream.name);
         return Err(section.error("each", message).with_help("remove `each` to count each row"));
     }
+    if draft.is_internal && !request.each.is_empty() {
+        return Err(section
+            .error("each", "the ledger's rows have no arrays")
+            .with_help("remove `each`"));
+    }
     let table = section.table("measures")?;
     let compiled = compile(request, section, &table, draft)?;
     let level = draft.level_of(&request.each);

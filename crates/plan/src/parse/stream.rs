@@ -31,6 +31,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 pub(super) struct Draft {
     pub stream: Stream,
     pub definitions: Definitions,
+    pub is_internal: bool,
     /// Each field's name and column, as expressions look them up.
     names: Vec<(String, Column)>,
     /// Each hidden column, by its expression's canonical text.
@@ -38,6 +39,34 @@ pub(super) struct Draft {
 }
 
 impl Draft {
+    fn new(stream: Stream) -> Self {
+        let (definitions, names, hidden) = Default::default();
+        Self { stream, definitions, is_internal: false, names, hidden }
+    }
+
+    /// A stream that takes no input and is kept for ever, with no field yet.
+    pub fn internal(name: &str) -> Self {
+        let stream = Stream {
+            name: name.into(),
+            format: Format::Json,
+            public: false,
+            columns: None,
+            delimiter: None,
+            decimal_mark: None,
+            encoding: encoding_rs::UTF_8,
+            nulls: Vec::new(),
+            layout: Layout::default(),
+            levels: vec![Vec::new()],
+            fields: Vec::new(),
+            filter: None,
+            time: None,
+            keep: None,
+            max_future: HOUR,
+            derived: Vec::new(),
+        };
+        Self { is_internal: true, ..Self::new(stream) }
+    }
+
     pub fn scope(&self) -> Scope<'_> {
         Scope { layout: &self.stream.layout, fields: &self.names }
     }
@@ -99,7 +128,6 @@ pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, Config
     }
     let marks = [(".", DecimalMark::Point), (",", DecimalMark::Comma)];
     let stream = Stream {
-        name,
         format,
         public: section.bool("public")?.unwrap_or(false),
         columns: section.strings("columns")?,
@@ -107,14 +135,9 @@ pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, Config
         decimal_mark: section.choice("decimal_mark", &marks)?,
         encoding: encoding(&mut section)?,
         nulls: section.strings("nulls")?.unwrap_or_else(|| vec![String::new()]),
-        layout: Layout::default(),
-        levels: vec![Vec::new()],
-        fields: Vec::new(),
-        filter: None,
-        time: None,
         keep: values::time_limit(&mut section, "keep", Some(48 * HOUR))?,
         max_future: section.duration("max_future")?.unwrap_or(HOUR),
-        derived: Vec::new(),
+        ..Draft::internal(&name).stream
     };
     if stream.columns.as_ref().is_some_and(Vec::is_empty) {
         return Err(section
@@ -122,12 +145,7 @@ pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, Config
             .with_help("leave it out to take the names from the header row"));
     }
 
-    let mut draft = Draft {
-        stream,
-        definitions: Definitions::default(),
-        names: Vec::new(),
-        hidden: Vec::new(),
-    };
+    let mut draft = Draft::new(stream);
     field::add_all(&mut section.table("fields")?, &mut draft)?;
     draft.stream.time = time(&mut section, &draft)?;
     draft.stream.filter = values::condition(&mut section, &draft.scope())?;

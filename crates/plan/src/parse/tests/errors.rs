@@ -39,7 +39,7 @@ fn mistakes_in_settings() {
         ("[tokens]", "[[tokens]]"),
         ("[[tokens]]", "needs the key `token`"),
         ("[[tokens]]\ntoken = 'abc'\nscopes = ['raed']", "`read`?"),
-        ("[ledger]", "not supported yet"),
+        ("[ledger]", "the ledger needs a stream"),
         ("[cluster]", "not supported yet"),
         ("[sources.a]", "not supported yet"),
         ("[sinks.a]\nevents = true", "not supported yet"),

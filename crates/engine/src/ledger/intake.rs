@@ -1,0 +1,47 @@
+//! Has the decoder reject the records that are no ad events.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bidtally_decode::{Cause, Check, Decoder, Origin, excerpt};
+use bidtally_expr::Batch;
+use bidtally_ledger::{Intake, Unfit};
+use bidtally_plan::{Plan, PriceKey};
+
+/// A stream's decoder and, if the ledger reads the stream, what turns its batches into events.
+pub fn decoder_for(
+    plan: &Plan,
+    stream: usize,
+    keys: &[PriceKey],
+) -> (Decoder, Option<Arc<Intake>>) {
+    let decoder = Decoder::new(plan, stream);
+    match Intake::new(plan, stream, keys).map(Arc::new) {
+        Some(intake) => (decoder.checked_by(Arc::new(IsAdEvent(intake.clone()))), Some(intake)),
+        None => (decoder, None),
+    }
+}
+
+struct IsAdEvent(Arc<Intake>);
+
+impl fmt::Debug for IsAdEvent {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("IsAdEvent")
+    }
+}
+
+impl Check for IsAdEvent {
+    fn check(&self, batch: &Batch, record: usize, origin: &Origin) -> Result<(), (Cause, String)> {
+        self.0.check(batch, record, origin.arrival, origin.ledger_began).map_err(
+            |unfit| match unfit {
+                Unfit::Missing(field) => {
+                    (Cause::Missing, format!("{field}: the ledger needs it, but it is missing"))
+                }
+                Unfit::Wrong { field, found, cause } => (
+                    Cause::Type,
+                    format!("{field}: found \"{}\": {cause}", excerpt(found.as_bytes())),
+                ),
+                Unfit::Forgotten(reason) => (Cause::Late, reason),
+            },
+        )
+    }
+}

@@ -1,0 +1,192 @@
+//! An ad event as the books take it, and its stored form.
+//!
+//! ```text
+//! event   kind u8 | time i64 | price tag u8 | CPM i64, if the tag is 2 | text × 7 | fields
+//! text    length, then UTF-8
+//! length  one byte below 255, or 255 and then a u32
+//! ```
+//!
+//! Numbers are little-endian. The texts come in the order of [`Event`]'s members.
+
+use bidtally_expr::{Decimal, Nanos};
+
+/// What happened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    /// A bid was sent.
+    #[default]
+    Bid,
+    /// The exchange says that it won.
+    Win,
+    /// The exchange says that it lost.
+    Loss,
+    /// The ad was shown, and is billed.
+    Impression,
+    /// It was clicked.
+    Click,
+    /// The app was installed.
+    Conversion,
+    /// Something was done in the app.
+    Action,
+}
+
+impl Kind {
+    /// Every kind, by its stored number.
+    pub const ALL: [Self; 7] = {
+        use Kind::*;
+        [Bid, Win, Loss, Impression, Click, Conversion, Action]
+    };
+
+    /// As the field `type` spells it.
+    pub fn name(self) -> &'static str {
+        ["bid", "win", "loss", "impression", "click", "conversion", "action"][self as usize]
+    }
+}
+
+/// What an event says of its price.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Price {
+    /// Nothing, or a macro that was left unreplaced.
+    #[default]
+    None,
+    /// The exchange was testing the ad.
+    Audit,
+    /// Per thousand impressions, from 0 to [`Price::CPM_MAX`].
+    Cpm(Decimal),
+}
+
+impl Price {
+    /// One thousand million.
+    pub const CPM_MAX: Decimal = Decimal(1_000_000_000 * Decimal::SCALE);
+}
+
+/// A checked event. A text that is absent is empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Event<'a> {
+    /// What happened.
+    pub kind: Kind,
+    /// When.
+    pub time: Nanos,
+    /// Never empty.
+    pub campaign: &'a str,
+    /// Where the auction was held.
+    pub exchange: &'a str,
+    /// Empty only for a conversion or an action.
+    pub auction: &'a str,
+    /// As [`device_id`] gives it.
+    pub device: &'a str,
+    /// In upper case.
+    pub currency: &'a str,
+    /// The sender's own id.
+    pub event_id: &'a str,
+    /// An action's name.
+    pub name: &'a str,
+    /// Already decrypted.
+    pub price: Price,
+    /// All of its stream's fields, for its row.
+    pub fields: &'a [u8],
+}
+
+impl<'a> Event<'a> {
+    /// Appends the stored form.
+    pub fn put(&self, out: &mut Vec<u8>) {
+        out.push(self.kind as u8);
+        out.extend_from_slice(&self.time.to_le_bytes());
+        match self.price {
+            Price::None => out.push(0),
+            Price::Audit => out.push(1),
+            Price::Cpm(cpm) => {
+                out.push(2);
+                out.extend_from_slice(&(cpm.0 as i64).to_le_bytes());
+            }
+        }
+        let Self { campaign, exchange, auction, device, currency, event_id, name, .. } = *self;
+        for text in [campaign, exchange, auction, device, currency, event_id, name] {
+            put_bytes(out, text.as_bytes());
+        }
+        put_bytes(out, self.fields);
+    }
+
+    /// Reads one from the front of `bytes`.
+    pub fn take(bytes: &mut &'a [u8]) -> Option<Self> {
+        let kind = *Kind::ALL.get(usize::from(u8::from_le_bytes(take_array(bytes)?)))?;
+        let time = Nanos::from_le_bytes(take_array(bytes)?);
+        let price = match take_array(bytes)? {
+            [0] => Price::None,
+            [1] => Price::Audit,
+            _ => Price::Cpm(Decimal(i64::from_le_bytes(take_array(bytes)?).into())),
+        };
+        let mut texts = [""; 7];
+        for text in &mut texts {
+            let taken = take_bytes(bytes)?;
+            *text = if taken.is_empty() { "" } else { str::from_utf8(taken).ok()? };
+        }
+        let [campaign, exchange, auction, device, currency, event_id, name] = texts;
+        let fields = take_bytes(bytes)?;
+        Some(Self {
+            kind,
+            time,
+            campaign,
+            exchange,
+            auction,
+            device,
+            currency,
+            event_id,
+            name,
+            price,
+            fields,
+        })
+    }
+}
+
+/// A device as the books know it: empty if it is anonymous, and a UUID in lower case, since iOS
+/// and Android spell one differently.
+///
+/// ```
+/// let mut buffer = [0; 36];
+/// assert_eq!(bidtally_ledger::device_id("00000000-0000-0000-0000-000000000000", &mut buffer), "");
+/// assert_eq!(bidtally_ledger::device_id("Device-1", &mut buffer), "Device-1");
+/// ```
+pub fn device_id<'a>(text: &'a str, buffer: &'a mut [u8; 36]) -> &'a str {
+    let bytes = text.as_bytes();
+    if bytes.iter().all(|byte| matches!(byte, b'0' | b'-')) {
+        return "";
+    }
+    let Ok(uuid) = <&[u8; 36]>::try_from(bytes) else { return text };
+    let has_capitals = uuid.iter().fold(false, |any, byte| any | byte.is_ascii_uppercase());
+    let fits = |(place, byte): (usize, &u8)| match place {
+        8 | 13 | 18 | 23 => *byte == b'-',
+        _ => byte.is_ascii_hexdigit(),
+    };
+    if !has_capitals || !uuid.iter().enumerate().all(fits) {
+        return text;
+    }
+    *buffer = uuid.map(|byte| byte.to_ascii_lowercase());
+    str::from_utf8(buffer).unwrap_or(text)
+}
+
+#[inline]
+pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    match u8::try_from(bytes.len()) {
+        Ok(len) if len < u8::MAX => out.push(len),
+        _ => {
+            out.push(u8::MAX);
+            out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+        }
+    }
+    out.extend_from_slice(bytes);
+}
+
+#[inline]
+pub(crate) fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = match take_array(bytes)? {
+        [u8::MAX] => u32::from_le_bytes(take_array(bytes)?) as usize,
+        [len] => len.into(),
+    };
+    bytes.split_off(..len)
+}
+
+#[inline]
+pub(crate) fn take_array<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}

@@ -1,0 +1,225 @@
+//! Checks a stream's records as ad events, and turns them into [`Event`]s.
+
+use std::io::Write;
+use std::time::Duration;
+
+use bidtally_expr::{Batch, Column, Decimal, Nanos, Value, format_time};
+use bidtally_plan::{Plan, PriceKey, format_duration};
+
+use crate::price::{self, Decrypter};
+use crate::rows::FieldWriter;
+use crate::{Event, Kind, Price, device_id};
+
+/// Reads the ad events of one stream.
+pub struct Intake {
+    kind: Option<Column>,
+    campaign: Option<Column>,
+    exchange: Option<Column>,
+    auction: Option<Column>,
+    device: Option<Column>,
+    price: Option<Column>,
+    currency: Option<Column>,
+    event_id: Option<Column>,
+    name: Option<Column>,
+    fields: FieldWriter,
+    decrypters: Vec<(String, Vec<Decrypter>)>,
+    dedup_for: Duration,
+    billing_wait: Duration,
+}
+
+/// Why a record is no ad event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unfit {
+    /// A field that this kind of event needs is NULL or empty.
+    Missing(&'static str),
+    /// A field's value makes no sense.
+    Wrong {
+        /// The field's name.
+        field: &'static str,
+        /// Its value, as sent.
+        found: String,
+        /// What is wrong with it.
+        cause: &'static str,
+    },
+    /// It is older than the ledger's memory of duplicates, as the text says.
+    Forgotten(String),
+}
+
+/// Room for the text of a 64-bit number.
+type Digits = [u8; 20];
+
+impl Intake {
+    /// `None` if the ledger does not read this stream.
+    pub fn new(plan: &Plan, stream: usize, keys: &[PriceKey]) -> Option<Self> {
+        let ledger = plan.ledger.as_ref().filter(|ledger| ledger.streams.contains(&stream))?;
+        let fields = &plan.streams[stream].fields;
+        let column =
+            |name| fields.iter().find(|field| field.name == name).map(|field| field.column);
+        let mut decrypters: Vec<(String, Vec<Decrypter>)> = Vec::new();
+        for key in keys {
+            match decrypters.iter_mut().find(|(exchange, _)| *exchange == key.exchange) {
+                Some((_, known)) => known.push(Decrypter::new(key)),
+                None => decrypters.push((key.exchange.clone(), vec![Decrypter::new(key)])),
+            }
+        }
+        Some(Self {
+            kind: column("type"),
+            campaign: column("campaign"),
+            exchange: column("exchange"),
+            auction: column("auction"),
+            device: column("device"),
+            price: column("price"),
+            currency: column("currency"),
+            event_id: column("event_id"),
+            name: column("name"),
+            fields: FieldWriter::new(fields),
+            decrypters,
+            dedup_for: ledger.terms.dedup_for,
+            billing_wait: ledger.terms.billing_wait,
+        })
+    }
+
+    /// Judges one record, whose event time is set. `began` is when the ledger took its first event.
+    pub fn check(
+        &self,
+        batch: &Batch,
+        record: usize,
+        arrival: Nanos,
+        began: Option<Nanos>,
+    ) -> Result<(), Unfit> {
+        let (kind, time) = self.read(batch, record, &[], |event| (event.kind, event.time))?;
+        let (key, memory) = match kind {
+            Kind::Bid | Kind::Loss => ("billing_wait", self.billing_wait),
+            _ => ("dedup_for", self.dedup_for),
+        };
+        let floor = arrival.saturating_sub(memory.as_nanos() as Nanos);
+        if time >= floor || began.is_none_or(|began| began > floor) {
+            return Ok(());
+        }
+        Err(Unfit::Forgotten(format!(
+            "{} is more than {key} ({}) ago, so the ledger could not tell a duplicate {}",
+            format_time(time),
+            format_duration(memory),
+            kind.name(),
+        )))
+    }
+
+    /// Appends the events of a batch whose records have all passed [`check`](Self::check).
+    pub fn encode(&self, batch: &Batch, out: &mut Vec<u8>) {
+        let mut fields = Vec::with_capacity(256);
+        for record in 0..batch.rows(0).len() {
+            fields.clear();
+            self.fields.put(batch, record, &mut fields);
+            let put = self.read(batch, record, &fields, |event| event.put(out));
+            debug_assert!(put.is_ok(), "the record was not checked");
+        }
+    }
+
+    fn read<T>(
+        &self,
+        batch: &Batch,
+        record: usize,
+        fields: &[u8],
+        with: impl FnOnce(&Event) -> T,
+    ) -> Result<T, Unfit> {
+        let value = |column: &Option<Column>| {
+            column.as_ref().map_or(Value::Null, |column| batch.get(column, record))
+        };
+        let mut digits = [Digits::default(); 8];
+        let mut digits = digits.iter_mut();
+        let mut text = |column| text_of(value(column), digits.next().expect("one for each text"));
+        let wrong = |field, found: &str, cause| Unfit::Wrong { field, found: found.into(), cause };
+
+        let kind = text(&self.kind);
+        let kind = match Kind::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(kind))
+        {
+            Some(kind) => kind,
+            None if kind.is_empty() => return Err(Unfit::Missing("type")),
+            None => {
+                let cause = "expected bid, win, loss, impression, click, conversion or action";
+                return Err(wrong("type", kind, cause));
+            }
+        };
+        // Events that all name one macro would pass for duplicates of each other.
+        let id = |field, text, is_needed| match text {
+            "" if is_needed => Err(Unfit::Missing(field)),
+            text if !price::is_macro(text) => Ok(text),
+            text if is_needed => Err(wrong(field, text, "the macro was not replaced")),
+            _ => Ok(""),
+        };
+        let campaign = id("campaign", text(&self.campaign), true)?;
+        let auction = id("auction", text(&self.auction), kind < Kind::Conversion)?;
+        let event_id = id("event_id", text(&self.event_id), false)?;
+        let (mut uuid, mut code) = ([0; 36], [0; 3]);
+        let device = device_id(id("device", text(&self.device), false)?, &mut uuid);
+        let (exchange, name, currency) =
+            (text(&self.exchange), text(&self.name), text(&self.currency));
+
+        let price = value(&self.price);
+        let mut price = self
+            .price(kind, exchange, price)
+            .map_err(|cause| wrong("price", &price.to_string(), cause))?;
+        let currency = match currency.trim_ascii() {
+            "" => "",
+            // A price in a currency that is not known is not known either.
+            text if price::is_macro(text) => {
+                price = if price == Price::Audit { price } else { Price::None };
+                ""
+            }
+            text => currency_code(text, &mut code)
+                .ok_or_else(|| wrong("currency", text, "expected three letters, such as USD"))?,
+        };
+        let time = batch.event_time(record);
+        Ok(with(&Event {
+            kind,
+            time,
+            campaign,
+            exchange,
+            auction,
+            device,
+            currency,
+            event_id,
+            name,
+            price,
+            fields,
+        }))
+    }
+
+    fn price(&self, kind: Kind, exchange: &str, value: Value) -> Result<Price, &'static str> {
+        let keys = self.decrypters.iter().find(|(known, _)| known == exchange);
+        let is_billed = matches!(kind, Kind::Win | Kind::Impression);
+        let decrypters = keys.filter(|_| is_billed).map_or(&[][..], |(_, decrypters)| decrypters);
+        let whole = |number: i128| price::checked(Decimal(number * Decimal::SCALE));
+        let price = match value {
+            Value::Null => Ok(Price::None),
+            Value::String(text) => price::read(text, decrypters),
+            _ if !decrypters.is_empty() => {
+                Err("this exchange encrypts prices, so declare it as a string")
+            }
+            Value::Decimal(cpm) => price::checked(cpm),
+            Value::Uint(cpm) => whole(cpm.into()),
+            Value::Int(cpm) => whole(cpm.into()),
+            Value::Bool(_) | Value::Time(_) => Err("expected a number"),
+        };
+        // No other event's price is booked, so a bad one is no reason to lose the event.
+        if is_billed { price } else { Ok(price.unwrap_or_default()) }
+    }
+}
+
+fn text_of<'a>(value: Value<'a>, digits: &'a mut Digits) -> &'a str {
+    match value {
+        Value::String(text) => text,
+        Value::Uint(_) | Value::Int(_) => {
+            let mut rest = &mut digits[..];
+            let len = write!(rest, "{value}").map_or(0, |()| size_of::<Digits>() - rest.len());
+            str::from_utf8(&digits[..len]).unwrap_or_default()
+        }
+        _ => "",
+    }
+}
+
+fn currency_code<'a>(text: &str, code: &'a mut [u8; 3]) -> Option<&'a str> {
+    *code = text.as_bytes().try_into().ok()?;
+    code.make_ascii_uppercase();
+    str::from_utf8(code).ok().filter(|code| code.bytes().all(|byte| byte.is_ascii_uppercase()))
+}

@@ -1,0 +1,189 @@
+//! The rows of the `ledger` stream, and the stored form of the fields that they carry.
+//!
+//! An event may wait through changes of config, so its fields describe themselves. Each that is not
+//! NULL is a tag, a little-endian u32 that hashes its name and type, and then its value as bytes
+//! behind their length.
+
+use bidtally_expr::{Batch, Column, Context, Decimal, Nanos, Scratch, Type, Value};
+use bidtally_plan::{Field, Plan, Stream};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::event::{put_bytes, take_array, take_bytes};
+
+/// As the decoder's: small enough to stay in the cache.
+const BATCH_BYTES: usize = 16 << 10;
+
+/// One row of the `ledger` stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Row<'a> {
+    /// The event's time, which places the row in a window.
+    pub time: Nanos,
+    /// When it was booked.
+    pub booked_at: Nanos,
+    /// [`Event::fields`](crate::Event::fields), or none for a correction by hand.
+    pub fields: &'a [u8],
+    /// Whether its `type` is `adjustment`, in place of the event's.
+    pub is_adjustment: bool,
+    /// The campaign's id.
+    pub campaign: &'a str,
+    /// Its account's.
+    pub account: &'a str,
+    /// What the media cost.
+    pub media_cost: Decimal,
+    /// What the advertiser pays.
+    pub spend: Decimal,
+}
+
+fn tag_of(field: &Field) -> u32 {
+    xxh3_64(format!("{} {}", field.column.ty.name(), field.name).as_bytes()) as u32
+}
+
+/// Stores the fields of one of the ledger's streams.
+pub(crate) struct FieldWriter(Vec<(u32, Column)>);
+
+impl FieldWriter {
+    pub fn new(fields: &[Field]) -> Self {
+        // A row gets its campaign from the books.
+        let kept =
+            fields.iter().filter(|field| field.column.level == 0 && field.name != "campaign");
+        Self(kept.map(|field| (tag_of(field), field.column)).collect())
+    }
+
+    pub fn put(&self, batch: &Batch, record: usize, out: &mut Vec<u8>) {
+        let row = batch.rows(0).row(record);
+        for (tag, column) in self.0.iter().filter(|(_, column)| column.is_present(row)) {
+            out.extend_from_slice(&tag.to_le_bytes());
+            match column.ty {
+                Type::String => put_bytes(out, batch.text(row[column.word]).as_bytes()),
+                Type::Decimal => put_bytes(out, &column.decimal(row).0.to_le_bytes()),
+                _ => put_bytes(out, &row[column.word].to_le_bytes()),
+            }
+        }
+    }
+}
+
+/// Gathers rows into batches of the plan's `ledger` stream.
+pub struct RowBatch {
+    stream: Option<Stream>,
+    batch: Batch,
+    /// The carried fields that some rollup reads, by tag.
+    carried: Vec<(u32, Column)>,
+    /// `type`, `campaign`, `account`, `media_cost`, `spend` and `booked_at`.
+    own: [Option<Column>; 6],
+    scratch: Scratch,
+    failed_values: u64,
+}
+
+impl RowBatch {
+    /// With no ledger in the plan, or no rollup of its stream, it keeps nothing.
+    pub fn new(plan: &Plan) -> Self {
+        let index = plan.ledger.as_ref().map(|ledger| ledger.stream);
+        let inputs = plan.rollups.iter().flat_map(|rollup| &rollup.inputs);
+        let inputs: Vec<_> = inputs.filter(|input| Some(input.stream) == index).collect();
+        let stream = inputs.first().map(|input| plan.streams[input.stream].clone());
+        let fields = stream.as_ref().map_or(&[][..], |stream| &stream.fields);
+
+        let mut read: Vec<Column> = Vec::new();
+        for input in inputs {
+            read.extend(
+                input.keys.iter().chain(&input.filter).chain(input.arguments.iter().flatten()),
+            );
+        }
+        for derived in stream.iter().flat_map(|stream| &stream.derived) {
+            read.extend(derived.expr.columns());
+        }
+        let read = || fields.iter().filter(|field| read.contains(&field.column));
+        let own = ["type", "campaign", "account", "media_cost", "spend", "booked_at"];
+        Self {
+            batch: Batch::new(
+                &stream.as_ref().map(|stream| stream.layout.clone()).unwrap_or_default(),
+            ),
+            carried: read().map(|field| (tag_of(field), field.column)).collect(),
+            own: own.map(|name| read().find(|field| field.name == name).map(|field| field.column)),
+            scratch: Scratch::default(),
+            failed_values: 0,
+            stream,
+        }
+    }
+
+    /// Adds a row.
+    pub fn push(&mut self, row: &Row) {
+        let Self { stream: Some(stream), batch, .. } = self else { return };
+        let record = batch.push_row(0, 0);
+        batch.set_event_time(record, row.time);
+        let mut fields = row.fields;
+        while let Some((tag, bytes)) = take_array(&mut fields).zip(take_bytes(&mut fields)) {
+            let tag = u32::from_le_bytes(tag);
+            if let Some((_, column)) = self.carried.iter().find(|(known, _)| *known == tag) {
+                set_stored(batch, column, record, bytes);
+            }
+        }
+
+        let [kind, own @ ..] = &self.own;
+        if let Some(column) = kind {
+            let sent = match batch.get(column, record) {
+                Value::String(text) if text.bytes().any(|byte| byte.is_ascii_uppercase()) => {
+                    Some(text.to_ascii_lowercase())
+                }
+                _ => None,
+            };
+            if let Some(kind) = row.is_adjustment.then_some("adjustment").or(sent.as_deref()) {
+                batch.set(column, record, Value::String(kind));
+            }
+        }
+        let values = [
+            Value::String(row.campaign),
+            Value::String(row.account),
+            Value::Decimal(row.media_cost),
+            Value::Decimal(row.spend),
+            Value::Time(row.booked_at),
+        ];
+        for (column, value) in own.iter().zip(values) {
+            column.iter().for_each(|column| batch.set(column, record, value));
+        }
+
+        // The row is booked, so it cannot be rejected: a value that fails is NULL.
+        let context = Context { arrival: row.booked_at, stream: &stream.name, file: None };
+        for derived in &stream.derived {
+            let stored =
+                derived.expr.store(batch, &derived.column, record, &context, &mut self.scratch);
+            self.failed_values += u64::from(stored.is_err());
+        }
+    }
+
+    /// Whether it should be drained before it takes more.
+    pub fn is_full(&self) -> bool {
+        self.batch.size_bytes() >= BATCH_BYTES
+    }
+
+    /// Hands over the rows so far, if there are any.
+    pub fn drain(&mut self, count: &mut dyn FnMut(&Batch)) {
+        if !self.batch.rows(0).is_empty() {
+            count(&self.batch);
+            self.batch.clear();
+        }
+    }
+
+    /// How many of the rollups' expressions have failed on a row, and so gave NULL.
+    pub fn failed_values(&self) -> u64 {
+        self.failed_values
+    }
+}
+
+fn set_stored(batch: &mut Batch, column: &Column, record: usize, bytes: &[u8]) -> Option<()> {
+    match column.ty {
+        Type::String => batch.set(column, record, Value::String(str::from_utf8(bytes).ok()?)),
+        Type::Decimal => {
+            batch.set(
+                column,
+                record,
+                Value::Decimal(Decimal(i128::from_le_bytes(bytes.try_into().ok()?))),
+            );
+        }
+        _ => column.set_word(
+            batch.rows_mut(0).row_mut(record),
+            u64::from_le_bytes(bytes.try_into().ok()?),
+        ),
+    }
+    Some(())
+}
