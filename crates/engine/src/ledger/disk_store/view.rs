@@ -1,0 +1,124 @@
+//! The tree's tables at one moment, with as many of their filters in memory as there is room for.
+
+use std::collections::HashMap;
+use std::ops::Bound::Included;
+
+use bidtally_expr::Nanos;
+use lsm_tree::merge::Merger;
+use lsm_tree::mvcc_stream::MvccStream;
+use lsm_tree::table::filter::standard_bloom::Builder;
+use lsm_tree::{AbstractTree, AnyTree, InternalValue, KvPair, SeqNo, Slice, Table, TableId};
+
+/// Runs from newest to oldest, each with its tables in order of key.
+#[derive(Clone, Default)]
+pub struct View {
+    runs: Vec<Vec<Source>>,
+}
+
+#[derive(Clone)]
+struct Source {
+    /// The tree's own handle, which keeps the file from being removed.
+    table: Table,
+    has_room: bool,
+    /// A second handle, which holds the filter.
+    filtered: Option<Table>,
+}
+
+impl View {
+    /// The tree's present tables, with the filters that this view has and that still fit.
+    ///
+    /// The newest get room first: their keys are the likeliest to be asked for.
+    pub fn advanced_to(&self, tree: &AnyTree, mut room_bytes: usize) -> View {
+        let known: HashMap<_, _> = self.sources().map(|old| (old.table.id(), old)).collect();
+        let mut source = |table: &Table| {
+            let left = room_bytes.checked_sub(table.filter_size() as usize);
+            room_bytes = left.unwrap_or(room_bytes);
+            let filtered = left.and_then(|_| known.get(&table.id())?.filtered.clone());
+            Source { table: table.clone(), has_room: left.is_some(), filtered }
+        };
+        let version = tree.current_version();
+        let runs = version.iter_levels().flat_map(|level| level.iter());
+        View { runs: runs.map(|run| run.iter().map(&mut source).collect()).collect() }
+    }
+
+    /// Reads the filters that have room.
+    pub fn with_filters(mut self, tree: &AnyTree) -> lsm_tree::Result<View> {
+        for Source { table, has_room, filtered } in self.runs.iter_mut().flatten() {
+            if *has_room && filtered.is_none() {
+                *filtered = Some(Table::recover(
+                    table.path.to_path_buf(),
+                    table.checksum(),
+                    table.global_seqno(),
+                    tree.id(),
+                    tree.tree_config().cache.clone(),
+                    tree.tree_config().descriptor_table.clone(),
+                    true,
+                    false,
+                )?);
+            }
+        }
+        Ok(self)
+    }
+
+    pub fn get(&self, key: &[u8], value: &mut Vec<u8>) -> lsm_tree::Result<bool> {
+        let hash = Builder::get_hash(key);
+        for run in &self.runs {
+            // A run's last table is asked for any later key: its filter is quicker than its range.
+            let before = run[..run.len() - 1].partition_point(|source| source.last_key() < key);
+            if let Some(entry) = run[before].get(key, hash)? {
+                entry.value[..].clone_into(value);
+                return Ok(!entry.is_tombstone());
+            }
+        }
+        Ok(false)
+    }
+
+    /// The newest value of each key that starts with `prefix`, in order.
+    pub fn scan(&self, prefix: &[u8]) -> impl Iterator<Item = lsm_tree::Result<KvPair>> {
+        let range = lsm_tree::util::prefix_to_range(prefix);
+        let runs = self.runs.iter().map(|run| {
+            let range = range.clone();
+            let first = run.partition_point(|source| source.last_key() < prefix);
+            run[first..].iter().flat_map(move |source| source.table.range(range.clone()))
+        });
+        MvccStream::new(Merger::new(runs.collect())).filter_map(|entry| match entry {
+            Ok(entry) if entry.is_tombstone() => None,
+            entry => Some(entry.map(|entry| (entry.key.user_key, entry.value))),
+        })
+    }
+
+    pub fn table_ids(&self) -> impl Iterator<Item = TableId> {
+        self.sources().map(|source| source.table.id())
+    }
+
+    /// By the system's clock.
+    pub fn oldest_written_at(&self) -> Nanos {
+        let oldest = self.sources().map(|source| *source.table.metadata.created_at).min();
+        oldest.and_then(|nanos| nanos.try_into().ok()).unwrap_or(Nanos::MAX)
+    }
+
+    #[cfg(test)]
+    pub fn filter_bytes(&self) -> usize {
+        self.sources().flat_map(|source| &source.filtered).map(Table::pinned_filter_size).sum()
+    }
+
+    fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.runs.iter().flatten()
+    }
+}
+
+impl Source {
+    fn last_key(&self) -> &[u8] {
+        self.table.metadata.key_range.max()
+    }
+
+    #[inline]
+    fn get(&self, key: &[u8], hash: u64) -> lsm_tree::Result<Option<InternalValue>> {
+        if let Some(filtered) = &self.filtered {
+            return filtered.get(key, SeqNo::MAX, hash);
+        }
+        // `get` would read the whole filter, of megabytes, to save reading one block.
+        let key = Slice::from(key);
+        self.table.range((Included(key.clone()), Included(key))).next().transpose()
+    }
+}
