@@ -11,6 +11,7 @@
 //! assert_eq!(tally, Tally::of(Shape::Lean, 1, 3));
 //! ```
 
+mod ads;
 mod bodies;
 mod generator;
 mod render;
@@ -20,6 +21,7 @@ mod tally;
 mod tests;
 mod traffic;
 
+pub use ads::{AdTotals, AdTraffic};
 pub use bodies::{read_bodies, write_body};
 pub use generator::{Generator, Request};
 pub use shape::Shape;
