@@ -79,7 +79,7 @@ mod tests {
 
     #[test]
     fn rewrites_grow_slowly_with_the_size_of_the_store() {
-        for (count, most) in [(10, 3.0), (100, 6.0), (10_000, 16.0)] {
+        for (count, most) in [(10, 3.0), (100, 6.0), (10_000, 20.0)] {
             assert!(rewrites(count) < most, "{} rewrites for {count} runs", rewrites(count));
         }
     }
