@@ -57,7 +57,8 @@ pub struct Service {
 impl Service {
     /// Listens first, so that probes get an answer during recovery.
     pub fn start(mut config: Config, replace: bool) -> anyhow::Result<Service> {
-        fit_open_files_limit(&mut config.server.max_connections);
+        let busy_listeners = if config.plan.ledger.is_some() { 2 } else { 1 };
+        fit_open_files_limit(&mut config.server.max_connections, busy_listeners);
         let disk: Arc<dyn Disk> = Arc::new(RealDisk);
         let sinks = bidtally_connect::open_sinks(&config, disk.clone())?;
         let server = Server::bind(&config).map_err(|error| match error {
@@ -115,13 +116,13 @@ pub fn on_signal(stop: impl FnOnce() + Send + 'static) -> anyhow::Result<()> {
 }
 
 /// Raises the limit as far as it goes, and keeps connections from taking the engine's descriptors.
-fn fit_open_files_limit(max_connections: &mut usize) {
+fn fit_open_files_limit(max_connections: &mut usize, busy_listeners: usize) {
     const KEPT_BACK: u64 = 1024;
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this fails, the old limit is read back below.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let Some(limit) = getrlimit(Resource::Nofile).current else { return };
-    let room = limit.saturating_sub(KEPT_BACK).max(limit / 4) as usize;
+    let room = limit.saturating_sub(KEPT_BACK).max(limit / 4) as usize / busy_listeners;
     if room < *max_connections {
         tracing::warn!("the limit of {limit} open files leaves room for {room} connections");
         *max_connections = room;

@@ -22,6 +22,7 @@ const TLS_BYTES: usize = 3 * BUFFER_BYTES;
 const HTTP2_BYTES: usize = HTTP2_WINDOW_BYTES + HTTP2_PREPAID_BYTES;
 /// However small the limit, an operator can still reach the API.
 const API_BYTES_MIN: usize = 512 * KIB;
+/// Without a ledger, only operators and monitors call the API.
 const API_CONNECTIONS_MAX: usize = 256;
 
 pub(crate) struct Budget {
@@ -31,14 +32,25 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    pub fn new(bytes_max: usize, workers: usize, settings: &bidtally_plan::Server) -> Budget {
-        let api_bytes = (bytes_max / 32).max(API_BYTES_MIN);
-        let half = bytes_max.saturating_sub(api_bytes).max(API_BYTES_MIN) / 2;
+    /// With a ledger, bidders call the API too, each over many connections.
+    pub fn new(
+        bytes_max: usize,
+        workers: usize,
+        settings: &bidtally_plan::Server,
+        has_ledger: bool,
+    ) -> Budget {
         let open_max = settings.max_connections;
+        let (api_bytes, api_open_max) = if has_ledger {
+            (bytes_max / 3, open_max.max(API_CONNECTIONS_MAX))
+        } else {
+            (bytes_max / 32, API_CONNECTIONS_MAX)
+        };
+        let api_bytes = api_bytes.max(API_BYTES_MIN);
+        let half = bytes_max.saturating_sub(api_bytes).max(API_BYTES_MIN) / 2;
         Budget {
             bodies: Pool::new(half),
             ingest: Seats::new(workers, open_max, half, settings.ingest_tls.is_some()),
-            api: Seats::new(1, API_CONNECTIONS_MAX, api_bytes, settings.api_tls.is_some()),
+            api: Seats::new(1, api_open_max, api_bytes, settings.api_tls.is_some()),
         }
     }
 }

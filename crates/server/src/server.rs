@@ -98,7 +98,9 @@ impl Server {
     /// Starts to serve from an engine that runs the same config.
     pub fn ready(&self, engine: Engine) {
         let settings = &self.shared.settings;
-        let budget = Budget::new(engine.in_flight_bytes_max(), engine.workers().len(), settings);
+        let (bytes_max, has_ledger) =
+            (engine.in_flight_bytes_max(), engine.plan().ledger.is_some());
+        let budget = Budget::new(bytes_max, engine.workers().len(), settings, has_ledger);
         if budget.bodies.bytes_max() < settings.max_body {
             let size = format_size(budget.bodies.bytes_max() as u64);
             tracing::warn!("memory_limit leaves room for bodies of {size}, less than max_body");
@@ -106,6 +108,10 @@ impl Server {
         if budget.ingest.open_max() < settings.max_connections {
             let count = budget.ingest.open_max();
             tracing::info!("memory_limit leaves room for {count} ingest connections");
+        }
+        if has_ledger && budget.api.open_max() < settings.max_connections {
+            let count = budget.api.open_max();
+            tracing::info!("memory_limit leaves room for {count} API connections");
         }
         self.shared.phase.send_replace(Phase::Ready(Arc::new(Running { engine, budget })));
     }

@@ -2,16 +2,11 @@
 
 use bidtally_decode::Compression;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderName};
-use hyper::http::request::Parts;
 use hyper::{HeaderMap, StatusCode};
 
 use crate::reply::Failure;
 
 static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-/// The task and bookkeeping behind one HTTP/2 stream, roughly.
-const STREAM_BYTES: usize = 2 << 10;
-/// What HTTP/2 itself reckons that a header costs beyond its text.
-const HEADER_BYTES: usize = 32;
 
 /// An empty key is refused: it is what an unset variable gives, and every request after the first
 /// would count nothing.
@@ -47,12 +42,4 @@ pub(super) fn compression(headers: &HeaderMap) -> Result<Option<Compression>, Fa
                 .with_header(ACCEPT_ENCODING, "deflate, gzip, zstd"))
         }
     }
-}
-
-/// The memory of an HTTP/2 request, less its body. In HTTP/1 the connection's buffer holds this.
-pub(super) fn stream_bytes(head: &Parts) -> usize {
-    let headers = head.headers.iter();
-    let header_bytes =
-        headers.map(|(name, value)| HEADER_BYTES + name.as_str().len() + value.len());
-    STREAM_BYTES + head.uri.query().map_or(0, str::len) + header_bytes.sum::<usize>()
 }

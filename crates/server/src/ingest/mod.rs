@@ -1,6 +1,5 @@
 //! The ingest listener's routes. This is the hot path, so it has no router and no middleware.
 
-mod body;
 mod headers;
 mod receipt;
 
@@ -15,14 +14,14 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::http::request::Parts;
-use hyper::{Method, Request, Response, StatusCode, Version};
+use hyper::{Method, Request, Response, StatusCode};
 
+use crate::body::{self, Reader};
 use crate::budget::Claim;
 use crate::connection::{Peer, Routes};
 use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
 use crate::signing::without_signature;
-use body::Reader;
 use receipt::Form;
 
 /// The routes of one connection, on its worker's thread.
@@ -38,6 +37,9 @@ impl Routes for Intake {
     async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
         let (head, body) = request.into_parts();
         if reply::is_probe(head.uri.path()) {
+            if head.uri.path() == "/readyz" && self.running.engine.is_short_of_disk() {
+                return Response::from(refused(Refusal::DiskFull)).map(Full::new);
+            }
             return reply::healthy(&head.method).map(Full::new);
         }
         let response = match self.take(&head, body, peer).await {
@@ -63,16 +65,14 @@ impl Intake {
         }
         let key = headers::idempotency_key(&head.headers)?;
         let mut claim = Claim::new(&peer.prepaid, &self.running.budget.bodies);
-        if head.version == Version::HTTP_2 {
-            let bytes = headers::stream_bytes(head);
-            body::reserve(&mut claim, bytes, bytes).await?;
-        }
+        body::reserve_head(&mut claim, head).await?;
 
         let bytes;
         let payload = if form == Form::Counts {
             let declared = headers::compression(&head.headers)?;
             let settings = &self.shared.settings;
-            bytes = Reader { body, claim: &mut claim, settings }.read().await?;
+            let reader = Reader { body, claim: &mut claim, settings, route_bytes_max: usize::MAX };
+            bytes = reader.read().await?;
             peer.note_body_read();
             let compression = declared.unwrap_or_else(|| Compression::detect(&bytes));
             Payload::Body { bytes: &bytes, compression }

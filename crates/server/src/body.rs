@@ -8,8 +8,9 @@ use std::time::Duration;
 use bidtally_plan::{Server, format_duration};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
+use hyper::http::request::Parts;
+use hyper::{StatusCode, Version};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::budget::Claim;
@@ -25,11 +26,17 @@ const WAIT_MAX: Duration = Duration::from_secs(2);
 /// How many times its size so far a body of unknown length is assumed to have.
 const UNDECLARED_FACTOR: usize = 8;
 const RETRY_EVERY: Duration = Duration::from_millis(10);
+/// The task and bookkeeping behind one HTTP/2 stream, roughly.
+const STREAM_BYTES: usize = 2 << 10;
+/// What HTTP/2 itself reckons that a header costs beyond its text.
+const HEADER_BYTES: usize = 32;
 
-pub(super) struct Reader<'a, 'b> {
+pub(crate) struct Reader<'a, 'b> {
     pub body: Incoming,
     pub claim: &'a mut Claim<'b>,
     pub settings: &'a Server,
+    /// The route's own limit, which may be below `max_body`.
+    pub route_bytes_max: usize,
 }
 
 /// Where a body stood at the start of a period.
@@ -84,7 +91,7 @@ impl Reader<'_, '_> {
     }
 
     fn bytes_max(&self) -> usize {
-        self.settings.max_body.min(self.claim.pool().bytes_max())
+        self.route_bytes_max.min(self.settings.max_body).min(self.claim.pool().bytes_max())
     }
 
     fn check_size(&self, length: usize) -> Result<(), Failure> {
@@ -92,7 +99,13 @@ impl Reader<'_, '_> {
         if length <= bytes_max {
             return Ok(());
         }
-        let limit = if bytes_max == self.settings.max_body { "max_body" } else { "memory_limit" };
+        let limit = if bytes_max == self.settings.max_body {
+            "max_body"
+        } else if bytes_max == self.route_bytes_max {
+            "this route"
+        } else {
+            "memory_limit"
+        };
         let cause = format!("the body is longer than the {bytes_max} bytes that {limit} allows");
         Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, cause))
     }
@@ -118,12 +131,20 @@ impl Reader<'_, '_> {
     }
 }
 
+/// Claims the memory of an HTTP/2 request, less its body. In HTTP/1 the connection's buffer holds it.
+pub(crate) async fn reserve_head(claim: &mut Claim<'_>, head: &Parts) -> Result<(), Failure> {
+    if head.version != Version::HTTP_2 {
+        return Ok(());
+    }
+    let headers = head.headers.iter();
+    let header_bytes =
+        headers.map(|(name, value)| HEADER_BYTES + name.as_str().len() + value.len());
+    let bytes = STREAM_BYTES + head.uri.query().map_or(0, str::len) + header_bytes.sum::<usize>();
+    reserve(claim, bytes, bytes).await.map(drop)
+}
+
 /// Waits a bounded time for [`Claim::try_grow`].
-pub(super) async fn reserve(
-    claim: &mut Claim<'_>,
-    step: usize,
-    rest: usize,
-) -> Result<usize, Failure> {
+async fn reserve(claim: &mut Claim<'_>, step: usize, rest: usize) -> Result<usize, Failure> {
     let mut deadline = None;
     loop {
         if let Some(taken) = claim.try_grow(step, rest) {
