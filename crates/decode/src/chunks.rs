@@ -19,6 +19,7 @@ pub struct Chunk {
     buffer: Vec<u8>,
     len: usize,
     pub(crate) first_line: u64,
+    pub(crate) heeds_encoding: bool,
     pub(crate) content: Content,
 }
 
@@ -29,6 +30,7 @@ pub(crate) enum Content {
     Csv(Arc<Dialect>),
     /// The start of one record that is too long to hold.
     Oversize {
+        bytes: u64,
         next_line: u64,
     },
 }
@@ -49,6 +51,7 @@ impl Chunk {
 pub struct Chunks<'a> {
     text: Box<dyn Read + Send + 'a>,
     compression: Compression,
+    heeds_encoding: bool,
     is_finished: bool,
     /// Text that has been read, and belongs to the next chunk.
     carry: Vec<u8>,
@@ -85,6 +88,7 @@ impl<'a> Chunks<'a> {
         let mut chunks = Self {
             text,
             compression,
+            heeds_encoding: mark_len == 0 && encoding == stream.encoding,
             is_finished: false,
             carry: Vec::new(),
             next_line: 1,
@@ -117,6 +121,7 @@ impl<'a> Chunks<'a> {
         chunk.buffer[..self.carry.len()].copy_from_slice(&self.carry);
         chunk.len = self.carry.len();
         chunk.first_line = self.next_line;
+        chunk.heeds_encoding = self.heeds_encoding;
         // Room for the longest record, and the start of the next to show where it ends.
         let wanted_max = self.record_bytes_max + self.chunk_bytes + 64;
         let mut wanted = self.chunk_bytes;
@@ -125,6 +130,11 @@ impl<'a> Chunks<'a> {
             if let Some((end, content)) = self.boundary(chunk.bytes(), wanted == wanted_max) {
                 chunk.content = content;
                 self.split(chunk, end);
+                if let Some(dialect) = &mut self.dialect
+                    && let Some(columns) = csv::columns_after(dialect, chunk.bytes())
+                {
+                    Arc::make_mut(dialect).columns = columns;
+                }
                 return Ok(end > 0);
             }
             if wanted == wanted_max {
@@ -165,6 +175,7 @@ impl<'a> Chunks<'a> {
         const SHOWN_BYTES: usize = 256;
         let shown = chunk.bytes()[..chunk.len.min(SHOWN_BYTES)].to_vec();
         self.framing = Framing::Outside;
+        let mut bytes = 0;
         loop {
             let next = match &self.dialect {
                 Some(dialect) => {
@@ -174,15 +185,17 @@ impl<'a> Chunks<'a> {
             };
             if let Some(next) = next.or(self.is_finished.then_some(chunk.len)) {
                 self.split(chunk, next);
+                bytes += next as u64;
                 break;
             }
             // The last byte may be the line end before that record.
             self.split(chunk, chunk.len - 1);
+            bytes += chunk.len as u64;
             (chunk.buffer[0], chunk.len) = (self.carry[0], 1);
             self.fill(chunk, self.chunk_bytes.max(2))?;
         }
         (chunk.len, chunk.buffer) = (shown.len(), shown);
-        chunk.content = Content::Oversize { next_line: self.next_line };
+        chunk.content = Content::Oversize { bytes, next_line: self.next_line };
         Ok(())
     }
 

@@ -99,6 +99,7 @@ impl Decoder {
             input = &transcoded;
         }
         let mut pass = Pass::new(input, 1, origin, count);
+        pass.heeds_encoding = mark_len == 0 && encoding == self.records.stream.encoding;
         match self.records.stream.format {
             Format::Json => self.json.read([Framing::Outside; 2], &mut self.records, &mut pass),
             Format::Csv => {
@@ -126,11 +127,13 @@ impl Decoder {
     ) -> Report {
         let input = chunk.bytes();
         let mut pass = Pass::new(input, chunk.first_line, origin, count);
+        pass.heeds_encoding = chunk.heeds_encoding;
         match &chunk.content {
             Content::Json(framing) => self.json.read(*framing, &mut self.records, &mut pass),
             Content::Csv(dialect) => csv::read(dialect, 0, &mut self.records, &mut pass),
-            &Content::Oversize { next_line } => {
-                self.records.end(&mut pass, 0..input.len(), Some(Fault::Endless { next_line }))
+            &Content::Oversize { bytes, next_line } => {
+                let fault = Fault::Endless { bytes, next_line };
+                self.records.end(&mut pass, 0..input.len(), Some(fault))
             }
         }
         self.finish(pass)

@@ -22,6 +22,8 @@ pub(crate) struct Pass<'a> {
     count: &'a mut dyn FnMut(&Batch),
     pub report: Report,
     pub line_end: u8,
+    /// Whether the stream's `encoding` decided how the input was read.
+    pub heeds_encoding: bool,
     /// A place in the input and its line. Lines are counted only to report a reject.
     known_line: (usize, u64),
 }
@@ -33,8 +35,8 @@ impl<'a> Pass<'a> {
         origin: Origin<'a>,
         count: &'a mut dyn FnMut(&Batch),
     ) -> Self {
-        let report = Report::default();
-        Self { input, origin, count, report, line_end: b'\n', known_line: (0, first_line) }
+        let (report, known_line) = (Report::default(), (0, first_line));
+        Self { input, origin, count, report, line_end: b'\n', heeds_encoding: false, known_line }
     }
 
     fn line_at(&mut self, at: usize) -> u64 {
@@ -213,10 +215,11 @@ impl Records {
         }
         let line = pass.line_at(span.start);
         let record = pass.input[span].trim_ascii_end();
-        let mut reason = fault.reason(&self.stream, &self.limits, pass.input);
+        let mut reason = fault.reason(&self.stream, &self.limits, pass);
         let more_lines = memchr::memchr_iter(b'\n', record).count() as u64;
-        if matches!(fault, Fault::BrokenJson(_)) && more_lines > 0 {
-            reason += &format!("; skipped to the end of line {}", line + more_lines);
+        if matches!(fault, Fault::BrokenJson(_)) && (more_lines > 0 || may_hold_others(record)) {
+            let (bytes, last_line) = (record.len(), line + more_lines);
+            reason += &format!("; skipped {bytes} bytes, to the end of line {last_line}");
         }
         let record = String::from_utf8_lossy(&record[..record.len().min(KEPT_RECORD_BYTES_MAX)]);
         pass.report.rejects.push(Reject { line, cause, reason, record: record.into_owned() });
@@ -277,6 +280,13 @@ impl Records {
         }
         Ok(true)
     }
+}
+
+/// Whether a later object in broken JSON may be a record. Quotes cannot be trusted there, so any
+/// that is not a member's value counts.
+fn may_hold_others(skipped: &[u8]) -> bool {
+    memchr::memchr_iter(b'{', skipped)
+        .any(|brace| brace > 0 && !skipped[..brace].trim_ascii_end().ends_with(b"\":"))
 }
 
 /// Whether text from CSV or a query string means NULL.

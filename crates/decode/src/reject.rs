@@ -4,10 +4,11 @@ use std::ops::AddAssign;
 use std::time::Duration;
 
 use bidtally_expr::{EvalError, Nanos, Type, format_time};
-use bidtally_plan::Stream;
+use bidtally_plan::{FieldSource, Stream};
 
 use crate::bounds::Bounds;
 use crate::json::Broken;
+use crate::records::Pass;
 
 /// The broad cause of a reject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,7 +123,7 @@ pub(crate) enum Fault<'a> {
     WrongWidth { expected: usize, found: usize },
     TooDeep,
     TooLong,
-    Endless { next_line: u64 },
+    Endless { bytes: u64, next_line: u64 },
     TooManyElements,
     TooMuchText,
     Unfit { field: usize, misfit: Misfit, found: &'a [u8], is_json: bool },
@@ -163,8 +164,7 @@ impl Fault<'_> {
         }
     }
 
-    /// `input` is the text that a broken place points into.
-    pub fn reason(&self, stream: &Stream, limits: &Bounds, input: &[u8]) -> String {
+    pub fn reason(&self, stream: &Stream, limits: &Bounds, pass: &Pass) -> String {
         let name = |field: usize| &stream.fields[field].name;
         let time_name = stream.time.map_or("time", |field| name(field));
         match self {
@@ -172,7 +172,7 @@ impl Fault<'_> {
                 format!(
                     "broken JSON: expected {}, found {}",
                     broken.expected.text(),
-                    broken.found(input)
+                    broken.found(pass.input)
                 )
             }
             Self::UnclosedArray => {
@@ -188,8 +188,9 @@ impl Fault<'_> {
             Self::TooManyElements => {
                 format!("its declared arrays have more than {} elements", limits.elements_max)
             }
-            Self::Endless { next_line } => format!(
-                "longer than max_inflated ({} bytes), or broken; skipped to line {next_line}",
+            Self::Endless { bytes, next_line } => format!(
+                "longer than max_inflated ({} bytes), or broken; \
+                 skipped {bytes} bytes, to line {next_line}",
                 limits.max_inflated
             ),
             Self::TooMuchText => {
@@ -197,8 +198,12 @@ impl Fault<'_> {
             }
             Self::Unfit { field, misfit, found, is_json } => {
                 let quote = if *is_json { "" } else { "\"" };
-                let found = format!("{quote}{}{quote}", excerpt(found));
-                format!("{}: {}", name(*field), misfit.explain(stream, *field, limits, &found))
+                let shown = format!("{quote}{}{quote}", excerpt(found));
+                let mut reason = misfit.explain(stream, *field, limits, &shown);
+                if matches!(misfit, Misfit::NotUtf8) {
+                    reason += &malformation(stream, *field, found, *is_json, pass);
+                }
+                format!("{}: {reason}", name(*field))
             }
             Self::Missing { field } if stream.time == Some(*field) => {
                 format!("{time_name}: the record's time is missing")
@@ -233,9 +238,7 @@ impl Misfit {
             }
             (Self::Type, ty) => format!("expected {ty}, found {found}"),
             (Self::TooLong, _) => format!("longer than max_string ({} bytes)", limits.max_string),
-            (Self::NotUtf8, _) => {
-                format!("{found} is not UTF-8; for another encoding, set the stream's `encoding`")
-            }
+            (Self::NotUtf8, _) => format!("{found} is not "),
             (Self::Nul, _) => format!("{found} holds a NUL character"),
             (Self::Rounded, _) => {
                 format!("{found} was rounded by a spreadsheet; save the column as text")
@@ -245,6 +248,20 @@ impl Misfit {
                  remove any separators, and set the stream's `decimal_mark`"
             ),
         }
+    }
+}
+
+/// Says what malformed text is not. It advises `encoding` only where that could help.
+fn malformation(stream: &Stream, field: usize, found: &[u8], is_json: bool, pass: &Pass) -> String {
+    let source = &stream.fields[field].source;
+    let is_in_url = matches!(source, FieldSource::Path(path) if path.parameter.is_some());
+    match str::from_utf8(found) {
+        Ok(_) if is_json && !is_in_url => "text: a \\u escape is half of a surrogate pair".into(),
+        Ok(_) => "UTF-8 once its escapes are decoded".into(),
+        Err(_) if pass.heeds_encoding => {
+            format!("{}; for another encoding, set the stream's `encoding`", stream.encoding.name())
+        }
+        Err(_) => "well-formed Unicode".into(),
     }
 }
 

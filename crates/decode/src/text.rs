@@ -21,7 +21,7 @@ pub(crate) fn detect(
             "compressed with bzip2; use gzip, zlib or zstd"
         }
         [b'P', b'A', b'R', b'1', 0x15, ..] => "Parquet, and not JSON or CSV",
-        [0x1f, 0x8b, 8, ..] => "compressed twice",
+        [0x1f, 0x8b, 8, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => "compressed twice",
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => "UTF-32; save it as UTF-8",
         [1..=255, 0, 1..=255, 0, ..] if Encoding::for_bom(head).is_none() => {
             return Ok((UTF_16LE, 0));

@@ -91,6 +91,8 @@ pub struct Stream {
     pub columns: Option<Vec<String>>,
     /// `None` means detect it.
     pub delimiter: Option<u8>,
+    /// Whether CSV cells may be quoted. If not, a quote is text.
+    pub quotes: bool,
     /// `None` means detect it.
     pub decimal_mark: Option<DecimalMark>,
     /// Applies when the input has no byte-order mark.

@@ -40,6 +40,8 @@ const SIZE_UNITS: [(&str, u64); 10] = [
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const USAGE: &str = "write a whole number and one of `ms`, `s`, `m`, `h`, `d` or `w`, \
                          such as \"5m\" or \"1h30m\"";
+    const NO_MONTHS: &str = "months and years vary in length, so they have no unit: write days, \
+                             such as \"30d\" (minutes are a lower-case `m`)";
     let mut total_ms = 0u64;
     let mut corrected = String::new();
     let mut is_exact = true;
@@ -48,6 +50,10 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         let (count, unit, after) = quantity(rest).ok_or(USAGE)?;
         let lower = unit.to_ascii_lowercase();
         let singular = lower.strip_suffix('s').unwrap_or(&lower);
+        let is_month = unit == "M" && !corrected.ends_with('h');
+        if is_month || ["mo", "mon", "month", "y", "yr", "year"].contains(&singular) {
+            return Err(NO_MONTHS.into());
+        }
         let known = DURATION_UNITS
             .iter()
             .find(|(name, _, spellings)| *name == lower || spellings.contains(&singular));
@@ -133,6 +139,14 @@ mod tests {
             assert!(parse_duration(text).is_err(), "{text}");
         }
         assert_eq!(parse_duration("2hrs 5S").unwrap_err(), "did you mean `2h5s`?");
+    }
+
+    #[test]
+    fn a_month_is_not_taken_for_a_minute() {
+        for text in ["1M", "3 months", "1mo", "1Y", "1M15d"] {
+            assert!(parse_duration(text).unwrap_err().starts_with("months and years"), "{text}");
+        }
+        assert_eq!(parse_duration("1H30M").unwrap_err(), "did you mean `1h30m`?");
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use bidtally_plan::{DecimalMark, FieldSource, Stream};
 
+use super::joined::Header;
 use super::numbers::{self, FileMark};
 use super::rows::{CELLS_MAX, Marks, Rows};
 use crate::BodyError;
@@ -15,13 +16,17 @@ pub(crate) const HEAD_BYTES: usize = 256 << 10;
 const HEAD_ROWS: usize = 20;
 const DELIMITERS: [u8; 4] = *b",\t;|";
 
+/// Each field that is read from a column, with that column.
+pub(crate) type Columns = Vec<(usize, usize)>;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Dialect {
     pub marks: Marks,
     /// The columns' names, as [`normal`] gives them.
     pub names: Vec<String>,
-    /// Each field that is read from a column, with that column.
-    pub columns: Vec<(usize, usize)>,
+    /// As the latest header placed them.
+    pub columns: Columns,
+    pub header: Option<Header>,
     pub decimal_mark: FileMark,
     /// Whether a space follows each delimiter of the header, and so is no part of a cell.
     pub is_padded: bool,
@@ -39,7 +44,8 @@ impl Dialect {
             return Ok(None);
         }
         let mut head = &input[..input.len().min(HEAD_BYTES)];
-        let line_end = line_end(head);
+        let has_quotes = stream.quotes;
+        let line_end = line_end(head, has_quotes);
         if head.len() == HEAD_BYTES {
             // A row that is cut short misleads: `1,234` would show a decimal comma as `1,23`.
             head = &head[..memchr::memrchr(line_end, head).map_or(0, |end| end + 1)];
@@ -49,7 +55,8 @@ impl Dialect {
             None => (stream.delimiter, 0),
         };
         let delimiters = declared.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
-        let candidates = delimiters.iter().map(|&delimiter| Marks { delimiter, line_end });
+        let candidates =
+            delimiters.iter().map(|&delimiter| Marks { delimiter, line_end, has_quotes });
         let (marks, names, start) = match &stream.columns {
             Some(names) => {
                 let marks = marks_for_width(head, start, candidates, names.len())?;
@@ -59,8 +66,9 @@ impl Dialect {
         };
         let columns = bind(stream, &names)?;
         let is_padded = stream.columns.is_none() && is_padded(&head[..start], marks);
+        let header = Header::new(&names, &columns);
         let mut dialect =
-            Self { marks, names, columns, decimal_mark: FileMark::Unknown, is_padded };
+            Self { marks, names, columns, header, decimal_mark: FileMark::Unknown, is_padded };
         dialect.decimal_mark = match stream.decimal_mark {
             Some(mark) => FileMark::Known(mark),
             None => dialect.infer_decimal_mark(stream, head, start),
@@ -74,12 +82,16 @@ impl Dialect {
         let mut rows = Rows::new(head, start, self.marks, width);
         let is_number = |(field, _): &&(usize, usize)| stream.fields[*field].column.ty.is_number();
         let (mut points, mut commas) = (0, 0);
+        let mut columns = self.columns.clone();
         while let Some(row) = rows.next_row() {
             if row.width != width {
                 continue;
             }
-            let cells =
-                self.columns.iter().filter(is_number).filter_map(|(_, at)| rows.cells.get(*at));
+            if let Some(moved) = self.header_in(&rows, &row, head) {
+                columns = moved;
+                continue;
+            }
+            let cells = columns.iter().filter(is_number).filter_map(|(_, at)| rows.cells.get(*at));
             for mark in cells.filter_map(|cell| numbers::evident_mark(cell.raw(head).trim_ascii()))
             {
                 match mark {
@@ -101,15 +113,15 @@ impl Dialect {
 }
 
 /// `top` ends with the header.
-fn is_padded(top: &[u8], Marks { delimiter, line_end }: Marks) -> bool {
+fn is_padded(top: &[u8], Marks { delimiter, line_end, .. }: Marks) -> bool {
     let header = top.trim_ascii_end().rsplit(|&byte| byte == line_end).next().unwrap_or_default();
     let mut later_cells = header.split(|&byte| byte == delimiter).skip(1).peekable();
     later_cells.peek().is_some() && later_cells.all(|cell| cell.starts_with(b" "))
 }
 
 /// Old Mac files end lines with a carriage return alone. What quoted cells hold does not count.
-fn line_end(head: &[u8]) -> u8 {
-    let unquoted = || head.split(|byte| *byte == b'"').step_by(2);
+fn line_end(head: &[u8], has_quotes: bool) -> u8 {
+    let unquoted = || head.split(|byte| has_quotes && *byte == b'"').step_by(2);
     let has = |wanted: u8| unquoted().any(|text| text.contains(&wanted));
     if !has(b'\n') && has(b'\r') { b'\r' } else { b'\n' }
 }
@@ -205,7 +217,7 @@ fn find_header(
     Err(BodyError::Header(problem.into()))
 }
 
-fn bind(stream: &Stream, names: &[String]) -> Result<Vec<(usize, usize)>, BodyError> {
+fn bind(stream: &Stream, names: &[String]) -> Result<Columns, BodyError> {
     let mut columns = Vec::new();
     for (field, wanted) in wanted_columns(stream) {
         let name = normal(wanted.as_bytes());

@@ -1,6 +1,7 @@
 //! CSV text to records.
 
 mod dialect;
+mod joined;
 mod numbers;
 mod rows;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod tests;
 use bidtally_expr::Type;
 
 pub(crate) use dialect::{Dialect, HEAD_BYTES};
+pub(crate) use joined::columns_after;
 pub(crate) use rows::last_boundary;
 
 use crate::records::{Pass, Records, is_null};
@@ -20,9 +22,14 @@ pub(crate) fn read(dialect: &Dialect, start: usize, records: &mut Records, pass:
     let (input, expected) = (pass.input, dialect.names.len());
     let (mut unquoted, mut rewritten) = (Vec::new(), Vec::new());
     let mut rows = Rows::new(input, start, dialect.marks, Some(expected));
+    let mut columns = dialect.columns.clone();
     pass.line_end = dialect.marks.line_end;
     while let Some(row) = rows.next_row() {
         if rows.is_blank(&row) {
+            continue;
+        }
+        if let Some(moved) = dialect.header_in(&rows, &row, input) {
+            columns = moved;
             continue;
         }
         let fault = match row.width {
@@ -30,11 +37,10 @@ pub(crate) fn read(dialect: &Dialect, start: usize, records: &mut Records, pass:
             Some(found) if found != expected || found != rows.cells.len() => {
                 Some(Fault::WrongWidth { expected, found })
             }
-            Some(_) if repeats_header(&rows, input, dialect) => continue,
             Some(_) if row.span.len() > records.limits.max_inflated => Some(Fault::TooLong),
             Some(_) => {
                 let record = records.begin();
-                dialect.columns.iter().find_map(|&(field, column)| {
+                columns.iter().find_map(|&(field, column)| {
                     let cell = &rows.cells[column];
                     let mut text = cell.text(input, &mut unquoted);
                     if dialect.is_padded && cell.follows(dialect.marks.delimiter, input) {
@@ -48,19 +54,6 @@ pub(crate) fn read(dialect: &Dialect, start: usize, records: &mut Records, pass:
         };
         records.end(pass, row.span, fault);
     }
-}
-
-/// Files that were joined end to end each keep their header. In a single column, it may be data.
-fn repeats_header(rows: &Rows, input: &[u8], dialect: &Dialect) -> bool {
-    let is_name = |(cell, name): (&rows::Cell, &String)| {
-        let text = cell.raw(input).trim_ascii();
-        if name.is_ascii() {
-            text.eq_ignore_ascii_case(name.as_bytes())
-        } else {
-            dialect::normal(text) == *name
-        }
-    };
-    dialect.names.len() > 1 && rows.cells.iter().zip(&dialect.names).all(is_name)
 }
 
 fn set(

@@ -12,6 +12,14 @@ use crate::text::UTF8_BOM;
 pub(crate) struct Marks {
     pub delimiter: u8,
     pub line_end: u8,
+    /// If not, a quote is text.
+    pub has_quotes: bool,
+}
+
+impl Marks {
+    fn finds_quote(self, text: &[u8]) -> bool {
+        self.has_quotes && memchr::memchr(b'"', text).is_some()
+    }
 }
 
 /// A cell's text in the input, inside its quotes if it has any.
@@ -98,7 +106,7 @@ impl<'a> Rows<'a> {
             return None;
         }
         let mut end = self.line_end(start);
-        let width = if memchr::memchr(b'"', &self.input[start..end]).is_none() {
+        let width = if !self.marks.finds_quote(&self.input[start..end]) {
             Some(self.split_plain(start..end))
         } else {
             let limit = if is_boundary { self.input.len() } else { end };
@@ -199,7 +207,7 @@ fn closing_quote(input: &[u8], mut at: usize) -> Option<(usize, bool)> {
 /// The last place where the front of a longer input can be split off.
 pub(crate) fn last_boundary(input: &[u8], marks: Marks, width: usize) -> Option<usize> {
     let whole_lines = &input[..=memchr::memrchr(marks.line_end, input)?];
-    if memchr::memchr(b'"', whole_lines).is_none() {
+    if !marks.finds_quote(whole_lines) {
         return Some(whole_lines.len());
     }
     let mut rows = Rows::new(whole_lines, 0, marks, Some(width));

@@ -1,5 +1,7 @@
 //! The CSV reader against the `csv` crate, and on files as people save them.
 
+mod joined;
+
 use bidtally_plan::Plan;
 use fastrand::Rng;
 
@@ -190,4 +192,15 @@ fn other_date_spellings_are_read_or_name_the_way_out() {
     check(&detected, file, &["2026-01-05T12:00:00Z"], &["set `format` for other spellings"; 3]);
     let given = plan("format = 'csv'", "at = { type = 'time', format = '%d/%m/%Y %H:%M' }");
     check(&given, file, &["2026-01-05T12:00:00Z"], &["in the format \"%d/%m/%Y %H:%M\""; 3]);
+}
+
+#[test]
+fn with_quotes_off_a_quote_is_text() {
+    let file = "site\tprice\n\"5 inch\t1\nb\t2\n7\"\t3\n\"c\"\t4\n";
+    check(&sales(""), file, &["5 inch\t1\nb\t2\n7,3", "c,4"], &[]);
+    for file in [file.to_owned(), file.replace('\t', ","), file.replace('\n', "\r")] {
+        check(&sales("quotes = false"), file, &["\"5 inch,1", "b,2", "7\",3", "\"c\",4"], &[]);
+    }
+    let headless = sales("quotes = false\ncolumns = ['site', 'price']");
+    check(&headless, "\"a\t1\rb\t2\r", &["\"a,1", "b,2"], &[]);
 }

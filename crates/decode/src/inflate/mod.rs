@@ -83,7 +83,7 @@ impl Inflater {
     ) -> Result<&'a [u8], BodyError> {
         let len = match compression {
             Compression::None if body.len() > bytes_max => Err(Failure::NoRoom),
-            Compression::None => return Ok(body),
+            Compression::None => return self.refuse_compressed(body, bytes_max).map(|()| body),
             _ if body.is_empty() => return Ok(body),
             Compression::Gzip => self.streams(Wrapper::Gzip, body, bytes_max),
             Compression::Deflate if has_zlib_header(body) => {
@@ -97,6 +97,21 @@ impl Inflater {
             Err(Failure::NoRoom) => Err(BodyError::TooLarge { bytes_max }),
             Err(Failure::Damaged) => Err(BodyError::Damaged(compression)),
         }
+    }
+
+    /// Only `Content-Encoding: identity` gets a compressed body past detection.
+    fn refuse_compressed(&mut self, body: &[u8], bytes_max: usize) -> Result<(), BodyError> {
+        let cause = match Compression::detect(body) {
+            Compression::None => return Ok(()),
+            Compression::Gzip => "compressed with gzip, but Content-Encoding says identity",
+            Compression::Zstd => "compressed with zstd, but Content-Encoding says identity",
+            // Text may start like zlib, and `identity` is how its sender says so.
+            Compression::Deflate => match self.streams(Wrapper::Zlib, body, bytes_max) {
+                Err(Failure::Damaged) => return Ok(()),
+                _ => "compressed with deflate, but Content-Encoding says identity",
+            },
+        };
+        Err(BodyError::Unreadable(cause))
     }
 
     /// Gives back the memory that an unusually large body took. Call it after each body, good or bad.

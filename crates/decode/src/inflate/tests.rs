@@ -128,3 +128,18 @@ fn text_that_starts_like_zlib_is_text() {
         assert_eq!(Compression::detect(text.as_bytes()), Compression::None, "{text}");
     }
 }
+
+#[test]
+fn a_compressed_body_that_is_called_identity_is_named() {
+    let mut inflater = Inflater::default();
+    for (body, name) in [
+        (crate::tests::gzip(b"{}"), "gzip"),
+        (zstd::encode_all(&b"{}"[..], 1).unwrap(), "zstd"),
+        (b"\x78\x9c\x03\x00\x00\x00\x00\x01".to_vec(), "deflate"),
+    ] {
+        let error = inflater.inflate(Compression::None, &body, LIMIT).unwrap_err().to_string();
+        assert!(error.ends_with(&format!("{name}, but Content-Encoding says identity")), "{error}");
+    }
+    let latin1 = b"x\xdaltimo,n\na,1\n";
+    assert_eq!(inflater.inflate(Compression::None, latin1, LIMIT).unwrap(), latin1);
+}

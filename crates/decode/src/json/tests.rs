@@ -88,7 +88,7 @@ fn reading_goes_on_at_the_next_line_that_starts_with_a_brace() {
         ("a,b", "expected `{` to start a record"),
         (
             "{\n  \"a\": ?,\n  \"b\":\n  {\"a\":5}\n}",
-            "expected a value, found `?,`; skipped to the end of line 6",
+            "expected a value, found `?,`; skipped 30 bytes, to the end of line 6",
         ),
     ] {
         let body = format!("{{\"a\":7}}\n{broken}\n{{\"a\":8}}\n{{\"a\":9}}");
@@ -124,4 +124,17 @@ fn repeats_are_told_apart_among_more_than_64_members() {
     let values = (0..70).map(|index| if index == 1 { 70 } else { index }.to_string());
     let record = values.collect::<Vec<_>>().join(",");
     check(&plan("", &fields), body.repeat(2), &[&record, &record], &[]);
+}
+
+#[test]
+fn a_skip_that_may_hold_other_records_gives_its_size() {
+    let plan = plan("", "a = 'uint'");
+    for rest in [r#"{"a":},{"a":2}]"#, r#"{"a":"x},{"a":2}]"#, r#"{"a":3,{"a":2}]"#, "?,{}]"] {
+        let reason = format!("; skipped {} bytes, to the end of line 1", rest.len());
+        check(&plan, format!("[{{\"a\":1}},{rest}\n{{\"a\":4}}"), &["1", "4"], &[&reason]);
+    }
+    for alone in [r#"{"a":}"#, r#"{"a":?,"b": {"c":1}}"#] {
+        let rejects = read_every_way(&plan, alone.as_bytes(), &[1]).unwrap().rejects();
+        assert!(!rejects[0].contains("skipped"), "{rejects:?}");
+    }
 }

@@ -43,7 +43,9 @@ fn a_long_skip_says_where_it_ended() {
     let file =
         format!("[\n  {{\"a\":1}},\n  {{oops}},\n{}]\n{{\"a\":3}}", "  {\"a\":2},\n".repeat(100));
     let outcome = read_file(&limited(""), file.as_bytes(), 16).unwrap();
-    check_outcome(&outcome, &["1", "3"], &["(100 bytes), or broken; skipped to line 105"]);
+    let bytes = file.rfind('{').unwrap() - file.find("{oops").unwrap();
+    let reason = format!("(100 bytes), or broken; skipped {bytes} bytes, to line 105");
+    check_outcome(&outcome, &["1", "3"], &[&reason]);
 }
 
 #[test]

@@ -52,8 +52,17 @@ fn parse(sql: &str) -> Result<ast::Expr, CompileError> {
 }
 
 fn invalid(cause: &str) -> CompileError {
-    let cause = cause.replacen("Expected: ", "expected ", 1);
-    let cause = cause.replace("found: EOF", "found the end").replace("found: ", "found ");
+    // The parser's line and column are those of the expression, and would pass for the config's.
+    let is_place = |place: &str| place.split(", Column: ").all(|part| part.parse::<u64>().is_ok());
+    let placed = cause.rsplit_once(" at Line: ").filter(|(_, place)| is_place(place));
+    let cause = placed.map_or(cause, |(cause, _)| cause);
+    let mut cause = match cause.split_once("found: ") {
+        Some((wanted, "EOF")) => format!("{wanted}found the end"),
+        Some((wanted, found)) => format!("{wanted}found `{found}`"),
+        None => cause.replace("before EOF.", "before the end").replace(" EOF ", " end "),
+    };
+    cause = cause.replacen("Expected: ", "Expected ", 1);
+    cause.get_mut(..1).into_iter().for_each(str::make_ascii_lowercase);
     CompileError::new(format!("invalid SQL: {cause}"))
 }
 

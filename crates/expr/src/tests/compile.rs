@@ -82,7 +82,7 @@ fn errors_name_the_cause() {
         (1, 2) => not supported
         n n => unexpected `n`
         n + => found the end
-        'open => Unterminated string
+        'open => unterminated string
         /* nothing */ => is empty
         "#,
     );
@@ -212,4 +212,19 @@ fn meanings_never_change() {
     let format = TimeFormat::new(Some("%F"), TimeZone::get("asia/shanghai").unwrap()).unwrap();
     let time = compile("site").unwrap().cast(Type::Time, &format).unwrap();
     assert_eq!(time.meaning(&name), r#"(fit:time '%F' Asia/Shanghai "site")"#);
+}
+
+#[test]
+fn syntax_errors_leave_out_the_parsers_own_place() {
+    let message = |sql: &str| compile(sql).unwrap_err().message;
+    assert_eq!(message("n IN ()"), "invalid SQL: expected an expression, found `)`");
+    assert_eq!(message("site = 'a"), "invalid SQL: unterminated string literal");
+    for sql in ["\"a", "n IS 1", "(n\n1)", "CAST(n 1)", "n BETWEEN 1 2", "n NOT 1", "/* n", "n::1"]
+    {
+        assert!(
+            !message(sql).contains("Line") && !message(sql).contains("EOF"),
+            "{}",
+            message(sql)
+        );
+    }
 }

@@ -10,7 +10,7 @@ const SECRET_WORDS: [&str; 7] =
 /// Whether a key's name, or a slip of the finger away from it, announces a secret.
 fn names_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
-    key.ends_with("_keys")
+    key.contains("_keys")
         || key.split(|c: char| !c.is_ascii_alphabetic()).any(|word| {
             matches!(word, "key" | "apikey" | "auth" | "pass" | "passwd" | "sign" | "tls")
                 || SECRET_WORDS.iter().any(|secret| strsim::osa_distance(word, secret) <= 1)

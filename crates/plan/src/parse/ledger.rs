@@ -78,7 +78,9 @@ pub(super) fn ledger(
         stream.keep = None;
     }
 
-    let (terms, price_keys) = (terms(&mut section)?, price_keys(&mut section)?);
+    let mut fields = streams.iter().flat_map(|&index| &drafts[index].stream.fields);
+    let has_exchange = fields.any(|field| field.name == "exchange");
+    let (terms, price_keys) = (terms(&mut section)?, price_keys(&mut section, has_exchange)?);
     drafts.push(booked_stream(streams.iter().map(|&index| &drafts[index])));
     Ok((Some(Ledger { streams, stream: drafts.len() - 1, terms }), price_keys))
 }
@@ -201,16 +203,23 @@ fn rates(table: &mut Section, own: &str) -> Result<BTreeMap<String, Decimal>, Co
     Ok(rates)
 }
 
-fn price_keys(section: &mut Section) -> Result<Vec<PriceKey>, ConfigError> {
+fn price_keys(section: &mut Section, has_exchange: bool) -> Result<Vec<PriceKey>, ConfigError> {
     let mut keys: Vec<PriceKey> = Vec::new();
     for mut table in section.tables("price_keys")? {
         table.allow_only(&["exchange", "encryption_key", "integrity_key"])?;
         let exchange = table.required_string("exchange")?;
+        // Keys that never apply would let plain prices through, which anyone could have written.
+        if !has_exchange && !exchange.is_empty() {
+            return Err(table
+                .key_error("exchange", "none of the ledger's streams has the field `exchange`")
+                .with_help("declare it, or write `exchange = \"\"` for events that name none"));
+        }
         let earlier = keys.iter().filter(|key| key.exchange == exchange).count();
         if earlier == PRICE_KEYS_PER_EXCHANGE_MAX {
-            return Err(
-                table.error("exchange", format!("an exchange has at most {earlier} pairs of keys"))
-            );
+            return Err(table.key_error(
+                "exchange",
+                format!("an exchange has at most {earlier} pairs of keys"),
+            ));
         }
         let mut read = |key| {
             let text = table.required_string(key)?;

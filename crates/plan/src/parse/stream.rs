@@ -11,11 +11,12 @@ use crate::identity::Definitions;
 use crate::path::spell;
 use crate::{ConfigError, DecimalMark, Derived, Field, Format, Section, Step, Stream};
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "format",
     "public",
     "columns",
     "delimiter",
+    "quotes",
     "decimal_mark",
     "encoding",
     "nulls",
@@ -52,6 +53,7 @@ impl Draft {
             public: false,
             columns: None,
             delimiter: None,
+            quotes: true,
             decimal_mark: None,
             encoding: encoding_rs::UTF_8,
             nulls: Vec::new(),
@@ -119,8 +121,9 @@ pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, Config
     section.allow_only(&KEYS)?;
     let formats = [("json", Format::Json), ("csv", Format::Csv)];
     let format = section.choice("format", &formats)?.unwrap_or(Format::Json);
-    let csv_key =
-        ["columns", "delimiter", "decimal_mark"].into_iter().find(|key| section.contains(key));
+    let csv_key = ["columns", "delimiter", "quotes", "decimal_mark"]
+        .into_iter()
+        .find(|key| section.contains(key));
     if let Some(key) = csv_key.filter(|_| format != Format::Csv) {
         return Err(section
             .key_error(key, format!("`{key}` is only for CSV, and this stream is JSON"))
@@ -132,6 +135,7 @@ pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, Config
         public: section.bool("public")?.unwrap_or(false),
         columns: section.strings("columns")?,
         delimiter: section.delimiter("delimiter")?,
+        quotes: section.bool("quotes")?.unwrap_or(true),
         decimal_mark: section.choice("decimal_mark", &marks)?,
         encoding: encoding(&mut section)?,
         nulls: section.strings("nulls")?.unwrap_or_else(|| vec![String::new()]),

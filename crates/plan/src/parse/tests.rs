@@ -2,6 +2,7 @@
 
 mod errors;
 mod identity;
+mod ledger;
 mod plans;
 mod secrets;
 mod settings;

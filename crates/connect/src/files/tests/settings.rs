@@ -18,6 +18,7 @@ fn faults_are_named() {
         ("type = 'kafka'", "`kafka` sinks are not supported yet"),
         ("type = 'files'", "needs the key `url`"),
         ("type = 'files', url = ''", "`url` is empty"),
+        ("type = 'files', url = '~/o'", "write `${HOME}`"),
         ("type = 'files', url = 's3://bucket/totals'", "buckets are not supported yet"),
         ("type = 'files', url = 'ftp://me:hunter2@host'", "cannot write to this kind of URL"),
         ("type = 'files', url = 'out', format = 'parquet'", "`parquet` is not supported yet"),

@@ -96,6 +96,12 @@ impl Section {
     pub fn path(&mut self, key: &str) -> Found<PathBuf> {
         match self.string(key)? {
             Some(text) if text.is_empty() => Err(self.error(key, format!("`{key}` is empty"))),
+            Some(text) if text.starts_with('~') => Err(self
+                .error(key, "`~` does not stand for the home folder in a config")
+                .with_help("write `${HOME}`, or put `./` first if the name does start with `~`")),
+            Some(text) if text.starts_with('$') => Err(self
+                .error(key, "a variable needs braces")
+                .with_help("write it like `${HOME}`, or put `./` first if `$` starts the name")),
             text => Ok(text.map(|text| self.resolve(text))),
         }
     }
@@ -120,7 +126,7 @@ impl Section {
             Value::Array(items) => items.iter().map(|item| self.child(key, item)).collect(),
             _ => Err(self
                 .mismatch(key, &node, "a list of tables")
-                .with_help(format!("start each with `[[{key}]]`"))),
+                .with_help(format!("start each with `[[{}]]`", self.name_of(key)))),
         }
     }
 
@@ -168,8 +174,12 @@ impl Section {
         }
     }
 
+    fn name_of(&self, key: &str) -> String {
+        if self.name.is_empty() { key.into() } else { format!("{}.{key}", self.name) }
+    }
+
     fn child(&self, key: &str, node: &Node) -> Result<Section, ConfigError> {
-        let name = if self.name.is_empty() { key.into() } else { format!("{}.{key}", self.name) };
+        let name = self.name_of(key);
         let Value::Table(entries) = &node.value else {
             return Err(self.mismatch(&name, node, "a table"));
         };

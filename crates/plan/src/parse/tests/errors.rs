@@ -5,7 +5,7 @@ use super::*;
 /// The error is on the line marked `#!`, and its message or help has each of the `|`-separated
 /// phrases.
 #[track_caller]
-fn check(text: &str, phrases: &str) {
+pub(super) fn check(text: &str, phrases: &str) {
     let error = parse(text).err().unwrap_or_else(|| panic!("accepted:\n{text}"));
     let line = text.lines().position(|line| line.ends_with("#!")).unwrap() + 1;
     let shown = error.to_string();
@@ -35,6 +35,10 @@ fn mistakes_in_settings() {
         ("[server]\napi_listen = '127.0.0.1:8080'", "both listeners"),
         ("[server]\napi_listen = '0.0.0.0:1'", "no token|[[tokens]]"),
         ("[server]\ndata_dir = '${UNSET}'", "`UNSET` is not set|$${"),
+        ("[server]\ndata_dir = '~'", "home folder|${HOME}"),
+        ("[server]\ndata_dir = '$HOME/data'", "needs braces|${HOME}"),
+        ("[server.api_tls]\ncert = '~me/cert.pem'", "home folder|${HOME}"),
+        ("[streams.a]\nquotes = false", "only for CSV"),
         ("[server]\nthreads = 1\nthreads = 2", "invalid TOML|duplicate"),
         ("[tokens]", "[[tokens]]"),
         ("[[tokens]]", "needs the key `token`"),
