@@ -114,7 +114,8 @@ impl<'a> Event<'a> {
         let price = match take_array(bytes)? {
             [0] => Price::None,
             [1] => Price::Audit,
-            _ => Price::Cpm(Decimal(i64::from_le_bytes(take_array(bytes)?).into())),
+            [2] => Price::Cpm(Decimal(i64::from_le_bytes(take_array(bytes)?).into())),
+            _ => return None,
         };
         let mut texts = [""; 7];
         for text in &mut texts {

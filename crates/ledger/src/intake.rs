@@ -223,3 +223,6 @@ fn currency_code<'a>(text: &str, code: &'a mut [u8; 3]) -> Option<&'a str> {
     code.make_ascii_uppercase();
     str::from_utf8(code).ok().filter(|code| code.bytes().all(|byte| byte.is_ascii_uppercase()))
 }
+
+#[cfg(test)]
+mod tests;

@@ -74,13 +74,14 @@ fn message<'a>(text: &str, buffer: &'a mut [u8; 32]) -> Option<&'a [u8; 28]> {
 /// OpenRTB's and Google's spellings, as they are or escaped once more than they were read.
 pub(crate) fn is_macro(text: &str) -> bool {
     const BRACKETS: [(&str, &str); 5] =
-        [("${", "}"), ("{", "}"), ("%%", "%%"), ("%24%7B", "%7D"), ("$%7B", "%7D")];
-    matches!(text.as_bytes().first(), Some(b'$' | b'{' | b'%'))
-        && BRACKETS.iter().any(|(open, close)| {
-            let name = text.strip_prefix(open).and_then(|rest| rest.strip_suffix(close));
-            let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_:%".contains(&byte);
-            name.is_some_and(|name| {
-                name.starts_with(char::is_alphabetic) && name.bytes().all(is_name)
-            })
-        })
+        [("{", "}"), ("%7B", "%7D"), ("%7b", "%7d"), ("%%", "%%"), ("%25%25", "%25%25")];
+    if !matches!(text.as_bytes().first(), Some(b'$' | b'{' | b'%')) {
+        return false;
+    }
+    let text = text.strip_prefix('$').or_else(|| text.strip_prefix("%24")).unwrap_or(text);
+    BRACKETS.iter().any(|(open, close)| {
+        let name = text.strip_prefix(open).and_then(|rest| rest.strip_suffix(close));
+        let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_:%".contains(&byte);
+        name.is_some_and(|name| name.starts_with(char::is_alphabetic) && name.bytes().all(is_name))
+    })
 }
