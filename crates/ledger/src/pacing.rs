@@ -9,6 +9,8 @@
 mod course;
 mod supply;
 mod takings;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
@@ -33,8 +35,8 @@ const HELD_EXCESS_MAX: f64 = 0.025;
 /// The time in which a gap to the plan should close. It is well above the delay of notices.
 const CLOSING_SECONDS: f64 = 120.0;
 
-/// Catching up goes at most this many times as fast as spreading the rest evenly would.
-const CATCH_UP_MAX: f64 = 4.0;
+/// Catching up goes at most this many times as fast as an even pace.
+const CATCH_UP_MAX: f64 = 2.5;
 
 /// Past this share of the budget, the budget refuses candidates before pacing can count them.
 const NEARLY_SPENT: f64 = 0.99;
@@ -100,7 +102,8 @@ impl Pacer {
         let gap = self.course.planned(now) - spent - self.takings.expected();
         let seconds_left = seconds(now, day.span.end).max(1.0);
         let wanted = self.course.slope(now) + gap / CLOSING_SECONDS.min(seconds_left);
-        let wanted = wanted.min(CATCH_UP_MAX * (budget - spent) / seconds_left);
+        let even = self.course.even_slope().max((budget - spent) / seconds_left);
+        let wanted = wanted.min(CATCH_UP_MAX * even);
         let possible = self.supply.per_second() * self.takings.share();
         self.refusal_rate = match wanted {
             ..=0.0 => 1.0,

@@ -8,10 +8,13 @@ use super::{Day, SECOND, Supply, float, put_floats, seconds, take_bytes, take_fl
 
 /// How far the plan runs ahead of a straight line, as a share of what it has to spend. This
 /// carries a thin evening that no history foretold.
-const LEAD: f64 = 0.022;
+const LEAD: f64 = 0.024;
 
-/// The share of the time in which the lead is built, and in which it is given back.
-const RAMP: f64 = 0.1;
+/// The share of the time in which the lead is built: slowly, since a day begins at night too.
+const BUILDING: f64 = 0.6;
+
+/// The share of the time, at the end, in which the lead is given back.
+const GIVING_BACK: f64 = 0.05;
 
 /// The share of a later hour's usual supply that the plan counts on.
 const SUPPLY_TRUSTED: f64 = 0.8;
@@ -59,12 +62,17 @@ impl Course {
         self.unbent(now.saturating_add(SECOND)) - self.unbent(now)
     }
 
+    /// Spend a second along the straight line.
+    pub fn even_slope(&self) -> f64 {
+        self.amount() / self.seconds()
+    }
+
     /// Moves ahead, as late as it can, whatever the hours to come are unlikely to carry.
     pub fn bend(&mut self, now: Nanos, supply: &Supply, share_spent: f64) {
         if now.abs_diff(self.bent_at) < BEND_EVERY.unsigned_abs() {
             return;
         }
-        let load_max = HOUR_LOAD_MAX * self.amount() / self.seconds();
+        let load_max = HOUR_LOAD_MAX * self.even_slope();
         let carried = supply.usual(now.max(self.from)..self.span.end).map(|(seconds, offered)| {
             let usual = offered.map(|offered| offered * share_spent * SUPPLY_TRUSTED);
             seconds * usual.map_or(load_max, |usual| usual.min(load_max))
@@ -75,7 +83,7 @@ impl Course {
 
     fn unbent(&self, now: Nanos) -> f64 {
         let progress = (seconds(self.from, now) / self.seconds()).clamp(0.0, 1.0);
-        let lead = LEAD * (progress.min(1.0 - progress) / RAMP).min(1.0);
+        let lead = LEAD * (progress / BUILDING).min((1.0 - progress) / GIVING_BACK).min(1.0);
         self.spent_before + self.amount() * (progress + lead)
     }
 
