@@ -7,6 +7,7 @@ use crate::server::{Expect, HITS, Server, folder_for, totals};
 /// A limit on the size of files fails the same calls that a disk would, and needs no mount.
 #[cfg(target_os = "linux")]
 mod with_a_file_size_limit {
+    use bidtally_client::http::Call;
     use rustix::process::{Resource, Rlimit, prlimit};
 
     use super::*;
@@ -30,7 +31,11 @@ mod with_a_file_size_limit {
         limit_files(&server, Some(1 << 20));
         let refused = server.post("hits", r#"{"site": "refused"}"#).fails(503, "disk is full");
         assert!(refused.header("retry-after").is_some());
+        let is_ready =
+            || Call::get(format!("{}/readyz", server.ingest)).send().unwrap().is_success();
+        assert!(!is_ready());
         limit_files(&server, None);
+        crate::server::wait_until("it is ready again, with no request to prompt it", is_ready);
         server.post("hits", r#"{"site": "taken"}"#).gives(200);
         server.flush();
         assert_eq!(totals(&folder, "sites"), ["taken,1"]);

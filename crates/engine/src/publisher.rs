@@ -123,6 +123,10 @@ impl Publisher {
         let revision = Revision { target, number: parcel.number, closed: parcel.closed, replace };
         let inputs =
             parcel.readers.drain(..).map(|reader| Box::new(reader) as Box<dyn Read + Send>);
-        self.sink.sink.write(&revision, &mut Totals::new(parcel.rollup, inputs.collect()))
+        let mut totals = Totals::new(parcel.rollup, inputs.collect());
+        self.sink.sink.write(&revision, &mut totals).map_err(|error| {
+            let damage = totals.has_failed().then(|| merger.find_damage(parcel.id)).flatten();
+            damage.map_or(error, |damage| SinkError::Failed(damage.to_string()))
+        })
     }
 }

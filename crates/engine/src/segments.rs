@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 use std::io;
 use std::sync::Arc;
 
-use bidtally_rollup::{Section, SegmentWriter};
+use bidtally_rollup::{Section, SectionReader, SegmentWriter};
 use bidtally_store::{File, FileReader, FileWriter};
 
 use crate::Error;
@@ -56,5 +56,22 @@ impl<'a> Opener<'a> {
 
     pub fn readers(&mut self, pieces: &[Piece]) -> Result<Vec<FileReader>, Error> {
         pieces.iter().map(|piece| self.reader(piece)).collect()
+    }
+}
+
+/// Reads a piece through, and says whether it passes its checksums.
+pub(crate) fn is_whole(files: &Files, piece: &Piece) -> Result<bool, Error> {
+    let reader = match Opener::new(files).reader(piece) {
+        Err(Error::Damaged(_)) => return Ok(false),
+        reader => reader?,
+    };
+    let read = SectionReader::new(reader).and_then(|mut rows| {
+        while rows.next_row()?.is_some() {}
+        Ok(())
+    });
+    match read {
+        Ok(()) => Ok(true),
+        Err(cause) if cause.kind() == io::ErrorKind::InvalidData => Ok(false),
+        Err(cause) => Err(Error::disk("read", &files.path(piece.file))(cause)),
     }
 }

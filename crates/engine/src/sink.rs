@@ -54,7 +54,9 @@ pub struct Revision<'a> {
 #[derive(Debug, thiserror::Error)]
 pub enum SinkError {
     /// Someone else wrote the window, or it already has a higher revision. Trying again is no use.
-    #[error("{place} was written by another run or data folder; pass --replace to publish over it")]
+    #[error(
+        "{place} was written by another run or data folder, or by a newer copy of this one; pass --replace to publish over it"
+    )]
     Taken {
         /// The revision that is there, or 0 if it has none.
         revision: u64,

@@ -141,6 +141,14 @@ impl Worker {
         self.is_short_of_disk
     }
 
+    /// Has the next batch try again for room, if the last attempt failed, and says whether it did.
+    pub fn retry_room(&mut self) -> bool {
+        if self.is_short_of_disk {
+            self.appender.want_room(0);
+        }
+        self.is_short_of_disk
+    }
+
     pub fn cut(&mut self) -> Cut {
         self.counter.cut(self.lane, self.appender.end())
     }

@@ -22,6 +22,8 @@ const SPARE_BYTES: usize = 32 << 10;
 const OPTIONS: Options = Options { file_bytes: u64::MAX, reserve_bytes: 2 * SPARE_BYTES as u64 };
 /// A lane is replaced once its edits outweigh its snapshot by this much.
 const SLACK_BYTES: u64 = 256 << 10;
+/// Stands for the records after a cut, which cannot be counted. No lane holds more.
+const UNCOUNTED_RECORDS: u64 = 1_000_000;
 
 #[derive(Serialize, Deserialize)]
 struct Record<'a> {
@@ -147,7 +149,7 @@ impl Log {
     }
 }
 
-/// Reads the catalog, and says how many records had both copies damaged. `None` means that no lane
+/// Reads the catalog, and says at most how many of its records are lost. `None` means that no lane
 /// has been written.
 pub(crate) fn load(folder: &Folder) -> Result<Option<(Catalog, u64)>, Error> {
     let path = folder.catalog();
@@ -175,15 +177,20 @@ fn load_lane(folder: &Folder, lane: u64) -> Result<Option<(Catalog, u64)>, Error
         let bytes = match reader.next_entry() {
             Ok(Some((bytes, _))) => bytes,
             Ok(None) if is_damaged && catalog.is_none() => return Err(unreadable()),
-            Ok(None) => return Ok(catalog.map(|catalog| (catalog, lost_records))),
-            Err(error @ journal::Error::Damaged { .. }) => {
-                tracing::warn!("{error}; reading the catalog's second copy");
+            Ok(None) => {
+                let lost_records = lost_records + if is_damaged { UNCOUNTED_RECORDS } else { 0 };
+                return Ok(catalog.map(|catalog| (catalog, lost_records)));
+            }
+            Err(journal::Error::Damaged { path, offset, reason }) => {
+                let path = path.display();
+                tracing::warn!("the catalog file {path} is damaged at offset {offset}: {reason}");
                 is_damaged = true;
                 reader.skip_damage()?;
                 continue;
             }
             Err(error) => return Err(error.into()),
         };
+        is_damaged = false;
         let record = parse(bytes)?.ok_or_else(unreadable)?;
         let Some(skipped) = record.sequence.checked_sub(next) else { continue };
         (next, lost_records) = (record.sequence + 1, lost_records + skipped);

@@ -57,6 +57,10 @@ pub(crate) struct KeyFile {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct StoredRollup {
     pub name: String,
+    /// The last plan that it was in, and the sinks that it had. If it leaves the config, those
+    /// sinks still get the windows that it had begun.
+    pub plan: String,
+    pub sinks: Vec<u64>,
     /// How long after its end a window expires. `None` means never.
     pub lifetime: Option<Nanos>,
     /// Revisions start above this, which an earlier rollup of the same name reached.

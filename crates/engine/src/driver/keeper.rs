@@ -43,6 +43,7 @@ pub(super) enum Event {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Part {
     Worker(usize),
+    Journal(usize),
     Clock,
     Closing,
     Expiry,

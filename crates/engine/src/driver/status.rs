@@ -177,6 +177,12 @@ impl Engine {
         hold(&self.0.shared.tallies.rejects[stream]).iter().cloned().collect()
     }
 
+    /// Whether the disk is refusing what requests need.
+    pub fn is_short_of_disk(&self) -> bool {
+        let troubles = hold(&self.0.shared.tallies.troubles);
+        troubles.keys().any(|part| matches!(part, Part::Worker(_) | Part::Journal(_)))
+    }
+
     /// How it is doing. This may wait for an fsync of the catalog.
     pub fn status(&self) -> Status {
         let (merger, tallies) = (&self.0.shared.merger, &self.0.shared.tallies);

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{LocalSet, spawn_blocking, spawn_local};
 
-use super::keeper::Event;
+use super::keeper::{Event, Part};
 use super::pressure::{PROBE_EVERY, Pressure};
 use super::{Ingest, Shared, die, no_thread, spawn, survive};
 use crate::Error;
@@ -143,6 +143,10 @@ async fn time_the_queue(local: Rc<Local>) {
         let due = tokio::time::Instant::now() + PROBE_EVERY;
         tokio::time::sleep_until(due).await;
         local.pressure.borrow_mut().probe(due.elapsed());
+        // A node that says it is not ready may get no request that would find the disk free again.
+        if local.worker.borrow_mut().retry_room() {
+            local.has_batch.notify_one();
+        }
     }
 }
 
@@ -168,10 +172,9 @@ async fn sync_batches(
         let Some(done) = synced.recv().await else { return };
 
         let mut worker = local.worker.borrow_mut();
-        match (done.no_room(), worker.is_short_of_disk()) {
-            (Some(cause), false) => tracing::error!("the journal cannot grow: {cause}"),
-            (None, true) => tracing::info!("the journal can grow again"),
-            _ => {}
+        if done.no_room().is_some() || worker.is_short_of_disk() {
+            let trouble = done.no_room().map(|cause| format!("the journal cannot grow: {cause}"));
+            local.shared.tallies.set_trouble(Part::Journal(local.index), trouble);
         }
         worker.finish_batch(done);
         let position = worker.synced();

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use bidtally_expr::Nanos;
-use bidtally_plan::Rollup;
+use bidtally_plan::{Plan, Rollup};
 use bidtally_store::journal;
 
 use super::state::{Feed, Untidy};
-use super::{Merger, Subscriber, nanos};
+use super::{Merger, Subscriber, nanos, rollup_of};
 use crate::Error;
 use crate::catalog::{Catalog, StoredRollup};
 
@@ -22,13 +22,38 @@ impl Merger {
     }
 
     /// Retires the old lanes for new ones, which are written under this merger's plan.
-    pub fn adopt(&self, lanes: &[u64], sinks: Vec<Subscriber>, now: Nanos) -> Result<(), Error> {
+    pub fn adopt(
+        &self,
+        lanes: &[u64],
+        mut sinks: Vec<Subscriber>,
+        now: Nanos,
+    ) -> Result<(), Error> {
         let mut state = self.state();
         let mut catalog = state.catalog.clone();
         catalog.progress.lanes = lanes.iter().map(|&lane| (lane, 0)).collect();
         catalog.plans = BTreeMap::from([(self.generation, self.plan.stored_text().to_owned())]);
         for rollup in &self.plan.rollups {
-            adopt_rollup(&mut catalog, rollup, now)?;
+            let stored = adopt_rollup(&mut catalog, rollup, now)?;
+            stored.plan = self.plan.stored_text().to_owned();
+            let its_sinks = sinks.iter().filter(|sink| sink.rollups.contains(&rollup.id));
+            stored.sinks = its_sinks.map(|sink| sink.id).collect();
+        }
+        for former in &self.former {
+            let Some(stored) = catalog.rollups.get(&former.id) else { continue };
+            let mut is_fed = false;
+            for sink in sinks.iter_mut().filter(|sink| stored.sinks.contains(&sink.id)) {
+                sink.rollups.push(former.id);
+                is_fed = true;
+            }
+            if !is_fed
+                && !stored.sinks.is_empty()
+                && stored.windows.values().any(|window| window.changed)
+            {
+                let name = &former.name;
+                tracing::warn!(
+                    "the rollup {name} and its sinks have left the config, and some of its counts were never published"
+                );
+            }
         }
         state.replace(catalog)?;
 
@@ -58,9 +83,24 @@ impl Merger {
     }
 }
 
-fn adopt_rollup(catalog: &mut Catalog, rollup: &Rollup, now: Nanos) -> Result<(), Error> {
+/// The stored rollups that are not in `plan`.
+pub(super) fn former_rollups(catalog: &Catalog, plan: &Plan) -> Vec<Rollup> {
+    let former = catalog.rollups.iter().filter(|(id, _)| rollup_of(plan, **id).is_none());
+    let read = |(id, stored): (&u64, &StoredRollup)| {
+        rollup_of(&Plan::from_stored(&stored.plan).ok()?, *id).cloned()
+    };
+    former.filter_map(read).collect()
+}
+
+fn adopt_rollup<'a>(
+    catalog: &'a mut Catalog,
+    rollup: &Rollup,
+    now: Nanos,
+) -> Result<&'a mut StoredRollup, Error> {
     let mut new = StoredRollup {
         name: rollup.name.clone(),
+        plan: String::new(),
+        sinks: Vec::new(),
         lifetime: rollup.retain.map(|retain| nanos(retain.max(rollup.delay))),
         revision_floor: 0,
         closed_through: rollup.windows.containing(now.saturating_sub(nanos(rollup.delay))).start,
@@ -80,6 +120,7 @@ fn adopt_rollup(catalog: &mut Catalog, rollup: &Rollup, now: Nanos) -> Result<()
         new.expired_through = old.expired_through;
     }
     let lifetime = new.lifetime;
-    catalog.rollups.entry(rollup.id).or_insert(new).lifetime = lifetime;
-    Ok(())
+    let stored = catalog.rollups.entry(rollup.id).or_insert(new);
+    stored.lifetime = lifetime;
+    Ok(stored)
 }

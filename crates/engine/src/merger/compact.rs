@@ -8,8 +8,8 @@ use std::io::ErrorKind;
 use bidtally_plan::Rollup;
 use bidtally_store::FileReader;
 
+use super::Merger;
 use super::state::State;
-use super::{Merger, rollup_of};
 use crate::catalog::{Edit, Piece, Urgency, WindowId};
 use crate::segments::{self, Opener, Written};
 use crate::{Error, hold};
@@ -66,8 +66,7 @@ impl Merger {
         let mut opener = Opener::new(&self.segments);
         let (mut jobs, mut bytes, mut tidy) = (Vec::new(), 0, Vec::new());
         for (&id, untidy) in &mut state.untidy {
-            let (Some(window), Some(rollup)) =
-                (state.catalog.window(id), rollup_of(&self.plan, id.rollup))
+            let (Some(window), Some(rollup)) = (state.catalog.window(id), self.rollup(id.rollup))
             else {
                 tidy.push(id);
                 continue;

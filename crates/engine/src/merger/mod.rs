@@ -28,6 +28,7 @@ use state::State;
 pub(crate) struct Merger {
     folder: Folder,
     plan: Arc<Plan>,
+    former: Vec<Rollup>,
     writer: String,
     generation: u64,
     segments: Arc<Files>,
@@ -62,6 +63,7 @@ impl Merger {
     pub fn new(folder: Folder, plan: Arc<Plan>, catalog: Catalog, log: Log, keys: Keys) -> Self {
         let expired_through = catalog.rollups.values().map(|rollup| rollup.expired_through).max();
         Self {
+            former: adopt::former_rollups(&catalog, &plan),
             plan,
             writer: catalog.writer.clone(),
             generation: catalog.generation,
@@ -106,9 +108,22 @@ impl Merger {
 
     /// Names a window in a message.
     pub fn describe(&self, id: WindowId) -> String {
-        let name =
-            rollup_of(&self.plan, id.rollup).map_or("a former rollup", |rollup| &rollup.name);
+        let name = self.rollup(id.rollup).map_or("a former rollup", |rollup| &rollup.name);
         format!("{name} at {}", bidtally_expr::format_time(id.start))
+    }
+
+    /// Reads a window's pieces, to name the one that is damaged.
+    pub fn find_damage(&self, id: WindowId) -> Option<Error> {
+        let pieces = self.inspect(|catalog| Some(catalog.window(id)?.pieces.clone()))?;
+        let damaged = pieces
+            .iter()
+            .find(|piece| matches!(segments::is_whole(&self.segments, piece), Ok(false)))?;
+        Some(Error::Damaged(format!("{} is damaged", self.segments.path(damaged.file).display())))
+    }
+
+    /// One of the plan's rollups, or one that has left it and still has windows.
+    fn rollup(&self, id: u64) -> Option<&Rollup> {
+        self.plan.rollups.iter().chain(&self.former).find(|rollup| rollup.id == id)
     }
 
     /// Looks at the catalog.

@@ -5,7 +5,7 @@ use bidtally_plan::Rollup;
 use bidtally_store::FileReader;
 
 use super::compact::FAN_IN_MAX;
-use super::{Merger, nanos, rollup_of};
+use super::{Merger, nanos};
 use crate::Error;
 use crate::catalog::{Delivery, Edit, Urgency, Window, WindowId};
 use crate::segments::Opener;
@@ -38,7 +38,7 @@ impl Merger {
         let state = self.state();
         let feed = &state.feeds[sink];
         let is_due = |&id: &WindowId| {
-            let (window, rollup) = (state.catalog.window(id), rollup_of(&self.plan, id.rollup));
+            let (window, rollup) = (state.catalog.window(id), self.rollup(id.rollup));
             window.zip(rollup).is_some_and(|(window, rollup)| {
                 is_due(rollup, window, feed.subscriber.id, state.through, scope)
             })
@@ -48,7 +48,7 @@ impl Merger {
 
     /// The window as it is now, under a number that is higher than `above`.
     pub fn parcel(&self, id: WindowId, above: u64) -> Result<Option<Parcel<'_>>, Error> {
-        let Some(rollup) = rollup_of(&self.plan, id.rollup) else { return Ok(None) };
+        let Some(rollup) = self.rollup(id.rollup) else { return Ok(None) };
         loop {
             let mut state = self.state();
             let Some(window) = state.catalog.window(id) else { return Ok(None) };

@@ -12,6 +12,7 @@ mod repair;
 mod replay;
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use bidtally_expr::Nanos;
@@ -62,10 +63,10 @@ pub(crate) fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, E
     let catalog = match catalog::load(folder)? {
         None => first_catalog(folder, start.now, &mut rng)?,
         Some((catalog, 0)) => catalog,
-        Some((_, lost)) => {
+        Some(_) => {
             let path = folder.catalog();
             return Err(Error::Damaged(format!(
-                "{lost} records in {} are damaged",
+                "records of the catalog in {} are gone",
                 path.display()
             )));
         }
@@ -75,22 +76,30 @@ pub(crate) fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, E
 
     let lanes = (0..start.workers as u64).map(|worker| merger.generation() << WORKER_BITS | worker);
     let lanes: Vec<u64> = lanes.collect();
+    let mut workers = Vec::new();
+    for &lane in &lanes {
+        let (appender, writer) = create_lane(start, &folder.journal(), lane, rng.u64(..))?;
+        let counter = Counter::new(plan.clone(), commons.clone());
+        let worker = Worker::new(lane, appender, counter, merger.clone(), budget.unsynced_bytes);
+        workers.push((worker, writer));
+    }
     let subscribers = sinks.iter().map(|sink| Subscriber::new(plan, sink)).collect();
     merger.adopt(&lanes, subscribers, start.now)?;
     merger.remove_retired_lanes()?;
+    Ok(Recovered { workers, merger, lock })
+}
 
-    let workers = lanes.into_iter().map(|lane| {
-        let (appender, writer) = journal::create(
-            folder.disk.clone(),
-            &folder.journal(),
-            lane,
-            start.journal,
-            rng.u64(..),
-        );
-        let counter = Counter::new(plan.clone(), commons.clone());
-        (Worker::new(lane, appender, counter, merger.clone(), budget.unsynced_bytes), writer)
-    });
-    Ok(Recovered { workers: workers.collect(), merger, lock })
+/// A lane has a file before anything names it, so a lane with none has been lost.
+pub(crate) fn create_lane(
+    start: &Start,
+    path: &Path,
+    lane: u64,
+    seed: u64,
+) -> Result<(journal::Appender, journal::Writer), Error> {
+    let disk = start.folder.disk.clone();
+    let (appender, mut writer) = journal::create(disk, path, lane, start.journal, seed);
+    writer.create_file().map_err(Error::disk("write to", path))?;
+    Ok((appender, writer))
 }
 
 fn first_catalog(folder: &Folder, now: Nanos, rng: &mut Rng) -> Result<Catalog, Error> {

@@ -1,23 +1,21 @@
 //! Salvages a damaged data folder, and says what was lost.
 
 use std::fmt;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bidtally_expr::{Nanos, format_time};
 use bidtally_plan::Config;
-use bidtally_rollup::SectionReader;
 use bidtally_store::Disk;
 use bidtally_store::journal::Lost;
 use fastrand::Rng;
 
 use super::replay::{self, OnDamage};
 use crate::budget::Budget;
-use crate::catalog::{self, Catalog, Piece};
+use crate::catalog::{self, Catalog};
 use crate::folder::{Files, Folder};
 use crate::keys::Keys;
-use crate::segments::Opener;
+use crate::segments::is_whole;
 use crate::{Error, default_memory_limit};
 
 /// Something that a repair could not bring back.
@@ -58,10 +56,7 @@ pub enum Loss {
         keys: u32,
     },
     /// Both copies of some of the catalog's records.
-    Catalog {
-        /// How many.
-        records: u64,
-    },
+    Catalog,
 }
 
 impl fmt::Display for Loss {
@@ -70,8 +65,17 @@ impl fmt::Display for Loss {
             Self::Journal { lost, .. } if lost.positions.is_empty() => {
                 write!(out, "the header of {}, and no request", lost.path.display())
             }
-            Self::Journal { lost: Lost { path, offset, bytes, .. }, after, before } => {
-                write!(out, "{bytes} bytes of requests at offset {offset} of {}", path.display())?;
+            Self::Journal { lost: Lost { path, offset, bytes, positions }, after, before } => {
+                match positions.end {
+                    u64::MAX => {
+                        write!(out, "any requests past offset {offset} of {}", path.display())?
+                    }
+                    _ => write!(
+                        out,
+                        "{bytes} bytes of requests at offset {offset} of {}",
+                        path.display()
+                    )?,
+                }
                 match (after.map(format_time), before.map(format_time)) {
                     (Some(after), Some(before)) => {
                         write!(out, ", from between {after} and {before}")
@@ -95,9 +99,9 @@ impl fmt::Display for Loss {
                 "{keys} idempotency keys in {}; a retry of one of them will count again",
                 path.display()
             ),
-            Self::Catalog { records } => write!(
+            Self::Catalog => write!(
                 out,
-                "{records} records of the catalog; windows that they added to may lack events"
+                "records of the catalog; any window may lack events, so keep a copy of the output before starting"
             ),
         }
     }
@@ -117,7 +121,7 @@ pub fn repair(config: &Config, disk: Arc<dyn Disk>, seed: u64) -> Result<Vec<Los
 
     let mut losses = Vec::new();
     if lost_records > 0 {
-        losses.push(Loss::Catalog { records: lost_records });
+        losses.push(Loss::Catalog);
         skip_revisions(&mut catalog, lost_records);
     }
     let segments = folder.segments(0);
@@ -150,7 +154,7 @@ impl Loss {
             Self::Journal { lost: Lost { path, .. }, .. }
             | Self::Events { path, .. }
             | Self::Keys { path, .. } => Some(path),
-            Self::Lane { .. } | Self::Catalog { .. } => None,
+            Self::Lane { .. } | Self::Catalog => None,
         }
     }
 }
@@ -186,22 +190,6 @@ fn drop_damaged_pieces(
         }
     }
     Ok(())
-}
-
-fn is_whole(files: &Files, piece: &Piece) -> Result<bool, Error> {
-    let reader = match Opener::new(files).reader(piece) {
-        Err(Error::Damaged(_)) => return Ok(false),
-        reader => reader?,
-    };
-    let read = SectionReader::new(reader).and_then(|mut rows| {
-        while rows.next_row()?.is_some() {}
-        Ok(())
-    });
-    match read {
-        Ok(()) => Ok(true),
-        Err(cause) if cause.kind() == ErrorKind::InvalidData => Ok(false),
-        Err(cause) => Err(Error::disk("read", &files.path(piece.file))(cause)),
-    }
 }
 
 fn drop_damaged_keys(

@@ -69,9 +69,9 @@ pub(super) fn all_lanes(
 impl Replay<'_> {
     fn lane(&self, lane: u64, covered: u64, losses: &mut Vec<Loss>) -> Result<(), Error> {
         let (disk, path) = (&self.folder.disk, self.folder.journal());
-        // Trimming spares a lane's newest file, so a lane that was ever written has one.
+        // Trimming spares a lane's newest file, so every lane has one.
         let lanes = journal::lanes(&**disk, &path).map_err(Error::disk("list", &path))?;
-        if covered > 0 && !lanes.contains(&lane) {
+        if !lanes.contains(&lane) {
             let loss = Loss::Lane { folder: path.clone(), lane };
             match self.on_damage {
                 OnDamage::Stop => return Err(Error::Damaged(loss.to_string())),

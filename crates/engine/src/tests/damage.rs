@@ -74,6 +74,8 @@ fn a_deleted_journal_stops_the_start() {
     let mut node = site.start();
     site.post(&mut node, &view("kept"));
     node.round(NOON).unwrap();
+    let mut node = site.restart();
+    site.post(&mut node, &view("lost"));
     site.files_in("journal").iter().for_each(|path| site.disk.remove(path).unwrap());
     assert!(site.damage_found().contains("missing"));
     assert!(matches!(site.repair()[..], [Loss::Lane { .. }]));
@@ -93,7 +95,10 @@ fn a_damaged_segment_publishes_nothing_of_its_window_and_holds_up_no_other() {
     site.post(&mut node, &view("later"));
     site.disk.flip_byte(&site.files_in("segments")[0], 40).unwrap();
     let failure = node.flush(site.now).unwrap().remove(0).failure.unwrap();
-    assert!(failure.starts_with("sites at 2026-01-05T12:00:00Z") && failure.contains("checksum"));
+    assert!(
+        failure.starts_with("sites at 2026-01-05T12:00:00Z")
+            && failure.contains(".seg is damaged; `bidtally repair`")
+    );
     assert_eq!((site.rows(NOON).len(), site.rows(site.now).len()), (0, 1));
 
     node.round(site.now + 6 * MINUTE).unwrap();
@@ -149,7 +154,7 @@ fn damage_to_both_copies_of_a_record_counts_nothing_twice() {
     let mut site = site_with_three_cuts();
     (0..2).for_each(|_| site.damage("catalog", r#""sequence":2"#, 0));
     site.damage_found();
-    assert_eq!(site.repair(), [Loss::Catalog { records: 1 }]);
+    assert_eq!(site.repair(), [Loss::Catalog]);
     assert_eq!(site.files_in("damaged").len(), 1);
     site.restart().flush(NOON).unwrap();
     assert_eq!(site.rows(NOON), ["first=1", "third=1"]);
@@ -177,4 +182,18 @@ fn a_repair_leaves_a_whole_window_in_its_sink_and_gives_no_number_to_two_content
     site.restart().flush(NOON + 5 * MINUTE).unwrap();
     let got = site.sinks.iter().map(|sink| sink.window("sites", NOON).unwrap());
     assert_eq!(got.map(|got| (got.number, got.rows.len())).collect::<Vec<_>>(), [(1, 3), (2, 2)]);
+}
+
+#[test]
+fn a_journal_or_a_catalog_that_is_cut_short_stops_the_start() {
+    for (folder, text) in [("journal", "third"), ("catalog", r#""sequence":3"#)] {
+        let mut site = site_with_three_cuts();
+        let path = site.files_in(folder).pop().unwrap();
+        let bytes = read_all(&site.disk, &path).unwrap();
+        let len = bytes.windows(text.len()).position(|at| at == text.as_bytes()).unwrap();
+        site.disk.create(&path).unwrap().write_at(0, &bytes[..len]).unwrap();
+        site.damage_found();
+        assert_eq!(site.repair().len(), 1);
+        site.restart();
+    }
 }

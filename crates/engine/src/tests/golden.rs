@@ -86,7 +86,8 @@ fn the_golden_folder_opens_whole() {
     for (path, bytes) in golden_files() {
         let path = Path::new("data").join(path);
         site.disk.create_folder(path.parent().unwrap()).unwrap();
-        site.disk.create(&path).unwrap().write_at(0, &bytes).unwrap();
+        let reserved = vec![0; if path.extension().unwrap() == "log" { 128 } else { 0 }];
+        site.disk.create(&path).unwrap().write_at(0, &[bytes, reserved].concat()).unwrap();
     }
     site.sinks.push(Default::default());
     let mut node = site.start();

@@ -53,10 +53,11 @@ fn a_changed_meaning_is_refused_and_nothing_is_lost() {
     assert!(error.is_config() && error.to_string().contains("a new name"), "{error}");
 
     site.config = config(&VIEWS.replace("rollups.sites", "rollups.other"));
-    site.restart().flush(site.now).unwrap();
-    site.config = config(VIEWS);
-    site.restart().flush(site.now).unwrap();
-    assert_eq!(site.rows(NOON), ["news=1"]);
+    site.restart();
+    let mut node = site.restart();
+    site.run_for(&mut node, 11 * MINUTE, MINUTE);
+    assert_eq!(site.sinks[0].lines("sites", NOON), ["news=1"], "the old name's window is finished");
+    assert_eq!(site.sinks[0].window("sites", NOON + 5 * MINUTE), None);
 }
 
 #[test]

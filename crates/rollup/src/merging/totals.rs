@@ -61,6 +61,11 @@ impl<'a> Totals<'a> {
         }
     }
 
+    /// Whether an input could not be read, as opposed to whatever the rows were written to.
+    pub fn has_failed(&self) -> bool {
+        matches!(self.phase, Phase::Failed(_))
+    }
+
     #[cold]
     fn open(&mut self) -> io::Result<()> {
         match std::mem::replace(&mut self.phase, Phase::Reading) {

@@ -12,7 +12,8 @@
 //! 3. A file gets its name only when its header is durable and it holds all the room promised so
 //!    far. From then on the file before it is never written. The name is durable before any entry
 //!    in the file is reported as synced.
-//! 4. Space is reserved before an entry is appended, and is never taken back.
+//! 4. Space is reserved, durably, before an entry is appended, and is never taken back. At least
+//!    a batch header's worth of it follows the last batch.
 //!
 //! # Layout
 //!
@@ -38,6 +39,8 @@
 //! later batch header or file. With none, this is the torn tail, which was never acknowledged, and
 //! the lane ends. With one, synced bytes were lost: that is [`Error::Damaged`], unless they all lie
 //! before the position that reading began at.
+//!
+//! A newest file that ends without its reserved zeros was cut short, which is damage too.
 //!
 //! Two losses leave no evidence: damage to the very last batch, which [`Appender::seal`] guards
 //! against, and the deletion of a lane's newest files.

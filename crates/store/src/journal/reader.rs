@@ -33,9 +33,10 @@ pub struct Lost {
     pub path: PathBuf,
     /// Where in the file the damage starts.
     pub offset: u64,
-    /// How many bytes were passed over. At the end of a lane this may include reserved space.
+    /// How many bytes were passed over, unless it was all the rest.
     pub bytes: u64,
-    /// The part of the lane whose entries are gone. It is empty if only a file header was hurt.
+    /// The part of the lane whose entries are gone. It is empty if only a file header was hurt,
+    /// and ends at `u64::MAX` if all the rest is gone.
     pub positions: Range<u64>,
 }
 
@@ -117,7 +118,7 @@ impl Reader {
             return Ok(true);
         };
 
-        let mut search_from = self.position.saturating_add(1);
+        let (mut search_from, mut tail) = (self.position.saturating_add(1), self.position);
         // A batch that reaches into the next file, or past the last position, was not written by us.
         let end_max = next_start.unwrap_or(u64::MAX - 1);
         if let Some(header) = file.batch_at(self.position)?.filter(|batch| batch.end() <= end_max) {
@@ -130,7 +131,7 @@ impl Reader {
                 self.batch_end = header.end();
                 return Ok(true);
             }
-            search_from = header.end();
+            (search_from, tail) = (header.end(), header.end());
         }
 
         if let Some(next) = file.find_batch(search_from..next_start.unwrap_or(u64::MAX))? {
@@ -138,6 +139,9 @@ impl Reader {
         } else if let Some(start) = next_start {
             let reason = "what lay between here and the next file is changed, cut off or missing";
             self.lose_up_to(start, reason);
+        } else if file.is_readable() && tail.saturating_add(BATCH_HEADER_BYTES) > file.end() {
+            self.lose_up_to(u64::MAX, "the file is cut short");
+            self.file = None;
         } else {
             self.file = None;
         }
@@ -151,7 +155,7 @@ impl Reader {
         let end = match self.later.front() {
             _ if file.is_readable() => start,
             Some(&next_start) => next_start,
-            None => file.end(),
+            None => u64::MAX,
         };
         if !file.header_is_good && (start >= self.from || end > self.from) {
             let bytes = FILE_HEADER_BYTES.saturating_add(end - start);

@@ -24,6 +24,7 @@ pub struct Writer {
     /// The room promised to the appender ends here.
     room_end: u64,
     name_is_unsynced: bool,
+    size_is_unsynced: bool,
 }
 
 struct Current {
@@ -35,6 +36,11 @@ struct Current {
 impl Current {
     fn offset(&self, position: u64) -> u64 {
         FILE_HEADER_BYTES.saturating_add(position - self.start)
+    }
+
+    /// Zeros always follow the last batch, so a file that lacks them was cut short.
+    fn reserve(&self, room_end: u64) -> io::Result<()> {
+        self.file.reserve(self.offset(room_end).saturating_add(BATCH_HEADER_BYTES))
     }
 }
 
@@ -56,7 +62,14 @@ impl Writer {
             position: 0,
             room_end: 0,
             name_is_unsynced: false,
+            size_is_unsynced: false,
         }
+    }
+
+    /// Makes the lane's first file now, with no room in it, so that its absence later is evidence.
+    pub fn create_file(&mut self) -> io::Result<()> {
+        let created = self.start_file(0).and_then(|()| self.sync_name());
+        created.map_err(|error| self.name_file(&error))
     }
 
     /// Makes a batch durable with one write and one sync, and then sees to the room ahead.
@@ -71,6 +84,10 @@ impl Writer {
             self.write_entries(&mut batch.bytes).map_err(|error| self.name_file(&error))?;
         }
         let no_room = self.make_room(batch.wanted_bytes).err().map(|error| self.name_file(&error));
+        if let Some(current) = self.current.as_ref().filter(|_| self.size_is_unsynced) {
+            current.file.sync().map_err(|error| self.name_file(&error))?;
+            self.size_is_unsynced = false;
+        }
         let Self { position, room_end, .. } = *self;
         Ok(Synced { position, room_end, no_room, buffer: batch.bytes })
     }
@@ -108,7 +125,8 @@ impl Writer {
                 if !is_low {
                     return Ok(());
                 }
-                current.file.reserve(current.offset(room_end))?;
+                current.reserve(room_end)?;
+                self.size_is_unsynced = true;
             }
             // If this fails, the old file does not grow either: it could never be trimmed.
             _ => {
@@ -144,7 +162,7 @@ impl Writer {
 
     fn prepare(&self, current: &Current, path: &Path, room_end: u64) -> io::Result<()> {
         let Current { ref file, start, salt } = *current;
-        file.reserve(current.offset(room_end))?;
+        current.reserve(room_end)?;
         file.write_at(0, &FileHeader { version: VERSION, lane: self.lane, start, salt }.encode())?;
         file.sync()?;
         self.disk.rename(path, &log_path(&self.folder, self.lane, start))

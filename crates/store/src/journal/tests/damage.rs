@@ -143,3 +143,14 @@ fn a_batch_past_the_last_position_is_no_batch() {
     forge_file(&lane, u64::MAX - 8);
     assert_eq!(salvage(&lane, 0).0, lane.entries);
 }
+
+#[test]
+fn a_newest_file_that_is_cut_short_anywhere_is_damage() {
+    let (lane, path) = (seven_batches(), log_path(folder(), LANE, 600));
+    let whole = read_all(&lane.disk, &path).unwrap();
+    for (len, from) in (0..40 + 100 + 32).flat_map(|len| [(len, 0), (len, 700)]) {
+        lane.disk.create(&path).unwrap().write_at(0, &whole[..len]).unwrap();
+        let (_, losses) = salvage(&lane, from);
+        assert_eq!(losses.last().map(|lost| lost.positions.end), Some(u64::MAX), "at {len}");
+    }
+}

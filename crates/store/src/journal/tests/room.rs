@@ -38,7 +38,7 @@ fn room_keeps_ahead_of_steady_traffic_with_one_write_and_sync_a_batch() {
         lane.flush().unwrap();
     }
     let top_ups = 4;
-    assert_eq!(lane.disk.operations() - before, 200 + top_ups);
+    assert_eq!(lane.disk.operations() - before, 200 + 2 * top_ups);
 }
 
 #[test]
