@@ -29,8 +29,8 @@ pub static JSON: LazyLock<Plan> = LazyLock::new(|| {
     testing::plan("", fields)
 });
 
-/// CSV with a header, and CSV with none.
-pub static CSV: LazyLock<[Plan; 2]> = LazyLock::new(|| {
-    ["format = 'csv'", "format = 'csv'\ncolumns = ['s', 'n']"]
+/// CSV with a header, with none, and with no quoting.
+pub static CSV: LazyLock<[Plan; 3]> = LazyLock::new(|| {
+    ["format = 'csv'", "format = 'csv'\ncolumns = ['s', 'n']", "format = 'csv'\nquotes = false"]
         .map(|keys| testing::plan(keys, "s = 'string'\nn = 'decimal'"))
 });
