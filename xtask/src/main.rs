@@ -6,6 +6,7 @@ mod limits;
 mod meter;
 mod project;
 mod server;
+mod targets;
 
 use std::process::ExitCode;
 
@@ -17,7 +18,7 @@ use clap::Parser;
 enum Chore {
     /// Check formatting and lints, then run every test
     Test,
-    /// Measure events per CPU-second beside DuckDB; fail on a wrong count or a missed target
+    /// Measure rollups beside DuckDB, and the ledger; fail on a wrong count or a missed target
     Bench(bench::Args),
     /// Measure memory, overload and restart; fail on a wrong count or a missed target
     Limits(limits::Args),

@@ -29,7 +29,12 @@ pub fn build_release() -> Result<PathBuf> {
 
 /// The example config for generated traffic.
 pub fn bids_config() -> Result<String> {
-    let example = root().join("examples/bids.toml");
+    example("bids")
+}
+
+/// The text of a config in `examples`.
+pub fn example(name: &str) -> Result<String> {
+    let example = root().join(format!("examples/{name}.toml"));
     fs::read_to_string(&example).with_context(|| format!("cannot read {}", example.display()))
 }
 

@@ -23,8 +23,8 @@ pub struct Server {
 /// Where a server listens.
 pub struct Addresses {
     bidtally: PathBuf,
-    ingest: String,
-    api: String,
+    pub ingest: String,
+    pub api: String,
 }
 
 /// Writes a config of `plan` on free loopback ports, and returns the command that serves it.
@@ -63,21 +63,34 @@ impl Addresses {
 
     /// `bidtally load`, since xtask itself is barely optimised. `flags` are split at spaces.
     pub fn load_command(&self, flags: &str, bodies: &Path) -> Command {
+        self.load_command_at(&self.ingest, flags, bodies)
+    }
+
+    fn load_command_at(&self, url: &str, flags: &str, bodies: &Path) -> Command {
         let mut load = Command::new(&self.bidtally);
-        load.args(["load", &self.ingest, "--json"]).args(flags.split_whitespace());
+        load.args(["load", url, "--json"]).args(flags.split_whitespace());
         load.arg("--bodies").arg(bodies).env_remove("BIDTALLY_TOKEN");
         load
     }
 
     /// Runs a load in which some requests may fail.
     pub fn load(&self, flags: &str, bodies: &Path) -> Result<Report> {
-        let output = project::output(&mut self.load_command(flags, bodies))?;
+        self.load_at(&self.ingest, flags, bodies)
+    }
+
+    fn load_at(&self, url: &str, flags: &str, bodies: &Path) -> Result<Report> {
+        let output = project::output(&mut self.load_command_at(url, flags, bodies))?;
         serde_json::from_str(&output).context("the load generator gave no report")
     }
 
     /// Runs a load that must all succeed.
     pub fn load_all(&self, flags: &str, bodies: &Path) -> Result<Report> {
-        let report = self.load(flags, bodies)?;
+        self.load_all_at(&self.ingest, flags, bodies)
+    }
+
+    /// Runs a load that must all succeed, at a URL of this server.
+    pub fn load_all_at(&self, url: &str, flags: &str, bodies: &Path) -> Result<Report> {
+        let report = self.load_at(url, flags, bodies)?;
         ensure!(report.failed == 0 && report.succeeded > 0, "some requests failed:\n{report}");
         Ok(report)
     }

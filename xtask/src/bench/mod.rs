@@ -1,23 +1,36 @@
-//! `cargo xtask bench`: every contender on every shape, checked, measured and compared.
+//! `cargo xtask bench`: every contender on every shape, and the ledger, checked and measured.
 
 mod contenders;
 pub mod dataset;
+mod ledger;
 mod table;
 
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bidtally_client::workload::Shape;
 
 use crate::meter::Usage;
 use crate::project;
+use crate::targets::Targets;
 use contenders::{Contender, Measured};
 use dataset::Dataset;
 use table::{Outcome, Standing};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// What to measure
+    #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
+    #[arg(default_values = ["rollups", "ledger", "decide"])]
+    suites: Vec<Suite>,
+
+    /// The share of the devices and the time that `ledger` and `decide` use; the targets are set
+    /// for the default
+    #[arg(long, value_name = "PERCENT", default_value_t = 100)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=100))]
+    scale: u64,
+
     /// The shapes of traffic
     #[arg(long, value_name = "SHAPE", num_args = 1.., value_delimiter = ',')]
     #[arg(default_values_t = Shape::ALL)]
@@ -39,20 +52,42 @@ pub struct Args {
     rounds: u32,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Suite {
+    /// Events per CPU-second into rollups, beside DuckDB
+    Rollups,
+    /// Events per CPU-second into the ledger, at 1 and 20 million devices
+    Ledger,
+    /// The latency of decisions while events flow
+    Decide,
+}
+
 pub fn run(args: &Args) -> Result<()> {
-    let bidtally = project::build_release()?;
     let folder = project::target_folder()?.join("bench");
-    let contenders = contenders::all(&bidtally, &args.commands, &folder)?;
+    let mut targets = Targets::default();
+    for suite in &args.suites {
+        match suite {
+            Suite::Rollups => rollups(args, &folder, &mut targets)?,
+            Suite::Ledger => ledger::throughput(args.scale, &folder, &mut targets)?,
+            Suite::Decide => ledger::decide(args.scale, &folder, &mut targets)?,
+        }
+    }
+    if targets.has_rows() {
+        println!("{}\n\nOn {}.", targets.table(), processor());
+    }
+    targets.verdict()
+}
+
+fn rollups(args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
+    let contenders = contenders::all(&project::build_release()?, &args.commands, folder)?;
 
     let mut outcomes = Vec::new();
     for &shape in &args.shapes {
-        let dataset = Dataset::prepare(shape, args.requests, &folder)?;
+        let dataset = Dataset::prepare(shape, args.requests, folder)?;
         outcomes.push(race(&contenders, &dataset, args.rounds, &folder.join("scratch"))?);
     }
     println!("{}", table::render(&outcomes, args.rounds, &processor()));
-
-    let misses: Vec<String> = outcomes.iter().flat_map(Outcome::misses).collect();
-    ensure!(misses.is_empty(), "missed targets:\n  {}", misses.join("\n  "));
+    targets.add_misses(outcomes.iter().flat_map(Outcome::misses));
     Ok(())
 }
 

@@ -7,9 +7,10 @@ mod restart;
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::project;
+use crate::targets::Targets;
 
 const MIB: f64 = (1 << 20) as f64;
 
@@ -42,14 +43,13 @@ enum Scenario {
 struct Bench {
     bidtally: PathBuf,
     folder: PathBuf,
-    rows: Vec<String>,
-    misses: Vec<String>,
+    targets: Targets,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let bidtally = project::build_release()?;
     let folder = project::target_folder()?.join("bench");
-    let mut bench = Bench { bidtally, folder, rows: Vec::new(), misses: Vec::new() };
+    let mut bench = Bench { bidtally, folder, targets: Targets::default() };
     let all = <Scenario as clap::ValueEnum>::value_variants();
     for scenario in if args.scenarios.is_empty() { all } else { &args.scenarios } {
         match scenario {
@@ -64,9 +64,8 @@ pub fn run(args: &Args) -> Result<()> {
     }
     fs::remove_dir_all(bench.fresh("input")?)?;
     fs::remove_dir_all(bench.fresh("scratch")?)?;
-    println!("| What | Measured | Target |\n|---|---|---|\n{}", bench.rows.join("\n"));
-    ensure!(bench.misses.is_empty(), "missed targets:\n  {}", bench.misses.join("\n  "));
-    Ok(())
+    println!("{}", bench.targets.table());
+    bench.targets.verdict()
 }
 
 impl Bench {
@@ -78,10 +77,7 @@ impl Bench {
     }
 
     fn report(&mut self, what: &str, measured: &str, target: &str, is_met: bool) {
-        let row = format!("| {what} | {measured} | {target} |");
-        eprintln!("{row}");
-        self.misses.extend((!is_met).then(|| row.clone()));
-        self.rows.push(row);
+        self.targets.report(what, measured, target, is_met);
     }
 
     fn report_rss(&mut self, what: &str, peak_rss_bytes: u64, limit_mib: u64) {
