@@ -65,6 +65,7 @@ impl DiskStore {
     fn open_unnamed(folder: &Path, cache_bytes: usize) -> lsm_tree::Result<DiskStore> {
         RealDisk.create_folder(folder)?;
         files::check(folder)?;
+        files::remove_temporary(folder)?;
         let filter_bytes_max = cache_bytes / 8 * FILTER_EIGHTHS;
         let cache = Cache::with_capacity_bytes((cache_bytes - filter_bytes_max) as u64);
         let (expiry, commits) = (Expiry::default(), SequenceNumberCounter::default());

@@ -84,6 +84,17 @@ fn section_count(table: &Path) -> Option<u32> {
     Some(u32::from_le_bytes(bytes.strip_prefix(b"TOC!")?.try_into().ok()?))
 }
 
+/// A crash can leave the next `current` under its temporary name.
+pub fn remove_temporary(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_name().as_encoded_bytes().starts_with(b".tmp") {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
 pub fn remove_tables_but(folder: &Path, used: &[TableId]) -> io::Result<()> {
     for entry in fs::read_dir(folder.join(TABLES_FOLDER))? {
         let entry = entry?;

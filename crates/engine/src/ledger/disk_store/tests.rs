@@ -251,6 +251,15 @@ fn the_golden_folder_opens_whole() {
 }
 
 #[test]
+fn opening_removes_what_a_crash_left() {
+    let (folder, mut files) = (tempfile::tempdir().unwrap(), golden_files());
+    files.extend(["tables/99", "v99", ".tmpAbc123"].map(|path| (path.into(), b"torn".into())));
+    write_files(folder.path(), &files);
+    DiskStore::open(folder.path(), CACHE_BYTES).unwrap();
+    assert!(files_in(folder.path()) == golden_files());
+}
+
+#[test]
 fn damage_is_an_error_and_never_a_wrong_answer() {
     let whole = golden_files();
     for (path, bytes) in &whole {
