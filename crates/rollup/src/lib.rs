@@ -42,7 +42,7 @@ mod bytes;
 mod key;
 mod merging;
 pub mod segment;
-mod sketch;
+pub mod sketch;
 mod sum;
 mod tables;
 

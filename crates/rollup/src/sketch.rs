@@ -48,6 +48,7 @@ pub struct Sketch {
 }
 
 impl Sketch {
+    /// What it has allocated.
     pub fn heap_bytes(&self) -> usize {
         self.entries.capacity() * size_of::<u32>() + self.registers.capacity()
     }
@@ -58,6 +59,7 @@ impl Sketch {
         self.registers.clear();
     }
 
+    /// Adds what [`entry_of`] gave.
     #[inline]
     pub fn insert(&mut self, entry: u32) {
         if !self.registers.is_empty() {
@@ -107,7 +109,8 @@ impl Sketch {
             self.entries.push(entry);
         }
         if self.registers.is_empty() {
-            self.entries.sort_unstable();
+            // The stable sort merges two ascending runs in linear time.
+            self.entries.sort();
             self.entries.dedup();
         }
         if !self.registers.is_empty() || self.entries.len() > ENTRIES_MAX {

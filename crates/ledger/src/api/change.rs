@@ -1,0 +1,161 @@
+//! Everything but events and holds that changes the books.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::settings::{AMOUNT_MAX, AccountSettings, CampaignSettings, Cap, check_id};
+use super::values::Money;
+
+const REASON_BYTES_MAX: usize = 1024;
+
+/// One step of the ledger's log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "changes are few, and a box would burden callers")]
+pub enum Change {
+    /// Makes an account, or replaces its settings.
+    Account {
+        /// Its id.
+        id: String,
+        /// All of them.
+        settings: AccountSettings,
+    },
+    /// Makes a campaign, or replaces its settings.
+    Campaign {
+        /// Its id.
+        id: String,
+        /// All of them.
+        settings: CampaignSettings,
+    },
+    /// Adds money to an account.
+    Deposit {
+        /// The account's id.
+        account: String,
+        /// What is added.
+        deposit: Deposit,
+    },
+    /// Corrects a campaign's spend.
+    Adjustment {
+        /// The account's id.
+        account: String,
+        /// The correction.
+        adjustment: Adjustment,
+    },
+    /// Forgets a device's impressions, touches, installs and unattributed events.
+    ForgetDevice {
+        /// As events spell it.
+        id: String,
+    },
+    /// Books some of the events that need wait no longer.
+    Resume,
+    /// Only lets time pass.
+    Tick,
+}
+
+/// Money paid in, or out if it is negative.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Deposit {
+    /// It counts once per id and account.
+    pub id: String,
+    /// How much.
+    pub amount: Money,
+}
+
+/// A correction of spend, dated when it is booked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Adjustment {
+    /// It counts once per id and account.
+    pub id: String,
+    /// Whose spend changes.
+    pub campaign: String,
+    /// What is added to it. A credit is negative.
+    pub amount: Money,
+    /// For the statement.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+}
+
+/// Why a change or a question was turned down. The text names the cause.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refused {
+    /// It makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+    /// The account that it is addressed to does not exist.
+    #[error("{0}")]
+    NotFound(String),
+    /// It contradicts what the books hold.
+    #[error("{0}")]
+    Conflict(String),
+}
+
+impl Change {
+    /// What can be told without the books.
+    pub fn check(&self) -> Result<(), Refused> {
+        self.fault().map_err(Refused::Invalid)
+    }
+
+    fn fault(&self) -> Result<(), String> {
+        match self {
+            Self::Account { id, settings } => check_id("id", id).and_then(|()| settings.check()),
+            Self::Campaign { id, settings } => check_id("id", id).and_then(|()| settings.check()),
+            Self::Deposit { deposit, .. } => check_entry(&deposit.id, deposit.amount),
+            Self::Adjustment { adjustment, .. } => {
+                if adjustment.reason.len() > REASON_BYTES_MAX {
+                    return Err(format!("`reason` may have at most {REASON_BYTES_MAX} bytes"));
+                }
+                check_id("campaign", &adjustment.campaign)?;
+                check_entry(&adjustment.id, adjustment.amount)
+            }
+            Self::ForgetDevice { .. } | Self::Resume | Self::Tick => Ok(()),
+        }
+    }
+}
+
+fn check_entry(id: &str, amount: Money) -> Result<(), String> {
+    if amount > AMOUNT_MAX || amount < Money::ZERO - AMOUNT_MAX {
+        return Err(format!("`amount` must be from -{AMOUNT_MAX} to {AMOUNT_MAX}, not {amount}"));
+    }
+    check_id("id", id)
+}
+
+/// Accounts and campaigns, as a file lists them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Catalog {
+    /// By id.
+    pub accounts: BTreeMap<String, CatalogAccount>,
+    /// By id.
+    pub campaigns: BTreeMap<String, CampaignSettings>,
+}
+
+/// An account's settings and deposits.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CatalogAccount {
+    /// See [`AccountSettings::prepaid`].
+    pub prepaid: bool,
+    /// See [`AccountSettings::caps`].
+    pub caps: Vec<Cap>,
+    /// Each counts once, however often the catalog is applied.
+    pub deposits: Vec<Deposit>,
+}
+
+impl Catalog {
+    /// Each account and its deposits, and then the campaigns.
+    pub fn changes(self) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for (id, CatalogAccount { prepaid, caps, deposits }) in self.accounts {
+            let settings = AccountSettings { prepaid, caps };
+            changes.push(Change::Account { id: id.clone(), settings });
+            let deposit = |deposit| Change::Deposit { account: id.clone(), deposit };
+            changes.extend(deposits.into_iter().map(deposit));
+        }
+        let campaigns = self.campaigns.into_iter();
+        changes.extend(campaigns.map(|(id, settings)| Change::Campaign { id, settings }));
+        changes
+    }
+}

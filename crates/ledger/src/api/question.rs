@@ -1,0 +1,104 @@
+//! What a bidder asks before it bids, and the answer.
+
+use serde::{Deserialize, Serialize};
+
+use super::settings::{PRICE_MAX, check_amount};
+use super::values::{Money, Share};
+
+const CANDIDATES_MAX: usize = 1000;
+
+/// Which of these campaigns may bid?
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    /// As its events will name it. A hold needs one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auction: Option<String>,
+    /// Without it, a hold is settled by the auction's events from any exchange.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exchange: Option<String>,
+    /// Without it, no cap applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
+    /// Whether the first allowed candidate takes a hold.
+    #[serde(default)]
+    pub hold: bool,
+    /// In order of preference.
+    pub candidates: Vec<Candidate>,
+}
+
+/// A bid that a campaign might make.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Candidate {
+    /// The campaign's id.
+    pub campaign: String,
+    /// Per thousand impressions, in the ledger's currency.
+    pub price: Money,
+    /// Scales its hold, for a bidder that gets no loss notices.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub win_rate: Option<Share>,
+}
+
+/// The reply to a [`Question`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer {
+    /// One for each candidate, in their order.
+    pub decisions: Vec<Decision>,
+}
+
+/// Whether one candidate may bid.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    /// The campaign's id.
+    pub campaign: String,
+    /// Whether it may.
+    pub allow: bool,
+    /// Why not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    /// Whether it has the auction's hold.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+}
+
+/// Why a campaign may not bid. Of several, the first is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// There is none of that id.
+    UnknownCampaign,
+    /// It was stopped by hand.
+    Paused,
+    /// It has not started, or has ended.
+    Schedule,
+    /// Its prepaid account has too little left.
+    Balance,
+    /// It would pass its lifetime budget.
+    LifetimeBudget,
+    /// It would pass today's.
+    DailyBudget,
+    /// It would pass this hour's.
+    HourlyBudget,
+    /// The device has seen enough.
+    FrequencyCap,
+    /// It is spending faster than its plan.
+    Pacing,
+}
+
+impl Question {
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if self.hold && self.auction.as_deref().is_none_or(str::is_empty) {
+            return Err("`hold` needs an `auction`, by which events settle it".into());
+        }
+        if self.candidates.len() > CANDIDATES_MAX {
+            return Err(format!("`candidates` may list at most {CANDIDATES_MAX}"));
+        }
+        for candidate in &self.candidates {
+            check_amount("price", Some(candidate.price), PRICE_MAX)?;
+            let win_rate = candidate.win_rate.map(|share| Money(share.0));
+            check_amount("win_rate", win_rate, Money::whole(1))?;
+        }
+        Ok(())
+    }
+}

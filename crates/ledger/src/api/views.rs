@@ -1,0 +1,222 @@
+//! What reading the books gives, in the shapes of the API.
+
+use std::collections::BTreeMap;
+
+use jiff::civil::Date;
+use serde::{Serialize, Serializer};
+
+use super::question::Reason;
+use super::settings::{AccountSettings, CampaignSettings};
+use super::values::{Moment, Money};
+
+/// Part of a list, in order of id.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Page<T> {
+    /// This part.
+    pub items: Vec<T>,
+    /// The `after` that gives the next part, if there is one.
+    pub next: Option<String>,
+}
+
+/// An account.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct AccountView {
+    /// Its id.
+    pub id: String,
+    /// As they were last set.
+    #[serde(flatten)]
+    pub settings: AccountSettings,
+    /// The ledger's.
+    pub currency: String,
+    /// Deposits less spend.
+    pub balance: Money,
+    /// The sum of them.
+    pub deposits: Money,
+    /// Of all its campaigns, with adjustments.
+    pub spend: Money,
+    /// Set aside for bids.
+    pub held: Money,
+    /// How many it has.
+    pub campaigns: u64,
+}
+
+/// A campaign.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CampaignView {
+    /// Its id.
+    pub id: String,
+    /// As they were last set.
+    #[serde(flatten)]
+    pub settings: CampaignSettings,
+    /// Whether it could spend anything now.
+    pub status: Status,
+    /// Set aside for bids.
+    pub held: Money,
+    /// The share of bids that pacing lets pass.
+    pub pass_rate: f64,
+    /// With `even` pacing: what it should have spent today, by now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub planned: Option<Money>,
+    /// For all time.
+    pub totals: Totals,
+    /// By local date. Lists leave them out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub days: Option<BTreeMap<Date, Totals>>,
+}
+
+/// Whether a campaign could spend anything now. It is written as `active`, or as the reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// It could.
+    Active,
+    /// It could not.
+    Stopped(Reason),
+}
+
+impl Serialize for Status {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Active => serializer.serialize_str("active"),
+            Self::Stopped(reason) => reason.serialize(serializer),
+        }
+    }
+}
+
+/// What a campaign did in a day, or in all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Totals {
+    /// Bids.
+    pub bids: u64,
+    /// Win notices.
+    pub wins: u64,
+    /// Loss notices.
+    pub losses: u64,
+    /// Impressions, priced or not.
+    pub impressions: u64,
+    /// Clicks.
+    pub clicks: u64,
+    /// Attributed conversions.
+    pub conversions: u64,
+    /// Attributed actions, of any name.
+    pub actions: u64,
+    /// Events of any type that had been counted before.
+    pub duplicates: u64,
+    /// Impressions that have no price yet.
+    pub unpriced: u64,
+    /// Conversions and actions that are not attributed yet.
+    pub unattributed: u64,
+    /// An estimate of the devices that had an impression.
+    pub uniques: u64,
+    /// What the impressions cost.
+    pub media_cost: Money,
+    /// What the advertiser pays.
+    pub spend: Money,
+    /// The part of that beyond a budget.
+    pub overspend: Money,
+}
+
+/// An account's money, by UTC day of booking.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Statement {
+    /// The account's id.
+    pub account: String,
+    /// The ledger's.
+    pub currency: String,
+    /// Before the first day.
+    pub opening_balance: Money,
+    /// After the last.
+    pub closing_balance: Money,
+    /// Those on which money moved, in order.
+    pub days: Vec<StatementDay>,
+}
+
+/// One day of a [`Statement`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct StatementDay {
+    /// In UTC.
+    pub date: Date,
+    /// The sum of them.
+    pub deposits: Money,
+    /// With adjustments.
+    pub spend: Money,
+    /// At its end.
+    pub balance: Money,
+    /// Each deposit and adjustment, in the order of booking.
+    pub entries: Vec<Entry>,
+}
+
+/// A deposit or an adjustment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Entry {
+    /// Which.
+    #[serde(rename = "type")]
+    pub kind: EntryKind,
+    /// The sender's.
+    pub id: String,
+    /// What it added to the deposits, or to the spend.
+    pub amount: Money,
+    /// When.
+    pub booked_at: Moment,
+    /// An adjustment's campaign.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub campaign: String,
+    /// An adjustment's reason.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+}
+
+/// What an [`Entry`] is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EntryKind {
+    /// A deposit.
+    #[default]
+    Deposit,
+    /// A correction of spend.
+    Adjustment,
+}
+
+/// The ledger as a whole.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Overview {
+    /// Of all its money.
+    pub currency: String,
+    /// How many.
+    pub accounts: u64,
+    /// How many.
+    pub campaigns: u64,
+    /// What became of every event.
+    pub events: EventCounts,
+    /// What the waiting ones wait for.
+    pub waiting: WaitingView,
+}
+
+/// Every event that the ledger took is in exactly one of these.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct EventCounts {
+    /// Each has a row in the `ledger` stream.
+    pub booked: u64,
+    /// Counted before.
+    pub duplicates: u64,
+    /// Conversions and actions that follow nothing.
+    pub unattributed: u64,
+    /// Priced `AUDIT`.
+    pub audits: u64,
+    /// Dated before what the ledger remembers.
+    pub too_old: u64,
+    /// For their campaign, or for a rate.
+    pub waiting: u64,
+}
+
+/// The events that cannot be booked yet. The totals are exact, and each list has up to 1,000 names.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct WaitingView {
+    /// How many name an unknown campaign.
+    pub for_campaign: u64,
+    /// How many are in a currency with no rate.
+    pub for_rate: u64,
+    /// The former, by campaign.
+    pub campaigns: BTreeMap<String, u64>,
+    /// The latter, by currency.
+    pub currencies: BTreeMap<String, u64>,
+}

@@ -1,0 +1,198 @@
+//! Whether a campaign may bid. Nothing here changes the books: a hold is a step of its own.
+
+use std::io;
+
+use bidtally_expr::Nanos;
+use fastrand::Rng;
+
+use super::Books;
+use super::holding::put_request;
+use super::posting::Scratch;
+use crate::records::key::Key;
+use crate::state::device::Device;
+use crate::state::holds::{Hold, Live};
+use crate::{
+    Answer, Candidate, Day, Decision, Money, Pacing, Question, Reason, Refused, Share, device_id,
+};
+
+/// How many exchanges may hold one auction id at once.
+const HOLDS_PER_AUCTION_MAX: usize = 256;
+
+/// An answer, and the hold to take with [`Books::hold`].
+type Decided = (Answer, Option<Vec<u8>>);
+
+/// What all the candidates of a question share.
+#[derive(Clone, Copy)]
+struct Occasion {
+    now: Nanos,
+    live: Live,
+    device: Option<Key>,
+}
+
+impl Books {
+    /// Answers a question. If that grants a hold, the caller logs it and calls
+    /// [`hold`](Self::hold) before anything else.
+    pub fn decide(
+        &mut self,
+        now: Nanos,
+        question: &Question,
+        rng: &mut Rng,
+    ) -> io::Result<Result<Decided, Refused>> {
+        if let Err(cause) = question.check() {
+            return Ok(Err(Refused::Invalid(cause)));
+        }
+        let mut uuid = [0; 36];
+        let device = self.hasher.device(device_id(text(&question.device), &mut uuid));
+        let occasion = Occasion { now, live: Live::at(now, &self.terms), device };
+        self.with_scratch(|books, scratch| books.answer(occasion, question, scratch, rng))
+    }
+
+    fn answer(
+        &mut self,
+        occasion: Occasion,
+        question: &Question,
+        scratch: &mut Scratch,
+        rng: &mut Rng,
+    ) -> io::Result<Result<Decided, Refused>> {
+        let (mut vacancy, mut holder, mut request) = (None, None, None);
+        if question.hold {
+            let (key, exchange) = self.hold_keys(text(&question.auction), text(&question.exchange));
+            self.records.load(key, &mut scratch.holds)?;
+            let standing = &mut scratch.holds.holds;
+            standing.retain(|hold| self.stands(hold, occasion.live));
+            match standing.iter().find(|hold| hold.is_for(exchange)) {
+                Some(hold) => holder = self.holder(hold, &question.candidates),
+                None if standing.len() < HOLDS_PER_AUCTION_MAX => vacancy = Some((key, exchange)),
+                None => {
+                    let cause = format!("{HOLDS_PER_AUCTION_MAX} exchanges hold this auction id");
+                    return Ok(Err(Refused::Conflict(cause)));
+                }
+            }
+        }
+        let mut decisions = Vec::with_capacity(question.candidates.len());
+        for (place, candidate) in question.candidates.iter().enumerate() {
+            let mut reason = None;
+            if holder != Some(place) {
+                match self.judge(occasion, candidate, &mut scratch.other_device, rng)? {
+                    Ok(hold) => {
+                        if let Some((key, exchange)) = vacancy.take() {
+                            request = Some(put_request(key, &Hold { exchange, ..hold }));
+                            holder = Some(place);
+                        }
+                    }
+                    Err(refusal) => reason = Some(refusal),
+                }
+            }
+            let (campaign, held) = (candidate.campaign.clone(), holder == Some(place));
+            decisions.push(Decision { campaign, allow: reason.is_none(), reason, held });
+        }
+        Ok(Ok((Answer { decisions }, request)))
+    }
+
+    /// The place of the candidate that took this hold when the question was first asked.
+    fn holder(&self, hold: &Hold, candidates: &[Candidate]) -> Option<usize> {
+        let id = &*self.campaigns[hold.campaign].id;
+        let places = (0..candidates.len()).filter(|&place| candidates[place].campaign == id);
+        places.min_by_key(|&place| candidates[place].price != hold.price).filter(|_| hold.is_open)
+    }
+
+    /// The hold that a candidate would take, or why it may not bid.
+    fn judge(
+        &mut self,
+        occasion: Occasion,
+        candidate: &Candidate,
+        record: &mut Device,
+        rng: &mut Rng,
+    ) -> io::Result<Result<Hold, Reason>> {
+        let Occasion { now, live, device } = occasion;
+        let Some(number) = self.campaigns.find(&candidate.campaign) else {
+            return Ok(Err(Reason::UnknownCampaign));
+        };
+        let spend = self.campaigns[number].spend_at(candidate.price);
+        if let Some(reason) = self.obstacle(number, now, spend)? {
+            return Ok(Err(reason));
+        }
+        let campaign = &self.campaigns[number];
+        let (own, shared) =
+            (&campaign.settings.caps, &self.accounts[campaign.account].settings.caps);
+        if let Some(device) = device {
+            let keys = [device.in_campaign(number), device.in_account(campaign.account)];
+            for (key, caps) in keys.into_iter().zip([own, shared]) {
+                if !caps.is_empty()
+                    && self.records.load(key, record)?
+                    && record.is_capped(caps, now, live)
+                {
+                    return Ok(Err(Reason::FrequencyCap));
+                }
+            }
+        }
+        let (has_campaign_slot, has_account_slot) = (!own.is_empty(), !shared.is_empty());
+        if let Some(day) = self.paced_day(number, now)?
+            && !self.campaigns.cached(number).pacer.admits(now, &day, spend.0, rng)
+        {
+            return Ok(Err(Reason::Pacing));
+        }
+        Ok(Ok(Hold {
+            campaign: number,
+            device: device.filter(|_| has_campaign_slot || has_account_slot),
+            price: candidate.price,
+            amount: spend.scaled(candidate.win_rate.unwrap_or(Share::ALL).0, 1),
+            has_campaign_slot,
+            has_account_slot,
+            ..Hold::default()
+        }))
+    }
+
+    /// Why a campaign may not spend this much now, whatever the device.
+    pub(super) fn obstacle(
+        &mut self,
+        number: u32,
+        now: Nanos,
+        spend: Money,
+    ) -> io::Result<Option<Reason>> {
+        let (campaign, live) = (self.campaigns.cached(number), Live::at(now, &self.terms));
+        if campaign.settings.paused {
+            return Ok(Some(Reason::Paused));
+        }
+        if !campaign.is_scheduled(now) {
+            return Ok(Some(Reason::Schedule));
+        }
+        let account = &self.accounts[campaign.account];
+        if account.settings.prepaid && account.held.sum(live) + spend > account.balance() {
+            return Ok(Some(Reason::Balance));
+        }
+        let (spent, budget) = (campaign.spent(&mut self.records, now)?, campaign.settings.budget);
+        let more = campaign.held.sum(live) + spend;
+        let limits = [
+            (spent.lifetime, budget.lifetime, Reason::LifetimeBudget),
+            (spent.day, budget.daily, Reason::DailyBudget),
+            (spent.hour, budget.hourly, Reason::HourlyBudget),
+        ];
+        let mut passed = limits.into_iter();
+        Ok(passed.find_map(|(spent, limit, reason)| (spent + more > limit?).then_some(reason)))
+    }
+
+    /// `None` unless the campaign is paced today.
+    pub(super) fn paced_day(&mut self, number: u32, now: Nanos) -> io::Result<Option<Day>> {
+        let campaign = self.campaigns.cached(number);
+        if campaign.settings.pacing != Pacing::Even {
+            return Ok(None);
+        }
+        let spent = campaign.spent(&mut self.records, now)?;
+        Ok(campaign.paced_day(now, spent, campaign.held.sum(Live::at(now, &self.terms))))
+    }
+
+    /// Lets the pacers set their pass rates. Call it about once a second.
+    pub fn pace(&mut self, now: Nanos) {
+        for number in 0..self.campaigns.len() {
+            // A store that cannot be read fails the campaign's next decision, which can say so.
+            if let Ok(Some(day)) = self.paced_day(number, now) {
+                self.campaigns.cached(number).pacer.tick(now, &day);
+            }
+        }
+    }
+}
+
+fn text(id: &Option<String>) -> &str {
+    id.as_deref().unwrap_or_default()
+}

@@ -1,0 +1,127 @@
+//! The records that describe the ledger itself: its head, its terms, and stored settings.
+
+use std::time::Duration;
+
+use bidtally_expr::Nanos;
+use bidtally_plan::Terms;
+
+use crate::EventCounts;
+use crate::records::codec::{Reader, Record, Writer};
+
+/// Of every stored form of this crate, holds in the log included.
+pub const VERSION: u32 = 1;
+
+#[derive(Default)]
+pub struct Head {
+    pub version: u32,
+    pub seed: u64,
+    pub forgotten: Nanos,
+    pub began: Option<Nanos>,
+    /// A bid or a loss dated before this could be a duplicate of a forgotten one.
+    pub bids_from: Option<Nanos>,
+    /// The same, for the other events.
+    pub events_from: Option<Nanos>,
+    pub has_money: bool,
+    pub accounts: u32,
+    pub campaigns: u32,
+    /// The last number given to a hold or an unattributed event.
+    pub serial: u64,
+    /// All but `waiting`, which the queues count.
+    pub events: EventCounts,
+}
+
+impl Head {
+    pub fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}
+
+impl Record for Head {
+    fn put(&self, out: &mut Writer) {
+        out.number(self.version);
+        out.number(self.seed);
+        out.signed(self.forgotten);
+        let times = [self.began, self.bids_from, self.events_from];
+        let [began, bids_from, events_from] = times.map(|time| time.is_some());
+        out.flags([began, bids_from, events_from, self.has_money]);
+        times.into_iter().flatten().for_each(|time| out.signed(time));
+        out.number(self.accounts);
+        out.number(self.campaigns);
+        let EventCounts { booked, duplicates, unattributed, audits, too_old, .. } = self.events;
+        for count in [self.serial, booked, duplicates, unattributed, audits, too_old] {
+            out.number(count);
+        }
+    }
+
+    fn take(&mut self, from: &mut Reader) -> Option<()> {
+        self.version = from.number()?;
+        if self.version != VERSION {
+            // The caller names the version, which says more than "damaged".
+            *from.rest() = &[];
+            return Some(());
+        }
+        (self.seed, self.forgotten) = (from.number()?, from.signed()?);
+        let [has_times @ .., has_money] = from.flags::<4>()?;
+        self.has_money = has_money;
+        let times = [&mut self.began, &mut self.bids_from, &mut self.events_from];
+        for (time, is_stored) in times.into_iter().zip(has_times) {
+            *time = if is_stored { Some(from.signed()?) } else { None };
+        }
+        (self.accounts, self.campaigns) = (from.number()?, from.number()?);
+        let EventCounts { booked, duplicates, unattributed, audits, too_old, .. } =
+            &mut self.events;
+        for count in [&mut self.serial, booked, duplicates, unattributed, audits, too_old] {
+            *count = from.number()?;
+        }
+        Some(())
+    }
+}
+
+impl Record for Terms {
+    fn put(&self, out: &mut Writer) {
+        out.bytes(&self.currency);
+        out.count(self.rates.len());
+        for (currency, &rate) in &self.rates {
+            out.bytes(currency);
+            out.amount(rate);
+        }
+        let Terms { dedup_for, click_window, view_window, action_window, .. } = *self;
+        let windows = [dedup_for, click_window, view_window, action_window];
+        for duration in windows.into_iter().chain([self.hold_for, self.billing_wait]) {
+            out.number(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX));
+        }
+    }
+
+    fn take(&mut self, from: &mut Reader) -> Option<()> {
+        self.currency = from.text()?.into();
+        for _ in 0..from.count()? {
+            self.rates.insert(from.text()?.into(), from.amount()?);
+        }
+        let Terms { dedup_for, click_window, view_window, action_window, .. } = self;
+        let windows = [dedup_for, click_window, view_window, action_window];
+        for duration in windows.into_iter().chain([&mut self.hold_for, &mut self.billing_wait]) {
+            *duration = Duration::from_nanos(from.number()?);
+        }
+        Some(())
+    }
+}
+
+/// An account's or a campaign's id, and its settings in the JSON of the API.
+#[derive(Default)]
+pub struct StoredSettings {
+    pub id: String,
+    pub json: Vec<u8>,
+}
+
+impl Record for StoredSettings {
+    fn put(&self, out: &mut Writer) {
+        out.bytes(&self.id);
+        out.bytes(&self.json);
+    }
+
+    fn take(&mut self, from: &mut Reader) -> Option<()> {
+        (self.id, self.json) = (from.text()?.into(), from.bytes()?.into());
+        Some(())
+    }
+}
