@@ -3,6 +3,7 @@
 mod contenders;
 pub mod dataset;
 mod ledger;
+mod pacing;
 mod table;
 
 use std::fs;
@@ -22,7 +23,7 @@ use table::{Outcome, Standing};
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "ledger", "decide"])]
+    #[arg(default_values = ["rollups", "ledger", "decide", "pacing"])]
     suites: Vec<Suite>,
 
     /// The share of the devices and the time that `ledger` and `decide` use; the targets are set
@@ -60,6 +61,8 @@ enum Suite {
     Ledger,
     /// The latency of decisions while events flow
     Decide,
+    /// A simulated day of even pacing
+    Pacing,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -70,6 +73,7 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Rollups => rollups(args, &folder, &mut targets)?,
             Suite::Ledger => ledger::throughput(args.scale, &folder, &mut targets)?,
             Suite::Decide => ledger::decide(args.scale, &folder, &mut targets)?,
+            Suite::Pacing => pacing::run(&mut targets)?,
         }
     }
     if targets.has_rows() {
