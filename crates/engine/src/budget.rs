@@ -1,5 +1,7 @@
 //! Shares `memory_limit` out among everything that can grow.
 
+use bidtally_plan::Plan;
+
 const MIB: usize = 1 << 20;
 
 /// Bytes that each part of a server may hold.
@@ -13,22 +15,40 @@ pub(crate) struct Budget {
     pub unsynced_bytes: usize,
     /// One worker's tables. It may hold as much again in a cut that is being written.
     pub table_bytes: usize,
+    /// The cache and the filters of the ledger's store.
+    pub ledger_cache_bytes: usize,
+    /// Changes to the books since their last checkpoint. As much again may be on its way to disk.
+    pub ledger_dirty_bytes: usize,
 }
 
 impl Budget {
-    pub fn new(memory_limit: u64, workers: usize, max_inflated: usize) -> Self {
+    pub fn new(memory_limit: u64, workers: usize, plan: &Plan) -> Self {
         let limit = usize::try_from(memory_limit).unwrap_or(usize::MAX);
         let in_flight_bytes = (limit / 8).min(1024 * MIB);
         let key_index_bytes = (limit / 8).min(64 * MIB);
         let unsynced_bytes = (limit / 64 / workers).clamp(MIB / 4, 8 * MIB);
         let program_and_merges = 12 * MIB + (limit / 16).min(32 * MIB);
         // Workers take turns at large bodies, so there is one at a time.
-        let large_body = max_inflated.min(limit / 4);
+        let large_body = plan.limits.max_inflated.min(limit / 4);
         let journal_buffers = 2 * unsynced_bytes * workers;
         let others =
             in_flight_bytes + key_index_bytes + program_and_merges + large_body + journal_buffers;
+        let mut rest = limit.saturating_sub(others);
+        let ledger_bytes = if plan.ledger.is_some() { rest / 4 * 3 } else { 0 };
+        rest -= ledger_bytes;
+        let ledger_cache_bytes = (ledger_bytes / 3).clamp(MIB, 4096 * MIB);
+        let ledger_dirty_bytes = (ledger_bytes / 6).clamp(MIB, 128 * MIB);
+        // The ledger counts its rows as one more worker would.
+        let counters = workers + usize::from(plan.ledger.is_some());
         // Larger tables would count no faster, and take longer to replay.
-        let table_bytes = (limit.saturating_sub(others) / workers / 2).clamp(MIB / 2, 256 * MIB);
-        Self { in_flight_bytes, key_index_bytes, unsynced_bytes, table_bytes }
+        let table_bytes = (rest / counters / 2).clamp(MIB / 2, 256 * MIB);
+        Self {
+            in_flight_bytes,
+            key_index_bytes,
+            unsynced_bytes,
+            table_bytes,
+            ledger_cache_bytes,
+            ledger_dirty_bytes,
+        }
     }
 }

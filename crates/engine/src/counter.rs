@@ -1,16 +1,19 @@
 //! Counts journal entries into tables, the same way for a live request and for a replayed one.
 
 use std::mem;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bidtally_decode::{BodyError, Decoder, Inflater, Origin, Report};
 use bidtally_expr::{Batch, Nanos};
-use bidtally_plan::Plan;
+use bidtally_ledger::Intake;
+use bidtally_plan::{Plan, PriceKey};
 use bidtally_rollup::Tables;
 
 use crate::entry::Entry;
 use crate::folder::Files;
 use crate::keys::{self, KeyRecord};
+use crate::ledger::decoder_for;
 use crate::segments::{self, Written};
 use crate::{Payload, hold};
 
@@ -29,13 +32,30 @@ pub(crate) struct Commons {
     pub table_bytes_max: usize,
     /// Keys the tables' hashes.
     pub seed: u64,
+    /// Zero until the ledger has taken an event.
+    pub ledger_began: AtomicI64,
+}
+
+impl Commons {
+    pub fn ledger_began(&self) -> Option<Nanos> {
+        Some(self.ledger_began.load(Ordering::Relaxed)).filter(|&time| time != 0)
+    }
+
+    pub fn note_ledger_began(&self, began: Option<Nanos>) {
+        // Workers read it for each request, so it is written only when it changes.
+        if began != self.ledger_began() {
+            self.ledger_began.store(began.unwrap_or(0), Ordering::Relaxed);
+        }
+    }
 }
 
 pub(crate) struct Counter {
     plan: Arc<Plan>,
     commons: Arc<Commons>,
     inflater: Inflater,
-    decoders: Vec<Decoder>,
+    decoders: Vec<(Decoder, Option<Arc<Intake>>)>,
+    /// The ad events of the last entry.
+    events: Vec<u8>,
     tables: Tables,
     spills: Vec<Written>,
     keys: Vec<KeyRecord>,
@@ -44,23 +64,30 @@ pub(crate) struct Counter {
     oldest: Nanos,
 }
 
-/// All that was counted from a range of one lane. It is committed whole or not at all.
+/// All that was counted from a range of one log. It is committed whole or not at all.
 pub(crate) struct Cut {
     pub plan: Arc<Plan>,
-    pub lane: u64,
-    /// The end of the range, which must be synced before the cut is committed.
-    pub position: u64,
+    pub covers: Covers,
     pub tables: Tables,
     /// The part that is already on disk.
     pub spills: Vec<Written>,
     pub keys: Vec<KeyRecord>,
 }
 
+/// The end of a cut's range, which must be synced before the cut is committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Covers {
+    Journal { lane: u64, position: u64 },
+    Ledger { sequence: u64 },
+}
+
 impl Counter {
-    pub fn new(plan: Arc<Plan>, commons: Arc<Commons>) -> Self {
+    pub fn new(plan: Arc<Plan>, price_keys: &[PriceKey], commons: Arc<Commons>) -> Self {
+        let streams = 0..plan.input_streams().len();
         Self {
             inflater: Inflater::default(),
-            decoders: (0..plan.streams.len()).map(|stream| Decoder::new(&plan, stream)).collect(),
+            decoders: streams.map(|stream| decoder_for(&plan, stream, price_keys)).collect(),
+            events: Vec::new(),
             tables: Tables::new(plan.clone(), commons.seed),
             spills: Vec::new(),
             keys: Vec::new(),
@@ -73,6 +100,15 @@ impl Counter {
 
     pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
+    }
+
+    pub fn commons(&self) -> &Commons {
+        &self.commons
+    }
+
+    /// The ad events of the entry that was just counted, if it had any.
+    pub fn take_events(&mut self) -> Option<Vec<u8>> {
+        Some(mem::take(&mut self.events)).filter(|events| !events.is_empty())
     }
 
     pub fn oldest(&self) -> Nanos {
@@ -89,9 +125,13 @@ impl Counter {
 
     /// Counts the entry's good records. After an error, nothing has been counted.
     pub fn count(&mut self, entry: &Entry) -> Result<Report, BodyError> {
-        let Self { commons, inflater, tables, spills, oldest, .. } = self;
-        let decoder = &mut self.decoders[entry.stream];
-        let origin = Origin { arrival: entry.arrival, ..Origin::default() };
+        let Self { commons, inflater, tables, spills, oldest, events, .. } = self;
+        let (decoder, intake) = &mut self.decoders[entry.stream];
+        let origin = Origin {
+            arrival: entry.arrival,
+            ledger_began: entry.ledger_began,
+            ..Origin::default()
+        };
         let (mut batches, mut may_spill) = (0, true);
         let mut count = |batch: &Batch| {
             batches += 1;
@@ -109,6 +149,10 @@ impl Counter {
             *oldest =
                 (0..batch.rows(0).len()).map(|row| batch.event_time(row)).fold(*oldest, Nanos::min);
             tables.count(entry.stream, batch);
+            if let Some(intake) = intake {
+                events.reserve(batch.size_bytes());
+                intake.encode(batch, events);
+            }
         };
 
         let (bytes, compression) = match entry.payload {
@@ -142,6 +186,7 @@ impl Counter {
     pub fn cut(&mut self, lane: u64, position: u64) -> Cut {
         (self.text_bytes, self.oldest) = (0, Nanos::MAX);
         let (spills, keys) = (mem::take(&mut self.spills), mem::take(&mut self.keys));
-        Cut { plan: self.plan.clone(), lane, position, tables: self.tables.cut(), spills, keys }
+        let covers = Covers::Journal { lane, position };
+        Cut { plan: self.plan.clone(), covers, tables: self.tables.cut(), spills, keys }
     }
 }

@@ -1,10 +1,10 @@
 //! A journal entry: one request, with all that replay needs to read it the same way.
 //!
 //! Numbers are little-endian. The idempotency key is stored as its hash, and is zero if there is
-//! none. The source position is empty for a request that came over HTTP.
+//! none. `began` is when the ledger took its first event, or zero. The source position is empty for a request that came over HTTP.
 //!
 //! ```text
-//! version u8 | encoding u8 | stream u32 | generation u32 | arrival i64 | key u128
+//! version u8 | encoding u8 | stream u32 | generation u32 | arrival i64 | key u128 | began i64
 //! source position length u16 | source position | payload
 //! ```
 
@@ -15,7 +15,7 @@ use crate::keys::KeyHash;
 use crate::{Error, Payload};
 
 const VERSION: u8 = 1;
-pub(crate) const HEAD_BYTES: usize = 36;
+pub(crate) const HEAD_BYTES: usize = 44;
 
 /// A body's encoding is its index here.
 const COMPRESSIONS: [Compression; 4] =
@@ -29,6 +29,8 @@ pub(crate) struct Entry<'a> {
     pub generation: u64,
     pub arrival: Nanos,
     pub key: Option<KeyHash>,
+    /// It decides how old an ad event may be.
+    pub ledger_began: Option<Nanos>,
     pub payload: Payload<'a>,
 }
 
@@ -47,6 +49,7 @@ impl<'a> Entry<'a> {
         head[6..10].copy_from_slice(&(self.generation as u32).to_le_bytes());
         head[10..18].copy_from_slice(&self.arrival.to_le_bytes());
         head[18..34].copy_from_slice(&self.key.map_or(0, KeyHash::get).to_le_bytes());
+        head[34..42].copy_from_slice(&self.ledger_began.unwrap_or(0).to_le_bytes());
         head
     }
 
@@ -64,13 +67,14 @@ impl<'a> Entry<'a> {
         let generation = u32::from_le_bytes(take(&mut bytes)?).into();
         let arrival = Nanos::from_le_bytes(take(&mut bytes)?);
         let key = KeyHash::new(u128::from_le_bytes(take(&mut bytes)?));
+        let ledger_began = Some(Nanos::from_le_bytes(take(&mut bytes)?)).filter(|&time| time != 0);
         let position_len = u16::from_le_bytes(take(&mut bytes)?);
         let bytes = bytes.get(position_len.into()..)?;
         let payload = match encoding {
             QUERY => Payload::Query(bytes),
             _ => Payload::Body { bytes, compression: *COMPRESSIONS.get(usize::from(encoding))? },
         };
-        Some(Self { stream, generation, arrival, key, payload })
+        Some(Self { stream, generation, arrival, key, ledger_began, payload })
     }
 }
 
@@ -89,7 +93,14 @@ mod tests {
         let bodies = COMPRESSIONS.map(|compression| Payload::Body { bytes: b"body", compression });
         for payload in bodies.into_iter().chain([Payload::Query(b"a=1")]) {
             for key in [None, KeyHash::new(u128::MAX - 1)] {
-                let entry = Entry { stream: 3, generation: 70_000, arrival: -5, key, payload };
+                let entry = Entry {
+                    stream: 3,
+                    generation: 70_000,
+                    arrival: -5,
+                    key,
+                    ledger_began: key.and(Some(9)),
+                    payload,
+                };
                 let bytes = [&entry.head(), payload.bytes()].concat();
                 assert_eq!(Entry::parse(&bytes).unwrap(), entry);
                 assert!(matches!(Entry::parse(&bytes[..HEAD_BYTES - 1]), Err(Error::Damaged(_))));

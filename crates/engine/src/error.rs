@@ -18,8 +18,8 @@ pub enum Error {
         /// What the disk said.
         cause: io::Error,
     },
-    /// A log may or may not hold its last write. Only a restart can tell.
-    #[error("cannot make a write durable: {0}")]
+    /// Memory and disk may disagree, and only a restart can put them right.
+    #[error("{0}")]
     Fatal(String),
     /// Stored bytes are changed or gone.
     #[error("{0}; `bidtally repair` salvages the rest and says what was lost")]
@@ -33,16 +33,24 @@ pub enum Error {
          give the changed rollup a new name, or undo the change"
     )]
     MeaningChanged(String),
+    /// The config gives books that hold money another currency.
+    #[error("the books are kept in {0}, so the ledger's `currency` cannot change")]
+    CurrencyChanged(String),
 }
 
 impl Error {
     /// Whether the config is at fault.
     pub fn is_config(&self) -> bool {
-        matches!(self, Self::MeaningChanged(_))
+        matches!(self, Self::MeaningChanged(_) | Self::CurrencyChanged(_))
     }
 
     pub(crate) fn disk(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Disk { action, path: path.to_owned(), cause }
+    }
+
+    /// A log may or may not hold its last write.
+    pub(crate) fn not_durable(cause: io::Error) -> Self {
+        Self::Fatal(format!("cannot make a write durable: {cause}"))
     }
 
     pub(crate) fn newer(what: &str, version: u64) -> Self {

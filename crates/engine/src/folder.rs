@@ -5,6 +5,7 @@
 //! journal/   accepted requests, a lane per worker and start
 //! segments/  partials, and what they are merged into
 //! keys/      idempotency keys
+//! ledger/    the books, and the log of what they have yet to store
 //! damaged/   files that a repair set aside
 //! ```
 
@@ -31,6 +32,14 @@ impl Folder {
 
     pub fn journal(&self) -> PathBuf {
         self.root.join("journal")
+    }
+
+    pub fn books(&self) -> PathBuf {
+        self.root.join("ledger/books")
+    }
+
+    pub fn ledger_log(&self) -> PathBuf {
+        self.root.join("ledger/log")
     }
 
     pub fn segments(&self, generation: u64) -> Files {

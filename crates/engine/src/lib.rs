@@ -28,12 +28,12 @@ mod worker;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use driver::{
-    Engine, FlushError, Ingest, KeptReject, RollupStatus, Setup, SinkStatus, Status, StreamStatus,
+    Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, RollupStatus, Setup, SinkStatus, Status, StreamStatus,
     WorkerHandle, random_seed,
 };
 pub use error::Error;
 pub use machine::{default_memory_limit, default_threads};
-pub use recovery::{Loss, repair};
+pub use recovery::{Loss, export, import, repair};
 pub use request::{Payload, Receipt, Refusal, Request};
 pub use sink::{NamedSink, Revision, Sink, SinkError, Target};
 

@@ -12,6 +12,7 @@ use bidtally_store::journal::{Appender, Batch, Synced};
 use crate::counter::{Counter, Cut};
 use crate::entry::{self, Entry};
 use crate::keys::{Claim, KeyRecord};
+use crate::ledger::Events;
 use crate::merger::Merger;
 use crate::{Receipt, Request};
 
@@ -23,6 +24,9 @@ pub(crate) struct Worker {
     merger: Arc<Merger>,
     /// Keys whose entries await their fsync, each with the position that it needs.
     unsynced_keys: VecDeque<(u64, KeyRecord)>,
+    /// Ad events that the driver has yet to forward.
+    events: VecDeque<Events>,
+    event_bytes: usize,
     unsynced_bytes_max: u64,
     is_short_of_disk: bool,
 }
@@ -47,6 +51,8 @@ pub(crate) enum Blocker {
     Disk,
     /// The tables must be cut.
     Tables,
+    /// The ledger must catch up.
+    Ledger,
     /// A request with the same key has not been answered yet.
     Twin,
 }
@@ -66,6 +72,8 @@ impl Worker {
             counter,
             merger,
             unsynced_keys: VecDeque::new(),
+            events: VecDeque::new(),
+            event_bytes: 0,
             unsynced_bytes_max: unsynced_bytes_max as u64,
             is_short_of_disk: false,
         }
@@ -88,7 +96,8 @@ impl Worker {
 
         // A clock that was set far back must not put records into windows that have expired.
         let arrival = now.max(self.merger.expired_through());
-        let entry = Entry { stream, generation: self.generation, arrival, key, payload };
+        let (generation, ledger_began) = (self.generation, self.counter.commons().ledger_began());
+        let entry = Entry { stream, generation, arrival, key, ledger_began, payload };
         let outcome = self.take(&entry);
         let was_appended = matches!(outcome, Ok(Outcome::Read { position: 1.., .. }));
         if let Some(key) = key.filter(|_| !was_appended) {
@@ -109,6 +118,15 @@ impl Worker {
             return Ok(Outcome::Read { report, position: 0 });
         }
         let position = self.appender.append(&[&entry.head(), payload]);
+        if let Some(bytes) = self.counter.take_events() {
+            self.event_bytes += bytes.len();
+            self.events.push_back(Events {
+                lane: self.lane,
+                position,
+                arrival: entry.arrival,
+                bytes,
+            });
+        }
         if self.counter.oldest() < oldest {
             self.merger.await_events(self.lane, position, self.counter.oldest());
         }
@@ -125,7 +143,7 @@ impl Worker {
             self.appender.want_room(entry_bytes);
             return Some(if self.is_short_of_disk { Blocker::Disk } else { Blocker::Journal });
         }
-        if self.appender.unsynced_bytes() > self.unsynced_bytes_max {
+        if self.appender.unsynced_bytes().max(self.event_bytes as u64) > self.unsynced_bytes_max {
             return Some(Blocker::Journal);
         }
         self.is_full().then_some(Blocker::Tables)
@@ -149,8 +167,18 @@ impl Worker {
         self.is_short_of_disk
     }
 
-    pub fn cut(&mut self) -> Cut {
-        self.counter.cut(self.lane, self.appender.end())
+    /// The cut, and the position that must be synced before it is committed.
+    pub fn cut(&mut self) -> (Cut, u64) {
+        (self.counter.cut(self.lane, self.appender.end()), self.appender.end())
+    }
+
+    /// The next ad events that are durable. They must reach the ledger's queue before their reply
+    /// goes, and its log before their cut is committed.
+    pub fn next_events(&mut self) -> Option<Events> {
+        let events =
+            self.events.pop_front_if(|events| events.position <= self.appender.synced())?;
+        self.event_bytes -= events.bytes.len();
+        Some(events)
     }
 
     /// Everything up to this position is durable.

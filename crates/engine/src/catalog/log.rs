@@ -135,7 +135,7 @@ impl Log {
         let Some(batch) = self.appender.take_batch() else { return Ok(None) };
         let written = self.writer.write(batch);
         self.is_broken = written.is_err();
-        let synced = written.map_err(|error| Error::Fatal(error.to_string()))?;
+        let synced = written.map_err(Error::not_durable)?;
         let no_room = synced.no_room().map(|cause| io::Error::from(cause.kind()));
         self.appender.finish_batch(synced);
         Ok(no_room)

@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use bidtally_expr::Nanos;
 use serde::{Deserialize, Serialize};
 
+use crate::counter::Covers;
 pub(crate) use clock::SteadyClock;
 pub(crate) use log::{Log, Urgency, load};
 
@@ -31,6 +32,8 @@ pub(crate) struct Catalog {
     pub generation: u64,
     /// The plan of each generation whose lanes are still to be covered.
     pub plans: BTreeMap<u64, String>,
+    /// Hashes of the price keys that those lanes were written with.
+    pub price_keys: Vec<u64>,
     pub progress: Progress,
     /// By id. One that has left the config stays until its windows expire.
     pub rollups: BTreeMap<u64, StoredRollup>,
@@ -41,6 +44,8 @@ pub(crate) struct Catalog {
 pub(crate) struct Progress {
     /// The position up to which each lane is covered. A lane that is not here is of no use.
     pub lanes: BTreeMap<u64, u64>,
+    /// The last record of the ledger's log whose rows are in the pieces.
+    pub ledger: u64,
     /// Oldest first.
     pub key_files: Vec<KeyFile>,
     pub clock: SteadyClock,
@@ -151,6 +156,20 @@ pub(crate) enum Edit {
         rollup: u64,
         events: u64,
     },
+}
+
+impl Progress {
+    /// Notes a cut, and says whether it covers anything new.
+    pub fn cover(&mut self, covers: Covers) -> bool {
+        match covers {
+            Covers::Journal { lane, position } => {
+                self.lanes.insert(lane, position) != Some(position)
+            }
+            Covers::Ledger { sequence } => {
+                std::mem::replace(&mut self.ledger, sequence) != sequence
+            }
+        }
+    }
 }
 
 impl Catalog {

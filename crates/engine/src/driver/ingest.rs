@@ -13,8 +13,8 @@ use crate::{Receipt, Refusal, Request};
 
 /// A blocked request waits this long before its sender is told to retry.
 const BLOCKED_MAX: Duration = Duration::from_secs(1);
-/// A twin may be on another worker, which sends no word.
-const TWIN_POLL: Duration = Duration::from_millis(2);
+/// A twin or the ledger is on another thread, which sends no word.
+const POLL: Duration = Duration::from_millis(2);
 
 /// Takes requests on one worker's thread.
 #[derive(Clone)]
@@ -51,7 +51,10 @@ impl Ingest {
                 return Err(Refusal::Stopping);
             }
             let arrival = now();
-            let outcome = worker.borrow_mut().submit(request, arrival)?;
+            let outcome = match self.ledger_is_behind(request.stream) {
+                true => Outcome::Blocked(Blocker::Ledger),
+                false => worker.borrow_mut().submit(request, arrival)?,
+            };
             match outcome {
                 Outcome::Read { report, position } => {
                     shared.tallies.read(*index, request.stream, &report, arrival);
@@ -73,6 +76,14 @@ impl Ingest {
         }
     }
 
+    fn ledger_is_behind(&self, stream: usize) -> bool {
+        let shared = &self.0.shared;
+        let ledger = shared.ledger.as_ref().zip(shared.merger.plan().ledger.as_ref());
+        ledger.is_some_and(|(ledger, settings)| {
+            settings.streams.contains(&stream) && ledger.is_behind()
+        })
+    }
+
     async fn wait(&self, blocker: Blocker, deadline: &mut Option<Instant>) -> Result<(), Refusal> {
         let local = &*self.0;
         let has_waited = deadline.is_some();
@@ -83,8 +94,8 @@ impl Ingest {
             _ if Instant::now() >= deadline => return Err(Refusal::Overloaded),
             Blocker::Disk | Blocker::Journal => local.has_batch.notify_one(),
             Blocker::Tables => local.has_cut.notify_one(),
-            Blocker::Twin => {
-                sleep(TWIN_POLL).await;
+            Blocker::Twin | Blocker::Ledger => {
+                sleep(POLL).await;
                 return Ok(());
             }
         }

@@ -1,6 +1,6 @@
 //! Keeps time: asks every worker for a cut, and then tells the merger and the sinks.
 //!
-//! A round is one cut by each worker. Once it is over, all that arrived before it began is stored.
+//! A round is one cut by each worker, and then the ledger. Once it is over, all that arrived before it began is stored.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,11 +29,11 @@ pub(super) enum Event {
     /// Asks for a round that begins after now.
     WantRound(Reply),
     Committed {
-        worker: usize,
+        part: Part,
         is_for_round: bool,
     },
     CommitFailed {
-        worker: usize,
+        part: Part,
         cause: String,
     },
     End,
@@ -44,6 +44,10 @@ pub(super) enum Event {
 pub(super) enum Part {
     Worker(usize),
     Journal(usize),
+    LedgerLog,
+    LedgerCut,
+    LedgerTidy,
+    LedgerRows,
     Clock,
     Closing,
     Expiry,
@@ -52,7 +56,7 @@ pub(super) enum Part {
 
 struct Round {
     began: Nanos,
-    workers_left: usize,
+    cuts_left: usize,
     replies: Vec<Reply>,
 }
 
@@ -115,15 +119,13 @@ impl Keeper {
             let wait = if self.round.is_some() { TICK } else { TICK.min(self.until_round()) };
             match events.recv_timeout(wait) {
                 Ok(Event::WantRound(reply)) => self.next_replies.push(reply),
-                Ok(Event::Committed { worker, is_for_round }) => {
-                    self.committed(worker, is_for_round)
-                }
-                Ok(Event::CommitFailed { worker, cause }) => {
+                Ok(Event::Committed { part, is_for_round }) => self.committed(part, is_for_round),
+                Ok(Event::CommitFailed { part, cause }) => {
                     let waiting = self.round.iter_mut().flat_map(|round| round.replies.drain(..));
                     for reply in waiting.chain(self.next_replies.drain(..)) {
                         let _ = reply.send(Err(cause.clone()));
                     }
-                    self.shared.tallies.set_trouble(Part::Worker(worker), Some(cause));
+                    self.shared.tallies.set_trouble(part, Some(cause));
                 }
                 Err(RecvTimeoutError::Timeout) => {}
                 Ok(Event::End) | Err(RecvTimeoutError::Disconnected) => return,
@@ -148,16 +150,24 @@ impl Keeper {
     fn begin_round(&mut self) {
         let (began, replies) = (now(), std::mem::take(&mut self.next_replies));
         self.last_round = Some((Instant::now(), began));
-        self.round = Some(Round { began, workers_left: self.workers.len(), replies });
+        self.round = Some(Round {
+            began,
+            cuts_left: self.workers.len() + self.shared.ledger.iter().len(),
+            replies,
+        });
         self.workers.iter().for_each(WorkerHandle::cut);
     }
 
-    fn committed(&mut self, worker: usize, is_for_round: bool) {
-        self.shared.tallies.set_trouble(Part::Worker(worker), None);
+    fn committed(&mut self, part: Part, is_for_round: bool) {
+        self.shared.tallies.set_trouble(part, None);
         let _ = self.compactor.try_send(());
         let is_over = |round: &mut Round| {
-            round.workers_left -= usize::from(is_for_round);
-            round.workers_left == 0
+            round.cuts_left -= usize::from(is_for_round);
+            // The ledger cuts last, when it has all the events of the workers' cuts.
+            if let (Some(ledger), 1, true) = (&self.shared.ledger, round.cuts_left, is_for_round) {
+                ledger.cut();
+            }
+            round.cuts_left == 0
         };
         let Some(round) = self.round.take_if(is_over) else { return };
         let outcome = self.shared.merger.advance(round.began).map_err(survive);

@@ -8,9 +8,11 @@
 //! | `keeper` | asks for rounds of cuts, and closes and expires windows |
 //! | `compactor` | merges pieces |
 //! | `sink`, one per sink | publishes |
+//! | `ledger` | keeps the books; three more threads sync its log, commit its cuts and tidy its store |
 
 mod ingest;
 mod keeper;
+mod ledger;
 mod pressure;
 mod sinks;
 mod status;
@@ -25,17 +27,17 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bidtally_expr::Nanos;
 use bidtally_plan::{Config, Plan, format_size};
-use bidtally_store::{Disk, journal};
+use bidtally_store::Disk;
 use tokio::sync::oneshot;
 
 use crate::budget::Budget;
-use crate::folder::Folder;
 use crate::merger::{Merger, Scope};
 use crate::publisher::Publisher;
 use crate::recovery::{Recovered, Start, recover};
-use crate::{Error, NamedSink, default_memory_limit, default_threads, hold};
+use crate::{Error, NamedSink, default_memory_limit, hold};
 pub use ingest::Ingest;
 use keeper::Event;
+pub use ledger::{LedgerError, LedgerHandle};
 use sinks::SinkHandle;
 use status::Tallies;
 pub use status::{KeptReject, RollupStatus, SinkStatus, Status, StreamStatus};
@@ -43,7 +45,6 @@ pub use worker::WorkerHandle;
 
 const FLUSH_WAIT_MAX: Duration = Duration::from_secs(60);
 const STOP_WAIT_MAX: Duration = Duration::from_secs(30);
-const JOURNAL: journal::Options = journal::Options { file_bytes: 32 << 20, reserve_bytes: 4 << 20 };
 
 /// What an [`Engine`] starts from.
 pub struct Setup {
@@ -92,6 +93,7 @@ struct Running {
 struct Shared {
     merger: Arc<Merger>,
     keeper: Sender<Event>,
+    ledger: Option<LedgerHandle>,
     tallies: Tallies,
     is_stopping: AtomicBool,
 }
@@ -99,32 +101,28 @@ struct Shared {
 impl Engine {
     /// Locks the data folder, recovers what it holds, and starts the threads. It blocks.
     pub fn start(setup: Setup) -> Result<Self, Error> {
-        let Setup { config: Config { server, plan, .. }, disk, sinks, replace } = setup;
-        let threads = server.threads.unwrap_or_else(default_threads);
-        let memory_limit = server.memory_limit.unwrap_or_else(default_memory_limit);
-        if plan.limits.max_inflated as u64 > memory_limit / 4 {
+        let Setup { config, disk, sinks, replace } = setup;
+        let start = Start::new(&config, disk, random_seed());
+        let memory_limit = config.server.memory_limit.unwrap_or_else(default_memory_limit);
+        if start.plan.limits.max_inflated as u64 > memory_limit / 4 {
             tracing::warn!(
                 "max_inflated is over a quarter of memory_limit ({}), so one large body can take \
                  the process past that limit",
                 format_size(memory_limit)
             );
         }
-        let start = Start {
-            folder: Folder { disk, root: server.data_dir },
-            workers: threads,
-            replay_threads: threads,
-            budget: Budget::new(memory_limit, threads, plan.limits.max_inflated),
-            plan: Arc::new(plan),
-            journal: JOURNAL,
-            now: now(),
-            seed: random_seed(),
-        };
-        let Recovered { merger, workers, lock } = recover(&start, &sinks)?;
+        let Recovered { merger, workers, ledger, lock } = recover(&start, &sinks)?;
 
         let (keeper, events) = mpsc::channel();
-        let tallies = Tallies::new(threads, start.plan.streams.len());
-        let shared = Arc::new(Shared { merger, keeper, tallies, is_stopping: false.into() });
+        let tallies = Tallies::new(start.workers, start.plan.streams.len());
+        let queue = ledger.as_ref().map(|_| LedgerHandle::new(start.budget.unsynced_bytes));
+        let handle = queue.as_ref().map(|(handle, _)| handle.clone());
+        let shared =
+            Arc::new(Shared { merger, keeper, ledger: handle, tallies, is_stopping: false.into() });
         let (mut handles, mut threads) = (Vec::new(), Vec::new());
+        if let Some((ledger, (handle, messages))) = ledger.zip(queue) {
+            threads.extend(ledger::start(ledger, &handle, messages, &shared)?);
+        }
         for (index, (worker, writer)) in workers.into_iter().enumerate() {
             let (handle, thread) = worker::start(index, worker, writer, shared.clone())?;
             handles.push(handle);
@@ -150,6 +148,11 @@ impl Engine {
     /// What it counts.
     pub fn plan(&self) -> &Arc<Plan> {
         self.0.shared.merger.plan()
+    }
+
+    /// The books, if the config keeps any.
+    pub fn ledger(&self) -> Option<&LedgerHandle> {
+        self.0.shared.ledger.as_ref()
     }
 
     /// One per core.
@@ -231,6 +234,7 @@ impl Engine {
     fn end_threads(&self) {
         let _ = self.0.shared.keeper.send(Event::End);
         self.0.workers.iter().for_each(WorkerHandle::end);
+        self.0.shared.ledger.iter().for_each(LedgerHandle::end);
         self.0.sinks.iter().for_each(SinkHandle::end);
         for thread in hold(&self.0.threads).drain(..) {
             thread.join().expect("the engine's threads do not panic");
@@ -243,7 +247,7 @@ pub fn random_seed() -> u64 {
     RandomState::new().hash_one(0)
 }
 
-fn now() -> Nanos {
+pub(crate) fn now() -> Nanos {
     let since = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     Nanos::try_from(since.as_nanos()).unwrap_or(Nanos::MAX)
 }

@@ -180,7 +180,9 @@ impl Engine {
     /// Whether the disk is refusing what requests need.
     pub fn is_short_of_disk(&self) -> bool {
         let troubles = hold(&self.0.shared.tallies.troubles);
-        troubles.keys().any(|part| matches!(part, Part::Worker(_) | Part::Journal(_)))
+        troubles.keys().any(|part| {
+            matches!(part, Part::Worker(_) | Part::Journal(_) | Part::LedgerLog | Part::LedgerCut)
+        })
     }
 
     /// How it is doing. This may wait for an fsync of the catalog.

@@ -92,7 +92,7 @@ pub(super) fn start(
     let (to_worker, synced) = unbounded_channel();
     let sync_thread = spawn("sync", move || {
         for batch in batches {
-            let done = writer.write(batch).unwrap_or_else(|e| die(&Error::Fatal(e.to_string())));
+            let done = writer.write(batch).unwrap_or_else(|e| die(&Error::not_durable(e)));
             let _ = to_worker.send(done);
         }
     })?;
@@ -177,6 +177,9 @@ async fn sync_batches(
             local.shared.tallies.set_trouble(Part::Journal(local.index), trouble);
         }
         worker.finish_batch(done);
+        if let Some(ledger) = &local.shared.ledger {
+            std::iter::from_fn(|| worker.next_events()).for_each(|events| ledger.forward(events));
+        }
         let position = worker.synced();
         for (_, waker) in local.waiting.borrow_mut().extract_if(.., |waiter| waiter.0 <= position) {
             waker.wake();
@@ -193,9 +196,14 @@ async fn commit_cuts(local: Rc<Local>) {
             local.has_cut.notified().await;
             continue;
         }
-        let mut cut = local.worker.borrow_mut().cut();
+        let (mut cut, position) = local.worker.borrow_mut().cut();
         local.has_moved.notify_waiters();
-        local.synced(cut.position).await;
+        local.synced(position).await;
+        if let Some(ledger) = &local.shared.ledger
+            && !ledger.catch_up().await
+        {
+            return;
+        }
         loop {
             let merger = local.shared.merger.clone();
             let commit =
@@ -204,10 +212,16 @@ async fn commit_cuts(local: Rc<Local>) {
                 commit.await.unwrap_or_else(|error| die(&Error::Fatal(error.to_string())));
             local.commit_is_failing.set(failure.is_some());
             let Some((cause, uncommitted)) = failure else { break };
-            let _ = local.shared.keeper.send(Event::CommitFailed { worker: local.index, cause });
+            let _ = local
+                .shared
+                .keeper
+                .send(Event::CommitFailed { part: Part::Worker(local.index), cause });
             cut = uncommitted;
             tokio::time::sleep(COMMIT_RETRY).await;
         }
-        let _ = local.shared.keeper.send(Event::Committed { worker: local.index, is_for_round });
+        let _ = local
+            .shared
+            .keeper
+            .send(Event::Committed { part: Part::Worker(local.index), is_for_round });
     }
 }

@@ -25,12 +25,14 @@ impl Merger {
     pub fn adopt(
         &self,
         lanes: &[u64],
+        price_keys: Vec<u64>,
         mut sinks: Vec<Subscriber>,
         now: Nanos,
     ) -> Result<(), Error> {
         let mut state = self.state();
         let mut catalog = state.catalog.clone();
         catalog.progress.lanes = lanes.iter().map(|&lane| (lane, 0)).collect();
+        catalog.price_keys = price_keys;
         catalog.plans = BTreeMap::from([(self.generation, self.plan.stored_text().to_owned())]);
         for rollup in &self.plan.rollups {
             let stored = adopt_rollup(&mut catalog, rollup, now)?;

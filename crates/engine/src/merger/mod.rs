@@ -18,7 +18,7 @@ use bidtally_store::journal;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::catalog::{Catalog, Edit, Log, Piece, Urgency, WindowId};
-use crate::counter::Cut;
+use crate::counter::{Covers, Cut};
 use crate::folder::{Files, Folder};
 use crate::keys::Keys;
 use crate::{Error, NamedSink, hold, segments};
@@ -40,6 +40,8 @@ pub(crate) struct Merger {
     awaited: Mutex<BTreeMap<(u64, u64), Nanos>>,
     /// The end of the latest window that has expired.
     expired_through: AtomicI64,
+    /// A copy of the steady clock's time, which needs no lock.
+    trusted: AtomicI64,
 }
 
 /// What the merger knows of a sink.
@@ -63,6 +65,7 @@ impl Merger {
     pub fn new(folder: Folder, plan: Arc<Plan>, catalog: Catalog, log: Log, keys: Keys) -> Self {
         let expired_through = catalog.rollups.values().map(|rollup| rollup.expired_through).max();
         Self {
+            trusted: AtomicI64::new(catalog.progress.clock.trusted),
             former: adopt::former_rollups(&catalog, &plan),
             plan,
             writer: catalog.writer.clone(),
@@ -95,6 +98,11 @@ impl Merger {
 
     pub fn keys(&self) -> &Keys {
         &self.keys
+    }
+
+    /// The time by which things may be forgotten.
+    pub fn trusted(&self) -> Nanos {
+        self.trusted.load(Ordering::Relaxed)
     }
 
     pub fn expired_through(&self) -> Nanos {
@@ -142,17 +150,19 @@ impl Merger {
         self.keys.store(&mut cut.keys, running_ms)?;
 
         let mut state = self.state();
-        if state.catalog.progress.lanes.get(&cut.lane) == Some(&cut.position) {
+        if !state.catalog.progress.clone().cover(cut.covers) {
             return Ok(());
         }
         let edits = edits_for(cut, &state.catalog);
-        self.write(&mut state, edits, Some((cut.lane, cut.position)), Urgency::Usual)?;
+        self.write(&mut state, edits, Some(cut.covers), Urgency::Usual)?;
         let unused: Vec<_> = cut.spills.drain(..).filter(|spill| !state.uses(spill.file)).collect();
         drop(state);
-        hold(&self.awaited).retain(|&(lane, at), _| lane != cut.lane || at > cut.position);
         unused.iter().for_each(|spill| self.segments.remove(spill.file));
-        // The next trim takes what this one cannot.
-        let _ = journal::trim(&*self.folder.disk, &self.folder.journal(), cut.lane, cut.position);
+        if let Covers::Journal { lane, position } = cut.covers {
+            hold(&self.awaited).retain(|&(other, at), _| other != lane || at > position);
+            // The next trim takes what this one cannot.
+            let _ = journal::trim(&*self.folder.disk, &self.folder.journal(), lane, position);
+        }
         Ok(())
     }
 
@@ -161,7 +171,7 @@ impl Merger {
         &self,
         state: &mut State,
         edits: Vec<Edit>,
-        covered: Option<(u64, u64)>,
+        covered: Option<Covers>,
         urgency: Urgency,
     ) -> Result<(), Error> {
         let freed = state.write(edits, covered, self.keys.stored(), urgency)?;

@@ -9,6 +9,7 @@ use crate::Error;
 use crate::catalog::{
     Catalog, Edit, KeyFile, Log, Piece, Progress, SteadyClock, Urgency, WindowId,
 };
+use crate::counter::Covers;
 
 pub(super) struct State {
     pub catalog: Catalog,
@@ -89,13 +90,15 @@ impl State {
     pub fn write(
         &mut self,
         edits: Vec<Edit>,
-        covered: Option<(u64, u64)>,
+        covered: Option<Covers>,
         key_files: Vec<KeyFile>,
         urgency: Urgency,
     ) -> Result<Freed, Error> {
-        let mut lanes = self.catalog.progress.lanes.clone();
-        lanes.extend(covered);
-        let progress = Progress { lanes, key_files, clock: self.clock };
+        let mut progress =
+            Progress { key_files, clock: self.clock, ..self.catalog.progress.clone() };
+        if let Some(covers) = covered {
+            progress.cover(covers);
+        }
         self.log.append(&progress, self.notes.iter().chain(&edits), urgency)?;
         self.notes.clear();
 

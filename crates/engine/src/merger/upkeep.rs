@@ -49,6 +49,7 @@ impl Merger {
     pub fn tick(&self, now: Nanos, elapsed_ms: u64) -> Result<(), Error> {
         let mut state = self.state();
         state.clock.advance(now, elapsed_ms);
+        self.trusted.store(state.clock.trusted, Ordering::Relaxed);
         self.keys.expire(state.clock.running_ms);
         let oldest_awaited = hold(&self.awaited).values().copied().min().unwrap_or(Nanos::MAX);
         let expired = expired_windows(&state, oldest_awaited);

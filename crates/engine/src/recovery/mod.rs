@@ -3,21 +3,24 @@
 //! 1. Read the catalog, and write it again. What was read may have been only in the cache, and
 //!    nothing may be removed on the word of a record that a power loss could still take back.
 //! 2. Remove the files that it does not name.
-//! 3. Replay each lane from where it is covered, under the plan that it was written with.
+//! 3. Replay the ledger's log and then each lane from where it is covered, under the plan that it was written with.
 //! 4. Retire those lanes, and take up the new plan.
 //!
 //! Each step commits as a running server does, so a crash during recovery is like any other.
 
+mod ledger;
 mod repair;
 mod replay;
+mod transfer;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use bidtally_expr::Nanos;
-use bidtally_plan::Plan;
-use bidtally_store::journal;
+use bidtally_ledger::Store;
+use bidtally_plan::{Config, Plan, PriceKey};
+use bidtally_store::{Disk, journal};
 use fastrand::Rng;
 
 use crate::budget::Budget;
@@ -25,19 +28,29 @@ use crate::catalog::{self, Catalog, Log, SteadyClock};
 use crate::counter::{Commons, Counter};
 use crate::folder::Folder;
 use crate::keys::Keys;
+use crate::ledger::{DiskStore, Inline};
 use crate::merger::{Merger, Subscriber};
 use crate::worker::Worker;
-use crate::{Error, NamedSink};
+use crate::{Error, NamedSink, default_memory_limit, default_threads};
+#[cfg(test)]
+pub(crate) use repair::repair_from;
 pub use repair::{Loss, repair};
 use replay::OnDamage;
+pub use transfer::{export, import};
 
 /// Lane numbers start with the generation, so none is ever used twice.
 const WORKER_BITS: u32 = 16;
+const JOURNAL: journal::Options = journal::Options { file_bytes: 32 << 20, reserve_bytes: 4 << 20 };
+
+/// Opens the ledger's store in a folder, with a cache of so many bytes.
+pub(crate) type OpenStore = Box<dyn Fn(&Path, usize) -> std::io::Result<Arc<dyn Store>>>;
 
 /// All that a start takes from outside, so that a simulation can replay it.
 pub(crate) struct Start {
     pub folder: Folder,
     pub plan: Arc<Plan>,
+    pub price_keys: Vec<PriceKey>,
+    pub open_store: OpenStore,
     pub workers: usize,
     /// With one, recovery starts no thread.
     pub replay_threads: usize,
@@ -48,10 +61,43 @@ pub(crate) struct Start {
     pub seed: u64,
 }
 
+impl Start {
+    /// On the real clock, with the config's threads and memory.
+    pub fn new(config: &Config, disk: Arc<dyn Disk>, seed: u64) -> Self {
+        let Config { server, plan, price_keys, .. } = config;
+        let threads = server.threads.unwrap_or_else(default_threads);
+        let memory_limit = server.memory_limit.unwrap_or_else(default_memory_limit);
+        Self {
+            folder: Folder { disk, root: server.data_dir.clone() },
+            plan: Arc::new(plan.clone()),
+            price_keys: price_keys.clone(),
+            open_store: Box::new(|path, cache_bytes| {
+                Ok(Arc::new(DiskStore::open(path, cache_bytes)?))
+            }),
+            workers: threads,
+            replay_threads: threads,
+            budget: Budget::new(memory_limit, threads, plan),
+            journal: JOURNAL,
+            now: crate::driver::now(),
+            seed,
+        }
+    }
+}
+
+/// A data folder after step 3.
+struct Settled {
+    merger: Arc<Merger>,
+    commons: Arc<Commons>,
+    ledger: Option<Inline>,
+    /// The damage that was skipped.
+    losses: Vec<Loss>,
+}
+
 /// An engine's parts, for a driver to run.
 pub(crate) struct Recovered {
     pub merger: Arc<Merger>,
     pub workers: Vec<(Worker, journal::Writer)>,
+    pub ledger: Option<Inline>,
     /// Keeps other processes out of the data folder.
     pub lock: Box<dyn Send + Sync>,
 }
@@ -60,33 +106,65 @@ pub(crate) fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, E
     let Start { folder, plan, budget, .. } = start;
     let mut rng = Rng::with_seed(start.seed);
     let lock = folder.lock()?;
-    let catalog = match catalog::load(folder)? {
-        None => first_catalog(folder, start.now, &mut rng)?,
-        Some((catalog, 0)) => catalog,
-        Some(_) => {
-            let path = folder.catalog();
-            return Err(Error::Damaged(format!(
-                "records of the catalog in {} are gone",
-                path.display()
-            )));
-        }
-    };
-    let (merger, commons) = open(folder, plan.clone(), catalog, budget, &mut rng)?;
-    replay::all_lanes(folder, &merger, &commons, start.replay_threads, OnDamage::Stop)?;
+    let catalog = load_catalog(start, &mut rng)?;
+    let Settled { merger, commons, ledger, .. } = settle(start, catalog, OnDamage::Stop, &mut rng)?;
 
     let lanes = (0..start.workers as u64).map(|worker| merger.generation() << WORKER_BITS | worker);
     let lanes: Vec<u64> = lanes.collect();
     let mut workers = Vec::new();
     for &lane in &lanes {
         let (appender, writer) = create_lane(start, &folder.journal(), lane, rng.u64(..))?;
-        let counter = Counter::new(plan.clone(), commons.clone());
+        let counter = Counter::new(plan.clone(), &start.price_keys, commons.clone());
         let worker = Worker::new(lane, appender, counter, merger.clone(), budget.unsynced_bytes);
         workers.push((worker, writer));
     }
     let subscribers = sinks.iter().map(|sink| Subscriber::new(plan, sink)).collect();
-    merger.adopt(&lanes, subscribers, start.now)?;
+    merger.adopt(
+        &lanes,
+        start.price_keys.iter().map(replay::fingerprint).collect(),
+        subscribers,
+        start.now,
+    )?;
     merger.remove_retired_lanes()?;
-    Ok(Recovered { workers, merger, lock })
+    let mut ledger = ledger.filter(|_| plan.ledger.is_some());
+    if let Some(ledger) = &mut ledger {
+        ledger::adopt(ledger, plan, &merger)?;
+    }
+    Ok(Recovered { workers, merger, ledger, lock })
+}
+
+fn load_catalog(start: &Start, rng: &mut Rng) -> Result<Catalog, Error> {
+    match catalog::load(&start.folder)? {
+        None => first_catalog(&start.folder, start.now, rng),
+        Some((catalog, 0)) => Ok(catalog),
+        Some(_) => {
+            let path = start.folder.catalog();
+            Err(Error::Damaged(format!("records of the catalog in {} are gone", path.display())))
+        }
+    }
+}
+
+/// Steps 1 to 3.
+fn settle(
+    start: &Start,
+    catalog: Catalog,
+    on_damage: OnDamage,
+    rng: &mut Rng,
+) -> Result<Settled, Error> {
+    let plans = replay::stored_plans(&catalog)?;
+    let (merger, commons) = open(&start.folder, start.plan.clone(), catalog, &start.budget, rng)?;
+    let mut losses = Vec::new();
+    // Books that the config no longer keeps must still get the events that were acknowledged.
+    let keeper = plans.values().rev().chain([&start.plan]).find(|plan| plan.ledger.is_some());
+    let open = |plan: &Arc<Plan>| {
+        ledger::open(start, plan.clone(), &merger, &commons, on_damage, &mut losses, rng)
+    };
+    let mut ledger = keeper.map(open).transpose()?;
+    losses.extend(replay::all_lanes(start, &merger, &commons, plans, ledger.as_mut(), on_damage)?);
+    if let Some(ledger) = &mut ledger {
+        ledger::settle(ledger, &merger, &losses)?;
+    }
+    Ok(Settled { merger, commons, ledger, losses })
 }
 
 /// A lane has a file before anything names it, so a lane with none has been lost.
@@ -105,7 +183,10 @@ pub(crate) fn create_lane(
 fn first_catalog(folder: &Folder, now: Nanos, rng: &mut Rng) -> Result<Catalog, Error> {
     let journal = folder.journal();
     let lanes = journal::lanes(&*folder.disk, &journal).map_err(Error::disk("list", &journal))?;
-    if !lanes.is_empty() || !folder.segments(0).numbers()?.is_empty() {
+    if !lanes.is_empty()
+        || !folder.segments(0).numbers()?.is_empty()
+        || folder.disk.list(&folder.books()).is_ok()
+    {
         return Err(Error::Unusable(format!(
             "{} holds data, but its catalog is missing; \
              restore the folder from a backup, or move it away to start afresh",
@@ -150,6 +231,7 @@ fn open(
         large_body_turn: Mutex::new(()),
         table_bytes_max: budget.table_bytes,
         seed: rng.u64(..),
+        ledger_began: 0.into(),
     };
     Ok((merger, Arc::new(commons)))
 }

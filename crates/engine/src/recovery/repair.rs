@@ -10,13 +10,13 @@ use bidtally_store::Disk;
 use bidtally_store::journal::Lost;
 use fastrand::Rng;
 
-use super::replay::{self, OnDamage};
-use crate::budget::Budget;
+use super::replay::OnDamage;
+use super::{Settled, Start, settle};
+use crate::Error;
 use crate::catalog::{self, Catalog};
 use crate::folder::{Files, Folder};
 use crate::keys::Keys;
 use crate::segments::is_whole;
-use crate::{Error, default_memory_limit};
 
 /// Something that a repair could not bring back.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +54,11 @@ pub enum Loss {
         path: PathBuf,
         /// How many it held.
         keys: u32,
+    },
+    /// Requests, changes or holds that the ledger had logged, and not yet stored.
+    Ledger {
+        /// How many.
+        records: u64,
     },
     /// Both copies of some of the catalog's records.
     Catalog,
@@ -99,6 +104,10 @@ impl fmt::Display for Loss {
                 "{keys} idempotency keys in {}; a retry of one of them will count again",
                 path.display()
             ),
+            Self::Ledger { records } => write!(
+                out,
+                "{records} records of the ledger's log are gone, so the books lack their events, changes or holds"
+            ),
             Self::Catalog => write!(
                 out,
                 "records of the catalog; any window may lack events, so keep a copy of the output before starting"
@@ -111,13 +120,15 @@ impl fmt::Display for Loss {
 ///
 /// Damaged files that hold nothing more of use move to `damaged/`. `seed` is any random number.
 pub fn repair(config: &Config, disk: Arc<dyn Disk>, seed: u64) -> Result<Vec<Loss>, Error> {
-    let folder = Folder { disk, root: config.server.data_dir.clone() };
+    repair_from(&Start::new(config, disk, seed))
+}
+
+pub(crate) fn repair_from(start: &Start) -> Result<Vec<Loss>, Error> {
+    let folder = &start.folder;
     let no_data = || Error::Unusable(format!("{} holds no catalog", folder.root.display()));
     folder.disk.list(&folder.root).map_err(Error::disk("open", &folder.root))?;
     let _lock = folder.lock()?;
-    let (mut catalog, lost_records) = catalog::load(&folder)?.ok_or_else(no_data)?;
-    let memory_limit = config.server.memory_limit.unwrap_or_else(default_memory_limit);
-    let budget = Budget::new(memory_limit, 1, config.plan.limits.max_inflated);
+    let (mut catalog, lost_records) = catalog::load(folder)?.ok_or_else(no_data)?;
 
     let mut losses = Vec::new();
     if lost_records > 0 {
@@ -126,7 +137,7 @@ pub fn repair(config: &Config, disk: Arc<dyn Disk>, seed: u64) -> Result<Vec<Los
     }
     let segments = folder.segments(0);
     drop_damaged_pieces(&segments, &mut catalog, &mut losses)?;
-    drop_damaged_keys(&folder, &mut catalog, &mut losses)?;
+    drop_damaged_keys(folder, &mut catalog, &mut losses)?;
     // With records lost, a file that nothing names may be the only copy of some events.
     for file in segments.numbers()? {
         let path = segments.path(file);
@@ -137,10 +148,18 @@ pub fn repair(config: &Config, disk: Arc<dyn Disk>, seed: u64) -> Result<Vec<Los
         }
     }
 
-    let plan = Arc::new(config.plan.clone());
-    let (merger, commons) =
-        super::open(&folder, plan, catalog, &budget, &mut Rng::with_seed(seed))?;
-    let skipped = replay::all_lanes(&folder, &merger, &commons, 1, OnDamage::Skip)?;
+    let Settled { merger, ledger, losses: skipped, .. } =
+        settle(start, catalog, OnDamage::Skip, &mut Rng::with_seed(start.seed))?;
+    if let Some(Err(cause)) =
+        ledger.map(|ledger| ledger.shard.store().scan(&[], &mut |_, _| Ok(())))
+    {
+        let (path, advice) =
+            (folder.books(), "restore the data folder from a backup, or import an export");
+        return Err(Error::Unusable(format!(
+            "cannot read the books in {}: {cause}; {advice}",
+            path.display()
+        )));
+    }
     merger.retire_lanes()?;
     skipped.iter().filter_map(Loss::path).for_each(|path| folder.set_aside(path));
     merger.remove_retired_lanes()?;
@@ -149,12 +168,12 @@ pub fn repair(config: &Config, disk: Arc<dyn Disk>, seed: u64) -> Result<Vec<Los
 }
 
 impl Loss {
-    fn path(&self) -> Option<&Path> {
+    pub(super) fn path(&self) -> Option<&Path> {
         match self {
             Self::Journal { lost: Lost { path, .. }, .. }
             | Self::Events { path, .. }
             | Self::Keys { path, .. } => Some(path),
-            Self::Lane { .. } | Self::Catalog => None,
+            Self::Lane { .. } | Self::Ledger { .. } | Self::Catalog => None,
         }
     }
 }

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use bidtally_expr::Nanos;
-use bidtally_plan::Plan;
+use bidtally_plan::{Plan, PriceKey};
 use bidtally_store::journal::{self, Reader};
 
-use super::Loss;
-use crate::counter::{Commons, Counter};
+use super::{Loss, Start};
+use crate::catalog::Catalog;
+use crate::counter::{Commons, Counter, Cut};
 use crate::entry::Entry;
 use crate::folder::Folder;
 use crate::keys::KeyRecord;
+use crate::ledger::{Events, Inline};
 use crate::merger::Merger;
 use crate::{Error, hold};
 
@@ -26,25 +28,41 @@ struct Replay<'a> {
     merger: &'a Merger,
     commons: &'a Arc<Commons>,
     plans: BTreeMap<u64, Arc<Plan>>,
+    /// Those that the lanes were written with, unless the config has lost one.
+    price_keys: Option<Vec<PriceKey>>,
+    ledger: Option<Mutex<&'a mut Inline>>,
     on_damage: OnDamage,
+}
+
+/// The plan of each generation that has lanes.
+pub(super) fn stored_plans(catalog: &Catalog) -> Result<BTreeMap<u64, Arc<Plan>>, Error> {
+    let read = |(&generation, text): (&u64, &String)| match Plan::from_stored(text) {
+        Ok(plan) => Ok((generation, Arc::new(plan))),
+        Err(error) => Err(Error::Unusable(format!("cannot read the stored plan: {error}"))),
+    };
+    catalog.plans.iter().map(read).collect()
+}
+
+/// Names a pair of price keys, and gives nothing of them away.
+pub(super) fn fingerprint(key: &PriceKey) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(&[key.exchange.as_bytes(), &key.encryption, &key.integrity].concat())
 }
 
 /// Replays and commits every lane, and returns the damage that it skipped.
 pub(super) fn all_lanes(
-    folder: &Folder,
+    start: &Start,
     merger: &Merger,
     commons: &Arc<Commons>,
-    threads: usize,
+    plans: BTreeMap<u64, Arc<Plan>>,
+    ledger: Option<&mut Inline>,
     on_damage: OnDamage,
 ) -> Result<Vec<Loss>, Error> {
-    let (lanes, texts) = merger.inspect(|c| (c.progress.lanes.clone(), c.plans.clone()));
-    let mut plans = BTreeMap::new();
-    for (generation, text) in texts {
-        let plan = Plan::from_stored(&text)
-            .map_err(|error| Error::Unusable(format!("cannot read the stored plan: {error}")))?;
-        plans.insert(generation, Arc::new(plan));
-    }
-    let replay = Replay { folder, merger, commons, plans, on_damage };
+    let (lanes, stored) = merger.inspect(|c| (c.progress.lanes.clone(), c.price_keys.clone()));
+    let key =
+        |&stored: &u64| start.price_keys.iter().find(|key| fingerprint(key) == stored).cloned();
+    let (price_keys, ledger) = (stored.iter().map(key).collect(), ledger.map(Mutex::new));
+    let (folder, threads) = (&start.folder, start.replay_threads);
+    let replay = Replay { folder, merger, commons, plans, price_keys, ledger, on_damage };
 
     let helpers = threads.min(lanes.len()).saturating_sub(1);
     let lanes = Mutex::new(lanes);
@@ -106,7 +124,7 @@ impl Replay<'_> {
                 *generation != entry.generation || counter.is_full()
             };
             if let Some((_, mut counter)) = current.take_if(must_cut) {
-                self.merger.commit(&mut counter.cut(lane, position))?;
+                self.commit(counter.cut(lane, position))?;
             }
             let (_, counter) = match &mut current {
                 Some(current) => current,
@@ -114,21 +132,42 @@ impl Replay<'_> {
             };
             count(counter, &entry)?;
             position = end;
+            if let Some((bytes, ledger)) = counter.take_events().zip(self.ledger.as_ref()) {
+                hold(ledger).forward(
+                    self.merger,
+                    &Events { lane, position, arrival: entry.arrival, bytes },
+                )?;
+            }
         }
         match current {
-            Some((_, mut counter)) => self.merger.commit(&mut counter.cut(lane, position)),
+            Some((_, mut counter)) => self.commit(counter.cut(lane, position)),
             None => Ok(()),
         }
     }
 
+    fn commit(&self, mut cut: Cut) -> Result<(), Error> {
+        self.ledger.iter().try_for_each(|ledger| hold(ledger).sync())?;
+        self.merger.commit(&mut cut)
+    }
+
     fn counter_for(&self, entry: &Entry) -> Result<Counter, Error> {
         let plan = self.plans.get(&entry.generation).ok_or_else(|| foreign("plan"))?;
-        Ok(Counter::new(plan.clone(), self.commons.clone()))
+        let lost_key = || {
+            let advice = "start once more with it, and stop with SIGTERM";
+            Error::Unusable(format!(
+                "the journal needs a price key that has left the config; {advice}"
+            ))
+        };
+        Ok(Counter::new(
+            plan.clone(),
+            self.price_keys.as_ref().ok_or_else(lost_key)?,
+            self.commons.clone(),
+        ))
     }
 }
 
 fn count(counter: &mut Counter, entry: &Entry) -> Result<(), Error> {
-    if entry.stream >= counter.plan().streams.len() {
+    if entry.stream >= counter.plan().input_streams().len() {
         return Err(foreign("stream"));
     }
     let report = counter.count(entry).map_err(|error| {

@@ -1,19 +1,18 @@
 //! Damage stops a start or a revision, and never passes for data. A repair says what it cost.
 
-use std::sync::Arc;
-
 use bidtally_store::{Disk, read_all};
 
 use super::{MINUTE, NOON, SECOND, Site, VIEWS, request};
-use crate::{Error, Loss, repair};
+use crate::recovery::repair_from;
+use crate::{Error, Loss};
 
 impl Site {
-    fn repair(&self) -> Vec<Loss> {
-        repair(&self.config, Arc::new(self.disk.clone()), 5).unwrap()
+    pub fn repair(&mut self) -> Vec<Loss> {
+        repair_from(&self.next_start()).unwrap()
     }
 
     /// Flips a byte of the `nth` place where a folder's files hold `text`.
-    fn damage(&self, folder: &str, text: &str, nth: usize) {
+    pub fn damage(&self, folder: &str, text: &str, nth: usize) {
         let places = self.files_in(folder).into_iter().flat_map(|path| {
             let bytes = read_all(&self.disk, &path).unwrap();
             let offsets = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(text.as_bytes()));
@@ -23,7 +22,7 @@ impl Site {
         self.disk.flip_byte(&path, offset).unwrap();
     }
 
-    fn damage_found(&mut self) -> String {
+    pub fn damage_found(&mut self) -> String {
         self.disk.kill();
         match self.try_start() {
             Err(error @ Error::Damaged(_)) => error.to_string(),

@@ -1,7 +1,9 @@
 //! The whole engine on one thread, with a simulated clock and disk.
 
+mod books;
 mod damage;
 mod golden;
+mod ledger_lane;
 mod limits;
 mod node;
 mod publishing;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 
 use bidtally_decode::Compression;
 use bidtally_expr::Nanos;
+use bidtally_ledger::MemoryStore;
 use bidtally_plan::Config;
 use bidtally_store::{SimDisk, journal};
 
@@ -21,6 +24,7 @@ use crate::budget::Budget;
 use crate::folder::Folder;
 use crate::recovery::Start;
 use crate::{Error, Payload, Receipt, Request};
+use ledger_lane::SimStore;
 use node::Node;
 use recorder::Recorder;
 
@@ -48,6 +52,7 @@ fn request<'a>(stream: usize, body: &'a str, key: Option<&'a str>) -> Request<'a
 struct Site {
     config: Config,
     disk: SimDisk,
+    books: Arc<MemoryStore>,
     sinks: Vec<Recorder>,
     now: Nanos,
     workers: usize,
@@ -60,12 +65,13 @@ struct Site {
 impl Site {
     fn new(text: &str) -> Self {
         Self {
+            budget: Budget::new(1 << 30, 1, &config(text).plan),
             config: config(text),
+            books: Arc::default(),
             disk: SimDisk::new(1),
             sinks: vec![Recorder::default()],
             now: NOON,
             workers: 1,
-            budget: Budget::new(1 << 30, 1, 64 << 20),
             journal: journal::Options { file_bytes: 8 << 10, reserve_bytes: 4 << 10 },
             replace: false,
             seed: 1,
@@ -73,21 +79,29 @@ impl Site {
     }
 
     fn try_start(&mut self) -> Result<Node, Error> {
+        let start = self.next_start();
+        let sinks =
+            self.sinks.iter().enumerate().map(|(index, sink)| sink.named(index, &start.plan));
+        Node::start(&start, sinks.collect(), self.replace)
+    }
+
+    fn next_start(&mut self) -> Start {
         self.seed += 1;
-        let plan = Arc::new(self.config.plan.clone());
-        let sinks = self.sinks.iter().enumerate().map(|(index, sink)| sink.named(index, &plan));
-        let sinks = sinks.collect();
-        let start = Start {
+        let (disk, rows) = (self.disk.clone(), self.books.clone());
+        Start {
             folder: Folder { disk: Arc::new(self.disk.clone()), root: "data".into() },
-            plan,
+            plan: Arc::new(self.config.plan.clone()),
+            price_keys: self.config.price_keys.clone(),
+            open_store: Box::new(move |_, _| {
+                Ok(Arc::new(SimStore { disk: disk.clone(), rows: rows.clone() }))
+            }),
             workers: self.workers,
             replay_threads: 1,
             budget: self.budget,
             journal: self.journal,
             now: self.now,
             seed: self.seed,
-        };
-        Node::start(&start, sinks, self.replace)
+        }
     }
 
     fn start(&mut self) -> Node {

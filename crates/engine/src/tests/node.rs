@@ -1,10 +1,13 @@
 //! The second driver: one process of the engine, stepped by hand.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use bidtally_expr::Nanos;
 use bidtally_store::journal::{Batch, Synced, Writer};
 
+use super::ledger_lane::LedgerLane;
 use crate::counter::Cut;
 use crate::merger::{Merger, Scope};
 use crate::publisher::{Publisher, Shortfall};
@@ -15,6 +18,7 @@ use crate::{Error, NamedSink, Receipt, Request};
 pub struct Node {
     pub merger: Arc<Merger>,
     pub lanes: Vec<Lane>,
+    pub ledger: Option<Rc<RefCell<LedgerLane>>>,
     pub publishers: Vec<Publisher>,
     _lock: Box<dyn Send + Sync>,
 }
@@ -25,7 +29,9 @@ pub struct Lane {
     writer: Writer,
     batch: Option<Batch>,
     synced: Option<Synced>,
-    pub cut: Option<Cut>,
+    /// With the position that it waits for.
+    pub cut: Option<(Cut, u64)>,
+    ledger: Option<Rc<RefCell<LedgerLane>>>,
 }
 
 impl Lane {
@@ -33,6 +39,9 @@ impl Lane {
     pub fn step_batch(&mut self) -> Result<bool, Error> {
         if let Some(synced) = self.synced.take() {
             self.worker.finish_batch(synced);
+            if let Some(ledger) = &self.ledger {
+                ledger.borrow_mut().queue.extend(std::iter::from_fn(|| self.worker.next_events()));
+            }
         } else if let Some(batch) = self.batch.take() {
             let written = self.writer.write(batch);
             self.synced = Some(written.map_err(|error| Error::Fatal(error.to_string()))?);
@@ -51,7 +60,8 @@ impl Lane {
     /// Commits the cut that is out, if its range is synced, and says whether it did.
     pub fn commit(&mut self, merger: &Merger) -> Result<bool, Error> {
         let synced = self.worker.synced();
-        let Some(cut) = self.cut.as_mut().filter(|cut| cut.position <= synced) else {
+        let is_logged = self.ledger.as_ref().is_none_or(|ledger| ledger.borrow().has_caught_up());
+        let Some((cut, _)) = self.cut.as_mut().filter(|cut| is_logged && cut.1 <= synced) else {
             return Ok(false);
         };
         merger.commit(cut)?;
@@ -60,8 +70,9 @@ impl Lane {
     }
 
     /// Commits all that the worker has counted.
-    pub fn checkpoint(&mut self, merger: &Merger) -> Result<(), Error> {
+    pub fn checkpoint(&mut self, merger: &Merger, now: Nanos) -> Result<(), Error> {
         self.sync()?;
+        self.ledger.iter().try_for_each(|ledger| ledger.borrow_mut().catch_up(merger, now))?;
         self.commit(merger)?;
         self.cut = Some(self.worker.cut());
         self.commit(merger).map(drop)
@@ -70,8 +81,16 @@ impl Lane {
 
 impl Node {
     pub fn start(start: &Start, sinks: Vec<NamedSink>, replace: bool) -> Result<Self, Error> {
-        let Recovered { merger, workers, lock } = recover(start, &sinks)?;
-        let lane = |(worker, writer)| Lane { worker, writer, batch: None, synced: None, cut: None };
+        let Recovered { merger, workers, ledger, lock } = recover(start, &sinks)?;
+        let ledger = ledger.map(|inline| Rc::new(RefCell::new(LedgerLane::new(inline))));
+        let lane = |(worker, writer)| Lane {
+            worker,
+            writer,
+            batch: None,
+            synced: None,
+            cut: None,
+            ledger: ledger.clone(),
+        };
         let publishers = sinks.into_iter().enumerate();
         Ok(Self {
             merger,
@@ -79,6 +98,7 @@ impl Node {
             publishers: publishers
                 .map(|(index, sink)| Publisher::new(index, sink, replace))
                 .collect(),
+            ledger,
             _lock: lock,
         })
     }
@@ -94,7 +114,7 @@ impl Node {
                 }
                 Outcome::Repeated(receipt) => return Ok(receipt),
                 Outcome::Blocked(blocker) if attempt == 3 => return Err(blocker),
-                Outcome::Blocked(Blocker::Tables) => drop(lane.checkpoint(&self.merger)),
+                Outcome::Blocked(Blocker::Tables) => drop(lane.checkpoint(&self.merger, now)),
                 Outcome::Blocked(_) => lane.sync().unwrap(),
             }
         }
@@ -102,7 +122,8 @@ impl Node {
     }
 
     pub fn round(&mut self, now: Nanos) -> Result<(), Error> {
-        self.lanes.iter_mut().try_for_each(|lane| lane.checkpoint(&self.merger))?;
+        self.lanes.iter_mut().try_for_each(|lane| lane.checkpoint(&self.merger, now))?;
+        self.ledger.iter().try_for_each(|ledger| ledger.borrow_mut().commit(&self.merger))?;
         self.merger.advance(now)
     }
 

@@ -1,7 +1,9 @@
 //! The seeded simulation. `BIDTALLY_SEEDS=17` replays one seed, and `=0..50000` runs many.
 
+mod buyer;
 mod tally;
 mod world;
+mod world_ledger;
 
 use std::ops::Range;
 
@@ -38,6 +40,7 @@ fn every_acknowledged_record_is_counted_once_whatever_fails() {
         met(|story| story.sink_failures),
         met(|story| story.compactions),
         met(|story| story.runs_with_expiry),
+        met(|story| story.holds),
     ];
     assert!(runs_that_met_each.iter().all(|&runs| runs >= 40), "{runs_that_met_each:?}");
 }
@@ -56,7 +59,8 @@ fn it_catches_a_removed_fsync() {
     let fails =
         |skipped| (0..100).find_map(|seed| World::new(seed, Some(skipped)).run(STEPS).err());
     // An extension spares the folder's own fsync, and a folder takes both kinds.
-    for skipped in ["journal", "catalog", "segments", "keys", ".log", ".seg", ".keys"] {
+    for skipped in ["journal", "catalog", "segments", "keys", "ledger/log", ".log", ".seg", ".keys"]
+    {
         let violation = fails(skipped);
         println!("with no fsync of {skipped}: {violation:?}");
         assert!(violation.is_some(), "no seed missed the fsyncs of {skipped}");

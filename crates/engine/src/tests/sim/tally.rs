@@ -119,7 +119,9 @@ impl Tally {
             return Err(breach.clone());
         }
         let (mut counted, mut sites) = (BTreeMap::new(), BTreeMap::new());
-        for ((rollup, window), got) in &sink.windows {
+        for ((rollup, window), got) in
+            sink.windows.iter().filter(|((rollup, _), _)| rollup != "spend")
+        {
             for (key, measures) in &got.rows {
                 let measures: Vec<u64> =
                     measures.iter().map(|text| text.parse().unwrap()).collect();

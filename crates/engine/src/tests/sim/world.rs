@@ -3,7 +3,9 @@
 use bidtally_store::SimDisk;
 use fastrand::Rng;
 
+use super::buyer::{self, Buyer};
 use super::tally::{CONFIG, Tally};
+use super::world_ledger::Placed;
 use crate::merger::Scope;
 use crate::publisher::Shortfall;
 use crate::tests::node::Node;
@@ -28,10 +30,11 @@ pub struct Story {
     pub sink_failures: u64,
     pub compactions: u64,
     pub runs_with_expiry: u64,
+    pub holds: u64,
     pub disk_operations: u64,
 }
 
-enum Stop {
+pub enum Stop {
     /// The process ends.
     Crash,
     Violation(String),
@@ -46,33 +49,40 @@ struct Waiting {
 }
 
 pub struct World {
-    rng: Rng,
-    site: Site,
+    pub(super) rng: Rng,
+    pub(super) site: Site,
     tally: Tally,
     waiting: Vec<Waiting>,
+    pub(super) buyer: Option<Buyer>,
+    pub(super) placed: Vec<Placed>,
     running_ms: u64,
     /// One step in this many is a fault.
     fault_rarity: u32,
     /// Nothing else can bring a record for a window that has expired.
     clock_went_back: bool,
-    story: Story,
+    pub(super) story: Story,
 }
 
 impl World {
-    /// `skipped_syncs` names a part of the data folder whose fsyncs do nothing.
+    /// `skipped_syncs` names a part of the data folder whose fsyncs do nothing. A world with an
+    /// odd seed keeps books too.
     pub fn new(seed: u64, skipped_syncs: Option<&str>) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let mut site = Site::new(CONFIG);
+        let buyer = (seed % 2 == 1).then(Buyer::new);
+        let mut site =
+            Site::new(&[CONFIG, if buyer.is_some() { buyer::CONFIG } else { "" }].concat());
         (site.disk, site.seed) = (SimDisk::new(rng.u64(..)), rng.u32(..).into());
         site.disk.skip_syncs(skipped_syncs);
         site.sinks.push(Recorder::default());
         let fault_rarity = [15, 40, 150, 600][rng.usize(..4)];
-        let (tally, waiting, story) = Default::default();
+        let (tally, waiting, placed, story) = Default::default();
         Self {
             rng,
             site,
             tally,
             waiting,
+            buyer,
+            placed,
             running_ms: 0,
             fault_rarity,
             clock_went_back: false,
@@ -95,7 +105,7 @@ impl World {
         self.heal();
         self.crash();
         let mut node = self.site.try_start().map_err(|error| format!("the last start: {error}"))?;
-        match self.flush(&mut node) {
+        match self.close_books(&mut node).and_then(|()| self.flush(&mut node)) {
             Ok(true) => {}
             Err(Stop::Violation(violation)) => return Err(violation),
             Ok(false) | Err(Stop::Crash) => return Err("a flush failed with no fault".into()),
@@ -111,6 +121,7 @@ impl World {
             site.workers = rng.usize(1..=3);
             site.budget.table_bytes = [24 << 10, 1 << 20][rng.usize(..2)];
             site.budget.key_index_bytes = [0, 1 << 20][rng.usize(..2)];
+            site.budget.ledger_dirty_bytes = [0, 1 << 30, 1 << 30][rng.usize(..3)];
             site.journal.file_bytes = rng.u64(200..20_000);
             if rng.u8(..3) == 0 {
                 site.disk.die_after(rng.u64(..120));
@@ -129,6 +140,7 @@ impl World {
 
     fn crash(&mut self) {
         self.story.crashes += 1;
+        self.placed.clear();
         for waiting in self.waiting.drain(..) {
             self.tally.unanswered(waiting.id);
         }
@@ -145,6 +157,9 @@ impl World {
     fn step(&mut self, node: &mut Node) -> Result<(), Stop> {
         if self.rng.u32(..self.fault_rarity) == 0 {
             return self.fault();
+        }
+        if self.buyer.is_some() && self.rng.u8(..5) < 2 {
+            return self.step_ledger(node);
         }
         let index = self.rng.usize(..node.lanes.len());
         let lane = &mut node.lanes[index];
@@ -223,7 +238,7 @@ impl World {
             }
             Outcome::Blocked(Blocker::Twin) => self.story.races += 1,
             Outcome::Blocked(Blocker::Disk) => self.story.refused_for_disk += 1,
-            Outcome::Blocked(Blocker::Journal | Blocker::Tables) => {}
+            Outcome::Blocked(_) => {}
         }
         Ok(())
     }
@@ -251,13 +266,18 @@ impl World {
         for (sink, shortfall) in self.site.sinks.iter().zip(&shortfalls) {
             if shortfall.failure.is_none() {
                 self.tally.check(&sink.get(), expired).map_err(Stop::Violation)?;
+                if let Some(ledger) = &node.ledger {
+                    let books = &mut ledger.borrow_mut().inline.shard.books;
+                    Buyer::check_rollup(books, self.site.now, &sink.get())
+                        .map_err(Stop::Violation)?;
+                }
             }
         }
         Ok(shortfalls.iter().all(|shortfall| *shortfall == Shortfall::default()))
     }
 
     /// Does as the real driver does with each class of error.
-    fn survive<T>(&mut self, outcome: Result<T, Error>) -> Result<Option<T>, Stop> {
+    pub(super) fn survive<T>(&mut self, outcome: Result<T, Error>) -> Result<Option<T>, Stop> {
         match outcome {
             Ok(value) => Ok(Some(value)),
             Err(Error::Disk { .. }) => Ok(None),

@@ -1,0 +1,144 @@
+//! Reaches the ledger's thread. All work joins one queue, behind the events acknowledged before it.
+
+mod bookkeeper;
+mod threads;
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use bidtally_expr::Nanos;
+use bidtally_ledger::{Answer, Books, Change, Question, Refused};
+use bidtally_store::journal::Synced;
+use tokio::sync::oneshot;
+
+use crate::Refusal;
+use crate::ledger::{Events, Job};
+pub(super) use threads::start;
+
+/// A bidder has long since moved on.
+const DECIDE_WAIT_MAX: Duration = Duration::from_secs(1);
+const WAIT_MAX: Duration = Duration::from_secs(25);
+
+/// Why the ledger did not do as it was asked.
+#[derive(Debug, thiserror::Error)]
+pub enum LedgerError {
+    /// The request is at fault.
+    #[error("{0}")]
+    Refused(Refused),
+    /// Try again. A change may have been made, and repeating it is safe.
+    #[error(transparent)]
+    Unavailable(Refusal),
+}
+
+/// The ledger of a running engine. Clones share it.
+#[derive(Clone)]
+pub struct LedgerHandle {
+    queue: Sender<Message>,
+    queued_bytes: Arc<AtomicUsize>,
+    queued_bytes_max: usize,
+}
+
+/// Sends a reply that was worked out earlier.
+type Reply = Box<dyn FnOnce() + Send>;
+type Look = Box<dyn FnOnce(&mut Books, Nanos) -> io::Result<Reply> + Send>;
+
+pub(super) enum Message {
+    Work(Work),
+    Synced(Synced),
+    JobDone(Box<Job>),
+    End,
+}
+
+pub(super) enum Work {
+    Events(Events),
+    Changes(VecDeque<Change>, oneshot::Sender<Result<(), Refused>>),
+    Decide(Question, oneshot::Sender<Result<Answer, Refused>>),
+    /// The second part is closed once nobody waits for the reply.
+    Read(Look, oneshot::Sender<()>),
+    /// The keeper's round has reached the ledger.
+    Cut,
+}
+
+impl LedgerHandle {
+    pub(super) fn new(queued_bytes_max: usize) -> (Self, Receiver<Message>) {
+        let (queue, messages) = mpsc::channel();
+        (Self { queue, queued_bytes: Arc::default(), queued_bytes_max }, messages)
+    }
+
+    /// Makes changes in order, up to the first that is refused. It returns once they are durable,
+    /// and the events that waited for them are booked.
+    pub async fn change(&self, changes: Vec<Change>) -> Result<(), LedgerError> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Work::Changes(changes.into(), reply));
+        within(WAIT_MAX, answer).await?.map_err(LedgerError::Refused)
+    }
+
+    /// Decides from memory. A hold is logged behind the reply.
+    pub async fn decide(&self, question: Question) -> Result<Answer, LedgerError> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Work::Decide(question, reply));
+        within(DECIDE_WAIT_MAX, answer).await?.map_err(LedgerError::Refused)
+    }
+
+    /// Looks at the books, and returns once no crash could take back what it saw.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Books, Nanos) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, LedgerError> {
+        let (answer, _waiting) = self.ask(look);
+        within(WAIT_MAX, answer).await
+    }
+
+    /// Returns once the events forwarded so far are durable in the ledger's log, or it has ended.
+    pub(super) async fn catch_up(&self) -> bool {
+        let (answer, _waiting) = self.ask(|_, _| Ok(()));
+        answer.await.is_ok()
+    }
+
+    fn ask<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Books, Nanos) -> io::Result<T> + Send + 'static,
+    ) -> (oneshot::Receiver<T>, oneshot::Receiver<()>) {
+        let ((reply, answer), (is_wanted, waiting)) = (oneshot::channel(), oneshot::channel());
+        let look: Look = Box::new(move |books, now| {
+            let seen = look(books, now)?;
+            Ok(Box::new(move || drop(reply.send(seen))))
+        });
+        self.send(Work::Read(look, is_wanted));
+        (answer, waiting)
+    }
+
+    pub(super) fn forward(&self, events: Events) {
+        self.queued_bytes.fetch_add(events.bytes.len(), Ordering::Relaxed);
+        self.send(Work::Events(events));
+    }
+
+    /// Whether workers must wait before they take more ad events.
+    pub(super) fn is_behind(&self) -> bool {
+        self.queued_bytes.load(Ordering::Relaxed) > self.queued_bytes_max
+    }
+
+    pub(super) fn cut(&self) {
+        self.send(Work::Cut);
+    }
+
+    pub(super) fn end(&self) {
+        let _ = self.queue.send(Message::End);
+    }
+
+    fn send(&self, work: Work) {
+        let _ = self.queue.send(Message::Work(work));
+    }
+}
+
+async fn within<T>(limit: Duration, answer: oneshot::Receiver<T>) -> Result<T, LedgerError> {
+    match tokio::time::timeout(limit, answer).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(_)) => Err(LedgerError::Unavailable(Refusal::Stopping)),
+        Err(_) => Err(LedgerError::Unavailable(Refusal::Overloaded)),
+    }
+}

@@ -1,0 +1,84 @@
+//! Starts the ledger's thread, and the three that do its waiting: for fsyncs, jobs and tidying.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use bidtally_ledger::Store;
+use bidtally_store::journal::Batch;
+
+use super::bookkeeper::Bookkeeper;
+use super::{LedgerHandle, Message};
+use crate::Error;
+use crate::driver::keeper::{Event, Part};
+use crate::driver::{Shared, die, spawn, survive};
+use crate::folder::Folder;
+use crate::ledger::{Inline, Job};
+
+const JOB_RETRY: Duration = Duration::from_millis(250);
+const TIDY_EVERY: Duration = Duration::from_secs(60);
+
+pub(in crate::driver) fn start(
+    Inline { shard, mut writer, folder }: Inline,
+    handle: &LedgerHandle,
+    messages: Receiver<Message>,
+    shared: &Arc<Shared>,
+) -> Result<[JoinHandle<()>; 4], Error> {
+    let (to_sync, batches) = mpsc::channel::<Batch>();
+    let queue = handle.queue.clone();
+    let sync = spawn("ledger-sync", move || {
+        for batch in batches {
+            let done = writer.write(batch).unwrap_or_else(|e| die(&Error::not_durable(e)));
+            let _ = queue.send(Message::Synced(done));
+        }
+    })?;
+
+    let (to_tidy, wakes) = mpsc::sync_channel(1);
+    let (store, its_shared) = (shard.store().clone(), shared.clone());
+    let tidy = spawn("ledger-tidy", move || {
+        while wakes.recv_timeout(TIDY_EVERY) != Err(RecvTimeoutError::Disconnected) {
+            tidy(&*store, &its_shared);
+        }
+    })?;
+
+    let (to_job, jobs) = mpsc::channel::<(Box<Job>, bool)>();
+    let (queue, its_shared) = (handle.queue.clone(), shared.clone());
+    let job = spawn("ledger-cut", move || {
+        for (mut job, is_done) in jobs {
+            // A job comes back when it is done, since freeing a checkpoint takes a while.
+            if !is_done {
+                run_job(&mut job, &folder, &its_shared);
+                let _ = queue.send(Message::JobDone(job));
+                let _ = to_tidy.try_send(());
+            }
+        }
+    })?;
+
+    let bookkeeper =
+        Bookkeeper::new(shard, shared.clone(), handle.queued_bytes.clone(), to_sync, to_job);
+    Ok([spawn("ledger", move || bookkeeper.run(&messages))?, sync, job, tidy])
+}
+
+fn run_job(job: &mut Job, folder: &Folder, shared: &Shared) {
+    while let Err(error) = job.run(&shared.merger, folder) {
+        let _ = shared
+            .keeper
+            .send(Event::CommitFailed { part: Part::LedgerCut, cause: survive(error) });
+        thread::sleep(JOB_RETRY);
+    }
+    shared.tallies.set_trouble(Part::LedgerCut, None);
+}
+
+fn tidy(store: &dyn Store, shared: &Shared) {
+    while !shared.is_stopping.load(Ordering::Relaxed) {
+        let outcome = store.tidy();
+        let trouble =
+            outcome.as_ref().err().map(|error| format!("cannot compact the books: {error}"));
+        shared.tallies.set_trouble(Part::LedgerTidy, trouble);
+        if !matches!(outcome, Ok(true)) {
+            return;
+        }
+    }
+}

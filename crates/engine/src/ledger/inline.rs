@@ -1,0 +1,75 @@
+//! Does all of a shard's work on the caller's thread, as recovery does.
+
+use std::io;
+
+use bidtally_expr::Nanos;
+use bidtally_ledger::{Change, Time};
+use bidtally_store::journal::Writer;
+
+use super::record::Kind;
+use super::shard::{Events, Shard};
+use crate::Error;
+use crate::folder::Folder;
+use crate::merger::Merger;
+use crate::worker::Blocker;
+
+/// A shard, with the disk side of its log.
+pub(crate) struct Inline {
+    pub shard: Shard,
+    pub writer: Writer,
+    pub folder: Folder,
+}
+
+impl Inline {
+    pub fn sync(&mut self) -> Result<(), Error> {
+        while let Some(batch) = self.shard.log.take_batch() {
+            let done = self.writer.write(batch).map_err(Error::not_durable)?;
+            self.shard.is_short_of_disk = done.no_room().is_some();
+            self.shard.log.finish_batch(done);
+        }
+        Ok(())
+    }
+
+    /// Commits the rows so far and, if that is asked for or needed, the books.
+    pub fn commit(&mut self, merger: &Merger, wants_checkpoint: bool) -> Result<(), Error> {
+        self.sync()?;
+        let Some(mut job) = self.shard.begin_job(wants_checkpoint) else { return Ok(()) };
+        job.run(merger, &self.folder)?;
+        self.shard.finish_job(&job);
+        Ok(())
+    }
+
+    /// Clears the way for a record of this size.
+    pub fn make_way(&mut self, merger: &Merger, body_bytes: usize) -> Result<(), Error> {
+        match self.shard.blocker(body_bytes) {
+            None => return Ok(()),
+            Some(Blocker::Tables) => self.commit(merger, false)?,
+            Some(_) => self.sync()?,
+        }
+        match self.shard.blocker(body_bytes) {
+            None => Ok(()),
+            Some(Blocker::Tables) => self.commit(merger, false),
+            Some(_) => Err(Error::disk("grow", &self.folder.ledger_log())(
+                io::ErrorKind::StorageFull.into(),
+            )),
+        }
+    }
+
+    /// Makes a change, if it passes its check.
+    pub fn change(&mut self, merger: &Merger, now: Nanos, change: &Change) -> Result<(), Error> {
+        let body = serde_json::to_vec(change).expect("a change is plain data");
+        self.make_way(merger, body.len())?;
+        self.shard.record(Time { now, trusted: merger.trusted() }, Kind::Change, &body)
+    }
+
+    /// Books a request's events, unless the books have them.
+    pub fn forward(&mut self, merger: &Merger, events: &Events) -> Result<(), Error> {
+        let Events { lane, position, arrival, ref bytes } = *events;
+        if self.shard.has_events(lane, position) {
+            return Ok(());
+        }
+        self.make_way(merger, bytes.len())?;
+        let time = Time { now: arrival, trusted: merger.trusted() };
+        self.shard.record(time, Kind::Events { lane, position }, bytes)
+    }
+}

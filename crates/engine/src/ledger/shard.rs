@@ -1,0 +1,264 @@
+//! Applies one ordered log to the books, and counts the rows that they give.
+//!
+//! # Invariants
+//!
+//! 1. The books change only by a record of the log, so a replay gives the same books and rows.
+//! 2. A worker forwards events once they are durable in its journal, and its cut is committed only
+//!    once they are durable in this log. A record notes its source, so none is forwarded twice.
+//! 3. A [`Job`] runs after the log is synced up to it. It commits the rows first and the books
+//!    second, so a replay from the books' mark meets every row that the catalog lacks.
+
+use std::io;
+use std::mem;
+use std::sync::Arc;
+
+use bidtally_ledger::{Books, Change, Checkpoint, Row, RowBatch, Store, Time};
+use bidtally_plan::Plan;
+use bidtally_rollup::Tables;
+use bidtally_store::journal::{self, Appender};
+
+use super::record::{HEAD_BYTES, Kind, Mark, Record};
+use crate::Error;
+use crate::budget::Budget;
+use crate::counter::{Commons, Covers, Cut};
+use crate::folder::Folder;
+use crate::merger::Merger;
+use crate::worker::Blocker;
+
+/// Bounds the work of a replay, which is at most twice this.
+const LOG_BYTES_PER_CHECKPOINT: u64 = 96 << 20;
+
+/// The ad events of one request.
+#[derive(Debug)]
+pub(crate) struct Events {
+    pub lane: u64,
+    /// Where the request ends in that lane.
+    pub position: u64,
+    pub arrival: i64,
+    pub bytes: Vec<u8>,
+}
+
+pub(crate) struct Shard {
+    /// Reading them is free to all. Only [`record`](Self::record) may change them.
+    pub books: Books,
+    pub log: Appender,
+    pub is_short_of_disk: bool,
+    store: Arc<dyn Store>,
+    commons: Arc<Commons>,
+    budget: Budget,
+    /// Kept up to date, but for its position.
+    mark: Mark,
+    /// While an older lane is being replayed, the log goes on there.
+    pub replaying: Option<(u64, u64)>,
+    /// The log's position at the last checkpoint.
+    checkpointed: u64,
+    counting: Counting,
+    /// The catalog already has the rows of the records up to this one.
+    counted_through: u64,
+    has_job_out: bool,
+}
+
+/// The rows of the `ledger` stream, on their way into tables.
+struct Counting {
+    plan: Arc<Plan>,
+    rows: RowBatch,
+    tables: Tables,
+}
+
+/// Work for another thread: a cut, and perhaps a checkpoint.
+pub(crate) struct Job {
+    /// The log must be synced up to here first.
+    pub position: u64,
+    cut: Cut,
+    checkpoint: Option<Arc<Checkpoint>>,
+    store: Arc<dyn Store>,
+    /// The lane and position before which the checkpoint makes the log needless.
+    trim: (u64, u64),
+}
+
+impl Shard {
+    /// `mark` is that of the books, but names the lane of `log`.
+    pub fn new(
+        books: Books,
+        store: Arc<dyn Store>,
+        log: Appender,
+        mark: Mark,
+        plan: Arc<Plan>,
+        commons: Arc<Commons>,
+        budget: Budget,
+    ) -> Self {
+        commons.note_ledger_began(books.began());
+        let counting = Counting::new(plan, commons.seed);
+        let (is_short_of_disk, checkpointed, counted_through, has_job_out) = Default::default();
+        Self {
+            books,
+            log,
+            is_short_of_disk,
+            store,
+            commons,
+            budget,
+            mark,
+            replaying: None,
+            checkpointed,
+            counting,
+            counted_through,
+            has_job_out,
+        }
+    }
+
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.store
+    }
+
+    pub fn sequence(&self) -> u64 {
+        self.mark.sequence
+    }
+
+    /// Whether the books have the events of the request that ends at this place.
+    pub fn has_events(&self, lane: u64, position: u64) -> bool {
+        self.mark.sources.get(&lane).is_some_and(|&booked| position <= booked)
+    }
+
+    /// Leaves the rows of the records up to `sequence` uncounted.
+    pub fn skip_rows_through(&mut self, sequence: u64) {
+        self.counted_through = sequence;
+    }
+
+    /// Passes over the numbers of records that were lost.
+    pub fn skip_to(&mut self, sequence: u64) {
+        self.mark.sequence = sequence;
+    }
+
+    /// Counts under another plan from now on. All rows so far must have been cut.
+    pub fn adopt(&mut self, plan: Arc<Plan>, retired_lanes: impl Fn(u64) -> bool) {
+        self.mark.sources.retain(|&lane, _| !retired_lanes(lane));
+        self.counting = Counting::new(plan, self.commons.seed);
+    }
+
+    /// How many of the rollups' expressions have failed on a row since this start.
+    pub fn failed_values(&self) -> u64 {
+        self.counting.rows.failed_values()
+    }
+
+    /// What stands in the way of a record of this size.
+    pub fn blocker(&mut self, body_bytes: usize) -> Option<Blocker> {
+        if !self.log.has_room(HEAD_BYTES + body_bytes) {
+            self.log.want_room(HEAD_BYTES + body_bytes);
+            return Some(if self.is_short_of_disk { Blocker::Disk } else { Blocker::Journal });
+        }
+        if self.log.unsynced_bytes() > self.budget.unsynced_bytes as u64 {
+            return Some(Blocker::Journal);
+        }
+        self.is_full().then_some(Blocker::Tables)
+    }
+
+    /// Whether it takes no more records until a job has begun.
+    pub fn is_full(&self) -> bool {
+        self.needs_checkpoint() || self.counting.tables.memory_bytes() > self.budget.table_bytes
+    }
+
+    fn needs_checkpoint(&self) -> bool {
+        self.has_unsaved_records()
+            && (self.books.dirty_bytes() > self.budget.ledger_dirty_bytes
+                || self.log.end() - self.checkpointed > LOG_BYTES_PER_CHECKPOINT)
+    }
+
+    pub fn has_unsaved_records(&self) -> bool {
+        self.log.end() > self.checkpointed
+    }
+
+    /// Logs and applies the next record. Ask [`blocker`](Self::blocker) first.
+    pub fn record(&mut self, time: Time, kind: Kind, body: &[u8]) -> Result<(), Error> {
+        self.apply(Record { sequence: self.mark.sequence + 1, time, kind, body })
+    }
+
+    /// As [`record`](Self::record), for one that has its number.
+    pub fn apply(&mut self, record: Record) -> Result<(), Error> {
+        let Record { sequence, time, kind, body } = record;
+        self.log.append(&[&record.head(), body]);
+        self.mark.sequence = sequence;
+        let Self { books, counting, .. } = self;
+        let is_new = sequence > self.counted_through;
+        let rows = &mut |row: &Row| {
+            if is_new {
+                counting.push(row);
+            }
+        };
+        let applied = match kind {
+            Kind::Events { lane, position } => {
+                self.mark.sources.insert(lane, position);
+                books.book(time, body, rows)
+            }
+            Kind::Hold => books.hold(time, body),
+            Kind::Change => {
+                serde_json::from_slice(body).map_err(io::Error::from).and_then(|change: Change| {
+                    // It passed once. Only a repair that skipped an earlier record can make it fail.
+                    books.check(&change)?.map_or(Ok(()), |()| books.change(time, &change, rows))
+                })
+            }
+        };
+        self.commons.note_ledger_began(self.books.began());
+        applied.map_err(super::unreadable)
+    }
+
+    /// One job is out at a time. It has a checkpoint if that is asked for or needed.
+    pub fn begin_job(&mut self, wants_checkpoint: bool) -> Option<Job> {
+        if mem::replace(&mut self.has_job_out, true) {
+            return None;
+        }
+        let position = self.log.end();
+        let (lane, goes_on_at) = self.replaying.unwrap_or((self.mark.lane, position));
+        let checkpoint = (wants_checkpoint || self.needs_checkpoint()).then(|| {
+            self.checkpointed = position;
+            let mark = Mark { lane, position: goes_on_at, ..self.mark.clone() };
+            self.books.checkpoint(&serde_json::to_vec(&mark).expect("its keys are numbers"))
+        });
+        self.counting.drain();
+        let cut = Cut {
+            plan: self.counting.plan.clone(),
+            covers: Covers::Ledger { sequence: self.mark.sequence.max(self.counted_through) },
+            tables: self.counting.tables.cut(),
+            spills: Vec::new(),
+            keys: Vec::new(),
+        };
+        Some(Job { position, cut, checkpoint, store: self.store.clone(), trim: (lane, goes_on_at) })
+    }
+
+    pub fn finish_job(&mut self, job: &Job) {
+        self.has_job_out = false;
+        if job.checkpoint.is_some() {
+            self.books.checkpoint_done();
+        }
+    }
+}
+
+impl Counting {
+    fn new(plan: Arc<Plan>, seed: u64) -> Self {
+        Self { rows: RowBatch::new(&plan), tables: Tables::new(plan.clone(), seed), plan }
+    }
+
+    fn push(&mut self, row: &Row) {
+        self.rows.push(row);
+        if self.rows.is_full() {
+            self.drain();
+        }
+    }
+
+    fn drain(&mut self) {
+        if let Some(ledger) = &self.plan.ledger {
+            self.rows.drain(&mut |batch| self.tables.count(ledger.stream, batch));
+        }
+    }
+}
+
+impl Job {
+    /// After [`Error::Disk`] it may be run again.
+    pub fn run(&mut self, merger: &Merger, folder: &Folder) -> Result<(), Error> {
+        merger.commit(&mut self.cut)?;
+        let Some(checkpoint) = &self.checkpoint else { return Ok(()) };
+        checkpoint.commit(&*self.store).map_err(Error::disk("write", &folder.books()))?;
+        // The next trim takes what this one cannot.
+        let _ = journal::trim(&*folder.disk, &folder.ledger_log(), self.trim.0, self.trim.1);
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! Opens the books, and replays the log after their checkpoint.
+//!
+//! The records are written again to a new lane as they are applied. They may have been only in the
+//! cache, and nothing may be committed on the word of a record that a power loss could take back.
+
+use std::sync::Arc;
+
+use bidtally_ledger::{Books, Change};
+use bidtally_plan::Plan;
+use bidtally_store::journal::{self, Reader};
+use fastrand::Rng;
+
+use super::replay::OnDamage;
+use super::{Loss, Start, create_lane};
+use crate::Error;
+use crate::counter::Commons;
+use crate::ledger::{Inline, Mark, Record, Shard, unreadable};
+use crate::merger::Merger;
+
+/// `plan` is the one that the log was written under.
+pub(super) fn open(
+    start: &Start,
+    plan: Arc<Plan>,
+    merger: &Merger,
+    commons: &Arc<Commons>,
+    on_damage: OnDamage,
+    losses: &mut Vec<Loss>,
+    rng: &mut Rng,
+) -> Result<Inline, Error> {
+    let (folder, path) = (&start.folder, start.folder.books());
+    let store = (start.open_store)(&path, start.budget.ledger_cache_bytes)
+        .map_err(Error::disk("open", &path))?;
+    let (books, mark) = Books::open(store.clone(), rng.u64(..)).map_err(unreadable)?;
+    let counted = merger.inspect(|catalog| catalog.progress.ledger);
+    let stored: Option<Mark> = match &mark[..] {
+        [] => None,
+        mark => Some(serde_json::from_slice(mark).map_err(|error| unreadable(error.into()))?),
+    };
+    if stored.is_none() && counted > 0 {
+        let advice = "restore the data folder from a backup";
+        return Err(Error::Unusable(format!(
+            "the books in {} are missing; {advice}",
+            path.display()
+        )));
+    }
+
+    let (log_path, lane) = (folder.ledger_log(), merger.generation());
+    let earlier =
+        journal::lanes(&*folder.disk, &log_path).map_err(Error::disk("list", &log_path))?;
+    let (log, writer) = create_lane(start, &log_path, lane, rng.u64(..))?;
+    let mark = Mark { lane, ..stored.clone().unwrap_or_default() };
+    let shard = Shard::new(books, store, log, mark, plan, commons.clone(), start.budget);
+    let mut ledger = Inline { shard, writer, folder: folder.clone() };
+    ledger.shard.skip_rows_through(counted);
+
+    let mut lose = |loss: Loss| match on_damage {
+        OnDamage::Stop => Err(Error::Damaged(loss.to_string())),
+        OnDamage::Skip => {
+            losses.push(loss);
+            Ok(())
+        }
+    };
+    if let Some(mark) = &stored {
+        if !earlier.contains(&mark.lane) {
+            lose(Loss::Lane { folder: log_path.clone(), lane: mark.lane })?;
+        }
+        let mut records = Replay { ledger: &mut ledger, merger, on_damage, lose: &mut lose };
+        for &lane in earlier.iter().filter(|&&lane| lane >= mark.lane) {
+            records.lane(lane, if lane == mark.lane { mark.position } else { 0 })?;
+        }
+    }
+    ledger.shard.replaying = None;
+    if let Some(records @ 1..) = counted.checked_sub(ledger.shard.sequence()) {
+        lose(Loss::Ledger { records })?;
+        ledger.shard.skip_to(counted);
+    }
+    // New books must be stored before their log holds anything, or it would not be replayed.
+    if let Some(settings) = start.plan.ledger.as_ref().filter(|_| stored.is_none()) {
+        ledger.shard.books.set_terms(&settings.terms);
+        ledger.commit(merger, true)?;
+        // From its first record on, the catalog knows that there are books to miss.
+        ledger.change(merger, start.now, &Change::Tick)?;
+    }
+    Ok(ledger)
+}
+
+struct Replay<'a> {
+    ledger: &'a mut Inline,
+    merger: &'a Merger,
+    on_damage: OnDamage,
+    lose: &'a mut dyn FnMut(Loss) -> Result<(), Error>,
+}
+
+impl Replay<'_> {
+    fn lane(&mut self, lane: u64, from: u64) -> Result<(), Error> {
+        let folder = &self.ledger.folder;
+        let mut reader = Reader::open(folder.disk.clone(), &folder.ledger_log(), lane, from)?;
+        let mut position = from;
+        loop {
+            let (record, end) = match reader.next_entry() {
+                Ok(Some((bytes, end))) => (Record::parse(bytes)?, end),
+                Ok(None) => return Ok(()),
+                Err(journal::Error::Damaged { .. }) if self.on_damage == OnDamage::Skip => {
+                    (self.lose)(Loss::Journal {
+                        lost: reader.skip_damage()?,
+                        after: None,
+                        before: None,
+                    })?;
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
+            };
+            self.ledger.shard.replaying = Some((lane, std::mem::replace(&mut position, end)));
+            // A start that crashed may have copied some records already.
+            let Some(missing) = record.sequence.checked_sub(self.ledger.shard.sequence() + 1)
+            else {
+                continue;
+            };
+            if missing > 0 {
+                (self.lose)(Loss::Ledger { records: missing })?;
+            }
+            self.ledger.make_way(self.merger, record.body.len())?;
+            self.ledger.shard.apply(record)?;
+        }
+    }
+}
+
+/// Stores the books whole, and removes the lanes of the log before the one in use.
+pub(super) fn settle(ledger: &mut Inline, merger: &Merger, losses: &[Loss]) -> Result<(), Error> {
+    ledger.commit(merger, true)?;
+    let damaged = losses.iter().filter_map(Loss::path);
+    damaged
+        .filter(|path| path.starts_with(ledger.folder.ledger_log()))
+        .for_each(|path| ledger.folder.set_aside(path));
+    let (disk, path) = (&*ledger.folder.disk, ledger.folder.ledger_log());
+    let lanes = journal::lanes(disk, &path).map_err(Error::disk("list", &path))?;
+    let mut old = lanes.into_iter().filter(|&lane| lane < merger.generation());
+    old.try_for_each(|lane| journal::remove(disk, &path, lane)).map_err(Error::disk("clear", &path))
+}
+
+/// Takes up the config's terms, once all that was logged under the old ones is in the books.
+pub(super) fn adopt(ledger: &mut Inline, plan: &Arc<Plan>, merger: &Merger) -> Result<(), Error> {
+    let Some(settings) = &plan.ledger else { return Ok(()) };
+    let books = &mut ledger.shard.books;
+    if let Some(kept) = books.currency().filter(|&kept| kept != settings.terms.currency) {
+        return Err(Error::CurrencyChanged(kept.to_owned()));
+    }
+    books.set_terms(&settings.terms);
+    let named = merger.inspect(|catalog| catalog.progress.lanes.clone());
+    ledger.shard.adopt(plan.clone(), |lane| !named.contains_key(&lane));
+    ledger.commit(merger, true)
+}

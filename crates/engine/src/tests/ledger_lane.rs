@@ -1,0 +1,127 @@
+//! The ledger's part of the second driver, and the store that stands in for the real one.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use bidtally_expr::Nanos;
+use bidtally_ledger::{Change, MemoryStore, Store, Time, Visit};
+use bidtally_store::{Disk, SimDisk};
+
+use crate::Error;
+use crate::ledger::{Events, Inline, Job, Kind};
+use crate::merger::Merger;
+
+/// Commits whole or not at all, and fails when the simulated disk does, before or after.
+pub struct SimStore {
+    pub disk: SimDisk,
+    pub rows: Arc<MemoryStore>,
+}
+
+impl Store for SimStore {
+    fn get(&self, key: &[u8], value: &mut Vec<u8>) -> io::Result<bool> {
+        self.rows.get(key, value)
+    }
+
+    fn scan(&self, prefix: &[u8], visit: Visit) -> io::Result<()> {
+        self.rows.scan(prefix, visit)
+    }
+
+    fn commit(
+        &self,
+        forgotten: Nanos,
+        fill: &mut dyn FnMut(Visit) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let probe = self.disk.create("data/probe".as_ref())?;
+        probe.write_at(0, &[1; 64])?;
+        self.rows.commit(forgotten, fill)?;
+        probe.sync()
+    }
+}
+
+/// A shard, and the work that waits for what would be its threads.
+pub struct LedgerLane {
+    pub inline: Inline,
+    pub queue: VecDeque<Events>,
+    job: Option<Job>,
+}
+
+impl LedgerLane {
+    pub fn new(inline: Inline) -> Self {
+        Self { inline, queue: VecDeque::new(), job: None }
+    }
+
+    /// Whether every event that was forwarded is durable in the log.
+    pub fn has_caught_up(&self) -> bool {
+        self.queue.is_empty() && self.inline.shard.log.unsynced_bytes() == 0
+    }
+
+    /// Logs and applies a record, unless something is in the way.
+    pub fn try_record(
+        &mut self,
+        merger: &Merger,
+        now: Nanos,
+        kind: Kind,
+        body: &[u8],
+    ) -> Result<bool, Error> {
+        let shard = &mut self.inline.shard;
+        if shard.blocker(body.len()).is_some() {
+            return Ok(false);
+        }
+        shard.record(Time { now, trusted: merger.trusted() }, kind, body).map(|()| true)
+    }
+
+    /// Does the next piece of work, and says whether it could.
+    pub fn work(&mut self, merger: &Merger, now: Nanos) -> Result<bool, Error> {
+        if self.inline.shard.books.has_backlog() {
+            return self.try_record(
+                merger,
+                now,
+                Kind::Change,
+                &serde_json::to_vec(&Change::Resume).unwrap(),
+            );
+        }
+        let Some(events) = self.queue.pop_front() else { return Ok(false) };
+        let kind = Kind::Events { lane: events.lane, position: events.position };
+        let is_done = self.try_record(merger, events.arrival, kind, &events.bytes)?;
+        if !is_done {
+            self.queue.push_front(events);
+        }
+        Ok(is_done)
+    }
+
+    pub fn begin_job(&mut self, wants_checkpoint: bool) {
+        self.job = self.job.take().or_else(|| self.inline.shard.begin_job(wants_checkpoint));
+    }
+
+    /// Runs the job that is out, if the log is synced up to it.
+    pub fn run_job(&mut self, merger: &Merger) -> Result<(), Error> {
+        let Inline { shard, folder, .. } = &mut self.inline;
+        if let Some(job) = self.job.as_mut().filter(|job| job.position <= shard.log.synced()) {
+            job.run(merger, folder)?;
+            shard.finish_job(job);
+            self.job = None;
+        }
+        Ok(())
+    }
+
+    /// Books all that is queued or has waited, and syncs the log.
+    pub fn catch_up(&mut self, merger: &Merger, now: Nanos) -> Result<(), Error> {
+        while !self.queue.is_empty() || self.inline.shard.books.has_backlog() {
+            if !self.work(merger, now)? {
+                self.commit(merger)?;
+                let body_bytes = self.queue.front().map_or(0, |events| events.bytes.len());
+                self.inline.make_way(merger, body_bytes.max(64))?;
+            }
+        }
+        self.inline.sync()
+    }
+
+    /// Commits every row so far.
+    pub fn commit(&mut self, merger: &Merger) -> Result<(), Error> {
+        self.inline.sync()?;
+        self.run_job(merger)?;
+        self.begin_job(false);
+        self.run_job(merger)
+    }
+}
