@@ -1,5 +1,6 @@
 //! `bidtally check`: describes a config and, given a sample, shows what is read from it.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
@@ -8,11 +9,12 @@ use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, bail};
 use bidtally_connect::open_sinks;
-use bidtally_decode::{Chunk, Decoder};
+use bidtally_decode::Chunk;
 use bidtally_engine::NamedSink;
+use bidtally_engine::ledger::decoder_for;
 use bidtally_engine::run::{Input, RunError, Summary};
 use bidtally_expr::{Batch, Nanos, Value};
-use bidtally_plan::{Field, Format, Plan, Rollup, Stream, format_duration};
+use bidtally_plan::{Config, Field, Format, Ledger, Plan, Rollup, Stream, format_duration};
 use bidtally_store::RealDisk;
 use indicatif::HumanCount;
 
@@ -45,10 +47,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let plan = &config.plan;
     let sinks = open_sinks(&config, Arc::new(RealDisk))?;
     let sample = args.sample.map(|sample| parse_input(plan, &sample)).transpose()?;
-    show(&format!("{} is valid\n{}", args.config.display(), describe_config(plan, &sinks)))?;
+    show(&format!("{} is valid\n{}", args.config.display(), describe_config(&config, &sinks)))?;
 
     let Some(sample) = sample else { return Ok(()) };
-    let (summary, seen) = read_sample(plan, &sample, args.at.unwrap_or_else(now))?;
+    let (summary, seen) = read_sample(&config, &sample, args.at.unwrap_or_else(now))?;
     if summary.counts.accepted > 0 {
         show(&format!("\n{}", describe_fields(&plan.streams[sample.stream], &seen)))?;
     }
@@ -66,14 +68,15 @@ fn show(text: &str) -> anyhow::Result<()> {
     }
 }
 
-fn describe_config(plan: &Plan, sinks: &[NamedSink]) -> String {
-    let mut lines = Vec::new();
-    for stream in &plan.streams {
+fn describe_config(config: &Config, sinks: &[NamedSink]) -> String {
+    let (plan, mut lines) = (&config.plan, Vec::new());
+    for stream in plan.input_streams() {
         let format = if stream.format == Format::Csv { "CSV" } else { "JSON" };
         let fields = counted(stream.fields.len() as u64, "field");
         let time = stream.time.map_or("arrival", |field| &stream.fields[field].name);
         lines.push(format!("stream {}: {format}, {fields}, timed by {time}", stream.name));
     }
+    lines.extend(plan.ledger.iter().map(|ledger| describe_ledger(config, ledger)));
     lines.extend(plan.rollups.iter().map(|rollup| describe_rollup(plan, rollup)));
     for sink in sinks {
         let rollups = listed(sink.rollups.iter().map(|&rollup| &plan.rollups[rollup].name));
@@ -84,6 +87,31 @@ fn describe_config(plan: &Plan, sinks: &[NamedSink]) -> String {
         lines.push(format!("note: no sink gets the rollup {}", plan.rollups[rollup].name));
     }
     lines.join("\n")
+}
+
+fn describe_ledger(config: &Config, ledger: &Ledger) -> String {
+    let terms = &ledger.terms;
+    let streams = listed(ledger.streams.iter().map(|&stream| &config.plan.streams[stream].name));
+    let mut text = format!("ledger: books {streams} in {}", terms.currency);
+    let rates: Vec<_> = terms.rates.iter().map(|(code, rate)| format!("{code} {rate}")).collect();
+    if !rates.is_empty() {
+        text += &format!(", with rates {}", listed(rates.iter()));
+    }
+    let durations = [
+        ("dedup_for", terms.dedup_for),
+        ("click_window", terms.click_window),
+        ("view_window", terms.view_window),
+        ("action_window", terms.action_window),
+        ("hold_for", terms.hold_for),
+        ("billing_wait", terms.billing_wait),
+    ];
+    let durations = durations.map(|(key, duration)| format!("{key} {}", format_duration(duration)));
+    text += &format!("\nledger: {}", listed(durations.iter()));
+    let exchanges: BTreeSet<_> = config.price_keys.iter().map(|key| &key.exchange).collect();
+    if !exchanges.is_empty() {
+        text += &format!("\nledger: decrypts prices from {}", listed(exchanges.into_iter()));
+    }
+    text
 }
 
 fn describe_rollup(plan: &Plan, rollup: &Rollup) -> String {
@@ -135,12 +163,18 @@ fn spell(value: Value) -> String {
     format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
 
-fn read_sample(plan: &Plan, input: &Input, at: Nanos) -> Result<(Summary, Vec<Seen>), RunError> {
+fn read_sample(
+    config: &Config,
+    input: &Input,
+    at: Nanos,
+) -> Result<(Summary, Vec<Seen>), RunError> {
+    let plan = &config.plan;
     let fields = &plan.streams[input.stream].fields;
     let (mut summary, mut seen) = (Summary::default(), vec![Seen::default(); fields.len()]);
     let bytes_read = AtomicU64::new(0);
     let mut chunks = input.open(plan, &bytes_read)?;
-    let (mut decoder, mut chunk) = (Decoder::new(plan, input.stream), Chunk::default());
+    let (mut decoder, _) = decoder_for(plan, input.stream, &config.price_keys);
+    let mut chunk = Chunk::default();
     while chunks.next(&mut chunk).map_err(|error| input.error(error))? {
         let report = decoder.chunk(&chunk, input.origin(at), &mut |batch| {
             fields.iter().zip(&mut seen).for_each(|(field, seen)| seen.add(field, batch));

@@ -1,5 +1,8 @@
 //! One module per command, and what they share.
 
+pub mod apply;
+mod backfill;
+mod catalog;
 pub mod check;
 pub mod demo;
 mod inputs;
@@ -22,12 +25,30 @@ pub struct Usage(pub String);
 
 /// Reads and checks a config file, less its sinks' own settings.
 pub fn load_config(path: &Path) -> anyhow::Result<Config> {
-    let refuse = |cause| Usage(format!("cannot read the config {}: {cause}", path.display()));
+    Ok(Config::parse(&read_text("config", path)?, path, &|name| env::var(name).ok())?)
+}
+
+/// For a command that makes no sense without a ledger.
+fn load_ledger_config(path: &Path) -> anyhow::Result<Config> {
+    let config = load_config(path)?;
+    if config.plan.ledger.is_none() {
+        return Err(Usage(format!("the config {} has no `[ledger]`", path.display())).into());
+    }
+    Ok(config)
+}
+
+/// Reads a file that a person wrote. `kind` is such as "config".
+fn read_text(kind: &str, path: &Path) -> Result<String, Usage> {
+    let refuse = |cause| Usage(format!("cannot read the {kind} {}: {cause}", path.display()));
     let bytes = fs::read(path).map_err(|error| refuse(error.to_string()))?;
     // PowerShell and Notepad may save UTF-16, with a byte-order mark.
     let (encoding, mark_len) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
     let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_len..]);
     let text = text.filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| refuse("it is not UTF-8 text; save it as that".to_owned()))?;
-    Ok(Config::parse(&text, path, &|name| env::var(name).ok())?)
+    Ok(text.ok_or_else(|| refuse("it is not UTF-8 text; save it as that".to_owned()))?.into())
+}
+
+/// A config that does not suit the data folder is the caller's mistake.
+fn engine_error(error: bidtally_engine::Error) -> anyhow::Error {
+    if error.is_config() { Usage(error.to_string()).into() } else { error.into() }
 }

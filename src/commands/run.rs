@@ -18,6 +18,7 @@ use bidtally_plan::{Config, Plan, Rollup};
 use bidtally_store::RealDisk;
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::backfill::{describe_booked, load_backfill};
 use super::inputs::{counted, describe_summary, now, parse_input, parse_time, unknown};
 use super::{Usage, load_config};
 
@@ -47,7 +48,11 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     at: Option<Nanos>,
 
-    /// Fail, and publish nothing, if any record is rejected
+    /// The accounts and campaigns to book the ledger's streams under, in TOML
+    #[arg(long, value_name = "FILE")]
+    catalog: Option<PathBuf>,
+
+    /// Fail, and publish nothing, if any record is rejected or any ad event is left waiting
     #[arg(long)]
     strict: bool,
 
@@ -70,16 +75,22 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         memory_limit: config.server.memory_limit.unwrap_or_else(default_memory_limit),
         arrival: args.at.unwrap_or_else(now),
         temp_folder: env::temp_dir(),
+        backfill: load_backfill(&config, args.catalog.as_deref(), &inputs)?,
     };
 
     let totals = count_with_progress(plan.clone(), &inputs, &options)?;
     say(&describe_summary(&totals.summary, &inputs));
+    totals.booked.iter().for_each(|booked| say(&describe_booked(booked, &config)));
     let counts = totals.summary.counts;
     if counts.all_rejected() {
         bail!("every record was rejected, so nothing was published");
     }
     if args.strict && counts.rejected() > 0 {
         bail!("{} under --strict, so nothing was published", counted(counts.rejected(), "reject"));
+    }
+    let waiting = totals.booked.as_ref().map_or(0, |booked| booked.overview.events.waiting);
+    if args.strict && waiting > 0 {
+        bail!("{} under --strict, so nothing was published", counted(waiting, "waiting event"));
     }
 
     if args.print.is_some() {

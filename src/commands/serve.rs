@@ -14,7 +14,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
-use super::{Usage, load_config};
+use super::{Usage, engine_error, load_config};
 
 /// Take records over HTTP, and publish each window as it closes
 #[derive(clap::Args)]
@@ -66,11 +66,7 @@ impl Service {
             ServerError::Listen { .. } => error.into(),
         })?;
         tracing::info!("listening: ingest={} api={}", server.ingest_url(), server.api_url());
-        let engine = match Engine::start(Setup { config, disk, sinks, replace }) {
-            Ok(engine) => engine,
-            Err(error) if error.is_config() => return Err(Usage(error.to_string()).into()),
-            Err(error) => return Err(error.into()),
-        };
+        let engine = Engine::start(Setup { config, disk, sinks, replace }).map_err(engine_error)?;
         server.ready(engine.clone());
         Ok(Service { server, engine })
     }

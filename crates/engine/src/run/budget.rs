@@ -1,4 +1,4 @@
-//! Divides `memory_limit` among a run's threads.
+//! Divides `memory_limit` among a run's threads, and its books.
 
 const MIB: usize = 1 << 20;
 /// The program itself, its config and the main thread.
@@ -20,15 +20,18 @@ pub(super) struct Budget {
     pub share_bytes: usize,
     /// The most spills that one merge reads. At least 2.
     pub fan_in: usize,
+    pub books_bytes: usize,
 }
 
 impl Budget {
-    pub fn new(threads: usize, memory_limit: u64) -> Self {
+    pub fn new(threads: usize, memory_limit: u64, has_books: bool) -> Self {
         let limit = usize::try_from(memory_limit).unwrap_or(usize::MAX);
         let spare = limit.saturating_sub(PROCESS_BYTES);
+        let books_bytes = if has_books { spare / 2 } else { 0 };
+        let spare = spare - books_bytes;
         let threads = threads.min(spare / (THREAD_BYTES + SHARE_BYTES_MIN)).clamp(1, THREADS_MAX);
         let share_bytes = (spare / threads).saturating_sub(THREAD_BYTES);
         let fan_in = (share_bytes / 2 / MERGE_INPUT_BYTES).clamp(2, FAN_IN_MAX);
-        Self { threads, share_bytes, fan_in }
+        Self { threads, share_bytes, fan_in, books_bytes }
     }
 }

@@ -30,6 +30,11 @@ impl Input {
         if name.contains(char::is_control) { name.escape_debug().collect() } else { name.into() }
     }
 
+    /// Whether the ledger reads its stream.
+    pub fn is_booked(&self, plan: &Plan) -> bool {
+        plan.ledger.as_ref().is_some_and(|ledger| ledger.streams.contains(&self.stream))
+    }
+
     /// Its length in bytes, or `None` if it is a pipe or the like. It fails if there is no file.
     pub fn size(&self) -> Result<Option<u64>, RunError> {
         let Some(path) = &self.path else { return Ok(None) };
@@ -101,6 +106,12 @@ pub(super) struct Shared<'a> {
     is_finished: AtomicBool,
 }
 
+impl<'a> Shared<'a> {
+    fn new(number: usize, input: &'a Input) -> Self {
+        Self { number, input, chunks: Mutex::default(), is_finished: AtomicBool::default() }
+    }
+}
+
 impl<'a> Queue<'a> {
     pub fn new(plan: &'a Plan, inputs: &'a [Input], bytes_read: &'a AtomicU64) -> Self {
         let started = Mutex::new(Started { count: 0, unfinished: Vec::new() });
@@ -116,7 +127,13 @@ impl<'a> Queue<'a> {
         self.is_stopped.load(Relaxed)
     }
 
-    /// An input to work on, or `None` when all have been read.
+    /// The ledger's inputs, in order. They are for one worker alone.
+    pub fn booked_inputs(&self) -> impl Iterator<Item = Shared<'a>> {
+        let booked = self.inputs.iter().enumerate().filter(|(_, input)| input.is_booked(self.plan));
+        booked.map(|(number, input)| Shared::new(number, input))
+    }
+
+    /// Any other input to work on, or `None` when all have been read.
     pub fn next_input(&self) -> Option<Arc<Shared<'a>>> {
         if self.is_stopped() {
             return None;
@@ -124,17 +141,16 @@ impl<'a> Queue<'a> {
         let mut started = hold(&self.started);
         let is_unfinished = |shared: Arc<Shared>| !shared.is_finished.load(Relaxed);
         started.unfinished.retain(|shared| shared.upgrade().is_some_and(is_unfinished));
-        let number = started.count;
-        let Some(input) = self.inputs.get(number) else {
+        let mut unstarted = self.inputs.iter().enumerate().skip(started.count);
+        let Some((number, input)) = unstarted.find(|(_, input)| !input.is_booked(self.plan)) else {
             return started
                 .unfinished
                 .iter()
                 .filter_map(Weak::upgrade)
                 .min_by_key(Arc::strong_count);
         };
-        let (chunks, is_finished) = Default::default();
-        let shared = Arc::new(Shared { number, input, chunks, is_finished });
-        started.count += 1;
+        let shared = Arc::new(Shared::new(number, input));
+        started.count = number + 1;
         started.unfinished.push(Arc::downgrade(&shared));
         Some(shared)
     }

@@ -2,7 +2,8 @@
 //!
 //! Workers take chunks of the files and count them in tables of their own. A table that outgrows
 //! its share of memory is sorted and set aside in a temporary file, and so is the last, though it
-//! may stay in memory. A window's totals are a merge of these sorted *spills*.
+//! may stay in memory. A window's totals are a merge of these sorted *spills*. One worker reads
+//! all of the ledger's files, in order, since which of two duplicates counts depends on it.
 //!
 //! ```
 //! use std::sync::{Arc, atomic::AtomicU64};
@@ -18,13 +19,15 @@
 //!
 //! let inputs = [Input { stream: 0, path: Some(file.path().into()) }];
 //! let temp_folder = std::env::temp_dir();
-//! let options = Options { threads: 2, memory_limit: 64 << 20, arrival: 0, temp_folder };
+//! let backfill = Default::default();
+//! let options = Options { threads: 2, memory_limit: 64 << 20, arrival: 0, temp_folder, backfill };
 //! let counted = run::count(Arc::new(plan), &inputs, &options, &AtomicU64::new(0))?;
 //! assert_eq!(counted.summary.counts.accepted, 2);
 //! assert_eq!(counted.windows().count(), 1);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod backfill;
 mod budget;
 mod inputs;
 mod publish;
@@ -46,6 +49,7 @@ use bidtally_expr::Nanos;
 use bidtally_plan::Plan;
 
 use crate::SinkError;
+pub use backfill::{Backfill, Booked};
 use budget::Budget;
 pub use inputs::Input;
 use inputs::Queue;
@@ -64,8 +68,10 @@ pub struct Options {
     pub memory_limit: u64,
     /// When every record is taken to have arrived.
     pub arrival: Nanos,
-    /// Where tables spill to. The files have no names, so none is ever left behind.
+    /// Where tables spill to, in files with no names, and where the books get a folder.
     pub temp_folder: PathBuf,
+    /// Used if any input is of the ledger's streams.
+    pub backfill: Backfill,
 }
 
 /// Why a run stopped.
@@ -87,6 +93,9 @@ pub enum RunError {
         /// How it failed.
         cause: io::Error,
     },
+    /// The books refused an account, a deposit or a campaign.
+    #[error("the catalog: {0}")]
+    Catalog(bidtally_ledger::Refused),
     /// A sink refused a window, or failed.
     #[error("sink `{name}`: {cause}")]
     Sink {
@@ -104,6 +113,8 @@ pub enum RunError {
 pub struct Counted {
     /// What became of the records.
     pub summary: Summary,
+    /// What became of the ad events, if the ledger had any input.
+    pub booked: Option<Booked>,
     plan: Arc<Plan>,
     options: Options,
     budget: Budget,
@@ -127,7 +138,8 @@ pub fn count(
 ) -> Result<Counted, RunError> {
     // A misspelt name should not wait for the files before it.
     inputs.iter().try_for_each(|input| input.size().map(drop))?;
-    let budget = Budget::new(options.threads, options.memory_limit);
+    let has_books = inputs.iter().any(|input| input.is_booked(&plan));
+    let budget = Budget::new(options.threads, options.memory_limit, has_books);
     count_within(budget, plan, inputs, options, bytes_read)
 }
 
@@ -139,17 +151,23 @@ fn count_within(
     bytes_read: &AtomicU64,
 ) -> Result<Counted, RunError> {
     let queue = Queue::new(&plan, inputs, bytes_read);
-    let finished = on_threads(vec![(); budget.threads], |()| {
-        Worker::new(&plan, options, budget).run(&queue).inspect_err(|_| queue.stop())
+    let finished = on_threads((0..budget.threads).collect(), |number| {
+        let work = || {
+            let mut worker = Worker::new(&plan, options, budget);
+            let booked = if number == 0 { worker.book(&queue)? } else { None };
+            Ok((booked, worker.run(&queue)?))
+        };
+        work().inspect_err(|_| queue.stop())
     })?;
 
-    let (mut summary, mut spills) = (Summary::default(), Vec::new());
-    for (its_summary, its_spills) in finished {
+    let (mut summary, mut spills, mut booked) = (Summary::default(), Vec::new(), None);
+    for (its_booked, (its_summary, its_spills)) in finished {
+        booked = booked.or(its_booked);
         summary.absorb(its_summary);
         spills.extend(its_spills);
     }
     let spills = narrow(&plan, spills, options, budget)?;
-    Ok(Counted { summary, plan, options: options.clone(), budget, spills })
+    Ok(Counted { summary, booked, plan, options: options.clone(), budget, spills })
 }
 
 /// Merges the smallest spills until all can be read at once.

@@ -81,8 +81,14 @@ fn totals_are_exact_under_any_budget() {
         let folder = tempfile::tempdir().unwrap();
         let (inputs, expected) = generate(folder.path(), files);
         let (arrival, temp_folder) = ((START_SECONDS + 2_000) * SECOND, folder.path().to_owned());
-        let options = Options { threads, memory_limit: 0, arrival, temp_folder };
-        let budget = Budget { threads, share_bytes, fan_in };
+        let options = Options {
+            threads,
+            memory_limit: 0,
+            arrival,
+            temp_folder,
+            backfill: Backfill::default(),
+        };
+        let budget = Budget { threads, share_bytes, fan_in, books_bytes: 0 };
         let bytes_read = AtomicU64::new(0);
         let counted = count_within(budget, plan.clone(), &inputs, &options, &bytes_read).unwrap();
 
@@ -98,7 +104,7 @@ fn totals_are_exact_under_any_budget() {
 fn a_budget_stays_within_the_limit() {
     for limit in [16 << 20, 100 << 20, 512 << 20, 1 << 40] {
         for threads in [1, 2, 64, 1024] {
-            let budget = Budget::new(threads, limit);
+            let budget = Budget::new(threads, limit, false);
             assert!((1..=threads).contains(&budget.threads), "{budget:?}");
             assert!(budget.share_bytes >= 2 << 20 && budget.fan_in >= 16, "{budget:?}");
             assert!(((budget.threads * budget.share_bytes) as u64) < limit, "{budget:?}");

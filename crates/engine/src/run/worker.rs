@@ -1,17 +1,19 @@
 //! One thread of a run: it decodes chunks, counts them, and spills when its memory is used up.
 
-use std::io;
 use std::sync::Arc;
+use std::{io, mem};
 
 use bidtally_decode::{Chunk, Decoder};
 use bidtally_expr::Batch;
 use bidtally_plan::Plan;
 use bidtally_rollup::Tables;
 
+use super::backfill::{Booked, Bookkeeper};
 use super::budget::Budget;
-use super::inputs::Queue;
+use super::inputs::{Queue, Shared};
 use super::spill::{Spill, SpillFile};
 use super::{Options, RunError, Summary};
+use crate::ledger::decoder_for;
 use crate::random_seed;
 
 pub(super) struct Worker<'a> {
@@ -19,6 +21,7 @@ pub(super) struct Worker<'a> {
     options: &'a Options,
     budget: Budget,
     tables: Tables,
+    summary: Summary,
     /// A full level is merged into one spill of the next, so a row is rewritten only a few times.
     levels: Vec<Option<Level>>,
 }
@@ -32,35 +35,66 @@ struct Level {
 impl<'a> Worker<'a> {
     pub fn new(plan: &'a Arc<Plan>, options: &'a Options, budget: Budget) -> Self {
         let tables = Tables::new(plan.clone(), random_seed());
-        Self { plan, options, budget, tables, levels: Vec::new() }
+        Self { plan, options, budget, tables, summary: Summary::default(), levels: Vec::new() }
+    }
+
+    /// Counts and books the ledger's inputs, if there are any.
+    pub fn book(&mut self, queue: &Queue) -> Result<Option<Booked>, RunError> {
+        let (plan, options) = (self.plan, self.options);
+        let spill_error = |cause| options.spill_error(cause);
+        let mut inputs = queue.booked_inputs().peekable();
+        let (Some(ledger), Some(_)) = (&plan.ledger, inputs.peek()) else { return Ok(None) };
+        let keeper = Bookkeeper::open(plan, ledger, options, self.budget.books_bytes);
+        let mut keeper = keeper.map_err(spill_error)?;
+        keeper.apply(options)?;
+        for shared in inputs {
+            let stream = shared.input.stream;
+            let (mut decoder, intake) = decoder_for(plan, stream, &options.backfill.price_keys);
+            let intake = intake.expect("the ledger reads this stream");
+            self.read(queue, &shared, &mut decoder, |worker, batch| {
+                worker.count(stream, batch)?;
+                keeper.book(&intake, batch, &mut |rows| worker.count(ledger.stream, rows))
+            })?;
+        }
+        keeper.finish(&mut |rows| self.count(ledger.stream, rows)).map(Some).map_err(spill_error)
     }
 
     /// Works until the queue is empty.
     pub fn run(mut self, queue: &Queue) -> Result<(Summary, Vec<Spill>), RunError> {
-        let options = self.options;
-        let spill_error = |cause| options.spill_error(cause);
-        let mut summary = Summary::default();
         let mut decoders: Vec<_> = self.plan.streams.iter().map(|_| None).collect();
-        let mut chunk = Chunk::default();
         while let Some(shared) = queue.next_input() {
-            let (stream, origin) = (shared.input.stream, shared.input.origin(options.arrival));
+            let stream = shared.input.stream;
             let decoder = decoders[stream].get_or_insert_with(|| Decoder::new(self.plan, stream));
-            while queue.next_chunk(&shared, &mut chunk)? {
-                let mut counted = Ok(());
-                let report = decoder.chunk(&chunk, origin, &mut |batch| {
-                    if counted.is_ok() {
-                        counted = self.count(stream, batch);
-                    }
-                });
-                counted.map_err(spill_error)?;
-                summary.add(shared.number, report);
-            }
+            self.read(queue, &shared, decoder, |worker, batch| worker.count(stream, batch))?;
         }
+        let (summary, options) = (mem::take(&mut self.summary), self.options);
         // Another worker has failed, and its error ends the run.
         if queue.is_stopped() {
             return Ok((summary, Vec::new()));
         }
-        Ok((summary, self.finish().map_err(spill_error)?))
+        Ok((summary, self.finish().map_err(|cause| options.spill_error(cause))?))
+    }
+
+    /// Takes chunks of one input until it has no more.
+    fn read<'q>(
+        &mut self,
+        queue: &Queue<'q>,
+        shared: &Shared<'q>,
+        decoder: &mut Decoder,
+        mut take: impl FnMut(&mut Self, &Batch) -> io::Result<()>,
+    ) -> Result<(), RunError> {
+        let (origin, mut chunk) = (shared.input.origin(self.options.arrival), Chunk::default());
+        while queue.next_chunk(shared, &mut chunk)? {
+            let mut taken = Ok(());
+            let report = decoder.chunk(&chunk, origin, &mut |batch| {
+                if taken.is_ok() {
+                    taken = take(self, batch);
+                }
+            });
+            taken.map_err(|cause| self.options.spill_error(cause))?;
+            self.summary.add(shared.number, report);
+        }
+        Ok(())
     }
 
     fn count(&mut self, stream: usize, batch: &Batch) -> io::Result<()> {
