@@ -57,7 +57,7 @@ fn a_journal_that_is_behind_takes_nothing_until_it_syncs() {
     site.post(&mut node, "{}");
     let mut offer = || node.lanes[0].worker.submit(&request(0, "{}", None), NOON).unwrap();
     let taken = (0..100).take_while(|_| matches!(offer(), Outcome::Read { .. })).count();
-    assert_eq!(taken, 11);
+    assert_eq!(taken, 9, "a batch header of 32 bytes, and entries of 54, until they pass 500");
 }
 
 #[test]
