@@ -1,5 +1,9 @@
 //! The API listener's routes.
 
+mod input;
+mod ledger;
+mod route;
+
 use std::sync::Arc;
 
 use axum::Router;
@@ -9,6 +13,7 @@ use axum::extract::{Path, State};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use bidtally_plan::Scope;
+use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::service::Service;
 use hyper::{HeaderMap, Request, Response, StatusCode};
@@ -16,15 +21,19 @@ use hyper_util::service::TowerToHyperService;
 use serde_json::json;
 
 use crate::access::demand_local;
+use crate::body::{self, Reader};
+use crate::budget::Claim;
 use crate::connection::{Peer, Routes};
 use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
+use route::Route;
 
 type Answer = Result<Response<Body>, Failure>;
 
 /// The routes of one connection.
 pub(crate) struct Api {
     shared: Arc<Shared>,
+    running: Arc<Running>,
     router: TowerToHyperService<Router>,
 }
 
@@ -43,8 +52,8 @@ impl Api {
             .route("/v1/streams/{name}/rejects", get(rejects))
             .fallback(no_such_route)
             .method_not_allowed_fallback(wrong_method)
-            .with_state(Context { shared: shared.clone(), running });
-        Api { shared, router: TowerToHyperService::new(router) }
+            .with_state(Context { shared: shared.clone(), running: running.clone() });
+        Api { shared, running, router: TowerToHyperService::new(router) }
     }
 
     /// Turns strangers away before any route is looked up. Each route then demands its scope.
@@ -56,26 +65,53 @@ impl Api {
         }
         Ok(())
     }
+
+    async fn ask_ledger(
+        &self,
+        route: Route,
+        request: Request<Incoming>,
+        peer: &Peer,
+    ) -> Result<Response<Bytes>, Failure> {
+        let (head, body) = request.into_parts();
+        self.shared.tokens.demand(&head.headers, route.scope())?;
+        let Running { engine, budget } = &*self.running;
+        let no_ledger = "this server keeps no ledger: its config has no `[ledger]`";
+        let books =
+            engine.ledger().ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, no_ledger))?;
+        let mut claim = Claim::new(&peer.prepaid, &budget.bodies);
+        body::reserve_head(&mut claim, &head).await?;
+        let (settings, route_bytes_max) = (&self.shared.settings, route.body_bytes_max());
+        let body = Reader { body, claim: &mut claim, settings, route_bytes_max }.read().await?;
+        peer.note_body_read();
+        ledger::answer(books, route, &head.uri, body).await
+    }
 }
 
 impl Routes for Api {
     type Body = Body;
 
-    async fn answer(&self, request: Request<Incoming>, _: &Peer) -> Response<Body> {
+    async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Body> {
         if reply::is_probe(request.uri().path()) {
             return reply::healthy(request.method()).map(Body::from);
         }
-        if let Err(failure) = self.admit(&request) {
-            return failure.into_response();
+        let route = self.admit(&request);
+        match route.and_then(|()| Route::of(request.method(), request.uri().path())) {
+            Ok(Some(route)) => {
+                let response = self.ask_ledger(route, request, peer).await;
+                response.unwrap_or_else(Response::from).map(Body::from)
+            }
+            Ok(None) => {
+                let Ok(response) = self.router.call(request).await;
+                response
+            }
+            Err(failure) => failure.into_response(),
         }
-        let Ok(response) = self.router.call(request).await;
-        response
     }
 }
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response<Body> {
-        Response::<bytes::Bytes>::from(self).map(Body::from)
+        Response::<Bytes>::from(self).map(Body::from)
     }
 }
 
@@ -90,6 +126,17 @@ async fn index() -> Answer {
             "POST /v1/flush": "publishes everything acknowledged, open windows too",
             "GET /v1/status": "the state of streams, sinks and connections",
             "GET /v1/streams/NAME/rejects": "recent rejects, each with its record and reason",
+            "POST /v1/decide": "says which campaigns may bid, and takes a hold",
+            "GET /v1/ledger": "the ledger's counts, and the events that wait",
+            "POST /v1/catalog": "sets many accounts and campaigns",
+            "GET /v1/accounts": "lists accounts",
+            "GET, PUT /v1/accounts/ID": "an account's settings and balance",
+            "POST /v1/accounts/ID/deposits": "adds money",
+            "POST /v1/accounts/ID/adjustments": "corrects a campaign's spend",
+            "GET /v1/accounts/ID/statement": "deposits and spend by day of booking",
+            "GET /v1/campaigns": "lists campaigns",
+            "GET, PUT /v1/campaigns/ID": "a campaign's settings, status and totals",
+            "DELETE /v1/devices/ID": "forgets a device",
             "GET /healthz": "200 while the process is alive",
             "GET /readyz": "200 while it takes records",
         },
@@ -117,6 +164,8 @@ async fn status(State(context): State<Context>, headers: HeaderMap) -> Answer {
         "connections_max": budget.ingest.open_max(),
         "body_bytes": budget.bodies.used(),
         "body_bytes_max": budget.bodies.bytes_max(),
+        "api_connections": budget.api.open(),
+        "api_connections_max": budget.api.open_max(),
     });
     // It may wait for an fsync, and probes share this thread.
     let engine = engine.clone();

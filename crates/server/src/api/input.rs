@@ -1,0 +1,90 @@
+//! Reads JSON bodies and query strings, with errors that name the field.
+
+use hyper::{StatusCode, Uri};
+use jiff::civil::Date;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::reply::Failure;
+
+const LIMIT_DEFAULT: usize = 100;
+const LIMIT_MAX: usize = 1000;
+/// An error may quote what was sent.
+const CAUSE_BYTES_MAX: usize = 1000;
+
+pub(super) fn invalid(mut cause: String) -> Failure {
+    cause.truncate(cause.floor_char_boundary(CAUSE_BYTES_MAX));
+    Failure::new(StatusCode::BAD_REQUEST, cause)
+}
+
+pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    // serde would also fill a struct from an array, by position.
+    if body.trim_ascii_start().first() != Some(&b'{') {
+        return Err(invalid("the body must be a JSON object, not compressed".into()));
+    }
+    // Tracking the path costs time, so only a body that has failed pays for it.
+    serde_json::from_slice(body).map_err(|error| {
+        let mut reader = serde_json::Deserializer::from_slice(body);
+        match serde_path_to_error::deserialize::<_, T>(&mut reader) {
+            Err(traced) if error.is_data() => invalid(traced.to_string()),
+            _ => invalid(format!("the body is not valid JSON: {error}")),
+        }
+    })
+}
+
+pub(super) fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Failure> {
+    match axum::extract::Query::try_from_uri(uri) {
+        Ok(query) => Ok(query.0),
+        Err(error) => {
+            let text = error.body_text();
+            let cause = text.split_once(": ").map_or(&*text, |(_, cause)| cause);
+            Err(invalid(format!("in the query string, {cause}")))
+        }
+    }
+}
+
+/// The query of a list.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Paging {
+    pub after: Option<String>,
+    limit: Option<usize>,
+    /// For campaigns only.
+    pub account: Option<String>,
+}
+
+impl Paging {
+    pub fn limit(&self) -> Result<usize, Failure> {
+        match self.limit.unwrap_or(LIMIT_DEFAULT) {
+            limit @ 1..=LIMIT_MAX => Ok(limit),
+            _ => Err(invalid(format!("`limit` is from 1 to {LIMIT_MAX}"))),
+        }
+    }
+}
+
+/// The query of a statement.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Period {
+    from: Option<String>,
+    to: Option<String>,
+}
+
+impl Period {
+    pub fn days(&self) -> Result<(Option<Date>, Option<Date>), Failure> {
+        let read = |name, text: &Option<String>| {
+            let Some(text) = text.as_deref().filter(|text| !text.is_empty()) else {
+                return Ok(None);
+            };
+            // Any other time of day would be dropped without a word.
+            let date = Date::strptime("%F", text.strip_suffix("T00:00:00Z").unwrap_or(text));
+            date.map(Some)
+                .map_err(|_| invalid(format!("`{name}` is a UTC day, such as 2026-01-05")))
+        };
+        match (read("from", &self.from)?, read("to", &self.to)?) {
+            (Some(from), Some(to)) if to < from => Err(invalid("`to` is before `from`".into())),
+            days => Ok(days),
+        }
+    }
+}

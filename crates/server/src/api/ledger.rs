@@ -1,0 +1,164 @@
+//! The ledger's routes. `decide` is in the bid path, so they have no router and no middleware.
+
+use bidtally_engine::{LedgerError, LedgerHandle};
+use bidtally_ledger::{Catalog, Change, Refused};
+use bytes::Bytes;
+use hyper::{Response, StatusCode, Uri};
+use serde::Serialize;
+use serde::ser::SerializeMap;
+
+use super::input::{self, Paging, Period, invalid, json};
+use super::route::Route;
+use crate::reply::{self, Failure};
+
+type Answer = Result<Response<Bytes>, Failure>;
+
+pub(super) async fn answer(ledger: &LedgerHandle, route: Route, uri: &Uri, body: Bytes) -> Answer {
+    let change = |change| ledger.change(vec![change]);
+    match route {
+        Route::Decide => ok(&ledger.decide(json(&body)?).await?),
+        Route::Overview => overview(ledger).await,
+        Route::Catalog => {
+            ledger.change(aside(move || read_catalog(&body)).await?).await?;
+            overview(ledger).await
+        }
+        Route::Accounts => accounts(ledger, input::query(uri)?).await,
+        Route::Account(id) => account(ledger, id).await,
+        Route::PutAccount(id) => {
+            change(Change::Account { id: id.clone(), settings: json(&body)? }).await?;
+            account(ledger, id).await
+        }
+        Route::Deposit(id) => {
+            change(Change::Deposit { account: id.clone(), deposit: json(&body)? }).await?;
+            account(ledger, id).await
+        }
+        Route::Adjustment(id) => {
+            change(Change::Adjustment { account: id.clone(), adjustment: json(&body)? }).await?;
+            account(ledger, id).await
+        }
+        Route::Statement(id) => statement(ledger, id, input::query(uri)?).await,
+        Route::Campaigns => campaigns(ledger, input::query(uri)?).await,
+        Route::Campaign(id) => campaign(ledger, id).await,
+        Route::PutCampaign(id) => {
+            change(Change::Campaign { id: id.clone(), settings: json(&body)? }).await?;
+            campaign(ledger, id).await
+        }
+        Route::ForgetDevice(id) => {
+            change(Change::ForgetDevice { id }).await?;
+            ok(&serde_json::json!({ "forgotten": true }))
+        }
+    }
+}
+
+/// Fails on any fault that shows without the books, so that such a catalog changes nothing.
+fn read_catalog(body: &[u8]) -> Result<Vec<Change>, Failure> {
+    let changes = json::<Catalog>(body)?.changes();
+    for change in &changes {
+        change.check().map_err(|refused| match change {
+            Change::Campaign { id, .. } => invalid(format!("campaigns.{id}: {refused}")),
+            Change::Account { id, .. } => invalid(format!("accounts.{id}: {refused}")),
+            Change::Deposit { account, .. } => {
+                invalid(format!("accounts.{account}.deposits: {refused}"))
+            }
+            _ => invalid(refused.to_string()),
+        })?;
+    }
+    Ok(changes)
+}
+
+async fn overview(ledger: &LedgerHandle) -> Answer {
+    ok(&ledger.read(|books, _| books.overview()).await?)
+}
+
+async fn account(ledger: &LedgerHandle, id: String) -> Answer {
+    let missing = unknown("account", &id, "");
+    ok(&ledger.read(move |books, now| books.account(&id, now)).await?.ok_or(missing)?)
+}
+
+async fn statement(ledger: &LedgerHandle, id: String, period: Period) -> Answer {
+    let ((from, to), missing) = (period.days()?, unknown("account", &id, ""));
+    let statement = ledger.read(move |books, _| books.statement(&id, from, to)).await?;
+    ok_aside(statement.ok_or(missing)?).await
+}
+
+async fn campaign(ledger: &LedgerHandle, id: String) -> Answer {
+    let found = ledger.read(move |books, now| {
+        if let Some(view) = books.campaign(&id, now)? {
+            return Ok(Ok(view));
+        }
+        let note = match books.overview()?.waiting.campaigns.get(&id) {
+            None => String::new(),
+            Some(1) => "; 1 event waits for it".into(),
+            Some(count) => format!("; {count} events wait for it"),
+        };
+        Ok(Err(unknown("campaign", &id, &note)))
+    });
+    ok_aside(found.await??).await
+}
+
+async fn accounts(ledger: &LedgerHandle, paging: Paging) -> Answer {
+    if paging.account.is_some() {
+        return Err(invalid("only the list of campaigns takes `account`".into()));
+    }
+    let limit = paging.limit()?;
+    let page = ledger.read(move |books, now| books.accounts(paging.after.as_deref(), limit, now));
+    let page = page.await?;
+    ok_aside(List { name: "accounts", items: page.items, next: page.next }).await
+}
+
+async fn campaigns(ledger: &LedgerHandle, paging: Paging) -> Answer {
+    let limit = paging.limit()?;
+    let page = ledger.read(move |books, now| {
+        books.campaigns(paging.after.as_deref(), limit, paging.account.as_deref(), now)
+    });
+    let page = page.await?;
+    ok_aside(List { name: "campaigns", items: page.items, next: page.next }).await
+}
+
+/// `{NAME: [...], "next": ...}`
+struct List<T> {
+    name: &'static str,
+    items: Vec<T>,
+    next: Option<String>,
+}
+
+impl<T: Serialize> Serialize for List<T> {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let mut object = out.serialize_map(Some(2))?;
+        object.serialize_entry(self.name, &self.items)?;
+        object.serialize_entry("next", &self.next)?;
+        object.end()
+    }
+}
+
+fn ok(value: &impl Serialize) -> Answer {
+    Ok(reply::json(StatusCode::OK, value))
+}
+
+async fn ok_aside(value: impl Serialize + Send + 'static) -> Answer {
+    aside(move || ok(&value)).await
+}
+
+/// Keeps work that may take milliseconds off the thread that answers bidders.
+async fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    let stopping = |_| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping");
+    tokio::task::spawn_blocking(work).await.map_err(stopping)?
+}
+
+fn unknown(kind: &str, id: &str, note: &str) -> Failure {
+    Failure::new(StatusCode::NOT_FOUND, format!("unknown {kind} `{id}`{note}"))
+}
+
+impl From<LedgerError> for Failure {
+    fn from(error: LedgerError) -> Failure {
+        let (status, cause) = match error {
+            LedgerError::Refused(Refused::Invalid(cause)) => return invalid(cause),
+            LedgerError::Refused(Refused::NotFound(cause)) => (StatusCode::NOT_FOUND, cause),
+            LedgerError::Refused(Refused::Conflict(cause)) => (StatusCode::CONFLICT, cause),
+            LedgerError::Unavailable(why) => (StatusCode::SERVICE_UNAVAILABLE, why.to_string()),
+        };
+        Failure::new(status, cause)
+    }
+}
