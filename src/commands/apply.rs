@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -15,8 +16,9 @@ use super::inputs::counted;
 
 /// Small, since bidders wait while the ledger works through a chunk.
 const CHUNK_BYTES: usize = 16 << 10;
-/// A reply comes once the events that waited for the chunk's campaigns are booked.
-const REPLY_WAIT_MAX: Duration = Duration::from_mins(10);
+/// A server says 503 while it recovers, and while it books many events that waited.
+const BUSY_RETRIES_MAX: u32 = 30;
+const BUSY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Send a catalog of accounts and campaigns to the API
 #[derive(clap::Args)]
@@ -71,7 +73,7 @@ pub fn run(args: Args) -> Result<()> {
 impl Args {
     fn call(&self, method: &str, path: &str) -> Call {
         let url = format!("{}/v1/{path}", self.api.trim_end_matches('/'));
-        let call = Call::new(method, url).timeout(REPLY_WAIT_MAX);
+        let call = Call::new(method, url);
         match self.token.as_deref().filter(|token| !token.is_empty()) {
             Some(token) => call.token(token),
             None => call,
@@ -79,7 +81,14 @@ impl Args {
     }
 
     fn send(&self, call: Call) -> Result<Value> {
-        let reply = call.send()?;
+        let mut reply = call.send()?;
+        for _ in 0..BUSY_RETRIES_MAX {
+            if reply.status != 503 {
+                break;
+            }
+            thread::sleep(BUSY_PAUSE);
+            reply = call.send()?;
+        }
         let hint = if reply.status == 401 { " (use --token or BIDTALLY_TOKEN)" } else { "" };
         ensure!(reply.is_success(), "the API answered {}{hint}", reply.describe());
         reply.json()

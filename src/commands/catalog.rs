@@ -25,6 +25,9 @@ pub fn load_catalog(path: &Path) -> Result<CatalogFile, Usage> {
         Usage(format!("{}: {}", place(error.span().map(|span| span.start)), error.message()))
     };
     let catalog: Catalog = toml::from_str(&text).map_err(fault)?;
+    if catalog == Catalog::default() {
+        return Err(Usage(format!("{} names no account or campaign", path.display())));
+    }
     let root = DeValue::Table(DeTable::parse(&text).map_err(fault)?.into_inner());
 
     let (mut amounts, mut outside_accounts) = (HashMap::new(), BTreeMap::new());

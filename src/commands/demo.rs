@@ -1,5 +1,7 @@
 //! `bidtally demo`: serves a built-in config, sends it traffic, and checks what is published.
 
+mod bidder;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
@@ -8,22 +10,27 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bidtally_client::http::Call;
 use bidtally_client::load::{self, Options, Report, Source};
-use bidtally_client::workload::{Generator, Request, Rollup, Shape, Tally};
+use bidtally_client::workload::{Generator, Request, Shape, Tally};
 use bidtally_plan::{format_duration, parse_duration};
 
+use super::catalog::load_catalog;
 use super::load_config;
 use super::serve::{Service, on_signal, start_logging};
+use bidder::{Bidder, send};
 
 const EXAMPLE: &str = include_str!("../../examples/bids.toml");
+const LEDGER_EXAMPLE: &str = include_str!("../../examples/ledger.toml");
 const REQUESTS_PER_SECOND: f64 = 50.0;
 /// Sent in turn, and then again from the first.
 const DISTINCT_REQUESTS: usize = 1000;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+const AUCTIONS_PER_LOOK: usize = 5;
+const SAY_SPEND_EVERY: Duration = Duration::from_secs(5);
 
 /// Serve a built-in config with short windows, and send it generated traffic
 #[derive(clap::Args)]
@@ -34,7 +41,7 @@ pub struct Args {
     duration: Duration,
 }
 
-/// Fails if the published totals are not those of the traffic.
+/// Fails if the published totals, or the books, are not those of the traffic.
 pub fn run(args: Args) -> Result<()> {
     start_logging(tracing::Level::WARN);
     let stop = Arc::new(AtomicBool::new(false));
@@ -45,11 +52,18 @@ pub fn run(args: Args) -> Result<()> {
     let folder = folder.context("cannot make a temporary folder")?.keep();
     let (config, out) = (folder.join("demo.toml"), folder.join("out"));
     fs::write(&config, config_text()).context("cannot write the demo's config")?;
+    let catalog = folder.join("catalog.toml");
+    fs::write(&catalog, bidder::CATALOG).context("cannot write the demo's catalog")?;
     let service = Service::start(load_config(&config)?, false)?;
     let (ingest, api) = (service.server.ingest_url(), service.server.api_url().to_owned());
+    let catalog = serde_json::to_vec(&load_catalog(&catalog)?.catalog)?;
+    send(Call::post(format!("{api}/v1/catalog")).body(catalog))?;
+    let mut bidder = Bidder::new(ingest, &api);
     say(&format!(
-        "Sending {REQUESTS_PER_SECOND} requests a second for {}. Ctrl-C stops sooner.\n\n  \
-         config  {}\n  files   {}\n  ingest  {ingest}/v1/streams/auctions\n  api     {api}/v1/status\n",
+        "Sending {REQUESTS_PER_SECOND} requests a second, and bidding, for {}. \
+         Ctrl-C stops sooner.\n\n  \
+         config  {}\n  files   {}\n  ingest  {ingest}/v1/streams/auctions\n  \
+         api     {api}/v1/status\n  books   {api}/v1/campaigns\n",
         format_duration(args.duration),
         config.display(),
         out.display(),
@@ -63,27 +77,37 @@ pub fn run(args: Args) -> Result<()> {
         duration: Some(args.duration),
         retry: true,
         stop,
-        ..Options::new(ingest)
+        ..Options::new(format!("{ingest}/v1/streams/auctions"))
     };
     let mut announced = BTreeSet::new();
     let sender = thread::spawn(|| load::run(options));
-    while !sender.is_finished() {
+    let mut spend_said_at = Instant::now();
+    while bidder.auctions == 0 || !sender.is_finished() {
+        bidder.bid(AUCTIONS_PER_LOOK)?;
         thread::sleep(LOOK_EVERY);
         announce_windows(&out, &mut announced);
+        if spend_said_at.elapsed() >= SAY_SPEND_EVERY {
+            say(&bidder::describe(&bidder.read_books()?));
+            spend_said_at = Instant::now();
+        }
     }
     let report = sender.join().map_err(|_| anyhow!("the sender panicked"))??;
 
-    let flush = Call::post(format!("{api}/v1/flush")).send()?;
-    ensure!(flush.is_success(), "the flush answered {}", flush.describe());
+    send(Call::post(format!("{api}/v1/flush"))).context("cannot flush")?;
+    let books = bidder.read_books()?;
     let accepted = service.engine.status().streams.values().map(|stream| stream.accepted).sum();
     service.stop()?;
     announce_windows(&out, &mut announced);
-    check(&out, &requests, &report, accepted)
+    say(&bidder::describe(&books));
+    check(&out, &requests, &report, (&bidder, &books), accepted)
 }
 
 fn config_text() -> String {
     let port = |usual| TcpListener::bind((Ipv4Addr::LOCALHOST, usual)).map_or(0, |_| usual);
-    let rollups = EXAMPLE
+    // Both examples end in a sink to the same folder.
+    let (ledger, _) = LEDGER_EXAMPLE.split_once("[sinks.").expect("the example has a sink");
+    let rollups = format!("{ledger}{EXAMPLE}")
+        .replace("window = \"1h\"", "window = \"5m\"")
         .replace("five-minute", "five-second")
         .replace("window = \"5m\"", "window = \"5s\"\ndelay = \"500ms\"");
     format!(
@@ -96,8 +120,7 @@ fn config_text() -> String {
 /// Prints a line for each manifest that is new.
 fn announce_windows(out: &Path, announced: &mut BTreeSet<PathBuf>) {
     let list = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
-    let days =
-        Rollup::ALL.into_iter().flat_map(|rollup| list(out.join("_manifests").join(rollup.name())));
+    let days = list(out.join("_manifests")).flat_map(|rollup| list(rollup.path()));
     let paths: BTreeSet<_> =
         days.flat_map(|day| list(day.path())).map(|file| file.path()).collect();
     for path in &paths - announced {
@@ -113,18 +136,30 @@ fn announce_windows(out: &Path, announced: &mut BTreeSet<PathBuf>) {
 }
 
 /// `accepted` is the server's count of records, from all senders.
-fn check(out: &Path, requests: &[Request], report: &Report, accepted: u64) -> Result<()> {
+fn check(
+    out: &Path,
+    requests: &[Request],
+    report: &Report,
+    (bidder, books): (&Bidder, &[serde_json::Value]),
+    accepted: u64,
+) -> Result<()> {
     ensure!(report.failed == 0, "some requests failed:\n{report}");
     let mut tally = Tally::default();
     for request in requests.iter().cycle().take(report.succeeded as usize) {
         tally.add(&request.impressions);
     }
     say(&format!("\nSent {} events in {} requests.", tally.events(), report.succeeded));
-    if accepted > report.accepted {
+    say(&format!(
+        "Asked about {} auctions, and sent {} ad events.",
+        bidder.auctions, bidder.events
+    ));
+    if accepted > report.accepted + bidder.events {
         say("Someone else sent records too, so the totals cannot be checked.");
     } else {
         tally.check_folder(out).context("the published totals differ from what was sent")?;
         say("The published totals equal what was sent, key for key.");
+        let spend = bidder.check(books, out)?;
+        say(&format!("The books and the spend rollup equal the bidder's own tally: {spend} USD."));
     }
     say(&format!("The files stay in {}", out.display()));
     Ok(())

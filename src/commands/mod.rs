@@ -5,6 +5,8 @@ mod backfill;
 mod catalog;
 pub mod check;
 pub mod demo;
+pub mod export;
+pub mod import;
 mod inputs;
 pub mod load;
 pub mod repair;
