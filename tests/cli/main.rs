@@ -1,7 +1,14 @@
 //! End-to-end tests of the real binary.
 #![allow(clippy::unwrap_used, reason = "helpers of tests may panic, as tests do")]
 
+mod books;
 mod check;
+mod ledger_answers;
+mod ledger_api;
+mod ledger_commands;
+mod ledger_kills;
+mod ledger_notices;
+mod ledger_public;
 mod run;
 mod run_publish;
 mod run_totals;

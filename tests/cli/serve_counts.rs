@@ -146,7 +146,12 @@ fn the_demo_checks_its_own_totals() {
     let folder = Folder::with_config("");
     let mut demo = folder.command("demo --for 1s");
     let output = crate::support::finish(demo.env("TMPDIR", folder.path("")), b"").exits(0).stdout;
-    for text in ["in 50 requests", "published ", "The published totals equal what was sent"] {
+    for text in [
+        "in 50 requests",
+        "published ",
+        "The published totals equal what was sent",
+        "The books and the spend rollup equal",
+    ] {
         assert!(output.contains(text), "{output}");
     }
     let out = output.lines().find_map(|line| line.strip_prefix("The files stay in ")).unwrap();

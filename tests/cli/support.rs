@@ -72,7 +72,7 @@ impl Folder {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_bidtally"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path());
-        command.env_remove("BIDTALLY_TOKEN");
+        command.env_remove("BIDTALLY_TOKEN").env_remove("BIDTALLY_API");
         command
     }
 
