@@ -12,6 +12,8 @@ mod notices;
 mod posting;
 mod reads;
 mod routing;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::sync::Arc;
