@@ -173,5 +173,6 @@ fn each_route_needs_its_scope() {
             call.clone().token(&format!("{scope}-token")).gives(status);
         }
     }
+    assert!(server.api("GET", "/").gives(200).text().contains("POST /v1/decide"));
     server.post("ledger", "{}").token("admin-token").fails(404, "unknown stream");
 }

@@ -1,5 +1,6 @@
 //! The API listener's routes.
 
+mod index;
 mod input;
 mod ledger;
 mod route;
@@ -119,28 +120,8 @@ fn ok(value: &impl serde::Serialize) -> Answer {
     Ok(reply::json(StatusCode::OK, value).map(Body::from))
 }
 
-async fn index() -> Answer {
-    ok(&json!({
-        "name": "bidtally",
-        "routes": {
-            "POST /v1/flush": "publishes everything acknowledged, open windows too",
-            "GET /v1/status": "the state of streams, sinks and connections",
-            "GET /v1/streams/NAME/rejects": "recent rejects, each with its record and reason",
-            "POST /v1/decide": "says which campaigns may bid, and takes a hold",
-            "GET /v1/ledger": "the ledger's counts, and the events that wait",
-            "POST /v1/catalog": "sets many accounts and campaigns",
-            "GET /v1/accounts": "lists accounts",
-            "GET, PUT /v1/accounts/ID": "an account's settings and balance",
-            "POST /v1/accounts/ID/deposits": "adds money",
-            "POST /v1/accounts/ID/adjustments": "corrects a campaign's spend",
-            "GET /v1/accounts/ID/statement": "deposits and spend by day of booking",
-            "GET /v1/campaigns": "lists campaigns",
-            "GET, PUT /v1/campaigns/ID": "a campaign's settings, status and totals",
-            "DELETE /v1/devices/ID": "forgets a device",
-            "GET /healthz": "200 while the process is alive",
-            "GET /readyz": "200 while it takes records",
-        },
-    }))
+async fn index(State(context): State<Context>) -> Answer {
+    ok(&index::describe(context.running.engine.ledger().is_some()))
 }
 
 async fn flush(State(context): State<Context>, headers: HeaderMap) -> Answer {
