@@ -2,6 +2,7 @@
 //!
 //! [`AdTraffic`] states the mix of events. Bodies are plain JSON, and every reply follows an fsync.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -160,12 +161,26 @@ impl Run {
         Ok(report)
     }
 
+    /// By pages, since reading them counts against the server.
+    fn campaigns(&self) -> Result<HashMap<String, Value>> {
+        let first = format!("{}/v1/campaigns?limit=1000", self.server.addresses.api);
+        let (mut campaigns, mut url) = (HashMap::new(), first.clone());
+        loop {
+            let page = Call::get(url).send()?.json()?;
+            for item in page["campaigns"].as_array().context("the list has no campaigns")? {
+                campaigns.insert(item["id"].as_str().unwrap_or_default().to_owned(), item.clone());
+            }
+            let Some(next) = page["next"].as_str() else { return Ok(campaigns) };
+            url = format!("{first}&after={next}");
+        }
+    }
+
     /// Checks the books and the spend rollup against the tally, and stops the server.
     fn finish(self) -> Result<Usage> {
+        let campaigns = self.campaigns()?;
         for (index, expected) in self.traffic.tally().iter().enumerate() {
             let id = AdTraffic::campaign_id(index);
-            let url = format!("{}/v1/campaigns/{id}", self.server.addresses.api);
-            let campaign = Call::get(url).send()?.json()?;
+            let campaign = campaigns.get(&id).with_context(|| format!("{id} is not listed"))?;
             let is_right = totals_of(&campaign["totals"]).as_ref() == Some(expected);
             ensure!(is_right, "{id} should have {expected:?}, and has {campaign}");
         }
