@@ -115,13 +115,7 @@ impl Uniques {
         out.number(self.sketch_bytes);
         out.number(self.estimate.map_or(0, |estimate| estimate.saturating_add(1)));
         out.count(self.tail.len());
-        // In one copy: a checkpoint does this twice for each campaign, while decisions wait.
-        let (out, len) = (out.rest(), size_of_val(&self.tail[..]));
-        let start = out.len();
-        out.resize(start + len, 0);
-        for (bytes, entry) in out[start..].as_chunks_mut().0.iter_mut().zip(&self.tail) {
-            *bytes = entry.to_le_bytes();
-        }
+        out.rest().extend(self.tail.iter().flat_map(|entry| entry.to_le_bytes()));
     }
 
     pub fn take(&mut self, from: &mut Reader) -> Option<()> {
