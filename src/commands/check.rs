@@ -15,11 +15,12 @@ use bidtally_engine::ledger::decoder_for;
 use bidtally_engine::run::{Input, RunError, Summary};
 use bidtally_expr::{Batch, Nanos, Value};
 use bidtally_plan::{Config, Field, Format, Ledger, Plan, Rollup, Stream, format_duration};
+use bidtally_server::check_certificates;
 use bidtally_store::RealDisk;
 use indicatif::HumanCount;
 
 use super::inputs::{counted, describe_summary, now, parse_input, parse_time};
-use super::load_config;
+use super::{Usage, load_config};
 
 const VALUES_SHOWN: usize = 3;
 const VALUE_CHARS_MAX: usize = 32;
@@ -46,13 +47,24 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let config = load_config(&args.config)?;
     let plan = &config.plan;
     let sinks = open_sinks(&config, Arc::new(RealDisk))?;
+    check_certificates(&config.server).map_err(|error| Usage(error.to_string()))?;
     let sample = args.sample.map(|sample| parse_input(plan, &sample)).transpose()?;
     show(&format!("{} is valid\n{}", args.config.display(), describe_config(&config, &sinks)))?;
 
     let Some(sample) = sample else { return Ok(()) };
-    let (summary, seen) = read_sample(&config, &sample, args.at.unwrap_or_else(now))?;
+    let Sample { summary, seen, rows_by_level } =
+        read_sample(&config, &sample, args.at.unwrap_or_else(now))?;
     if summary.counts.accepted > 0 {
         show(&format!("\n{}", describe_fields(&plan.streams[sample.stream], &seen)))?;
+        for rollup in &plan.rollups {
+            let mut inputs = rollup.inputs.iter().filter(|input| input.stream == sample.stream);
+            if inputs.any(|input| rows_by_level[input.level] == 0) {
+                show(&format!(
+                    "note: the rollup {} found no element: is its `each` right?",
+                    rollup.name
+                ))?;
+            }
+        }
     }
     show(&format!("\n{}", describe_summary(&summary, &[sample])))?;
     if summary.counts.all_rejected() {
@@ -163,14 +175,19 @@ fn spell(value: Value) -> String {
     format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
 
-fn read_sample(
-    config: &Config,
-    input: &Input,
-    at: Nanos,
-) -> Result<(Summary, Vec<Seen>), RunError> {
+struct Sample {
+    summary: Summary,
+    /// By field.
+    seen: Vec<Seen>,
+    /// Records, and then the elements of each array.
+    rows_by_level: Vec<usize>,
+}
+
+fn read_sample(config: &Config, input: &Input, at: Nanos) -> Result<Sample, RunError> {
     let plan = &config.plan;
     let fields = &plan.streams[input.stream].fields;
     let (mut summary, mut seen) = (Summary::default(), vec![Seen::default(); fields.len()]);
+    let mut rows_by_level = vec![0; plan.streams[input.stream].levels.len()];
     let bytes_read = AtomicU64::new(0);
     let mut chunks = input.open(plan, &bytes_read)?;
     let (mut decoder, _) = decoder_for(plan, input.stream, &config.price_keys);
@@ -178,10 +195,13 @@ fn read_sample(
     while chunks.next(&mut chunk).map_err(|error| input.error(error))? {
         let report = decoder.chunk(&chunk, input.origin(at), &mut |batch| {
             fields.iter().zip(&mut seen).for_each(|(field, seen)| seen.add(field, batch));
+            for (level, rows) in rows_by_level.iter_mut().enumerate() {
+                *rows += batch.rows(level).len();
+            }
         });
         summary.add(0, report);
     }
-    Ok((summary, seen))
+    Ok(Sample { summary, seen, rows_by_level })
 }
 
 fn describe_fields(stream: &Stream, seen: &[Seen]) -> String {

@@ -74,3 +74,17 @@ fn a_sample_with_nothing_to_count_fails() {
     let done = folder.bidtally("check -c config.toml events=bad.csv").exits(1);
     assert!(done.says("every record").stdout.contains("bad.csv:2: at: "));
 }
+
+#[test]
+fn an_each_that_finds_nothing_is_pointed_out() {
+    let folder = Folder::with_config(
+        "streams.auctions.fields.site = 'string'
+         rollups.wrong = { stream = 'auctions', each = 'bids[]', keys = [] }
+         rollups.right = { stream = 'auctions', each = 'Bids[]', keys = [] }",
+    );
+    let report = finish(&mut folder.command("check -c config.toml -"), br#"{"Bids": [{}]}"#).stdout;
+    assert!(
+        report.contains("wrong found no element") && !report.contains("right found"),
+        "{report}"
+    );
+}

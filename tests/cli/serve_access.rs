@@ -124,10 +124,10 @@ fn old_keys_verify_while_listed_and_a_token_needs_no_signature() {
 #[test]
 fn sign_reads_standard_input_and_names_what_it_cannot_sign() {
     let folder = folder_for(&(signed_hits(&[OLD_KEY]) + "[streams.other.fields]\na = 'uint'"), "");
-    let input = b"/v1/streams/hits?site=a\r\n\n/v1/streams/hits.gif\n";
+    let input = b"/v1/streams/hits?site=a\r\n\n/v1/streams/hits.gif?site=b\n";
     let output = finish(&mut folder.command("sign -c config.toml -"), input).exits(0).stdout;
     let starts: Vec<_> = output.lines().map(|line| line.split_once("_exp=").unwrap().0).collect();
-    assert_eq!(starts, ["/v1/streams/hits?site=a&", "/v1/streams/hits.gif?"]);
+    assert_eq!(starts, ["/v1/streams/hits?site=a&", "/v1/streams/hits.gif?site=b&"]);
     for (url, message) in [
         ("/v1/streams/hits?site=${SITE}", "`site` holds a macro"),
         ("/v1/streams/hits?site=a#b", "%23"),

@@ -100,6 +100,7 @@ fn files_that_cannot_be_used_stop_the_start_and_are_not_quoted() {
         let stderr =
             folder.bidtally("serve -c config.toml").exits(2).says("`api_tls`").says(cause).stderr;
         assert!(!stderr.contains("hunter2"), "{stderr}");
+        folder.bidtally("check -c config.toml").exits(2).says(cause);
     };
     refused("cannot read the `cert` file");
     install(&folder, &identity());

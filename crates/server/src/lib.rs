@@ -17,3 +17,4 @@ mod tls;
 
 pub use server::{Server, ServerError};
 pub use signing::{SignError, Signer};
+pub use tls::check_certificates;

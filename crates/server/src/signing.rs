@@ -34,6 +34,9 @@ pub enum SignError {
     /// A signed value would change on its way to the server.
     #[error("`{0}` holds a macro, and a signed value may not change; take it out of `params`")]
     Macro(String),
+    /// A signature would vouch for nothing.
+    #[error("the URL has none of the parameters that are signed, such as `{0}`")]
+    NothingCovered(String),
     /// Signing it again would repeat the signature's parameters.
     #[error("the URL already has `_exp` or `_sig`")]
     AlreadySigned,
@@ -77,14 +80,16 @@ impl Signer {
         if covered.expiry.or(covered.signature).is_some() {
             return Err(SignError::AlreadySigned);
         }
+        if covered.values.iter().all(Option::is_none) {
+            return Err(SignError::NothingCovered(self.params[0].0.clone()));
+        }
         let has_macro = |value: &&str| value.contains("${") || value.contains("%%");
         if let Some(index) = covered.values.iter().position(|value| value.iter().any(has_macro)) {
             return Err(SignError::Macro(self.params[index].0.clone()));
         }
         let expiry = expiry_secs.to_string();
         let signature = signature(&self.keys[0], &self.message(&covered, &expiry));
-        let separator = if query.is_empty() { "" } else { "&" };
-        Ok(format!("{query}{separator}{EXPIRY}={expiry}&{SIGNATURE}={signature}"))
+        Ok(format!("{query}&{EXPIRY}={expiry}&{SIGNATURE}={signature}"))
     }
 
     /// Accepts a query string that one of the keys signed, until its expiry.

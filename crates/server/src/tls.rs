@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use bidtally_plan::TlsFiles;
+use bidtally_plan::{Server, TlsFiles};
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -13,6 +13,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
+
+use crate::ServerError;
 
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -35,6 +37,15 @@ impl ResolvesServerCert for Current {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.0.read().unwrap_or_else(PoisonError::into_inner).clone())
     }
+}
+
+/// Reads the listeners' certificates and keys as a start would, and opens no socket.
+pub fn check_certificates(settings: &Server) -> Result<(), ServerError> {
+    for (role, files) in [("ingest", &settings.ingest_tls), ("api", &settings.api_tls)] {
+        let loaded = files.clone().map(|files| Certificates::load(role, files)).transpose();
+        loaded.map_err(|cause| ServerError::Tls { role, cause })?;
+    }
+    Ok(())
 }
 
 impl Certificates {

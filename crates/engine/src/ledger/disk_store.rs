@@ -31,6 +31,9 @@ use expiry::Expiry;
 use policy::{Level, Merge};
 use view::View;
 
+/// The kind of error that no retry can mend.
+pub(super) const IN_DOUBT: ErrorKind = ErrorKind::StaleNetworkFileHandle;
+
 /// A merge opens one more for each run that it reads.
 const OPEN_TABLES_MAX: usize = 256;
 
@@ -120,7 +123,9 @@ impl DiskStore {
     fn write<T>(&self, work: impl FnOnce() -> lsm_tree::Result<T>) -> io::Result<T> {
         let using_files = self.using_files.read().unwrap_or_else(PoisonError::into_inner);
         let result = match self.is_in_doubt.load(Ordering::SeqCst) {
-            true => Err(io::Error::other("a sync failed, so the process must restart").into()),
+            true => {
+                Err(io::Error::new(IN_DOUBT, "a sync failed, so the process must restart").into())
+            }
             false => work(),
         };
         if result.is_err() {

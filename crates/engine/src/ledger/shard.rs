@@ -17,6 +17,7 @@ use bidtally_plan::Plan;
 use bidtally_rollup::Tables;
 use bidtally_store::journal::{self, Appender};
 
+use super::disk_store::IN_DOUBT;
 use super::record::{HEAD_BYTES, Kind, Mark, Record};
 use crate::Error;
 use crate::budget::Budget;
@@ -256,7 +257,10 @@ impl Job {
     pub fn run(&mut self, merger: &Merger, folder: &Folder) -> Result<(), Error> {
         merger.commit(&mut self.cut)?;
         let Some(checkpoint) = &self.checkpoint else { return Ok(()) };
-        checkpoint.commit(&*self.store).map_err(Error::disk("write", &folder.books()))?;
+        checkpoint.commit(&*self.store).map_err(|cause| match cause.kind() {
+            IN_DOUBT => Error::not_durable(cause),
+            _ => Error::disk("write", &folder.books())(cause),
+        })?;
         // The next trim takes what this one cannot.
         let _ = journal::trim(&*folder.disk, &folder.ledger_log(), self.trim.0, self.trim.1);
         Ok(())

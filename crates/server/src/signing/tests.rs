@@ -79,5 +79,6 @@ fn a_url_that_could_never_verify_is_not_signed() {
     let signer = signer("pixels", &[KEY]);
     assert_eq!(signer.sign("site=${SITE}", 1), Err(SignError::Macro("site".into())));
     assert_eq!(signer.sign("site=a&site=b", 1), Err(SignError::Repeated("site".into())));
+    assert!(matches!(signer.sign("stie=a", 1), Err(SignError::NothingCovered(_))));
     assert_eq!(signer.sign("_exp=1", 1), Err(SignError::AlreadySigned));
 }
