@@ -1,5 +1,7 @@
 //! The command line: reads the arguments, runs a command, and prints its error once.
 
+#[cfg(target_os = "linux")]
+mod allocator;
 mod commands;
 
 use std::io::Write;
@@ -7,6 +9,10 @@ use std::process::ExitCode;
 
 use bidtally_plan::ConfigError;
 use clap::Parser;
+
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: allocator::HugePages = allocator::HugePages;
 
 /// Exact totals per key and window for ad traffic
 #[derive(Parser)]

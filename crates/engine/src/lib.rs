@@ -28,8 +28,8 @@ mod worker;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use driver::{
-    Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, RollupStatus, Setup, SinkStatus, Status, StreamStatus,
-    WorkerHandle, random_seed,
+    Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, RollupStatus, Setup,
+    SinkStatus, Status, StreamStatus, WorkerHandle, random_seed,
 };
 pub use error::Error;
 pub use machine::{default_memory_limit, default_threads};

@@ -13,7 +13,7 @@ use bidtally_expr::Nanos;
 use tokio::sync::oneshot;
 
 use super::sinks::SinkHandle;
-use super::{Shared, WorkerHandle, now, spawn, survive};
+use super::{Shared, WorkerHandle, now, spawn, spawn_in_background, survive};
 use crate::Error;
 
 /// Bounds what a restart replays.
@@ -92,7 +92,8 @@ pub(super) fn start(
         last_round: None,
         last_tick: Instant::now(),
     };
-    let compactor = spawn("compactor", move || wakes.iter().for_each(|()| compact(&shared)))?;
+    let compactor =
+        spawn_in_background("compactor", move || wakes.iter().for_each(|()| compact(&shared)))?;
     Ok([spawn("keeper", move || keeper.run(&events))?, compactor])
 }
 

@@ -256,6 +256,19 @@ fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<(
     thread::Builder::new().name(name.into()).spawn(run).map_err(no_thread)
 }
 
+/// Starts a thread whose work can wait for that of requests.
+fn spawn_in_background(
+    name: &str,
+    run: impl FnOnce() + Send + 'static,
+) -> Result<JoinHandle<()>, Error> {
+    spawn(name, || {
+        // Elsewhere this would slow the whole process.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::nice(10);
+        run();
+    })
+}
+
 fn no_thread(error: std::io::Error) -> Error {
     Error::Unusable(format!("cannot start a thread: {error}"))
 }

@@ -43,6 +43,7 @@ impl Books {
         }
         let mut uuid = [0; 36];
         let device = self.hasher.device(device_id(text(&question.device), &mut uuid));
+        self.warm_candidates(&question.candidates, device);
         let occasion = Occasion { now, live: Live::at(now, &self.terms), device };
         self.with_scratch(|books, scratch| books.answer(occasion, question, scratch, rng))
     }

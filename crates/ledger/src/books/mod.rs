@@ -14,6 +14,7 @@ mod reads;
 mod routing;
 #[cfg(test)]
 mod tests;
+mod warming;
 
 use std::io;
 use std::sync::Arc;

@@ -5,6 +5,7 @@ use std::io;
 use bidtally_expr::{Decimal, Nanos};
 
 use super::posting::{Booking, Scratch, WAITING_GRACE};
+use super::warming::GROUP_MAX;
 use super::{Books, Rows, Time};
 use crate::records::codec::Blob;
 use crate::records::damaged;
@@ -25,10 +26,16 @@ impl Books {
                 books.head.began =
                     Some(books.head.began.map_or(present, |began| began.min(present)));
             }
+            let unreadable = || io::Error::new(io::ErrorKind::InvalidData, "damaged ad event");
+            let mut group = [Event::default(); GROUP_MAX];
             while !events.is_empty() {
-                let unreadable = || io::Error::new(io::ErrorKind::InvalidData, "damaged ad event");
-                let event = Event::take(&mut events).ok_or_else(unreadable)?;
-                books.receive(time.now, &event, scratch, rows)?;
+                let mut len = 0;
+                while len < GROUP_MAX && !events.is_empty() {
+                    (group[len], len) = (Event::take(&mut events).ok_or_else(unreadable)?, len + 1);
+                }
+                for (event, campaign) in group[..len].iter().zip(books.warm_events(&group[..len])) {
+                    books.receive(time.now, event, campaign, scratch, rows)?;
+                }
             }
             Ok(())
         })
@@ -39,6 +46,7 @@ impl Books {
         &mut self,
         now: Nanos,
         event: &Event,
+        campaign: Option<u32>,
         scratch: &mut Scratch,
         rows: Rows,
     ) -> io::Result<()> {
@@ -54,7 +62,7 @@ impl Books {
             self.head.events.too_old += 1;
             return Ok(());
         }
-        match self.campaigns.find(event.campaign) {
+        match campaign {
             Some(campaign) if !self.waiting.is_ready(Want::Campaign, event.campaign) => {
                 let booking = self.booking(now, campaign, event);
                 self.admit(&booking, None, scratch, rows)

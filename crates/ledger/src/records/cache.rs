@@ -1,4 +1,4 @@
-//! Changed records, in tables so small that growing one stalls nothing.
+//! Changed records, in several tables so that growing one is a short stall.
 
 use std::hash::BuildHasher;
 
@@ -7,7 +7,9 @@ use hashbrown::HashTable;
 
 use super::key::Key;
 
-const SHARDS: usize = 256;
+const SHARDS: usize = 16;
+/// A slot, and its share of a table that is half empty at worst.
+const SLOT_BYTES: usize = 2 * size_of::<Slot>();
 
 /// A map from keys to bytes. An empty value stands for a removal.
 pub struct Cache {
@@ -35,6 +37,12 @@ impl Default for Cache {
 }
 
 impl Cache {
+    /// The next checkpoint most likely has as many changes as the last.
+    pub fn with_room_for(keys: usize) -> Self {
+        let shard = |_| Shard { slots: HashTable::with_capacity(keys / SHARDS), arena: Vec::new() };
+        Self { shards: Box::new(std::array::from_fn(shard)), heap_bytes: 0 }
+    }
+
     #[inline]
     pub fn get(&self, key: Key) -> Option<&[u8]> {
         let hash = hash(key);
@@ -81,7 +89,7 @@ impl Shard {
     }
 
     fn heap_bytes(&self) -> usize {
-        self.slots.allocation_size() + self.arena.capacity()
+        self.slots.len() * SLOT_BYTES + self.arena.capacity()
     }
 }
 

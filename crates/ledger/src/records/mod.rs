@@ -77,6 +77,13 @@ impl Records {
         decode(key, value, seconds(self.forgotten), record)
     }
 
+    /// Brings into the processor's cache what loading these keys will read first.
+    pub fn warm(&self, keys: &[Key]) {
+        for &key in keys {
+            std::hint::black_box(self.dirty.get(key).and_then(<[u8]>::first).copied());
+        }
+    }
+
     /// The key's record, if there is one.
     pub fn find<R: Record + Default>(&mut self, key: Key) -> io::Result<Option<R>> {
         let mut record = R::default();
@@ -134,7 +141,8 @@ impl Records {
                 }
             }
         }
-        let changes = std::mem::take(&mut self.dirty);
+        let next = Cache::with_room_for(self.dirty.len());
+        let changes = std::mem::replace(&mut self.dirty, next);
         self.frozen.insert(Arc::new(Checkpoint { changes, forgotten: self.forgotten })).clone()
     }
 

@@ -47,6 +47,10 @@ impl Calendar {
         Self { day: 0..0, day_number: 0, hour: 0..0, zone, days, hours }
     }
 
+    pub fn last_day(&self) -> (Nanos, DayNumber) {
+        (self.day.start, self.day_number)
+    }
+
     #[inline]
     pub fn day(&mut self, time: Nanos) -> DayNumber {
         if !self.day.contains(&time) {

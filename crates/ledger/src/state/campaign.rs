@@ -70,6 +70,22 @@ impl Campaign {
         Ok(())
     }
 
+    /// Reads a word of each part that an event or a decision needs.
+    #[inline]
+    pub fn warm(&self) {
+        let CampaignSettings { pricing, budget, caps, paused, .. } = &self.settings;
+        let settings =
+            (pricing.model, budget.daily.is_some(), budget.hourly.is_some(), caps.len(), *paused);
+        let state = (self.account, self.held.is_empty(), self.recent_impressions, self.waiting);
+        std::hint::black_box((
+            settings,
+            state,
+            self.id.as_bytes().first().copied(),
+            self.calendar.last_day(),
+            self.tally.lifetime_spend(),
+        ));
+    }
+
     /// What spend is as a multiple of the media cost.
     #[inline]
     pub fn markup(&self) -> Decimal {

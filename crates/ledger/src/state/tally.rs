@@ -54,6 +54,18 @@ impl Tally {
         Self { campaign, ..Self::default() }
     }
 
+    pub fn lifetime_spend(&self) -> Money {
+        self.totals.spend
+    }
+
+    /// Reads a word of each part that an event or a decision needs.
+    #[inline]
+    pub fn warm(&self) {
+        let OpenDay { number, totals, hours, .. } = &self.open[self.latest];
+        let counts = [self.totals.bids, totals.bids, totals.duplicates];
+        std::hint::black_box((*number, counts, totals.spend, hours.last().copied()));
+    }
+
     /// Makes `day` the latest of the open days.
     #[inline]
     fn open(&mut self, records: &mut Records, day: DayNumber) -> io::Result<()> {

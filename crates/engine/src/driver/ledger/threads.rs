@@ -13,7 +13,7 @@ use super::bookkeeper::Bookkeeper;
 use super::{LedgerHandle, Message};
 use crate::Error;
 use crate::driver::keeper::{Event, Part};
-use crate::driver::{Shared, die, spawn, survive};
+use crate::driver::{Shared, die, spawn, spawn_in_background, survive};
 use crate::folder::Folder;
 use crate::ledger::{Inline, Job};
 
@@ -37,7 +37,7 @@ pub(in crate::driver) fn start(
 
     let (to_tidy, wakes) = mpsc::sync_channel(1);
     let (store, its_shared) = (shard.store().clone(), shared.clone());
-    let tidy = spawn("ledger-tidy", move || {
+    let tidy = spawn_in_background("ledger-tidy", move || {
         while wakes.recv_timeout(TIDY_EVERY) != Err(RecvTimeoutError::Disconnected) {
             tidy(&*store, &its_shared);
         }
@@ -45,7 +45,7 @@ pub(in crate::driver) fn start(
 
     let (to_job, jobs) = mpsc::channel::<(Box<Job>, bool)>();
     let (queue, its_shared) = (handle.queue.clone(), shared.clone());
-    let job = spawn("ledger-cut", move || {
+    let job = spawn_in_background("ledger-cut", move || {
         for (mut job, is_done) in jobs {
             // A job comes back when it is done, since freeing a checkpoint takes a while.
             if !is_done {

@@ -1,0 +1,73 @@
+//! The system's allocator, with large blocks on huge pages.
+//!
+//! Tables and filters are read at random, so with small pages most reads also miss the TLB. Only
+//! pages that lie wholly inside a block are asked for, so no block takes more than its own size.
+
+#![allow(unsafe_code, reason = "an allocator is an unsafe trait")]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+use rustix::mm::{Advice, madvise};
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+pub struct HugePages;
+
+#[inline]
+fn advised(block: *mut u8, size: usize) -> *mut u8 {
+    if size >= HUGE_PAGE_BYTES && !block.is_null() {
+        let start = block.addr().next_multiple_of(HUGE_PAGE_BYTES);
+        if start + HUGE_PAGE_BYTES <= block.addr() + size {
+            // Advising a whole mapping keeps it in one piece, which `realloc` can move in place.
+            let offset = block.addr() % rustix::param::page_size();
+            // SAFETY: this advice changes no byte and no permission, wherever it applies. A kernel
+            // that refuses it leaves the block as it was.
+            let _ = unsafe {
+                madvise(block.wrapping_sub(offset).cast(), size + offset, Advice::LinuxHugepage)
+            };
+        }
+    }
+    block
+}
+
+// SAFETY: every call goes to `System` with its arguments, and its result comes back, unchanged.
+unsafe impl GlobalAlloc for HugePages {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller keeps the same contract.
+        advised(unsafe { System.alloc(layout) }, layout.size())
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller keeps the same contract.
+        advised(unsafe { System.alloc_zeroed(layout) }, layout.size())
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller keeps the same contract.
+        advised(unsafe { System.realloc(block, layout, size) }, size)
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    /// This test's own vectors come from the allocator.
+    #[test]
+    fn large_blocks_start_as_zeros_and_keep_their_bytes_as_they_grow_and_shrink() {
+        let mut words = vec![0_u64; 1 << 20];
+        assert!(words.iter().all(|&word| word == 0));
+        words.clear();
+        (0..5 << 20).for_each(|word| words.push(word));
+        words.truncate(1 << 19);
+        words.shrink_to_fit();
+        assert!(words.into_iter().eq(0..1 << 19));
+    }
+}
