@@ -42,6 +42,24 @@ mod with_a_file_size_limit {
     }
 
     #[test]
+    fn the_ledger_names_a_full_disk_and_recovers_by_itself() {
+        let folder = folder_for(include_str!("../../examples/ledger.toml"), "threads = 1");
+        let server = start(&folder);
+        server.api("PUT", "/v1/accounts/acme").body("{}").gives(200);
+        // Its log has this much room already, and cannot have more.
+        limit_files(&server, Some(4200 << 10));
+        let campaigns = (0..2000).map(|id| format!(r#""{id:0200}": {{"account": "acme"}}"#));
+        let catalog =
+            format!(r#"{{"campaigns": {{{}}}}}"#, campaigns.collect::<Vec<_>>().join(","));
+        let apply = server.api("POST", "/v1/catalog").body(catalog);
+        crate::server::wait_until("the log cannot grow", || !apply.send().unwrap().is_success());
+        server.api("GET", "/v1/accounts/acme").fails(503, "disk is full");
+        server.api("POST", "/v1/flush").fails(503, "disk is full");
+        limit_files(&server, None);
+        crate::server::wait_until("it has room again", || apply.send().unwrap().is_success());
+    }
+
+    #[test]
     fn a_failed_journal_write_ends_the_process_with_no_reply() {
         let folder = folder_for(HITS, "threads = 1");
         let server = start(&folder);

@@ -45,6 +45,8 @@ pub enum Unfit {
     Forgotten(String),
 }
 
+const ID_BYTES_MAX: usize = 256;
+
 /// Room for the text of a 64-bit number.
 type Digits = [u8; 20];
 
@@ -143,11 +145,14 @@ impl Intake {
         // Events that all name one macro would pass for duplicates of each other.
         let id = |field, text, is_needed| match text {
             "" if is_needed => Err(Unfit::Missing(field)),
-            text if !price::is_macro(text) => Ok(text),
+            text if !price::has_macro(text) => Ok(text),
             text if is_needed => Err(wrong(field, text, "the macro was not replaced")),
             _ => Ok(""),
         };
         let campaign = id("campaign", text(&self.campaign), true)?;
+        if campaign.len() > ID_BYTES_MAX {
+            return Err(wrong("campaign", campaign, "no campaign's id is longer than 256 bytes"));
+        }
         let auction = id("auction", text(&self.auction), kind < Kind::Conversion)?;
         let event_id = id("event_id", text(&self.event_id), false)?;
         let (mut uuid, mut code) = ([0; 36], [0; 3]);

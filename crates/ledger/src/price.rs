@@ -85,3 +85,23 @@ pub(crate) fn is_macro(text: &str) -> bool {
         name.is_some_and(|name| name.starts_with(char::is_alphabetic) && name.bytes().all(is_name))
     })
 }
+
+/// As [`is_macro`], and also for an id that is made of several parts.
+pub(crate) fn has_macro(text: &str) -> bool {
+    let is_suspect = text.bytes().fold(false, |any, byte| any | matches!(byte, b'{' | b'%'));
+    is_suspect
+        && (is_macro(text)
+            || ["${", "$%7B", "%24%7B", "%24%7b"].iter().any(|start| {
+                text.split(start).skip(1).any(|name| name.starts_with(char::is_alphabetic))
+            }))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_macro_is_found_in_any_part_of_an_id() {
+        let ids =
+            ["${AUCTION_ID}-${AUCTION_IMP_ID}", "req1-%24%7BIMP%7D", "%%ID%%", "{5e-a1}", "50%"];
+        assert_eq!(ids.map(super::has_macro), [true, true, true, false, false]);
+    }
+}

@@ -201,6 +201,9 @@ impl Engine {
     }
 
     async fn commit_all(&self, deadline: tokio::time::Instant) -> Result<(), FlushError> {
+        if let Some(Err(error)) = self.ledger().map(LedgerHandle::check_disk) {
+            return Err(FlushError::Store(error.to_string()));
+        }
         let (reply, answer) = oneshot::channel();
         let _ = self.0.shared.keeper.send(Event::WantRound(reply));
         match tokio::time::timeout_at(deadline, answer).await {

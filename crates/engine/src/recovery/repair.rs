@@ -92,7 +92,7 @@ impl fmt::Display for Loss {
             }
             Self::Lane { folder, lane } => write!(
                 out,
-                "the journal files {} are missing, with the last seconds of one worker's requests",
+                "the journal files {} are missing, with the latest requests, or the ledger's latest events, deposits and changes",
                 folder.join(format!("{lane:016x}-*")).display()
             ),
             Self::Events { path, rollup, window, events } => {

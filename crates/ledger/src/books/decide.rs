@@ -62,7 +62,7 @@ impl Books {
             let standing = &mut scratch.holds.holds;
             standing.retain(|hold| self.stands(hold, occasion.live));
             match standing.iter().find(|hold| hold.is_for(exchange)) {
-                Some(hold) => holder = self.holder(hold, &question.candidates),
+                Some(hold) => holder = self.holder(hold, &question.candidates, occasion),
                 None if standing.len() < HOLDS_PER_AUCTION_MAX => vacancy = Some((key, exchange)),
                 None => {
                     let cause = format!("{HOLDS_PER_AUCTION_MAX} exchanges hold this auction id");
@@ -90,11 +90,17 @@ impl Books {
         Ok(Ok((Answer { decisions }, request)))
     }
 
-    /// The place of the candidate that took this hold when the question was first asked.
-    fn holder(&self, hold: &Hold, candidates: &[Candidate]) -> Option<usize> {
-        let id = &*self.campaigns[hold.campaign].id;
-        let places = (0..candidates.len()).filter(|&place| candidates[place].campaign == id);
-        places.min_by_key(|&place| candidates[place].price != hold.price).filter(|_| hold.is_open)
+    /// The place of the candidate that took this hold, if it is asking the same again and may still
+    /// bid. Any other is judged afresh, with the hold counted against it.
+    fn holder(&self, hold: &Hold, candidates: &[Candidate], occasion: Occasion) -> Option<usize> {
+        let campaign = &self.campaigns[hold.campaign];
+        let is_good = hold.is_open
+            && (hold.device.is_none() || hold.device == occasion.device)
+            && !campaign.settings.paused
+            && campaign.is_scheduled(occasion.now);
+        let is_same =
+            |asked: &Candidate| *asked.campaign == *campaign.id && asked.price == hold.price;
+        candidates.iter().position(is_same).filter(|_| is_good)
     }
 
     /// The hold that a candidate would take, or why it may not bid.

@@ -6,7 +6,7 @@ mod threads;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
@@ -40,6 +40,7 @@ pub struct LedgerHandle {
     queue: Sender<Message>,
     queued_bytes: Arc<AtomicUsize>,
     queued_bytes_max: usize,
+    is_short_of_disk: Arc<AtomicBool>,
 }
 
 /// Sends a reply that was worked out earlier.
@@ -66,12 +67,14 @@ pub(super) enum Work {
 impl LedgerHandle {
     pub(super) fn new(queued_bytes_max: usize) -> (Self, Receiver<Message>) {
         let (queue, messages) = mpsc::channel();
-        (Self { queue, queued_bytes: Arc::default(), queued_bytes_max }, messages)
+        let (queued_bytes, is_short_of_disk) = Default::default();
+        (Self { queue, queued_bytes, queued_bytes_max, is_short_of_disk }, messages)
     }
 
     /// Makes changes in order, up to the first that is refused. It returns once they are durable,
     /// and the events that waited for them are booked.
     pub async fn change(&self, changes: Vec<Change>) -> Result<(), LedgerError> {
+        self.check_disk()?;
         let (reply, answer) = oneshot::channel();
         self.send(Work::Changes(changes.into(), reply));
         within(WAIT_MAX, answer).await?.map_err(LedgerError::Refused)
@@ -79,6 +82,7 @@ impl LedgerHandle {
 
     /// Decides from memory. A hold is logged behind the reply.
     pub async fn decide(&self, question: Question) -> Result<Answer, LedgerError> {
+        self.check_disk()?;
         let (reply, answer) = oneshot::channel();
         self.send(Work::Decide(question, reply));
         within(DECIDE_WAIT_MAX, answer).await?.map_err(LedgerError::Refused)
@@ -89,6 +93,7 @@ impl LedgerHandle {
         &self,
         look: impl FnOnce(&mut Books, Nanos) -> io::Result<T> + Send + 'static,
     ) -> Result<T, LedgerError> {
+        self.check_disk()?;
         let (answer, _waiting) = self.ask(look);
         within(WAIT_MAX, answer).await
     }
@@ -110,6 +115,12 @@ impl LedgerHandle {
         });
         self.send(Work::Read(look, is_wanted));
         (answer, waiting)
+    }
+
+    /// With its log full, the queue stands still, so nobody is kept waiting in it.
+    pub(super) fn check_disk(&self) -> Result<(), LedgerError> {
+        let is_short = self.is_short_of_disk.load(Ordering::Relaxed);
+        if is_short { Err(LedgerError::Unavailable(Refusal::DiskFull)) } else { Ok(()) }
     }
 
     pub(super) fn forward(&self, events: Events) {

@@ -27,10 +27,11 @@ pub(in crate::driver) fn start(
     shared: &Arc<Shared>,
 ) -> Result<[JoinHandle<()>; 4], Error> {
     let (to_sync, batches) = mpsc::channel::<Batch>();
-    let queue = handle.queue.clone();
+    let (queue, is_short_of_disk) = (handle.queue.clone(), handle.is_short_of_disk.clone());
     let sync = spawn("ledger-sync", move || {
         for batch in batches {
             let done = writer.write(batch).unwrap_or_else(|e| die(&Error::not_durable(e)));
+            is_short_of_disk.store(done.no_room().is_some(), Ordering::Relaxed);
             let _ = queue.send(Message::Synced(done));
         }
     })?;

@@ -154,3 +154,22 @@ fn a_win_rate_scales_the_amount_but_not_the_check_or_the_slot() {
     }
     assert_eq!(desk.view("c").held, money("0.5"));
 }
+
+#[test]
+fn only_the_same_question_is_answered_from_its_hold() {
+    let settings = json!({"budget": {"daily": "0.01"}, "caps": [{"impressions": 1, "per": "1h"}]});
+    let mut desk = Desk::new(settings);
+    assert!(desk.hold("a0", "capped", "1") && desk.hold("a1", "d1", "1"));
+    let again = |desk: &mut Desk, device: &str, price: &str| {
+        let candidates = json!([{"campaign": "c", "price": price}]);
+        let question =
+            json!({"auction": "a1", "device": device, "hold": true, "candidates": candidates});
+        let decision = desk.try_decide(question).unwrap().remove(0);
+        (decision.reason, decision.held)
+    };
+    assert_eq!(again(&mut desk, "d1", "1"), (None, true));
+    assert_eq!(again(&mut desk, "d1", "5000"), (Some(Reason::DailyBudget), false));
+    assert_eq!(again(&mut desk, "capped", "1"), (Some(Reason::FrequencyCap), false));
+    desk.put_campaign("c", json!({"paused": true}));
+    assert_eq!(again(&mut desk, "d1", "1"), (Some(Reason::Paused), false));
+}

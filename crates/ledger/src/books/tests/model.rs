@@ -21,6 +21,7 @@ pub struct Naive {
 }
 
 pub struct NaiveHold {
+    price: Money,
     campaign: &'static str,
     auction: &'static str,
     device: &'static str,
@@ -238,7 +239,14 @@ impl Naive {
             held,
         };
         let standing = self.holds.iter().find(|hold| hold.auction == auction && now < hold.end);
-        if standing.is_some_and(|hold| hold.is_open && hold.campaign == campaign) {
+        let is_same = |hold: &NaiveHold| {
+            let settings = &self.campaigns[hold.campaign];
+            let has_caps =
+                !settings.caps.is_empty() || !self.accounts[&*settings.account].0.caps.is_empty();
+            let is_same_device = hold.device == device || hold.device.is_empty() || !has_caps;
+            hold.is_open && hold.campaign == campaign && hold.price == price && is_same_device
+        };
+        if standing.is_some_and(is_same) {
             return decision(None, true);
         }
         let amount = self.own_spend(campaign, price);
@@ -247,6 +255,7 @@ impl Naive {
         if held {
             let end = now + nanos(self.terms.hold_for);
             self.holds.push(NaiveHold {
+                price,
                 campaign,
                 auction,
                 device,
