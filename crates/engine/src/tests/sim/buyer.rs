@@ -54,7 +54,7 @@ pub struct Order {
 pub enum What {
     /// A body, and each of its events as an auction and an index into `KINDS`.
     Events(String, Vec<(u64, usize)>),
-    Change(Change),
+    Change(Box<Change>),
 }
 
 #[derive(Default)]
@@ -72,10 +72,10 @@ impl Buyer {
     pub fn new() -> Self {
         let mut buyer = Self::default();
         for id in ["a0", "a1"] {
-            buyer.add(What::Change(Change::Account {
+            buyer.add(What::Change(Box::new(Change::Account {
                 id: id.into(),
                 settings: from_value(json!({})).unwrap(),
-            }));
+            })));
         }
         for campaign in 0..CAMPAIGNS {
             let pricing = match campaign {
@@ -86,10 +86,10 @@ impl Buyer {
             let caps = json!([{"impressions": 3, "per": "1h"}]);
             let settings =
                 json!({"account": format!("a{}", campaign % 2), "pricing": pricing, "caps": caps});
-            buyer.add(What::Change(Change::Campaign {
+            buyer.add(What::Change(Box::new(Change::Campaign {
                 id: format!("c{campaign}"),
                 settings: from_value(settings).unwrap(),
-            }));
+            })));
         }
         buyer
     }
@@ -143,7 +143,7 @@ impl Buyer {
             let body = json!({"id": id, "campaign": format!("c{campaign}"), "amount": amount, "reason": "test"});
             Change::Adjustment { account, adjustment: from_value(body).unwrap() }
         };
-        self.add(What::Change(change))
+        self.add(What::Change(change.into()))
     }
 
     /// What must hold at every moment. `is_durable` says that the log is synced.
