@@ -190,7 +190,7 @@ fn read_sample(config: &Config, input: &Input, at: Nanos) -> Result<Sample, RunE
     let mut rows_by_level = vec![0; plan.streams[input.stream].levels.len()];
     let bytes_read = AtomicU64::new(0);
     let mut chunks = input.open(plan, &bytes_read)?;
-    let (mut decoder, _) = decoder_for(plan, input.stream, &config.price_keys);
+    let mut decoder = decoder_for(plan, input.stream, &config.price_keys);
     let mut chunk = Chunk::default();
     while chunks.next(&mut chunk).map_err(|error| input.error(error))? {
         let report = decoder.chunk(&chunk, input.origin(at), &mut |batch| {

@@ -32,7 +32,13 @@ pub struct Origin<'a> {
 /// A further condition on a stream's records.
 pub trait Check: Debug + Send + Sync {
     /// Why the batch's `record` is rejected, if it is. The reason must be safe to print.
-    fn check(&self, batch: &Batch, record: usize, origin: &Origin) -> Result<(), (Cause, String)>;
+    /// A record that passes is accepted, and only then may it add to [`Batch::attached`].
+    fn check(
+        &self,
+        batch: &mut Batch,
+        record: usize,
+        origin: &Origin,
+    ) -> Result<(), (Cause, String)>;
 }
 
 /// Reads one stream's records. Each method calls `count` with batches of the accepted ones.

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 
 use bidtally_decode::{BodyError, Decoder, Inflater, Origin, Report};
 use bidtally_expr::{Batch, Nanos};
-use bidtally_ledger::Intake;
 use bidtally_plan::{Plan, PriceKey};
 use bidtally_rollup::Tables;
 
@@ -53,7 +52,7 @@ pub(crate) struct Counter {
     plan: Arc<Plan>,
     commons: Arc<Commons>,
     inflater: Inflater,
-    decoders: Vec<(Decoder, Option<Arc<Intake>>)>,
+    decoders: Vec<Decoder>,
     /// The ad events of the last entry.
     events: Vec<u8>,
     tables: Tables,
@@ -126,7 +125,7 @@ impl Counter {
     /// Counts the entry's good records. After an error, nothing has been counted.
     pub fn count(&mut self, entry: &Entry) -> Result<Report, BodyError> {
         let Self { commons, inflater, tables, spills, oldest, events, .. } = self;
-        let (decoder, intake) = &mut self.decoders[entry.stream];
+        let decoder = &mut self.decoders[entry.stream];
         let origin = Origin {
             arrival: entry.arrival,
             ledger_began: entry.ledger_began,
@@ -149,10 +148,7 @@ impl Counter {
             *oldest =
                 (0..batch.rows(0).len()).map(|row| batch.event_time(row)).fold(*oldest, Nanos::min);
             tables.count(entry.stream, batch);
-            if let Some(intake) = intake {
-                events.reserve(batch.size_bytes());
-                intake.encode(batch, events);
-            }
+            events.extend_from_slice(&batch.attached);
         };
 
         let (bytes, compression) = match entry.payload {

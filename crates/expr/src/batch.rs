@@ -198,6 +198,8 @@ impl Rows {
 pub struct Batch {
     levels: Vec<Rows>,
     text: String,
+    /// What a later stage made of the records while they were read. It is cleared with them.
+    pub attached: Vec<u8>,
 }
 
 impl Batch {
@@ -209,7 +211,8 @@ impl Batch {
             len: 0,
             parent_level: level.parent,
         };
-        Self { levels: layout.levels.iter().map(rows).collect(), text: String::new() }
+        let levels = layout.levels.iter().map(rows).collect();
+        Self { levels, text: String::new(), attached: Vec::new() }
     }
 
     /// The rows of a level.
@@ -329,5 +332,7 @@ impl Batch {
         }
         self.text.clear();
         self.text.shrink_to(KEPT_BYTES_MAX);
+        self.attached.clear();
+        self.attached.shrink_to(KEPT_BYTES_MAX);
     }
 }

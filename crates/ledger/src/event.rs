@@ -90,6 +90,11 @@ pub struct Event<'a> {
 impl<'a> Event<'a> {
     /// Appends the stored form.
     pub fn put(&self, out: &mut Vec<u8>) {
+        self.put_with_fields(out, |out| out.extend_from_slice(self.fields));
+    }
+
+    /// As [`put`](Self::put), with fields that are written in place.
+    pub(crate) fn put_with_fields(&self, out: &mut Vec<u8>, put_fields: impl FnOnce(&mut Vec<u8>)) {
         out.push(self.kind as u8);
         out.extend_from_slice(&self.time.to_le_bytes());
         match self.price {
@@ -104,7 +109,13 @@ impl<'a> Event<'a> {
         for text in [campaign, exchange, auction, device, currency, event_id, name] {
             put_bytes(out, text.as_bytes());
         }
-        put_bytes(out, self.fields);
+        out.push(u8::MAX);
+        let start = out.len();
+        put_fields(out);
+        match out.len() - start {
+            len @ ..255 => out[start - 1] = len as u8,
+            len => drop(out.splice(start..start, (len as u32).to_le_bytes())),
+        }
     }
 
     /// Reads one from the front of `bytes`.

@@ -1,6 +1,7 @@
 //! Checks a stream's records as ad events, and turns them into [`Event`]s.
 
 use std::io::Write;
+use std::mem;
 use std::time::Duration;
 
 use bidtally_expr::{Batch, Column, Decimal, Nanos, Value, format_time};
@@ -81,15 +82,27 @@ impl Intake {
         })
     }
 
-    /// Judges one record, whose event time is set. `began` is when the ledger took its first event.
-    pub fn check(
+    /// Judges one record, whose event time is set, and attaches its event to the batch if it is fit.
+    /// `began` is when the ledger took its first event.
+    pub fn attach(
         &self,
-        batch: &Batch,
+        batch: &mut Batch,
         record: usize,
         arrival: Nanos,
         began: Option<Nanos>,
     ) -> Result<(), Unfit> {
-        let (kind, time) = self.read(batch, record, &[], |event| (event.kind, event.time))?;
+        let mut out = mem::take(&mut batch.attached);
+        let verdict = self.read(batch, record, |event| {
+            self.check_age(event, arrival, began)?;
+            event.put_with_fields(&mut out, |out| self.fields.put(batch, record, out));
+            Ok(())
+        });
+        batch.attached = out;
+        verdict?
+    }
+
+    fn check_age(&self, event: &Event, arrival: Nanos, began: Option<Nanos>) -> Result<(), Unfit> {
+        let Event { kind, time, .. } = *event;
         let (key, memory) = match kind {
             Kind::Bid | Kind::Loss => ("billing_wait", self.billing_wait),
             _ => ("dedup_for", self.dedup_for),
@@ -106,22 +119,10 @@ impl Intake {
         )))
     }
 
-    /// Appends the events of a batch whose records have all passed [`check`](Self::check).
-    pub fn encode(&self, batch: &Batch, out: &mut Vec<u8>) {
-        let mut fields = Vec::with_capacity(256);
-        for record in 0..batch.rows(0).len() {
-            fields.clear();
-            self.fields.put(batch, record, &mut fields);
-            let put = self.read(batch, record, &fields, |event| event.put(out));
-            debug_assert!(put.is_ok(), "the record was not checked");
-        }
-    }
-
     fn read<T>(
         &self,
         batch: &Batch,
         record: usize,
-        fields: &[u8],
         with: impl FnOnce(&Event) -> T,
     ) -> Result<T, Unfit> {
         let value = |column: &Option<Column>| {
@@ -186,7 +187,7 @@ impl Intake {
             event_id,
             name,
             price,
-            fields,
+            fields: &[],
         }))
     }
 

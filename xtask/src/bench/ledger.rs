@@ -36,6 +36,7 @@ const DECIDE_SECONDS: u64 = 30;
 const DECISIONS_PER_SECOND: u64 = 10_000;
 const BACKGROUND_REQUESTS_PER_SECOND: u64 = 200;
 const CANDIDATES: usize = 10;
+const IDLE_QUESTION: &[u8] = br#"{"candidates": [{"campaign": "unknown", "price": "1"}]}"#;
 
 /// A server with the catalog in place, and its traffic.
 struct Run {
@@ -95,15 +96,17 @@ pub fn decide(percent: u64, folder: &Path, targets: &mut Targets) -> Result<()> 
     File::open(&events)?.sync_all()?;
 
     let url = format!("{}/v1/decide", run.server.addresses.api);
+    let flags = format!("--connections 64 --rate {DECISIONS_PER_SECOND} --requests {decisions}");
     let report = thread::scope(|scope| {
-        let flags = format!("--connections 16 --rate {BACKGROUND_REQUESTS_PER_SECOND}");
+        let its_flags = format!("--connections 16 --rate {BACKGROUND_REQUESTS_PER_SECOND}");
         let (run, events) = (&run, &events);
-        let background = scope.spawn(move || run.send_events(events, requests, &flags));
-        let flags =
-            format!("--connections 64 --rate {DECISIONS_PER_SECOND} --requests {decisions}");
+        let background = scope.spawn(move || run.send_events(events, requests, &its_flags));
         let report = run.server.addresses.load_all_at(&url, &flags, &questions);
         background.join().expect("sending events does not panic").and(report)
     })?;
+    // The same pace with nothing to decide and no events shows the machine's own tail.
+    write_body(&mut File::create(&questions)?, IDLE_QUESTION)?;
+    let control = run.server.addresses.load_all_at(&url, &flags, &questions)?;
     // Refusing everything would be quick too.
     let reply = Call::post(url).body(run.traffic.next_question(CANDIDATES)).send()?;
     ensure!(reply.text().contains("\"held\""), "no hold was granted: {}", reply.describe());
@@ -115,7 +118,10 @@ pub fn decide(percent: u64, folder: &Path, targets: &mut Targets) -> Result<()> 
         "`decide` with {CANDIDATES} candidates and a hold, {DECISIONS_PER_SECOND} a second, \
          beside {events_per_second} events a second"
     );
-    let measured = format!("p99 {:.2} ms (p50 {:.2}, p99.9 {:.2})", ms.p99, ms.p50, ms.p99_9);
+    let idle = control.latency_ms.context("the control had no reply")?;
+    let [busy, idle] = [&ms, &idle]
+        .map(|ms| format!("p99 {:.2} ms (p50 {:.2}, p99.9 {:.2})", ms.p99, ms.p50, ms.p99_9));
+    let measured = format!("{busy}; the control has {idle}");
     targets.report(&what, &measured, "p99 < 1 ms", ms.p99 < 1.0);
     Ok(())
 }

@@ -8,20 +8,16 @@ use bidtally_expr::Batch;
 use bidtally_ledger::{Intake, Unfit};
 use bidtally_plan::{Plan, PriceKey};
 
-/// A stream's decoder and, if the ledger reads the stream, what turns its batches into events.
-pub fn decoder_for(
-    plan: &Plan,
-    stream: usize,
-    keys: &[PriceKey],
-) -> (Decoder, Option<Arc<Intake>>) {
+/// A stream's decoder. If the ledger reads the stream, each batch has its events attached.
+pub fn decoder_for(plan: &Plan, stream: usize, keys: &[PriceKey]) -> Decoder {
     let decoder = Decoder::new(plan, stream);
-    match Intake::new(plan, stream, keys).map(Arc::new) {
-        Some(intake) => (decoder.checked_by(Arc::new(IsAdEvent(intake.clone()))), Some(intake)),
-        None => (decoder, None),
+    match Intake::new(plan, stream, keys) {
+        Some(intake) => decoder.checked_by(Arc::new(IsAdEvent(intake))),
+        None => decoder,
     }
 }
 
-struct IsAdEvent(Arc<Intake>);
+struct IsAdEvent(Intake);
 
 impl fmt::Debug for IsAdEvent {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -30,9 +26,14 @@ impl fmt::Debug for IsAdEvent {
 }
 
 impl Check for IsAdEvent {
-    fn check(&self, batch: &Batch, record: usize, origin: &Origin) -> Result<(), (Cause, String)> {
-        self.0.check(batch, record, origin.arrival, origin.ledger_began).map_err(
-            |unfit| match unfit {
+    fn check(
+        &self,
+        batch: &mut Batch,
+        record: usize,
+        origin: &Origin,
+    ) -> Result<(), (Cause, String)> {
+        self.0.attach(batch, record, origin.arrival, origin.ledger_began).map_err(|unfit| {
+            match unfit {
                 Unfit::Missing(field) => {
                     (Cause::Missing, format!("{field}: the ledger needs it, but it is missing"))
                 }
@@ -41,7 +42,7 @@ impl Check for IsAdEvent {
                     format!("{field}: found \"{}\": {cause}", excerpt(found.as_bytes())),
                 ),
                 Unfit::Forgotten(reason) => (Cause::Late, reason),
-            },
-        )
+            }
+        })
     }
 }

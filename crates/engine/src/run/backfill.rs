@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use bidtally_expr::Batch;
-use bidtally_ledger::{Books, Change, Intake, Money, Overview, Row, RowBatch, Store, Time};
+use bidtally_ledger::{Books, Change, Money, Overview, Row, RowBatch, Store, Time};
 use bidtally_plan::{Ledger, Plan, PriceKey};
 use tempfile::TempDir;
 
@@ -39,7 +39,6 @@ pub(super) struct Bookkeeper {
     books: Books,
     store: Arc<dyn Store>,
     rows: RowBatch,
-    events: Vec<u8>,
     time: Time,
     dirty_bytes_max: usize,
     /// Last, so that the store is closed before it is removed.
@@ -63,7 +62,6 @@ impl Bookkeeper {
             books,
             store,
             rows: RowBatch::new(plan),
-            events: Vec::new(),
             time: Time { now: options.arrival, trusted: options.arrival },
             // A checkpoint needs room to sort, and a table that grows is briefly there twice.
             dirty_bytes_max: bytes_max / 3,
@@ -82,11 +80,9 @@ impl Bookkeeper {
         Ok(())
     }
 
-    pub fn book(&mut self, intake: &Intake, batch: &Batch, count: Count) -> io::Result<()> {
-        self.events.clear();
-        intake.encode(batch, &mut self.events);
+    pub fn book(&mut self, batch: &Batch, count: Count) -> io::Result<()> {
         let (rows, mut counted) = (&mut self.rows, Ok(()));
-        self.books.book(self.time, &self.events, &mut |row: &Row| {
+        self.books.book(self.time, &batch.attached, &mut |row: &Row| {
             rows.push(row);
             if rows.is_full() && counted.is_ok() {
                 counted = drain(rows, count);

@@ -49,11 +49,10 @@ impl<'a> Worker<'a> {
         keeper.apply(options)?;
         for shared in inputs {
             let stream = shared.input.stream;
-            let (mut decoder, intake) = decoder_for(plan, stream, &options.backfill.price_keys);
-            let intake = intake.expect("the ledger reads this stream");
+            let mut decoder = decoder_for(plan, stream, &options.backfill.price_keys);
             self.read(queue, &shared, &mut decoder, |worker, batch| {
                 worker.count(stream, batch)?;
-                keeper.book(&intake, batch, &mut |rows| worker.count(ledger.stream, rows))
+                keeper.book(batch, &mut |rows| worker.count(ledger.stream, rows))
             })?;
         }
         keeper.finish(&mut |rows| self.count(ledger.stream, rows)).map(Some).map_err(spill_error)

@@ -54,10 +54,11 @@ fn intake(config: &Config) -> Intake {
 }
 
 fn read(config: &Config, record: &str) -> Result<Event<'static>, Unfit> {
-    let (intake, batch, mut bytes) = (intake(config), batch(config, record, NOW), Vec::new());
-    intake.check(&batch, 0, NOW, None)?;
-    intake.encode(&batch, &mut bytes);
-    let mut rest = &*bytes.leak();
+    let mut batch = batch(config, record, NOW);
+    let verdict = intake(config).attach(&mut batch, 0, NOW, None);
+    assert_eq!(verdict.is_ok(), !batch.attached.is_empty());
+    verdict?;
+    let mut rest = &*batch.attached.leak();
     Ok(Event::take(&mut rest).filter(|_| rest.is_empty()).unwrap())
 }
 
@@ -171,7 +172,7 @@ fn an_old_event_is_refused_once_the_ledger_has_begun_to_forget() {
         };
         let record = format!("{WIN}&type={}", kind.name());
         let check =
-            |time, began| intake(&config).check(&batch(&config, &record, time), 0, NOW, began);
+            |time, began| intake(&config).attach(&mut batch(&config, &record, time), 0, NOW, began);
         for (time, began) in [(0, None), (0, Some(floor + 1)), (floor, Some(0))] {
             assert_eq!(check(time, began), Ok(()));
         }
