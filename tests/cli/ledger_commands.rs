@@ -125,6 +125,40 @@ fn the_books_move_whole_with_their_duplicates_holds_caps_and_waiting_events() {
 }
 
 #[test]
+fn books_in_another_currency_are_refused_before_the_data_folder_is_touched() {
+    for has_money in [false, true] {
+        let old = folder_for(&LEDGER.replace("\"USD\"", "\"GBP\""), "");
+        let server = Server::with_campaign(&old, json!({ "budget": { "daily": "5" } }));
+        if has_money {
+            server.book([impression("a1", "2000")]);
+        }
+        let before = server.get("accounts/acme");
+        server.terminate();
+        old.bidtally("export -c config.toml books").exits(0);
+
+        let new = folder_for(LEDGER, "");
+        new.write("books", fs::read(old.path("books")).unwrap());
+        let refuse = || {
+            let done = new.bidtally("import -c config.toml books").exits(2);
+            done.says("kept in GBP, but the config's `currency` is USD");
+        };
+        refuse();
+        assert!(!new.path("data").exists());
+
+        Server::start(&new).terminate();
+        let read = |name: String| (fs::read(new.path(&name)).unwrap(), name);
+        let contents = || Vec::from_iter(new.files("data").into_iter().map(read));
+        let untouched = contents();
+        refuse();
+        assert!(!untouched.is_empty() && contents() == untouched);
+
+        new.write("config.toml", old.read("config.toml"));
+        new.bidtally("import -c config.toml books").exits(0);
+        assert_eq!(Server::start(&new).get("accounts/acme"), before);
+    }
+}
+
+#[test]
 fn a_backfill_needs_a_catalog_and_reports_what_waits() {
     let folder = Folder::with_config(LEDGER);
     folder.write("catalog.toml", CATALOG);

@@ -36,12 +36,26 @@ pub enum Error {
     /// The config gives books that hold money another currency.
     #[error("the books are kept in {0}, so the ledger's `currency` cannot change")]
     CurrencyChanged(String),
+    /// The books to import are in another currency than the config's.
+    #[error(
+        "the exported books are kept in {kept}, but the config's `currency` is {configured}; \
+         nothing was imported"
+    )]
+    ImportCurrency {
+        /// The export's.
+        kept: String,
+        /// The config's.
+        configured: String,
+    },
 }
 
 impl Error {
     /// Whether the config is at fault.
     pub fn is_config(&self) -> bool {
-        matches!(self, Self::MeaningChanged(_) | Self::CurrencyChanged(_))
+        matches!(
+            self,
+            Self::MeaningChanged(_) | Self::CurrencyChanged(_) | Self::ImportCurrency { .. }
+        )
     }
 
     pub(crate) fn disk(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {

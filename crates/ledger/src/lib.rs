@@ -13,7 +13,7 @@ mod state;
 mod store;
 
 pub use api::*;
-pub use books::{Books, Rows, Time};
+pub use books::{Books, Preview, Rows, Time};
 pub use event::{Event, Kind, Price, device_id};
 pub use intake::{Intake, Unfit};
 pub use memory_store::MemoryStore;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use bidtally_ledger::{MARK_KEY, Store};
+use bidtally_ledger::{MARK_KEY, Preview, Store};
 use bidtally_plan::Config;
 use bidtally_rollup::{SectionReader, SegmentWriter, read_index};
 use bidtally_store::{Disk, FileReader, RealDisk};
@@ -30,8 +30,12 @@ pub fn export(config: &Config, out: &mut dyn Write) -> Result<u64, Error> {
 pub fn import(config: &Config, file: &Path) -> Result<u64, Error> {
     let start = Start::new(config, std::sync::Arc::new(RealDisk), crate::random_seed());
     let failed = |error| Error::Unusable(format!("cannot import {}: {error}", file.display()));
-    let mut rows = rows_of(file).map_err(failed)?;
-    while rows.next_row().map_err(failed)?.is_some() {}
+    // Opening the data folder writes to it, so the file is judged first.
+    let configured = &start.plan.ledger.as_ref().ok_or_else(no_ledger)?.terms.currency;
+    let kept = preview(file).and_then(Preview::currency).map_err(failed)?;
+    if kept != *configured {
+        return Err(Error::ImportCurrency { kept, configured: configured.clone() });
+    }
 
     let (_lock, mut ledger) = open(&start)?;
     let books = &mut ledger.shard.books;
@@ -47,7 +51,6 @@ pub fn import(config: &Config, file: &Path) -> Result<u64, Error> {
 }
 
 fn open(start: &Start) -> Result<(Box<dyn Send + Sync>, Inline), Error> {
-    let no_ledger = || Error::Unusable("the config has no `[ledger]`".into());
     start.plan.ledger.as_ref().ok_or_else(no_ledger)?;
     let lock = start.folder.lock()?;
     let mut rng = fastrand::Rng::with_seed(start.seed);
@@ -56,6 +59,19 @@ fn open(start: &Start) -> Result<(Box<dyn Send + Sync>, Inline), Error> {
     merger.retire_lanes()?;
     merger.remove_retired_lanes()?;
     Ok((lock, ledger.ok_or_else(no_ledger)?))
+}
+
+fn no_ledger() -> Error {
+    Error::Unusable("the config has no `[ledger]`".into())
+}
+
+/// Reads to the end, so that damage anywhere shows.
+fn preview(file: &Path) -> io::Result<Preview> {
+    let (mut rows, mut preview) = (rows_of(file)?, Preview::default());
+    while let Some((key, value)) = rows.next_row()? {
+        preview.see(key, value)?;
+    }
+    Ok(preview)
 }
 
 fn write(store: &dyn Store, out: &mut dyn Write) -> io::Result<u64> {

@@ -10,6 +10,7 @@ mod decide;
 mod holding;
 mod notices;
 mod posting;
+mod preview;
 mod reads;
 mod routing;
 #[cfg(test)]
@@ -24,6 +25,7 @@ use bidtally_plan::Terms;
 use serde::de::DeserializeOwned;
 
 use self::posting::Scratch;
+pub use self::preview::Preview;
 use crate::records::codec::{Blob, NEVER, Record, nanos};
 use crate::records::key::{Family, Hasher, Key};
 use crate::records::{Checkpoint, Records, damaged};
@@ -95,11 +97,7 @@ impl Books {
         let mut records = Records::new(store);
         let head = records.find(Key::HEAD)?;
         let head = head.unwrap_or(Head { version: VERSION, seed, ..Head::default() });
-        if head.version != VERSION {
-            let found = head.version;
-            let cause = format!("the ledger has format {found}, and this build reads {VERSION}");
-            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
-        }
+        head.check_version()?;
         records.forget_until(head.forgotten);
         let Blob(mark) = records.find(Key::MARK)?.unwrap_or_default();
         let mut books = Books {

@@ -1,5 +1,6 @@
 //! The records that describe the ledger itself: its head, its terms, and stored settings.
 
+use std::io;
 use std::time::Duration;
 
 use bidtally_expr::Nanos;
@@ -31,6 +32,15 @@ pub struct Head {
 }
 
 impl Head {
+    pub fn check_version(&self) -> io::Result<()> {
+        let found = self.version;
+        if found == VERSION {
+            return Ok(());
+        }
+        let cause = format!("the ledger has format {found}, and this build reads {VERSION}");
+        Err(io::Error::new(io::ErrorKind::InvalidData, cause))
+    }
+
     pub fn next_serial(&mut self) -> u64 {
         self.serial += 1;
         self.serial
