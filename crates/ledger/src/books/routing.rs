@@ -55,8 +55,7 @@ impl Books {
             _ => self.head.events_from,
         };
         if event.price == Price::Audit {
-            self.head.events.audits += 1;
-            return Ok(());
+            return self.set_audit_aside(now, event, campaign, scratch);
         }
         if remembered_from.is_some_and(|from| event.time < from) {
             self.head.events.too_old += 1;
@@ -71,6 +70,25 @@ impl Books {
                 let queue = (Want::Campaign, event.campaign);
                 self.waiting.push(&mut self.records, &mut self.hasher, queue, event)
             }
+        }
+    }
+
+    /// An audit is never booked, but its impression says that no bill will settle the hold.
+    #[cold]
+    fn set_audit_aside(
+        &mut self,
+        now: Nanos,
+        event: &Event,
+        campaign: Option<u32>,
+        scratch: &mut Scratch,
+    ) -> io::Result<()> {
+        self.head.events.audits += 1;
+        match campaign {
+            Some(campaign) if event.kind == Kind::Impression => {
+                let booking = self.booking(now, campaign, event);
+                self.notify_holds(&booking, scratch)
+            }
+            _ => Ok(()),
         }
     }
 

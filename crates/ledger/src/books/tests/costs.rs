@@ -33,6 +33,17 @@ fn an_impression_with_no_price_is_unpriced_and_an_audit_is_not_counted() {
 }
 
 #[test]
+fn an_audit_win_leaves_an_impression_with_no_price_unpriced_in_either_order() {
+    let (win, shown) = (Event { price: Price::Audit, ..event(Win, "a") }, event(Impression, "a"));
+    for events in [[win, shown], [shown, win]] {
+        let mut desk = Desk::new(json!({"pricing": {"fee_cpm": "1"}}));
+        desk.book(&events);
+        let spend = money("0.001");
+        assert_eq!(desk.totals(), Totals { impressions: 1, unpriced: 1, spend, ..<_>::default() });
+    }
+}
+
+#[test]
 fn a_late_price_is_booked_as_its_impression_was() {
     let mut desk = Desk::new(json!({"pricing": {"margin": "0.2", "fee_cpm": "1"}}));
     desk.book(&[Event { fields: b"shown", ..event(Impression, "a") }]);

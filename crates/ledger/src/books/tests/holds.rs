@@ -87,6 +87,25 @@ fn an_impression_settles_a_hold_a_loss_frees_it_and_so_does_time() {
 }
 
 #[test]
+fn an_audit_impression_frees_its_hold_and_its_place_under_a_cap() {
+    let mut desk = Desk::new(json!({"caps": [{"impressions": 1, "per": "1h"}]}));
+    let audit = |kind| Event { price: Price::Audit, device: "d", ..event(kind, "a") };
+    assert!(desk.hold("a", "d", "1000") && desk.hold("b", "e", "2000"));
+    desk.book(&[audit(Win), Event { campaign: "unknown", ..audit(Impression) }]);
+    assert_eq!(desk.view("c").held, money("3"));
+    assert_eq!(desk.refusal("d", "1"), Some(Reason::FrequencyCap));
+    for _ in 0..2 {
+        desk.send(audit(Impression));
+        desk.crash();
+        assert_eq!((desk.view("c").held, desk.account().held), (money("2"), money("2")));
+        assert_eq!(desk.refusal("d", "1"), None);
+        desk.restart();
+    }
+    assert_eq!(desk.totals(), Totals::default());
+    assert_eq!(desk.counts(), EventCounts { audits: 4, ..EventCounts::default() });
+}
+
+#[test]
 fn a_notice_for_a_hold_that_ran_out_frees_no_other() {
     let mut desk = Desk::new(json!({}));
     assert!(desk.hold("old", "", "1000"));
