@@ -35,6 +35,27 @@ fn deposits_and_adjustments_count_once_and_show_in_the_statement() {
 }
 
 #[test]
+fn a_catalog_that_lists_a_deposit_twice_changes_nothing() {
+    let folder = folder_for(LEDGER, "");
+    let server = Server::start(&folder);
+    let deposit = |amount| json!({ "id": "invoice-7", "amount": amount });
+    let post = |deposits: Value| {
+        let accounts =
+            json!({ "a": { "deposits": [deposit("1")] }, "b": { "deposits": deposits } });
+        server.ask("POST", "catalog", json!({ "accounts": accounts }))
+    };
+    for second in ["5", "6"] {
+        let twice = post(json!([deposit("5"), deposit(second)]));
+        twice.fails(400, "accounts.b.deposits: the id \"invoice-7\" is listed twice");
+        assert_eq!(server.get("ledger")["accounts"], 0);
+    }
+    // Each account has ids of its own.
+    post(json!([deposit("5")])).gives(200);
+    assert_eq!(server.get("accounts/a")["balance"], "1");
+    assert_eq!(server.get("accounts/b")["balance"], "5");
+}
+
+#[test]
 fn events_of_an_unknown_campaign_wait_in_sight_until_it_is_put() {
     let folder = folder_for(LEDGER, "");
     let server = Server::start(&folder);

@@ -1,5 +1,7 @@
 //! The ledger's routes. `decide` is in the bid path, so they have no router and no middleware.
 
+use std::collections::HashSet;
+
 use bidtally_engine::{LedgerError, LedgerHandle};
 use bidtally_ledger::{Catalog, Change, Refused};
 use bytes::Bytes;
@@ -53,6 +55,7 @@ pub(super) async fn answer(ledger: &LedgerHandle, route: Route, uri: &Uri, body:
 /// Fails on any fault that shows without the books, so that such a catalog changes nothing.
 fn read_catalog(body: &[u8]) -> Result<Vec<Change>, Failure> {
     let changes = json::<Catalog>(body)?.changes();
+    let mut deposits = HashSet::new();
     for change in &changes {
         change.check().map_err(|refused| match change {
             Change::Campaign { id, .. } => invalid(format!("campaigns.{id}: {refused}")),
@@ -62,6 +65,15 @@ fn read_catalog(body: &[u8]) -> Result<Vec<Change>, Failure> {
             }
             _ => invalid(refused.to_string()),
         })?;
+        // The second would count for nothing, even with the same amount.
+        if let Change::Deposit { account, deposit } = change
+            && !deposits.insert((account, &deposit.id))
+        {
+            let id = &deposit.id;
+            return Err(invalid(format!(
+                "accounts.{account}.deposits: the id {id:?} is listed twice"
+            )));
+        }
     }
     Ok(changes)
 }
