@@ -37,7 +37,8 @@ impl Books {
                     EntryKind::Deposit => format!("a deposit of {amount}"),
                     EntryKind::Adjustment => format!("an adjustment of {amount} to {campaign:?}"),
                 };
-                Err(Refused::Conflict(format!("the id {id:?} was used for {what}")))
+                let cause = format!("in account {account:?}, the id {id:?} was used for {what}");
+                Err(Refused::Conflict(cause))
             }
             _ => Ok(()),
         })

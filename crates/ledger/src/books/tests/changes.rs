@@ -17,9 +17,10 @@ fn deposits_and_adjustments_count_once_per_id_for_ever() {
     assert_eq!(desk.books.currency(), Some("USD"));
     assert!(matches!(&desk.rows[..], [row] if row.is_adjustment && row.fields.is_empty()));
     let conflict = |text: &str| Err(Refused::Conflict(text.into()));
-    assert_eq!(desk.deposit("1", "501"), conflict("the id \"1\" was used for a deposit of 500"));
+    let text = r#"in account "acme", the id "1" was used for a deposit of 500"#;
+    assert_eq!(desk.deposit("1", "501"), conflict(text));
     desk.put_campaign("other", json!({}));
-    let text = "the id \"1\" was used for an adjustment of -12 to \"c\"";
+    let text = r#"in account "acme", the id "1" was used for an adjustment of -12 to "c""#;
     assert_eq!(desk.adjust("1", "other", "-12"), conflict(text));
 }
 
