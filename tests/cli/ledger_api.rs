@@ -69,6 +69,29 @@ fn events_of_an_unknown_campaign_wait_in_sight_until_it_is_put() {
 }
 
 #[test]
+fn decide_takes_integer_ids_as_their_digits() {
+    let folder = folder_for(LEDGER, "");
+    let server = Server::with_campaign(&folder, json!({}));
+    server.put_campaign("42", json!({ "caps": [{ "impressions": 1, "per": "1h" }] }));
+    let decide = |mut question: Value| {
+        question["candidates"] = json!([{ "campaign": 42, "price": "2" }]);
+        server.ask("POST", "decide", question).gives(200).json().unwrap()["decisions"][0].take()
+    };
+    let held = decide(json!({ "auction": u64::MAX, "exchange": 3, "device": -7, "hold": true }));
+    assert_eq!(held, json!({ "campaign": "42", "allow": true, "held": true }));
+    assert_eq!(decide(json!({ "device": "-7" }))["reason"], "frequency_cap");
+    assert_eq!(decide(json!({ "auction": null, "device": null }))["allow"], true);
+    assert_eq!(server.get("campaigns/42")["held"], "0.002");
+    server.book([event("loss", u64::MAX, json!({ "campaign": "42", "exchange": "3" }))]);
+    assert_eq!(server.get("campaigns/42")["held"], "0");
+
+    for id in ["1.0", "1e3", "-0", "18446744073709551616"] {
+        let body = format!(r#"{{"auction": {id}, "candidates": []}}"#);
+        server.api("POST", "/v1/decide").body(body).fails(400, "auction: this id is not a plain");
+    }
+}
+
+#[test]
 fn lists_are_paged_and_ids_are_percent_decoded() {
     let folder = folder_for(LEDGER, "");
     let server = Server::with_campaign(&folder, json!({}));

@@ -1,6 +1,7 @@
 //! What callers send to the books, and what they get back.
 
 mod change;
+mod id;
 mod question;
 mod settings;
 mod values;

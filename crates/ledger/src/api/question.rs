@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::id;
 use super::settings::{PRICE_MAX, check_amount};
 use super::values::{Money, Share};
 
@@ -12,13 +13,13 @@ const CANDIDATES_MAX: usize = 1000;
 #[serde(deny_unknown_fields)]
 pub struct Question {
     /// As its events will name it. A hold needs one.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "id::optional", skip_serializing_if = "Option::is_none")]
     pub auction: Option<String>,
     /// Without it, a hold is settled by the auction's events from any exchange.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "id::optional", skip_serializing_if = "Option::is_none")]
     pub exchange: Option<String>,
     /// Without it, no cap applies.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "id::optional", skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
     /// Whether the first allowed candidate takes a hold.
     #[serde(default)]
@@ -32,6 +33,7 @@ pub struct Question {
 #[serde(deny_unknown_fields)]
 pub struct Candidate {
     /// The campaign's id.
+    #[serde(deserialize_with = "id::required")]
     pub campaign: String,
     /// Per thousand impressions, in the ledger's currency.
     pub price: Money,
