@@ -157,6 +157,9 @@ impl Visitor<'_> for Number {
     }
 }
 
+/// The whole seconds that 64 bits of nanoseconds reach.
+const MOMENT_RANGE: &str = "from 1677-09-21T00:12:44Z to 2262-04-11T23:47:16Z";
+
 /// An instant, written as RFC 3339.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(pub Nanos);
@@ -165,14 +168,13 @@ impl FromStr for Moment {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let Ok(time) = text.parse::<jiff::Timestamp>() else {
-            let text = clip(text);
-            return Err(format!(
-                "expected a time such as \"2026-01-05T12:00:00Z\", found {text:?}"
-            ));
-        };
-        let out_of_range = |_| format!("{time} is not within the years 1678 to 2261");
-        time.as_nanosecond().try_into().map(Moment).map_err(out_of_range)
+        let time = text.parse::<jiff::Timestamp>().ok();
+        let nanos = time.and_then(|time| time.as_nanosecond().try_into().ok());
+        // One error for both: the usual "never", 9999-12-31, is past what even parses.
+        nanos.map(Moment).ok_or_else(|| {
+            let (example, text) = ("2026-01-05T12:00:00Z", clip(text));
+            format!("expected a time such as {example:?}, {MOMENT_RANGE}, found {text:?}")
+        })
     }
 }
 

@@ -111,7 +111,6 @@ fn bad_settings_are_refused_with_their_cause() {
         (json!({"timezone": "America/New_Yrok"}), "did you mean `America/New_York`?"),
         (json!({"timezone": "Etc/Unknown"}), "unknown time zone"),
         (json!({"start": "2026-01-01"}), "expected a time such as"),
-        (json!({"end": "9999-01-01T00:00:00Z"}), "is not within the years"),
         (json!({"start": "2026-01-01T00:00:00Z", "end": "2026-01-01T00:00:00Z"}), "must be after"),
         (json!({"pacing": "even"}), "needs `budget.daily`"),
         (json!({"budget": {"daily": 0.1}}), "put it in quotes"),
@@ -141,6 +140,28 @@ fn bad_settings_are_refused_with_their_cause() {
     }
     assert!(matches!(desk.deposit("1", "-1e16"), Err(Refused::Invalid(_))));
     assert_eq!(desk.books.overview().unwrap().campaigns, 1);
+}
+
+#[test]
+fn a_time_out_of_range_is_refused_with_the_range() {
+    let mut desk = Desk::new(json!({}));
+    let (first, last) = ("1677-09-21T00:12:44Z", "2262-04-11T23:47:16Z");
+    for (key, time) in [
+        ("start", "0000-01-01T00:00:00Z"),
+        ("start", "1677-09-21T00:12:43Z"),
+        ("end", "2262-04-11T23:47:17Z"),
+        ("end", "9999-12-31T23:59:59Z"),
+    ] {
+        let cause = desk.try_campaign("c", json!({key: time})).unwrap_err().to_string();
+        assert!(cause.ends_with(&format!("from {first} to {last}, found {time:?}")), "{cause}");
+    }
+    let budget = json!({"daily": 1});
+    desk.put_campaign(
+        "c",
+        json!({"start": first, "end": last, "pacing": "even", "budget": budget}),
+    );
+    desk.restart();
+    assert_eq!(json!(desk.view("c").status), "active");
 }
 
 #[test]
