@@ -14,6 +14,9 @@ pub trait Store: Send + Sync {
     /// Replaces `value` with the key's, and says whether there is one. It may have expired.
     fn get(&self, key: &[u8], value: &mut Vec<u8>) -> io::Result<bool>;
 
+    /// Says that these keys will soon be asked for. It changes no result.
+    fn warm(&self, _keys: &[[u8; 16]]) {}
+
     /// Visits the keys that start with `prefix`, in order. Some may have expired.
     fn scan(&self, prefix: &[u8], visit: Visit) -> io::Result<()>;
 

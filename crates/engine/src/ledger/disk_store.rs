@@ -8,6 +8,7 @@
 
 mod expiry;
 mod files;
+mod filter;
 mod policy;
 #[cfg(test)]
 mod tests;
@@ -115,7 +116,7 @@ impl DiskStore {
         };
         let view = self.view().advanced_to(&self.tree, self.filter_bytes_max);
         show(view.clone());
-        show(view.with_filters(&self.tree)?);
+        show(view.with_filters()?);
         Ok(())
     }
 
@@ -217,6 +218,11 @@ impl DiskStore {
 impl Store for DiskStore {
     fn get(&self, key: &[u8], value: &mut Vec<u8>) -> io::Result<bool> {
         self.view().get(key, value).map_err(|cause| files::named(&self.folder, cause))
+    }
+
+    fn warm(&self, keys: &[[u8; 16]]) {
+        let view = self.view();
+        keys.iter().for_each(|key| view.warm(key));
     }
 
     fn scan(&self, prefix: &[u8], visit: Visit) -> io::Result<()> {

@@ -35,13 +35,21 @@ impl Books {
         numbers
     }
 
-    pub(super) fn warm_candidates(&self, candidates: &[Candidate], device: Option<Key>) {
+    pub(super) fn warm_candidates(&mut self, candidates: &[Candidate], device: Option<Key>) {
         let numbers =
             self.warm_campaigns(candidates.iter().map(|candidate| &candidate.campaign[..]));
-        if let Some(device) = device {
-            let keys = numbers.map(|number| device.in_campaign(number.unwrap_or_default()));
-            self.records.warm(&keys[..candidates.len().min(GROUP_MAX)]);
+        let Some(device) = device else { return };
+        let (mut keys, mut len) = ([Key::default(); 2 * GROUP_MAX], 0);
+        let mut add = |key| (keys[len], len) = (key, len + 1);
+        for campaign in numbers.iter().flatten().map(|&number| &self.campaigns[number]) {
+            if !campaign.settings.caps.is_empty() {
+                add(device.in_campaign(campaign.number));
+            }
+            if !self.accounts[campaign.account].settings.caps.is_empty() {
+                add(device.in_account(campaign.account));
+            }
         }
+        self.records.warm(&keys[..len]);
     }
 
     fn warm_campaigns<'a>(&self, ids: impl Iterator<Item = &'a str>) -> [Option<u32>; GROUP_MAX] {
@@ -54,7 +62,9 @@ impl Books {
         // These addresses come from the loads above.
         for campaign in campaigns() {
             campaign.tally.warm();
+            campaign.held.warm();
             let account = &self.accounts[campaign.account];
+            account.held.warm();
             black_box((
                 account.balance(),
                 account.settings.prepaid,

@@ -50,11 +50,14 @@ pub struct Records {
     /// The latest trusted time so far.
     forgotten: Nanos,
     buffer: Vec<u8>,
+    /// The keys being warmed that only the store can have.
+    unchanged: Vec<[u8; 16]>,
 }
 
 impl Records {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, dirty: Cache::default(), frozen: None, forgotten: 0, buffer: Vec::new() }
+        let (dirty, buffer, unchanged) = Default::default();
+        Self { store, dirty, frozen: None, forgotten: 0, buffer, unchanged }
     }
 
     pub fn forgotten(&self) -> Nanos {
@@ -78,10 +81,15 @@ impl Records {
     }
 
     /// Brings into the processor's cache what loading these keys will read first.
-    pub fn warm(&self, keys: &[Key]) {
+    pub fn warm(&mut self, keys: &[Key]) {
+        self.unchanged.clear();
         for &key in keys {
-            std::hint::black_box(self.dirty.get(key).and_then(<[u8]>::first).copied());
+            match self.dirty.get(key) {
+                Some(value) => _ = std::hint::black_box(value.first().copied()),
+                None => self.unchanged.push(key.bytes()),
+            }
         }
+        self.store.warm(&self.unchanged);
     }
 
     /// The key's record, if there is one.

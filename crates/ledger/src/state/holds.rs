@@ -60,6 +60,13 @@ impl Held {
         self.buckets.is_empty()
     }
 
+    /// Reads the ends that a sum starts from.
+    #[inline]
+    pub fn warm(&self) {
+        let ends = [self.buckets.front(), self.buckets.back()];
+        std::hint::black_box(ends.map(|bucket| bucket.map(|bucket| bucket.end)));
+    }
+
     pub fn sum(&self, live: Live) -> Money {
         let ended = self.buckets.iter().take_while(|bucket| bucket.end <= live.after);
         let stray = self.buckets.iter().rev().take_while(|bucket| bucket.end > live.through);

@@ -108,6 +108,15 @@ fn it_agrees_with_a_map_whatever_is_merged_expired_or_reopened() {
 }
 
 #[test]
+fn warming_reads_the_bits_that_a_lookup_reads() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = DiskStore::open(folder.path(), CACHE_BYTES).unwrap();
+    let changes = (0..1000).map(|number| (key(number), vec![u8::MAX; 4])).collect();
+    commit(&store, 0, &changes).unwrap();
+    assert!((0..1000).all(|number| store.view().warms_what_it_reads(&key(number))));
+}
+
+#[test]
 fn runs_of_several_tables_are_read_in_order() {
     let folder = tempfile::tempdir().unwrap();
     let store = DiskStore::open(folder.path(), CACHE_BYTES).unwrap();

@@ -7,7 +7,9 @@ use bidtally_expr::Nanos;
 use lsm_tree::merge::Merger;
 use lsm_tree::mvcc_stream::MvccStream;
 use lsm_tree::table::filter::standard_bloom::Builder;
-use lsm_tree::{AbstractTree, AnyTree, InternalValue, KvPair, SeqNo, Slice, Table, TableId};
+use lsm_tree::{AbstractTree, AnyTree, InternalValue, KvPair, Slice, Table, TableId};
+
+use super::filter::Filter;
 
 /// Runs from newest to oldest, each with its tables in order of key.
 #[derive(Clone, Default)]
@@ -20,8 +22,7 @@ struct Source {
     /// The tree's own handle, which keeps the file from being removed.
     table: Table,
     has_room: bool,
-    /// A second handle, which holds the filter.
-    filtered: Option<Table>,
+    filter: Option<Filter>,
 }
 
 impl View {
@@ -33,8 +34,8 @@ impl View {
         let mut source = |table: &Table| {
             let left = room_bytes.checked_sub(table.filter_size() as usize);
             room_bytes = left.unwrap_or(room_bytes);
-            let filtered = left.and_then(|_| known.get(&table.id())?.filtered.clone());
-            Source { table: table.clone(), has_room: left.is_some(), filtered }
+            let filter = left.and_then(|_| known.get(&table.id())?.filter.clone());
+            Source { table: table.clone(), has_room: left.is_some(), filter }
         };
         let version = tree.current_version();
         let runs = version.iter_levels().flat_map(|level| level.iter());
@@ -42,19 +43,10 @@ impl View {
     }
 
     /// Reads the filters that have room.
-    pub fn with_filters(mut self, tree: &AnyTree) -> lsm_tree::Result<View> {
-        for Source { table, has_room, filtered } in self.runs.iter_mut().flatten() {
-            if *has_room && filtered.is_none() {
-                *filtered = Some(Table::recover(
-                    table.path.to_path_buf(),
-                    table.checksum(),
-                    table.global_seqno(),
-                    tree.id(),
-                    tree.tree_config().cache.clone(),
-                    tree.tree_config().descriptor_table.clone(),
-                    true,
-                    false,
-                )?);
+    pub fn with_filters(mut self) -> lsm_tree::Result<View> {
+        for Source { table, has_room, filter } in self.runs.iter_mut().flatten() {
+            if *has_room && filter.is_none() {
+                *filter = Filter::read(table)?;
             }
         }
         Ok(self)
@@ -62,15 +54,26 @@ impl View {
 
     pub fn get(&self, key: &[u8], value: &mut Vec<u8>) -> lsm_tree::Result<bool> {
         let hash = Builder::get_hash(key);
-        for run in &self.runs {
-            // A run's last table is asked for any later key: its filter is quicker than its range.
-            let before = run[..run.len() - 1].partition_point(|source| source.last_key() < key);
-            if let Some(entry) = run[before].get(key, hash)? {
+        for source in self.sources_of(key) {
+            if let Some(entry) = source.get(key, hash)? {
                 entry.value[..].clone_into(value);
                 return Ok(!entry.is_tombstone());
             }
         }
         Ok(false)
+    }
+
+    pub fn warm(&self, key: &[u8]) {
+        let hash = Builder::get_hash(key);
+        self.sources_of(key).flat_map(|source| &source.filter).for_each(|filter| filter.warm(hash));
+    }
+
+    /// The one table of each run that could have the key.
+    #[inline]
+    fn sources_of(&self, key: &[u8]) -> impl Iterator<Item = &Source> {
+        // A run's last table is asked for any later key: its filter is quicker than its range.
+        let before = move |run: &[Source]| run.partition_point(|source| source.last_key() < key);
+        self.runs.iter().map(move |run| &run[before(&run[..run.len() - 1])])
     }
 
     /// The newest value of each key that starts with `prefix`, in order.
@@ -99,7 +102,13 @@ impl View {
 
     #[cfg(test)]
     pub fn filter_bytes(&self) -> usize {
-        self.sources().flat_map(|source| &source.filtered).map(Table::pinned_filter_size).sum()
+        self.sources().flat_map(|source| &source.filter).map(Filter::size_bytes).sum()
+    }
+
+    #[cfg(test)]
+    pub fn warms_what_it_reads(&self, stored_key: &[u8]) -> bool {
+        let mut filters = self.sources_of(stored_key).flat_map(|source| &source.filter);
+        filters.any(|filter| filter.has_first_bits(Builder::get_hash(stored_key)))
     }
 
     fn sources(&self) -> impl Iterator<Item = &Source> {
@@ -114,8 +123,10 @@ impl Source {
 
     #[inline]
     fn get(&self, key: &[u8], hash: u64) -> lsm_tree::Result<Option<InternalValue>> {
-        if let Some(filtered) = &self.filtered {
-            return filtered.get(key, SeqNo::MAX, hash);
+        if let Some(filter) = &self.filter
+            && !filter.may_hold(hash)?
+        {
+            return Ok(None);
         }
         // `get` would read the whole filter, of megabytes, to save reading one block.
         let key = Slice::from(key);
