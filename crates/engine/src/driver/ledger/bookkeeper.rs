@@ -1,13 +1,13 @@
-//! Keeps the books: it works through the queue, and hands batches and jobs to other threads.
+//! The ledger's thread: it works through the queue, and hands batches and jobs to other threads.
 
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use bidtally_ledger::{Answer, Change, Question, Refused, Time};
+use bidtally_ledger::{Change, Time};
 use bidtally_store::journal::Batch;
 use fastrand::Rng;
 
@@ -43,8 +43,6 @@ pub(super) struct Bookkeeper {
     job_is_for_round: bool,
     is_blocked: bool,
     may_need_seal: bool,
-    /// Its thread waits for longer than a record may go unsynced.
-    is_dozing: bool,
     rng: Rng,
     last_sync: Instant,
     last_pace: Instant,
@@ -74,7 +72,6 @@ impl Bookkeeper {
             job_is_for_round: false,
             is_blocked: false,
             may_need_seal: false,
-            is_dozing: false,
             rng: Rng::with_seed(random_seed()),
             last_sync: start,
             last_pace: start,
@@ -83,41 +80,22 @@ impl Bookkeeper {
         }
     }
 
-    /// Does what can be done now, and says how long to wait for a message.
-    pub fn turn(&mut self) -> Duration {
-        let has_worked = self.work().unwrap_or_else(|error| die(&error));
-        self.keep_time();
-        self.hand_out();
-        let has_more = !self.queue.is_empty() || self.shard.books.has_backlog();
-        let patience = if has_worked && has_more { Duration::ZERO } else { self.patience() };
-        self.is_dozing = patience > SYNC_AFTER;
-        patience
-    }
-
-    /// Decides on the asker's thread, unless the books lack something that was acknowledged.
-    pub fn decide_now(&mut self, question: &Question) -> Option<Result<Answer, Refused>> {
-        let is_current =
-            self.queued_bytes.load(Ordering::Relaxed) == 0 && !self.shard.books.has_backlog();
-        (is_current && self.shard.blocker(HOLD_BYTES_MAX).is_none())
-            .then(|| self.decide(question).unwrap_or_else(|error| die(&error)))
-    }
-
-    /// Whether its thread must be woken to sync a hold in time. It says so once.
-    pub fn needs_waking(&mut self) -> bool {
-        self.shard.log.unsynced_bytes() > 0 && mem::take(&mut self.is_dozing)
-    }
-
-    fn decide(&mut self, question: &Question) -> Result<Result<Answer, Refused>, Error> {
-        let now = now();
-        let decided = self.shard.books.decide(now, question, &mut self.rng).map_err(unreadable)?;
-        if let Ok((_, Some(hold))) = &decided {
-            self.shard.record(self.time(now), Kind::Hold, hold)?;
+    pub fn run(mut self, messages: &Receiver<Message>) {
+        loop {
+            let has_worked = self.work().unwrap_or_else(|error| die(&error));
+            self.keep_time();
+            self.hand_out();
+            let first = if has_worked { None } else { messages.recv_timeout(self.patience()).ok() };
+            for message in first.into_iter().chain(messages.try_iter()) {
+                if !self.receive(message) {
+                    return;
+                }
+            }
         }
-        Ok(decided.map(|(answer, _)| answer))
     }
 
     /// Says whether to go on.
-    pub fn receive(&mut self, message: Message) -> bool {
+    fn receive(&mut self, message: Message) -> bool {
         match message {
             Message::Work(work) => self.queue.push_back(work),
             Message::Synced(done) => {
@@ -139,7 +117,6 @@ impl Bookkeeper {
                     .keeper
                     .send(Event::Committed { part: Part::LedgerCut, is_for_round });
             }
-            Message::Wake => {}
             Message::End => return false,
         }
         true
@@ -172,7 +149,18 @@ impl Bookkeeper {
                 self.queued_bytes.fetch_sub(events.bytes.len(), Ordering::Relaxed);
             }
             Work::Decide(..) if !self.has_way(HOLD_BYTES_MAX) => return Ok(Some(work)),
-            Work::Decide(question, reply) => drop(reply.send(self.decide(&question)?)),
+            Work::Decide(question, reply) => {
+                let now = now();
+                let decided =
+                    self.shard.books.decide(now, &question, &mut self.rng).map_err(unreadable)?;
+                let (answer, hold) = match decided {
+                    Ok((answer, hold)) => (Ok(answer), hold),
+                    Err(refused) => (Err(refused), None),
+                };
+                if let (Ok(()), Some(hold)) = (reply.send(answer), hold) {
+                    self.shard.record(self.time(now), Kind::Hold, &hold)?;
+                }
+            }
             Work::Changes(mut changes, reply) => {
                 let checked = changes.front().map(|change| self.shard.books.check(change));
                 match checked.transpose().map_err(unreadable)? {

@@ -1,14 +1,13 @@
 //! Reaches the ledger's thread. All work joins one queue, behind the events acknowledged before it.
-//! A decision that would be first in it is made on the asker's thread, which saves two wake-ups.
 
 mod bookkeeper;
 mod threads;
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bidtally_expr::Nanos;
@@ -18,7 +17,6 @@ use tokio::sync::oneshot;
 
 use crate::Refusal;
 use crate::ledger::{Events, Job};
-use bookkeeper::Bookkeeper;
 pub(super) use threads::start;
 
 /// A bidder has long since moved on.
@@ -40,8 +38,6 @@ pub enum LedgerError {
 #[derive(Clone)]
 pub struct LedgerHandle {
     queue: Sender<Message>,
-    /// Empty before the ledger's thread starts and after it ends.
-    desk: Arc<Mutex<Option<Bookkeeper>>>,
     queued_bytes: Arc<AtomicUsize>,
     queued_bytes_max: usize,
     is_short_of_disk: Arc<AtomicBool>,
@@ -55,7 +51,6 @@ pub(super) enum Message {
     Work(Work),
     Synced(Synced),
     JobDone(Box<Job>),
-    Wake,
     End,
 }
 
@@ -72,8 +67,8 @@ pub(super) enum Work {
 impl LedgerHandle {
     pub(super) fn new(queued_bytes_max: usize) -> (Self, Receiver<Message>) {
         let (queue, messages) = mpsc::channel();
-        let (desk, queued_bytes, is_short_of_disk) = Default::default();
-        (Self { queue, desk, queued_bytes, queued_bytes_max, is_short_of_disk }, messages)
+        let (queued_bytes, is_short_of_disk) = Default::default();
+        (Self { queue, queued_bytes, queued_bytes_max, is_short_of_disk }, messages)
     }
 
     /// Makes changes in order, up to the first that is refused. It returns once they are durable,
@@ -88,23 +83,9 @@ impl LedgerHandle {
     /// Decides from memory. A hold is logged behind the reply.
     pub async fn decide(&self, question: Question) -> Result<Answer, LedgerError> {
         self.check_disk()?;
-        if let Some(decided) = self.decide_now(&question) {
-            return decided.map_err(LedgerError::Refused);
-        }
         let (reply, answer) = oneshot::channel();
         self.send(Work::Decide(question, reply));
         within(DECIDE_WAIT_MAX, answer).await?.map_err(LedgerError::Refused)
-    }
-
-    fn decide_now(&self, question: &Question) -> Option<Result<Answer, Refused>> {
-        let mut desk = self.desk.try_lock().ok()?;
-        let bookkeeper = desk.as_mut()?;
-        let decided = bookkeeper.decide_now(question)?;
-        if bookkeeper.needs_waking() {
-            drop(desk);
-            let _ = self.queue.send(Message::Wake);
-        }
-        Some(decided)
     }
 
     /// Looks at the books, and returns once no crash could take back what it saw.

@@ -1,8 +1,8 @@
 //! Starts the ledger's thread, and the three that do its waiting: for fsyncs, jobs and tidying.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -11,11 +11,11 @@ use bidtally_store::journal::Batch;
 
 use super::bookkeeper::Bookkeeper;
 use super::{LedgerHandle, Message};
+use crate::Error;
 use crate::driver::keeper::{Event, Part};
 use crate::driver::{Shared, die, spawn, spawn_in_background, survive};
 use crate::folder::Folder;
 use crate::ledger::{Inline, Job};
-use crate::{Error, hold};
 
 const JOB_RETRY: Duration = Duration::from_millis(250);
 const TIDY_EVERY: Duration = Duration::from_secs(60);
@@ -59,25 +59,7 @@ pub(in crate::driver) fn start(
 
     let bookkeeper =
         Bookkeeper::new(shard, shared.clone(), handle.queued_bytes.clone(), to_sync, to_job);
-    let desk = handle.desk.clone();
-    *hold(&desk) = Some(bookkeeper);
-    Ok([spawn("ledger", move || keep_books(&desk, &messages))?, sync, job, tidy])
-}
-
-/// Leaves the desk free while it waits.
-fn keep_books(desk: &Mutex<Option<Bookkeeper>>, messages: &Receiver<Message>) {
-    let mut first = None;
-    loop {
-        let mut seat = hold(desk);
-        let Some(bookkeeper) = seat.as_mut() else { return };
-        let mut received = first.into_iter().chain(messages.try_iter());
-        if !received.all(|message| bookkeeper.receive(message)) {
-            return *seat = None;
-        }
-        let patience = bookkeeper.turn();
-        drop(seat);
-        first = if patience.is_zero() { None } else { messages.recv_timeout(patience).ok() };
-    }
+    Ok([spawn("ledger", move || bookkeeper.run(&messages))?, sync, job, tidy])
 }
 
 fn run_job(job: &mut Job, folder: &Folder, shared: &Shared) {
