@@ -6,13 +6,14 @@ use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::thread;
 
 use anyhow::{Context, bail};
-use bidtally_connect::open_sinks;
+use bidtally_connect::{open_sinks, open_sources};
 use bidtally_decode::Chunk;
-use bidtally_engine::NamedSink;
 use bidtally_engine::ledger::decoder_for;
 use bidtally_engine::run::{Input, RunError, Summary};
+use bidtally_engine::{NamedSink, NamedSource};
 use bidtally_expr::{Batch, Nanos, Value};
 use bidtally_plan::{Config, Field, Format, Ledger, Plan, Rollup, Stream, format_duration};
 use bidtally_server::check_certificates;
@@ -40,16 +41,28 @@ pub struct Args {
     /// The arrival time to assume, such as 2026-01-05T12:00:00Z [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "sample")]
     at: Option<Nanos>,
+
+    /// Also reach every source and sink, and say what is wrong with each
+    #[arg(long)]
+    connect: bool,
 }
 
 /// Writes no file. It fails if the sample cannot be read, or every record in it is rejected.
 pub fn run(args: Args) -> anyhow::Result<()> {
     let config = load_config(&args.config)?;
     let plan = &config.plan;
-    let sinks = open_sinks(&config, Arc::new(RealDisk))?;
+    let mut sinks = open_sinks(&config, Arc::new(RealDisk))?;
+    let mut sources = open_sources(&config)?;
     check_certificates(&config.server).map_err(|error| Usage(error.to_string()))?;
     let sample = args.sample.map(|sample| parse_input(plan, &sample)).transpose()?;
-    show(&format!("{} is valid\n{}", args.config.display(), describe_config(&config, &sinks)))?;
+    show(&format!(
+        "{} is valid\n{}",
+        args.config.display(),
+        describe_config(&config, &sources, &sinks)
+    ))?;
+    if args.connect {
+        connect(&mut sources, &mut sinks)?;
+    }
 
     let Some(sample) = sample else { return Ok(()) };
     let Sample { summary, seen, rows_by_level } =
@@ -73,6 +86,29 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Tries them all at once, since each that is down takes its whole timeout.
+fn connect(sources: &mut [NamedSource], sinks: &mut [NamedSink]) -> anyhow::Result<()> {
+    thread::scope(|scope| {
+        let mut attempts = Vec::new();
+        for NamedSource { name, source, .. } in sources {
+            let attempt = scope.spawn(|| source.connect().map_err(|error| error.to_string()));
+            attempts.push((format!("source {name}"), attempt));
+        }
+        for NamedSink { name, sink, .. } in sinks {
+            let attempt = scope.spawn(|| sink.connect().map_err(|error| error.to_string()));
+            attempts.push((format!("sink {name}"), attempt));
+        }
+        let mut failures = Vec::new();
+        for (name, attempt) in attempts {
+            match attempt.join().expect("connecting does not panic") {
+                Ok(()) => show(&format!("{name}: connected"))?,
+                Err(cause) => failures.push(format!("{name}: {cause}")),
+            }
+        }
+        if failures.is_empty() { Ok(()) } else { bail!("{}", failures.join("\n")) }
+    })
+}
+
 fn show(text: &str) -> anyhow::Result<()> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
@@ -80,13 +116,17 @@ fn show(text: &str) -> anyhow::Result<()> {
     }
 }
 
-fn describe_config(config: &Config, sinks: &[NamedSink]) -> String {
+fn describe_config(config: &Config, sources: &[NamedSource], sinks: &[NamedSink]) -> String {
     let (plan, mut lines) = (&config.plan, Vec::new());
     for stream in plan.input_streams() {
         let format = if stream.format == Format::Csv { "CSV" } else { "JSON" };
         let fields = counted(stream.fields.len() as u64, "field");
         let time = stream.time.map_or("arrival", |field| &stream.fields[field].name);
         lines.push(format!("stream {}: {format}, {fields}, timed by {time}", stream.name));
+    }
+    for (source, settings) in sources.iter().zip(&config.sources) {
+        let stream = &plan.streams[settings.stream].name;
+        lines.push(format!("source {}: {stream} from {}", source.name, source.place));
     }
     lines.extend(plan.ledger.iter().map(|ledger| describe_ledger(config, ledger)));
     lines.extend(plan.rollups.iter().map(|rollup| describe_rollup(plan, rollup)));

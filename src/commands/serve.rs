@@ -61,12 +61,14 @@ impl Service {
         fit_open_files_limit(&mut config.server.max_connections, busy_listeners);
         let disk: Arc<dyn Disk> = Arc::new(RealDisk);
         let sinks = bidtally_connect::open_sinks(&config, disk.clone())?;
+        let sources = bidtally_connect::open_sources(&config)?;
         let server = Server::bind(&config).map_err(|error| match error {
             ServerError::Tls { .. } => anyhow::Error::new(Usage(error.to_string())),
             ServerError::Listen { .. } => error.into(),
         })?;
         tracing::info!("listening: ingest={} api={}", server.ingest_url(), server.api_url());
-        let engine = Engine::start(Setup { config, disk, sinks, replace }).map_err(engine_error)?;
+        let engine =
+            Engine::start(Setup { config, disk, sinks, sources, replace }).map_err(engine_error)?;
         server.ready(engine.clone());
         Ok(Service { server, engine })
     }

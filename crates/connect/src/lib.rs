@@ -1,14 +1,63 @@
 //! Outside systems, one folder each.
 
+#[cfg(feature = "aerospike")]
+mod aerospike;
 pub mod files;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod kinds;
+#[cfg(feature = "kinesis")]
+mod kinesis;
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(feature = "zmq")]
+mod zmq;
 
 use std::sync::Arc;
 
-use bidtally_engine::NamedSink;
-use bidtally_plan::{Config, ConfigError};
+use bidtally_engine::{NamedSink, NamedSource, Sink, Source, Wants};
+use bidtally_plan::{Config, ConfigError, Section, SinkConfig, SourceConfig};
 use bidtally_store::Disk;
 
-/// Checks the settings of the config's sinks, and makes them. It touches no file.
+/// What a type of sink is made from.
+pub(crate) struct SinkOpening<'a> {
+    pub config: &'a Config,
+    pub sink: &'a SinkConfig,
+    /// Its table. A key that it leaves unread is an error.
+    pub section: Section,
+    pub disk: Arc<dyn Disk>,
+}
+
+pub(crate) struct OpenSink {
+    pub sink: Box<dyn Sink>,
+    /// See [`NamedSink::place`].
+    pub place: String,
+    /// Where it writes, spelled one way. No two sinks may write the same thing there.
+    pub destination: String,
+    pub wants: Wants,
+}
+
+/// What a type of source is made from.
+pub(crate) struct SourceOpening<'a> {
+    pub config: &'a Config,
+    pub source: &'a SourceConfig,
+    /// Its table. A key that it leaves unread is an error.
+    pub section: Section,
+}
+
+pub(crate) struct OpenSource {
+    pub source: Box<dyn Source>,
+    /// See [`NamedSource::place`].
+    pub place: String,
+    /// See [`NamedSource::identity`]. The stream's name is added to it.
+    pub identity: String,
+}
+
+/// Checks the settings of the config's sinks, and makes them. It touches no file or server.
 ///
 /// ```
 /// use std::{path::Path, sync::Arc};
@@ -24,36 +73,61 @@ use bidtally_store::Disk;
 /// # Ok::<(), bidtally_plan::ConfigError>(())
 /// ```
 pub fn open_sinks(config: &Config, disk: Arc<dyn Disk>) -> Result<Vec<NamedSink>, ConfigError> {
-    const PLANNED: [&str; 6] = ["mysql", "postgres", "kafka", "kinesis", "aerospike", "redis"];
-    let mut sinks: Vec<NamedSink> = Vec::new();
-    let mut folders = Vec::new();
+    let (mut sinks, mut destinations) = (Vec::<NamedSink>::new(), Vec::new());
     for sink in &config.sinks {
-        let mut section = sink.settings.clone();
-        let kind = section.required_string("type")?;
-        if PLANNED.contains(&kind.as_str()) {
-            return Err(section.error("type", format!("`{kind}` sinks are not supported yet")));
+        let section = sink.settings.clone();
+        let mut opening = SinkOpening { config, sink, section, disk: disk.clone() };
+        let open = kinds::choose(&mut opening.section, &kinds::SINKS)?(&mut opening)?;
+        let section = opening.section;
+        section.finish()?;
+        if sink.events && !open.wants.events {
+            return Err(section.error("events", "this type of sink does not take events"));
         }
-        section.choice("type", &[("files", ())])?;
-        let settings = files::Settings::read(&mut section)?;
 
-        let folder = settings.absolute_folder();
-        for (earlier, _) in sinks.iter().zip(&folders).filter(|(_, other)| **other == folder) {
-            if let Some(&shared) = sink.rollups.iter().find(|one| earlier.rollups.contains(one)) {
-                let message = format!(
-                    "the sinks `{}` and `{}` would both write the rollup `{}` to this folder",
-                    earlier.name, sink.name, config.plan.rollups[shared].name
-                );
+        let rollups = if open.wants.totals { sink.rollups.clone() } else { Vec::new() };
+        let OpenSink { place, destination, wants, .. } = open;
+        let named = NamedSink { name: sink.name.clone(), place, rollups, wants, sink: open.sink };
+        let neighbours =
+            sinks.iter().zip(&destinations).filter(|(_, other)| **other == destination);
+        for (earlier, _) in neighbours {
+            if let Some(shared) = written_by_both(config, earlier, &named) {
+                let (first, second) = (&earlier.name, &named.name);
+                let message =
+                    format!("the sinks `{first}` and `{second}` would both write {shared} here");
                 let help = "give each its own `url`, or different `rollups`";
                 return Err(section.error("url", message).with_help(help));
             }
         }
-        folders.push(folder);
-        sinks.push(NamedSink {
-            name: sink.name.clone(),
-            place: settings.place(),
-            rollups: sink.rollups.clone(),
-            sink: Box::new(files::FilesSink::new(settings, disk.clone())),
-        });
+        destinations.push(destination);
+        sinks.push(named);
     }
     Ok(sinks)
+}
+
+fn written_by_both(config: &Config, first: &NamedSink, second: &NamedSink) -> Option<String> {
+    match first.rollups.iter().find(|rollup| second.rollups.contains(rollup)) {
+        Some(&rollup) => Some(format!("the rollup `{}`", config.plan.rollups[rollup].name)),
+        None => (first.wants.events && second.wants.events).then(|| "the events".into()),
+    }
+}
+
+/// Checks the settings of the config's sources, and makes them. It touches no file or server.
+pub fn open_sources(config: &Config) -> Result<Vec<NamedSource>, ConfigError> {
+    let mut sources: Vec<NamedSource> = Vec::new();
+    for source in &config.sources {
+        let mut opening = SourceOpening { config, source, section: source.settings.clone() };
+        let open = kinds::choose(&mut opening.section, &kinds::SOURCES)?(&mut opening)?;
+        opening.section.finish()?;
+        let stream = &opening.config.plan.streams[opening.source.stream].name;
+        let identity = format!("{stream} from {}", open.identity);
+        if let Some(twin) = sources.iter().find(|other| other.identity == identity) {
+            let (first, second) = (&twin.name, &source.name);
+            let message =
+                format!("the sources `{first}` and `{second}` would both read {identity}");
+            return Err(opening.section.error("url", message));
+        }
+        let OpenSource { place, source: reader, .. } = open;
+        sources.push(NamedSource { name: source.name.clone(), place, identity, source: reader });
+    }
+    Ok(sources)
 }

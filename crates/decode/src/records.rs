@@ -13,7 +13,7 @@ use crate::{Check, Origin, query};
 
 /// Enough rows to overlap the tables' cache misses, and few enough to stay in the cache.
 const BATCH_BYTES: usize = 16 << 10;
-const KEPT_RECORD_BYTES_MAX: usize = 4 << 10;
+pub(crate) const KEPT_RECORD_BYTES_MAX: usize = 4 << 10;
 
 /// One pass over a body or a chunk.
 pub(crate) struct Pass<'a> {

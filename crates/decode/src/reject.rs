@@ -6,9 +6,10 @@ use std::time::Duration;
 use bidtally_expr::{EvalError, Nanos, Type, format_time};
 use bidtally_plan::{FieldSource, Stream};
 
+use crate::BodyError;
 use crate::bounds::Bounds;
 use crate::json::Broken;
-use crate::records::Pass;
+use crate::records::{KEPT_RECORD_BYTES_MAX, Pass};
 
 /// The broad cause of a reject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +101,23 @@ pub struct Report {
 impl Report {
     /// Rejects past this many are only counted.
     pub const REJECTS_MAX: usize = 100;
+
+    /// A whole body that could not be read, as one reject.
+    pub fn of_unreadable(body: &[u8], error: &BodyError) -> Self {
+        let is_limit = matches!(error, BodyError::TooLarge { .. });
+        let cause = if is_limit { Cause::Limit } else { Cause::Syntax };
+        let mut counts = Counts::default();
+        counts.rejected_by_cause[cause as usize] = 1;
+        let record = String::from_utf8_lossy(&body[..body.len().min(KEPT_RECORD_BYTES_MAX)]).into();
+        Self { counts, rejects: vec![Reject { line: 1, cause, reason: error.to_string(), record }] }
+    }
+
+    /// Adds what became of later records.
+    pub fn absorb(&mut self, later: Report) {
+        self.counts += later.counts;
+        let room = Self::REJECTS_MAX.saturating_sub(self.rejects.len());
+        self.rejects.extend(later.rejects.into_iter().take(room));
+    }
 }
 
 /// Why a value does not fit its field.

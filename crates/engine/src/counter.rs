@@ -1,10 +1,11 @@
 //! Counts journal entries into tables, the same way for a live request and for a replayed one.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use bidtally_decode::{BodyError, Decoder, Inflater, Origin, Report};
+use bidtally_decode::{BodyError, Compression, Decoder, Inflater, Origin, Report};
 use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::{Plan, PriceKey};
 use bidtally_rollup::Tables;
@@ -14,7 +15,7 @@ use crate::folder::Files;
 use crate::keys::{self, KeyRecord};
 use crate::ledger::decoder_for;
 use crate::segments::{self, Written};
-use crate::{Payload, hold};
+use crate::{Payload, delivery, hold};
 
 /// Workers take turns at bodies that inflate past this, so that memory holds one at a time.
 const SMALL_BODY_BYTES_MAX: usize = 4 << 20;
@@ -58,6 +59,7 @@ pub(crate) struct Counter {
     tables: Tables,
     spills: Vec<Written>,
     keys: Vec<KeyRecord>,
+    moves: Moves,
     text_bytes: u64,
     /// The earliest event time since the last cut.
     oldest: Nanos,
@@ -71,7 +73,11 @@ pub(crate) struct Cut {
     /// The part that is already on disk.
     pub spills: Vec<Written>,
     pub keys: Vec<KeyRecord>,
+    pub moves: Moves,
 }
+
+/// The last position of each part that sources have moved, by source and part.
+pub(crate) type Moves = BTreeMap<(String, String), Option<String>>;
 
 /// The end of a cut's range, which must be synced before the cut is committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +96,7 @@ impl Counter {
             tables: Tables::new(plan.clone(), commons.seed),
             spills: Vec::new(),
             keys: Vec::new(),
+            moves: Moves::new(),
             text_bytes: 0,
             oldest: Nanos::MAX,
             plan,
@@ -124,17 +131,46 @@ impl Counter {
 
     /// Counts the entry's good records. After an error, nothing has been counted.
     pub fn count(&mut self, entry: &Entry) -> Result<Report, BodyError> {
+        self.count_payload(entry, entry.payload, None)
+    }
+
+    /// No sender could be told of a message that cannot be read, so it becomes one reject.
+    fn count_delivery(&mut self, entry: &Entry, stored: &[u8]) -> Result<Report, BodyError> {
+        let (label, messages) =
+            delivery::decode(stored).ok_or(BodyError::Unreadable("a malformed delivery"))?;
+        let mut whole = Report::default();
+        for bytes in messages {
+            let payload = Payload::Body { bytes, compression: Compression::detect(bytes) };
+            let report = self.count_payload(entry, payload, label.file.as_deref());
+            whole.absorb(report.unwrap_or_else(|error| Report::of_unreadable(bytes, &error)));
+        }
+        for (part, position) in label.positions {
+            self.moves.insert((label.source.clone(), part), position);
+        }
+        Ok(whole)
+    }
+
+    #[inline]
+    fn count_payload(
+        &mut self,
+        entry: &Entry,
+        payload: Payload,
+        file: Option<&str>,
+    ) -> Result<Report, BodyError> {
         let Self { commons, inflater, tables, spills, oldest, events, .. } = self;
         let decoder = &mut self.decoders[entry.stream];
         let origin = Origin {
             arrival: entry.arrival,
             ledger_began: entry.ledger_began,
-            ..Origin::default()
+            file,
+            any_age: false,
         };
         let (mut batches, mut may_spill) = (0, true);
+        // Its many small messages may add up to as much as a large body.
+        let is_delivery = matches!(entry.payload, Payload::Delivery(_));
         let mut count = |batch: &Batch| {
             batches += 1;
-            let is_large = batches > SMALL_BODY_BATCHES_MAX;
+            let is_large = batches > SMALL_BODY_BATCHES_MAX || is_delivery;
             if is_large && may_spill && tables.memory_bytes() > commons.table_bytes_max {
                 // If the disk refuses, memory is the only place left for a body that is half counted.
                 match segments::write(&commons.segments, |out| tables.write(out)) {
@@ -151,7 +187,8 @@ impl Counter {
             events.extend_from_slice(&batch.attached);
         };
 
-        let (bytes, compression) = match entry.payload {
+        let (bytes, compression) = match payload {
+            Payload::Delivery(stored) => return self.count_delivery(entry, stored),
             Payload::Query(query) => return Ok(decoder.query(query, origin, &mut count)),
             Payload::Body { bytes, compression } => (bytes, compression),
         };
@@ -183,6 +220,7 @@ impl Counter {
         (self.text_bytes, self.oldest) = (0, Nanos::MAX);
         let (spills, keys) = (mem::take(&mut self.spills), mem::take(&mut self.keys));
         let covers = Covers::Journal { lane, position };
-        Cut { plan: self.plan.clone(), covers, tables: self.tables.cut(), spills, keys }
+        let moves = mem::take(&mut self.moves);
+        Cut { plan: self.plan.clone(), covers, tables: self.tables.cut(), spills, keys, moves }
     }
 }

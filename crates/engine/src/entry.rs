@@ -1,11 +1,12 @@
 //! A journal entry: one request, with all that replay needs to read it the same way.
 //!
 //! Numbers are little-endian. The idempotency key is stored as its hash, and is zero if there is
-//! none. `began` is when the ledger took its first event, or zero. The source position is empty for a request that came over HTTP.
+//! none. `began` is when the ledger took its first event, or zero. A source's positions are
+//! in its payload, a [`Delivery`](crate::Delivery).
 //!
 //! ```text
 //! version u8 | encoding u8 | stream u32 | generation u32 | arrival i64 | key u128 | began i64
-//! source position length u16 | source position | payload
+//! zero u16 | payload
 //! ```
 
 use bidtally_decode::Compression;
@@ -21,6 +22,7 @@ pub(crate) const HEAD_BYTES: usize = 44;
 const COMPRESSIONS: [Compression; 4] =
     [Compression::None, Compression::Deflate, Compression::Gzip, Compression::Zstd];
 const QUERY: u8 = 0x80;
+const DELIVERY: u8 = 0x81;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Entry<'a> {
@@ -41,6 +43,7 @@ impl<'a> Entry<'a> {
         head[0] = VERSION;
         head[1] = match self.payload {
             Payload::Query(_) => QUERY,
+            Payload::Delivery(_) => DELIVERY,
             Payload::Body { compression, .. } => {
                 COMPRESSIONS.iter().take_while(|&&other| other != compression).count() as u8
             }
@@ -68,10 +71,10 @@ impl<'a> Entry<'a> {
         let arrival = Nanos::from_le_bytes(take(&mut bytes)?);
         let key = KeyHash::new(u128::from_le_bytes(take(&mut bytes)?));
         let ledger_began = Some(Nanos::from_le_bytes(take(&mut bytes)?)).filter(|&time| time != 0);
-        let position_len = u16::from_le_bytes(take(&mut bytes)?);
-        let bytes = bytes.get(position_len.into()..)?;
+        let [0, 0] = take(&mut bytes)? else { return None };
         let payload = match encoding {
             QUERY => Payload::Query(bytes),
+            DELIVERY => Payload::Delivery(bytes),
             _ => Payload::Body { bytes, compression: *COMPRESSIONS.get(usize::from(encoding))? },
         };
         Some(Self { stream, generation, arrival, key, ledger_began, payload })
@@ -91,7 +94,8 @@ mod tests {
     #[test]
     fn every_kind_of_entry_reads_back() {
         let bodies = COMPRESSIONS.map(|compression| Payload::Body { bytes: b"body", compression });
-        for payload in bodies.into_iter().chain([Payload::Query(b"a=1")]) {
+        for payload in bodies.into_iter().chain([Payload::Query(b"a=1"), Payload::Delivery(b"any")])
+        {
             for key in [None, KeyHash::new(u128::MAX - 1)] {
                 let entry = Entry {
                     stream: 3,

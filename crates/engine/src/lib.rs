@@ -7,9 +7,11 @@
 mod budget;
 mod catalog;
 mod counter;
+mod delivery;
 mod driver;
 mod entry;
 mod error;
+mod feeds;
 mod folder;
 mod keys;
 pub mod ledger;
@@ -21,21 +23,25 @@ mod request;
 pub mod run;
 mod segments;
 mod sink;
+mod source;
 #[cfg(test)]
 mod tests;
 mod worker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use delivery::Delivery;
 pub use driver::{
     Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, RollupStatus, Setup,
-    SinkStatus, Status, StreamStatus, WorkerHandle, random_seed,
+    SinkStatus, SourceStatus, Status, StreamStatus, WorkerHandle, random_seed,
 };
 pub use error::Error;
+pub use feeds::{BookRows, CapOwner, DeviceCount, DeviceRow, EventBatch, EventColumn};
 pub use machine::{default_memory_limit, default_threads};
 pub use recovery::{Loss, export, import, repair};
 pub use request::{Payload, Receipt, Refusal, Request};
-pub use sink::{NamedSink, Revision, Sink, SinkError, Target};
+pub use sink::{NamedSink, Revision, Sink, SinkError, Target, Wants};
+pub use source::{Inlet, Lag, NamedSource, Positions, Source, SourceError};
 
 /// A release build aborts on a panic, so poison is seen only by a test that has already failed.
 fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

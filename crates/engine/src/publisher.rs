@@ -120,7 +120,13 @@ impl Publisher {
     ) -> Result<(), SinkError> {
         let target =
             Target { rollup: parcel.rollup, window: parcel.id.start, writer: merger.writer() };
-        let revision = Revision { target, number: parcel.number, closed: parcel.closed, replace };
+        let revision = Revision {
+            target,
+            number: parcel.number,
+            closed: parcel.closed,
+            replace,
+            is_whole: true,
+        };
         let inputs =
             parcel.readers.drain(..).map(|reader| Box::new(reader) as Box<dyn Read + Send>);
         let mut totals = Totals::new(parcel.rollup, inputs.collect());

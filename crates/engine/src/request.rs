@@ -25,11 +25,13 @@ pub enum Payload<'a> {
     },
     /// One record, as a query string less its `?`.
     Query(&'a [u8]),
+    /// What a source gave, in its stored form.
+    Delivery(&'a [u8]),
 }
 
 impl<'a> Payload<'a> {
     pub(crate) fn bytes(&self) -> &'a [u8] {
-        let (Self::Body { bytes, .. } | Self::Query(bytes)) = self;
+        let (Self::Body { bytes, .. } | Self::Query(bytes) | Self::Delivery(bytes)) = self;
         bytes
     }
 }

@@ -1,16 +1,65 @@
 //! What the engine asks of a place that totals go to.
 
 use bidtally_expr::Nanos;
-use bidtally_plan::Rollup;
+use bidtally_plan::{Batching, Rollup};
 use bidtally_rollup::Totals;
 
-/// A place that takes whole windows. It has a thread to itself, so it may block.
+use crate::{BookRows, DeviceRow, EventBatch};
+
+/// A place that takes totals. It has a thread to itself, so it may block, though not for ever.
+///
+/// Whatever fails is tried again with backoff, and any write may be repeated after a crash.
 pub trait Sink: Send {
+    /// Says whether it can be reached and written, and whether what is there has the right shape.
+    /// It leaves nothing changed.
+    fn connect(&mut self) -> Result<(), SinkError>;
+
     /// Says whether someone else has written the window. It changes nothing.
     fn check(&mut self, target: &Target) -> Result<(), SinkError>;
 
     /// Makes a revision durable. One that is written again has the same rows.
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError>;
+
+    /// Makes booked events durable, if it [wants](Wants::events) them.
+    fn write_events(&mut self, _batch: &EventBatch) -> Result<(), SinkError> {
+        Err(SinkError::Failed("it takes no events".into()))
+    }
+
+    /// Stores accounts and campaigns, if it [wants](Wants::books) them.
+    fn write_books(&mut self, _rows: &BookRows) -> Result<(), SinkError> {
+        Err(SinkError::Failed("it takes no accounts or campaigns".into()))
+    }
+
+    /// Stores news of devices in order, if it [wants](Wants::devices) them.
+    fn write_devices(&mut self, _rows: &[DeviceRow]) -> Result<(), SinkError> {
+        Err(SinkError::Failed("it takes no device counts".into()))
+    }
+}
+
+/// What a sink is sent, and when. The default is whole windows, as they close.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wants {
+    /// The totals of its rollups.
+    pub totals: bool,
+    /// Whether a revision may leave out the rows that have not changed since the one before.
+    pub changes: bool,
+    /// Open windows too, by `batching`.
+    pub open_windows: bool,
+    /// Each row of the `ledger` stream, by `batching`.
+    pub events: bool,
+    /// Accounts and campaigns, by `batching`. It means nothing without a ledger.
+    pub books: bool,
+    /// What each device has seen under caps, by `batching`. The same holds.
+    pub devices: bool,
+    /// How much may gather, and for how long.
+    pub batching: Batching,
+}
+
+impl Default for Wants {
+    fn default() -> Self {
+        let (changes, open_windows, events, books, devices, batching) = Default::default();
+        Self { totals: true, changes, open_windows, events, books, devices, batching }
+    }
 }
 
 /// A sink, with its place in the config.
@@ -22,6 +71,8 @@ pub struct NamedSink {
     pub place: String,
     /// The rollups that it gets, as indexes into the plan's.
     pub rollups: Vec<usize>,
+    /// What it is sent.
+    pub wants: Wants,
     /// The sink itself.
     pub sink: Box<dyn Sink>,
 }
@@ -48,6 +99,8 @@ pub struct Revision<'a> {
     pub closed: bool,
     /// Whether to write over someone else's window, if its revision is lower.
     pub replace: bool,
+    /// Whether it has every row, or only those that changed since the last that this sink took.
+    pub is_whole: bool,
 }
 
 /// Why a sink did not take a revision.

@@ -14,7 +14,7 @@ use crate::entry::{self, Entry};
 use crate::keys::{Claim, KeyRecord};
 use crate::ledger::Events;
 use crate::merger::Merger;
-use crate::{Receipt, Request};
+use crate::{Payload, Receipt, Request};
 
 pub(crate) struct Worker {
     lane: u64,
@@ -114,7 +114,9 @@ impl Worker {
         let oldest = self.counter.oldest();
         let report = self.counter.count(entry)?;
         let counts = &report.counts;
-        if counts.accepted == 0 && (entry.key.is_none() || counts.all_rejected()) {
+        // A source's position must move even when none of its records counts.
+        let is_needless = counts.accepted == 0 && (entry.key.is_none() || counts.all_rejected());
+        if is_needless && !matches!(entry.payload, Payload::Delivery(_)) {
             return Ok(Outcome::Read { report, position: 0 });
         }
         let position = self.appender.append(&[&entry.head(), payload]);

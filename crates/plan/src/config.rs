@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Plan, PriceKey, Section};
+use crate::{ConfigError, Plan, PriceKey, Section};
 
 /// A checked config file.
 #[derive(Clone, Debug)]
@@ -22,6 +22,8 @@ pub struct Config {
     pub plan: Plan,
     /// Where totals go, in config order.
     pub sinks: Vec<SinkConfig>,
+    /// Where records come from, beside HTTP.
+    pub sources: Vec<SourceConfig>,
 }
 
 /// The `[server]` table, less the limits that belong to the plan.
@@ -153,7 +155,46 @@ pub struct SinkConfig {
     pub name: String,
     /// What it gets, as indexes into [`Plan::rollups`].
     pub rollups: Vec<usize>,
+    /// Whether it gets each row of the `ledger` stream.
+    pub events: bool,
     /// The table, with `rollups` and `events` already read. The sink reads the rest, `type` and
     /// `url` included, and then calls [`Section::finish`].
+    pub settings: Section,
+}
+
+/// When rows that have gathered go to a sink: at whichever limit comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Batching {
+    /// At least one.
+    pub rows: u64,
+    /// Not zero.
+    pub wait: Duration,
+}
+
+impl Default for Batching {
+    fn default() -> Self {
+        Self { rows: 50_000, wait: Duration::from_secs(10) }
+    }
+}
+
+impl Batching {
+    /// Reads `batch_rows` and `batch_wait`, with these as their defaults.
+    pub fn or_as_in(self, section: &mut Section) -> Result<Self, ConfigError> {
+        let rows = section.integer("batch_rows", 1..=1_000_000)?.unwrap_or(self.rows);
+        match section.duration("batch_wait")?.unwrap_or(self.wait) {
+            Duration::ZERO => Err(section.error("batch_wait", "it must be longer than zero")),
+            wait => Ok(Self { rows, wait }),
+        }
+    }
+}
+
+/// One `[sources.NAME]` table.
+#[derive(Clone, Debug)]
+pub struct SourceConfig {
+    /// Letters, digits, `_` and `-`.
+    pub name: String,
+    /// What it feeds, as an index into [`Plan::streams`].
+    pub stream: usize,
+    /// The table, with `stream` already read. The source reads the rest.
     pub settings: Section,
 }

@@ -11,7 +11,10 @@ mod units;
 mod windows;
 
 pub use bidtally_expr::Function;
-pub use config::{Config, Scope, Secret, Server, Signing, SinkConfig, Timeouts, TlsFiles, Token};
+pub use config::{
+    Batching, Config, Scope, Secret, Server, Signing, SinkConfig, SourceConfig, Timeouts, TlsFiles,
+    Token,
+};
 pub use document::{ConfigError, Section};
 pub use ledger::{Ledger, PriceKey, Terms, decode_base64};
 pub use path::{FieldPath, Step};

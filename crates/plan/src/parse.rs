@@ -12,7 +12,7 @@ mod values;
 use std::path::Path;
 
 use crate::document::{self, suggest};
-use crate::{Config, ConfigError, Plan, Rollup, Section, SinkConfig};
+use crate::{Config, ConfigError, Plan, Rollup, Section, SinkConfig, SourceConfig};
 
 impl Config {
     /// Reads and checks a config. `path` is shown in errors, and its folder anchors relative paths.
@@ -42,10 +42,12 @@ impl Config {
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Config, ConfigError> {
         let mut root = document::read(text, path, env)?;
-        if let Some(key) = ["sources", "cluster"].iter().find(|key| root.contains(key)) {
-            return Err(root.key_error(key, format!("`[{key}]` is not supported yet")));
+        if root.contains("cluster") {
+            return Err(root.key_error("cluster", "`[cluster]` is not supported yet"));
         }
-        root.allow_only(&["server", "tokens", "signing", "streams", "ledger", "rollups", "sinks"])?;
+        root.allow_only(&[
+            "server", "tokens", "signing", "streams", "ledger", "rollups", "sinks", "sources",
+        ])?;
 
         let mut server_section = root.table("server")?;
         let (server, limits) = server::server(&mut server_section)?;
@@ -67,7 +69,7 @@ impl Config {
         }
         let mut sinks = Vec::new();
         for (name, section) in named_tables(&mut root, "sinks")? {
-            sinks.push(sink(name, section, &rollups)?);
+            sinks.push(sink(name, section, &rollups, ledger.is_some())?);
         }
 
         let streams = drafts.into_iter().map(|draft| draft.stream).collect();
@@ -76,7 +78,11 @@ impl Config {
             server::refuse_exposure(&server_section, &server, plan.input_streams())?;
         }
         let signing = signing::all(&mut root, plan.input_streams())?;
-        Ok(Config { server, tokens, signing, price_keys, plan, sinks })
+        let mut sources = Vec::new();
+        for (name, section) in named_tables(&mut root, "sources")? {
+            sources.push(source(name, section, &plan)?);
+        }
+        Ok(Config { server, tokens, signing, price_keys, plan, sinks, sources })
     }
 }
 
@@ -121,9 +127,15 @@ fn named_tables(root: &mut Section, group: &str) -> Result<Vec<(String, Section)
     Ok(tables)
 }
 
-fn sink(name: String, mut settings: Section, known: &[Rollup]) -> Result<SinkConfig, ConfigError> {
-    if settings.bool("events")? == Some(true) {
-        return Err(settings.error("events", "`events = true` is not supported yet"));
+fn sink(
+    name: String,
+    mut settings: Section,
+    known: &[Rollup],
+    has_ledger: bool,
+) -> Result<SinkConfig, ConfigError> {
+    let events = settings.bool("events")?.unwrap_or(false);
+    if events && !has_ledger {
+        return Err(settings.error("events", "`events = true` needs a `[ledger]` to book them"));
     }
     let rollups = match settings.texts("rollups")? {
         None => (0..known.len()).collect(),
@@ -132,7 +144,17 @@ fn sink(name: String, mut settings: Section, known: &[Rollup]) -> Result<SinkCon
             look_up(&settings, &listed, "rollup", &names)?
         }
     };
-    Ok(SinkConfig { name, rollups, settings })
+    Ok(SinkConfig { name, rollups, events, settings })
+}
+
+fn source(name: String, mut settings: Section, plan: &Plan) -> Result<SourceConfig, ConfigError> {
+    let wanted = settings.required_string("stream")?;
+    let names = || plan.input_streams().iter().map(|stream| stream.name.as_str());
+    let stream = names().position(|known| known == wanted).ok_or_else(|| {
+        let error = settings.error("stream", format!("unknown stream `{wanted}`"));
+        error.with_help(suggest(&wanted, names()))
+    })?;
+    Ok(SourceConfig { name, stream, settings })
 }
 
 /// The index in `names` of each listed name. `what` names their kind in errors.

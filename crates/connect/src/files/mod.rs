@@ -37,6 +37,24 @@ use owner::{Claim, Claims, exists};
 pub(crate) use settings::Settings;
 use staging::Staging;
 
+pub(crate) fn sink(
+    opening: &mut crate::SinkOpening,
+) -> Result<crate::OpenSink, bidtally_plan::ConfigError> {
+    let settings = Settings::read(&mut opening.section)?;
+    Ok(crate::OpenSink {
+        place: settings.place(),
+        destination: settings.absolute_folder().display().to_string(),
+        wants: bidtally_engine::Wants::default(),
+        sink: Box::new(FilesSink::new(settings, opening.disk.clone())),
+    })
+}
+
+pub(crate) fn source(
+    opening: &mut crate::SourceOpening,
+) -> Result<crate::OpenSource, bidtally_plan::ConfigError> {
+    Err(opening.section.error("type", "not supported yet"))
+}
+
 pub(crate) struct FilesSink {
     settings: Settings,
     disk: Arc<dyn Disk>,
@@ -44,6 +62,10 @@ pub(crate) struct FilesSink {
 }
 
 impl Sink for FilesSink {
+    fn connect(&mut self) -> Result<(), SinkError> {
+        Ok(())
+    }
+
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
         match self.claim(target, &Names::new(&self.settings.folder, target))? {
             Some(claim) if claim.manifest.writer != target.writer => Err(claim.taken()),

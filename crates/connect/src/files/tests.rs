@@ -98,7 +98,8 @@ impl Writer {
         let rollup = &self.plan.rollups[0];
         let mut totals = Totals::new(rollup, sections.map(|rows| Box::new(rows) as _).collect());
         let target = Target { rollup, window: self.window, writer: self.name };
-        let revision = Revision { target, number, closed: true, replace: self.replace };
+        let revision =
+            Revision { target, number, closed: true, replace: self.replace, is_whole: true };
         self.sink.sink.write(&revision, &mut totals)
     }
 }

@@ -4,7 +4,7 @@
 //!
 //! 1. A file counts only once the catalog names it, and it is durable before that. It is removed
 //!    only after the catalog has durably stopped naming it.
-//! 2. A cut's pieces, its keys and its journal position enter in one write. So each entry of the
+//! 2. A cut's pieces, its keys, its sources' positions and its journal position enter in one write. So each entry of the
 //!    journal is either in the pieces or due for replay, never both and never neither.
 //! 3. A window that is not `changed` holds exactly the rows of its `revision`.
 //!
@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use bidtally_expr::Nanos;
 use serde::{Deserialize, Serialize};
 
+use crate::Positions;
 use crate::counter::Covers;
 pub(crate) use clock::SteadyClock;
 pub(crate) use log::{Log, Urgency, load};
@@ -37,6 +38,9 @@ pub(crate) struct Catalog {
     pub progress: Progress,
     /// By id. One that has left the config stays until its windows expire.
     pub rollups: BTreeMap<u64, StoredRollup>,
+    /// By each source's identity. They stay when it leaves the config, in case it comes back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub positions: BTreeMap<String, Positions>,
 }
 
 /// The part that every write holds whole, so that a repair never replays a covered entry.
@@ -156,6 +160,12 @@ pub(crate) enum Edit {
         rollup: u64,
         events: u64,
     },
+    /// Sets or forgets a source's position.
+    Move {
+        source: String,
+        part: String,
+        position: Option<String>,
+    },
 }
 
 impl Progress {
@@ -191,6 +201,13 @@ impl Catalog {
             | Edit::Deliver { id, .. }
             | Edit::Expire { id } => id.rollup,
             Edit::Close { rollup, .. } | Edit::SetAside { rollup, .. } => *rollup,
+            Edit::Move { source, part, position } => {
+                let positions = self.positions.entry(source.clone()).or_default();
+                return drop(match position {
+                    Some(position) => positions.insert(part.clone(), position.clone()),
+                    None => positions.remove(part),
+                });
+            }
         };
         if let Some(stored) = self.rollups.get_mut(&rollup) {
             stored.apply(edit);
@@ -230,6 +247,7 @@ impl StoredRollup {
             }
             Edit::Close { through, .. } => self.closed_through = through,
             Edit::SetAside { events, .. } => self.expired_events += events,
+            Edit::Move { .. } => {}
         }
         Some(())
     }

@@ -9,12 +9,13 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::now;
 use super::worker::Local;
 use crate::worker::{Blocker, Outcome};
-use crate::{Receipt, Refusal, Request};
+use crate::{Payload, Receipt, Refusal, Request};
 
 /// A blocked request waits this long before its sender is told to retry.
 const BLOCKED_MAX: Duration = Duration::from_secs(1);
 /// A twin or the ledger is on another thread, which sends no word.
 const POLL: Duration = Duration::from_millis(2);
+const DELIVERY_RETRY: Duration = Duration::from_millis(20);
 
 /// Takes requests on one worker's thread.
 #[derive(Clone)]
@@ -29,14 +30,37 @@ impl Ingest {
     ///
     /// If the future is dropped, the request is counted whole or not at all.
     pub async fn submit(&self, request: Request<'_>) -> Result<Receipt, Refusal> {
-        let outcome = self.submit_untallied(&request).await;
-        if outcome.is_err() {
-            self.0.shared.tallies.refused(self.0.index, request.stream);
-        }
-        outcome
+        let outcome = self.offer(&request).await;
+        let (receipt, position) =
+            outcome.inspect_err(|_| self.0.shared.tallies.refused(self.0.index, request.stream))?;
+        self.0.synced(position).await;
+        Ok(receipt)
     }
 
-    async fn submit_untallied(&self, request: &Request<'_>) -> Result<Receipt, Refusal> {
+    /// Counts encoded deliveries in order, each for its stream, and gives the number of records
+    /// once all are durable. `None` means that the engine is stopping.
+    pub(super) async fn deliver(&self, deliveries: &[(usize, Vec<u8>)]) -> Option<u64> {
+        let (mut records, mut end) = (0, 0);
+        for &(stream, ref bytes) in deliveries {
+            let request = Request { stream, payload: Payload::Delivery(bytes), key: None };
+            let (receipt, position) = loop {
+                match self.offer(&request).await {
+                    Ok(taken) => break taken,
+                    Err(Refusal::Overloaded | Refusal::DiskFull) => sleep(DELIVERY_RETRY).await,
+                    Err(Refusal::Stopping | Refusal::Body(_)) => return None,
+                }
+            };
+            records += receipt.accepted + receipt.filtered + receipt.rejected;
+            end = position;
+            // Requests that wait on this thread get their turn.
+            tokio::task::yield_now().await;
+        }
+        self.0.synced(end).await;
+        Some(records)
+    }
+
+    /// Counts a request, and gives the position that must be synced before anyone is told.
+    async fn offer(&self, request: &Request<'_>) -> Result<(Receipt, u64), Refusal> {
         let Local { index, shared, worker, has_batch, has_cut, .. } = &*self.0;
         // Any space that comes free must go to the counts that are already in hand.
         if self.0.commit_is_failing.get() {
@@ -64,12 +88,11 @@ impl Ingest {
                     if worker.borrow().is_full() {
                         has_cut.notify_one();
                     }
-                    self.0.synced(position).await;
-                    return Ok(report.into());
+                    return Ok((report.into(), position));
                 }
                 Outcome::Repeated(receipt) => {
                     shared.tallies.repeated(*index, request.stream);
-                    return Ok(receipt);
+                    return Ok((receipt, 0));
                 }
                 Outcome::Blocked(blocker) => self.wait(blocker, &mut deadline).await?,
             }

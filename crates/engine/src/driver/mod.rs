@@ -7,6 +7,7 @@
 //! | `cut`, one per worker | sorts and commits that worker's cuts |
 //! | `keeper` | asks for rounds of cuts, and closes and expires windows |
 //! | `compactor` | merges pieces |
+//! | `source`, one per source | reads, and hands what it read to one worker |
 //! | `sink`, one per sink | publishes |
 //! | `ledger` | keeps the books; three more threads sync its log, commit its cuts and tidy its store |
 
@@ -15,6 +16,7 @@ mod keeper;
 mod ledger;
 mod pressure;
 mod sinks;
+mod sources;
 mod status;
 mod worker;
 
@@ -34,17 +36,19 @@ use crate::budget::Budget;
 use crate::merger::{Merger, Scope};
 use crate::publisher::Publisher;
 use crate::recovery::{Recovered, Start, recover};
-use crate::{Error, NamedSink, default_memory_limit, hold};
+use crate::{Error, NamedSink, NamedSource, default_memory_limit, hold};
 pub use ingest::Ingest;
 use keeper::Event;
 pub use ledger::{LedgerError, LedgerHandle};
 use sinks::SinkHandle;
+use sources::SourceHandle;
 use status::Tallies;
-pub use status::{KeptReject, RollupStatus, SinkStatus, Status, StreamStatus};
+pub use status::{KeptReject, RollupStatus, SinkStatus, SourceStatus, Status, StreamStatus};
 pub use worker::WorkerHandle;
 
 const FLUSH_WAIT_MAX: Duration = Duration::from_secs(60);
 const STOP_WAIT_MAX: Duration = Duration::from_secs(30);
+const SOURCES_WAIT_MAX: Duration = Duration::from_secs(3);
 
 /// What an [`Engine`] starts from.
 pub struct Setup {
@@ -54,6 +58,8 @@ pub struct Setup {
     pub disk: Arc<dyn Disk>,
     /// Where totals go.
     pub sinks: Vec<NamedSink>,
+    /// Where records come from, beside the caller's own requests.
+    pub sources: Vec<NamedSource>,
     /// Whether to publish over windows that someone else wrote.
     pub replace: bool,
 }
@@ -82,6 +88,7 @@ struct Running {
     shared: Arc<Shared>,
     workers: Vec<WorkerHandle>,
     sinks: Vec<SinkHandle>,
+    sources: Vec<SourceHandle>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     lock: Mutex<Option<Box<dyn Send + Sync>>>,
     budget: Budget,
@@ -101,7 +108,7 @@ struct Shared {
 impl Engine {
     /// Locks the data folder, recovers what it holds, and starts the threads. It blocks.
     pub fn start(setup: Setup) -> Result<Self, Error> {
-        let Setup { config, disk, sinks, replace } = setup;
+        let Setup { config, disk, sinks, sources, replace } = setup;
         let start = Start::new(&config, disk, random_seed());
         let memory_limit = config.server.memory_limit.unwrap_or_else(default_memory_limit);
         if start.plan.limits.max_inflated as u64 > memory_limit / 4 {
@@ -133,10 +140,15 @@ impl Engine {
             sinks.map(|(index, sink)| sinks::start(Publisher::new(index, sink, replace), &shared));
         let sinks = sinks.collect::<Result<Vec<_>, _>>()?;
         threads.extend(keeper::start(events, shared.clone(), handles.clone(), sinks.clone())?);
+        let sources = sources.into_iter().zip(handles.iter().cycle());
+        let sources =
+            sources.map(|(source, worker)| sources::start(source, worker.clone(), shared.clone()));
+        let sources = sources.collect::<Result<Vec<_>, _>>()?;
         Ok(Self(Arc::new(Running {
             shared,
             workers: handles,
             sinks,
+            sources,
             threads: Mutex::new(threads),
             lock: Mutex::new(Some(lock)),
             budget: start.budget,
@@ -178,6 +190,8 @@ impl Engine {
         if self.0.shared.is_stopping.swap(true, Ordering::SeqCst) {
             return Ok(());
         }
+        let deadline = Instant::now() + SOURCES_WAIT_MAX;
+        self.0.sources.iter().for_each(|source| source.wait_for_end(deadline));
         let failed = |error: &dyn std::fmt::Display| FlushError::Store(error.to_string());
         // Its own thread, since the caller's may already belong to a runtime.
         let outcome = thread::scope(|scope| {

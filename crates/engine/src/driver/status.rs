@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::Engine;
 use super::keeper::{Part, Troubles};
-use crate::hold;
 use crate::merger::Scope;
+use crate::{Lag, hold};
 
 /// Each holds at most a few KiB of its record.
 const REJECTS_KEPT_MAX: usize = 100;
@@ -33,6 +33,21 @@ pub struct Status {
     pub rollups: BTreeMap<String, RollupStatus>,
     /// By name.
     pub sinks: BTreeMap<String, SinkStatus>,
+    /// By name.
+    pub sources: BTreeMap<String, SourceStatus>,
+}
+
+/// How a source is doing.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct SourceStatus {
+    /// Since this start, whether accepted or not.
+    pub records: u64,
+    /// Since this start.
+    pub failures: u64,
+    /// What is wrong now, if anything is.
+    pub error: Option<String>,
+    /// As it last said.
+    pub lag: Lag,
 }
 
 /// What has come to a stream since this start.
@@ -208,6 +223,7 @@ impl Engine {
                 .collect(),
             rollups: self.rollup_statuses(),
             sinks: sinks.collect(),
+            sources: self.0.sources.iter().map(|one| (one.name.clone(), one.status())).collect(),
         }
     }
 

@@ -221,6 +221,7 @@ impl Shard {
             tables: self.counting.tables.cut(),
             spills: Vec::new(),
             keys: Vec::new(),
+            moves: Default::default(),
         };
         Some(Job { position, cut, checkpoint, store: self.store.clone(), trim: (lane, goes_on_at) })
     }

@@ -195,6 +195,9 @@ fn nanos(duration: std::time::Duration) -> Nanos {
 
 fn edits_for(cut: &Cut, catalog: &Catalog) -> Vec<Edit> {
     let mut edits = Vec::new();
+    for ((source, part), position) in cut.moves.clone() {
+        edits.push(Edit::Move { source, part, position });
+    }
     for written in &cut.spills {
         for section in &written.sections {
             let rollup =

@@ -46,7 +46,10 @@ impl Counted {
             let replace = publication.replace;
             let number = if replace { revision_number(sink, &target, replace)? } else { 1 };
             let closed = target.rollup.windows.containing(target.window).end <= publication.now;
-            sink.write(&Revision { target, number, closed, replace }, &mut window.totals())
+            sink.write(
+                &Revision { target, number, closed, replace, is_whole: true },
+                &mut window.totals(),
+            )
         })
     }
 

@@ -45,7 +45,13 @@ impl Recorder {
 
     pub fn named(&self, index: usize, plan: &Plan) -> NamedSink {
         let (name, rollups) = (format!("sink{index}"), (0..plan.rollups.len()).collect());
-        NamedSink { place: name.clone(), name, rollups, sink: Box::new(self.clone()) }
+        NamedSink {
+            place: name.clone(),
+            name,
+            rollups,
+            wants: Default::default(),
+            sink: Box::new(self.clone()),
+        }
     }
 
     pub fn window(&self, rollup: &str, window: Nanos) -> Option<Got> {
@@ -60,6 +66,10 @@ impl Recorder {
 }
 
 impl Sink for Recorder {
+    fn connect(&mut self) -> Result<(), SinkError> {
+        Ok(())
+    }
+
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
         match self.window(&target.rollup.name, target.window) {
             Some(got) if got.writer != target.writer => {
@@ -70,7 +80,7 @@ impl Sink for Recorder {
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
-        let &Revision { target, number, closed, replace } = revision;
+        let &Revision { target, number, closed, replace, .. } = revision;
         if self.get().fault == Some(Fault::Down) {
             return Err(SinkError::Failed("it is down".into()));
         }

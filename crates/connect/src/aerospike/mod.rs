@@ -1,0 +1,7 @@
+//! aerospike.
+
+use bidtally_plan::ConfigError;
+
+pub(crate) fn sink(opening: &mut crate::SinkOpening) -> Result<crate::OpenSink, ConfigError> {
+    Err(opening.section.error("type", "not supported yet"))
+}

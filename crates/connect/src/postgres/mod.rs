@@ -1,0 +1,11 @@
+//! postgres.
+
+use bidtally_plan::ConfigError;
+
+pub(crate) fn sink(opening: &mut crate::SinkOpening) -> Result<crate::OpenSink, ConfigError> {
+    Err(opening.section.error("type", "not supported yet"))
+}
+
+pub(crate) fn source(opening: &mut crate::SourceOpening) -> Result<crate::OpenSource, ConfigError> {
+    Err(opening.section.error("type", "not supported yet"))
+}

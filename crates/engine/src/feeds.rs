@@ -1,0 +1,95 @@
+//! What a sink may get of the ledger, beside totals: booked events, the books, and device counts.
+
+use bidtally_expr::{Nanos, Type, Value};
+use bidtally_ledger::{AccountView, CampaignView};
+use bidtally_plan::Plan;
+
+/// One column of a booked event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EventColumn {
+    /// No two are the same.
+    pub name: String,
+    /// Any value but the first two may also be NULL.
+    pub ty: Type,
+}
+
+impl EventColumn {
+    /// `row_id`, 32 hexadecimal digits that never change for a row; `event_time`; and then the
+    /// fields of the `ledger` stream. There are none without a ledger.
+    pub fn all(plan: &Plan) -> Vec<Self> {
+        let Some(ledger) = &plan.ledger else { return Vec::new() };
+        let fields = plan.streams[ledger.stream].fields.iter();
+        let own = [("row_id", Type::String), ("event_time", Type::Time)];
+        let columns = own.into_iter().chain(fields.map(|field| (&*field.name, field.column.ty)));
+        columns.map(|(name, ty)| Self { name: name.into(), ty }).collect()
+    }
+}
+
+/// Some rows of the `ledger` stream, at least one, in the order of booking.
+///
+/// Each row is in one batch. A batch may be written again, and then has the same number and rows.
+#[derive(Clone, Copy, Debug)]
+pub struct EventBatch<'a> {
+    /// Names the data folder or the run, and no other.
+    pub writer: &'a str,
+    /// Higher than that of any earlier batch from this writer to this sink.
+    pub number: u64,
+    /// When the first row was booked.
+    pub booked_at: Nanos,
+    /// As [`EventColumn::all`] gives them.
+    pub columns: &'a [EventColumn],
+    /// Row after row.
+    pub values: &'a [Value<'a>],
+}
+
+impl<'a> EventBatch<'a> {
+    /// Each has a value for each column.
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = &'a [Value<'a>]> + Clone + use<'a> {
+        self.values.chunks_exact(self.columns.len())
+    }
+}
+
+/// The accounts and campaigns that have changed since the sink last took some.
+#[derive(Clone, Debug, Default)]
+pub struct BookRows {
+    /// Below 2^53. A stored row with a higher one must be left as it is.
+    pub revision: u64,
+    /// Whole, not as differences.
+    pub accounts: Vec<AccountView>,
+    /// The same, with no `days`.
+    pub campaigns: Vec<CampaignView>,
+}
+
+/// News of one device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceRow {
+    /// As the books spell it, and never anonymous.
+    pub device: String,
+    /// Below 2^53. It rises from row to row of one device. What is stored under a higher one must
+    /// be left as it is.
+    pub revision: u64,
+    /// `None` if the device is to be forgotten, under every campaign and account.
+    pub count: Option<DeviceCount>,
+}
+
+/// What a device has seen of a campaign or an account that has caps.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceCount {
+    /// Whose caps.
+    pub owner: CapOwner,
+    /// Those within the longest cap's period when the last was booked, up to the highest cap.
+    pub impressions: u64,
+    /// Until when they fill a cap, if they do.
+    pub capped_until: Option<Nanos>,
+    /// When the last of them stops counting, so that this may be dropped.
+    pub expires: Nanos,
+}
+
+/// A campaign or an account, by its id.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum CapOwner {
+    /// A campaign.
+    Campaign(String),
+    /// An account.
+    Account(String),
+}
