@@ -56,6 +56,22 @@ fn a_catalog_that_lists_a_deposit_twice_changes_nothing() {
 }
 
 #[test]
+fn a_catalog_that_conflicts_with_the_books_changes_nothing() {
+    let folder = folder_for(LEDGER, "");
+    let server = Server::start(&folder);
+    let post = |prepaid, amount, owner| {
+        let deposits = [json!({ "id": "invoice-7", "amount": amount })];
+        let accounts = json!({ "a": { "prepaid": prepaid, "deposits": deposits }, "b": {} });
+        let campaigns = json!({ "c": { "account": owner } });
+        server.ask("POST", "catalog", json!({ "accounts": accounts, "campaigns": campaigns }))
+    };
+    post(true, "5", "a").gives(200);
+    post(false, "6", "a").fails(409, "was used for a deposit of 5");
+    post(false, "5", "b").fails(409, "belongs to account \"a\"");
+    assert_eq!(server.get("accounts/a")["prepaid"], true);
+}
+
+#[test]
 fn events_of_an_unknown_campaign_wait_in_sight_until_it_is_put() {
     let folder = folder_for(LEDGER, "");
     let server = Server::start(&folder);

@@ -84,7 +84,9 @@ impl Books {
             return Ok(());
         }
         let owner = &settings.account;
-        Err(Refused::Conflict(format!("campaign {id:?} belongs to account {owner:?}, for good")))
+        Err(Refused::Conflict(format!(
+            "campaign {id:?} belongs to account {owner:?}, and to no other"
+        )))
     }
 
     /// Makes a change that [`check`](Self::check) has passed.

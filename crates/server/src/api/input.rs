@@ -21,7 +21,8 @@ pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     // serde would also fill a struct from an array, by position.
     if body.trim_ascii_start().first() != Some(&b'{') {
-        return Err(invalid("the body must be a JSON object, not compressed".into()));
+        let hint = if str::from_utf8(body).is_ok() { "" } else { ", in UTF-8 and not compressed" };
+        return Err(invalid(format!("the body must be a JSON object{hint}")));
     }
     // Tracking the path costs time, so only a body that has failed pays for it.
     serde_json::from_slice(body).map_err(|error| {

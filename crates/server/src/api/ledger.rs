@@ -21,7 +21,8 @@ pub(super) async fn answer(ledger: &LedgerHandle, route: Route, uri: &Uri, body:
         Route::Decide => ok(&ledger.decide(json(&body)?).await?),
         Route::Overview => overview(ledger).await,
         Route::Catalog => {
-            ledger.change(aside(move || read_catalog(&body)).await?).await?;
+            let changes = aside(move || read_catalog(&body)).await?;
+            ledger.change(without_conflict(ledger, changes).await?).await?;
             overview(ledger).await
         }
         Route::Accounts => accounts(ledger, input::query(uri)?).await,
@@ -76,6 +77,22 @@ fn read_catalog(body: &[u8]) -> Result<Vec<Change>, Failure> {
         }
     }
     Ok(changes)
+}
+
+/// An account's settings go in before its deposits, which must not then be refused.
+async fn without_conflict(
+    ledger: &LedgerHandle,
+    changes: Vec<Change>,
+) -> Result<Vec<Change>, Failure> {
+    let checked = ledger.read(move |books, _| {
+        for change in &changes {
+            if let Err(conflict @ Refused::Conflict(_)) = books.check(change)? {
+                return Ok(Err(LedgerError::Refused(conflict)));
+            }
+        }
+        Ok(Ok(changes))
+    });
+    Ok(checked.await??)
 }
 
 async fn overview(ledger: &LedgerHandle) -> Answer {
