@@ -3,6 +3,7 @@
 
 mod books;
 mod check;
+mod connect;
 mod ledger_answers;
 mod ledger_api;
 mod ledger_commands;

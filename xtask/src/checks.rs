@@ -5,14 +5,19 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::project::{self, cargo};
+use crate::servers;
 
 pub fn run() -> Result<()> {
     require("rustfmt", "fmt")?;
     require("clippy", "clippy")?;
     project::run(&mut cargo(&["fmt", "--all", "--check"]))?;
-    let mut clippy = cargo(&["clippy", "--workspace", "--all-targets", "--locked"]);
-    project::run(clippy.args(["--", "-D", "warnings"]))?;
-    project::run(&mut cargo(&["test", "--workspace", "--locked"]))
+    servers::install()?;
+    // The second run checks only the crates that differ in the default build.
+    for features in [&["--all-features"][..], &[]] {
+        let mut clippy = cargo(&["clippy", "--workspace", "--all-targets", "--locked"]);
+        project::run(clippy.args(features).args(["--", "-D", "warnings"]))?;
+    }
+    project::run(&mut cargo(&["test", "--workspace", "--all-features", "--locked"]))
 }
 
 /// Installs a toolchain component whose cargo subcommand does not work.

@@ -6,6 +6,7 @@ mod limits;
 mod meter;
 mod project;
 mod server;
+mod servers;
 mod targets;
 
 use std::process::ExitCode;
@@ -16,8 +17,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
-    /// Check formatting and lints, then run every test
+    /// Install the test servers, check formatting and lints, then run every test
     Test,
+    /// Keep test servers up until Ctrl-C, and print the variables that point tests at them
+    Servers(servers::Args),
     /// Measure rollups beside DuckDB, and the ledger; fail on a wrong count or a missed target
     Bench(bench::Args),
     /// Measure memory, overload and restart; fail on a wrong count or a missed target
@@ -30,6 +33,7 @@ enum Chore {
 fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Test => checks::run(),
+        Chore::Servers(args) => servers::run(&args),
         Chore::Bench(args) => bench::run(&args),
         Chore::Limits(args) => limits::run(&args),
         Chore::Meter(args) => meter::run(&args),

@@ -1,0 +1,88 @@
+//! Installs programs through their package managers, once for all the processes that want them.
+
+use std::fs::{self, File};
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+use std::{env, io};
+
+use anyhow::{Context, Result, bail};
+
+use crate::{System, note, output};
+
+const PYTHON_PACKAGES: [&str; 3] = ["moto[server]==5.2.7", "pyzmq==27.3.0", "duckdb==2.0.1"];
+
+/// An installed program, such as `psql`, `mysql` or `valkey-cli`.
+pub fn program(system: System, name: &str) -> Result<PathBuf> {
+    Ok(system.install()?.join("bin").join(name))
+}
+
+/// A Python that has moto, boto3, pyzmq and duckdb.
+pub fn python() -> Result<PathBuf> {
+    let folder = python_packages().context("cannot install moto, pyzmq and duckdb")?;
+    Ok(folder.join("bin/python"))
+}
+
+pub fn python_packages() -> Result<PathBuf> {
+    once("python", &PYTHON_PACKAGES.join(" "), |folder| {
+        require("python3", "install Python 3 with its venv module")?;
+        output(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
+        let mut pip = Command::new(folder.join("bin/python"));
+        pip.args(["-m", "pip", "install", "--quiet", "--no-compile"]);
+        output(pip.arg("--disable-pip-version-check").args(PYTHON_PACKAGES)).map(drop)
+    })
+}
+
+pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    once(name, &packages.join(" "), |folder| {
+        require("micromamba", "install it as its manual says")?;
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
+        output(create.arg("--prefix").arg(folder).args(packages)).map(drop)
+    })
+}
+
+/// Fails with `advice` unless a program is on the `PATH`.
+pub fn require(program: &str, advice: &str) -> Result<()> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    if !env::split_paths(&path).any(|folder| folder.join(program).is_file()) {
+        bail!("`{program}` is missing: {advice}");
+    }
+    Ok(())
+}
+
+/// Has `make` create the folder `name`, unless it was made from the same `recipe`.
+///
+/// Installed programs hold their own paths, so the folder cannot be renamed into place. It counts
+/// only once its receipt is written, and what an interrupted install left is removed.
+pub fn once(name: &str, recipe: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let root = root()?;
+    let folder = root.join(name);
+    let receipt = folder.join(".installed");
+    let lock = File::create(root.join(format!("{name}.lock")))?;
+    lock.lock()?;
+    if fs::read_to_string(&receipt).is_ok_and(|text| text == recipe) {
+        return Ok(folder);
+    }
+    note(&format!("installing {}", folder.display()));
+    match fs::remove_dir_all(&folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        removed => removed?,
+    }
+    make(&folder)?;
+    fs::write(receipt, recipe)?;
+    Ok(folder)
+}
+
+fn root() -> Result<PathBuf> {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let target = workspace.join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
+    let root = env::var_os("BIDTALLY_SERVERS_DIR").map_or(target.join("servers"), PathBuf::from);
+    let root = path::absolute(root)?;
+    fs::create_dir_all(&root).with_context(|| format!("cannot create {}", root.display()))?;
+    Ok(root.canonicalize()?)
+}
+
+/// Copies a folder to a path that does not exist yet.
+pub fn copy_folder(from: &Path, to: &Path) -> Result<()> {
+    output(Command::new("cp").arg("-RP").arg(from).arg(to)).map(drop)
+}

@@ -1,0 +1,20 @@
+//! Sources and sinks, each against a real server.
+
+#[cfg(feature = "aerospike")]
+mod aerospike;
+mod files;
+mod folder;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "kinesis")]
+mod kinesis;
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(feature = "zmq")]
+mod ship;
+#[allow(dead_code, unused_imports, reason = "each set of features uses its own part")]
+mod suite;

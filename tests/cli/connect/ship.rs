@@ -1,0 +1,1 @@
+//! `bidtally ship` and the `zmq` source.
