@@ -17,6 +17,7 @@ pub fn load_backfill(
     config: &Config,
     catalog: Option<&Path>,
     inputs: &[Input],
+    publishes: bool,
 ) -> anyhow::Result<Backfill> {
     let Some(path) = catalog else {
         if let Some(input) = inputs.iter().find(|input| input.is_booked(&config.plan)) {
@@ -33,7 +34,9 @@ pub fn load_backfill(
     if let Some((account, place)) = file.outside_accounts.first_key_value() {
         bail!(Usage(format!("{place}: the account `{account}` is not in this file")));
     }
-    Ok(Backfill { catalog: file.catalog.changes(), price_keys: config.price_keys.clone() })
+    let keeps_events = publishes && config.sinks.iter().any(|sink| sink.events);
+    let (catalog, price_keys) = (file.catalog.changes(), config.price_keys.clone());
+    Ok(Backfill { catalog, price_keys, keeps_events })
 }
 
 /// A line for each of the first things that events wait for, and then a line of counts.

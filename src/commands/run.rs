@@ -75,7 +75,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         memory_limit: config.server.memory_limit.unwrap_or_else(default_memory_limit),
         arrival: args.at.unwrap_or_else(now),
         temp_folder: env::temp_dir(),
-        backfill: load_backfill(&config, args.catalog.as_deref(), &inputs)?,
+        backfill: load_backfill(&config, args.catalog.as_deref(), &inputs, args.print.is_none())?,
     };
 
     let totals = count_with_progress(plan.clone(), &inputs, &options)?;
@@ -177,9 +177,10 @@ fn publish(totals: &Counted, config: &Config, replace: bool) -> anyhow::Result<S
 
     let by_rollup = config.plan.rollups.iter().zip(&published.windows);
     let by_rollup = by_rollup.filter(|(_, windows)| **windows > 0);
-    let parts: Vec<_> = by_rollup
+    let mut parts: Vec<_> = by_rollup
         .map(|(rollup, windows)| format!("{} of {}", counted(*windows, "window"), rollup.name))
         .collect();
+    parts.extend((published.events > 0).then(|| counted(published.events, "booked event")));
     Ok(if parts.is_empty() { "no window".to_owned() } else { parts.join(", ") })
 }
 

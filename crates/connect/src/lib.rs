@@ -19,7 +19,7 @@ mod zmq;
 
 use std::sync::Arc;
 
-use bidtally_engine::{NamedSink, NamedSource, Sink, Source, Wants};
+use bidtally_engine::{EventColumn, NamedSink, NamedSource, Sink, Source, Wants};
 use bidtally_plan::{Config, ConfigError, Section, SinkConfig, SourceConfig};
 use bidtally_store::Disk;
 
@@ -82,6 +82,11 @@ pub fn open_sinks(config: &Config, disk: Arc<dyn Disk>) -> Result<Vec<NamedSink>
         section.finish()?;
         if sink.events && !open.wants.events {
             return Err(section.error("events", "this type of sink does not take events"));
+        }
+        if let Some(name) = EventColumn::clash(&config.plan).filter(|_| sink.events) {
+            let message = format!("each event gets a column `{name}`, and a field has that name");
+            let help = format!("give the field another name, with `path = \"{name}\"`");
+            return Err(section.error("events", message).with_help(help));
         }
 
         let rollups = if open.wants.totals { sink.rollups.clone() } else { Vec::new() };

@@ -19,10 +19,12 @@ pub(crate) struct Budget {
     pub ledger_cache_bytes: usize,
     /// Changes to the books since their last checkpoint. As much again may be on its way to disk.
     pub ledger_dirty_bytes: usize,
+    /// One sink's batch of events. The sink may hold as much again.
+    pub batch_bytes: usize,
 }
 
 impl Budget {
-    pub fn new(memory_limit: u64, workers: usize, plan: &Plan) -> Self {
+    pub fn new(memory_limit: u64, workers: usize, plan: &Plan, event_sinks: usize) -> Self {
         let limit = usize::try_from(memory_limit).unwrap_or(usize::MAX);
         let in_flight_bytes = (limit / 8).min(1024 * MIB);
         let key_index_bytes = (limit / 8).min(64 * MIB);
@@ -33,7 +35,8 @@ impl Budget {
         let journal_buffers = 2 * unsynced_bytes * workers;
         let others =
             in_flight_bytes + key_index_bytes + program_and_merges + large_body + journal_buffers;
-        let mut rest = limit.saturating_sub(others);
+        let batch_bytes = (limit / 32 / event_sinks.max(1)).clamp(MIB / 4, 64 * MIB);
+        let mut rest = limit.saturating_sub(others + 2 * batch_bytes * event_sinks);
         let ledger_bytes = if plan.ledger.is_some() { rest / 4 * 3 } else { 0 };
         rest -= ledger_bytes;
         let ledger_cache_bytes = (ledger_bytes / 3).clamp(MIB, 4096 * MIB);
@@ -49,6 +52,7 @@ impl Budget {
             table_bytes,
             ledger_cache_bytes,
             ledger_dirty_bytes,
+            batch_bytes,
         }
     }
 }

@@ -14,6 +14,7 @@ use crate::entry::Entry;
 use crate::folder::Files;
 use crate::keys::{self, KeyRecord};
 use crate::ledger::decoder_for;
+use crate::outbox::Outgoing;
 use crate::segments::{self, Written};
 use crate::{Payload, delivery, hold};
 
@@ -74,6 +75,8 @@ pub(crate) struct Cut {
     pub spills: Vec<Written>,
     pub keys: Vec<KeyRecord>,
     pub moves: Moves,
+    /// Only the ledger has any.
+    pub outgoing: Vec<Outgoing>,
 }
 
 /// The last position of each part that sources have moved, by source and part.
@@ -221,6 +224,7 @@ impl Counter {
         let (spills, keys) = (mem::take(&mut self.spills), mem::take(&mut self.keys));
         let covers = Covers::Journal { lane, position };
         let moves = mem::take(&mut self.moves);
-        Cut { plan: self.plan.clone(), covers, tables: self.tables.cut(), spills, keys, moves }
+        let (plan, tables) = (self.plan.clone(), self.tables.cut());
+        Cut { plan, covers, tables, spills, keys, moves, outgoing: Vec::new() }
     }
 }

@@ -23,6 +23,15 @@ impl EventColumn {
         let columns = own.into_iter().chain(fields.map(|field| (&*field.name, field.column.ty)));
         columns.map(|(name, ty)| Self { name: name.into(), ty }).collect()
     }
+
+    /// The field, if there is one, whose name is that of one of the first two columns. Databases
+    /// take no account of case.
+    pub fn clash(plan: &Plan) -> Option<String> {
+        let columns = Self::all(plan);
+        let (own, fields) = columns.split_at_checked(2)?;
+        let is_taken = |name: &&String| own.iter().any(|own| own.name.eq_ignore_ascii_case(name));
+        fields.iter().map(|field| &field.name).find(is_taken).cloned()
+    }
 }
 
 /// Some rows of the `ledger` stream, at least one, in the order of booking.

@@ -6,6 +6,7 @@
 //! segments/  partials, and what they are merged into
 //! keys/      idempotency keys
 //! ledger/    the books, and the log of what they have yet to store
+//! outbox/    booked events and news of devices, until every sink has them
 //! damaged/   files that a repair set aside
 //! ```
 
@@ -48,6 +49,10 @@ impl Folder {
 
     pub fn keys(&self, generation: u64) -> Files {
         self.files("keys", "keys", generation)
+    }
+
+    pub fn outbox(&self, generation: u64) -> Files {
+        self.files("outbox", "seg", generation)
     }
 
     fn files(&self, name: &str, extension: &'static str, generation: u64) -> Files {

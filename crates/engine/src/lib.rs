@@ -17,6 +17,7 @@ mod keys;
 pub mod ledger;
 mod machine;
 mod merger;
+mod outbox;
 mod publisher;
 mod recovery;
 mod request;

@@ -16,6 +16,8 @@ const BATCH_BYTES: usize = 16 << 10;
 /// One row of the `ledger` stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Row<'a> {
+    /// No other row has it. It is zero unless [`Extras::row_ids`](crate::Extras::row_ids) is set.
+    pub id: u128,
     /// The event's time, which places the row in a window.
     pub time: Nanos,
     /// When it was booked.
@@ -34,7 +36,7 @@ pub struct Row<'a> {
     pub spend: Decimal,
 }
 
-fn tag_of(field: &Field) -> u32 {
+pub(crate) fn tag_of(field: &Field) -> u32 {
     xxh3_64(format!("{} {}", field.column.ty.name(), field.name).as_bytes()) as u32
 }
 

@@ -198,6 +198,7 @@ fn load_lane(folder: &Folder, lane: u64) -> Result<Option<(Catalog, u64)>, Error
             (Content::Snapshot(snapshot), _) => catalog = Some(snapshot.into_owned()),
             (Content::Change { progress, edits }, Some(catalog)) => {
                 edits.iter().for_each(|edit| catalog.apply(edit));
+                catalog.trim_outboxes();
                 catalog.progress = progress.into_owned();
             }
             (Content::Change { .. }, None) => return Err(unreadable()),

@@ -4,14 +4,16 @@
 //!
 //! 1. A file counts only once the catalog names it, and it is durable before that. It is removed
 //!    only after the catalog has durably stopped naming it.
-//! 2. A cut's pieces, its keys, its sources' positions and its journal position enter in one write. So each entry of the
-//!    journal is either in the pieces or due for replay, never both and never neither.
+//! 2. A cut's pieces, keys, outbox files, sources' positions and journal position enter in one
+//!    write. So each entry of the journal is either in the pieces or due for replay, never both
+//!    and never neither.
 //! 3. A window that is not `changed` holds exactly the rows of its `revision`.
 //!
 //! These types are stored as JSON, by [`Log`]. The names of their fields are part of the format.
 
 mod clock;
 mod log;
+mod outbox;
 
 use std::collections::BTreeMap;
 
@@ -22,6 +24,7 @@ use crate::Positions;
 use crate::counter::Covers;
 pub(crate) use clock::SteadyClock;
 pub(crate) use log::{Log, Urgency, load};
+pub(crate) use outbox::{Batch, Cursor, Outbox, OutboxFile, Queue};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Catalog {
@@ -41,6 +44,9 @@ pub(crate) struct Catalog {
     /// By each source's identity. They stay when it leaves the config, in case it comes back.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub positions: BTreeMap<String, Positions>,
+    /// Each is made when a sink first wants it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub outboxes: BTreeMap<Queue, Outbox>,
 }
 
 /// The part that every write holds whole, so that a repair never replays a covered entry.
@@ -134,6 +140,9 @@ pub(crate) enum Edit {
         id: WindowId,
         end: Nanos,
         piece: Option<Piece>,
+        /// How many the piece has. Only batching asks, so it is not stored.
+        #[serde(skip)]
+        rows: u64,
     },
     /// Gives the same rows in other pieces.
     Repack {
@@ -166,6 +175,22 @@ pub(crate) enum Edit {
         part: String,
         position: Option<String>,
     },
+    Enqueue {
+        queue: Queue,
+        file: OutboxFile,
+    },
+    /// Fixes the batch that a sink gets next.
+    Claim {
+        queue: Queue,
+        sink: u64,
+        batch: Batch,
+    },
+    /// Says that a sink has the rows before `next`.
+    Advance {
+        queue: Queue,
+        sink: u64,
+        next: u64,
+    },
 }
 
 impl Progress {
@@ -193,6 +218,15 @@ impl Catalog {
         })
     }
 
+    pub fn outbox_files(&self) -> impl Iterator<Item = &OutboxFile> {
+        self.outboxes.values().flat_map(|outbox| &outbox.files)
+    }
+
+    /// Stops naming the outbox files that every sink has, and returns them.
+    pub fn trim_outboxes(&mut self) -> Vec<u64> {
+        self.outboxes.values_mut().flat_map(Outbox::trim).collect()
+    }
+
     pub fn apply(&mut self, edit: &Edit) {
         let rollup = match edit {
             Edit::Add { id, .. }
@@ -201,6 +235,11 @@ impl Catalog {
             | Edit::Deliver { id, .. }
             | Edit::Expire { id } => id.rollup,
             Edit::Close { rollup, .. } | Edit::SetAside { rollup, .. } => *rollup,
+            Edit::Enqueue { queue, .. }
+            | Edit::Claim { queue, .. }
+            | Edit::Advance { queue, .. } => {
+                return self.outboxes.entry(*queue).or_default().apply(edit);
+            }
             Edit::Move { source, part, position } => {
                 let positions = self.positions.entry(source.clone()).or_default();
                 return drop(match position {
@@ -223,7 +262,7 @@ impl StoredRollup {
 
     fn apply(&mut self, edit: &Edit) -> Option<()> {
         match *edit {
-            Edit::Add { id, end, piece } => {
+            Edit::Add { id, end, piece, .. } => {
                 let window = self.windows.entry(id.start).or_default();
                 (window.end, window.changed) = (end, true);
                 window.pieces.extend(piece);
@@ -247,7 +286,10 @@ impl StoredRollup {
             }
             Edit::Close { through, .. } => self.closed_through = through,
             Edit::SetAside { events, .. } => self.expired_events += events,
-            Edit::Move { .. } => {}
+            Edit::Move { .. }
+            | Edit::Enqueue { .. }
+            | Edit::Claim { .. }
+            | Edit::Advance { .. } => {}
         }
         Some(())
     }

@@ -18,7 +18,7 @@ use crate::Error;
 
 /// Bounds what a restart replays.
 const ROUND_EVERY_MAX: Duration = Duration::from_secs(3);
-const ROUND_EVERY_MIN: Duration = Duration::from_millis(100);
+pub(super) const ROUND_EVERY_MIN: Duration = Duration::from_millis(100);
 const TICK: Duration = Duration::from_millis(250);
 /// A longer gap between ticks means a stalled process, which was not serving anyone.
 const TICK_MS_MAX: u64 = 5_000;
@@ -81,8 +81,13 @@ pub(super) fn start(
 ) -> Result<[JoinHandle<()>; 2], Error> {
     let (compactor, wakes) = sync_channel(1);
     let revise_every = shared.merger.plan().rollups.iter().map(|rollup| rollup.revise_every);
+    let wants = (0..sinks.len()).map(|sink| shared.merger.wants(sink));
+    let waits = wants.filter(|wants| wants.open_windows).map(|wants| wants.batching.wait);
     let keeper = Keeper {
-        round_every: revise_every.fold(ROUND_EVERY_MAX, Duration::min).max(ROUND_EVERY_MIN),
+        round_every: revise_every
+            .chain(waits)
+            .fold(ROUND_EVERY_MAX, Duration::min)
+            .max(ROUND_EVERY_MIN),
         shared: shared.clone(),
         workers,
         sinks,

@@ -14,7 +14,9 @@
 mod ingest;
 mod keeper;
 mod ledger;
+mod meter;
 mod pressure;
+mod sink_work;
 mod sinks;
 mod sources;
 mod status;
@@ -34,7 +36,6 @@ use tokio::sync::oneshot;
 
 use crate::budget::Budget;
 use crate::merger::{Merger, Scope};
-use crate::publisher::Publisher;
 use crate::recovery::{Recovered, Start, recover};
 use crate::{Error, NamedSink, NamedSource, default_memory_limit, hold};
 pub use ingest::Ingest;
@@ -49,6 +50,7 @@ pub use worker::WorkerHandle;
 const FLUSH_WAIT_MAX: Duration = Duration::from_secs(60);
 const STOP_WAIT_MAX: Duration = Duration::from_secs(30);
 const SOURCES_WAIT_MAX: Duration = Duration::from_secs(3);
+const SINKS_WAIT_MAX: Duration = Duration::from_secs(2);
 
 /// What an [`Engine`] starts from.
 pub struct Setup {
@@ -71,7 +73,7 @@ pub enum FlushError {
     #[error("cannot store counts: {0}")]
     Store(String),
     /// A sink does not have them.
-    #[error("the sink `{name}` lacks some totals: {cause}")]
+    #[error("the sink `{name}` lacks some rows: {cause}")]
     Sink {
         /// The sink's name.
         name: String,
@@ -102,6 +104,8 @@ struct Shared {
     keeper: Sender<Event>,
     ledger: Option<LedgerHandle>,
     tallies: Tallies,
+    /// The ledger cuts by itself once rows for an outbox have waited this long.
+    outbox_wait: Duration,
     is_stopping: AtomicBool,
 }
 
@@ -124,8 +128,12 @@ impl Engine {
         let tallies = Tallies::new(start.workers, start.plan.streams.len());
         let queue = ledger.as_ref().map(|_| LedgerHandle::new(start.budget.unsynced_bytes));
         let handle = queue.as_ref().map(|(handle, _)| handle.clone());
+        let readers = sinks.iter().filter(|sink| sink.wants.events || sink.wants.devices);
+        let waits = readers.map(|sink| sink.wants.batching.wait);
+        let outbox_wait = waits.fold(Duration::MAX, Duration::min).max(keeper::ROUND_EVERY_MIN);
+        let is_stopping = false.into();
         let shared =
-            Arc::new(Shared { merger, keeper, ledger: handle, tallies, is_stopping: false.into() });
+            Arc::new(Shared { merger, keeper, ledger: handle, tallies, outbox_wait, is_stopping });
         let (mut handles, mut threads) = (Vec::new(), Vec::new());
         if let Some((ledger, (handle, messages))) = ledger.zip(queue) {
             threads.extend(ledger::start(ledger, &handle, messages, &shared)?);
@@ -136,8 +144,9 @@ impl Engine {
             threads.push(thread);
         }
         let sinks = sinks.into_iter().enumerate();
+        let batch_bytes = start.budget.batch_bytes;
         let sinks =
-            sinks.map(|(index, sink)| sinks::start(Publisher::new(index, sink, replace), &shared));
+            sinks.map(|(index, sink)| sinks::start(index, sink, replace, batch_bytes, &shared));
         let sinks = sinks.collect::<Result<Vec<_>, _>>()?;
         threads.extend(keeper::start(events, shared.clone(), handles.clone(), sinks.clone())?);
         let sources = sources.into_iter().zip(handles.iter().cycle());
@@ -207,10 +216,13 @@ impl Engine {
         });
         // After a failure a thread may still be at work, so the folder stays locked.
         outcome??;
+        let have_sinks_ended = self.end_sinks();
         self.end_threads();
         let merger = &self.0.shared.merger;
         let retired = merger.retire_lanes().and_then(|()| merger.remove_retired_lanes());
-        hold(&self.0.lock).take();
+        if have_sinks_ended {
+            hold(&self.0.lock).take();
+        }
         retired.map_err(|error| failed(&error))
     }
 
@@ -232,9 +244,14 @@ impl Engine {
         scope: Scope,
         deadline: tokio::time::Instant,
     ) -> Result<(), FlushError> {
-        let answers: Vec<_> = self.0.sinks.iter().map(|sink| sink.publish(scope)).collect();
+        // A stop does not wait for a sink that lacks nothing, which may be stuck in connecting.
+        let is_asked = |&(index, _): &(usize, &SinkHandle)| {
+            scope == Scope::Everything || self.0.shared.merger.may_lack(index, scope)
+        };
+        let asked = self.0.sinks.iter().enumerate().filter(is_asked);
+        let answers: Vec<_> = asked.map(|(_, sink)| (sink, sink.publish(scope))).collect();
         let mut outcome = Ok(());
-        for (sink, answer) in self.0.sinks.iter().zip(answers) {
+        for (sink, answer) in answers {
             let cause = match tokio::time::timeout_at(deadline, answer).await {
                 // A window that someone else wrote was reported, and is no reason to fail a stop.
                 Ok(Ok(shortfall)) if scope == Scope::Ended => shortfall.failure,
@@ -248,11 +265,17 @@ impl Engine {
         outcome
     }
 
+    /// Says whether all have ended. One that is stuck in a call is left behind.
+    fn end_sinks(&self) -> bool {
+        let deadline = Instant::now() + SINKS_WAIT_MAX;
+        self.0.sinks.iter().for_each(SinkHandle::end);
+        self.0.sinks.iter().all(|sink| sink.wait_for_end(deadline))
+    }
+
     fn end_threads(&self) {
         let _ = self.0.shared.keeper.send(Event::End);
         self.0.workers.iter().for_each(WorkerHandle::end);
         self.0.shared.ledger.iter().for_each(LedgerHandle::end);
-        self.0.sinks.iter().for_each(SinkHandle::end);
         for thread in hold(&self.0.threads).drain(..) {
             thread.join().expect("the engine's threads do not panic");
         }

@@ -1,19 +1,19 @@
-//! A sink's thread. However slow the sink is, nothing else waits for it.
+//! Reaches a sink's thread. However slow the sink is, nothing else waits for it.
 
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::{Shared, die, spawn};
-use crate::merger::{Merger, Scope};
+use super::meter::Meter;
+use super::sink_work::SinkWork;
+use super::{Shared, SinkStatus, spawn};
+use crate::merger::Scope;
 use crate::publisher::{Publisher, Shortfall};
-use crate::{Error, hold};
+use crate::{Error, NamedSink, hold};
 
-const BACKOFF_MIN: Duration = Duration::from_millis(500);
-const BACKOFF_MAX: Duration = Duration::from_secs(30);
-const RETRY_TAKEN_EVERY: Duration = Duration::from_secs(60);
+const END_POLL: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
 pub(super) struct SinkHandle(Arc<Desk>);
@@ -22,7 +22,7 @@ struct Desk {
     name: String,
     orders: Mutex<Orders>,
     has_orders: Condvar,
-    shortfall: Mutex<Shortfall>,
+    status: Arc<Mutex<SinkStatus>>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -34,12 +34,20 @@ struct Orders {
     is_ended: bool,
 }
 
-pub(super) fn start(publisher: Publisher, shared: &Shared) -> Result<SinkHandle, Error> {
-    let (orders, has_orders, shortfall, thread) = Default::default();
-    let desk =
-        Arc::new(Desk { name: publisher.name().to_owned(), orders, has_orders, shortfall, thread });
-    let (merger, its_desk) = (shared.merger.clone(), desk.clone());
-    *hold(&desk.thread) = Some(spawn("sink", move || its_desk.serve(publisher, &merger))?);
+pub(super) fn start(
+    index: usize,
+    sink: NamedSink,
+    replace: bool,
+    batch_bytes: usize,
+    shared: &Arc<Shared>,
+) -> Result<SinkHandle, Error> {
+    let (orders, has_orders, status, thread) = Default::default();
+    let desk = Arc::new(Desk { name: sink.name.clone(), orders, has_orders, status, thread });
+    let sink = NamedSink { sink: Box::new(Meter::new(sink.sink, desk.status.clone())), ..sink };
+    let publisher = Publisher::new(index, sink, replace, batch_bytes);
+    let work = SinkWork::new(publisher, shared.merger.wants(index), shared.clone());
+    let its_desk = desk.clone();
+    *hold(&desk.thread) = Some(spawn("sink", move || its_desk.serve(work))?);
     Ok(SinkHandle(desk))
 }
 
@@ -48,9 +56,9 @@ impl SinkHandle {
         &self.0.name
     }
 
-    /// What the last pass left undone.
-    pub fn shortfall(&self) -> Shortfall {
-        hold(&self.0.shortfall).clone()
+    /// All but what is due, which the merger knows.
+    pub fn status(&self) -> SinkStatus {
+        hold(&self.0.status).clone()
     }
 
     /// Says that windows may be due.
@@ -71,12 +79,18 @@ impl SinkHandle {
         answer
     }
 
-    /// Waits for the pass in hand, and ends the thread.
+    /// Has the thread end after the pass in hand.
     pub fn end(&self) {
         self.order(|orders| *orders = Orders { is_ended: true, ..Orders::default() });
-        if let Some(thread) = hold(&self.0.thread).take() {
-            thread.join().expect("publishing does not panic");
+    }
+
+    /// Says whether it has ended in time.
+    pub fn wait_for_end(&self, deadline: Instant) -> bool {
+        let has_ended = || hold(&self.0.thread).as_ref().is_none_or(JoinHandle::is_finished);
+        while !has_ended() && Instant::now() < deadline {
+            thread::sleep(END_POLL);
         }
+        has_ended()
     }
 
     fn order(&self, change: impl FnOnce(&mut Orders)) {
@@ -86,42 +100,32 @@ impl SinkHandle {
 }
 
 impl Desk {
-    fn serve(&self, mut publisher: Publisher, merger: &Merger) {
-        let (mut backoff, mut last_pass, mut last_retry) =
-            (Duration::ZERO, Instant::now(), Instant::now());
-        while let Some((scope, replies)) = self.next_order() {
-            if scope == Scope::Timely && last_pass.elapsed() < backoff {
-                // One window that fails must not delay the others.
-                let fresh =
-                    publisher.pass_without_retries(merger).unwrap_or_else(|error| die(&error));
-                hold(&self.shortfall).taken = fresh.taken;
-                continue;
+    fn serve(&self, mut work: SinkWork) {
+        loop {
+            work.connect();
+            self.show(&work);
+            let Orders { scope, replies, is_ended } = self.next_orders(work.patience());
+            if is_ended {
+                return;
             }
-            if scope != Scope::Timely || last_retry.elapsed() > RETRY_TAKEN_EVERY {
-                publisher.retry_taken();
-                last_retry = Instant::now();
-            }
-            let shortfall = publisher.pass(merger, scope).unwrap_or_else(|error| die(&error));
-            last_pass = Instant::now();
-            backoff = match &shortfall.failure {
-                Some(failure) => {
-                    tracing::error!("sink {}: {failure}; it will be tried again", self.name);
-                    (backoff * 2).clamp(BACKOFF_MIN, BACKOFF_MAX)
-                }
-                None => Duration::ZERO,
-            };
-            *hold(&self.shortfall) = shortfall.clone();
+            work.pass(scope);
+            self.show(&work);
             for reply in replies {
-                let _ = reply.send(shortfall.clone());
+                let _ = reply.send(work.shortfall());
             }
         }
     }
 
-    fn next_order(&self) -> Option<(Scope, Vec<oneshot::Sender<Shortfall>>)> {
+    fn show(&self, work: &SinkWork) {
+        let mut status = hold(&self.status);
+        (status.error, status.taken) = (work.trouble(), work.shortfall().taken);
+    }
+
+    fn next_orders(&self, patience: Duration) -> Orders {
         let is_idle = |orders: &mut Orders| orders.scope.is_none() && !orders.is_ended;
-        let orders = self.has_orders.wait_while(hold(&self.orders), is_idle);
-        let mut orders = orders.unwrap_or_else(PoisonError::into_inner);
-        let scope = orders.scope.take().filter(|_| !orders.is_ended)?;
-        Some((scope, std::mem::take(&mut orders.replies)))
+        let waited = self.has_orders.wait_timeout_while(hold(&self.orders), patience, is_idle);
+        let (mut orders, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let replies = std::mem::take(&mut orders.replies);
+        Orders { scope: orders.scope.take(), replies, is_ended: orders.is_ended }
     }
 }

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::Engine;
 use super::keeper::{Part, Troubles};
+use crate::catalog::Queue;
 use crate::merger::Scope;
 use crate::{Lag, hold};
 
@@ -81,11 +82,19 @@ pub struct RollupStatus {
 }
 
 /// How a sink is doing.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct SinkStatus {
     /// Windows that it should have by now, and does not.
     pub windows_due: usize,
-    /// Why its last write failed, if it did.
+    /// Booked events that wait for it in the outbox.
+    pub events_due: u64,
+    /// Revisions and batches that it has taken since this start.
+    pub writes: u64,
+    /// Writes and attempts to connect that have failed since this start.
+    pub failures: u64,
+    /// When it last took a write, in Unix seconds.
+    pub last_success: Option<u64>,
+    /// Why it is failing, if it is.
     pub error: Option<String>,
     /// The first windows that were left alone because someone else wrote them.
     pub taken: Vec<String>,
@@ -205,11 +214,10 @@ impl Engine {
         let (merger, tallies) = (&self.0.shared.merger, &self.0.shared.tallies);
         let streams = self.plan().input_streams().iter().enumerate();
         let sinks = self.0.sinks.iter().enumerate().map(|(index, sink)| {
-            let mut shortfall = sink.shortfall();
-            shortfall.taken.truncate(TAKEN_SHOWN_MAX);
-            let windows_due = merger.due(index, Scope::Timely).len();
-            let status =
-                SinkStatus { windows_due, error: shortfall.failure, taken: shortfall.taken };
+            let mut status = sink.status();
+            status.taken.truncate(TAKEN_SHOWN_MAX);
+            status.windows_due = merger.due(index, Scope::Timely).len();
+            status.events_due = merger.rows_due(index, Queue::Events);
             (sink.name().to_owned(), status)
         });
         let errors = hold(&tallies.troubles).values().cloned().collect();

@@ -12,7 +12,7 @@ use std::io;
 use std::mem;
 use std::sync::Arc;
 
-use bidtally_ledger::{Books, Change, Checkpoint, Row, RowBatch, Store, Time};
+use bidtally_ledger::{Books, Change, Checkpoint, Extras, Row, RowBatch, Store, Time};
 use bidtally_plan::Plan;
 use bidtally_rollup::Tables;
 use bidtally_store::journal::{self, Appender};
@@ -21,9 +21,11 @@ use super::disk_store::IN_DOUBT;
 use super::record::{HEAD_BYTES, Kind, Mark, Record};
 use crate::Error;
 use crate::budget::Budget;
+use crate::catalog::Queue;
 use crate::counter::{Commons, Covers, Cut};
 use crate::folder::Folder;
 use crate::merger::Merger;
+use crate::outbox::{Outgoing, put_device};
 use crate::worker::Blocker;
 
 /// Bounds the work of a replay, which is at most twice this.
@@ -64,6 +66,9 @@ struct Counting {
     plan: Arc<Plan>,
     rows: RowBatch,
     tables: Tables,
+    extras: Extras,
+    events: Outgoing,
+    devices: Outgoing,
 }
 
 /// Work for another thread: a cut, and perhaps a checkpoint.
@@ -136,6 +141,19 @@ impl Shard {
         self.counting = Counting::new(plan, self.commons.seed);
     }
 
+    /// Fills the outboxes that have a sink. All rows so far must have been cut.
+    pub fn feed_outboxes(&mut self, merger: &Merger) {
+        let (row_ids, device_news) =
+            (merger.is_read(Queue::Events), merger.is_read(Queue::Devices));
+        self.counting.extras = Extras { row_ids, device_news };
+        self.books.set_extras(self.counting.extras);
+    }
+
+    /// Whether the next cut has rows for an outbox.
+    pub fn has_outgoing(&self) -> bool {
+        !(self.counting.events.is_empty() && self.counting.devices.is_empty())
+    }
+
     /// How many of the rollups' expressions have failed on a row since this start.
     pub fn failed_values(&self) -> u64 {
         self.counting.rows.failed_values()
@@ -155,7 +173,7 @@ impl Shard {
 
     /// Whether it takes no more records until a job has begun.
     pub fn is_full(&self) -> bool {
-        self.needs_checkpoint() || self.counting.tables.memory_bytes() > self.budget.table_bytes
+        self.needs_checkpoint() || self.counting.memory_bytes() > self.budget.table_bytes
     }
 
     fn needs_checkpoint(&self) -> bool {
@@ -191,6 +209,10 @@ impl Shard {
                 books.book(time, body, rows)
             }
             Kind::Hold => books.hold(time, body),
+            Kind::Revision => {
+                books.revise(time);
+                Ok(())
+            }
             Kind::Change => {
                 serde_json::from_slice(body).map_err(io::Error::from).and_then(|change: Change| {
                     // It passed once. Only a repair that skipped an earlier record can make it fail.
@@ -198,6 +220,9 @@ impl Shard {
                 })
             }
         };
+        for news in books.take_device_news().filter(|_| is_new) {
+            counting.devices.push(time.now, |out| put_device(&news, out));
+        }
         self.commons.note_ledger_began(self.books.began());
         applied.map_err(super::unreadable)
     }
@@ -222,6 +247,10 @@ impl Shard {
             spills: Vec::new(),
             keys: Vec::new(),
             moves: Default::default(),
+            outgoing: [&mut self.counting.events, &mut self.counting.devices]
+                .into_iter()
+                .filter_map(Outgoing::cut)
+                .collect(),
         };
         Some(Job { position, cut, checkpoint, store: self.store.clone(), trim: (lane, goes_on_at) })
     }
@@ -236,10 +265,24 @@ impl Shard {
 
 impl Counting {
     fn new(plan: Arc<Plan>, seed: u64) -> Self {
-        Self { rows: RowBatch::new(&plan), tables: Tables::new(plan.clone(), seed), plan }
+        Self {
+            rows: RowBatch::new(&plan),
+            tables: Tables::new(plan.clone(), seed),
+            extras: Extras::default(),
+            events: Outgoing::new(Queue::Events),
+            devices: Outgoing::new(Queue::Devices),
+            plan,
+        }
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.tables.memory_bytes() + self.events.memory_bytes() + self.devices.memory_bytes()
     }
 
     fn push(&mut self, row: &Row) {
+        if self.extras.row_ids {
+            self.events.push(row.booked_at, |out| row.put(out));
+        }
         self.rows.push(row);
         if self.rows.is_full() {
             self.drain();

@@ -6,6 +6,8 @@ use bidtally_expr::Nanos;
 use bidtally_plan::{Plan, Rollup};
 use bidtally_store::journal;
 
+use super::news::News;
+use super::outbox::adopt_outboxes;
 use super::state::{Feed, Untidy};
 use super::{Merger, Subscriber, nanos, rollup_of};
 use crate::Error;
@@ -57,7 +59,10 @@ impl Merger {
                 );
             }
         }
+        adopt_outboxes(&mut catalog, &sinks);
+        let needless = catalog.trim_outboxes();
         state.replace(catalog)?;
+        needless.into_iter().for_each(|file| self.outbox_files.remove(file));
 
         let state = &mut *state;
         let feed = |subscriber: Subscriber| {
@@ -65,7 +70,8 @@ impl Merger {
                 let is_final = window.closed && !window.is_ahead_of(subscriber.id);
                 subscriber.rollups.contains(&id.rollup) && !is_final
             });
-            Feed { owed: owed.map(|(id, _)| id).collect(), subscriber }
+            let owed = owed.map(|(id, _)| id).collect();
+            Feed { news: News::new(subscriber.wants, &owed), owed, subscriber }
         };
         state.feeds = sinks.into_iter().map(feed).collect();
         let untidy = Untidy { changed_ms: state.clock.running_ms, not_before_ms: 0 };

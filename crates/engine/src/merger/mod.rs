@@ -4,6 +4,8 @@
 
 mod adopt;
 mod compact;
+mod news;
+mod outbox;
 mod publish;
 mod state;
 mod upkeep;
@@ -17,11 +19,11 @@ use bidtally_plan::{Plan, Rollup};
 use bidtally_store::journal;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::catalog::{Catalog, Edit, Log, Piece, Urgency, WindowId};
+use crate::catalog::{Catalog, Edit, Log, OutboxFile, Piece, Urgency, WindowId};
 use crate::counter::{Covers, Cut};
 use crate::folder::{Files, Folder};
 use crate::keys::Keys;
-use crate::{Error, NamedSink, hold, segments};
+use crate::{Error, NamedSink, Wants, hold, segments};
 pub(crate) use publish::{Parcel, Scope};
 use state::State;
 
@@ -32,6 +34,7 @@ pub(crate) struct Merger {
     writer: String,
     generation: u64,
     segments: Arc<Files>,
+    outbox_files: Files,
     keys: Keys,
     state: Mutex<State>,
     /// Held for a whole compaction, so that no two take the same pieces.
@@ -51,12 +54,17 @@ pub(crate) struct Subscriber {
     pub id: u64,
     /// The ids of its rollups.
     pub rollups: Vec<u64>,
+    pub wants: Wants,
 }
 
 impl Subscriber {
     pub fn new(plan: &Plan, sink: &NamedSink) -> Self {
         let rollups = sink.rollups.iter().map(|&index| plan.rollups[index].id).collect();
-        Self { id: xxh3_64(sink.place.as_bytes()), rollups }
+        let mut wants = sink.wants;
+        if plan.ledger.is_none() {
+            (wants.events, wants.books, wants.devices) = (false, false, false);
+        }
+        Self { id: xxh3_64(sink.place.as_bytes()), rollups, wants }
     }
 }
 
@@ -71,6 +79,7 @@ impl Merger {
             writer: catalog.writer.clone(),
             generation: catalog.generation,
             segments: Arc::new(folder.segments(catalog.generation)),
+            outbox_files: folder.outbox(catalog.generation),
             keys,
             state: Mutex::new(State::new(catalog, log)),
             compaction_turn: Mutex::new(()),
@@ -94,6 +103,11 @@ impl Merger {
 
     pub fn segments(&self) -> &Arc<Files> {
         &self.segments
+    }
+
+    /// What the sink with this index wants, of what the plan has.
+    pub fn wants(&self, sink: usize) -> Wants {
+        self.state().feeds[sink].subscriber.wants
     }
 
     pub fn keys(&self) -> &Keys {
@@ -146,6 +160,7 @@ impl Merger {
             cut.spills.push(segments::write(&self.segments, |out| cut.tables.write(out))?);
             cut.tables.cut();
         }
+        cut.outgoing.iter_mut().try_for_each(|rows| rows.store(&self.outbox_files))?;
         let running_ms = self.state().clock.running_ms;
         self.keys.store(&mut cut.keys, running_ms)?;
 
@@ -177,6 +192,7 @@ impl Merger {
         let freed = state.write(edits, covered, self.keys.stored(), urgency)?;
         freed.segments.into_iter().for_each(|file| self.segments.remove(file));
         freed.key_files.into_iter().for_each(|file| self.keys.files().remove(file));
+        freed.outbox_files.into_iter().for_each(|file| self.outbox_files.remove(file));
         Ok(())
     }
 
@@ -198,6 +214,11 @@ fn edits_for(cut: &Cut, catalog: &Catalog) -> Vec<Edit> {
     for ((source, part), position) in cut.moves.clone() {
         edits.push(Edit::Move { source, part, position });
     }
+    for outgoing in &cut.outgoing {
+        let first = catalog.outboxes.get(&outgoing.queue).map_or(0, |outbox| outbox.end);
+        let file = outgoing.stored.map(|file| OutboxFile { first, ..file });
+        edits.extend(file.map(|file| Edit::Enqueue { queue: outgoing.queue, file }));
+    }
     for written in &cut.spills {
         for section in &written.sections {
             let rollup =
@@ -216,7 +237,7 @@ fn edits_for(cut: &Cut, catalog: &Catalog) -> Vec<Edit> {
             }
             let piece =
                 Piece { file, offset: section.offset, len: section.len, events, merged: false };
-            edits.push(Edit::Add { id, end, piece: Some(piece) });
+            edits.push(Edit::Add { id, end, piece: Some(piece), rows: section.rows });
         }
     }
     edits

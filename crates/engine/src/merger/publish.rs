@@ -5,17 +5,18 @@ use bidtally_plan::Rollup;
 use bidtally_store::FileReader;
 
 use super::compact::FAN_IN_MAX;
+use super::state::{Feed, State};
 use super::{Merger, nanos};
 use crate::Error;
-use crate::catalog::{Delivery, Edit, Urgency, Window, WindowId};
+use crate::catalog::{Delivery, Edit, Piece, Urgency, Window, WindowId};
 use crate::segments::Opener;
 
 /// Which windows to publish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Scope {
-    /// Those that `delay` and `revise_every` allow.
+    /// Those that `delay` and `revise_every` allow, or the sink's batching.
     Timely,
-    /// All that have ended.
+    /// All that have ended, and open ones if the sink wants them.
     Ended,
     /// Open ones too.
     Everything,
@@ -29,6 +30,8 @@ pub(crate) struct Parcel<'a> {
     pub closed: bool,
     /// Its rows are these, merged.
     pub readers: Vec<FileReader>,
+    /// If set, the sink lacks only the rows whose keys are in these.
+    pub changes: Option<Vec<FileReader>>,
     through: Nanos,
 }
 
@@ -37,17 +40,24 @@ impl Merger {
     pub fn due(&self, sink: usize, scope: Scope) -> Vec<WindowId> {
         let state = self.state();
         let feed = &state.feeds[sink];
+        let is_batch_due = feed.news.is_batch_due(&feed.owed, state.through);
         let is_due = |&id: &WindowId| {
             let (window, rollup) = (state.catalog.window(id), self.rollup(id.rollup));
             window.zip(rollup).is_some_and(|(window, rollup)| {
-                is_due(rollup, window, feed.subscriber.id, state.through, scope)
+                feed.is_due(rollup, (id, window), state.through, is_batch_due, scope)
             })
         };
         feed.owed.iter().copied().filter(is_due).collect()
     }
 
-    /// The window as it is now, under a number that is higher than `above`.
-    pub fn parcel(&self, id: WindowId, above: u64) -> Result<Option<Parcel<'_>>, Error> {
+    /// The window as it is now, under a number that is higher than `above`. Either
+    /// [`delivered`](Self::delivered) or [`undelivered`](Self::undelivered) must follow.
+    pub fn parcel(
+        &self,
+        sink: usize,
+        id: WindowId,
+        above: u64,
+    ) -> Result<Option<Parcel<'_>>, Error> {
         let Some(rollup) = self.rollup(id.rollup) else { return Ok(None) };
         loop {
             let mut state = self.state();
@@ -57,7 +67,8 @@ impl Merger {
                 self.narrow(id, rollup)?;
                 continue;
             }
-            let readers = Opener::new(&self.segments).readers(&window.pieces)?;
+            let mut opener = Opener::new(&self.segments);
+            let readers = opener.readers(&window.pieces)?;
             let (mut number, mut closed, through) = (window.revision, window.closed, state.through);
             let has_ended = window.end <= through;
             if window.changed || (has_ended && !closed) || number <= above {
@@ -66,7 +77,10 @@ impl Merger {
                 let edit = Edit::Revise { id, revision: number, closed };
                 self.write(&mut state, vec![edit], None, Urgency::Usual)?;
             }
-            return Ok(Some(Parcel { id, rollup, number, closed, readers, through }));
+            let added = state.feeds[sink].news.restart(id);
+            let changes = added.as_ref().and_then(|pieces| opener.readers(pieces).ok());
+            self.release(&mut state, added);
+            return Ok(Some(Parcel { id, rollup, number, closed, readers, changes, through }));
         }
     }
 
@@ -80,21 +94,47 @@ impl Merger {
             state.feeds[sink].owed.remove(&id);
         }
     }
+
+    /// Notes that the sink may have any part of a window, so that it is next sent whole.
+    pub fn undelivered(&self, sink: usize, id: WindowId) {
+        let mut state = self.state();
+        let added = state.feeds[sink].news.lose_track(id);
+        self.release(&mut state, added);
+    }
+
+    fn release(&self, state: &mut State, pieces: Option<Vec<Piece>>) {
+        let freed = state.release(&pieces.unwrap_or_default());
+        freed.into_iter().for_each(|file| self.segments.remove(file));
+    }
 }
 
-fn is_due(rollup: &Rollup, window: &Window, sink: u64, through: Nanos, scope: Scope) -> bool {
-    let has_ended = window.end <= through;
-    if !window.is_ahead_of(sink) && (window.closed || !has_ended) {
-        return false;
-    }
-    let ripe = window.end.saturating_add(nanos(rollup.delay));
-    // A flush before the window was ripe does not hold back its proper publication.
-    let has_rested = window.delivery(sink).is_none_or(|last| {
-        last.through < ripe || through.abs_diff(last.through) >= nanos(rollup.revise_every) as u64
-    });
-    match scope {
-        Scope::Timely => ripe <= through && has_rested,
-        Scope::Ended => has_ended,
-        Scope::Everything => true,
+impl Feed {
+    fn is_due(
+        &self,
+        rollup: &Rollup,
+        (id, window): (WindowId, &Window),
+        through: Nanos,
+        is_batch_due: bool,
+        scope: Scope,
+    ) -> bool {
+        let (sink, takes_open) = (self.subscriber.id, self.subscriber.wants.open_windows);
+        let (has_ended, is_ahead) = (window.end <= through, window.is_ahead_of(sink));
+        if !is_ahead && (window.closed || !has_ended) {
+            return false;
+        }
+        let ripe = window.end.saturating_add(nanos(rollup.delay));
+        // A flush before the window was ripe does not hold back its proper publication.
+        let last = window.delivery(sink).filter(|last| last.through >= ripe);
+        let is_first = ripe <= through && last.is_none();
+        let has_rested = last.is_some_and(|last| {
+            ripe <= through && through.abs_diff(last.through) >= nanos(rollup.revise_every) as u64
+        });
+        match scope {
+            Scope::Timely if takes_open && is_ahead && self.news.is_overdue(id) => true,
+            Scope::Timely if takes_open && self.news.is_gathering(id) => is_first || is_batch_due,
+            Scope::Timely => is_first || has_rested,
+            Scope::Ended => has_ended || takes_open,
+            Scope::Everything => true,
+        }
     }
 }

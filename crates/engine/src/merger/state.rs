@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bidtally_expr::Nanos;
 
 use super::Subscriber;
+use super::news::News;
 use crate::Error;
 use crate::catalog::{
     Catalog, Edit, KeyFile, Log, Piece, Progress, SteadyClock, Urgency, WindowId,
@@ -23,6 +24,7 @@ pub(super) struct State {
     pub untidy: BTreeMap<WindowId, Untidy>,
     /// Applied, and not yet in the log. A crash that loses one only repeats some work.
     notes: Vec<Edit>,
+    /// Those of the catalog, and those that the feeds' news keep.
     pieces_by_file: BTreeMap<u64, usize>,
 }
 
@@ -30,6 +32,7 @@ pub(super) struct State {
 pub(super) struct Feed {
     pub subscriber: Subscriber,
     pub owed: BTreeSet<WindowId>,
+    pub news: News,
 }
 
 /// Both are running times.
@@ -44,6 +47,7 @@ pub(super) struct Untidy {
 pub(super) struct Freed {
     pub segments: Vec<u64>,
     pub key_files: Vec<u64>,
+    pub outbox_files: Vec<u64>,
 }
 
 impl State {
@@ -105,11 +109,12 @@ impl State {
         let earlier = std::mem::replace(&mut self.catalog.progress, progress);
         let mut key_files: Vec<_> = earlier.key_files.iter().map(|file| file.number).collect();
         key_files.retain(|&n| !self.catalog.progress.key_files.iter().any(|file| file.number == n));
-        let mut freed = Freed { segments: Vec::new(), key_files };
+        let mut freed = Freed { segments: Vec::new(), key_files, outbox_files: Vec::new() };
         for edit in &edits {
             self.track(edit, &mut freed.segments);
             self.catalog.apply(edit);
         }
+        freed.outbox_files = self.catalog.trim_outboxes();
         if self.log.is_long() {
             match self.log.restart(&self.catalog) {
                 Ok(()) | Err(Error::Disk { .. }) => {}
@@ -122,27 +127,41 @@ impl State {
     /// Brings the lists up to an edit that is about to be applied.
     fn track(&mut self, edit: &Edit, freed: &mut Vec<u64>) {
         let pieces_of = |id| self.catalog.window(id).map_or(&[][..], |window| &window.pieces);
-        let (gained, lost): (&[Piece], &[Piece]) = match edit {
-            Edit::Add { id, piece, .. } => {
+        let (mut gained, mut lost) = (Vec::<Piece>::new(), Vec::new());
+        match *edit {
+            Edit::Add { id, piece, rows, .. } => {
+                gained.extend(piece);
                 for feed in &mut self.feeds {
                     if feed.subscriber.rollups.contains(&id.rollup) {
-                        feed.owed.insert(*id);
+                        feed.owed.insert(id);
+                        let Some(piece) = piece else { continue };
+                        gained.push(piece);
+                        lost.extend(feed.news.add(id, piece, rows, self.through));
                     }
                 }
-                self.untidy.entry(*id).or_default().changed_ms = self.clock.running_ms;
-                (piece.as_slice(), &[])
+                self.untidy.entry(id).or_default().changed_ms = self.clock.running_ms;
             }
-            Edit::Repack { id, pieces } => (pieces, pieces_of(*id)),
+            Edit::Repack { id, ref pieces } => {
+                gained.extend(pieces);
+                lost.extend(pieces_of(id));
+            }
             Edit::Expire { id } => {
-                self.untidy.remove(id);
-                (&[], pieces_of(*id))
+                self.untidy.remove(&id);
+                lost.extend(pieces_of(id));
+                lost.extend(self.feeds.iter_mut().flat_map(|feed| feed.news.remove(id)).flatten());
             }
             _ => return,
-        };
+        }
         for piece in gained {
             *self.pieces_by_file.entry(piece.file).or_default() += 1;
         }
-        for piece in lost {
+        freed.extend(self.release(&lost));
+    }
+
+    /// Lets go of pieces, and returns the files that nothing needs any more.
+    pub fn release(&mut self, pieces: &[Piece]) -> Vec<u64> {
+        let mut freed = Vec::new();
+        for piece in pieces {
             let count = self.pieces_by_file.entry(piece.file).or_insert(1);
             *count -= 1;
             if *count == 0 {
@@ -150,5 +169,6 @@ impl State {
                 freed.push(piece.file);
             }
         }
+        freed
     }
 }

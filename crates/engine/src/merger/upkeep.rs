@@ -83,7 +83,8 @@ fn close_windows(rollup: &Rollup, stored: &StoredRollup, through: Nanos, edits: 
         }
         let start = rollup.windows.containing(end - 1).start;
         if !stored.windows.contains_key(&start) && !stored.has_expired(start, end) {
-            edits.push(Edit::Add { id: WindowId { start, rollup: rollup.id }, end, piece: None });
+            let id = WindowId { start, rollup: rollup.id };
+            edits.push(Edit::Add { id, end, piece: None, rows: 0 });
         }
         end = start;
     }

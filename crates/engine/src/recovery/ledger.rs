@@ -52,6 +52,8 @@ pub(super) fn open(
     let shard = Shard::new(books, store, log, mark, plan, commons.clone(), start.budget);
     let mut ledger = Inline { shard, writer, folder: folder.clone() };
     ledger.shard.skip_rows_through(counted);
+    // The catalog still names the sinks that the log was written for.
+    ledger.shard.feed_outboxes(merger);
 
     let mut lose = |loss: Loss| match on_damage {
         OnDamage::Stop => Err(Error::Damaged(loss.to_string())),
@@ -148,5 +150,6 @@ pub(super) fn adopt(ledger: &mut Inline, plan: &Arc<Plan>, merger: &Merger) -> R
     books.set_terms(&settings.terms);
     let named = merger.inspect(|catalog| catalog.progress.lanes.clone());
     ledger.shard.adopt(plan.clone(), |lane| !named.contains_key(&lane));
+    ledger.shard.feed_outboxes(merger);
     ledger.commit(merger, true)
 }

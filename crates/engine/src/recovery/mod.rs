@@ -67,6 +67,7 @@ impl Start {
         let Config { server, plan, price_keys, .. } = config;
         let threads = server.threads.unwrap_or_else(default_threads);
         let memory_limit = server.memory_limit.unwrap_or_else(default_memory_limit);
+        let event_sinks = config.sinks.iter().filter(|sink| sink.events).count();
         Self {
             folder: Folder { disk, root: server.data_dir.clone() },
             plan: Arc::new(plan.clone()),
@@ -76,7 +77,7 @@ impl Start {
             }),
             workers: threads,
             replay_threads: threads,
-            budget: Budget::new(memory_limit, threads, plan),
+            budget: Budget::new(memory_limit, threads, plan, event_sinks),
             journal: JOURNAL,
             now: crate::driver::now(),
             seed,
@@ -212,14 +213,21 @@ fn open(
     let (segments, key_files) = (folder.segments(0), folder.keys(catalog.generation));
     let pieces = catalog.windows().flat_map(|(_, window)| &window.pieces);
     let used: BTreeSet<u64> = pieces.map(|piece| piece.file).collect();
-    if let Some(&missing) = used.difference(&segments.numbers()?.into_iter().collect()).next() {
-        return Err(Error::Damaged(format!("{} is missing", segments.path(missing).display())));
+    let (outbox, queued) =
+        (folder.outbox(0), catalog.outbox_files().map(|file| file.file).collect());
+    let named = [(segments, used), (outbox, queued)];
+    for (files, used) in &named {
+        if let Some(&missing) = used.difference(&files.numbers()?.into_iter().collect()).next() {
+            return Err(Error::Damaged(format!("{} is missing", files.path(missing).display())));
+        }
     }
 
     let log = Log::start(folder, &catalog, rng.u64(..))?;
-    segments.create_folder()?;
+    for (files, used) in &named {
+        files.create_folder()?;
+        files.remove_others(|file| used.contains(&file))?;
+    }
     key_files.create_folder()?;
-    segments.remove_others(|file| used.contains(&file))?;
     let listed = &catalog.progress.key_files;
     key_files.remove_others(|number| listed.iter().any(|file| file.number == number))?;
     let keys = Keys::new(key_files, catalog.key_seed, budget.key_index_bytes);

@@ -1,5 +1,6 @@
 //! Salvages a damaged data folder, and says what was lost.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -47,6 +48,15 @@ pub enum Loss {
         window: Nanos,
         /// How many had been counted into that part.
         events: u64,
+    },
+    /// Booked events, or news of devices, that some sink had yet to get.
+    Outbox {
+        /// The damaged or missing file.
+        path: PathBuf,
+        /// What they were, in words.
+        what: &'static str,
+        /// How many it held.
+        rows: u64,
     },
     /// A file of idempotency keys.
     Keys {
@@ -99,6 +109,11 @@ impl fmt::Display for Loss {
                 let (window, path) = (format_time(*window), path.display());
                 write!(out, "{events} events of {rollup} at {window}, in {path}")
             }
+            Self::Outbox { path, what, rows } => write!(
+                out,
+                "{rows} rows of {what} in {}; sinks may lack them, but the books are whole",
+                path.display()
+            ),
             Self::Keys { path, keys } => write!(
                 out,
                 "{keys} idempotency keys in {}; a retry of one of them will count again",
@@ -138,6 +153,7 @@ pub(crate) fn repair_from(start: &Start) -> Result<Vec<Loss>, Error> {
     let segments = folder.segments(0);
     drop_damaged_pieces(&segments, &mut catalog, &mut losses)?;
     drop_damaged_keys(folder, &mut catalog, &mut losses)?;
+    drop_damaged_outbox_files(folder, &mut catalog, lost_records, &mut losses)?;
     // With records lost, a file that nothing names may be the only copy of some events.
     for file in segments.numbers()? {
         let path = segments.path(file);
@@ -172,6 +188,7 @@ impl Loss {
         match self {
             Self::Journal { lost: Lost { path, .. }, .. }
             | Self::Events { path, .. }
+            | Self::Outbox { path, .. }
             | Self::Keys { path, .. } => Some(path),
             Self::Lane { .. } | Self::Ledger { .. } | Self::Catalog => None,
         }
@@ -207,6 +224,33 @@ fn drop_damaged_pieces(
                 losses.push(Loss::Events { path, rollup, window: start, events: piece.events });
             }
         }
+    }
+    Ok(())
+}
+
+fn drop_damaged_outbox_files(
+    folder: &Folder,
+    catalog: &mut Catalog,
+    lost_records: u64,
+    losses: &mut Vec<Loss>,
+) -> Result<(), Error> {
+    let (files, earlier_losses) = (folder.outbox(0), losses.len());
+    for (queue, outbox) in &mut catalog.outboxes {
+        // Each lost record may have given out a batch's number.
+        outbox.batches += lost_records;
+        for file in std::mem::take(&mut outbox.files) {
+            if is_whole(&files, &file.piece())? {
+                outbox.files.push_back(file);
+            } else {
+                let path = files.path(file.file);
+                losses.push(Loss::Outbox { path, what: queue.name(), rows: file.rows });
+            }
+        }
+    }
+    if lost_records > 0 || losses.len() > earlier_losses {
+        let named: BTreeSet<u64> = catalog.outbox_files().map(|file| file.file).collect();
+        let unnamed = files.numbers()?.into_iter().filter(|file| !named.contains(file));
+        unnamed.for_each(|file| folder.set_aside(&files.path(file)));
     }
     Ok(())
 }

@@ -4,10 +4,11 @@ use std::io;
 use std::sync::Arc;
 
 use bidtally_expr::Batch;
-use bidtally_ledger::{Books, Change, Money, Overview, Row, RowBatch, Store, Time};
+use bidtally_ledger::{Books, Change, Extras, Money, Overview, Row, RowBatch, Store, Time};
 use bidtally_plan::{Ledger, Plan, PriceKey};
 use tempfile::TempDir;
 
+use super::events::{EventSpool, SpooledEvents};
 use super::{Options, RunError};
 use crate::ledger::DiskStore;
 use crate::random_seed;
@@ -21,6 +22,8 @@ pub struct Backfill {
     pub catalog: Vec<Change>,
     /// For exchanges that encrypt prices.
     pub price_keys: Vec<PriceKey>,
+    /// Whether to keep each booked row, for sinks that want events.
+    pub keeps_events: bool,
 }
 
 /// What the ledger made of a run's events.
@@ -32,6 +35,9 @@ pub struct Booked {
     pub spend: Money,
 }
 
+/// What is left of the books: their summary, and their rows if those were kept.
+pub(super) type Closed = (Booked, Option<SpooledEvents>);
+
 /// Takes a batch of the `ledger` stream.
 pub(super) type Count<'a> = &'a mut dyn FnMut(&Batch) -> io::Result<()>;
 
@@ -39,6 +45,7 @@ pub(super) struct Bookkeeper {
     books: Books,
     store: Arc<dyn Store>,
     rows: RowBatch,
+    events: Option<EventSpool>,
     time: Time,
     dirty_bytes_max: usize,
     /// Last, so that the store is closed before it is removed.
@@ -58,7 +65,10 @@ impl Bookkeeper {
         let store: Arc<dyn Store> = Arc::new(DiskStore::open(folder.path(), bytes_max / 4)?);
         let (mut books, _) = Books::open(store.clone(), random_seed())?;
         books.set_terms(&ledger.terms);
+        let row_ids = options.backfill.keeps_events;
+        books.set_extras(Extras { row_ids, device_news: false });
         Ok(Self {
+            events: row_ids.then(|| EventSpool::create(&options.temp_folder)).transpose()?,
             books,
             store,
             rows: RowBatch::new(plan),
@@ -81,8 +91,11 @@ impl Bookkeeper {
     }
 
     pub fn book(&mut self, batch: &Batch, count: Count) -> io::Result<()> {
-        let (rows, mut counted) = (&mut self.rows, Ok(()));
+        let (rows, events, mut counted) = (&mut self.rows, &mut self.events, Ok(()));
         self.books.book(self.time, &batch.attached, &mut |row: &Row| {
+            if let (Some(events), Ok(())) = (events.as_mut(), &counted) {
+                counted = events.push(row);
+            }
             rows.push(row);
             if rows.is_full() && counted.is_ok() {
                 counted = drain(rows, count);
@@ -103,7 +116,7 @@ impl Bookkeeper {
         Ok(())
     }
 
-    pub fn finish(mut self, count: Count) -> io::Result<Booked> {
+    pub fn finish(mut self, count: Count) -> io::Result<Closed> {
         drain(&mut self.rows, count)?;
         let (mut spend, mut after) = (Money::ZERO, None);
         loop {
@@ -111,7 +124,8 @@ impl Bookkeeper {
             page.items.iter().for_each(|account| spend += account.spend);
             after = page.next;
             if after.is_none() {
-                return Ok(Booked { overview: self.books.overview()?, spend });
+                let events = self.events.take().map(EventSpool::finish).transpose()?;
+                return Ok((Booked { overview: self.books.overview()?, spend }, events));
             }
         }
     }

@@ -29,6 +29,7 @@
 
 mod backfill;
 mod budget;
+mod events;
 mod inputs;
 mod publish;
 mod spill;
@@ -51,6 +52,7 @@ use bidtally_plan::Plan;
 use crate::SinkError;
 pub use backfill::{Backfill, Booked};
 use budget::Budget;
+use events::SpooledEvents;
 pub use inputs::Input;
 use inputs::Queue;
 pub use publish::{Publication, Published};
@@ -96,7 +98,7 @@ pub enum RunError {
     /// The books refused an account, a deposit or a campaign.
     #[error("the catalog: {0}")]
     Catalog(bidtally_ledger::Refused),
-    /// A sink refused a window, or failed.
+    /// A sink refused a window or a batch, or failed.
     #[error("sink `{name}`: {cause}")]
     Sink {
         /// The sink's name.
@@ -115,6 +117,7 @@ pub struct Counted {
     pub summary: Summary,
     /// What became of the ad events, if the ledger had any input.
     pub booked: Option<Booked>,
+    events: Option<SpooledEvents>,
     plan: Arc<Plan>,
     options: Options,
     budget: Budget,
@@ -167,7 +170,8 @@ fn count_within(
         spills.extend(its_spills);
     }
     let spills = narrow(&plan, spills, options, budget)?;
-    Ok(Counted { summary, booked, plan, options: options.clone(), budget, spills })
+    let (booked, events) = booked.map_or((None, None), |(booked, events)| (Some(booked), events));
+    Ok(Counted { summary, booked, events, plan, options: options.clone(), budget, spills })
 }
 
 /// Merges the smallest spills until all can be read at once.

@@ -23,6 +23,8 @@ pub struct Publication<'a> {
 pub struct Published {
     /// For each of the plan's rollups, the windows that went to at least one sink.
     pub windows: Vec<u64>,
+    /// The booked events that each sink that wants them got.
+    pub events: u64,
 }
 
 impl Counted {
@@ -31,7 +33,8 @@ impl Counted {
         self.budget.threads
     }
 
-    /// Asks every sink about every window and then, if none refuses, writes them all.
+    /// Asks every sink about every window and then, if none refuses, writes them all, and last
+    /// the booked events.
     ///
     /// Each element of `sinks` is the config's sinks, opened for one thread.
     pub fn publish(
@@ -42,15 +45,21 @@ impl Counted {
         self.for_each_target(sinks, publication.writer, |sink, target, _| {
             revision_number(sink, &target, publication.replace).map(drop)
         })?;
-        self.for_each_target(sinks, publication.writer, |sink, target, window| {
-            let replace = publication.replace;
-            let number = if replace { revision_number(sink, &target, replace)? } else { 1 };
-            let closed = target.rollup.windows.containing(target.window).end <= publication.now;
-            sink.write(
-                &Revision { target, number, closed, replace, is_whole: true },
-                &mut window.totals(),
-            )
-        })
+        let published =
+            self.for_each_target(sinks, publication.writer, |sink, target, window| {
+                let replace = publication.replace;
+                let number = if replace { revision_number(sink, &target, replace)? } else { 1 };
+                let closed = target.rollup.windows.containing(target.window).end <= publication.now;
+                sink.write(
+                    &Revision { target, number, closed, replace, is_whole: true },
+                    &mut window.totals(),
+                )
+            })?;
+        let mut events = 0;
+        for sink in sinks.iter_mut().take(1).flatten().filter(|sink| sink.wants.events) {
+            events = self.publish_events(sink, publication.writer)?;
+        }
+        Ok(Published { events, ..published })
     }
 
     /// Threads take windows in turn, and stop at the first error.
@@ -62,7 +71,8 @@ impl Counted {
     ) -> Result<Published, RunError> {
         let windows = Mutex::new(Some(self.windows()));
         let next_window = || hold(&windows).as_mut()?.next();
-        let published = Mutex::new(Published { windows: vec![0; self.plan.rollups.len()] });
+        let published =
+            Mutex::new(Published { windows: vec![0; self.plan.rollups.len()], events: 0 });
         let work = |sinks: &mut Vec<NamedSink>| {
             while let Some(window) = next_window() {
                 let window = window.map_err(|cause| self.options.spill_error(cause))?;

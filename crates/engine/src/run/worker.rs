@@ -8,7 +8,7 @@ use bidtally_expr::Batch;
 use bidtally_plan::Plan;
 use bidtally_rollup::Tables;
 
-use super::backfill::{Booked, Bookkeeper};
+use super::backfill::{Bookkeeper, Closed};
 use super::budget::Budget;
 use super::inputs::{Queue, Shared};
 use super::spill::{Spill, SpillFile};
@@ -39,7 +39,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Counts and books the ledger's inputs, if there are any.
-    pub fn book(&mut self, queue: &Queue) -> Result<Option<Booked>, RunError> {
+    pub fn book(&mut self, queue: &Queue) -> Result<Option<Closed>, RunError> {
         let (plan, options) = (self.plan, self.options);
         let spill_error = |cause| options.spill_error(cause);
         let mut inputs = queue.booked_inputs().peekable();

@@ -65,7 +65,7 @@ struct Site {
 impl Site {
     fn new(text: &str) -> Self {
         Self {
-            budget: Budget::new(1 << 30, 1, &config(text).plan),
+            budget: Budget::new(1 << 30, 1, &config(text).plan, 0),
             config: config(text),
             books: Arc::default(),
             disk: SimDisk::new(1),

@@ -96,7 +96,7 @@ impl Node {
             merger,
             lanes: workers.into_iter().map(lane).collect(),
             publishers: publishers
-                .map(|(index, sink)| Publisher::new(index, sink, replace))
+                .map(|(index, sink)| Publisher::new(index, sink, replace, start.budget.batch_bytes))
                 .collect(),
             ledger,
             _lock: lock,

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::attribution::pending_key;
 use super::posting::Posting;
-use super::{Books, Rows, Time};
+use super::{Books, Rows, Time, row_ids};
 use crate::api::clip;
 use crate::records::key::{DEVICE_PREFIX_LEN, Family, Key};
 use crate::state::account::Account;
@@ -95,7 +95,9 @@ impl Books {
         self.step(time, |books, scratch| match change {
             Change::Account { id, settings } => books.put_account(id, settings),
             Change::Campaign { id, settings } => books.put_campaign(id, settings),
-            Change::ForgetDevice { id } => books.forget_device(id, &mut scratch.other_device),
+            Change::ForgetDevice { id } => {
+                books.forget_device(time.now, id, &mut scratch.other_device)
+            }
             Change::Resume => books.resume(time.now, scratch, rows),
             Change::Deposit { .. } | Change::Adjustment { .. } | Change::Tick => {
                 let entry = entry_of(change, time.now);
@@ -153,12 +155,19 @@ impl Books {
         let campaign = self.campaign_number(&entry.campaign).map_err(unchecked)?;
         let (time, media_cost, spend) = (entry.booked_at.0, Money::ZERO, entry.amount);
         let day = self.campaigns.edit(campaign).calendar.day(time);
-        let posting = Posting { time, day, fields: &[], is_adjustment: true, media_cost, spend };
+        let id = if self.extras.row_ids { row_ids::of_correction(entry) } else { 0 };
+        let posting =
+            Posting { id, time, day, fields: &[], is_adjustment: true, media_cost, spend };
         self.post(time, campaign, &posting, rows)
     }
 
-    fn forget_device(&mut self, id: &str, record: &mut Device) -> io::Result<()> {
-        let Some(device) = self.hasher.device(device_id(id, &mut [0; 36])) else { return Ok(()) };
+    fn forget_device(&mut self, now: Nanos, id: &str, record: &mut Device) -> io::Result<()> {
+        let mut uuid = [0; 36];
+        let id = device_id(id, &mut uuid);
+        let Some(device) = self.hasher.device(id) else { return Ok(()) };
+        if self.extras.device_news {
+            self.tell(now, id, None);
+        }
         let mut keys = self.records.stored_keys(device, DEVICE_PREFIX_LEN)?;
         // The changes are in no order, so each owner is asked for.
         let in_campaigns = (0..self.campaigns.len()).map(|number| device.in_campaign(number));

@@ -1,21 +1,24 @@
 //! The books: opening them, and checkpoints.
 //!
-//! [`Books::book`], [`Books::change`] and [`Books::hold`] are the steps that the caller logs.
+//! [`Books::book`], [`Books::change`], [`Books::hold`] and [`Books::revise`] are the logged steps.
 //! Replayed from any checkpoint, they give the same books and the same rows in the same order.
 //! Every other call changes only caches and pacers.
 
 mod attribution;
 mod changes;
 mod decide;
+mod extras;
 mod holding;
 mod notices;
 mod posting;
 mod preview;
 mod reads;
 mod routing;
+mod row_ids;
 #[cfg(test)]
 mod tests;
 mod warming;
+mod watch;
 
 use std::io;
 use std::sync::Arc;
@@ -24,8 +27,11 @@ use bidtally_expr::Nanos;
 use bidtally_plan::Terms;
 use serde::de::DeserializeOwned;
 
+use self::extras::Revision;
+pub use self::extras::{CapCount, DeviceNews, Extras};
 use self::posting::Scratch;
 pub use self::preview::Preview;
+pub use self::watch::{Changed, Watch};
 use crate::records::codec::{Blob, NEVER, Record, nanos};
 use crate::records::key::{Family, Hasher, Key};
 use crate::records::{Checkpoint, Records, damaged};
@@ -84,6 +90,9 @@ pub struct Books {
     accounts: Roster<Account>,
     campaigns: Roster<Campaign>,
     waiting: Waiting,
+    extras: Extras,
+    revision: Revision,
+    device_news: Vec<DeviceNews>,
     /// Lent to each step, so that none allocates.
     scratch: Option<Box<Scratch>>,
 }
@@ -103,6 +112,9 @@ impl Books {
         let mut books = Books {
             terms: records.find(Key::TERMS)?.unwrap_or_default(),
             waiting: records.find(Key::WAITING)?.unwrap_or_default(),
+            extras: Extras::default(),
+            revision: records.find(Key::REVISION)?.unwrap_or_default(),
+            device_news: Vec::new(),
             hasher: Hasher::new(head.seed),
             accounts: Roster::new(head.seed),
             campaigns: Roster::new(head.seed),
@@ -203,6 +215,9 @@ impl Books {
         (self.head.accounts, self.head.campaigns) = (self.accounts.len(), self.campaigns.len());
         self.head.forgotten = records.forgotten();
         records.save(Key::HEAD, &self.head);
+        if self.revision.0 > 0 {
+            records.save(Key::REVISION, &self.revision);
+        }
         records.save(Key::TERMS, &self.terms);
         records.save_with(Key::MARK, NEVER, |out| out.rest().extend_from_slice(mark));
         records.freeze()

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::posting::{Booking, Posting, Scratch, WAITING_GRACE};
-use super::{Books, Rows};
+use super::{Books, Rows, row_ids};
 use crate::state::auction::{Auction, Unpriced};
 use crate::state::uniques;
 use crate::{Kind, Money};
@@ -60,7 +60,8 @@ impl Books {
             totals.unpriced = totals.unpriced.saturating_sub(1);
         })?;
         let (fields, spend) = (&auction.fields[..], media_cost.scaled(markup, 1));
-        let posting = Posting { time, day, fields, is_adjustment: true, media_cost, spend };
+        let id = if self.extras.row_ids { row_ids::of_late_price(booking.event, time) } else { 0 };
+        let posting = Posting { id, time, day, fields, is_adjustment: true, media_cost, spend };
         self.post(booking.now, booking.campaign, &posting, rows)
     }
 
@@ -114,6 +115,9 @@ impl Books {
             let until = booking.until(account.history.life);
             device.add_impression(event.time, account.history.impressions, until);
             self.records.save(key, device);
+        }
+        if self.extras.device_news {
+            self.tell_of_impression(booking, scratch);
         }
         Ok(())
     }

@@ -89,6 +89,7 @@ impl Booking<'_> {
 
 /// One row's worth of money.
 pub struct Posting<'a> {
+    pub id: u128,
     pub time: Nanos,
     pub day: DayNumber,
     pub fields: &'a [u8],
@@ -173,7 +174,8 @@ impl Books {
         }
         campaign.observe(event, spend);
         let Event { time, fields, .. } = *event;
-        let posting = Posting { time, day, fields, is_adjustment: false, media_cost, spend };
+        let id = if self.extras.row_ids { self.event_row_id(booking)? } else { 0 };
+        let posting = Posting { id, time, day, fields, is_adjustment: false, media_cost, spend };
         self.post(booking.now, booking.campaign, &posting, rows)
     }
 
@@ -185,7 +187,7 @@ impl Books {
         posting: &Posting,
         rows: Rows,
     ) -> io::Result<()> {
-        let Posting { time, day, fields, is_adjustment, media_cost, spend } = *posting;
+        let Posting { id, time, day, fields, is_adjustment, media_cost, spend } = *posting;
         let (records, campaign) = (&mut self.records, self.campaigns.edit(campaign));
         if media_cost != Money::ZERO {
             self.head.has_money = true;
@@ -198,6 +200,7 @@ impl Books {
             self.accounts.edit(campaign.account).add_spend(records, now, spend)?;
         }
         rows(&Row {
+            id,
             time,
             booked_at: now,
             fields,

@@ -68,10 +68,13 @@ impl Books {
         Ok(Page { items: items.collect::<io::Result<_>>()?, next })
     }
 
-    fn summary(&mut self, number: u32, now: Nanos) -> io::Result<CampaignView> {
+    pub(super) fn status(&mut self, number: u32, now: Nanos) -> io::Result<Status> {
         let least_spend = Money(Decimal(1));
-        let status =
-            self.obstacle(number, now, least_spend)?.map_or(Status::Active, Status::Stopped);
+        Ok(self.obstacle(number, now, least_spend)?.map_or(Status::Active, Status::Stopped))
+    }
+
+    pub(super) fn summary(&mut self, number: u32, now: Nanos) -> io::Result<CampaignView> {
+        let status = self.status(number, now)?;
         let day = self.paced_day(number, now)?;
         let campaign = self.campaigns.cached(number);
         let is_even = campaign.settings.pacing == Pacing::Even;

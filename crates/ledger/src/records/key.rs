@@ -43,6 +43,8 @@ pub enum Family {
     Seen = 15,
     Auction = 16,
     Device = 17,
+    /// How many conversions have had one identity.
+    Twins = 18,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +55,7 @@ impl Key {
     pub const MARK: Key = Key::numbered(Family::Ledger, 0, 0, 1);
     pub const TERMS: Key = Key::numbered(Family::Ledger, 0, 0, 2);
     pub const WAITING: Key = Key::numbered(Family::Ledger, 0, 0, 3);
+    pub const REVISION: Key = Key::numbered(Family::Ledger, 0, 0, 4);
 
     pub const fn numbered(family: Family, owner: u32, part: i32, index: u64) -> Key {
         let (owner, part) = (owner as u128, part as u32 as u128);

@@ -18,6 +18,8 @@ pub struct Account {
     pub id: Arc<str>,
     pub number: u32,
     pub settings: AccountSettings,
+    /// How often they were set since the books were opened.
+    pub settings_edits: u64,
     pub history: History,
     pub campaigns: BTreeSet<Arc<str>>,
     pub deposits: Money,
@@ -43,6 +45,7 @@ impl Account {
             number,
             history: History::new(&settings.caps),
             settings,
+            settings_edits: 0,
             campaigns: BTreeSet::new(),
             deposits: Money::ZERO,
             spend: Money::ZERO,
@@ -55,6 +58,7 @@ impl Account {
     pub fn configure(&mut self, settings: AccountSettings) {
         self.history = History::new(&settings.caps);
         self.settings = settings;
+        self.settings_edits += 1;
     }
 
     pub fn balance(&self) -> Money {

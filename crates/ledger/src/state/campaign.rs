@@ -23,6 +23,8 @@ pub struct Campaign {
     pub number: u32,
     pub account: u32,
     pub settings: CampaignSettings,
+    /// How often they were set since the books were opened.
+    pub settings_edits: u64,
     pub history: History,
     pub calendar: Calendar,
     pub tally: Tally,
@@ -48,6 +50,7 @@ impl Campaign {
             history: History::new(&settings.caps),
             calendar: calendar(&settings)?,
             settings,
+            settings_edits: 0,
             tally: Tally::new(number),
             held: Held::default(),
             pacer: Pacer::default(),
@@ -67,6 +70,7 @@ impl Campaign {
             self.pacer = Pacer::default();
         }
         self.settings = settings;
+        self.settings_edits += 1;
         Ok(())
     }
 

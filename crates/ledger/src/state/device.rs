@@ -55,6 +55,11 @@ impl Device {
         self.impressions_until = self.impressions_until.max(until);
     }
 
+    /// The newest, in ascending order.
+    pub fn impressions(&self) -> &[Nanos] {
+        &self.impressions
+    }
+
     pub fn add_slot(&mut self, slot: Slot, live: Live, until: Seconds) {
         self.slots.retain(|slot| live.contains(slot.end));
         self.slots.push(slot);

@@ -54,6 +54,11 @@ impl Tally {
         Self { campaign, ..Self::default() }
     }
 
+    /// For all time, less the uniques.
+    pub fn counts(&self) -> &Totals {
+        &self.totals
+    }
+
     pub fn lifetime_spend(&self) -> Money {
         self.totals.spend
     }

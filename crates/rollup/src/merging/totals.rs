@@ -1,5 +1,6 @@
 //! The final rows of a window.
 
+use std::cmp::Ordering;
 use std::io::{self, Read};
 
 use bidtally_expr::Value;
@@ -19,6 +20,8 @@ pub struct Totals<'a> {
     rollup: &'a Rollup,
     phase: Phase<'a>,
     rows: Tournament<Input<'a>>,
+    /// If set, only the keys that it has are given.
+    sieve: Option<Tournament<Input<'a>>>,
     keys: Vec<Cell>,
     /// Where each of `keys` ends in the encoded key.
     key_ends: Vec<usize>,
@@ -26,7 +29,7 @@ pub struct Totals<'a> {
 }
 
 enum Phase<'a> {
-    Unopened(Vec<Input<'a>>),
+    Unopened { inputs: Vec<Input<'a>>, sieve: Option<Vec<Input<'a>>> },
     Reading,
     Failed(io::ErrorKind),
 }
@@ -34,10 +37,24 @@ enum Phase<'a> {
 impl<'a> Totals<'a> {
     /// Each input yields exactly one section's bytes. Nothing is read before the first row is.
     pub fn new(rollup: &'a Rollup, inputs: Vec<Box<dyn Read + Send + 'a>>) -> Self {
+        Self::unopened(rollup, inputs, None)
+    }
+
+    /// As [`new`](Self::new), less the rows whose keys are in none of the sections of `sieve`.
+    pub fn sifted(
+        rollup: &'a Rollup,
+        inputs: Vec<Box<dyn Read + Send + 'a>>,
+        sieve: Vec<Box<dyn Read + Send + 'a>>,
+    ) -> Self {
+        Self::unopened(rollup, inputs, Some(sieve))
+    }
+
+    fn unopened(rollup: &'a Rollup, inputs: Vec<Input<'a>>, sieve: Option<Vec<Input<'a>>>) -> Self {
         Self {
             rollup,
-            phase: Phase::Unopened(inputs),
+            phase: Phase::Unopened { inputs, sieve },
             rows: Tournament::empty(),
+            sieve: None,
             keys: rollup.keys.iter().map(|key| Cell::new(key.ty)).collect(),
             key_ends: vec![usize::MAX; rollup.keys.len()],
             states: States::new(rollup),
@@ -69,7 +86,10 @@ impl<'a> Totals<'a> {
     #[cold]
     fn open(&mut self) -> io::Result<()> {
         match std::mem::replace(&mut self.phase, Phase::Reading) {
-            Phase::Unopened(inputs) => self.rows = Tournament::new(self.rollup.id, None, inputs)?,
+            Phase::Unopened { inputs, sieve } => {
+                let open = |inputs| Tournament::new(self.rollup.id, None, inputs);
+                (self.rows, self.sieve) = (open(inputs)?, sieve.map(open).transpose()?);
+            }
             Phase::Reading => {}
             Phase::Failed(kind) => return Err(io::Error::new(kind, "an earlier read failed")),
         }
@@ -81,9 +101,13 @@ impl<'a> Totals<'a> {
         if !matches!(self.phase, Phase::Reading) {
             self.open()?;
         }
-        let Some(first) = self.rows.current() else { return Ok(None) };
+        let shared = match &mut self.sieve {
+            None => self.rows.current().map(|row| row.shared),
+            Some(sieve) => skip_to_next_key(&mut self.rows, sieve)?,
+        };
+        let Some((first, shared)) = self.rows.current().zip(shared) else { return Ok(None) };
         let key_len = first.key.len();
-        let repeated_keys = decode_key(first.key, first.shared, &mut self.keys, &mut self.key_ends)
+        let repeated_keys = decode_key(first.key, shared, &mut self.keys, &mut self.key_ends)
             .ok_or_else(|| damaged("a row does not hold the rollup's keys"))?;
         self.states.reset(first.value)?;
         loop {
@@ -96,6 +120,32 @@ impl<'a> Totals<'a> {
             }
         }
     }
+}
+
+/// Moves `rows` to the next key that `sieve` has too, and `sieve` past it. Returns how many bytes
+/// that key shares with the last row that was read.
+fn skip_to_next_key(
+    rows: &mut Tournament<Input>,
+    sieve: &mut Tournament<Input>,
+) -> io::Result<Option<usize>> {
+    let mut shared = usize::MAX;
+    while let Some((row, wanted)) = rows.current().zip(sieve.current()) {
+        shared = shared.min(row.shared);
+        match row.key.cmp(wanted.key) {
+            Ordering::Less => rows.advance()?,
+            Ordering::Greater => sieve.advance()?,
+            Ordering::Equal => {
+                let key_len = row.key.len();
+                sieve.advance()?;
+                // Its repeats, and its distinct values.
+                while sieve.current().is_some_and(|next| next.shared >= key_len) {
+                    sieve.advance()?;
+                }
+                return Ok(Some(shared));
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// Decodes the columns that reach past the `shared` bytes, and returns how many do not.

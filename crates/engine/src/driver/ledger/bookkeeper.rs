@@ -48,6 +48,8 @@ pub(super) struct Bookkeeper {
     last_pace: Instant,
     last_checkpoint: Instant,
     last_tick: Instant,
+    /// Since when there have been rows for an outbox that no cut has taken.
+    outgoing_since: Option<Instant>,
 }
 
 impl Bookkeeper {
@@ -77,6 +79,7 @@ impl Bookkeeper {
             last_pace: start,
             last_checkpoint: start,
             last_tick: start,
+            outgoing_since: None,
         }
     }
 
@@ -179,6 +182,16 @@ impl Bookkeeper {
                 let reply = look(&mut self.shard.books, now()).map_err(unreadable)?;
                 self.reply_when_durable(reply);
             }
+            Work::Watch(mut watch, reply) => {
+                let changed = self.shard.books.look(&mut watch, now()).map_err(unreadable)?;
+                let _ = reply.send((watch, changed));
+            }
+            Work::Revise(_) if !self.has_way(0) => return Ok(Some(work)),
+            Work::Revise(reply) => {
+                self.shard.record(self.time(now()), Kind::Revision, &[])?;
+                let revision = self.shard.books.revision();
+                self.reply_when_durable(Box::new(move || _ = reply.send(revision)));
+            }
             Work::Cut => self.round_wants_cut = true,
         }
         Ok(None)
@@ -228,9 +241,13 @@ impl Bookkeeper {
         let is_stopping = self.shared.is_stopping.load(Ordering::Relaxed);
         let is_time = is_stopping || self.last_checkpoint.elapsed() >= CHECKPOINT_EVERY;
         let wants_checkpoint = is_time && self.shard.has_unsaved_records();
-        if (self.round_wants_cut || self.shard.is_full())
+        let is_outbox_due = self.shard.has_outgoing()
+            && self.outgoing_since.get_or_insert_with(Instant::now).elapsed()
+                >= self.shared.outbox_wait;
+        if (self.round_wants_cut || is_outbox_due || self.shard.is_full())
             && let Some(job) = self.shard.begin_job(wants_checkpoint)
         {
+            self.outgoing_since = None;
             if !self.shard.has_unsaved_records() {
                 self.last_checkpoint = Instant::now();
             }
@@ -266,7 +283,9 @@ impl Bookkeeper {
     }
 
     fn patience(&self) -> Duration {
-        let is_settled = self.shard.log.unsynced_bytes() == 0 && !self.may_need_seal;
+        let is_settled = self.shard.log.unsynced_bytes() == 0
+            && !self.may_need_seal
+            && self.outgoing_since.is_none();
         if is_settled && !self.shard.is_short_of_disk { PACE_EVERY } else { SYNC_AFTER }
     }
 }
@@ -276,6 +295,6 @@ fn is_abandoned(work: &Work) -> bool {
         Work::Changes(_, reply) => reply.is_closed(),
         Work::Decide(_, reply) => reply.is_closed(),
         Work::Read(_, is_wanted) => is_wanted.is_closed(),
-        Work::Events(_) | Work::Cut => false,
+        Work::Events(_) | Work::Watch(..) | Work::Revise(_) | Work::Cut => false,
     }
 }

@@ -11,12 +11,13 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use bidtally_expr::Nanos;
-use bidtally_ledger::{Answer, Books, Change, Question, Refused};
+use bidtally_ledger::{Answer, Books, Change, Changed, Question, Refused, Watch};
 use bidtally_store::journal::Synced;
 use tokio::sync::oneshot;
 
 use crate::Refusal;
 use crate::ledger::{Events, Job};
+use crate::publisher::BookDesk;
 pub(super) use threads::start;
 
 /// A bidder has long since moved on.
@@ -60,6 +61,9 @@ pub(super) enum Work {
     Decide(Question, oneshot::Sender<Result<Answer, Refused>>),
     /// The second part is closed once nobody waits for the reply.
     Read(Look, oneshot::Sender<()>),
+    /// Goes on with a sink's look for changes. It does not wait for the log.
+    Watch(Watch, Sender<(Watch, Changed)>),
+    Revise(Sender<u64>),
     /// The keeper's round has reached the ledger.
     Cut,
 }
@@ -143,6 +147,26 @@ impl LedgerHandle {
 
     fn send(&self, work: Work) {
         let _ = self.queue.send(Message::Work(work));
+    }
+}
+
+impl LedgerHandle {
+    /// Blocks until the ledger's thread has done the work.
+    fn wait_for<T>(&self, work: impl FnOnce(Sender<T>) -> Work) -> Result<T, String> {
+        self.check_disk().map_err(|error| error.to_string())?;
+        let (reply, answer) = mpsc::channel();
+        self.send(work(reply));
+        answer.recv_timeout(WAIT_MAX).map_err(|_| "the ledger does not answer".to_owned())
+    }
+}
+
+impl BookDesk for LedgerHandle {
+    fn look(&self, watch: Watch) -> Result<(Watch, Changed), String> {
+        self.wait_for(|reply| Work::Watch(watch, reply))
+    }
+
+    fn revise(&self) -> Result<u64, String> {
+        self.wait_for(Work::Revise)
     }
 }
 

@@ -12,6 +12,7 @@ fn rollup(keys: &str) -> String {
 fn booked() -> Row<'static> {
     let record = format!("{WIN}&type=Impression&s=é&u=7&i=-7&d=-1.5&b=true&t=0");
     Row {
+        id: 0,
         time: NOW,
         booked_at: DAY,
         fields: read(&config(FIELDS, ""), &record).unwrap().fields,

@@ -1,46 +1,19 @@
 //! Feeds one sink the windows that it is due.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 
 use bidtally_rollup::Totals;
+use bidtally_store::FileReader;
 
+use super::{Publisher, Shortfall};
 use crate::catalog::WindowId;
 use crate::merger::{Merger, Parcel, Scope};
-use crate::{Error, NamedSink, Revision, SinkError, Target};
+use crate::{Error, Revision, SinkError, Target};
 
 /// A pass gives up after this many, since the sink is then most likely down.
 const FAILURES_PER_PASS_MAX: usize = 3;
 
-pub(crate) struct Publisher {
-    /// The sink's index in the merger.
-    index: usize,
-    sink: NamedSink,
-    replace: bool,
-    /// How often each window has failed in a row. Those go last, so they hold up no other.
-    failures: BTreeMap<WindowId, u32>,
-    /// Windows that someone else wrote, and what is in the way of each.
-    taken: BTreeMap<WindowId, String>,
-}
-
-/// What a pass left undone.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Shortfall {
-    /// The first failure, which another pass may mend.
-    pub failure: Option<String>,
-    /// A line for each window that someone else wrote.
-    pub taken: Vec<String>,
-}
-
 impl Publisher {
-    pub fn new(index: usize, sink: NamedSink, replace: bool) -> Self {
-        Self { index, sink, replace, failures: BTreeMap::new(), taken: BTreeMap::new() }
-    }
-
-    pub fn name(&self) -> &str {
-        &self.sink.name
-    }
-
     /// Has the next pass look again at windows that were taken, in case they have been cleared.
     pub fn retry_taken(&mut self) {
         for id in std::mem::take(&mut self.taken).into_keys() {
@@ -94,11 +67,14 @@ impl Publisher {
     fn publish(&mut self, merger: &Merger, id: WindowId) -> Result<Result<(), SinkError>, Error> {
         let mut above = 0;
         loop {
-            let Some(mut parcel) = merger.parcel(id, above)? else { return Ok(Ok(())) };
-            let is_empty = parcel.readers.is_empty();
+            let Some(mut parcel) = merger.parcel(self.index, id, above)? else { return Ok(Ok(())) };
+            let (is_empty, is_whole) = (parcel.readers.is_empty(), parcel.changes.is_none());
             // Having heard nothing is no reason to wipe out what someone else wrote.
             let replace = self.replace && !is_empty;
-            match self.write(merger, &mut parcel, replace) {
+            // Only a whole window can take the place of another.
+            let written = self.write(merger, &mut parcel, replace && is_whole);
+            match written.inspect_err(|_| merger.undelivered(self.index, id)) {
+                Err(SinkError::Taken { .. }) if replace && !is_whole => continue,
                 Err(SinkError::Taken { revision, .. }) if replace && above == 0 && revision > 0 => {
                     above = revision;
                     continue;
@@ -125,14 +101,20 @@ impl Publisher {
             number: parcel.number,
             closed: parcel.closed,
             replace,
-            is_whole: true,
+            is_whole: parcel.changes.is_none(),
         };
-        let inputs =
-            parcel.readers.drain(..).map(|reader| Box::new(reader) as Box<dyn Read + Send>);
-        let mut totals = Totals::new(parcel.rollup, inputs.collect());
+        let inputs = boxed(std::mem::take(&mut parcel.readers));
+        let mut totals = match parcel.changes.take() {
+            None => Totals::new(parcel.rollup, inputs),
+            Some(changes) => Totals::sifted(parcel.rollup, inputs, boxed(changes)),
+        };
         self.sink.sink.write(&revision, &mut totals).map_err(|error| {
             let damage = totals.has_failed().then(|| merger.find_damage(parcel.id)).flatten();
             damage.map_or(error, |damage| SinkError::Failed(damage.to_string()))
         })
     }
+}
+
+fn boxed<'a>(readers: Vec<FileReader>) -> Vec<Box<dyn Read + Send + 'a>> {
+    readers.into_iter().map(|reader| Box::new(reader) as _).collect()
 }

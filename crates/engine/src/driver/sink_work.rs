@@ -1,0 +1,159 @@
+//! What a sink's thread does: its feeds take turns, and each backs off by itself.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use super::{Shared, die, now};
+use crate::Wants;
+use crate::catalog::Queue;
+use crate::merger::Scope;
+use crate::publisher::{Publisher, Shortfall};
+
+const BACKOFF_MIN: Duration = Duration::from_millis(500);
+const BACKOFF_MAX: Duration = Duration::from_secs(30);
+const RETRY_TAKEN_EVERY: Duration = Duration::from_secs(60);
+/// How often a sink looks whether anything that goes by the clock is due.
+const POLL: Duration = Duration::from_millis(50);
+const IDLE: Duration = Duration::from_secs(60);
+
+/// In the order in which their failures are shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Task {
+    Windows,
+    Queue(Queue),
+    Books,
+    Connect,
+}
+
+struct Failing {
+    cause: String,
+    at: Instant,
+    backoff: Duration,
+}
+
+pub(super) struct SinkWork {
+    publisher: Publisher,
+    wants: Wants,
+    shared: Arc<Shared>,
+    failing: BTreeMap<Task, Failing>,
+    taken: Vec<String>,
+    has_connected: bool,
+    /// Whether an outbox may have another batch due.
+    is_catching_up: bool,
+    last_books: Option<Instant>,
+    last_retry_of_taken: Instant,
+}
+
+impl SinkWork {
+    pub fn new(publisher: Publisher, wants: Wants, shared: Arc<Shared>) -> Self {
+        Self {
+            publisher,
+            wants,
+            shared,
+            failing: BTreeMap::new(),
+            taken: Vec::new(),
+            has_connected: false,
+            is_catching_up: false,
+            last_books: None,
+            last_retry_of_taken: Instant::now(),
+        }
+    }
+
+    /// How long it can wait for an order.
+    pub fn patience(&self) -> Duration {
+        let Wants { events, books, devices, .. } = self.wants;
+        match events || books || devices || !self.has_connected {
+            _ if self.is_catching_up => Duration::ZERO,
+            true => POLL,
+            false => IDLE,
+        }
+    }
+
+    /// What the sink lacks. That it cannot connect is no lack by itself.
+    pub fn shortfall(&self) -> Shortfall {
+        let failing = self.failing.iter().find(|(task, _)| **task != Task::Connect);
+        Shortfall { failure: failing.map(|(_, why)| why.cause.clone()), taken: self.taken.clone() }
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        self.failing.values().next().map(|why| why.cause.clone())
+    }
+
+    /// Tries the sink until that has passed once. Writes do not wait for it.
+    pub fn connect(&mut self) {
+        if !self.has_connected && self.has_turn(Task::Connect, Scope::Timely) {
+            let failure = self.publisher.connect().err();
+            self.has_connected = failure.is_none();
+            self.note(Task::Connect, failure);
+        }
+    }
+
+    /// Gives each feed a turn. Windows become due only with an order.
+    pub fn pass(&mut self, order: Option<Scope>) {
+        let scope = order.unwrap_or(Scope::Timely);
+        self.is_catching_up = false;
+        if order.is_some() {
+            self.pass_windows(scope);
+        }
+        let queues = [(Queue::Devices, self.wants.devices), (Queue::Events, self.wants.events)];
+        for (queue, is_wanted) in queues {
+            if is_wanted && self.has_turn(Task::Queue(queue), scope) {
+                let sent = self.publisher.pass_queue(&self.shared.merger, queue, scope, now());
+                let sent = sent.unwrap_or_else(|error| die(&error));
+                self.is_catching_up |= sent == Ok(true);
+                self.note(Task::Queue(queue), sent.err());
+            }
+        }
+        let has_waited = self.last_books.is_none_or(|at| at.elapsed() >= self.wants.batching.wait);
+        if self.wants.books
+            && (has_waited || scope != Scope::Timely)
+            && self.has_turn(Task::Books, scope)
+            && let Some(ledger) = &self.shared.ledger
+        {
+            let failure = self.publisher.pass_books(ledger).err();
+            self.last_books = failure.is_none().then(Instant::now);
+            self.note(Task::Books, failure);
+        }
+    }
+
+    fn pass_windows(&mut self, scope: Scope) {
+        let merger = &self.shared.merger;
+        if !self.has_turn(Task::Windows, scope) {
+            // One window that fails must not delay the others.
+            let fresh = self.publisher.pass_without_retries(merger);
+            self.taken = fresh.unwrap_or_else(|error| die(&error)).taken;
+            return;
+        }
+        if scope != Scope::Timely || self.last_retry_of_taken.elapsed() > RETRY_TAKEN_EVERY {
+            self.publisher.retry_taken();
+            self.last_retry_of_taken = Instant::now();
+        }
+        let shortfall = self.publisher.pass(merger, scope).unwrap_or_else(|error| die(&error));
+        self.taken = shortfall.taken;
+        self.note(Task::Windows, shortfall.failure);
+    }
+
+    /// A flush or a stop waits for no backoff, and a stop ends all other work.
+    fn has_turn(&self, task: Task, scope: Scope) -> bool {
+        let has_rested = self.failing.get(&task).is_none_or(|why| why.at.elapsed() >= why.backoff);
+        scope != Scope::Timely || (has_rested && !self.shared.is_stopping.load(Ordering::Relaxed))
+    }
+
+    fn note(&mut self, task: Task, failure: Option<String>) {
+        let (name, earlier) = (self.publisher.name(), self.failing.remove(&task));
+        if let Some(cause) = failure {
+            tracing::error!("sink {name}: {cause}; it will be tried again");
+            let backoff = earlier.map_or(Duration::ZERO, |why| why.backoff * 2);
+            let backoff = backoff.clamp(BACKOFF_MIN, BACKOFF_MAX);
+            self.failing.insert(task, Failing { cause, at: Instant::now(), backoff });
+        } else if earlier.is_some() {
+            // The sink may be back, so the others need not sit out their backoff.
+            self.failing.values_mut().for_each(|why| why.backoff = Duration::ZERO);
+            if self.failing.is_empty() {
+                tracing::info!("sink {name} works again");
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Hands stored rows of the `ledger` stream to a sink, in the columns of today's plan.
+
+use std::fmt::Write;
+
+use bidtally_expr::Value;
+use bidtally_ledger::{Row, RowValues};
+use bidtally_plan::Plan;
+
+use super::Rows;
+use crate::{EventBatch, EventColumn, Sink, SinkError};
+
+const ID_DIGITS: usize = 32;
+
+pub(crate) struct EventWriter {
+    columns: Vec<EventColumn>,
+    values: RowValues,
+    rows_max: u64,
+    bytes_max: usize,
+}
+
+impl EventWriter {
+    /// A batch has at most `rows_max` rows, and takes about `bytes_max` of memory at most.
+    pub fn new(plan: &Plan, rows_max: u64, bytes_max: usize) -> Self {
+        Self { columns: EventColumn::all(plan), values: RowValues::new(plan), rows_max, bytes_max }
+    }
+
+    /// Whether a batch with these rows takes no more.
+    pub fn is_full(&self, rows: &Rows) -> bool {
+        let row_bytes = ID_DIGITS + size_of::<Row>() + self.columns.len() * size_of::<Value>();
+        rows.len() as u64 >= self.rows_max || rows.bytes() + rows.len() * row_bytes > self.bytes_max
+    }
+
+    /// With no rows, it writes nothing.
+    pub fn write(
+        &self,
+        sink: &mut dyn Sink,
+        writer: &str,
+        number: u64,
+        stored: &Rows,
+    ) -> Result<(), SinkError> {
+        let rows: Option<Vec<_>> = stored.iter().map(|mut row| Row::take(&mut row)).collect();
+        let rows = rows.ok_or_else(|| SinkError::Failed("a stored row is malformed".into()))?;
+        let Some(&Row { booked_at, .. }) = rows.first() else { return Ok(()) };
+        let mut ids = String::with_capacity(rows.len() * ID_DIGITS);
+        for row in &rows {
+            write!(ids, "{:032x}", row.id).expect("a string takes any text");
+        }
+        let mut values = Vec::with_capacity(rows.len() * self.columns.len());
+        for (row, start) in rows.iter().zip((0..).step_by(ID_DIGITS)) {
+            values.extend([Value::String(&ids[start..start + ID_DIGITS]), Value::Time(row.time)]);
+            self.values.push(row, &mut values);
+        }
+        let (columns, values) = (&self.columns[..], &values[..]);
+        sink.write_events(&EventBatch { writer, number, booked_at, columns, values })
+    }
+}

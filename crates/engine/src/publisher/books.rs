@@ -1,0 +1,49 @@
+//! Feeds one sink the accounts and campaigns that have changed.
+
+use std::mem;
+
+use bidtally_ledger::{Changed, Watch};
+
+use super::Publisher;
+use crate::BookRows;
+
+/// A row takes up to about a kilobyte.
+const ROWS_PER_WRITE_MAX: u64 = 2000;
+
+/// The books, as a publisher reaches them.
+pub(crate) trait BookDesk {
+    /// See [`Books::look`](bidtally_ledger::Books::look).
+    fn look(&self, watch: Watch) -> Result<(Watch, Changed), String>;
+
+    /// Returns a new revision, once no crash could take back it or what any look has seen.
+    fn revise(&self) -> Result<u64, String>;
+}
+
+impl Publisher {
+    /// Looks at every account and campaign once. After a failure, the next pass sends them all.
+    pub fn pass_books(&mut self, desk: &dyn BookDesk) -> Result<(), String> {
+        let watch = mem::take(&mut self.watch);
+        let sent = self.send_books(desk, watch);
+        self.watch = sent.map_err(|failure| format!("accounts and campaigns: {failure}"))?;
+        Ok(())
+    }
+
+    fn send_books(&mut self, desk: &dyn BookDesk, mut watch: Watch) -> Result<Watch, String> {
+        let rows_max = self.sink.wants.batching.rows.min(ROWS_PER_WRITE_MAX);
+        let mut rows = BookRows::default();
+        loop {
+            let changed;
+            (watch, changed) = desk.look(watch)?;
+            rows.accounts.extend(changed.accounts);
+            rows.campaigns.extend(changed.campaigns);
+            let len = (rows.accounts.len() + rows.campaigns.len()) as u64;
+            if len >= rows_max || (changed.is_last && len > 0) {
+                let page = BookRows { revision: desk.revise()?, ..mem::take(&mut rows) };
+                self.sink.sink.write_books(&page).map_err(|error| error.to_string())?;
+            }
+            if changed.is_last {
+                return Ok(watch);
+            }
+        }
+    }
+}

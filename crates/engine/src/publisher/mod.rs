@@ -1,0 +1,54 @@
+//! Feeds one sink all that it wants. Each feed has passes of its own, and fails by itself.
+
+mod books;
+mod queues;
+mod windows;
+
+use std::collections::BTreeMap;
+
+use bidtally_ledger::Watch;
+
+use crate::NamedSink;
+use crate::catalog::{Queue, WindowId};
+use crate::outbox::FileRows;
+pub(crate) use books::BookDesk;
+
+pub(crate) struct Publisher {
+    /// The sink's index in the merger.
+    index: usize,
+    sink: NamedSink,
+    replace: bool,
+    /// How often each window has failed in a row. Those go last, so they hold up no other.
+    failures: BTreeMap<WindowId, u32>,
+    /// Windows that someone else wrote, and what is in the way of each.
+    taken: BTreeMap<WindowId, String>,
+    batch_bytes_max: usize,
+    /// Where the last batch of each outbox ended, if that was inside a file.
+    open_files: BTreeMap<Queue, FileRows>,
+    /// What the sink has of the books.
+    watch: Watch,
+}
+
+/// What a pass left undone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Shortfall {
+    /// The first failure, which another pass may mend.
+    pub failure: Option<String>,
+    /// A line for each window that someone else wrote.
+    pub taken: Vec<String>,
+}
+
+impl Publisher {
+    pub fn new(index: usize, sink: NamedSink, replace: bool, batch_bytes_max: usize) -> Self {
+        let (failures, taken, open_files, watch) = Default::default();
+        Self { index, sink, replace, failures, taken, batch_bytes_max, open_files, watch }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.sink.name
+    }
+
+    pub fn connect(&mut self) -> Result<(), String> {
+        self.sink.sink.connect().map_err(|error| error.to_string())
+    }
+}

@@ -1,0 +1,124 @@
+//! Feeds one sink its outboxes, a batch at a time.
+
+use bidtally_expr::Nanos;
+
+use super::Publisher;
+use crate::catalog::{Cursor, Queue};
+use crate::merger::{Merger, Scope};
+use crate::outbox::{EventWriter, FileRows, Rows, take_device};
+use crate::{DeviceRow, Error, SinkError};
+
+/// As stored. In memory they take about three times as much.
+const DEVICE_BYTES_MAX: usize = 512 << 10;
+
+impl Publisher {
+    /// Sends one batch if it is due, or with any other scope than a timely one, all that is there.
+    /// Says whether it sent any, or why it failed. The only error is [`Error::Fatal`].
+    pub fn pass_queue(
+        &mut self,
+        merger: &Merger,
+        queue: Queue,
+        scope: Scope,
+        now: Nanos,
+    ) -> Result<Result<bool, String>, Error> {
+        let mut goal = None;
+        while let Some((cursor, end)) = merger.batch_due(self.index, queue, scope, now) {
+            // Rows that come meanwhile must not keep a flush from ending.
+            if goal.is_some_and(|goal| scope == Scope::Timely || cursor.next >= goal) {
+                break;
+            }
+            goal.get_or_insert(end);
+            let sent = match queue {
+                Queue::Events => self.send_events(merger, cursor, end),
+                Queue::Devices => self.send_devices(merger, cursor, end, now),
+            };
+            let failure = match sent {
+                Ok(Ok(())) => continue,
+                Ok(Err(error)) => error.to_string(),
+                Err(fatal @ Error::Fatal(_)) => return Err(fatal),
+                Err(error) => error.to_string(),
+            };
+            return Ok(Err(format!("{}: {failure}", queue.name())));
+        }
+        Ok(Ok(goal.is_some()))
+    }
+
+    fn send_events(
+        &mut self,
+        merger: &Merger,
+        cursor: Cursor,
+        end: u64,
+    ) -> Result<Result<(), SinkError>, Error> {
+        let rows_max = self.sink.wants.batching.rows;
+        let events = EventWriter::new(merger.plan(), rows_max, self.batch_bytes_max);
+        let (rows, batch) = match cursor.batch {
+            Some(batch) => {
+                (self.read(merger, Queue::Events, cursor.next..batch.end, |_| false)?.0, batch)
+            }
+            None => {
+                let is_full = |rows: &Rows| events.is_full(rows);
+                let (rows, end) = self.read(merger, Queue::Events, cursor.next..end, is_full)?;
+                (rows, merger.claim(self.index, Queue::Events, end)?)
+            }
+        };
+        match events.write(&mut *self.sink.sink, merger.writer(), batch.number, &rows) {
+            Ok(()) => merger.pass_rows(self.index, Queue::Events, batch.end).map(Ok),
+            failed => Ok(failed),
+        }
+    }
+
+    /// Each row has its revision, so a batch need not be the same when it is sent again.
+    fn send_devices(
+        &mut self,
+        merger: &Merger,
+        cursor: Cursor,
+        end: u64,
+        now: Nanos,
+    ) -> Result<Result<(), SinkError>, Error> {
+        let rows_max = self.sink.wants.batching.rows;
+        let is_full =
+            |rows: &Rows| rows.len() as u64 >= rows_max || rows.bytes() > DEVICE_BYTES_MAX;
+        let (stored, end) = self.read(merger, Queue::Devices, cursor.next..end, is_full)?;
+        let Some(mut rows) = stored.iter().map(take_device).collect::<Option<Vec<DeviceRow>>>()
+        else {
+            return Ok(Err(SinkError::Failed("a stored row is malformed".into())));
+        };
+        // A clock that leaps ahead must not drop what still counts.
+        let surely_past = now.min(merger.trusted());
+        rows.retain(|row| row.count.as_ref().is_none_or(|count| count.expires > surely_past));
+        match if rows.is_empty() { Ok(()) } else { self.sink.sink.write_devices(&rows) } {
+            Ok(()) => merger.pass_rows(self.index, Queue::Devices, end).map(Ok),
+            failed => Ok(failed),
+        }
+    }
+
+    /// Reads a range of rows until it has enough, and returns them with the number after the last.
+    fn read(
+        &mut self,
+        merger: &Merger,
+        queue: Queue,
+        range: std::ops::Range<u64>,
+        is_full: impl Fn(&Rows) -> bool,
+    ) -> Result<(Rows, u64), Error> {
+        let (files, mut next, mut rows) = (merger.outbox_files(), range.start, Rows::default());
+        let mut open = self.open_files.remove(&queue).filter(|open| open.next == next);
+        while next < range.end && (rows.is_empty() || !is_full(&rows)) {
+            let mut file = match open.take() {
+                Some(file) => file,
+                None => match merger.outbox_file_from(queue, next) {
+                    Some(file) if file.first < range.end => {
+                        FileRows::open(files, queue, file, next)?
+                    }
+                    // A repair has dropped the rest.
+                    _ => return Ok((rows, range.end)),
+                },
+            };
+            let row = file.next_row(files)?;
+            rows.push(|out| out.extend_from_slice(row));
+            next = file.next;
+            open = Some(file).filter(|open| open.next < open.file.end());
+        }
+        self.open_files.extend(open.map(|open| (queue, open)));
+        Ok((rows, next))
+    }
+}
