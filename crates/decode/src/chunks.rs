@@ -9,6 +9,7 @@ use bidtally_plan::{Format, Limits, Stream};
 
 use crate::csv::{self, Dialect};
 use crate::json::{self, Framing};
+use crate::packed::{self, Part};
 use crate::text::{self, Transcoder};
 use crate::{BodyError, Compression, inflate};
 
@@ -18,6 +19,8 @@ pub struct Chunk {
     /// Only the first `len` bytes count. The rest is kept so that it need not be zeroed again.
     buffer: Vec<u8>,
     len: usize,
+    /// Where it starts in the file's text.
+    offset: u64,
     pub(crate) first_line: u64,
     pub(crate) heeds_encoding: bool,
     pub(crate) content: Content,
@@ -55,16 +58,22 @@ pub struct Chunks<'a> {
     is_finished: bool,
     /// Text that has been read, and belongs to the next chunk.
     carry: Vec<u8>,
+    offset: u64,
     next_line: u64,
     chunk_bytes: usize,
     record_bytes_max: usize,
     framing: Framing,
     dialect: Option<Arc<Dialect>>,
+    /// What a body needs of a CSV file's head.
+    top: Vec<u8>,
 }
 
 impl<'a> Chunks<'a> {
     /// A size that is quick to hand out and still fits a core's cache.
     pub const BYTES: usize = 256 << 10;
+
+    /// The most that a [`body`](Self::body) holds beyond `max_inflated` and one chunk's size.
+    pub const BODY_SLACK_BYTES: usize = csv::HEAD_BYTES + packed::NUMBERS_BYTES_MAX + 128;
 
     /// Reads the head of a file, to find its compression, its encoding and any header.
     pub fn open(
@@ -91,11 +100,13 @@ impl<'a> Chunks<'a> {
             heeds_encoding: mark_len == 0 && encoding == stream.encoding,
             is_finished: false,
             carry: Vec::new(),
+            offset: 0,
             next_line: 1,
             chunk_bytes: chunk_bytes.max(1),
             record_bytes_max: limits.max_inflated,
             framing: Framing::Outside,
             dialect: None,
+            top: Vec::new(),
         };
         if matches!(stream.format, Format::Csv) {
             chunks.read_header(stream)?;
@@ -107,6 +118,7 @@ impl<'a> Chunks<'a> {
         let mut head = Chunk::default();
         self.fill(&mut head, csv::HEAD_BYTES)?;
         if let Some((dialect, start)) = Dialect::detect(stream, head.bytes())? {
+            self.top = packed::top_of(&dialect, &head.bytes()[..start]);
             self.dialect = Some(Arc::new(dialect));
             self.split(&mut head, start);
         }
@@ -120,6 +132,7 @@ impl<'a> Chunks<'a> {
         chunk.buffer.resize(chunk.buffer.len().max(self.carry.len()), 0);
         chunk.buffer[..self.carry.len()].copy_from_slice(&self.carry);
         chunk.len = self.carry.len();
+        chunk.offset = self.offset;
         chunk.first_line = self.next_line;
         chunk.heeds_encoding = self.heeds_encoding;
         // Room for the longest record, and the start of the next to show where it ends.
@@ -143,6 +156,18 @@ impl<'a> Chunks<'a> {
             }
             wanted = (2 * wanted.max(chunk.len)).min(wanted_max);
         }
+    }
+
+    /// Where the last chunk ended, in bytes of the file's text once inflated and in UTF-8.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// A chunk as a body that [`Decoder::body`](crate::Decoder::body) reads as the chunk would be.
+    /// It leaves out what lies before `from`, an [`offset`](Self::offset) of an earlier reading.
+    pub fn body(&self, chunk: &Chunk, from: u64) -> Vec<u8> {
+        let skipped = from.saturating_sub(chunk.offset).try_into().unwrap_or(usize::MAX);
+        Part::of(chunk, skipped).pack(&self.top)
     }
 
     fn boundary(&mut self, text: &[u8], is_full: bool) -> Option<(usize, Content)> {
@@ -205,6 +230,7 @@ impl<'a> Chunks<'a> {
         self.carry.shrink_to(self.chunk_bytes);
         self.carry.extend_from_slice(&chunk.bytes()[end..]);
         chunk.len = end;
+        self.offset += end as u64;
         let line_end = self.dialect.as_ref().map_or(b'\n', |dialect| dialect.marks.line_end);
         self.next_line += memchr::memchr_iter(line_end, chunk.bytes()).count() as u64;
     }

@@ -11,6 +11,7 @@ use crate::bounds::give_back;
 use crate::chunks::{Chunk, Content};
 use crate::csv::{self, Dialect};
 use crate::json::{Framing, Json, Kernel};
+use crate::packed::{self, Part};
 use crate::records::{Pass, Records};
 use crate::reject::{Cause, Fault, Report};
 use crate::text::{self, Transcoder};
@@ -91,6 +92,10 @@ impl Decoder {
         origin: Origin,
         count: &mut dyn FnMut(&Batch),
     ) -> Result<Report, BodyError> {
+        if let Some(packed) = body.strip_prefix(packed::MAGIC) {
+            let part = Part::unpack(&self.records.stream, packed);
+            return Ok(self.part(part.ok_or(BodyError::Unreadable("not text"))?, origin, count));
+        }
         let (encoding, mark_len) = text::detect(body, self.records.stream.encoding)?;
         let mut input = &body[mark_len..];
         let mut transcoded = Vec::new();
@@ -131,10 +136,14 @@ impl Decoder {
         origin: Origin,
         count: &mut dyn FnMut(&Batch),
     ) -> Report {
-        let input = chunk.bytes();
-        let mut pass = Pass::new(input, chunk.first_line, origin, count);
-        pass.heeds_encoding = chunk.heeds_encoding;
-        match &chunk.content {
+        self.part(Part::of(chunk, 0), origin, count)
+    }
+
+    fn part(&mut self, part: Part, origin: Origin, count: &mut dyn FnMut(&Batch)) -> Report {
+        let input = part.text;
+        let mut pass = Pass::new(input, part.first_line, origin, count);
+        pass.heeds_encoding = part.heeds_encoding;
+        match &part.content {
             Content::Json(framing) => self.json.read(*framing, &mut self.records, &mut pass),
             Content::Csv(dialect) => csv::read(dialect, 0, &mut self.records, &mut pass),
             &Content::Oversize { bytes, next_line } => {

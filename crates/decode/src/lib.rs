@@ -9,6 +9,7 @@ mod csv;
 mod decoder;
 mod inflate;
 mod json;
+mod packed;
 mod query;
 mod records;
 mod reject;

@@ -78,7 +78,7 @@ pub fn read_query(plan: &Plan, query: &[u8]) -> Outcome {
     Outcome { report, ..outcome }
 }
 
-/// Two decoders take the chunks in turn, as two threads would.
+/// Two decoders take the chunks in turn, as two threads would. One is handed them as bodies.
 pub fn read_file(plan: &Plan, file: &[u8], chunk_bytes: usize) -> Result<Outcome, BodyError> {
     let stream = &plan.streams[0];
     let mut chunks = Chunks::open(stream, &plan.limits, file, chunk_bytes)?;
@@ -86,7 +86,11 @@ pub fn read_file(plan: &Plan, file: &[u8], chunk_bytes: usize) -> Result<Outcome
     let (mut chunk, mut outcome, mut turn) = (Chunk::default(), Outcome::default(), 0);
     while chunks.next(&mut chunk)? {
         turn = 1 - turn;
-        let report = decoders[turn].chunk(&chunk, ORIGIN, &mut |batch| outcome.add(stream, batch));
+        let mut add = |batch: &Batch| outcome.add(stream, batch);
+        let report = match turn {
+            0 => decoders[0].chunk(&chunk, ORIGIN, &mut add),
+            _ => decoders[1].body(&chunks.body(&chunk, 0), ORIGIN, &mut add)?,
+        };
         outcome.report.counts += report.counts;
         outcome.report.rejects.extend(report.rejects);
         outcome.report.rejects.truncate(Report::REJECTS_MAX);
@@ -102,7 +106,8 @@ pub fn read_every_way(plan: &Plan, input: &[u8], chunk_sizes: &[usize]) -> Resul
     let first = in_words(read_body(plan, &mut best, input));
     assert_eq!(in_words(read_body(plan, &mut best, input)), first, "again: {}", shown());
     assert_eq!(in_words(read_body(plan, &mut portable, input)), first, "portable: {}", shown());
-    for &size in chunk_sizes {
+    // Only a body can be a packed chunk.
+    for &size in chunk_sizes.iter().filter(|_| !input.starts_with(b"\0\0chunk ")) {
         assert_eq!(in_words(read_file(plan, input, size)), first, "chunks of {size}: {}", shown());
     }
     first

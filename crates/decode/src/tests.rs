@@ -5,6 +5,7 @@ mod encodings;
 mod fields;
 mod linear;
 mod memory;
+mod packed;
 mod public_data;
 mod queries;
 mod streams;

@@ -11,7 +11,8 @@ use bidtally_expr::Type;
 
 pub(crate) use dialect::{Dialect, HEAD_BYTES};
 pub(crate) use joined::columns_after;
-pub(crate) use rows::last_boundary;
+pub(crate) use numbers::FileMark;
+pub(crate) use rows::{CELLS_MAX, last_boundary};
 
 use crate::records::{Pass, Records, is_null};
 use crate::reject::{Fault, Misfit};
