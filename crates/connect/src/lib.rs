@@ -2,6 +2,8 @@
 
 #[cfg(feature = "aerospike")]
 mod aerospike;
+#[cfg(any(feature = "aerospike", feature = "redis"))]
+mod bidders;
 pub mod files;
 #[cfg(feature = "kafka")]
 mod kafka;

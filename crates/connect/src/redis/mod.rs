@@ -1,7 +1,57 @@
-//! redis.
+//! Redis and Valkey, as a sink for bidders: a hash for each account, campaign and device.
+
+mod access;
+mod nodes;
+mod store;
 
 use bidtally_plan::ConfigError;
+use redis::RedisConnectionInfo;
 
-pub(crate) fn sink(opening: &mut crate::SinkOpening) -> Result<crate::OpenSink, ConfigError> {
-    Err(opening.section.error("type", "not supported yet"))
+use self::access::Access;
+use self::nodes::Nodes;
+use self::store::RedisStore;
+use crate::bidders::BidderSink;
+use crate::bidders::settings::{Dialect, Settings};
+use crate::{OpenSink, SinkOpening};
+
+const DIALECT: Dialect = Dialect {
+    schemes: &["redis", "rediss"],
+    port: 6379,
+    example: "redis://HOST:6379/0, or rediss:// for TLS",
+    prefix_marks: "_-.:",
+    own_keys: &["ca_file"],
+};
+
+pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
+    let settings = Settings::read(opening, &DIALECT)?;
+    let section = &mut opening.section;
+    let database = match settings.path.as_str() {
+        "" => 0,
+        path => path.parse::<u32>().map_err(|_| {
+            section.error("url", "its path must be a database's number, such as `/0`")
+        })?,
+    };
+    let mut login = RedisConnectionInfo::default().set_db(database.into());
+    if let Some(user) = &settings.user {
+        // The client sends a user only with a password, and a `nopass` user takes any.
+        login = login.set_username(user).set_password("");
+    }
+    if let Some(password) = &settings.password {
+        login = login.set_password(password);
+    }
+    let is_tls = settings.scheme == "rediss";
+    let ca_file = section.path("ca_file")?;
+    if ca_file.is_some() && !is_tls {
+        return Err(section.error("ca_file", "`ca_file` needs a URL that starts with rediss://"));
+    }
+
+    let place = format!("redis://{}/{database} under {}", settings.address, settings.prefix);
+    let access = Access { login, is_tls, ca_file, timeout: settings.timeout };
+    let store = RedisStore::new(Nodes::new(settings.address, access), settings.prefix);
+    Ok(OpenSink {
+        sink: Box::new(BidderSink::new(&opening.sink.name, store)),
+        destination: place.clone(),
+        place,
+        wants: settings.wants,
+    })
 }

@@ -1,0 +1,109 @@
+//! The sink that bidders read, over any server that can guard a write by revision.
+
+mod device;
+mod mirror;
+pub mod record;
+pub mod settings;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread;
+use std::time::Duration;
+
+use bidtally_engine::{BookRows, DeviceRow, EventBatch, Revision, Sink, SinkError, Target};
+use bidtally_rollup::Totals;
+
+use self::mirror::Mirror;
+use self::record::{Key, Record};
+
+/// The most records in one call to a server.
+pub const CALL_ROWS_MAX: usize = 256;
+const INSPECT_EVERY: Duration = Duration::from_secs(1);
+
+/// A call may fail whole, or for some of its rows. They keep their order.
+pub type Answers<T> = Result<Vec<Result<T, String>>, String>;
+
+/// Replaces one whole record, in one step.
+pub struct Put<'a> {
+    pub key: &'a Key,
+    pub record: &'a Record,
+    /// The server refuses it if the stored revision is higher than this.
+    pub over_revision_max: i64,
+    /// At least a millisecond. `None` keeps it for ever.
+    pub ttl: Option<Duration>,
+}
+
+/// A server. It connects when it needs to, and its errors name their cause.
+pub trait Store: Send + 'static {
+    /// See [`Sink::connect`].
+    fn check(&mut self) -> Result<(), String>;
+
+    /// Reads records, less their `fields`.
+    fn get(&mut self, keys: &[&Key]) -> Answers<Option<Record>>;
+
+    /// Says of each whether the guard let it in.
+    fn put(&mut self, puts: &[Put]) -> Answers<bool>;
+
+    /// Stores every row.
+    fn put_events(&mut self, _batch: &EventBatch) -> Result<(), String> {
+        Err("it takes no events".into())
+    }
+}
+
+pub struct BidderSink {
+    mirror: Arc<Mutex<Mirror>>,
+    is_watched: bool,
+}
+
+impl BidderSink {
+    pub fn new(name: &str, store: impl Store) -> Self {
+        Self { mirror: Arc::new(Mutex::new(Mirror::new(name, Box::new(store)))), is_watched: false }
+    }
+}
+
+impl Sink for BidderSink {
+    fn connect(&mut self) -> Result<(), SinkError> {
+        hold(&self.mirror).store.check().map_err(SinkError::Failed)
+    }
+
+    fn check(&mut self, _target: &Target) -> Result<(), SinkError> {
+        Ok(())
+    }
+
+    fn write(&mut self, _revision: &Revision, _totals: &mut Totals) -> Result<(), SinkError> {
+        Err(SinkError::Failed("it takes no rollups".into()))
+    }
+
+    fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
+        hold(&self.mirror).store.put_events(batch).map_err(SinkError::Failed)
+    }
+
+    fn write_books(&mut self, rows: &BookRows) -> Result<(), SinkError> {
+        if !self.is_watched {
+            let mirror = Arc::downgrade(&self.mirror);
+            let watcher =
+                thread::Builder::new().name("mirror".into()).spawn(move || watch(&mirror));
+            watcher
+                .map_err(|error| SinkError::Failed(format!("cannot start a thread: {error}")))?;
+            self.is_watched = true;
+        }
+        hold(&self.mirror).write_books(rows).map_err(SinkError::Failed)
+    }
+
+    fn write_devices(&mut self, rows: &[DeviceRow]) -> Result<(), SinkError> {
+        hold(&self.mirror).write_devices(rows).map_err(SinkError::Failed)
+    }
+}
+
+/// Runs until the sink is dropped. The engine calls a sink only with news, and a server may lose
+/// its data when there is none.
+fn watch(mirror: &Weak<Mutex<Mirror>>) {
+    loop {
+        thread::sleep(INSPECT_EVERY);
+        let Some(mirror) = mirror.upgrade() else { return };
+        hold(&mirror).inspect();
+    }
+}
+
+fn hold(mirror: &Mutex<Mirror>) -> MutexGuard<'_, Mirror> {
+    mirror.lock().unwrap_or_else(PoisonError::into_inner)
+}
