@@ -73,6 +73,20 @@ impl Service {
             System::Kinesis => aws::prepare_moto(&installed, &site),
             System::Aerospike => bail!("aerospike cannot be started here"),
         };
+        Self::launch(system, launch, site)
+    }
+
+    /// Starts a Valkey node that is in no cluster yet. Also gives the port for `CLUSTER MEET`.
+    pub fn start_valkey_node() -> Result<(Self, u16)> {
+        let (system, site) = (System::Valkey, Site::new("valkey")?);
+        let (mut launch, bus) =
+            (valkey::prepare(&system.install()?, &site), site.inner_port.number);
+        launch.command.args(["--cluster-enabled", "yes", "--cluster-port", &bus.to_string()]);
+        launch.command.args(["--masterauth", crate::PASSWORD, "--repl-diskless-sync-delay", "0"]);
+        Ok((Self::launch(system, launch, site)?, bus))
+    }
+
+    fn launch(system: System, launch: Launch, site: Site) -> Result<Self> {
         let (text, url) = (launch.url.clone(), launch.url.parse()?);
         let own = Some(Own { process: None, launch, site, is_up: false });
         let mut service = Self { system, text, url, own };
@@ -202,13 +216,20 @@ impl Service {
 
     /// Stops it, calls `while_down`, and starts it again.
     ///
-    /// For a server that the environment names, it runs `BIDTALLY_TEST_<NAME>_RESTART` instead, or
-    /// says that the restart is skipped. Either way, `while_down` is then not called.
+    /// For a server that the environment names, the commands in `BIDTALLY_TEST_<NAME>_STOP` and
+    /// `_START` do that. Without them it runs `_RESTART`, or says that the restart is skipped, and
+    /// `while_down` is not called.
     pub fn outage(&mut self, while_down: &mut dyn FnMut()) -> Result<()> {
         if self.is_own() {
             self.stop()?;
             while_down();
             return self.resume();
+        }
+        let script = |verb| env::var_os(format!("{}_{verb}", self.system.variable()));
+        if let (Some(stop), Some(start)) = (script("STOP"), script("START")) {
+            output(Command::new("sh").arg("-c").arg(stop))?;
+            while_down();
+            return output(Command::new("sh").arg("-c").arg(start)).map(drop);
         }
         let variable = format!("{}_RESTART", self.system.variable());
         let Some(command) = env::var_os(&variable) else {

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "aerospike")]
 mod aerospike;
+#[cfg(any(feature = "aerospike", feature = "redis"))]
+mod bidders;
 mod files;
 mod folder;
 #[cfg(feature = "kafka")]

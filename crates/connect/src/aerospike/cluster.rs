@@ -8,6 +8,10 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::bidders::settings::Address;
 
+/// Result codes: invalid user, password or credential, expired password, and not authenticated.
+const LOGIN_REFUSED: [u8; 5] = [60, 62, 65, 63, 80];
+const SECURITY_NOT_SUPPORTED: u8 = 51;
+
 pub struct Cluster {
     seeds: Vec<Address>,
     login: AuthMode,
@@ -98,8 +102,12 @@ impl Cluster {
 pub fn explain(error: &Error) -> String {
     let text = error.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
     // The client gives a failed login only as text, inside its list of the seeds that it tried.
-    let is_login = ["Error 60", "Error 62", "Error 63", "Error 65", "Error 80"]
-        .iter()
-        .any(|code| text.contains(&format!("{code}:")) || text.contains(&format!("{code},")));
-    if is_login { format!("the user or password is wrong or missing ({text})") } else { text }
+    let has = |code: u8| [':', ','].iter().any(|end| text.contains(&format!("Error {code}{end}")));
+    if LOGIN_REFUSED.into_iter().any(has) {
+        format!("the user or password is wrong, expired or missing ({text})")
+    } else if has(SECURITY_NOT_SUPPORTED) {
+        format!("this edition takes no user or password ({text})")
+    } else {
+        text
+    }
 }
