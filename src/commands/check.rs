@@ -131,8 +131,13 @@ fn describe_config(config: &Config, sources: &[NamedSource], sinks: &[NamedSink]
     lines.extend(plan.ledger.iter().map(|ledger| describe_ledger(config, ledger)));
     lines.extend(plan.rollups.iter().map(|rollup| describe_rollup(plan, rollup)));
     for sink in sinks {
-        let rollups = listed(sink.rollups.iter().map(|&rollup| &plan.rollups[rollup].name));
-        lines.push(format!("sink {}: {rollups} to {}", sink.name, sink.place));
+        let (wants, has_ledger) = (sink.wants, plan.ledger.is_some());
+        let feeds = [(wants.events, "events"), (wants.books, "books"), (wants.devices, "devices")];
+        let feeds = feeds.iter().filter(|(is_wanted, _)| *is_wanted && has_ledger);
+        let feeds: Vec<_> = feeds.map(|(_, feed)| format!("the ledger's {feed}")).collect();
+        let rollups = sink.rollups.iter().map(|&rollup| &plan.rollups[rollup].name);
+        let sent = listed(rollups.chain(&feeds));
+        lines.push(format!("sink {}: {sent} to {}", sink.name, sink.place));
     }
     let is_sent = |rollup: &usize| sinks.iter().any(|sink| sink.rollups.contains(rollup));
     for rollup in (0..plan.rollups.len()).filter(|rollup| !is_sent(rollup)) {

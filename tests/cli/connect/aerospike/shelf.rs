@@ -14,9 +14,8 @@ use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::connect::bidders::{Shelf, fresh_prefix};
-use crate::connect::suite::WRONG_PASSWORD;
 use crate::connect::suite::{
-    BooksSink, Case, Connector, DevicesSink, EventsSink, Fault, Row, eventually,
+    BooksSink, Case, Connector, DevicesSink, EventsSink, Fault, Row, WRONG_PASSWORD, eventually,
 };
 use crate::server::PATIENCE;
 

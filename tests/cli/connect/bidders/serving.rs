@@ -12,6 +12,8 @@ use crate::server::{HITS, Server, folder_for, wait_until};
 pub fn a_bidder_sees_caps_and_budgets_fill(shelf: &impl Shelf) {
     const DEVICE: &str = "6D92078A-8246-4BA4-AE5B-76104861E7DC";
     let folder = folder_for(&plan(&shelf.keys()), "");
+    let checked = folder.bidtally("check -c config.toml").exits(0).stdout;
+    assert!(checked.contains("bidders: the ledger's books, the ledger's devices to"), "{checked}");
     let settings =
         json!({ "budget": { "lifetime": "0.004" }, "caps": [{ "impressions": 2, "per": "1h" }] });
     let server = Server::with_campaign(&folder, settings);
