@@ -1,0 +1,80 @@
+//! What the `mysql` and `postgres` sinks share: their tables, and the steps of a write.
+//!
+//! # Writing a revision
+//!
+//! One transaction does all of this, so that a reader or a crash never finds half of it:
+//!
+//! 1. It locks the window's row in `bidtally_windows`, which names the writer and the revision.
+//! 2. It upserts the rows, leaving any that have a higher revision.
+//! 3. If the revision is whole, it removes the window's other rows.
+//! 4. It puts the new revision in `bidtally_windows`.
+//!
+//! Values travel as parameters. Names are checked when the config is read, and always quoted.
+
+mod books;
+mod database;
+pub(crate) mod login;
+mod names;
+mod rows;
+mod schema;
+mod sink;
+mod table;
+mod windows;
+
+use bidtally_engine::{EventColumn, Wants};
+use bidtally_plan::{Batching, ConfigError};
+
+pub(crate) use database::{Database, Found, FoundColumn, Outcome, Server};
+pub(crate) use names::NameRules;
+pub(crate) use rows::Rows;
+pub(crate) use table::{Kind, Table};
+
+use crate::{OpenSink, SinkOpening};
+
+/// Every key of an SQL sink.
+pub(crate) const SINK_KEYS: [&str; 6] =
+    ["type", "url", "password", "timeout", "batch_rows", "batch_wait"];
+
+/// Makes a sink that writes to `server`.
+pub(crate) fn open_sink(
+    opening: &mut SinkOpening,
+    server: impl Server + 'static,
+    rules: NameRules,
+) -> Result<OpenSink, ConfigError> {
+    let (plan, section) = (&opening.config.plan, &mut opening.section);
+    let wants = Wants {
+        changes: true,
+        open_windows: true,
+        books: true,
+        events: opening.sink.events,
+        batching: Batching::default().or_as_in(section)?,
+        ..Wants::default()
+    };
+
+    let mut tables = vec![windows::table()];
+    for &index in &opening.sink.rollups {
+        let table = Table::of_rollup(&plan.rollups[index]);
+        names::check_rollup(&table, &tables, rules).map_err(|problem| {
+            let message = format!("the rollup `{}` cannot be a table: {problem}", table.name);
+            let help = "rename it, or leave the rollup out of this sink's `rollups`";
+            section.error("rollups", message).with_help(help)
+        })?;
+        tables.push(table);
+    }
+    if plan.ledger.is_some() {
+        tables.extend([books::accounts_table(), books::campaigns_table()]);
+        if wants.events {
+            let table = Table::of_events(&EventColumn::all(plan));
+            names::check_columns(&table, rules).map_err(|problem| {
+                let help = "rename the field, and give its old name as its `path`";
+                let message = format!("the events cannot be a table: {problem}");
+                section.error("events", message).with_help(help)
+            })?;
+            tables.push(table);
+        }
+    }
+
+    let place = server.place().to_owned();
+    let sink = Box::new(sink::SqlSink::new(Box::new(server), tables));
+    Ok(OpenSink { sink, destination: place.clone(), place, wants })
+}

@@ -1,0 +1,127 @@
+//! The tables that a sink wants, in terms that both databases share.
+
+use bidtally_engine::EventColumn;
+use bidtally_expr::{Function, Type};
+use bidtally_plan::{Measure, Rollup};
+
+pub(super) const WINDOWS: &str = "bidtally_windows";
+pub(super) const ACCOUNTS: &str = "bidtally_accounts";
+pub(super) const CAMPAIGNS: &str = "bidtally_campaigns";
+pub(super) const EVENTS: &str = "bidtally_events";
+
+/// What a column holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// A signed 64-bit integer. Counts and revisions are these too.
+    Int,
+    Uint,
+    /// A signed 128-bit integer.
+    Sum,
+    /// 30 digits and nine places.
+    Decimal,
+    Text,
+    /// Text of up to 256 bytes in a primary key, which compares byte for byte.
+    Id,
+    Bool,
+    /// In UTC, to the microsecond.
+    Time,
+    /// 16 bytes.
+    Hash,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Column {
+    pub name: String,
+    pub kind: Kind,
+    pub is_nullable: bool,
+    /// Whether it can differ between two revisions of a row.
+    pub changes: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Table {
+    pub name: String,
+    pub columns: Vec<Column>,
+    /// Indexes into `columns`.
+    pub primary_key: Vec<usize>,
+}
+
+impl Kind {
+    fn of(ty: Type) -> Self {
+        match ty {
+            Type::Uint => Self::Uint,
+            Type::Int => Self::Int,
+            Type::Decimal => Self::Decimal,
+            Type::String => Self::Text,
+            Type::Bool => Self::Bool,
+            Type::Time => Self::Time,
+        }
+    }
+}
+
+impl Column {
+    /// One that always has a value, and the same one.
+    pub(super) fn fixed(name: &str, kind: Kind) -> Self {
+        Self { name: name.into(), kind, is_nullable: false, changes: false }
+    }
+
+    /// One that always has a value.
+    pub(super) fn changing(name: &str, kind: Kind) -> Self {
+        Self { changes: true, ..Self::fixed(name, kind) }
+    }
+
+    pub(super) fn or_null(self) -> Self {
+        Self { is_nullable: true, ..self }
+    }
+
+    fn of_measure(measure: &Measure) -> Self {
+        let kind = match (measure.function, measure.argument) {
+            (Function::Avg, _) | (Function::Sum, Some(Type::Decimal)) => Kind::Decimal,
+            (Function::Sum, _) => Kind::Sum,
+            (Function::Min | Function::Max, Some(ty)) => Kind::of(ty),
+            _ => return Self::changing(&measure.name, Kind::Int),
+        };
+        Self::changing(&measure.name, kind).or_null()
+    }
+}
+
+impl Table {
+    pub(super) fn of_rollup(rollup: &Rollup) -> Self {
+        let keys = rollup.keys.iter();
+        let mut columns = vec![Column::fixed("window_start", Kind::Time)];
+        columns.extend(keys.map(|key| Column::fixed(&key.name, Kind::of(key.ty)).or_null()));
+        columns.extend(rollup.measures.iter().map(Column::of_measure));
+        columns.push(Column::changing("revision", Kind::Int));
+        columns.push(Column::fixed("key_hash", Kind::Hash));
+        Self { name: rollup.name.clone(), primary_key: vec![0, columns.len() - 1], columns }
+    }
+
+    pub(super) fn of_events(columns: &[EventColumn]) -> Self {
+        let column = |(index, EventColumn { name, ty }): (usize, &EventColumn)| match index {
+            0 => Column::fixed(name, Kind::Id),
+            1 => Column::fixed(name, Kind::Time),
+            _ => Column::fixed(name, Kind::of(*ty)).or_null(),
+        };
+        let columns = columns.iter().enumerate().map(column).collect();
+        Self { name: EVENTS.into(), columns, primary_key: vec![0] }
+    }
+
+    /// Whether its rows change. If so, the last column that changes is `revision`.
+    pub fn is_revised(&self) -> bool {
+        self.columns.iter().any(|column| column.changes)
+    }
+
+    /// Whether it holds a rollup's totals.
+    pub(super) fn is_rollup(&self) -> bool {
+        ![WINDOWS, ACCOUNTS, CAMPAIGNS, EVENTS].contains(&self.name.as_str())
+    }
+
+    /// Whether a column that it lacks is added, since fields come and go with the config.
+    pub(super) fn grows(&self) -> bool {
+        self.name == EVENTS
+    }
+
+    pub fn key_names(&self) -> impl Iterator<Item = &str> {
+        self.primary_key.iter().map(|&index| self.columns[index].name.as_str())
+    }
+}
