@@ -18,5 +18,7 @@ mod postgres;
 mod redis;
 #[cfg(feature = "zmq")]
 mod ship;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod sql;
 #[allow(dead_code, unused_imports, reason = "each set of features uses its own part")]
 mod suite;

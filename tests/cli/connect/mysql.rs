@@ -1,1 +1,79 @@
-//! Against MySQL.
+//! The `mysql` sink.
+
+use bidtally_testbed::System;
+
+use super::sql::{Database, access, ledger, ownership, run, shapes, values};
+use super::suite;
+
+fn start() -> Database {
+    Database::start(System::Mysql)
+}
+
+#[test]
+fn totals_pass_the_suite() {
+    suite::totals(&mut start());
+}
+
+#[test]
+fn events_pass_the_suite() {
+    suite::events(&mut start());
+}
+
+#[test]
+fn books_pass_the_suite() {
+    suite::books(&mut start());
+}
+
+#[test]
+fn values_and_names_survive_any_settings() {
+    let database = &mut start();
+    if database.service.is_own() {
+        database.sql(
+            "SET GLOBAL time_zone = '-09:30', GLOBAL max_allowed_packet = 1048576, \
+             GLOBAL sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES,PAD_CHAR_TO_FULL_LENGTH', \
+             GLOBAL default_storage_engine = MyISAM, GLOBAL innodb_default_row_format = COMPACT, \
+             GLOBAL sql_safe_updates = ON",
+        );
+    }
+    values::keys_stay_distinct(database);
+    values::extremes_survive(database);
+    values::long_strings_survive(database);
+    values::odd_names_are_quoted(database);
+    values::impossible_names_are_refused(database);
+
+    if database.service.is_own() {
+        database.renew();
+        database.sql("SET GLOBAL max_allowed_packet = 524288");
+        let (plan, records) = values::wide_plan_and_records(1);
+        run(&database.folder(&plan, ""), "", &records)
+            .exits(1)
+            .says("max_allowed_packet is 524288");
+    }
+}
+
+#[test]
+fn windows_are_owned_and_written_whole() {
+    let database = &mut start();
+    ownership::a_window_has_one_writer(database);
+    ownership::of_racing_runs_one_wins(database);
+    ownership::a_revision_is_all_or_nothing(database);
+    ownership::open_windows_get_changed_rows(database);
+}
+
+#[test]
+fn tables_are_checked_and_events_grow() {
+    let database = &mut start();
+    shapes::another_shape_is_named(database);
+    shapes::a_table_made_by_hand_is_used(database);
+    ledger::books_and_events_follow_the_config(database);
+}
+
+#[test]
+fn access_is_checked_and_regained() {
+    let database = &mut start();
+    access::bad_urls_are_refused_without_their_passwords(database);
+    access::logins_and_privileges_are_checked(database);
+    access::tls_follows_the_url(database);
+    access::a_silent_server_times_out(database);
+    access::a_closed_idle_connection_is_no_failure(database);
+}

@@ -1,1 +1,96 @@
-//! Against PostgreSQL.
+//! The `postgres` sink.
+
+mod source;
+
+use bidtally_testbed::System;
+
+use super::sql::{Database, SITES, access, check, hits, ledger, ownership, run, shapes, values};
+use super::suite;
+
+fn start() -> Database {
+    Database::start(System::Postgres)
+}
+
+#[test]
+fn totals_pass_the_suite() {
+    suite::totals(&mut start());
+}
+
+#[test]
+fn events_pass_the_suite() {
+    suite::events(&mut start());
+}
+
+#[test]
+fn books_pass_the_suite() {
+    suite::books(&mut start());
+}
+
+#[test]
+fn values_and_names_survive_any_settings() {
+    let database = &mut start();
+    if database.service.is_own() {
+        database.sql(
+            "ALTER ROLE CURRENT_USER SET TimeZone = 'America/New_York'; \
+             ALTER ROLE CURRENT_USER SET DateStyle = 'SQL, DMY'; \
+             ALTER ROLE CURRENT_USER SET default_transaction_isolation = 'serializable'",
+        );
+    }
+    values::keys_stay_distinct(database);
+    values::extremes_survive(database);
+    values::long_strings_survive(database);
+    values::odd_names_are_quoted(database);
+    values::impossible_names_are_refused(database);
+}
+
+#[test]
+fn windows_are_owned_and_written_whole() {
+    let database = &mut start();
+    ownership::a_window_has_one_writer(database);
+    ownership::of_racing_runs_one_wins(database);
+    ownership::a_revision_is_all_or_nothing(database);
+    ownership::open_windows_get_changed_rows(database);
+}
+
+#[test]
+fn tables_are_checked_and_events_grow() {
+    let database = &mut start();
+    shapes::another_shape_is_named(database);
+    shapes::a_table_made_by_hand_is_used(database);
+    ledger::books_and_events_follow_the_config(database);
+}
+
+#[test]
+fn access_is_checked_and_regained() {
+    let database = &mut start();
+    access::bad_urls_are_refused_without_their_passwords(database);
+    access::logins_and_privileges_are_checked(database);
+    access::tls_follows_the_url(database);
+    access::a_silent_server_times_out(database);
+    access::a_closed_idle_connection_is_no_failure(database);
+}
+
+#[test]
+fn schemas_encodings_and_host_names_are_checked() {
+    let database = &mut start();
+    let folder = database.folder(SITES, "schema = 'Ad \"ops\"'");
+    check(&folder).exits(1).says("schema \"Ad \"ops\"\" does not exist");
+    database.sql(r#"CREATE SCHEMA "Ad ""ops""""#);
+    run(&folder, "", &hits(["a"])).exits(0);
+    assert_eq!(database.sql(r#"SELECT site FROM "Ad ""ops""".sites"#), ["a"]);
+    assert_eq!(database.tables(), [""; 0]);
+
+    if let Some(ca_file) = database.service.ca_file() {
+        // `hostaddr` is where it connects, and the host is only what the certificate must name.
+        let url = database.url().replace("127.0.0.1", "other.invalid");
+        let url = format!("{url}?hostaddr=127.0.0.1&sslrootcert={}&sslmode=", ca_file.display());
+        let with_mode = |mode| check(&access::folder_at(database, &format!("{url}{mode}"), ""));
+        with_mode("verify-ca").exits(0);
+        with_mode("verify-full").exits(1).says("not valid for name");
+    }
+
+    let latin = format!("{}_latin", database.name);
+    database.sql(&format!("CREATE DATABASE {latin} ENCODING LATIN1 LOCALE 'C' TEMPLATE template0"));
+    database.name = latin;
+    check(&database.folder(SITES, "")).exits(1).says("encoding is LATIN1");
+}

@@ -4,6 +4,7 @@ mod contenders;
 pub mod dataset;
 mod ledger;
 mod pacing;
+mod sql;
 mod table;
 
 use std::fs;
@@ -23,7 +24,7 @@ use table::{Outcome, Standing};
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "ledger", "decide", "pacing"])]
+    #[arg(default_values = ["rollups", "ledger", "decide", "pacing", "sql"])]
     suites: Vec<Suite>,
 
     /// The share of the devices and the time that `ledger` and `decide` use; the targets are set
@@ -63,6 +64,8 @@ enum Suite {
     Decide,
     /// A simulated day of even pacing
     Pacing,
+    /// Rows a second into MySQL and PostgreSQL
+    Sql,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -74,6 +77,7 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Ledger => ledger::throughput(args.scale, &folder, &mut targets)?,
             Suite::Decide => ledger::decide(args.scale, &folder, &mut targets)?,
             Suite::Pacing => pacing::run(&mut targets)?,
+            Suite::Sql => sql::run(&folder, &mut targets)?,
         }
     }
     if targets.has_rows() {
