@@ -1,16 +1,23 @@
 //! The sink: a connection that is made again after any failure, and a transaction for each write.
 
+use std::collections::BTreeMap;
+
 use bidtally_engine::{BookRows, EventBatch, Revision, Sink, SinkError, Target};
+use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
 
 use super::rows::{count, key_hash, time_text};
 use super::{Database, Outcome, Rows, Server, Table, books, schema, windows};
+
+const WINDOWS_REMEMBERED_MAX: usize = 4096;
 
 pub(super) struct SqlSink {
     server: Box<dyn Server>,
     /// All that the config asks for.
     tables: Vec<Table>,
     idle: Option<Session>,
+    /// By start and rollup, the revision last written to each of the newest windows.
+    written: BTreeMap<(Nanos, u64), u64>,
 }
 
 struct Session {
@@ -53,6 +60,8 @@ impl Sink for SqlSink {
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
         let (target, table) = (&revision.target, Table::of_rollup(revision.target.rollup));
+        let id = (target.window, target.rollup.id);
+        let written = self.written.get(&id).copied().unwrap_or(1);
         self.transact(&[&windows::table(), &table], |session| {
             let database = &mut *session.database;
             windows::lock(database, revision)?;
@@ -64,12 +73,21 @@ impl Sink for SqlSink {
                 database.execute("ROLLBACK AND CHAIN")?;
                 return Ok(Err(claim.taken(target)));
             }
+            // As after a restore or a failover. The revision after a failure is whole.
+            if !revision.is_whole && claim.as_ref().is_none_or(|claim| claim.revision < written) {
+                return Err("the database has lost rows of this window".into());
+            }
             write_totals(database, &table, revision, totals)?;
             if revision.is_whole && claim.is_some() {
                 windows::remove_older_rows(database, revision)?;
             }
             windows::record(database, revision).map(Ok)
-        })?
+        })??;
+        self.written.insert(id, revision.number);
+        if self.written.len() > WINDOWS_REMEMBERED_MAX {
+            self.written.pop_first();
+        }
+        Ok(())
     }
 
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
@@ -92,7 +110,7 @@ impl Sink for SqlSink {
 
 impl SqlSink {
     pub fn new(server: Box<dyn Server>, tables: Vec<Table>) -> Self {
-        Self { server, tables, idle: None }
+        Self { server, tables, idle: None, written: BTreeMap::new() }
     }
 
     /// Makes `tables` ready, and then commits all that `work` does, or none of it.

@@ -97,8 +97,11 @@ pub fn open_windows_get_changed_rows(database: &mut Database) {
     let revisions = database.sql("SELECT revision FROM sites ORDER BY site");
     assert!(revisions[0] != revisions[1] && revisions[1] == revisions[3], "{revisions:?}");
 
-    // Changes alone cannot fill a new table.
-    database.sql("DROP TABLE sites");
+    // Changes alone cannot mend a database that has gone back in time, or fill a new table.
+    database.sql("DELETE FROM sites WHERE site <> 'a'; UPDATE bidtally_windows SET revision = 1");
     server.post("hits", hits(["d"])).gives(200);
     expect(&["a|1", "b|2", "c|2", "d|2"]);
+    database.sql("DROP TABLE sites");
+    server.post("hits", hits(["d"])).gives(200);
+    expect(&["a|1", "b|2", "c|2", "d|3"]);
 }

@@ -115,11 +115,15 @@ pub fn odd_names_are_quoted(database: &mut Database) {
     check(&folder).exits(0);
     run(&folder, "--at 2026-01-05T12:00:00Z --replace", r#"{"v": "x"} {"v": "x"}"#).exits(0);
 
-    let columns = names.map(|name| format!("\"{}\"", name.replace('"', "\"\""))).join(", ");
+    let columns = database.sql(&format!(
+        "SELECT column_name FROM information_schema.columns \
+         WHERE table_schema = {} AND table_name = 'a-b' ORDER BY ordinal_position",
+        database.pick("DATABASE()", "'public'")
+    ));
+    assert_eq!(columns[1..=names.len()], names);
     for table in tables {
         let table = format!("{}\"{table}\"", database.pick("", "public."));
-        let found = database.sql(&format!("SELECT {columns}, \"1 %\" FROM {table}"));
-        assert_eq!(found, ["x|x|x|x|x|x|x|2"]);
+        assert_eq!(database.sql(&format!(r#"SELECT "select", "1 %" FROM {table}"#)), ["x|2"]);
     }
 }
 
