@@ -15,7 +15,7 @@ use bidtally_engine::ledger::decoder_for;
 use bidtally_engine::run::{Input, RunError, Summary};
 use bidtally_engine::{NamedSink, NamedSource};
 use bidtally_expr::{Batch, Nanos, Value};
-use bidtally_plan::{Config, Field, Format, Ledger, Plan, Rollup, Stream, format_duration};
+use bidtally_plan::{Config, Field, Ledger, Plan, Rollup, Stream, format_duration};
 use bidtally_server::check_certificates;
 use bidtally_store::RealDisk;
 use indicatif::HumanCount;
@@ -119,7 +119,7 @@ fn show(text: &str) -> anyhow::Result<()> {
 fn describe_config(config: &Config, sources: &[NamedSource], sinks: &[NamedSink]) -> String {
     let (plan, mut lines) = (&config.plan, Vec::new());
     for stream in plan.input_streams() {
-        let format = if stream.format == Format::Csv { "CSV" } else { "JSON" };
+        let format = stream.format.describe();
         let fields = counted(stream.fields.len() as u64, "field");
         let time = stream.time.map_or("arrival", |field| &stream.fields[field].name);
         lines.push(format!("stream {}: {format}, {fields}, timed by {time}", stream.name));

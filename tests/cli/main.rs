@@ -1,6 +1,7 @@
 //! End-to-end tests of the real binary.
 #![allow(clippy::unwrap_used, reason = "helpers of tests may panic, as tests do")]
 
+mod access_log;
 mod books;
 mod check;
 mod connect;

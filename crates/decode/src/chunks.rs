@@ -31,6 +31,8 @@ pub(crate) enum Content {
     /// The framing at the chunk's start and end.
     Json([Framing; 2]),
     Csv(Arc<Dialect>),
+    /// Of an access log.
+    Lines,
     /// The start of one record that is too long to hold.
     Oversize {
         bytes: u64,
@@ -64,6 +66,7 @@ pub struct Chunks<'a> {
     record_bytes_max: usize,
     framing: Framing,
     dialect: Option<Arc<Dialect>>,
+    is_access_log: bool,
     /// What a body needs of a CSV file's head.
     top: Vec<u8>,
 }
@@ -106,6 +109,7 @@ impl<'a> Chunks<'a> {
             record_bytes_max: limits.max_inflated,
             framing: Framing::Outside,
             dialect: None,
+            is_access_log: stream.format == Format::AccessLog,
             top: Vec::new(),
         };
         if matches!(stream.format, Format::Csv) {
@@ -171,6 +175,10 @@ impl<'a> Chunks<'a> {
     }
 
     fn boundary(&mut self, text: &[u8], is_full: bool) -> Option<(usize, Content)> {
+        if self.is_access_log {
+            let end = if self.is_finished { text.len() } else { memchr::memrchr(b'\n', text)? + 1 };
+            return Some((end, Content::Lines));
+        }
         if let Some(dialect) = &self.dialect {
             let end = if self.is_finished {
                 text.len()
@@ -205,6 +213,9 @@ impl<'a> Chunks<'a> {
             let next = match &self.dialect {
                 Some(dialect) => {
                     memchr::memchr(dialect.marks.line_end, chunk.bytes()).map(|end| end + 1)
+                }
+                None if self.is_access_log => {
+                    memchr::memchr(b'\n', chunk.bytes()).map(|end| end + 1)
                 }
                 None => json::next_line_with_brace(chunk.bytes(), 0),
             };

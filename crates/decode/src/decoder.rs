@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::{Format, Plan};
 
+use crate::access_log::AccessLog;
 use crate::bounds::give_back;
 use crate::chunks::{Chunk, Content};
 use crate::csv::{self, Dialect};
@@ -63,6 +64,7 @@ pub trait Check: Debug + Send + Sync {
 pub struct Decoder {
     records: Records,
     json: Json,
+    access_log: Option<AccessLog>,
     scratch: Vec<u8>,
 }
 
@@ -70,7 +72,8 @@ impl Decoder {
     /// A decoder for one of the plan's streams, with the best instructions of this processor.
     pub fn new(plan: &Plan, stream: usize) -> Self {
         let json = Json::new(&plan.streams[stream]);
-        Self { records: Records::new(plan, stream), json, scratch: Vec::new() }
+        let access_log = AccessLog::new(&plan.streams[stream]);
+        Self { records: Records::new(plan, stream), json, access_log, scratch: Vec::new() }
     }
 
     /// Has `check` judge each record that would otherwise be accepted.
@@ -113,6 +116,7 @@ impl Decoder {
         pass.heeds_encoding = mark_len == 0 && encoding == self.records.stream.encoding;
         match self.records.stream.format {
             Format::Json => self.json.read([Framing::Outside; 2], &mut self.records, &mut pass),
+            Format::AccessLog => self.read_lines(&mut pass),
             Format::Csv => {
                 if let Some((dialect, start)) = Dialect::detect(&self.records.stream, input)? {
                     csv::read(&dialect, start, &mut self.records, &mut pass);
@@ -146,12 +150,18 @@ impl Decoder {
         match &part.content {
             Content::Json(framing) => self.json.read(*framing, &mut self.records, &mut pass),
             Content::Csv(dialect) => csv::read(dialect, 0, &mut self.records, &mut pass),
+            Content::Lines => self.read_lines(&mut pass),
             &Content::Oversize { bytes, next_line } => {
                 let fault = Fault::Endless { bytes, next_line };
                 self.records.end(&mut pass, 0..input.len(), Some(fault))
             }
         }
         self.finish(pass)
+    }
+
+    fn read_lines(&mut self, pass: &mut Pass) {
+        let log = self.access_log.as_ref().expect("only an access log is read as lines");
+        log.read(&mut self.records, pass, &mut self.scratch);
     }
 
     fn finish(&mut self, mut pass: Pass) -> Report {

@@ -1,8 +1,9 @@
-//! Bytes to typed columns: decompression, JSON, CSV and query strings.
+//! Bytes to typed columns: decompression, JSON, CSV, access logs and query strings.
 //!
 //! A request goes through an [`Inflater`] and then its stream's [`Decoder`]. A file goes through
 //! [`Chunks`], and each chunk through any thread's decoder.
 
+mod access_log;
 mod bounds;
 mod chunks;
 mod csv;

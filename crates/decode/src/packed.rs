@@ -8,6 +8,7 @@
 //!            0 (JSON), starts in an array, ends in one
 //!            1 (too long), bytes skipped, next line
 //!            2 (CSV), length of the top, decimal mark, each field's column
+//!            3 (an access log)
 //! top        CSV only: a `sep=` line, and the file up to the end of its header
 //! ```
 
@@ -63,6 +64,7 @@ impl<'a> Part<'a> {
         match &self.content {
             Content::Json([start, end]) => numbers.extend([0, *start as u64, *end as u64]),
             Content::Oversize { bytes, next_line } => numbers.extend([1, *bytes, *next_line]),
+            Content::Lines => numbers.push(3),
             Content::Csv(dialect) => {
                 let mark = MARKS.iter().position(|mark| *mark == dialect.decimal_mark);
                 numbers.extend([2, top.len() as u64, mark.unwrap_or(0) as u64]);
@@ -97,6 +99,7 @@ impl<'a> Part<'a> {
                 }
                 Content::Csv(Arc::new(dialect))
             }
+            (&[3], Format::AccessLog) => Content::Lines,
             _ => return None,
         };
         Some(Self { text, first_line, heeds_encoding: heeds_encoding == 1, content })

@@ -289,7 +289,7 @@ fn may_hold_others(skipped: &[u8]) -> bool {
         .any(|brace| brace > 0 && !skipped[..brace].trim_ascii_end().ends_with(b"\":"))
 }
 
-/// Whether text from CSV or a query string means NULL.
+/// Whether text from CSV, an access log or a query string means NULL.
 pub(crate) fn is_null(stream: &Stream, text: &[u8]) -> bool {
     stream.nulls.iter().any(|null| null.as_bytes() == text)
 }

@@ -7,6 +7,7 @@ use bidtally_expr::{EvalError, Nanos, Type, format_time};
 use bidtally_plan::{FieldSource, Stream};
 
 use crate::BodyError;
+use crate::access_log::Mismatch;
 use crate::bounds::Bounds;
 use crate::json::Broken;
 use crate::records::{KEPT_RECORD_BYTES_MAX, Pass};
@@ -14,7 +15,7 @@ use crate::records::{KEPT_RECORD_BYTES_MAX, Pass};
 /// The broad cause of a reject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// Broken JSON, or a CSV row of the wrong shape.
+    /// Broken JSON, or a CSV row or log line of the wrong shape.
     Syntax,
     /// Too deep or too long.
     Limit,
@@ -139,6 +140,7 @@ pub(crate) enum Fault<'a> {
     NotAnObject,
     BrokenQuote,
     WrongWidth { expected: usize, found: usize },
+    Mismatch(Mismatch<'a>),
     TooDeep,
     TooLong,
     Endless { bytes: u64, next_line: u64 },
@@ -167,7 +169,8 @@ impl Fault<'_> {
             | Self::UnclosedArray
             | Self::NotAnObject
             | Self::BrokenQuote
-            | Self::WrongWidth { .. } => Cause::Syntax,
+            | Self::WrongWidth { .. }
+            | Self::Mismatch(_) => Cause::Syntax,
             Self::TooDeep
             | Self::TooLong
             | Self::Endless { .. }
@@ -200,6 +203,9 @@ impl Fault<'_> {
             Self::BrokenQuote => "a quoted cell does not end in a quote of its own".into(),
             Self::WrongWidth { expected, found } => {
                 format!("expected {expected} columns, found {found}")
+            }
+            Self::Mismatch(mismatch) => {
+                mismatch.reason(stream.log_format.as_ref().expect("only a log's line mismatches"))
             }
             Self::TooDeep => format!("nested deeper than max_depth ({})", limits.max_depth),
             Self::TooLong => format!("longer than max_inflated ({} bytes)", limits.max_inflated),

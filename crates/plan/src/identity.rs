@@ -23,7 +23,7 @@ impl Definitions {
             FieldSource::Path(path) => {
                 let place = match format {
                     Format::Json => spell(&path.steps),
-                    Format::Csv => path.text.trim().to_lowercase(),
+                    Format::Csv | Format::AccessLog => path.text.trim().to_lowercase(),
                 };
                 let parameter = path.parameter.as_deref().unwrap_or_default();
                 format!("path {} {}", quote(&place), quote(parameter))

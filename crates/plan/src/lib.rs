@@ -4,6 +4,7 @@ mod config;
 mod document;
 mod identity;
 mod ledger;
+mod log_format;
 mod parse;
 mod path;
 mod plan;
@@ -17,6 +18,7 @@ pub use config::{
 };
 pub use document::{ConfigError, Section};
 pub use ledger::{Ledger, PriceKey, Terms, decode_base64};
+pub use log_format::{LogFormat, LogSlot};
 pub use path::{FieldPath, Step};
 pub use plan::{
     DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, Plan, Rollup,

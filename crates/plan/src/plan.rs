@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bidtally_expr::{Column, Expr, Function, Layout, TimeFormat, Type};
 
-use crate::{FieldPath, Ledger, Step, Windows};
+use crate::{FieldPath, Ledger, LogFormat, Step, Windows};
 
 /// All that decides what a record adds to which totals.
 #[derive(Clone, Debug)]
@@ -67,6 +67,19 @@ pub enum Format {
     Json,
     /// Delimited rows.
     Csv,
+    /// Lines as nginx logs them.
+    AccessLog,
+}
+
+impl Format {
+    /// To follow "the stream is".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Json => "JSON",
+            Self::Csv => "CSV",
+            Self::AccessLog => "an access log",
+        }
+    }
 }
 
 /// What separates a CSV number from its fraction.
@@ -95,9 +108,11 @@ pub struct Stream {
     pub quotes: bool,
     /// `None` means detect it.
     pub decimal_mark: Option<DecimalMark>,
+    /// The layout of its lines, if and only if it is an access log.
+    pub log_format: Option<LogFormat>,
     /// Applies when the input has no byte-order mark.
     pub encoding: &'static encoding_rs::Encoding,
-    /// Texts that mean NULL in CSV and query strings.
+    /// Texts that mean NULL in CSV, access logs and query strings.
     pub nulls: Vec<String>,
     /// The columns of its fields and of `derived`.
     pub layout: Layout,

@@ -47,7 +47,8 @@ fn minio() -> Result<()> {
 
 #[test]
 fn kinesis() -> Result<()> {
-    let write = "import boto3; boto3.client('kinesis').create_stream(StreamName='kept', ShardCount=1)";
+    let write =
+        "import boto3; boto3.client('kinesis').create_stream(StreamName='kept', ShardCount=1)";
     let read = "import boto3; print(*boto3.client('kinesis').list_streams()['StreamNames'])";
     keeps_data(System::Kinesis, &["-c", write], &["-c", read])
 }

@@ -1,6 +1,7 @@
 //! `[streams.NAME.fields]`: each field's type, and its path or expression.
 
 use bidtally_expr::{Expr, TimeFormat, Type, nearest};
+use jiff::tz::TimeZone;
 
 use super::stream::Draft;
 use super::values;
@@ -37,12 +38,13 @@ fn short_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<F
     let ty = field_type(fields, &name)?;
     let path = path(&name, &draft.stream, |message| fields.key_error(&name, message))?;
     let level = draft.level_of(&path.steps);
+    let time_format = implied_time_format(&draft.stream, &path).unwrap_or_default();
     Ok(Field {
         name,
         column: draft.stream.layout.add_column(level, ty),
         required: false,
         null_on_error: false,
-        time_format: TimeFormat::default(),
+        time_format,
         source: FieldSource::Path(path),
     })
 }
@@ -61,7 +63,7 @@ fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Fi
         error.with_help(format!("to read inside an object, write `{example}`"))
     })?;
     let ty = field_type(&mut section, "type")?;
-    let time_format = time_format(&mut section, ty)?;
+    let mut time_format = time_format(&mut section, ty)?;
     let source = match (section.string("expr")?, section.string("path")?) {
         (Some(_), Some(_)) => {
             return Err(section
@@ -80,6 +82,11 @@ fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Fi
             FieldSource::Path(path(&name, &draft.stream, |text| fields.key_error(&name, text))?)
         }
     };
+    if let FieldSource::Path(path) = &source
+        && !section.contains("format")
+    {
+        time_format = implied_time_format(&draft.stream, path).unwrap_or(time_format);
+    }
     let level = match &source {
         FieldSource::Path(path) => draft.level_of(&path.steps),
         FieldSource::Expr(expr) => expr.level(),
@@ -119,6 +126,14 @@ fn time_format(section: &mut Section, ty: Type) -> Result<TimeFormat, ConfigErro
     })
 }
 
+/// nginx's `$time_local` is its one time that the default format does not read.
+fn implied_time_format(stream: &Stream, path: &FieldPath) -> Option<TimeFormat> {
+    let is_local = path.text.eq_ignore_ascii_case("time_local") && path.parameter.is_none();
+    (stream.format == Format::AccessLog && is_local).then(|| {
+        TimeFormat::new(Some("%d/%b/%Y:%H:%M:%S %z"), TimeZone::UTC).expect("the pattern is valid")
+    })
+}
+
 /// Compiles over the fields so far. `later` names the rest, this one included.
 fn expression(
     sql: &str,
@@ -149,8 +164,19 @@ fn path(
             FieldPath::parse_csv(written),
             "a CSV path is a column's name; quote an odd one, as in `path = '[\"tags[]\"]'`",
         ),
+        Format::AccessLog => (
+            FieldPath::parse_json(written).and_then(|path| match path.steps.len() {
+                1 => Ok(path),
+                _ => Err("an access log has no objects or arrays".into()),
+            }),
+            "a path is a variable's name, as in `status` or `request?price`",
+        ),
     };
     let path = parsed.map_err(|cause| error(format!("invalid path: {cause}")).with_help(help))?;
+    if let Some(log) = stream.log_format.as_ref().filter(|log| log.slot_of(&path.text).is_none()) {
+        let (message, help) = log.explain_missing(&path.text);
+        return Err(error(message).with_help(help));
+    }
     let Some(columns) = &stream.columns else { return Ok(path) };
     let wanted = path.text.trim().to_lowercase();
     match columns.iter().filter(|column| column.trim().to_lowercase() == wanted).count() {

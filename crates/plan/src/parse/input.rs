@@ -38,8 +38,9 @@ pub(super) fn bind(
     stream: usize,
     draft: &mut Draft,
 ) -> Result<Bound, ConfigError> {
-    if draft.stream.format == Format::Csv && !request.each.is_empty() {
-        let message = format!("the stream `{}` is CSV, which has no arrays", draft.stream.name);
+    if draft.stream.format != Format::Json && !request.each.is_empty() {
+        let (name, format) = (&draft.stream.name, draft.stream.format.describe());
+        let message = format!("the stream `{name}` is {format}, which has no arrays");
         return Err(section.error("each", message).with_help("remove `each` to count each row"));
     }
     if draft.is_internal && !request.each.is_empty() {

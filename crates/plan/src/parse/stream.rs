@@ -9,15 +9,17 @@ use super::{field, values};
 use crate::document::suggest;
 use crate::identity::Definitions;
 use crate::path::spell;
-use crate::{ConfigError, DecimalMark, Derived, Field, Format, Section, Step, Stream};
+use crate::{ConfigError, DecimalMark, Derived, Field, Format, LogFormat, Section, Step, Stream};
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 15] = [
     "format",
     "public",
     "columns",
     "delimiter",
     "quotes",
     "decimal_mark",
+    "log_format",
+    "log_escape",
     "encoding",
     "nulls",
     "time",
@@ -55,6 +57,7 @@ impl Draft {
             delimiter: None,
             quotes: true,
             decimal_mark: None,
+            log_format: None,
             encoding: encoding_rs::UTF_8,
             nulls: Vec::new(),
             layout: Layout::default(),
@@ -115,20 +118,11 @@ impl Draft {
 }
 
 pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, ConfigError> {
-    if section.string("format")?.as_deref() == Some("access_log") {
-        return Err(section.error("format", "`format = \"access_log\"` is not supported yet"));
-    }
     section.allow_only(&KEYS)?;
-    let formats = [("json", Format::Json), ("csv", Format::Csv)];
-    let format = section.choice("format", &formats)?.unwrap_or(Format::Json);
-    let csv_key = ["columns", "delimiter", "quotes", "decimal_mark"]
-        .into_iter()
-        .find(|key| section.contains(key));
-    if let Some(key) = csv_key.filter(|_| format != Format::Csv) {
-        return Err(section
-            .key_error(key, format!("`{key}` is only for CSV, and this stream is JSON"))
-            .with_help("set `format = \"csv\"`"));
-    }
+    let format = format(&mut section)?;
+    let is_log = format == Format::AccessLog;
+    // nginx logs a variable that has no value as a dash.
+    let nulls = if is_log { vec![String::new(), "-".into()] } else { vec![String::new()] };
     let marks = [(".", DecimalMark::Point), (",", DecimalMark::Comma)];
     let stream = Stream {
         format,
@@ -137,8 +131,9 @@ pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, Config
         delimiter: section.delimiter("delimiter")?,
         quotes: section.bool("quotes")?.unwrap_or(true),
         decimal_mark: section.choice("decimal_mark", &marks)?,
+        log_format: is_log.then(|| log_format(&mut section)).transpose()?,
         encoding: encoding(&mut section)?,
-        nulls: section.strings("nulls")?.unwrap_or_else(|| vec![String::new()]),
+        nulls: section.strings("nulls")?.unwrap_or(nulls),
         keep: values::time_limit(&mut section, "keep", Some(48 * HOUR))?,
         max_future: section.duration("max_future")?.unwrap_or(HOUR),
         ..Draft::internal(&name).stream
@@ -160,6 +155,36 @@ pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, Config
             .with_help(format!("move it to a rollup with `each = {array:?}`")));
     }
     Ok(draft)
+}
+
+fn format(section: &mut Section) -> Result<Format, ConfigError> {
+    let formats = [("json", Format::Json), ("csv", Format::Csv), ("access_log", Format::AccessLog)];
+    let format = section.choice("format", &formats)?.unwrap_or(Format::Json);
+    for (name, other) in formats.into_iter().filter(|(_, other)| *other != format) {
+        let keys: &[&str] = match other {
+            Format::Json => &[],
+            Format::Csv => &["columns", "delimiter", "quotes", "decimal_mark"],
+            Format::AccessLog => &["log_format", "log_escape"],
+        };
+        if let Some(key) = keys.iter().find(|key| section.contains(key)) {
+            let (other, format) = (other.describe(), format.describe());
+            return Err(section
+                .key_error(key, format!("`{key}` is only for {other}, and this stream is {format}"))
+                .with_help(format!("set `format = \"{name}\"`")));
+        }
+    }
+    Ok(format)
+}
+
+fn log_format(section: &mut Section) -> Result<LogFormat, ConfigError> {
+    let escapes = [("default", true), ("json", true), ("none", false)];
+    let is_escaped = section.choice("log_escape", &escapes)?.unwrap_or(true);
+    let text = section.string("log_format")?.filter(|text| text != "combined");
+    LogFormat::parse(text.as_deref().unwrap_or(LogFormat::COMBINED), is_escaped).map_err(|cause| {
+        section.error("log_format", format!("invalid `log_format`: {cause}")).with_help(
+            "join the strings of nginx's `log_format`, as in '$msec \"$request\" $status'",
+        )
+    })
 }
 
 fn encoding(section: &mut Section) -> Result<&'static Encoding, ConfigError> {

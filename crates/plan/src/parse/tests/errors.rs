@@ -60,12 +60,31 @@ fn mistakes_in_settings() {
 }
 
 #[test]
+fn mistakes_in_the_fields_of_an_access_log() {
+    let stream = "[streams.log]\nformat = 'access_log'\nlog_format = '$status $host$uri'";
+    for (path, phrases) in [
+        ("stats", "no variable named `stats`|`status`?"),
+        ("$status", "leave out the `$`"),
+        ("uri?price", "`$host$uri`|each side"),
+        ("status[]", "no objects or arrays"),
+    ] {
+        check(&format!("{stream}\nfields.a = {{ type = 'uint', path = '{path}' }} #!"), phrases);
+    }
+}
+
+#[test]
 fn mistakes_in_streams() {
     check_in_place_of(
         "time = \"ts\"",
         &[
             ("format = 'jsno'", "`json`?"),
-            ("format = 'access_log'", "not supported yet"),
+            ("log_format = '$a'", "only for an access log|format = \"access_log\""),
+            ("format = 'access_log'\nquotes = false", "only for CSV|is an access log"),
+            ("format = 'access_log'\nlog_format = 'main'", "no variable"),
+            ("format = 'access_log'\nlog_format = '$a $ b'", "not followed by"),
+            ("format = 'access_log'\nlog_format = '$a $${b'", "has no `}`"),
+            ("format = 'access_log'\nlog_format = \"$a\\n$b\"", "line break"),
+            ("format = 'access_log'\nlog_escape = 'jsno'", "`json`?"),
             ("decimal_mark = ','", "format = \"csv\""),
             ("format = 'csv'\ndecimal_mark = 'comma'", "`.`|`,`"),
             ("delimiter = ';'", "format = \"csv\""),

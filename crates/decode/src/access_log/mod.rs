@@ -1,0 +1,99 @@
+//! Lines of an nginx access log to records.
+
+mod line;
+#[cfg(test)]
+mod tests;
+
+use bidtally_plan::{FieldSource, LogFormat, Stream};
+
+pub(crate) use line::Mismatch;
+
+use crate::records::{Pass, Records, is_null};
+use crate::reject::Fault;
+use crate::text::UTF8_BOM;
+
+/// Variables that hold a query string with no `?` before it.
+const BARE_QUERIES: [&str; 3] = ["args", "query_string", "request_body"];
+
+/// The reader of one stream's lines.
+#[derive(Debug)]
+pub(crate) struct AccessLog {
+    format: LogFormat,
+    readings: Vec<Reading>,
+}
+
+/// Where a field's value lies.
+#[derive(Debug)]
+struct Reading {
+    field: usize,
+    slot: usize,
+    /// Whether the field takes a parameter, from a value that needs a `?` to be read as a URL.
+    needs_mark: bool,
+}
+
+impl AccessLog {
+    /// `None` for a stream of another format.
+    pub fn new(stream: &Stream) -> Option<Self> {
+        let format = stream.log_format.clone()?;
+        let mut readings = Vec::new();
+        for (field, declared) in stream.fields.iter().enumerate() {
+            let FieldSource::Path(path) = &declared.source else { continue };
+            let slot = format.slot_of(&path.text).expect("the plan has checked each path");
+            let is_bare = BARE_QUERIES.contains(&format.slots[slot].variable());
+            readings.push(Reading { field, slot, needs_mark: is_bare && path.parameter.is_some() });
+        }
+        Some(Self { format, readings })
+    }
+
+    /// Reads each line that is not blank. `text` is scratch space.
+    pub fn read(&self, records: &mut Records, pass: &mut Pass, text: &mut Vec<u8>) {
+        let (input, mut next) = (pass.input, 0);
+        let mut values = Vec::with_capacity(self.format.slots.len());
+        for end in memchr::memchr_iter(b'\n', input).chain([input.len()]) {
+            let span = std::mem::replace(&mut next, end + 1)..end;
+            let line = &input[span.clone()];
+            let line = line.strip_prefix(UTF8_BOM).unwrap_or(line);
+            let line = line.strip_suffix(b"\r").unwrap_or(line);
+            if line.trim_ascii_start().is_empty() {
+                continue;
+            }
+            let fault = if line.len() > records.limits.max_inflated {
+                Some(Fault::TooLong)
+            } else if let Err(mismatch) = line::split(&self.format, line, &mut values) {
+                Some(Fault::Mismatch(mismatch))
+            } else {
+                self.set_fields(records, &values, text).err()
+            };
+            records.end(pass, span, fault);
+        }
+    }
+
+    fn set_fields<'a>(
+        &self,
+        records: &mut Records,
+        values: &[&'a [u8]],
+        text: &mut Vec<u8>,
+    ) -> Result<(), Fault<'a>> {
+        let record = records.begin();
+        for &Reading { field, slot, needs_mark } in &self.readings {
+            let found = values[slot];
+            let is_escaped = self.format.is_escaped && memchr::memchr(b'\\', found).is_some();
+            let mut value = found;
+            if needs_mark || is_escaped {
+                text.clear();
+                text.extend(needs_mark.then_some(b'?'));
+                if is_escaped {
+                    line::unescape(found, text)
+                } else {
+                    text.extend(found)
+                }
+                value = text;
+            }
+            if !is_null(&records.stream, value) {
+                let unfit = |misfit| Fault::Unfit { field, misfit, found, is_json: false };
+                records.set_text(field, record, value).map_err(unfit)?;
+            }
+        }
+        Ok(())
+    }
+}
