@@ -6,7 +6,7 @@ mod aerospike;
 mod bidders;
 pub mod files;
 #[cfg(feature = "kafka")]
-mod kafka;
+pub mod kafka;
 mod kinds;
 #[cfg(feature = "kinesis")]
 mod kinesis;
@@ -18,6 +18,8 @@ mod postgres;
 mod redis;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod sql;
+#[cfg(any(feature = "kafka", feature = "kinesis"))]
+mod streaming;
 #[cfg(feature = "zmq")]
 mod zmq;
 

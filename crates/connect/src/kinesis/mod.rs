@@ -1,11 +1,16 @@
-//! kinesis.
+//! Amazon Kinesis Data Streams, as a source and as a sink.
 
-use bidtally_plan::ConfigError;
+mod aggregate;
+mod client;
+mod pace;
+mod page;
+mod position;
+mod reader;
+mod shards;
+mod sink;
+mod source;
+#[cfg(test)]
+mod tests;
 
-pub(crate) fn sink(opening: &mut crate::SinkOpening) -> Result<crate::OpenSink, ConfigError> {
-    Err(opening.section.error("type", "not supported yet"))
-}
-
-pub(crate) fn source(opening: &mut crate::SourceOpening) -> Result<crate::OpenSource, ConfigError> {
-    Err(opening.section.error("type", "not supported yet"))
-}
+pub(crate) use sink::sink;
+pub(crate) use source::source;

@@ -41,17 +41,17 @@ impl Section {
 
     /// A whole number within a range. It may be quoted, so that it can come from the environment.
     pub fn integer(&mut self, key: &str, range: RangeInclusive<u64>) -> Found<u64> {
+        self.read(key).map(|node| self.to_integer(key, &node, &range)).transpose()
+    }
+
+    /// A list of whole numbers, each within a range.
+    pub fn integers(&mut self, key: &str, range: RangeInclusive<u64>) -> Found<Vec<u64>> {
         let Some(node) = self.read(key) else { return Ok(None) };
-        let number = match &node.value {
-            Value::Integer(number) => Some(*number),
-            Value::String(text) => text.parse().ok(),
-            _ => None,
+        let Value::Array(items) = &node.value else {
+            return Err(self.mismatch(key, &node, "a list of whole numbers"));
         };
-        let number = number.ok_or_else(|| self.mismatch(key, &node, "a whole number"))?;
-        let number = u64::try_from(number).ok().filter(|number| range.contains(number));
-        let (least, most) = range.into_inner();
-        let outside = || self.error(key, format!("`{key}` must be from {least} to {most}"));
-        number.map(Some).ok_or_else(outside)
+        let numbers = items.iter().map(|item| self.to_integer(key, item, &range));
+        numbers.collect::<Result<_, _>>().map(Some)
     }
 
     /// One of some names, as the value that goes with it.
@@ -165,6 +165,23 @@ impl Section {
             self.text_error(text, format!("unknown {what} `{}`", text.value))
                 .with_help(suggest(&text.value, choices.iter().map(|(name, _)| *name)))
         })
+    }
+
+    fn to_integer(
+        &self,
+        key: &str,
+        node: &Node,
+        range: &RangeInclusive<u64>,
+    ) -> Result<u64, ConfigError> {
+        let number = match &node.value {
+            Value::Integer(number) => Some(*number),
+            Value::String(text) => text.parse().ok(),
+            _ => None,
+        };
+        let number = number.ok_or_else(|| self.mismatch(key, node, "a whole number"))?;
+        let number = u64::try_from(number).ok().filter(|number| range.contains(number));
+        let (least, most) = (range.start(), range.end());
+        number.ok_or_else(|| self.error(key, format!("`{key}` must be from {least} to {most}")))
     }
 
     fn to_text(&self, key: &str, node: &Node, expected: &str) -> Result<Text, ConfigError> {

@@ -1,0 +1,95 @@
+//! The `kafka` sink: its settings, and what the engine calls.
+
+use bidtally_engine::{EventBatch, Revision, Sink, SinkError, Target, Wants};
+use bidtally_plan::{Batching, ConfigError};
+use bidtally_rollup::Totals;
+
+use super::events::EventWriter;
+use super::listener::no_such_topic;
+use super::writer::{Writer, has_topic};
+use super::{Settings, read_name, read_url};
+use crate::streaming::rows;
+use crate::{OpenSink, SinkOpening};
+
+const EVENT_KEYS: [&str; 4] = ["events_topic", "transaction_prefix", "batch_rows", "batch_wait"];
+
+/// Each writer is made when it is first needed, and is kept for as long as it works. Of the copies
+/// that `run` opens, one that is sent no events therefore starts no transaction.
+struct KafkaSink {
+    client: Settings,
+    topic: String,
+    events_topic: String,
+    /// Those that will be written to.
+    topics_used: Vec<String>,
+    /// The start of the transactional id.
+    name: String,
+    totals: Option<Writer>,
+    events: Option<EventWriter>,
+}
+
+pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
+    rows::check_names(opening)?;
+    let (section, events) = (&mut opening.section, opening.sink.events);
+    let (client, topic) = read_url(section)?;
+    if let Some(key) = EVENT_KEYS.iter().find(|key| !events && section.contains(key)) {
+        return Err(section.error(key, format!("`{key}` applies only with `events = true`")));
+    }
+    let events_topic = read_name(section, "events_topic")?.unwrap_or(topic.clone());
+    let prefix = read_name(section, "transaction_prefix")?.unwrap_or("bidtally".into());
+    let batching = Batching::default().or_as_in(section)?;
+
+    let destination = format!("kafka://{}/{topic}", client.brokers());
+    let mut topics_used = Vec::new();
+    if !opening.sink.rollups.is_empty() || !events {
+        topics_used.push(topic.clone());
+    }
+    topics_used.extend(events.then(|| events_topic.clone()));
+    let name = format!("{prefix}-{}", opening.sink.name);
+    let sink =
+        KafkaSink { client, topic, events_topic, topics_used, name, totals: None, events: None };
+    Ok(OpenSink {
+        sink: Box::new(sink),
+        place: destination.clone(),
+        destination,
+        wants: Wants { changes: true, events, batching, ..Wants::default() },
+    })
+}
+
+impl Sink for KafkaSink {
+    fn connect(&mut self) -> Result<(), SinkError> {
+        let inspector = self.client.inspector().map_err(SinkError::Failed)?;
+        for topic in &self.topics_used {
+            if !has_topic(&inspector, topic, self.client.timeout()).map_err(SinkError::Failed)? {
+                return Err(SinkError::Failed(no_such_topic(topic)));
+            }
+        }
+        Ok(())
+    }
+
+    /// A topic cannot be asked who wrote a window.
+    fn check(&mut self, _: &Target) -> Result<(), SinkError> {
+        Ok(())
+    }
+
+    fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
+        let writer = match self.totals.take() {
+            Some(writer) => writer,
+            None => Writer::open(&self.client, &self.topic, None).map_err(SinkError::Failed)?,
+        };
+        rows::for_each_row(revision, totals, &mut |key, value| writer.send(key, value))?;
+        writer.settle()?;
+        self.totals = Some(writer);
+        Ok(())
+    }
+
+    fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
+        let id = format!("{}-{}", self.name, batch.writer);
+        let mut writer = match self.events.take().filter(|writer| writer.id == id) {
+            Some(writer) => writer,
+            None => EventWriter::open(&self.client, &self.events_topic, id)?,
+        };
+        writer.write(batch)?;
+        self.events = Some(writer);
+        Ok(())
+    }
+}

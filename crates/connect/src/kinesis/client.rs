@@ -1,0 +1,158 @@
+//! How to reach a stream, and the calls that both the source and the sink make.
+
+use std::error::Error;
+use std::time::Duration;
+
+use aws_config::timeout::TimeoutConfig;
+use aws_config::{BehaviorVersion, Region};
+use aws_sdk_kinesis::Client;
+use aws_sdk_kinesis::config::Credentials;
+use aws_sdk_kinesis::error::ProvideErrorMetadata;
+use aws_smithy_http_client::tls::Provider;
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use bidtally_plan::{ConfigError, Section};
+use tokio::runtime::Runtime;
+
+use crate::streaming;
+
+pub struct Settings {
+    pub stream: String,
+    pub timeout: Duration,
+    region: Option<String>,
+    endpoint: Option<String>,
+    profile: Option<String>,
+    credentials: Option<Credentials>,
+}
+
+/// A client, and the runtime that its calls run on.
+pub struct Connection {
+    pub client: Client,
+    pub runtime: Runtime,
+}
+
+/// What a stream says of itself.
+pub struct Summary {
+    /// No other stream has it, nor does this one if it is made again.
+    pub id: String,
+    pub retention_ms: i64,
+}
+
+impl Settings {
+    pub fn read(section: &mut Section) -> Result<Self, ConfigError> {
+        let url = section.required_string("url")?;
+        let Some(stream) = url.strip_prefix("kinesis://").filter(|name| is_name(name)) else {
+            let help = "write it as \"kinesis://STREAM\"; a name is 1 to 128 letters, digits, `.`, `_` and `-`";
+            return Err(section.error("url", "this is not a Kinesis stream's URL").with_help(help));
+        };
+        let region = section.string("region")?;
+        if region.as_deref().is_some_and(|region| !is_name(region)) {
+            return Err(section.error("region", "a region looks like \"us-east-1\""));
+        }
+        let endpoint = section.string("endpoint")?;
+        if endpoint.as_deref().is_some_and(|endpoint| !is_endpoint(endpoint)) {
+            let message = "an endpoint looks like \"https://HOST:PORT\", with no user or query";
+            return Err(section.error("endpoint", message));
+        }
+        Ok(Self {
+            stream: stream.into(),
+            timeout: streaming::timeout(section)?,
+            region,
+            endpoint,
+            profile: section.string("profile")?,
+            credentials: read_credentials(section)?,
+        })
+    }
+
+    /// Where the stream is, in words.
+    pub fn place(&self) -> String {
+        let region = self.region.as_ref().map(|region| format!(" in {region}"));
+        let endpoint = self.endpoint.as_ref().map(|endpoint| format!(" at {endpoint}"));
+        format!(
+            "kinesis://{}{}{}",
+            self.stream,
+            region.unwrap_or_default(),
+            endpoint.unwrap_or_default()
+        )
+    }
+
+    pub fn connect(&self) -> Result<Connection, String> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime =
+            runtime.map_err(|error| format!("cannot start the Kinesis client: {error}"))?;
+        let http =
+            aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
+        let timeouts = TimeoutConfig::builder().operation_timeout(self.timeout).build();
+        let mut loader = aws_config::defaults(BehaviorVersion::latest())
+            .http_client(http.build_https())
+            .timeout_config(timeouts);
+        if let Some(region) = &self.region {
+            loader = loader.region(Region::new(region.clone()));
+        }
+        if let Some(profile) = &self.profile {
+            loader = loader.profile_name(profile);
+        }
+        if let Some(credentials) = &self.credentials {
+            loader = loader.credentials_provider(credentials.clone());
+        }
+        let shared = runtime.block_on(loader.load());
+        if shared.region().is_none() {
+            return Err("no AWS region is known: set `region`, or AWS_REGION".into());
+        }
+        // Set on the loader, it would also be where a role is assumed.
+        let mut config = aws_sdk_kinesis::config::Builder::from(&shared);
+        if let Some(endpoint) = &self.endpoint {
+            config = config.endpoint_url(endpoint);
+        }
+        Ok(Connection { client: Client::from_conf(config.build()), runtime })
+    }
+}
+
+pub async fn summarize(client: &Client, stream: &str) -> Result<Summary, String> {
+    let answer = client.describe_stream_summary().stream_name(stream).send().await;
+    let answer = answer.map_err(|error| failure("describe", stream, &error))?;
+    let summary = answer.stream_description_summary().ok_or("Kinesis described no stream")?;
+    Ok(Summary {
+        id: format!(
+            "{} made at {}",
+            summary.stream_arn(),
+            summary.stream_creation_timestamp().secs()
+        ),
+        retention_ms: i64::from(summary.retention_period_hours()) * 3_600_000,
+    })
+}
+
+/// Words for a call that failed. The SDK's own are only "service error" or "dispatch failure".
+pub fn failure(verb: &str, stream: &str, error: &(impl Error + ProvideErrorMetadata)) -> String {
+    let cause = match (error.code(), error.message()) {
+        (Some(code), Some(message)) => format!("{code}: {message}"),
+        (Some(code), None) => code.into(),
+        (None, _) => {
+            let causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
+            causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+        }
+    };
+    format!("cannot {verb} the stream `{stream}`: {cause}")
+}
+
+fn read_credentials(section: &mut Section) -> Result<Option<Credentials>, ConfigError> {
+    let (id, secret) = (section.string("access_key_id")?, section.secret("secret_access_key")?);
+    let token = section.secret("session_token")?.map(|token| token.expose().to_owned());
+    match (id, secret) {
+        (Some(id), Some(secret)) => {
+            Ok(Some(Credentials::new(id, secret.expose(), token, None, "config")))
+        }
+        (None, None) if token.is_none() => Ok(None),
+        (None, _) => Err(section.missing("access_key_id")),
+        (_, None) => Err(section.missing("secret_access_key")),
+    }
+}
+
+fn is_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    (1..=128).contains(&name.len()) && name.bytes().all(is_allowed)
+}
+
+fn is_endpoint(text: &str) -> bool {
+    let is_http = |url: url::Url| matches!(url.scheme(), "http" | "https");
+    !text.contains(['@', '?']) && url::Url::parse(text).is_ok_and(is_http)
+}

@@ -1,0 +1,135 @@
+//! The `kinesis` source: its settings, and its calls.
+
+use aws_sdk_kinesis::Client;
+use aws_sdk_kinesis::config::retry::RetryConfig;
+use aws_sdk_kinesis::error::ProvideErrorMetadata;
+use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
+use aws_sdk_kinesis::primitives::DateTime;
+use aws_sdk_kinesis::types::ShardIteratorType;
+use bidtally_engine::{Inlet, Source, SourceError};
+use bidtally_plan::ConfigError;
+
+use super::client::{Connection, Settings, Summary, failure, summarize};
+use super::position::Cursor;
+use super::reader::Reader;
+use super::shards::{Shard, Shards};
+use crate::streaming::{self, OnLoss};
+use crate::{OpenSource, SourceOpening};
+
+pub(super) struct KinesisSource {
+    pub client: Settings,
+    /// The engine's, not Kinesis's.
+    pub stream: usize,
+    pub starts_at_latest: bool,
+    pub on_loss: OnLoss,
+    pub skips_misrouted: bool,
+}
+
+/// A read that failed.
+pub(super) struct Unread {
+    pub code: Option<String>,
+    pub cause: String,
+}
+
+pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigError> {
+    let section = &mut opening.section;
+    let source = KinesisSource {
+        client: Settings::read(section)?,
+        stream: opening.source.stream,
+        starts_at_latest: section.choice("start", &[("earliest", false), ("latest", true)])?
+            == Some(true),
+        on_loss: OnLoss::read(section)?,
+        skips_misrouted: section.bool("skip_misrouted")?.unwrap_or(true),
+    };
+    let name = format!("the Kinesis stream {}", source.client.stream);
+    let identity = streaming::identity(section, name)?;
+    Ok(OpenSource { place: source.client.place(), identity, source: Box::new(source) })
+}
+
+impl Source for KinesisSource {
+    fn connect(&mut self) -> Result<(), SourceError> {
+        let Connection { client, runtime } = self.client.connect().map_err(SourceError::Failed)?;
+        let tried = runtime.block_on(async {
+            let (_, shards) = self.survey(&client).await?;
+            // Reading needs rights of its own, and takes nothing away.
+            let Some(shard) = shards.keys().next_back() else { return Ok(()) };
+            match self.read(&client, shard, &Cursor::Oldest, None, 1).await {
+                Err(unread)
+                    if unread.code.as_deref() != Some("ProvisionedThroughputExceededException") =>
+                {
+                    Err(unread.cause)
+                }
+                _ => Ok(()),
+            }
+        });
+        tried.map_err(SourceError::Failed)
+    }
+
+    fn run(&mut self, inlet: &mut dyn Inlet) -> Result<(), SourceError> {
+        let connection = self.client.connect().map_err(SourceError::Failed)?;
+        Reader::new(self, &connection, inlet)?.read()
+    }
+}
+
+impl KinesisSource {
+    /// The stream, and all its shards.
+    pub async fn survey(&self, client: &Client) -> Result<(Summary, Shards), String> {
+        let stream = &self.client.stream;
+        let (mut shards, mut token) = (Shards::new(), None);
+        loop {
+            // Kinesis takes a name or a token, and refuses both.
+            let name = token.is_none().then(|| stream.clone());
+            let page =
+                client.list_shards().set_stream_name(name).set_next_token(token).send().await;
+            let page = page.map_err(|error| failure("list the shards of", stream, &error))?;
+            for shard in page.shards() {
+                shards.insert(shard.shard_id().into(), Shard::from_listing(shard));
+            }
+            token = page.next_token;
+            if token.is_none() {
+                return Ok((summarize(client, stream).await?, shards));
+            }
+        }
+    }
+
+    /// One page of a shard, from its iterator if it has one, and otherwise from its cursor.
+    pub async fn read(
+        &self,
+        client: &Client,
+        shard: &str,
+        cursor: &Cursor,
+        mut iterator: Option<String>,
+        records_max: i32,
+    ) -> Result<GetRecordsOutput, Unread> {
+        // The SDK's retries would hold up the other shards, and keep to no shard's limits.
+        let once = || aws_sdk_kinesis::Config::builder().retry_config(RetryConfig::disabled());
+        if iterator.is_none() {
+            let call = client.get_shard_iterator().stream_name(&self.client.stream).shard_id(shard);
+            let call = match cursor {
+                Cursor::Oldest | Cursor::Ended => {
+                    call.shard_iterator_type(ShardIteratorType::TrimHorizon)
+                }
+                Cursor::Since(time) => call
+                    .shard_iterator_type(ShardIteratorType::AtTimestamp)
+                    .timestamp(DateTime::from_millis(*time)),
+                Cursor::After(sequence) => call
+                    .shard_iterator_type(ShardIteratorType::AfterSequenceNumber)
+                    .starting_sequence_number(sequence),
+            };
+            let answer = call.customize().config_override(once()).send().await;
+            iterator = answer.map_err(|error| self.unread(shard, &error))?.shard_iterator;
+        }
+        let call = client.get_records().set_shard_iterator(iterator).limit(records_max);
+        let answer = call.customize().config_override(once()).send().await;
+        answer.map_err(|error| self.unread(shard, &error))
+    }
+
+    fn unread(
+        &self,
+        shard: &str,
+        error: &(impl std::error::Error + ProvideErrorMetadata),
+    ) -> Unread {
+        let cause = failure(&format!("read {shard} of"), &self.client.stream, error);
+        Unread { code: error.code().map(str::to_owned), cause }
+    }
+}

@@ -1,0 +1,48 @@
+//! What Kafka and Kinesis share: rows as JSON messages, and some settings.
+
+pub mod rows;
+
+use std::time::Duration;
+
+use bidtally_plan::{ConfigError, Section};
+
+/// What a source does about records that were dropped before it read them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnLoss {
+    Stop,
+    Skip,
+}
+
+impl OnLoss {
+    pub fn read(section: &mut Section) -> Result<Self, ConfigError> {
+        let choices = [("stop", Self::Stop), ("skip", Self::Skip)];
+        Ok(section.choice("on_loss", &choices)?.unwrap_or(Self::Stop))
+    }
+
+    /// Logs a loss that may be passed over. Any other comes back with the way on.
+    pub fn judge(self, loss: &str) -> Result<(), String> {
+        if self == Self::Stop {
+            return Err(format!("{loss}; set `on_loss = \"skip\"` to go on from what is there"));
+        }
+        tracing::error!("{loss}; going on from what is there, as `on_loss` says");
+        Ok(())
+    }
+}
+
+/// How long one call may take.
+pub fn timeout(section: &mut Section) -> Result<Duration, ConfigError> {
+    let timeout = section.duration("timeout")?.unwrap_or(Duration::from_secs(15));
+    if !(Duration::from_secs(1)..=Duration::from_secs(300)).contains(&timeout) {
+        return Err(section.error("timeout", "`timeout` must be from 1s to 5m"));
+    }
+    Ok(timeout)
+}
+
+/// What a source's positions are stored under. Addresses are left out, since they change while the
+/// records stay the same, so `origin` is there to tell apart two places of one name.
+pub fn identity(section: &mut Section, name: String) -> Result<String, ConfigError> {
+    Ok(match section.string("origin")? {
+        Some(origin) => format!("{name} of {origin}"),
+        None => name,
+    })
+}
