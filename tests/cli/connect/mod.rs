@@ -20,5 +20,7 @@ mod redis;
 mod ship;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod sql;
+#[cfg(any(feature = "kafka", feature = "kinesis"))]
+mod streaming;
 #[allow(dead_code, unused_imports, reason = "each set of features uses its own part")]
 mod suite;

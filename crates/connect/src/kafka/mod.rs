@@ -14,6 +14,7 @@ mod tests;
 mod writer;
 
 pub use listener::Listener;
+pub use rdkafka;
 pub use settings::Settings;
 pub(crate) use sink::sink;
 pub(crate) use source::source;

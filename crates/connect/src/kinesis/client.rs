@@ -115,7 +115,7 @@ pub async fn summarize(client: &Client, stream: &str) -> Result<Summary, String>
         id: format!(
             "{} made at {}",
             summary.stream_arn(),
-            summary.stream_creation_timestamp().secs()
+            summary.stream_creation_timestamp().as_nanos() / 1_000_000
         ),
         retention_ms: i64::from(summary.retention_period_hours()) * 3_600_000,
     })
