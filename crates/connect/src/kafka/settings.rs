@@ -111,6 +111,12 @@ impl Settings {
 }
 
 fn create<T: FromClientConfigAndContext<Listener>>(config: &ClientConfig) -> Result<T, String> {
+    // OpenSSL's word for a missing file is "system lib".
+    for (key, property) in TLS_FILES {
+        if let Some(Err(error)) = config.get(property).map(std::fs::File::open) {
+            return Err(format!("cannot read the file that `{key}` names: {error}"));
+        }
+    }
     config.create_with_context(Listener::default()).map_err(|error| match error {
         // Its own text has the value, which may be a secret.
         rdkafka::error::KafkaError::ClientConfig(_, _, name, _) => {

@@ -53,7 +53,7 @@ fn bad_settings_are_named() {
         ("partitions = [-1]", "must be from 0"),
         ("timeout = '10ms'", "from 1s to 5m"),
         ("properties.'fetch.min.byte' = 1", "No such configuration property"),
-        ("properties.'fetch.min.bytes' = 0", "outside allowed range"),
+        ("properties.'queued.min.messages' = 0", "outside allowed range"),
         ("properties.'sasl.password' = 'hunter2'", "use `password`"),
     ] {
         assert_refused(&format!("url = 'kafka://a:1/bids'\n{keys}"), cause);
