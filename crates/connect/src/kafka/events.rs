@@ -3,14 +3,17 @@
 //! A batch is one transaction, which also commits the batch's number as the offset of a consumer
 //! group that nobody joins. A new writer first fences the one before, which ends any transaction
 //! left open, and only then reads that number. So it knows whether a repeat is already there.
+//!
+//! Only the last batch is ever repeated. A data folder that is restored from a backup uses old
+//! numbers for new rows, so a batch is skipped only if its rows are the same too.
 
 use std::time::Duration;
 
 use bidtally_engine::{EventBatch, SinkError};
-use rdkafka::Offset;
 use rdkafka::consumer::{Consumer, ConsumerGroupMetadata};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::producer::{Producer, PurgeConfig};
+use rdkafka::{Offset, TopicPartitionList};
 
 use super::Settings;
 use super::survey::{list, offsets_in};
@@ -27,8 +30,35 @@ pub struct EventWriter {
     topic: String,
     timeout: Duration,
     group: ConsumerGroupMetadata,
-    /// The number of the last batch that is in the topic.
-    committed: Option<i64>,
+    /// Of the last batch that is in the topic.
+    committed: Option<Mark>,
+}
+
+/// Tells a batch from any other.
+#[derive(PartialEq, Eq)]
+struct Mark {
+    number: i64,
+    /// The first `row_id` and the number of rows, kept as the offset's metadata.
+    rows: String,
+}
+
+impl Mark {
+    fn of(batch: &EventBatch) -> Self {
+        let first = batch.values.first().map(ToString::to_string).unwrap_or_default();
+        let number = i64::try_from(batch.number).unwrap_or(i64::MAX);
+        Self { number, rows: format!("{first} {}", batch.rows().len()) }
+    }
+
+    fn find(list: &TopicPartitionList) -> KafkaResult<Option<Self>> {
+        let Some(&number) = offsets_in(list)?.get(&0) else { return Ok(None) };
+        Ok(list.elements().first().map(|found| Self { number, rows: found.metadata().into() }))
+    }
+
+    fn to_list(&self, topic: &str) -> TopicPartitionList {
+        let marked = list(topic, [(0, Offset::Offset(self.number))]);
+        marked.elements().iter_mut().for_each(|element| element.set_metadata(&self.rows));
+        marked
+    }
 }
 
 impl EventWriter {
@@ -41,26 +71,24 @@ impl EventWriter {
 
         let consumer = client.consumer(&id).map_err(SinkError::Failed)?;
         let found = consumer.committed_offsets(list(topic, [(0, Offset::Invalid)]), timeout);
-        let committed = found.and_then(|found| offsets_in(&found)).map_err(|error| {
+        let committed = found.and_then(|found| Mark::find(&found)).map_err(|error| {
             SinkError::Failed(format!("cannot read the offset of the group `{id}`: {error}"))
         })?;
         let group = consumer.group_metadata().expect("the consumer has a group");
-        let committed = committed.get(&0).copied();
         Ok(Self { id, writer, topic: topic.into(), timeout, group, committed })
     }
 
     pub fn write(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
-        let too_high = |_| SinkError::Failed("the batch's number is too high for Kafka".into());
-        let number = i64::try_from(batch.number).map_err(too_high)?;
-        if self.committed >= Some(number) {
+        let mark = Mark::of(batch);
+        if self.committed.as_ref() == Some(&mark) {
             return Ok(());
         }
-        self.transact(batch, number).inspect_err(|_| self.abort())?;
-        self.committed = Some(number);
+        self.transact(batch, &mark).inspect_err(|_| self.abort())?;
+        self.committed = Some(mark);
         Ok(())
     }
 
-    fn transact(&self, batch: &EventBatch, number: i64) -> Result<(), SinkError> {
+    fn transact(&self, batch: &EventBatch, mark: &Mark) -> Result<(), SinkError> {
         let Self { writer, topic, timeout, group, .. } = self;
         let failed = |error: KafkaError| {
             writer.explain(format!("cannot commit events to `{topic}`: {error}"))
@@ -68,7 +96,7 @@ impl EventWriter {
         writer.producer.begin_transaction().map_err(failed)?;
         rows::for_each_event(batch, &mut |key, value| writer.send(key, value))?;
         writer.settle()?;
-        let mark = list(topic, [(0, Offset::Offset(number))]);
+        let mark = mark.to_list(topic);
         writer.producer.send_offsets_to_transaction(&mark, group, *timeout).map_err(failed)?;
         writer.producer.commit_transaction(*timeout).map_err(failed)
     }

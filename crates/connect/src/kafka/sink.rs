@@ -21,8 +21,7 @@ struct KafkaSink {
     events_topic: String,
     /// Those that will be written to.
     topics_used: Vec<String>,
-    /// The start of the transactional id.
-    name: String,
+    transaction_prefix: String,
     totals: Option<Writer>,
     events: Option<EventWriter>,
 }
@@ -35,7 +34,7 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
         return Err(section.error(key, format!("`{key}` applies only with `events = true`")));
     }
     let events_topic = read_name(section, "events_topic")?.unwrap_or(topic.clone());
-    let prefix = read_name(section, "transaction_prefix")?.unwrap_or("bidtally".into());
+    let transaction_prefix = read_name(section, "transaction_prefix")?.unwrap_or("bidtally".into());
     let batching = Batching::default().or_as_in(section)?;
 
     let destination = format!("kafka://{}/{topic}", client.brokers());
@@ -44,9 +43,15 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
         topics_used.push(topic.clone());
     }
     topics_used.extend(events.then(|| events_topic.clone()));
-    let name = format!("{prefix}-{}", opening.sink.name);
-    let sink =
-        KafkaSink { client, topic, events_topic, topics_used, name, totals: None, events: None };
+    let sink = KafkaSink {
+        client,
+        topic,
+        events_topic,
+        topics_used,
+        transaction_prefix,
+        totals: None,
+        events: None,
+    };
     Ok(OpenSink {
         sink: Box::new(sink),
         place: destination.clone(),
@@ -83,7 +88,8 @@ impl Sink for KafkaSink {
     }
 
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
-        let id = format!("{}-{}", self.name, batch.writer);
+        // The sink's name is left out, since it may change between two tries of a batch.
+        let id = format!("{}-{}-{}", self.transaction_prefix, batch.writer, self.events_topic);
         let mut writer = match self.events.take().filter(|writer| writer.id == id) {
             Some(writer) => writer,
             None => EventWriter::open(&self.client, &self.events_topic, id)?,

@@ -104,9 +104,11 @@ fn a_batch_that_is_written_again_is_there_once() {
     write(&mut *before_crash, 2, &["c", "d"]).unwrap_err();
     write(&mut *before_crash, 2, &["c", "d"]).unwrap();
     write(&mut *before_crash, 3, &["e"]).unwrap();
+    // A data folder from a backup has new rows under an old number.
+    write(&mut *open_event_sink(topic), 3, &["f"]).unwrap();
 
     crate::connect::suite::eventually("each event is there once", || {
         let keys: String = SHARED.read(topic).into_iter().map(|(key, _)| key).collect();
-        if keys == "abcde" { Ok(()) } else { Err(keys) }
+        if keys == "abcdef" { Ok(()) } else { Err(keys) }
     });
 }
