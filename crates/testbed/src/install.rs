@@ -33,12 +33,14 @@ pub fn python_packages() -> Result<PathBuf> {
 }
 
 pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
-    once(name, &packages.join(" "), |folder| {
-        require("micromamba", "install it as its manual says")?;
-        let mut create = Command::new("micromamba");
-        create.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
-        output(create.arg("--prefix").arg(folder).args(packages)).map(drop)
-    })
+    once(name, &packages.join(" "), |folder| conda_create(folder, packages))
+}
+
+pub fn conda_create(folder: &Path, packages: &[&str]) -> Result<()> {
+    require("micromamba", "install it as its manual says")?;
+    let mut create = Command::new("micromamba");
+    create.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
+    output(create.arg("--prefix").arg(folder).args(packages)).map(drop)
 }
 
 /// Fails with `advice` unless a program is on the `PATH`.

@@ -85,7 +85,7 @@ impl System {
         let folder = match self {
             Self::Kafka => kafka::install(),
             Self::Mysql => mysql::install(),
-            Self::Postgres => install::conda("postgres-18", &["postgresql=18"]),
+            Self::Postgres => install::conda("postgres-18", &[postgres::PACKAGE]),
             Self::Valkey => install::conda("valkey-9", &["valkey-server=9"]),
             Self::Minio => install::conda("minio-2025", &["minio-server=2025"]),
             Self::Kinesis => install::python_packages(),

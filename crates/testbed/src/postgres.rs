@@ -9,11 +9,12 @@ use std::process::Command;
 use anyhow::Result;
 use rustix::process::{Signal, geteuid};
 
-use crate::install::copy_folder;
+use crate::install::conda_create;
 use crate::process::{Launch, Ready};
 use crate::site::Site;
 use crate::{PASSWORD, USER, output};
 
+pub const PACKAGE: &str = "postgresql=18";
 const NOBODY: u32 = 65_534;
 
 pub fn prepare(installed: &Path, site: &Site) -> Result<Launch> {
@@ -25,8 +26,9 @@ pub fn prepare(installed: &Path, site: &Site) -> Result<Launch> {
             chown(site.path(name), Some(NOBODY), Some(NOBODY))?;
         }
         if !is_open_to_all(&installed) {
-            copy_folder(&installed, &site.path("installed"))?;
+            // A copy would still read from the original, so it is linked anew from the cache.
             installed = site.path("installed");
+            conda_create(&installed, &[PACKAGE])?;
         }
     }
     let program = |name: &str| {
