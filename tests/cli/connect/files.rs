@@ -1,1 +1,7 @@
 //! Files in folders and buckets.
+
+mod buckets;
+mod formats;
+mod place;
+mod reading;
+mod suites;

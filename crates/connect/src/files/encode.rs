@@ -1,13 +1,14 @@
-//! A window's rows as CSV or NDJSON.
+//! A window's rows, or booked events, as CSV or NDJSON.
 
 use std::io::{self, Write};
 
+use bidtally_engine::EventBatch;
 use bidtally_expr::{Nanos, Value};
 use bidtally_plan::Rollup;
 use bidtally_rollup::{Total, Totals};
 
 const BUFFER_BYTES: usize = 64 << 10;
-const WINDOW_COLUMN: &str = "window_start";
+pub(super) const WINDOW_COLUMN: &str = "window_start";
 
 /// How rows are written as text.
 ///
@@ -77,8 +78,24 @@ impl Format {
     ) -> io::Result<u64> {
         match self {
             Self::Csv(csv) => write_rows(&csv, rollup, window, totals, out),
-            Self::Ndjson => write_rows(&Json::new(rollup), rollup, window, totals, out),
+            Self::Ndjson => {
+                write_rows(&Json::new(column_names(rollup)), rollup, window, totals, out)
+            }
         }
+    }
+
+    /// Writes a batch, with its header if the format has one, and returns the number of rows.
+    pub(super) fn write_events(self, batch: &EventBatch, out: &mut dyn Write) -> io::Result<u64> {
+        let names = || batch.columns.iter().map(|column| column.name.as_str());
+        match self {
+            Self::Csv(csv) => {
+                let header: Vec<_> = names().map(Value::String).collect();
+                write_values(&csv, b"", [&header[..]].into_iter(), out)?;
+                write_values(&csv, b"", batch.rows(), out)?;
+            }
+            Self::Ndjson => write_values(&Json::new(names()), b"{", batch.rows(), out)?,
+        }
+        Ok(batch.rows().len() as u64)
     }
 }
 
@@ -133,6 +150,26 @@ fn write_rows<S: Syntax>(
     }
     out.write_all(&buffer)?;
     Ok(rows)
+}
+
+fn write_values<'a, S: Syntax>(
+    syntax: &S,
+    line_start: &[u8],
+    rows: impl Iterator<Item = &'a [Value<'a>]>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let mut out = io::BufWriter::with_capacity(BUFFER_BYTES, out);
+    let mut cells = Vec::new();
+    for row in rows {
+        cells.clear();
+        for (column, value) in row.iter().enumerate() {
+            syntax.put_cell(column, Total::Value(*value), &mut cells);
+        }
+        // No delimiter leads up to the first cell.
+        let line = [line_start, cells.get(1..).unwrap_or_default(), S::LINE_END];
+        line.iter().try_for_each(|piece| out.write_all(piece))?;
+    }
+    out.into_inner().map(drop).map_err(io::IntoInnerError::into_error)
 }
 
 impl Syntax for Csv {
@@ -203,9 +240,9 @@ struct Json {
 }
 
 impl Json {
-    fn new(rollup: &Rollup) -> Self {
+    fn new<'a>(names: impl Iterator<Item = &'a str>) -> Self {
         let label = |name| format!(",{}:", serde_json::Value::from(name)).into_bytes();
-        Self { labels: column_names(rollup).map(label).collect() }
+        Self { labels: names.map(label).collect() }
     }
 }
 

@@ -1,13 +1,13 @@
-//! The manifest: what a window's data file holds, and who wrote it.
+//! Manifests: what a data file holds, and who wrote it.
 
-use std::io::{self, ErrorKind};
-use std::path::Path;
-
-use bidtally_store::{Disk, read_all};
+use bidtally_engine::{EventBatch, Revision, Target};
+use bidtally_expr::format_time;
 use serde::{Deserialize, Serialize};
 
+use super::encoding::Written;
+
 /// One revision of one window. A member that is absent reads as empty.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Manifest {
     pub rollup: String,
@@ -26,18 +26,48 @@ pub(super) struct Manifest {
 }
 
 impl Manifest {
-    /// `None` if there is no such file. One that is no manifest reads as nobody's, at revision 0.
-    pub fn read(disk: &dyn Disk, path: &Path) -> io::Result<Option<Self>> {
-        match read_all(disk, path) {
-            Ok(bytes) => Ok(Some(serde_json::from_slice(&bytes).unwrap_or_default())),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error),
+    pub fn new(revision: &Revision, file: &str, Written { rows, sha256 }: Written) -> Self {
+        let Target { rollup, window, writer } = revision.target;
+        Self {
+            rollup: rollup.name.clone(),
+            window_start: format_time(window),
+            window_end: format_time(rollup.windows.containing(window).end),
+            file: (rows > 0).then(|| file.to_owned()),
+            revision: revision.number,
+            rows,
+            sha256: (rows > 0).then_some(sha256),
+            closed: revision.closed,
+            part: 0,
+            parts: 1,
+            waiting_for: Vec::new(),
+            writer: writer.to_owned(),
         }
     }
 
-    pub fn to_json(&self) -> Vec<u8> {
-        let mut json = serde_json::to_vec(self).expect("a manifest is plain strings and numbers");
-        json.push(b'\n');
-        json
+    /// A file that is no manifest reads as nobody's, at revision 0.
+    pub fn parse(bytes: &[u8]) -> Self {
+        serde_json::from_slice(bytes).unwrap_or_default()
     }
+
+    pub fn to_json(&self) -> Vec<u8> {
+        json_line(self)
+    }
+}
+
+/// The manifest of a batch of events.
+pub(super) fn of_batch(batch: &EventBatch, file: &str, written: Written) -> Vec<u8> {
+    json_line(&serde_json::json!({
+        "file": file,
+        "batch": batch.number,
+        "booked_at": format_time(batch.booked_at),
+        "rows": written.rows,
+        "sha256": written.sha256,
+        "writer": batch.writer,
+    }))
+}
+
+fn json_line(manifest: &impl Serialize) -> Vec<u8> {
+    let mut json = serde_json::to_vec(manifest).expect("a manifest is plain strings and numbers");
+    json.push(b'\n');
+    json
 }

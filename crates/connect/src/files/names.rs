@@ -1,57 +1,82 @@
-//! Where one window's files lie.
+//! What the files of a window or of a batch of events are called, from the sink's folder.
 
-use std::path::{Path, PathBuf};
-
-use bidtally_engine::Target;
+use bidtally_engine::{EventBatch, Target};
 use bidtally_expr::format_time;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-/// The names of one window of one rollup, under a sink's folder.
+use super::Settings;
+use super::template::{EVENTS_FOLDER, compact, stamp};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
+
 pub(super) struct Names {
-    pub data_folder: PathBuf,
-    pub manifest_folder: PathBuf,
-    /// What every file of the window starts with, such as `20260105T120000Z-p000`.
+    /// Empty for the sink's folder itself.
+    pub data_folder: String,
+    /// What the name of each data file starts with, such as `20260105T120000Z-p000`.
     pub stem: String,
-    /// The data folder, from the sink's folder.
-    partition: String,
+    ending: String,
+    /// No template moves a manifest, so a window has one owner under all of them.
+    pub manifest_folder: String,
+    manifest_stem: String,
 }
 
 impl Names {
-    pub fn new(root: &Path, target: &Target) -> Self {
-        let time = format_time(target.window);
-        // Every time that fits in 64 bits has a year of four digits.
-        let (date, to_seconds) = (&time[..10], &time[..19]);
-        let mut stem = to_seconds.replace(['-', ':'], "");
-        if target.rollup.windows.length().subsec_nanos() != 0 {
-            stem += &format!(".{:03}", target.window.rem_euclid(1_000_000_000) / 1_000_000);
-        }
-        stem += "Z-p000";
-        let partition = format!("{}/date={date}", target.rollup.name);
+    pub fn of_window(settings: &Settings, &Target { rollup, window, .. }: &Target) -> Self {
+        let path = settings.template.stem(rollup, window);
+        let (folder, stem) = path.rsplit_once('/').unwrap_or(("", &path));
+        let date = &format_time(window)[..10];
         Self {
-            data_folder: root.join(&partition),
-            manifest_folder: root.join("_manifests").join(&partition),
-            stem,
-            partition,
+            data_folder: folder.into(),
+            stem: stem.into(),
+            ending: settings.template.ending.clone(),
+            manifest_folder: format!("_manifests/{}/date={date}", rollup.name),
+            manifest_stem: format!("{}-p000", stamp(rollup, window)),
         }
     }
 
-    pub fn manifest(&self) -> PathBuf {
-        self.manifest_folder.join(format!("{}.json", self.stem))
+    /// They depend only on the batch, so one that is repeated replaces itself.
+    pub fn of_batch(settings: &Settings, batch: &EventBatch) -> Self {
+        let folder = format!("{EVENTS_FOLDER}/date={}", &format_time(batch.booked_at)[..10]);
+        let writer = utf8_percent_encode(batch.writer, ESCAPED);
+        let stem = format!("{}Z-{writer}-{:012}", compact(batch.booked_at), batch.number);
+        Self {
+            manifest_folder: format!("_manifests/{folder}"),
+            manifest_stem: stem.clone(),
+            data_folder: folder,
+            stem,
+            ending: format!(".{}{}", settings.encoding.extension(), settings.encoding.suffix()),
+        }
     }
 
-    /// Where the manifest waits while its data file is put in place.
-    pub fn pending_manifest(&self) -> PathBuf {
-        self.manifest_folder.join(format!(".{}.pending", self.stem))
+    pub fn manifest(&self) -> String {
+        format!("{}/{}.json", self.manifest_folder, self.manifest_stem)
     }
 
-    /// A data file's path from the sink's folder, as a manifest gives it.
-    pub fn data_file(&self, version: Option<u64>, extension: &str) -> String {
+    /// Where the manifest waits, in a folder, while its data file is put in place.
+    pub fn pending_manifest(&self) -> String {
+        format!("{}/.{}.pending", self.manifest_folder, self.manifest_stem)
+    }
+
+    /// What stands, in a bucket, for the lock and the pending manifest.
+    pub fn claim(&self) -> String {
+        format!("{}/.{}.claim", self.manifest_folder, self.manifest_stem)
+    }
+
+    /// A data file's path, as a manifest gives it.
+    pub fn data_file(&self, version: Option<u64>) -> String {
         let version = version.map_or(String::new(), |revision| format!("-r{revision}"));
-        format!("{}/{}{version}.{extension}", self.partition, self.stem)
+        self.in_data_folder(&format!("{}{version}{}", self.stem, self.ending))
     }
 
-    /// The revision in the name of one of the window's data files, or 0 if it has none.
-    pub fn revision_in(&self, name: &str) -> u64 {
-        let version = name.strip_prefix(&self.stem).and_then(|rest| rest.strip_prefix("-r"));
-        version.and_then(|rest| rest.split('.').next()?.parse().ok()).unwrap_or(0)
+    pub fn in_data_folder(&self, name: &str) -> String {
+        format!("{}/{name}", self.data_folder).trim_start_matches('/').to_owned()
+    }
+
+    /// If this is one of the window's data files in any format, its revision, or 0 if it has none.
+    pub fn revision_in(&self, name: &str) -> Option<u64> {
+        match name.strip_prefix(&self.stem)?.split('.').next()? {
+            "" => Some(0),
+            version => version.strip_prefix("-r")?.parse().ok(),
+        }
     }
 }

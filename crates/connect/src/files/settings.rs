@@ -1,59 +1,111 @@
 //! The keys of a `files` sink.
 
-use std::path::{Component, PathBuf};
+use bidtally_engine::Wants;
+use bidtally_plan::{Batching, ConfigError, Section, SinkConfig};
+use parquet::basic::{Compression as Codec, GzipLevel, ZstdLevel};
 
-use bidtally_plan::{ConfigError, Section};
+use super::columnar::Parquet;
+use super::encoding::{Compression, Encoding};
+use super::template::{self, Template};
+use super::{Csv, Format, Location};
+use crate::SinkOpening;
 
-use super::{Csv, Format};
-
-const KEYS: [&str; 6] = ["type", "url", "format", "delimiter", "escape_formulas", "publish"];
+const KEYS: [&str; 12] = [
+    "type",
+    "url",
+    "options",
+    "format",
+    "compression",
+    "delimiter",
+    "escape_formulas",
+    "timestamps",
+    "path",
+    "publish",
+    "batch_rows",
+    "batch_wait",
+];
 
 /// Where and how a `files` sink writes.
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub folder: PathBuf,
-    pub format: Format,
+pub(super) struct Settings {
+    pub location: Location,
+    pub encoding: Encoding,
+    pub template: Template,
     /// Whether each revision has a data file of its own.
     pub keeps_versions: bool,
 }
 
 impl Settings {
     pub fn read(section: &mut Section) -> Result<Self, ConfigError> {
-        if let Some(key) = ["compression", "path"].iter().find(|key| section.contains(key)) {
-            return Err(section.error(key, format!("a sink's `{key}` is not supported yet")));
-        }
         section.allow_only(&KEYS)?;
         let publish = section.choice("publish", &[("replace", false), ("versions", true)])?;
-        Ok(Self {
-            folder: folder(section)?,
-            format: format(section)?,
-            keeps_versions: publish.unwrap_or(false),
-        })
+        let (location, encoding) = (Location::read(section)?, encoding(section)?);
+        let path = section.string("path")?.unwrap_or(template::USUAL.into());
+        let template = Template::parse(&path, encoding.extension(), encoding.suffix());
+        let template = template.map_err(|fault| bad_path(section, &fault))?;
+        Ok(Self { location, encoding, template, keeps_versions: publish.unwrap_or(false) })
     }
 
-    /// The folder, spelled one way. Links are not followed.
-    pub fn absolute_folder(&self) -> PathBuf {
-        let whole = std::path::absolute(&self.folder).unwrap_or_else(|_| self.folder.clone());
-        let mut folder = PathBuf::new();
-        for part in whole.components() {
-            if part != Component::ParentDir || !folder.pop() {
-                folder.push(part);
+    /// Makes sure that no two files of this sink, or of it and an earlier one, share a name.
+    pub fn check_names(&self, opening: &SinkOpening) -> Result<(), ConfigError> {
+        let SinkOpening { config, sink, section, .. } = opening;
+        let rollups = &config.plan.rollups;
+        let shapes_of = |settings: &Self, sink: &SinkConfig| -> Vec<_> {
+            let location = &settings.location;
+            let root = format!("{} {}", location.endpoint().unwrap_or_default(), location.root());
+            let shape =
+                |&rollup: &usize| (rollup, settings.template.shape(&root, &rollups[rollup]));
+            sink.rollups.iter().map(shape).collect()
+        };
+        let mut known = Vec::new();
+        for earlier in config.sinks.iter().take_while(|other| other.name != sink.name) {
+            let mut table = earlier.settings.clone();
+            if table.string("type")?.as_deref() == Some("files") {
+                let settings = Self::read(&mut table)?;
+                let mut shapes = shapes_of(&settings, earlier);
+                // One rollup twice in one folder has an error of its own.
+                let is_same_place = settings.location.place() == self.location.place();
+                shapes.retain(|(rollup, _)| !(is_same_place && sink.rollups.contains(rollup)));
+                known.extend(shapes);
             }
         }
-        folder
+        for (rollup, shape) in shapes_of(self, sink) {
+            self.template.check(&rollups[rollup]).map_err(|fault| bad_path(section, &fault))?;
+            let twin = known.iter().find(|(_, other)| template::may_collide(&shape, other));
+            if let Some((twin, _)) = twin {
+                let (first, second) = (&rollups[*twin].name, &rollups[rollup].name);
+                let fault =
+                    format!("files of the rollups `{first}` and `{second}` could share a name");
+                return Err(bad_path(section, &fault).with_help("start it with `{rollup}/`"));
+            }
+            known.push((rollup, shape));
+        }
+        Ok(())
     }
 
     /// All the settings in words. The engine stores them, and resends every window if they change.
     pub fn place(&self) -> String {
-        let mut text = format!("{} files in ", self.format.extension());
-        text += &self.absolute_folder().to_string_lossy();
-        if let Format::Csv(csv) = self.format {
-            if csv.delimiter != b',' {
-                text += &format!(", delimited by '{}'", csv.delimiter.escape_ascii());
+        let (extension, suffix) = (self.encoding.extension(), self.encoding.suffix());
+        let mut text = format!("{extension}{suffix} files in {}", self.location.place());
+        match self.encoding {
+            Encoding::Text(Format::Csv(csv), _) => {
+                if csv.delimiter != b',' {
+                    text += &format!(", delimited by '{}'", csv.delimiter.escape_ascii());
+                }
+                if !csv.escapes_formulas {
+                    text += ", formulas unescaped";
+                }
             }
-            if !csv.escapes_formulas {
-                text += ", formulas unescaped";
+            Encoding::Text(Format::Ndjson, _) => {}
+            Encoding::Parquet(Parquet { codec, keeps_nanos }) => {
+                let name = codecs().into_iter().find(|(_, known)| *known == codec);
+                text += &format!(", compression {}", name.map_or("", |(name, _)| name));
+                if keeps_nanos {
+                    text += ", in nanoseconds";
+                }
             }
+        }
+        if self.template.text != template::USUAL {
+            text += &format!(", named {}", self.template.text);
         }
         if self.keeps_versions {
             text += ", one per revision";
@@ -62,34 +114,51 @@ impl Settings {
     }
 }
 
-fn folder(section: &mut Section) -> Result<PathBuf, ConfigError> {
-    let url = section.required_string("url")?;
-    match url.split_once("://").map(|(scheme, _)| scheme) {
-        None => section.path("url")?.ok_or_else(|| section.missing("url")),
-        Some(scheme) => {
-            let message = match scheme {
-                "s3" | "gs" | "az" => "buckets are not supported yet",
-                _ => "a `files` sink cannot write to this kind of URL",
-            };
-            Err(section.error("url", message).with_help("give a folder's path, such as \"out\""))
-        }
+pub(super) fn wants(opening: &mut SinkOpening) -> Result<Wants, ConfigError> {
+    let (section, events) = (&mut opening.section, opening.sink.events);
+    if !events {
+        refuse(section, &["batch_rows", "batch_wait"], "with `events = true`")?;
     }
+    Ok(Wants { events, batching: Batching::default().or_as_in(section)?, ..Wants::default() })
 }
 
-fn format(section: &mut Section) -> Result<Format, ConfigError> {
-    if section.string("format")?.as_deref() == Some("parquet") {
-        let error = section.error("format", "`parquet` is not supported yet");
-        return Err(error.with_help("use `csv` or `ndjson`"));
-    }
-    if section.choice("format", &[("csv", false), ("ndjson", true)])? == Some(true) {
-        return match ["delimiter", "escape_formulas"].iter().find(|key| section.contains(key)) {
-            Some(key) => Err(section.error(key, format!("`{key}` applies only to CSV"))),
-            None => Ok(Format::Ndjson),
-        };
-    }
+fn bad_path(section: &Section, fault: &str) -> ConfigError {
+    section.error("path", format!("bad `path`: {fault}"))
+}
+
+fn refuse(section: &Section, keys: &[&str], when: &str) -> Result<(), ConfigError> {
+    let found = keys.iter().find(|key| section.contains(key));
+    found.map_or(Ok(()), |key| Err(section.error(key, format!("`{key}` applies only {when}"))))
+}
+
+fn codecs() -> [(&'static str, Codec); 4] {
+    [
+        ("none", Codec::UNCOMPRESSED),
+        ("snappy", Codec::SNAPPY),
+        ("gzip", Codec::GZIP(GzipLevel::default())),
+        ("zstd", Codec::ZSTD(ZstdLevel::default())),
+    ]
+}
+
+fn encoding(section: &mut Section) -> Result<Encoding, ConfigError> {
     let usual = Csv::default();
-    Ok(Format::Csv(Csv {
-        delimiter: section.delimiter("delimiter")?.unwrap_or(usual.delimiter),
-        escapes_formulas: section.bool("escape_formulas")?.unwrap_or(usual.escapes_formulas),
-    }))
+    let formats =
+        [("csv", Some(Format::Csv(usual))), ("ndjson", Some(Format::Ndjson)), ("parquet", None)];
+    let text = section.choice("format", &formats)?.unwrap_or(formats[0].1);
+    if !matches!(text, Some(Format::Csv(_))) {
+        refuse(section, &["delimiter", "escape_formulas"], "to CSV")?;
+    }
+    let Some(mut format) = text else {
+        let codec = section.choice("compression", &codecs())?.unwrap_or(Codec::SNAPPY);
+        let keeps_nanos = section.choice("timestamps", &[("micros", false), ("nanos", true)])?;
+        return Ok(Encoding::Parquet(Parquet { codec, keeps_nanos: keeps_nanos.unwrap_or(false) }));
+    };
+    refuse(section, &["timestamps"], "to Parquet")?;
+    if let Format::Csv(csv) = &mut format {
+        csv.delimiter = section.delimiter("delimiter")?.unwrap_or(usual.delimiter);
+        csv.escapes_formulas = section.bool("escape_formulas")?.unwrap_or(usual.escapes_formulas);
+    }
+    let kinds =
+        [("none", None), ("gzip", Some(Compression::Gzip)), ("zstd", Some(Compression::Zstd))];
+    Ok(Encoding::Text(format, section.choice("compression", &kinds)?.flatten()))
 }

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use bidtally_engine::SinkError;
 use bidtally_store::{Disk, FileWriter};
-use sha2::{Digest, Sha256};
 
 use super::failed;
 
@@ -46,16 +45,15 @@ impl<'a> Staging<'a> {
         }
     }
 
-    /// Fills the data file. Returns what `fill` does, and the file's SHA-256 in hex.
+    /// Fills the data file, and returns what `fill` does.
     pub fn write_data<T>(
         &self,
-        fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
-    ) -> io::Result<(T, String)> {
-        let file = FileWriter::new(self.disk.create(&self.data)?);
-        let mut out = Hashing { file, hasher: Sha256::new() };
+        fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut out = FileWriter::new(self.disk.create(&self.data)?);
         let filled = fill(&mut out)?;
-        out.file.file().sync()?;
-        Ok((filled, out.hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()))
+        out.file().sync()?;
+        Ok(filled)
     }
 
     pub fn write_manifest(&self, json: &[u8]) -> io::Result<()> {
@@ -71,22 +69,5 @@ impl Drop for Staging<'_> {
         for path in [&self.data, &self.manifest] {
             let _ = self.disk.remove(path);
         }
-    }
-}
-
-struct Hashing {
-    file: FileWriter,
-    hasher: Sha256,
-}
-
-impl Write for Hashing {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.file.write(bytes)?;
-        self.hasher.update(&bytes[..written]);
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
     }
 }

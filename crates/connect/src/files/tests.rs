@@ -2,7 +2,9 @@
 
 mod crashes;
 mod encoding;
+mod events;
 mod ownership;
+mod paths;
 mod settings;
 
 use std::path::Path;

@@ -1,0 +1,203 @@
+//! The sink, in a bucket, which has no locks and no renames.
+//!
+//! # Writing a revision
+//!
+//! 1. The data is uploaded, short of the request that would give it its name.
+//! 2. The window's hidden *claim* and its manifest are read, to look up its owner.
+//! 3. The new manifest is put as the claim, if the claim is still as it was read.
+//! 4. The data gets its name.
+//! 5. The manifest is put, if it is still as it was read.
+//!
+//! A writer whose condition fails goes back to step 2, so of writers that race, one wins. The claim
+//! stays for good: once removed, it could be made anew by a writer that had looked too early.
+
+use std::io::{self, ErrorKind};
+
+use bidtally_engine::{EventBatch, Revision, Sink, SinkError, Target};
+use bidtally_rollup::Totals;
+
+use super::bucket::{Address, Bucket, Seen, Upload};
+use super::encoding::{Rows, Written};
+use super::manifest::{self, Manifest};
+use super::names::Names;
+use super::owner::{Claim, Claims, Files, check_owner, check_yields, delivered_version};
+use super::{Settings, failed, probe_name};
+
+const MANIFEST_BYTES_MAX: usize = 1 << 20;
+const ATTEMPTS_MAX: usize = 4;
+
+pub(super) struct BucketSink {
+    settings: Settings,
+    bucket: Bucket,
+    claims: Claims,
+}
+
+/// A window's latest claim, and the state of the objects that showed it.
+struct Look {
+    latest: Option<Claim>,
+    claim: Seen,
+    manifest: Seen,
+}
+
+impl Sink for BucketSink {
+    fn connect(&mut self) -> Result<(), SinkError> {
+        let (bucket, url, probe) = (&self.bucket, self.bucket.url_of(""), probe_name());
+        bucket.walk(|_, _| false).map_err(failed("list", &url))?;
+        bucket.put(&probe, "\n".into()).map_err(failed("write to", &url))?;
+        let has_overwritten = was_put(bucket.put_if(&probe, "\n".into(), &None));
+        let read = bucket.read(&probe, 1);
+        bucket.remove(&probe).map_err(failed("remove", &bucket.url_of(&probe)))?;
+        read.map_err(failed("read from", &url))?;
+        let has_overwritten = has_overwritten.map_err(failed("make a conditional put to", &url))?;
+        if has_overwritten && bucket.address.options.has_conditional_puts() {
+            return Err(SinkError::Failed(format!(
+                "{url} ignores conditional puts, so two writers could both win a window; \
+                 if there is only one, set `options.conditional_put = \"disabled\"`"
+            )));
+        }
+        Ok(())
+    }
+
+    fn check(&mut self, target: &Target) -> Result<(), SinkError> {
+        let names = Names::of_window(&self.settings, target);
+        check_owner(look(&self.bucket, &mut self.claims, target, &names)?.latest, target)
+    }
+
+    fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
+        let Self { settings, bucket, claims } = self;
+        let (target, names) = (&revision.target, Names::of_window(settings, &revision.target));
+        let file = names.data_file(settings.keeps_versions.then_some(revision.number));
+        // A look that has gone stale during the upload only fails its condition.
+        let mut seen = look(bucket, claims, target, &names)?;
+        check_yields(seen.latest.as_ref(), revision)?;
+
+        let mut upload = Upload::new(bucket, &file);
+        let written = stage(settings, Rows::Window(target, totals), &mut upload);
+        let written = written.map_err(failed("write", &bucket.url_of(&file)))?;
+        let manifest = Manifest::new(revision, &file, written);
+        let commit = Commit { settings, bucket, names: &names, file: &file, manifest };
+        for _ in 0..ATTEMPTS_MAX {
+            if commit.attempt(seen, &mut upload)? {
+                return Ok(());
+            }
+            seen = look(bucket, claims, target, &names)?;
+            check_yields(seen.latest.as_ref(), revision)?;
+        }
+        let url = bucket.url_of(&names.manifest());
+        Err(SinkError::Failed(format!("cannot write {url}: its condition keeps failing")))
+    }
+
+    /// A batch's names hold its writer, so there is nothing to claim.
+    fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
+        let (bucket, names) = (&self.bucket, Names::of_batch(&self.settings, batch));
+        let (file, last) = (names.data_file(None), names.manifest());
+        let (data_url, url) = (bucket.url_of(&file), bucket.url_of(&last));
+        if self.settings.keeps_versions
+            && bucket.read(&last, 1).map_err(failed("read", &url))?.is_some()
+        {
+            return Ok(());
+        }
+        let mut upload = Upload::new(bucket, &file);
+        let written = stage(&self.settings, Rows::Events(batch), &mut upload);
+        let written = written.map_err(failed("write", &data_url))?;
+        upload.place(None).map_err(failed("write", &data_url))?;
+        let json = manifest::of_batch(batch, &file, written);
+        bucket.put(&last, json.into()).map_err(failed("write", &url))
+    }
+}
+
+impl BucketSink {
+    pub fn new(settings: Settings, address: Address) -> Self {
+        Self { settings, bucket: Bucket::new(address), claims: Claims::default() }
+    }
+}
+
+fn stage(settings: &Settings, rows: Rows, upload: &mut Upload) -> io::Result<Written> {
+    let written = settings.encoding.write(rows, upload)?;
+    upload.finish().map(|()| written)
+}
+
+fn look(
+    bucket: &Bucket,
+    claims: &mut Claims,
+    target: &Target,
+    names: &Names,
+) -> Result<Look, SinkError> {
+    let mut found = Vec::new();
+    let mut read = |name: String, is_pending| -> Result<Seen, SinkError> {
+        let place = bucket.url_of(&name);
+        let read = bucket.read(&name, MANIFEST_BYTES_MAX).map_err(failed("read", &place))?;
+        let Some((json, seen)) = read else { return Ok(None) };
+        found.push(Claim { place, manifest: Manifest::parse(&json), is_pending });
+        Ok(seen)
+    };
+    let (claim, manifest) = (read(names.claim(), true)?, read(names.manifest(), false)?);
+    // A claim is pending only until the manifest says the same.
+    if let [claim, last] = &found[..]
+        && (Manifest { closed: last.manifest.closed, ..claim.manifest.clone() }) == last.manifest
+    {
+        found.remove(0);
+    }
+    let latest = claims.latest(bucket, &target.rollup.name, names, found)?;
+    Ok(Look { latest, claim, manifest })
+}
+
+/// Steps 3 to 5.
+struct Commit<'a> {
+    settings: &'a Settings,
+    bucket: &'a Bucket,
+    names: &'a Names,
+    file: &'a str,
+    manifest: Manifest,
+}
+
+impl Commit<'_> {
+    /// Gives `false` if something has changed since the look.
+    fn attempt(&self, look: Look, upload: &mut Upload) -> Result<bool, SinkError> {
+        let (bucket, url) = (self.bucket, self.bucket.url_of(self.file));
+        let data = bucket.look(self.file).map_err(failed("read", &url))?;
+        let mut delivered = None;
+        if self.settings.keeps_versions {
+            let data_place = data.as_ref().map(|_| url.clone());
+            delivered = delivered_version(look.latest, &self.manifest, data_place)?;
+        }
+        let json = delivered.as_ref().unwrap_or(&self.manifest).to_json();
+        let put = |name: String, seen: &Seen| {
+            let outcome = was_put(bucket.put_if(&name, json.clone().into(), seen));
+            outcome.map_err(failed("write", &bucket.url_of(&name)))
+        };
+        if !put(self.names.claim(), &look.claim)? {
+            return Ok(false);
+        }
+        let placed = match (&delivered, &self.manifest.file) {
+            (None, Some(_)) => upload.place(Some(&data)),
+            // The revision that this one replaces had rows.
+            (None, None) if data.is_some() => bucket.remove(self.file),
+            _ => Ok(()),
+        };
+        let is_placed = was_put(placed).map_err(failed("write", &url))?;
+        Ok(is_placed && put(self.names.manifest(), &look.manifest)?)
+    }
+}
+
+/// An unmet condition is no failure.
+fn was_put(outcome: io::Result<()>) -> io::Result<bool> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
+}
+
+impl Files for Bucket {
+    fn show(&self, name: &str) -> String {
+        self.url_of(name)
+    }
+
+    fn exists(&self, name: &str) -> io::Result<bool> {
+        Ok(self.look(name)?.is_some())
+    }
+
+    fn names_in(&self, folder: &str) -> io::Result<Vec<String>> {
+        self.list(folder)
+    }
+}
