@@ -87,6 +87,20 @@ fn json_in_any_shape_is_cut_between_records() {
     assert_eq!(server.get("status")["streams"]["hits"]["rejected"], 0);
 }
 
+#[test]
+fn an_access_log_is_cut_between_lines() {
+    let folder = folder("access_log", FOLDER);
+    let config = folder.read("config.toml");
+    let field = "site = { type = 'string', path = 'request?site' }";
+    folder.write("config.toml", config.replace("site = 'string'", field));
+    let line =
+        r#"127.0.0.1 - - [05/Jan/2026:12:00:00 +0000] "GET /?site=a HTTP/1.1" 204 0 "-" "-""#;
+    folder.write("in/access.log.gz", gzip(format!("{line}\n").repeat(10_000)));
+    let server = serve(&folder);
+    expect(&folder, &server, "sites", &["a,10000"]);
+    assert_eq!(server.get("status")["streams"]["hits"]["rejected"], 0);
+}
+
 /// Kills the server inside an object that takes several deliveries and, in a bucket, requests.
 fn count_across_kills(keys: &str, put: impl Fn(&Folder, Vec<u8>)) {
     const ROWS: u64 = 240_000;
