@@ -56,7 +56,8 @@ pub fn a_table_made_by_hand_is_used(database: &mut Database) {
     database.renew();
     let extras = "note int, source int NOT NULL DEFAULT 7";
     let parts = database.pick(
-        "PARTITION BY RANGE COLUMNS (window_start) (PARTITION rest VALUES LESS THAN (MAXVALUE))",
+        "ENGINE = InnoDB PARTITION BY RANGE COLUMNS (window_start) \
+         (PARTITION rest VALUES LESS THAN (MAXVALUE))",
         "PARTITION BY RANGE (window_start); CREATE TABLE rest PARTITION OF sites DEFAULT",
     );
     database.sql(&format!("CREATE TABLE sites ({extras}, {}) {parts}", columns(database)));
