@@ -14,6 +14,8 @@ use crate::publisher::{Publisher, Shortfall};
 const BACKOFF_MIN: Duration = Duration::from_millis(500);
 const BACKOFF_MAX: Duration = Duration::from_secs(30);
 const RETRY_TAKEN_EVERY: Duration = Duration::from_secs(60);
+/// Mends a store that has lost its rows with no write failing, as a cache may.
+const RESEND_BOOKS_EVERY: Duration = Duration::from_secs(600);
 /// How often a sink looks whether anything that goes by the clock is due.
 const POLL: Duration = Duration::from_millis(50);
 const IDLE: Duration = Duration::from_secs(60);
@@ -43,6 +45,7 @@ pub(super) struct SinkWork {
     /// Whether an outbox may have another batch due.
     is_catching_up: bool,
     last_books: Option<Instant>,
+    last_whole_books: Instant,
     last_retry_of_taken: Instant,
 }
 
@@ -57,6 +60,7 @@ impl SinkWork {
             has_connected: false,
             is_catching_up: false,
             last_books: None,
+            last_whole_books: Instant::now(),
             last_retry_of_taken: Instant::now(),
         }
     }
@@ -103,7 +107,9 @@ impl SinkWork {
                 let sent = self.publisher.pass_queue(&self.shared.merger, queue, scope, now());
                 let sent = sent.unwrap_or_else(|error| die(&error));
                 self.is_catching_up |= sent == Ok(true);
-                self.note(Task::Queue(queue), sent.err());
+                if sent != Ok(false) {
+                    self.note(Task::Queue(queue), sent.err());
+                }
             }
         }
         let has_waited = self.last_books.is_none_or(|at| at.elapsed() >= self.wants.batching.wait);
@@ -112,6 +118,10 @@ impl SinkWork {
             && self.has_turn(Task::Books, scope)
             && let Some(ledger) = &self.shared.ledger
         {
+            if scope == Scope::Timely && self.last_whole_books.elapsed() >= RESEND_BOOKS_EVERY {
+                self.publisher.forget_books();
+                self.last_whole_books = Instant::now();
+            }
             let failure = self.publisher.pass_books(ledger).err();
             self.last_books = failure.is_none().then(Instant::now);
             self.note(Task::Books, failure);
@@ -151,9 +161,6 @@ impl SinkWork {
         } else if earlier.is_some() {
             // The sink may be back, so the others need not sit out their backoff.
             self.failing.values_mut().for_each(|why| why.backoff = Duration::ZERO);
-            if self.failing.is_empty() {
-                tracing::info!("sink {name} works again");
-            }
         }
     }
 }

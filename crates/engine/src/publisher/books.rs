@@ -28,6 +28,11 @@ impl Publisher {
         Ok(())
     }
 
+    /// Has the next pass send them all.
+    pub fn forget_books(&mut self) {
+        self.watch = Watch::default();
+    }
+
     fn send_books(&mut self, desk: &dyn BookDesk, mut watch: Watch) -> Result<Watch, String> {
         let rows_max = self.sink.wants.batching.rows.min(ROWS_PER_WRITE_MAX);
         let mut rows = BookRows::default();

@@ -130,7 +130,7 @@ fn the_first_version_of_the_log_and_of_the_mark_is_read_and_written() {
     assert_eq!((sequence, time, body), (7, Time { now: 11, trusted: 10 }, &b"body"[..]));
     assert_eq!(kind, Kind::Events { lane: 3, position: 99 });
     let number_of = |kind| Record { sequence, time, kind, body }.head()[1];
-    assert_eq!([kind, Kind::Change, Kind::Hold].map(number_of), [0, 1, 2]);
+    assert_eq!([kind, Kind::Change, Kind::Hold, Kind::Revision].map(number_of), [0, 1, 2, 3]);
     assert_eq!(Record { sequence, time, kind, body }.head(), bytes[..42]);
 
     let text = r#"{"sequence":7,"lane":2,"position":80,"sources":{"3":99}}"#;

@@ -1,16 +1,18 @@
 //! The ledger's part of the second driver, and the store that stands in for the real one.
 
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
 use bidtally_expr::Nanos;
-use bidtally_ledger::{Change, MemoryStore, Store, Time, Visit};
+use bidtally_ledger::{Change, Changed, MemoryStore, Store, Time, Visit, Watch};
 use bidtally_store::{Disk, SimDisk};
 
 use crate::Error;
 use crate::ledger::{Events, Inline, Job, Kind};
 use crate::merger::Merger;
+use crate::publisher::BookDesk;
 
 /// Commits whole or not at all, and fails when the simulated disk does, before or after.
 pub struct SimStore {
@@ -44,6 +46,40 @@ pub struct LedgerLane {
     pub inline: Inline,
     pub queue: VecDeque<Events>,
     job: Option<Job>,
+}
+
+/// A lane, as a publisher reaches it.
+pub struct SimDesk<'a> {
+    pub lane: &'a RefCell<LedgerLane>,
+    pub merger: &'a Merger,
+    pub now: Nanos,
+    /// What would have ended the process.
+    pub fatal: Cell<Option<Error>>,
+}
+
+impl BookDesk for SimDesk<'_> {
+    fn look(&self, mut watch: Watch) -> Result<(Watch, Changed), String> {
+        let changed = self.lane.borrow_mut().inline.shard.books.look(&mut watch, self.now).unwrap();
+        Ok((watch, changed))
+    }
+
+    fn revise(&self) -> Result<u64, String> {
+        let mut lane = self.lane.borrow_mut();
+        let mut revise = || {
+            // The real threads would clear the way meanwhile.
+            if lane.inline.shard.blocker(0).is_some() {
+                lane.commit(self.merger)?;
+                lane.inline.make_way(self.merger, 0)?;
+            }
+            assert!(lane.try_record(self.merger, self.now, Kind::Revision, &[])?);
+            lane.inline.sync().map(|()| lane.inline.shard.books.revision())
+        };
+        revise().map_err(|error| {
+            let words = error.to_string();
+            self.fatal.set(Some(error).filter(|error| matches!(error, Error::Fatal(_))));
+            words
+        })
+    }
 }
 
 impl LedgerLane {

@@ -1,15 +1,19 @@
 //! The whole engine on one thread, with a simulated clock and disk.
 
 mod books;
+mod changes;
 mod damage;
+mod feeds;
 mod golden;
 mod ledger_lane;
 mod limits;
 mod node;
+mod outbox;
 mod publishing;
 mod recorder;
 mod restarts;
 mod sim;
+mod threads;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use bidtally_expr::Nanos;
 use bidtally_store::journal::{Batch, Synced, Writer};
 
-use super::ledger_lane::LedgerLane;
+use super::ledger_lane::{LedgerLane, SimDesk};
+use crate::catalog::Queue;
 use crate::counter::Cut;
 use crate::merger::{Merger, Scope};
 use crate::publisher::{Publisher, Shortfall};
@@ -134,13 +135,36 @@ impl Node {
     pub fn flush(&mut self, now: Nanos) -> Result<Vec<Shortfall>, Error> {
         self.round(now)?;
         self.publishers.iter_mut().for_each(Publisher::retry_taken);
-        self.publish(Scope::Everything)
+        let mut shortfalls = self.publish(Scope::Everything)?;
+        for (sink, shortfall) in shortfalls.iter_mut().enumerate() {
+            let failure = self.feed(sink, Scope::Everything, now)?;
+            shortfall.failure = shortfall.failure.take().or(failure);
+        }
+        Ok(shortfalls)
+    }
+
+    /// Gives each of a sink's other feeds a turn, and returns the first failure.
+    pub fn feed(&mut self, sink: usize, scope: Scope, now: Nanos) -> Result<Option<String>, Error> {
+        let (merger, publisher) = (&*self.merger, &mut self.publishers[sink]);
+        let mut failure = None;
+        for queue in [Queue::Devices, Queue::Events] {
+            failure = failure.or(publisher.pass_queue(merger, queue, scope, now)?.err());
+        }
+        if let Some(lane) = self.ledger.as_deref().filter(|_| merger.wants(sink).books) {
+            let desk = SimDesk { lane, merger, now, fatal: Default::default() };
+            failure = failure.or(publisher.pass_books(&desk).err());
+            desk.fatal.take().map_or(Ok(()), Err)?;
+        }
+        Ok(failure)
     }
 
     /// All that a server does by itself, once.
     pub fn live(&mut self, now: Nanos, elapsed_ms: u64) -> Result<(), Error> {
         self.round(now)?;
         self.publish(Scope::Timely)?;
+        for sink in 0..self.publishers.len() {
+            self.feed(sink, Scope::Timely, now)?;
+        }
         self.merger.tick(now, elapsed_ms)?;
         while self.merger.compact()? {}
         Ok(())

@@ -7,7 +7,10 @@ use bidtally_expr::Nanos;
 use bidtally_plan::Plan;
 use bidtally_rollup::Totals;
 
-use crate::{NamedSink, Revision, Sink, SinkError, Target, hold};
+use super::feeds::Fed;
+use crate::{
+    BookRows, DeviceRow, EventBatch, NamedSink, Revision, Sink, SinkError, Target, Wants, hold,
+};
 
 /// Clones share it.
 #[derive(Clone, Default)]
@@ -18,6 +21,11 @@ pub struct Recorded {
     /// The latest revision, by rollup name and window.
     pub windows: BTreeMap<(String, Nanos), Got>,
     pub writes: u64,
+    /// Whether the last revision was whole, and how many rows it had.
+    pub last_write: (bool, usize),
+    pub partial_writes: u64,
+    pub fed: Fed,
+    pub wants: Wants,
     pub breaches: Vec<String>,
     pub fault: Option<Fault>,
 }
@@ -27,9 +35,11 @@ pub enum Fault {
     Down,
     /// The write lands, and the engine is told that it failed.
     LostReply,
+    /// It refuses events, and takes all else.
+    NoEvents,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Got {
     pub writer: String,
     pub number: u64,
@@ -39,6 +49,24 @@ pub struct Got {
 }
 
 impl Recorder {
+    pub fn wanting(wants: Wants) -> Self {
+        Self(Arc::new(Mutex::new(Recorded { wants, ..Recorded::default() })))
+    }
+
+    fn feed(&self, take: impl FnOnce(&mut Fed) -> Result<(), String>) -> Result<(), SinkError> {
+        let mut recorded = self.get();
+        if recorded.fault == Some(Fault::Down) {
+            return Err(SinkError::Failed("it is down".into()));
+        }
+        if let Err(breach) = take(&mut recorded.fed) {
+            recorded.breaches.push(breach);
+        }
+        match recorded.fault {
+            Some(Fault::LostReply) => Err(SinkError::Failed("it timed out".into())),
+            _ => Ok(()),
+        }
+    }
+
     pub fn get(&self) -> MutexGuard<'_, Recorded> {
         hold(&self.0)
     }
@@ -49,7 +77,7 @@ impl Recorder {
             place: name.clone(),
             name,
             rollups,
-            wants: Default::default(),
+            wants: self.get().wants,
             sink: Box::new(self.clone()),
         }
     }
@@ -67,7 +95,22 @@ impl Recorder {
 
 impl Sink for Recorder {
     fn connect(&mut self) -> Result<(), SinkError> {
-        Ok(())
+        self.feed(|_| Ok(()))
+    }
+
+    fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
+        if self.get().fault == Some(Fault::NoEvents) {
+            return Err(SinkError::Failed("it has no such table".into()));
+        }
+        self.feed(|fed| fed.take_events(batch))
+    }
+
+    fn write_books(&mut self, rows: &BookRows) -> Result<(), SinkError> {
+        self.feed(|fed| fed.take_books(rows))
+    }
+
+    fn write_devices(&mut self, rows: &[DeviceRow]) -> Result<(), SinkError> {
+        self.feed(|fed| fed.take_devices(rows))
     }
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
@@ -80,7 +123,7 @@ impl Sink for Recorder {
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
-        let &Revision { target, number, closed, replace, .. } = revision;
+        let &Revision { target, number, closed, replace, is_whole } = revision;
         if self.get().fault == Some(Fault::Down) {
             return Err(SinkError::Failed("it is down".into()));
         }
@@ -88,10 +131,18 @@ impl Sink for Recorder {
             Err(SinkError::Taken { revision, .. }) if replace && number > revision => {}
             checked => checked?,
         }
-        let rows = read(totals).map_err(|error| SinkError::Failed(error.to_string()))?;
+        let sent = read(totals).map_err(|error| SinkError::Failed(error.to_string()))?;
+        let earlier = self.window(&target.rollup.name, target.window).filter(|_| !is_whole);
+        let (last_write, mut rows) = ((is_whole, sent.len()), earlier.unwrap_or_default().rows);
+        rows.extend(sent);
         let new = Got { writer: target.writer.into(), number, closed, rows };
         let mut recorded = self.get();
         recorded.writes += 1;
+        recorded.partial_writes += u64::from(!is_whole);
+        recorded.last_write = last_write;
+        if !is_whole && !recorded.wants.changes {
+            recorded.breaches.push("it was sent only changes".into());
+        }
         let old = recorded.windows.insert((target.rollup.name.clone(), target.window), new.clone());
         if let Some(breach) = old.as_ref().and_then(|old| breach(old, &new)) {
             recorded.breaches.push(format!("{breach}: {old:?}, then {new:?}"));

@@ -1,5 +1,7 @@
 //! Any split of the input into workers, cuts and merges gives the model's totals.
 
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
 
 use super::*;
@@ -45,6 +47,45 @@ fn any_split_gives_the_totals_of_the_model() {
         assert!(stored.is_empty() && whole_sections.next().is_none(), "a window has no events");
     }
     assert!(rows_checked > 50_000);
+}
+
+#[test]
+fn a_sieve_lets_through_the_whole_totals_of_just_its_keys() {
+    let rows_of = |mut totals: Totals| {
+        let mut rows: Vec<(Vec<String>, String)> = Vec::new();
+        while let Some(row) = totals.next_row().unwrap() {
+            let keys: Vec<_> = row.keys().map(|key| format!("{key:?}")).collect();
+            let repeated = row.repeated_keys();
+            assert_eq!(rows.last().map_or(&[][..], |last| &last.0[..repeated]), &keys[..repeated]);
+            rows.push((keys, format!("{:?}", row.measures().collect::<Vec<_>>())));
+        }
+        rows
+    };
+    let (mut kept, mut skipped) = (0, 0);
+    for seed in 0..60 {
+        let mut rng = Rng::with_seed(seed);
+        let plan = plan_of(&random::config(&mut rng));
+        let variety = rng.choice([3, 10, 500]).unwrap();
+        let batches: Vec<_> =
+            (0..6).map(|_| (0, random::batch(&mut rng, &plan.streams[0], variety))).collect();
+        let stored = count_in_parts(&mut rng, &plan, &batches);
+        let Some(&(first, _)) = stored.first() else { continue };
+        let rollup = plan.rollups.iter().find(|rollup| rollup.id == first.rollup).unwrap();
+        let is_here =
+            |section: &Section| (section.rollup, section.window) == (rollup.id, first.window);
+        let all: Vec<_> =
+            stored.iter().filter(|part| is_here(&part.0)).map(|part| &part.1[..]).collect();
+        let some: Vec<_> = all.iter().copied().filter(|_| rng.bool()).collect();
+
+        let wanted: BTreeMap<_, _> = rows_of(totals_of(rollup, &some)).into_iter().collect();
+        let mut expected = rows_of(totals_of(rollup, &all));
+        skipped += expected.extract_if(.., |row| !wanted.contains_key(&row.0)).count();
+        kept += expected.len();
+        let [all, some] =
+            [all, some].map(|parts| parts.into_iter().map(|part| Box::new(part) as _).collect());
+        assert_eq!(rows_of(Totals::sifted(rollup, all, some)), expected, "seed {seed}");
+    }
+    assert!(kept > 300 && skipped > 300, "{kept} kept, {skipped} skipped");
 }
 
 fn slices(stored: &[(Section, Vec<u8>)]) -> Vec<&[u8]> {

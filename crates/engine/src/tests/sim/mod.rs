@@ -4,6 +4,7 @@ mod buyer;
 mod tally;
 mod world;
 mod world_ledger;
+mod world_source;
 
 use std::ops::Range;
 
@@ -41,6 +42,10 @@ fn every_acknowledged_record_is_counted_once_whatever_fails() {
         met(|story| story.compactions),
         met(|story| story.runs_with_expiry),
         met(|story| story.holds),
+        met(|story| story.partial_writes),
+        met(|story| story.repeated_batches),
+        met(|story| story.device_rows),
+        met(|story| story.messages_read_again),
     ];
     assert!(runs_that_met_each.iter().all(|&runs| runs >= 40), "{runs_that_met_each:?}");
 }
@@ -59,8 +64,8 @@ fn it_catches_a_removed_fsync() {
     let fails =
         |skipped| (0..100).find_map(|seed| World::new(seed, Some(skipped)).run(STEPS).err());
     // An extension spares the folder's own fsync, and a folder takes both kinds.
-    for skipped in ["journal", "catalog", "segments", "keys", "ledger/log", ".log", ".seg", ".keys"]
-    {
+    let folders = ["journal", "catalog", "segments", "keys", "ledger/log", "outbox"];
+    for skipped in folders.into_iter().chain([".log", ".seg", ".keys"]) {
         let violation = fails(skipped);
         println!("with no fsync of {skipped}: {violation:?}");
         assert!(violation.is_some(), "no seed missed the fsyncs of {skipped}");

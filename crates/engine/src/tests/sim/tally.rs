@@ -90,6 +90,20 @@ impl Tally {
         id
     }
 
+    /// Makes a source's message for the first stream, and returns its id.
+    pub fn compose_message(&mut self, rng: &mut Rng, now: Nanos) -> usize {
+        let id = self.compose(rng, now, 0);
+        let sent = &mut self.sent[id];
+        (sent.stream, sent.key, sent.window) = (0, None, None);
+        id
+    }
+
+    /// Notes that a source's position has passed a message.
+    pub fn passed(&mut self, id: usize) {
+        let sent = &mut self.sent[id];
+        sent.reply = Some([sent.records.len() as u64, 0, 0]);
+    }
+
     pub fn unanswered(&mut self, id: usize) {
         self.sent[id].may_count = true;
     }

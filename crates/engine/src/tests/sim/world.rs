@@ -1,18 +1,22 @@
 //! Steps the engine's parts in a random order, among faults, as one seed decides.
 
+use std::time::Duration;
+
+use bidtally_plan::Batching;
 use bidtally_store::SimDisk;
 use fastrand::Rng;
 
 use super::buyer::{self, Buyer};
 use super::tally::{CONFIG, Tally};
 use super::world_ledger::Placed;
+use super::world_source::Topic;
 use crate::merger::Scope;
 use crate::publisher::Shortfall;
 use crate::tests::node::Node;
 use crate::tests::recorder::{Fault, Recorder};
 use crate::tests::{HOUR, SECOND, Site, request};
 use crate::worker::{Blocker, Outcome};
-use crate::{Error, Receipt};
+use crate::{Error, Receipt, Wants};
 
 /// A sender retries only while it can count on its key being remembered.
 const RETRY_MS_MAX: u64 = 600_000;
@@ -31,6 +35,10 @@ pub struct Story {
     pub compactions: u64,
     pub runs_with_expiry: u64,
     pub holds: u64,
+    pub partial_writes: u64,
+    pub repeated_batches: u64,
+    pub device_rows: u64,
+    pub messages_read_again: u64,
     pub disk_operations: u64,
 }
 
@@ -51,7 +59,8 @@ struct Waiting {
 pub struct World {
     pub(super) rng: Rng,
     pub(super) site: Site,
-    tally: Tally,
+    pub(super) tally: Tally,
+    pub(super) topic: Topic,
     waiting: Vec<Waiting>,
     pub(super) buyer: Option<Buyer>,
     pub(super) placed: Vec<Placed>,
@@ -73,13 +82,18 @@ impl World {
             Site::new(&[CONFIG, if buyer.is_some() { buyer::CONFIG } else { "" }].concat());
         (site.disk, site.seed) = (SimDisk::new(rng.u64(..)), rng.u32(..).into());
         site.disk.skip_syncs(skipped_syncs);
-        site.sinks.push(Recorder::default());
+        // The first takes whole windows as they close, and the second only what has changed.
+        let first = Wants { events: rng.bool(), ..Wants::default() };
+        let (events, books, devices, open_windows) = (true, true, true, rng.u8(..4) > 0);
+        let second = Wants { changes: true, open_windows, events, books, devices, ..first };
+        site.sinks = vec![Recorder::wanting(first), Recorder::wanting(second)];
         let fault_rarity = [15, 40, 150, 600][rng.usize(..4)];
         let (tally, waiting, placed, story) = Default::default();
         Self {
             rng,
             site,
             tally,
+            topic: Topic::default(),
             waiting,
             buyer,
             placed,
@@ -105,12 +119,18 @@ impl World {
         self.heal();
         self.crash();
         let mut node = self.site.try_start().map_err(|error| format!("the last start: {error}"))?;
+        self.resume_source(&node)?;
         match self.close_books(&mut node).and_then(|()| self.flush(&mut node)) {
             Ok(true) => {}
             Err(Stop::Violation(violation)) => return Err(violation),
             Ok(false) | Err(Stop::Crash) => return Err("a flush failed with no fault".into()),
         }
         self.story.runs_with_expiry = (node.merger.expired_through() > 0).into();
+        let sink = self.site.sinks[1].get();
+        self.story.partial_writes = sink.partial_writes;
+        self.story.repeated_batches = sink.fed.repeated_batches;
+        self.story.device_rows = sink.fed.devices.len() as u64;
+        drop(sink);
         Ok(Story { disk_operations: self.site.disk.operations(), ..self.story })
     }
 
@@ -123,11 +143,16 @@ impl World {
             site.budget.key_index_bytes = [0, 1 << 20][rng.usize(..2)];
             site.budget.ledger_dirty_bytes = [0, 1 << 30, 1 << 30][rng.usize(..3)];
             site.journal.file_bytes = rng.u64(200..20_000);
+            site.budget.batch_bytes = [2 << 10, 1 << 20][rng.usize(..2)];
+            for sink in &site.sinks {
+                let wait = Duration::from_secs(rng.u64(1..60));
+                sink.get().wants.batching = Batching { rows: rng.u64(1..40), wait };
+            }
             if rng.u8(..3) == 0 {
                 site.disk.die_after(rng.u64(..120));
             }
             match site.try_start() {
-                Ok(node) => return Ok(node),
+                Ok(node) => return self.resume_source(&node).map(|()| node),
                 Err(Error::Disk { .. } | Error::Fatal(_)) => self.story.crashes_in_recovery += 1,
                 Err(error) => return Err(format!("a start failed: {error}")),
             }
@@ -165,7 +190,8 @@ impl World {
         let lane = &mut node.lanes[index];
         let now = self.site.now;
         match self.rng.u8(..100) {
-            0..25 => self.send(node, index)?,
+            0..20 => self.send(node, index)?,
+            20..25 => self.read_source(node),
             25..60 => drop(self.survive(lane.step_batch())?),
             60..62 => lane.worker.seal(),
             62..70 if lane.cut.is_none() => lane.cut = Some(lane.worker.cut()),
@@ -177,6 +203,7 @@ impl World {
                 let shortfall = self.survive(node.publishers[sink].pass(&node.merger, scope))?;
                 self.story.sink_failures +=
                     u64::from(shortfall.is_some_and(|s| s.failure.is_some()));
+                self.survive(node.feed(sink, scope, now))?;
             }
             88..92 => {
                 self.story.compactions +=
@@ -249,6 +276,7 @@ impl World {
             self.story.acknowledged += 1;
             self.tally.answered(id, &receipt).map_err(Stop::Violation)?;
         }
+        self.acknowledge_source(node);
         Ok(())
     }
 
@@ -268,8 +296,9 @@ impl World {
                 self.tally.check(&sink.get(), expired).map_err(Stop::Violation)?;
                 if let Some(ledger) = &node.ledger {
                     let books = &mut ledger.borrow_mut().inline.shard.books;
-                    Buyer::check_rollup(books, self.site.now, &sink.get())
-                        .map_err(Stop::Violation)?;
+                    let (now, sink) = (self.site.now, sink.get());
+                    Buyer::check_rollup(books, now, &sink).map_err(Stop::Violation)?;
+                    sink.fed.check(sink.wants, books, now).map_err(Stop::Violation)?;
                 }
             }
         }

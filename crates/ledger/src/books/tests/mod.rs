@@ -4,6 +4,7 @@ mod attribution;
 mod changes;
 mod costs;
 mod decisions;
+mod extras;
 mod format;
 mod holds;
 mod memory;
@@ -55,6 +56,7 @@ fn terms_with_euro(rate: &str) -> Terms {
 
 #[derive(Clone, Debug, PartialEq)]
 struct OwnedRow {
+    id: u128,
     time: Nanos,
     booked_at: Nanos,
     fields: Vec<u8>,
@@ -118,8 +120,10 @@ impl Desk {
 
     /// Loses all but the store and the log. Replay must give the same rows again.
     fn crash(&mut self) {
+        let extras = self.books.extras;
         let mark;
         (self.books, mark) = Books::open(self.store.clone(), 99).unwrap();
+        self.books.set_extras(extras);
         let replayed = self.log.split_off(usize::from_le_bytes(mark.try_into().unwrap()));
         let rows = self.rows.clone();
         self.rows.truncate(replayed.first().map_or(rows.len(), |&(_, _, before)| before));
@@ -136,6 +140,7 @@ impl Desk {
         self.log.push((time, step.clone(), self.rows.len()));
         let rows = &mut |row: &Row| {
             self.rows.push(OwnedRow {
+                id: row.id,
                 time: row.time,
                 booked_at: row.booked_at,
                 fields: row.fields.into(),
