@@ -12,6 +12,7 @@ pub mod load;
 pub mod repair;
 pub mod run;
 pub mod serve;
+pub mod ship;
 pub mod sign;
 
 use std::path::Path;

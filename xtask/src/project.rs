@@ -21,9 +21,9 @@ pub fn target_folder() -> Result<PathBuf> {
     Ok(folder.context("cargo metadata names no target folder")?.into())
 }
 
-/// Builds the release binary, and returns its path.
+/// Builds the release binary with every connector, and returns its path.
 pub fn build_release() -> Result<PathBuf> {
-    run(&mut cargo(&["build", "--release", "--locked", "--package", "bidtally"]))?;
+    run(cargo(&["build", "--release", "--locked", "--package", "bidtally"]).arg("--all-features"))?;
     Ok(target_folder()?.join("release/bidtally"))
 }
 

@@ -1,7 +1,9 @@
-//! The sending side: generated traffic with its right counts, a load generator, and HTTP calls.
+//! The sending side: the log shipper, generated traffic, a load generator, and HTTP calls.
 
 pub mod http;
 pub mod load;
+#[cfg(feature = "zmq")]
+pub mod ship;
 pub mod workload;
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ mod contenders;
 pub mod dataset;
 mod ledger;
 mod pacing;
+mod ship;
 mod sql;
 mod table;
 
@@ -24,7 +25,7 @@ use table::{Outcome, Standing};
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "ledger", "decide", "pacing", "sql"])]
+    #[arg(default_values = ["rollups", "ledger", "decide", "pacing", "ship", "sql"])]
     suites: Vec<Suite>,
 
     /// The share of the devices and the time that `ledger` and `decide` use; the targets are set
@@ -64,6 +65,8 @@ enum Suite {
     Decide,
     /// A simulated day of even pacing
     Pacing,
+    /// The log shipper's memory, and the time from a write to its count
+    Ship,
     /// Rows a second into MySQL and PostgreSQL
     Sql,
 }
@@ -77,6 +80,7 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Ledger => ledger::throughput(args.scale, &folder, &mut targets)?,
             Suite::Decide => ledger::decide(args.scale, &folder, &mut targets)?,
             Suite::Pacing => pacing::run(&mut targets)?,
+            Suite::Ship => ship::run(&folder, &mut targets)?,
             Suite::Sql => sql::run(&folder, &mut targets)?,
         }
     }
