@@ -10,7 +10,7 @@ use std::rc::Rc;
 use super::lines::Rules;
 use super::log::{Facts, Listing, Log, SECOND};
 use super::tracker::{Tracker, Waits};
-use world::{SimLog, World};
+use world::{FIRST_LINE, SimLog, World};
 
 const RULES: Rules = Rules { needs_header: false, has_quotes: false, line_bytes_max: 8 << 10 };
 const WAITS: Waits = Waits { copy: 10 * SECOND, forget: 3600 * SECOND };
@@ -96,6 +96,7 @@ fn simulate(seed: u64) {
 
     let world = world.borrow();
     let lines = world.written.keys().chain(world.counted.keys());
+    let lines = lines.filter(|line| !world.rotates_bare || *line != FIRST_LINE);
     for (line, counted) in lines.map(|line| (line, world.counted.get(line))) {
         let written = world.written.get(line).or(world.doomed.get(line));
         assert_eq!(counted, written, "seed {seed}, {line:.9?}:\n{}", world.story.join("\n"));

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use crate::ship::log::{Facts, FileId, Listing, Log, Nanos, Open};
 
 /// Every file starts with it.
-const FIRST_LINE: &str = "first\n";
+pub const FIRST_LINE: &str = "first\n";
 const TICK: Nanos = 1_000_000;
 
 pub type Tally = BTreeMap<String, u64>;
@@ -42,6 +42,9 @@ pub struct World {
     pub counted: Tally,
     /// The chance of a step between any two of the shipper's calls.
     pub haste: f32,
+    /// Whether a file may be rotated with nothing but the first line. Whose copy it is cannot
+    /// always be told, so that line's count may then be off.
+    pub rotates_bare: bool,
     pub story: Vec<String>,
     names: BTreeMap<String, Shared>,
     /// Deleted, but perhaps still open.
@@ -65,6 +68,7 @@ impl World {
             doomed: Tally::new(),
             counted: Tally::new(),
             haste: [0.0, 0.02, 0.1][rng.usize(..3)],
+            rotates_bare: rng.u8(..4) == 0,
             story: Vec::new(),
             names: BTreeMap::new(),
             deleted: Vec::new(),
@@ -88,7 +92,7 @@ impl World {
         let live = self.names["app.log"].clone();
         let can_rotate = matches!(self.rotation, Rotation::Idle)
             && self.unwritten.is_empty()
-            && !live.borrow().bytes.is_empty();
+            && live.borrow().bytes.len() >= FIRST_LINE.len() + usize::from(!self.rotates_bare);
         match self.rng.u8(..20) {
             0 if can_rotate => {
                 let name = self.fresh_name("app.log.");

@@ -145,11 +145,7 @@ impl Tracker {
         else {
             return Ok(false);
         };
-        if position.name != file.name {
-            position.name.clone_from(&file.name);
-            self.moved.insert(key);
-        }
-        if *checked == Some(facts) {
+        if *checked == Some(facts) && position.name == file.name {
             return Ok(false);
         }
         if !position.read.starts(&file.log)? {
@@ -163,6 +159,11 @@ impl Tracker {
             self.forget(key);
         } else {
             *checked = Some(facts);
+            // Only now, since the copy of a truncated file is named after its earlier name.
+            if position.name != file.name {
+                position.name.clone_from(&file.name);
+                self.moved.insert(key);
+            }
             let is_newly_deleted = facts.is_deleted && lost_at.is_none();
             if is_newly_deleted {
                 *lost_at = Some(clock().max(facts.changed));
