@@ -216,7 +216,7 @@ fn check_describes_the_ledger_and_judges_a_sample_as_it_would() {
 
 #[test]
 #[cfg(feature = "postgres")]
-fn a_sink_with_events_hears_nothing_of_a_run_that_does_not_publish_or_of_a_clashing_field() {
+fn a_sink_with_events_hears_nothing_of_a_run_that_does_not_publish() {
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("postgres://user@{}/db", listener.local_addr().unwrap());
     let config = format!("{LEDGER}[sinks.lines]\ntype = 'postgres'\nurl = '{url}'\nevents = true");
@@ -227,8 +227,14 @@ fn a_sink_with_events_hears_nothing_of_a_run_that_does_not_publish_or_of_a_clash
     folder.bidtally(&format!("{run} --strict")).exits(1).says("1 reject under --strict");
     folder.bidtally(&format!("{run} --print spend")).exits(0).says("1 booked");
 
-    folder.write("config.toml", config.replace("\nts = ", "\nRow_ID = 'uint'\nts = "));
-    folder.bidtally(run).exits(2).says("a column `Row_ID`").says("path = \"Row_ID\"");
     listener.set_nonblocking(true).unwrap();
     assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
+
+#[test]
+fn a_sink_with_events_refuses_a_field_that_is_named_as_their_own_columns() {
+    let config = LEDGER.replace("\nts = ", "\nRow_ID = 'uint'\nts = ");
+    Folder::with_config(&config).bidtally("check -c config.toml").exits(0);
+    let done = Folder::with_config(&(config + "events = true")).bidtally("check -c config.toml");
+    done.exits(2).says("a column `Row_ID`").says("path = \"Row_ID\"");
 }

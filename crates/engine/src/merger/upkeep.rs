@@ -97,7 +97,9 @@ fn expired_windows(state: &State, oldest_awaited: Nanos) -> Vec<(WindowId, Nanos
     let horizon = |end: Nanos| {
         let by_clock =
             (end <= oldest_awaited).then(|| state.clock.trusted.saturating_sub(READING_MAX));
-        state.clock.trusted.min(state.through).max(by_clock.unwrap_or(Nanos::MIN))
+        // A record that arrives at the very time of a round may be after it, and still in time.
+        let committed = state.through.saturating_sub(1);
+        state.clock.trusted.min(committed).max(by_clock.unwrap_or(Nanos::MIN))
     };
     let old = state.catalog.rollups.iter().flat_map(|(&rollup, stored)| {
         let ends =

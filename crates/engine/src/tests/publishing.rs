@@ -171,7 +171,7 @@ fn an_expired_window_is_never_made_again_and_its_events_are_counted_aside() {
 fn a_clock_that_is_set_far_back_loses_no_record() {
     let mut site = Site::new(&format!("{VIEWS}streams.views.keep = '10m'"));
     let mut node = site.start();
-    site.run_for(&mut node, HOUR, MINUTE);
+    site.run_for(&mut node, HOUR + MINUTE, MINUTE);
     site.now = NOON;
     site.post(&mut node, NEWS);
     node.flush(site.now).unwrap();
