@@ -3,6 +3,7 @@
 mod index;
 mod input;
 mod ledger;
+mod metrics;
 mod route;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
+use bidtally_engine::{Engine, Status};
 use bidtally_plan::Scope;
 use bytes::Bytes;
 use hyper::body::Incoming;
@@ -48,6 +50,7 @@ impl Api {
     pub fn new(shared: Arc<Shared>, running: Arc<Running>) -> Api {
         let router = Router::new()
             .route("/", get(index))
+            .route("/metrics", get(metrics))
             .route("/v1/flush", post(flush))
             .route("/v1/status", get(status))
             .route("/v1/streams/{name}/rejects", get(rejects))
@@ -135,7 +138,7 @@ async fn status(State(context): State<Context>, headers: HeaderMap) -> Answer {
     #[derive(serde::Serialize)]
     struct Whole {
         #[serde(flatten)]
-        engine: bidtally_engine::Status,
+        engine: Status,
         http: serde_json::Value,
     }
     context.shared.tokens.demand(&headers, Scope::Read)?;
@@ -148,11 +151,20 @@ async fn status(State(context): State<Context>, headers: HeaderMap) -> Answer {
         "api_connections": budget.api.open(),
         "api_connections_max": budget.api.open_max(),
     });
-    // It may wait for an fsync, and probes share this thread.
+    ok(&Whole { engine: status_of(engine).await?, http })
+}
+
+async fn metrics(State(context): State<Context>, headers: HeaderMap) -> Answer {
+    context.shared.tokens.demand(&headers, Scope::Read)?;
+    let page = metrics::render(&status_of(&context.running.engine).await?);
+    Ok(([(hyper::header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page).into_response())
+}
+
+/// It may wait for an fsync, and probes share this thread.
+async fn status_of(engine: &Engine) -> Result<Status, Failure> {
     let engine = engine.clone();
-    let engine = tokio::task::spawn_blocking(move || engine.status()).await;
-    let failed = |_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "cannot read the status");
-    ok(&Whole { engine: engine.map_err(failed)?, http })
+    let status = tokio::task::spawn_blocking(move || engine.status()).await;
+    status.map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "cannot read the status"))
 }
 
 async fn rejects(

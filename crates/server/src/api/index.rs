@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 const ROUTES: &[(&str, &str)] = &[
     ("POST /v1/flush", "publishes everything acknowledged, open windows too"),
-    ("GET /v1/status", "the state of streams, sinks and connections"),
+    ("GET /v1/status", "the state of streams, sources, sinks and connections"),
+    ("GET /metrics", "the same, for Prometheus"),
     ("GET /v1/streams/NAME/rejects", "recent rejects, each with its record and reason"),
     ("GET /healthz", "200 while the process is alive"),
     ("GET /readyz", "200 while it takes records"),

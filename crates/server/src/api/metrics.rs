@@ -1,0 +1,112 @@
+//! `GET /metrics`: the engine's status in Prometheus's text format.
+//!
+//! Every label is a name from the config or a fixed word, so none needs escaping and all are few.
+
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
+
+use bidtally_engine::Status;
+
+pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub(super) fn render(status: &Status) -> String {
+    let mut page = Page::default();
+    page.family("uptime_seconds", "Time since this start.");
+    page.sample("", status.uptime_seconds);
+    page.family("storage_errors", "Parts of the data folder that are failing.");
+    page.sample("", status.errors.len());
+    streams(&mut page, status);
+    rollups(&mut page, status);
+    sinks(&mut page, status);
+    sources(&mut page, status);
+    page.text
+}
+
+fn streams(page: &mut Page, Status { streams, .. }: &Status) {
+    let mut each = page.by("stream", streams);
+    each.add("records_accepted_total", "Records stored.", |one| Some(one.accepted));
+    each.add("records_filtered_total", "Records left out by a filter.", |one| Some(one.filtered));
+    each.add("requests_repeated_total", "Requests whose idempotency key had been seen.", |one| {
+        Some(one.repeated_requests)
+    });
+    each.add("requests_refused_total", "Requests of which nothing was counted.", |one| {
+        Some(one.refused_requests)
+    });
+    page.family("records_rejected_total", "Records rejected.");
+    for (name, stream) in streams {
+        for (cause, count) in &stream.rejected_by_cause {
+            page.sample(&format!("{{stream=\"{name}\",cause=\"{cause}\"}}"), count);
+        }
+    }
+}
+
+fn rollups(page: &mut Page, Status { rollups, .. }: &Status) {
+    let mut each = page.by("rollup", rollups);
+    each.add("rollup_windows", "Windows stored.", |one| Some(one.windows));
+    each.add("rollup_stored_bytes", "Size of their rows on disk.", |one| Some(one.stored_bytes));
+    each.add("rollup_expired_events_total", "Events that came for expired windows.", |one| {
+        Some(one.expired_events)
+    });
+}
+
+fn sinks(page: &mut Page, Status { sinks, .. }: &Status) {
+    let mut each = page.by("sink", sinks);
+    each.add("sink_up", "0 while the sink is failing.", |one| Some(u8::from(one.error.is_none())));
+    each.add("sink_writes_total", "Writes that the sink took.", |one| Some(one.writes));
+    each.add("sink_failures_total", "Attempts that failed.", |one| Some(one.failures));
+    each.add("sink_windows_due", "Windows that it should have by now.", |one| Some(one.windows_due));
+    each.add("sink_events_due", "Booked events that it lacks.", |one| Some(one.events_due));
+    each.add("sink_last_success_timestamp_seconds", "When it last took a write.", |one| {
+        one.last_success
+    });
+}
+
+fn sources(page: &mut Page, Status { sources, .. }: &Status) {
+    let mut each = page.by("source", sources);
+    each.add("source_up", "0 while the source is failing.", |one| Some(u8::from(one.error.is_none())));
+    each.add("source_records_total", "Records read, accepted or not.", |one| Some(one.records));
+    each.add("source_failures_total", "Attempts that failed.", |one| Some(one.failures));
+    each.add("source_lag_items", "Messages, rows or objects still to be read.", |one| one.lag.items);
+    each.add("source_lag_seconds", "Age of the oldest of them.", |one| one.lag.seconds);
+}
+
+#[derive(Default)]
+struct Page {
+    text: String,
+    /// The family that samples now belong to.
+    name: &'static str,
+}
+
+/// Adds families that have one sample for each named thing.
+struct Labelled<'a, T> {
+    page: &'a mut Page,
+    label: &'static str,
+    things: &'a BTreeMap<String, T>,
+}
+
+impl Page {
+    fn family(&mut self, name: &'static str, help: &str) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(self.text, "# HELP bidtally_{name} {help}\n# TYPE bidtally_{name} {kind}");
+        self.name = name;
+    }
+
+    fn sample(&mut self, labels: &str, value: impl Display) {
+        let _ = writeln!(self.text, "bidtally_{}{labels} {value}", self.name);
+    }
+
+    fn by<'a, T>(&'a mut self, label: &'static str, things: &'a BTreeMap<String, T>) -> Labelled<'a, T> {
+        Labelled { page: self, label, things }
+    }
+}
+
+impl<T> Labelled<'_, T> {
+    fn add<V: Display>(&mut self, name: &'static str, help: &str, value: impl Fn(&T) -> Option<V>) {
+        self.page.family(name, help);
+        for (thing, state) in self.things {
+            if let Some(value) = value(state) {
+                self.page.sample(&format!("{{{}=\"{thing}\"}}", self.label), value);
+            }
+        }
+    }
+}
