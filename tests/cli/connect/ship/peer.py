@@ -134,4 +134,6 @@ if __name__ == "__main__":
     if role.startswith("publish"):
         publish(arguments[0], binds=role == "publish-bound")
     else:
-        {"ship": ship, "resume": resume, "push": push, "refused": refused}[role](*arguments)
+        {"ship": ship, "resume": resume, "push": push, "refused": refused}[role](
+            *arguments
+        )

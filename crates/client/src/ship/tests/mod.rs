@@ -73,10 +73,7 @@ fn simulate(seed: u64) {
     let mut rng = fastrand::Rng::with_seed(!seed);
     let round_share = rng.u8(2..60);
     for _ in 0..STEPS {
-        // A busy folder gets ever more files, each of which gives it more chances to step.
-        if world.borrow().story.len() > 8 * STEPS {
-            break;
-        } else if rng.u8(..100) >= round_share {
+        if rng.u8(..100) >= round_share {
             world.borrow_mut().step();
         } else if rng.u8(..6) > 0 {
             run.round(usize::MAX);

@@ -12,6 +12,7 @@ use crate::ship::log::{Facts, FileId, Listing, Log, Nanos, Open};
 /// Every file starts with it.
 pub const FIRST_LINE: &str = "first\n";
 const TICK: Nanos = 1_000_000;
+const RACE_END: Nanos = 200 * TICK;
 
 pub type Tally = BTreeMap<String, u64>;
 type Shared = Rc<RefCell<Inode>>;
@@ -244,7 +245,8 @@ impl World {
 impl SimLog {
     fn race(&self) {
         let mut world = self.1.borrow_mut();
-        if world.rng.f32() < world.haste {
+        // Each step may add a file, and each file gives more chances to step.
+        if world.now < RACE_END && world.rng.f32() < world.haste {
             world.step();
         }
     }
