@@ -11,6 +11,8 @@ pub fn run() -> Result<()> {
     require("rustfmt", "fmt")?;
     require("clippy", "clippy")?;
     project::run(&mut cargo(&["fmt", "--all", "--check"]))?;
+    let mut ruff = Command::new(bidtally_testbed::ruff()?);
+    project::run(ruff.args(["check", "--no-cache"]).arg(project::root()))?;
     servers::install()?;
     // The second run checks only the crates that differ in the default build.
     for features in [&["--all-features"][..], &[]] {

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use crate::{System, note, output};
 
 const PYTHON_PACKAGES: [&str; 3] = ["moto[server]==5.2.7", "pyzmq==27.3.0", "duckdb==2.0.1"];
+const RUFF: &str = "ruff==0.17.8";
 
 /// An installed program, such as `psql`, `mysql` or `valkey-cli`.
 pub fn program(system: System, name: &str) -> Result<PathBuf> {
@@ -22,13 +23,22 @@ pub fn python() -> Result<PathBuf> {
     Ok(folder.join("bin/python"))
 }
 
+/// The linter for the tests' Python.
+pub fn ruff() -> Result<PathBuf> {
+    Ok(venv("ruff", &[RUFF]).context("cannot install ruff")?.join("bin/ruff"))
+}
+
 pub fn python_packages() -> Result<PathBuf> {
-    once("python", &PYTHON_PACKAGES.join(" "), |folder| {
+    venv("python", &PYTHON_PACKAGES)
+}
+
+fn venv(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    once(name, &packages.join(" "), |folder| {
         require("python3", "install Python 3 with its venv module")?;
         output(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
         let mut pip = Command::new(folder.join("bin/python"));
         pip.args(["-m", "pip", "install", "--quiet", "--no-compile"]);
-        output(pip.arg("--disable-pip-version-check").args(PYTHON_PACKAGES)).map(drop)
+        output(pip.arg("--disable-pip-version-check").args(packages)).map(drop)
     })
 }
 

@@ -26,7 +26,7 @@ mod valkey;
 
 use std::io::Write;
 
-pub use install::{program, python};
+pub use install::{program, python, ruff};
 pub use process::output;
 pub use service::Service;
 pub use site::Port;
