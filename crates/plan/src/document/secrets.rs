@@ -12,8 +12,18 @@ fn names_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
     key.contains("_keys")
         || key.split(|c: char| !c.is_ascii_alphabetic()).any(|word| {
-            matches!(word, "key" | "apikey" | "auth" | "pass" | "passwd" | "sign" | "tls")
-                || SECRET_WORDS.iter().any(|secret| strsim::osa_distance(word, secret) <= 1)
+            matches!(
+                word,
+                "jaas"
+                    | "oauthbearer"
+                    | "key"
+                    | "apikey"
+                    | "auth"
+                    | "pass"
+                    | "passwd"
+                    | "sign"
+                    | "tls"
+            ) || SECRET_WORDS.iter().any(|secret| strsim::osa_distance(word, secret) <= 1)
         })
 }
 
@@ -29,7 +39,13 @@ pub(super) fn is_secret(keys: &[&str], text: &str) -> bool {
         _ => keys,
     };
     let is_url = text.contains("://") || keys.last().is_some_and(|key| key.ends_with("url"));
-    settings.iter().any(|key| names_secret(key)) || is_url && text.contains(['@', '?', '='])
+    // Such as a JAAS line, which holds settings of its own.
+    let has_secret_pair = text
+        .split_whitespace()
+        .any(|word| word.split_once('=').is_some_and(|(name, _)| names_secret(name)));
+    settings.iter().any(|key| names_secret(key))
+        || has_secret_pair
+        || is_url && text.contains(['@', '?', '='])
 }
 
 /// A secret value, and the pieces of it that a message might quote alone, longest first.
