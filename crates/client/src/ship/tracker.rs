@@ -192,8 +192,17 @@ impl Tracker {
                 return true;
             };
             let wait = if facts.is_deleted { DELETED_WAIT } else { Nanos::MAX };
-            now.saturating_sub(facts.changed) < wait.min(self.waits.forget)
-                || file.log.facts().is_ok_and(|fresh| fresh != *facts)
+            let stays = now.saturating_sub(facts.changed) < wait.min(self.waits.forget)
+                || file.log.facts().is_ok_and(|fresh| fresh != *facts);
+            if !stays {
+                let entry = self.entries.values().find(|entry| entry.file == Some(*id));
+                let sent = entry.map_or(0, |entry| entry.position.read.len);
+                if sent < facts.len {
+                    let (name, left) = (&file.name, facts.len - sent);
+                    tracing::warn!("{name}: closing it with {left} bytes unsent, from byte {sent}");
+                }
+            }
+            stays
         });
         self.finished.retain(|id, _| files.open.contains_key(id));
         self.warned.retain(|id| files.open.contains_key(id));
