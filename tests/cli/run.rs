@@ -154,7 +154,7 @@ fn a_run_that_fails_publishes_nothing() {
 fn bad_usage_and_bad_configs_exit_with_2() {
     let folder = Folder::with_config(VIEWS);
     folder.write("typo.toml", VIEWS.replace("[\"site\"]", "[\"stie\"]"));
-    folder.write("bucket.toml", VIEWS.replace("\"out\"", "\"s3://bucket\""));
+    folder.write("bucket.toml", VIEWS.replace("\"out\"", "\"ftp://bucket\""));
     for (arguments, cause) in [
         ("-c config.toml", "required"),
         ("-c config.toml --threads 0 -", "--threads"),
@@ -164,7 +164,7 @@ fn bad_usage_and_bad_configs_exit_with_2() {
         ("-c config.toml views=", "names no file"),
         ("-c missing.toml -", "cannot read the config missing.toml"),
         ("-c typo.toml -", "typo.toml:8:9"),
-        ("-c bucket.toml -", "buckets are not supported yet"),
+        ("-c bucket.toml -", "takes no URL of this kind"),
     ] {
         let done = folder.bidtally(&format!("run {arguments}")).exits(2).says(cause);
         assert_eq!(done.stderr.matches("error: ").count(), 1, "{}", done.stderr);

@@ -17,6 +17,13 @@ impl Location {
     pub fn read(section: &mut Section) -> Result<Self, ConfigError> {
         let url = section.required_string("url")?;
         let Some((scheme, rest)) = url.split_once("://") else {
+            if let Some((scheme, _)) = url.split_once(':')
+                && Cloud::of_scheme(scheme).is_some()
+            {
+                let help =
+                    format!("start it with `{scheme}://`, or a folder of this name with `./`");
+                return Err(section.error("url", "a bucket's URL has two slashes").with_help(help));
+            }
             if section.contains("options") {
                 return Err(section.error("options", "`options` applies only to buckets"));
             }

@@ -21,6 +21,7 @@ fn faults_are_named() {
         ("type = 'files', url = 'ftp://me:hunter2@host'", "takes no URL of this kind"),
         ("type = 'files', url = 's3://me:hunter2@bucket'", "go in `options`"),
         ("type = 'files', url = 'az://box?sig=hunter2'", "go in `options`"),
+        ("type = 'files', url = 's3:/bucket'", "has two slashes"),
         ("type = 'files', url = 's3:///totals'", "a bucket's name has only"),
         ("type = 'files', url = 'gs://bucket/a/../b'", "a prefix cannot hold"),
         ("type = 'files', url = 'out', options.region = 'x'", "applies only to buckets"),
