@@ -103,12 +103,15 @@ impl Report {
     /// Rejects past this many are only counted.
     pub const REJECTS_MAX: usize = 100;
 
-    /// A whole body that could not be read, as one reject.
+    /// A whole body that could not be read, as one reject. If only its header is at fault, each of
+    /// its lines counts.
     pub fn of_unreadable(body: &[u8], error: &BodyError) -> Self {
         let is_limit = matches!(error, BodyError::TooLarge { .. });
         let cause = if is_limit { Cause::Limit } else { Cause::Syntax };
         let mut counts = Counts::default();
-        counts.rejected_by_cause[cause as usize] = 1;
+        let lines = body.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
+        let records = if matches!(error, BodyError::Header(_)) { lines.count().max(1) } else { 1 };
+        counts.rejected_by_cause[cause as usize] = records as u64;
         let record = String::from_utf8_lossy(&body[..body.len().min(KEPT_RECORD_BYTES_MAX)]).into();
         Self { counts, rejects: vec![Reject { line: 1, cause, reason: error.to_string(), record }] }
     }

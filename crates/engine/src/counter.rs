@@ -197,7 +197,13 @@ impl Counter {
         };
         let mut read = |inflater: &mut Inflater, bytes_max| {
             let text = inflater.inflate(compression, bytes, bytes_max)?;
-            let report = decoder.body(text, origin, &mut count)?;
+            let report = match decoder.body(text, origin, &mut count) {
+                // Here the reject can still quote text, and not compressed bytes.
+                Err(error @ BodyError::Header(_)) if is_delivery => {
+                    Report::of_unreadable(text, &error)
+                }
+                report => report?,
+            };
             self.text_bytes += text.len() as u64;
             Ok(report)
         };

@@ -26,6 +26,16 @@ fn csv_keeps_each_files_header_and_name_across_batches_and_restarts() {
 }
 
 #[test]
+fn csv_rows_with_no_header_are_each_rejected_and_shown_as_text() {
+    let site = Site::new(&(PLAN.to_owned() + "format = 'csv'"), "");
+    site.append("a.csv", "x,1\ny,2\nz,3\n");
+    let (server, _shipper) = (site.serve(), site.ship("logs/*"));
+    let rejected = || server.get("status")["streams"]["hits"]["rejected"] == 3;
+    crate::server::wait_until("the rows are rejected", rejected);
+    assert_eq!(server.get("streams/hits/rejects")["rejects"][0]["record"], "x,1\ny,2\nz,3\n");
+}
+
+#[test]
 fn a_logged_win_notice_becomes_a_ledger_event() {
     let example = include_str!("../../../../examples/access-log.toml");
     let site = Site::new(&example.replace("pixels", "hits"), "");
