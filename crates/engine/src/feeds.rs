@@ -45,6 +45,10 @@ pub struct EventBatch<'a> {
     pub number: u64,
     /// When the first row was booked.
     pub booked_at: Nanos,
+    /// Whether a run booked them, so that the sink may have them already from another.
+    pub is_backfill: bool,
+    /// Whether they take the place of stored rows with the same ids, where the sink can do that.
+    pub replace: bool,
     /// As [`EventColumn::all`] gives them.
     pub columns: &'a [EventColumn],
     /// Row after row.

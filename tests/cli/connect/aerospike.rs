@@ -40,7 +40,15 @@ fn columns(columns: &[(&str, Type)]) -> Vec<EventColumn> {
 }
 
 fn batch<'a>(columns: &'a [EventColumn], values: &'a [Value<'a>]) -> EventBatch<'a> {
-    EventBatch { writer: "w", number: 1, booked_at: 0, columns, values }
+    EventBatch {
+        writer: "w",
+        number: 1,
+        booked_at: 0,
+        is_backfill: false,
+        replace: false,
+        columns,
+        values,
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "aerospike")]
 mod aerospike;
+mod backfills;
 #[cfg(any(feature = "aerospike", feature = "redis"))]
 mod bidders;
 mod files;

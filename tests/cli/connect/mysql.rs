@@ -66,6 +66,7 @@ fn tables_are_checked_and_events_grow() {
     shapes::another_shape_is_named(database);
     shapes::a_table_made_by_hand_is_used(database);
     ledger::books_and_events_follow_the_config(database);
+    ledger::only_a_run_with_replace_corrects_events(database);
 }
 
 #[test]

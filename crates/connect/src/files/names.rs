@@ -1,13 +1,22 @@
 //! What the files of a window or of a batch of events are called, from the sink's folder.
 
 use bidtally_engine::{EventBatch, Target};
-use bidtally_expr::format_time;
+use bidtally_expr::{Value, format_time};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use sha2::{Digest, Sha256};
 
 use super::Settings;
 use super::template::{EVENTS_FOLDER, compact, stamp};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
+
+/// Stands for the ids of a batch's rows.
+fn run_name(batch: &EventBatch) -> String {
+    let mut hasher = Sha256::new();
+    batch.rows().for_each(|row| hasher.update(row[0].to_string()));
+    let digest = hasher.finalize();
+    format!("run-{:032x}", u128::from_be_bytes(std::array::from_fn(|byte| digest[byte])))
+}
 
 pub(super) struct Names {
     /// Empty for the sink's folder itself.
@@ -36,9 +45,16 @@ impl Names {
 
     /// They depend only on the batch, so one that is repeated replaces itself.
     pub fn of_batch(settings: &Settings, batch: &EventBatch) -> Self {
-        let folder = format!("{EVENTS_FOLDER}/date={}", &format_time(batch.booked_at)[..10]);
-        let writer = utf8_percent_encode(batch.writer, ESCAPED);
-        let stem = format!("{}Z-{writer}-{:012}", compact(batch.booked_at), batch.number);
+        let (time, name) = match batch.values {
+            // Nothing in it is this run's own, so another run of the same input finds the file.
+            [_, Value::Time(first), ..] if batch.is_backfill => (*first, run_name(batch)),
+            _ => {
+                let writer = utf8_percent_encode(batch.writer, ESCAPED);
+                (batch.booked_at, format!("{writer}-{:012}", batch.number))
+            }
+        };
+        let folder = format!("{EVENTS_FOLDER}/date={}", &format_time(time)[..10]);
+        let stem = format!("{}Z-{name}", compact(time));
         Self {
             manifest_folder: format!("_manifests/{folder}"),
             manifest_stem: stem.clone(),

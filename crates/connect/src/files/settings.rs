@@ -1,5 +1,6 @@
 //! The keys of a `files` sink.
 
+use bidtally_engine::EventBatch;
 use bidtally_engine::Wants;
 use bidtally_plan::{Batching, ConfigError, Section, SinkConfig};
 use parquet::basic::{Compression as Codec, GzipLevel, ZstdLevel};
@@ -35,6 +36,11 @@ pub(super) struct Settings {
 }
 
 impl Settings {
+    /// Whether a batch that has its manifest already is written over.
+    pub fn writes_again(&self, batch: &EventBatch) -> bool {
+        !self.keeps_versions && (batch.replace || !batch.is_backfill)
+    }
+
     pub fn read(section: &mut Section) -> Result<Self, ConfigError> {
         section.allow_only(&KEYS)?;
         let publish = section.choice("publish", &[("replace", false), ("versions", true)])?;

@@ -92,7 +92,7 @@ impl Sink for BucketSink {
         let (bucket, names) = (&self.bucket, Names::of_batch(&self.settings, batch));
         let (file, last) = (names.data_file(None), names.manifest());
         let (data_url, url) = (bucket.url_of(&file), bucket.url_of(&last));
-        if self.settings.keeps_versions
+        if !self.settings.writes_again(batch)
             && bucket.read(&last, 1).map_err(failed("read", &url))?.is_some()
         {
             return Ok(());

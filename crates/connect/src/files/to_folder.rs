@@ -108,7 +108,7 @@ impl Sink for FolderSink {
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
         let (folder, names) = (&self.folder, Names::of_batch(&self.settings, batch));
         let (file, last) = (names.data_file(None), names.manifest());
-        if self.settings.keeps_versions && folder.has(&last)? {
+        if !self.settings.writes_again(batch) && folder.has(&last)? {
             return folder.sync_if_there(&names.manifest_folder);
         }
         let staging = Staging::lock(&*folder.disk, &folder.root)?;

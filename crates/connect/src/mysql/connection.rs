@@ -68,8 +68,9 @@ impl Connection {
         let row = format!("({})", vec!["?"; names.len()].join(","));
         // Each assignment sees those before it, and `revision` is the last.
         let changing = names.iter().zip(&table.columns).filter(|(_, column)| column.changes);
-        let guarded = changing.map(|(name, _)| {
-            format!("{name} = IF(VALUES(revision) >= revision, VALUES({name}), {name})")
+        let guarded = changing.map(|(name, _)| match table.is_guarded() {
+            true => format!("{name} = IF(VALUES(revision) >= revision, VALUES({name}), {name})"),
+            false => format!("{name} = VALUES({name})"),
         });
         // `INSERT IGNORE` would also ignore values that do not fit.
         let unchanged = || vec![format!("{0} = {0}", names[0])];

@@ -41,7 +41,8 @@ impl Schema {
             names.push(name);
         }
         let action = if table.is_revised() {
-            let guard = "excluded.revision >= stored.revision";
+            let guard =
+                if table.is_guarded() { "excluded.revision >= stored.revision" } else { "true" };
             format!("UPDATE SET {} WHERE {guard}", assignments.join(", "))
         } else {
             "NOTHING".into()

@@ -53,7 +53,7 @@ pub(crate) trait Database: Send {
     fn try_out(&mut self, sql: &str) -> Outcome<()>;
 
     /// Inserts rows. One whose key is there already replaces that row if the table
-    /// [is revised](Table::is_revised) and its revision is no lower, and is otherwise dropped.
+    /// [is revised](Table::is_revised) and no [guard](Table::is_guarded) forbids it.
     ///
     /// With no rows, it only fails if it would be refused.
     fn upsert(&mut self, table: &Table, rows: &Rows) -> Outcome<()>;

@@ -92,6 +92,7 @@ impl Sink for SqlSink {
 
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
         let table = Table::of_events(batch.columns);
+        let table = if batch.replace { table.overwritten() } else { table };
         self.transact(&[&table], |session| {
             let mut rows = Rows::new(&table);
             for row in batch.rows() {

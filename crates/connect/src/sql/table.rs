@@ -106,7 +106,21 @@ impl Table {
         Self { name: EVENTS.into(), columns, primary_key: vec![0] }
     }
 
-    /// Whether its rows change. If so, the last column that changes is `revision`.
+    /// The same table, for rows that take the place of those with their keys.
+    pub(super) fn overwritten(mut self) -> Self {
+        for (index, column) in self.columns.iter_mut().enumerate() {
+            column.changes = !self.primary_key.contains(&index);
+        }
+        self
+    }
+
+    /// Whether a row gives way only to a revision that is no lower. If so, the last column that
+    /// changes is `revision`.
+    pub fn is_guarded(&self) -> bool {
+        self.name != EVENTS
+    }
+
+    /// Whether its rows change.
     pub fn is_revised(&self) -> bool {
         self.columns.iter().any(|column| column.changes)
     }

@@ -16,12 +16,20 @@ pub(crate) struct EventWriter {
     values: RowValues,
     rows_max: u64,
     bytes_max: usize,
+    is_backfill: bool,
+    replace: bool,
 }
 
 impl EventWriter {
     /// A batch has at most `rows_max` rows, and takes about `bytes_max` of memory at most.
     pub fn new(plan: &Plan, rows_max: u64, bytes_max: usize) -> Self {
-        Self { columns: EventColumn::all(plan), values: RowValues::new(plan), rows_max, bytes_max }
+        let (columns, values) = (EventColumn::all(plan), RowValues::new(plan));
+        Self { columns, values, rows_max, bytes_max, is_backfill: false, replace: false }
+    }
+
+    /// Marks its batches as those of a run.
+    pub fn of_run(self, replace: bool) -> Self {
+        Self { is_backfill: true, replace, ..self }
     }
 
     /// Whether a batch with these rows takes no more.
@@ -51,6 +59,15 @@ impl EventWriter {
             self.values.push(row, &mut values);
         }
         let (columns, values) = (&self.columns[..], &values[..]);
-        sink.write_events(&EventBatch { writer, number, booked_at, columns, values })
+        let Self { is_backfill, replace, .. } = *self;
+        sink.write_events(&EventBatch {
+            writer,
+            number,
+            booked_at,
+            is_backfill,
+            replace,
+            columns,
+            values,
+        })
     }
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use bidtally_ledger::Row;
 
-use super::{Counted, RunError};
+use super::{Counted, Publication, RunError};
 use crate::NamedSink;
 use crate::outbox::{EventWriter, Rows};
 
@@ -52,13 +52,14 @@ impl Counted {
     pub(super) fn publish_events(
         &self,
         sink: &mut NamedSink,
-        writer: &str,
+        Publication { writer, replace, .. }: Publication,
     ) -> Result<u64, RunError> {
         let Some(spooled) = &self.events else { return Ok(0) };
         let spill_error = |cause| self.options.spill_error(cause);
         // The books are gone, so their memory is free.
         let bytes_max = (self.budget.books_bytes / 4).min(BATCH_BYTES_MAX);
-        let events = EventWriter::new(&self.plan, sink.wants.batching.rows, bytes_max);
+        let events =
+            EventWriter::new(&self.plan, sink.wants.batching.rows, bytes_max).of_run(replace);
         let mut input = BufReader::with_capacity(BUFFER_BYTES, &spooled.file);
         input.rewind().map_err(spill_error)?;
         let (mut rows, mut row, mut number) = (Rows::default(), Vec::new(), 0);

@@ -57,7 +57,7 @@ impl Counted {
             })?;
         let mut events = 0;
         for sink in sinks.iter_mut().take(1).flatten().filter(|sink| sink.wants.events) {
-            events = self.publish_events(sink, publication.writer)?;
+            events = self.publish_events(sink, publication)?;
         }
         Ok(Published { events, ..published })
     }

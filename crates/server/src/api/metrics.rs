@@ -54,7 +54,9 @@ fn sinks(page: &mut Page, Status { sinks, .. }: &Status) {
     each.add("sink_up", "0 while the sink is failing.", |one| Some(u8::from(one.error.is_none())));
     each.add("sink_writes_total", "Writes that the sink took.", |one| Some(one.writes));
     each.add("sink_failures_total", "Attempts that failed.", |one| Some(one.failures));
-    each.add("sink_windows_due", "Windows that it should have by now.", |one| Some(one.windows_due));
+    each.add("sink_windows_due", "Windows that it should have by now.", |one| {
+        Some(one.windows_due)
+    });
     each.add("sink_events_due", "Booked events that it lacks.", |one| Some(one.events_due));
     each.add("sink_last_success_timestamp_seconds", "When it last took a write.", |one| {
         one.last_success
@@ -63,10 +65,14 @@ fn sinks(page: &mut Page, Status { sinks, .. }: &Status) {
 
 fn sources(page: &mut Page, Status { sources, .. }: &Status) {
     let mut each = page.by("source", sources);
-    each.add("source_up", "0 while the source is failing.", |one| Some(u8::from(one.error.is_none())));
+    each.add("source_up", "0 while the source is failing.", |one| {
+        Some(u8::from(one.error.is_none()))
+    });
     each.add("source_records_total", "Records read, accepted or not.", |one| Some(one.records));
     each.add("source_failures_total", "Attempts that failed.", |one| Some(one.failures));
-    each.add("source_lag_items", "Messages, rows or objects still to be read.", |one| one.lag.items);
+    each.add("source_lag_items", "Messages, rows or objects still to be read.", |one| {
+        one.lag.items
+    });
     each.add("source_lag_seconds", "Age of the oldest of them.", |one| one.lag.seconds);
 }
 
@@ -95,7 +101,11 @@ impl Page {
         let _ = writeln!(self.text, "bidtally_{}{labels} {value}", self.name);
     }
 
-    fn by<'a, T>(&'a mut self, label: &'static str, things: &'a BTreeMap<String, T>) -> Labelled<'a, T> {
+    fn by<'a, T>(
+        &'a mut self,
+        label: &'static str,
+        things: &'a BTreeMap<String, T>,
+    ) -> Labelled<'a, T> {
         Labelled { page: self, label, things }
     }
 }

@@ -90,7 +90,15 @@ fn a_batch_that_is_written_again_is_there_once() {
     let columns = &[EventColumn { name: "row_id".into(), ty: Type::String }];
     let write = |sink: &mut dyn Sink, number, ids: &[&str]| {
         let values = &ids.iter().map(|id| Value::String(id)).collect::<Vec<_>>();
-        sink.write_events(&EventBatch { writer: topic, number, booked_at: 0, columns, values })
+        sink.write_events(&EventBatch {
+            writer: topic,
+            number,
+            booked_at: 0,
+            is_backfill: false,
+            replace: false,
+            columns,
+            values,
+        })
     };
     let mut before_crash = open_event_sink(topic);
     write(&mut *before_crash, 1, &["a", "b"]).unwrap();

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::{Database, check};
+use crate::connect::backfills::{self, backfill};
 use crate::connect::suite::eventually;
 use crate::server::{Expect, Server};
 
@@ -20,6 +21,17 @@ fn book(server: &Server, auction: &str) {
         "type": "impression", "campaign": "c", "auction": auction, "price": "2.5", "country": "fi",
     });
     server.post("events", event.to_string()).gives(200);
+}
+
+pub fn only_a_run_with_replace_corrects_events(database: &mut Database) {
+    database.renew();
+    let folder = database.folder(backfills::PLAN, "events = true");
+    for (margin, flags, sum) in [("0", "", "2.0"), ("0.5", "", "2.0"), ("0.2", "--replace", "2.4")]
+    {
+        backfill(&folder, margin, flags);
+        let found = database.sql("SELECT count(*), sum(spend) FROM bidtally_events");
+        assert_eq!(found, [format!("2\t{sum}00000000")]);
+    }
 }
 
 pub fn books_and_events_follow_the_config(database: &mut Database) {

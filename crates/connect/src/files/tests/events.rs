@@ -13,8 +13,15 @@ fn write_batch(disk: &SimDisk, settings: &str) -> Result<(), SinkError> {
     let columns = columns.map(|(name, ty)| EventColumn { name: name.into(), ty });
     let (time, spend) = (Value::Time(NOON), Value::Decimal(Decimal(1)));
     let values = [Value::String("0a"), time, spend, Value::String("0b"), time, Value::Null];
-    let batch =
-        EventBatch { writer: "a", number: 7, booked_at: NOON, columns: &columns, values: &values };
+    let batch = EventBatch {
+        writer: "a",
+        number: 7,
+        booked_at: NOON,
+        is_backfill: false,
+        replace: false,
+        columns: &columns,
+        values: &values,
+    };
     Writer::new(disk, "a", settings).sink.sink.write_events(&batch)
 }
 
