@@ -30,7 +30,7 @@ pub fn only_a_run_with_replace_corrects_events(database: &mut Database) {
     {
         backfill(&folder, margin, flags);
         let found = database.sql("SELECT count(*), sum(spend) FROM bidtally_events");
-        assert_eq!(found, [format!("2\t{sum}00000000")]);
+        assert_eq!(found, [format!("2|{sum}00000000")]);
     }
 }
 
