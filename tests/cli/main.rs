@@ -11,6 +11,7 @@ mod ledger_commands;
 mod ledger_kills;
 mod ledger_notices;
 mod ledger_public;
+mod metrics;
 mod run;
 mod run_publish;
 mod run_totals;
