@@ -67,8 +67,8 @@ impl Service {
             ServerError::Listen { .. } => error.into(),
         })?;
         tracing::info!("listening: ingest={} api={}", server.ingest_url(), server.api_url());
-        let engine =
-            Engine::start(Setup { config, disk, sinks, sources, replace }).map_err(engine_error)?;
+        let engine = Engine::start(Setup { config, disk, sinks, sources, replace, edge: None })
+            .map_err(engine_error)?;
         server.ready(engine.clone());
         Ok(Service { server, engine })
     }

@@ -6,6 +6,7 @@
 
 mod budget;
 mod catalog;
+pub mod cluster;
 mod counter;
 mod delivery;
 mod driver;
@@ -41,7 +42,7 @@ pub use feeds::{BookRows, CapOwner, DeviceCount, DeviceRow, EventBatch, EventCol
 pub use machine::{default_memory_limit, default_threads};
 pub use recovery::{Loss, export, import, repair};
 pub use request::{Payload, Receipt, Refusal, Request};
-pub use sink::{NamedSink, Revision, Sink, SinkError, Target, Wants};
+pub use sink::{NamedSink, Part, Revision, Sink, SinkError, Target, Wants};
 pub use source::{Inlet, Lag, NamedSource, Positions, Source, SourceError};
 
 /// A release build aborts on a panic, so poison is seen only by a test that has already failed.

@@ -84,8 +84,24 @@ pub struct Target<'a> {
     pub rollup: &'a Rollup,
     /// The window's start.
     pub window: Nanos,
-    /// Names the data folder or the run, and no other.
+    /// Names the data folder, the run or the cluster, and no other.
     pub writer: &'a str,
+    /// The share of the window's keys that it writes.
+    pub part: Part,
+}
+
+/// One share of a window's keys. No key is in two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Part {
+    /// From 0.
+    pub index: u32,
+    /// How many there are.
+    pub count: u32,
+}
+
+impl Part {
+    /// Every key, as a lone node or a run has them.
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
 }
 
 /// The totals of a window at one moment.
@@ -101,6 +117,8 @@ pub struct Revision<'a> {
     pub replace: bool,
     /// Whether it has every row, or only those that changed since the last that this sink took.
     pub is_whole: bool,
+    /// The nodes of a cluster whose counts it may lack.
+    pub waiting_for: &'a [String],
 }
 
 /// Why a sink did not take a revision.

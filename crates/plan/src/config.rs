@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{ConfigError, Plan, PriceKey, Section};
+use crate::{ClusterConfig, ConfigError, Plan, PriceKey, Section};
 
 /// A checked config file.
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ pub struct Config {
     pub sinks: Vec<SinkConfig>,
     /// Where records come from, beside HTTP.
     pub sources: Vec<SourceConfig>,
+    /// `None` on a lone node.
+    pub cluster: Option<ClusterConfig>,
 }
 
 /// The `[server]` table, less the limits that belong to the plan.

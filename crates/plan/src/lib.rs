@@ -1,5 +1,6 @@
 //! Config text to a checked plan, with errors that point at the line.
 
+mod cluster;
 mod config;
 mod document;
 mod identity;
@@ -12,6 +13,7 @@ mod units;
 mod windows;
 
 pub use bidtally_expr::Function;
+pub use cluster::ClusterConfig;
 pub use config::{
     Batching, Config, Scope, Secret, Server, Signing, SinkConfig, SourceConfig, Timeouts, TlsFiles,
     Token,

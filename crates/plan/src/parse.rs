@@ -12,7 +12,7 @@ mod values;
 use std::path::Path;
 
 use crate::document::{self, suggest};
-use crate::{Config, ConfigError, Plan, Rollup, Section, SinkConfig, SourceConfig};
+use crate::{ClusterConfig, Config, ConfigError, Plan, Rollup, Section, SinkConfig, SourceConfig};
 
 impl Config {
     /// Reads and checks a config. `path` is shown in errors, and its folder anchors relative paths.
@@ -42,11 +42,9 @@ impl Config {
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Config, ConfigError> {
         let mut root = document::read(text, path, env)?;
-        if root.contains("cluster") {
-            return Err(root.key_error("cluster", "`[cluster]` is not supported yet"));
-        }
         root.allow_only(&[
             "server", "tokens", "signing", "streams", "ledger", "rollups", "sinks", "sources",
+            "cluster",
         ])?;
 
         let mut server_section = root.table("server")?;
@@ -82,7 +80,9 @@ impl Config {
         for (name, section) in named_tables(&mut root, "sources")? {
             sources.push(source(name, section, &plan)?);
         }
-        Ok(Config { server, tokens, signing, price_keys, plan, sinks, sources })
+        let cluster = root.contains("cluster").then(|| ClusterConfig::read(root.table("cluster")?));
+        let cluster = cluster.transpose()?;
+        Ok(Config { server, tokens, signing, price_keys, plan, sinks, sources, cluster })
     }
 }
 

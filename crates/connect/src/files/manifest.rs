@@ -27,7 +27,7 @@ pub(super) struct Manifest {
 
 impl Manifest {
     pub fn new(revision: &Revision, file: &str, Written { rows, sha256 }: Written) -> Self {
-        let Target { rollup, window, writer } = revision.target;
+        let Target { rollup, window, writer, .. } = revision.target;
         Self {
             rollup: rollup.name.clone(),
             window_start: format_time(window),

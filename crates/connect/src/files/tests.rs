@@ -10,7 +10,7 @@ mod settings;
 use std::path::Path;
 use std::sync::Arc;
 
-use bidtally_engine::{NamedSink, Revision, SinkError, Target};
+use bidtally_engine::{NamedSink, Part, Revision, SinkError, Target};
 use bidtally_expr::{Batch, Decimal, Nanos, Value};
 use bidtally_plan::{Config, ConfigError, Plan};
 use bidtally_rollup::{SegmentWriter, Tables, Totals};
@@ -70,7 +70,12 @@ impl Writer {
 
     fn check(&mut self) -> Result<(), SinkError> {
         let rollup = &self.plan.rollups[0];
-        self.sink.sink.check(&Target { rollup, window: self.window, writer: self.name })
+        self.sink.sink.check(&Target {
+            rollup,
+            window: self.window,
+            writer: self.name,
+            part: Part::WHOLE,
+        })
     }
 
     /// Writes a revision whose only row has its number as the id.
@@ -99,9 +104,15 @@ impl Writer {
 
         let rollup = &self.plan.rollups[0];
         let mut totals = Totals::new(rollup, sections.map(|rows| Box::new(rows) as _).collect());
-        let target = Target { rollup, window: self.window, writer: self.name };
-        let revision =
-            Revision { target, number, closed: true, replace: self.replace, is_whole: true };
+        let target = Target { rollup, window: self.window, writer: self.name, part: Part::WHOLE };
+        let revision = Revision {
+            target,
+            number,
+            closed: true,
+            replace: self.replace,
+            is_whole: true,
+            waiting_for: &[],
+        };
         self.sink.sink.write(&revision, &mut totals)
     }
 }

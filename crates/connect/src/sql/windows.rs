@@ -49,7 +49,7 @@ pub(super) fn lock(database: &mut dyn Database, revision: &Revision) -> Outcome<
 }
 
 pub(super) fn record(database: &mut dyn Database, revision: &Revision) -> Outcome<()> {
-    let Target { rollup, window, writer } = revision.target;
+    let Target { rollup, window, writer, .. } = revision.target;
     let table = table();
     let mut row = Rows::new(&table);
     row.push(Value::String(&rollup.name));

@@ -36,7 +36,7 @@ pub fn check_names(opening: &SinkOpening) -> Result<(), ConfigError> {
 
 /// Makes a message of each row of a revision.
 pub fn for_each_row(revision: &Revision, totals: &mut Totals, take: Take) -> Result<(), SinkError> {
-    let Target { rollup, window, writer } = revision.target;
+    let Target { rollup, window, writer, .. } = revision.target;
     let (name, window, writer) = (quoted(&rollup.name), Value::Time(window), quoted(writer));
     let number = revision.number;
     let mut key = format!(r#"[{name},"{window}""#).into_bytes();

@@ -35,6 +35,7 @@ use bidtally_store::Disk;
 use tokio::sync::oneshot;
 
 use crate::budget::Budget;
+use crate::cluster::EdgeSetup;
 use crate::merger::{Merger, Scope};
 use crate::recovery::{Recovered, Start, recover};
 use crate::{Error, NamedSink, NamedSource, default_memory_limit, hold};
@@ -64,6 +65,8 @@ pub struct Setup {
     pub sources: Vec<NamedSource>,
     /// Whether to publish over windows that someone else wrote.
     pub replace: bool,
+    /// In a cluster. It then has no sinks and no ledger of its own, and a flush ends once all is sent.
+    pub edge: Option<EdgeSetup>,
 }
 
 /// Why some of what was acknowledged is not yet in the sinks. It is still safe in the data folder.
@@ -112,7 +115,7 @@ struct Shared {
 impl Engine {
     /// Locks the data folder, recovers what it holds, and starts the threads. It blocks.
     pub fn start(setup: Setup) -> Result<Self, Error> {
-        let Setup { config, disk, sinks, sources, replace } = setup;
+        let Setup { config, disk, sinks, sources, replace, .. } = setup;
         let start = Start::new(&config, disk, random_seed());
         let memory_limit = config.server.memory_limit.unwrap_or_else(default_memory_limit);
         if start.plan.limits.max_inflated as u64 > memory_limit / 4 {
@@ -191,6 +194,17 @@ impl Engine {
         let deadline = tokio::time::Instant::now() + FLUSH_WAIT_MAX;
         self.commit_all(deadline).await?;
         self.publish(Scope::Everything, deadline).await
+    }
+
+    /// Refuses new requests for good, and returns once all that was acknowledged has been sent. An
+    /// edge then tells no partition that it is still there. It may be called again after a failure.
+    pub async fn retire(&self) -> Result<(), FlushError> {
+        self.flush().await
+    }
+
+    /// What it has yet to send, in a cluster. It never waits for I/O.
+    pub fn edge_status(&self) -> Option<crate::cluster::EdgeStatus> {
+        None
     }
 
     /// Refuses new requests, commits, publishes the windows that have ended, and ends the threads.

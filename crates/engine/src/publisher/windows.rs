@@ -8,7 +8,7 @@ use bidtally_store::FileReader;
 use super::{Publisher, Shortfall};
 use crate::catalog::WindowId;
 use crate::merger::{Merger, Parcel, Scope};
-use crate::{Error, Revision, SinkError, Target};
+use crate::{Error, Part, Revision, SinkError, Target};
 
 /// A pass gives up after this many, since the sink is then most likely down.
 const FAILURES_PER_PASS_MAX: usize = 3;
@@ -94,14 +94,19 @@ impl Publisher {
         parcel: &mut Parcel,
         replace: bool,
     ) -> Result<(), SinkError> {
-        let target =
-            Target { rollup: parcel.rollup, window: parcel.id.start, writer: merger.writer() };
+        let target = Target {
+            rollup: parcel.rollup,
+            window: parcel.id.start,
+            writer: merger.writer(),
+            part: Part::WHOLE,
+        };
         let revision = Revision {
             target,
             number: parcel.number,
             closed: parcel.closed,
             replace,
             is_whole: parcel.changes.is_none(),
+            waiting_for: &[],
         };
         let inputs = boxed(std::mem::take(&mut parcel.readers));
         let mut totals = match parcel.changes.take() {

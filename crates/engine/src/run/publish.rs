@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use bidtally_expr::Nanos;
 
 use super::{Counted, RunError, Window, on_threads};
-use crate::{NamedSink, Revision, Sink, SinkError, Target, hold};
+use crate::{NamedSink, Part, Revision, Sink, SinkError, Target, hold};
 
 /// Who is publishing, when, and how firmly.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +51,7 @@ impl Counted {
                 let number = if replace { revision_number(sink, &target, replace)? } else { 1 };
                 let closed = target.rollup.windows.containing(target.window).end <= publication.now;
                 sink.write(
-                    &Revision { target, number, closed, replace, is_whole: true },
+                    &Revision { target, number, closed, replace, is_whole: true, waiting_for: &[] },
                     &mut window.totals(),
                 )
             })?;
@@ -76,7 +76,12 @@ impl Counted {
         let work = |sinks: &mut Vec<NamedSink>| {
             while let Some(window) = next_window() {
                 let window = window.map_err(|cause| self.options.spill_error(cause))?;
-                let target = Target { rollup: window.rollup, window: window.start, writer };
+                let target = Target {
+                    rollup: window.rollup,
+                    window: window.start,
+                    writer,
+                    part: Part::WHOLE,
+                };
                 let takes_it = |sink: &NamedSink| sink.rollups.contains(&window.rollup_index);
                 for NamedSink { name, sink, .. } in sinks.iter_mut().filter(|sink| takes_it(sink)) {
                     act(sink.as_mut(), target, &window)

@@ -123,7 +123,7 @@ impl Sink for Recorder {
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
-        let &Revision { target, number, closed, replace, is_whole } = revision;
+        let &Revision { target, number, closed, replace, is_whole, .. } = revision;
         if self.get().fault == Some(Fault::Down) {
             return Err(SinkError::Failed("it is down".into()));
         }

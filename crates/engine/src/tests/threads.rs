@@ -30,7 +30,14 @@ fn wanting_all(wait: Duration) -> Recorder {
 
 fn start_with(config: Config, sink: NamedSink) -> Engine {
     let (disk, sinks) = (Arc::new(RealDisk), vec![sink]);
-    let engine = Engine::start(Setup { config, disk, sinks, sources: Vec::new(), replace: false });
+    let engine = Engine::start(Setup {
+        config,
+        disk,
+        sinks,
+        sources: Vec::new(),
+        replace: false,
+        edge: None,
+    });
     let engine = engine.unwrap();
     block_on(engine.ledger().unwrap().change(catalog().changes())).unwrap();
     engine

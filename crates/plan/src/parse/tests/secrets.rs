@@ -39,7 +39,7 @@ fn errors_hide_secrets() {
         "sinks.a = 'postgres://me:hunter2@db'",
         "[sinks.a]\nurl = 'postgres://me:hunter2",
         "[sinks.a]\nurl = 'me:hunter2@db/${UNSET}'",
-        "cluster = { state_url = 's3://me:hunter2@bucket' }",
+        "cluster = { state_url = 's3://me:hunter2@bucket', roles = 1 }",
     ] {
         for text in [lines.to_owned(), format!("{lines}\n{BASE}")] {
             let error = parse(&text).unwrap_err();

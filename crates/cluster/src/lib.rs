@@ -1,0 +1,1 @@
+//! The engine's channels over Kafka, and its saved state in an object store.

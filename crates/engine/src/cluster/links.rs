@@ -1,0 +1,62 @@
+//! What the engine asks of Kafka and of the object store. Errors are words, with no secret.
+
+use std::io::{Read, Write};
+use std::ops::Range;
+use std::time::Duration;
+
+use super::Partition;
+
+/// Sends messages. Any thread may call it.
+pub trait Post: Send + Sync {
+    /// Returns once every message is stored, in this order within each partition. Each is under
+    /// 1 MB, and together they are under about 32 MiB. It gives up within about 15 s.
+    ///
+    /// After a failure any of them may be stored, even later. They are then sent again, and
+    /// receivers drop the repeats.
+    fn send(&self, messages: &[(Partition, Vec<u8>)]) -> Result<(), String>;
+}
+
+/// Reads one partition. Its owner has a thread for it.
+pub trait Feed: Send {
+    /// Some messages with their offsets, in order from `from`, up to a few MiB. It waits up to
+    /// `wait` for the first. `from` is nearly always the offset after the last one given.
+    fn read(&mut self, from: u64, wait: Duration) -> Result<Vec<(u64, Vec<u8>)>, FeedError>;
+
+    /// Asks a broker for the oldest offset and the next. It gives up within a few seconds.
+    fn bounds(&mut self) -> Result<Range<u64>, String>;
+
+    /// The next offset, as last heard. It asks nobody.
+    fn end(&self) -> Option<u64>;
+
+    /// Says that the saved state covers the offsets before this, for Kafka's own tools to show.
+    fn note_saved(&mut self, next: u64);
+}
+
+/// Why a partition cannot be read.
+#[derive(Debug, PartialEq, Eq)]
+pub enum FeedError {
+    /// Kafka does not have the offset that was asked for. It has these.
+    OutOfRange(Range<u64>),
+    /// Anything else. It is tried again.
+    Failed(String),
+}
+
+/// The cluster's own folder in a bucket or a shared folder. Names have `/` between their steps.
+/// Each call gives up in bounded time, and what it has done is durable when it returns.
+pub trait Objects: Send + Sync {
+    /// Makes a small object, whole or not at all, and says `false` if the name was taken. That
+    /// includes an earlier attempt of the caller's own.
+    fn create(&self, name: &str, bytes: &[u8]) -> Result<bool, String>;
+
+    /// Makes or replaces an object of any size, whole or not at all.
+    fn upload(&self, name: &str, from: &mut dyn Read) -> Result<(), String>;
+
+    /// Copies an object out, and says `false` if there is none.
+    fn download(&self, name: &str, to: &mut dyn Write) -> Result<bool, String>;
+
+    /// The sorted names of the objects directly in a folder, without the folder's own.
+    fn list(&self, folder: &str) -> Result<Vec<String>, String>;
+
+    /// Removes objects. One that is missing is no error.
+    fn remove(&self, names: &[String]) -> Result<(), String>;
+}

@@ -1,0 +1,116 @@
+//! A node's view of its cluster, and an edge's place in it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bidtally_plan::Secret;
+use serde::{Deserialize, Serialize};
+
+use super::{Directory, Owned, Partition, PartitionStatus, Post};
+
+/// What the API asks of the cluster. Calls that are not said to block answer from memory.
+pub trait Cluster: Send + Sync {
+    /// This node's name.
+    fn node(&self) -> &str;
+
+    /// What nodes show each other. `None` until this one has reached the saved state once.
+    fn token(&self) -> Option<Secret>;
+
+    /// The account of each campaign.
+    fn directory(&self) -> &Arc<Directory>;
+
+    /// Who owns a partition, as last heard.
+    fn find(&self, partition: Partition) -> Whereabouts;
+
+    /// Every node that has not left for good, this one included, by name.
+    fn members(&self) -> Vec<Member>;
+
+    /// What is wrong between this node and Kafka, the saved state or its peers, in words.
+    fn errors(&self) -> Vec<String>;
+
+    /// Blocks until this node has heard all that any node had announced before the call.
+    fn catch_up(&self) -> Result<(), String>;
+
+    /// Announces campaigns, each with its account, and blocks until the directory has them. Another
+    /// node may have been first with another account, so ask the directory afterwards.
+    fn register(&self, campaigns: &[(String, String)]) -> Result<(), String>;
+
+    /// Sets a note for all nodes to read, and blocks until this one has heard it back.
+    fn set_note(&self, key: &str, value: &str) -> Result<(), String>;
+
+    /// The latest value of a note, as last heard.
+    fn note(&self, key: &str) -> Option<String>;
+
+    /// Says that a node is gone for good, so that no window waits for it. It blocks.
+    fn forget(&self, node: &str) -> Result<(), String>;
+}
+
+/// Where a partition is.
+pub enum Whereabouts {
+    /// On this node.
+    Here(Owned),
+    /// On another.
+    At {
+        /// Its name.
+        node: String,
+        /// Its API listener, such as `http://10.0.0.7:8081`.
+        url: String,
+    },
+    /// It is between owners.
+    Nowhere,
+}
+
+/// What a node last said of itself. A member that is absent reads as empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Member {
+    /// Its name.
+    pub node: String,
+    /// Its API listener.
+    pub url: String,
+    /// `edge`, `merger` or both.
+    pub roles: Vec<String>,
+    /// Its release.
+    pub version: String,
+    /// A fingerprint of what it counts.
+    pub plan: String,
+    /// Whether it has spoken lately, and has not said that it stops.
+    pub is_up: bool,
+    /// How long ago it spoke.
+    pub silent_seconds: u64,
+    /// If it is an edge.
+    pub edge: Option<EdgeStatus>,
+    /// Those that it owns, by their names.
+    pub partitions: BTreeMap<String, PartitionStatus>,
+    /// What is failing on it, beside its partitions.
+    pub errors: Vec<String>,
+}
+
+/// Makes an [`Engine`](crate::Engine) send what it counts, in place of merging and publishing it.
+pub struct EdgeSetup {
+    /// This node's name.
+    pub node: String,
+    /// Where partials and ad events go. It may fail for as long as it likes.
+    pub post: Arc<dyn Post>,
+    /// Shared by the node. The events of a campaign that it lacks take a longer way.
+    pub directory: Arc<Directory>,
+}
+
+/// What an edge has yet to send. A member that is absent reads as empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EdgeStatus {
+    /// On its disk.
+    pub unsent_bytes: u64,
+    /// The age of the oldest of it.
+    pub unsent_seconds: u64,
+    /// Since this start, before any compression by Kafka.
+    pub sent_bytes: u64,
+    /// Why it cannot send, if it cannot.
+    pub error: Option<String>,
+}
+
+/// The message, for every partition, after which no window waits for this edge.
+pub fn farewell(_node: &str) -> Vec<u8> {
+    Vec::new()
+}

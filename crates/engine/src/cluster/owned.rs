@@ -1,0 +1,124 @@
+//! A partition that this node owns.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bidtally_plan::Config;
+use serde::{Deserialize, Serialize};
+
+use super::{Directory, Feed, Objects, Partition, Post};
+use crate::{Error, FlushError, LedgerHandle, NamedSink};
+
+/// What an [`Owned`] starts from.
+pub struct PartitionSetup {
+    /// It has a `[cluster]`.
+    pub config: Arc<Config>,
+    /// Which one.
+    pub partition: Partition,
+    /// Names the cluster to sinks.
+    pub cluster_id: String,
+    /// This node's name.
+    pub node: String,
+    /// A folder for this ownership alone. It is only a cache, and is removed at the end.
+    pub folder: PathBuf,
+    /// Its messages.
+    pub feed: Box<dyn Feed>,
+    /// Where a ledger shard's partials go.
+    pub post: Arc<dyn Post>,
+    /// Where its state is saved.
+    pub objects: Arc<dyn Objects>,
+    /// Shared by the node.
+    pub directory: Arc<Directory>,
+    /// All of the config's, opened for this partition alone. It keeps those that it feeds.
+    pub sinks: Vec<NamedSink>,
+    /// Whether to publish over windows that someone else wrote.
+    pub replace: bool,
+}
+
+/// How far a partition has got with its owner.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// It is fetching its saved state.
+    #[default]
+    Loading,
+    /// It is reading what came since that was saved.
+    CatchingUp,
+    /// It publishes and answers.
+    Serving,
+    /// It answers, but reads no further until the cause in `errors` is mended.
+    Stopped,
+    /// It has been handed over, or another merger has taken it.
+    Ended,
+}
+
+/// How a partition is doing. A member that is absent reads as empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PartitionStatus {
+    /// How far it has got.
+    pub phase: Phase,
+    /// Higher than that of every earlier owner, or 0 while it loads.
+    pub claim: u64,
+    /// The next message that it will take.
+    pub offset: u64,
+    /// The same, in its saved state.
+    pub saved_offset: u64,
+    /// Messages that it has yet to take.
+    pub lag: u64,
+    /// Senders that it has not heard from for some seconds.
+    pub waiting_for: Vec<String>,
+    /// Windows that a sink should have by now, and does not.
+    pub windows_due: u64,
+    /// Booked events that wait for a sink.
+    pub events_due: u64,
+    /// What is failing now, in words, its sinks included.
+    pub errors: Vec<String>,
+}
+
+/// Clones share it.
+#[derive(Clone)]
+pub struct Owned(Arc<Partition>);
+
+impl Owned {
+    /// Returns at once. Its thread takes the saved state over, and tries until it has.
+    pub fn start(setup: PartitionSetup) -> Result<Self, Error> {
+        Ok(Self(Arc::new(setup.partition)))
+    }
+
+    /// Which one it is.
+    pub fn partition(&self) -> Partition {
+        *self.0
+    }
+
+    /// It takes over, publishes and answers only until this time. Call it often.
+    pub fn renew_lease(&self, _until: Instant) {}
+
+    /// Has it save its state and end. Any clone still in use then answers that it is stopping.
+    pub fn hand_over(&self) {}
+
+    /// Has it end with nothing saved, since another merger may own it already.
+    pub fn abandon(&self) {}
+
+    /// Blocks until its phase is [`Phase::Ended`], and says whether that was in time.
+    pub fn wait_for_end(&self, _deadline: Instant) -> bool {
+        true
+    }
+
+    /// It never waits for I/O.
+    pub fn status(&self) -> PartitionStatus {
+        PartitionStatus::default()
+    }
+
+    /// A ledger shard's books, while it answers. A change returns once it is in the saved state.
+    pub fn ledger(&self) -> Option<LedgerHandle> {
+        None
+    }
+
+    /// Takes all that Kafka has for it now, and publishes it, open windows too. A ledger shard also
+    /// sends what it has booked, and the events that it holds for other shards.
+    pub async fn flush(&self) -> Result<(), FlushError> {
+        Ok(())
+    }
+}
