@@ -69,7 +69,7 @@ impl Service {
         tracing::info!("listening: ingest={} api={}", server.ingest_url(), server.api_url());
         let engine = Engine::start(Setup { config, disk, sinks, sources, replace, edge: None })
             .map_err(engine_error)?;
-        server.ready(engine.clone());
+        server.ready(engine.clone(), None);
         Ok(Service { server, engine })
     }
 

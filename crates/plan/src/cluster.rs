@@ -1,5 +1,6 @@
 //! The `[cluster]` table.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::{ConfigError, Section};
@@ -27,6 +28,8 @@ pub struct ClusterConfig {
     pub skips_losses: bool,
     /// Whether a partition drops the counts of a rollup that it does not know.
     pub skips_unknown_rollups: bool,
+    /// The authorities of other nodes' certificates. `None` means the system's.
+    pub peer_ca: Option<PathBuf>,
     /// The table, with the keys above already read. The cluster reads the rest.
     pub settings: Section,
 }
@@ -53,6 +56,7 @@ impl ClusterConfig {
             save_every,
             skips_losses: skips_losses.unwrap_or(false),
             skips_unknown_rollups: skips_unknown_rollups.unwrap_or(false),
+            peer_ca: settings.path("peer_ca")?,
             settings,
         })
     }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use bidtally_plan::{Scope, Token};
+use bidtally_plan::{Scope, Secret, Token};
 use hyper::header::{AUTHORIZATION, HOST, ORIGIN};
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, StatusCode, Uri};
@@ -47,6 +47,17 @@ impl Tokens {
         let found = self.0.get(found as usize);
         found.map(|(_, token)| token).ok_or_else(|| refuse("the token is not valid"))
     }
+}
+
+/// Passes only the token that nodes show each other.
+pub(crate) fn demand_node(headers: &HeaderMap, token: &Secret) -> Result<(), Failure> {
+    let known = digest(&SHA256, token.expose().as_bytes());
+    let offered = bearer(headers).filter(|offered| !offered.is_empty());
+    if offered.is_some_and(|it| digest(&SHA256, it).as_ref().ct_eq(known.as_ref()).into()) {
+        return Ok(());
+    }
+    let cause = "this route is for the cluster's own nodes, and needs their token";
+    Err(Failure::new(StatusCode::UNAUTHORIZED, cause))
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&[u8]> {

@@ -2,10 +2,12 @@
 
 mod index;
 mod input;
+mod internal;
 mod ledger;
 mod metrics;
 mod route;
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use axum::Router;
@@ -26,7 +28,8 @@ use serde_json::json;
 use crate::access::demand_local;
 use crate::body::{self, Reader};
 use crate::budget::Claim;
-use crate::connection::{Peer, Routes};
+use crate::connection::{Peer, Routes, Unavailable};
+use crate::peers;
 use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
 use route::Route;
@@ -38,6 +41,10 @@ pub(crate) struct Api {
     shared: Arc<Shared>,
     running: Arc<Running>,
     router: TowerToHyperService<Router>,
+    /// Whether it was opened during the drain, and so serves only other nodes.
+    is_late: bool,
+    /// Counts this connection as another node's, once it has shown the token.
+    node_seat: OnceCell<Arc<()>>,
 }
 
 #[derive(Clone)]
@@ -47,7 +54,7 @@ struct Context {
 }
 
 impl Api {
-    pub fn new(shared: Arc<Shared>, running: Arc<Running>) -> Api {
+    pub fn new(shared: Arc<Shared>, running: Arc<Running>, is_late: bool) -> Api {
         let router = Router::new()
             .route("/", get(index))
             .route("/metrics", get(metrics))
@@ -57,7 +64,8 @@ impl Api {
             .fallback(no_such_route)
             .method_not_allowed_fallback(wrong_method)
             .with_state(Context { shared: shared.clone(), running: running.clone() });
-        Api { shared, running, router: TowerToHyperService::new(router) }
+        let router = TowerToHyperService::new(router);
+        Api { shared, running, router, is_late, node_seat: OnceCell::new() }
     }
 
     /// Turns strangers away before any route is looked up. Each route then demands its scope.
@@ -78,7 +86,7 @@ impl Api {
     ) -> Result<Response<Bytes>, Failure> {
         let (head, body) = request.into_parts();
         self.shared.tokens.demand(&head.headers, route.scope())?;
-        let Running { engine, budget } = &*self.running;
+        let Running { engine, budget, .. } = &*self.running;
         let no_ledger = "this server keeps no ledger: its config has no `[ledger]`";
         let books =
             engine.ledger().ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, no_ledger))?;
@@ -95,6 +103,16 @@ impl Routes for Api {
     type Body = Body;
 
     async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Body> {
+        if let Some(peers) = &self.running.peers
+            && request.uri().path().starts_with(peers::PREFIX)
+        {
+            let answer = self.answer_node(peers, request, peer).await;
+            return answer.unwrap_or_else(Response::from).map(Body::from);
+        }
+        if self.is_late {
+            peer.close(Unavailable::Stopping);
+            return Unavailable::Stopping.reply(&request).map(Body::from);
+        }
         if reply::is_probe(request.uri().path()) {
             return reply::healthy(request.method()).map(Body::from);
         }
@@ -124,7 +142,7 @@ fn ok(value: &impl serde::Serialize) -> Answer {
 }
 
 async fn index(State(context): State<Context>) -> Answer {
-    ok(&index::describe(context.running.engine.ledger().is_some()))
+    ok(&index::describe(context.running.engine.plan().ledger.is_some()))
 }
 
 async fn flush(State(context): State<Context>, headers: HeaderMap) -> Answer {
@@ -142,7 +160,7 @@ async fn status(State(context): State<Context>, headers: HeaderMap) -> Answer {
         http: serde_json::Value,
     }
     context.shared.tokens.demand(&headers, Scope::Read)?;
-    let Running { engine, budget } = &*context.running;
+    let Running { engine, budget, .. } = &*context.running;
     let http = json!({
         "connections": budget.ingest.open(),
         "connections_max": budget.ingest.open_max(),

@@ -10,6 +10,7 @@ mod budget;
 mod connection;
 mod ingest;
 mod listener;
+mod peers;
 mod reply;
 mod server;
 mod signing;
@@ -17,4 +18,4 @@ mod tls;
 
 pub use server::{Server, ServerError};
 pub use signing::{SignError, Signer};
-pub use tls::check_certificates;
+pub use tls::{check_certificates, check_peer_ca};

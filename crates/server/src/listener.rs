@@ -50,7 +50,8 @@ impl Listener {
             Role::Api => ("api", settings.api_listen, &settings.api_tls),
         };
         let certificates = files.clone().map(|files| Certificates::load(name, files)).transpose();
-        let certificates = certificates.map_err(|cause| ServerError::Tls { role: name, cause })?;
+        let certificates =
+            certificates.map_err(|cause| ServerError::Tls { key: format!("{name}_tls"), cause })?;
         let acceptor = Acceptor {
             role,
             name,
@@ -133,9 +134,15 @@ impl Acceptor {
     async fn place(&mut self, socket: std::net::TcpStream) {
         loop {
             let phase = self.shared.phase.borrow().clone();
+            let for_nodes = match (&phase, self.role) {
+                (Phase::Draining(running), Role::Api) if running.peers.is_some() => {
+                    Some(running.clone())
+                }
+                _ => None,
+            };
             let unavailable = match phase {
                 Phase::Recovering => Unavailable::Recovering,
-                Phase::Draining => Unavailable::Stopping,
+                Phase::Draining(_) | Phase::Closing => Unavailable::Stopping,
                 Phase::Ready(running) => match self.seats(&running).take() {
                     Some(seat) => return self.serve(self.connection(socket, seat), running),
                     None => {
@@ -149,8 +156,13 @@ impl Acceptor {
                 let mut connection = self.connection(socket, seat);
                 let header = connection.timeouts.header.min(TURNED_AWAY_WAIT_MAX);
                 connection.timeouts = Timeouts { header, idle: header, ..connection.timeouts };
-                connection.phase = None;
-                spawn_local(connection.serve(unavailable));
+                if let Some(running) = for_nodes {
+                    connection.outlasts_drain = true;
+                    spawn_local(connection.serve(Api::new(self.shared.clone(), running, true)));
+                } else {
+                    connection.phase = None;
+                    spawn_local(connection.serve(unavailable));
+                }
                 return;
             }
             sleep(PAUSE).await;
@@ -166,7 +178,14 @@ impl Acceptor {
 
     fn connection(&self, socket: std::net::TcpStream, seat: Seat) -> Connection {
         let (timeouts, phase) = (self.shared.settings.timeouts, self.shared.phase.subscribe());
-        Connection { socket, seat, tls: self.tls.clone(), timeouts, phase: Some(phase) }
+        Connection {
+            socket,
+            seat,
+            tls: self.tls.clone(),
+            timeouts,
+            phase: Some(phase),
+            outlasts_drain: false,
+        }
     }
 
     fn serve(&self, connection: Connection, running: Arc<Running>) {
@@ -176,7 +195,7 @@ impl Acceptor {
                 let worker = running.engine.workers()[connection.seat.worker()].clone();
                 worker.spawn(move |ingest| connection.serve(Intake { ingest, shared, running }));
             }
-            Role::Api => drop(spawn_local(connection.serve(Api::new(shared, running)))),
+            Role::Api => drop(spawn_local(connection.serve(Api::new(shared, running, false)))),
         }
     }
 

@@ -28,6 +28,18 @@ impl Failure {
         Failure { status, cause: cause.into(), header }
     }
 
+    pub fn unavailable(cause: impl Into<String>) -> Failure {
+        Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause)
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    pub fn into_cause(self) -> String {
+        self.cause
+    }
+
     pub fn with_header(self, name: HeaderName, value: &'static str) -> Failure {
         Failure { header: Some((name, value)), ..self }
     }
@@ -62,7 +74,12 @@ impl From<Failure> for Response<Bytes> {
 pub(crate) fn json(status: StatusCode, value: &impl serde::Serialize) -> Response<Bytes> {
     let mut body = serde_json::to_vec(value).expect("replies hold only what JSON can");
     body.push(b'\n');
-    let mut response = Response::new(Bytes::from(body));
+    bytes(status, body.into())
+}
+
+/// A body that is JSON, unless the caller sets another type.
+pub(crate) fn bytes(status: StatusCode, body: Bytes) -> Response<Bytes> {
+    let mut response = Response::new(body);
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, JSON);

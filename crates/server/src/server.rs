@@ -7,20 +7,25 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bidtally_engine::Engine;
-use bidtally_plan::{Config, format_size};
+use bidtally_engine::cluster::Cluster;
+use bidtally_plan::{ClusterConfig, Config, format_size};
 use tokio::sync::watch;
 
 use crate::Signer;
 use crate::access::Tokens;
 use crate::budget::Budget;
 use crate::listener::{Listener, Role};
+use crate::peers::{Peers, Trust};
 
 const DRAIN_POLL: Duration = Duration::from_millis(5);
+const NODES_WAIT_MAX: Duration = Duration::from_secs(3);
 
 /// Listens until it is dropped. Before [`ready`](Self::ready) and after [`drain`](Self::drain),
-/// every route but `/healthz` answers 503.
+/// every route but `/healthz` answers 503. In a cluster, other nodes are served until the drop,
+/// so drop it only once the partitions have been handed over.
 pub struct Server {
     shared: Arc<Shared>,
+    cluster: Option<(ClusterConfig, Trust)>,
     ingest: Listener,
     api: Listener,
 }
@@ -39,10 +44,10 @@ pub enum ServerError {
         source: io::Error,
     },
     /// A certificate or key cannot be used.
-    #[error("`{role}_tls`: {cause}")]
+    #[error("`{key}`: {cause}")]
     Tls {
-        /// `ingest` or `api`.
-        role: &'static str,
+        /// The config's key.
+        key: String,
         /// It holds neither a path nor anything that was read.
         cause: String,
     },
@@ -61,13 +66,37 @@ pub(crate) struct Shared {
 pub(crate) enum Phase {
     Recovering,
     Ready(Arc<Running>),
-    Draining,
+    Draining(Arc<Running>),
+    /// Other nodes are turned away too.
+    Closing,
+}
+
+impl Phase {
+    pub fn is_stopping(&self) -> bool {
+        matches!(self, Phase::Draining(_) | Phase::Closing)
+    }
 }
 
 /// What exists only once the engine has recovered.
 pub(crate) struct Running {
     pub engine: Engine,
     pub budget: Budget,
+    /// `None` on a lone node.
+    pub peers: Option<Arc<Peers>>,
+    pub node_connections: NodeConnections,
+}
+
+/// Each connection from another node holds a clone of one of these.
+#[derive(Default)]
+pub(crate) struct NodeConnections {
+    /// Those that have one of the API's seats.
+    pub seated: Arc<()>,
+    /// Those that were opened during the drain.
+    pub late: Arc<()>,
+}
+
+fn holders(counter: &Arc<()>) -> usize {
+    Arc::strong_count(counter) - 1
 }
 
 impl Server {
@@ -80,9 +109,11 @@ impl Server {
             signers: streams.map(|stream| Signer::of(config, stream)).collect(),
             phase: watch::Sender::new(Phase::Recovering),
         });
+        let trust = crate::tls::load_trust(config)?;
+        let cluster = config.cluster.clone().map(|cluster| (cluster, trust));
         let ingest = Listener::start(Role::Ingest, &shared)?;
         let api = Listener::start(Role::Api, &shared)?;
-        Ok(Server { shared, ingest, api })
+        Ok(Server { shared, cluster, ingest, api })
     }
 
     /// Such as `http://127.0.0.1:8080`, with the real port.
@@ -95,8 +126,8 @@ impl Server {
         &self.api.url
     }
 
-    /// Starts to serve from an engine that runs the same config.
-    pub fn ready(&self, engine: Engine) {
+    /// Starts to serve from an engine that runs the same config, and its cluster if it has one.
+    pub fn ready(&self, engine: Engine, cluster: Option<Arc<dyn Cluster>>) {
         let settings = &self.shared.settings;
         let (bytes_max, has_ledger) =
             (engine.in_flight_bytes_max(), engine.plan().ledger.is_some());
@@ -113,19 +144,45 @@ impl Server {
             let count = budget.api.open_max();
             tracing::info!("memory_limit leaves room for {count} API connections");
         }
-        self.shared.phase.send_replace(Phase::Ready(Arc::new(Running { engine, budget })));
+        let peers = cluster.zip(self.cluster.clone());
+        let peers =
+            peers.map(|(cluster, (config, trust))| Arc::new(Peers::new(cluster, config, trust)));
+        let running = Running { engine, budget, peers, node_connections: Default::default() };
+        self.shared.phase.send_replace(Phase::Ready(Arc::new(running)));
     }
 
     /// Turns new requests away, and waits up to `drain_timeout` for those under way.
     pub fn drain(&self) {
-        let Phase::Ready(running) = self.shared.phase.send_replace(Phase::Draining) else { return };
+        let phase = self.shared.phase.borrow().clone();
+        let running = match phase {
+            Phase::Ready(running) => running,
+            Phase::Recovering => return drop(self.shared.phase.send_replace(Phase::Closing)),
+            Phase::Draining(_) | Phase::Closing => return,
+        };
+        self.shared.phase.send_replace(Phase::Draining(running.clone()));
         let deadline = Instant::now() + self.shared.settings.timeouts.drain;
-        let open = || running.budget.ingest.open() + running.budget.api.open();
+        let open = || {
+            let all = running.budget.ingest.open() + running.budget.api.open();
+            all.saturating_sub(holders(&running.node_connections.seated))
+        };
         while open() > 0 {
             if Instant::now() >= deadline {
                 tracing::warn!("drain_timeout has passed with {} connections still busy", open());
                 return;
             }
+            thread::sleep(DRAIN_POLL);
+        }
+    }
+}
+
+/// Lets the calls of other nodes end.
+impl Drop for Server {
+    fn drop(&mut self) {
+        let last = self.shared.phase.send_replace(Phase::Closing);
+        let (Phase::Ready(running) | Phase::Draining(running)) = last else { return };
+        let NodeConnections { seated, late } = &running.node_connections;
+        let deadline = Instant::now() + NODES_WAIT_MAX;
+        while holders(seated) + holders(late) > 0 && Instant::now() < deadline {
             thread::sleep(DRAIN_POLL);
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use bidtally_plan::{Server, TlsFiles};
+use bidtally_plan::{Config, Server, TlsFiles};
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -15,6 +15,7 @@ use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
 
 use crate::ServerError;
+use crate::peers::Trust;
 
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -43,9 +44,19 @@ impl ResolvesServerCert for Current {
 pub fn check_certificates(settings: &Server) -> Result<(), ServerError> {
     for (role, files) in [("ingest", &settings.ingest_tls), ("api", &settings.api_tls)] {
         let loaded = files.clone().map(|files| Certificates::load(role, files)).transpose();
-        loaded.map_err(|cause| ServerError::Tls { role, cause })?;
+        loaded.map_err(|cause| ServerError::Tls { key: format!("{role}_tls"), cause })?;
     }
     Ok(())
+}
+
+/// Reads a cluster's `peer_ca` as a start would.
+pub fn check_peer_ca(config: &Config) -> Result<(), ServerError> {
+    load_trust(config).map(drop)
+}
+
+pub(crate) fn load_trust(config: &Config) -> Result<Trust, ServerError> {
+    let path = config.cluster.as_ref().and_then(|cluster| cluster.peer_ca.as_deref());
+    Trust::load(path).map_err(|cause| ServerError::Tls { key: "peer_ca".into(), cause })
 }
 
 impl Certificates {
@@ -90,17 +101,19 @@ impl Certificates {
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build")]
-fn provider() -> CryptoProvider {
+pub(crate) fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
+}
+
+pub(crate) fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(FILE_BYTES_MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 fn read_both(files: &TlsFiles) -> Contents {
     let read = |key: &str, path: &Path| {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(FILE_BYTES_MAX).read_to_end(&mut bytes))
-            .map_err(|error| format!("cannot read the `{key}` file: {error}"))
-            .map(|_| bytes)
+        read_file(path).map_err(|error| format!("cannot read the `{key}` file: {error}"))
     };
     Ok((read("cert", &files.cert)?, read("key", &files.key)?))
 }

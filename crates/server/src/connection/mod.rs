@@ -48,6 +48,8 @@ pub(crate) struct Connection {
     pub timeouts: Timeouts,
     /// With this, it closes when the server drains.
     pub phase: Option<watch::Receiver<Phase>>,
+    /// Whether it may be another node's, which opened it during the drain.
+    pub outlasts_drain: bool,
 }
 
 impl Connection {
@@ -55,8 +57,11 @@ impl Connection {
     /// nothing that threads share. It needs a `LocalSet`.
     pub async fn serve(self, routes: impl Routes) {
         let peer = Rc::new(Peer::new(self.seat, self.timeouts));
+        if self.outlasts_drain {
+            peer.outlast_drain();
+        }
         let mut talk = spawn_local(open(self.socket, self.tls, peer.clone(), routes));
-        let mut draining = pin!(draining(self.phase));
+        let mut draining = pin!(draining(self.phase, &peer));
         while let Some(next_check) = peer.check_timeouts() {
             tokio::select! {
                 _ = &mut talk => return,
@@ -69,9 +74,12 @@ impl Connection {
     }
 }
 
-async fn draining(phase: Option<watch::Receiver<Phase>>) {
+async fn draining(phase: Option<watch::Receiver<Phase>>, peer: &Peer) {
     let Some(mut phase) = phase else { return std::future::pending().await };
-    phase.wait_for(|phase| matches!(phase, Phase::Draining)).await.ok();
+    phase.wait_for(Phase::is_stopping).await.ok();
+    if peer.outlasts_drain() {
+        phase.wait_for(|phase| matches!(phase, Phase::Closing)).await.ok();
+    }
 }
 
 /// An error here is the client's doing or the network's, and nobody is left to tell.

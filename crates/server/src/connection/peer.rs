@@ -25,6 +25,7 @@ pub(crate) struct Peer {
     open_requests: Cell<u32>,
     waiting: Cell<(Wait, Instant)>,
     has_unread_body: Cell<bool>,
+    outlasts_drain: Cell<bool>,
     closing: Cell<Option<Unavailable>>,
     closing_began: Notify,
 }
@@ -50,6 +51,7 @@ impl Peer {
             open_requests: Cell::new(0),
             waiting: Cell::new((Wait::Headers, Instant::now())),
             has_unread_body: Cell::new(false),
+            outlasts_drain: Cell::new(false),
             closing: Cell::new(None),
             closing_began: Notify::new(),
         }
@@ -91,8 +93,17 @@ impl Peer {
         self.has_unread_body() || self.waiting.get().0 == Wait::Headers
     }
 
+    /// Keeps it open for another node, which needs this one's partitions until they have moved.
+    pub fn outlast_drain(&self) {
+        self.outlasts_drain.set(true);
+    }
+
+    pub(super) fn outlasts_drain(&self) -> bool {
+        self.outlasts_drain.get()
+    }
+
     /// Lets open requests finish, refuses others for this reason, and then ends the connection.
-    pub(super) fn close(&self, reason: Unavailable) {
+    pub fn close(&self, reason: Unavailable) {
         if self.closing().is_none() {
             self.closing.set(Some(reason));
             self.waiting.set((Wait::NextRequest, Instant::now()));

@@ -19,7 +19,7 @@ pub(crate) enum Unavailable {
 
 impl Unavailable {
     /// 503, but `/healthz` still says that the process is alive.
-    pub(super) fn reply(self, request: &Request<Incoming>) -> Response<Bytes> {
+    pub fn reply(self, request: &Request<Incoming>) -> Response<Bytes> {
         if request.uri().path() == "/healthz" {
             return reply::healthy(request.method());
         }

@@ -1,0 +1,63 @@
+//! The routes under `/v1/cluster/`, which only other nodes may call.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hyper::header::HeaderValue;
+use hyper::{Request, Response, StatusCode, Uri, body::Incoming};
+
+use super::Api;
+use crate::body::{self, Reader};
+use crate::budget::Claim;
+use crate::connection::Peer;
+use crate::peers::{ANSWERED, Answer, PREFIX, Peers};
+use crate::reply::{self, Failure};
+use crate::server::Running;
+
+/// A call that has passed the gate.
+pub(super) struct Called<'a> {
+    pub running: &'a Arc<Running>,
+    pub peers: &'a Arc<Peers>,
+    pub uri: &'a Uri,
+    pub body: Bytes,
+}
+
+async fn route(called: Called<'_>) -> Answer {
+    let path = called.uri.path().strip_prefix(PREFIX).unwrap_or_default();
+    match path.split_once('/').unwrap_or((path, "")) {
+        ("ping", "") => Ok(reply::json(StatusCode::OK, &called.peers.cluster.node())),
+
+        // The ledger's.
+
+        // Queries'.
+        _ => {
+            let cause = "a node lacks a route that another calls; do they run the same release?";
+            Err(Failure::new(StatusCode::NOT_IMPLEMENTED, cause))
+        }
+    }
+}
+
+impl Api {
+    pub(super) async fn answer_node(
+        &self,
+        peers: &Arc<Peers>,
+        request: Request<Incoming>,
+        peer: &Peer,
+    ) -> Answer {
+        let (head, body) = request.into_parts();
+        peers.admit(&head.headers)?;
+        peer.outlast_drain();
+        let nodes = &self.running.node_connections;
+        self.node_seat
+            .get_or_init(|| if self.is_late { &nodes.late } else { &nodes.seated }.clone());
+        let mut claim = Claim::new(&peer.prepaid, &self.running.budget.bodies);
+        body::reserve_head(&mut claim, &head).await?;
+        let (settings, route_bytes_max) = (&self.shared.settings, usize::MAX);
+        let body = Reader { body, claim: &mut claim, settings, route_bytes_max }.read().await?;
+        peer.note_body_read();
+        let answer = route(Called { running: &self.running, peers, uri: &head.uri, body }).await;
+        let mut response = answer.unwrap_or_else(Response::from);
+        response.headers_mut().insert(ANSWERED, HeaderValue::from_static("1"));
+        Ok(response)
+    }
+}

@@ -1,0 +1,157 @@
+//! Calls to the other nodes of a cluster, at their routes under `/v1/cluster/`.
+//!
+//! A call may arrive twice, so every such route must be safe to repeat.
+
+mod owner;
+mod pool;
+#[cfg(test)]
+mod tests;
+mod trust;
+
+use std::sync::Arc;
+
+use bidtally_engine::cluster::Cluster;
+use bidtally_plan::ClusterConfig;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http_body_util::Full;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue};
+use hyper::{HeaderMap, Method, Request, Response, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout_at};
+
+use crate::access;
+use crate::reply::{self, Failure};
+pub(crate) use owner::moved;
+use pool::Pool;
+pub(crate) use trust::Trust;
+
+pub(crate) const PREFIX: &str = "/v1/cluster/";
+/// On a call, the node that it is meant for, since another may have taken its address.
+const TO: HeaderName = HeaderName::from_static("bidtally-to");
+/// On a reply that a route gave, and not the gate, a proxy or a server that is starting.
+pub(crate) const ANSWERED: HeaderName = HeaderName::from_static("bidtally-answered");
+const REPLY_BYTES_DEFAULT: usize = 16 << 20;
+const CALLS_AT_ONCE_MAX: usize = 32;
+const NO_TOKEN: &str = "this node has yet to read the cluster's token from `state_url`";
+
+/// A reply of any status, or why there is none.
+pub(crate) type Answer = Result<Response<Bytes>, Failure>;
+
+/// This node's way to the others.
+pub(crate) struct Peers {
+    pub cluster: Arc<dyn Cluster>,
+    pub config: ClusterConfig,
+    pool: Pool,
+}
+
+/// A `POST` to another node.
+#[derive(Clone)]
+pub(crate) struct Call {
+    /// What follows `/v1/cluster/`, with any query. Users' text belongs in the body.
+    pub route: String,
+    pub body: Bytes,
+    pub reply_bytes_max: usize,
+}
+
+/// Why no route answered a call. It may have run all the same.
+enum Miss {
+    /// The node is down, starting, stopping or full.
+    Passing(String),
+    /// Another try would end the same way.
+    Lasting(String),
+}
+
+impl Call {
+    pub fn new(route: impl Into<String>, body: impl Into<Bytes>) -> Call {
+        Call { route: route.into(), body: body.into(), reply_bytes_max: REPLY_BYTES_DEFAULT }
+    }
+
+    pub fn json(route: impl Into<String>, body: &impl Serialize) -> Call {
+        Call::new(route, serde_json::to_vec(body).expect("calls hold only what JSON can"))
+    }
+}
+
+impl Peers {
+    pub fn new(cluster: Arc<dyn Cluster>, config: ClusterConfig, trust: Trust) -> Peers {
+        Peers { cluster, config, pool: Pool::new(trust) }
+    }
+
+    /// Calls one node, once. With no answer from the route by the deadline, it fails with a 503.
+    pub async fn call(&self, node: &str, url: &str, call: &Call, deadline: Instant) -> Answer {
+        let outcome = timeout_at(deadline, self.attempt(node, url, call)).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(Miss::Passing("no reply in time".into())));
+        outcome.map_err(|(Miss::Passing(cause) | Miss::Lasting(cause))| {
+            Failure::unavailable(format!("the node `{node}`: {cause}"))
+        })
+    }
+
+    /// Passes only a request that has the nodes' token, and is meant for this node.
+    pub fn admit(&self, headers: &HeaderMap) -> Result<(), Failure> {
+        let token = self.cluster.token().ok_or_else(|| Failure::unavailable(NO_TOKEN))?;
+        access::demand_node(headers, &token)?;
+        let node = self.cluster.node();
+        match headers.get(TO) {
+            Some(to) if to != node => {
+                Err(Failure::unavailable(format!("its address now belongs to `{node}`")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn attempt(&self, node: &str, url: &str, call: &Call) -> Result<Response<Bytes>, Miss> {
+        let token = self.cluster.token().ok_or_else(|| Miss::Passing(NO_TOKEN.into()))?;
+        let request = || {
+            Request::builder()
+                .method(Method::POST)
+                .uri(format!("{PREFIX}{}", call.route))
+                .header(AUTHORIZATION, format!("Bearer {}", token.expose()))
+                .header(TO, node)
+                .body(Full::new(call.body.clone()))
+                .map_err(|error| Miss::Lasting(format!("cannot make the call: {error}")))
+        };
+        let (head, body) = self.pool.send(url, request, call.reply_bytes_max).await?.into_parts();
+        // Headers about the connection must not reach the user's.
+        let mut response = reply::bytes(head.status, body);
+        if let Some(kind) = head.headers.get(CONTENT_TYPE) {
+            response.headers_mut().insert(CONTENT_TYPE, kind.clone());
+        }
+        if head.status == StatusCode::SERVICE_UNAVAILABLE {
+            response.headers_mut().insert("retry-after", HeaderValue::from_static("1"));
+        }
+        match head.status {
+            _ if head.headers.contains_key(ANSWERED) => Ok(response),
+            StatusCode::UNAUTHORIZED => Err(Miss::Lasting(
+                "it refuses this node's token; do both have the same `state_url`?".into(),
+            )),
+            status if status.is_server_error() => Err(Miss::Passing(cause_of(&response))),
+            _ => Err(Miss::Lasting(cause_of(&response))),
+        }
+    }
+}
+
+/// Runs some calls at a time, and gives their outcomes in order.
+pub(crate) async fn all<F: Future>(calls: Vec<F>) -> Vec<F::Output> {
+    futures_util::stream::iter(calls).buffered(CALLS_AT_ONCE_MAX).collect().await
+}
+
+/// The JSON of a successful answer. Any other becomes a failure with its status and cause.
+pub(crate) fn read<T: DeserializeOwned>(answer: Answer) -> Result<T, Failure> {
+    let response = answer?;
+    if !response.status().is_success() {
+        return Err(Failure::new(response.status(), cause_of(&response)));
+    }
+    serde_json::from_slice(response.body()).map_err(|error| {
+        Failure::new(StatusCode::BAD_GATEWAY, format!("cannot read a node's reply: {error}"))
+    })
+}
+
+fn cause_of(response: &Response<Bytes>) -> String {
+    #[derive(serde::Deserialize)]
+    struct Body {
+        error: String,
+    }
+    let body = serde_json::from_slice::<Body>(response.body());
+    body.map_or_else(|_| format!("it answered {}", response.status()), |body| body.error)
+}

@@ -1,0 +1,1 @@
+//! Calls between nodes, over real sockets.
