@@ -4,6 +4,8 @@
 mod access_log;
 mod books;
 mod check;
+#[cfg(feature = "kafka")]
+mod cluster;
 mod connect;
 mod ledger_answers;
 mod ledger_api;

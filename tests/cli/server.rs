@@ -42,6 +42,7 @@ pub struct Server<'a> {
     pub ingest: String,
     pub api: String,
     folder: &'a Folder,
+    log_name: String,
     child: Child,
 }
 
@@ -51,9 +52,16 @@ impl<'a> Server<'a> {
     }
 
     pub fn start_as(folder: &'a Folder, command: &mut Command) -> Self {
-        let log = File::options().create(true).append(true).open(folder.path("stderr.log"));
+        Self::start_logging_to(folder, command, "stderr.log")
+    }
+
+    /// For servers that share a folder.
+    pub fn start_logging_to(folder: &'a Folder, command: &mut Command, log_name: &str) -> Self {
+        let log = File::options().create(true).append(true).open(folder.path(log_name));
         let child = command.stdout(Stdio::piped()).stderr(log.unwrap()).spawn().unwrap();
-        let mut server = Self { ingest: String::new(), api: String::new(), folder, child };
+        let log_name = log_name.to_owned();
+        let mut server =
+            Self { ingest: String::new(), api: String::new(), folder, log_name, child };
         let mut line = String::new();
         BufReader::new(server.child.stdout.take().unwrap()).read_line(&mut line).unwrap();
         let urls = line.trim_end().strip_prefix("bidtally: ready ingest=");
@@ -64,7 +72,7 @@ impl<'a> Server<'a> {
     }
 
     pub fn log(&self) -> String {
-        self.folder.read("stderr.log")
+        self.folder.read(&self.log_name)
     }
 
     /// `rest` is a stream's name, and anything that follows it.

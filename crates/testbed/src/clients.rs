@@ -71,6 +71,19 @@ impl Service {
         output(self.client()?.args(["-c", script, name])).map(drop)
     }
 
+    /// Makes a bucket in MinIO that anyone on loopback may list and read with plain HTTP.
+    pub fn create_readable_bucket(&self, name: &str) -> Result<()> {
+        let script = "import boto3, sys; s3 = boto3.client('s3'); \
+            s3.create_bucket(Bucket=sys.argv[1]); \
+            s3.put_bucket_policy(Bucket=sys.argv[1], Policy=sys.argv[2])";
+        let policy = format!(
+            r#"{{"Version": "2012-10-17", "Statement": [{{"Effect": "Allow", "Principal": "*",
+                "Action": ["s3:GetObject", "s3:ListBucket"],
+                "Resource": ["arn:aws:s3:::{name}", "arn:aws:s3:::{name}/*"]}}]}}"#
+        );
+        output(self.client()?.args(["-c", script, name, &policy])).map(drop)
+    }
+
     /// One of Kafka's own tools, such as `org.apache.kafka.tools.TopicCommand`, with its
     /// `--bootstrap-server`. Each run starts a JVM, which takes seconds.
     pub fn kafka_tool(&self, class: &str) -> Result<Command> {

@@ -15,7 +15,7 @@ const POM: &str = include_str!("kafka.pom.xml");
 const PROPERTIES: &str = include_str!("kafka.properties");
 const COPY_DEPENDENCIES: &str =
     "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
-const CLUSTER_ID: &str = "YmlkdGFsbHktdGVzdGJlZA";
+pub const CLUSTER_ID: &str = "YmlkdGFsbHktdGVzdGJlZA";
 
 /// Leaves the jars in `libs`, and formatted storage in `data` for each server to copy.
 pub fn install() -> Result<PathBuf> {

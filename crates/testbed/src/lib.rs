@@ -14,20 +14,24 @@
 //! ```
 
 mod aws;
+mod brokers;
 mod clients;
 mod install;
 mod kafka;
 mod mysql;
 mod postgres;
 mod process;
+mod proxy;
 mod service;
 mod site;
 mod valkey;
 
 use std::io::Write;
 
+pub use brokers::Brokers;
 pub use install::{program, python, ruff};
 pub use process::output;
+pub use proxy::Proxy;
 pub use service::Service;
 pub use site::Port;
 

@@ -86,7 +86,7 @@ impl Service {
         Ok((Self::launch(system, launch, site)?, bus))
     }
 
-    fn launch(system: System, launch: Launch, site: Site) -> Result<Self> {
+    pub(crate) fn launch(system: System, launch: Launch, site: Site) -> Result<Self> {
         let (text, url) = (launch.url.clone(), launch.url.parse()?);
         let own = Some(Own { process: None, launch, site, is_up: false });
         let mut service = Self { system, text, url, own };
