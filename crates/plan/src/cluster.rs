@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::{ConfigError, Section};
 
 const NAME_BYTES_MAX: usize = 100;
+const DECIDE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// How a node takes part in a cluster.
 #[derive(Clone, Debug)]
@@ -24,6 +25,8 @@ pub struct ClusterConfig {
     pub backlog_limit: Option<u64>,
     /// How long a partition's state may go unsaved.
     pub save_every: Duration,
+    /// How long `decide` waits for a ledger shard.
+    pub decide_timeout: Duration,
     /// Whether a partition goes on when Kafka has lost some of its messages.
     pub skips_losses: bool,
     /// Whether a partition drops the counts of a rollup that it does not know.
@@ -43,6 +46,10 @@ impl ClusterConfig {
         if save_every.is_zero() {
             return Err(settings.error("save_every", "it must be longer than zero"));
         }
+        let decide_timeout = settings.duration("decide_timeout")?.unwrap_or(DECIDE_TIMEOUT);
+        if decide_timeout.is_zero() || decide_timeout > Duration::from_secs(60) {
+            return Err(settings.error("decide_timeout", "it must be above 0, and at most 1m"));
+        }
         let mut skips = |key, other| settings.choice(key, &[(other, false), ("skip", true)]);
         let (skips_losses, skips_unknown_rollups) =
             (skips("on_loss", "stop")?, skips("on_unknown_rollup", "pause")?);
@@ -54,6 +61,7 @@ impl ClusterConfig {
             partitions: settings.integer("partitions", 1..=1000)?.unwrap_or(16) as u32,
             backlog_limit: settings.size("backlog_limit")?,
             save_every,
+            decide_timeout,
             skips_losses: skips_losses.unwrap_or(false),
             skips_unknown_rollups: skips_unknown_rollups.unwrap_or(false),
             peer_ca: settings.path("peer_ca")?,

@@ -32,6 +32,7 @@ use crate::connection::{Peer, Routes, Unavailable};
 use crate::peers;
 use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
+pub(crate) use ledger::Shards;
 use route::Route;
 
 type Answer = Result<Response<Body>, Failure>;
@@ -86,16 +87,26 @@ impl Api {
     ) -> Result<Response<Bytes>, Failure> {
         let (head, body) = request.into_parts();
         self.shared.tokens.demand(&head.headers, route.scope())?;
-        let Running { engine, budget, .. } = &*self.running;
-        let no_ledger = "this server keeps no ledger: its config has no `[ledger]`";
-        let books =
-            engine.ledger().ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, no_ledger))?;
+        let Running { engine, budget, shards, .. } = &*self.running;
+        let no_ledger = || {
+            let cause = "this server keeps no ledger: its config has no `[ledger]`";
+            Failure::new(StatusCode::NOT_FOUND, cause)
+        };
+        if engine.plan().ledger.is_none() {
+            return Err(no_ledger());
+        }
         let mut claim = Claim::new(&peer.prepaid, &budget.bodies);
         body::reserve_head(&mut claim, &head).await?;
         let (settings, route_bytes_max) = (&self.shared.settings, route.body_bytes_max());
         let body = Reader { body, claim: &mut claim, settings, route_bytes_max }.read().await?;
         peer.note_body_read();
-        ledger::answer(books, route, &head.uri, body).await
+        match shards {
+            // Boxed, so that a lone node's requests do not carry its size.
+            Some(shards) => Box::pin(shards.answer(route, &head.uri, body)).await,
+            None => {
+                ledger::answer(engine.ledger().ok_or_else(no_ledger)?, route, &head.uri, body).await
+            }
+        }
     }
 }
 

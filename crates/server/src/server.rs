@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use crate::Signer;
 use crate::access::Tokens;
+use crate::api::Shards;
 use crate::budget::Budget;
 use crate::listener::{Listener, Role};
 use crate::peers::{Peers, Trust};
@@ -84,6 +85,8 @@ pub(crate) struct Running {
     /// `None` on a lone node.
     pub peers: Option<Arc<Peers>>,
     pub node_connections: NodeConnections,
+    /// `None` on a lone node.
+    pub shards: Option<Shards>,
 }
 
 /// Each connection from another node holds a clone of one of these.
@@ -147,7 +150,9 @@ impl Server {
         let peers = cluster.zip(self.cluster.clone());
         let peers =
             peers.map(|(cluster, (config, trust))| Arc::new(Peers::new(cluster, config, trust)));
-        let running = Running { engine, budget, peers, node_connections: Default::default() };
+        let shards = peers.clone().map(|peers| Shards::new(peers, settings.max_body));
+        let running =
+            Running { engine, budget, peers, shards, node_connections: Default::default() };
         self.shared.phase.send_replace(Phase::Ready(Arc::new(running)));
     }
 

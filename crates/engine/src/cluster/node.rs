@@ -31,6 +31,9 @@ pub trait Cluster: Send + Sync {
     /// Blocks until this node has heard all that any node had announced before the call.
     fn catch_up(&self) -> Result<(), String>;
 
+    /// Whether this node has, since its start, once read all that had been announced.
+    fn has_caught_up(&self) -> bool;
+
     /// Announces campaigns, each with its account, and blocks until the directory has them. Another
     /// node may have been first with another account, so ask the directory afterwards.
     fn register(&self, campaigns: &[(String, String)]) -> Result<(), String>;

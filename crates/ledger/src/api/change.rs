@@ -79,7 +79,8 @@ pub struct Adjustment {
 }
 
 /// Why a change or a question was turned down. The text names the cause.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
 pub enum Refused {
     /// It makes no sense.
     #[error("{0}")]
@@ -90,6 +91,15 @@ pub enum Refused {
     /// It contradicts what the books hold.
     #[error("{0}")]
     Conflict(String),
+}
+
+impl Refused {
+    /// For a change that gives a campaign another account than `owner`.
+    pub fn owned_by(campaign: &str, owner: &str) -> Refused {
+        Self::Conflict(format!(
+            "campaign {campaign:?} belongs to account {owner:?}, and to no other"
+        ))
+    }
 }
 
 impl Change {

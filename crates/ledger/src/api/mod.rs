@@ -8,7 +8,7 @@ mod values;
 mod views;
 
 pub use change::{Adjustment, Catalog, CatalogAccount, Change, Deposit, Refused};
-pub use question::{Answer, Candidate, Decision, Question, Reason};
+pub use question::{Answer, Candidate, Decision, Question, Reason, Stage};
 pub use settings::{
     AccountSettings, Attribution, Budget, CampaignSettings, Cap, Model, Pacing, Pricing,
 };

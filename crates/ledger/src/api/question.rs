@@ -26,6 +26,22 @@ pub struct Question {
     pub hold: bool,
     /// In order of preference.
     pub candidates: Vec<Candidate>,
+    /// Only a node of a cluster sets it. No bidder can.
+    #[serde(skip)]
+    pub stage: Stage,
+}
+
+/// How much of a decision one set of books makes, when the candidates are in several.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// All of it.
+    #[default]
+    Whole,
+    /// It judges the candidates and finds a standing hold, but takes none.
+    Probe,
+    /// It takes the hold. The candidates have passed pacing in a probe, and are not drawn again.
+    Take,
 }
 
 /// A bid that a campaign might make.
@@ -47,6 +63,10 @@ pub struct Candidate {
 pub struct Answer {
     /// One for each candidate, in their order.
     pub decisions: Vec<Decision>,
+    /// Whether the auction now has a hold in these books, and so takes no other. It is looked for
+    /// only when a hold is asked for.
+    #[serde(skip)]
+    pub has_hold: bool,
 }
 
 /// Whether one candidate may bid.
@@ -70,6 +90,8 @@ pub struct Decision {
 pub enum Reason {
     /// There is none of that id.
     UnknownCampaign,
+    /// In a cluster: its shard cannot be asked now.
+    Unavailable,
     /// It was stopped by hand.
     Paused,
     /// It has not started, or has ended.
@@ -89,7 +111,8 @@ pub enum Reason {
 }
 
 impl Question {
-    pub(crate) fn check(&self) -> Result<(), String> {
+    /// What can be told without the books.
+    pub fn check(&self) -> Result<(), String> {
         if self.hold && self.auction.as_deref().is_none_or(str::is_empty) {
             return Err("`hold` needs an `auction`, by which events settle it".into());
         }

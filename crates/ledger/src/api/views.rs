@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::question::Reason;
 use super::settings::{AccountSettings, CampaignSettings};
 use super::values::{Moment, Money};
+use crate::state::waiting::LISTED_MAX;
 
 /// Part of a list, in order of id.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -177,7 +178,7 @@ pub enum EntryKind {
 }
 
 /// The ledger as a whole.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Overview {
     /// Of all its money.
     pub currency: String,
@@ -192,7 +193,7 @@ pub struct Overview {
 }
 
 /// Every event that the ledger took is in exactly one of these.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EventCounts {
     /// Each has a row in the `ledger` stream.
     pub booked: u64,
@@ -209,7 +210,7 @@ pub struct EventCounts {
 }
 
 /// The events that cannot be booked yet. The totals are exact, and each list has up to 1,000 names.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WaitingView {
     /// How many name an unknown campaign.
     pub for_campaign: u64,
@@ -219,4 +220,39 @@ pub struct WaitingView {
     pub campaigns: BTreeMap<String, u64>,
     /// The latter, by currency.
     pub currencies: BTreeMap<String, u64>,
+}
+
+impl Overview {
+    /// Adds that of another shard of the same ledger.
+    pub fn add(&mut self, other: Overview) {
+        let Overview { currency, accounts, campaigns, events, waiting: queues } = other;
+        let EventCounts { booked, duplicates, unattributed, audits, too_old, waiting } = events;
+        self.currency = currency;
+        for (sum, more) in [
+            (&mut self.accounts, accounts),
+            (&mut self.campaigns, campaigns),
+            (&mut self.events.booked, booked),
+            (&mut self.events.duplicates, duplicates),
+            (&mut self.events.unattributed, unattributed),
+            (&mut self.events.audits, audits),
+            (&mut self.events.too_old, too_old),
+            (&mut self.events.waiting, waiting),
+            (&mut self.waiting.for_campaign, queues.for_campaign),
+            (&mut self.waiting.for_rate, queues.for_rate),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+        add_listed(&mut self.waiting.campaigns, queues.campaigns);
+        add_listed(&mut self.waiting.currencies, queues.currencies);
+    }
+}
+
+fn add_listed(sums: &mut BTreeMap<String, u64>, more: BTreeMap<String, u64>) {
+    for (name, events) in more {
+        let sum = sums.entry(name).or_default();
+        *sum = sum.saturating_add(events);
+    }
+    while sums.len() > LISTED_MAX {
+        sums.pop_last();
+    }
 }

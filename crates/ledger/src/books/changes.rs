@@ -83,10 +83,7 @@ impl Books {
         if settings.account == account {
             return Ok(());
         }
-        let owner = &settings.account;
-        Err(Refused::Conflict(format!(
-            "campaign {id:?} belongs to account {owner:?}, and to no other"
-        )))
+        Err(Refused::owned_by(id, &settings.account))
     }
 
     /// Makes a change that [`check`](Self::check) has passed.

@@ -12,7 +12,8 @@ use crate::records::key::Key;
 use crate::state::device::Device;
 use crate::state::holds::{Hold, Live};
 use crate::{
-    Answer, Candidate, Day, Decision, Money, Pacing, Question, Reason, Refused, Share, device_id,
+    Answer, Candidate, Day, Decision, Money, Pacing, Question, Reason, Refused, Share, Stage,
+    device_id,
 };
 
 /// How many exchanges may hold one auction id at once.
@@ -27,6 +28,7 @@ struct Occasion {
     now: Nanos,
     live: Live,
     device: Option<Key>,
+    stage: Stage,
 }
 
 impl Books {
@@ -44,7 +46,8 @@ impl Books {
         let mut uuid = [0; 36];
         let device = self.hasher.device(device_id(text(&question.device), &mut uuid));
         self.warm_candidates(&question.candidates, device);
-        let occasion = Occasion { now, live: Live::at(now, &self.terms), device };
+        let live = Live::at(now, &self.terms);
+        let occasion = Occasion { now, live, device, stage: question.stage };
         self.with_scratch(|books, scratch| books.answer(occasion, question, scratch, rng))
     }
 
@@ -70,6 +73,8 @@ impl Books {
                 }
             }
         }
+        let had_hold = question.hold && vacancy.is_none();
+        vacancy = vacancy.filter(|_| occasion.stage != Stage::Probe);
         let mut decisions = Vec::with_capacity(question.candidates.len());
         for (place, candidate) in question.candidates.iter().enumerate() {
             let mut reason = None;
@@ -87,7 +92,7 @@ impl Books {
             let (campaign, held) = (candidate.campaign.clone(), holder == Some(place));
             decisions.push(Decision { campaign, allow: reason.is_none(), reason, held });
         }
-        Ok(Ok((Answer { decisions }, request)))
+        Ok(Ok((Answer { decisions, has_hold: had_hold || request.is_some() }, request)))
     }
 
     /// The place of the candidate that took this hold, if it is asking the same again and may still
@@ -111,7 +116,7 @@ impl Books {
         record: &mut Device,
         rng: &mut Rng,
     ) -> io::Result<Result<Hold, Reason>> {
-        let Occasion { now, live, device } = occasion;
+        let Occasion { now, live, device, stage } = occasion;
         let Some(number) = self.campaigns.find(&candidate.campaign) else {
             return Ok(Err(Reason::UnknownCampaign));
         };
@@ -134,7 +139,8 @@ impl Books {
             }
         }
         let (has_campaign_slot, has_account_slot) = (!own.is_empty(), !shared.is_empty());
-        if let Some(day) = self.paced_day(number, now)?
+        if stage != Stage::Take
+            && let Some(day) = self.paced_day(number, now)?
             && !self.campaigns.cached(number).pacer.admits(now, &day, spend.0, rng)
         {
             return Ok(Err(Reason::Pacing));

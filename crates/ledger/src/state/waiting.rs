@@ -9,7 +9,7 @@ use crate::records::key::{Family, Hasher, Key};
 use crate::records::{Records, damaged};
 use crate::{Event, WaitingView};
 
-const LISTED_MAX: usize = 1000;
+pub const LISTED_MAX: usize = 1000;
 
 /// What an event waits for.
 #[derive(Clone, Copy, PartialEq, Eq)]

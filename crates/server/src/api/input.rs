@@ -62,7 +62,17 @@ impl Paging {
             _ => Err(invalid(format!("`limit` is from 1 to {LIMIT_MAX}"))),
         }
     }
+
+    pub fn limit_of_accounts(&self) -> Result<usize, Failure> {
+        match self.account {
+            Some(_) => Err(invalid("only the list of campaigns takes `account`".into())),
+            None => self.limit(),
+        }
+    }
 }
+
+/// From one UTC day until just before another.
+pub(super) type Days = (Option<Date>, Option<Date>);
 
 /// The query of a statement.
 #[derive(Deserialize)]
@@ -73,7 +83,7 @@ pub(super) struct Period {
 }
 
 impl Period {
-    pub fn days(&self) -> Result<(Option<Date>, Option<Date>), Failure> {
+    pub fn days(&self) -> Result<Days, Failure> {
         let read = |name, text: &Option<String>| {
             let Some(text) = text.as_deref().filter(|text| !text.is_empty()) else {
                 return Ok(None);

@@ -27,7 +27,7 @@ async fn route(called: Called<'_>) -> Answer {
     match path.split_once('/').unwrap_or((path, "")) {
         ("ping", "") => Ok(reply::json(StatusCode::OK, &called.peers.cluster.node())),
 
-        // The ledger's.
+        ("ledger", rest) => super::ledger::answer_node(called.peers, rest, called.body).await,
 
         // Queries'.
         _ => {

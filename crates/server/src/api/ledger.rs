@@ -1,5 +1,7 @@
 //! The ledger's routes. `decide` is in the bid path, so they have no router and no middleware.
 
+mod sharded;
+
 use std::collections::HashSet;
 
 use bidtally_engine::{LedgerError, LedgerHandle};
@@ -9,9 +11,11 @@ use hyper::{Response, StatusCode, Uri};
 use serde::Serialize;
 use serde::ser::SerializeMap;
 
-use super::input::{self, Paging, Period, invalid, json};
+use super::input::{self, Days, Paging, Period, invalid, json};
 use super::route::Route;
 use crate::reply::{self, Failure};
+pub(crate) use sharded::Shards;
+pub(super) use sharded::answer_node;
 
 type Answer = Result<Response<Bytes>, Failure>;
 
@@ -39,7 +43,7 @@ pub(super) async fn answer(ledger: &LedgerHandle, route: Route, uri: &Uri, body:
             change(Change::Adjustment { account: id.clone(), adjustment: json(&body)? }).await?;
             account(ledger, id).await
         }
-        Route::Statement(id) => statement(ledger, id, input::query(uri)?).await,
+        Route::Statement(id) => statement(ledger, id, input::query::<Period>(uri)?.days()?).await,
         Route::Campaigns => campaigns(ledger, input::query(uri)?).await,
         Route::Campaign(id) => campaign(ledger, id).await,
         Route::PutCampaign(id) => {
@@ -48,7 +52,7 @@ pub(super) async fn answer(ledger: &LedgerHandle, route: Route, uri: &Uri, body:
         }
         Route::ForgetDevice(id) => {
             change(Change::ForgetDevice { id }).await?;
-            ok(&serde_json::json!({ "forgotten": true }))
+            forgotten()
         }
     }
 }
@@ -104,8 +108,8 @@ async fn account(ledger: &LedgerHandle, id: String) -> Answer {
     ok(&ledger.read(move |books, now| books.account(&id, now)).await?.ok_or(missing)?)
 }
 
-async fn statement(ledger: &LedgerHandle, id: String, period: Period) -> Answer {
-    let ((from, to), missing) = (period.days()?, unknown("account", &id, ""));
+async fn statement(ledger: &LedgerHandle, id: String, (from, to): Days) -> Answer {
+    let missing = unknown("account", &id, "");
     let statement = ledger.read(move |books, _| books.statement(&id, from, to)).await?;
     ok_aside(statement.ok_or(missing)?).await
 }
@@ -126,10 +130,7 @@ async fn campaign(ledger: &LedgerHandle, id: String) -> Answer {
 }
 
 async fn accounts(ledger: &LedgerHandle, paging: Paging) -> Answer {
-    if paging.account.is_some() {
-        return Err(invalid("only the list of campaigns takes `account`".into()));
-    }
-    let limit = paging.limit()?;
+    let limit = paging.limit_of_accounts()?;
     let page = ledger.read(move |books, now| books.accounts(paging.after.as_deref(), limit, now));
     let page = page.await?;
     ok_aside(List { name: "accounts", items: page.items, next: page.next }).await
@@ -160,6 +161,10 @@ impl<T: Serialize> Serialize for List<T> {
     }
 }
 
+fn forgotten() -> Answer {
+    ok(&serde_json::json!({ "forgotten": true }))
+}
+
 fn ok(value: &impl Serialize) -> Answer {
     Ok(reply::json(StatusCode::OK, value))
 }
@@ -180,14 +185,21 @@ fn unknown(kind: &str, id: &str, note: &str) -> Failure {
     Failure::new(StatusCode::NOT_FOUND, format!("unknown {kind} `{id}`{note}"))
 }
 
+impl From<Refused> for Failure {
+    fn from(refused: Refused) -> Failure {
+        match refused {
+            Refused::Invalid(cause) => invalid(cause),
+            Refused::NotFound(cause) => Failure::new(StatusCode::NOT_FOUND, cause),
+            Refused::Conflict(cause) => Failure::new(StatusCode::CONFLICT, cause),
+        }
+    }
+}
+
 impl From<LedgerError> for Failure {
     fn from(error: LedgerError) -> Failure {
-        let (status, cause) = match error {
-            LedgerError::Refused(Refused::Invalid(cause)) => return invalid(cause),
-            LedgerError::Refused(Refused::NotFound(cause)) => (StatusCode::NOT_FOUND, cause),
-            LedgerError::Refused(Refused::Conflict(cause)) => (StatusCode::CONFLICT, cause),
-            LedgerError::Unavailable(why) => (StatusCode::SERVICE_UNAVAILABLE, why.to_string()),
-        };
-        Failure::new(status, cause)
+        match error {
+            LedgerError::Refused(refused) => refused.into(),
+            LedgerError::Unavailable(why) => Failure::unavailable(why.to_string()),
+        }
     }
 }

@@ -10,6 +10,7 @@ mod holds;
 mod memory;
 mod model;
 mod random;
+mod stages;
 mod waiting;
 
 use std::sync::Arc;
