@@ -12,28 +12,48 @@ pub(super) enum Location {
     Bucket(Address),
 }
 
+/// The keys of the config that describe a location.
+#[derive(Clone, Copy)]
+pub(super) struct Keys {
+    pub url: &'static str,
+    pub options: &'static str,
+    /// What takes the URL, for errors.
+    pub user: &'static str,
+}
+
 impl Location {
     /// Reads `url` and `options`.
     pub fn read(section: &mut Section) -> Result<Self, ConfigError> {
-        let url = section.required_string("url")?;
+        Self::read_keys(section, Keys { url: "url", options: "options", user: "files" })
+    }
+
+    pub fn read_keys(section: &mut Section, keys: Keys) -> Result<Self, ConfigError> {
+        let url = section.required_string(keys.url)?;
         let Some((scheme, rest)) = url.split_once("://") else {
             if let Some((scheme, _)) = url.split_once(':')
                 && Cloud::of_scheme(scheme).is_some()
             {
                 let help =
                     format!("start it with `{scheme}://`, or a folder of this name with `./`");
-                return Err(section.error("url", "a bucket's URL has two slashes").with_help(help));
+                return Err(section
+                    .error(keys.url, "a bucket's URL has two slashes")
+                    .with_help(help));
             }
-            if section.contains("options") {
-                return Err(section.error("options", "`options` applies only to buckets"));
+            if section.contains(keys.options) {
+                let message = format!("`{}` applies only to buckets", keys.options);
+                return Err(section.error(keys.options, message));
             }
-            return section.path("url")?.map(Self::Folder).ok_or_else(|| section.missing("url"));
+            return section
+                .path(keys.url)?
+                .map(Self::Folder)
+                .ok_or_else(|| section.missing(keys.url));
         };
         let Some(cloud) = Cloud::of_scheme(scheme) else {
             let help = "give a folder's path, such as \"out\", or `s3://`, `gs://` or `az://`";
-            return Err(section.error("url", "`files` takes no URL of this kind").with_help(help));
+            let message = format!("`{}` takes no URL of this kind", keys.user);
+            return Err(section.error(keys.url, message).with_help(help));
         };
-        Address::read(section, cloud, rest).map(Self::Bucket)
+        Address::read(section, keys, cloud, rest).map(Self::Bucket)
     }
 
     /// The folder or the URL, spelled one way.

@@ -13,6 +13,7 @@ mod owner;
 mod settings;
 mod source;
 mod staging;
+mod state_place;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ pub use encode::{Csv, Format};
 use location::Location;
 use settings::Settings;
 pub(crate) use source::source;
+pub use state_place::StatePlace;
 use to_bucket::BucketSink;
 use to_folder::FolderSink;
 

@@ -4,6 +4,7 @@ use bidtally_plan::{ConfigError, Section};
 use object_store::path::Path;
 
 use super::options::Options;
+use crate::files::location::Keys;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::files) enum Cloud {
@@ -36,23 +37,32 @@ pub(in crate::files) struct Address {
 
 impl Address {
     /// `rest` is what follows the URL's `://`.
-    pub fn read(section: &mut Section, cloud: Cloud, rest: &str) -> Result<Self, ConfigError> {
+    pub fn read(
+        section: &mut Section,
+        keys: Keys,
+        cloud: Cloud,
+        rest: &str,
+    ) -> Result<Self, ConfigError> {
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         if bucket.contains(['@', ':']) || rest.contains(['?', '*']) {
-            let help = "keys and the endpoint go in `options`, and a source's pattern in `glob`";
+            let mut help = format!("keys and the endpoint go in `{}`", keys.options);
+            if keys.user == "files" {
+                help += ", and a source's pattern in `glob`";
+            }
             let message = "a bucket's URL holds only its name and a prefix";
-            return Err(section.error("url", message).with_help(help));
+            return Err(section.error(keys.url, message).with_help(help));
         }
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
         if !bucket.starts_with(char::is_alphanumeric) || !bucket.chars().all(is_allowed) {
             let message = "a bucket's name has only letters, digits, `.`, `-` and `_`";
-            return Err(section.error("url", message));
+            return Err(section.error(keys.url, message));
         }
         let Ok(prefix) = Path::parse(prefix) else {
             let message = "a prefix cannot hold `//`, `.`, `..` or a control character";
-            return Err(section.error("url", message));
+            return Err(section.error(keys.url, message));
         };
-        Ok(Self { cloud, bucket: bucket.into(), prefix, options: Options::read(section, cloud)? })
+        let options = Options::read(section.table(keys.options)?, cloud)?;
+        Ok(Self { cloud, bucket: bucket.into(), prefix, options })
     }
 
     pub fn url(&self) -> String {

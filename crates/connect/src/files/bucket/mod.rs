@@ -4,6 +4,7 @@
 
 mod address;
 mod errors;
+mod objects;
 mod options;
 mod upload;
 

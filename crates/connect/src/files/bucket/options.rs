@@ -20,8 +20,7 @@ const RETRY_FOR: Duration = Duration::from_secs(15);
 pub(in crate::files) struct Options(Vec<(String, Secret)>);
 
 impl Options {
-    pub(super) fn read(section: &mut Section, cloud: Cloud) -> Result<Self, ConfigError> {
-        let mut table = section.table("options")?;
+    pub(super) fn read(mut table: Section, cloud: Cloud) -> Result<Self, ConfigError> {
         let mut options = Vec::new();
         for key in table.keys() {
             let Some(name) = canonical(cloud, &key) else {
