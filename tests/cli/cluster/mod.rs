@@ -2,3 +2,4 @@
 
 #[allow(dead_code, unused_imports, reason = "until every test is written")]
 mod harness;
+mod ledger;

@@ -1,0 +1,237 @@
+//! One script for a lone node and for a cluster, which must answer alike.
+
+use std::cell::Cell;
+
+use super::*;
+use crate::books::{event, lines};
+use crate::server::{Server, folder_for};
+
+/// Each request goes to the lone node, and to the cluster's next node.
+struct Twins<'a> {
+    lone: &'a Server<'a>,
+    nodes: [&'a Node<'a>; 3],
+    turn: Cell<usize>,
+}
+
+/// The status and the body, less the times of booking.
+fn send(server: &Server, request: &str, body: &Value) -> (u16, String) {
+    let (method, path) = request.split_once(' ').unwrap();
+    let reply = server.ask(method, path, body.clone()).timeout(PATIENCE).send().unwrap();
+    assert_eq!(reply.header("content-type"), Some("application/json"));
+    let text = reply.text();
+    let mut pieces = text.split("\"booked_at\":\"");
+    let first = pieces.next().unwrap().to_owned();
+    (reply.status, pieces.fold(first, |all, piece| all + piece.split_once('"').unwrap().1))
+}
+
+impl Twins<'_> {
+    fn next(&self) -> &Server<'_> {
+        self.nodes[self.turn.replace(self.turn.get() + 1) % 3]
+    }
+
+    #[track_caller]
+    fn ask(&self, request: &str, body: Value, status: u16) -> Value {
+        let expected = send(self.lone, request, &body);
+        assert_eq!(expected.0, status, "{request}: {}", expected.1);
+        assert_eq!(send(self.next(), request, &body), expected, "{request} {body}");
+        expected.1.parse().unwrap_or_default()
+    }
+
+    #[track_caller]
+    fn get(&self, path: &str, status: u16) -> Value {
+        self.ask(&format!("GET {path}"), json!({}), status)
+    }
+
+    #[track_caller]
+    fn book(&self, events: &[Value]) {
+        self.lone.book(events.to_vec());
+        // The last node is no edge.
+        let edge = self.nodes[self.turn.get() % 2];
+        edge.post("events", lines(events.to_vec())).gives(200);
+        self.settle();
+    }
+
+    /// Waits out the cluster's lag.
+    #[track_caller]
+    fn settle(&self) {
+        let expected = self.lone.get("ledger");
+        eventually("the books agree", || {
+            let seen = self.next().get("ledger");
+            if seen == expected { Ok(()) } else { Err(format!("{seen} is not {expected}")) }
+        });
+    }
+}
+
+fn shown(campaign: &str, auction: &str, price: &str) -> Value {
+    event("impression", auction, json!({ "campaign": campaign, "price": price, "device": "d1" }))
+}
+
+#[test]
+fn every_route_answers_as_a_lone_node_does() {
+    let mut cluster = Cluster::new(&plan());
+    cluster.keys = "decide_timeout = '20s'".into();
+    let (mut a, mut b) = (cluster.start("a", BOTH), cluster.start("b", MERGER));
+    let edge = cluster.start("edge", EDGE);
+    cluster.wait_until_serving(&[&a, &b, &edge]);
+    let folder = folder_for(&plan(), "threads = 1");
+    let lone = Server::start(&folder);
+    let accounts = [0, 1, 2, 3].map(|shard| id_in(shard, "account"));
+
+    let twins = Twins { lone: &lone, nodes: [&a, &edge, &b], turn: Cell::new(0) };
+    catalogs(&twins, &accounts);
+    refusals(&twins, &accounts);
+    waiting_events(&twins, &accounts);
+    decisions(&twins);
+    reads(&twins, &accounts);
+    a_race_for_one_campaign(twins.nodes, &accounts);
+
+    // With no merger left, nothing is passed off as a whole answer.
+    a.kill();
+    b.kill();
+    assert_eq!(decide(&edge, "late", &["c0", "c1"]), ["unavailable"; 2]);
+    let account = format!("PUT accounts/{}", accounts[2]);
+    let requests = ["GET ledger", "GET campaigns", "DELETE devices/d1", &account];
+    together(requests.len(), |at| {
+        let (method, path) = requests[at].split_once(' ').unwrap();
+        let shard = if method == "PUT" { "ledger-002 is unavailable" } else { "ledger-00" };
+        let reply = edge.ask(method, path, json!({})).timeout(PATIENCE).fails(503, shard);
+        assert_eq!(reply.header("retry-after"), Some("1"));
+    });
+}
+
+/// Makes the campaigns `c0` to `c3`, one in each shard.
+fn catalogs(twins: &Twins, [w, x, y, z]: &[String; 4]) {
+    twins.get("accounts", 200);
+    let deposits = json!([{ "id": "invoice-7", "amount": "500" }]);
+    let catalog = json!({
+        "accounts": { w: { "prepaid": true, "deposits": deposits }, x: {}, y: {} },
+        "campaigns": {
+            "c0": { "account": w, "paused": true },
+            "c1": { "account": x, "budget": { "daily": "3" } },
+            "c2": { "account": y, "caps": [{ "impressions": 1, "per": "1h" }] },
+        },
+    });
+    twins.ask("POST catalog", catalog.clone(), 200);
+    twins.ask("POST catalog", catalog, 200);
+    twins.ask(&format!("PUT accounts/{z}"), json!({}), 200);
+    twins.ask("PUT campaigns/c3", json!({ "account": z, "pricing": { "margin": "0.2" } }), 200);
+    twins.ask("PUT campaigns/a%2Fb%20caf%C3%A9", json!({ "account": z }), 200);
+    twins.ask(&format!("POST accounts/{x}/deposits"), json!({ "id": "1", "amount": "7" }), 200);
+    let credit = json!({ "id": "1", "campaign": "c3", "amount": "-1", "reason": "fraud" });
+    twins.ask(&format!("POST accounts/{z}/adjustments"), credit, 200);
+}
+
+fn refusals(twins: &Twins, [w, x, y, z]: &[String; 4]) {
+    let of = |account: &str| json!({ "account": account });
+    twins.ask("PUT campaigns/c1", of(y), 409);
+    twins.ask("PUT campaigns/c1", of("nobody"), 409);
+    twins.ask("PUT campaigns/new1", of("nobody"), 400);
+    twins.ask("PUT campaigns/new1", json!({ "account": x, "timezone": "Mars" }), 400);
+    twins.ask("PUT accounts/a%0Ab", json!({}), 400);
+    twins.ask("POST accounts/nobody/deposits", json!({ "id": "1", "amount": "1" }), 404);
+    twins.ask(&format!("POST accounts/{x}/deposits"), json!({ "id": "1", "amount": "8" }), 409);
+    for (account, campaign, status) in [(&**x, "c3", 409), (x, "c9", 400), ("nobody", "c3", 404)] {
+        let credit = json!({ "id": "2", "campaign": campaign, "amount": "-1" });
+        twins.ask(&format!("POST accounts/{account}/adjustments"), credit, status);
+    }
+
+    // A conflict in one shard changes no other.
+    let (prepaid, reused) =
+        (json!({ "prepaid": true }), json!([{ "id": "invoice-7", "amount": 1 }]));
+    let accounts = json!({ w: { "deposits": reused }, z: prepaid });
+    twins.ask("POST catalog", json!({ "accounts": accounts, "campaigns": { "new2": of(x) } }), 409);
+    let campaigns = json!({ "a": of("nobody"), "c1": of(y), "new3": of(x) });
+    twins.ask("POST catalog", json!({ "accounts": { z: prepaid }, "campaigns": campaigns }), 409);
+    // An unknown account keeps what came before it.
+    let campaigns = json!({ "kept": of("fresh"), "new4": of("nobody"), "new5": of(x) });
+    twins.ask("POST catalog", json!({ "accounts": { "fresh": {} }, "campaigns": campaigns }), 400);
+    twins.get("campaigns/kept", 200);
+    twins.get("campaigns/new5", 404);
+
+    // None of those has tied a campaign to an account.
+    let campaigns = (1..=5).map(|number| (format!("new{number}"), of(z)));
+    twins.ask("POST catalog", json!({ "campaigns": Value::from_iter(campaigns) }), 200);
+    for path in ["accounts/nobody", "accounts/nobody/statement", "campaigns/nobody"] {
+        twins.get(path, 404);
+    }
+    for path in ["accounts?limit=0", "accounts?account=a", "accounts/nobody/statement?from=x"] {
+        twins.get(path, 400);
+    }
+}
+
+/// One campaign's events wait in its account's shard, and the other's must move.
+fn waiting_events(twins: &Twins, accounts: &[String; 4]) {
+    let early = [0, 1].map(|shard| id_in(shard, "early"));
+    let mut events: Vec<_> =
+        early.iter().flat_map(|id| ["a1", "a2", "a1"].map(|at| shown(id, at, "2"))).collect();
+    events.push(event("impression", "a1", json!({ "price": "1", "currency": "XXX" })));
+    events.extend([shown("c2", "a1", "1.5"), shown("c3", "a1", "2.5")]);
+    twins.book(&events);
+    for id in &early {
+        let missing = twins.get(&format!("campaigns/{id}"), 404);
+        assert_eq!(missing["error"], format!("unknown campaign `{id}`; 3 events wait for it"));
+        // Only a lone node has booked them by the reply.
+        for server in [twins.lone, twins.next()] {
+            server.put(&format!("campaigns/{id}"), json!({ "account": accounts[0] }));
+        }
+    }
+    twins.book(&early.each_ref().map(|id| shown(id, "a2", "2")));
+    for id in &early {
+        let totals = json!({ "impressions": 2, "duplicates": 2, "spend": "0.004" });
+        assert_has(&twins.get(&format!("campaigns/{id}"), 200)["totals"], totals);
+    }
+}
+
+fn decisions(twins: &Twins) {
+    let ask = |auction: &str, hold: bool, campaigns: &[&str]| {
+        let candidates = campaigns.iter().map(|id| json!({ "campaign": id, "price": "2000" }));
+        let candidates = Value::from_iter(candidates);
+        let question =
+            json!({ "auction": auction, "device": "d1", "hold": hold, "candidates": candidates });
+        twins.ask("POST decide", question, 200)["decisions"].take()
+    };
+    let all = ["c0", "nobody", "c2", "c1", "c3"];
+    ask("b0", false, &all);
+    for (auction, holder) in [("b1", 3), ("b1", 3), ("b2", 4), ("b2", 4), ("b1", 3)] {
+        assert_eq!(ask(auction, true, &all)[holder]["held"], true);
+    }
+    assert_eq!(ask("b1", true, &["c3", "c1"])[1]["held"], true);
+    for campaigns in [&["c3", "new1"][..], &["nobody"], &[]] {
+        ask("b3", true, campaigns);
+    }
+    twins.book(&[event("loss", "b1", json!({}))]);
+    twins.ask("DELETE devices/d1", json!({}), 200);
+    assert_eq!(ask("b4", true, &all)[2]["held"], true);
+    twins.ask("POST decide", json!({ "hold": true, "candidates": [] }), 400);
+    twins.ask("POST decide", json!({ "stage": "take", "candidates": [] }), 400);
+}
+
+fn reads(twins: &Twins, accounts: &[String; 4]) {
+    for account in accounts {
+        twins.get(&format!("accounts/{account}"), 200);
+        twins.get(&format!("accounts/{account}/statement?from=2020-01-01"), 200);
+    }
+    let of_one = format!("campaigns?account={}&limit=4", accounts[3]);
+    for list in ["accounts?limit=1", "accounts?limit=5", "campaigns?limit=3", &of_one] {
+        let mut page = twins.get(list, 200);
+        while let Some(next) = page["next"].as_str() {
+            page = twins.get(&format!("{list}&after={next}"), 200);
+        }
+    }
+    twins.get("campaigns?account=nobody", 200);
+}
+
+fn a_race_for_one_campaign(nodes: [&Node; 3], accounts: &[String; 4]) {
+    for id in ["raced1", "raced2", "raced3"] {
+        let request = format!("PUT campaigns/{id}");
+        let replies =
+            together(4, |at| send(nodes[at % 3], &request, &json!({ "account": accounts[at] })));
+        let winner = replies.iter().position(|(status, _)| *status == 200);
+        let winner = &accounts[winner.unwrap_or_else(|| panic!("{replies:?}"))];
+        let lost = replies.iter().filter(|(status, text)| *status == 409 && text.contains(winner));
+        assert_eq!(lost.count(), 3, "{replies:?}");
+        let listed = nodes[0].get("campaigns?after=r")["campaigns"].take();
+        let made = listed.as_array().unwrap().iter().filter(|campaign| campaign["id"] == id);
+        assert_eq!(Vec::from_iter(made.map(|campaign| &campaign["account"])), [winner]);
+    }
+}
