@@ -14,7 +14,9 @@ mod state;
 mod store;
 
 pub use api::*;
-pub use books::{Books, CapCount, Changed, DeviceNews, Extras, Preview, Rows, Time, Watch};
+pub use books::{
+    Books, CapCount, Changed, DeviceNews, Extras, Portion, Preview, Rows, Split, Time, Watch,
+};
 pub use event::{Event, Kind, Price, device_id};
 pub use intake::{Intake, Unfit};
 pub use memory_store::MemoryStore;

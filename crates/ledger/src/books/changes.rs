@@ -133,7 +133,7 @@ impl Books {
         Ok(())
     }
 
-    fn receipt_key(&mut self, account: u32, entry: &Entry) -> Key {
+    pub(super) fn receipt_key(&mut self, account: u32, entry: &Entry) -> Key {
         self.hasher.key(Family::Receipt, account, entry.kind as u8, &[entry.id.as_bytes()])
     }
 

@@ -198,6 +198,9 @@ impl Books {
     /// Lets the pacers set their pass rates. Call it about once a second.
     pub fn pace(&mut self, now: Nanos) {
         for number in 0..self.campaigns.len() {
+            if !self.campaigns.has(number) {
+                continue;
+            }
             // A store that cannot be read fails the campaign's next decision, which can say so.
             if let Ok(Some(day)) = self.paced_day(number, now) {
                 self.campaigns.cached(number).pacer.tick(now, &day);

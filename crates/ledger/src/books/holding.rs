@@ -54,8 +54,7 @@ impl Books {
 
     /// Takes the hold that [`decide`](Self::decide) just asked for.
     pub fn hold(&mut self, time: Time, request: &[u8]) -> io::Result<()> {
-        let request =
-            take_request(request).filter(|(_, hold)| hold.campaign < self.campaigns.len());
+        let request = take_request(request).filter(|(_, hold)| self.campaigns.has(hold.campaign));
         let unreadable = || io::Error::new(io::ErrorKind::InvalidData, "damaged hold");
         let (key, mut hold) = request.ok_or_else(unreadable)?;
         self.step(time, |books, scratch| {
@@ -79,7 +78,7 @@ impl Books {
     /// Whether a hold keeps its auction from taking another.
     pub(super) fn stands(&self, hold: &Hold, live: Live) -> bool {
         live.contains(hold.end)
-            && hold.campaign < self.campaigns.len()
+            && self.campaigns.has(hold.campaign)
             && (!hold.is_open || self.campaigns[hold.campaign].held.has(hold))
     }
 

@@ -15,6 +15,7 @@ mod preview;
 mod reads;
 mod routing;
 mod row_ids;
+mod split;
 #[cfg(test)]
 mod tests;
 mod warming;
@@ -31,6 +32,7 @@ use self::extras::Revision;
 pub use self::extras::{CapCount, DeviceNews, Extras};
 use self::posting::Scratch;
 pub use self::preview::Preview;
+pub use self::split::{Portion, Split};
 pub use self::watch::{Changed, Watch};
 use crate::records::codec::{Blob, NEVER, Record, nanos};
 use crate::records::key::{Family, Hasher, Key};
@@ -128,14 +130,21 @@ impl Books {
 
     fn load_catalog(&mut self) -> io::Result<()> {
         for number in 0..self.head.accounts {
-            let (id, settings) = self.load_settings(Key::of(Family::AccountSettings, number))?;
+            let key = Key::of(Family::AccountSettings, number);
+            let Some((id, settings)) = self.load_settings(key)? else {
+                self.accounts.push_vacancy();
+                continue;
+            };
             let mut account = Account::new(id.clone(), number, settings);
             self.load_state(Key::of(Family::Account, number), &mut account)?;
             self.accounts.push(id, account);
         }
         for number in 0..self.head.campaigns {
             let key = Key::of(Family::CampaignSettings, number);
-            let (id, settings): (_, CampaignSettings) = self.load_settings(key)?;
+            let Some((id, settings)) = self.load_settings::<CampaignSettings>(key)? else {
+                self.campaigns.push_vacancy();
+                continue;
+            };
             let account = self.accounts.find(&settings.account).ok_or_else(|| damaged(key))?;
             let mut campaign = Campaign::new(id.clone(), number, account, settings)?;
             self.load_state(Key::of(Family::Campaign, number), &mut campaign)?;
@@ -145,9 +154,15 @@ impl Books {
         Ok(())
     }
 
-    fn load_settings<T: DeserializeOwned>(&mut self, key: Key) -> io::Result<(Arc<str>, T)> {
+    fn load_settings<T: DeserializeOwned>(
+        &mut self,
+        key: Key,
+    ) -> io::Result<Option<(Arc<str>, T)>> {
         let StoredSettings { id, json } = self.records.require(key)?;
-        Ok((id.into(), serde_json::from_slice(&json).map_err(|_| damaged(key))?))
+        if id.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some((id.into(), serde_json::from_slice(&json).map_err(|_| damaged(key))?)))
     }
 
     fn load_state(&mut self, key: Key, state: &mut impl Record) -> io::Result<()> {

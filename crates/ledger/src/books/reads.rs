@@ -116,8 +116,8 @@ impl Books {
         let waiting = self.waiting.view();
         Ok(Overview {
             currency: self.terms.currency.clone(),
-            accounts: self.accounts.len().into(),
-            campaigns: self.campaigns.len().into(),
+            accounts: self.accounts.ids().len() as u64,
+            campaigns: self.campaigns.ids().len() as u64,
             events: EventCounts {
                 waiting: waiting.for_campaign + waiting.for_rate,
                 ..self.head.events

@@ -49,12 +49,17 @@ impl Books {
                 break;
             } else if account < self.accounts.len() {
                 watch.next_account += 1;
-                if differs(&mut watch.accounts, account, self.account_fingerprint(account, now)) {
+                if self.accounts.has(account)
+                    && differs(&mut watch.accounts, account, self.account_fingerprint(account, now))
+                {
                     let id = self.accounts[account].id.clone();
                     changed.accounts.extend(self.account(&id, now)?);
                 }
             } else if campaign < self.campaigns.len() {
                 watch.next_campaign += 1;
+                if !self.campaigns.has(campaign) {
+                    continue;
+                }
                 let fingerprint = self.campaign_fingerprint(campaign, now)?;
                 if differs(&mut watch.campaigns, campaign, fingerprint) {
                     changed.campaigns.push(self.summary(campaign, now)?);
@@ -98,12 +103,12 @@ impl Books {
     }
 }
 
-/// Notes a fingerprint. Numbers come in order, so a new one is the next.
+/// Notes a fingerprint. Numbers come in order, so a new one is past the end.
 fn differs(seen: &mut Vec<u64>, number: u32, fingerprint: u64) -> bool {
     match seen.get_mut(number as usize) {
         Some(last) => std::mem::replace(last, fingerprint) != fingerprint,
         None => {
-            seen.push(fingerprint);
+            seen.resize(number as usize + 1, fingerprint);
             true
         }
     }

@@ -20,7 +20,7 @@ pub const MARK_KEY: &[u8] = &Key::MARK.bytes();
 pub const DEVICE_PREFIX_LEN: usize = 12;
 
 /// A key's first byte.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Family {
     Ledger = 0,
     AccountSettings = 1,
@@ -66,6 +66,20 @@ impl Key {
         Key::numbered(family, owner, 0, 0)
     }
 
+    pub fn is_in(self, family: Family) -> bool {
+        self.0 >> 120 == family as u128
+    }
+
+    /// Of a numbered key: its account or campaign.
+    pub fn owner(self) -> u32 {
+        (self.0 >> 88) as u32
+    }
+
+    /// Of a device's record: whether it is an account's, and the account or campaign.
+    pub fn device_owner(self) -> (bool, u32) {
+        (self.0 & 1 << 31 != 0, self.0 as u32 & !(1 << 31))
+    }
+
     /// From a device's key: its record for a campaign.
     pub fn in_campaign(self, campaign: u32) -> Key {
         Key(self.0 | u128::from(campaign))
@@ -80,6 +94,11 @@ impl Key {
     pub fn queued(self, place: u64) -> Key {
         let hash = self.0 << 8 >> 56 << 48;
         Key((Family::Queued as u128) << 120 | hash | u128::from(place << 16 >> 16))
+    }
+
+    /// From the key of a queued event: that of its queue's place 0.
+    pub fn first_queued(self) -> Key {
+        Key(self.0 >> 48 << 48)
     }
 
     pub const fn bytes(self) -> [u8; 16] {

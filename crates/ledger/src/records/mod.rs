@@ -159,7 +159,8 @@ impl Records {
     }
 }
 
-fn decode(
+/// Fills a cleared record from a stored value, and says whether that has yet to expire.
+pub fn decode(
     key: Key,
     value: &[u8],
     forgotten: Seconds,

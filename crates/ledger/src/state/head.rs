@@ -117,7 +117,8 @@ impl Record for Terms {
     }
 }
 
-/// An account's or a campaign's id, and its settings in the JSON of the API.
+/// An account's or a campaign's id, and its settings in the JSON of the API. With no id, its
+/// number is vacant.
 #[derive(Default)]
 pub struct StoredSettings {
     pub id: String,

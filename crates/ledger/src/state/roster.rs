@@ -7,11 +7,18 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 
-/// Items are numbered in the order of their making, and never removed.
+const VACANT: u32 = u32::MAX;
+
+/// Items are numbered in the order of their making, and never removed. In books that were split,
+/// the numbers of those that went to other shards are vacant.
 pub struct Roster<T> {
     items: Vec<T>,
+    /// Where each number's item is, up to the last vacant number.
+    places: Vec<u32>,
+    vacancies: u32,
     numbers: HashMap<Arc<str>, u32, FixedState>,
     ids: BTreeSet<Arc<str>>,
+    /// Both by place.
     is_dirty: Vec<bool>,
     dirty: Vec<u32>,
 }
@@ -20,6 +27,8 @@ impl<T> Roster<T> {
     pub fn new(seed: u64) -> Self {
         Self {
             items: Vec::new(),
+            places: Vec::new(),
+            vacancies: 0,
             numbers: HashMap::with_hasher(FixedState::with_seed(seed)),
             ids: BTreeSet::new(),
             is_dirty: Vec::new(),
@@ -27,9 +36,27 @@ impl<T> Roster<T> {
         }
     }
 
-    /// How many there are, which is also the next one's number.
+    /// The next one's number.
     pub fn len(&self) -> u32 {
-        self.items.len() as u32
+        self.items.len() as u32 + self.vacancies
+    }
+
+    /// Passes over the next number.
+    pub fn push_vacancy(&mut self) {
+        let unplaced = self.places.len() as u32 - self.vacancies..self.items.len() as u32;
+        self.places.extend(unplaced.chain([VACANT]));
+        self.vacancies += 1;
+    }
+
+    #[inline]
+    fn place(&self, number: u32) -> usize {
+        self.places.get(number as usize).map_or_else(|| number - self.vacancies, |&at| at) as usize
+    }
+
+    /// Whether an item has this number.
+    #[inline]
+    pub fn has(&self, number: u32) -> bool {
+        self.place(number) < self.items.len()
     }
 
     pub fn push(&mut self, id: Arc<str>, item: T) {
@@ -51,16 +78,18 @@ impl<T> Roster<T> {
     /// For a change that the next checkpoint must save.
     #[inline]
     pub fn edit(&mut self, number: u32) -> &mut T {
-        if !std::mem::replace(&mut self.is_dirty[number as usize], true) {
-            self.dirty.push(number);
+        let place = self.place(number);
+        if !std::mem::replace(&mut self.is_dirty[place], true) {
+            self.dirty.push(place as u32);
         }
-        &mut self.items[number as usize]
+        &mut self.items[place]
     }
 
     /// For a change that may be lost: of a cache, or of a pacer.
     #[inline]
     pub fn cached(&mut self, number: u32) -> &mut T {
-        &mut self.items[number as usize]
+        let place = self.place(number);
+        &mut self.items[place]
     }
 
     pub fn dirty_count(&self) -> usize {
@@ -68,9 +97,9 @@ impl<T> Roster<T> {
     }
 
     pub fn save_dirty(&mut self, mut save: impl FnMut(&mut T)) {
-        for number in self.dirty.drain(..) {
-            self.is_dirty[number as usize] = false;
-            save(&mut self.items[number as usize]);
+        for place in self.dirty.drain(..) {
+            self.is_dirty[place as usize] = false;
+            save(&mut self.items[place as usize]);
         }
     }
 }
@@ -80,7 +109,7 @@ impl<T> Index<u32> for Roster<T> {
 
     #[inline]
     fn index(&self, number: u32) -> &T {
-        &self.items[number as usize]
+        &self.items[self.place(number)]
     }
 }
 

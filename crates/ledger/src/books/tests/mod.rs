@@ -10,6 +10,7 @@ mod holds;
 mod memory;
 mod model;
 mod random;
+mod split;
 mod stages;
 mod waiting;
 

@@ -7,22 +7,22 @@ use fastrand::Rng;
 use super::model::Naive;
 use super::*;
 
-const CAMPAIGNS: [&str; 5] = ["c", "c1", "c2", "c3", "c4"];
+pub(super) const CAMPAIGNS: [&str; 5] = ["c", "c1", "c2", "c3", "c4"];
 
-fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
+pub(super) fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
     items[rng.usize(..items.len())]
 }
 
-fn amount(rng: &mut Rng, units_max: i128) -> Money {
+pub(super) fn amount(rng: &mut Rng, units_max: i128) -> Money {
     Money(bidtally_expr::Decimal(rng.i128(0..units_max * 1000) * 1_000_000))
 }
 
-fn random_caps(rng: &mut Rng) -> Value {
+pub(super) fn random_caps(rng: &mut Rng) -> Value {
     let cap = |_| json!({"impressions": rng.u32(1..8), "per": pick(rng, &["10m", "1h", "24h"])});
     (0..2).map(cap).collect::<Vec<_>>()[..rng.usize(..3)].into()
 }
 
-fn random_settings(rng: &mut Rng, campaign: usize) -> Value {
+pub(super) fn random_settings(rng: &mut Rng, campaign: usize) -> Value {
     let pricing = match rng.u8(..6) {
         0 => json!({"model": "cpm", "rate": amount(rng, 1000)}),
         1 => json!({"model": "cpc", "rate": amount(rng, 1)}),
@@ -41,7 +41,7 @@ fn random_settings(rng: &mut Rng, campaign: usize) -> Value {
     })
 }
 
-fn random_event(rng: &mut Rng, now: Nanos) -> Event<'static> {
+pub(super) fn random_event(rng: &mut Rng, now: Nanos) -> Event<'static> {
     let kind = pick(rng, &[Bid, Win, Win, Loss, Impression, Impression, Click, Conversion, Action]);
     let has_auction = kind < Conversion || rng.bool();
     let age = if matches!(kind, Bid | Loss) { 0 } else { pick(rng, &[0, 0, 1, 45, 200, 900]) };
@@ -61,7 +61,7 @@ fn random_event(rng: &mut Rng, now: Nanos) -> Event<'static> {
     }
 }
 
-fn ask(desk: &mut Desk, bid: &Event, price: Money) -> Decision {
+pub(super) fn ask(desk: &mut Desk, bid: &Event, price: Money) -> Decision {
     let candidates = json!([{"campaign": bid.campaign, "price": price}]);
     let question = json!({"auction": bid.auction, "device": bid.device, "hold": true, "candidates": candidates});
     desk.try_decide(question).unwrap().remove(0)
