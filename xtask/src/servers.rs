@@ -41,5 +41,6 @@ pub fn install() -> Result<()> {
             system.install()?;
         }
     }
+    bidtally_testbed::Haproxy::install()?;
     bidtally_testbed::python().map(drop)
 }

@@ -16,6 +16,7 @@
 mod aws;
 mod brokers;
 mod clients;
+mod haproxy;
 mod install;
 mod kafka;
 mod mysql;
@@ -29,6 +30,7 @@ mod valkey;
 use std::io::Write;
 
 pub use brokers::Brokers;
+pub use haproxy::Haproxy;
 pub use install::{program, python, ruff};
 pub use process::output;
 pub use proxy::Proxy;

@@ -46,6 +46,7 @@ impl Launch {
 /// How a server shows that it takes requests.
 pub enum Ready {
     Logs(&'static str),
+    Listens(u16),
     Answers { port: u16, path: &'static str },
 }
 
@@ -53,6 +54,7 @@ impl Ready {
     fn holds(&self, log: &str) -> bool {
         match *self {
             Self::Logs(text) => log.contains(text),
+            Self::Listens(port) => TcpStream::connect(("127.0.0.1", port)).is_ok(),
             Self::Answers { port, path } => http_status(port, path).is_ok_and(|it| &it == b"200"),
         }
     }

@@ -1,5 +1,8 @@
 //! Clusters of real nodes, on real Kafka brokers.
 
+mod balancer;
+#[cfg(feature = "postgres")]
+mod faults;
 #[allow(dead_code, unused_imports, reason = "until every test is written")]
 mod harness;
 mod ledger;
