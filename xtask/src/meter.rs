@@ -20,10 +20,13 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 const USAGE: &str = "usage.json";
+const PID: &str = "pid";
 const LOG: &str = "output.log";
 const READY_WAIT: Duration = Duration::from_secs(60);
 /// From SIGTERM to SIGKILL.
 const STOP_WAIT: Duration = Duration::from_secs(120);
+/// The unit of times in `/proc`.
+const TICKS_PER_SECOND: f64 = 100.0;
 const RSS_UNIT_BYTES: u64 = if cfg!(target_os = "macos") { 1 } else { 1024 };
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -47,6 +50,7 @@ pub fn run(args: &Args) -> Result<()> {
     let child = Command::new(&args.program).args(&args.arguments).stdin(Stdio::null()).spawn();
     let mut child = child.with_context(|| format!("cannot start {program}"))?;
     let id = Pid::from_raw(child.id().try_into()?);
+    fs::write(PID, id.to_string())?;
     thread::spawn(move || {
         io::copy(&mut io::stdin(), &mut io::sink()).ok();
         kill(id, Signal::SIGTERM).ok();
@@ -72,7 +76,7 @@ pub struct Metered {
 }
 
 impl Metered {
-    /// Starts `command`'s program and arguments in `folder`, where its output goes to a log.
+    /// Starts `command`'s program, arguments and variables in `folder`, where its output is logged.
     pub fn start(command: &Command, folder: &Path) -> Result<Metered> {
         let log = File::create(folder.join(LOG))?;
         let meter = Command::new(env::current_exe()?)
@@ -80,6 +84,7 @@ impl Metered {
             .arg(command.get_program())
             .arg("--")
             .args(command.get_args())
+            .envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))))
             .current_dir(folder)
             .stdin(Stdio::piped())
             .stdout(log.try_clone()?)
@@ -117,6 +122,26 @@ impl Metered {
     pub fn terminate(&mut self) -> Result<Usage> {
         self.meter.stdin = None;
         self.wait()
+    }
+
+    /// Sends SIGKILL.
+    pub fn kill(&mut self) -> Result<()> {
+        // Once the program has ended, its id may be another's.
+        ensure!(self.meter.try_wait()?.is_none(), "it has ended:\n{}", self.log().trim_end());
+        Ok(kill(self.pid()?, Signal::SIGKILL)?)
+    }
+
+    /// User and system time so far. It needs Linux.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let path = format!("/proc/{}/stat", self.pid()?);
+        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+        let after_name = text.rsplit(") ").next().unwrap_or_default();
+        let ticks = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>);
+        Ok(ticks.sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+    }
+
+    fn pid(&self) -> Result<Pid> {
+        Ok(Pid::from_raw(fs::read_to_string(self.folder.join(PID))?.parse()?))
     }
 
     fn log(&self) -> String {

@@ -39,15 +39,36 @@ pub fn command(bidtally: &Path, plan: &str, server_keys: &str, folder: &Path) ->
 
 impl Server {
     pub fn start(bidtally: &Path, plan: &str, server_keys: &str, folder: &Path) -> Result<Self> {
-        let mut process = Metered::start(&command(bidtally, plan, server_keys, folder)?, folder)?;
+        Self::start_as(&command(bidtally, plan, server_keys, folder)?, folder)
+    }
+
+    /// Its log and its usage go to `folder`.
+    pub fn start_as(serve: &Command, folder: &Path) -> Result<Self> {
+        let (mut process, bidtally) =
+            (Metered::start(serve, folder)?, serve.get_program().as_ref());
         let addresses = Addresses::parse(bidtally, &process.line_after(READY)?)?;
         Ok(Self { addresses, process })
     }
 
     /// Flushes, stops the server, and says what it used from start to exit.
-    pub fn finish(mut self) -> Result<Usage> {
+    pub fn finish(self) -> Result<Usage> {
         self.addresses.flush()?;
+        self.terminate()
+    }
+
+    /// The same with no flush.
+    pub fn terminate(mut self) -> Result<Usage> {
         self.process.terminate()
+    }
+
+    /// As `kill -9` does.
+    pub fn kill(mut self) -> Result<()> {
+        self.process.kill()
+    }
+
+    /// User and system time so far.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        self.process.cpu_seconds()
     }
 }
 

@@ -22,7 +22,7 @@ use crate::server::Server;
 use crate::targets::Targets;
 
 const CAMPAIGNS: u32 = 10_000;
-const BATCH_EVENTS: usize = 100;
+pub const BATCH_EVENTS: usize = 100;
 const MEMORY_LIMIT_MIB: u64 = 2048;
 const EVENTS_PER_CPU_SECOND_MIN: f64 = 250_000.0;
 
@@ -39,10 +39,10 @@ const CANDIDATES: usize = 10;
 const IDLE_QUESTION: &[u8] = br#"{"candidates": [{"campaign": "unknown", "price": "1"}]}"#;
 
 /// A server with the catalog in place, and its traffic.
-struct Run {
-    server: Server,
-    traffic: AdTraffic,
-    scratch: PathBuf,
+pub struct Run {
+    pub server: Server,
+    pub traffic: AdTraffic,
+    pub scratch: PathBuf,
 }
 
 pub fn throughput(percent: u64, folder: &Path, targets: &mut Targets) -> Result<()> {
@@ -132,7 +132,11 @@ impl Run {
         project::empty_folder(&scratch)?;
         let keys = format!("threads = 1\nmemory_limit = '{MEMORY_LIMIT_MIB}MiB'");
         let server = Server::start(&bidtally, &project::example("ledger")?, &keys, &scratch)?;
-        let traffic = AdTraffic::new(1, CAMPAIGNS, devices);
+        Run::on(server, AdTraffic::new(1, CAMPAIGNS, devices), scratch)
+    }
+
+    /// Gives a server the traffic's catalog. Its files must go to `out` in `scratch`.
+    pub fn on(server: Server, traffic: AdTraffic, scratch: PathBuf) -> Result<Run> {
         for catalog in traffic.catalogs() {
             let url = format!("{}/v1/catalog", server.addresses.api);
             let reply = Call::post(url).body(catalog).send()?;
@@ -142,7 +146,7 @@ impl Run {
     }
 
     /// Writes the next events to a file of bodies, and says how many bodies there are.
-    fn write_events(
+    pub fn write_events(
         &mut self,
         requests_max: u64,
         is_done: impl Fn(&AdTraffic) -> bool,
@@ -158,7 +162,7 @@ impl Run {
         Ok((path, requests))
     }
 
-    fn send_events(&self, bodies: &Path, requests: u64, flags: &str) -> Result<Report> {
+    pub fn send_events(&self, bodies: &Path, requests: u64, flags: &str) -> Result<Report> {
         let addresses = &self.server.addresses;
         let url = format!("{}/v1/streams/events", addresses.ingest);
         let flags = format!("{flags} --requests {requests} --retry");
@@ -183,6 +187,15 @@ impl Run {
 
     /// Checks the books and the spend rollup against the tally, and stops the server.
     fn finish(self) -> Result<Usage> {
+        self.check_books()?;
+        self.server.addresses.flush()?;
+        self.check_spend()?;
+        let usage = self.server.terminate()?;
+        fs::remove_dir_all(self.scratch)?;
+        Ok(usage)
+    }
+
+    pub fn check_books(&self) -> Result<()> {
         let campaigns = self.campaigns()?;
         for (index, expected) in self.traffic.tally().iter().enumerate() {
             let id = AdTraffic::campaign_id(index);
@@ -190,12 +203,15 @@ impl Run {
             let is_right = totals_of(&campaign["totals"]).as_ref() == Some(expected);
             ensure!(is_right, "{id} should have {expected:?}, and has {campaign}");
         }
-        let usage = self.server.finish()?;
+        Ok(())
+    }
+
+    /// Of the rollup, which must have been flushed.
+    pub fn check_spend(&self) -> Result<()> {
         let expected: u64 = self.traffic.tally().iter().map(|each| each.spend_billionths).sum();
         let published = published_spend(&self.scratch.join("out"))?;
         ensure!(published == expected, "the rollup has {published} billionths, not {expected}");
-        fs::remove_dir_all(self.scratch)?;
-        Ok(usage)
+        Ok(())
     }
 }
 

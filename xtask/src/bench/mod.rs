@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: every contender on every shape, and the ledger, checked and measured.
 
+mod cluster;
 mod contenders;
 pub mod dataset;
 mod ledger;
@@ -9,7 +10,7 @@ mod sql;
 mod table;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use bidtally_client::workload::Shape;
@@ -25,11 +26,11 @@ use table::{Outcome, Standing};
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "ledger", "decide", "pacing", "ship", "sql"])]
+    #[arg(default_values = ["rollups", "ledger", "decide", "pacing", "ship", "sql", "cluster"])]
     suites: Vec<Suite>,
 
-    /// The share of the devices and the time that `ledger` and `decide` use; the targets are set
-    /// for the default
+    /// The share of the devices, keys and time that `ledger`, `decide` and `cluster` use; the
+    /// targets are set for the default
     #[arg(long, value_name = "PERCENT", default_value_t = 100)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=100))]
     scale: u64,
@@ -53,6 +54,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 3)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+
+    /// A binary for `cluster` to measure, in place of a new release build
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -69,6 +74,8 @@ enum Suite {
     Ship,
     /// Rows a second into MySQL and PostgreSQL
     Sql,
+    /// The costs of edges and mergers, and the time of handovers, on Kafka and MinIO
+    Cluster,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -82,6 +89,7 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Pacing => pacing::run(&mut targets)?,
             Suite::Ship => ship::run(&folder, &mut targets)?,
             Suite::Sql => sql::run(&folder, &mut targets)?,
+            Suite::Cluster => cluster::run(args, &folder, &mut targets)?,
         }
     }
     if targets.has_rows() {

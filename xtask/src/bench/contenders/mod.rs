@@ -12,6 +12,7 @@ use bidtally_client::workload::Shape;
 use super::dataset::Dataset;
 use crate::meter::Usage;
 use crate::project;
+pub use serve::Serve;
 
 /// What a contender's figure is for.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +54,7 @@ pub fn all(
         let (bidtally, config) = (bidtally.to_owned(), config.clone());
         contenders.push(match command {
             Measured::Run => Box::new(run::Run { bidtally, config }),
-            Measured::Serve => Box::new(serve::Serve { bidtally, config }),
+            Measured::Serve => Box::new(Serve { bidtally, config }),
         });
     }
     Ok(contenders)

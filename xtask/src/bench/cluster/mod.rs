@@ -1,0 +1,35 @@
+//! A cluster on one real broker and MinIO: what an edge and a merger cost, and how long moves take.
+
+mod books;
+mod edge;
+mod rig;
+mod totals;
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::Args;
+use crate::project;
+use crate::targets::Targets;
+use rig::Servers;
+
+/// The target of a figure that has none.
+const FOR_SIZING: &str = "";
+
+pub fn run(args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
+    let bidtally = match &args.binary {
+        Some(binary) => binary.canonicalize()?,
+        None => project::build_release()?,
+    };
+    let servers = Servers::start(bidtally, folder.join("scratch"))?;
+    edge::run(&servers, args, folder, targets)?;
+    totals::merging(&servers, args.scale, targets)?;
+    totals::moves(&servers, args.scale, targets)?;
+    books::run(&servers, args.scale, targets)
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+}
