@@ -24,6 +24,19 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
+    /// The share of one partition, on a merger that may own them all.
+    pub fn of_partition(self, partitions: u32) -> Self {
+        let share = |bytes: usize| (bytes / partitions as usize).max(MIB / 2);
+        Self {
+            unsynced_bytes: share(self.unsynced_bytes),
+            table_bytes: share(self.table_bytes),
+            ledger_cache_bytes: share(self.ledger_cache_bytes),
+            ledger_dirty_bytes: share(self.ledger_dirty_bytes),
+            batch_bytes: share(self.batch_bytes),
+            ..self
+        }
+    }
+
     pub fn new(memory_limit: u64, workers: usize, plan: &Plan, event_sinks: usize) -> Self {
         let limit = usize::try_from(memory_limit).unwrap_or(usize::MAX);
         let in_flight_bytes = (limit / 8).min(1024 * MIB);

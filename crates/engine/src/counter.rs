@@ -10,6 +10,9 @@ use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::{Plan, PriceKey};
 use bidtally_rollup::Tables;
 
+use crate::catalog::Queue;
+use crate::cluster::inbox::Inbox;
+use crate::cluster::{Directory, runs};
 use crate::entry::Entry;
 use crate::folder::Files;
 use crate::keys::{self, KeyRecord};
@@ -35,6 +38,8 @@ pub(crate) struct Commons {
     pub seed: u64,
     /// Zero until the ledger has taken an event.
     pub ledger_began: AtomicI64,
+    /// An edge has one, and its ad events leave with its cuts.
+    pub directory: Option<Arc<Directory>>,
 }
 
 impl Commons {
@@ -57,6 +62,8 @@ pub(crate) struct Counter {
     decoders: Vec<Decoder>,
     /// The ad events of the last entry.
     events: Vec<u8>,
+    /// An edge's ad events since the last cut.
+    forward: Outgoing,
     tables: Tables,
     spills: Vec<Written>,
     keys: Vec<KeyRecord>,
@@ -75,8 +82,10 @@ pub(crate) struct Cut {
     pub spills: Vec<Written>,
     pub keys: Vec<KeyRecord>,
     pub moves: Moves,
-    /// Only the ledger has any.
+    /// Only the ledger and an edge have any.
     pub outgoing: Vec<Outgoing>,
+    /// What a cluster's shard has taken.
+    pub inbox: Option<Inbox>,
 }
 
 /// The last position of each part that sources have moved, by source and part.
@@ -96,6 +105,7 @@ impl Counter {
             inflater: Inflater::default(),
             decoders: streams.map(|stream| decoder_for(&plan, stream, price_keys)).collect(),
             events: Vec::new(),
+            forward: Outgoing::new(Queue::Forward),
             tables: Tables::new(plan.clone(), commons.seed),
             spills: Vec::new(),
             keys: Vec::new(),
@@ -126,7 +136,9 @@ impl Counter {
 
     /// Whether it must be cut before it counts more.
     pub fn is_full(&self) -> bool {
-        let bytes = self.tables.memory_bytes() + self.keys.len() * keys::RECENT_KEY_BYTES;
+        let bytes = self.tables.memory_bytes()
+            + self.forward.memory_bytes()
+            + self.keys.len() * keys::RECENT_KEY_BYTES;
         bytes > self.commons.table_bytes_max
             || self.text_bytes > TEXT_BYTES_PER_CUT_MAX
             || !self.spills.is_empty()
@@ -134,7 +146,14 @@ impl Counter {
 
     /// Counts the entry's good records. After an error, nothing has been counted.
     pub fn count(&mut self, entry: &Entry) -> Result<Report, BodyError> {
-        self.count_payload(entry, entry.payload, None)
+        let report = self.count_payload(entry, entry.payload, None)?;
+        if let Some(directory) = self.commons.directory.as_ref().filter(|_| !self.events.is_empty())
+        {
+            let row = |out: &mut _| runs::put_row(directory, entry.arrival, &self.events, out);
+            self.forward.push(entry.arrival, row);
+            self.events = Vec::new();
+        }
+        Ok(report)
     }
 
     /// No sender could be told of a message that cannot be read, so it becomes one reject.
@@ -231,6 +250,7 @@ impl Counter {
         let covers = Covers::Journal { lane, position };
         let moves = mem::take(&mut self.moves);
         let (plan, tables) = (self.plan.clone(), self.tables.cut());
-        Cut { plan, covers, tables, spills, keys, moves, outgoing: Vec::new() }
+        let outgoing = self.forward.cut().into_iter().collect();
+        Cut { plan, covers, tables, spills, keys, moves, outgoing, inbox: None }
     }
 }

@@ -6,7 +6,7 @@
 //! segments/  partials, and what they are merged into
 //! keys/      idempotency keys
 //! ledger/    the books, and the log of what they have yet to store
-//! outbox/    booked events and news of devices, until every sink has them
+//! outbox/    booked events and news of devices, until every sink has them; on an edge, ad events
 //! damaged/   files that a repair set aside
 //! ```
 
@@ -18,6 +18,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bidtally_store::{Disk, File};
 
 use crate::Error;
+
+/// Where the ledger's store is.
+pub(crate) const BOOKS: &str = "ledger/books";
 
 /// A data folder on some disk.
 #[derive(Clone, Debug)]
@@ -36,7 +39,7 @@ impl Folder {
     }
 
     pub fn books(&self) -> PathBuf {
-        self.root.join("ledger/books")
+        self.root.join(BOOKS)
     }
 
     pub fn ledger_log(&self) -> PathBuf {
@@ -55,9 +58,9 @@ impl Folder {
         self.files("outbox", "seg", generation)
     }
 
-    fn files(&self, name: &str, extension: &'static str, generation: u64) -> Files {
+    fn files(&self, name: &'static str, extension: &'static str, generation: u64) -> Files {
         let next = AtomicU64::new(generation << 32);
-        Files { disk: self.disk.clone(), folder: self.root.join(name), extension, next }
+        Files { disk: self.disk.clone(), folder: self.root.join(name), name, extension, next }
     }
 
     /// Makes the folder if need be, and keeps other processes out while the result lives.
@@ -86,6 +89,7 @@ impl Folder {
 pub(crate) struct Files {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
+    name: &'static str,
     extension: &'static str,
     next: AtomicU64,
 }
@@ -93,6 +97,11 @@ pub(crate) struct Files {
 impl Files {
     pub fn path(&self, number: u64) -> PathBuf {
         self.folder.join(format!("{number:016x}.{}", self.extension))
+    }
+
+    /// From the data folder.
+    pub fn path_in_root(&self, number: u64) -> String {
+        format!("{}/{number:016x}.{}", self.name, self.extension)
     }
 
     pub fn create_folder(&self) -> Result<(), Error> {

@@ -46,7 +46,7 @@ pub mod sketch;
 mod sum;
 mod tables;
 
-pub use merging::{Row, Total, Totals, merge};
+pub use merging::{Emit, Row, Splitter, Total, Totals, merge};
 pub use segment::{Section, SectionReader, SectionWriter, SegmentWriter, read_index};
 pub use tables::Tables;
 

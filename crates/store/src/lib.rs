@@ -24,8 +24,10 @@ mod sim;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod unsynced;
 
 pub use disk::{Disk, File};
 pub use real::RealDisk;
 pub use sim::SimDisk;
 pub use stream::{FileReader, FileWriter, read_all};
+pub use unsynced::Unsynced;

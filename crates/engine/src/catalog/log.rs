@@ -35,6 +35,7 @@ struct Record<'a> {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "one exists at a time")]
 enum Content<'a> {
     Snapshot(Cow<'a, Catalog>),
     Change { progress: Cow<'a, Progress>, edits: Vec<Cow<'a, Edit>> },
@@ -145,6 +146,22 @@ impl Log {
         match self.is_broken {
             true => Err(Error::Fatal("an earlier write to the catalog failed".into())),
             false => Ok(()),
+        }
+    }
+}
+
+impl Catalog {
+    /// As a partition's image holds it: one snapshot.
+    pub fn to_head(&self) -> Vec<u8> {
+        let content = Content::Snapshot(Cow::Borrowed(self));
+        let record = Record { version: VERSION, sequence: 0, content };
+        serde_json::to_vec(&record).expect("its maps have numbers for keys")
+    }
+
+    pub fn from_head(head: &[u8]) -> Result<Self, Error> {
+        match parse(head)?.map(|record| record.content) {
+            Some(Content::Snapshot(catalog)) if catalog.inbox.is_some() => Ok(catalog.into_owned()),
+            _ => Err(Error::Unusable("its saved catalog is malformed".into())),
         }
     }
 }

@@ -13,6 +13,7 @@
 
 mod clock;
 mod log;
+mod mail;
 mod outbox;
 
 use std::collections::BTreeMap;
@@ -21,9 +22,11 @@ use bidtally_expr::Nanos;
 use serde::{Deserialize, Serialize};
 
 use crate::Positions;
+use crate::cluster::inbox::Inbox;
 use crate::counter::Covers;
 pub(crate) use clock::SteadyClock;
 pub(crate) use log::{Log, Urgency, load};
+pub(crate) use mail::{Letter, Mail, Sequences};
 pub(crate) use outbox::{Batch, Cursor, Outbox, OutboxFile, Queue};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +50,12 @@ pub(crate) struct Catalog {
     /// Each is made when a sink first wants it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub outboxes: BTreeMap<Queue, Outbox>,
+    /// Only an edge or a ledger shard has it. Its windows are sent, and not published.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mail: Option<Mail>,
+    /// Only a partition has it. Its catalog is saved as the head of an image, and has no log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inbox: Option<Inbox>,
 }
 
 /// The part that every write holds whole, so that a repair never replays a covered entry.
@@ -86,6 +95,9 @@ pub(crate) struct StoredRollup {
     pub expired_through: Nanos,
     /// Events that came for such windows.
     pub expired_events: u64,
+    /// The end of the latest window that a sender has posted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub posted_through: Option<Nanos>,
     /// By start.
     pub windows: BTreeMap<Nanos, Window>,
 }
@@ -99,6 +111,9 @@ pub(crate) struct Window {
     pub revision: u64,
     /// Whether it had ended by that revision.
     pub closed: bool,
+    /// The senders whose counts that revision may lack.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waiting_for: Vec<String>,
     /// Whether it has taken rows since.
     pub changed: bool,
     /// What each sink last got, by the hash of the sink's place.
@@ -153,6 +168,8 @@ pub(crate) enum Edit {
         id: WindowId,
         revision: u64,
         closed: bool,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        waiting_for: Vec<String>,
     },
     Deliver {
         id: WindowId,
@@ -191,6 +208,17 @@ pub(crate) enum Edit {
         sink: u64,
         next: u64,
     },
+    /// Moves pieces and ad events into a letter.
+    Post {
+        epoch: u64,
+        letter: Letter,
+    },
+    /// Says that Kafka has the letter.
+    Sent {
+        confirmed: Sequences,
+    },
+    /// Says what a partition has taken.
+    Take(Box<Inbox>),
 }
 
 impl Progress {
@@ -218,6 +246,17 @@ impl Catalog {
         })
     }
 
+    /// Those of its windows, and of its letter.
+    pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        let posted = self.letter().into_iter().flat_map(Letter::pieces);
+        self.windows().flat_map(|(_, window)| &window.pieces).chain(posted)
+    }
+
+    /// Of a partition's next message.
+    pub fn offset(&self) -> u64 {
+        self.inbox.as_ref().map_or(0, |inbox| inbox.offset)
+    }
+
     pub fn outbox_files(&self) -> impl Iterator<Item = &OutboxFile> {
         self.outboxes.values().flat_map(|outbox| &outbox.files)
     }
@@ -240,6 +279,9 @@ impl Catalog {
             | Edit::Advance { queue, .. } => {
                 return self.outboxes.entry(*queue).or_default().apply(edit);
             }
+            Edit::Post { epoch, letter } => return self.post(*epoch, letter),
+            Edit::Sent { confirmed } => return self.end_letter(Some(confirmed)),
+            Edit::Take(inbox) => return self.inbox = Some(Inbox::clone(inbox)),
             Edit::Move { source, part, position } => {
                 let positions = self.positions.entry(source.clone()).or_default();
                 return drop(match position {
@@ -270,8 +312,9 @@ impl StoredRollup {
             Edit::Repack { id, ref pieces } => {
                 self.windows.get_mut(&id.start)?.pieces = pieces.clone()
             }
-            Edit::Revise { id, revision, closed } => {
+            Edit::Revise { id, revision, closed, ref waiting_for } => {
                 let window = self.windows.get_mut(&id.start)?;
+                window.waiting_for.clone_from(waiting_for);
                 (window.revision, window.closed, window.changed) = (revision, closed, false);
             }
             Edit::Deliver { id, delivery } => {
@@ -286,10 +329,7 @@ impl StoredRollup {
             }
             Edit::Close { through, .. } => self.closed_through = through,
             Edit::SetAside { events, .. } => self.expired_events += events,
-            Edit::Move { .. }
-            | Edit::Enqueue { .. }
-            | Edit::Claim { .. }
-            | Edit::Advance { .. } => {}
+            _ => {}
         }
         Some(())
     }

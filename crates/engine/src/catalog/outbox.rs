@@ -15,6 +15,8 @@ use super::{Edit, Piece};
 pub(crate) enum Queue {
     Events,
     Devices,
+    /// Ad events on their way to a cluster's shards.
+    Forward,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +64,7 @@ impl Queue {
         match self {
             Self::Events => "booked events",
             Self::Devices => "device counts",
+            Self::Forward => "ad events",
         }
     }
 }

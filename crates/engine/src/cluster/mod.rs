@@ -8,16 +8,22 @@
 //!
 //! Nothing here knows Kafka or a bucket. It is handed a [`Post`], a [`Feed`] and [`Objects`].
 
+pub(crate) mod courier;
 mod directory;
+pub(crate) mod inbox;
+pub(crate) mod intake;
 mod links;
+pub(crate) mod message;
 mod node;
 mod owned;
 mod partition;
-#[allow(dead_code)]
+pub(crate) mod runs;
 pub(crate) mod vault;
 
+pub use crate::driver::Owned;
 pub use directory::Directory;
 pub use links::{Feed, FeedError, Objects, Post};
-pub use node::{Cluster, EdgeSetup, EdgeStatus, Member, Whereabouts, farewell};
-pub use owned::{Owned, PartitionSetup, PartitionStatus, Phase};
+pub use message::farewell;
+pub use node::{Cluster, EdgeSetup, EdgeStatus, Member, Whereabouts};
+pub use owned::{PartitionSetup, PartitionStatus, Phase};
 pub use partition::{Partition, Topic, partition_of};

@@ -112,8 +112,3 @@ pub struct EdgeStatus {
     /// Why it cannot send, if it cannot.
     pub error: Option<String>,
 }
-
-/// The message, for every partition, after which no window waits for this edge.
-pub fn farewell(_node: &str) -> Vec<u8> {
-    Vec::new()
-}

@@ -1,16 +1,15 @@
-//! A partition that this node owns.
+//! What a partition starts from, and what it says of itself.
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
 
 use bidtally_plan::Config;
 use serde::{Deserialize, Serialize};
 
 use super::{Directory, Feed, Objects, Partition, Post};
-use crate::{Error, FlushError, LedgerHandle, NamedSink};
+use crate::NamedSink;
 
-/// What an [`Owned`] starts from.
+/// What an [`Owned`](super::Owned) starts from.
 pub struct PartitionSetup {
     /// It has a `[cluster]`.
     pub config: Arc<Config>,
@@ -47,7 +46,7 @@ pub enum Phase {
     CatchingUp,
     /// It publishes and answers.
     Serving,
-    /// It answers, but reads no further until the cause in `errors` is mended.
+    /// It reads no further until the cause in `errors` is mended. It answers only for totals.
     Stopped,
     /// It has been handed over, or another merger has taken it.
     Ended,
@@ -75,50 +74,4 @@ pub struct PartitionStatus {
     pub events_due: u64,
     /// What is failing now, in words, its sinks included.
     pub errors: Vec<String>,
-}
-
-/// Clones share it.
-#[derive(Clone)]
-pub struct Owned(Arc<Partition>);
-
-impl Owned {
-    /// Returns at once. Its thread takes the saved state over, and tries until it has.
-    pub fn start(setup: PartitionSetup) -> Result<Self, Error> {
-        Ok(Self(Arc::new(setup.partition)))
-    }
-
-    /// Which one it is.
-    pub fn partition(&self) -> Partition {
-        *self.0
-    }
-
-    /// It takes over, publishes and answers only until this time. Call it often.
-    pub fn renew_lease(&self, _until: Instant) {}
-
-    /// Has it save its state and end. Any clone still in use then answers that it is stopping.
-    pub fn hand_over(&self) {}
-
-    /// Has it end with nothing saved, since another merger may own it already.
-    pub fn abandon(&self) {}
-
-    /// Blocks until its phase is [`Phase::Ended`], and says whether that was in time.
-    pub fn wait_for_end(&self, _deadline: Instant) -> bool {
-        true
-    }
-
-    /// It never waits for I/O.
-    pub fn status(&self) -> PartitionStatus {
-        PartitionStatus::default()
-    }
-
-    /// A ledger shard's books, while it answers. A change returns once it is in the saved state.
-    pub fn ledger(&self) -> Option<LedgerHandle> {
-        None
-    }
-
-    /// Takes all that Kafka has for it now, and publishes it, open windows too. A ledger shard also
-    /// sends what it has booked, and the events that it holds for other shards.
-    pub async fn flush(&self) -> Result<(), FlushError> {
-        Ok(())
-    }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::edge::Edge;
 use super::now;
 use super::worker::Local;
 use crate::worker::{Blocker, Outcome};
@@ -63,7 +64,7 @@ impl Ingest {
     async fn offer(&self, request: &Request<'_>) -> Result<(Receipt, u64), Refusal> {
         let Local { index, shared, worker, has_batch, has_cut, .. } = &*self.0;
         // Any space that comes free must go to the counts that are already in hand.
-        if self.0.commit_is_failing.get() {
+        if self.0.commit_is_failing.get() || shared.edge.as_ref().is_some_and(Edge::is_full) {
             return Err(Refusal::DiskFull);
         }
         if !self.0.pressure.borrow_mut().admits_next() {
@@ -71,7 +72,9 @@ impl Ingest {
         }
         let mut deadline = None;
         loop {
-            if shared.is_stopping.load(Ordering::SeqCst) {
+            if shared.is_stopping.load(Ordering::SeqCst)
+                || shared.edge.as_ref().is_some_and(Edge::is_retired)
+            {
                 return Err(Refusal::Stopping);
             }
             let arrival = now();

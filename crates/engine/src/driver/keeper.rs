@@ -19,6 +19,10 @@ use crate::Error;
 /// Bounds what a restart replays.
 const ROUND_EVERY_MAX: Duration = Duration::from_secs(3);
 pub(super) const ROUND_EVERY_MIN: Duration = Duration::from_millis(100);
+/// An edge's ad events reach the books only with its cuts.
+const ROUND_EVERY_FOR_BOOKS: Duration = Duration::from_secs(1);
+/// Each round leaves files, which pile up while an edge cannot send.
+const ROUND_EVERY_CUT_OFF: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(250);
 /// A longer gap between ticks means a stalled process, which was not serving anyone.
 const TICK_MS_MAX: u64 = 5_000;
@@ -28,6 +32,8 @@ type Reply = oneshot::Sender<Result<(), String>>;
 pub(super) enum Event {
     /// Asks for a round that begins after now.
     WantRound(Reply),
+    /// Asks a partition to save its state.
+    WantSave,
     Committed {
         part: Part,
         is_for_round: bool,
@@ -52,6 +58,10 @@ pub(super) enum Part {
     Closing,
     Expiry,
     Compaction,
+    Backlog,
+    Halt,
+    Feed,
+    Saving,
 }
 
 struct Round {
@@ -79,13 +89,15 @@ pub(super) fn start(
     workers: Vec<WorkerHandle>,
     sinks: Vec<SinkHandle>,
 ) -> Result<[JoinHandle<()>; 2], Error> {
-    let (compactor, wakes) = sync_channel(1);
+    let (compactor, its_thread) = start_compactor(shared.clone())?;
+    let sends_events = shared.edge.is_some() && shared.merger.plan().ledger.is_some();
     let revise_every = shared.merger.plan().rollups.iter().map(|rollup| rollup.revise_every);
     let wants = (0..sinks.len()).map(|sink| shared.merger.wants(sink));
     let waits = wants.filter(|wants| wants.open_windows).map(|wants| wants.batching.wait);
     let keeper = Keeper {
         round_every: revise_every
             .chain(waits)
+            .chain(sends_events.then_some(ROUND_EVERY_FOR_BOOKS))
             .fold(ROUND_EVERY_MAX, Duration::min)
             .max(ROUND_EVERY_MIN),
         shared: shared.clone(),
@@ -97,9 +109,16 @@ pub(super) fn start(
         last_round: None,
         last_tick: Instant::now(),
     };
-    let compactor =
-        spawn_in_background("compactor", move || wakes.iter().for_each(|()| compact(&shared)))?;
-    Ok([spawn("keeper", move || keeper.run(&events))?, compactor])
+    Ok([spawn("keeper", move || keeper.run(&events))?, its_thread])
+}
+
+/// It works when it is woken, and ends when nobody can wake it.
+pub(super) fn start_compactor(
+    shared: Arc<Shared>,
+) -> Result<(SyncSender<()>, JoinHandle<()>), Error> {
+    let (wake, wakes) = sync_channel(1);
+    let work = move || wakes.iter().for_each(|()| compact(&shared));
+    Ok((wake, spawn_in_background("compactor", work)?))
 }
 
 fn compact(shared: &Shared) {
@@ -133,7 +152,7 @@ impl Keeper {
                     }
                     self.shared.tallies.set_trouble(part, Some(cause));
                 }
-                Err(RecvTimeoutError::Timeout) => {}
+                Ok(Event::WantSave) | Err(RecvTimeoutError::Timeout) => {}
                 Ok(Event::End) | Err(RecvTimeoutError::Disconnected) => return,
             }
         }
@@ -147,6 +166,9 @@ impl Keeper {
         let until_close = self.shared.merger.next_close(began).saturating_sub(now()).max(0);
         let until_close = Duration::from_nanos(until_close.unsigned_abs());
         let elapsed = instant.elapsed();
+        if self.shared.edge.as_ref().is_some_and(|edge| edge.is_cut_off()) {
+            return ROUND_EVERY_CUT_OFF.saturating_sub(elapsed);
+        }
         until_close.clamp(
             ROUND_EVERY_MIN.saturating_sub(elapsed),
             self.round_every.saturating_sub(elapsed),
@@ -179,6 +201,7 @@ impl Keeper {
         let outcome = self.shared.merger.advance(round.began).map_err(survive);
         self.shared.tallies.set_trouble(Part::Closing, outcome.clone().err());
         self.sinks.iter().for_each(SinkHandle::wake);
+        self.shared.edge.iter().for_each(|edge| edge.round_ended(&self.shared, round.began));
         for reply in round.replies {
             let _ = reply.send(outcome.clone());
         }

@@ -9,12 +9,15 @@
 //! | `compactor` | merges pieces |
 //! | `source`, one per source | reads, and hands what it read to one worker |
 //! | `sink`, one per sink | publishes |
+//! | `courier` | in a cluster, sends what is committed, in place of the sinks and the ledger |
 //! | `ledger` | keeps the books; three more threads sync its log, commit its cuts and tidy its store |
 
+mod edge;
 mod ingest;
 mod keeper;
 mod ledger;
 mod meter;
+mod partition;
 mod pressure;
 mod sink_work;
 mod sinks;
@@ -42,6 +45,7 @@ use crate::{Error, NamedSink, NamedSource, default_memory_limit, hold};
 pub use ingest::Ingest;
 use keeper::Event;
 pub use ledger::{LedgerError, LedgerHandle};
+pub use partition::Owned;
 use sinks::SinkHandle;
 use sources::SourceHandle;
 use status::Tallies;
@@ -50,6 +54,8 @@ pub use worker::WorkerHandle;
 
 const FLUSH_WAIT_MAX: Duration = Duration::from_secs(60);
 const STOP_WAIT_MAX: Duration = Duration::from_secs(30);
+/// What is not sent in time waits in the data folder.
+const SEND_WAIT_MAX: Duration = Duration::from_secs(5);
 const SOURCES_WAIT_MAX: Duration = Duration::from_secs(3);
 const SINKS_WAIT_MAX: Duration = Duration::from_secs(2);
 
@@ -75,6 +81,9 @@ pub enum FlushError {
     /// Counts could not be stored.
     #[error("cannot store counts: {0}")]
     Store(String),
+    /// They have not reached Kafka, or a partition has not taken them.
+    #[error("{0}")]
+    Cluster(String),
     /// A sink does not have them.
     #[error("the sink `{name}` lacks some rows: {cause}")]
     Sink {
@@ -95,6 +104,7 @@ struct Running {
     sinks: Vec<SinkHandle>,
     sources: Vec<SourceHandle>,
     threads: Mutex<Vec<JoinHandle<()>>>,
+    courier: Option<JoinHandle<()>>,
     lock: Mutex<Option<Box<dyn Send + Sync>>>,
     budget: Budget,
     memory_limit: u64,
@@ -106,7 +116,10 @@ struct Shared {
     merger: Arc<Merger>,
     keeper: Sender<Event>,
     ledger: Option<LedgerHandle>,
+    edge: Option<edge::Edge>,
     tallies: Tallies,
+    /// Held while a job of the ledger commits its rows and then its books.
+    job_turn: Mutex<()>,
     /// The ledger cuts by itself once rows for an outbox have waited this long.
     outbox_wait: Duration,
     is_stopping: AtomicBool,
@@ -115,8 +128,10 @@ struct Shared {
 impl Engine {
     /// Locks the data folder, recovers what it holds, and starts the threads. It blocks.
     pub fn start(setup: Setup) -> Result<Self, Error> {
-        let Setup { config, disk, sinks, sources, replace, .. } = setup;
-        let start = Start::new(&config, disk, random_seed());
+        let Setup { config, disk, sinks, sources, replace, edge } = setup;
+        let mut start = Start::new(&config, disk, random_seed());
+        let edge = edge.zip(config.cluster.as_ref());
+        start.directory = edge.as_ref().map(|(edge, _)| edge.directory.clone());
         let memory_limit = config.server.memory_limit.unwrap_or_else(default_memory_limit);
         if start.plan.limits.max_inflated as u64 > memory_limit / 4 {
             tracing::warn!(
@@ -131,12 +146,16 @@ impl Engine {
         let tallies = Tallies::new(start.workers, start.plan.streams.len());
         let queue = ledger.as_ref().map(|_| LedgerHandle::new(start.budget.unsynced_bytes));
         let handle = queue.as_ref().map(|(handle, _)| handle.clone());
-        let readers = sinks.iter().filter(|sink| sink.wants.events || sink.wants.devices);
-        let waits = readers.map(|sink| sink.wants.batching.wait);
-        let outbox_wait = waits.fold(Duration::MAX, Duration::min).max(keeper::ROUND_EVERY_MIN);
-        let is_stopping = false.into();
-        let shared =
-            Arc::new(Shared { merger, keeper, ledger: handle, tallies, outbox_wait, is_stopping });
+        let shared = Arc::new(Shared {
+            merger,
+            keeper,
+            ledger: handle,
+            edge: edge.as_ref().map(|(_, config)| edge::Edge::new(config)),
+            tallies,
+            job_turn: Mutex::new(()),
+            outbox_wait: outbox_wait(&sinks).max(keeper::ROUND_EVERY_MIN),
+            is_stopping: false.into(),
+        });
         let (mut handles, mut threads) = (Vec::new(), Vec::new());
         if let Some((ledger, (handle, messages))) = ledger.zip(queue) {
             threads.extend(ledger::start(ledger, &handle, messages, &shared)?);
@@ -152,6 +171,8 @@ impl Engine {
             sinks.map(|(index, sink)| sinks::start(index, sink, replace, batch_bytes, &shared));
         let sinks = sinks.collect::<Result<Vec<_>, _>>()?;
         threads.extend(keeper::start(events, shared.clone(), handles.clone(), sinks.clone())?);
+        let courier =
+            edge.map(|(edge, config)| edge::start(edge, config, shared.clone())).transpose()?;
         let sources = sources.into_iter().zip(handles.iter().cycle());
         let sources =
             sources.map(|(source, worker)| sources::start(source, worker.clone(), shared.clone()));
@@ -162,6 +183,7 @@ impl Engine {
             sinks,
             sources,
             threads: Mutex::new(threads),
+            courier,
             lock: Mutex::new(Some(lock)),
             budget: start.budget,
             memory_limit,
@@ -193,18 +215,10 @@ impl Engine {
     pub async fn flush(&self) -> Result<(), FlushError> {
         let deadline = tokio::time::Instant::now() + FLUSH_WAIT_MAX;
         self.commit_all(deadline).await?;
+        if let Some(edge) = &self.0.shared.edge {
+            edge.send_all(deadline).await?;
+        }
         self.publish(Scope::Everything, deadline).await
-    }
-
-    /// Refuses new requests for good, and returns once all that was acknowledged has been sent. An
-    /// edge then tells no partition that it is still there. It may be called again after a failure.
-    pub async fn retire(&self) -> Result<(), FlushError> {
-        self.flush().await
-    }
-
-    /// What it has yet to send, in a cluster. It never waits for I/O.
-    pub fn edge_status(&self) -> Option<crate::cluster::EdgeStatus> {
-        None
     }
 
     /// Refuses new requests, commits, publishes the windows that have ended, and ends the threads.
@@ -223,6 +237,7 @@ impl Engine {
                 runtime.map_err(|error| failed(&error))?.block_on(async {
                     let deadline = tokio::time::Instant::now() + STOP_WAIT_MAX;
                     self.commit_all(deadline).await?;
+                    self.send_the_rest().await;
                     Ok(self.publish(Scope::Ended, deadline).await)
                 })
             });
@@ -230,7 +245,7 @@ impl Engine {
         });
         // After a failure a thread may still be at work, so the folder stays locked.
         outcome??;
-        let have_sinks_ended = self.end_sinks();
+        let have_sinks_ended = self.end_sinks() && self.end_courier();
         self.end_threads();
         let merger = &self.0.shared.merger;
         let retired = merger.retire_lanes().and_then(|()| merger.remove_retired_lanes());
@@ -262,21 +277,27 @@ impl Engine {
         let is_asked = |&(index, _): &(usize, &SinkHandle)| {
             scope == Scope::Everything || self.0.shared.merger.may_lack(index, scope)
         };
-        let asked = self.0.sinks.iter().enumerate().filter(is_asked);
-        let answers: Vec<_> = asked.map(|(_, sink)| (sink, sink.publish(scope))).collect();
-        let mut outcome = Ok(());
-        for (sink, answer) in answers {
-            let cause = match tokio::time::timeout_at(deadline, answer).await {
-                // A window that someone else wrote was reported, and is no reason to fail a stop.
-                Ok(Ok(shortfall)) if scope == Scope::Ended => shortfall.failure,
-                Ok(Ok(shortfall)) => shortfall.failure.or(shortfall.taken.into_iter().next()),
-                Ok(Err(_)) => Some("the engine has stopped".into()),
-                Err(_) => Some("it is still writing".into()),
-            };
-            let error = cause.map(|cause| FlushError::Sink { name: sink.name().to_owned(), cause });
-            outcome = outcome.and(error.map_or(Ok(()), Err));
+        let asked = self.0.sinks.iter().enumerate().filter(is_asked).map(|(_, sink)| sink);
+        sinks::publish(asked.collect(), scope, deadline).await
+    }
+
+    async fn send_the_rest(&self) {
+        let Some(edge) = &self.0.shared.edge else { return };
+        let sent = edge.send_all(tokio::time::Instant::now() + SEND_WAIT_MAX).await;
+        if let Some(cause) = sent.err().filter(|_| self.0.shared.merger.unsent_bytes() > 0) {
+            tracing::warn!("{cause}; the data folder keeps the rest until the next start");
         }
-        outcome
+    }
+
+    /// Says whether it has ended. If Kafka holds it up, it is left behind.
+    fn end_courier(&self) -> bool {
+        self.0.shared.edge.iter().for_each(edge::Edge::end);
+        let deadline = Instant::now() + SINKS_WAIT_MAX / 4;
+        let has_ended = || self.0.courier.as_ref().is_none_or(JoinHandle::is_finished);
+        while !has_ended() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(2));
+        }
+        has_ended()
     }
 
     /// Says whether all have ended. One that is stuck in a call is left behind.
@@ -294,6 +315,12 @@ impl Engine {
             thread.join().expect("the engine's threads do not panic");
         }
     }
+}
+
+/// The shortest time for which any sink lets the ledger's rows gather.
+fn outbox_wait(sinks: &[NamedSink]) -> Duration {
+    let readers = sinks.iter().filter(|sink| sink.wants.events || sink.wants.devices);
+    readers.map(|sink| sink.wants.batching.wait).fold(Duration::MAX, Duration::min)
 }
 
 /// A number that nobody outside the process can guess.

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::meter::Meter;
 use super::sink_work::SinkWork;
-use super::{Shared, SinkStatus, spawn};
+use super::{FlushError, Shared, SinkStatus, spawn};
 use crate::merger::Scope;
 use crate::publisher::{Publisher, Shortfall};
 use crate::{Error, NamedSink, hold};
@@ -49,6 +49,28 @@ pub(super) fn start(
     let its_desk = desk.clone();
     *hold(&desk.thread) = Some(spawn("sink", move || its_desk.serve(work))?);
     Ok(SinkHandle(desk))
+}
+
+/// Has each sink make a pass, and gives the first shortfall.
+pub(super) async fn publish(
+    sinks: Vec<&SinkHandle>,
+    scope: Scope,
+    deadline: tokio::time::Instant,
+) -> Result<(), FlushError> {
+    let answers: Vec<_> = sinks.into_iter().map(|sink| (sink, sink.publish(scope))).collect();
+    let mut outcome = Ok(());
+    for (sink, answer) in answers {
+        let cause = match tokio::time::timeout_at(deadline, answer).await {
+            // A window that someone else wrote was reported, and is no reason to fail a stop.
+            Ok(Ok(shortfall)) if scope == Scope::Ended => shortfall.failure,
+            Ok(Ok(shortfall)) => shortfall.failure.or(shortfall.taken.into_iter().next()),
+            Ok(Err(_)) => Some("the engine has stopped".into()),
+            Err(_) => Some("it is still writing".into()),
+        };
+        let error = cause.map(|cause| FlushError::Sink { name: sink.name().to_owned(), cause });
+        outcome = outcome.and(error.map_or(Ok(()), Err));
+    }
+    outcome
 }
 
 impl SinkHandle {

@@ -131,6 +131,8 @@ pub(super) struct Tallies {
     /// By stream, newest first.
     rejects: Vec<Mutex<VecDeque<KeptReject>>>,
     troubles: Mutex<Troubles>,
+    /// Starts each line that it logs.
+    label: String,
 }
 
 impl Tallies {
@@ -140,7 +142,17 @@ impl Tallies {
             workers: (0..workers).map(tallies).collect(),
             rejects: (0..streams).map(|_| Mutex::default()).collect(),
             troubles: Mutex::default(),
+            label: String::new(),
         }
+    }
+
+    /// For a partition, which its log lines name.
+    pub fn of(self, partition: crate::cluster::Partition) -> Self {
+        Self { label: format!("{partition}: "), ..self }
+    }
+
+    pub fn troubles(&self) -> Vec<String> {
+        hold(&self.troubles).values().cloned().collect()
     }
 
     pub fn read(&self, worker: usize, stream: usize, report: &Report, arrival: Nanos) {
@@ -171,7 +183,7 @@ impl Tallies {
         let mut troubles = hold(&self.troubles);
         let Some(trouble) = trouble else { return drop(troubles.remove(&part)) };
         if !troubles.contains_key(&part) {
-            tracing::error!("{trouble}");
+            tracing::error!("{}{trouble}", self.label);
         }
         troubles.insert(part, trouble);
     }
@@ -205,7 +217,14 @@ impl Engine {
     pub fn is_short_of_disk(&self) -> bool {
         let troubles = hold(&self.0.shared.tallies.troubles);
         troubles.keys().any(|part| {
-            matches!(part, Part::Worker(_) | Part::Journal(_) | Part::LedgerLog | Part::LedgerCut)
+            matches!(
+                part,
+                Part::Worker(_)
+                    | Part::Journal(_)
+                    | Part::LedgerLog
+                    | Part::LedgerCut
+                    | Part::Backlog
+            )
         })
     }
 
@@ -220,7 +239,7 @@ impl Engine {
             status.events_due = merger.rows_due(index, Queue::Events);
             (sink.name().to_owned(), status)
         });
-        let errors = hold(&tallies.troubles).values().cloned().collect();
+        let errors = tallies.troubles();
         Status {
             uptime_seconds: self.0.started.elapsed().as_secs(),
             threads: self.0.workers.len(),

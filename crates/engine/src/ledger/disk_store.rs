@@ -9,6 +9,7 @@
 mod expiry;
 mod files;
 mod filter;
+mod image;
 mod policy;
 #[cfg(test)]
 mod tests;

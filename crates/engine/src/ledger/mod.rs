@@ -10,7 +10,7 @@ pub use disk_store::DiskStore;
 pub(crate) use inline::Inline;
 pub use intake::decoder_for;
 pub(crate) use record::{Kind, Mark, Record};
-pub(crate) use shard::{Events, Job, Shard};
+pub(crate) use shard::{Events, Job, Shard, Stray};
 
 /// The books may be half changed, and only a restart can put them right.
 pub(crate) fn unreadable(cause: std::io::Error) -> crate::Error {

@@ -37,6 +37,8 @@ pub(crate) enum Kind {
     Hold,
     /// Takes a revision, under which sinks get accounts and campaigns. It has no body.
     Revision,
+    /// Events that waited in another shard for their campaign.
+    Passed,
 }
 
 /// It is stored with the books, as JSON.
@@ -58,6 +60,7 @@ impl<'a> Record<'a> {
             Kind::Change => (1, 0, 0),
             Kind::Hold => (2, 0, 0),
             Kind::Revision => (3, 0, 0),
+            Kind::Passed => (4, 0, 0),
         };
         let words = [self.sequence, self.time.now as u64, self.time.trusted as u64, lane, position];
         let mut head = [0; HEAD_BYTES];
@@ -75,7 +78,13 @@ impl<'a> Record<'a> {
             bytes.split_first_chunk::<HEAD_BYTES>().ok_or_else(malformed)?;
         let [sequence, now, trusted, lane, position] =
             std::array::from_fn(|word| u64::from_le_bytes(words.as_chunks().0[word]));
-        let kinds = [Kind::Events { lane, position }, Kind::Change, Kind::Hold, Kind::Revision];
+        let kinds = [
+            Kind::Events { lane, position },
+            Kind::Change,
+            Kind::Hold,
+            Kind::Revision,
+            Kind::Passed,
+        ];
         let kind = *kinds.get(usize::from(*kind)).ok_or_else(malformed)?;
         Ok(Self { sequence, time: Time { now: now as i64, trusted: trusted as i64 }, kind, body })
     }

@@ -8,6 +8,8 @@
 //! 3. A [`Job`] runs after the log is synced up to it. It commits the rows first and the books
 //!    second, so a replay from the books' mark meets every row that the catalog lacks.
 
+mod cluster;
+
 use std::io;
 use std::mem;
 use std::sync::Arc;
@@ -22,11 +24,13 @@ use super::record::{HEAD_BYTES, Kind, Mark, Record};
 use crate::Error;
 use crate::budget::Budget;
 use crate::catalog::Queue;
+use crate::cluster::inbox::Inbox;
 use crate::counter::{Commons, Covers, Cut};
 use crate::folder::Folder;
 use crate::merger::Merger;
 use crate::outbox::{Outgoing, put_device};
 use crate::worker::Blocker;
+pub(crate) use cluster::Stray;
 
 /// Bounds the work of a replay, which is at most twice this.
 const LOG_BYTES_PER_CHECKPOINT: u64 = 96 << 20;
@@ -59,6 +63,11 @@ pub(crate) struct Shard {
     /// The catalog already has the rows of the records up to this one.
     counted_through: u64,
     has_job_out: bool,
+    /// In a cluster, what the books have taken.
+    inbox: Option<Inbox>,
+    heard_through: i64,
+    /// Whether the books are ahead of `inbox`.
+    is_taking: bool,
 }
 
 /// The rows of the `ledger` stream, on their way into tables.
@@ -69,6 +78,8 @@ struct Counting {
     extras: Extras,
     events: Outgoing,
     devices: Outgoing,
+    /// Events for other shards.
+    forward: Outgoing,
 }
 
 /// Work for another thread: a cut, and perhaps a checkpoint.
@@ -109,6 +120,9 @@ impl Shard {
             counting,
             counted_through,
             has_job_out,
+            inbox: None,
+            heard_through: i64::MAX,
+            is_taking: false,
         }
     }
 
@@ -173,7 +187,8 @@ impl Shard {
 
     /// Whether it takes no more records until a job has begun.
     pub fn is_full(&self) -> bool {
-        self.needs_checkpoint() || self.counting.memory_bytes() > self.budget.table_bytes
+        !self.is_taking
+            && (self.needs_checkpoint() || self.counting.memory_bytes() > self.budget.table_bytes)
     }
 
     fn needs_checkpoint(&self) -> bool {
@@ -208,6 +223,7 @@ impl Shard {
                 self.mark.sources.insert(lane, position);
                 books.book(time, body, rows)
             }
+            Kind::Passed => books.book_passed(time, body, rows),
             Kind::Hold => books.hold(time, body),
             Kind::Revision => {
                 books.revise(time);
@@ -229,9 +245,10 @@ impl Shard {
 
     /// One job is out at a time. It has a checkpoint if that is asked for or needed.
     pub fn begin_job(&mut self, wants_checkpoint: bool) -> Option<Job> {
-        if mem::replace(&mut self.has_job_out, true) {
+        if self.is_taking || mem::replace(&mut self.has_job_out, true) {
             return None;
         }
+        let wants_checkpoint = wants_checkpoint || (self.has_inbox() && self.has_unsaved_records());
         let position = self.log.end();
         let (lane, goes_on_at) = self.replaying.unwrap_or((self.mark.lane, position));
         let checkpoint = (wants_checkpoint || self.needs_checkpoint()).then(|| {
@@ -247,10 +264,15 @@ impl Shard {
             spills: Vec::new(),
             keys: Vec::new(),
             moves: Default::default(),
-            outgoing: [&mut self.counting.events, &mut self.counting.devices]
-                .into_iter()
-                .filter_map(Outgoing::cut)
-                .collect(),
+            outgoing: [
+                &mut self.counting.events,
+                &mut self.counting.devices,
+                &mut self.counting.forward,
+            ]
+            .into_iter()
+            .filter_map(Outgoing::cut)
+            .collect(),
+            inbox: self.inbox.clone(),
         };
         Some(Job { position, cut, checkpoint, store: self.store.clone(), trim: (lane, goes_on_at) })
     }
@@ -271,12 +293,14 @@ impl Counting {
             extras: Extras::default(),
             events: Outgoing::new(Queue::Events),
             devices: Outgoing::new(Queue::Devices),
+            forward: Outgoing::new(Queue::Forward),
             plan,
         }
     }
 
     fn memory_bytes(&self) -> usize {
-        self.tables.memory_bytes() + self.events.memory_bytes() + self.devices.memory_bytes()
+        let outgoing = [&self.events, &self.devices, &self.forward].map(Outgoing::memory_bytes);
+        self.tables.memory_bytes() + outgoing.iter().sum::<usize>()
     }
 
     fn push(&mut self, row: &Row) {

@@ -114,13 +114,18 @@ fn adopt_rollup<'a>(
         closed_through: rollup.windows.containing(now.saturating_sub(nanos(rollup.delay))).start,
         expired_through: Nanos::MIN,
         expired_events: 0,
+        posted_through: None,
         windows: BTreeMap::new(),
     };
     // It would write the same files, so it must not repeat a revision or remake a window.
     let is_namesake =
         |&id: &u64, old: &mut StoredRollup| id != rollup.id && old.name == rollup.name;
-    for (_, old) in catalog.rollups.extract_if(.., is_namesake) {
-        if old.windows.values().any(|window| !window.pieces.is_empty()) {
+    let posted = catalog.letter().into_iter().flat_map(|letter| &letter.windows);
+    let posted: Vec<_> = posted.map(|(id, _)| id.rollup).collect();
+    for (id, old) in catalog.rollups.extract_if(.., is_namesake) {
+        let is_kept = |end: Nanos| old.lifetime.is_none_or(|life| now < end.saturating_add(life));
+        let is_in_cluster = posted.contains(&id) || old.posted_through.is_some_and(is_kept);
+        if is_in_cluster || old.windows.values().any(|window| !window.pieces.is_empty()) {
             return Err(Error::MeaningChanged(old.name));
         }
         let revisions = old.windows.values().map(|window| window.revision);

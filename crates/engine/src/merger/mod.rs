@@ -4,15 +4,17 @@
 
 mod adopt;
 mod compact;
+mod mail;
 mod news;
 mod outbox;
+mod partition;
 mod publish;
 mod state;
 mod upkeep;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use bidtally_expr::Nanos;
 use bidtally_plan::{Plan, Rollup};
@@ -23,7 +25,9 @@ use crate::catalog::{Catalog, Edit, Log, OutboxFile, Piece, Urgency, WindowId};
 use crate::counter::{Covers, Cut};
 use crate::folder::{Files, Folder};
 use crate::keys::Keys;
+use crate::segments::Written;
 use crate::{Error, NamedSink, Wants, hold, segments};
+pub(crate) use partition::{Saved, Seat, Tenure};
 pub(crate) use publish::{Parcel, Scope};
 use state::State;
 
@@ -45,6 +49,7 @@ pub(crate) struct Merger {
     expired_through: AtomicI64,
     /// A copy of the steady clock's time, which needs no lock.
     trusted: AtomicI64,
+    seat: OnceLock<Seat>,
 }
 
 /// What the merger knows of a sink.
@@ -70,7 +75,13 @@ impl Subscriber {
 
 impl Merger {
     /// `log` must hold `catalog`.
-    pub fn new(folder: Folder, plan: Arc<Plan>, catalog: Catalog, log: Log, keys: Keys) -> Self {
+    pub fn new(
+        folder: Folder,
+        plan: Arc<Plan>,
+        catalog: Catalog,
+        log: Option<Log>,
+        keys: Keys,
+    ) -> Self {
         let expired_through = catalog.rollups.values().map(|rollup| rollup.expired_through).max();
         Self {
             trusted: AtomicI64::new(catalog.progress.clock.trusted),
@@ -85,6 +96,7 @@ impl Merger {
             compaction_turn: Mutex::new(()),
             awaited: Mutex::default(),
             expired_through: AtomicI64::new(expired_through.unwrap_or(Nanos::MIN)),
+            seat: OnceLock::new(),
             folder,
         }
     }
@@ -144,7 +156,7 @@ impl Merger {
     }
 
     /// One of the plan's rollups, or one that has left it and still has windows.
-    fn rollup(&self, id: u64) -> Option<&Rollup> {
+    pub fn rollup(&self, id: u64) -> Option<&Rollup> {
         self.plan.rollups.iter().chain(&self.former).find(|rollup| rollup.id == id)
     }
 
@@ -165,12 +177,13 @@ impl Merger {
         self.keys.store(&mut cut.keys, running_ms)?;
 
         let mut state = self.state();
-        if !state.catalog.progress.clone().cover(cut.covers) {
+        if !state.catalog.progress.clone().cover(cut.covers) && cut.inbox.is_none() {
             return Ok(());
         }
         let edits = edits_for(cut, &state.catalog);
         self.write(&mut state, edits, Some(cut.covers), Urgency::Usual)?;
         let unused: Vec<_> = cut.spills.drain(..).filter(|spill| !state.uses(spill.file)).collect();
+        (cut.outgoing, cut.inbox) = (Vec::new(), None);
         drop(state);
         unused.iter().for_each(|spill| self.segments.remove(spill.file));
         if let Covers::Journal { lane, position } = cut.covers {
@@ -219,26 +232,34 @@ fn edits_for(cut: &Cut, catalog: &Catalog) -> Vec<Edit> {
         let file = outgoing.stored.map(|file| OutboxFile { first, ..file });
         edits.extend(file.map(|file| Edit::Enqueue { queue: outgoing.queue, file }));
     }
-    for written in &cut.spills {
-        for section in &written.sections {
-            let rollup =
-                rollup_of(&cut.plan, section.rollup).expect("the cut's tables are its plan's");
-            let id = WindowId { start: section.window, rollup: rollup.id };
-            let end = rollup.windows.containing(id.start).end;
-            let (file, events) = (written.file, section.events);
-            if catalog.rollups.get(&rollup.id).is_some_and(|r| r.has_expired(id.start, end)) {
-                let window = bidtally_expr::format_time(id.start);
-                tracing::warn!(
-                    "{events} events came for {} at {window}, which has expired",
-                    rollup.name
-                );
+    edits.extend(cut.inbox.clone().map(|inbox| Edit::Take(Box::new(inbox))));
+    let rollup = |id| rollup_of(&cut.plan, id).expect("the cut's tables are its plan's");
+    cut.spills.iter().for_each(|written| add_sections(written, rollup, catalog, &mut edits));
+    edits
+}
+
+/// Adds each section to its window. One with no rows only makes the window.
+fn add_sections<'a>(
+    written: &Written,
+    rollup_by_id: impl Fn(u64) -> &'a Rollup,
+    catalog: &Catalog,
+    edits: &mut Vec<Edit>,
+) {
+    for section in &written.sections {
+        let rollup = rollup_by_id(section.rollup);
+        let id = WindowId { start: section.window, rollup: rollup.id };
+        let end = rollup.windows.containing(id.start).end;
+        let (file, events, rows) = (written.file, section.events, section.rows);
+        if catalog.rollups.get(&rollup.id).is_some_and(|r| r.has_expired(id.start, end)) {
+            if events > 0 {
+                let (name, window) = (&rollup.name, bidtally_expr::format_time(id.start));
+                tracing::warn!("{events} events came for {name} at {window}, which has expired");
                 edits.push(Edit::SetAside { rollup: rollup.id, events });
-                continue;
             }
+        } else if rows > 0 || catalog.window(id).is_none() {
             let piece =
                 Piece { file, offset: section.offset, len: section.len, events, merged: false };
-            edits.push(Edit::Add { id, end, piece: Some(piece), rows: section.rows });
+            edits.push(Edit::Add { id, end, piece: (rows > 0).then_some(piece), rows });
         }
     }
-    edits
 }

@@ -90,6 +90,7 @@ impl Subscriber {
         match queue {
             Queue::Events => self.wants.events,
             Queue::Devices => self.wants.devices,
+            Queue::Forward => false,
         }
     }
 }

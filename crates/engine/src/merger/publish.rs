@@ -5,6 +5,7 @@ use bidtally_plan::Rollup;
 use bidtally_store::FileReader;
 
 use super::compact::FAN_IN_MAX;
+use super::partition::revision_at;
 use super::state::{Feed, State};
 use super::{Merger, nanos};
 use crate::Error;
@@ -28,6 +29,7 @@ pub(crate) struct Parcel<'a> {
     pub rollup: &'a Rollup,
     pub number: u64,
     pub closed: bool,
+    pub waiting_for: Vec<String>,
     /// Its rows are these, merged.
     pub readers: Vec<FileReader>,
     /// If set, the sink lacks only the rows whose keys are in these.
@@ -70,17 +72,33 @@ impl Merger {
             let mut opener = Opener::new(&self.segments);
             let readers = opener.readers(&window.pieces)?;
             let (mut number, mut closed, through) = (window.revision, window.closed, state.through);
-            let has_ended = window.end <= through;
+            let (has_ended, mut waiting_for) = (window.end <= through, window.waiting_for.clone());
             if window.changed || (has_ended && !closed) || number <= above {
                 let floor = state.catalog.rollups[&id.rollup].revision_floor;
                 (number, closed) = (number.max(above).max(floor).saturating_add(1), has_ended);
-                let edit = Edit::Revise { id, revision: number, closed };
+                if let Some(inbox) = &state.catalog.inbox {
+                    // A new owner's time may start behind its predecessor's.
+                    closed |= window.closed;
+                    number = revision_at(inbox, floor, number);
+                    waiting_for = self.waiting_for(&state, rollup, window.end, closed);
+                }
+                let edit =
+                    Edit::Revise { id, revision: number, closed, waiting_for: waiting_for.clone() };
                 self.write(&mut state, vec![edit], None, Urgency::Usual)?;
             }
             let added = state.feeds[sink].news.restart(id);
             let changes = added.as_ref().and_then(|pieces| opener.readers(pieces).ok());
             self.release(&mut state, added);
-            return Ok(Some(Parcel { id, rollup, number, closed, readers, changes, through }));
+            return Ok(Some(Parcel {
+                id,
+                rollup,
+                number,
+                closed,
+                waiting_for,
+                readers,
+                changes,
+                through,
+            }));
         }
     }
 

@@ -8,13 +8,18 @@ use super::Subscriber;
 use super::news::News;
 use crate::Error;
 use crate::catalog::{
-    Catalog, Edit, KeyFile, Log, Piece, Progress, SteadyClock, Urgency, WindowId,
+    Catalog, Edit, KeyFile, Letter, Log, Piece, Progress, SteadyClock, Urgency, WindowId,
 };
 use crate::counter::Covers;
 
 pub(super) struct State {
     pub catalog: Catalog,
-    pub log: Log,
+    /// A partition has none.
+    log: Option<Log>,
+    /// How often the catalog has changed since this start.
+    pub changes: u64,
+    /// Windows whose last revision may have waited for a sender.
+    pub awaiting: BTreeSet<WindowId>,
     /// Newer than the catalog's.
     pub clock: SteadyClock,
     /// All that arrived before this time has been committed.
@@ -51,12 +56,15 @@ pub(super) struct Freed {
 }
 
 impl State {
-    pub fn new(catalog: Catalog, log: Log) -> Self {
+    pub fn new(catalog: Catalog, log: Option<Log>) -> Self {
         let mut pieces_by_file = BTreeMap::new();
-        for piece in catalog.windows().flat_map(|(_, window)| &window.pieces) {
+        for piece in catalog.pieces() {
             *pieces_by_file.entry(piece.file).or_default() += 1;
         }
+        let awaiting = catalog.windows().filter(|(_, window)| !window.waiting_for.is_empty());
         Self {
+            changes: 0,
+            awaiting: awaiting.map(|(id, _)| id).collect(),
             clock: catalog.progress.clock,
             through: Nanos::MIN,
             feeds: Vec::new(),
@@ -84,7 +92,8 @@ impl State {
 
     /// Replaces the catalog with one that names the same files.
     pub fn replace(&mut self, catalog: Catalog) -> Result<(), Error> {
-        self.log.restart(&catalog)?;
+        self.log.iter_mut().try_for_each(|log| log.restart(&catalog))?;
+        self.changes += 1;
         self.catalog = catalog;
         self.notes.clear();
         Ok(())
@@ -103,7 +112,10 @@ impl State {
         if let Some(covers) = covered {
             progress.cover(covers);
         }
-        self.log.append(&progress, self.notes.iter().chain(&edits), urgency)?;
+        if let Some(log) = &mut self.log {
+            log.append(&progress, self.notes.iter().chain(&edits), urgency)?;
+        }
+        self.changes += 1;
         self.notes.clear();
 
         let earlier = std::mem::replace(&mut self.catalog.progress, progress);
@@ -115,8 +127,8 @@ impl State {
             self.catalog.apply(edit);
         }
         freed.outbox_files = self.catalog.trim_outboxes();
-        if self.log.is_long() {
-            match self.log.restart(&self.catalog) {
+        if let Some(log) = self.log.as_mut().filter(|log| log.is_long()) {
+            match log.restart(&self.catalog) {
                 Ok(()) | Err(Error::Disk { .. }) => {}
                 Err(error) => return Err(error),
             }
@@ -149,6 +161,12 @@ impl State {
                 self.untidy.remove(&id);
                 lost.extend(pieces_of(id));
                 lost.extend(self.feeds.iter_mut().flat_map(|feed| feed.news.remove(id)).flatten());
+            }
+            Edit::Sent { .. } => {
+                lost.extend(self.catalog.letter().into_iter().flat_map(Letter::pieces))
+            }
+            Edit::Revise { id, ref waiting_for, .. } if !waiting_for.is_empty() => {
+                self.awaiting.insert(id);
             }
             _ => return,
         }

@@ -39,6 +39,7 @@ impl Merger {
                 close_windows(rollup, stored, through, &mut edits);
             }
         }
+        self.review_waits(&mut state, &mut edits);
         if edits.is_empty() {
             return Ok(());
         }
@@ -92,6 +93,11 @@ fn close_windows(rollup: &Rollup, stored: &StoredRollup, through: Nanos, edits: 
 
 /// Windows that are old enough and that no sink is owed, each with its end.
 fn expired_windows(state: &State, oldest_awaited: Nanos) -> Vec<(WindowId, Nanos)> {
+    // A sender's windows leave only by being sent.
+    if state.catalog.mail.is_some() {
+        return Vec::new();
+    }
+    let heard = state.catalog.inbox.as_ref().map_or(Nanos::MAX, |inbox| inbox.complete_through());
     // No worker may still hold a record that came in time for such a window. A round proves that,
     // but on a full disk no round ends until something has expired.
     let horizon = |end: Nanos| {
@@ -99,7 +105,9 @@ fn expired_windows(state: &State, oldest_awaited: Nanos) -> Vec<(WindowId, Nanos
             (end <= oldest_awaited).then(|| state.clock.trusted.saturating_sub(READING_MAX));
         // A record that arrives at the very time of a round may be after it, and still in time.
         let committed = state.through.saturating_sub(1);
-        state.clock.trusted.min(committed).max(by_clock.unwrap_or(Nanos::MIN))
+        let horizon = state.clock.trusted.min(committed).max(by_clock.unwrap_or(Nanos::MIN));
+        // However long an edge is silent, what it holds must still find its window.
+        horizon.min(heard.saturating_sub(1))
     };
     let old = state.catalog.rollups.iter().flat_map(|(&rollup, stored)| {
         let ends =

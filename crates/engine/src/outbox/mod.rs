@@ -10,7 +10,8 @@
 //!
 //! A file is a segment with one section. Its label names the queue, and its window is the version.
 //! A key is the row's place in the file, as a big-endian u64. A value is a
-//! [`Row`](bidtally_ledger::Row) or [news of a device](devices).
+//! [`Row`](bidtally_ledger::Row), [news of a device](devices), or some
+//! [ad events](crate::cluster::runs).
 
 mod devices;
 mod events;
@@ -34,6 +35,7 @@ fn label(queue: Queue) -> u64 {
     u64::from_le_bytes(match queue {
         Queue::Events => *b"bt-event",
         Queue::Devices => *b"bt-devic",
+        Queue::Forward => *b"bt-forwa",
     })
 }
 

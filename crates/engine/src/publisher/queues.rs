@@ -31,6 +31,7 @@ impl Publisher {
             let sent = match queue {
                 Queue::Events => self.send_events(merger, cursor, end),
                 Queue::Devices => self.send_devices(merger, cursor, end, now),
+                Queue::Forward => break,
             };
             let failure = match sent {
                 Ok(Ok(())) => continue,
@@ -61,6 +62,9 @@ impl Publisher {
                 (rows, merger.claim(self.index, Queue::Events, end)?)
             }
         };
+        if let Err(cause) = merger.await_saved() {
+            return Ok(Err(SinkError::Failed(cause)));
+        }
         match events.write(&mut *self.sink.sink, merger.writer(), batch.number, &rows) {
             Ok(()) => merger.pass_rows(self.index, Queue::Events, batch.end).map(Ok),
             failed => Ok(failed),
@@ -83,6 +87,9 @@ impl Publisher {
         else {
             return Ok(Err(SinkError::Failed("a stored row is malformed".into())));
         };
+        if let Err(cause) = merger.await_saved() {
+            return Ok(Err(SinkError::Failed(cause)));
+        }
         // A clock that leaps ahead must not drop what still counts.
         let surely_past = now.min(merger.trusted());
         rows.retain(|row| row.count.as_ref().is_none_or(|count| count.expires > surely_past));

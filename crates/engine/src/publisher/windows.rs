@@ -94,11 +94,13 @@ impl Publisher {
         parcel: &mut Parcel,
         replace: bool,
     ) -> Result<(), SinkError> {
+        merger.check_tenure().map_err(SinkError::Failed)?;
+        let part = merger.part().unwrap_or(Part::WHOLE);
         let target = Target {
             rollup: parcel.rollup,
             window: parcel.id.start,
             writer: merger.writer(),
-            part: Part::WHOLE,
+            part,
         };
         let revision = Revision {
             target,
@@ -106,7 +108,7 @@ impl Publisher {
             closed: parcel.closed,
             replace,
             is_whole: parcel.changes.is_none(),
-            waiting_for: &[],
+            waiting_for: &parcel.waiting_for,
         };
         let inputs = boxed(std::mem::take(&mut parcel.readers));
         let mut totals = match parcel.changes.take() {

@@ -62,7 +62,9 @@ pub(super) fn open(
             Ok(())
         }
     };
-    if let Some(mark) = &stored {
+    // A partition's log is of no use to its next owner: the books are stored with every cut.
+    let has_log = merger.inspect(|catalog| catalog.inbox.is_none());
+    if let Some(mark) = stored.as_ref().filter(|_| has_log) {
         if !earlier.contains(&mark.lane) {
             lose(Loss::Lane { folder: log_path.clone(), lane: mark.lane })?;
         }

@@ -9,6 +9,7 @@
 //! Each step commits as a running server does, so a crash during recovery is like any other.
 
 mod ledger;
+mod partition;
 mod repair;
 mod replay;
 mod transfer;
@@ -25,6 +26,7 @@ use fastrand::Rng;
 
 use crate::budget::Budget;
 use crate::catalog::{self, Catalog, Log, SteadyClock};
+use crate::cluster::Directory;
 use crate::counter::{Commons, Counter};
 use crate::folder::Folder;
 use crate::keys::Keys;
@@ -32,6 +34,7 @@ use crate::ledger::{DiskStore, Inline};
 use crate::merger::{Merger, Subscriber};
 use crate::worker::Worker;
 use crate::{Error, NamedSink, default_memory_limit, default_threads};
+pub(crate) use partition::{open_partition, sinks_of};
 #[cfg(test)]
 pub(crate) use repair::repair_from;
 pub use repair::{Loss, repair};
@@ -59,6 +62,8 @@ pub(crate) struct Start {
     pub now: Nanos,
     /// Senders must not be able to guess it.
     pub seed: u64,
+    /// An edge has one.
+    pub directory: Option<Arc<Directory>>,
 }
 
 impl Start {
@@ -66,8 +71,6 @@ impl Start {
     pub fn new(config: &Config, disk: Arc<dyn Disk>, seed: u64) -> Self {
         let Config { server, plan, price_keys, .. } = config;
         let threads = server.threads.unwrap_or_else(default_threads);
-        let memory_limit = server.memory_limit.unwrap_or_else(default_memory_limit);
-        let event_sinks = config.sinks.iter().filter(|sink| sink.events).count();
         Self {
             folder: Folder { disk, root: server.data_dir.clone() },
             plan: Arc::new(plan.clone()),
@@ -77,11 +80,19 @@ impl Start {
             }),
             workers: threads,
             replay_threads: threads,
-            budget: Budget::new(memory_limit, threads, plan, event_sinks),
+            budget: Self::budget_of(config),
             journal: JOURNAL,
             now: crate::driver::now(),
             seed,
+            directory: None,
         }
+    }
+
+    pub fn budget_of(config: &Config) -> Budget {
+        let threads = config.server.threads.unwrap_or_else(default_threads);
+        let memory_limit = config.server.memory_limit.unwrap_or_else(default_memory_limit);
+        let event_sinks = config.sinks.iter().filter(|sink| sink.events).count();
+        Budget::new(memory_limit, threads, &config.plan, event_sinks)
     }
 }
 
@@ -107,7 +118,8 @@ pub(crate) fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, E
     let Start { folder, plan, budget, .. } = start;
     let mut rng = Rng::with_seed(start.seed);
     let lock = folder.lock()?;
-    let catalog = load_catalog(start, &mut rng)?;
+    let mut catalog = load_catalog(start, &mut rng)?;
+    take_role(start, &mut catalog)?;
     let Settled { merger, commons, ledger, .. } = settle(start, catalog, OnDamage::Stop, &mut rng)?;
 
     let lanes = (0..start.workers as u64).map(|worker| merger.generation() << WORKER_BITS | worker);
@@ -134,6 +146,25 @@ pub(crate) fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, E
     Ok(Recovered { workers, merger, ledger, lock })
 }
 
+/// A folder that has been an edge's stays one, since the rest of its totals are in the cluster.
+fn take_role(start: &Start, catalog: &mut Catalog) -> Result<(), Error> {
+    let refuse = |cause| Err(Error::Unusable(format!("{} {cause}", start.folder.root.display())));
+    match (start.directory.is_some(), catalog.mail.is_some()) {
+        (false, true) => refuse(
+            "is the data folder of a cluster's node, but the config has no `[cluster]`; put that \
+             back, or use another `data_dir`",
+        ),
+        (true, false) if catalog.progress.ledger > 0 => {
+            refuse("holds a lone node's books, which have not been moved to the cluster")
+        }
+        (true, false) => {
+            catalog.start_sending();
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
 fn load_catalog(start: &Start, rng: &mut Rng) -> Result<Catalog, Error> {
     match catalog::load(&start.folder)? {
         None => first_catalog(&start.folder, start.now, rng),
@@ -153,10 +184,13 @@ fn settle(
     rng: &mut Rng,
 ) -> Result<Settled, Error> {
     let plans = replay::stored_plans(&catalog)?;
-    let (merger, commons) = open(&start.folder, start.plan.clone(), catalog, &start.budget, rng)?;
+    let directory = catalog.mail.as_ref().map(|_| start.directory.clone().unwrap_or_default());
+    let (merger, commons) =
+        open(&start.folder, start.plan.clone(), catalog, &start.budget, directory, rng)?;
     let mut losses = Vec::new();
     // Books that the config no longer keeps must still get the events that were acknowledged.
     let keeper = plans.values().rev().chain([&start.plan]).find(|plan| plan.ledger.is_some());
+    let keeper = keeper.filter(|_| commons.directory.is_none());
     let open = |plan: &Arc<Plan>| {
         ledger::open(start, plan.clone(), &merger, &commons, on_damage, &mut losses, rng)
     };
@@ -207,12 +241,12 @@ fn open(
     plan: Arc<Plan>,
     mut catalog: Catalog,
     budget: &Budget,
+    directory: Option<Arc<Directory>>,
     rng: &mut Rng,
 ) -> Result<(Arc<Merger>, Arc<Commons>), Error> {
     catalog.generation += 1;
     let (segments, key_files) = (folder.segments(0), folder.keys(catalog.generation));
-    let pieces = catalog.windows().flat_map(|(_, window)| &window.pieces);
-    let used: BTreeSet<u64> = pieces.map(|piece| piece.file).collect();
+    let used: BTreeSet<u64> = catalog.pieces().map(|piece| piece.file).collect();
     let (outbox, queued) =
         (folder.outbox(0), catalog.outbox_files().map(|file| file.file).collect());
     let named = [(segments, used), (outbox, queued)];
@@ -222,7 +256,8 @@ fn open(
         }
     }
 
-    let log = Log::start(folder, &catalog, rng.u64(..))?;
+    let log =
+        catalog.inbox.is_none().then(|| Log::start(folder, &catalog, rng.u64(..))).transpose()?;
     for (files, used) in &named {
         files.create_folder()?;
         files.remove_others(|file| used.contains(&file))?;
@@ -240,6 +275,7 @@ fn open(
         table_bytes_max: budget.table_bytes,
         seed: rng.u64(..),
         ledger_began: 0.into(),
+        directory,
     };
     Ok((merger, Arc::new(commons)))
 }

@@ -14,7 +14,7 @@ use fastrand::Rng;
 use super::replay::OnDamage;
 use super::{Settled, Start, settle};
 use crate::Error;
-use crate::catalog::{self, Catalog};
+use crate::catalog::{self, Catalog, Queue};
 use crate::folder::{Files, Folder};
 use crate::keys::Keys;
 use crate::segments::is_whole;
@@ -57,6 +57,11 @@ pub enum Loss {
         what: &'static str,
         /// How many it held.
         rows: u64,
+    },
+    /// Counts or ad events that an edge had yet to send.
+    Unsent {
+        /// The damaged or missing file.
+        path: PathBuf,
     },
     /// A file of idempotency keys.
     Keys {
@@ -114,6 +119,11 @@ impl fmt::Display for Loss {
                 "{rows} rows of {what} in {}; sinks may lack them, but the books are whole",
                 path.display()
             ),
+            Self::Unsent { path } => write!(
+                out,
+                "what {} held, and any counts and ad events that were being sent with it; the cluster may lack them",
+                path.display()
+            ),
             Self::Keys { path, keys } => write!(
                 out,
                 "{keys} idempotency keys in {}; a retry of one of them will count again",
@@ -151,6 +161,7 @@ pub(crate) fn repair_from(start: &Start) -> Result<Vec<Loss>, Error> {
         skip_revisions(&mut catalog, lost_records);
     }
     let segments = folder.segments(0);
+    drop_damaged_letter(folder, &mut catalog, &mut losses)?;
     drop_damaged_pieces(&segments, &mut catalog, &mut losses)?;
     drop_damaged_keys(folder, &mut catalog, &mut losses)?;
     drop_damaged_outbox_files(folder, &mut catalog, lost_records, &mut losses)?;
@@ -158,8 +169,7 @@ pub(crate) fn repair_from(start: &Start) -> Result<Vec<Loss>, Error> {
     for file in segments.numbers()? {
         let path = segments.path(file);
         let is_suspect = lost_records > 0 || losses.iter().any(|loss| loss.path() == Some(&path));
-        let mut pieces = catalog.windows().flat_map(|(_, window)| &window.pieces);
-        if is_suspect && !pieces.any(|piece| piece.file == file) {
+        if is_suspect && !catalog.pieces().any(|piece| piece.file == file) {
             folder.set_aside(&path);
         }
     }
@@ -189,6 +199,7 @@ impl Loss {
             Self::Journal { lost: Lost { path, .. }, .. }
             | Self::Events { path, .. }
             | Self::Outbox { path, .. }
+            | Self::Unsent { path }
             | Self::Keys { path, .. } => Some(path),
             Self::Lane { .. } | Self::Ledger { .. } | Self::Catalog => None,
         }
@@ -201,6 +212,29 @@ fn skip_revisions(catalog: &mut Catalog, lost_records: u64) {
         let revisions = rollup.windows.values().map(|window| window.revision);
         rollup.revision_floor = revisions.fold(rollup.revision_floor, u64::max) + lost_records;
     }
+}
+
+/// Any part of a letter may have been sent, so the rest cannot go again under other numbers.
+fn drop_damaged_letter(
+    folder: &Folder,
+    catalog: &mut Catalog,
+    losses: &mut Vec<Loss>,
+) -> Result<(), Error> {
+    let Some(letter) = catalog.letter() else { return Ok(()) };
+    let (segments, outbox, earlier_losses) = (folder.segments(0), folder.outbox(0), losses.len());
+    let events = catalog.outboxes.get(&Queue::Forward).into_iter().flat_map(|rows| &rows.files);
+    let events = events.filter(|file| file.first < letter.events_end);
+    let pieces = letter.pieces().map(|&piece| (&segments, piece));
+    for (files, piece) in pieces.chain(events.map(|file| (&outbox, file.piece()))) {
+        if !is_whole(files, &piece)? {
+            losses.push(Loss::Unsent { path: files.path(piece.file) });
+        }
+    }
+    if losses.len() > earlier_losses {
+        catalog.end_letter(None);
+        catalog.trim_outboxes();
+    }
+    Ok(())
 }
 
 /// A window that loses a piece gets a new number, but a sink that has it whole is not sent that.
@@ -243,7 +277,10 @@ fn drop_damaged_outbox_files(
                 outbox.files.push_back(file);
             } else {
                 let path = files.path(file.file);
-                losses.push(Loss::Outbox { path, what: queue.name(), rows: file.rows });
+                losses.push(match queue {
+                    Queue::Forward => Loss::Unsent { path },
+                    _ => Loss::Outbox { path, what: queue.name(), rows: file.rows },
+                });
             }
         }
     }

@@ -105,6 +105,7 @@ impl Site {
             journal: self.journal,
             now: self.now,
             seed: self.seed,
+            directory: None,
         }
     }
 

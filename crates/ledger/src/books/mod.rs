@@ -10,6 +10,7 @@ mod decide;
 mod extras;
 mod holding;
 mod notices;
+mod passing;
 mod posting;
 mod preview;
 mod reads;

@@ -18,7 +18,17 @@ const RESUME_EVENTS_MAX: usize = 256;
 
 impl Books {
     /// Books events, which are [`Event::put`] one after another.
-    pub fn book(&mut self, time: Time, mut events: &[u8], rows: Rows) -> io::Result<()> {
+    pub fn book(&mut self, time: Time, events: &[u8], rows: Rows) -> io::Result<()> {
+        self.book_events(time, events, false, rows)
+    }
+
+    pub(super) fn book_events(
+        &mut self,
+        time: Time,
+        mut events: &[u8],
+        has_waited: bool,
+        rows: Rows,
+    ) -> io::Result<()> {
         self.step(time, |books, scratch| {
             if !events.is_empty() {
                 // The earliest, in case the first came while the clock was far ahead.
@@ -34,7 +44,7 @@ impl Books {
                     (group[len], len) = (Event::take(&mut events).ok_or_else(unreadable)?, len + 1);
                 }
                 for (event, campaign) in group[..len].iter().zip(books.warm_events(&group[..len])) {
-                    books.receive(time.now, event, campaign, scratch, rows)?;
+                    books.receive((time.now, has_waited), event, campaign, scratch, rows)?;
                 }
             }
             Ok(())
@@ -44,7 +54,7 @@ impl Books {
     #[inline]
     fn receive(
         &mut self,
-        now: Nanos,
+        (now, has_waited): (Nanos, bool),
         event: &Event,
         campaign: Option<u32>,
         scratch: &mut Scratch,
@@ -57,7 +67,7 @@ impl Books {
         if event.price == Price::Audit {
             return self.set_audit_aside(now, event, campaign, scratch);
         }
-        if remembered_from.is_some_and(|from| event.time < from) {
+        if remembered_from.is_some_and(|from| event.time < from) && !has_waited {
             self.head.events.too_old += 1;
             return Ok(());
         }

@@ -1,5 +1,6 @@
 //! Joins sections of one rollup, into another section or into final rows.
 
+mod split;
 mod states;
 mod totals;
 mod tournament;
@@ -10,6 +11,7 @@ use bidtally_expr::Nanos;
 use bidtally_plan::Rollup;
 
 use crate::segment::SegmentWriter;
+pub use split::{Emit, Splitter};
 use states::States;
 pub use totals::{Row, Total, Totals};
 use tournament::Tournament;

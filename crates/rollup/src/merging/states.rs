@@ -66,6 +66,17 @@ impl States {
         Ok(())
     }
 
+    /// Appends the stored form of a key that has counted nothing.
+    pub fn put_empty(&mut self, out: &mut Vec<u8>) {
+        for state in &mut self.0 {
+            state.clear();
+            if let State::Extreme(extreme) = state {
+                extreme.encoded.push(key::NULL);
+            }
+        }
+        self.put(out);
+    }
+
     /// Appends the stored form.
     #[inline]
     pub fn put(&self, out: &mut Vec<u8>) {

@@ -118,7 +118,8 @@ impl Judge<'_> {
     /// The files of booked events hold each row once. Call it with the load held and flushed.
     pub fn check_event_files(&self) {
         let (mut ids, mut sums) = (BTreeSet::new(), BTreeMap::<String, (u64, i128)>::new());
-        for name in self.cluster.list("out/ledger.events").iter().filter(|it| it.ends_with(".csv")) {
+        for name in self.cluster.list("out/ledger.events").iter().filter(|it| it.ends_with(".csv"))
+        {
             let text = self.cluster.read(name).unwrap();
             let header: Vec<_> = text.lines().next().unwrap().split(',').collect();
             for line in text.lines().skip(1) {

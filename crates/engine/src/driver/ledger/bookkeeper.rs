@@ -35,6 +35,12 @@ pub(super) struct Bookkeeper {
     queued_bytes: Arc<AtomicUsize>,
     /// Each with the position that the log must be synced to.
     replies: VecDeque<(u64, Reply)>,
+    /// In a cluster, each with the record that the saved state must have.
+    unsaved_replies: Vec<(u64, Reply)>,
+    saved: u64,
+    /// The last record that Kafka could not give a later owner.
+    last_change: u64,
+    is_closed: bool,
     to_sync: Sender<Batch>,
     to_job: Sender<(Box<Job>, bool)>,
     /// Begun, and waiting for the log's fsync.
@@ -67,6 +73,10 @@ impl Bookkeeper {
             queue: VecDeque::new(),
             queued_bytes,
             replies: VecDeque::new(),
+            unsaved_replies: Vec::new(),
+            saved: 0,
+            last_change: 0,
+            is_closed: false,
             to_sync,
             to_job,
             job: None,
@@ -120,6 +130,11 @@ impl Bookkeeper {
                     .keeper
                     .send(Event::Committed { part: Part::LedgerCut, is_for_round });
             }
+            Message::Saved(sequence) => {
+                self.saved = sequence;
+                let saved = self.unsaved_replies.extract_if(.., |reply| reply.0 <= sequence);
+                saved.for_each(|(_, reply)| reply());
+            }
             Message::End => return false,
         }
         true
@@ -133,7 +148,8 @@ impl Bookkeeper {
             return self.change(&Change::Resume);
         }
         let Some(work) = self.queue.pop_front() else { return Ok(false) };
-        let unfinished = if is_abandoned(&work) { None } else { self.attempt(work)? };
+        let is_refused = self.is_closed && !matches!(work, Work::Cut | Work::Errand(_));
+        let unfinished = if is_refused || is_abandoned(&work) { None } else { self.attempt(work)? };
         if let Some(work) = unfinished {
             self.queue.push_front(work);
         }
@@ -170,17 +186,19 @@ impl Bookkeeper {
                     Some(Ok(())) => {
                         if self.change(&changes[0])? {
                             changes.pop_front();
+                            self.last_change = self.shard.sequence();
                         }
                         return Ok(Some(Work::Changes(changes, reply)));
                     }
-                    outcome => self.reply_when_durable(Box::new(|| {
-                        drop(reply.send(outcome.unwrap_or(Ok(()))))
-                    })),
+                    outcome => self.reply_when_durable(
+                        self.last_change,
+                        Box::new(|| drop(reply.send(outcome.unwrap_or(Ok(()))))),
+                    ),
                 }
             }
             Work::Read(look, _) => {
                 let reply = look(&mut self.shard.books, now()).map_err(unreadable)?;
-                self.reply_when_durable(reply);
+                self.reply_when_durable(self.last_change, reply);
             }
             Work::Watch(mut watch, reply) => {
                 let changed = self.shard.books.look(&mut watch, now()).map_err(unreadable)?;
@@ -190,9 +208,22 @@ impl Bookkeeper {
             Work::Revise(reply) => {
                 self.shard.record(self.time(now()), Kind::Revision, &[])?;
                 let revision = self.shard.books.revision();
-                self.reply_when_durable(Box::new(move || _ = reply.send(revision)));
+                self.reply_when_durable(
+                    self.shard.sequence(),
+                    Box::new(move || _ = reply.send(revision)),
+                );
             }
             Work::Cut => self.round_wants_cut = true,
+            Work::Close => self.is_closed = true,
+            Work::Errand(mut errand) => {
+                if errand.next_bytes().is_some_and(|bytes| !self.has_way(bytes)) {
+                    return Ok(Some(Work::Errand(errand)));
+                }
+                let time = self.time(now());
+                if errand.step(&mut self.shard, time)? {
+                    self.queue.push_back(Work::Errand(errand));
+                }
+            }
         }
         Ok(None)
     }
@@ -212,11 +243,21 @@ impl Bookkeeper {
     }
 
     fn time(&self, now: i64) -> Time {
-        Time { now, trusted: self.shared.merger.trusted() }
+        Time { now, trusted: self.shard.hold_back(self.shared.merger.trusted()) }
     }
 
-    fn reply_when_durable(&mut self, reply: Reply) {
-        self.replies.push_back((self.shard.log.end(), reply));
+    /// Alone, it waits for the whole log. In a cluster, for a save of the records up to `sequence`.
+    fn reply_when_durable(&mut self, sequence: u64, reply: Reply) {
+        if !self.shard.has_inbox() {
+            self.replies.push_back((self.shard.log.end(), reply));
+        } else if sequence <= self.saved {
+            reply();
+        } else {
+            if self.unsaved_replies.iter().all(|waiting| waiting.0 < sequence) {
+                let _ = self.shared.keeper.send(Event::WantSave);
+            }
+            self.unsaved_replies.push((sequence, reply));
+        }
     }
 
     fn keep_time(&mut self) {
@@ -295,6 +336,11 @@ fn is_abandoned(work: &Work) -> bool {
         Work::Changes(_, reply) => reply.is_closed(),
         Work::Decide(_, reply) => reply.is_closed(),
         Work::Read(_, is_wanted) => is_wanted.is_closed(),
-        Work::Events(_) | Work::Watch(..) | Work::Revise(_) | Work::Cut => false,
+        Work::Events(_)
+        | Work::Watch(..)
+        | Work::Revise(_)
+        | Work::Cut
+        | Work::Errand(_)
+        | Work::Close => false,
     }
 }

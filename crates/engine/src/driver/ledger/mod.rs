@@ -1,6 +1,7 @@
 //! Reaches the ledger's thread. All work joins one queue, behind the events acknowledged before it.
 
 mod bookkeeper;
+mod shard_work;
 mod threads;
 
 use std::collections::VecDeque;
@@ -52,6 +53,8 @@ pub(super) enum Message {
     Work(Work),
     Synced(Synced),
     JobDone(Box<Job>),
+    /// A shard's saved state has the records up to this one.
+    Saved(u64),
     End,
 }
 
@@ -66,6 +69,8 @@ pub(super) enum Work {
     Revise(Sender<u64>),
     /// The keeper's round has reached the ledger.
     Cut,
+    Errand(Box<shard_work::Errand>),
+    Close,
 }
 
 impl LedgerHandle {

@@ -11,11 +11,11 @@ use bidtally_store::journal::Batch;
 
 use super::bookkeeper::Bookkeeper;
 use super::{LedgerHandle, Message};
-use crate::Error;
 use crate::driver::keeper::{Event, Part};
 use crate::driver::{Shared, die, spawn, spawn_in_background, survive};
 use crate::folder::Folder;
 use crate::ledger::{Inline, Job};
+use crate::{Error, hold};
 
 const JOB_RETRY: Duration = Duration::from_millis(250);
 const TIDY_EVERY: Duration = Duration::from_secs(60);
@@ -63,7 +63,12 @@ pub(in crate::driver) fn start(
 }
 
 fn run_job(job: &mut Job, folder: &Folder, shared: &Shared) {
+    let _turn = hold(&shared.job_turn);
     while let Err(error) = job.run(&shared.merger, folder) {
+        // Nobody needs an abandoned shard's cut, and its disk may never mend.
+        if shared.merger.part().is_some() && shared.is_stopping.load(Ordering::SeqCst) {
+            return;
+        }
         let _ = shared
             .keeper
             .send(Event::CommitFailed { part: Part::LedgerCut, cause: survive(error) });

@@ -1,0 +1,151 @@
+//! What a partition has taken from its senders. It is saved with the state that it led to.
+//!
+//! From each epoch it takes only the next number. A lower one is a repeat. A higher one overtook a
+//! message that failed, and its sender will send both again, unless it says that Kafka took them.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use bidtally_expr::Nanos;
+use serde::{Deserialize, Serialize};
+
+use super::message::{Beat, Content, Message};
+
+/// No message is delayed for this long.
+const EPOCH_KEPT: Nanos = 30 * 24 * 3600 * 1_000_000_000;
+
+/// It is stored as JSON. The names of its fields are part of the format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Inbox {
+    /// Of the next message.
+    pub offset: u64,
+    epochs: BTreeMap<u64, Epoch>,
+    /// By name.
+    edges: BTreeMap<String, Heard>,
+    shards: BTreeMap<String, Heard>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Epoch {
+    sender: String,
+    next: u64,
+    heard_at: Nanos,
+    /// The start of a body that came in parts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    unfinished: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Heard {
+    through: Nanos,
+    has_left: bool,
+    laggards: Vec<(String, Nanos)>,
+}
+
+/// Why a partition cannot go past a message.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Halt {
+    /// Counts are gone, or cannot be read.
+    Loss(String),
+    /// It holds a rollup with this id, which neither the plan nor the state has.
+    UnknownRollup { sender: String, rollup: u64 },
+}
+
+impl Inbox {
+    /// Takes one message, and gives `accept` the body that it completes, if any. After an error,
+    /// nothing has changed.
+    pub fn take(
+        &mut self,
+        message: &Message,
+        now: Nanos,
+        accept: impl FnOnce(&[u8]) -> Result<(), Halt>,
+    ) -> Result<(), Halt> {
+        let &Message { sender, epoch, confirmed, ref content } = message;
+        let next = self.epochs.get(&epoch).map_or(0, |epoch| epoch.next);
+        if let Some(lost @ 1..) = confirmed.checked_sub(next) {
+            return Err(Halt::Loss(format!("Kafka has lost {lost} messages from {sender}")));
+        }
+        match *content {
+            Content::Body { sequence, bytes, goes_on } if sequence == next => {
+                let body = match self.epochs.get(&epoch).filter(|e| !e.unfinished.is_empty()) {
+                    Some(epoch) => Cow::Owned([&epoch.unfinished, bytes].concat()),
+                    None => Cow::Borrowed(bytes),
+                };
+                if !goes_on {
+                    accept(&body)?;
+                }
+                let epoch = self.epoch(message, now);
+                epoch.next = next.saturating_add(1);
+                epoch.unfinished = if goes_on { body.into_owned() } else { Vec::new() };
+            }
+            Content::Body { .. } => {}
+            Content::Beat(ref beat) => self.hear(sender, beat),
+            Content::Farewell(time) => {
+                let heard = self.edges.entry(sender.into()).or_default();
+                (heard.through, heard.has_left) = (heard.through.max(time), true);
+            }
+        }
+        self.epochs.entry(epoch).and_modify(|epoch| epoch.heard_at = now);
+        Ok(())
+    }
+
+    /// Gives up the messages that this one shows to be lost. Says whether there were any.
+    pub fn skip_gap(&mut self, message: &Message, now: Nanos) -> bool {
+        let epoch = self.epoch(message, now);
+        let has_gap = message.confirmed > epoch.next;
+        if has_gap {
+            (epoch.next, epoch.unfinished) = (message.confirmed, Vec::new());
+        }
+        has_gap
+    }
+
+    fn epoch(&mut self, message: &Message, now: Nanos) -> &mut Epoch {
+        if !self.epochs.contains_key(&message.epoch) {
+            // A sender's latest is always kept, since it may send its letter again at any time.
+            self.epochs.retain(|_, old| {
+                old.sender != message.sender || now.saturating_sub(old.heard_at) < EPOCH_KEPT
+            });
+        }
+        let sender = || message.sender.to_owned();
+        let new = || Epoch { sender: sender(), heard_at: now, ..Epoch::default() };
+        self.epochs.entry(message.epoch).or_insert_with(new)
+    }
+
+    fn hear(&mut self, sender: &str, &Beat { is_shard, through, ref laggards }: &Beat) {
+        let senders = if is_shard { &mut self.shards } else { &mut self.edges };
+        let heard = senders.entry(sender.into()).or_default();
+        // It follows a clock that is set back, but a delayed beat undoes no farewell.
+        if !heard.has_left || through > heard.through {
+            *heard = Heard { through, has_left: false, laggards: laggards.clone() };
+        }
+    }
+
+    /// How far each sender has been heard. An edge may be listed again, as a shard has heard it.
+    fn heard(&self, with_shards: bool) -> impl Iterator<Item = (&str, Nanos)> {
+        let shards = self.shards.iter().filter(move |_| with_shards);
+        let senders = self.edges.iter().chain(shards).filter(|(_, heard)| !heard.has_left);
+        senders.flat_map(|(name, heard)| {
+            let laggards = heard.laggards.iter().map(|(name, through)| (name.as_str(), *through));
+            laggards.chain([(name.as_str(), heard.through)])
+        })
+    }
+
+    /// All that arrived at any edge before this time has been taken.
+    pub fn complete_through(&self) -> Nanos {
+        self.heard(true).map(|(_, through)| through).min().unwrap_or(Nanos::MAX)
+    }
+
+    /// The same, but it waits for no sender for longer than `patience`.
+    pub fn through(&self, now: Nanos, patience: Nanos) -> Nanos {
+        self.complete_through().clamp(now.saturating_sub(patience), now)
+    }
+
+    /// The senders that have not been heard as far as `time`, sorted, with how far they have.
+    pub fn behind(&self, time: Nanos, with_shards: bool) -> Vec<(String, Nanos)> {
+        let behind = self.heard(with_shards).filter(|&(_, through)| through < time);
+        let mut behind: Vec<_> = behind.map(|(name, through)| (name.to_owned(), through)).collect();
+        behind.sort();
+        behind.dedup_by(|later, first| later.0 == first.0);
+        behind
+    }
+}

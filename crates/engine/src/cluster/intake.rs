@@ -1,0 +1,165 @@
+//! Sorts a partition's messages into what it takes, what it drops, and what stops it.
+
+use bidtally_expr::Nanos;
+use bidtally_plan::ClusterConfig;
+use bidtally_rollup::{Section, read_index};
+
+use super::inbox::{Halt, Inbox};
+use super::message::{Beat, Message};
+use super::runs::{self, Run};
+use super::{Partition, Topic};
+
+/// How long a window waits for a silent sender, past its delay.
+const PATIENCE: Nanos = 6_000_000_000;
+/// How long a shard waits for a silent edge. Its beat must still come within the above.
+const SHARD_PATIENCE: Nanos = 3_000_000_000;
+
+/// One partition's reader.
+pub(crate) struct Intake {
+    pub partition: Partition,
+    pub inbox: Inbox,
+    /// The ids of the rollups that the plan or the state has.
+    pub rollups: Vec<u64>,
+    pub skips_losses: bool,
+    pub skips_unknown_rollups: bool,
+}
+
+/// What some messages brought.
+#[derive(Default)]
+pub(crate) struct Taken {
+    /// Segments, one after another.
+    pub segments: Vec<u8>,
+    /// Their offsets count from the start of `segments`.
+    pub sections: Vec<Section>,
+    pub runs: Vec<Run>,
+}
+
+impl Intake {
+    pub fn new(
+        partition: Partition,
+        inbox: Inbox,
+        rollups: Vec<u64>,
+        config: &ClusterConfig,
+    ) -> Self {
+        let ClusterConfig { skips_losses, skips_unknown_rollups, .. } = *config;
+        Self { partition, inbox, rollups, skips_losses, skips_unknown_rollups }
+    }
+
+    /// Takes messages up to the first that stops it, and says why in words.
+    pub fn take(
+        &mut self,
+        messages: &[(u64, Vec<u8>)],
+        now: Nanos,
+        taken: &mut Taken,
+    ) -> Result<(), String> {
+        for &(offset, ref bytes) in messages {
+            if offset < self.inbox.offset {
+                continue;
+            }
+            match self.take_one(bytes, now, taken) {
+                Ok(()) => {}
+                Err(Halt::Loss(cause)) => self.lose(&format!("at offset {offset}, {cause}"))?,
+                Err(Halt::UnknownRollup { sender, rollup }) => {
+                    return Err(format!(
+                        "it is paused at offset {offset}: {sender} sent counts of a rollup \
+                         ({rollup:016x}) that this node's config lacks; give this node the same \
+                         rollups, or set `on_unknown_rollup = \"skip\"` to drop those counts"
+                    ));
+                }
+            }
+            self.inbox.offset = offset + 1;
+        }
+        Ok(())
+    }
+
+    /// The time by which a partition of totals closes its windows.
+    pub fn through(&self, now: Nanos) -> Nanos {
+        self.inbox.through(now, PATIENCE)
+    }
+
+    /// What a shard may say once it has sent all that it has booked so far.
+    pub fn beat(&self, now: Nanos) -> Beat {
+        let through = self.inbox.through(now, SHARD_PATIENCE);
+        Beat { is_shard: true, through, laggards: self.inbox.behind(through, false) }
+    }
+
+    /// Fails if the next message is not among the offsets that Kafka has kept.
+    pub fn miss(&mut self, kept: std::ops::Range<u64>) -> Result<(), String> {
+        let (next, oldest, end) = (self.inbox.offset, kept.start, kept.end);
+        if next > end {
+            // Revisions come from offsets, so reading on from a lower one is no way out.
+            return Err(format!(
+                "its state is at offset {next}, but Kafka's partition ends at {end}: the topic \
+                 was made anew or has lost messages; restore it, or start a cluster with another \
+                 `name`"
+            ));
+        }
+        if next < oldest {
+            let last = oldest - 1;
+            self.lose(&format!(
+                "Kafka has dropped offsets {next} to {last}, which it still needs"
+            ))?;
+            self.inbox.offset = oldest;
+        }
+        Ok(())
+    }
+
+    fn lose(&self, cause: &str) -> Result<(), String> {
+        if !self.skips_losses {
+            return Err(format!(
+                "it has stopped: {cause}; set `on_loss = \"skip\"` to go on without those counts"
+            ));
+        }
+        tracing::error!("{}: {cause}; going on, as `on_loss` says", self.partition);
+        Ok(())
+    }
+
+    fn take_one(&mut self, bytes: &[u8], now: Nanos, taken: &mut Taken) -> Result<(), Halt> {
+        let unreadable = |cause| Halt::Loss(format!("a message cannot be read: {cause}"));
+        let message = Message::decode(bytes).map_err(unreadable)?;
+        let Self { partition, inbox, rollups, skips_losses, skips_unknown_rollups } = self;
+        if *skips_losses && message.confirmed > 0 && inbox.skip_gap(&message, now) {
+            let sender = message.sender;
+            tracing::error!(
+                "{partition}: messages from {sender} are lost; going on, as `on_loss` says"
+            );
+        }
+        inbox.take(&message, now, |body| {
+            let malformed = || {
+                let cause = format!("a body from {} is malformed", message.sender);
+                if !*skips_losses {
+                    return Err(unreadable(cause));
+                }
+                // Its number must be used up, or every later one would wait for it.
+                tracing::error!("{partition}: {cause}; going on, as `on_loss` says");
+                Ok(())
+            };
+            if partition.topic == Topic::Ledger {
+                let Some(runs) = runs::read_body(body) else { return malformed() };
+                taken.runs.extend(runs);
+                return Ok(());
+            }
+            let Some(mut sections) = sections_of(body) else { return malformed() };
+            let is_unknown = |section: &Section| !rollups.contains(&section.rollup);
+            if let Some(&Section { rollup, .. }) = sections.iter().find(|one| is_unknown(one)) {
+                if !*skips_unknown_rollups {
+                    return Err(Halt::UnknownRollup { sender: message.sender.into(), rollup });
+                }
+                tracing::debug!("{partition}: dropping counts of the unknown rollup {rollup:016x}");
+                sections.retain(|section| !is_unknown(section));
+            }
+            let start = taken.segments.len() as u64;
+            let moved = |section: Section| Section { offset: start + section.offset, ..section };
+            taken.sections.extend(sections.into_iter().map(moved));
+            taken.segments.extend_from_slice(body);
+            Ok(())
+        })
+    }
+}
+
+fn sections_of(segment: &[u8]) -> Option<Vec<Section>> {
+    let read_at = |offset, buffer: &mut [u8]| {
+        std::io::Read::read_exact(&mut segment.get(offset as usize..).unwrap_or_default(), buffer)
+    };
+    read_index(segment.len() as u64, read_at).ok()
+}

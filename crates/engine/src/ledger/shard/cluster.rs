@@ -1,0 +1,91 @@
+//! What a shard does only in a cluster: takes events from its partition, and passes some on.
+//!
+//! Its log is never replayed there. Each job stores the books, with the inbox that they match.
+
+use bidtally_expr::Nanos;
+use bidtally_ledger::Time;
+
+use super::Shard;
+use crate::Error;
+use crate::cluster::inbox::Inbox;
+use crate::cluster::runs::{self, Run};
+use crate::cluster::{Directory, partition_of};
+use crate::ledger::record::Kind;
+use crate::ledger::unreadable;
+
+/// The books forget nothing that a silent edge may still send a copy of, for up to this long.
+const SILENCE_MAX: Nanos = 24 * 3600 * 1_000_000_000;
+/// So that one step delays no decision for long.
+const PASSED_PER_STEP_MAX: usize = 256;
+
+/// A campaign whose events may wait in this shard, and its account, which is another's.
+pub(crate) type Stray = (String, String);
+
+impl Shard {
+    /// Books one run. No job begins until [`hear`](Self::hear) follows the last of a batch.
+    pub fn take_run(&mut self, run: &Run, trusted: Nanos) -> Result<(), Error> {
+        self.is_taking = true;
+        let time = Time { now: run.arrival, trusted: self.hold_back(trusted).min(run.arrival) };
+        let kind =
+            if run.has_waited { Kind::Passed } else { Kind::Events { lane: 0, position: 0 } };
+        self.record(time, kind, &run.events)
+    }
+
+    /// Says that the books have all that this inbox has taken.
+    pub fn hear(&mut self, inbox: Inbox) {
+        (self.is_taking, self.heard_through) = (false, inbox.complete_through());
+        self.inbox = Some(inbox);
+    }
+
+    /// Whether it is in a cluster.
+    pub fn has_inbox(&self) -> bool {
+        self.inbox.is_some()
+    }
+
+    /// The time by which the books may forget.
+    pub fn hold_back(&self, trusted: Nanos) -> Nanos {
+        self.heard_through.clamp(trusted.saturating_sub(SILENCE_MAX), trusted)
+    }
+
+    /// The campaigns that events wait for here, and that are now known to be another shard's. With
+    /// `is_thorough`, it looks for those that the books do not list, too.
+    pub fn strays(
+        &self,
+        directory: &Directory,
+        (index, shards): (u32, u32),
+        is_thorough: bool,
+    ) -> Vec<Stray> {
+        let (mut campaigns, has_unlisted) = self.books.awaited_campaigns();
+        let accounts = directory.accounts();
+        if has_unlisted && is_thorough {
+            campaigns = accounts.keys().map(|campaign| campaign.to_string()).collect();
+            campaigns.sort();
+        }
+        let stray = |campaign: String| {
+            let account = accounts.get(campaign.as_str())?.to_string();
+            (partition_of(account.as_bytes(), shards) != index).then_some((campaign, account))
+        };
+        campaigns.into_iter().filter_map(stray).collect()
+    }
+
+    /// Moves some waiting events to the outbox, and drops each campaign that has no more.
+    pub fn pass_on(&mut self, strays: &mut Vec<Stray>, time: Time) -> Result<(), Error> {
+        let (mut row, mut event, mut has_events) = (Vec::new(), Vec::new(), false);
+        runs::put_head(time.now, true, &mut row);
+        for _ in 0..PASSED_PER_STEP_MAX {
+            let Some((campaign, account)) = strays.last() else { break };
+            if self.books.take_waiting(campaign, &mut event).map_err(unreadable)? {
+                runs::put_event(account, &event, &mut row);
+                has_events = true;
+            } else {
+                strays.pop();
+            }
+        }
+        if !has_events {
+            return Ok(());
+        }
+        self.counting.forward.push(time.now, |out| out.extend_from_slice(&row));
+        // An empty record, so that the next job stores the books.
+        self.record(time, Kind::Passed, &[])
+    }
+}
