@@ -10,6 +10,10 @@ use crate::{BookRows, DeviceRow, EventBatch};
 ///
 /// Whatever fails is tried again with backoff, and any write may be repeated after a crash.
 pub trait Sink: Send {
+    /// Says, before any other call, that it serves this partition of a cluster. Others then write
+    /// beside it, and so may a former owner of the partition, which can be paused at any step.
+    fn join(&mut self, _part: Part) {}
+
     /// Says whether it can be reached and written, and whether what is there has the right shape.
     /// It leaves nothing changed.
     fn connect(&mut self) -> Result<(), SinkError>;
@@ -19,6 +23,16 @@ pub trait Sink: Send {
 
     /// Makes a revision durable. One that is written again has the same rows.
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError>;
+
+    /// Says whether the revision that it took last is still stored, at the cost of a few small
+    /// reads. Only a `false` has the window written again, so a higher revision is intact, and so
+    /// is a window that someone else has taken or removed.
+    fn is_intact(&mut self, _target: &Target, _number: u64) -> Result<bool, SinkError> {
+        Ok(true)
+    }
+
+    /// Lets go of what it has not used lately. In a cluster this is called every few seconds.
+    fn rest(&mut self) {}
 
     /// Makes booked events durable, if it [wants](Wants::events) them.
     fn write_events(&mut self, _batch: &EventBatch) -> Result<(), SinkError> {
@@ -130,6 +144,16 @@ pub enum SinkError {
     )]
     Taken {
         /// The revision that is there, or 0 if it has none.
+        revision: u64,
+        /// What is in the way, such as a file's name.
+        place: String,
+    },
+    /// Another owner of the same [partition](Sink::join) wrote a higher revision. Either this one
+    /// has yet to catch up, or it owns the partition no longer. So it may try again later, but must
+    /// never go above that revision.
+    #[error("{place} has the higher revision {revision} from another owner of this partition")]
+    Superseded {
+        /// The revision that is there.
         revision: u64,
         /// What is in the way, such as a file's name.
         place: String,

@@ -47,6 +47,9 @@ pub trait File: Send + Sync {
     /// The length in bytes, reserved space included.
     fn size(&self) -> io::Result<u64>;
 
+    /// Tells a finished file from any other that has had its name. A rename does not change it.
+    fn tag(&self) -> io::Result<String>;
+
     /// Grows the file with zeros to at least `len` bytes, so that writes below `len` find space.
     fn reserve(&self, len: u64) -> io::Result<()>;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -100,6 +100,12 @@ impl File for RealFile {
 
     fn size(&self) -> io::Result<u64> {
         Ok(self.0.metadata()?.len())
+    }
+
+    fn tag(&self) -> io::Result<String> {
+        let facts = self.0.metadata()?;
+        let (seconds, nanos) = (facts.mtime(), facts.mtime_nsec());
+        Ok(format!("{:x}-{:x}-{seconds:x}-{nanos:x}", facts.ino(), facts.len()))
     }
 
     fn reserve(&self, len: u64) -> io::Result<()> {

@@ -7,6 +7,7 @@ use bidtally_engine::EventColumn;
 use bidtally_expr::Value as Cell;
 
 use crate::bidders::record::{EXPIRES, Field, Kind, REVISION, Record};
+use crate::bidders::shards::SHARDS;
 
 const NAME_BYTES_MAX: usize = 15;
 /// A device's counts, as a map.
@@ -29,6 +30,7 @@ pub fn of_record(record: &Record) -> Vec<Bin> {
         bins.push(Bin::new(EXPIRES, Value::Int(expires_ms)));
         bins.push(Bin::new(COUNTS, Value::SortedMap(counts.collect())));
     }
+    bins.extend(record.shards_text().map(|text| Bin::new(SHARDS, Value::String(text))));
     bins
 }
 
@@ -49,7 +51,11 @@ pub fn to_record(kind: Kind, stored: &aerospike::Record) -> Option<Record> {
         let numbers: Vec<_> = numbers.iter().map(integer).collect::<Option<_>>()?;
         record.counts.insert(name.clone(), <[i64; 3]>::try_from(numbers).ok()?.into());
     }
-    Some(record)
+    match stored.bins.get(SHARDS) {
+        None => Some(record),
+        Some(Value::String(text)) => record.with_shards(Some(text)),
+        Some(_) => None,
+    }
 }
 
 fn integer(value: &Value) -> Option<i64> {

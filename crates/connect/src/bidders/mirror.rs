@@ -9,14 +9,17 @@ use bidtally_engine::{BookRows, DeviceRow};
 use super::record::{self, Key, Kind, Record, integer};
 use super::{CALL_ROWS_MAX, Put, Store, device};
 
-/// How often a device is read again, when another writer has changed it since the last read.
-const RACES_MAX: usize = 5;
+/// How often a device is read again, when another writer has changed it since the last read. Every
+/// shard of a cluster may be writing it, and each round has a winner.
+const RACES_MAX: usize = 32;
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
 type News<'a> = (Key, Vec<&'a DeviceRow>);
 
 pub struct Mirror {
     pub store: Box<dyn Store>,
+    /// In a cluster, the shard whose accounts these are. Other shards write the rest.
+    pub shard: Option<u32>,
     /// The latest of every account and campaign. The engine sends all of them after a start, and
     /// none is ever deleted.
     books: BTreeMap<Key, Record>,
@@ -31,6 +34,7 @@ impl Mirror {
     pub fn new(sink: &str, store: Box<dyn Store>) -> Self {
         Self {
             store,
+            shard: None,
             books: BTreeMap::new(),
             inspected: Bound::Unbounded,
             is_restoring: false,
@@ -156,7 +160,7 @@ impl Mirror {
         for (&news, answer) in devices.iter().zip(stored) {
             let Some(stored) = faults.note(&news.0, answer) else { continue };
             let revision_read = stored.as_ref().map_or(-1, |stored| stored.revision);
-            if let Some(record) = device::updated(stored, &news.1, now_ms) {
+            if let Some(record) = device::updated(stored, &news.1, self.shard, now_ms) {
                 changes.push((news, record, revision_read));
             }
         }

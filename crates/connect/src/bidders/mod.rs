@@ -4,12 +4,13 @@ mod device;
 mod mirror;
 pub mod record;
 pub mod settings;
+pub mod shards;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::Duration;
 
-use bidtally_engine::{BookRows, DeviceRow, EventBatch, Revision, Sink, SinkError, Target};
+use bidtally_engine::{BookRows, DeviceRow, EventBatch, Part, Revision, Sink, SinkError, Target};
 use bidtally_rollup::Totals;
 
 use self::mirror::Mirror;
@@ -61,6 +62,10 @@ impl BidderSink {
 }
 
 impl Sink for BidderSink {
+    fn join(&mut self, part: Part) {
+        hold(&self.mirror).shard = Some(part.index);
+    }
+
     fn connect(&mut self) -> Result<(), SinkError> {
         hold(&self.mirror).store.check().map_err(SinkError::Failed)
     }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use bidtally_ledger::{AccountView, CampaignView};
 use serde::Serialize;
 
+use super::shards::Shards;
+
 /// The field that every record has, and that guards it.
 pub const REVISION: &str = "revision";
 /// When a device's record ends, in Unix milliseconds.
@@ -86,6 +88,8 @@ pub struct Record {
     pub expires_ms: Option<i64>,
     /// A device's, by `campaign:ID` or `account:ID`.
     pub counts: BTreeMap<String, Count>,
+    /// A device's, in a cluster.
+    pub shards: Shards,
 }
 
 pub fn account(view: &AccountView, revision: i64) -> (Key, Record) {

@@ -23,11 +23,14 @@ pub(super) struct Manifest {
     pub parts: u32,
     pub waiting_for: Vec<String>,
     pub writer: String,
+    /// In a cluster, what tells the data file from one that a former owner has put in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tag: Option<String>,
 }
 
 impl Manifest {
     pub fn new(revision: &Revision, file: &str, Written { rows, sha256 }: Written) -> Self {
-        let Target { rollup, window, writer, .. } = revision.target;
+        let Target { rollup, window, writer, part } = revision.target;
         Self {
             rollup: rollup.name.clone(),
             window_start: format_time(window),
@@ -37,16 +40,23 @@ impl Manifest {
             rows,
             sha256: (rows > 0).then_some(sha256),
             closed: revision.closed,
-            part: 0,
-            parts: 1,
-            waiting_for: Vec::new(),
+            part: part.index,
+            parts: part.count,
+            waiting_for: revision.waiting_for.to_vec(),
             writer: writer.to_owned(),
+            tag: None,
         }
     }
 
     /// A file that is no manifest reads as nobody's, at revision 0.
     pub fn parse(bytes: &[u8]) -> Self {
         serde_json::from_slice(bytes).unwrap_or_default()
+    }
+
+    /// Whether they differ at most in what a repeat of the revision may change.
+    pub fn has_same_data_as(&self, other: &Self) -> bool {
+        let Self { closed, waiting_for, tag, .. } = other.clone();
+        Self { closed, waiting_for, tag, ..self.clone() } == *other
     }
 
     pub fn to_json(&self) -> Vec<u8> {

@@ -30,8 +30,8 @@ pub(super) struct Names {
 }
 
 impl Names {
-    pub fn of_window(settings: &Settings, &Target { rollup, window, .. }: &Target) -> Self {
-        let path = settings.template.stem(rollup, window);
+    pub fn of_window(settings: &Settings, &Target { rollup, window, part, .. }: &Target) -> Self {
+        let path = settings.template.stem(rollup, window, part.index);
         let (folder, stem) = path.rsplit_once('/').unwrap_or(("", &path));
         let date = &format_time(window)[..10];
         Self {
@@ -39,7 +39,7 @@ impl Names {
             stem: stem.into(),
             ending: settings.template.ending.clone(),
             manifest_folder: format!("_manifests/{}/date={date}", rollup.name),
-            manifest_stem: format!("{}-p000", stamp(rollup, window)),
+            manifest_stem: format!("{}-p{:03}", stamp(rollup, window), part.index),
         }
     }
 
@@ -76,6 +76,12 @@ impl Names {
     /// What stands, in a bucket, for the lock and the pending manifest.
     pub fn claim(&self) -> String {
         format!("{}/.{}.claim", self.manifest_folder, self.manifest_stem)
+    }
+
+    /// What says, for all parts of a window, that a cluster writes it.
+    pub fn marker(&self) -> String {
+        let (start, _) = self.manifest_stem.rsplit_once('-').unwrap_or_default();
+        format!("{}/.{start}.parts", self.manifest_folder)
     }
 
     /// A data file's path, as a manifest gives it.

@@ -2,25 +2,55 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::time::Duration;
 
 use bidtally_engine::{Revision, SinkError, Target};
 
+use super::bucket::Seen;
 use super::failed;
 use super::manifest::Manifest;
 use super::names::Names;
 
-/// A look at the files of a folder or a bucket.
+/// The files of a folder or a bucket.
 pub(super) trait Files {
     /// A name as an error shows it.
     fn show(&self, name: &str) -> String;
 
     fn exists(&self, name: &str) -> io::Result<bool>;
 
+    /// What tells a file from any other that has had its name, if it is there.
+    fn tag(&self, name: &str) -> io::Result<Option<String>>;
+
     /// The sorted names in a folder, which may be missing.
     fn names_in(&self, folder: &str) -> io::Result<Vec<String>>;
+
+    /// Reads a small file, if it is there.
+    fn fetch(&self, name: &str) -> Result<Option<(Vec<u8>, Seen)>, SinkError>;
+
+    /// Writes a small file. A bucket gives `false` if it is no longer as it was seen.
+    fn store_if(&self, name: &str, bytes: Vec<u8>, seen: &Seen) -> Result<bool, SinkError>;
+
+    /// Removes a file, if it is there.
+    fn discard(&self, name: &str) -> Result<(), SinkError>;
+
+    /// Where a manifest goes before its data file has its name.
+    fn claim_name(&self, names: &Names) -> String;
+
+    /// Whether a data file that is missing under a manifest was removed by a writer.
+    fn was_cleared(&self, _names: &Names) -> Result<bool, SinkError> {
+        Ok(false)
+    }
+
+    /// Where [`Self::store_if`] has no condition: locks a folder, or waits a while in vain.
+    fn take_turn(&self, _folder: &str, _patience: Duration) -> Result<Option<Lock>, SinkError> {
+        Ok(None)
+    }
 }
 
+pub(super) type Lock = Box<dyn Send + Sync>;
+
 /// The file that shows a window to have been written.
+#[derive(Default)]
 pub(super) struct Claim {
     /// As an error shows it.
     pub place: String,
@@ -31,53 +61,134 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    fn taken(&self) -> SinkError {
+    pub fn taken(&self) -> SinkError {
         SinkError::Taken { revision: self.manifest.revision, place: self.place.clone() }
     }
+
+    /// Whether the same writer made it, with the same number of parts.
+    pub fn is_of(&self, target: &Target) -> bool {
+        self.manifest.writer == target.writer && self.manifest.parts.max(1) == target.part.count
+    }
+
+    /// A lone node's window yields to the cluster that the node has become.
+    pub fn yields_to(&self, revision: &Revision) -> bool {
+        let Manifest { writer, parts, revision: stored, .. } = &self.manifest;
+        if self.is_of(&revision.target) || (writer == revision.target.writer && *parts <= 1) {
+            return revision.number >= *stored;
+        }
+        revision.replace && revision.number > *stored
+    }
+}
+
+pub(super) fn manifest_at(
+    files: &dyn Files,
+    name: &str,
+    is_pending: bool,
+) -> Result<Option<Claim>, SinkError> {
+    let claim = |(json, _): (Vec<u8>, _)| Claim {
+        place: files.show(name),
+        manifest: Manifest::parse(&json),
+        is_pending,
+    };
+    Ok(files.fetch(name)?.map(claim))
+}
+
+/// In this order, a rename from one to the other cannot hide both.
+pub(super) fn claims_on(files: &dyn Files, names: &Names) -> Result<Vec<Claim>, SinkError> {
+    let pending = manifest_at(files, &files.claim_name(names), true)?;
+    Ok(pending.into_iter().chain(manifest_at(files, &names.manifest(), false)?).collect())
+}
+
+/// Of equals, the first counts.
+pub(super) fn latest_of(claims: Vec<Claim>) -> Option<Claim> {
+    claims.into_iter().rev().max_by_key(|claim| claim.manifest.revision)
 }
 
 /// It is an error for the claim to be someone else's.
 pub(super) fn check_owner(claim: Option<Claim>, target: &Target) -> Result<(), SinkError> {
-    let theirs = claim.filter(|claim| claim.manifest.writer != target.writer);
-    theirs.map_or(Ok(()), |claim| Err(claim.taken()))
+    claim.filter(|claim| !claim.is_of(target)).map_or(Ok(()), |claim| Err(claim.taken()))
 }
 
-/// It is an error for the revision not to prevail over the claim.
-pub(super) fn check_yields(claim: Option<&Claim>, revision: &Revision) -> Result<(), SinkError> {
-    let Some(claim) = claim else { return Ok(()) };
-    let prevails = if claim.manifest.writer == revision.target.writer {
-        revision.number >= claim.manifest.revision
-    } else {
-        revision.replace && revision.number > claim.manifest.revision
-    };
-    if prevails { Ok(()) } else { Err(claim.taken()) }
+/// A revision on its way in.
+pub(super) struct Entry<'a> {
+    pub revision: &'a Revision<'a>,
+    /// Whether it comes from a partition of a cluster.
+    pub is_joined: bool,
+    /// For one part of several, the highest revision that another writer has had there.
+    pub above: u64,
 }
 
-/// A version is put in place once, even if a loader has taken it away since. If this one has been,
-/// gives the manifest that describes it. `data_place` is its data file, if that is there.
-pub(super) fn delivered_version(
-    claim: Option<Claim>,
-    manifest: &Manifest,
-    data_place: Option<String>,
-) -> Result<Option<Manifest>, SinkError> {
-    let same_file = claim.filter(|claim| {
-        claim.manifest.revision == manifest.revision && claim.manifest.file == manifest.file
-    });
-    match (same_file, data_place) {
-        (Some(claim), place) if place.is_some() || !claim.is_pending => {
-            Ok(Some(Manifest { closed: manifest.closed, ..claim.manifest }))
+impl Entry<'_> {
+    /// It is an error for the revision not to prevail over the claim on its part.
+    pub fn check(&self, claim: Option<&Claim>) -> Result<(), SinkError> {
+        let Self { revision, is_joined, above } = *self;
+        let is_split = revision.target.part.count > 1;
+        match claim {
+            Some(claim) if claim.is_of(&revision.target) && !claim.yields_to(revision) => {
+                let (revision, place) = (claim.manifest.revision, claim.place.clone());
+                Err(if is_joined {
+                    SinkError::Superseded { revision, place }
+                } else {
+                    claim.taken()
+                })
+            }
+            Some(claim) if claim.is_of(&revision.target) => Ok(()),
+            Some(claim) if !is_split && !claim.yields_to(revision) => Err(claim.taken()),
+            Some(claim) if is_split && claim.manifest.parts == 1 => {
+                Err(SinkError::Failed(format!("{} changed while it was written", claim.place)))
+            }
+            // The window is this writer's, so any other claim on the part is a stray.
+            _ if revision.replace && revision.number <= above => {
+                Err(SinkError::Taken { revision: above, place: "the window".into() })
+            }
+            _ => Ok(()),
         }
-        (None, Some(place)) => Err(SinkError::Taken { revision: manifest.revision, place }),
-        _ => Ok(None),
+    }
+
+    /// Whether a revision with no rows must remove a data file. A part loses no rows, and so a
+    /// former owner must not remove what may by now be a later one's.
+    pub fn removes_data(&self, claim: Option<&Claim>) -> bool {
+        !self.is_joined
+            || claim.is_some_and(|claim| {
+                claim.manifest.file.is_some() || !claim.is_of(&self.revision.target)
+            })
+    }
+
+    /// A version is put in place once, even if a loader has taken it away since. If this one has
+    /// been, gives the manifest that describes it. `data_place` is its data file, if that is there.
+    pub fn delivered_version(
+        &self,
+        claim: Option<Claim>,
+        manifest: &Manifest,
+        data_place: Option<String>,
+    ) -> Result<Option<Manifest>, SinkError> {
+        // A former owner may have replaced the manifest that named the file.
+        let is_own_file = self.is_joined
+            && match self.revision.target.part.count {
+                1 => claim.as_ref().is_some_and(|claim| claim.is_of(&self.revision.target)),
+                _ => manifest.revision > self.above,
+            };
+        let same_file = claim.filter(|claim| {
+            claim.manifest.revision == manifest.revision && claim.manifest.file == manifest.file
+        });
+        match (same_file, data_place) {
+            (Some(claim), place) if place.is_some() || !claim.is_pending => {
+                let (closed, waiting_for) = (manifest.closed, manifest.waiting_for.clone());
+                Ok(Some(Manifest { closed, waiting_for, ..claim.manifest }))
+            }
+            (None, Some(_)) if is_own_file => Ok(Some(manifest.clone())),
+            (None, Some(place)) => Err(SinkError::Taken { revision: manifest.revision, place }),
+            _ => Ok(None),
+        }
     }
 }
 
 /// Looks up claims.
 #[derive(Default)]
 pub(super) struct Claims {
-    /// By rollup, the data folder that was last listed. A folder may hold a day of one-second
+    /// By rollup and part, the data folder that was last listed. A folder may hold a day of one-second
     /// windows, so listing it for each would take quadratic time.
-    listings: BTreeMap<String, Listing>,
+    listings: BTreeMap<(String, u32), Listing>,
 }
 
 #[derive(Default)]
@@ -88,16 +199,15 @@ struct Listing {
 
 impl Claims {
     /// The latest of the window's manifests or, if none names a writer, of its data files too.
-    /// Of equals, the first counts.
     pub fn latest(
         &mut self,
         files: &dyn Files,
-        rollup: &str,
+        part: (&str, u32),
         names: &Names,
         mut claims: Vec<Claim>,
     ) -> Result<Option<Claim>, SinkError> {
         if claims.iter().all(|claim| claim.manifest.writer.is_empty()) {
-            let listed = self.list(files, rollup, &names.data_folder)?;
+            let listed = self.list(files, part, &names.data_folder)?;
             let first = listed.partition_point(|name| *name < names.stem);
             let alike = listed[first..].iter().take_while(|name| name.starts_with(&names.stem));
             let ours = alike
@@ -110,16 +220,16 @@ impl Claims {
                 }
             }
         }
-        Ok(claims.into_iter().rev().max_by_key(|claim| claim.manifest.revision))
+        Ok(latest_of(claims))
     }
 
     fn list(
         &mut self,
         files: &dyn Files,
-        rollup: &str,
+        (rollup, part): (&str, u32),
         folder: &str,
     ) -> Result<&[String], SinkError> {
-        let listing = self.listings.entry(rollup.to_owned()).or_default();
+        let listing = self.listings.entry((rollup.to_owned(), part)).or_default();
         if listing.folder.as_deref() != Some(folder) {
             let names = files.names_in(folder).map_err(failed("list", &files.show(folder)))?;
             *listing = Listing { folder: Some(folder.to_owned()), names };

@@ -2,7 +2,11 @@
 //!
 //! A writer locks the first free folder of `.staging/0`, `.staging/1` and so on. Names are thus
 //! fixed, writers never share a file, and the next write reuses what a crash left behind.
+//!
+//! The nodes of a cluster may not see each other's locks. Each of their files has a new name in
+//! `.staging/parts`, and what a crash left there is removed once it is a day old.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
@@ -13,13 +17,15 @@ use super::failed;
 
 /// Past this many writers at once, the next waits.
 const SLOTS: usize = 256;
+const APART: &str = ".staging/parts";
+const ABANDONED_AFTER_SECONDS: i64 = 24 * 60 * 60;
 
-/// A locked folder. Dropping it removes what was not renamed.
+/// Two names that no other writer has. Dropping it removes what was not renamed.
 pub(super) struct Staging<'a> {
     disk: &'a dyn Disk,
     pub data: PathBuf,
     pub manifest: PathBuf,
-    _lock: Box<dyn Send + Sync>,
+    _lock: Option<Box<dyn Send + Sync>>,
 }
 
 impl<'a> Staging<'a> {
@@ -37,12 +43,22 @@ impl<'a> Staging<'a> {
             match locked {
                 Err(error) if error.kind() == ErrorKind::WouldBlock && slot < SLOTS => {}
                 Err(error) => return Err(failed("lock", &folder)(error)),
-                Ok(_lock) => {
+                Ok(lock) => {
                     let (data, manifest) = (folder.join(".data"), folder.join(".manifest"));
-                    return Ok(Self { disk, data, manifest, _lock });
+                    return Ok(Self { disk, data, manifest, _lock: Some(lock) });
                 }
             }
         }
+    }
+
+    /// Takes no lock.
+    pub fn apart(disk: &'a dyn Disk, root: &Path) -> Result<Self, SinkError> {
+        let (folder, now) = (root.join(APART), jiff::Timestamp::now());
+        disk.create_folder(&folder).map_err(failed("create", &folder))?;
+        let random = [(); 2].map(|()| RandomState::new().hash_one(now));
+        let stem = format!(".{}-{:016x}{:016x}", now.as_second(), random[0], random[1]);
+        let [data, manifest] = ["data", "manifest"].map(|end| folder.join(format!("{stem}.{end}")));
+        Ok(Self { disk, data, manifest, _lock: None })
     }
 
     /// Fills the data file, and returns what `fill` does.
@@ -60,6 +76,17 @@ impl<'a> Staging<'a> {
         let file = self.disk.create(&self.manifest)?;
         file.write_at(0, json)?;
         file.sync()
+    }
+}
+
+/// Removes what crashes have left. Should its writer be alive after all, it fails and tries again.
+pub(super) fn sweep(disk: &dyn Disk, root: &Path) {
+    let (folder, now) = (root.join(APART), jiff::Timestamp::now().as_second());
+    let made = |name: &str| name.strip_prefix('.')?.split_once('-')?.0.parse::<i64>().ok();
+    for name in disk.list(&folder).unwrap_or_default() {
+        if made(&name).is_some_and(|made| made < now - ABANDONED_AFTER_SECONDS) {
+            let _ = disk.remove(&folder.join(name));
+        }
     }
 }
 

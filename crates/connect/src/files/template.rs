@@ -77,8 +77,8 @@ impl Template {
     }
 
     /// A window's path, up to its version and ending.
-    pub fn stem(&self, rollup: &Rollup, window: Nanos) -> String {
-        self.fill(rollup, &format_time(window), &stamp(rollup, window), "000")
+    pub fn stem(&self, rollup: &Rollup, window: Nanos, part: u32) -> String {
+        self.fill(rollup, &format_time(window), &stamp(rollup, window), &format!("{part:03}"))
     }
 
     fn fill(&self, rollup: &Rollup, time: &str, start: &str, part: &str) -> String {
@@ -94,7 +94,7 @@ impl Template {
 
     /// Says why the template does not suit a rollup, if it does not.
     pub fn check(&self, rollup: &Rollup) -> Result<(), String> {
-        let (stem, name) = (self.stem(rollup, 0), &rollup.name);
+        let (stem, name) = (self.stem(rollup, 0, 0), &rollup.name);
         let longest = NAME_BYTES_MAX.saturating_sub(VERSION_BYTES_MAX + self.ending.len());
         if stem.split('/').any(|part| part.len() > longest) {
             return Err(format!("a name for the rollup `{name}` would be too long"));

@@ -4,7 +4,9 @@ mod crashes;
 mod encoding;
 mod events;
 mod ownership;
+mod parts;
 mod paths;
+mod pausing;
 mod settings;
 
 use std::path::Path;
@@ -14,7 +16,7 @@ use bidtally_engine::{NamedSink, Part, Revision, SinkError, Target};
 use bidtally_expr::{Batch, Decimal, Nanos, Value};
 use bidtally_plan::{Config, ConfigError, Plan};
 use bidtally_rollup::{SegmentWriter, Tables, Totals};
-use bidtally_store::{SimDisk, read_all};
+use bidtally_store::{Disk, SimDisk, read_all};
 
 use crate::open_sinks;
 
@@ -38,8 +40,12 @@ const ROLLUP: &str = r#"
 type Record<'a> = (u64, Option<&'a str>, Option<i128>);
 
 fn open(config: &str, disk: &SimDisk) -> Result<(Plan, Vec<NamedSink>), ConfigError> {
+    open_on(config, Arc::new(disk.clone()))
+}
+
+fn open_on(config: &str, disk: Arc<dyn Disk>) -> Result<(Plan, Vec<NamedSink>), ConfigError> {
     let config = Config::parse(config, Path::new("bidtally.toml"), &|_| None)?;
-    let sinks = open_sinks(&config, Arc::new(disk.clone()))?;
+    let sinks = open_sinks(&config, disk)?;
     Ok((config.plan, sinks))
 }
 
@@ -50,6 +56,8 @@ struct Writer {
     name: &'static str,
     window: Nanos,
     replace: bool,
+    part: Part,
+    waiting_for: Vec<String>,
 }
 
 impl Writer {
@@ -58,10 +66,34 @@ impl Writer {
     }
 
     fn with_rollup(disk: &SimDisk, name: &'static str, rollup: &str, settings: &str) -> Self {
+        Self::on(Arc::new(disk.clone()), name, rollup, settings)
+    }
+
+    fn on(disk: Arc<dyn Disk>, name: &'static str, rollup: &str, settings: &str) -> Self {
         let config =
             format!("{ROLLUP}{rollup}\n[sinks.a]\ntype = 'files'\nurl = 'out'\n{settings}");
-        let (plan, mut sinks) = open(&config, disk).unwrap();
-        Self { plan: Arc::new(plan), sink: sinks.remove(0), name, window: NOON, replace: false }
+        let (plan, mut sinks) = open_on(&config, disk).unwrap();
+        Self {
+            plan: Arc::new(plan),
+            sink: sinks.remove(0),
+            name,
+            window: NOON,
+            replace: false,
+            part: Part::WHOLE,
+            waiting_for: Vec::new(),
+        }
+    }
+
+    fn joined(mut self, index: u32, count: u32) -> Self {
+        self.part = Part { index, count };
+        self.sink.sink.join(self.part);
+        self
+    }
+
+    fn is_intact(&mut self, number: u64) -> bool {
+        let rollup = &self.plan.rollups[0];
+        let target = Target { rollup, window: self.window, writer: self.name, part: self.part };
+        self.sink.sink.is_intact(&target, number).unwrap()
     }
 
     fn replacing(self) -> Self {
@@ -74,7 +106,7 @@ impl Writer {
             rollup,
             window: self.window,
             writer: self.name,
-            part: Part::WHOLE,
+            part: self.part,
         })
     }
 
@@ -104,14 +136,14 @@ impl Writer {
 
         let rollup = &self.plan.rollups[0];
         let mut totals = Totals::new(rollup, sections.map(|rows| Box::new(rows) as _).collect());
-        let target = Target { rollup, window: self.window, writer: self.name, part: Part::WHOLE };
+        let target = Target { rollup, window: self.window, writer: self.name, part: self.part };
         let revision = Revision {
             target,
             number,
             closed: true,
             replace: self.replace,
             is_whole: true,
-            waiting_for: &[],
+            waiting_for: &self.waiting_for,
         };
         self.sink.sink.write(&revision, &mut totals)
     }

@@ -10,17 +10,19 @@
 //!
 //! A writer whose condition fails goes back to step 2, so of writers that race, one wins. The claim
 //! stays for good: once removed, it could be made anew by a writer that had looked too early.
+//! Only a writer that replaces a window in another number of parts removes any.
 
 use std::io::{self, ErrorKind};
 
-use bidtally_engine::{EventBatch, Revision, Sink, SinkError, Target};
+use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Target};
 use bidtally_rollup::Totals;
 
 use super::bucket::{Address, Bucket, Seen, Upload};
 use super::encoding::{Rows, Written};
 use super::manifest::{self, Manifest};
 use super::names::Names;
-use super::owner::{Claim, Claims, Files, check_owner, check_yields, delivered_version};
+use super::owner::{Claim, Claims, Entry, Files, check_owner};
+use super::parts::Window;
 use super::{Settings, failed, probe_name};
 
 const MANIFEST_BYTES_MAX: usize = 1 << 20;
@@ -30,16 +32,23 @@ pub(super) struct BucketSink {
     settings: Settings,
     bucket: Bucket,
     claims: Claims,
+    is_joined: bool,
 }
 
 /// A window's latest claim, and the state of the objects that showed it.
 struct Look {
     latest: Option<Claim>,
+    /// See [`Window::claim`].
+    stale_parts: u32,
     claim: Seen,
     manifest: Seen,
 }
 
 impl Sink for BucketSink {
+    fn join(&mut self, _: Part) {
+        self.is_joined = true;
+    }
+
     fn connect(&mut self) -> Result<(), SinkError> {
         let (bucket, url, probe) = (&self.bucket, self.bucket.url_of(""), probe_name());
         bucket.walk(|_, _| false).map_err(failed("list", &url))?;
@@ -60,28 +69,39 @@ impl Sink for BucketSink {
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
         let names = Names::of_window(&self.settings, target);
-        check_owner(look(&self.bucket, &mut self.claims, target, &names)?.latest, target)
+        let window = Window { files: &self.bucket, settings: &self.settings, target };
+        let claim = match target.part.count {
+            1 => look(&window, &mut self.claims, &names)?.latest,
+            _ => window.claim_on_parts()?,
+        };
+        check_owner(claim, target)
+    }
+
+    fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
+        Window { files: &self.bucket, settings: &self.settings, target }.is_intact(number)
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
-        let Self { settings, bucket, claims } = self;
+        let &mut Self { ref settings, ref bucket, ref mut claims, is_joined } = self;
         let (target, names) = (&revision.target, Names::of_window(settings, &revision.target));
         let file = names.data_file(settings.keeps_versions.then_some(revision.number));
+        let window = &Window { files: bucket, settings, target };
+        let entry = &Entry { revision, is_joined, above: window.enter(claims, revision)? };
         // A look that has gone stale during the upload only fails its condition.
-        let mut seen = look(bucket, claims, target, &names)?;
-        check_yields(seen.latest.as_ref(), revision)?;
+        let mut seen = look(window, claims, &names)?;
+        entry.check(seen.latest.as_ref())?;
 
         let mut upload = Upload::new(bucket, &file);
         let written = stage(settings, Rows::Window(target, totals), &mut upload);
         let written = written.map_err(failed("write", &bucket.url_of(&file)))?;
         let manifest = Manifest::new(revision, &file, written);
-        let commit = Commit { settings, bucket, names: &names, file: &file, manifest };
+        let commit = Commit { window, entry, bucket, names: &names, file: &file, manifest };
         for _ in 0..ATTEMPTS_MAX {
             if commit.attempt(seen, &mut upload)? {
                 return Ok(());
             }
-            seen = look(bucket, claims, target, &names)?;
-            check_yields(seen.latest.as_ref(), revision)?;
+            seen = look(window, claims, &names)?;
+            entry.check(seen.latest.as_ref())?;
         }
         let url = bucket.url_of(&names.manifest());
         Err(SinkError::Failed(format!("cannot write {url}: its condition keeps failing")))
@@ -102,13 +122,13 @@ impl Sink for BucketSink {
         let written = written.map_err(failed("write", &data_url))?;
         upload.place(None).map_err(failed("write", &data_url))?;
         let json = manifest::of_batch(batch, &file, written);
-        bucket.put(&last, json.into()).map_err(failed("write", &url))
+        bucket.put(&last, json.into()).map(drop).map_err(failed("write", &url))
     }
 }
 
 impl BucketSink {
     pub fn new(settings: Settings, address: Address) -> Self {
-        Self { settings, bucket: Bucket::new(address), claims: Claims::default() }
+        Self { settings, bucket: Bucket::new(address), claims: Claims::default(), is_joined: false }
     }
 }
 
@@ -117,34 +137,29 @@ fn stage(settings: &Settings, rows: Rows, upload: &mut Upload) -> io::Result<Wri
     upload.finish().map(|()| written)
 }
 
-fn look(
-    bucket: &Bucket,
-    claims: &mut Claims,
-    target: &Target,
-    names: &Names,
-) -> Result<Look, SinkError> {
+fn look(window: &Window, claims: &mut Claims, names: &Names) -> Result<Look, SinkError> {
     let mut found = Vec::new();
     let mut read = |name: String, is_pending| -> Result<Seen, SinkError> {
-        let place = bucket.url_of(&name);
-        let read = bucket.read(&name, MANIFEST_BYTES_MAX).map_err(failed("read", &place))?;
-        let Some((json, seen)) = read else { return Ok(None) };
+        let Some((json, seen)) = window.files.fetch(&name)? else { return Ok(None) };
+        let place = window.files.show(&name);
         found.push(Claim { place, manifest: Manifest::parse(&json), is_pending });
         Ok(seen)
     };
     let (claim, manifest) = (read(names.claim(), true)?, read(names.manifest(), false)?);
     // A claim is pending only until the manifest says the same.
     if let [claim, last] = &found[..]
-        && (Manifest { closed: last.manifest.closed, ..claim.manifest.clone() }) == last.manifest
+        && claim.manifest.has_same_data_as(&last.manifest)
     {
         found.remove(0);
     }
-    let latest = claims.latest(bucket, &target.rollup.name, names, found)?;
-    Ok(Look { latest, claim, manifest })
+    let (latest, stale_parts) = window.claim(claims, names, found)?;
+    Ok(Look { latest, stale_parts, claim, manifest })
 }
 
 /// Steps 3 to 5.
 struct Commit<'a> {
-    settings: &'a Settings,
+    window: &'a Window<'a>,
+    entry: &'a Entry<'a>,
     bucket: &'a Bucket,
     names: &'a Names,
     file: &'a str,
@@ -156,36 +171,43 @@ impl Commit<'_> {
     fn attempt(&self, look: Look, upload: &mut Upload) -> Result<bool, SinkError> {
         let (bucket, url) = (self.bucket, self.bucket.url_of(self.file));
         let data = bucket.look(self.file).map_err(failed("read", &url))?;
-        let mut delivered = None;
-        if self.settings.keeps_versions {
+        let removes_data = data.is_some() && self.entry.removes_data(look.latest.as_ref());
+        let (keeps_versions, mut delivered) = (self.window.settings.keeps_versions, None);
+        if keeps_versions {
             let data_place = data.as_ref().map(|_| url.clone());
-            delivered = delivered_version(look.latest, &self.manifest, data_place)?;
+            delivered = self.entry.delivered_version(look.latest, &self.manifest, data_place)?;
         }
-        let json = delivered.as_ref().unwrap_or(&self.manifest).to_json();
-        let put = |name: String, seen: &Seen| {
-            let outcome = was_put(bucket.put_if(&name, json.clone().into(), seen));
-            outcome.map_err(failed("write", &bucket.url_of(&name)))
-        };
-        if !put(self.names.claim(), &look.claim)? {
+        let mut manifest = delivered.as_ref().unwrap_or(&self.manifest).clone();
+        if !bucket.store_if(&self.names.claim(), manifest.to_json(), &look.claim)? {
             return Ok(false);
         }
+        self.window.clear_parts(look.stale_parts)?;
         let placed = match (&delivered, &self.manifest.file) {
             (None, Some(_)) => upload.place(Some(&data)),
             // The revision that this one replaces had rows.
-            (None, None) if data.is_some() => bucket.remove(self.file),
+            (None, None) if removes_data => bucket.remove(self.file),
             _ => Ok(()),
         };
         let is_placed = was_put(placed).map_err(failed("write", &url))?;
-        Ok(is_placed && put(self.names.manifest(), &look.manifest)?)
+        if self.entry.is_joined && !keeps_versions {
+            manifest.tag = upload.tag.as_deref().map(bare_tag);
+        }
+        Ok(is_placed
+            && bucket.store_if(&self.names.manifest(), manifest.to_json(), &look.manifest)?)
     }
 }
 
 /// An unmet condition is no failure.
-fn was_put(outcome: io::Result<()>) -> io::Result<bool> {
+fn was_put<T>(outcome: io::Result<T>) -> io::Result<bool> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        outcome => outcome.map(|()| true),
+        outcome => outcome.map(|_| true),
     }
+}
+
+/// Stores quote an ETag in some replies and not in others.
+fn bare_tag(tag: &str) -> String {
+    tag.trim_matches('"').to_owned()
 }
 
 impl Files for Bucket {
@@ -199,5 +221,29 @@ impl Files for Bucket {
 
     fn names_in(&self, folder: &str) -> io::Result<Vec<String>> {
         self.list(folder)
+    }
+
+    fn tag(&self, name: &str) -> io::Result<Option<String>> {
+        Ok(self.look(name)?.map(|seen| bare_tag(&seen.e_tag.unwrap_or_default())))
+    }
+
+    fn fetch(&self, name: &str) -> Result<Option<(Vec<u8>, Seen)>, SinkError> {
+        self.read(name, MANIFEST_BYTES_MAX).map_err(failed("read", &self.url_of(name)))
+    }
+
+    fn store_if(&self, name: &str, bytes: Vec<u8>, seen: &Seen) -> Result<bool, SinkError> {
+        was_put(self.put_if(name, bytes.into(), seen)).map_err(failed("write", &self.url_of(name)))
+    }
+
+    fn discard(&self, name: &str) -> Result<(), SinkError> {
+        self.remove(name).map_err(failed("remove", &self.url_of(name)))
+    }
+
+    fn claim_name(&self, names: &Names) -> String {
+        names.claim()
+    }
+
+    fn was_cleared(&self, names: &Names) -> Result<bool, SinkError> {
+        Ok(self.fetch(&names.claim())?.is_none())
     }
 }

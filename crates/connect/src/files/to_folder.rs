@@ -11,37 +11,41 @@
 //! Each step is durable before the next. So a visible file is always whole, a manifest never comes
 //! before its data, and after a crash at any step the writer can prove that the data file is its
 //! own. Data files are never read, so a loader may take them away.
+//!
+//! A partition of a cluster takes no lock, since it could be paused while it holds one. It
+//! [enters](Window::enter) the window first, and later checks that its files are still there.
 
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use bidtally_engine::{EventBatch, Revision, Sink, SinkError, Target};
+use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Target};
 use bidtally_rollup::Totals;
-use bidtally_store::{Disk, read_all};
+use bidtally_store::Disk;
 
 use super::encoding::Rows;
+use super::folder::Folder;
 use super::manifest::{self, Manifest};
 use super::names::Names;
-use super::owner::{Claim, Claims, Files, check_owner, check_yields, delivered_version};
-use super::staging::Staging;
+use super::owner::{Claim, Claims, Entry, Files, check_owner, claims_on};
+use super::parts::Window;
+use super::staging::{self, Staging};
 use super::{Settings, failed, location, probe_name};
 
 pub(super) struct FolderSink {
     settings: Settings,
     folder: Folder,
     claims: Claims,
-}
-
-#[derive(Clone)]
-struct Folder {
-    root: PathBuf,
-    disk: Arc<dyn Disk>,
+    has_swept: bool,
 }
 
 impl Sink for FolderSink {
+    fn join(&mut self, _: Part) {
+        self.folder.is_joined = true;
+    }
+
     fn connect(&mut self) -> Result<(), SinkError> {
-        let Folder { root, disk } = &self.folder;
+        let Folder { root, disk, .. } = &self.folder;
         // A missing folder will be made, so the nearest that exists must take a file.
         for folder in location::absolute(root).ancestors() {
             let probe = folder.join(probe_name());
@@ -56,32 +60,50 @@ impl Sink for FolderSink {
     }
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
-        check_owner(self.claim(target, &Names::of_window(&self.settings, target))?, target)
+        let claim = match target.part.count {
+            1 => self.claim(target, &Names::of_window(&self.settings, target))?.0,
+            _ => {
+                Window { files: &self.folder, settings: &self.settings, target }.claim_on_parts()?
+            }
+        };
+        check_owner(claim, target)
+    }
+
+    fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
+        Window { files: &self.folder, settings: &self.settings, target }.is_intact(number)
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
         let (folder, target) = (self.folder.clone(), &revision.target);
-        let Folder { root, disk } = &folder;
+        let &Folder { ref root, ref disk, is_joined } = &folder;
         let names = Names::of_window(&self.settings, target);
         let file = names.data_file(self.settings.keeps_versions.then_some(revision.number));
+        let window = Window { files: &folder, settings: &self.settings, target };
+        let entry = Entry { revision, is_joined, above: window.enter(&mut self.claims, revision)? };
         // Only to spare the work: what counts is the same look under the lock.
-        check_yields(self.claim(target, &names)?.as_ref(), revision)?;
+        entry.check(self.claim(target, &names)?.0.as_ref())?;
 
-        let staging = Staging::lock(&**disk, root)?;
+        let staging = self.stage(&folder)?;
         let rows = Rows::Window(target, totals);
         let written = staging.write_data(|out| self.settings.encoding.write(rows, out));
         let written = written.map_err(failed("write", &root.join(&file)))?;
-        let manifest = Manifest::new(revision, &file, written);
+        let mut manifest = Manifest::new(revision, &file, written);
+        if is_joined && manifest.file.is_some() && !self.settings.keeps_versions {
+            let tag = disk.open(&staging.data).and_then(|data| data.tag());
+            manifest.tag = Some(tag.map_err(failed("read", &staging.data))?);
+        }
 
         let manifests = &root.join(&names.manifest_folder);
         disk.create_folder(manifests).map_err(failed("create", manifests))?;
-        let _lock = disk.lock(manifests, true).map_err(failed("lock", manifests))?;
-        let claim = self.claim(target, &names)?;
-        check_yields(claim.as_ref(), revision)?;
+        let lock = (!is_joined).then(|| disk.lock(manifests, true)).transpose();
+        let _lock = lock.map_err(failed("lock", manifests))?;
+        let (claim, stale_parts) = self.claim(target, &names)?;
+        entry.check(claim.as_ref())?;
+        let removes_data = entry.removes_data(claim.as_ref());
         let mut delivered = None;
         if self.settings.keeps_versions {
             let data_place = folder.has(&file)?.then(|| folder.show(&file));
-            delivered = delivered_version(claim, &manifest, data_place)?;
+            delivered = entry.delivered_version(claim, &manifest, data_place)?;
         }
 
         let (pending, last) = (names.pending_manifest(), names.manifest());
@@ -96,22 +118,24 @@ impl Sink for FolderSink {
             return folder.rename(&staging.manifest, &last);
         }
         folder.rename(&staging.manifest, &pending)?;
+        Window { files: &folder, settings: &self.settings, target }.clear_parts(stale_parts)?;
         match manifest.file {
             Some(_) => folder.place(&staging.data, &names.data_folder, &file)?,
             // The revision that this one replaces may have had rows.
-            None => folder.remove(&names.data_folder, &file)?,
+            None if removes_data => folder.remove(&names.data_folder, &file)?,
+            None => {}
         }
         folder.rename(&root.join(&pending), &last)
     }
 
     /// A batch's names hold its writer, so there is nothing to claim.
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
-        let (folder, names) = (&self.folder, Names::of_batch(&self.settings, batch));
+        let (folder, names) = (&self.folder.clone(), Names::of_batch(&self.settings, batch));
         let (file, last) = (names.data_file(None), names.manifest());
         if !self.settings.writes_again(batch) && folder.has(&last)? {
             return folder.sync_if_there(&names.manifest_folder);
         }
-        let staging = Staging::lock(&*folder.disk, &folder.root)?;
+        let staging = self.stage(folder)?;
         let rows = Rows::Events(batch);
         let written = staging.write_data(|out| self.settings.encoding.write(rows, out));
         let written = written.map_err(failed("write", &folder.show(&file)))?;
@@ -124,78 +148,20 @@ impl Sink for FolderSink {
 
 impl FolderSink {
     pub fn new(settings: Settings, root: PathBuf, disk: Arc<dyn Disk>) -> Self {
-        Self { settings, folder: Folder { root, disk }, claims: Claims::default() }
+        let folder = Folder { root, disk, is_joined: false };
+        Self { settings, folder, claims: Claims::default(), has_swept: false }
     }
 
-    fn claim(&mut self, target: &Target, names: &Names) -> Result<Option<Claim>, SinkError> {
-        // In this order, a rename from one to the other cannot hide both.
-        let mut claims = Vec::new();
-        for (name, is_pending) in [(names.pending_manifest(), true), (names.manifest(), false)] {
-            let path = self.folder.root.join(&name);
-            let manifest = match read_all(&*self.folder.disk, &path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                read => Manifest::parse(&read.map_err(failed("read", &path))?),
-            };
-            claims.push(Claim { place: self.folder.show(&name), manifest, is_pending });
+    fn stage<'a>(&mut self, folder: &'a Folder) -> Result<Staging<'a>, SinkError> {
+        if folder.is_joined && !std::mem::replace(&mut self.has_swept, true) {
+            staging::sweep(&*folder.disk, &folder.root);
         }
-        self.claims.latest(&self.folder, &target.rollup.name, names, claims)
-    }
-}
-
-impl Folder {
-    fn has(&self, name: &str) -> Result<bool, SinkError> {
-        self.exists(name).map_err(failed("read", &self.root.join(name)))
+        folder.stage()
     }
 
-    /// Gives a file a name in `folder`, which may be missing, durably.
-    fn place(&self, from: &Path, folder: &str, name: &str) -> Result<(), SinkError> {
-        let folder = self.root.join(folder);
-        self.disk.create_folder(&folder).map_err(failed("create", &folder))?;
-        self.rename(from, name)
-    }
-
-    fn rename(&self, from: &Path, name: &str) -> Result<(), SinkError> {
-        let to = self.root.join(name);
-        self.disk.rename(from, &to).map_err(failed("write", &to))?;
-        let folder = to.parent().unwrap_or(&self.root);
-        self.disk.sync_folder(folder).map_err(failed("sync", folder))
-    }
-
-    fn remove(&self, folder: &str, name: &str) -> Result<(), SinkError> {
-        let path = self.root.join(name);
-        match self.disk.remove(&path) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                Err(failed("remove", &path)(error))
-            }
-            _ => self.sync_if_there(folder),
-        }
-    }
-
-    fn sync_if_there(&self, folder: &str) -> Result<(), SinkError> {
-        let folder = self.root.join(folder);
-        match self.disk.sync_folder(&folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            synced => synced.map_err(failed("sync", &folder)),
-        }
-    }
-}
-
-impl Files for Folder {
-    fn show(&self, name: &str) -> String {
-        self.root.join(name).display().to_string()
-    }
-
-    fn exists(&self, name: &str) -> io::Result<bool> {
-        match self.disk.open(&self.root.join(name)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            opened => opened.map(|_| true),
-        }
-    }
-
-    fn names_in(&self, folder: &str) -> io::Result<Vec<String>> {
-        match self.disk.list(&self.root.join(folder)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            listed => listed,
-        }
+    /// As [`Window::claim`].
+    fn claim(&mut self, target: &Target, names: &Names) -> Result<(Option<Claim>, u32), SinkError> {
+        let window = Window { files: &self.folder, settings: &self.settings, target };
+        window.claim(&mut self.claims, names, claims_on(&self.folder, names)?)
     }
 }

@@ -6,6 +6,9 @@
 //!
 //! Only the last batch is ever repeated. A data folder that is restored from a backup uses old
 //! numbers for new rows, so a batch is skipped only if its rows are the same too.
+//!
+//! Each shard of a cluster is a writer of its own. Its former owner may wake up and send a batch
+//! from long ago, so there any batch before the last is skipped.
 
 use std::time::Duration;
 
@@ -76,6 +79,11 @@ impl EventWriter {
         })?;
         let group = consumer.group_metadata().expect("the consumer has a group");
         Ok(Self { id, writer, topic: topic.into(), timeout, group, committed })
+    }
+
+    /// Whether a later batch is in the topic.
+    pub fn is_past(&self, batch: &EventBatch) -> bool {
+        self.committed.as_ref().is_some_and(|last| last.number > Mark::of(batch).number)
     }
 
     pub fn write(&mut self, batch: &EventBatch) -> Result<(), SinkError> {

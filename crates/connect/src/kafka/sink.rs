@@ -1,6 +1,6 @@
 //! The `kafka` sink: its settings, and what the engine calls.
 
-use bidtally_engine::{EventBatch, Revision, Sink, SinkError, Target, Wants};
+use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Target, Wants};
 use bidtally_plan::{Batching, ConfigError};
 use bidtally_rollup::Totals;
 
@@ -24,6 +24,7 @@ struct KafkaSink {
     transaction_prefix: String,
     totals: Option<Writer>,
     events: Option<EventWriter>,
+    is_joined: bool,
 }
 
 pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
@@ -51,6 +52,7 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
         transaction_prefix,
         totals: None,
         events: None,
+        is_joined: false,
     };
     Ok(OpenSink {
         sink: Box::new(sink),
@@ -61,6 +63,10 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
 }
 
 impl Sink for KafkaSink {
+    fn join(&mut self, _: Part) {
+        self.is_joined = true;
+    }
+
     fn connect(&mut self) -> Result<(), SinkError> {
         let inspector = self.client.inspector().map_err(SinkError::Failed)?;
         for topic in &self.topics_used {
@@ -94,7 +100,9 @@ impl Sink for KafkaSink {
             Some(writer) => writer,
             None => EventWriter::open(&self.client, &self.events_topic, id)?,
         };
-        writer.write(batch)?;
+        if !(self.is_joined && writer.is_past(batch)) {
+            writer.write(batch)?;
+        }
         self.events = Some(writer);
         Ok(())
     }

@@ -7,7 +7,7 @@ use mysql::prelude::Queryable;
 use mysql::{Conn, DriverError, Error, Row, Value};
 
 use super::describe;
-use crate::sql::{Database, Found, Kind, Outcome, Rows, Table};
+use crate::sql::{Database, Found, Kind, Outcome, Rows, Table, silence_max};
 
 /// The protocol allows 65,535. More than these cost the server memory, and gain nothing.
 const PARAMETERS_MAX: usize = 4096;
@@ -28,11 +28,11 @@ pub(super) struct Connection {
 
 impl Connection {
     /// Overrides whatever in the server's defaults could change a value or a statement's meaning.
-    pub fn set_up(conn: Conn, timeout: Duration) -> Outcome<Self> {
+    pub fn set_up(conn: Conn, timeout: Duration, is_joined: bool) -> Outcome<Self> {
         // Shorter than the timeout, so that the server gets to say what it waited for.
         let lock_wait_seconds = (timeout.as_secs() * 2 / 3).max(1);
         // A client that vanishes in a transaction holds its locks for this long.
-        let idle_seconds = timeout.as_secs() * 4;
+        let idle_seconds = silence_max(timeout, is_joined).as_secs();
         let mut this =
             Self { conn, collation: String::new(), packet_bytes_max: 0, lock_wait_seconds };
         this.execute("SET NAMES utf8mb4")?;
@@ -42,6 +42,12 @@ impl Connection {
              sql_select_limit = 1000000, wait_timeout = {idle_seconds}, \
              lock_wait_timeout = {lock_wait_seconds}, innodb_lock_wait_timeout = {lock_wait_seconds}"
         ))?;
+        if is_joined {
+            // These hold when it is paused in the middle of a message.
+            this.execute(&format!(
+                "SET SESSION net_read_timeout = {idle_seconds}, net_write_timeout = {idle_seconds}"
+            ))?;
+        }
         // It also takes no gap locks, on which writers of different windows would deadlock.
         this.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
 
@@ -165,8 +171,8 @@ impl Database for Connection {
         if is_locked { Ok(()) } else { Err("another writer is still making tables".into()) }
     }
 
-    fn commit_schema(&mut self) -> Outcome<()> {
-        self.execute("COMMIT")?;
+    fn end_schema(&mut self, statement: &str) -> Outcome<()> {
+        self.execute(statement)?;
         self.execute(&format!("DO RELEASE_LOCK({SCHEMA_LOCK})"))
     }
 

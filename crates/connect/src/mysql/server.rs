@@ -82,7 +82,7 @@ impl Server for Mysql {
         &self.place
     }
 
-    fn connect(&self) -> Outcome<Box<dyn Database>> {
+    fn connect(&self, is_joined: bool) -> Outcome<Box<dyn Database>> {
         self.tls.check_files()?;
         // The client asks for the process's provider, and panics if a build leaves that in doubt.
         #[allow(deprecated, reason = "the provider that the server is built with too")]
@@ -95,6 +95,6 @@ impl Server for Mysql {
             }
             connected => connected,
         };
-        Ok(Box::new(Connection::set_up(connected.map_err(explain)?, self.timeout)?))
+        Ok(Box::new(Connection::set_up(connected.map_err(explain)?, self.timeout, is_joined)?))
     }
 }

@@ -11,10 +11,12 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config, Error, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::sql::Outcome;
+use crate::sql::{Outcome, silence_max};
 
 pub(super) struct Connection {
     pub client: Client,
+    /// Whether it is for a partition of a cluster.
+    pub is_joined: bool,
     driver: Driver,
 }
 
@@ -33,7 +35,7 @@ impl Connection {
             tokio::spawn(connection);
             Ok(client)
         })?;
-        Ok(Self { client, driver })
+        Ok(Self { client, is_joined: false, driver })
     }
 
     pub fn wait<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Outcome<T> {
@@ -45,7 +47,8 @@ impl Connection {
         let timeout_ms = self.driver.timeout.as_millis();
         // The first lets the server say what it waited for. The second frees the locks of a
         // client that has vanished.
-        let (lock_ms, idle_ms) = (timeout_ms * 2 / 3, timeout_ms * 4);
+        let lock_ms = timeout_ms * 2 / 3;
+        let idle_ms = silence_max(self.driver.timeout, self.is_joined).as_millis();
         self.execute(&format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {timeout_ms}; \
              SET LOCAL lock_timeout = {lock_ms}; \

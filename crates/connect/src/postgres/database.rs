@@ -117,8 +117,8 @@ impl Database for Schema {
         self.execute(&format!("SELECT pg_advisory_xact_lock({SCHEMA_LOCK})"))
     }
 
-    fn commit_schema(&mut self) -> Outcome<()> {
-        self.execute("COMMIT")
+    fn end_schema(&mut self, statement: &str) -> Outcome<()> {
+        self.execute(statement)
     }
 
     fn try_out(&mut self, sql: &str) -> Outcome<()> {
@@ -138,7 +138,14 @@ impl Database for Schema {
             });
         }
         let parameters: Vec<_> = arrays.iter().map(|(array, ty)| (&**array, ty.clone())).collect();
-        let sql = self.upsert_statement(table);
-        self.connection.wait(self.connection.client.query_typed(&sql, &parameters)).map(drop)
+        let (sql, client) = (self.upsert_statement(table), &self.connection.client);
+        if !self.connection.is_joined {
+            return self.connection.wait(client.query_typed(&sql, &parameters)).map(drop);
+        }
+        // The server limits a silence only until a request's first message is whole. With the
+        // statement sent ahead, that covers a client that is paused in the middle of the rows.
+        let (values, types): (Vec<_>, Vec<_>) = parameters.into_iter().unzip();
+        let statement = self.connection.wait(client.prepare_typed(&sql, &types))?;
+        self.connection.wait(client.execute(&statement, &values)).map(drop)
     }
 }

@@ -72,8 +72,10 @@ impl Server for Postgres {
         &self.place
     }
 
-    fn connect(&self) -> Outcome<Box<dyn Database>> {
-        Ok(Box::new(Schema::find(self.open()?, self.schema.as_deref())?))
+    fn connect(&self, is_joined: bool) -> Outcome<Box<dyn Database>> {
+        let mut connection = self.open()?;
+        connection.is_joined = is_joined;
+        Ok(Box::new(Schema::find(connection, self.schema.as_deref())?))
     }
 }
 

@@ -7,6 +7,7 @@ use redis::{Script, Value, cmd};
 
 use super::nodes::{Nodes, Request};
 use crate::bidders::record::{EXPIRES, Field, Key, Kind, REVISION, Record};
+use crate::bidders::shards::SHARDS;
 use crate::bidders::{Answers, CALL_ROWS_MAX, Put, Store};
 
 const PUT: &str = include_str!("put.lua");
@@ -45,6 +46,9 @@ impl RedisStore {
         }
         if let Some(expires_ms) = record.expires_ms {
             command.arg(EXPIRES).arg(expires_ms);
+        }
+        if let Some(text) = record.shards_text() {
+            command.arg(SHARDS).arg(text);
         }
         for (name, count) in &record.counts {
             let [impressions, capped_until, expires] = (*count).into();
@@ -143,11 +147,12 @@ fn parse(kind: Kind, hash: Value) -> Option<Record> {
     let mut fields: BTreeMap<String, String> = redis::from_redis_value(hash).ok()?;
     let mut record =
         Record { revision: fields.remove(REVISION)?.parse().ok()?, ..Record::default() };
+    let shards = fields.remove(SHARDS);
     if kind == Kind::Device {
         record.expires_ms = Some(fields.remove(EXPIRES)?.parse().ok()?);
         for (name, count) in fields {
             record.counts.insert(name, serde_json::from_str::<[i64; 3]>(&count).ok()?.into());
         }
     }
-    Some(record)
+    record.with_shards(shards.as_deref())
 }

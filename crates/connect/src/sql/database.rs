@@ -1,5 +1,7 @@
 //! What the shared code asks of MySQL and of PostgreSQL.
 
+use std::time::Duration;
+
 use super::{Kind, Rows, Table};
 
 /// The error names the cause, and holds no secret.
@@ -10,7 +12,14 @@ pub(crate) trait Server: Send {
     /// Where it is, with no secret.
     fn place(&self) -> &str;
 
-    fn connect(&self) -> Outcome<Box<dyn Database>>;
+    /// `is_joined` says that it is for a partition of a cluster.
+    fn connect(&self, is_joined: bool) -> Outcome<Box<dyn Database>>;
+}
+
+/// How long a server lets a silent client keep its locks. In a cluster the partition's next owner
+/// waits for them, and must get them before its own wait ends.
+pub(crate) fn silence_max(timeout: Duration, is_joined: bool) -> Duration {
+    if is_joined { (timeout / 3).max(Duration::from_secs(2)) } else { timeout * 4 }
 }
 
 /// A connection. Every call has a timeout, and dropping it rolls back what it has begun.
@@ -43,11 +52,11 @@ pub(crate) trait Database: Send {
 
     fn describe(&mut self, table: &str) -> Outcome<Option<Found>>;
 
-    /// Keeps other sinks from making tables, until [`Self::commit_schema`].
+    /// Keeps other sinks from making tables, until [`Self::end_schema`].
     fn lock_schema(&mut self) -> Outcome<()>;
 
-    /// Commits the transaction, and lets the lock go.
-    fn commit_schema(&mut self) -> Outcome<()>;
+    /// Ends the transaction with `COMMIT` or `ROLLBACK`, and lets the lock go if it has it.
+    fn end_schema(&mut self, statement: &str) -> Outcome<()>;
 
     /// Fails if the statement would be refused. A rollback leaves nothing of it.
     fn try_out(&mut self, sql: &str) -> Outcome<()>;

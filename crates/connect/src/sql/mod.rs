@@ -4,9 +4,9 @@
 //!
 //! One transaction does all of this, so that a reader or a crash never finds half of it:
 //!
-//! 1. It locks the window's row in `bidtally_windows`, which names the writer and the revision.
+//! 1. It locks the part's row in `bidtally_windows`, which names the writer and the revision.
 //! 2. It upserts the rows, leaving any that have a higher revision.
-//! 3. If the revision is whole, it removes the window's other rows.
+//! 3. If the revision is whole and the only part, it removes the window's other rows.
 //! 4. It puts the new revision in `bidtally_windows`.
 //!
 //! Values travel as parameters. Names are checked when the config is read, and always quoted.
@@ -24,7 +24,7 @@ mod windows;
 use bidtally_engine::{EventColumn, Wants};
 use bidtally_plan::{Batching, ConfigError};
 
-pub(crate) use database::{Database, Found, FoundColumn, Outcome, Server};
+pub(crate) use database::{Database, Found, FoundColumn, Outcome, Server, silence_max};
 pub(crate) use names::NameRules;
 pub(crate) use rows::Rows;
 pub(crate) use table::{Kind, Table};

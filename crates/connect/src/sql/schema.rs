@@ -17,10 +17,16 @@ pub(super) fn inspect(database: &mut dyn Database, table: &Table) -> Outcome<Opt
     ))
 }
 
-/// Fails if the table could not be made or written. The caller rolls back.
+/// Fails if the table could not be made or written. The caller rolls back, and ends the lock.
 pub(super) fn try_out(database: &mut dyn Database, table: &Table) -> Outcome<()> {
     let name = &table.name;
-    let Some(found) = inspect(database, table)? else {
+    let mut found = inspect(database, table)?;
+    if found.is_none() {
+        // A trial would fail for a table that another writer is just making.
+        database.lock_schema()?;
+        found = inspect(database, table)?;
+    }
+    let Some(found) = found else {
         let made = database.try_out(&create_statement(database, table));
         return made.map_err(|cause| format!("cannot make the table `{name}`: {cause}"));
     };
@@ -60,7 +66,7 @@ pub(super) fn prepare(database: &mut dyn Database, table: &Table) -> Outcome<()>
             }
         }
     }
-    database.commit_schema()?;
+    database.end_schema("COMMIT")?;
     database.begin()
 }
 

@@ -1,21 +1,26 @@
 //! The sink: a connection that is made again after any failure, and a transaction for each write.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
-use bidtally_engine::{BookRows, EventBatch, Revision, Sink, SinkError, Target};
+use bidtally_engine::{BookRows, EventBatch, Part, Revision, Sink, SinkError, Target};
 use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
 
 use super::rows::{count, key_hash, time_text};
+use super::windows::Claim;
 use super::{Database, Outcome, Rows, Server, Table, books, schema, windows};
 
 const WINDOWS_REMEMBERED_MAX: usize = 4096;
+/// A cluster has a sink for each partition, so each keeps its connection only while it is busy.
+const IDLE_MAX: Duration = Duration::from_secs(3);
 
 pub(super) struct SqlSink {
     server: Box<dyn Server>,
     /// All that the config asks for.
     tables: Vec<Table>,
     idle: Option<Session>,
+    is_joined: bool,
     /// By start and rollup, the revision last written to each of the newest windows.
     written: BTreeMap<(Nanos, u64), u64>,
 }
@@ -24,15 +29,20 @@ struct Session {
     database: Box<dyn Database>,
     /// The tables that this connection has found in good shape.
     ready: Vec<Table>,
+    last_used: Instant,
 }
 
 impl Sink for SqlSink {
+    fn join(&mut self, _: Part) {
+        self.is_joined = true;
+    }
+
     fn connect(&mut self) -> Result<(), SinkError> {
         let mut problems = Vec::new();
         for table in self.tables.clone() {
             let mut session = self.begin().map_err(|cause| self.failed(&cause))?;
             problems.extend(schema::try_out(&mut *session.database, &table).err());
-            if session.database.execute("ROLLBACK").is_err() {
+            if session.database.end_schema("ROLLBACK").is_err() {
                 break;
             }
             self.idle = Some(session);
@@ -45,41 +55,51 @@ impl Sink for SqlSink {
             if !session.has(&Table::of_rollup(target.rollup))? {
                 return Ok(None);
             }
-            if session.has(&windows::table())?
-                && let Some(claim) = windows::recorded(&mut *session.database, target)?
-            {
-                return Ok(Some(claim));
-            }
-            windows::unrecorded(&mut *session.database, target)
+            let recorded = session.recorded(target)?;
+            windows::owner(&mut *session.database, target, &recorded)
         })?;
-        match claim {
-            Some(claim) if claim.writer != target.writer => Err(claim.taken(target)),
-            _ => Ok(()),
-        }
+        claim.filter(|claim| !claim.is_of(target)).map_or(Ok(()), |claim| Err(claim.taken(target)))
+    }
+
+    /// No former owner gets in. But a restore sets a part back, and so does another part that
+    /// takes the window from someone else.
+    fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
+        let claims = self.transact(&[], |session| session.recorded(target))?;
+        let is_own = |claim: &&Claim| claim.is_of(target) && claim.part == target.part.index;
+        Ok(claims.iter().find(is_own).is_none_or(|own| own.revision >= number))
+    }
+
+    fn rest(&mut self) {
+        self.idle.take_if(|session| session.last_used.elapsed() >= IDLE_MAX);
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
         let (target, table) = (&revision.target, Table::of_rollup(revision.target.rollup));
-        let id = (target.window, target.rollup.id);
+        let (id, is_joined) = ((target.window, target.rollup.id), self.is_joined);
         let written = self.written.get(&id).copied().unwrap_or(1);
         self.transact(&[&windows::table(), &table], |session| {
             let database = &mut *session.database;
-            windows::lock(database, revision)?;
-            let claim = match windows::recorded(database, target)? {
-                None => windows::unrecorded(database, target)?,
-                recorded => recorded,
-            };
+            let claim = lock(database, revision)?;
             if let Some(claim) = claim.as_ref().filter(|claim| !claim.yields_to(revision)) {
                 database.execute("ROLLBACK AND CHAIN")?;
-                return Ok(Err(claim.taken(target)));
+                let is_superseded = is_joined && claim.is_of(target);
+                return Ok(Err(if is_superseded {
+                    claim.superseded(target)
+                } else {
+                    claim.taken(target)
+                }));
             }
             // As after a restore or a failover. The revision after a failure is whole.
             if !revision.is_whole && claim.as_ref().is_none_or(|claim| claim.revision < written) {
                 return Err("the database has lost rows of this window".into());
             }
             write_totals(database, &table, revision, totals)?;
-            if revision.is_whole && claim.is_some() {
-                windows::remove_older_rows(database, revision)?;
+            // One part of several never loses a key, and the other rows are not its own.
+            if let Some(claim) = claim.filter(|_| revision.is_whole && target.part.count == 1) {
+                windows::remove_rows(database, target, revision.number)?;
+                if claim.parts > 1 {
+                    windows::remove_entries(database, target, 1)?;
+                }
             }
             windows::record(database, revision).map(Ok)
         })??;
@@ -111,7 +131,7 @@ impl Sink for SqlSink {
 
 impl SqlSink {
     pub fn new(server: Box<dyn Server>, tables: Vec<Table>) -> Self {
-        Self { server, tables, idle: None, written: BTreeMap::new() }
+        Self { server, tables, idle: None, is_joined: false, written: BTreeMap::new() }
     }
 
     /// Makes `tables` ready, and then commits all that `work` does, or none of it.
@@ -124,6 +144,7 @@ impl SqlSink {
             tables.iter().try_for_each(|table| session.prepare(table))?;
             let result = work(&mut session)?;
             session.database.execute("COMMIT")?;
+            session.last_used = Instant::now();
             self.idle = Some(session);
             Ok(result)
         });
@@ -137,10 +158,10 @@ impl SqlSink {
         {
             return Ok(session);
         }
-        let connected = self.server.connect();
+        let connected = self.server.connect(self.is_joined);
         let mut database = connected.map_err(|cause| format!("cannot connect: {cause}"))?;
         database.begin()?;
-        Ok(Session { database, ready: Vec::new() })
+        Ok(Session { database, ready: Vec::new(), last_used: Instant::now() })
     }
 
     fn failed(&self, cause: &str) -> SinkError {
@@ -157,6 +178,13 @@ impl Session {
         Ok(self.ready.contains(table))
     }
 
+    fn recorded(&mut self, target: &Target) -> Outcome<Vec<Claim>> {
+        if !self.has(&windows::table())? {
+            return Ok(Vec::new());
+        }
+        windows::recorded(&mut *self.database, target)
+    }
+
     fn prepare(&mut self, table: &Table) -> Outcome<()> {
         if !self.ready.contains(table) {
             schema::prepare(&mut *self.database, table)?;
@@ -164,6 +192,28 @@ impl Session {
         }
         Ok(())
     }
+}
+
+/// Keeps others from writing the revision's part, and gives the claim that it must prevail over.
+fn lock(database: &mut dyn Database, revision: &Revision) -> Outcome<Option<Claim>> {
+    let target = &revision.target;
+    if target.part.count == 1 {
+        let recorded = windows::lock(database, revision)?;
+        return windows::owner(database, target, &recorded);
+    }
+    if let Some(own) = windows::lock_part(database, target)? {
+        return Ok(Some(own));
+    }
+    // Every part waits for an entry, so it has a short transaction to itself.
+    database.execute("ROLLBACK")?;
+    database.begin()?;
+    if let Some(theirs) = windows::enter(database, revision)? {
+        return Ok(Some(theirs));
+    }
+    database.execute("COMMIT")?;
+    database.begin()?;
+    let own = windows::lock_part(database, target)?;
+    own.map(Some).ok_or_else(|| "another writer took the window meanwhile".into())
 }
 
 fn write_totals(

@@ -1,4 +1,8 @@
-//! The table `bidtally_windows`: who has written each window, and at which revision.
+//! The table `bidtally_windows`: who has written each part of each window, and at which revision.
+//!
+//! All rows of a window have one writer and one number of parts. A cluster makes all of its rows
+//! at once, at revision 0. From then on each part locks only its own, and whoever would take the
+//! window away locks them all, from part 0 up.
 
 use bidtally_engine::{Revision, SinkError, Target};
 use bidtally_expr::{Value, format_time};
@@ -7,22 +11,40 @@ use super::rows::{count, time_text};
 use super::table::{Column, WINDOWS};
 use super::{Database, Kind, Outcome, Rows, Table};
 
-/// What shows a window to have been written.
+/// Of a row that is only there to be locked. It loses to any other, and is never committed.
+const LOCK_REVISION: i64 = -1;
+
+/// What shows a part, or a whole window, to have been written.
+#[derive(Clone)]
 pub(super) struct Claim {
     /// Empty for rows that nobody has owned up to.
     pub writer: String,
+    pub part: u32,
+    pub parts: u32,
     pub revision: u64,
 }
 
 impl Claim {
     pub fn taken(&self, target: &Target) -> SinkError {
-        let (window, table) = (format_time(target.window), &target.rollup.name);
-        let place = format!("the window {window} of the table `{table}`");
-        SinkError::Taken { revision: self.revision, place }
+        SinkError::Taken { revision: self.revision, place: place(target) }
+    }
+
+    pub fn superseded(&self, target: &Target) -> SinkError {
+        SinkError::Superseded { revision: self.revision, place: place(target) }
+    }
+
+    /// Whether the same writer made it, with the same number of parts.
+    pub fn is_of(&self, target: &Target) -> bool {
+        self.writer == target.writer && self.parts == target.part.count
+    }
+
+    /// Whether it is the window of a lone node that has become this cluster, or of this writer.
+    fn is_whole_of(&self, target: &Target) -> bool {
+        self.writer == target.writer && self.parts == 1
     }
 
     pub fn yields_to(&self, revision: &Revision) -> bool {
-        if self.writer == revision.target.writer {
+        if self.is_of(&revision.target) || self.is_whole_of(&revision.target) {
             return revision.number >= self.revision;
         }
         // Changes alone would leave a mixture of two writers' rows.
@@ -30,73 +52,163 @@ impl Claim {
     }
 }
 
+fn place(target: &Target) -> String {
+    format!("the window {} of the table `{}`", format_time(target.window), target.rollup.name)
+}
+
 pub(super) fn table() -> Table {
     let columns = vec![
         Column::fixed("rollup_name", Kind::Id),
         Column::fixed("window_start", Kind::Time),
+        Column::fixed("part", Kind::Int),
+        Column::changing("parts", Kind::Int),
         Column::changing("window_end", Kind::Time),
         Column::changing("writer", Kind::Text),
         Column::changing("closed", Kind::Bool),
+        Column::changing("waiting_for", Kind::Text),
         Column::changing("revision", Kind::Int),
     ];
-    Table { name: WINDOWS.into(), columns, primary_key: vec![0, 1] }
+    Table { name: WINDOWS.into(), columns, primary_key: vec![0, 1, 2] }
 }
 
-/// Makes other writers of the window wait until the transaction ends.
-pub(super) fn lock(database: &mut dyn Database, revision: &Revision) -> Outcome<()> {
-    // An upsert locks the row even when it leaves it as it is, and revision 0 loses to any.
-    record(database, &Revision { number: 0, ..*revision })
+/// Makes other writers of the window wait until the transaction ends, unless they are parts of
+/// this one. Gives the claims on it.
+pub(super) fn lock(database: &mut dyn Database, revision: &Revision) -> Outcome<Vec<Claim>> {
+    let target = &revision.target;
+    // An upsert locks the row even when it leaves it as it is.
+    put(database, revision, [0], Value::Int(LOCK_REVISION))?;
+    let claims = recorded(database, target)?;
+    if claims.iter().all(|claim| claim.parts == 1 || claim.is_of(target)) {
+        return Ok(claims);
+    }
+    select(database, target, "ORDER BY part FOR UPDATE")
+}
+
+/// Locks the part's row, and gives it, if the window is this writer's.
+pub(super) fn lock_part(database: &mut dyn Database, target: &Target) -> Outcome<Option<Claim>> {
+    let found = select(database, target, &format!("AND part = {} FOR UPDATE", target.part.index))?;
+    Ok(found.into_iter().find(|claim| claim.is_of(target)))
+}
+
+/// Makes the window this cluster's, unless a claim is in the way. Nothing else may be locked.
+pub(super) fn enter(database: &mut dyn Database, revision: &Revision) -> Outcome<Option<Claim>> {
+    let target = &revision.target;
+    let mut claims = lock(database, revision)?;
+    if let Some(theirs) = owner(database, target, &claims)?.filter(|claim| !claim.is_of(target)) {
+        if !theirs.yields_to(revision) {
+            return Ok(Some(theirs));
+        }
+        // A lone node's rows have the keys that its parts have, so they stay until each is replaced.
+        if !theirs.is_whole_of(target) {
+            remove_rows(database, target, u64::MAX)?;
+        }
+        remove_entries(database, target, 0)?;
+        claims.clear();
+    }
+    let missing = (0..target.part.count).filter(|&part| claims.iter().all(|got| got.part != part));
+    let unwritten = Revision { closed: false, waiting_for: &[], ..*revision };
+    put(database, &unwritten, missing, count(0)).map(|()| None)
 }
 
 pub(super) fn record(database: &mut dyn Database, revision: &Revision) -> Outcome<()> {
-    let Target { rollup, window, writer, .. } = revision.target;
-    let table = table();
-    let mut row = Rows::new(&table);
-    row.push(Value::String(&rollup.name));
-    row.push(Value::Time(window));
-    row.push(Value::Time(rollup.windows.containing(window).end));
-    row.push(Value::String(writer));
-    row.push(Value::Bool(revision.closed));
-    row.push(count(revision.number));
-    row.send(&table, database)
+    put(database, revision, [revision.target.part.index], count(revision.number))
 }
 
-/// The window's entry in `bidtally_windows`.
-pub(super) fn recorded(database: &mut dyn Database, target: &Target) -> Outcome<Option<Claim>> {
-    let sql = format!(
-        "SELECT writer, revision FROM {} WHERE rollup_name = {} AND window_start = {} AND revision > 0",
+fn put(
+    database: &mut dyn Database,
+    revision: &Revision,
+    parts: impl IntoIterator<Item = u32>,
+    number: Value,
+) -> Outcome<()> {
+    let Target { rollup, window, writer, part } = revision.target;
+    let (table, waiting_for) = (table(), serde_json::Value::from(revision.waiting_for).to_string());
+    let mut rows = Rows::new(&table);
+    for index in parts {
+        rows.push(Value::String(&rollup.name));
+        rows.push(Value::Time(window));
+        rows.push(count(index.into()));
+        rows.push(count(part.count.into()));
+        rows.push(Value::Time(rollup.windows.containing(window).end));
+        rows.push(Value::String(writer));
+        rows.push(Value::Bool(revision.closed));
+        rows.push(Value::String(&waiting_for));
+        rows.push(number);
+    }
+    rows.send(&table, database)
+}
+
+/// The window's entries in `bidtally_windows`.
+pub(super) fn recorded(database: &mut dyn Database, target: &Target) -> Outcome<Vec<Claim>> {
+    select(database, target, "")
+}
+
+fn select(database: &mut dyn Database, target: &Target, more: &str) -> Outcome<Vec<Claim>> {
+    let entries = entries(database);
+    let sql = format!("SELECT writer, part, parts, revision {entries} AND revision >= 0 {more}");
+    Ok(claims_in(database.query(&sql, &[&target.rollup.name, &time_text(target.window)])?))
+}
+
+/// Takes a rollup's name and a window's start.
+fn entries(database: &dyn Database) -> String {
+    format!(
+        "FROM {} WHERE rollup_name = {} AND window_start = {}",
         database.quote_table(WINDOWS),
         database.parameter(1, Kind::Id),
         database.parameter(2, Kind::Time),
-    );
-    Ok(claim_in(&database.query(&sql, &[&target.rollup.name, &time_text(target.window)])?))
+    )
 }
 
-/// Stands for any rows that the window has in the rollup's own table.
-pub(super) fn unrecorded(database: &mut dyn Database, target: &Target) -> Outcome<Option<Claim>> {
+/// The entry with the highest revision. With none, this stands for any rows that the window has in
+/// the rollup's own table.
+pub(super) fn owner(
+    database: &mut dyn Database,
+    target: &Target,
+    recorded: &[Claim],
+) -> Outcome<Option<Claim>> {
+    if let Some(claim) = recorded.iter().max_by_key(|claim| claim.revision) {
+        return Ok(Some(claim.clone()));
+    }
     let sql = format!(
-        "SELECT '', max(revision) FROM {} WHERE window_start = {} HAVING count(*) > 0",
+        "SELECT '', '0', '1', max(revision) FROM {} WHERE window_start = {} HAVING count(*) > 0",
         database.quote_table(&target.rollup.name),
         database.parameter(1, Kind::Time),
     );
-    Ok(claim_in(&database.query(&sql, &[&time_text(target.window)])?))
+    Ok(claims_in(database.query(&sql, &[&time_text(target.window)])?).pop())
 }
 
-fn claim_in(rows: &[Vec<String>]) -> Option<Claim> {
-    let [writer, revision] = &rows.first()?[..] else { return None };
-    Some(Claim { writer: writer.clone(), revision: revision.parse().unwrap_or(0) })
+fn claims_in(rows: Vec<Vec<String>>) -> Vec<Claim> {
+    let claim = |[writer, part, parts, revision]: [String; 4]| Claim {
+        writer,
+        part: part.parse().unwrap_or(0),
+        parts: parts.parse().unwrap_or(1),
+        revision: revision.parse().unwrap_or(0),
+    };
+    rows.into_iter().filter_map(|row| row.try_into().ok()).map(claim).collect()
 }
 
-/// Removes the window's rows that a whole revision has not written.
-pub(super) fn remove_older_rows(database: &mut dyn Database, revision: &Revision) -> Outcome<()> {
+/// Removes the window's rows, of all parts, whose revision is below `number`.
+pub(super) fn remove_rows(
+    database: &mut dyn Database,
+    target: &Target,
+    number: u64,
+) -> Outcome<()> {
     let sql = format!(
         "DELETE FROM {} WHERE window_start = {} AND revision < {}",
-        database.quote_table(&revision.target.rollup.name),
+        database.quote_table(&target.rollup.name),
         database.parameter(1, Kind::Time),
         database.parameter(2, Kind::Int),
     );
-    let (window, number) = (time_text(revision.target.window), count(revision.number).to_string());
-    database.query(&sql, &[&window, &number]).map(drop)
+    database.query(&sql, &[&time_text(target.window), &count(number).to_string()]).map(drop)
+}
+
+/// Removes the window's entries from the part `first` on.
+pub(super) fn remove_entries(
+    database: &mut dyn Database,
+    target: &Target,
+    first: u32,
+) -> Outcome<()> {
+    let sql = format!("DELETE {} AND part >= {first}", entries(database));
+    database.query(&sql, &[&target.rollup.name, &time_text(target.window)]).map(drop)
 }
 
 /// Drops the entries of a table that is gone.

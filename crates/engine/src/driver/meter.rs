@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use bidtally_rollup::Totals;
 
 use super::{SinkStatus, now};
-use crate::{BookRows, DeviceRow, EventBatch, Revision, Sink, SinkError, Target, hold};
+use crate::{BookRows, DeviceRow, EventBatch, Part, Revision, Sink, SinkError, Target, hold};
 
 pub(super) struct Meter {
     sink: Box<dyn Sink>,
@@ -28,7 +28,7 @@ impl Meter {
                 status.writes += 1;
                 status.last_success = u64::try_from(now() / 1_000_000_000).ok();
             }
-            Err(SinkError::Failed(_)) => status.failures += 1,
+            Err(SinkError::Failed(_) | SinkError::Superseded { .. }) => status.failures += 1,
             Err(SinkError::Taken { .. }) => {}
         }
         outcome
@@ -36,6 +36,10 @@ impl Meter {
 }
 
 impl Sink for Meter {
+    fn join(&mut self, part: Part) {
+        self.sink.join(part);
+    }
+
     fn connect(&mut self) -> Result<(), SinkError> {
         self.sink.connect().inspect_err(|_| hold(&self.status).failures += 1)
     }
@@ -46,6 +50,14 @@ impl Sink for Meter {
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
         self.count(|sink| sink.write(revision, totals))
+    }
+
+    fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
+        self.sink.is_intact(target, number)
+    }
+
+    fn rest(&mut self) {
+        self.sink.rest();
     }
 
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {

@@ -50,7 +50,7 @@ impl Publisher {
                     self.taken.insert(id, taken.to_string());
                     continue;
                 }
-                Ok(Err(SinkError::Failed(failure))) => failure,
+                Ok(Err(failure)) => failure.to_string(),
                 Err(fatal @ Error::Fatal(_)) => return Err(fatal),
                 Err(error) => error.to_string(),
             };

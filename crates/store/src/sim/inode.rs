@@ -1,5 +1,6 @@
 //! One simulated file: what is cached, what is durable, and the changes between them.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::path::PathBuf;
 
@@ -54,6 +55,11 @@ impl Content {
 impl Inode {
     pub fn size(&self) -> u64 {
         self.cached.size
+    }
+
+    pub fn tag(&self) -> String {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        format!("{:x}", hasher.hash_one((&self.cached.bytes, self.cached.size)))
     }
 
     pub fn read(&self, offset: u64, buffer: &mut [u8]) -> usize {

@@ -177,6 +177,11 @@ impl File for SimFile {
         Ok(hold(&self.inode).size())
     }
 
+    fn tag(&self) -> io::Result<String> {
+        let _state = self.begin()?;
+        Ok(hold(&self.inode).tag())
+    }
+
     fn reserve(&self, len: u64) -> io::Result<()> {
         let mut state = self.begin_change()?;
         state.roll_write()?;

@@ -98,17 +98,18 @@ impl Bucket {
         Ok(names)
     }
 
-    pub fn put(&self, name: &str, bytes: Bytes) -> io::Result<()> {
-        self.wait(self.store()?.put(&self.path(name)?, bytes.into())).map(drop)
+    /// Gives the object's ETag, as the next does.
+    pub fn put(&self, name: &str, bytes: Bytes) -> io::Result<Option<String>> {
+        Ok(self.wait(self.store()?.put(&self.path(name)?, bytes.into()))?.e_tag)
     }
 
     /// Fails with [`ErrorKind::AlreadyExists`] if the object is no longer as it was seen.
-    pub fn put_if(&self, name: &str, bytes: Bytes, seen: &Seen) -> io::Result<()> {
+    pub fn put_if(&self, name: &str, bytes: Bytes, seen: &Seen) -> io::Result<Option<String>> {
         if !self.address.options.has_conditional_puts() {
             return self.put(name, bytes);
         }
         let mode = seen.clone().map_or(PutMode::Create, PutMode::Update);
-        self.wait(self.store()?.put_opts(&self.path(name)?, bytes.into(), mode.into())).map(drop)
+        Ok(self.wait(self.store()?.put_opts(&self.path(name)?, bytes.into(), mode.into()))?.e_tag)
     }
 
     pub fn remove(&self, name: &str) -> io::Result<()> {

@@ -15,7 +15,7 @@ const RANGE_BYTES: u64 = 8 << 20;
 impl Objects for Bucket {
     fn create(&self, name: &str, bytes: &[u8]) -> Result<bool, String> {
         match self.put_if(name, Bytes::copy_from_slice(bytes), &None) {
-            Ok(()) => Ok(true),
+            Ok(_) => Ok(true),
             Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
             Err(error) => Err(self.failed("create", name, &error)),
         }

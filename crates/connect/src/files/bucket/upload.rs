@@ -25,12 +25,14 @@ pub(in crate::files) struct Upload<'a> {
     parts: usize,
     in_flight: VecDeque<JoinHandle<object_store::Result<()>>>,
     is_placed: bool,
+    /// Its ETag, once it is placed.
+    pub tag: Option<String>,
 }
 
 impl<'a> Upload<'a> {
     pub fn new(bucket: &'a Bucket, name: &'a str) -> Self {
         let (buffer, whole, multipart, parts, in_flight, is_placed) = Default::default();
-        Self { bucket, name, buffer, whole, multipart, parts, in_flight, is_placed }
+        Self { bucket, name, buffer, whole, multipart, parts, in_flight, is_placed, tag: None }
     }
 
     /// Sends all that can be sent before the object gets its name.
@@ -45,12 +47,12 @@ impl<'a> Upload<'a> {
 
     /// Gives a finished object its name. Only one of a single part can depend on what was `seen`.
     pub fn place(&mut self, seen: Option<&Seen>) -> io::Result<()> {
-        match (&mut self.multipart, seen) {
-            _ if self.is_placed => {}
-            (Some(multipart), _) => drop(self.bucket.wait(multipart.complete())?),
+        self.tag = match (&mut self.multipart, seen) {
+            _ if self.is_placed => return Ok(()),
+            (Some(multipart), _) => self.bucket.wait(multipart.complete())?.e_tag,
             (None, Some(seen)) => self.bucket.put_if(self.name, self.whole.clone(), seen)?,
             (None, None) => self.bucket.put(self.name, self.whole.clone())?,
-        }
+        };
         self.is_placed = true;
         Ok(())
     }

@@ -2,7 +2,6 @@
 
 use bidtally_engine::{EventBatch, EventColumn};
 use bidtally_expr::Type;
-use bidtally_store::Disk;
 
 use super::*;
 

@@ -2,8 +2,6 @@
 
 use std::thread;
 
-use bidtally_store::Disk;
-
 use super::*;
 
 const VERSIONS: &str = "publish = 'versions'";

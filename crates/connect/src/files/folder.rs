@@ -1,0 +1,134 @@
+//! Durable changes to the files of a sink's folder. Names are from that folder.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use bidtally_engine::SinkError;
+use bidtally_store::{Disk, read_all};
+
+use super::bucket::Seen;
+use super::failed;
+use super::names::Names;
+use super::owner::{Files, Lock};
+use super::staging::Staging;
+
+const LOCK_POLL: Duration = Duration::from_millis(5);
+
+#[derive(Clone)]
+pub(super) struct Folder {
+    pub root: PathBuf,
+    pub disk: Arc<dyn Disk>,
+    /// Whether a partition of a cluster writes here.
+    pub is_joined: bool,
+}
+
+impl Folder {
+    pub fn stage(&self) -> Result<Staging<'_>, SinkError> {
+        let stage = if self.is_joined { Staging::apart } else { Staging::lock };
+        stage(&*self.disk, &self.root)
+    }
+
+    pub fn has(&self, name: &str) -> Result<bool, SinkError> {
+        self.exists(name).map_err(failed("read", &self.root.join(name)))
+    }
+
+    /// Gives a file a name in `folder`, which may be missing, durably.
+    pub fn place(&self, from: &Path, folder: &str, name: &str) -> Result<(), SinkError> {
+        let folder = self.root.join(folder);
+        self.disk.create_folder(&folder).map_err(failed("create", &folder))?;
+        self.rename(from, name)
+    }
+
+    pub fn rename(&self, from: &Path, name: &str) -> Result<(), SinkError> {
+        let to = self.root.join(name);
+        self.disk.rename(from, &to).map_err(failed("write", &to))?;
+        let folder = to.parent().unwrap_or(&self.root);
+        self.disk.sync_folder(folder).map_err(failed("sync", folder))
+    }
+
+    pub fn remove(&self, folder: &str, name: &str) -> Result<(), SinkError> {
+        let path = self.root.join(name);
+        match self.disk.remove(&path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(failed("remove", &path)(error))
+            }
+            _ => self.sync_if_there(folder),
+        }
+    }
+
+    pub fn sync_if_there(&self, folder: &str) -> Result<(), SinkError> {
+        let folder = self.root.join(folder);
+        match self.disk.sync_folder(&folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            synced => synced.map_err(failed("sync", &folder)),
+        }
+    }
+}
+
+impl Files for Folder {
+    fn show(&self, name: &str) -> String {
+        self.root.join(name).display().to_string()
+    }
+
+    fn exists(&self, name: &str) -> io::Result<bool> {
+        match self.disk.open(&self.root.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            opened => opened.map(|_| true),
+        }
+    }
+
+    fn names_in(&self, folder: &str) -> io::Result<Vec<String>> {
+        match self.disk.list(&self.root.join(folder)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            listed => listed,
+        }
+    }
+
+    fn tag(&self, name: &str) -> io::Result<Option<String>> {
+        match self.disk.open(&self.root.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            opened => opened?.tag().map(Some),
+        }
+    }
+
+    fn fetch(&self, name: &str) -> Result<Option<(Vec<u8>, Seen)>, SinkError> {
+        let path = self.root.join(name);
+        match read_all(&*self.disk, &path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => Ok(Some((read.map_err(failed("read", &path))?, None))),
+        }
+    }
+
+    fn store_if(&self, name: &str, bytes: Vec<u8>, _: &Seen) -> Result<bool, SinkError> {
+        let staging = self.stage()?;
+        staging.write_manifest(&bytes).map_err(failed("write", &self.show(name)))?;
+        self.place(&staging.manifest, folder_of(name), name).map(|()| true)
+    }
+
+    fn discard(&self, name: &str) -> Result<(), SinkError> {
+        if self.has(name)? { self.remove(folder_of(name), name) } else { Ok(()) }
+    }
+
+    fn claim_name(&self, names: &Names) -> String {
+        names.pending_manifest()
+    }
+
+    fn take_turn(&self, folder: &str, patience: Duration) -> Result<Option<Lock>, SinkError> {
+        let (folder, start) = (self.root.join(folder), Instant::now());
+        self.disk.create_folder(&folder).map_err(failed("create", &folder))?;
+        while start.elapsed() < patience {
+            match self.disk.lock(&folder, false) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => thread::sleep(LOCK_POLL),
+                locked => return locked.map(Some).map_err(failed("lock", &folder)),
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn folder_of(name: &str) -> &str {
+    name.rsplit_once('/').unwrap_or_default().0
+}

@@ -1,0 +1,280 @@
+//! Who has a window as a whole, when a cluster writes it in parts. Folders and buckets share this.
+//!
+//! Before its first part, a cluster puts a hidden *marker* beside the manifests, which names its
+//! writer and how many parts it has. The window then belongs to:
+//!
+//! 1. the marker's writer, while it is clearing away what someone else wrote;
+//! 2. else whoever wrote part 0 as the whole window;
+//! 3. else the marker's writer.
+//!
+//! Parts wait for one another only while one of them clears, and then not for long. So a writer
+//! that was paused may put a file anywhere, at any time. [`Window::is_intact`] finds what it has done.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use bidtally_engine::{Part, Revision, SinkError, Target};
+use serde::{Deserialize, Serialize};
+
+use super::bucket::Seen;
+use super::names::Names;
+use super::owner::{Claim, Claims, Files, claims_on, latest_of, manifest_at};
+use super::{Settings, failed};
+
+/// After this, a writer that is clearing a window counts as dead or paused.
+const PATIENCE: Duration = Duration::from_secs(3);
+const POLL: Duration = Duration::from_millis(20);
+const MARKER_VERSION: u32 = 1;
+const ATTEMPTS_MAX: usize = 8;
+/// No cluster has more. It bounds the work that a damaged file can ask for.
+const PARTS_MAX: u32 = 1000;
+
+/// A member that is absent reads as empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+struct Marker {
+    version: u32,
+    writer: String,
+    parts: u32,
+    /// The highest revision of what this writer has replaced.
+    above: u64,
+    /// How many parts of that may still be there.
+    clearing: u32,
+}
+
+/// One part of one window, in one place.
+pub(super) struct Window<'a> {
+    pub files: &'a dyn Files,
+    pub settings: &'a Settings,
+    pub target: &'a Target<'a>,
+}
+
+impl Window<'_> {
+    /// Of the claims that were `found` on the part, gives the one to go by. For a writer of the
+    /// whole window that covers all parts, and it also gives how many it must
+    /// [clear](Self::clear_parts).
+    pub fn claim(
+        &self,
+        claims: &mut Claims,
+        names: &Names,
+        found: Vec<Claim>,
+    ) -> Result<(Option<Claim>, u32), SinkError> {
+        if self.target.part.count > 1 {
+            return Ok((latest_of(found), 0));
+        }
+        let first = claims.latest(self.files, (&self.target.rollup.name, 0), names, found)?;
+        let marker = self.marker()?.map(|(marker, _)| marker);
+        let parts = parts_in_use(marker.as_ref(), first.as_ref());
+        if marker.is_none() && parts == 1 {
+            return Ok((first, 0));
+        }
+        let owner = self.owner(marker.as_ref(), first);
+        let is_split = owner.as_ref().is_some_and(|owner| owner.manifest.parts > 1);
+        Ok((if is_split { self.with_highest_revision(owner, parts)? } else { owner }, parts))
+    }
+
+    /// Removes all that a cluster wrote but its first part, which the whole window replaces.
+    pub fn clear_parts(&self, parts: u32) -> Result<(), SinkError> {
+        if parts == 0 {
+            return Ok(());
+        }
+        (1..parts).try_for_each(|index| self.remove_part(index))?;
+        self.files.discard(&self.names(0).marker())
+    }
+
+    /// The claim on the window that a writer of one part has to go by.
+    pub fn claim_on_parts(&self) -> Result<Option<Claim>, SinkError> {
+        let marker = self.marker()?.map(|(marker, _)| marker);
+        Ok(self.owner(marker.as_ref(), self.latest_claim(0)?))
+    }
+
+    /// Makes the window this writer's, if it writes several parts. Gives the highest revision that
+    /// anyone else has had there.
+    pub fn enter(&self, claims: &mut Claims, revision: &Revision) -> Result<u64, SinkError> {
+        if self.target.part.count == 1 {
+            return Ok(0);
+        }
+        let (names, mut turn) = (self.names(0), None);
+        for _ in 0..ATTEMPTS_MAX {
+            let (marker, seen) = self.settled_marker()?.unzip();
+            let first = match marker {
+                Some(_) => self.latest_claim(0)?,
+                None => self.first_claim_of_any_origin(claims)?,
+            };
+            let parts = parts_in_use(marker.as_ref(), first.as_ref());
+            let owner = self.owner(marker.as_ref(), first);
+            let theirs = owner.filter(|owner| !owner.is_of(self.target));
+            let ours = marker.as_ref().filter(|marker| self.is_ours(marker));
+            if let Some(Marker { above, clearing: 0, .. }) = ours.filter(|_| theirs.is_none()) {
+                return Ok(*above);
+            }
+            let theirs = self.with_highest_revision(theirs, parts)?;
+            // What was just read may be the work of a part that has entered since.
+            if self.marker()?.map(|(marker, _)| marker) != marker {
+                continue;
+            }
+            if let Some(theirs) = theirs.as_ref().filter(|theirs| !theirs.yields_to(revision)) {
+                self.withdraw(theirs)?;
+                return Err(theirs.taken());
+            }
+            let must_clear = theirs.is_some() || marker.is_some();
+            if must_clear && turn.is_none() {
+                turn = Some(self.files.take_turn(&names.manifest_folder, PATIENCE)?);
+                continue;
+            }
+            let above = theirs.map_or(0, |theirs| theirs.manifest.revision);
+            let new = Marker {
+                version: MARKER_VERSION,
+                writer: self.target.writer.into(),
+                parts: self.target.part.count,
+                above: above.max(ours.map_or(0, |ours| ours.above)),
+                clearing: if must_clear { parts } else { 0 },
+            };
+            if self.put_marker(&new, &seen.flatten())? {
+                return self.finish_clearing(&new).map(|()| new.above);
+            }
+        }
+        let place = self.files.show(&names.marker());
+        Err(SinkError::Failed(format!("cannot write {place}: others keep changing it")))
+    }
+
+    /// See [`Sink::is_intact`](bidtally_engine::Sink::is_intact).
+    pub fn is_intact(&self, number: u64) -> Result<bool, SinkError> {
+        let Some(owner) = self.claim_on_parts()? else { return Ok(true) };
+        if !owner.is_of(self.target) {
+            return self.withdraw(&owner).map(|()| true);
+        }
+        let (files, names) = (self.files, self.names(self.target.part.index));
+        let stored = manifest_at(files, &names.manifest(), false)?;
+        let Some(Claim { manifest, .. }) = stored.filter(|own| own.is_of(self.target)) else {
+            return Ok(false);
+        };
+        // A higher one is a later owner's, or an earlier one's that this one will catch up with.
+        if manifest.revision != number || self.settings.keeps_versions {
+            return Ok(manifest.revision >= number);
+        }
+        let file = names.data_file(None);
+        match files.tag(&file).map_err(failed("read", &files.show(&file)))? {
+            Some(tag) => Ok(manifest.file.is_some() && manifest.tag.is_none_or(|own| own == tag)),
+            None => Ok(manifest.file.is_none() || !files.was_cleared(&names)?),
+        }
+    }
+
+    fn names(&self, index: u32) -> Names {
+        let part = Part { index, ..self.target.part };
+        Names::of_window(self.settings, &Target { part, ..*self.target })
+    }
+
+    fn is_ours(&self, marker: &Marker) -> bool {
+        marker.writer == self.target.writer && marker.parts == self.target.part.count
+    }
+
+    fn marker(&self) -> Result<Option<(Marker, Seen)>, SinkError> {
+        let found = self.files.fetch(&self.names(0).marker())?;
+        Ok(found.map(|(json, seen)| (serde_json::from_slice(&json).unwrap_or_default(), seen)))
+    }
+
+    /// The marker, once another part of this writer has had time to clear the window.
+    fn settled_marker(&self) -> Result<Option<(Marker, Seen)>, SinkError> {
+        let start = Instant::now();
+        loop {
+            let found = self.marker()?;
+            let is_busy = |(marker, _): &(Marker, _)| marker.clearing > 0 && self.is_ours(marker);
+            if !found.as_ref().is_some_and(is_busy) || start.elapsed() > PATIENCE {
+                return Ok(found);
+            }
+            thread::sleep(POLL);
+        }
+    }
+
+    fn put_marker(&self, marker: &Marker, seen: &Seen) -> Result<bool, SinkError> {
+        let json = serde_json::to_vec(marker).expect("a marker is plain strings and numbers");
+        self.files.store_if(&self.names(0).marker(), json, seen)
+    }
+
+    fn latest_claim(&self, index: u32) -> Result<Option<Claim>, SinkError> {
+        claims_on(self.files, &self.names(index)).map(latest_of)
+    }
+
+    /// On part 0 or else on this part, where a data file with no manifest is a claim too.
+    fn first_claim_of_any_origin(&self, claims: &mut Claims) -> Result<Option<Claim>, SinkError> {
+        let mut look = |index| {
+            let names = self.names(index);
+            let found = claims_on(self.files, &names)?;
+            claims.latest(self.files, (&self.target.rollup.name, index), &names, found)
+        };
+        match look(0)? {
+            None if self.target.part.index > 0 => look(self.target.part.index),
+            first => Ok(first),
+        }
+    }
+
+    /// By the rules at the top.
+    fn owner(&self, marker: Option<&Marker>, first: Option<Claim>) -> Option<Claim> {
+        let Some(marker) = marker else { return first };
+        let is_whole =
+            |first: &Claim| first.manifest.parts <= 1 && !first.manifest.writer.is_empty();
+        if marker.clearing == 0 && first.as_ref().is_some_and(is_whole) {
+            return first;
+        }
+        let mut claim =
+            Claim { place: self.files.show(&self.names(0).marker()), ..Claim::default() };
+        let manifest = &mut claim.manifest;
+        (manifest.writer, manifest.parts) = (marker.writer.clone(), marker.parts);
+        manifest.revision = marker.above;
+        Some(claim)
+    }
+
+    fn with_highest_revision(
+        &self,
+        owner: Option<Claim>,
+        parts: u32,
+    ) -> Result<Option<Claim>, SinkError> {
+        let Some(mut owner) = owner else { return Ok(None) };
+        for index in 0..parts {
+            let Some(claim) = self.latest_claim(index)? else { continue };
+            if claim.manifest.revision > owner.manifest.revision && !claim.is_of(self.target) {
+                (owner.manifest.revision, owner.place) = (claim.manifest.revision, claim.place);
+            }
+        }
+        Ok(Some(owner))
+    }
+
+    fn finish_clearing(&self, marker: &Marker) -> Result<(), SinkError> {
+        if marker.clearing == 0 {
+            return Ok(());
+        }
+        for index in 0..marker.clearing {
+            if !self.latest_claim(index)?.is_some_and(|claim| claim.is_of(self.target)) {
+                self.remove_part(index)?;
+            }
+        }
+        if let Some((_, seen)) = self.marker()?.filter(|(stored, _)| stored == marker) {
+            self.put_marker(&Marker { clearing: 0, ..marker.clone() }, &seen)?;
+        }
+        Ok(())
+    }
+
+    /// Removes this part if it landed after someone else had replaced the window. Under a name
+    /// that the new owner has a use for, that is left to the new owner.
+    fn withdraw(&self, owner: &Claim) -> Result<(), SinkError> {
+        let index = self.target.part.index;
+        let is_stray = !owner.manifest.writer.is_empty()
+            && index >= owner.manifest.parts.max(1)
+            && self.latest_claim(index)?.is_some_and(|claim| claim.is_of(self.target));
+        if is_stray { self.remove_part(index) } else { Ok(()) }
+    }
+
+    /// In this order, a removal that comes too late shows, and is not taken for a loader's.
+    fn remove_part(&self, index: u32) -> Result<(), SinkError> {
+        let names = self.names(index);
+        let files = [names.data_file(None), self.files.claim_name(&names), names.manifest()];
+        files.iter().try_for_each(|name| self.files.discard(name))
+    }
+}
+
+/// How many of the window's names may hold something.
+fn parts_in_use(marker: Option<&Marker>, first: Option<&Claim>) -> u32 {
+    let marked = marker.map_or(0, |marker| marker.parts.max(marker.clearing));
+    marked.max(first.map_or(0, |first| first.manifest.parts)).clamp(1, PARTS_MAX)
+}
