@@ -59,6 +59,10 @@ impl File for UnsyncedFile {
         self.0.size()
     }
 
+    fn tag(&self) -> io::Result<String> {
+        self.0.tag()
+    }
+
     fn reserve(&self, len: u64) -> io::Result<()> {
         self.0.reserve(len)
     }
