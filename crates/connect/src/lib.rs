@@ -12,6 +12,7 @@ mod kinds;
 mod kinesis;
 #[cfg(feature = "mysql")]
 mod mysql;
+mod placement;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "redis")]
@@ -25,7 +26,7 @@ mod zmq;
 
 use std::sync::Arc;
 
-use bidtally_engine::{EventColumn, NamedSink, NamedSource, Sink, Source, Wants};
+use bidtally_engine::{EventColumn, NamedSink, NamedSource, Placement, Sink, Source, Wants};
 use bidtally_plan::{Config, ConfigError, Section, SinkConfig, SourceConfig};
 use bidtally_store::Disk;
 
@@ -53,6 +54,8 @@ pub(crate) struct SourceOpening<'a> {
     pub source: &'a SourceConfig,
     /// Its table. A key that it leaves unread is an error.
     pub section: Section,
+    /// It has the `node`. A source that listens, or reads a share, says so here.
+    pub placement: Placement,
 }
 
 pub(crate) struct OpenSource {
@@ -126,19 +129,18 @@ fn written_by_both(config: &Config, first: &NamedSink, second: &NamedSink) -> Op
 pub fn open_sources(config: &Config) -> Result<Vec<NamedSource>, ConfigError> {
     let mut sources: Vec<NamedSource> = Vec::new();
     for source in &config.sources {
-        let mut opening = SourceOpening { config, source, section: source.settings.clone() };
+        let mut section = source.settings.clone();
+        let placement = placement::read(&mut section, config)?;
+        let mut opening = SourceOpening { config, source, section, placement };
         let open = kinds::choose(&mut opening.section, &kinds::SOURCES)?(&mut opening)?;
         opening.section.finish()?;
         let stream = &opening.config.plan.streams[opening.source.stream].name;
         let identity = format!("{stream} from {}", open.identity);
-        if let Some(twin) = sources.iter().find(|other| other.identity == identity) {
-            let (first, second) = (&twin.name, &source.name);
-            let message =
-                format!("the sources `{first}` and `{second}` would both read {identity}");
-            return Err(opening.section.error("url", message));
-        }
         let OpenSource { place, source: reader, .. } = open;
-        sources.push(NamedSource { name: source.name.clone(), place, identity, source: reader });
+        let (name, placement) = (source.name.clone(), opening.placement);
+        let named = NamedSource { name, place, identity, placement, source: reader };
+        placement::check(&named, &sources, &opening.section, config)?;
+        sources.push(named);
     }
     Ok(sources)
 }

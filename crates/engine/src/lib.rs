@@ -35,7 +35,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use delivery::Delivery;
 pub use driver::{
     Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, RollupStatus, Setup,
-    SinkStatus, SourceStatus, Status, StreamStatus, WorkerHandle, random_seed,
+    SinkStatus, SourceHandle, SourceStatus, Status, StreamStatus, WorkerHandle, random_seed,
 };
 pub use error::Error;
 pub use feeds::{BookRows, CapOwner, DeviceCount, DeviceRow, EventBatch, EventColumn};
@@ -43,7 +43,7 @@ pub use machine::{default_memory_limit, default_threads};
 pub use recovery::{Loss, export, import, repair};
 pub use request::{Payload, Receipt, Refusal, Request};
 pub use sink::{NamedSink, Part, Revision, Sink, SinkError, Target, Wants};
-pub use source::{Inlet, Lag, NamedSource, Positions, Source, SourceError};
+pub use source::{Inlet, Lag, NamedSource, Placement, Positions, Source, SourceError};
 
 /// A release build aborts on a panic, so poison is seen only by a test that has already failed.
 fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

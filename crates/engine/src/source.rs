@@ -27,8 +27,23 @@ pub struct NamedSource {
     /// What its positions are stored under. When this changes, it starts afresh, so it leaves out
     /// whatever may change while the records stay the same, such as the source's name.
     pub identity: String,
+    /// Who reads it, and how much of it.
+    pub placement: Placement,
     /// The source itself.
     pub source: Box<dyn Source>,
+}
+
+/// Where a source runs in a cluster, and which of its identity's positions are its own.
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    /// The edge that the config names. `None` on a lone node, and for a listener on every edge.
+    pub node: Option<String>,
+    /// Whether senders come to it. It then stays at its address, and is never handed over.
+    pub listens: bool,
+    /// The parts that it reads, where other sources may read the rest. Empty means all.
+    pub share: Vec<String>,
+    /// The positions that every share needs beside its own.
+    pub common: Vec<String>,
 }
 
 /// How far each part of a source has been read: a partition, a shard or a file. Both sides are

@@ -8,7 +8,7 @@ use bidtally_plan::{ConfigError, Section};
 use rdkafka::consumer::Consumer;
 
 use super::listener::{count_partitions, no_such_topic};
-use super::offsets::Start;
+use super::offsets::{FIRST_COUNT, Start, TOPIC_ID, part};
 use super::reader::Reader;
 use super::{Settings, read_name, read_url};
 use crate::streaming::{self, OnLoss};
@@ -41,6 +41,8 @@ pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigEr
         client,
         topic,
     };
+    opening.placement.share = source.partitions.iter().flatten().copied().map(part).collect();
+    opening.placement.common = vec![TOPIC_ID.into(), FIRST_COUNT.into()];
     Ok(OpenSource {
         place: format!("kafka://{}/{}", source.client.brokers(), source.topic),
         identity: streaming::identity(section, format!("the Kafka topic {}", source.topic))?,

@@ -37,6 +37,22 @@ fn positions_outlive_a_change_of_brokers_or_share() {
 }
 
 #[test]
+fn sources_may_share_a_topic_but_no_partition() {
+    let both = |first: &str, second: &str| {
+        let topic = "type = 'kafka'\nstream = 'hits'\nurl = 'kafka://a:1/bids'";
+        let tables = format!("[sources.a]\n{topic}\n{first}\n[sources.b]\n{topic}\n{second}");
+        open_sources(&parse(&tables)).map_err(|error| error.message().to_owned())
+    };
+    let shares = both("partitions = [0, 1]", "partitions = [2]").unwrap();
+    assert_eq!(shares[0].identity, shares[1].identity);
+    assert_eq!(shares[1].placement.share, ["partition 2"]);
+    let error = both("partitions = [0, 1]", "partitions = [1, 2]").err().unwrap();
+    assert!(error.contains("would both read partition 1 of"), "{error}");
+    let error = both("", "partitions = [1, 2]").err().unwrap();
+    assert!(error.contains("would both read hits from"), "{error}");
+}
+
+#[test]
 fn bad_settings_are_named() {
     assert_refused("url = 'kafka://a:1'", "not a Kafka topic's URL");
     assert_refused("url = 'kafka://a/bids'", "a host and a port");

@@ -20,11 +20,12 @@ const SOCKETS: [(&str, zmq::SocketType); 3] =
     [("ship", zmq::ROUTER), ("pull", zmq::PULL), ("sub", zmq::SUB)];
 
 pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigError> {
-    let SourceOpening { config, source, section } = opening;
+    let SourceOpening { config, source, section, placement } = opening;
     let stream = &config.plan.streams[source.stream];
     let url = section.required_string("url")?;
     let kind = section.choice("socket", &SOCKETS)?.unwrap_or(zmq::ROUTER);
     let connects = section.bool("connect")?.unwrap_or(false);
+    placement.listens = !connects;
     let topics = section.strings("topics")?;
     if connects && kind == zmq::ROUTER {
         return Err(section.error("connect", "only a `pull` or `sub` socket can connect"));

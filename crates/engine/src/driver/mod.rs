@@ -47,7 +47,7 @@ use keeper::Event;
 pub use ledger::{LedgerError, LedgerHandle};
 pub use partition::Owned;
 use sinks::SinkHandle;
-use sources::SourceHandle;
+pub use sources::SourceHandle;
 use status::Tallies;
 pub use status::{KeptReject, RollupStatus, SinkStatus, SourceStatus, Status, StreamStatus};
 pub use worker::WorkerHandle;
@@ -173,10 +173,7 @@ impl Engine {
         threads.extend(keeper::start(events, shared.clone(), handles.clone(), sinks.clone())?);
         let courier =
             edge.map(|(edge, config)| edge::start(edge, config, shared.clone())).transpose()?;
-        let sources = sources.into_iter().zip(handles.iter().cycle());
-        let sources =
-            sources.map(|(source, worker)| sources::start(source, worker.clone(), shared.clone()));
-        let sources = sources.collect::<Result<Vec<_>, _>>()?;
+        let sources = sources::start(sources, &handles, courier.is_some(), &shared)?;
         Ok(Self(Arc::new(Running {
             shared,
             workers: handles,

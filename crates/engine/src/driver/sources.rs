@@ -1,73 +1,109 @@
 //! A source's thread. All its deliveries go to one worker, so that they stay in order.
 
+mod control;
+
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Shared, SourceStatus, WorkerHandle, spawn};
 use crate::{Delivery, Error, Inlet, Lag, NamedSource, Positions, Source, SourceError, hold};
+pub use control::SourceHandle;
 
 const BACKOFF_MIN: Duration = Duration::from_millis(250);
 const BACKOFF_MAX: Duration = Duration::from_secs(30);
 const STOP_POLL: Duration = Duration::from_millis(20);
+const CLOSED_POLL: Duration = Duration::from_millis(100);
 
-pub(super) struct SourceHandle {
-    pub name: String,
-    status: Arc<Mutex<SourceStatus>>,
-    thread: JoinHandle<()>,
+/// Whether a source may read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Gate {
+    Open,
+    /// It has yet to notice.
+    Closing,
+    Closed,
 }
 
 struct Reader {
     name: String,
     identity: String,
+    /// The parts of that identity that other sources read.
+    foreign_parts: Vec<String>,
     positions: Positions,
     status: Arc<Mutex<SourceStatus>>,
+    gate: Arc<Mutex<Gate>>,
     shared: Arc<Shared>,
     worker: WorkerHandle,
     backoff: Duration,
 }
 
+/// The shares of one topic get the same worker, since they store their positions together.
 pub(super) fn start(
-    NamedSource { name, identity, mut source, .. }: NamedSource,
-    worker: WorkerHandle,
-    shared: Arc<Shared>,
-) -> Result<SourceHandle, Error> {
-    let stored = shared.merger.inspect(|catalog| catalog.positions.get(&identity).cloned());
-    let (positions, status) = (stored.unwrap_or_default(), Arc::<Mutex<_>>::default());
-    let mut reader = Reader {
-        name: name.clone(),
-        identity,
-        positions,
-        status: status.clone(),
-        shared,
-        worker,
-        backoff: Duration::ZERO,
-    };
-    Ok(SourceHandle { name, status, thread: spawn("source", move || reader.read(&mut *source))? })
+    sources: Vec<NamedSource>,
+    workers: &[WorkerHandle],
+    is_edge: bool,
+    shared: &Arc<Shared>,
+) -> Result<Vec<SourceHandle>, Error> {
+    let shares: Vec<_> =
+        sources.iter().map(|it| (it.identity.clone(), it.placement.share.clone())).collect();
+    let mut handles = Vec::new();
+    for NamedSource { name, identity, placement, mut source, .. } in sources {
+        let first = shares.iter().position(|(other, _)| *other == identity).unwrap_or(0);
+        let siblings = shares.iter().filter(|(other, _)| *other == identity);
+        let parts = siblings.flat_map(|(_, share)| share).cloned();
+        let mut reader = Reader {
+            name: name.clone(),
+            identity: identity.clone(),
+            foreign_parts: parts.filter(|part| !placement.share.contains(part)).collect(),
+            positions: Positions::new(),
+            status: Arc::default(),
+            gate: Arc::new(Mutex::new(if is_edge { Gate::Closed } else { Gate::Open })),
+            shared: shared.clone(),
+            worker: workers[first % workers.len()].clone(),
+            backoff: Duration::ZERO,
+        };
+        handles.push(SourceHandle {
+            name,
+            identity,
+            placement,
+            status: reader.status.clone(),
+            gate: reader.gate.clone(),
+            hindrance: Mutex::default(),
+            worker: reader.worker.clone(),
+            thread: spawn("source", move || reader.read_while_open(&mut *source))?,
+        });
+    }
+    Ok(handles)
 }
 
-impl SourceHandle {
-    pub fn status(&self) -> SourceStatus {
-        hold(&self.status).clone()
-    }
-
-    /// Lets it take leave of its system. One that is stuck in a call has nothing left to lose.
-    pub fn wait_for_end(&self, deadline: Instant) {
-        while !self.thread.is_finished() && Instant::now() < deadline {
-            thread::sleep(STOP_POLL);
-        }
-    }
+fn committed(shared: &Shared, identity: &str) -> Positions {
+    shared.merger.inspect(|catalog| catalog.positions.get(identity).cloned()).unwrap_or_default()
 }
 
 impl Reader {
+    fn read_while_open(&mut self, source: &mut dyn Source) {
+        while !self.shared.is_stopping.load(Ordering::SeqCst) {
+            if *hold(&self.gate) == Gate::Closed {
+                thread::sleep(CLOSED_POLL);
+                continue;
+            }
+            self.positions = committed(&self.shared, &self.identity);
+            for part in &self.foreign_parts {
+                self.positions.remove(part);
+            }
+            self.read(source);
+            (self.positions, self.backoff) = Default::default();
+            hold(&self.status).error = None;
+            *hold(&self.gate) = Gate::Closed;
+        }
+    }
+
     fn read(&mut self, source: &mut dyn Source) {
-        while let Err(SourceError::Failed(cause)) = source.run(self) {
+        while self.pause(self.backoff).is_ok() {
+            let Err(SourceError::Failed(cause)) = source.run(self) else { return };
             self.report(Some(cause));
             self.backoff = (self.backoff * 2).clamp(BACKOFF_MIN, BACKOFF_MAX);
-            if self.pause(self.backoff).is_err() {
-                return;
-            }
         }
     }
 }
@@ -78,6 +114,7 @@ impl Inlet for Reader {
     }
 
     fn deliver(&mut self, mut deliveries: Vec<Delivery>) -> Result<(), SourceError> {
+        self.pause(Duration::ZERO)?;
         deliveries.retain(|delivery| !delivery.is_empty());
         let mut entries = Vec::with_capacity(deliveries.len());
         for delivery in &mut deliveries {
@@ -101,7 +138,7 @@ impl Inlet for Reader {
 
     fn pause(&self, time: Duration) -> Result<(), SourceError> {
         let start = Instant::now();
-        while !self.shared.is_stopping.load(Ordering::SeqCst) {
+        while !self.shared.is_stopping.load(Ordering::SeqCst) && *hold(&self.gate) == Gate::Open {
             match time.saturating_sub(start.elapsed()) {
                 Duration::ZERO => return Ok(()),
                 left => thread::sleep(left.min(STOP_POLL)),

@@ -250,7 +250,12 @@ impl Engine {
                 .collect(),
             rollups: self.rollup_statuses(),
             sinks: sinks.collect(),
-            sources: self.0.sources.iter().map(|one| (one.name.clone(), one.status())).collect(),
+            sources: self
+                .0
+                .sources
+                .iter()
+                .filter_map(|one| Some((one.name.clone(), one.status()?)))
+                .collect(),
         }
     }
 
