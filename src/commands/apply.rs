@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use bidtally_client::http::Call;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
@@ -13,6 +13,7 @@ use serde_json::{Map, Value, json};
 use super::Usage;
 use super::catalog::load_catalog;
 use super::inputs::counted;
+use super::remote::{Remote, json_of};
 
 /// Small, since bidders wait while the ledger works through a chunk.
 const CHUNK_BYTES: usize = 16 << 10;
@@ -27,24 +28,18 @@ pub struct Args {
     #[arg(value_name = "FILE")]
     catalog: PathBuf,
 
-    /// The API listener
-    #[arg(long, value_name = "URL", env = "BIDTALLY_API", hide_env_values = true)]
-    #[arg(default_value = "http://127.0.0.1:8081")]
-    api: String,
-
-    /// A token with the admin scope
-    #[arg(long, value_name = "TOKEN", env = "BIDTALLY_TOKEN", hide_env_values = true)]
-    token: Option<String>,
+    #[command(flatten)]
+    remote: Remote,
 }
 
 /// Sends nothing unless the whole file is sound.
 pub fn run(args: Args) -> Result<()> {
     let file = load_catalog(&args.catalog)?;
     let catalog = serde_json::to_value(&file.catalog)?;
-    let mut overview = args.send(args.call("GET", "ledger"))?;
+    let mut overview = send(args.remote.call("GET", "ledger"))?;
     for (account, place) in &file.outside_accounts {
         let path = format!("accounts/{}", utf8_percent_encode(account, NON_ALPHANUMERIC));
-        if args.call("GET", &path).send()?.status == 404 {
+        if args.remote.call("GET", &path).send()?.status == 404 {
             let cause = "is neither in this file nor on the server";
             bail!(Usage(format!("{place}: the account `{account}` {cause}")));
         }
@@ -56,9 +51,10 @@ pub fn run(args: Args) -> Result<()> {
         let entries = catalog[group].as_object().cloned().unwrap_or_default();
         sent.push(counted(entries.len() as u64, noun));
         for chunk in chunks(entries) {
-            let call = args.call("POST", "catalog").body(json!({ group: chunk }).to_string());
+            let call =
+                args.remote.call("POST", "catalog").body(json!({ group: chunk }).to_string());
             let partly = "the catalog may be partly applied, and is safe to apply again";
-            overview = args.send(call).context(partly)?;
+            overview = send(call).context(partly)?;
         }
     }
     let mut report = format!("applied {}", sent.join(" and "));
@@ -70,29 +66,16 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-impl Args {
-    fn call(&self, method: &str, path: &str) -> Call {
-        let url = format!("{}/v1/{path}", self.api.trim_end_matches('/'));
-        let call = Call::new(method, url);
-        match self.token.as_deref().filter(|token| !token.is_empty()) {
-            Some(token) => call.token(token),
-            None => call,
+fn send(call: Call) -> Result<Value> {
+    let mut reply = call.send()?;
+    for _ in 0..BUSY_RETRIES_MAX {
+        if reply.status != 503 {
+            break;
         }
+        thread::sleep(BUSY_PAUSE);
+        reply = call.send()?;
     }
-
-    fn send(&self, call: Call) -> Result<Value> {
-        let mut reply = call.send()?;
-        for _ in 0..BUSY_RETRIES_MAX {
-            if reply.status != 503 {
-                break;
-            }
-            thread::sleep(BUSY_PAUSE);
-            reply = call.send()?;
-        }
-        let hint = if reply.status == 401 { " (use --token or BIDTALLY_TOKEN)" } else { "" };
-        ensure!(reply.is_success(), "the API answered {}{hint}", reply.describe());
-        reply.json()
-    }
+    json_of(&reply)
 }
 
 fn chunks(entries: Map<String, Value>) -> Vec<Map<String, Value>> {

@@ -5,15 +5,18 @@ mod backfill;
 mod catalog;
 pub mod check;
 pub mod demo;
+pub mod drain;
 pub mod export;
 pub mod import;
 mod inputs;
 pub mod load;
+mod remote;
 pub mod repair;
 pub mod run;
 pub mod serve;
 pub mod ship;
 pub mod sign;
+pub mod status;
 
 use std::path::Path;
 use std::{env, fs};

@@ -1,10 +1,14 @@
 //! The API listener's routes.
 
+mod drain;
+mod flush;
 mod index;
 mod input;
 mod internal;
 mod ledger;
 mod metrics;
+mod overview;
+mod rejects;
 mod route;
 
 use std::cell::OnceCell;
@@ -16,7 +20,7 @@ use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use bidtally_engine::{Engine, Status};
+use bidtally_engine::Status;
 use bidtally_plan::Scope;
 use bytes::Bytes;
 use hyper::body::Incoming;
@@ -33,6 +37,7 @@ use crate::peers;
 use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
 pub(crate) use ledger::Shards;
+use overview::Overview;
 use route::Route;
 
 type Answer = Result<Response<Body>, Failure>;
@@ -59,6 +64,7 @@ impl Api {
         let router = Router::new()
             .route("/", get(index))
             .route("/metrics", get(metrics))
+            .route("/v1/drain", post(drain))
             .route("/v1/flush", post(flush))
             .route("/v1/status", get(status))
             .route("/v1/streams/{name}/rejects", get(rejects))
@@ -153,11 +159,25 @@ fn ok(value: &impl serde::Serialize) -> Answer {
 }
 
 async fn index(State(context): State<Context>) -> Answer {
-    ok(&index::describe(context.running.engine.plan().ledger.is_some()))
+    let Running { engine, peers, .. } = &*context.running;
+    ok(&index::describe(engine.plan().ledger.is_some(), peers.is_some()))
+}
+
+async fn drain(State(context): State<Context>, headers: HeaderMap, body: Body) -> Answer {
+    const BODY_BYTES_MAX: usize = 4 << 10;
+    context.shared.tokens.demand(&headers, Scope::Admin)?;
+    let body = axum::body::to_bytes(body, BODY_BYTES_MAX);
+    let body = tokio::time::timeout(context.shared.settings.timeouts.body, body).await;
+    let body = body.ok().and_then(Result::ok);
+    let body = body.ok_or_else(|| input::invalid("the body is over 4 KiB, or cut short".into()))?;
+    Ok(drain::answer(&context.running, &body).await?.map(Body::from))
 }
 
 async fn flush(State(context): State<Context>, headers: HeaderMap) -> Answer {
     context.shared.tokens.demand(&headers, Scope::Admin)?;
+    if let Some(peers) = &context.running.peers {
+        return ok(&flush::everywhere(&context.running.engine, peers).await?);
+    }
     let flushed = context.running.engine.flush().await;
     flushed.map_err(|error| Failure::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
     ok(&json!({ "flushed": true }))
@@ -169,9 +189,11 @@ async fn status(State(context): State<Context>, headers: HeaderMap) -> Answer {
         #[serde(flatten)]
         engine: Status,
         http: serde_json::Value,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cluster: Option<Overview>,
     }
     context.shared.tokens.demand(&headers, Scope::Read)?;
-    let Running { engine, budget, .. } = &*context.running;
+    let budget = &context.running.budget;
     let http = json!({
         "connections": budget.ingest.open(),
         "connections_max": budget.ingest.open_max(),
@@ -180,20 +202,28 @@ async fn status(State(context): State<Context>, headers: HeaderMap) -> Answer {
         "api_connections": budget.api.open(),
         "api_connections_max": budget.api.open_max(),
     });
-    ok(&Whole { engine: status_of(engine).await?, http })
+    let (engine, cluster) = status_of(&context.running).await?;
+    ok(&Whole { engine, http, cluster })
 }
 
 async fn metrics(State(context): State<Context>, headers: HeaderMap) -> Answer {
     context.shared.tokens.demand(&headers, Scope::Read)?;
-    let page = metrics::render(&status_of(&context.running.engine).await?);
+    let (status, overview) = status_of(&context.running).await?;
+    let page = metrics::render(&status, overview.as_ref());
     Ok(([(hyper::header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page).into_response())
 }
 
 /// It may wait for an fsync, and probes share this thread.
-async fn status_of(engine: &Engine) -> Result<Status, Failure> {
-    let engine = engine.clone();
-    let status = tokio::task::spawn_blocking(move || engine.status()).await;
-    status.map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "cannot read the status"))
+async fn status_of(running: &Arc<Running>) -> Result<(Status, Option<Overview>), Failure> {
+    let running = running.clone();
+    let status = tokio::task::spawn_blocking(move || {
+        let Running { engine, peers, edge, .. } = &*running;
+        let cluster = peers.as_ref().zip(edge.as_ref());
+        (engine.status(), cluster.map(|(peers, edge)| Overview::of(engine, peers, edge)))
+    });
+    status
+        .await
+        .map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "cannot read the status"))
 }
 
 async fn rejects(
@@ -210,6 +240,9 @@ async fn rejects(
     let engine = &context.running.engine;
     let stream = engine.plan().stream_index(&name);
     let stream = stream.ok_or_else(|| Failure::unknown_stream(&name, engine.plan()))?;
+    if let Some(peers) = &context.running.peers {
+        return ok(&rejects::gather(engine, peers, &name).await);
+    }
     ok(&Whole { rejects: engine.rejects(stream) })
 }
 

@@ -8,6 +8,7 @@ mod api;
 mod body;
 mod budget;
 mod connection;
+mod edge;
 mod ingest;
 mod listener;
 mod peers;
@@ -16,6 +17,12 @@ mod server;
 mod signing;
 mod tls;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use server::{Server, ServerError};
 pub use signing::{SignError, Signer};
 pub use tls::{check_certificates, check_peer_ca};
+
+fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

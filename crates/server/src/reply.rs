@@ -77,6 +77,10 @@ pub(crate) fn json(status: StatusCode, value: &impl serde::Serialize) -> Respons
     bytes(status, body.into())
 }
 
+pub(crate) fn ok(value: &impl serde::Serialize) -> Response<Bytes> {
+    json(StatusCode::OK, value)
+}
+
 /// A body that is JSON, unless the caller sets another type.
 pub(crate) fn bytes(status: StatusCode, body: Bytes) -> Response<Bytes> {
     let mut response = Response::new(body);

@@ -15,6 +15,7 @@ use crate::Signer;
 use crate::access::Tokens;
 use crate::api::Shards;
 use crate::budget::Budget;
+use crate::edge::Edge;
 use crate::listener::{Listener, Role};
 use crate::peers::{Peers, Trust};
 
@@ -86,6 +87,8 @@ pub(crate) struct Running {
     pub peers: Option<Arc<Peers>>,
     pub node_connections: NodeConnections,
     /// `None` on a lone node.
+    pub edge: Option<Arc<Edge>>,
+    /// `None` on a lone node.
     pub shards: Option<Shards>,
 }
 
@@ -151,8 +154,13 @@ impl Server {
         let peers =
             peers.map(|(cluster, (config, trust))| Arc::new(Peers::new(cluster, config, trust)));
         let shards = peers.clone().map(|peers| Shards::new(peers, settings.max_body));
+        let edge = peers.as_ref().map(|peers| {
+            let phase = self.shared.phase.subscribe();
+            let is_stopping = move || phase.borrow().is_stopping();
+            Edge::start(&engine, peers.cluster.clone(), peers.config.is_edge, is_stopping)
+        });
         let running =
-            Running { engine, budget, peers, shards, node_connections: Default::default() };
+            Running { engine, budget, peers, shards, edge, node_connections: Default::default() };
         self.shared.phase.send_replace(Phase::Ready(Arc::new(running)));
     }
 

@@ -27,7 +27,11 @@ const LEDGER_ROUTES: &[(&str, &str)] = &[
     ("DELETE /v1/devices/ID", "forgets a device"),
 ];
 
-pub(super) fn describe(has_ledger: bool) -> Value {
+const CLUSTER_ROUTES: &[(&str, &str)] =
+    &[("POST /v1/drain", "retires an edge, moves a source, or forgets a lost node")];
+
+pub(super) fn describe(has_ledger: bool, has_cluster: bool) -> Value {
     let routes = ROUTES.iter().chain(if has_ledger { LEDGER_ROUTES } else { &[] });
+    let routes = routes.chain(if has_cluster { CLUSTER_ROUTES } else { &[] });
     json!({ "name": "bidtally", "routes": Value::from_iter(routes.copied()) })
 }

@@ -25,8 +25,11 @@ pub(super) struct Called<'a> {
 async fn route(called: Called<'_>) -> Answer {
     let path = called.uri.path().strip_prefix(PREFIX).unwrap_or_default();
     match path.split_once('/').unwrap_or((path, "")) {
-        ("ping", "") => Ok(reply::json(StatusCode::OK, &called.peers.cluster.node())),
-
+        ("ping", "") => Ok(reply::ok(&called.peers.cluster.node())),
+        ("drain", "") => super::drain::for_node(called).await,
+        ("flush", "edge") => super::flush::edge_for_node(called).await,
+        ("flush", "partition") => super::flush::partition_for_node(called).await,
+        ("rejects", "") => super::rejects::for_node(&called),
         ("ledger", rest) => super::ledger::answer_node(called.peers, rest, called.body).await,
 
         // Queries'.

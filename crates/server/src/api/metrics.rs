@@ -2,14 +2,18 @@
 //!
 //! Every label is a name from the config or a fixed word, so none needs escaping and all are few.
 
+mod cluster;
+
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use bidtally_engine::Status;
 
+use super::overview::Overview;
+
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub(super) fn render(status: &Status) -> String {
+pub(super) fn render(status: &Status, overview: Option<&Overview>) -> String {
     let mut page = Page::default();
     page.family("uptime_seconds", "Time since this start.");
     page.sample("", status.uptime_seconds);
@@ -19,6 +23,9 @@ pub(super) fn render(status: &Status) -> String {
     rollups(&mut page, status);
     sinks(&mut page, status);
     sources(&mut page, status);
+    if let Some(overview) = overview {
+        cluster::render(&mut page, overview);
+    }
     page.text
 }
 

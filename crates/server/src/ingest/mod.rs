@@ -37,8 +37,10 @@ impl Routes for Intake {
     async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
         let (head, body) = request.into_parts();
         if reply::is_probe(head.uri.path()) {
-            if head.uri.path() == "/readyz" && self.running.engine.is_short_of_disk() {
-                return Response::from(refused(Refusal::DiskFull)).map(Full::new);
+            if head.uri.path() == "/readyz"
+                && let Err(failure) = self.check_ready()
+            {
+                return Response::from(failure).map(Full::new);
             }
             return reply::healthy(&head.method).map(Full::new);
         }
@@ -60,6 +62,7 @@ impl Intake {
     ) -> Result<(Form, Option<Receipt>), Failure> {
         let (stream, form) = self.route(head).map_err(|failure| self.conceal(head, failure))?;
         let query = self.admit(stream, form, head)?;
+        self.check_role()?;
         if head.method == Method::HEAD {
             return Ok((form, None));
         }
@@ -81,6 +84,20 @@ impl Intake {
         };
         let receipt = self.ingest.submit(bidtally_engine::Request { stream, payload, key }).await;
         Ok((form, Some(receipt.map_err(refused)?)))
+    }
+
+    fn check_role(&self) -> Result<(), Failure> {
+        let refusal = self.running.edge.as_ref().and_then(|edge| edge.refusal());
+        refusal.map_or(Ok(()), |cause| Err(Failure::unavailable(cause)))
+    }
+
+    fn check_ready(&self) -> Result<(), Failure> {
+        self.check_role()?;
+        if self.running.engine.is_short_of_disk() {
+            Err(refused(Refusal::DiskFull))
+        } else {
+            Ok(())
+        }
     }
 
     fn route(&self, head: &Parts) -> Result<(usize, Form), Failure> {

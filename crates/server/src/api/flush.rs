@@ -1,0 +1,88 @@
+//! `POST /v1/flush` in a cluster: the edges send, the shards book, and the totals publish.
+
+use std::time::Duration;
+
+use bidtally_engine::cluster::{Member, Owned, Partition, Phase, Topic};
+use bidtally_engine::{Engine, FlushError};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::input;
+use super::internal::Called;
+use crate::edge::is_edge;
+use crate::peers::{self, Answer, Call, Peers};
+use crate::reply::{self, Failure};
+
+const WAIT_MAX: Duration = Duration::from_secs(60);
+const OTHER_EDGES_WAIT_MAX: Duration = Duration::from_secs(10);
+const FAILURES_SHOWN_MAX: usize = 5;
+
+/// Only this node's records are promised, so another edge that does not answer is just named.
+pub(super) async fn everywhere(engine: &Engine, peers: &Peers) -> Result<Value, Failure> {
+    let deadline = Instant::now() + WAIT_MAX;
+    let mut others = peers.cluster.members();
+    others.retain(|member| is_edge(member) && member.node != peers.cluster.node());
+    let asked = others.iter().map(|member| has_sent(peers, member)).collect();
+    let (sent, answers) = tokio::join!(engine.flush(), peers::all(asked));
+    sent.map_err(|error| Failure::unavailable(format!("`{}`: {error}", peers.cluster.node())))?;
+
+    let mut failures = Vec::new();
+    if engine.plan().ledger.is_some() {
+        failures = flush_topic(peers, Topic::Ledger, deadline).await;
+        // Shards pass events to each other.
+        if failures.is_empty() {
+            failures = flush_topic(peers, Topic::Ledger, deadline).await;
+        }
+    }
+    if failures.is_empty() || Instant::now() + OTHER_EDGES_WAIT_MAX < deadline {
+        failures.extend(flush_topic(peers, Topic::Totals, deadline).await);
+    }
+    if !failures.is_empty() {
+        if let more @ 1.. = failures.len().saturating_sub(FAILURES_SHOWN_MAX) {
+            failures.truncate(FAILURES_SHOWN_MAX);
+            failures.push(format!("and {more} more"));
+        }
+        return Err(Failure::unavailable(failures.join("; ")));
+    }
+    let silent = others.iter().zip(answers).filter(|(_, has_sent)| !has_sent);
+    let waiting_for: Vec<_> = silent.map(|(member, _)| &member.node).collect();
+    Ok(json!({ "flushed": true, "waiting_for": waiting_for }))
+}
+
+async fn has_sent(peers: &Peers, edge: &Member) -> bool {
+    let (call, deadline) = (Call::new("flush/edge", ""), Instant::now() + OTHER_EDGES_WAIT_MAX);
+    edge.is_up
+        && peers::read::<IgnoredAny>(peers.call(&edge.node, &edge.url, &call, deadline).await)
+            .is_ok()
+}
+
+async fn flush_topic(peers: &Peers, topic: Topic, deadline: Instant) -> Vec<String> {
+    let flush = |partition: Partition| async move {
+        let call = Call::json("flush/partition", &partition);
+        peers::read::<IgnoredAny>(peers.at_owner(partition, &call, deadline, here).await).err()
+    };
+    let failures = peers::all(topic.partitions(peers.config.partitions).map(flush).collect()).await;
+    failures.into_iter().flatten().map(Failure::into_cause).collect()
+}
+
+async fn here(owned: Owned) -> Answer {
+    match owned.flush().await {
+        Ok(()) => Ok(reply::ok(&true)),
+        Err(FlushError::Cluster(cause)) if owned.status().phase == Phase::Stopped => {
+            Err(Failure::unavailable(cause))
+        }
+        Err(FlushError::Cluster(cause)) => Err(peers::moved(cause)),
+        Err(error) => Err(Failure::unavailable(format!("{}: {error}", owned.partition()))),
+    }
+}
+
+pub(super) async fn edge_for_node(called: Called<'_>) -> Answer {
+    let flushed = called.running.engine.flush().await;
+    flushed.map_err(|error| Failure::unavailable(error.to_string()))?;
+    Ok(reply::ok(&true))
+}
+
+pub(super) async fn partition_for_node(called: Called<'_>) -> Answer {
+    called.peers.as_owner(input::json(&called.body)?, here).await
+}

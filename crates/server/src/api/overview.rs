@@ -1,0 +1,93 @@
+//! The `cluster` of `GET /v1/status`: what this node has heard of the others. It asks nobody.
+
+use bidtally_engine::Engine;
+use bidtally_engine::cluster::{
+    EdgeStatus, Member, Partition, PartitionStatus, Topic, Whereabouts,
+};
+use serde::Serialize;
+
+use crate::edge::{Edge, Leave, Reading};
+use crate::peers::Peers;
+
+#[derive(Serialize)]
+pub(super) struct Overview {
+    name: String,
+    /// The one that answers.
+    pub node: String,
+    /// Between that node and Kafka, the saved state or its peers.
+    pub errors: Vec<String>,
+    pub nodes: Vec<Node>,
+    pub partitions: Vec<Placed>,
+    /// The names of the partitions that have no owner.
+    pub unowned: Vec<String>,
+    pub sources: Vec<Reading>,
+    #[serde(skip)]
+    pub backlog: Option<EdgeStatus>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Node {
+    #[serde(flatten)]
+    pub member: Member,
+    /// With the node that answers.
+    pub plan_agrees: bool,
+    /// `draining` or `drained`.
+    drain: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Placed {
+    pub name: String,
+    pub owner: String,
+    #[serde(flatten)]
+    pub status: PartitionStatus,
+}
+
+impl Overview {
+    pub fn of(engine: &Engine, peers: &Peers, edge: &Edge) -> Overview {
+        let (cluster, count) = (&peers.cluster, peers.config.partitions);
+        let members = cluster.members();
+        let shards = if engine.plan().ledger.is_some() { count } else { 0 };
+        let (mut partitions, mut unowned) = (Vec::new(), Vec::new());
+        for partition in Topic::Totals.partitions(count).chain(Topic::Ledger.partitions(shards)) {
+            match place(peers, &members, partition) {
+                Some(placed) => partitions.push(placed),
+                None => unowned.push(partition.to_string()),
+            }
+        }
+        let own = members.iter().find(|member| member.node == cluster.node());
+        let own_plan = own.map(|member| member.plan.clone());
+        let node = |member: Member| Node {
+            plan_agrees: own_plan.as_ref().is_none_or(|plan| *plan == member.plan),
+            drain: match edge.leave_of(&member.node) {
+                Some(Leave::Drained { .. }) => Some("drained"),
+                Some(Leave::Draining) => Some("draining"),
+                _ => (member.node == cluster.node() && edge.is_draining()).then_some("draining"),
+            },
+            member,
+        };
+        Overview {
+            name: peers.config.name.clone(),
+            node: cluster.node().into(),
+            errors: cluster.errors(),
+            nodes: members.into_iter().map(node).collect(),
+            partitions,
+            unowned,
+            sources: edge.readings(),
+            backlog: engine.edge_status().filter(|_| peers.config.is_edge),
+        }
+    }
+}
+
+fn place(peers: &Peers, members: &[Member], partition: Partition) -> Option<Placed> {
+    let name = partition.to_string();
+    let (owner, status) = match peers.cluster.find(partition) {
+        Whereabouts::Nowhere => return None,
+        Whereabouts::Here(owned) => (peers.cluster.node().into(), owned.status()),
+        Whereabouts::At { node, .. } => {
+            let member = members.iter().find(|member| member.node == node && member.is_up)?;
+            (node, member.partitions.get(&name)?.clone())
+        }
+    };
+    Some(Placed { name, owner, status })
+}

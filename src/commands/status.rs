@@ -1,0 +1,94 @@
+//! `bidtally status`: how a server or its cluster is doing, as short tables.
+
+mod cluster;
+mod page;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use indicatif::HumanDuration;
+use serde_json::Value;
+
+use super::inputs::counted;
+use super::remote::{Remote, json_of, printable};
+use page::{Page, cell, items};
+
+/// Show how a server or its cluster is doing, and exit with 1 if something is wrong
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the server's JSON, with a list of `problems`
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+/// Fails if anything is wrong, after printing it.
+pub fn run(args: Args) -> Result<()> {
+    let mut status = json_of(&args.remote.call("GET", "status").send()?)?;
+    ensure!(status["streams"].is_object(), "the reply is not the status of a bidtally server");
+    let Page { mut text, problems } = describe(&status);
+    if args.json {
+        status["problems"] = problems.clone().into();
+        text = format!("{status:#}\n");
+    } else if problems.is_empty() {
+        text += "\nnothing is wrong\n";
+    } else {
+        text += "\n";
+        text.extend(problems.iter().map(|problem| format!("problem: {}\n", printable(problem))));
+    }
+    // The exit code says the rest, whether or not anyone reads this.
+    let _ = io::stdout().write_all(text.as_bytes());
+    if !problems.is_empty() {
+        bail!("found {}", counted(problems.len() as u64, "problem"));
+    }
+    Ok(())
+}
+
+fn describe(status: &Value) -> Page {
+    let (mut page, cluster) = (Page::default(), &status["cluster"]);
+    let uptime = HumanDuration(Duration::from_secs(status["uptime_seconds"].as_u64().unwrap_or(0)));
+    page.text = match cluster.is_object() {
+        true => {
+            format!("node {} of the cluster {}", cell(&cluster["node"]), cell(&cluster["name"]))
+        }
+        false => "a lone node".into(),
+    } + &format!(", up for {uptime}\n");
+    page.blame("the data folder", &status["errors"]);
+    if cluster.is_object() {
+        cluster::describe(&mut page, cluster);
+    }
+    let here = if cluster.is_object() { " here" } else { "" };
+    let mut section = |noun: &str, suffix: &str, columns: &[&str]| {
+        let named = status[format!("{noun}s")].as_object().into_iter().flatten();
+        let mut rows = Vec::new();
+        for (name, one) in named {
+            let figures = columns.iter().map(|&column| match column {
+                "lag" => describe_lag(&one["lag"]),
+                _ => cell(&one[column]),
+            });
+            rows.push([name.clone()].into_iter().chain(figures).collect());
+            page.blame(&format!("{noun} {name}"), &one["error"]);
+            if let Some(first) = items(&one["taken"]).first() {
+                page.problems.push(format!("{noun} {name}: {}", cell(first)));
+            }
+        }
+        page.table(&[&[format!("{noun}{suffix}").as_str()], columns].concat(), rows);
+    };
+    section("stream", here, &["accepted", "filtered", "rejected"]);
+    section("source", here, &["records", "lag"]);
+    if !cluster.is_object() {
+        section("rollup", "", &["windows", "events"]);
+        section("sink", "", &["writes", "failures", "windows_due", "events_due"]);
+    }
+    page
+}
+
+fn describe_lag(lag: &Value) -> String {
+    match (&lag["items"], lag["seconds"].as_f64()) {
+        (Value::Null, Some(seconds)) => format!("{seconds:.0}s"),
+        (items, _) => cell(items),
+    }
+}
