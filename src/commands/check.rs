@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::thread;
 
 use anyhow::{Context, bail};
+use bidtally_cluster::Settings;
 use bidtally_connect::{open_sinks, open_sources};
 use bidtally_decode::Chunk;
 use bidtally_engine::ledger::decoder_for;
@@ -16,7 +17,7 @@ use bidtally_engine::run::{Input, RunError, Summary};
 use bidtally_engine::{NamedSink, NamedSource};
 use bidtally_expr::{Batch, Nanos, Value};
 use bidtally_plan::{Config, Field, Ledger, Plan, Rollup, Stream, format_duration};
-use bidtally_server::check_certificates;
+use bidtally_server::{check_certificates, check_peer_ca};
 use bidtally_store::RealDisk;
 use indicatif::HumanCount;
 
@@ -42,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = parse_time, requires = "sample")]
     at: Option<Nanos>,
 
-    /// Also reach every source and sink, and say what is wrong with each
+    /// Also reach every source and sink, and a cluster's Kafka and state, and say what is wrong with each
     #[arg(long)]
     connect: bool,
 }
@@ -54,14 +55,19 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let mut sinks = open_sinks(&config, Arc::new(RealDisk))?;
     let mut sources = open_sources(&config)?;
     check_certificates(&config.server).map_err(|error| Usage(error.to_string()))?;
+    check_peer_ca(&config).map_err(|error| Usage(error.to_string()))?;
+    let cluster = Settings::read(&config)?;
     let sample = args.sample.map(|sample| parse_input(plan, &sample)).transpose()?;
     show(&format!(
         "{} is valid\n{}",
         args.config.display(),
         describe_config(&config, &sources, &sinks)
     ))?;
+    if let Some(cluster) = &cluster {
+        show(&cluster.describe())?;
+    }
     if args.connect {
-        connect(&mut sources, &mut sinks)?;
+        connect(cluster.as_ref(), &mut sources, &mut sinks)?;
     }
 
     let Some(sample) = sample else { return Ok(()) };
@@ -87,9 +93,18 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 /// Tries them all at once, since each that is down takes its whole timeout.
-fn connect(sources: &mut [NamedSource], sinks: &mut [NamedSink]) -> anyhow::Result<()> {
+fn connect(
+    cluster: Option<&Settings>,
+    sources: &mut [NamedSource],
+    sinks: &mut [NamedSink],
+) -> anyhow::Result<()> {
     thread::scope(|scope| {
         let mut attempts = Vec::new();
+        if let Some(cluster) = cluster {
+            let kafka = scope.spawn(|| cluster.try_kafka().map_err(|error| error.to_string()));
+            let state = scope.spawn(|| cluster.try_state().map_err(|error| error.to_string()));
+            attempts.extend([("cluster's Kafka".into(), kafka), ("cluster's state".into(), state)]);
+        }
         for NamedSource { name, source, .. } in sources {
             let attempt = scope.spawn(|| source.connect().map_err(|error| error.to_string()));
             attempts.push((format!("source {name}"), attempt));

@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::{process, thread};
 
 use anyhow::Context;
+use bidtally_cluster::{Node, StartError};
 use bidtally_engine::{Engine, Setup};
 use bidtally_plan::Config;
 use bidtally_server::{Server, ServerError};
@@ -52,6 +53,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 pub struct Service {
     pub server: Server,
     pub engine: Engine,
+    /// `None` on a lone node.
+    node: Option<Node>,
 }
 
 impl Service {
@@ -60,23 +63,42 @@ impl Service {
         let busy_listeners = if config.plan.ledger.is_some() { 2 } else { 1 };
         fit_open_files_limit(&mut config.server.max_connections, busy_listeners);
         let disk: Arc<dyn Disk> = Arc::new(RealDisk);
-        let sinks = bidtally_connect::open_sinks(&config, disk.clone())?;
+        let mut sinks = bidtally_connect::open_sinks(&config, disk.clone())?;
         let sources = bidtally_connect::open_sources(&config)?;
+        let cluster = bidtally_cluster::Settings::read(&config)?;
         let server = Server::bind(&config).map_err(|error| match error {
             ServerError::Tls { .. } => anyhow::Error::new(Usage(error.to_string())),
             ServerError::Listen { .. } => error.into(),
         })?;
         tracing::info!("listening: ingest={} api={}", server.ingest_url(), server.api_url());
-        let engine = Engine::start(Setup { config, disk, sinks, sources, replace, edge: None })
+        let node = cluster.map(|settings| Node::start(settings, server.api_url(), replace));
+        let node = node.transpose().map_err(|error| match error {
+            StartError::Mismatch(words) => anyhow::Error::new(Usage(words)),
+            StartError::Failed(_) => error.into(),
+        })?;
+        let edge = node.as_ref().map(Node::edge_setup);
+        if edge.is_some() {
+            // Each partition opens its own.
+            sinks.clear();
+        }
+        let engine = Engine::start(Setup { config, disk, sinks, sources, replace, edge })
             .map_err(engine_error)?;
-        server.ready(engine.clone(), None);
-        Ok(Service { server, engine })
+        server.ready(engine.clone(), node.as_ref().map(|node| node.serve(engine.clone())));
+        Ok(Service { server, engine, node })
     }
 
-    /// Finishes the requests under way, and publishes closed windows.
+    /// Finishes the requests under way, and publishes closed windows. In a cluster it hands its
+    /// partitions over, and tries briefly to send what it has counted.
     pub fn stop(self) -> anyhow::Result<()> {
-        self.server.drain();
-        Ok(self.engine.stop()?)
+        let Service { server, engine, node } = self;
+        // All at once, so that a stop takes as long as the slowest and not as long as them all.
+        node.iter().for_each(Node::start_leaving);
+        server.drain();
+        let stopped = engine.stop();
+        // It waits for the handover, and until then peers may still call.
+        drop(node);
+        drop(server);
+        Ok(stopped?)
     }
 }
 

@@ -47,6 +47,14 @@ impl Listener {
         }
     }
 
+    /// Adds to a failure the last cause that was heard, and keeps that cause for the next one.
+    pub fn explain_again(&self, failure: impl std::fmt::Display) -> String {
+        match &self.heard().cause {
+            Some(cause) => format!("{failure}: {cause}"),
+            None => failure.to_string(),
+        }
+    }
+
     /// Forgets the last cause, once it has passed.
     pub fn forget(&self) {
         let mut heard = self.heard();

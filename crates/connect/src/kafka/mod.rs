@@ -15,7 +15,7 @@ mod writer;
 
 pub use listener::Listener;
 pub use rdkafka;
-pub use settings::Settings;
+pub use settings::{Settings, create};
 pub(crate) use sink::sink;
 pub(crate) use source::source;
 
@@ -43,7 +43,8 @@ fn read_url(section: &mut Section) -> Result<(Settings, String), ConfigError> {
     Ok((Settings::read(section, brokers)?, topic.to_owned()))
 }
 
-fn is_broker(broker: &str) -> bool {
+/// Whether the text is `HOST:PORT`.
+pub fn is_broker(broker: &str) -> bool {
     broker.rsplit_once(':').is_some_and(|(host, port)| {
         url::Host::parse(host).is_ok() && port.parse::<u16>().is_ok_and(|port| port > 0)
     })

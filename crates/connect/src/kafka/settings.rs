@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use bidtally_plan::{ConfigError, Section};
-use rdkafka::ClientConfig;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::producer::BaseProducer;
+use rdkafka::{ClientConfig, ClientContext};
 
 use super::{Listener, properties};
 use crate::streaming;
@@ -56,8 +56,24 @@ impl Settings {
         self.timeout
     }
 
+    /// Whether the user has set this property.
+    pub fn has_property(&self, name: &str) -> bool {
+        self.properties.iter().any(|(set, _)| set == name)
+    }
+
+    /// The same, with other defaults for the properties that the user has not set.
+    pub fn with_defaults(&self, defaults: &[(&str, &str)]) -> Self {
+        let defaults = defaults.iter().map(|&(name, value)| (name.into(), value.into()));
+        Self { properties: defaults.chain(self.properties.clone()).collect(), ..self.clone() }
+    }
+
     /// A consumer of committed messages, which never moves or commits an offset by itself.
     pub fn consumer(&self, group: &str) -> Result<BaseConsumer<Listener>, String> {
+        create(&self.consumer_config(group), Listener::default())
+    }
+
+    /// What [`consumer`](Self::consumer) is made from.
+    pub fn consumer_config(&self, group: &str) -> ClientConfig {
         let mut config = self.config(&properties::CONSUMER_DEFAULTS);
         // The listener learns a topic's id from these lines.
         let debug = config.get("debug").map_or("topic".into(), |more| format!("topic,{more}"));
@@ -70,7 +86,7 @@ impl Settings {
             .set("enable.auto.offset.store", "false")
             .set("check.crcs", "true")
             .set("allow.auto.create.topics", "false");
-        create(&config)
+        config
     }
 
     /// An idempotent producer that waits for all in-sync replicas. With an id, it is transactional.
@@ -78,21 +94,34 @@ impl Settings {
         &self,
         transactional_id: Option<&str>,
     ) -> Result<BaseProducer<Listener>, String> {
+        let mut config = self.producer_config();
+        if let Some(id) = transactional_id {
+            let limit = TRANSACTION_TIMEOUT_MIN.max(self.timeout * 2).as_millis();
+            config.set("transactional.id", id).set("transaction.timeout.ms", limit.to_string());
+        }
+        create(&config, Listener::default())
+    }
+
+    /// What [`producer`](Self::producer) is made from.
+    pub fn producer_config(&self) -> ClientConfig {
         let mut config = self.config(&properties::PRODUCER_DEFAULTS);
         config
             .set("enable.idempotence", "true")
             .set("request.required.acks", "all")
             .set("message.timeout.ms", self.timeout.as_millis().to_string());
-        if let Some(id) = transactional_id {
-            let limit = TRANSACTION_TIMEOUT_MIN.max(self.timeout * 2).as_millis();
-            config.set("transactional.id", id).set("transaction.timeout.ms", limit.to_string());
-        }
-        create(&config)
+        config
     }
 
     /// A client that only asks about topics, and so never makes one.
     pub fn inspector(&self) -> Result<BaseProducer<Listener>, String> {
-        create(self.config(&[]).set("allow.auto.create.topics", "false"))
+        create(&self.inspector_config(), Listener::default())
+    }
+
+    /// What [`inspector`](Self::inspector) is made from.
+    pub fn inspector_config(&self) -> ClientConfig {
+        let mut config = self.config(&[]);
+        config.set("allow.auto.create.topics", "false");
+        config
     }
 
     fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
@@ -110,14 +139,19 @@ impl Settings {
     }
 }
 
-fn create<T: FromClientConfigAndContext<Listener>>(config: &ClientConfig) -> Result<T, String> {
+/// Makes a client. An error holds no secret.
+pub fn create<C, T>(config: &ClientConfig, context: C) -> Result<T, String>
+where
+    C: ClientContext,
+    T: FromClientConfigAndContext<C>,
+{
     // OpenSSL's word for a missing file is "system lib".
     for (key, property) in TLS_FILES {
         if let Some(Err(error)) = config.get(property).map(std::fs::File::open) {
             return Err(format!("cannot read the file that `{key}` names: {error}"));
         }
     }
-    config.create_with_context(Listener::default()).map_err(|error| match error {
+    config.create_with_context(context).map_err(|error| match error {
         // Its own text has the value, which may be a secret.
         rdkafka::error::KafkaError::ClientConfig(_, _, name, _) => {
             format!("the Kafka client refuses the value of `{name}`")

@@ -22,6 +22,16 @@ impl Directory {
         self.accounts().get(campaign).cloned()
     }
 
+    /// How many campaigns it has.
+    pub fn count(&self) -> usize {
+        self.accounts().len()
+    }
+
+    /// Each campaign with its account, in no order.
+    pub fn entries(&self) -> Vec<(Arc<str>, Arc<str>)> {
+        self.accounts().iter().map(|(id, account)| (id.clone(), account.clone())).collect()
+    }
+
     pub(crate) fn accounts(&self) -> RwLockReadGuard<'_, Accounts> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }

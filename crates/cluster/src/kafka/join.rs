@@ -1,0 +1,226 @@
+//! Verifies the topics, the saved state and this node's name, and tries until it has.
+
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use bidtally_engine::cluster::Cluster;
+
+use super::announce::{self, name_is_taken};
+use super::control::Record;
+use super::identity::{Identity, Joined, check_partitions};
+use super::member::{JOINING, Shared};
+use super::reader::Reader;
+use super::topics::Topics;
+use super::{Settings, spawn};
+use crate::StartError::{self, Failed, Mismatch};
+use crate::state::{self, StateError};
+
+/// Short, since a start waits for the first attempt.
+const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_secs(1);
+const RETRY_AFTER_MISMATCH: Duration = Duration::from_secs(5);
+const WATCH_EVERY: Duration = Duration::from_secs(5);
+const STEP: Duration = Duration::from_millis(100);
+/// A node that spoke longer ago than this is not waited for, to see whether it still lives.
+const TWIN_AGE_MAX: Duration = Duration::from_secs(30);
+
+/// What the thread that starts the node is told of the first attempt.
+pub enum Progress {
+    Step,
+    Ended(Result<(), StartError>),
+}
+
+pub struct Joiner {
+    pub shared: Arc<Shared>,
+    pub identity: Identity,
+    pub reader: Reader,
+    pub progress: Sender<Progress>,
+    pub is_listening: bool,
+}
+
+impl Joiner {
+    /// Joins, and then watches the topics until the node closes.
+    pub fn run(mut self) {
+        let shared = self.shared.clone();
+        let mut wait = FIRST_ANSWER_WAIT.min(shared.settings.client.timeout());
+        while !shared.is_leaving() {
+            let Err(error) = self.attempt(wait) else { break };
+            let pause = if matches!(error, Mismatch(_)) { RETRY_AFTER_MISMATCH } else { RETRY };
+            let words = format!("this node has not joined its cluster: {error}");
+            let is_heard = self.progress.send(Progress::Ended(Err(error))).is_ok();
+            // A start that hears of a mismatch says so itself, as it exits.
+            if !is_heard || pause == RETRY {
+                shared.troubles.set(JOINING, Some(words));
+            }
+            self.pause(pause);
+            wait = shared.settings.client.timeout();
+        }
+        shared.troubles.set(JOINING, None);
+        let _ = self.progress.send(Progress::Ended(Ok(())));
+        self.watch();
+    }
+
+    fn attempt(&mut self, wait: Duration) -> Result<(), StartError> {
+        let shared = self.shared.clone();
+        let (settings, control) = (&shared.settings, &shared.control);
+        let topics = Topics::new(settings)?;
+        // Each is asked even if the other is down, since either may show a mismatch.
+        let missing = match topics.check(wait) {
+            Err(mismatch @ Mismatch(_)) => return Err(mismatch),
+            missing => missing,
+        };
+        self.step();
+        let saved = find_saved(settings, &self.identity)
+            .and_then(|_| settings.state.join(settings.cluster.partitions).map_err(from_state))?;
+        shared.token.get_or_init(|| saved.token.clone());
+        self.step();
+        topics.create(&missing?)?;
+        self.step();
+
+        if !self.is_listening {
+            let (shared, reader) = (shared.clone(), self.reader.clone());
+            spawn("control", move || shared.keep_listening(&reader)).map_err(Failed)?;
+            self.is_listening = true;
+        }
+        control.catch_up().map_err(Failed)?;
+        control.view().has_caught_up = true;
+        self.step();
+        if control.view().cluster_id.is_none() {
+            control.write_and_hear(&[Record::Cluster(saved.id.clone())]).map_err(Failed)?;
+        }
+        if control.view().cluster_id.as_ref() != Some(&saved.id) {
+            return Err(Mismatch(format!(
+                "the topics of `{}` belong to a cluster whose state is not in {}; give every node \
+                 the same `state_url`, or choose another `name` for a new cluster",
+                settings.cluster.name,
+                settings.state.place()
+            )));
+        }
+        self.check_name()?;
+
+        if self.identity.cluster.is_none() {
+            let (name, partitions) = (settings.cluster.name.clone(), saved.partitions);
+            let cluster = Some(Joined { name, id: saved.id.clone(), partitions });
+            let identity = self.identity.with_cluster(cluster);
+            identity.write(&settings.config.server.data_dir).map_err(Failed)?;
+            self.identity = identity;
+        }
+        shared.cluster_id.get_or_init(|| saved.id);
+        shared.announce_soon();
+        tracing::info!("joined the cluster `{}` as `{}`", settings.cluster.name, shared.node());
+        Ok(())
+    }
+
+    /// If another data folder has lately used this name, waits to see whether it speaks again.
+    fn check_name(&self) -> Result<(), StartError> {
+        let (start, mut first_offset) = (Instant::now(), None);
+        while start.elapsed() < announce::EVERY * 3 {
+            {
+                let view = self.shared.control.view();
+                let Some(twin) = view.heard(self.shared.node()).filter(|heard| {
+                    heard.said.member.is_up
+                        && heard.said.folder != self.identity.folder
+                        && heard.silence(start) < TWIN_AGE_MAX
+                }) else {
+                    break;
+                };
+                if *first_offset.get_or_insert(twin.offset) != twin.offset {
+                    return Err(Mismatch(name_is_taken(&twin.said.member)));
+                }
+            }
+            self.step();
+            thread::sleep(STEP);
+        }
+        Ok(())
+    }
+
+    /// Says when a topic is changed or deleted. Only the control topic is made again, since nodes
+    /// can refill it.
+    fn watch(&self) {
+        let shared = &self.shared;
+        while self.pause(WATCH_EVERY) {
+            // While all is well, Kafka is spared the questions.
+            if !shared.producer.take_failure() && shared.troubles.all().is_empty() {
+                continue;
+            }
+            let mended = Topics::new(&shared.settings).and_then(|topics| {
+                let missing = topics.check(FIRST_ANSWER_WAIT)?;
+                match missing.iter().find(|topic| !topic.is_compacted) {
+                    Some(lost) => Err(Mismatch(format!(
+                        "the topic `{}` has been deleted; a node's next start makes it again",
+                        lost.name
+                    ))),
+                    None => topics.create(&missing),
+                }
+            });
+            // That Kafka is down is said by those that it holds up.
+            let mismatch = mended.err().filter(|error| matches!(error, Mismatch(_)));
+            shared.troubles.set("topics", mismatch.map(|error| error.to_string()));
+        }
+    }
+
+    fn step(&self) {
+        let _ = self.progress.send(Progress::Step);
+    }
+
+    /// Says whether the node still runs.
+    fn pause(&self, time: Duration) -> bool {
+        let start = Instant::now();
+        while start.elapsed() < time && !self.shared.is_leaving() {
+            if !self.is_listening {
+                self.reader.serve();
+            }
+            thread::sleep(STEP);
+        }
+        !self.shared.is_leaving()
+    }
+}
+
+impl Settings {
+    /// Reaches Kafka, and checks the topics that exist. It makes none.
+    pub fn try_kafka(&self) -> Result<(), StartError> {
+        Topics::new(self)?.check(self.client.timeout()).map(drop)
+    }
+
+    /// Reads the saved state, and checks it against the config and the data folder.
+    pub fn try_state(&self) -> Result<(), StartError> {
+        let data_dir = &self.config.server.data_dir;
+        let saved = match Identity::read(data_dir).map_err(Failed)? {
+            Some(identity) => {
+                identity.check(data_dir, &self.cluster).map_err(Mismatch)?;
+                find_saved(self, &identity)?
+            }
+            None => self.state.identity().map_err(from_state)?,
+        };
+        saved.map_or(Ok(()), |it| check_partitions(&self.cluster, it.partitions)).map_err(Mismatch)
+    }
+}
+
+/// Refuses a state that is not the one that this data folder has used.
+fn find_saved(
+    settings: &Settings,
+    identity: &Identity,
+) -> Result<Option<state::Identity>, StartError> {
+    let saved = settings.state.identity().map_err(from_state)?;
+    let Some(joined) = &identity.cluster else { return Ok(saved) };
+    let found = match &saved {
+        Some(saved) if saved.id == joined.id => return Ok(Some(saved.clone())),
+        Some(_) => "another cluster's",
+        None => "none",
+    };
+    Err(Mismatch(format!(
+        "the data folder {} belongs to a cluster whose state is not in {}, which has {found}; \
+         correct `state_url`, or give this node another `data_dir`",
+        settings.config.server.data_dir.display(),
+        settings.state.place()
+    )))
+}
+
+fn from_state(error: StateError) -> StartError {
+    match error {
+        StateError::Unavailable(words) => Failed(words),
+        StateError::Unusable(words) => Mismatch(words),
+    }
+}

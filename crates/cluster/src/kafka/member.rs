@@ -1,0 +1,183 @@
+//! What a node's threads share, and what the engine and the API see of it.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use bidtally_engine::Engine;
+use bidtally_engine::cluster::{
+    Cluster, Directory, Member, Partition, Post, Topic, Whereabouts, farewell,
+};
+use bidtally_plan::Secret;
+
+use super::control::{Announcement, Control, Record};
+use super::group::Holdings;
+use super::producer::{Letter, Producer};
+use super::troubles::Troubles;
+use super::{Settings, hold};
+
+/// A merger that is gone holds nothing up, so it leaves the list by itself.
+const MERGER_LISTED_FOR: Duration = Duration::from_hours(24);
+pub const JOINING: &str = "joining";
+
+pub struct Shared {
+    pub settings: Settings,
+    /// What it says of itself, less all that changes.
+    pub own: Announcement,
+    pub replace: bool,
+    pub producer: Arc<Producer>,
+    pub control: Control,
+    pub troubles: Troubles,
+    pub holdings: Holdings,
+    /// From the saved state.
+    pub token: OnceLock<Secret>,
+    /// Set once the topics and the saved state are verified. Nothing is sent before.
+    pub cluster_id: OnceLock<String>,
+    /// `None` before the engine has recovered, and after it has stopped.
+    pub engine: Mutex<Option<Engine>>,
+    /// Has the node announce itself at once.
+    pub news: SyncSender<()>,
+    /// Held from making an announcement until it is written, so that none overtakes a later one.
+    pub announcing: Mutex<()>,
+    pub is_forgotten: AtomicBool,
+    pub is_leaving: AtomicBool,
+    pub is_closed: AtomicBool,
+}
+
+impl Shared {
+    pub fn announce_soon(&self) {
+        let _ = self.news.try_send(());
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::SeqCst)
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.is_leaving.load(Ordering::SeqCst)
+    }
+
+    /// `None` once it has left for good. A merger stays until it stops, or its partitions could not
+    /// be found.
+    pub fn own_member(&self) -> Option<Member> {
+        let is_forgotten = self.is_forgotten.load(Ordering::SeqCst);
+        if is_forgotten && (self.is_closed() || !self.settings.cluster.is_merger) {
+            return None;
+        }
+        let is_edge = self.settings.cluster.is_edge && !is_forgotten;
+        let engine = hold(&self.engine).clone().filter(|_| is_edge);
+        let mut member = Member {
+            is_up: !self.is_closed(),
+            edge: engine.and_then(|engine| engine.edge_status()),
+            partitions: self.holdings.statuses(),
+            errors: self.errors(),
+            ..self.own.member.clone()
+        };
+        member.roles.retain(|role| is_edge || role != "edge");
+        Some(member)
+    }
+
+    fn check_joined(&self) -> Result<(), String> {
+        if self.cluster_id.get().is_some() {
+            return Ok(());
+        }
+        Err(self.troubles.get(JOINING).unwrap_or("this node has yet to join its cluster".into()))
+    }
+}
+
+impl Post for Shared {
+    fn send(&self, messages: &[(Partition, Vec<u8>)]) -> Result<(), String> {
+        self.check_joined()?;
+        let [totals, ledger] =
+            [Topic::Totals, Topic::Ledger].map(|it| self.settings.topic_name(it));
+        let letters = messages.iter().map(|(partition, bytes)| Letter {
+            topic: if partition.topic == Topic::Totals { &totals } else { &ledger },
+            partition: partition.index,
+            key: None,
+            value: Some(bytes),
+        });
+        self.producer.send(letters).map(drop)
+    }
+}
+
+impl Cluster for Shared {
+    fn node(&self) -> &str {
+        &self.own.member.node
+    }
+
+    fn token(&self) -> Option<Secret> {
+        self.settings.token.as_ref().or(self.token.get()).cloned()
+    }
+
+    fn directory(&self) -> &Arc<Directory> {
+        &self.control.directory
+    }
+
+    fn find(&self, partition: Partition) -> Whereabouts {
+        let here = self.holdings.get(partition);
+        let (there, claim) = {
+            let view = self.control.view();
+            let Some((heard, claim)) = view.claimant(&partition.to_string(), self.node()) else {
+                return here.map_or(Whereabouts::Nowhere, Whereabouts::Here);
+            };
+            let Member { node, url, .. } = &heard.said.member;
+            match view.is_up(heard, Instant::now()) {
+                true => (Whereabouts::At { node: node.clone(), url: url.clone() }, claim),
+                false => (Whereabouts::Nowhere, claim),
+            }
+        };
+        here.filter(|owned| owned.status().claim >= claim).map_or(there, Whereabouts::Here)
+    }
+
+    fn members(&self) -> Vec<Member> {
+        let mut members = Vec::from_iter(self.own_member());
+        let (view, now) = (self.control.view(), Instant::now());
+        let listed = view.peers(self.node()).filter(|heard| {
+            let is_edge = heard.said.member.roles.iter().any(|role| role == "edge");
+            is_edge || heard.silence(now) < MERGER_LISTED_FOR
+        });
+        members.extend(listed.map(|heard| view.member(heard, now)));
+        members.sort_by(|first, second| first.node.cmp(&second.node));
+        members
+    }
+
+    fn errors(&self) -> Vec<String> {
+        self.troubles.all()
+    }
+
+    fn catch_up(&self) -> Result<(), String> {
+        self.check_joined()?;
+        self.control.catch_up()
+    }
+
+    fn has_caught_up(&self) -> bool {
+        self.cluster_id.get().is_some()
+    }
+
+    fn register(&self, campaigns: &[(String, String)]) -> Result<(), String> {
+        self.check_joined()?;
+        self.control.register(campaigns.to_vec())
+    }
+
+    fn set_note(&self, key: &str, value: &str) -> Result<(), String> {
+        self.check_joined()?;
+        let text = (!value.is_empty()).then(|| value.to_owned());
+        self.control.write_and_hear(&[Record::Note(key.into(), text)])
+    }
+
+    fn note(&self, key: &str) -> Option<String> {
+        self.cluster_id.get()?;
+        self.control.view().notes.get(key).cloned()
+    }
+
+    fn forget(&self, node: &str) -> Result<(), String> {
+        let message = farewell(node);
+        self.send(&Vec::from_iter(self.settings.partitions().map(|to| (to, message.clone()))))?;
+        if node != self.node() {
+            return self.control.write_and_hear(&[Record::Member(node.into(), None)]);
+        }
+        self.is_forgotten.store(true, Ordering::SeqCst);
+        self.announce()
+    }
+}

@@ -1,0 +1,49 @@
+//! A node's dealings with Kafka: one producer, one reader, and on a merger one group member.
+//!
+//! | Thread | Does |
+//! |---|---|
+//! | `join` | verifies the topics and the saved state, starts the rest, and then watches the topics |
+//! | `control` | reads the control topic |
+//! | `announce` | writes this node's record to it |
+//! | `group` | starts and ends partitions as the group says, and renews their leases |
+//! | `survey` | asks where its partitions end |
+//! | `commit` | commits offsets, which also proves that the node is still a member |
+
+mod announce;
+mod control;
+mod fingerprint;
+mod group;
+mod identity;
+mod join;
+mod member;
+mod node;
+mod producer;
+mod reader;
+mod settings;
+mod topics;
+mod troubles;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use bidtally_connect::kafka::rdkafka::error::KafkaError;
+pub use node::Node;
+pub use settings::Settings;
+
+/// A release build aborts on a panic, so poison is seen only by a test that has already failed.
+fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<(), String> {
+    let spawned = thread::Builder::new().name(name.into()).spawn(run);
+    spawned.map(drop).map_err(|error| format!("cannot start a thread: {error}"))
+}
+
+/// An error's cause, without the client's name for the call that failed.
+fn cause(error: &KafkaError) -> String {
+    match error {
+        KafkaError::AdminOp(code) => code.to_string(),
+        error => error.rdkafka_error_code().map_or(error.to_string(), |code| code.to_string()),
+    }
+}

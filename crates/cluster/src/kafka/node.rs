@@ -1,0 +1,164 @@
+//! A node's life in its cluster, from its start to its stop.
+
+use std::io::ErrorKind;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fs, io};
+
+use bidtally_engine::Engine;
+use bidtally_engine::cluster::{Cluster, EdgeSetup, Member};
+use bidtally_store::{Disk, RealDisk};
+
+use super::control::{Announcement, Control};
+use super::identity::{Identity, host_name, unique_id};
+use super::join::{Joiner, Progress};
+use super::member::{JOINING, Shared};
+use super::producer::Producer;
+use super::reader::Reader;
+use super::{Settings, fingerprint, group, hold, spawn};
+use crate::StartError::{self, Failed, Mismatch};
+
+/// How long a start waits for each step of joining, before it leaves the rest to the background.
+const STEP_WAIT: Duration = Duration::from_secs(5);
+const CLOSE_WAIT: Duration = Duration::from_secs(2);
+
+/// This process's place in a cluster.
+pub struct Node {
+    shared: Arc<Shared>,
+    /// Hangs up once a merger has left its group.
+    group_ended: Receiver<()>,
+}
+
+impl Node {
+    /// Joins the cluster if it can, and otherwise goes on trying in the background. It fails if
+    /// the config does not suit the cluster that it finds. `api_url` is the bound listener's.
+    pub fn start(settings: Settings, api_url: &str, replace: bool) -> Result<Self, StartError> {
+        let identity = open_folder(&settings)?;
+        let tables = fingerprint::tables(&settings.config);
+        let member = Member {
+            node: identity.node.clone(),
+            url: settings.advertise.url(api_url),
+            roles: settings.roles(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            plan: fingerprint::of(&tables),
+            ..Member::default()
+        };
+        let (folder, host) = (identity.folder.clone(), host_name().unwrap_or_default());
+        let producer = Arc::new(Producer::new(&settings.client).map_err(Mismatch)?);
+        let reader = Reader::new(&settings, producer.clone()).map_err(Mismatch)?;
+        let (news, has_news) = mpsc::sync_channel(1);
+        let shared = Arc::new(Shared {
+            own: Announcement { member, process: unique_id(), folder, host, tables },
+            control: Control::new(&settings, producer.clone()),
+            settings,
+            replace,
+            producer,
+            news,
+            troubles: Default::default(),
+            holdings: Default::default(),
+            token: Default::default(),
+            cluster_id: Default::default(),
+            engine: Mutex::new(None),
+            announcing: Mutex::new(()),
+            is_forgotten: false.into(),
+            is_leaving: false.into(),
+            is_closed: false.into(),
+        });
+
+        let (in_group, group_ended) = mpsc::channel();
+        if shared.settings.cluster.is_merger {
+            let (shared, reader) = (shared.clone(), reader.clone());
+            spawn("group", move || group::run(&shared, &reader, in_group)).map_err(Failed)?;
+        }
+        let announcer = shared.clone();
+        spawn("announce", move || announcer.keep_announcing(&has_news)).map_err(Failed)?;
+        let (progress, steps) = mpsc::channel();
+        let joiner =
+            Joiner { shared: shared.clone(), identity, reader, progress, is_listening: false };
+        spawn("join", move || joiner.run()).map_err(Failed)?;
+
+        let node = Self { shared, group_ended };
+        loop {
+            match steps.recv_timeout(STEP_WAIT) {
+                Ok(Progress::Step) => {}
+                Ok(Progress::Ended(Err(mismatch @ Mismatch(_)))) => return Err(mismatch),
+                Ok(Progress::Ended(_)) => return Ok(node),
+                Err(_) => {
+                    let words = "this node has not joined its cluster: Kafka or the state store \
+                                 is slow to answer";
+                    node.shared.troubles.set(JOINING, Some(words.into()));
+                    // It may have joined just now.
+                    if node.shared.has_caught_up() {
+                        node.shared.troubles.set(JOINING, None);
+                    }
+                    return Ok(node);
+                }
+            }
+        }
+    }
+
+    /// For this node's engine.
+    pub fn edge_setup(&self) -> EdgeSetup {
+        let (node, directory) = (self.shared.node().into(), self.shared.directory().clone());
+        EdgeSetup { node, post: self.shared.clone(), directory }
+    }
+
+    /// Has the node announce itself and take partitions, now that its engine has recovered.
+    pub fn serve(&self, engine: Engine) -> Arc<dyn Cluster> {
+        *hold(&self.shared.engine) = Some(engine);
+        self.shared.announce_soon();
+        self.shared.clone()
+    }
+
+    /// Starts to hand this node's partitions over, and returns at once. From now on, what is sent
+    /// to Kafka is given only a few seconds.
+    pub fn start_leaving(&self) {
+        self.shared.is_leaving.store(true, Ordering::SeqCst);
+        self.shared.producer.hurry();
+    }
+}
+
+/// Waits for the handover, and tells the others that this node has stopped. Each wait is bounded.
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.start_leaving();
+        let _ = self.group_ended.recv_timeout(group::LEAVE_WAIT_MAX);
+        let shared = self.shared.clone();
+        shared.is_closed.store(true, Ordering::SeqCst);
+        let (working, ended) = mpsc::channel::<()>();
+        let _ = spawn("close", move || {
+            let has_served = hold(&shared.engine).is_some();
+            if has_served && shared.has_caught_up() {
+                let _ = shared.announce();
+            }
+            hold(&shared.engine).take();
+            shared.announce_soon();
+            shared.producer.close();
+            drop(working);
+        });
+        let _ = ended.recv_timeout(CLOSE_WAIT);
+    }
+}
+
+/// Reads the node's identity, and removes the partitions that an earlier run left behind.
+fn open_folder(settings: &Settings) -> Result<Identity, StartError> {
+    let data_dir = &settings.config.server.data_dir;
+    let failed = |verb: &'static str| {
+        move |error: io::Error| match (verb, error.kind()) {
+            ("lock", ErrorKind::WouldBlock) => Failed(format!(
+                "the data folder {} is in use by another process",
+                data_dir.display()
+            )),
+            _ => Failed(format!("cannot {verb} {}: {error}", data_dir.display())),
+        }
+    };
+    RealDisk.create_folder(data_dir).map_err(failed("create"))?;
+    let _lock = RealDisk.lock(data_dir, false).map_err(failed("lock"))?;
+    let identity = Identity::open(data_dir, &settings.cluster)?;
+    match fs::remove_dir_all(data_dir.join(group::FOLDER)) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(failed("tidy")(error)),
+        _ => Ok(identity),
+    }
+}
