@@ -137,6 +137,15 @@ impl Files {
         write().map_err(Error::disk("write", &path)).inspect_err(|_| self.remove(number))
     }
 
+    /// Makes a file with no name, which goes when it is closed.
+    pub fn temporary(&self) -> Result<Arc<dyn File>, Error> {
+        let number = self.next.fetch_add(1, Ordering::Relaxed);
+        let path = self.path(number);
+        let file = self.disk.create(&path).map_err(Error::disk("create", &path))?;
+        self.remove(number);
+        Ok(file)
+    }
+
     pub fn open(&self, number: u64) -> Result<Arc<dyn File>, Error> {
         let path = self.path(number);
         self.disk.open(&path).map_err(|cause| match cause.kind() {

@@ -20,6 +20,7 @@ mod machine;
 mod merger;
 mod outbox;
 mod publisher;
+mod query;
 mod recovery;
 mod request;
 pub mod run;
@@ -33,6 +34,7 @@ mod worker;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use delivery::Delivery;
+pub use driver::queries::Queries;
 pub use driver::{
     Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, RollupStatus, Setup,
     SinkStatus, SourceHandle, SourceStatus, Status, StreamStatus, WorkerHandle, random_seed,
@@ -40,6 +42,7 @@ pub use driver::{
 pub use error::Error;
 pub use feeds::{BookRows, CapOwner, DeviceCount, DeviceRow, EventBatch, EventColumn};
 pub use machine::{default_memory_limit, default_threads};
+pub use query::StoredTotals;
 pub use recovery::{Loss, export, import, repair};
 pub use request::{Payload, Receipt, Refusal, Request};
 pub use sink::{NamedSink, Part, Revision, Sink, SinkError, Target, Wants};

@@ -33,6 +33,12 @@ impl Expr {
         compile::with_parsed(sql, |parsed| Lowering::new(scope).expression(parsed))
     }
 
+    /// As [`compile`](Self::compile), for rows that are no records, and so have no `_arrival`,
+    /// `_stream` or `_file` unless the scope does.
+    pub fn compile_without_record(sql: &str, scope: &Scope) -> Result<Expr, CompileError> {
+        compile::with_parsed(sql, |parsed| Lowering::new(scope).without_record().expression(parsed))
+    }
+
     /// A bare field.
     pub fn column(column: Column) -> Expr {
         Expr { node: Node::new(column.ty, Kind::Column(column)), level: column.level }
@@ -88,6 +94,17 @@ impl Expr {
         }
         let node = Node::new(Type::Bool, Kind::And(vec![self.node, other.node]));
         Expr { node, level: self.level.max(other.level) }
+    }
+
+    /// The conditions that `AND` joins at its top, or else itself. Each keeps its level.
+    pub fn conjuncts(self) -> Vec<Expr> {
+        let level = self.level;
+        match self.node.kind {
+            Kind::And(nodes) => {
+                nodes.into_iter().flat_map(|node| Expr { node, level }.conjuncts()).collect()
+            }
+            _ => vec![self],
+        }
     }
 
     /// `CASE WHEN condition THEN self END`. One's level must see the other's.

@@ -41,14 +41,17 @@
 mod bytes;
 mod key;
 mod merging;
+pub mod query;
 pub mod segment;
 pub mod sketch;
 mod sum;
 mod tables;
+mod text;
 
 pub use merging::{Emit, Row, Splitter, Total, Totals, merge};
 pub use segment::{Section, SectionReader, SectionWriter, SegmentWriter, read_index};
 pub use tables::Tables;
+pub use text::{Csv, WINDOW_COLUMN, put_json};
 
 #[cfg(test)]
 mod tests;

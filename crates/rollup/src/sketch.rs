@@ -100,15 +100,17 @@ impl Sketch {
     }
 
     fn absorb_entries(&mut self, count: u64, bytes: &mut &[u8]) -> Option<()> {
+        // A query adds many small sketches to one large one, which is not worth a pass for each.
+        let is_few = count < self.entries.len() as u64 / 32;
         let mut entry = 0u32;
         for _ in 0..count {
             entry = entry.checked_add(take_varint(bytes)?.try_into().ok()?)?;
             if !(1..=ENTRY_RANK_MAX).contains(&(entry & 63)) {
                 return None;
             }
-            self.entries.push(entry);
+            if is_few { self.insert(entry) } else { self.entries.push(entry) }
         }
-        if self.registers.is_empty() {
+        if self.registers.is_empty() && !is_few {
             // The stable sort merges two ascending runs in linear time.
             self.entries.sort();
             self.entries.dedup();

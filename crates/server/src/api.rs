@@ -9,6 +9,7 @@ mod ledger;
 mod metrics;
 mod overview;
 mod rejects;
+mod rollups;
 mod route;
 
 use std::cell::OnceCell;
@@ -38,6 +39,7 @@ use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
 pub(crate) use ledger::Shards;
 use overview::Overview;
+pub(crate) use rollups::Rollups;
 use route::Route;
 
 type Answer = Result<Response<Body>, Failure>;
@@ -132,6 +134,10 @@ impl Routes for Api {
         }
         if reply::is_probe(request.uri().path()) {
             return reply::healthy(request.method()).map(Body::from);
+        }
+        if rollups::route_of(request.uri().path()).is_some() {
+            // Boxed, so that a bidder's requests do not carry its size.
+            return Box::pin(self.ask_rollups(request, peer)).await.into_response();
         }
         let route = self.admit(&request);
         match route.and_then(|()| Route::of(request.method(), request.uri().path())) {

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use crate::Signer;
 use crate::access::Tokens;
-use crate::api::Shards;
+use crate::api::{Rollups, Shards};
 use crate::budget::Budget;
 use crate::edge::Edge;
 use crate::listener::{Listener, Role};
@@ -83,6 +83,7 @@ impl Phase {
 pub(crate) struct Running {
     pub engine: Engine,
     pub budget: Budget,
+    pub rollups: Rollups,
     /// `None` on a lone node.
     pub peers: Option<Arc<Peers>>,
     pub node_connections: NodeConnections,
@@ -153,14 +154,22 @@ impl Server {
         let peers = cluster.zip(self.cluster.clone());
         let peers =
             peers.map(|(cluster, (config, trust))| Arc::new(Peers::new(cluster, config, trust)));
+        let rollups = Rollups::new(&engine);
         let shards = peers.clone().map(|peers| Shards::new(peers, settings.max_body));
         let edge = peers.as_ref().map(|peers| {
             let phase = self.shared.phase.subscribe();
             let is_stopping = move || phase.borrow().is_stopping();
             Edge::start(&engine, peers.cluster.clone(), peers.config.is_edge, is_stopping)
         });
-        let running =
-            Running { engine, budget, peers, shards, edge, node_connections: Default::default() };
+        let running = Running {
+            engine,
+            budget,
+            rollups,
+            peers,
+            shards,
+            edge,
+            node_connections: Default::default(),
+        };
         self.shared.phase.send_replace(Phase::Ready(Arc::new(running)));
     }
 

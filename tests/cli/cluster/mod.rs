@@ -6,3 +6,4 @@ mod faults;
 #[allow(dead_code, unused_imports, reason = "until every test is written")]
 mod harness;
 mod ledger;
+mod query;

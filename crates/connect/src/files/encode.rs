@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use bidtally_engine::EventBatch;
 use bidtally_expr::{Nanos, Value};
 use bidtally_plan::Rollup;
-use bidtally_rollup::{Total, Totals};
+pub use bidtally_rollup::Csv;
+pub(super) use bidtally_rollup::WINDOW_COLUMN;
+use bidtally_rollup::{Total, Totals, put_json};
 
 const BUFFER_BYTES: usize = 64 << 10;
-pub(super) const WINDOW_COLUMN: &str = "window_start";
 
 /// How rows are written as text.
 ///
@@ -29,21 +30,6 @@ pub enum Format {
     Csv(Csv),
     /// One JSON object a line. Counts are numbers, and all else is a string or null.
     Ndjson,
-}
-
-/// The choices that CSV leaves open.
-#[derive(Clone, Copy, Debug)]
-pub struct Csv {
-    /// ASCII, and not a quote or a line end.
-    pub delimiter: u8,
-    /// Whether a string that a spreadsheet would run gets a leading `'`.
-    pub escapes_formulas: bool,
-}
-
-impl Default for Csv {
-    fn default() -> Self {
-        Self { delimiter: b',', escapes_formulas: true }
-    }
 }
 
 impl Format {
@@ -176,62 +162,14 @@ impl Syntax for Csv {
     const LINE_END: &[u8] = b"\n";
 
     fn start_line(&self, window: Nanos, line: &mut Vec<u8>) {
-        self.put_unquoted(Total::Value(Value::Time(window)), line);
+        self.put(Total::Value(Value::Time(window)), line);
     }
 
     #[inline(always)]
     fn put_cell(&self, _: usize, cell: Total, line: &mut Vec<u8>) {
         line.push(self.delimiter);
-        match cell {
-            Total::Value(Value::String(text)) => self.put_string(text, line),
-            cell => self.put_unquoted(cell, line),
-        }
+        self.put(cell, line);
     }
-}
-
-impl Csv {
-    /// Appends a cell that is no string. Only a delimiter such as `:` or `.` makes it need quotes.
-    #[inline(always)]
-    fn put_unquoted(&self, cell: Total, line: &mut Vec<u8>) {
-        let start = line.len();
-        cell.write_to(line);
-        let is_usual = matches!(self.delimiter, b',' | b'\t' | b';');
-        if !is_usual && line[start..].contains(&self.delimiter) {
-            line.insert(start, b'"');
-            line.push(b'"');
-        }
-    }
-
-    fn put_string(&self, text: &str, line: &mut Vec<u8>) {
-        let guard: &[u8] = if self.escapes_formulas && is_formula(text) { b"'" } else { b"" };
-        let is_special = |byte| byte == self.delimiter || matches!(byte, b'"' | b'\r' | b'\n');
-        // Quotes are also what tells the empty string from NULL.
-        if !text.is_empty() && !guard.iter().copied().chain(text.bytes()).any(is_special) {
-            line.extend_from_slice(guard);
-            return line.extend_from_slice(text.as_bytes());
-        }
-        line.push(b'"');
-        line.extend_from_slice(guard);
-        for byte in text.bytes() {
-            if byte == b'"' {
-                line.push(b'"');
-            }
-            line.push(byte);
-        }
-        line.push(b'"');
-    }
-}
-
-/// Some spreadsheets trim a cell before they look at it, so spaces hide nothing.
-fn is_formula(text: &str) -> bool {
-    let trimmed = text.trim_ascii_start();
-    let is_plain_number = || {
-        let is_numeric = |byte| matches!(byte, b'0'..=b'9' | b'+' | b'-' | b'.' | b'e' | b'E');
-        trimmed.bytes().all(is_numeric) && trimmed.parse::<f64>().is_ok()
-    };
-    text.starts_with(['\t', '\r'])
-        || trimmed.starts_with(['=', '@'])
-        || (trimmed.starts_with(['+', '-']) && !is_plain_number())
 }
 
 struct Json {
@@ -256,17 +194,6 @@ impl Syntax for Json {
     #[inline(always)]
     fn put_cell(&self, column: usize, cell: Total, line: &mut Vec<u8>) {
         line.extend_from_slice(&self.labels[column]);
-        match cell {
-            Total::Count(_) => cell.write_to(line),
-            Total::Value(Value::Null) => line.extend_from_slice(b"null"),
-            Total::Value(Value::String(text)) => {
-                serde_json::to_writer(line, text).expect("writing to memory cannot fail");
-            }
-            _ => {
-                line.push(b'"');
-                cell.write_to(line);
-                line.push(b'"');
-            }
-        }
+        put_json(cell, line);
     }
 }

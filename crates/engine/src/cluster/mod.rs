@@ -17,6 +17,7 @@ pub(crate) mod message;
 mod node;
 mod owned;
 mod partition;
+mod query;
 pub(crate) mod runs;
 pub(crate) mod vault;
 

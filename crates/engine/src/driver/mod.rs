@@ -19,6 +19,7 @@ mod ledger;
 mod meter;
 mod partition;
 mod pressure;
+pub(crate) mod queries;
 mod sink_work;
 mod sinks;
 mod sources;

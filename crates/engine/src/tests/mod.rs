@@ -10,6 +10,7 @@ mod limits;
 mod node;
 mod outbox;
 mod publishing;
+mod queries;
 mod recorder;
 mod restarts;
 mod sim;

@@ -18,11 +18,17 @@ pub(crate) struct Lowering<'a> {
     level: usize,
     /// The deepest field that any of the expressions reads, with its level.
     deepest: (&'a str, usize),
+    /// Whether `_arrival`, `_stream` and `_file` exist.
+    has_record: bool,
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(scope: &'a Scope<'a>) -> Self {
-        Self { scope, depth: 0, level: 0, deepest: ("", 0) }
+        Self { scope, depth: 0, level: 0, deepest: ("", 0), has_record: true }
+    }
+
+    pub fn without_record(self) -> Self {
+        Self { has_record: false, ..self }
     }
 
     pub fn expression(&mut self, sql: &ast::Expr) -> Result<Expr, CompileError> {
@@ -100,6 +106,7 @@ impl<'a> Lowering<'a> {
         let Some((name, column)) = self.scope.fields.iter().find(|(name, _)| *name == ident.value)
         else {
             return match ident.value.as_str() {
+                _ if !self.has_record => Err(self.unknown_field(ident)),
                 "_arrival" => Ok(Node::new(Type::Time, Kind::Arrival)),
                 "_stream" => Ok(Node::new(Type::String, Kind::Stream)),
                 "_file" => Ok(Node::new(Type::String, Kind::File)),
@@ -123,7 +130,8 @@ impl<'a> Lowering<'a> {
         const LISTED_MAX: usize = 20;
         let name = &ident.value;
         let fields = self.scope.fields.iter().map(|(name, _)| name.as_str());
-        let known: Vec<&str> = fields.chain(["_arrival", "_stream", "_file"]).collect();
+        let built_in = ["_arrival", "_stream", "_file"].into_iter().filter(|_| self.has_record);
+        let known: Vec<&str> = fields.chain(built_in).collect();
         let help = match nearest(name, known.iter().copied()) {
             Some(near) => format!("did you mean `{near}`?"),
             None if ident.quote_style.is_some() || known.len() > LISTED_MAX => {

@@ -12,9 +12,9 @@ use bidtally_plan::Rollup;
 
 use crate::segment::SegmentWriter;
 pub use split::{Emit, Splitter};
-use states::States;
+pub(crate) use states::States;
 pub use totals::{Row, Total, Totals};
-use tournament::Tournament;
+pub(crate) use tournament::Tournament;
 
 /// Streams several sections of one rollup and window into one section of `out`.
 ///

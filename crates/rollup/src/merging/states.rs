@@ -38,11 +38,17 @@ impl States {
     /// Starts on another key, from one row's value.
     #[inline(always)]
     pub fn reset(&mut self, stored: &[u8]) -> io::Result<()> {
+        self.clear();
+        self.absorb(stored)
+    }
+
+    /// Starts on another key. It has no totals until it has absorbed a row.
+    #[inline(always)]
+    pub fn clear(&mut self) {
         match &mut self.0[..] {
             [State::Count(count)] => *count = 0,
             states => states.iter_mut().for_each(State::clear),
         }
-        self.absorb(stored)
     }
 
     /// Adds another row's value.
@@ -94,6 +100,23 @@ impl States {
     #[inline(always)]
     pub fn totals(&self) -> impl ExactSizeIterator<Item = Total<'_>> {
         self.0.iter().map(State::total)
+    }
+
+    #[inline(always)]
+    pub fn total(&self, measure: usize) -> Total<'_> {
+        self.0[measure].total()
+    }
+
+    /// About what it has allocated.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        let own_bytes = |state: &State| match state {
+            // Once encoded, and once as text.
+            State::Extreme(extreme) => 2 * extreme.encoded.capacity(),
+            State::Sketch(sketch) => sketch.heap_bytes(),
+            _ => 0,
+        };
+        size_of_val(&self.0[..]) + self.0.iter().map(own_bytes).sum::<usize>()
     }
 }
 

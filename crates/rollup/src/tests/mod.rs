@@ -3,6 +3,8 @@
 mod damage;
 mod golden;
 mod model;
+mod queries;
+mod query_limits;
 mod random;
 mod splits;
 mod tables;

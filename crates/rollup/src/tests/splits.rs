@@ -39,7 +39,10 @@ fn any_split_gives_the_totals_of_the_model() {
                 rows_checked += expected.len();
 
                 let (section, bytes) = merged(rollup, window, slices(&parts)).unwrap();
-                assert_eq!(section.events, expected.values().map(|all| all.len() as u64).sum());
+                assert_eq!(
+                    section.events,
+                    expected.values().map(|all| all.len() as u64).sum::<u64>()
+                );
                 let unsplit = bytes_of(&whole_segment, whole_sections.next().unwrap());
                 assert!(bytes == unsplit, "merging changed the bytes");
             }

@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 
 const ROUTES: &[(&str, &str)] = &[
+    ("GET /v1/rollups", "lists the rollups, with their keys, measures and windows"),
+    ("GET /v1/rollups/NAME", "a rollup's rows: takes from, to, where, by, order, limit, format"),
     ("POST /v1/flush", "publishes everything acknowledged, open windows too"),
     ("GET /v1/status", "the state of streams, sources, sinks and connections"),
     ("GET /metrics", "the same, for Prometheus"),

@@ -18,6 +18,7 @@ use crate::server::Running;
 pub(super) struct Called<'a> {
     pub running: &'a Arc<Running>,
     pub peers: &'a Arc<Peers>,
+    pub peer: &'a Peer,
     pub uri: &'a Uri,
     pub body: Bytes,
 }
@@ -32,7 +33,12 @@ async fn route(called: Called<'_>) -> Answer {
         ("rejects", "") => super::rejects::for_node(&called),
         ("ledger", rest) => super::ledger::answer_node(called.peers, rest, called.body).await,
 
-        // Queries'.
+        ("rollups", rest) => {
+            let Called { running, peers, peer, body, .. } = called;
+            let answer = super::rollups::answer_node(&running.rollups, peers, rest, body);
+            peer.unless_gone(Box::pin(answer)).await
+        }
+
         _ => {
             let cause = "a node lacks a route that another calls; do they run the same release?";
             Err(Failure::new(StatusCode::NOT_IMPLEMENTED, cause))
@@ -58,7 +64,8 @@ impl Api {
         let (settings, route_bytes_max) = (&self.shared.settings, usize::MAX);
         let body = Reader { body, claim: &mut claim, settings, route_bytes_max }.read().await?;
         peer.note_body_read();
-        let answer = route(Called { running: &self.running, peers, uri: &head.uri, body }).await;
+        let answer =
+            route(Called { running: &self.running, peers, peer, uri: &head.uri, body }).await;
         let mut response = answer.unwrap_or_else(Response::from);
         response.headers_mut().insert(ANSWERED, HeaderValue::from_static("1"));
         Ok(response)

@@ -13,6 +13,7 @@ use crate::budget::{HTTP2_PREPAID_BYTES, PREPAID_BYTES, Seat};
 
 /// How long a closing connection has to take its last reply.
 const CLOSE_GRACE: Duration = Duration::from_secs(1);
+const WATCH_EVERY: Duration = Duration::from_millis(100);
 
 /// The state that a connection's socket, requests and watchdog share.
 pub(crate) struct Peer {
@@ -25,6 +26,8 @@ pub(crate) struct Peer {
     open_requests: Cell<u32>,
     waiting: Cell<(Wait, Instant)>,
     has_unread_body: Cell<bool>,
+    /// Whether a request is of no use once the client has stopped sending.
+    is_watched: Cell<bool>,
     outlasts_drain: Cell<bool>,
     closing: Cell<Option<Unavailable>>,
     closing_began: Notify,
@@ -51,6 +54,7 @@ impl Peer {
             open_requests: Cell::new(0),
             waiting: Cell::new((Wait::Headers, Instant::now())),
             has_unread_body: Cell::new(false),
+            is_watched: Cell::new(false),
             outlasts_drain: Cell::new(false),
             closing: Cell::new(None),
             closing_began: Notify::new(),
@@ -78,6 +82,25 @@ impl Peer {
         if self.waiting.get().0 == Wait::NextRequest && !self.is_http2.get() {
             self.waiting.set((Wait::Headers, Instant::now()));
         }
+    }
+
+    /// Does long work, which is dropped with the connection if the client closes that.
+    ///
+    /// hyper sees to this in HTTP/2. In HTTP/1 it reads nothing during a request, but it flushes
+    /// the socket whenever its task wakes, and the socket then looks.
+    pub async fn unless_gone<T>(&self, work: impl Future<Output = T>) -> T {
+        self.is_watched.set(!self.is_http2.get());
+        let mut work = std::pin::pin!(work);
+        loop {
+            if let Ok(done) = tokio::time::timeout(WATCH_EVERY, work.as_mut()).await {
+                self.is_watched.set(false);
+                return done;
+            }
+        }
+    }
+
+    pub(super) fn is_watched(&self) -> bool {
+        self.is_watched.get()
     }
 
     pub fn note_body_read(&self) {

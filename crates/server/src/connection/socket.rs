@@ -5,7 +5,8 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use futures_util::FutureExt;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::Peer;
@@ -19,6 +20,12 @@ pub(super) struct Socket {
 impl Socket {
     pub fn new(stream: TcpStream, peer: Rc<Peer>) -> Socket {
         Socket { stream, peer, is_lingering: false }
+    }
+
+    /// It is known even behind input that has not been read, such as TLS's own farewell.
+    fn has_client_closed(&self) -> bool {
+        let readiness = self.stream.ready(Interest::READABLE).now_or_never();
+        readiness.is_some_and(|ready| ready.map_or(true, |ready| ready.is_read_closed()))
     }
 }
 
@@ -59,6 +66,9 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.peer.is_watched() && self.has_client_closed() {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
+        }
         Pin::new(&mut self.stream).poll_flush(context)
     }
 

@@ -147,7 +147,7 @@ pub(crate) fn read<T: DeserializeOwned>(answer: Answer) -> Result<T, Failure> {
     })
 }
 
-fn cause_of(response: &Response<Bytes>) -> String {
+pub(crate) fn cause_of(response: &Response<Bytes>) -> String {
     #[derive(serde::Deserialize)]
     struct Body {
         error: String,

@@ -74,7 +74,6 @@ impl Owned {
     }
 
     /// Its windows, while it may answer.
-    #[allow(dead_code)]
     pub(crate) fn merger(&self) -> Option<Arc<Merger>> {
         Some(self.serving()?.1.shared.merger.clone())
     }

@@ -1,0 +1,109 @@
+//! The final rows of a query, as CSV or JSON.
+
+use bidtally_expr::{Decimal, Type, Value};
+use bidtally_plan::Function;
+
+use super::ranking::{Ranked, too_large};
+use super::rows::misfit;
+use super::{Query, QueryError};
+use crate::key::Cell;
+use crate::{Csv, Total, put_json};
+
+/// Rows in their order. Writing them fails if the text would pass the scan's limit on memory.
+pub struct Answer<'a> {
+    query: &'a Query,
+    rows: Vec<Ranked>,
+    is_truncated: bool,
+    bytes_max: usize,
+}
+
+/// What comes before each cell of a row, and after the last.
+struct Punctuation {
+    leads: Vec<Vec<u8>>,
+    end: &'static [u8],
+}
+
+impl<'a> Answer<'a> {
+    pub(super) fn new(query: &'a Query, mut rows: Vec<Ranked>, bytes_max: usize) -> Self {
+        let is_truncated = query.limit.is_some_and(|limit| rows.len() > limit);
+        rows.truncate(query.limit.unwrap_or(usize::MAX));
+        Self { query, rows, is_truncated, bytes_max }
+    }
+
+    /// Whether `limit` left rows out.
+    pub fn is_truncated(&self) -> bool {
+        self.is_truncated
+    }
+
+    /// Appends a header and the rows.
+    pub fn write_csv(self, csv: Csv, out: &mut Vec<u8>) -> Result<(), QueryError> {
+        let mut leads = Vec::new();
+        for (place, name) in self.names().enumerate() {
+            leads.push(if place == 0 { Vec::new() } else { vec![csv.delimiter] });
+            out.extend_from_slice(&leads[place]);
+            csv.put_string(name, out);
+        }
+        out.push(b'\n');
+        self.write(&Punctuation { leads, end: b"\n" }, |cell, out| csv.put(cell, out), out)
+    }
+
+    /// Appends an array of objects.
+    pub fn write_json(self, out: &mut Vec<u8>) -> Result<(), QueryError> {
+        let lead = |(place, name)| {
+            let mut lead = vec![if place == 0 { b'{' } else { b',' }];
+            put_json(Total::Value(Value::String(name)), &mut lead);
+            lead.push(b':');
+            lead
+        };
+        let leads = self.names().enumerate().map(lead).collect();
+        out.push(b'[');
+        self.write(&Punctuation { leads, end: b"}," }, put_json, out)?;
+        out.pop_if(|last| *last == b',');
+        out.push(b']');
+        Ok(())
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.query.output().map(|column| self.query.columns[column].0.as_str())
+    }
+
+    fn write(
+        self,
+        punctuation: &Punctuation,
+        put: impl Fn(Total, &mut Vec<u8>),
+        out: &mut Vec<u8>,
+    ) -> Result<(), QueryError> {
+        let query = self.query;
+        let reader = |column: usize| {
+            let measure = column.checked_sub(query.first_measure());
+            let measure = measure.map(|measure| &query.rollup.measures[measure]);
+            (Cell::new(query.columns[column].1.ty), measure.map(|one| (one.function, one.argument)))
+        };
+        let mut readers: Vec<_> = query.output().map(reader).collect();
+        for row in self.rows {
+            let mut cells = row.cells();
+            for ((cell, measure), lead) in readers.iter_mut().zip(&punctuation.leads) {
+                cell.read(&mut cells).ok_or_else(misfit)?;
+                out.extend_from_slice(lead);
+                put(total_of(cell.value(), *measure), out);
+            }
+            out.extend_from_slice(punctuation.end);
+            if out.len() > self.bytes_max {
+                return Err(too_large(self.bytes_max));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Undoes the ranking's encoding of a total.
+fn total_of(value: Value<'_>, measure: Option<(Function, Option<Type>)>) -> Total<'_> {
+    match (measure, value) {
+        (None | Some((Function::Min | Function::Max, _)), _) => Total::Value(value),
+        (Some((Function::Sum, Some(Type::Uint | Type::Int))), Value::Decimal(Decimal(sum))) => {
+            Total::Integer(sum)
+        }
+        (_, Value::Uint(count)) => Total::Count(count),
+        _ => Total::Value(value),
+    }
+}

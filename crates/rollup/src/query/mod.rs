@@ -1,0 +1,141 @@
+//! Queries: filters, regroups and orders the stored rows of a rollup.
+//!
+//! A [`Scan`] is given the sections of each window in turn. It ends in an [`Answer`], or in a
+//! *part*, which another scan of the same [`Query`] joins with those of other nodes.
+//!
+//! Columns are numbered: 0 is `window_start`, then the keys, then the measures. A *full key* is
+//! the window's start and each key, encoded in that order, with NULL for those that `by` drops.
+//!
+//! | `by` keeps | Rows are | A part is a section of |
+//! |---|---|---|
+//! | every key and the window | streamed, a window at a time | the best rows |
+//! | every key | streamed from all windows at once | the best rows |
+//! | fewer keys | hashed into groups, which spill as sorted runs | every group's state |
+
+mod answer;
+mod check;
+mod filter;
+mod groups;
+mod ranking;
+mod rows;
+mod runs;
+mod scan;
+
+use std::io::{self, Read};
+
+use bidtally_expr::{Expr, Layout, Type};
+use bidtally_plan::{Function, Measure, Rollup};
+
+pub use answer::Answer;
+pub use runs::{Fill, Spill};
+pub use scan::{Limits, Scan};
+
+/// The most rows that a query with no `limit` may give.
+pub const ROWS_WITHOUT_LIMIT_MAX: usize = 100_000;
+/// The highest `limit`.
+pub const LIMIT_MAX: usize = 1_000_000;
+/// The most sections that a scan takes at once. Each holds a block of memory, and maybe a file.
+pub const FAN_IN_MAX: usize = 64;
+
+/// Yields exactly one section's bytes.
+pub type Input = Box<dyn Read + Send>;
+
+/// A query as the user wrote it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Clauses<'a> {
+    /// `where`.
+    pub filter: Option<&'a str>,
+    /// Names, between commas. `None` keeps the window and every key.
+    pub by: Option<&'a str>,
+    /// Names, between commas, each as `name`, `-name`, `name asc` or `name desc`.
+    pub order: Option<&'a str>,
+    /// How many rows to give.
+    pub limit: Option<usize>,
+}
+
+/// A checked query of one rollup.
+#[derive(Debug)]
+pub struct Query {
+    rollup: Rollup,
+    /// Every column's name, and its place in the row that conditions read.
+    columns: Vec<(String, bidtally_expr::Column)>,
+    layout: Layout,
+    by: Vec<usize>,
+    /// It ends with the rest of `by`, so no two rows tie.
+    order: Vec<Sort>,
+    limit: Option<usize>,
+    /// The terms of `where` that read no key or measure, those that read a key, and a measure.
+    window_filter: Vec<Expr>,
+    key_filter: Vec<Expr>,
+    total_filter: Vec<Expr>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Sort {
+    column: usize,
+    is_descending: bool,
+}
+
+/// Why a query has no answer, classed by what the caller should do.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum QueryError {
+    /// Correct it.
+    #[error("{0}")]
+    Invalid(String),
+    /// Narrow it.
+    #[error("{0}")]
+    TooLarge(String),
+    /// The caller asked it to stop.
+    #[error("the query was stopped")]
+    Stopped,
+    /// Something could not be read or written.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<io::Error> for QueryError {
+    fn from(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Self::Failed(error.to_string()))
+    }
+}
+
+impl Query {
+    /// What it asks of.
+    pub fn rollup(&self) -> &Rollup {
+        &self.rollup
+    }
+
+    /// Whether a scan can skip the most windows when it is given the latest first.
+    pub fn is_newest_first(&self) -> bool {
+        matches!(self.order[..], [Sort { column: 0, is_descending: true }, ..])
+    }
+
+    fn first_measure(&self) -> usize {
+        1 + self.rollup.keys.len()
+    }
+
+    fn output(&self) -> impl Iterator<Item = usize> + Clone {
+        self.by.iter().copied().chain(self.first_measure()..self.columns.len())
+    }
+
+    /// If so, no two partitions have rows of one group. The grand total is left out, since it has
+    /// a row even when no partition does.
+    fn keeps_every_key(&self) -> bool {
+        !self.by.is_empty() && (1..self.first_measure()).all(|key| self.by.contains(&key))
+    }
+
+    /// The numbers of the columns that some conditions read, in order.
+    fn columns_read(&self, terms: &[Expr]) -> Vec<usize> {
+        let read: Vec<_> = terms.iter().flat_map(Expr::columns).collect();
+        (0..self.columns.len()).filter(|&column| read.contains(&self.columns[column].1)).collect()
+    }
+}
+
+/// The type of a measure's totals. A sum of integers may pass 64 bits, so it is a decimal.
+pub fn type_of(measure: &Measure) -> Type {
+    match (measure.function, measure.argument) {
+        (Function::Sum | Function::Avg, _) => Type::Decimal,
+        (Function::Min | Function::Max, Some(ty)) => ty,
+        _ => Type::Uint,
+    }
+}

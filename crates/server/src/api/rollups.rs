@@ -1,0 +1,178 @@
+//! `GET /v1/rollups` and `GET /v1/rollups/NAME`.
+
+mod gather;
+mod list;
+mod output;
+mod parameters;
+mod share;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use bidtally_engine::{Engine, Queries};
+use bidtally_plan::{Plan, Rollup, Scope, format_duration};
+use bidtally_rollup::query::{Query, QueryError};
+use hyper::body::Incoming;
+use hyper::{Method, Request, StatusCode};
+use percent_encoding::percent_decode_str;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Answer, Api, input, ok};
+use crate::connection::Peer;
+use crate::peers::Peers;
+use crate::reply::Failure;
+use output::{Coverage, Rendered};
+use parameters::{Asked, Question};
+pub(super) use share::answer_node;
+
+const PREFIX: &str = "/v1/rollups";
+/// Queries that run, and that wait to.
+const UNDER_WAY_MAX: usize = 128;
+
+/// Admits queries, and answers them.
+pub(crate) struct Rollups {
+    plan: Arc<Plan>,
+    queries: Queries,
+    places: Semaphore,
+    /// A query keeps its turn while other nodes work, and they need no turn to do so. One bound
+    /// for both would let two nodes wait for each other.
+    turns: Semaphore,
+    /// Bytes of answers that clients have yet to read.
+    unread: Arc<Semaphore>,
+}
+
+/// What follows the prefix, if the path is one of these routes.
+pub(super) fn route_of(path: &str) -> Option<&str> {
+    match path.strip_prefix(PREFIX)? {
+        "" => Some(""),
+        rest => rest.strip_prefix('/').filter(|name| !name.contains('/')),
+    }
+}
+
+impl Api {
+    pub(super) async fn ask_rollups(&self, request: Request<Incoming>, peer: &Peer) -> Answer {
+        self.admit(&request)?;
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            return Err(Failure::wrong_method("GET, HEAD"));
+        }
+        self.shared.tokens.demand(request.headers(), Scope::Read)?;
+        let (rollups, peers) = (&self.running.rollups, self.running.peers.as_deref());
+        let name = route_of(request.uri().path()).unwrap_or_default();
+        if name.is_empty() {
+            return ok(&list::describe(&rollups.plan));
+        }
+        let rollup = rollups.named(&percent_decode_str(name).decode_utf8_lossy())?;
+        let asked = Asked::read(request.uri(), rollup)?;
+        peer.unless_gone(rollups.answer(asked, peers)).await
+    }
+}
+
+impl Rollups {
+    pub fn new(engine: &Engine) -> Rollups {
+        let queries = Queries::new(engine.clone());
+        let unread_bytes_max = queries.limits().memory_bytes * queries.at_once_max();
+        Rollups {
+            plan: engine.plan().clone(),
+            places: Semaphore::new(UNDER_WAY_MAX),
+            turns: Semaphore::new(queries.at_once_max()),
+            unread: Arc::new(Semaphore::new(unread_bytes_max)),
+            queries,
+        }
+    }
+
+    fn named(&self, name: &str) -> Result<&Rollup, Failure> {
+        // Twice the longest name. Finding the nearest takes time in proportion to the length.
+        const NAME_BYTES_MAX: usize = 256;
+        self.plan.rollup_index(name).map(|index| &self.plan.rollups[index]).ok_or_else(|| {
+            let name = &name[..name.floor_char_boundary(NAME_BYTES_MAX)];
+            let known = self.plan.rollups.iter().map(|rollup| rollup.name.as_str());
+            let hint = match bidtally_expr::nearest(name, known) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("GET {PREFIX} lists them"),
+            };
+            Failure::new(StatusCode::NOT_FOUND, format!("unknown rollup `{name}`; {hint}"))
+        })
+    }
+
+    async fn answer(&self, asked: Asked, peers: Option<&Peers>) -> Answer {
+        let _place = self.places.try_acquire().map_err(|_| {
+            Failure::unavailable(format!("{UNDER_WAY_MAX} queries are under way already"))
+        })?;
+        let arrival = Instant::now();
+        let deadline = arrival + asked.timeout;
+        let query = self.check(&asked.question).await?;
+        let late = |cause: &str| {
+            let timeout = format_duration(asked.timeout);
+            Failure::unavailable(format!("the query could not start within {timeout}: {cause}"))
+        };
+        let totals = match peers {
+            Some(_) => None,
+            None => {
+                let totals = timeout_at(deadline, self.queries.fresh_totals()).await;
+                let totals =
+                    totals.map_err(|_| late("the latest counts are still being stored"))?;
+                Some(totals.map_err(|error| Failure::unavailable(error.to_string()))?)
+            }
+        };
+        let turn = timeout_at(deadline, self.turns.acquire()).await;
+        let _turn = turn.map_err(|_| late("other queries are running"))?;
+
+        let work = async {
+            let (mut coverage, mut parts) = (Coverage::from_time(asked.retained_from), Vec::new());
+            if let Some(peers) = peers {
+                let gathering =
+                    gather::Gathering { rollups: self, peers, query: &query, asked: &asked };
+                parts = gathering.run(arrival, &mut coverage).await?;
+            }
+            let (starts, format) = (asked.question.from..asked.question.to, asked.format);
+            let rendered = self.queries.run(query, move |mut scan| {
+                if let Some(totals) = totals {
+                    coverage.note_expiry(totals.feed(&mut scan, starts)?);
+                }
+                for part in parts {
+                    scan.add_part(Box::new(std::io::Cursor::new(part)))?;
+                }
+                Rendered::new(scan.into_answer()?, format, &coverage)
+            });
+            Ok::<_, Failure>(rendered.await?)
+        };
+        let rendered = timeout_at(deadline, work).await.map_err(|_| too_slow(asked.timeout))??;
+        Ok(rendered.into_response(&self.unread)?.map(Body::new))
+    }
+
+    /// Parsing SQL starts a thread and waits for it, which bidders on this one cannot.
+    async fn check(&self, question: &Question) -> Result<Arc<Query>, Failure> {
+        let (plan, question) = (self.plan.clone(), question.clone());
+        let checked = tokio::task::spawn_blocking(move || {
+            let Some(rollup) = plan.rollups.iter().find(|one| one.id == question.rollup) else {
+                return Err(QueryError::Failed(
+                    "its config lacks this rollup, or gives it another meaning".into(),
+                ));
+            };
+            Query::new(rollup, question.clauses())
+        });
+        Ok(Arc::new(checked.await.unwrap_or(Err(QueryError::Stopped))?))
+    }
+}
+
+fn too_slow(timeout: Duration) -> Failure {
+    let cause = format!(
+        "the query did not end within {}; narrow `from` and `to`, simplify `where`, or raise \
+         `timeout`",
+        format_duration(timeout)
+    );
+    Failure::new(StatusCode::GATEWAY_TIMEOUT, cause)
+}
+
+impl From<QueryError> for Failure {
+    fn from(error: QueryError) -> Failure {
+        match error {
+            QueryError::Invalid(cause) => input::invalid(cause),
+            QueryError::TooLarge(cause) => Failure::new(StatusCode::UNPROCESSABLE_ENTITY, cause),
+            QueryError::Stopped => Failure::unavailable(error.to_string()),
+            QueryError::Failed(cause) => Failure::new(StatusCode::INTERNAL_SERVER_ERROR, cause),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! An answer as JSON or CSV, with what it covers.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bidtally_expr::{Nanos, format_time};
+use bidtally_rollup::query::{Answer, QueryError};
+use bytes::Bytes;
+use hyper::body::{Body, Frame, SizeHint};
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::{HeaderMap, Response, StatusCode};
+use serde::Serialize;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::parameters::Format;
+use crate::budget::BUFFER_BYTES;
+use crate::reply::{self, Failure};
+
+const CSV: HeaderValue = HeaderValue::from_static("text/csv; charset=utf-8");
+
+/// What an answer may lack.
+#[derive(Default, Serialize)]
+pub struct Coverage {
+    #[serde(skip)]
+    complete_from: Nanos,
+    pub missing_parts: BTreeSet<u32>,
+    pub behind_parts: BTreeSet<u32>,
+    pub waiting_for: BTreeSet<String>,
+    /// Why parts are missing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+/// A whole reply, in memory.
+pub struct Rendered {
+    headers: HeaderMap,
+    body: Vec<u8>,
+}
+
+/// Gives hyper a little at a time, or it would copy the whole and so escape the bound.
+pub struct Unread {
+    bytes: Bytes,
+    _room: OwnedSemaphorePermit,
+}
+
+impl Coverage {
+    /// If nothing ever expires, it is complete from the Unix epoch.
+    pub fn from_time(retained_from: Nanos) -> Coverage {
+        Coverage { complete_from: retained_from.max(0), ..Coverage::default() }
+    }
+
+    pub fn note_expiry(&mut self, expired_through: Nanos) {
+        self.complete_from = self.complete_from.max(expired_through);
+    }
+}
+
+impl Rendered {
+    pub fn new(answer: Answer, format: Format, coverage: &Coverage) -> Result<Self, QueryError> {
+        #[derive(Serialize)]
+        struct Rest<'a> {
+            complete_from: &'a str,
+            truncated: bool,
+            #[serde(flatten)]
+            coverage: &'a Coverage,
+        }
+        let (complete_from, truncated) =
+            (&format_time(coverage.complete_from), answer.is_truncated());
+        let (mut headers, mut body) = (HeaderMap::new(), Vec::new());
+        for (name, value) in [
+            ("bidtally-complete-from", complete_from.clone()),
+            ("bidtally-truncated", truncated.to_string()),
+            ("bidtally-missing-parts", listed(&coverage.missing_parts)),
+            ("bidtally-behind-parts", listed(&coverage.behind_parts)),
+            ("bidtally-waiting-for", listed(&coverage.waiting_for)),
+        ] {
+            if let Some(value) = HeaderValue::try_from(value).ok().filter(|it| !it.is_empty()) {
+                headers.insert(name, value);
+            }
+        }
+        if let Format::Csv(csv) = format {
+            headers.insert(CONTENT_TYPE, CSV);
+            answer.write_csv(csv, &mut body)?;
+        } else {
+            headers.insert(CONTENT_TYPE, reply::JSON);
+            body.extend(b"{\"rows\":");
+            answer.write_json(&mut body)?;
+            // The rest's opening brace becomes the comma after the rows.
+            let rest_start = body.len();
+            serde_json::to_writer(&mut body, &Rest { complete_from, truncated, coverage })
+                .expect("replies hold only what JSON can");
+            body[rest_start] = b',';
+            body.push(b'\n');
+        }
+        body.shrink_to_fit();
+        Ok(Rendered { headers, body })
+    }
+
+    /// `room` has a permit for each byte that slow clients may keep in memory.
+    pub fn into_response(self, room: &Arc<Semaphore>) -> Result<Response<Unread>, Failure> {
+        // A connection's own buffer has room for a small one.
+        let len = u32::try_from(self.body.len().saturating_sub(BUFFER_BYTES)).unwrap_or(u32::MAX);
+        let _room = room.clone().try_acquire_many_owned(len).map_err(|_| {
+            Failure::unavailable("other clients have yet to read their large answers")
+        })?;
+        let mut response = reply::bytes(StatusCode::OK, self.body.into());
+        response.headers_mut().extend(self.headers);
+        Ok(response.map(|bytes| Unread { bytes, _room }))
+    }
+}
+
+pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl Body for Unread {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let len = self.bytes.len().min(BUFFER_BYTES);
+        Poll::Ready((len > 0).then(|| Ok(Frame::data(self.bytes.split_to(len)))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.bytes.len() as u64)
+    }
+}

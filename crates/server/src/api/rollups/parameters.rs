@@ -1,0 +1,140 @@
+//! Reads a query's parameters.
+
+use std::time::Duration;
+
+use bidtally_expr::{Nanos, TimeFormat};
+use bidtally_plan::{Rollup, format_duration, parse_duration};
+use bidtally_rollup::Csv;
+use bidtally_rollup::query::{Clauses, LIMIT_MAX};
+use hyper::Uri;
+use serde::{Deserialize, Serialize};
+
+use crate::api::input::{self, invalid};
+use crate::reply::Failure;
+
+const TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
+pub const TIMEOUT_MAX: Duration = Duration::from_secs(300);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Parameters {
+    from: Option<String>,
+    to: Option<String>,
+    #[serde(rename = "where")]
+    filter: Option<String>,
+    by: Option<String>,
+    order: Option<String>,
+    limit: Option<String>,
+    format: Option<String>,
+    escape_formulas: Option<String>,
+    timeout: Option<String>,
+}
+
+/// All that decides the rows. Other nodes are sent it, so its names are part of that format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Question {
+    /// Its id, which covers its meaning.
+    pub rollup: u64,
+    /// Windows that start from this, and before `to`.
+    pub from: Nanos,
+    pub to: Nanos,
+    #[serde(rename = "where")]
+    filter: Option<String>,
+    by: Option<String>,
+    order: Option<String>,
+    limit: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Json,
+    Csv(Csv),
+}
+
+pub struct Asked {
+    pub question: Question,
+    /// The start of the oldest window that `retain` keeps.
+    pub retained_from: Nanos,
+    pub format: Format,
+    pub timeout: Duration,
+}
+
+impl Question {
+    pub fn clauses(&self) -> Clauses<'_> {
+        let Question { filter, by, order, limit, .. } = self;
+        Clauses {
+            filter: filter.as_deref(),
+            by: by.as_deref(),
+            order: order.as_deref(),
+            limit: *limit,
+        }
+    }
+}
+
+impl Asked {
+    pub fn read(uri: &Uri, rollup: &Rollup) -> Result<Asked, Failure> {
+        let written: Parameters = input::query(uri)?;
+        let now = Nanos::try_from(jiff::Timestamp::now().as_nanosecond()).unwrap_or(Nanos::MAX);
+        let time = |name, text| given(text).map(|text| read_time(name, text, now)).transpose();
+        let from = time("from", &written.from)?.unwrap_or(Nanos::MIN);
+        let to = time("to", &written.to)?.unwrap_or(Nanos::MAX);
+        if to < from {
+            return Err(invalid("`to` is before `from`".into()));
+        }
+        // Partitions drop a window at different moments, so one that is due to go is left out.
+        let oldest = |retain| rollup.windows.containing(before(now, retain)).start;
+        let retained_from = rollup.retain.map_or(Nanos::MIN, oldest);
+        let limit = given(&written.limit).map(str::parse).transpose();
+        let limit = limit.map_err(|_| invalid(format!("`limit` is from 1 to {LIMIT_MAX}")))?;
+        let (format, timeout) = (read_format(&written)?, read_timeout(given(&written.timeout))?);
+        let Parameters { filter, by, order, .. } = written;
+        let from = from.max(retained_from);
+        let question = Question { rollup: rollup.id, from, to, filter, by, order, limit };
+        Ok(Asked { question, retained_from, format, timeout })
+    }
+}
+
+/// A form sends the fields that were left empty too.
+fn given(text: &Option<String>) -> Option<&str> {
+    text.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
+
+fn before(now: Nanos, ago: Duration) -> Nanos {
+    now.saturating_sub(Nanos::try_from(ago.as_nanos()).unwrap_or(Nanos::MAX))
+}
+
+fn read_time(name: &str, text: &str, now: Nanos) -> Result<Nanos, Failure> {
+    let time = match text.strip_prefix("now").unwrap_or(text) {
+        "" => Some(now),
+        rest => match rest.strip_prefix('-') {
+            Some(ago) => parse_duration(ago).ok().map(|ago| before(now, ago)),
+            None => TimeFormat::default().parse(text.as_bytes()),
+        },
+    };
+    time.ok_or_else(|| {
+        let hint = if text.contains(' ') { "; write a `+` in a URL as `%2B`" } else { "" };
+        invalid(format!(
+            "`{name}` is a time such as 2026-01-05T12:00:00Z, 2026-01-05, 1767614400, -1h or \
+             now{hint}"
+        ))
+    })
+}
+
+fn read_format(written: &Parameters) -> Result<Format, Failure> {
+    let escapes_formulas = given(&written.escape_formulas).map_or(Ok(true), str::parse);
+    let escapes_formulas =
+        escapes_formulas.map_err(|_| invalid("`escape_formulas` is `true` or `false`".into()))?;
+    match given(&written.format) {
+        None | Some("json") => Ok(Format::Json),
+        Some("csv") => Ok(Format::Csv(Csv { escapes_formulas, ..Csv::default() })),
+        Some(_) => Err(invalid("`format` is `json` or `csv`".into())),
+    }
+}
+
+fn read_timeout(text: Option<&str>) -> Result<Duration, Failure> {
+    let timeout = text.map_or(Ok(TIMEOUT_DEFAULT), parse_duration).ok();
+    timeout.filter(|timeout| !timeout.is_zero() && *timeout <= TIMEOUT_MAX).ok_or_else(|| {
+        let most = format_duration(TIMEOUT_MAX);
+        invalid(format!("`timeout` is a duration such as 10s, and at most {most}"))
+    })
+}

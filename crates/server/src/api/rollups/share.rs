@@ -1,0 +1,137 @@
+//! A node's share of a query: what it is asked, and what it answers from its partitions.
+//!
+//! The reply is a line of JSON, which is a [`Head`], and then the scan's part.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bidtally_engine::cluster::{Partition, Phase, Topic, Whereabouts};
+use bidtally_expr::Nanos;
+use bidtally_rollup::query::Query;
+use bytes::Bytes;
+use hyper::StatusCode;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::parameters::{Question, TIMEOUT_MAX};
+use super::{Rollups, too_slow};
+use crate::api::input;
+use crate::peers::{Answer, Call, Peers};
+use crate::reply::{self, Failure};
+
+/// It covers the bodies both ways.
+const VERSION: &str = "v1";
+const HEAD_BYTES_MAX: usize = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Ask {
+    pub question: Question,
+    pub parts: Vec<u32>,
+    pub bytes_max: usize,
+    pub timeout_ms: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Head {
+    /// Those of the parts asked for that it could answer.
+    pub parts: Vec<u32>,
+    pub behind_parts: Vec<u32>,
+    pub waiting_for: BTreeSet<String>,
+    pub expired_through: Nanos,
+}
+
+pub struct Share {
+    pub head: Head,
+    pub part: Bytes,
+}
+
+pub fn partition(index: u32) -> Partition {
+    Partition { topic: Topic::Totals, index }
+}
+
+/// Answers another node. `route` follows `rollups/`.
+pub async fn answer_node(rollups: &Rollups, peers: &Peers, route: &str, body: Bytes) -> Answer {
+    if route != VERSION {
+        let cause = "it reads another version of queries; do the nodes run the same release?";
+        return Err(Failure::new(StatusCode::NOT_IMPLEMENTED, cause));
+    }
+    let ask: Ask = input::json(&body)?;
+    let share = ask.answer(rollups, peers, rollups.check(&ask.question).await?).await?;
+    let mut response = reply::bytes(StatusCode::OK, share.encode());
+    let kind = HeaderValue::from_static("application/octet-stream");
+    response.headers_mut().insert(CONTENT_TYPE, kind);
+    Ok(response)
+}
+
+impl Ask {
+    pub fn call(&self) -> Call {
+        let call = Call::json(format!("rollups/{VERSION}"), self);
+        Call { reply_bytes_max: self.bytes_max + HEAD_BYTES_MAX, ..call }
+    }
+
+    /// Scans those of its parts that are here, and may answer.
+    pub async fn answer(
+        &self,
+        rollups: &Rollups,
+        peers: &Peers,
+        query: Arc<Query>,
+    ) -> Result<Share, Failure> {
+        let (mut head, mut stored) = (Head::default(), Vec::new());
+        for index in (0..peers.config.partitions).filter(|index| self.parts.contains(index)) {
+            let Whereabouts::Here(owned) = peers.cluster.find(partition(index)) else { continue };
+            let Some(totals) = owned.totals() else { continue };
+            let status = owned.status();
+            head.parts.push(index);
+            head.behind_parts.extend((status.phase == Phase::Stopped).then_some(index));
+            head.waiting_for.extend(status.waiting_for);
+            stored.push(totals);
+        }
+        let starts = self.question.from..self.question.to;
+        let bytes_max = self.bytes_max.min(rollups.queries.limits().memory_bytes);
+        let share = rollups.queries.run(query, move |mut scan| {
+            for totals in stored {
+                let expired_through = totals.feed(&mut scan, starts.clone())?;
+                head.expired_through = head.expired_through.max(expired_through);
+            }
+            Ok(Share { head, part: scan.into_part(bytes_max)?.into() })
+        });
+        let limit = Duration::from_millis(self.timeout_ms).min(TIMEOUT_MAX);
+        Ok(timeout(limit, share).await.map_err(|_| too_slow(limit))??)
+    }
+}
+
+impl Share {
+    fn encode(&self) -> Bytes {
+        let head = serde_json::to_vec(&self.head).expect("a head holds only what JSON can");
+        [&head[..], b"\n", &self.part].concat().into()
+    }
+
+    pub fn decode(body: &Bytes) -> Option<Share> {
+        let head_len = body.iter().position(|&byte| byte == b'\n')?;
+        let head = serde_json::from_slice(&body[..head_len]).ok()?;
+        Some(Share { head, part: body.slice(head_len + 1..) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_keeps_its_bytes() {
+        let ask = concat!(
+            r#"{"question":{"rollup":18446744073709551615,"from":-1,"to":2,"where":"a = 1","#,
+            r#""by":"","order":null,"limit":3},"parts":[0,2],"bytes_max":9,"timeout_ms":50}"#
+        );
+        let call = serde_json::from_str::<Ask>(ask).unwrap().call();
+        assert_eq!((&call.route[..], &call.body[..]), ("rollups/v1", ask.as_bytes()));
+
+        let head = r#"{"parts":[0,2],"behind_parts":[2],"waiting_for":["a"],"expired_through":7}"#;
+        let body = Bytes::from(format!("{head}\nrows\n"));
+        let share = Share::decode(&body).unwrap();
+        assert_eq!((&share.part[..], share.encode()), (&b"rows\n"[..], body));
+        assert!(Share::decode(&head.into()).is_none() && Share::decode(&"{}\n".into()).is_none());
+    }
+}
