@@ -5,5 +5,6 @@ mod balancer;
 mod faults;
 #[allow(dead_code, unused_imports, reason = "until every test is written")]
 mod harness;
+mod joining;
 mod ledger;
 mod query;

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use bidtally_engine::cluster::Cluster;
+use bidtally_engine::cluster::{Cluster, Topic};
 
 use super::announce::{self, name_is_taken};
 use super::control::Record;
 use super::identity::{Identity, Joined, check_partitions};
 use super::member::{JOINING, Shared};
 use super::reader::Reader;
-use super::topics::Topics;
+use super::topics::{Topics, Wanted};
 use super::{Settings, spawn};
 use crate::StartError::{self, Failed, Mismatch};
 use crate::state::{self, StateError};
@@ -22,9 +22,13 @@ const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(1);
 const RETRY_AFTER_MISMATCH: Duration = Duration::from_secs(5);
 const WATCH_EVERY: Duration = Duration::from_secs(5);
+const WATCH_WHEN_WELL_EVERY: Duration = Duration::from_secs(300);
 const STEP: Duration = Duration::from_millis(100);
 /// A node that spoke longer ago than this is not waited for, to see whether it still lives.
 const TWIN_AGE_MAX: Duration = Duration::from_secs(30);
+
+/// An object in the saved state, once the cluster has begun to use its topics.
+const HAS_TOPICS: &str = "topics";
 
 /// What the thread that starts the node is told of the first attempt.
 pub enum Progress {
@@ -76,7 +80,9 @@ impl Joiner {
             .and_then(|_| settings.state.join(settings.cluster.partitions).map_err(from_state))?;
         shared.token.get_or_init(|| saved.token.clone());
         self.step();
-        topics.create(&missing?)?;
+        let missing = missing?;
+        check_none_is_lost(settings, &topics, &missing)?;
+        topics.create(&missing)?;
         self.step();
 
         if !self.is_listening {
@@ -101,6 +107,7 @@ impl Joiner {
         self.check_name()?;
 
         if self.identity.cluster.is_none() {
+            settings.state.objects().create(HAS_TOPICS, b"{\"version\":1}\n").map_err(Failed)?;
             let (name, partitions) = (settings.cluster.name.clone(), saved.partitions);
             let cluster = Some(Joined { name, id: saved.id.clone(), partitions });
             let identity = self.identity.with_cluster(cluster);
@@ -140,24 +147,26 @@ impl Joiner {
     /// can refill it.
     fn watch(&self) {
         let shared = &self.shared;
+        let mut checked_at = Instant::now();
         while self.pause(WATCH_EVERY) {
-            // While all is well, Kafka is spared the questions.
-            if !shared.producer.take_failure() && shared.troubles.all().is_empty() {
+            let is_well = !shared.producer.take_failure() && shared.troubles.all().is_empty();
+            if is_well && checked_at.elapsed() < WATCH_WHEN_WELL_EVERY {
                 continue;
             }
+            checked_at = Instant::now();
             let mended = Topics::new(&shared.settings).and_then(|topics| {
                 let missing = topics.check(FIRST_ANSWER_WAIT)?;
                 match missing.iter().find(|topic| !topic.is_compacted) {
-                    Some(lost) => Err(Mismatch(format!(
-                        "the topic `{}` has been deleted; a node's next start makes it again",
-                        lost.name
-                    ))),
+                    Some(lost) => {
+                        Err(Mismatch(format!("the topic `{}` has been deleted", lost.name)))
+                    }
                     None => topics.create(&missing),
                 }
             });
             // That Kafka is down is said by those that it holds up.
-            let mismatch = mended.err().filter(|error| matches!(error, Mismatch(_)));
-            shared.troubles.set("topics", mismatch.map(|error| error.to_string()));
+            if !matches!(mended, Err(Failed(_))) {
+                shared.troubles.set("topics", mended.err().map(|error| error.to_string()));
+            }
         }
     }
 
@@ -181,7 +190,12 @@ impl Joiner {
 impl Settings {
     /// Reaches Kafka, and checks the topics that exist. It makes none.
     pub fn try_kafka(&self) -> Result<(), StartError> {
-        Topics::new(self)?.check(self.client.timeout()).map(drop)
+        let topics = Topics::new(self)?;
+        match check_none_is_lost(self, &topics, &topics.check(self.client.timeout())?) {
+            Err(mismatch @ Mismatch(_)) => Err(mismatch),
+            // That the state is out of reach is no fault of Kafka's.
+            _ => Ok(()),
+        }
     }
 
     /// Reads the saved state, and checks it against the config and the data folder.
@@ -196,6 +210,31 @@ impl Settings {
         };
         saved.map_or(Ok(()), |it| check_partitions(&self.cluster, it.partitions)).map_err(Mismatch)
     }
+}
+
+/// Saved offsets mean nothing in a new topic, so edges must keep their counts and not fill one.
+fn check_none_is_lost(
+    settings: &Settings,
+    topics: &Topics,
+    missing: &[Wanted],
+) -> Result<(), StartError> {
+    let totals = settings.topic_name(Topic::Totals);
+    let lacks_totals = |missing: &[Wanted]| missing.iter().any(|topic| topic.name == totals);
+    let objects = settings.state.objects();
+    if !lacks_totals(missing) || !objects.download(HAS_TOPICS, &mut io::sink()).map_err(Failed)? {
+        return Ok(());
+    }
+    // Another node may have made both just now.
+    thread::sleep(RETRY);
+    if !lacks_totals(&topics.check(settings.client.timeout())?) {
+        return Ok(());
+    }
+    Err(Mismatch(format!(
+        "the cluster in {} has used the topic `{totals}`, and Kafka at {} has none; correct \
+         `brokers`, restore the topic, or choose another `name` for a new cluster",
+        settings.state.place(),
+        settings.client.brokers()
+    )))
 }
 
 /// Refuses a state that is not the one that this data folder has used.

@@ -66,15 +66,21 @@ impl Shared {
             return None;
         }
         let is_edge = self.settings.cluster.is_edge && !is_forgotten;
-        let engine = hold(&self.engine).clone().filter(|_| is_edge);
+        let engine = hold(&self.engine).clone();
         let mut member = Member {
             is_up: !self.is_closed(),
-            edge: engine.and_then(|engine| engine.edge_status()),
+            edge: engine.as_ref().filter(|_| is_edge).and_then(Engine::edge_status),
             partitions: self.holdings.statuses(),
             errors: self.errors(),
             ..self.own.member.clone()
         };
         member.roles.retain(|role| is_edge || role != "edge");
+        if let Some(status) = engine.map(|engine| engine.status()) {
+            let sources = status.sources.into_iter();
+            let failing =
+                sources.filter_map(|(name, it)| Some(format!("source {name}: {}", it.error?)));
+            member.errors.extend(status.errors.into_iter().chain(failing));
+        }
         Some(member)
     }
 
