@@ -53,6 +53,8 @@ pub(crate) struct Call {
     pub route: String,
     pub body: Bytes,
     pub reply_bytes_max: usize,
+    /// Whether a bidder waits for it. Some connections are kept for such calls.
+    pub is_urgent: bool,
 }
 
 /// Why no route answered a call. It may have run all the same.
@@ -65,7 +67,12 @@ enum Miss {
 
 impl Call {
     pub fn new(route: impl Into<String>, body: impl Into<Bytes>) -> Call {
-        Call { route: route.into(), body: body.into(), reply_bytes_max: REPLY_BYTES_DEFAULT }
+        Call {
+            route: route.into(),
+            body: body.into(),
+            reply_bytes_max: REPLY_BYTES_DEFAULT,
+            is_urgent: false,
+        }
     }
 
     pub fn json(route: impl Into<String>, body: &impl Serialize) -> Call {
@@ -111,7 +118,7 @@ impl Peers {
                 .body(Full::new(call.body.clone()))
                 .map_err(|error| Miss::Lasting(format!("cannot make the call: {error}")))
         };
-        let (head, body) = self.pool.send(url, request, call.reply_bytes_max).await?.into_parts();
+        let (head, body) = self.pool.send(url, request, call).await?.into_parts();
         // Headers about the connection must not reach the user's.
         let mut response = reply::bytes(head.status, body);
         if let Some(kind) = head.headers.get(CONTENT_TYPE) {

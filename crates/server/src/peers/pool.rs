@@ -17,11 +17,13 @@ use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, timeout};
 
-use super::{Miss, Trust};
+use super::{Call, Miss, Trust};
 use crate::hold;
 
 /// To one node. Further calls wait their turn.
 const CONNECTIONS_MAX: usize = 128;
+/// Of those, for calls that are not urgent. They may all be waiting for an object store.
+const UNHURRIED_MAX: usize = 96;
 /// Each takes a seat at the other node, so those of a burst are not kept long.
 const IDLE_MAX: Duration = Duration::from_secs(10);
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(3);
@@ -38,6 +40,7 @@ struct Node {
     authority: HeaderValue,
     is_secure: bool,
     turns: Semaphore,
+    unhurried_turns: Semaphore,
     /// The last used is last.
     idle: Mutex<Vec<Connection>>,
 }
@@ -59,9 +62,10 @@ impl Pool {
         &self,
         url: &str,
         request: impl Fn() -> Result<Request<Full<Bytes>>, Miss>,
-        reply_bytes_max: usize,
+        &Call { reply_bytes_max, is_urgent, .. }: &Call,
     ) -> Result<Response<Bytes>, Miss> {
         let node = self.node(url)?;
+        let _unhurried = if is_urgent { None } else { Some(node.unhurried_turns.acquire().await) };
         let _turn = node.turns.acquire().await;
         if let Some(kept) = node.take_idle() {
             match node.exchange(kept, request()?, reply_bytes_max).await {
@@ -109,6 +113,7 @@ impl Node {
                 .ok()?,
             is_secure,
             turns: Semaphore::new(CONNECTIONS_MAX),
+            unhurried_turns: Semaphore::new(UNHURRIED_MAX),
             idle: Mutex::default(),
         })
     }

@@ -74,7 +74,7 @@ pub(super) fn partition(shard: u32) -> Partition {
 
 pub(super) fn decide_call(shard: u32, question: Question) -> Call {
     let decide = Decide { stage: question.stage, question };
-    Call::json(format!("ledger/{VERSION}/decide/{shard}"), &decide)
+    Call { is_urgent: true, ..Call::json(format!("ledger/{VERSION}/decide/{shard}"), &decide) }
 }
 
 /// Answers another node, from a shard that is here. `route` follows `ledger/`.
