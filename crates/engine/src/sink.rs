@@ -25,8 +25,8 @@ pub trait Sink: Send {
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError>;
 
     /// Says whether the revision that it took last is still stored, at the cost of a few small
-    /// reads. Only a `false` has the window written again, so a higher revision is intact, and so
-    /// is a window that someone else has taken or removed.
+    /// reads. A `false` has the window written again, so one that someone else has taken or
+    /// removed counts as intact.
     fn is_intact(&mut self, _target: &Target, _number: u64) -> Result<bool, SinkError> {
         Ok(true)
     }
@@ -127,7 +127,8 @@ pub struct Revision<'a> {
     pub number: u64,
     /// Whether the window had ended.
     pub closed: bool,
-    /// Whether to write over someone else's window, if its revision is lower.
+    /// Whether to write over someone else's window, if its revision is lower. One part of several
+    /// writes over a higher one too, since a partition cannot choose its numbers.
     pub replace: bool,
     /// Whether it has every row, or only those that changed since the last that this sink took.
     pub is_whole: bool,

@@ -8,3 +8,4 @@ mod harness;
 mod joining;
 mod ledger;
 mod query;
+mod sinks;

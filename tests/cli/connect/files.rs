@@ -2,6 +2,7 @@
 
 mod buckets;
 mod formats;
+mod parts;
 mod place;
 mod reading;
 mod suites;

@@ -13,6 +13,8 @@ mod kafka;
 mod kinesis;
 #[cfg(feature = "mysql")]
 mod mysql;
+#[allow(dead_code, reason = "each set of features uses its own part")]
+mod parts;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "redis")]

@@ -4,7 +4,9 @@ mod source;
 
 use bidtally_testbed::System;
 
-use super::sql::{Database, SITES, access, check, hits, ledger, ownership, run, shapes, values};
+use super::sql::{
+    Database, SITES, access, check, hits, ledger, ownership, parts, run, shapes, values,
+};
 use super::suite;
 
 fn start() -> Database {
@@ -50,6 +52,14 @@ fn windows_are_owned_and_written_whole() {
     ownership::of_racing_runs_one_wins(database);
     ownership::a_revision_is_all_or_nothing(database);
     ownership::open_windows_get_changed_rows(database);
+}
+
+#[test]
+fn the_parts_of_a_cluster_share_a_window() {
+    let database = &mut start();
+    parts::many_parts_make_the_tables_and_write_at_once(database);
+    parts::parts_and_whole_windows_replace_each_other_entirely(database);
+    parts::a_paused_owner_holds_up_only_its_part_and_not_for_long(database);
 }
 
 #[test]

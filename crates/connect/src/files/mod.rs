@@ -9,6 +9,7 @@ mod encoding;
 mod folder;
 mod location;
 mod manifest;
+mod marker;
 mod names;
 mod owner;
 mod parts;

@@ -73,10 +73,12 @@ impl Claim {
     /// A lone node's window yields to the cluster that the node has become.
     pub fn yields_to(&self, revision: &Revision) -> bool {
         let Manifest { writer, parts, revision: stored, .. } = &self.manifest;
-        if self.is_of(&revision.target) || (writer == revision.target.writer && *parts <= 1) {
-            return revision.number >= *stored;
+        let (target, is_no_lower) = (&revision.target, revision.number >= *stored);
+        if self.is_of(target) {
+            return is_no_lower;
         }
-        revision.replace && revision.number > *stored
+        (writer == target.writer && *parts <= 1 && is_no_lower)
+            || (revision.replace && (target.part.count > 1 || revision.number > *stored))
     }
 }
 
@@ -121,7 +123,7 @@ pub(super) struct Entry<'a> {
 impl Entry<'_> {
     /// It is an error for the revision not to prevail over the claim on its part.
     pub fn check(&self, claim: Option<&Claim>) -> Result<(), SinkError> {
-        let Self { revision, is_joined, above } = *self;
+        let Self { revision, is_joined, .. } = *self;
         let is_split = revision.target.part.count > 1;
         match claim {
             Some(claim) if claim.is_of(&revision.target) && !claim.yields_to(revision) => {
@@ -138,9 +140,6 @@ impl Entry<'_> {
                 Err(SinkError::Failed(format!("{} changed while it was written", claim.place)))
             }
             // The window is this writer's, so any other claim on the part is a stray.
-            _ if revision.replace && revision.number <= above => {
-                Err(SinkError::Taken { revision: above, place: "the window".into() })
-            }
             _ => Ok(()),
         }
     }

@@ -1,47 +1,16 @@
-//! Who has a window as a whole, when a cluster writes it in parts. Folders and buckets share this.
-//!
-//! Before its first part, a cluster puts a hidden *marker* beside the manifests, which names its
-//! writer and how many parts it has. The window then belongs to:
-//!
-//! 1. the marker's writer, while it is clearing away what someone else wrote;
-//! 2. else whoever wrote part 0 as the whole window;
-//! 3. else the marker's writer.
+//! Takes, clears and checks a window that a cluster writes in parts. Folders and buckets share this.
 //!
 //! Parts wait for one another only while one of them clears, and then not for long. So a writer
 //! that was paused may put a file anywhere, at any time. [`Window::is_intact`] finds what it has done.
 
-use std::thread;
-use std::time::{Duration, Instant};
-
 use bidtally_engine::{Part, Revision, SinkError, Target};
-use serde::{Deserialize, Serialize};
 
-use super::bucket::Seen;
+use super::marker::{MARKER_VERSION, Marker, PATIENCE, parts_in_use};
 use super::names::Names;
 use super::owner::{Claim, Claims, Files, claims_on, latest_of, manifest_at};
 use super::{Settings, failed};
 
-/// After this, a writer that is clearing a window counts as dead or paused.
-const PATIENCE: Duration = Duration::from_secs(3);
-const POLL: Duration = Duration::from_millis(20);
-const MARKER_VERSION: u32 = 1;
 const ATTEMPTS_MAX: usize = 8;
-/// No cluster has more. It bounds the work that a damaged file can ask for.
-const PARTS_MAX: u32 = 1000;
-
-/// A member that is absent reads as empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-struct Marker {
-    version: u32,
-    writer: String,
-    parts: u32,
-    /// The highest revision of what this writer has replaced.
-    above: u64,
-    /// How many parts of that may still be there.
-    clearing: u32,
-}
-
 /// One part of one window, in one place.
 pub(super) struct Window<'a> {
     pub files: &'a dyn Files,
@@ -62,7 +31,11 @@ impl Window<'_> {
         if self.target.part.count > 1 {
             return Ok((latest_of(found), 0));
         }
-        let first = claims.latest(self.files, (&self.target.rollup.name, 0), names, found)?;
+        let mut first = claims.latest(self.files, (&self.target.rollup.name, 0), names, found)?;
+        if first.as_ref().is_some_and(|first| first.manifest.writer.is_empty()) {
+            // A data file may have got its claim since the look.
+            first = self.latest_claim(0)?.filter(|late| !late.manifest.writer.is_empty()).or(first);
+        }
         let marker = self.marker()?.map(|(marker, _)| marker);
         let parts = parts_in_use(marker.as_ref(), first.as_ref());
         if marker.is_none() && parts == 1 {
@@ -114,7 +87,7 @@ impl Window<'_> {
                 continue;
             }
             if let Some(theirs) = theirs.as_ref().filter(|theirs| !theirs.yields_to(revision)) {
-                self.withdraw(theirs)?;
+                self.withdraw(theirs, false)?;
                 return Err(theirs.taken());
             }
             let must_clear = theirs.is_some() || marker.is_some();
@@ -142,16 +115,15 @@ impl Window<'_> {
     pub fn is_intact(&self, number: u64) -> Result<bool, SinkError> {
         let Some(owner) = self.claim_on_parts()? else { return Ok(true) };
         if !owner.is_of(self.target) {
-            return self.withdraw(&owner).map(|()| true);
+            return self.withdraw(&owner, true).map(|()| true);
         }
         let (files, names) = (self.files, self.names(self.target.part.index));
         let stored = manifest_at(files, &names.manifest(), false)?;
         let Some(Claim { manifest, .. }) = stored.filter(|own| own.is_of(self.target)) else {
             return Ok(false);
         };
-        // A higher one is a later owner's, or an earlier one's that this one will catch up with.
         if manifest.revision != number || self.settings.keeps_versions {
-            return Ok(manifest.revision >= number);
+            return Ok(manifest.revision == number);
         }
         let file = names.data_file(None);
         match files.tag(&file).map_err(failed("read", &files.show(&file)))? {
@@ -160,36 +132,9 @@ impl Window<'_> {
         }
     }
 
-    fn names(&self, index: u32) -> Names {
+    pub fn names(&self, index: u32) -> Names {
         let part = Part { index, ..self.target.part };
         Names::of_window(self.settings, &Target { part, ..*self.target })
-    }
-
-    fn is_ours(&self, marker: &Marker) -> bool {
-        marker.writer == self.target.writer && marker.parts == self.target.part.count
-    }
-
-    fn marker(&self) -> Result<Option<(Marker, Seen)>, SinkError> {
-        let found = self.files.fetch(&self.names(0).marker())?;
-        Ok(found.map(|(json, seen)| (serde_json::from_slice(&json).unwrap_or_default(), seen)))
-    }
-
-    /// The marker, once another part of this writer has had time to clear the window.
-    fn settled_marker(&self) -> Result<Option<(Marker, Seen)>, SinkError> {
-        let start = Instant::now();
-        loop {
-            let found = self.marker()?;
-            let is_busy = |(marker, _): &(Marker, _)| marker.clearing > 0 && self.is_ours(marker);
-            if !found.as_ref().is_some_and(is_busy) || start.elapsed() > PATIENCE {
-                return Ok(found);
-            }
-            thread::sleep(POLL);
-        }
-    }
-
-    fn put_marker(&self, marker: &Marker, seen: &Seen) -> Result<bool, SinkError> {
-        let json = serde_json::to_vec(marker).expect("a marker is plain strings and numbers");
-        self.files.store_if(&self.names(0).marker(), json, seen)
     }
 
     fn latest_claim(&self, index: u32) -> Result<Option<Claim>, SinkError> {
@@ -207,22 +152,6 @@ impl Window<'_> {
             None if self.target.part.index > 0 => look(self.target.part.index),
             first => Ok(first),
         }
-    }
-
-    /// By the rules at the top.
-    fn owner(&self, marker: Option<&Marker>, first: Option<Claim>) -> Option<Claim> {
-        let Some(marker) = marker else { return first };
-        let is_whole =
-            |first: &Claim| first.manifest.parts <= 1 && !first.manifest.writer.is_empty();
-        if marker.clearing == 0 && first.as_ref().is_some_and(is_whole) {
-            return first;
-        }
-        let mut claim =
-            Claim { place: self.files.show(&self.names(0).marker()), ..Claim::default() };
-        let manifest = &mut claim.manifest;
-        (manifest.writer, manifest.parts) = (marker.writer.clone(), marker.parts);
-        manifest.revision = marker.above;
-        Some(claim)
     }
 
     fn with_highest_revision(
@@ -256,12 +185,13 @@ impl Window<'_> {
     }
 
     /// Removes this part if it landed after someone else had replaced the window. Under a name
-    /// that the new owner has a use for, that is left to the new owner.
-    fn withdraw(&self, owner: &Claim) -> Result<(), SinkError> {
+    /// that the new owner has a use for, that is left to the new owner. A data file with no claim
+    /// is this part's only if it `has_written` there.
+    pub fn withdraw(&self, owner: &Claim, has_written: bool) -> Result<(), SinkError> {
         let index = self.target.part.index;
         let is_stray = !owner.manifest.writer.is_empty()
             && index >= owner.manifest.parts.max(1)
-            && self.latest_claim(index)?.is_some_and(|claim| claim.is_of(self.target));
+            && self.latest_claim(index)?.map_or(has_written, |claim| claim.is_of(self.target));
         if is_stray { self.remove_part(index) } else { Ok(()) }
     }
 
@@ -271,10 +201,4 @@ impl Window<'_> {
         let files = [names.data_file(None), self.files.claim_name(&names), names.manifest()];
         files.iter().try_for_each(|name| self.files.discard(name))
     }
-}
-
-/// How many of the window's names may hold something.
-fn parts_in_use(marker: Option<&Marker>, first: Option<&Claim>) -> u32 {
-    let marked = marker.map_or(0, |marker| marker.parts.max(marker.clearing));
-    marked.max(first.map_or(0, |first| first.manifest.parts)).clamp(1, PARTS_MAX)
 }

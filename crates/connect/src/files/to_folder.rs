@@ -125,7 +125,16 @@ impl Sink for FolderSink {
             None if removes_data => folder.remove(&names.data_folder, &file)?,
             None => {}
         }
-        folder.rename(&root.join(&pending), &last)
+        let finished = folder.rename(&root.join(&pending), &last);
+        let window = Window { files: &folder, settings: &self.settings, target };
+        // Whoever has replaced the window meanwhile has removed the claim, but not the data.
+        if finished.is_err()
+            && is_joined
+            && let Ok(Some(owner)) = window.claim_on_parts()
+        {
+            window.withdraw(&owner, true)?;
+        }
+        finished
     }
 
     /// A batch's names hold its writer, so there is nothing to claim.

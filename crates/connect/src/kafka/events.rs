@@ -10,11 +10,12 @@
 //! Each shard of a cluster is a writer of its own. Its former owner may wake up and send a batch
 //! from long ago, so there any batch before the last is skipped.
 
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use bidtally_engine::{EventBatch, SinkError};
 use rdkafka::consumer::{Consumer, ConsumerGroupMetadata};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{Producer, PurgeConfig};
 use rdkafka::{Offset, TopicPartitionList};
 
@@ -24,6 +25,7 @@ use super::writer::Writer;
 use crate::streaming::rows;
 
 const ABORT_WAIT: Duration = Duration::from_secs(2);
+const COORDINATOR_POLL: Duration = Duration::from_millis(200);
 
 /// After any failure it must be dropped, since a commit may have gone through unheard.
 pub struct EventWriter {
@@ -73,7 +75,19 @@ impl EventWriter {
         writer.producer.init_transactions(timeout).map_err(failed)?;
 
         let consumer = client.consumer(&id).map_err(SinkError::Failed)?;
-        let found = consumer.committed_offsets(list(topic, [(0, Offset::Invalid)]), timeout);
+        let start = Instant::now();
+        let found = loop {
+            let found = consumer.committed_offsets(list(topic, [(0, Offset::Invalid)]), timeout);
+            // A group has no coordinator for a moment when that is new or has moved.
+            match found.as_ref().err().and_then(KafkaError::rdkafka_error_code) {
+                Some(
+                    Code::NotCoordinator
+                    | Code::CoordinatorNotAvailable
+                    | Code::CoordinatorLoadInProgress,
+                ) if start.elapsed() < timeout => thread::sleep(COORDINATOR_POLL),
+                _ => break found,
+            }
+        };
         let committed = found.and_then(|found| Mark::find(&found)).map_err(|error| {
             SinkError::Failed(format!("cannot read the offset of the group `{id}`: {error}"))
         })?;

@@ -38,17 +38,18 @@ impl Claim {
         self.writer == target.writer && self.parts == target.part.count
     }
 
-    /// Whether it is the window of a lone node that has become this cluster, or of this writer.
-    fn is_whole_of(&self, target: &Target) -> bool {
-        self.writer == target.writer && self.parts == 1
+    /// Whether it is the window of a lone node, which the revision's cluster has taken up.
+    fn is_continued_by(&self, revision: &Revision) -> bool {
+        self.writer == revision.target.writer && self.parts == 1 && revision.number >= self.revision
     }
 
     pub fn yields_to(&self, revision: &Revision) -> bool {
-        if self.is_of(&revision.target) || self.is_whole_of(&revision.target) {
+        if self.is_of(&revision.target) || self.is_continued_by(revision) {
             return revision.number >= self.revision;
         }
+        let is_high_enough = revision.target.part.count > 1 || revision.number > self.revision;
         // Changes alone would leave a mixture of two writers' rows.
-        revision.replace && revision.is_whole && revision.number > self.revision
+        revision.replace && revision.is_whole && is_high_enough
     }
 }
 
@@ -99,7 +100,7 @@ pub(super) fn enter(database: &mut dyn Database, revision: &Revision) -> Outcome
             return Ok(Some(theirs));
         }
         // A lone node's rows have the keys that its parts have, so they stay until each is replaced.
-        if !theirs.is_whole_of(target) {
+        if !theirs.is_continued_by(revision) {
             remove_rows(database, target, u64::MAX)?;
         }
         remove_entries(database, target, 0)?;

@@ -18,6 +18,7 @@ const RETRY_TAKEN_EVERY: Duration = Duration::from_secs(60);
 const RESEND_BOOKS_EVERY: Duration = Duration::from_secs(600);
 /// How often a sink looks whether anything that goes by the clock is due.
 const POLL: Duration = Duration::from_millis(50);
+const AUDIT_EVERY: Duration = Duration::from_secs(1);
 const IDLE: Duration = Duration::from_secs(60);
 
 /// In the order in which their failures are shown.
@@ -26,6 +27,7 @@ enum Task {
     Windows,
     Queue(Queue),
     Books,
+    Audit,
     Connect,
 }
 
@@ -47,6 +49,8 @@ pub(super) struct SinkWork {
     last_books: Option<Instant>,
     last_whole_books: Instant,
     last_retry_of_taken: Instant,
+    started: Instant,
+    last_audit: Instant,
 }
 
 impl SinkWork {
@@ -62,6 +66,8 @@ impl SinkWork {
             last_books: None,
             last_whole_books: Instant::now(),
             last_retry_of_taken: Instant::now(),
+            started: Instant::now(),
+            last_audit: Instant::now(),
         }
     }
 
@@ -71,13 +77,14 @@ impl SinkWork {
         match events || books || devices || !self.has_connected {
             _ if self.is_catching_up => Duration::ZERO,
             true => POLL,
+            false if self.shared.merger.part().is_some() => AUDIT_EVERY,
             false => IDLE,
         }
     }
 
-    /// What the sink lacks. That it cannot connect is no lack by itself.
+    /// What the sink lacks. That it cannot connect or be audited is no lack by itself.
     pub fn shortfall(&self) -> Shortfall {
-        let failing = self.failing.iter().find(|(task, _)| **task != Task::Connect);
+        let failing = self.failing.iter().find(|(task, _)| **task < Task::Audit);
         Shortfall { failure: failing.map(|(_, why)| why.cause.clone()), taken: self.taken.clone() }
     }
 
@@ -100,6 +107,9 @@ impl SinkWork {
         self.is_catching_up = false;
         if order.is_some() {
             self.pass_windows(scope);
+        }
+        if self.shared.merger.part().is_some() && self.last_audit.elapsed() >= AUDIT_EVERY {
+            self.audit();
         }
         let queues = [(Queue::Devices, self.wants.devices), (Queue::Events, self.wants.events)];
         for (queue, is_wanted) in queues {
@@ -143,6 +153,22 @@ impl SinkWork {
         let shortfall = self.publisher.pass(merger, scope).unwrap_or_else(|error| die(&error));
         self.taken = shortfall.taken;
         self.note(Task::Windows, shortfall.failure);
+    }
+
+    fn audit(&mut self) {
+        self.last_audit = Instant::now();
+        if !self.has_turn(Task::Audit, Scope::Timely) {
+            return;
+        }
+        let clock_ms = || self.started.elapsed().as_millis() as u64;
+        let looked = self.publisher.audit(&self.shared.merger, &clock_ms);
+        let looked = looked.unwrap_or_else(|error| die(&error));
+        if looked != Ok(false) {
+            self.note(Task::Audit, looked.err());
+        }
+        if self.publisher.has_repairs() {
+            self.pass_windows(Scope::Timely);
+        }
     }
 
     /// A flush or a stop waits for no backoff, and a stop ends all other work.

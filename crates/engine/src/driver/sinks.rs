@@ -36,11 +36,14 @@ struct Orders {
 
 pub(super) fn start(
     index: usize,
-    sink: NamedSink,
+    mut sink: NamedSink,
     replace: bool,
     batch_bytes: usize,
     shared: &Arc<Shared>,
 ) -> Result<SinkHandle, Error> {
+    if let Some(part) = shared.merger.part() {
+        sink.sink.join(part);
+    }
     let (orders, has_orders, status, thread) = Default::default();
     let desk = Arc::new(Desk { name: sink.name.clone(), orders, has_orders, status, thread });
     let sink = NamedSink { sink: Box::new(Meter::new(sink.sink, desk.status.clone())), ..sink };

@@ -7,7 +7,7 @@ use bidtally_store::FileReader;
 use super::compact::FAN_IN_MAX;
 use super::partition::revision_at;
 use super::state::{Feed, State};
-use super::{Merger, nanos};
+use super::{Merger, Subscriber, nanos};
 use crate::Error;
 use crate::catalog::{Delivery, Edit, Piece, Urgency, Window, WindowId};
 use crate::segments::Opener;
@@ -111,6 +111,21 @@ impl Merger {
         if state.catalog.window(id).is_none_or(|w| w.closed && !w.is_ahead_of(sink_id)) {
             state.feeds[sink].owed.remove(&id);
         }
+    }
+
+    /// The stored windows of which the sink with this index has had a revision.
+    pub fn windows_delivered(&self, sink: usize) -> Vec<WindowId> {
+        let state = self.state();
+        let Subscriber { id: sink, rollups, .. } = &state.feeds[sink].subscriber;
+        let windows = state.catalog.windows().filter(|(id, _)| rollups.contains(&id.rollup));
+        windows.filter_map(|(id, window)| window.delivery(*sink).map(|_| id)).collect()
+    }
+
+    /// A stored window's rollup, and the revision of it that the sink last had.
+    pub fn last_delivered(&self, sink: usize, id: WindowId) -> Option<(&Rollup, u64)> {
+        let state = self.state();
+        let delivery = state.catalog.window(id)?.delivery(state.feeds[sink].subscriber.id)?;
+        Some((self.rollup(id.rollup)?, delivery.revision))
     }
 
     /// Notes that the sink may have any part of a window, so that it is next sent whole.

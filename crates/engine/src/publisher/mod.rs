@@ -1,5 +1,6 @@
 //! Feeds one sink all that it wants. Each feed has passes of its own, and fails by itself.
 
+mod audit;
 mod books;
 mod queues;
 mod windows;
@@ -11,6 +12,7 @@ use bidtally_ledger::Watch;
 use crate::NamedSink;
 use crate::catalog::{Queue, WindowId};
 use crate::outbox::FileRows;
+use audit::Audit;
 pub(crate) use books::BookDesk;
 
 pub(crate) struct Publisher {
@@ -27,6 +29,8 @@ pub(crate) struct Publisher {
     open_files: BTreeMap<Queue, FileRows>,
     /// What the sink has of the books.
     watch: Watch,
+    /// Empty unless it is a partition's.
+    audit: Audit,
 }
 
 /// What a pass left undone.
@@ -40,8 +44,8 @@ pub(crate) struct Shortfall {
 
 impl Publisher {
     pub fn new(index: usize, sink: NamedSink, replace: bool, batch_bytes_max: usize) -> Self {
-        let (failures, taken, open_files, watch) = Default::default();
-        Self { index, sink, replace, failures, taken, batch_bytes_max, open_files, watch }
+        let (failures, taken, open_files, watch, audit) = Default::default();
+        Self { index, sink, replace, failures, taken, batch_bytes_max, open_files, watch, audit }
     }
 
     pub fn name(&self) -> &str {

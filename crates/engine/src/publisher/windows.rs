@@ -23,7 +23,12 @@ impl Publisher {
 
     /// Sends each window that is due, once. The only error is [`Error::Fatal`].
     pub fn pass(&mut self, merger: &Merger, scope: Scope) -> Result<Shortfall, Error> {
-        self.send(merger, merger.due(self.index, scope))
+        let mut due = merger.due(self.index, scope);
+        if self.has_repairs() {
+            due.retain(|id| !self.audit.damaged.contains(id));
+            due.extend(&self.audit.damaged);
+        }
+        self.send(merger, due)
     }
 
     /// As a timely pass, less the windows that have been failing.
@@ -41,12 +46,16 @@ impl Publisher {
             let failure = match self.publish(merger, id) {
                 Ok(Ok(())) => {
                     self.failures.remove(&id);
+                    if merger.part().is_some() {
+                        self.audit.note_delivery(id);
+                    }
                     continue;
                 }
                 Ok(Err(taken @ SinkError::Taken { .. })) => {
                     if self.failures.remove(&id).is_none() {
                         tracing::error!("sink {}: {taken}", self.sink.name);
                     }
+                    self.audit.damaged.remove(&id);
                     self.taken.insert(id, taken.to_string());
                     continue;
                 }
@@ -80,6 +89,11 @@ impl Publisher {
                     continue;
                 }
                 Err(SinkError::Taken { .. }) if is_empty => {}
+                Err(error @ SinkError::Superseded { .. }) => {
+                    // The next try is numbered from the partition's offset by then, and no higher.
+                    merger.renumber(id)?;
+                    return Ok(Err(error));
+                }
                 Err(error) => return Ok(Err(error)),
                 Ok(()) => {}
             }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use bidtally_engine::{BookRows, CapOwner, DeviceCount, DeviceRow, Sink};
+use bidtally_engine::{BookRows, CapOwner, DeviceCount, DeviceRow, Part, Sink};
 use bidtally_ledger::{AccountView, CampaignSettings, CampaignView, Money, Reason, Status};
 use serde_json::json;
 
@@ -165,6 +165,45 @@ pub fn racing_writers_lose_no_count(shelf: &impl Shelf) {
         assert_eq!(record["revision"], (1171 + device).to_string());
         assert_eq!(record.as_object().unwrap().len(), 40 + 2);
     }
+}
+
+pub fn shards_share_a_device_and_each_keeps_its_own_time(shelf: &impl Shelf) {
+    let shard = |index| {
+        let mut sink = sink(&shelf.keys());
+        sink.join(Part { index, count: 8 });
+        sink
+    };
+    let expires = now_ms() + HOUR_MS;
+    let counts = || {
+        let record = shelf.read("device", "d").unwrap();
+        let names = record.as_object().unwrap().keys();
+        let mut names: Vec<_> = names.filter_map(|name| name.strip_prefix("campaign:")).collect();
+        names.sort_unstable();
+        names.concat()
+    };
+    sink(&shelf.keys()).write_devices(&[seen("d", 5, "L", expires)]).unwrap();
+    thread::scope(|scope| {
+        for index in 0..8 {
+            let (mut sink, id) = (shard(index), index.to_string());
+            scope.spawn(move || {
+                sink.write_books(&books(1, &[&id], &id)).unwrap();
+                sink.write_devices(&[seen("d", 100 - u64::from(index), &id, expires)]).unwrap();
+            });
+        }
+    });
+    assert_eq!(counts(), "01234567L");
+    for id in (0..8).map(|index| index.to_string()) {
+        assert_eq!(shelf.field("account", &id, "balance"), id);
+    }
+
+    // A shard that is late to forget leaves what another has seen since.
+    let forget = [DeviceRow { device: "d".into(), revision: 200, count: None }];
+    shard(0).write_devices(&forget).unwrap();
+    shard(0).write_devices(&[seen("d", 201, "new", expires)]).unwrap();
+    assert_eq!(counts(), "1234567new");
+    (0..8).for_each(|index| shard(index).write_devices(&forget).unwrap());
+    shard(3).write_devices(&[seen("d", 97, "3", expires)]).unwrap();
+    assert_eq!(counts(), "new");
 }
 
 pub fn a_foreign_record_is_named_and_stops_no_other(shelf: &impl Shelf) {

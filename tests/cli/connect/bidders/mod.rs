@@ -74,6 +74,7 @@ macro_rules! shared_cases {
             direct::a_forgotten_device_stays_forgotten,
             direct::a_device_lasts_until_its_last_count,
             direct::racing_writers_lose_no_count,
+            direct::shards_share_a_device_and_each_keeps_its_own_time,
             direct::a_foreign_record_is_named_and_stops_no_other,
             direct::lost_and_old_books_are_put_back_unasked,
             serving::a_bidder_sees_caps_and_budgets_fill

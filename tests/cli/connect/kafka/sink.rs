@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bidtally_connect::kafka::rdkafka::admin::{NewTopic, TopicReplication};
-use bidtally_engine::{EventBatch, EventColumn, Sink};
+use bidtally_engine::{EventBatch, EventColumn, Part, Sink};
 use bidtally_expr::{Type, Value};
 use bidtally_plan::Config;
 use serde_json::json;
@@ -118,5 +118,44 @@ fn a_batch_that_is_written_again_is_there_once() {
     crate::connect::suite::eventually("each event is there once", || {
         let keys: String = SHARED.read(topic).into_iter().map(|(key, _)| key).collect();
         if keys == "abcdef" { Ok(()) } else { Err(keys) }
+    });
+}
+
+#[test]
+fn shards_do_not_fence_each_other_and_a_former_owner_repeats_no_batch() {
+    let topic = &SHARED.new_topic(1);
+    let columns = &[EventColumn { name: "row_id".into(), ty: Type::String }];
+    let owner = |index| {
+        let mut sink = open_event_sink(topic);
+        sink.join(Part { index, count: 2 });
+        move |number, id| {
+            sink.write_events(&EventBatch {
+                writer: &format!("{topic}-{index:03}"),
+                number,
+                booked_at: 0,
+                is_backfill: false,
+                replace: false,
+                columns,
+                values: &[Value::String(id)],
+            })
+        }
+    };
+    let (mut former, mut other, mut successor) = (owner(0), owner(1), owner(0));
+    former(1, "a").unwrap();
+    other(1, "b").unwrap();
+    former(2, "c").unwrap();
+    for (number, id) in [(1, "a"), (2, "c"), (3, "d"), (4, "e")] {
+        successor(number, id).unwrap();
+    }
+    former(3, "d").unwrap_err();
+    former(3, "d").unwrap();
+    // That try has fenced the successor, which starts over.
+    successor(5, "f").unwrap_err();
+    successor(5, "f").unwrap();
+    other(2, "g").unwrap();
+
+    crate::connect::suite::eventually("each event is there once", || {
+        let keys: String = SHARED.read(topic).into_iter().map(|(key, _)| key).collect();
+        if keys == "abcdefg" { Ok(()) } else { Err(keys) }
     });
 }

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod ledger;
 pub mod ownership;
+pub mod parts;
 pub mod shapes;
 pub mod values;
 
