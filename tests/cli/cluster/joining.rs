@@ -226,3 +226,23 @@ fn a_deleted_control_topic_is_made_again_and_refilled() {
     });
     wait_for_no_error(&merger);
 }
+
+#[test]
+fn a_second_merger_takes_half_of_the_totals_and_half_of_the_ledger() {
+    let cluster = Cluster::new(LEDGER);
+    let a = cluster.start("a", MERGER);
+    cluster.wait_until_serving(&[&a]);
+    let mut b = cluster.start("b", MERGER);
+    cluster.wait_until_serving(&[&a, &b]);
+    let kinds = Vec::from_iter(b.partitions().iter().map(|name| name[..6].to_owned()));
+    assert_eq!(kinds, ["ledger", "ledger", "totals", "totals"]);
+
+    b.stop();
+    cluster.wait_until_serving(&[&a]);
+    assert!(!b.log().contains("not saved in time") && !a.log().contains("lost its place"));
+    eventually("it is listed as down", || {
+        let members = a.members()?;
+        let is_down = !members[1].is_up && members[1].partitions.is_empty();
+        if is_down { Ok(()) } else { Err(format!("{members:?}")) }
+    });
+}

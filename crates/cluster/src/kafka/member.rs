@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use bidtally_engine::Engine;
@@ -19,6 +20,7 @@ use super::{Settings, hold};
 
 /// A merger that is gone holds nothing up, so it leaves the list by itself.
 const MERGER_LISTED_FOR: Duration = Duration::from_hours(24);
+const PAUSE_STEP: Duration = Duration::from_millis(100);
 pub const JOINING: &str = "joining";
 
 pub struct Shared {
@@ -56,6 +58,14 @@ impl Shared {
 
     pub fn is_leaving(&self) -> bool {
         self.is_leaving.load(Ordering::SeqCst)
+    }
+
+    /// Sleeps, unless the node is leaving.
+    pub fn pause(&self, time: Duration) {
+        let start = Instant::now();
+        while start.elapsed() < time && !self.is_leaving() {
+            thread::sleep(PAUSE_STEP);
+        }
     }
 
     /// `None` once it has left for good. A merger stays until it stops, or its partitions could not

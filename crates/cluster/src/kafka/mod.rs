@@ -30,6 +30,10 @@ use bidtally_connect::kafka::rdkafka::error::KafkaError;
 pub use node::Node;
 pub use settings::Settings;
 
+/// Held with each client, and hung up once all are gone. A process should not exit before that,
+/// since OpenSSL then frees what their threads use.
+type Alive = std::sync::mpsc::Sender<()>;
+
 /// A release build aborts on a panic, so poison is seen only by a test that has already failed.
 fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use bidtally_engine::Engine;
@@ -29,6 +29,7 @@ pub struct Node {
     shared: Arc<Shared>,
     /// Hangs up once a merger has left its group.
     group_ended: Receiver<()>,
+    clients_ended: Receiver<()>,
 }
 
 impl Node {
@@ -47,7 +48,8 @@ impl Node {
         };
         let (folder, host) = (identity.folder.clone(), host_name().unwrap_or_default());
         let producer = Arc::new(Producer::new(&settings.client).map_err(Mismatch)?);
-        let reader = Reader::new(&settings, producer.clone()).map_err(Mismatch)?;
+        let (alive, clients_ended) = mpsc::channel();
+        let reader = Reader::new(&settings, producer.clone(), alive).map_err(Mismatch)?;
         let (news, has_news) = mpsc::sync_channel(1);
         let shared = Arc::new(Shared {
             own: Announcement { member, process: unique_id(), folder, host, tables },
@@ -79,7 +81,7 @@ impl Node {
             Joiner { shared: shared.clone(), identity, reader, progress, is_listening: false };
         spawn("join", move || joiner.run()).map_err(Failed)?;
 
-        let node = Self { shared, group_ended };
+        let node = Self { shared, group_ended, clients_ended };
         loop {
             match steps.recv_timeout(STEP_WAIT) {
                 Ok(Progress::Step) => {}
@@ -138,7 +140,9 @@ impl Drop for Node {
             shared.producer.close();
             drop(working);
         });
+        let deadline = Instant::now() + CLOSE_WAIT;
         let _ = ended.recv_timeout(CLOSE_WAIT);
+        let _ = self.clients_ended.recv_timeout(deadline.saturating_duration_since(Instant::now()));
     }
 }
 

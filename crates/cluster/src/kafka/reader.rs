@@ -17,7 +17,7 @@ use bidtally_connect::kafka::rdkafka::{Message, Offset, TopicPartitionList};
 use bidtally_engine::cluster::{Feed, FeedError};
 
 use super::producer::Producer;
-use super::{Settings, cause, hold};
+use super::{Alive, Settings, cause, hold};
 
 const BATCH_BYTES: usize = 2 << 20;
 const BATCH_MESSAGES: usize = 4096;
@@ -36,6 +36,7 @@ const DEFAULTS: [(&str, &str); 4] = [
 pub struct Reader {
     consumer: Arc<BaseConsumer<Listener>>,
     producer: Arc<Producer>,
+    pub alive: Alive,
 }
 
 /// Reads one partition. There must be only one open for each.
@@ -56,9 +57,9 @@ struct Cursor {
 }
 
 impl Reader {
-    pub fn new(settings: &Settings, producer: Arc<Producer>) -> Result<Self, String> {
+    pub fn new(settings: &Settings, producer: Arc<Producer>, alive: Alive) -> Result<Self, String> {
         let consumer = settings.client.with_defaults(&DEFAULTS).consumer(&settings.group())?;
-        Ok(Self { consumer: Arc::new(consumer), producer })
+        Ok(Self { consumer: Arc::new(consumer), producer, alive })
     }
 
     pub fn tap(&self, topic: String, index: u32) -> Arc<Tap> {

@@ -1,4 +1,7 @@
 //! This merger's seat in the consumer group. It reads nothing: the group only assigns.
+//!
+//! It subscribes to the totals alone, and each ledger shard goes with the partition of its number.
+//! Given both topics, the assignor evens out only their sum, and gives a second merger all of one.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,17 +17,18 @@ use bidtally_connect::kafka::rdkafka::error::{KafkaError, RDKafkaErrorCode as Co
 use bidtally_connect::kafka::rdkafka::types::RDKafkaRespErr;
 use bidtally_connect::kafka::rdkafka::{ClientContext, TopicPartitionList};
 use bidtally_connect::kafka::{self, Listener};
+use bidtally_engine::cluster::Topic;
 use serde::Deserialize;
 
 use super::HANDOVER_WAIT_MAX;
-use crate::kafka::{Settings, cause, hold, spawn};
+use crate::kafka::{Alive, Settings, cause, hold, spawn};
 
 const HEARTBEAT_MAX: Duration = Duration::from_millis(400);
 
 /// Each must be answered, with [`Membership::accept`] or [`Membership::let_go`].
 pub enum Event {
-    Assigned(Vec<(String, i32)>),
-    Revoked(Vec<(String, i32)>),
+    Assigned(Vec<i32>),
+    Revoked(Vec<i32>),
     /// All of them, and others may have them already.
     Lost,
 }
@@ -39,6 +43,7 @@ struct Context {
     events: Mutex<VecDeque<Event>>,
     heard: Mutex<Heard>,
     is_closing: AtomicBool,
+    _alive: Alive,
 }
 
 #[derive(Clone)]
@@ -58,7 +63,7 @@ pub fn heartbeat(session_timeout: Duration) -> Duration {
 }
 
 impl Membership {
-    pub fn join(settings: &Settings, node: &str) -> Result<Self, String> {
+    pub fn join(settings: &Settings, node: &str, alive: Alive) -> Result<Self, String> {
         let session = settings.session_timeout;
         let millis = |time: Duration| time.as_millis().to_string();
         let client = settings.client.with_defaults(&[("client.id", &format!("bidtally-{node}"))]);
@@ -79,12 +84,12 @@ impl Membership {
             events: Mutex::default(),
             heard: heard.into(),
             is_closing: false.into(),
+            _alive: alive,
         };
         let consumer: Arc<BaseConsumer<Context>> = Arc::new(kafka::create(&config, context)?);
-        let topics = Vec::from_iter(settings.topics().iter().map(|&it| settings.topic_name(it)));
         let (commits, wanted) = mpsc::sync_channel(0);
         let membership = Self { consumer: consumer.clone(), commits };
-        let subscribed = consumer.subscribe(&Vec::from_iter(topics.iter().map(String::as_str)));
+        let subscribed = consumer.subscribe(&[&settings.topic_name(Topic::Totals)]);
         subscribed.map_err(|error| cause(&error))?;
         spawn("commit", move || commit(&consumer, &wanted))?;
         Ok(membership)
@@ -218,8 +223,7 @@ impl ConsumerContext for Context {
             };
             return;
         }
-        let elements = list.elements();
-        let partitions = elements.iter().map(|it| (it.topic().into(), it.partition())).collect();
+        let partitions = list.elements().iter().map(|element| element.partition()).collect();
         hold(&self.events).push_back(match is_assigned {
             true => Event::Assigned(partitions),
             false if consumer.assignment_lost() => Event::Lost,

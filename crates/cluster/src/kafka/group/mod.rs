@@ -6,7 +6,7 @@
 mod holdings;
 mod membership;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::thread;
@@ -56,7 +56,7 @@ pub fn run(shared: &Arc<Shared>, reader: &Reader, in_group: Sender<()>) {
     let surveying = super::spawn("survey", move || {
         while !surveyed.is_leaving() {
             surveyor.survey(&Vec::from_iter(surveyed.holdings.all().into_iter().map(|it| it.tap)));
-            thread::sleep(SURVEY_EVERY);
+            surveyed.pause(SURVEY_EVERY);
         }
     });
     shared.troubles.set("survey", surveying.err());
@@ -66,7 +66,8 @@ pub fn run(shared: &Arc<Shared>, reader: &Reader, in_group: Sender<()>) {
             thread::sleep(TICK);
             continue;
         }
-        let failure = match Membership::join(&shared.settings, shared.node()) {
+        let failure = match Membership::join(&shared.settings, shared.node(), reader.alive.clone())
+        {
             Ok(membership) => {
                 let mut merger = Merger::new(shared, reader, membership);
                 let outcome = merger.serve();
@@ -82,7 +83,7 @@ pub fn run(shared: &Arc<Shared>, reader: &Reader, in_group: Sender<()>) {
             Err(failure) => failure,
         };
         shared.troubles.set("group", Some(format!("{}: {failure}", not_in_group(shared))));
-        thread::sleep(RESTART_AFTER);
+        shared.pause(RESTART_AFTER);
     }
 }
 
@@ -161,11 +162,9 @@ impl<'a> Merger<'a> {
     }
 
     /// Leaves out any that someone has added to a topic, since nothing is sent to them.
-    fn recognise(&self, list: &[(String, i32)]) -> Vec<Partition> {
-        let settings = &self.shared.settings;
-        let list = BTreeSet::from_iter(list.iter().cloned());
-        let name = |it: &Partition| (settings.topic_name(it.topic), it.index.cast_signed());
-        settings.partitions().filter(|partition| list.contains(&name(partition))).collect()
+    fn recognise(&self, numbers: &[i32]) -> Vec<Partition> {
+        let all = self.shared.settings.partitions();
+        all.filter(|partition| numbers.contains(&partition.index.cast_signed())).collect()
     }
 
     fn hand_over(&mut self, partitions: Vec<Partition>) {
