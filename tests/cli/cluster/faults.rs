@@ -63,9 +63,9 @@ fn through_every_fault_the_answers_are_a_lone_nodes() {
         let _running = load.run(scope);
         world.mergers_go_from_one_to_three_to_two();
         world.an_edge_is_killed();
-        world.a_merger_is_killed();
+        let killed = world.a_merger_is_killed();
         world.a_broker_is_killed();
-        world.a_merger_is_stopped_past_its_session();
+        world.a_merger_is_stopped_past_its_session(killed);
         world.kafka_is_cut_off();
         world.every_node_is_restarted();
         let _held = load.hold();
@@ -74,7 +74,7 @@ fn through_every_fault_the_answers_are_a_lone_nodes() {
     });
 }
 
-impl World<'_> {
+impl<'a> World<'a> {
     fn mergers_go_from_one_to_three_to_two(&mut self) {
         self.compare("a start with one merger");
         self.mergers.extend(["merger-2", "merger-3"].map(|name| self.cluster.start(name, MERGER)));
@@ -99,16 +99,19 @@ impl World<'_> {
         self.compare("killing an edge");
     }
 
-    fn a_merger_is_killed(&mut self) {
+    fn a_merger_is_killed(&mut self) -> Node<'a> {
         Load::goes_on(&self.load.bidders);
-        let mut victim = self.mergers.remove(0);
+        let has_both_kinds = |merger: &Node| {
+            let names = merger.partitions().concat();
+            names.contains("totals") && names.contains("ledger")
+        };
+        let mut victim =
+            self.mergers.remove(self.mergers.iter().position(has_both_kinds).unwrap_or(0));
         let claims = claims_of(&victim);
         victim.kill();
         self.wait_for_successors(&claims);
         self.compare("killing a merger");
-        victim.start();
-        self.mergers.push(victim);
-        self.wait_until_serving();
+        victim
     }
 
     /// The one that coordinates the mergers' group, and leads some of the cluster's partitions.
@@ -131,11 +134,14 @@ impl World<'_> {
         self.wait_until_serving();
     }
 
-    fn a_merger_is_stopped_past_its_session(&mut self) {
+    /// The only merger, so every partition has a former owner that wakes.
+    fn a_merger_is_stopped_past_its_session(&mut self, mut successor: Node<'a>) {
         Load::goes_on(&self.load.bidders);
         let sleeper = self.mergers.remove(0);
         let claims = claims_of(&sleeper);
         sleeper.pause();
+        successor.start();
+        self.mergers.push(successor);
         self.wait_for_successors(&claims);
         // It wakes with windows due that its successor has published with more in them.
         self.judge.deposit(&self.edges[1], "while it slept");
@@ -195,8 +201,9 @@ impl World<'_> {
 
     /// Waits until each of these partitions is served under a higher claim.
     fn wait_for_successors(&self, claims: &BTreeMap<String, u64>) {
+        assert!(!claims.is_empty());
         eventually("partitions have new owners", || {
-            let now: BTreeMap<_, _> = self.mergers.iter().flat_map(claims_now).collect();
+            let now: BTreeMap<_, _> = self.mergers.iter().flat_map(claims_of).collect();
             let has_moved = claims.iter().all(|(name, claim)| now.get(name) > Some(claim));
             has_moved.then_some(()).ok_or(format!("they were {claims:?}, and are {now:?}"))
         });
@@ -221,16 +228,7 @@ impl World<'_> {
 }
 
 /// Of the partitions that a merger serves.
-fn claims_now(merger: &Node) -> BTreeMap<String, u64> {
+fn claims_of(merger: &Node) -> BTreeMap<String, u64> {
     let served = merger.member().partitions.into_iter().filter(|it| it.1.phase == Phase::Serving);
     served.map(|(name, status)| (name, status.claim)).collect()
-}
-
-/// The same, once it has both totals and books to lose.
-fn claims_of(merger: &Node) -> BTreeMap<String, u64> {
-    eventually("a merger serves both kinds of partition", || {
-        let claims = claims_now(merger);
-        let has = |topic| claims.keys().any(|name| name.starts_with(topic));
-        if has("totals") && has("ledger") { Ok(claims) } else { Err(format!("{claims:?}")) }
-    })
 }

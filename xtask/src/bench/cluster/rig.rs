@@ -8,7 +8,6 @@ use std::{fs, thread};
 use anyhow::{Result, ensure};
 use bidtally_client::http::Call;
 use bidtally_testbed::{Brokers, Service, System};
-use serde_json::Value;
 
 use crate::project;
 use crate::server::Server;
@@ -66,15 +65,18 @@ impl Rig<'_> {
     }
 }
 
-/// Waits until a merger says that it serves just so many partitions.
-pub fn wait_until_serving(merger: &Server, node: &str, partitions: usize) -> Result<()> {
-    wait_until(&format!("{node} serves {partitions} partitions"), || {
+/// Waits until a merger says that it serves just so many partitions, and gives their names.
+pub fn wait_until_serving(merger: &Server, node: &str, count: usize) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    wait_until(&format!("{node} serves {count} partitions"), || {
         let status = Call::get(format!("{}/v1/status", merger.addresses.api)).send()?.json()?;
         let mut nodes = status["cluster"]["nodes"].as_array().into_iter().flatten();
         let owned = nodes.find(|it| it["node"] == node).and_then(|it| it["partitions"].as_object());
-        let serves = |partition: &Value| partition["phase"] == "serving";
-        Ok(owned.is_some_and(|owned| owned.len() == partitions && owned.values().all(serves)))
-    })
+        let Some(owned) = owned else { return Ok(false) };
+        names = owned.keys().cloned().collect();
+        Ok(owned.len() == count && owned.values().all(|it| it["phase"] == "serving"))
+    })?;
+    Ok(names)
 }
 
 pub fn wait_until(what: &str, mut is_true: impl FnMut() -> Result<bool>) -> Result<()> {
