@@ -25,6 +25,14 @@ pub struct Args {
 /// The file is written whole or not at all.
 pub fn run(args: Args) -> Result<()> {
     let config = load_ledger_config(&args.config)?;
+    if config.cluster.is_some() {
+        bail!(Usage(
+            "a cluster's books are not in a data folder, but under `state_url`: to back them up, \
+             stop every node and copy that. To export a folder that has yet to move to the \
+             cluster, take `[cluster]` out of the config"
+                .into()
+        ));
+    }
     let cannot_write = || format!("cannot write {}", args.out.display());
     let records = if args.out == Path::new("-") {
         if io::stdout().is_terminal() {

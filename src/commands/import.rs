@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
 
 use super::inputs::counted;
-use super::{engine_error, load_ledger_config};
+use super::{Usage, engine_error, load_ledger_config};
 
 /// Fill an empty ledger from an export, while its server is stopped
 #[derive(clap::Args)]
@@ -23,6 +23,14 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let config = load_ledger_config(&args.config)?;
+    if config.cluster.is_some() {
+        bail!(Usage(
+            "books enter a cluster with its first node: take `[cluster]` out of the config and \
+             import into a new data folder, then put it back with a `name` that has never been \
+             used, and start that node before any other"
+                .into()
+        ));
+    }
     let spooled = (args.input == Path::new("-")).then(spool_input).transpose();
     let spooled = spooled.context("cannot copy standard input to a temporary file")?;
     let file = spooled.as_ref().map_or(&*args.input, NamedTempFile::path);

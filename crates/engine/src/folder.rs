@@ -7,6 +7,7 @@
 //! keys/      idempotency keys
 //! ledger/    the books, and the log of what they have yet to store
 //! outbox/    booked events and news of devices, until every sink has them; on an edge, ad events
+//! moving/    there only while a lone node moves into a cluster
 //! damaged/   files that a repair set aside
 //! ```
 
@@ -40,6 +41,10 @@ impl Folder {
 
     pub fn books(&self) -> PathBuf {
         self.root.join(BOOKS)
+    }
+
+    pub fn moving(&self) -> PathBuf {
+        self.root.join("moving")
     }
 
     pub fn ledger_log(&self) -> PathBuf {

@@ -7,5 +7,7 @@ mod faults;
 mod harness;
 mod joining;
 mod ledger;
+#[cfg(feature = "postgres")]
+mod moving;
 mod query;
 mod sinks;

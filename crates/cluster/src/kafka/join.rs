@@ -257,7 +257,7 @@ fn find_saved(
     )))
 }
 
-fn from_state(error: StateError) -> StartError {
+pub(super) fn from_state(error: StateError) -> StartError {
     match error {
         StateError::Unavailable(words) => Failed(words),
         StateError::Unusable(words) => Mismatch(words),

@@ -16,6 +16,7 @@ mod group;
 mod identity;
 mod join;
 mod member;
+mod moving;
 mod node;
 mod producer;
 mod reader;

@@ -17,7 +17,7 @@ use super::join::{Joiner, Progress};
 use super::member::{JOINING, Shared};
 use super::producer::Producer;
 use super::reader::Reader;
-use super::{Settings, fingerprint, group, hold, spawn};
+use super::{Settings, fingerprint, group, hold, moving, spawn};
 use crate::StartError::{self, Failed, Mismatch};
 
 /// How long a start waits for each step of joining, before it leaves the rest to the background.
@@ -35,8 +35,11 @@ pub struct Node {
 impl Node {
     /// Joins the cluster if it can, and otherwise goes on trying in the background. It fails if
     /// the config does not suit the cluster that it finds. `api_url` is the bound listener's.
+    ///
+    /// A lone node's data folder first moves into the cluster, which cannot wait.
     pub fn start(settings: Settings, api_url: &str, replace: bool) -> Result<Self, StartError> {
         let identity = open_folder(&settings)?;
+        moving::move_in(&settings, &identity.node)?;
         let tables = fingerprint::tables(&settings.config);
         let member = Member {
             node: identity.node.clone(),

@@ -120,6 +120,11 @@ impl Inbox {
         }
     }
 
+    /// Has windows wait for an edge that has yet to speak.
+    pub fn expect(&mut self, edge: &str) {
+        self.edges.entry(edge.into()).or_default();
+    }
+
     /// How far each sender has been heard. An edge may be listed again, as a shard has heard it.
     fn heard(&self, with_shards: bool) -> impl Iterator<Item = (&str, Nanos)> {
         let shards = self.shards.iter().filter(move |_| with_shards);

@@ -22,6 +22,7 @@ pub(crate) mod runs;
 pub(crate) mod vault;
 
 pub use crate::driver::Owned;
+pub use crate::recovery::Moving;
 pub use directory::Directory;
 pub use links::{Feed, FeedError, Objects, Post};
 pub use message::farewell;

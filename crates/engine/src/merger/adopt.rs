@@ -23,6 +23,15 @@ impl Merger {
         state.replace(catalog)
     }
 
+    /// Makes a lone node's catalog an edge's. The cluster must have its books.
+    pub fn become_edge(&self) -> Result<(), Error> {
+        let mut state = self.state();
+        let mut catalog = state.catalog.clone();
+        catalog.progress.ledger = 0;
+        catalog.start_sending();
+        state.replace(catalog)
+    }
+
     /// Retires the old lanes for new ones, which are written under this merger's plan.
     pub fn adopt(
         &self,

@@ -9,6 +9,7 @@
 //! Each step commits as a running server does, so a crash during recovery is like any other.
 
 mod ledger;
+mod moving;
 mod partition;
 mod repair;
 mod replay;
@@ -34,6 +35,7 @@ use crate::ledger::{DiskStore, Inline};
 use crate::merger::{Merger, Subscriber};
 use crate::worker::Worker;
 use crate::{Error, NamedSink, default_memory_limit, default_threads};
+pub use moving::Moving;
 pub(crate) use partition::{open_partition, sinks_of};
 #[cfg(test)]
 pub(crate) use repair::repair_from;

@@ -9,7 +9,7 @@ use bidtally_rollup::{SectionReader, SegmentWriter, read_index};
 use bidtally_store::{Disk, FileReader, RealDisk};
 
 use super::replay::OnDamage;
-use super::{Settled, Start, load_catalog, settle};
+use super::{Settled, Start, load_catalog, settle, take_role};
 use crate::Error;
 use crate::ledger::{Inline, unreadable};
 
@@ -54,7 +54,8 @@ fn open(start: &Start) -> Result<(Box<dyn Send + Sync>, Inline), Error> {
     start.plan.ledger.as_ref().ok_or_else(no_ledger)?;
     let lock = start.folder.lock()?;
     let mut rng = fastrand::Rng::with_seed(start.seed);
-    let catalog = load_catalog(start, &mut rng)?;
+    let mut catalog = load_catalog(start, &mut rng)?;
+    take_role(start, &mut catalog)?;
     let Settled { merger, ledger, .. } = settle(start, catalog, OnDamage::Stop, &mut rng)?;
     merger.retire_lanes()?;
     merger.remove_retired_lanes()?;

@@ -90,6 +90,11 @@ impl Control {
             let view = self.view();
             campaigns.retain(|(campaign, _)| !view.campaigns.contains(campaign.as_str()));
         }
+        self.write_campaigns(&campaigns)?;
+        self.wait_for(|view| campaigns.iter().all(|(id, _)| view.campaigns.contains(id.as_str())))
+    }
+
+    pub fn write_campaigns(&self, campaigns: &[(String, String)]) -> Result<(), String> {
         let mut bytes = 0;
         let batches = campaigns.split_inclusive(|(campaign, account)| {
             bytes += campaign.len() + account.len() + 8;
@@ -100,8 +105,7 @@ impl Control {
             is_full
         });
         let records: Vec<_> = batches.map(|batch| Record::Campaigns(batch.to_vec())).collect();
-        self.write(&records)?;
-        self.wait_for(|view| campaigns.iter().all(|(id, _)| view.campaigns.contains(id.as_str())))
+        self.write(&records).map(drop)
     }
 
     pub fn catch_up(&self) -> Result<(), String> {

@@ -93,7 +93,29 @@ impl Vault {
         threads: usize,
         seed: u64,
     ) -> Result<(Self, Option<Vec<u8>>), VaultError> {
-        let shelf = Shelf::new(objects, partition);
+        Self::open(Shelf::new(objects, partition), node, Some((disk, folder)), threads, seed)
+    }
+
+    /// As [`take_over`](Self::take_over), for an owner whose first image owes nothing to the latest.
+    pub fn start_over(
+        objects: Arc<dyn Objects>,
+        partition: Partition,
+        node: &str,
+        threads: usize,
+        seed: u64,
+    ) -> Result<Self, VaultError> {
+        let (mut vault, _) = Self::open(Shelf::new(objects, partition), node, None, threads, seed)?;
+        vault.old_files.extend(std::mem::take(&mut vault.files).into_values().map(|file| file.id));
+        Ok(vault)
+    }
+
+    fn open(
+        shelf: Shelf,
+        node: &str,
+        place: Option<(&dyn Disk, &Path)>,
+        threads: usize,
+        seed: u64,
+    ) -> Result<(Self, Option<Vec<u8>>), VaultError> {
         let (claim, listed) = takeover::claim(&shelf, &format::encode_claim(node, seed))?;
         let mut vault = Self {
             shelf,
@@ -106,7 +128,7 @@ impl Vault {
             old_states: BTreeSet::new(),
             old_files: Vec::new(),
         };
-        match vault.load(&listed, disk, folder) {
+        match vault.load(&listed, place) {
             Ok(head) => Ok((vault, head)),
             // A successor removes what it no longer needs, even while this owner reads it.
             Err(_) if vault.shelf.numbers()?.last() > Some(&claim) => Err(VaultError::Fenced),

@@ -34,19 +34,18 @@ pub(super) fn claim(shelf: &Shelf, bytes: &[u8]) -> Result<(u64, Vec<u64>), Vaul
 }
 
 impl Vault {
-    /// Writes the latest image's files, and gives its head.
+    /// Writes the latest image's files, if they are given a place, and gives its head.
     pub(super) fn load(
         &mut self,
         listed: &[u64],
-        disk: &dyn Disk,
-        folder: &Path,
+        place: Option<(&dyn Disk, &Path)>,
     ) -> Result<Option<Vec<u8>>, VaultError> {
         let latest = self.latest_state()?;
         // Listing first also makes an NFS client look at the folder afresh.
         let stored = self.shelf.file_ids()?;
         let mut head = None;
         if let Some((number, state)) = latest {
-            self.unpack(&state, disk, folder)?;
+            place.map_or(Ok(()), |(disk, folder)| self.unpack(&state, disk, folder))?;
             let older = state.index.old_states.into_iter();
             self.old_states = older.filter(|old| listed.contains(old)).chain([number]).collect();
             (self.files, head) = (state.index.files, Some(state.head));
