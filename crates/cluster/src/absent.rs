@@ -51,3 +51,7 @@ impl Node {
 
     pub fn start_leaving(&self) {}
 }
+
+impl Drop for Node {
+    fn drop(&mut self) {}
+}
