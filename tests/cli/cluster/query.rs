@@ -1,5 +1,6 @@
 //! Queries through any node of a cluster.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::harness::*;
@@ -69,6 +70,9 @@ fn every_node_answers_as_a_lone_one_and_says_what_is_missing() {
 
     let index_of = |name: &String| name.strip_prefix("totals-").unwrap().parse().unwrap();
     let lost: Vec<u32> = b.partitions().iter().map(index_of).collect();
+    b.pause();
+    let answer = ask(&a, "order=-count&limit=1&timeout=3s");
+    assert_eq!(answer.unwrap()["missing_parts"], json!(lost));
     b.kill();
     let reply = edge.api("GET", &path_of("sales", "by=")).gives(200);
     let answer = reply.json().unwrap();
@@ -85,6 +89,21 @@ fn every_node_answers_as_a_lone_one_and_says_what_is_missing() {
         if waiting_for == Some("b") { Ok(()) } else { Err(format!("{waiting_for:?}")) }
     });
 
-    a.stop();
+    // Through handovers, an answer is whole or says that it is not.
+    b.start();
+    let moved_to = |wanted: fn(usize) -> bool| {
+        eventually("partitions have moved", || {
+            let answer = ask(&edge, "by=")?;
+            let is_whole = answer["missing_parts"] == json!([]);
+            assert_eq!(answer["rows"][0]["count"] == 3000, is_whole, "{answer}");
+            if is_whole && wanted(b.partitions().len()) { Ok(()) } else { Err(answer.to_string()) }
+        });
+    };
+    moved_to(|count| count > 0);
+    a.signal(Signal::TERM);
+    moved_to(|count| count == 4);
+    a.exits(0);
+
+    b.stop();
     edge.api("GET", &path_of("sales", "by=")).fails(503, "no part of the totals answers");
 }
