@@ -9,6 +9,7 @@
 //! | `compactor` | merges pieces |
 //! | `source`, one per source | reads, and hands what it read to one worker |
 //! | `sink`, one per sink | publishes |
+//! | `query`, one per query | reads and ranks rows |
 //! | `courier` | in a cluster, sends what is committed, in place of the sinks and the ledger |
 //! | `ledger` | keeps the books; three more threads sync its log, commit its cuts and tidy its store |
 
