@@ -106,7 +106,15 @@ impl Producer {
     /// The oldest offset and the next. On a consumer, this would wait behind a fetch.
     pub fn bounds(&self, topic: &str, partition: u32) -> Result<Range<u64>, String> {
         let client = self.client()?;
-        let found = client.client().fetch_watermarks(topic, partition.cast_signed(), BOUNDS_WAIT);
+        let ask = || client.client().fetch_watermarks(topic, partition.cast_signed(), BOUNDS_WAIT);
+        // Of a topic that it does not write, the client keeps a dead leader in mind for minutes.
+        let found = ask().or_else(|error| match error.rdkafka_error_code() {
+            Some(Code::OperationTimedOut) => {
+                _ = client.client().fetch_metadata(Some(topic), STEP);
+                Err(error)
+            }
+            _ => client.client().fetch_metadata(Some(topic), BOUNDS_WAIT).and_then(|_| ask()),
+        });
         let failure = match found {
             Ok((start, end)) if 0 <= start && start <= end => {
                 return Ok(start.cast_unsigned()..end.cast_unsigned());
