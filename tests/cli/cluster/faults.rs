@@ -101,12 +101,7 @@ impl<'a> World<'a> {
 
     fn a_merger_is_killed(&mut self) -> Node<'a> {
         Load::goes_on(&self.load.bidders);
-        let has_both_kinds = |merger: &Node| {
-            let names = merger.partitions().concat();
-            names.contains("totals") && names.contains("ledger")
-        };
-        let mut victim =
-            self.mergers.remove(self.mergers.iter().position(has_both_kinds).unwrap_or(0));
+        let mut victim = self.mergers.remove(0);
         let claims = claims_of(&victim);
         victim.kill();
         self.wait_for_successors(&claims);
@@ -201,7 +196,8 @@ impl<'a> World<'a> {
 
     /// Waits until each of these partitions is served under a higher claim.
     fn wait_for_successors(&self, claims: &BTreeMap<String, u64>) {
-        assert!(!claims.is_empty());
+        let has = |topic| claims.keys().any(|name| name.starts_with(topic));
+        assert!(has("totals") && has("ledger"), "{claims:?}");
         eventually("partitions have new owners", || {
             let now: BTreeMap<_, _> = self.mergers.iter().flat_map(claims_of).collect();
             let has_moved = claims.iter().all(|(name, claim)| now.get(name) > Some(claim));

@@ -14,9 +14,9 @@
 mod files;
 mod node;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -58,6 +58,8 @@ pub struct Cluster {
     /// Sent with the harness's calls to the API, for a plan that has `[[tokens]]`.
     pub token: Option<String>,
     has_bucket: bool,
+    /// The tag and the text of each object that has been read.
+    fetched: Mutex<BTreeMap<String, (String, String)>>,
 }
 
 impl Cluster {
@@ -79,6 +81,7 @@ impl Cluster {
             keys: String::new(),
             token: None,
             has_bucket: false,
+            fetched: Mutex::default(),
         }
     }
 

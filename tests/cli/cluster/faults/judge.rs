@@ -1,6 +1,7 @@
 //! Compares the cluster's files, SQL rows and books with the tally's and a lone node's.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::thread;
 
 use bidtally_expr::{Decimal, parse_decimal};
 use bidtally_testbed::{Service, output};
@@ -44,11 +45,14 @@ impl Judge<'_> {
 
     /// Pays into every account, and so reaches every shard.
     pub fn deposit(&self, node: &Node, id: &str) {
-        for account in 0..ACCOUNTS {
+        let deposit = |account| {
             let deposit = json!({ "id": id.replace(' ', "-"), "amount": "12.5" });
             self.change(node, &format!("accounts/a{account}/deposits"), deposit);
             self.load.tally.lock().unwrap().add_deposit(account, 25 * Decimal::SCALE / 2);
-        }
+        };
+        thread::scope(|scope| {
+            (0..ACCOUNTS).for_each(|account| drop(scope.spawn(move || deposit(account))));
+        });
     }
 
     fn change(&self, node: &Node, path: &str, body: Value) {

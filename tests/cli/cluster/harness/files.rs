@@ -20,6 +20,7 @@ impl Cluster {
     /// The same, or else how a file differs from its manifest.
     pub fn try_rows(&self, rollup: &str) -> Result<Vec<String>, String> {
         let (mut rows, mut parts) = (Vec::new(), BTreeSet::new());
+        let files = self.read_all(&format!("out/{rollup}"));
         for manifest in self.manifests(rollup) {
             assert_eq!(manifest["parts"], self.partitions, "{manifest}");
             let part = manifest["part"].as_u64().filter(|&part| part < self.partitions.into());
@@ -28,8 +29,8 @@ impl Cluster {
                 assert_eq!(manifest["rows"], 0, "{manifest}");
                 continue;
             };
-            let text = self.read(&format!("out/{file}")).ok_or(format!("{file} is missing"))?;
-            let sum: String = Sha256::digest(&text).iter().map(|it| format!("{it:02x}")).collect();
+            let text = files.get(&format!("out/{file}")).ok_or(format!("{file} is missing"))?;
+            let sum: String = Sha256::digest(text).iter().map(|it| format!("{it:02x}")).collect();
             if manifest["sha256"] != sum || manifest["rows"] != text.lines().skip(1).count() {
                 return Err(format!("{file} is not the file of {manifest}"));
             }
@@ -52,9 +53,26 @@ impl Cluster {
 
     /// By window, and then by part.
     pub fn manifests(&self, rollup: &str) -> Vec<Value> {
-        let mut names = self.list(&format!("out/_manifests/{rollup}"));
-        names.retain(|name| name.ends_with(".json") && !name.contains("/."));
-        names.iter().filter_map(|name| self.read(name)).map(|text| text.parse().unwrap()).collect()
+        let mut files = self.read_all(&format!("out/_manifests/{rollup}"));
+        files.retain(|name, _| name.ends_with(".json") && !name.contains("/."));
+        files.values().map(|text| text.parse().unwrap()).collect()
+    }
+
+    /// The texts below a folder, by name. An object is fetched again only if its tag has changed.
+    fn read_all(&self, folder: &str) -> BTreeMap<String, String> {
+        if !self.is_in_bucket(folder) {
+            let with_text = |name: String| self.read(&name).map(|text| (name, text));
+            return self.list(folder).into_iter().filter_map(with_text).collect();
+        }
+        let mut fetched = self.fetched.lock().unwrap();
+        let with_text = |(name, tag): (String, String)| {
+            if fetched.get(&name).is_none_or(|(known, _)| *known != tag) {
+                fetched.insert(name.clone(), (tag, self.read(&name)?));
+            }
+            let text = fetched[&name].1.clone();
+            Some((name, text))
+        };
+        self.list_objects(folder).into_iter().filter_map(with_text).collect()
     }
 
     fn is_in_bucket(&self, name: &str) -> bool {
@@ -66,16 +84,23 @@ impl Cluster {
         if !self.is_in_bucket(folder) {
             return self.folder.files(folder);
         }
-        let mut names: Vec<String> = Vec::new();
+        self.list_objects(folder).into_iter().map(|(name, _)| name).collect()
+    }
+
+    /// Each with its tag.
+    fn list_objects(&self, folder: &str) -> Vec<(String, String)> {
+        let mut objects: Vec<(String, String)> = Vec::new();
         loop {
-            let after = names.last().map_or("", String::as_str).replace('=', "%3D");
+            let after = objects.last().map_or("", |(name, _)| name).replace('=', "%3D");
             let query = format!("prefix={folder}/&marker={after}");
             let reply = Call::get(format!("{}/{}?{query}", MINIO.endpoint(), self.name)).gives(200);
             let page = reply.text();
-            let keys = page.split("<Key>").filter_map(|rest| rest.split_once("</Key>"));
-            names.extend(keys.map(|(key, _)| key.to_owned()));
+            for entry in page.split("<Contents>").skip(1) {
+                let text = |tag| entry.split(tag).nth(1).unwrap().trim_end_matches("</").to_owned();
+                objects.push((text("Key>"), text("ETag>")));
+            }
             if !page.contains("<IsTruncated>true") {
-                return names;
+                return objects;
             }
         }
     }

@@ -27,18 +27,18 @@ const ASK_EVERY: Duration = Duration::from_millis(20);
 
 pub fn run(servers: &Servers, percent: u64, targets: &mut Targets) -> Result<()> {
     let rig = servers.new_cluster(&project::example("ledger")?)?;
-    let (first, edge) = (rig.start("first", "merger")?, rig.start("edge", "edge")?);
-    wait_until_serving(&first, "first", 2 * PARTITIONS)?;
+    let (leaver, edge) = (rig.start("leaver", "merger")?, rig.start("edge", "edge")?);
+    wait_until_serving(&leaver, "leaver", 2 * PARTITIONS)?;
     flush(&edge)?;
     let traffic = AdTraffic::new(1, CAMPAIGNS, DEVICES * percent / 100);
     let mut run = Run::on(edge, traffic, servers.scratch.clone())?;
 
     let (bodies, requests) = run.write_events(REQUESTS * percent / 100, |_| false)?;
     let million_events = (requests * BATCH_EVENTS as u64) as f64 / 1e6;
-    let before = [first.cpu_seconds()?, run.server.cpu_seconds()?];
+    let before = [leaver.cpu_seconds()?, run.server.cpu_seconds()?];
     run.send_events(&bodies, requests, "--connections 64")?;
     flush(&run.server)?;
-    let merger = (first.cpu_seconds()? - before[0]) / million_events;
+    let merger = (leaver.cpu_seconds()? - before[0]) / million_events;
     let edge = (run.server.cpu_seconds()? - before[1]) / million_events;
     let measured = format!("{merger:.1} CPU-seconds per million, and their edge {edge:.1}");
     targets.report(
@@ -49,21 +49,18 @@ pub fn run(servers: &Servers, percent: u64, targets: &mut Targets) -> Result<()>
     );
 
     report_lag(&run.server, (LAG_PROBES * percent).div_ceil(100), targets)?;
-    report_latency(&mut run, &first, (DECISIONS * percent).div_ceil(100), targets)?;
+    report_latency(&mut run, &leaver, (DECISIONS * percent).div_ceil(100), targets)?;
 
-    let mut mergers = Vec::new();
-    for (name, merger) in [("second", rig.start("second", "merger")?), ("first", first)] {
-        let owned = wait_until_serving(&merger, name, PARTITIONS)?;
-        mergers.push((owned.iter().filter(|it| it.starts_with("ledger")).count(), name, merger));
-    }
-    mergers.sort_by_key(|(shards, ..)| *shards);
-    let ((shards, _, leaver), (_, name, heir)) = (mergers.remove(1), mergers.remove(0));
+    let heir = rig.start("heir", "merger")?;
+    wait_until_serving(&heir, "heir", PARTITIONS)?;
+    let owned = wait_until_serving(&leaver, "leaver", PARTITIONS)?;
+    let shards = owned.iter().filter(|name| name.starts_with("ledger")).count();
     // So that there is something to save.
     let (bodies, requests) = run.write_events(REQUESTS * percent / 2000, |_| false)?;
     run.send_events(&bodies, requests, "--connections 4")?;
     let (seconds, gap) = while_deciding(&run.server, || {
         leaver.terminate()?;
-        wait_until_serving(&heir, name, 2 * PARTITIONS).map(drop)
+        wait_until_serving(&heir, "heir", 2 * PARTITIONS).map(drop)
     })?;
     let what = format!("A planned handover of {shards} ledger shards of {PARTITIONS}");
     let measured = format!("{seconds:.1} s; `decide` was unavailable for {gap:.1} s");
