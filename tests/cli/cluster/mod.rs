@@ -11,3 +11,4 @@ mod ledger;
 mod moving;
 mod query;
 mod sinks;
+mod state;
