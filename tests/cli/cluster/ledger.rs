@@ -64,8 +64,17 @@ fn decide_whole(node: &Node, auction: &str, campaigns: &[&str]) -> Vec<String> {
     })
 }
 
-fn a_shard_of(node: &Node) -> u32 {
-    node.partitions().iter().find_map(|name| name.strip_prefix("ledger-")?.parse().ok()).unwrap()
+/// Puts first a node that owns a shard, and second one that owns another. Gives those shards.
+fn owners_first(cluster: &Cluster, nodes: &mut [Node; 3]) -> [usize; 2] {
+    let shard_of = |node: &Node| {
+        node.partitions().iter().find_map(|name| name.strip_prefix("ledger-")?.parse().ok())
+    };
+    eventually("two nodes own shards", || {
+        cluster.wait_until_serving(&nodes.each_ref());
+        nodes.sort_by_cached_key(|node| shard_of(node).is_none());
+        let shards = shard_of(&nodes[0]).zip(shard_of(&nodes[1]));
+        shards.map(Into::into).ok_or_else(|| "one has them all".into())
+    })
 }
 
 #[test]
@@ -73,9 +82,8 @@ fn limits_hold_across_nodes_through_a_handover_and_a_pause() {
     let mut cluster = Cluster::new(&plan());
     cluster.keys = "decide_timeout = '2s'".into();
     cluster.session_timeout = Duration::from_secs(10);
-    let (a, mut b) = (cluster.start("a", BOTH), cluster.start("b", MERGER));
-    let edge = cluster.start("edge", EDGE);
-    cluster.wait_until_serving(&[&a, &b, &edge]);
+    let mut nodes = ["a", "b", "c"].map(|name| cluster.start(name, BOTH));
+    let [leaving, _] = owners_first(&cluster, &mut nodes);
 
     let [budgeted, prepaid, capped] = [0, 1, 2].map(|shard| id_in(shard, "account"));
     let mut catalog = json!({
@@ -96,15 +104,15 @@ fn limits_hold_across_nodes_through_a_handover_and_a_pause() {
         catalog["accounts"][&account] = json!({});
         catalog["campaigns"][id] = json!({ "account": account });
     }
-    edge.ask("POST", "catalog", catalog).gives(200);
+    nodes[2].ask("POST", "catalog", catalog).gives(200);
 
     // Twenty bidders want the twelve holds that the three limits leave.
-    let (limited, nodes) = (["budget", "balance", "cap"], [&a, &b, &edge]);
-    for node in nodes {
+    let limited = ["budget", "balance", "cap"];
+    for node in &nodes {
         // A read waits until the node has heard of the campaign.
         limited.iter().for_each(|id| drop(node.get(&format!("campaigns/{id}"))));
     }
-    let answers = together(20, |at| decide_whole(nodes[at % 3], &format!("a{at}"), &limited));
+    let answers = together(20, |at| decide_whole(&nodes[at % 3], &format!("a{at}"), &limited));
     let holder = |words: &[String]| words.iter().position(|word| word == "held");
     let holders: Vec<_> = answers.iter().map(|words| holder(words)).collect();
     let count = |place| holders.iter().filter(|&&holder| holder == place).count();
@@ -119,36 +127,35 @@ fn limits_hold_across_nodes_through_a_handover_and_a_pause() {
         let held = limited.map(|id| node.get(&format!("campaigns/{id}"))["held"].take());
         assert_eq!(held, ["5", "4", "3"]);
     };
-    holds_stand(&edge);
+    holds_stand(&nodes[2]);
 
     // Reads and changes wait out a handover, and the holds move with their shards.
-    let moving = id_in(a_shard_of(&b), "free");
+    let account = format!("accounts/{}", id_in(leaving as u32, "free"));
+    let [owner, other, third] = &mut nodes;
     let deposits = thread::scope(|scope| {
-        let (stopping, mut deposits) = (scope.spawn(|| b.stop()), 0);
-        while deposits == 0 || !stopping.is_finished() {
-            deposits += 1;
+        let (stopping, mut deposits) = (scope.spawn(|| owner.stop()), 0);
+        let mut is_last = false;
+        while !is_last {
+            (is_last, deposits) = (stopping.is_finished(), deposits + 1);
             let deposit = json!({ "id": deposits.to_string(), "amount": "1" });
-            edge.ask("POST", &format!("accounts/{moving}/deposits"), deposit).gives(200);
+            third.ask("POST", &format!("{account}/deposits"), deposit).gives(200);
         }
         deposits
     });
-    assert_has(
-        &edge.get(&format!("accounts/{moving}")),
-        json!({ "balance": deposits.to_string() }),
-    );
-    holds_stand(&a);
-    b.start();
-    cluster.wait_until_serving(&[&a, &b, &edge]);
-    holds_stand(&b);
+    assert_has(&other.get(&account), json!({ "balance": deposits.to_string() }));
+    holds_stand(other);
+    owner.start();
+    let [its, others] = owners_first(&cluster, &mut nodes).map(|shard| &*free[shard]);
+    let [owner, other, third] = &nodes;
+    holds_stand(owner);
 
     // A paused owner costs only its own candidates, and only until another takes over.
-    let (its, others) = (&*free[a_shard_of(&b) as usize], &*free[a_shard_of(&a) as usize]);
-    b.pause();
+    owner.pause();
     let candidates = [its, "nobody", others];
-    assert_eq!(decide(&edge, "p1", &candidates), ["unavailable", "unknown_campaign", "held"]);
-    assert_eq!(decide(&a, "p2", &[its]), ["unavailable"]);
-    assert_eq!(decide_whole(&edge, "p1", &candidates), ["allowed", "unknown_campaign", "held"]);
-    holds_stand(&edge);
-    b.resume();
-    holds_stand(&b);
+    assert_eq!(decide(third, "p1", &candidates), ["unavailable", "unknown_campaign", "held"]);
+    assert_eq!(decide(other, "p2", &[its]), ["unavailable"]);
+    assert_eq!(decide_whole(third, "p1", &candidates), ["allowed", "unknown_campaign", "held"]);
+    holds_stand(third);
+    owner.resume();
+    holds_stand(owner);
 }
