@@ -1,4 +1,4 @@
-//! `GET /metrics`.
+//! `GET /metrics`, and `bidtally status` on a lone node.
 
 use crate::server::{Expect, HITS, Server, folder_for};
 
@@ -17,7 +17,12 @@ fn a_sink_that_is_down_shows_until_it_has_caught_up() {
     has(r#"bidtally_records_accepted_total{stream="hits"} 1"#);
     has(r#"bidtally_records_rejected_total{stream="hits",cause="type"} 1"#);
 
+    let status = || folder.bidtally(&format!("status --api {}", server.api));
+    assert!(status().exits(1).says("1 problem").stdout.contains("problem: sink files: "));
+
     std::fs::remove_file(folder.path("out")).unwrap();
     server.flush();
     has(r#"bidtally_sink_up{sink="files"} 1"#);
+    assert!(status().exits(0).stdout.contains("hits    1         0         1\n"));
+    folder.bidtally(&format!("drain --api {}", server.api)).exits(1).says("in no cluster");
 }

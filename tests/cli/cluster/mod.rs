@@ -9,6 +9,7 @@ mod joining;
 mod ledger;
 #[cfg(feature = "postgres")]
 mod moving;
+mod ops;
 mod query;
 mod sinks;
 mod state;

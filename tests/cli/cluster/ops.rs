@@ -1,0 +1,145 @@
+//! Running a cluster: its status and metrics, flushes, the nodes' own routes, and lost edges.
+
+mod drain;
+
+use bidtally_client::http::Call;
+use serde_json::{Value, json};
+
+use super::harness::*;
+use crate::server::{Expect, HITS};
+use crate::support::{Finished, finish};
+
+/// Runs a command against a node's API.
+fn bidtally(cluster: &Cluster, node: &Node, arguments: &str) -> Finished {
+    let mut command = cluster.command(&format!("{arguments} --api http://{}", node.api_address()));
+    finish(command.envs(cluster.token.iter().map(|token| ("BIDTALLY_TOKEN", token))), b"")
+}
+
+#[track_caller]
+fn has(text: &str, wanted: &str) {
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words.contains(wanted), "{wanted:?} is not in:\n{text}");
+}
+
+/// What `bidtally status` prints, once it exits with `code` and says `wanted`.
+#[track_caller]
+fn status_says(cluster: &Cluster, node: &Node, code: i32, wanted: &str) -> String {
+    eventually(wanted, || match bidtally(cluster, node, "status") {
+        ended if ended.code == Some(code) && ended.stdout.contains(wanted) => Ok(ended.stdout),
+        ended => Err(ended.stdout + &ended.stderr),
+    })
+}
+
+fn readiness(node: &Node) -> Call {
+    Call::get(format!("{}/readyz", node.ingest))
+}
+
+#[test]
+fn any_node_flushes_and_describes_the_whole_cluster() {
+    let tokens = "[[tokens]]\ntoken = 'a-token-of-an-admin'\nscopes = ['admin']";
+    let mut cluster = Cluster::new(&format!("{HITS}\n{tokens}"));
+    cluster.token = Some("a-token-of-an-admin".into());
+    let [a, b, m] = [("a", BOTH), ("b", EDGE), ("m", MERGER)].map(|it| cluster.start(it.0, it.1));
+    cluster.wait_until_serving(&[&a, &b, &m]);
+    let post = |node: &Node, body: &str| node.post("hits", body).token("a-token-of-an-admin");
+
+    post(&m, "{}").fails(503, "`roles` lack \"edge\"");
+    readiness(&m).fails(503, "takes no records");
+    readiness(&b).gives(200);
+    m.api("GET", "/readyz").gives(200);
+
+    let gate = || Call::post(format!("{}/v1/cluster/ping", a.api));
+    gate().fails(401, "the cluster's own nodes");
+    gate().token("a-token-of-an-admin").fails(401, "the cluster's own nodes");
+    let identity = cluster.folder.read_json(&format!("state/{}/cluster.json", cluster.name));
+    let token = identity["token"].as_str().unwrap();
+    gate().token(token).gives(200);
+    Call::get(format!("{}/v1/status", a.api)).token(token).gives(401);
+    Call::post(format!("{}/v1/drain", a.api)).gives(401);
+    m.api("POST", "/v1/drain").fails(409, "is no edge");
+    a.api("POST", "/v1/drain").body(r#"{"node": "nobody"}"#).fails(404, "no node `nobody`");
+    a.api("POST", "/v1/drain").body(r#"{"to": "m"}"#).fails(409, "`m` is not another edge");
+
+    post(&a, r#"{"site": "x"} {"slot": "first"}"#).gives(200);
+    post(&b, r#"{"site": "x"} {"site": "y"} {"slot": "second"}"#).gives(200);
+    let flushed = m.api("POST", "/v1/flush").timeout(PATIENCE).gives(200).json().unwrap();
+    assert_eq!(flushed, json!({ "flushed": true, "waiting_for": [] }));
+    assert_eq!(cluster.totals("sites"), ["x,2", "y,1"]);
+    let rejects = json_of(&m.api("GET", "/v1/streams/hits/rejects")).unwrap();
+    let nodes: Vec<_> =
+        rejects["rejects"].as_array().unwrap().iter().map(|it| &it["node"]).collect();
+    assert_eq!((nodes, &rejects["missing"]), (vec![&json!("b"), &json!("a")], &json!([])));
+
+    let tables = status_says(&cluster, &b, 0, "nothing is wrong");
+    has(&tables, "m merger up same 2");
+    let json: Value = bidtally(&cluster, &b, "status --json").exits(0).stdout.parse().unwrap();
+    assert_eq!((&json["problems"], &json["cluster"]["unowned"]), (&json!([]), &json!([])));
+    let pages = [&a, &b, &m].map(|node| node.api("GET", "/metrics").gives(200).text().into_owned());
+    for page in &pages {
+        has(page, r#"bidtally_cluster_nodes{role="edge",state="up"} 2"#);
+    }
+    let count = |name: &str| pages.each_ref().map(|page| page.matches(name).count());
+    assert_eq!(count("\nbidtally_partition_lag_messages{"), [2, 0, 2]);
+    assert_eq!(count("\nbidtally_edge_unsent_bytes "), [1, 1, 0]);
+
+    std::fs::rename(cluster.folder.path("out"), cluster.folder.path("away")).unwrap();
+    cluster.folder.write("out", "a file, where the sink needs a folder");
+    post(&b, r#"{"site": "z"}"#).gives(200);
+    b.api("POST", "/v1/flush").timeout(PATIENCE).fails(503, "the sink `files`");
+    status_says(&cluster, &b, 1, "problem: totals-00");
+}
+
+#[test]
+fn windows_wait_for_a_silent_edge_until_it_is_back_or_forgotten() {
+    let source = "[sources.drop]\ntype = 'files'\nurl = 'in'\nstream = 'hits'\nnode = 'b'\n\
+                  poll_every = '100ms'\nsettle = '0s'";
+    let cluster = Cluster::new(&format!("{HITS}window = '2s'\ndelay = '1s'\n{source}"));
+    cluster.folder.write("in/.keep", "");
+    let (a, mut b) = (cluster.start("a", BOTH), cluster.start("b", EDGE));
+    cluster.wait_until_serving(&[&a, &b]);
+    bidtally(&cluster, &a, "drain --lost b").exits(1).says("`b` is up");
+    cluster.folder.write("in/1.json", r#"{"site": "file"}"#);
+    eventually("the file is counted", || {
+        a.flush();
+        (cluster.totals("sites") == ["file,1"]).then_some(()).ok_or_else(String::new)
+    });
+    let waiting = || {
+        let manifests = cluster.manifests("sites").into_iter();
+        manifests.filter(|it| it["closed"] == true && it["waiting_for"] == json!(["b"])).count()
+    };
+    let until_waiting = |is_waiting: bool| {
+        eventually("manifests say who is silent", || match waiting() {
+            count if (count > 0) == is_waiting => Ok(()),
+            count => Err(format!("{count} wait for b")),
+        });
+    };
+
+    b.post("hits", r#"{"site": "late"}"#).gives(200);
+    b.kill();
+    until_waiting(true);
+    status_says(&cluster, &a, 1, "problem: node b: silent");
+    let flushed = json_of(&a.api("POST", "/v1/flush").timeout(PATIENCE)).unwrap();
+    assert_eq!(flushed["waiting_for"], json!(["b"]));
+    b.start();
+    until_waiting(false);
+    b.flush();
+    assert_eq!(cluster.totals("sites"), ["file,1", "late,1"]);
+
+    status_says(&cluster, &a, 0, "nothing is wrong");
+    b.kill();
+    until_waiting(true);
+    let report = bidtally(&cluster, &a, "drain --lost b").exits(0).stdout;
+    has(&report, "what it had acknowledged and not sent is lost");
+    has(&report, "nobody reads the source drop");
+    until_waiting(false);
+    status_says(&cluster, &a, 1, "bidtally drain --lost b --to EDGE");
+    let report = bidtally(&cluster, &a, "drain --lost b --to a").exits(0).stdout;
+    has(&report, "a reads the source drop from the last position noted");
+    cluster.folder.write("in/2.json", r#"{"site": "next"}"#);
+    eventually("only the new file is counted", || {
+        a.flush();
+        let totals = cluster.totals("sites");
+        (totals == ["file,1", "late,1", "next,1"]).then_some(()).ok_or(format!("{totals:?}"))
+    });
+    status_says(&cluster, &a, 0, "nothing is wrong");
+}
