@@ -57,9 +57,6 @@ fn describe(status: &Value) -> Page {
         false => "a lone node".into(),
     } + &format!(", up for {uptime}\n");
     page.blame("the data folder", &status["errors"]);
-    if cluster.is_object() {
-        cluster::describe(&mut page, cluster);
-    }
     let here = if cluster.is_object() { " here" } else { "" };
     let mut section = |noun: &str, suffix: &str, columns: &[&str]| {
         let named = status[format!("{noun}s")].as_object().into_iter().flatten();
@@ -79,7 +76,11 @@ fn describe(status: &Value) -> Page {
     };
     section("stream", here, &["accepted", "filtered", "rejected"]);
     section("source", here, &["records", "lag"]);
-    if !cluster.is_object() {
+    if cluster.is_object() {
+        // They are among this node's errors there.
+        page.problems.clear();
+        cluster::describe(&mut page, cluster);
+    } else {
         section("rollup", "", &["windows", "events"]);
         section("sink", "", &["writes", "failures", "windows_due", "events_due"]);
     }

@@ -23,24 +23,20 @@ pub fn describe(page: &mut Page, cluster: &Value) {
 fn node(page: &mut Page, node: &Value, cluster: &Value) -> Vec<String> {
     let (name, is_up, edge) = (cell(&node["node"]), node["is_up"] == true, &node["edge"]);
     let (what, silence) = (format!("node {name}"), cell(&node["silent_seconds"]));
+    let has_left = !is_up && holds_nothing(node);
     let state = match is_up {
         true => node["drain"].as_str().unwrap_or("up").to_owned(),
+        false if has_left => "stopped".into(),
         false => format!("silent {silence}s"),
     };
     if is_up {
         let mut errors = items(&node["errors"]).to_vec();
-        let own = items(&cluster["errors"]).iter().filter(|_| node["node"] == cluster["node"]);
-        for error in own.chain([&edge["error"]]) {
-            if !errors.contains(error) {
-                errors.push(error.clone());
-            }
+        if !errors.contains(&edge["error"]) {
+            errors.push(edge["error"].clone());
         }
         page.blame(&what, &errors.into());
-    } else {
+    } else if !has_left {
         page.problems.push(format!("{what}: silent for {silence}s"));
-        if node["node"] == cluster["node"] {
-            page.blame(&what, &cluster["errors"]);
-        }
     }
     let plan = if node["plan_agrees"] == true { "same" } else { "differs" };
     if is_up && plan == "differs" {
@@ -54,6 +50,12 @@ fn node(page: &mut Page, node: &Value, cluster: &Value) -> Vec<String> {
     };
     let (roles, version, url) = (cell(&node["roles"]), cell(&node["version"]), cell(&node["url"]));
     vec![name, roles, state, plan.into(), owned.count().to_string(), unsent, version, url]
+}
+
+/// As a merger does that has handed its partitions over.
+fn holds_nothing(node: &Value) -> bool {
+    let mut partitions = node["partitions"].as_object().into_iter().flatten();
+    !items(&node["roles"]).contains(&"edge".into()) && partitions.all(|it| it.1["phase"] == "ended")
 }
 
 /// A fault that many partitions share, such as a sink that is down, is one problem.

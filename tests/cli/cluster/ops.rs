@@ -39,7 +39,8 @@ fn any_node_flushes_and_describes_the_whole_cluster() {
     let tokens = "[[tokens]]\ntoken = 'a-token-of-an-admin'\nscopes = ['admin']";
     let mut cluster = Cluster::new(&format!("{HITS}\n{tokens}"));
     cluster.token = Some("a-token-of-an-admin".into());
-    let [a, b, m] = [("a", BOTH), ("b", EDGE), ("m", MERGER)].map(|it| cluster.start(it.0, it.1));
+    let [a, b, mut m] =
+        [("a", BOTH), ("b", EDGE), ("m", MERGER)].map(|it| cluster.start(it.0, it.1));
     cluster.wait_until_serving(&[&a, &b, &m]);
     let post = |node: &Node, body: &str| node.post("hits", body).token("a-token-of-an-admin");
 
@@ -81,6 +82,9 @@ fn any_node_flushes_and_describes_the_whole_cluster() {
     let count = |name: &str| pages.each_ref().map(|page| page.matches(name).count());
     assert_eq!(count("\nbidtally_partition_lag_messages{"), [2, 0, 2]);
     assert_eq!(count("\nbidtally_edge_unsent_bytes "), [1, 1, 0]);
+
+    m.stop();
+    has(&status_says(&cluster, &b, 0, "stopped"), "m merger stopped same 0");
 
     std::fs::rename(cluster.folder.path("out"), cluster.folder.path("away")).unwrap();
     cluster.folder.write("out", "a file, where the sink needs a folder");

@@ -132,7 +132,12 @@ impl<'a> Drain<'a> {
             (Some(member), Some(Leave::Drained { .. })) if member.is_up => {
                 return self.call(&member).await;
             }
-            (_, Some(Leave::Drained { sources })) => {
+            (_, Some(Leave::Drained { .. })) => {
+                // It may have been started again since.
+                self.catch_up().await?;
+                let Some(Leave::Drained { sources }) = self.edge.leave_of(node) else {
+                    return Err(Failure::unavailable(format!("`{node}` has just come back")));
+                };
                 Progress { done: true, stage: "drained".into(), error: None, sources }
             }
             (Some(member), _) => return self.call(&member).await,
@@ -159,8 +164,7 @@ impl<'a> Drain<'a> {
     }
 
     async fn forget(&self, node: &str) -> Answer {
-        let cluster = self.peers.cluster.clone();
-        blocking(move || cluster.catch_up()).await?;
+        self.catch_up().await?;
         let member = self.member(node);
         let is_reader = || self.edge.readings().iter().any(|reading| reading.reader == node);
         match &member {
@@ -210,6 +214,11 @@ impl<'a> Drain<'a> {
         let (call, deadline) = (Call::new("ping", ""), Instant::now() + PING_WAIT_MAX);
         member.node == self.own_name()
             || self.peers.call(&member.node, &member.url, &call, deadline).await.is_ok()
+    }
+
+    async fn catch_up(&self) -> Result<(), Failure> {
+        let cluster = self.peers.cluster.clone();
+        blocking(move || cluster.catch_up()).await
     }
 
     fn is_awaited(&self, node: &str) -> bool {

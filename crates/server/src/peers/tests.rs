@@ -47,6 +47,9 @@ impl Cluster for Owners {
     fn catch_up(&self) -> Result<(), String> {
         Ok(())
     }
+    fn has_caught_up(&self) -> bool {
+        true
+    }
     fn register(&self, _: &[(String, String)]) -> Result<(), String> {
         Ok(())
     }
