@@ -12,7 +12,12 @@ use crate::support::{Finished, finish};
 /// Runs a command against a node's API.
 fn bidtally(cluster: &Cluster, node: &Node, arguments: &str) -> Finished {
     let mut command = cluster.command(&format!("{arguments} --api http://{}", node.api_address()));
-    finish(command.envs(cluster.token.iter().map(|token| ("BIDTALLY_TOKEN", token))), b"")
+    command.envs(cluster.token.iter().map(|token| ("BIDTALLY_TOKEN", token)));
+    let ended = finish(&mut command, b"");
+    if arguments != "status" {
+        println!("$ bidtally {arguments}\n{}{}", ended.stderr, ended.stdout);
+    }
+    ended
 }
 
 #[track_caller]
@@ -38,6 +43,10 @@ fn readiness(node: &Node) -> Call {
 fn any_node_flushes_and_describes_the_whole_cluster() {
     let tokens = "[[tokens]]\ntoken = 'a-token-of-an-admin'\nscopes = ['admin']";
     let mut cluster = Cluster::new(&format!("{HITS}\n{tokens}"));
+    if cfg!(feature = "zmq") {
+        cluster.plan +=
+            "\n[sources.logs]\ntype = 'zmq'\nurl = 'tcp://127.0.0.1:0'\nstream = 'hits'";
+    }
     cluster.token = Some("a-token-of-an-admin".into());
     let [a, b, mut m] =
         [("a", BOTH), ("b", EDGE), ("m", MERGER)].map(|it| cluster.start(it.0, it.1));
@@ -72,6 +81,7 @@ fn any_node_flushes_and_describes_the_whole_cluster() {
     assert_eq!((nodes, &rejects["missing"]), (vec![&json!("b"), &json!("a")], &json!([])));
 
     let tables = status_says(&cluster, &b, 0, "nothing is wrong");
+    println!("{tables}");
     has(&tables, "m merger up same 2");
     let json: Value = bidtally(&cluster, &b, "status --json").exits(0).stdout.parse().unwrap();
     assert_eq!((&json["problems"], &json["cluster"]["unowned"]), (&json!([]), &json!([])));
@@ -83,6 +93,10 @@ fn any_node_flushes_and_describes_the_whole_cluster() {
     assert_eq!(count("\nbidtally_partition_lag_messages{"), [2, 0, 2]);
     assert_eq!(count("\nbidtally_edge_unsent_bytes "), [1, 1, 0]);
 
+    if cfg!(feature = "zmq") {
+        assert_eq!(count(r#"bidtally_source_up{source="logs"} 1"#), [1, 1, 0]);
+    }
+
     m.stop();
     has(&status_says(&cluster, &b, 0, "stopped"), "m merger stopped same 0");
 
@@ -91,13 +105,17 @@ fn any_node_flushes_and_describes_the_whole_cluster() {
     post(&b, r#"{"site": "z"}"#).gives(200);
     b.api("POST", "/v1/flush").timeout(PATIENCE).fails(503, "the sink `files`");
     status_says(&cluster, &b, 1, "problem: totals-00");
+
+    bidtally(&cluster, &b, "drain").exits(0);
+    assert_eq!(json_of(&b.api("GET", "/v1/status")).unwrap()["sources"], json!({}));
 }
 
 #[test]
 fn windows_wait_for_a_silent_edge_until_it_is_back_or_forgotten() {
     let source = "[sources.drop]\ntype = 'files'\nurl = 'in'\nstream = 'hits'\nnode = 'b'\n\
                   poll_every = '100ms'\nsettle = '0s'";
-    let cluster = Cluster::new(&format!("{HITS}window = '2s'\ndelay = '1s'\n{source}"));
+    let windows = "window = '2s'\ndelay = '1s'\nrevise_every = '1s'";
+    let cluster = Cluster::new(&format!("{HITS}{windows}\n{source}"));
     cluster.folder.write("in/.keep", "");
     let (a, mut b) = (cluster.start("a", BOTH), cluster.start("b", EDGE));
     cluster.wait_until_serving(&[&a, &b]);

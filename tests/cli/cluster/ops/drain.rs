@@ -181,6 +181,14 @@ fn sources_go_from_a_lone_node_to_edges_and_on_with_every_record_counted_once() 
         cluster.wait_until_serving(&[&a, &b]);
         go_on();
         assert_eq!(json_of(&a.api("GET", "/v1/status")).unwrap()["sources"], serde_json::json!({}));
+        // Now the giver dies, once it has stopped reading.
+        b.api("POST", "/v1/drain").body(r#"{"source": "odd", "to": "a"}"#).gives(202);
+        eventually("b lets go", || {
+            let status = json_of(&b.api("GET", "/v1/status"))?;
+            status["sources"]["odd"].is_null().then_some(()).ok_or(status.to_string())
+        });
+        b.kill();
+        b.start();
         let report = bidtally(&cluster, &a, "drain --source odd --to a").exits(0).stdout;
         has(&report, "a now reads the source odd");
         go_on();
