@@ -14,7 +14,7 @@ fn bidtally(cluster: &Cluster, node: &Node, arguments: &str) -> Finished {
     let mut command = cluster.command(&format!("{arguments} --api http://{}", node.api_address()));
     command.envs(cluster.token.iter().map(|token| ("BIDTALLY_TOKEN", token)));
     let ended = finish(&mut command, b"");
-    if arguments != "status" {
+    if !arguments.starts_with("status") {
         println!("$ bidtally {arguments}\n{}{}", ended.stderr, ended.stdout);
     }
     ended

@@ -91,7 +91,8 @@ impl Edge {
                     .push(Origin { identity: source.identity.clone(), sources: vec![pulled] }),
             }
         }
-        let progress = Progress { stage: "stopping its sources".into(), ..Progress::default() };
+        let progress =
+            Progress { stage: "catching up with the cluster".into(), ..Progress::default() };
         let (is_draining, orders, progress) = (false.into(), Mutex::default(), progress.into());
         let edge = Arc::new(Edge { cluster, has_role, origins, is_draining, orders, progress });
         steward::start(edge.clone(), engine.clone(), is_stopping);
