@@ -21,6 +21,7 @@ use super::harness::*;
 use crate::server::{Server, folder_for};
 
 const PLAN: &str = include_str!("faults/plan.toml");
+const TOPICS_TOOL: &str = "org.apache.kafka.tools.TopicCommand";
 const CUT_OFF_FOR: Duration = Duration::from_secs(60);
 
 struct World<'a> {
@@ -63,10 +64,13 @@ fn through_every_fault_the_answers_are_a_lone_nodes() {
         let _running = load.run(scope);
         world.mergers_go_from_one_to_three_to_two();
         world.an_edge_is_killed();
+        // Beside the next fault, since a JVM takes its time.
+        let mut tool = world.brokers.broker(0).kafka_tool(TOPICS_TOOL).unwrap();
+        let topics = scope.spawn(move || output(tool.arg("--describe")).unwrap());
         let killed = world.a_merger_is_killed();
-        world.a_broker_is_killed();
+        let broker = world.a_broker_is_killed(&topics.join().unwrap());
         world.a_merger_is_stopped_past_its_session(killed);
-        world.kafka_is_cut_off();
+        world.kafka_is_cut_off(broker);
         world.every_node_is_restarted();
         let _held = load.hold();
         world.edges.iter().for_each(Node::flush);
@@ -110,9 +114,7 @@ impl<'a> World<'a> {
     }
 
     /// The one that coordinates the mergers' group, and leads some of the cluster's partitions.
-    fn a_broker_is_killed(&mut self) {
-        let tool = self.brokers.broker(0).kafka_tool("org.apache.kafka.tools.TopicCommand");
-        let topics = output(tool.unwrap().arg("--describe")).unwrap();
+    fn a_broker_is_killed(&mut self, topics: &str) -> usize {
         let leaders_of = |topic: &str| -> Vec<usize> {
             let lines = topics.lines().filter(|line| line.contains(&format!("Topic: {topic}")));
             let rests = lines.filter_map(|line| line.split_once("Leader: "));
@@ -125,8 +127,7 @@ impl<'a> World<'a> {
         self.brokers.broker(victim).kill().unwrap();
         self.wait_for_the_next_window(&[]);
         self.compare("killing a broker");
-        self.brokers.broker(victim).resume().unwrap();
-        self.wait_until_serving();
+        victim
     }
 
     /// The only merger, so every partition has a former owner that wakes.
@@ -147,11 +148,13 @@ impl<'a> World<'a> {
         self.compare("resuming a merger that had been replaced");
     }
 
-    fn kafka_is_cut_off(&mut self) {
+    /// The dead broker comes back meanwhile.
+    fn kafka_is_cut_off(&mut self, dead_broker: usize) {
         let failures = || self.load.bidders.iter().map(|it| it.failures()).collect::<Vec<_>>();
         let (before, start) = (failures(), Instant::now());
         self.brokers.cut_off();
         let unheard = window_of(now_seconds() + 2 * WINDOW_SECONDS);
+        self.brokers.broker(dead_broker).resume().unwrap();
         while start.elapsed() < CUT_OFF_FOR {
             Load::goes_on(&self.load.bidders);
         }
