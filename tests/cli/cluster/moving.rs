@@ -1,5 +1,6 @@
 //! Follows docs/cluster-move.md, with its config and its commands, from one node to two.
 
+mod crashes;
 mod refusals;
 
 use std::process::Command;
@@ -225,6 +226,18 @@ fn a_lone_node_grows_into_a_cluster_with_its_books_and_windows() {
     cluster.folder.write("first/backup.toml", backup);
     let refused = finish(&mut on(&cluster, "first", "bidtally serve -c backup.toml"), b"");
     refused.exits(2).says(documented("is a copy of the folder that founded"));
+}
+
+/// Serves from a node's data folder, with no `[cluster]`.
+fn alone<'a>(cluster: &'a Cluster, node: &Node) -> Server<'a> {
+    write_lone_config(cluster, &node.data_dir);
+    Server::start_as(&cluster.folder, &mut cluster.command("serve -c alone.toml"))
+}
+
+fn write_lone_config(cluster: &Cluster, data_dir: &str) {
+    cluster
+        .folder
+        .write("alone.toml", format!("{}{LISTENERS}data_dir = '{data_dir}'", cluster.plan));
 }
 
 /// Words that the page's table of refusals has.

@@ -3,18 +3,10 @@
 use bidtally_testbed::Port;
 use serde_json::json;
 
-use super::{LISTENERS, documented};
+use super::{alone, documented};
 use crate::books::{LEDGER, impression};
 use crate::cluster::harness::*;
-use crate::server::Server;
 use crate::support::finish;
-
-/// Serves from a node's data folder, with no `[cluster]`.
-fn alone<'a>(cluster: &'a Cluster, node: &Node) -> Server<'a> {
-    let config = format!("{}{LISTENERS}data_dir = '{}'", cluster.plan, node.data_dir);
-    cluster.folder.write("alone.toml", config);
-    Server::start_as(&cluster.folder, &mut cluster.command("serve -c alone.toml"))
-}
 
 #[test]
 fn a_move_that_cannot_be_whole_is_refused_and_loses_nothing() {
