@@ -14,6 +14,8 @@ use super::message::{Beat, Content, Message};
 /// No message is delayed for this long.
 const EPOCH_KEPT: Nanos = 30 * 24 * 3600 * 1_000_000_000;
 
+const CLOCK_LEAD_MAX: Nanos = 60 * 1_000_000_000;
+
 /// It is stored as JSON. The names of its fields are part of the format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Inbox {
@@ -79,7 +81,7 @@ impl Inbox {
                 epoch.unfinished = if goes_on { body.into_owned() } else { Vec::new() };
             }
             Content::Body { .. } => {}
-            Content::Beat(ref beat) => self.hear(sender, beat),
+            Content::Beat(ref beat) => self.hear(sender, beat, now),
             Content::Farewell(time) => {
                 let heard = self.edges.entry(sender.into()).or_default();
                 (heard.through, heard.has_left) = (heard.through.max(time), true);
@@ -111,11 +113,11 @@ impl Inbox {
         self.epochs.entry(message.epoch).or_insert_with(new)
     }
 
-    fn hear(&mut self, sender: &str, &Beat { is_shard, through, ref laggards }: &Beat) {
+    fn hear(&mut self, sender: &str, &Beat { is_shard, through, ref laggards }: &Beat, now: Nanos) {
         let senders = if is_shard { &mut self.shards } else { &mut self.edges };
         let heard = senders.entry(sender.into()).or_default();
-        // It follows a clock that is set back, but a delayed beat undoes no farewell.
-        if !heard.has_left || through > heard.through {
+        // A delayed beat undoes nothing, but one from a clock that ran far ahead must not stand.
+        if through > heard.through || heard.through > now.saturating_add(CLOCK_LEAD_MAX) {
             *heard = Heard { through, has_left: false, laggards: laggards.clone() };
         }
     }

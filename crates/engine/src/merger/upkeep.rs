@@ -116,6 +116,8 @@ fn expired_windows(state: &State, oldest_awaited: Nanos) -> Vec<(WindowId, Nanos
             stored.lifetime.is_some_and(|lifetime| end.saturating_add(lifetime) <= horizon(end))
         })
     });
-    let is_owed = |id: &WindowId| state.feeds.iter().any(|feed| feed.owed.contains(id));
+    let is_owed = |id: &WindowId| {
+        state.awaiting.contains(id) || state.feeds.iter().any(|feed| feed.owed.contains(id))
+    };
     old.filter(|(id, _)| !is_owed(id)).take(EXPIRIES_PER_WRITE_MAX).collect()
 }

@@ -2,6 +2,7 @@
 
 mod books;
 mod changes;
+mod cluster;
 mod damage;
 mod feeds;
 mod golden;
@@ -65,6 +66,8 @@ struct Site {
     journal: journal::Options,
     replace: bool,
     seed: u64,
+    /// An edge has one.
+    directory: Option<Arc<crate::cluster::Directory>>,
 }
 
 impl Site {
@@ -80,6 +83,7 @@ impl Site {
             journal: journal::Options { file_bytes: 8 << 10, reserve_bytes: 4 << 10 },
             replace: false,
             seed: 1,
+            directory: None,
         }
     }
 
@@ -106,7 +110,7 @@ impl Site {
             journal: self.journal,
             now: self.now,
             seed: self.seed,
-            directory: None,
+            directory: self.directory.clone(),
         }
     }
 

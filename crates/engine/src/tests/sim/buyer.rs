@@ -153,8 +153,9 @@ impl Buyer {
         now: Nanos,
         is_durable: bool,
     ) -> Result<(), String> {
-        let spend: Vec<_> =
-            (0..CAMPAIGNS).map(|campaign| money(&totals(books, campaign, now)["spend"])).collect();
+        let spend: Vec<_> = (0..CAMPAIGNS)
+            .map(|campaign| money(&totals(&mut [books], campaign, now)["spend"]))
+            .collect();
         for account in 0..2 {
             let view = json!(books.account(&format!("a{account}"), now).unwrap());
             let its_spend = spend[account] + spend[account + 2];
@@ -174,7 +175,11 @@ impl Buyer {
     }
 
     /// Holds a sink that has just been flushed against the books.
-    pub fn check_rollup(books: &mut Books, now: Nanos, sink: &Recorded) -> Result<(), String> {
+    pub fn check_rollup(
+        books: &mut [&mut Books],
+        now: Nanos,
+        sink: &Recorded,
+    ) -> Result<(), String> {
         let mut sums = BTreeMap::<&str, (u64, i128)>::new();
         for (_, got) in sink.windows.iter().filter(|((rollup, _), _)| rollup == "spend") {
             for (campaign, measures) in &got.rows {
@@ -196,7 +201,7 @@ impl Buyer {
     }
 
     /// Holds the books against every order, once all have been acknowledged.
-    pub fn check_finally(&self, books: &mut Books, now: Nanos) -> Result<(), String> {
+    pub fn check_finally(&self, books: &mut [&mut Books], now: Nanos) -> Result<(), String> {
         let (mut events, mut events_read) = (BTreeSet::new(), 0);
         for order in &self.orders {
             if let What::Events(_, its_events) = &order.what {
@@ -238,8 +243,10 @@ impl Buyer {
                 "{events_read} events were read, and {duplicates} duplicates are too many"
             ));
         }
-        let deposits =
-            ["a0", "a1"].map(|id| money(&json!(books.account(id, now).unwrap())["deposits"]));
+        let deposits = ["a0", "a1"].map(|id| {
+            let account = books.iter_mut().find_map(|books| books.account(id, now).unwrap());
+            money(&json!(account)["deposits"])
+        });
         (deposits == self.deposits).then_some(()).ok_or(format!("the deposits are {deposits:?}"))
     }
 }
@@ -252,8 +259,10 @@ fn has_own_price(auction: u64) -> bool {
     !auction.is_multiple_of(3)
 }
 
-fn totals(books: &mut Books, campaign: u64, now: Nanos) -> Value {
-    json!(books.campaign(&format!("c{campaign}"), now).unwrap())["totals"].clone()
+/// From whichever shard has the campaign.
+fn totals(shards: &mut [&mut Books], campaign: u64, now: Nanos) -> Value {
+    let id = format!("c{campaign}");
+    json!(shards.iter_mut().find_map(|books| books.campaign(&id, now).unwrap()))["totals"].clone()
 }
 
 /// What does not exist yet has nothing.

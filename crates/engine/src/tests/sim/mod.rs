@@ -1,6 +1,7 @@
 //! The seeded simulation. `BIDTALLY_SEEDS=17` replays one seed, and `=0..50000` runs many.
 
 mod buyer;
+pub(super) mod cluster;
 mod tally;
 mod world;
 mod world_ledger;

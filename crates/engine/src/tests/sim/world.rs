@@ -297,7 +297,7 @@ impl World {
                 if let Some(ledger) = &node.ledger {
                     let books = &mut ledger.borrow_mut().inline.shard.books;
                     let (now, sink) = (self.site.now, sink.get());
-                    Buyer::check_rollup(books, now, &sink).map_err(Stop::Violation)?;
+                    Buyer::check_rollup(&mut [books], now, &sink).map_err(Stop::Violation)?;
                     sink.fed.check(sink.wants, books, now).map_err(Stop::Violation)?;
                 }
             }

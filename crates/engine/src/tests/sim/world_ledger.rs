@@ -121,7 +121,7 @@ impl World {
         let (Some(buyer), Some(ledger)) = (&self.buyer, &node.ledger) else { return Ok(()) };
         ledger.borrow_mut().catch_up(&node.merger, self.site.now).unwrap();
         buyer
-            .check_finally(&mut ledger.borrow_mut().inline.shard.books, self.site.now)
+            .check_finally(&mut [&mut ledger.borrow_mut().inline.shard.books], self.site.now)
             .map_err(Stop::Violation)
     }
 }
