@@ -14,6 +14,8 @@ use bidtally_store::{Disk, RealDisk};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use super::{Usage, engine_error, load_config};
 
@@ -105,7 +107,10 @@ impl Service {
 pub fn start_logging(level: Level) {
     let logger = tracing_subscriber::fmt().with_max_level(level).with_target(false);
     // Reporting a failed write would panic once standard error is closed.
-    logger.with_writer(std::io::stderr).log_internal_errors(false).init();
+    let logger = logger.with_writer(std::io::stderr).log_internal_errors(false).finish();
+    // It notes each retry, and a failure reaches the log by another way.
+    let buckets = if level > Level::INFO { level } else { level.min(Level::WARN) };
+    logger.with(Targets::new().with_default(level).with_target("object_store", buckets)).init();
 }
 
 /// Calls `stop` on the first SIGTERM or SIGINT, and exits on the second.

@@ -91,6 +91,11 @@ impl Inbox {
         Ok(())
     }
 
+    /// Stops waiting for the shards of a ledger that has left the config.
+    pub fn forget_shards(&mut self) {
+        self.shards.clear();
+    }
+
     /// Gives up the messages that this one shows to be lost. Says whether there were any.
     pub fn skip_gap(&mut self, message: &Message, now: Nanos) -> bool {
         let epoch = self.epoch(message, now);

@@ -180,7 +180,10 @@ impl SinkWork {
     fn note(&mut self, task: Task, failure: Option<String>) {
         let (name, earlier) = (self.publisher.name(), self.failing.remove(&task));
         if let Some(cause) = failure {
-            tracing::error!("sink {name}: {cause}; it will be tried again");
+            // A partition's next owner writes what a handover cuts short.
+            if self.shared.merger.check_tenure().is_ok() {
+                tracing::error!("sink {name}: {cause}; it will be tried again");
+            }
             let backoff = earlier.map_or(Duration::ZERO, |why| why.backoff * 2);
             let backoff = backoff.clamp(BACKOFF_MIN, BACKOFF_MAX);
             self.failing.insert(task, Failing { cause, at: Instant::now(), backoff });

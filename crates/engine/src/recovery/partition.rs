@@ -36,7 +36,10 @@ pub(crate) fn open_partition(
     let Start { folder, plan, budget, now, .. } = start;
     let mut rng = Rng::with_seed(start.seed);
     let first = || Ok(first_partition_catalog(partition, cluster_id, *now));
-    let catalog = head.map_or_else(first, Catalog::from_head)?;
+    let mut catalog = head.map_or_else(first, Catalog::from_head)?;
+    if let Some(inbox) = catalog.inbox.as_mut().filter(|_| plan.ledger.is_none()) {
+        inbox.forget_shards();
+    }
     let (merger, commons) = open(folder, plan.clone(), catalog, budget, None, &mut rng)?;
     let open_shard = || {
         let losses = &mut Vec::new();
