@@ -8,8 +8,9 @@ use bidtally_testbed::{Service, System, output};
 use serde_json::{Value, json};
 
 use super::harness::*;
-use crate::books::{LEDGER, event};
+use crate::books::{LEDGER, assert_has, event};
 use crate::server::Expect;
+use crate::support::finish;
 
 const HIT: &str = r#"{"ts": "2026-01-05T12:00:00Z", "site": "x"}"#;
 
@@ -77,6 +78,37 @@ boto3.client('s3').put_object(Bucket=sys.argv[1], Key=sys.argv[2], Body=sys.argv
     replaced_files_are_repaired(&cluster, |name, text| {
         output(MINIO.client().unwrap().args(["-c", PUT, &cluster.name, name, text])).unwrap();
     });
+}
+
+#[test]
+fn no_owner_goes_above_a_later_one_and_a_run_replaces_every_part() {
+    const LATER: u64 = 1 << 50;
+    let cluster = Cluster::new(&hits_plan("out"));
+    let mut a = cluster.node("a", BOTH);
+    a.start_as(&mut a.command("serve --replace"));
+    cluster.wait_until_serving(&[&a]);
+    let hits: String = (0..40).map(|site| HIT.replace('x', &site.to_string())).collect();
+    a.post("hits", hits.clone()).gives(200);
+    a.flush();
+    assert_eq!(cluster.list("out/sites").len(), 4);
+
+    let window = "date=2026-01-05/20260105T120000Z";
+    let name = format!("out/_manifests/sites/{window}-p002.json");
+    let mut manifest: Value = cluster.folder.read(&name).parse().unwrap();
+    manifest["revision"] = LATER.into();
+    cluster.folder.write(&name, manifest.to_string());
+    a.post("hits", hits).gives(200);
+    a.api("POST", "/v1/flush").timeout(PATIENCE).fails(503, "from another owner of this partition");
+    a.kill();
+    assert_eq!(cluster.folder.read(&name), manifest.to_string());
+
+    finish(&mut a.command("run -"), HIT.as_bytes()).exits(1).says("was written by another");
+    finish(&mut a.command("run --replace -"), HIT.as_bytes()).exits(0);
+    assert_eq!(cluster.list("out/sites"), [format!("out/sites/{window}-p000.csv")]);
+    let mut manifests = cluster.manifests("sites");
+    manifests.retain(|manifest| manifest["window_start"] == "2026-01-05T12:00:00Z");
+    assert_eq!(manifests.len(), 1);
+    assert_has(&manifests[0], json!({ "parts": 1, "rows": 1, "revision": LATER + 1 }));
 }
 
 /// The `auction` and writer of each row in the events' files, whether they have a manifest or not.

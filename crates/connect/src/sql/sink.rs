@@ -14,6 +14,8 @@ use super::{Database, Outcome, Rows, Server, Table, books, schema, windows};
 const WINDOWS_REMEMBERED_MAX: usize = 4096;
 /// A cluster has a sink for each partition, so each keeps its connection only while it is busy.
 const IDLE_MAX: Duration = Duration::from_secs(3);
+/// A server ends a partition's transaction after a short silence, so rows that come slowly go early.
+const SEND_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) struct SqlSink {
     server: Box<dyn Server>,
@@ -93,7 +95,7 @@ impl Sink for SqlSink {
             if !revision.is_whole && claim.as_ref().is_none_or(|claim| claim.revision < written) {
                 return Err("the database has lost rows of this window".into());
             }
-            write_totals(database, &table, revision, totals)?;
+            write_totals(database, &table, revision, totals, is_joined)?;
             // One part of several never loses a key, and the other rows are not its own.
             if let Some(claim) = claim.filter(|_| revision.is_whole && target.part.count == 1) {
                 windows::remove_rows(database, target, revision.number)?;
@@ -221,7 +223,9 @@ fn write_totals(
     table: &Table,
     revision: &Revision,
     totals: &mut Totals,
+    is_joined: bool,
 ) -> Outcome<()> {
+    let mut last_sent = Instant::now();
     let (window, number) = (time_text(revision.target.window), count(revision.number));
     let (mut rows, mut scratch) = (Rows::new(table), Vec::new());
     let unreadable = |error| format!("cannot read the stored totals: {error}");
@@ -232,6 +236,10 @@ fn write_totals(
         rows.push(number);
         rows.push_bytes(&key_hash(row.keys(), &mut scratch));
         rows.send_if_full(table, database)?;
+        if is_joined && last_sent.elapsed() >= SEND_EVERY {
+            rows.send(table, database)?;
+            last_sent = Instant::now();
+        }
     }
     rows.send(table, database)
 }
