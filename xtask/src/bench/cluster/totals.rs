@@ -29,10 +29,13 @@ keys = ['site', 'campaign']
 measures = { bids = 'count(*)', cost = 'sum(price)' }
 window = '1h'
 delay = '1h'
+[sinks.files]
+type = 'files'
+url = 'out'
 ";
-const SINK: &str = "[sinks.files]\ntype = 'files'\nurl = 'out'";
 
-/// A pass has each key once, so each record is one partial row. With no sink, nothing is published.
+/// A pass has each key once, so each record is one partial row. Each pass is published, since a
+/// merger leaves most of its work until then.
 pub fn merging(servers: &Servers, percent: u64, targets: &mut Targets) -> Result<()> {
     let (rig, keys) = (servers.new_cluster(PLAN)?, Keys::new(KEYS * percent / 100)?);
     let (merger, edge) = (rig.start("merger", "merger")?, rig.start("edge", "edge")?);
@@ -57,19 +60,15 @@ pub fn merging(servers: &Servers, percent: u64, targets: &mut Targets) -> Result
         keys.send_to(&edge)?;
         flush(&edge)?;
         let cost = (merger.cpu_seconds()? - before) * 1e6 / keys.count as f64;
-        let measured = format!("{cost:.2} CPU-seconds per million partial rows");
+        let measured = format!("{cost:.2} CPU-seconds per million partial rows, published as CSV");
         targets.report(&format!("A merger, on {kind}"), &measured, FOR_SIZING, true);
     }
-    let url = format!("{}/v1/rollups/bids?by=window_start", edge.addresses.api);
-    let reply = Call::get(url).send()?;
-    let is_right = reply.json()?["rows"][0]["bids"] == 2 * keys.count;
-    ensure!(is_right, "the total should be {}: {}", 2 * keys.count, reply.describe());
-    Ok(())
+    keys.check(&servers.scratch.join("out/bids"), 2)
 }
 
 /// Two mergers hold a million keys each, and one leaves just after every key has changed.
 pub fn moves(servers: &Servers, percent: u64, targets: &mut Targets) -> Result<()> {
-    let rig = servers.new_cluster(&format!("{PLAN}{SINK}"))?;
+    let rig = servers.new_cluster(PLAN)?;
     let (heir, edge) = (rig.start("heir", "merger")?, rig.start("edge", "edge")?);
     let keys = Keys::new(2 * KEYS * percent / 100)?;
     let what = format!("{} million rollup keys", keys.count as f64 / 2e6);
