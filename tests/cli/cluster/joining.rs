@@ -97,6 +97,8 @@ fn topics_are_made_and_a_config_that_does_not_suit_the_cluster_is_refused() {
     assert_says(&refused(&[eight]), "has 4 partitions, and `partitions` is 8");
     assert_says(&refused(&[elsewhere]), "give every node the same `state_url`");
     assert_says(&refused(&[("node = 'b'", "node = 'a'")]), "is also named `a`");
+    let other_keys = ("keys = [\"site\"]", "keys = [\"slot\"]");
+    assert_says(&refused(&[other_keys]), "the rollup `sites` with another meaning");
     let unsafe_name = format!("{name}x");
     admin::create(&format!("{unsafe_name}.totals"), 4, ("cleanup.policy", "compact"));
     assert_says(&refused(&[(name, &unsafe_name)]), "`cleanup.policy=compact`; set it to `delete`");

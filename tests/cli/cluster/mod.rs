@@ -8,6 +8,7 @@ mod harness;
 mod joining;
 mod ledger;
 #[cfg(feature = "postgres")]
+mod mishaps;
 mod moving;
 mod ops;
 mod query;

@@ -105,6 +105,8 @@ impl Joiner {
             )));
         }
         self.check_name()?;
+        super::meanings::check(settings)?;
+        self.step();
 
         if self.identity.cluster.is_none() {
             settings.state.objects().create(HAS_TOPICS, b"{\"version\":1}\n").map_err(Failed)?;

@@ -15,6 +15,7 @@ mod fingerprint;
 mod group;
 mod identity;
 mod join;
+mod meanings;
 mod member;
 mod moving;
 mod node;

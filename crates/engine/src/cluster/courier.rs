@@ -79,6 +79,16 @@ impl Courier {
         self.send(&messages.collect::<Vec<_>>())
     }
 
+    /// Sends these partitions a message that has no number.
+    pub fn tell(
+        &mut self,
+        partitions: impl Iterator<Item = Partition>,
+        content: Content,
+    ) -> Result<(), Unsent> {
+        let message = Message { sender: &self.name, epoch: 0, confirmed: 0, content }.encode();
+        self.send(&partitions.map(|partition| (partition, message.clone())).collect::<Vec<_>>())
+    }
+
     fn send(&mut self, messages: &[(Partition, Vec<u8>)]) -> Result<(), Unsent> {
         self.post.send(messages).map_err(Unsent::Post)?;
         self.sent_bytes += messages.iter().map(|(_, bytes)| bytes.len() as u64).sum::<u64>();

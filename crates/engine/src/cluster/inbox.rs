@@ -80,11 +80,12 @@ impl Inbox {
                 epoch.next = next.saturating_add(1);
                 epoch.unfinished = if goes_on { body.into_owned() } else { Vec::new() };
             }
-            Content::Body { .. } => {}
+            Content::Body { .. } | Content::Receipt(_) => {}
             Content::Beat(ref beat) => self.hear(sender, beat, now),
             Content::Farewell(time) => {
-                let heard = self.edges.entry(sender.into()).or_default();
-                (heard.through, heard.has_left) = (heard.through.max(time), true);
+                if let Some(heard) = self.edges.get_mut(sender) {
+                    (heard.through, heard.has_left) = (heard.through.max(time), true);
+                }
             }
         }
         self.epochs.entry(epoch).and_modify(|epoch| epoch.heard_at = now);

@@ -5,7 +5,7 @@ use bidtally_plan::ClusterConfig;
 use bidtally_rollup::{Section, read_index};
 
 use super::inbox::{Halt, Inbox};
-use super::message::{Beat, Message};
+use super::message::{Beat, Content, Message};
 use super::runs::{self, Run};
 use super::{Partition, Topic};
 
@@ -22,6 +22,9 @@ pub(crate) struct Intake {
     pub rollups: Vec<u64>,
     pub skips_losses: bool,
     pub skips_unknown_rollups: bool,
+    /// The last record in a shard's state at its takeover, and where Kafka's partition then ended.
+    /// A receipt from before that for a later record shows that the state has gone back.
+    pub taken_over: Option<(u64, u64)>,
 }
 
 /// What some messages brought.
@@ -42,7 +45,7 @@ impl Intake {
         config: &ClusterConfig,
     ) -> Self {
         let ClusterConfig { skips_losses, skips_unknown_rollups, .. } = *config;
-        Self { partition, inbox, rollups, skips_losses, skips_unknown_rollups }
+        Self { partition, inbox, rollups, skips_losses, skips_unknown_rollups, taken_over: None }
     }
 
     /// Takes messages up to the first that stops it, and says why in words.
@@ -107,7 +110,7 @@ impl Intake {
     fn lose(&self, cause: &str) -> Result<(), String> {
         if !self.skips_losses {
             return Err(format!(
-                "it has stopped: {cause}; set `on_loss = \"skip\"` to go on without those counts"
+                "it has stopped: {cause}; set `on_loss = \"skip\"` to go on all the same"
             ));
         }
         tracing::error!("{}: {cause}; going on, as `on_loss` says", self.partition);
@@ -117,7 +120,20 @@ impl Intake {
     fn take_one(&mut self, bytes: &[u8], now: Nanos, taken: &mut Taken) -> Result<(), Halt> {
         let unreadable = |cause| Halt::Loss(format!("a message cannot be read: {cause}"));
         let message = Message::decode(bytes).map_err(unreadable)?;
-        let Self { partition, inbox, rollups, skips_losses, skips_unknown_rollups } = self;
+        if let (Content::Receipt(saved), Some((loaded, end))) = (&message.content, self.taken_over)
+            && *saved > loaded
+            && self.inbox.offset < end
+        {
+            // With `skip`, once is enough.
+            self.taken_over = None;
+            return Err(Halt::Loss(
+                "its saved state is older than one that it has had, so it was deleted or put back \
+                 from a copy; changes since would be lost, and the `ledger` stream would have \
+                 events twice"
+                    .into(),
+            ));
+        }
+        let Self { partition, inbox, rollups, skips_losses, skips_unknown_rollups, .. } = self;
         if *skips_losses && message.confirmed > 0 && inbox.skip_gap(&message, now) {
             let sender = message.sender;
             tracing::error!(

@@ -9,6 +9,7 @@
 //!   body     sequence u64 | body
 //!   beat     is_shard u8 | through i64 | (edge | through i64)*
 //!   farewell time i64
+//!   receipt  sequence u64
 //! sender     length u8, then UTF-8; an edge's name is the same
 //! ```
 //!
@@ -41,6 +42,8 @@ pub(crate) enum Content<'a> {
     Beat(Beat),
     /// The sender is gone for good, as of this time.
     Farewell(Nanos),
+    /// From a shard to its own partition: its saved state has the records up to this one.
+    Receipt(u64),
 }
 
 /// Says that the sender has sent all that arrived before a time.
@@ -59,6 +62,7 @@ impl<'a> Message<'a> {
             Content::Body { .. } => 1,
             Content::Beat(_) => 2,
             Content::Farewell(_) => 3,
+            Content::Receipt(_) => 4,
         };
         let mut out = vec![VERSION, 0, 0, 0, 0, kind];
         put_name(&mut out, self.sender);
@@ -77,6 +81,7 @@ impl<'a> Message<'a> {
                 }
             }
             Content::Farewell(time) => out.extend(time.to_le_bytes()),
+            Content::Receipt(sequence) => out.extend(sequence.to_le_bytes()),
         }
         let checksum = crc32fast::hash(&out[CHECKED_FROM..]);
         out[1..CHECKED_FROM].copy_from_slice(&checksum.to_le_bytes());
@@ -115,6 +120,7 @@ impl<'a> Message<'a> {
                 Content::Beat(Beat { is_shard, through, laggards })
             }
             3 => Content::Farewell(Nanos::from_le_bytes(take(rest)?)),
+            4 => Content::Receipt(u64::from_le_bytes(take(rest)?)),
             _ => return None,
         };
         Some(Self { sender, epoch, confirmed, content })

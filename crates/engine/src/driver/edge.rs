@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::keeper::Part;
 use super::{Engine, FlushError, Shared, die, now, random_seed, spawn_in_background};
 use crate::cluster::courier::{Courier, Unsent};
-use crate::cluster::message::Beat;
+use crate::cluster::message::{Beat, Content};
 use crate::cluster::{EdgeSetup, EdgeStatus, Topic};
 use crate::{Error, hold};
 
@@ -129,8 +129,9 @@ struct Sender {
     shared: Arc<Shared>,
     courier: Courier,
     epoch: u64,
-    /// Those that get its beats.
     topics: Vec<Topic>,
+    is_edge: bool,
+    has_said_farewell: bool,
 }
 
 pub(super) fn start(
@@ -139,9 +140,16 @@ pub(super) fn start(
     shared: Arc<Shared>,
 ) -> Result<JoinHandle<()>, Error> {
     let ledger = shared.merger.plan().ledger.as_ref().map(|_| Topic::Ledger);
-    let topics = ledger.into_iter().chain([Topic::Totals]).filter(|_| config.is_edge).collect();
+    let topics = ledger.into_iter().chain([Topic::Totals]).collect();
     let courier = Courier::new(node, config.partitions, post);
-    let mut sender = Sender { shared, courier, epoch: random_seed(), topics };
+    let mut sender = Sender {
+        shared,
+        courier,
+        epoch: random_seed(),
+        topics,
+        is_edge: config.is_edge,
+        has_said_farewell: false,
+    };
     spawn_in_background("courier", move || sender.run())
 }
 
@@ -179,7 +187,14 @@ impl Sender {
                 break;
             }
         }
-        if self.topics.is_empty() || edge.is_retired() || hold(&edge.progress).sent == round {
+        // It may have been an edge, for which windows would wait for ever.
+        if !self.is_edge && !self.has_said_farewell {
+            let count = self.courier.partitions;
+            let partitions = self.topics.iter().flat_map(|topic| topic.partitions(count));
+            self.courier.tell(partitions, Content::Farewell(now()))?;
+            self.has_said_farewell = true;
+        }
+        if !self.is_edge || edge.is_retired() || hold(&edge.progress).sent == round {
             return Ok(());
         }
         self.courier.beat(merger, &self.topics, &Beat { through: round.began, ..Beat::default() })

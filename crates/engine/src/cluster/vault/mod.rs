@@ -146,6 +146,13 @@ impl Vault {
         self.files.contains_key(path)
     }
 
+    /// Forgets the files that someone has deleted, so that the next save uploads them again. Says
+    /// how many there were.
+    pub fn recheck(&mut self) -> Result<usize, VaultError> {
+        let listed = BTreeSet::from_iter(self.shelf.file_ids()?);
+        Ok(self.files.extract_if(.., |_, stored| !listed.contains(&stored.id)).count())
+    }
+
     /// Makes an image the latest. After [`VaultError::Failed`] the latest is this one or the one
     /// before, and the next call may bring a newer one.
     pub fn save(&mut self, image: &Image) -> Result<(), VaultError> {

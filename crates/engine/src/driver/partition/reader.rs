@@ -118,7 +118,10 @@ impl Reader {
                 return Err(cause);
             }
         };
-        self.goal.get_or_insert(bounds.end);
+        if self.goal.is_none() {
+            let loaded = self.shared.merger.inspect(|catalog| catalog.progress.ledger);
+            (self.goal, self.intake.taken_over) = (Some(bounds.end), Some((loaded, bounds.end)));
+        }
         self.flushes.extend(flushes.into_iter().map(|reply| (bounds.end, reply)));
         if let Err(cause) = self.intake.miss(bounds) {
             self.stop(cause);

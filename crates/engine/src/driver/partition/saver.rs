@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use super::tenancy::{Ending, Tenancy};
 use crate::cluster::Topic;
 use crate::cluster::courier::Courier;
+use crate::cluster::message::Content;
 use crate::cluster::vault::{Image, Vault, VaultError};
 use crate::driver::keeper::{Event, Part};
 use crate::driver::{LedgerHandle, Shared, random_seed, survive};
@@ -22,6 +23,7 @@ use crate::merger::Tenure;
 
 /// Bounds the holds that a crash loses.
 const ROUND_EVERY: Duration = Duration::from_secs(3);
+const RECHECK_EVERY: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -35,6 +37,9 @@ pub(super) struct Saver {
     save_every: Duration,
     last_save: Option<Instant>,
     last_round: Option<Instant>,
+    last_recheck: Option<Instant>,
+    /// The last record that it has sent a receipt for.
+    receipted: u64,
     /// How far its last beat reached.
     beaten_through: Nanos,
     is_save_wanted: bool,
@@ -64,6 +69,8 @@ impl Saver {
             save_every: config.save_every,
             last_save,
             last_round,
+            last_recheck: Some(Instant::now()),
+            receipted: 0,
             beaten_through: 0,
             is_save_wanted,
             replies,
@@ -74,7 +81,7 @@ impl Saver {
 
     pub fn run(mut self, events: &Receiver<Event>) {
         while !self.is_ended {
-            if self.is_due() && self.tenancy.check().is_ok() {
+            if self.may_save() && self.is_due() && self.tenancy.check().is_ok() {
                 let replies = mem::take(&mut self.replies);
                 let outcome = self.round(events);
                 self.shared.tallies.set_trouble(
@@ -89,7 +96,8 @@ impl Saver {
             }
             self.listen(events, if self.is_save_wanted { POLL / 20 } else { POLL });
         }
-        if self.tenancy.ending() == Some(Ending::HandOver) {
+        if self.tenancy.ending() == Some(Ending::HandOver) && self.may_save() {
+            self.last_recheck = None;
             self.shared.ledger.iter().for_each(LedgerHandle::close);
             match self.cut(events).and_then(|()| self.save()) {
                 Ok(()) => tracing::info!("{}: handed over", self.tenancy.partition),
@@ -115,6 +123,11 @@ impl Saver {
                 Event::End => self.is_ended = true,
             }
         }
+    }
+
+    /// Until a shard has caught up, it cannot tell that its state has not gone back.
+    fn may_save(&self) -> bool {
+        self.shared.ledger.is_none() || hold(&self.tenancy.state).beat.is_some()
     }
 
     fn is_due(&self) -> bool {
@@ -149,6 +162,7 @@ impl Saver {
                 self.save()?;
             }
             self.tenancy.check()?;
+            self.send_receipt()?;
             self.courier.send_letter(&merger).map_err(|unsent| unsent.to_string())?;
             if is_all {
                 break;
@@ -162,6 +176,17 @@ impl Saver {
         let Some(beat) = beat.filter(|beat| is_news(beat.through)) else { return Ok(()) };
         self.courier.beat(&merger, &[Topic::Totals], &beat).map_err(|unsent| unsent.to_string())?;
         self.beaten_through = beat.through;
+        Ok(())
+    }
+
+    fn send_receipt(&mut self) -> Result<(), String> {
+        let saved = hold(&self.tenancy.state).saved.sequence;
+        if saved != self.receipted {
+            let sent =
+                self.courier.tell([self.tenancy.partition].into_iter(), Content::Receipt(saved));
+            sent.map_err(|unsent| unsent.to_string())?;
+            self.receipted = saved;
+        }
         Ok(())
     }
 
@@ -180,6 +205,17 @@ impl Saver {
     }
 
     fn save(&mut self) -> Result<(), String> {
+        if self.last_recheck.is_none_or(|at| at.elapsed() >= RECHECK_EVERY) {
+            let missing =
+                self.vault.recheck().map_err(|e| format!("cannot save its state: {e}"))?;
+            self.last_recheck = Some(Instant::now());
+            if missing > 0 {
+                let partition = self.tenancy.partition;
+                tracing::warn!(
+                    "{partition}: {missing} of its saved files are gone, and are uploaded again"
+                );
+            }
+        }
         let (mut image, is_kept) = (Image::default(), |path: &str| self.vault.has(path));
         let turn = hold(&self.shared.job_turn);
         if let Some(store) = &self.store {

@@ -13,6 +13,7 @@ use crate::Part;
 use crate::catalog::Queue;
 use crate::cluster::courier::Courier;
 use crate::cluster::intake::{Intake, Taken};
+use crate::cluster::message::Content;
 use crate::cluster::vault::{Image, Vault};
 use crate::cluster::{Partition, Topic};
 use crate::ledger::Inline;
@@ -73,9 +74,14 @@ impl Owner {
         merger.take_seat(Seat { part, tenure: saved.clone() });
         let inbox = merger.inspect(|catalog| catalog.inbox.clone()).unwrap();
         let cluster = site.config.cluster.as_ref().unwrap();
+        let goal = outside.log.get().end(partition);
+        let taken_over = Some((merger.inspect(|catalog| catalog.progress.ledger), goal));
         Some(Self {
-            intake: Intake::new(partition, inbox, merger.rollup_ids(), cluster),
-            goal: outside.log.get().end(partition),
+            intake: Intake {
+                taken_over,
+                ..Intake::new(partition, inbox, merger.rollup_ids(), cluster)
+            },
+            goal,
             courier: Courier::new(partition.to_string(), PARTITIONS, outside.log.clone()),
             publisher: Publisher::new(0, sinks.remove(0), false, 1 << 20),
             books: site.books.clone(),
@@ -172,7 +178,10 @@ impl Owner {
         let Some(inline) = &mut self.shard else { return };
         inline.commit(&self.merger, false).unwrap();
         let is_all = self.merger.post(self.epoch).unwrap();
-        let is_sent = (is_hasty || self.save()) && self.courier.send_letter(&self.merger).is_ok();
+        let receipt = Content::Receipt(inline.shard.sequence());
+        let own = [self.intake.partition].into_iter();
+        let is_sent = (is_hasty || (self.save() && self.courier.tell(own, receipt).is_ok()))
+            && self.courier.send_letter(&self.merger).is_ok();
         if let Some(beat) = beat.filter(|_| is_sent && is_all) {
             let _ = self.courier.beat(&self.merger, &[Topic::Totals], &beat);
         }

@@ -1,0 +1,90 @@
+//! What a cluster does when its operator deletes or restores saved state, or changes a node's role.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::json;
+
+use super::harness::*;
+use crate::books::{LEDGER, assert_has, impression};
+use crate::server::{Expect, HITS};
+
+#[test]
+fn deleted_files_are_saved_again_and_a_shard_whose_state_was_put_back_stops() {
+    let mut cluster = Cluster::new(LEDGER);
+    cluster.partitions = 1;
+    let mut a = cluster.start("a", BOTH);
+    let shard = cluster.folder.path(&format!("state/{}/ledger-000", cluster.name));
+    let copy = cluster.folder.path("copy");
+    let book = |node: &Node, auction| {
+        node.post("events", impression(auction, "1000").to_string()).gives(200);
+        node.flush();
+    };
+    let assert_spend = |node: &Node, spend| {
+        let account = json_of(&node.api("GET", "/v1/accounts/acme")).unwrap();
+        assert_has(&account, json!({ "spend": spend }));
+    };
+    cluster.wait_until_serving(&[&a]);
+    a.put("accounts/acme", json!({}));
+    a.put("campaigns/c1", json!({"account": "acme"}));
+    book(&a, 1);
+    fs::remove_dir_all(shard.join("files")).unwrap();
+    a.stop();
+    assert!(Command::new("cp").arg("-a").args([&shard, &copy]).status().unwrap().success());
+    a.start();
+    cluster.wait_until_serving(&[&a]);
+    book(&a, 2);
+    assert_spend(&a, "2");
+    a.flush();
+    let published = cluster.rows("spend");
+
+    // First with no state at all, and then with the older copy.
+    for has_copy in [false, true] {
+        a.stop();
+        fs::remove_dir_all(&shard).unwrap();
+        if has_copy {
+            fs::rename(&copy, &shard).unwrap();
+        }
+        // Stopping must save nothing that would let the next start pass.
+        for start in 0..2 {
+            if start > 0 {
+                a.stop();
+            }
+            a.start();
+            eventually("the shard stops", || {
+                let errors =
+                    a.member().partitions.remove("ledger-000").map(|it| it.errors.concat());
+                let has_said =
+                    errors.as_ref().is_some_and(|it| it.contains("saved state is older"));
+                has_said.then_some(()).ok_or(format!("{errors:?}"))
+            });
+        }
+        assert_eq!(cluster.rows("spend"), published);
+    }
+    a.keys = "on_loss = 'skip'".into();
+    a.restart();
+    cluster.wait_until_serving(&[&a]);
+    assert_spend(&a, "2");
+}
+
+#[test]
+fn no_window_waits_for_an_edge_that_has_become_only_a_merger() {
+    let cluster = Cluster::new(HITS);
+    let (a, mut b) = (cluster.start("a", BOTH), cluster.start("b", EDGE));
+    cluster.wait_until_serving(&[&a, &b]);
+    b.flush();
+    b.stop();
+    let waits_for = |wanted: &[&str]| {
+        eventually("partitions wait for these", || {
+            let partitions = a.member().partitions;
+            let is_so =
+                !partitions.is_empty() && partitions.values().all(|it| it.waiting_for == wanted);
+            is_so.then_some(()).ok_or(format!("{partitions:?}"))
+        });
+    };
+    waits_for(&["b"]);
+    b.roles = MERGER;
+    b.start();
+    cluster.wait_until_serving(&[&a, &b]);
+    waits_for(&[]);
+}
