@@ -77,6 +77,9 @@ pub enum Refusal {
     /// The disk takes no more. Try again.
     #[error("the server's disk is full or failing; try again")]
     DiskFull,
+    /// An edge holds as much as it may until Kafka is back. Try again.
+    #[error("what this edge has yet to send has reached its backlog_limit; try again")]
+    BacklogFull,
     /// The engine is stopping. Try again.
     #[error("the server is stopping; try again")]
     Stopping,

@@ -99,6 +99,7 @@ fn topics_are_made_and_a_config_that_does_not_suit_the_cluster_is_refused() {
     assert_says(&refused(&[("node = 'b'", "node = 'a'")]), "is also named `a`");
     let other_keys = ("keys = [\"site\"]", "keys = [\"slot\"]");
     assert_says(&refused(&[other_keys]), "the rollup `sites` with another meaning");
+    assert_says(&refused(&[("'state'", "'data-b/state'")]), "is inside `data_dir`");
     let unsafe_name = format!("{name}x");
     admin::create(&format!("{unsafe_name}.totals"), 4, ("cleanup.policy", "compact"));
     assert_says(&refused(&[(name, &unsafe_name)]), "`cleanup.policy=compact`; set it to `delete`");
@@ -247,4 +248,9 @@ fn a_second_merger_takes_half_of_the_totals_and_half_of_the_ledger() {
         let is_down = !members[1].is_up && members[1].partitions.is_empty();
         if is_down { Ok(()) } else { Err(format!("{members:?}")) }
     });
+
+    let pounds = ("currency = \"USD\"", "currency = \"GBP\"");
+    assert_says(&refusal(&cluster, &b, &[pounds]), "books are in another `currency`");
+    b.plan = HITS.into();
+    assert_says(&refusal(&cluster, &b, &[]), "this config has no `[ledger]`");
 }

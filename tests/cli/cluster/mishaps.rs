@@ -1,8 +1,9 @@
-//! What a cluster does when its operator deletes or restores saved state, or changes a node's role.
+//! What a cluster does when its operator deletes or restores saved state, or changes a node.
 
 use std::fs;
 use std::process::Command;
 
+use bidtally_testbed::Brokers;
 use serde_json::json;
 
 use super::harness::*;
@@ -68,7 +69,30 @@ fn deleted_files_are_saved_again_and_a_shard_whose_state_was_put_back_stops() {
 }
 
 #[test]
-fn no_window_waits_for_an_edge_that_has_become_only_a_merger() {
+fn an_edge_refuses_records_at_its_backlog_limit_and_takes_them_again_after() {
+    let brokers = Brokers::start(1).unwrap();
+    let mut cluster = Cluster::on(&brokers.addresses(), HITS);
+    cluster.keys = "backlog_limit = '1B'".into();
+    let a = cluster.start("a", BOTH);
+    cluster.wait_until_serving(&[&a]);
+    let mut accepted = 0;
+    let mut post_until = |status| {
+        eventually("the reply changes", || {
+            let reply = a.post("hits", r#"{"site": "x"}"#).send().unwrap();
+            accepted += u64::from(reply.status == 200);
+            (reply.status == status).then(|| reply.describe()).ok_or(reply.describe())
+        })
+    };
+    brokers.cut_off();
+    assert!(post_until(503).contains("backlog_limit"));
+    brokers.restore();
+    post_until(200);
+    a.flush();
+    assert_eq!(cluster.totals("sites"), [format!("x,{accepted}")]);
+}
+
+#[test]
+fn no_window_waits_for_a_former_edge_and_a_lost_data_folder_is_logged() {
     let cluster = Cluster::new(HITS);
     let (a, mut b) = (cluster.start("a", BOTH), cluster.start("b", EDGE));
     cluster.wait_until_serving(&[&a, &b]);
@@ -87,4 +111,13 @@ fn no_window_waits_for_an_edge_that_has_become_only_a_merger() {
     b.start();
     cluster.wait_until_serving(&[&a, &b]);
     waits_for(&[]);
+
+    let mut c = cluster.start("c", EDGE);
+    cluster.wait_until_serving(&[&a, &b, &c]);
+    c.stop();
+    assert!(!c.log().contains("was not drained"));
+    c.data_dir = "empty".into();
+    c.start();
+    cluster.wait_until_serving(&[&a, &b, &c]);
+    assert!(c.log().contains("had another data folder, and was not drained"));
 }

@@ -109,6 +109,7 @@ impl Joiner {
         self.step();
 
         if self.identity.cluster.is_none() {
+            self.report_lost_folder();
             settings.state.objects().create(HAS_TOPICS, b"{\"version\":1}\n").map_err(Failed)?;
             let (name, partitions) = (settings.cluster.name.clone(), saved.partitions);
             let cluster = Some(Joined { name, id: saved.id.clone(), partitions });
@@ -143,6 +144,18 @@ impl Joiner {
             thread::sleep(STEP);
         }
         Ok(())
+    }
+
+    /// Its beats will end the wait for whatever an earlier folder of this name still held.
+    fn report_lost_folder(&self) {
+        let (view, node) = (self.shared.control.view(), self.shared.node());
+        let earlier = view.heard(node).filter(|heard| heard.said.folder != self.identity.folder);
+        if earlier.is_some_and(|heard| heard.said.member.edge.is_some()) {
+            tracing::error!(
+                "the edge `{node}` had another data folder, and was not drained; anything that it \
+                 had acknowledged and not sent is lost, and windows no longer wait for it"
+            );
+        }
     }
 
     /// Says when a topic is changed or deleted. Only the control topic is made again, since nodes

@@ -1,5 +1,7 @@
 //! Sorts a partition's messages into what it takes, what it drops, and what stops it.
 
+use std::collections::BTreeSet;
+
 use bidtally_expr::Nanos;
 use bidtally_plan::ClusterConfig;
 use bidtally_rollup::{Section, read_index};
@@ -25,6 +27,8 @@ pub(crate) struct Intake {
     /// The last record in a shard's state at its takeover, and where Kafka's partition then ended.
     /// A receipt from before that for a later record shows that the state has gone back.
     pub taken_over: Option<(u64, u64)>,
+    /// The unknown rollups that it has warned of.
+    pub dropped: BTreeSet<u64>,
 }
 
 /// What some messages brought.
@@ -45,7 +49,15 @@ impl Intake {
         config: &ClusterConfig,
     ) -> Self {
         let ClusterConfig { skips_losses, skips_unknown_rollups, .. } = *config;
-        Self { partition, inbox, rollups, skips_losses, skips_unknown_rollups, taken_over: None }
+        Self {
+            partition,
+            inbox,
+            rollups,
+            skips_losses,
+            skips_unknown_rollups,
+            taken_over: None,
+            dropped: BTreeSet::new(),
+        }
     }
 
     /// Takes messages up to the first that stops it, and says why in words.
@@ -133,7 +145,9 @@ impl Intake {
                     .into(),
             ));
         }
-        let Self { partition, inbox, rollups, skips_losses, skips_unknown_rollups, .. } = self;
+        let Self {
+            partition, inbox, rollups, skips_losses, skips_unknown_rollups, dropped, ..
+        } = self;
         if *skips_losses && message.confirmed > 0 && inbox.skip_gap(&message, now) {
             let sender = message.sender;
             tracing::error!(
@@ -161,7 +175,10 @@ impl Intake {
                 if !*skips_unknown_rollups {
                     return Err(Halt::UnknownRollup { sender: message.sender.into(), rollup });
                 }
-                tracing::debug!("{partition}: dropping counts of the unknown rollup {rollup:016x}");
+                if dropped.insert(rollup) {
+                    let sender = message.sender;
+                    tracing::warn!("{partition}: dropping {sender}'s counts of the unknown rollup {rollup:016x}");
+                }
                 sections.retain(|section| !is_unknown(section));
             }
             let start = taken.segments.len() as u64;

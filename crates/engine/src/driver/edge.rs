@@ -209,6 +209,11 @@ impl Engine {
         self.flush().await
     }
 
+    /// Whether an edge refuses records because of `backlog_limit`.
+    pub fn is_backlog_full(&self) -> bool {
+        self.0.shared.edge.as_ref().is_some_and(Edge::is_full)
+    }
+
     /// What it has yet to send, in a cluster. It never waits for I/O.
     pub fn edge_status(&self) -> Option<EdgeStatus> {
         let progress = hold(&self.0.shared.edge.as_ref()?.progress);

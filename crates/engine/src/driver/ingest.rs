@@ -47,7 +47,9 @@ impl Ingest {
             let (receipt, position) = loop {
                 match self.offer(&request).await {
                     Ok(taken) => break taken,
-                    Err(Refusal::Overloaded | Refusal::DiskFull) => sleep(DELIVERY_RETRY).await,
+                    Err(Refusal::Overloaded | Refusal::DiskFull | Refusal::BacklogFull) => {
+                        sleep(DELIVERY_RETRY).await
+                    }
                     Err(Refusal::Stopping | Refusal::Body(_)) => return None,
                 }
             };
@@ -64,8 +66,11 @@ impl Ingest {
     async fn offer(&self, request: &Request<'_>) -> Result<(Receipt, u64), Refusal> {
         let Local { index, shared, worker, has_batch, has_cut, .. } = &*self.0;
         // Any space that comes free must go to the counts that are already in hand.
-        if self.0.commit_is_failing.get() || shared.edge.as_ref().is_some_and(Edge::is_full) {
+        if self.0.commit_is_failing.get() {
             return Err(Refusal::DiskFull);
+        }
+        if shared.edge.as_ref().is_some_and(Edge::is_full) {
+            return Err(Refusal::BacklogFull);
         }
         if !self.0.pressure.borrow_mut().admits_next() {
             return Err(Refusal::Overloaded);

@@ -217,14 +217,7 @@ impl Engine {
     pub fn is_short_of_disk(&self) -> bool {
         let troubles = hold(&self.0.shared.tallies.troubles);
         troubles.keys().any(|part| {
-            matches!(
-                part,
-                Part::Worker(_)
-                    | Part::Journal(_)
-                    | Part::LedgerLog
-                    | Part::LedgerCut
-                    | Part::Backlog
-            )
+            matches!(part, Part::Worker(_) | Part::Journal(_) | Part::LedgerLog | Part::LedgerCut)
         })
     }
 

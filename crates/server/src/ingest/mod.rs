@@ -93,7 +93,9 @@ impl Intake {
 
     fn check_ready(&self) -> Result<(), Failure> {
         self.check_role()?;
-        if self.running.engine.is_short_of_disk() {
+        if self.running.engine.is_backlog_full() {
+            Err(refused(Refusal::BacklogFull))
+        } else if self.running.engine.is_short_of_disk() {
             Err(refused(Refusal::DiskFull))
         } else {
             Ok(())
@@ -160,7 +162,7 @@ fn refused(refusal: Refusal) -> Failure {
     let status = match refusal {
         Refusal::Body(BodyError::TooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
         Refusal::Body(_) => StatusCode::BAD_REQUEST,
-        Refusal::Overloaded | Refusal::DiskFull | Refusal::Stopping => {
+        Refusal::Overloaded | Refusal::DiskFull | Refusal::BacklogFull | Refusal::Stopping => {
             StatusCode::SERVICE_UNAVAILABLE
         }
     };

@@ -25,7 +25,8 @@ use crate::merger::Tenure;
 const ROUND_EVERY: Duration = Duration::from_secs(3);
 const RECHECK_EVERY: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
-const RETRY: Duration = Duration::from_millis(500);
+const BACKOFF_MIN: Duration = Duration::from_millis(500);
+const BACKOFF_MAX: Duration = Duration::from_secs(4);
 
 pub(super) struct Saver {
     vault: Vault,
@@ -80,6 +81,7 @@ impl Saver {
     }
 
     pub fn run(mut self, events: &Receiver<Event>) {
+        let mut backoff = Duration::ZERO;
         while !self.is_ended {
             if self.may_save() && self.is_due() && self.tenancy.check().is_ok() {
                 let replies = mem::take(&mut self.replies);
@@ -90,9 +92,12 @@ impl Saver {
                 );
                 if outcome.is_err() {
                     self.is_save_wanted = true;
-                    self.tenancy.pause(RETRY);
+                    backoff = (backoff * 2).clamp(BACKOFF_MIN, BACKOFF_MAX);
+                } else {
+                    backoff = Duration::ZERO;
                 }
                 replies.into_iter().for_each(|reply| _ = reply.send(outcome.clone()));
+                self.tenancy.pause(backoff);
             }
             self.listen(events, if self.is_save_wanted { POLL / 20 } else { POLL });
         }
