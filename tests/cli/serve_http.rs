@@ -131,7 +131,8 @@ fn wrong_routes_and_methods_say_what_is_right() {
         let index = api("GET", "/").gives(200).json().unwrap();
         for route in index["routes"].as_object().unwrap().keys() {
             let (method, path) = route.split_once(' ').unwrap();
-            server.api(method, &path.replace("NAME", "hits")).protocol(protocol).gives(200);
+            let path = path.replace("rollups/NAME", "rollups/sites").replace("NAME", "hits");
+            server.api(method, &path).protocol(protocol).gives(200);
         }
     }
 }
