@@ -14,6 +14,7 @@ mod ledger_kills;
 mod ledger_notices;
 mod ledger_public;
 mod metrics;
+mod monitoring;
 mod query;
 mod run;
 mod run_publish;

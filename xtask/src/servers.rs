@@ -42,5 +42,6 @@ pub fn install() -> Result<()> {
         }
     }
     bidtally_testbed::Haproxy::install()?;
+    bidtally_testbed::promtool()?;
     bidtally_testbed::python().map(drop)
 }

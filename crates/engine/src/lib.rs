@@ -36,8 +36,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use delivery::Delivery;
 pub use driver::queries::Queries;
 pub use driver::{
-    Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, RollupStatus, Setup,
-    SinkStatus, SourceHandle, SourceStatus, Status, StreamStatus, WorkerHandle, random_seed,
+    DiskStatus, Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, RollupStatus,
+    Setup, SinkStatus, SourceHandle, SourceStatus, Status, StreamStatus, WorkerHandle, random_seed,
 };
 pub use error::Error;
 pub use feeds::{BookRows, CapOwner, DeviceCount, DeviceRow, EventBatch, EventColumn};

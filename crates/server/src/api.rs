@@ -34,6 +34,7 @@ use crate::access::demand_local;
 use crate::body::{self, Reader};
 use crate::budget::Claim;
 use crate::connection::{Peer, Routes, Unavailable};
+use crate::ingest::Histogram;
 use crate::peers;
 use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
@@ -192,8 +193,10 @@ async fn flush(State(context): State<Context>, headers: HeaderMap) -> Answer {
 async fn status(State(context): State<Context>, headers: HeaderMap) -> Answer {
     #[derive(serde::Serialize)]
     struct Whole {
+        version: &'static str,
         #[serde(flatten)]
         engine: Status,
+        reply_seconds: Histogram,
         http: serde_json::Value,
         #[serde(skip_serializing_if = "Option::is_none")]
         cluster: Option<Overview>,
@@ -209,13 +212,15 @@ async fn status(State(context): State<Context>, headers: HeaderMap) -> Answer {
         "api_connections_max": budget.api.open_max(),
     });
     let (engine, cluster) = status_of(&context.running).await?;
-    ok(&Whole { engine, http, cluster })
+    let reply_seconds = context.running.reply_times.histogram();
+    ok(&Whole { version: metrics::VERSION, engine, reply_seconds, http, cluster })
 }
 
 async fn metrics(State(context): State<Context>, headers: HeaderMap) -> Answer {
     context.shared.tokens.demand(&headers, Scope::Read)?;
     let (status, overview) = status_of(&context.running).await?;
-    let page = metrics::render(&status, overview.as_ref());
+    let reply_seconds = context.running.reply_times.histogram();
+    let page = metrics::render(&status, &reply_seconds, overview.as_ref());
     Ok(([(hyper::header::CONTENT_TYPE, metrics::CONTENT_TYPE)], page).into_response())
 }
 

@@ -192,8 +192,11 @@ impl Acceptor {
         let shared = self.shared.clone();
         match self.role {
             Role::Ingest => {
-                let worker = running.engine.workers()[connection.seat.worker()].clone();
-                worker.spawn(move |ingest| connection.serve(Intake { ingest, shared, running }));
+                let index = connection.seat.worker();
+                let worker = running.engine.workers()[index].clone();
+                worker.spawn(move |ingest| {
+                    connection.serve(Intake { ingest, index, shared, running })
+                });
             }
             Role::Api => drop(spawn_local(connection.serve(Api::new(shared, running, false)))),
         }

@@ -16,6 +16,7 @@ use crate::access::Tokens;
 use crate::api::{Rollups, Shards};
 use crate::budget::Budget;
 use crate::edge::Edge;
+use crate::ingest::ReplyTimes;
 use crate::listener::{Listener, Role};
 use crate::peers::{Peers, Trust};
 
@@ -84,6 +85,7 @@ pub(crate) struct Running {
     pub engine: Engine,
     pub budget: Budget,
     pub rollups: Rollups,
+    pub reply_times: ReplyTimes,
     /// `None` on a lone node.
     pub peers: Option<Arc<Peers>>,
     pub node_connections: NodeConnections,
@@ -162,6 +164,7 @@ impl Server {
             Edge::start(&engine, peers.cluster.clone(), peers.config.is_edge, is_stopping)
         });
         let running = Running {
+            reply_times: ReplyTimes::new(engine.workers().len()),
             engine,
             budget,
             rollups,

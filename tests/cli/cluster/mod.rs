@@ -9,6 +9,7 @@ mod joining;
 mod ledger;
 #[cfg(feature = "postgres")]
 mod mishaps;
+mod monitoring;
 mod moving;
 mod ops;
 mod query;

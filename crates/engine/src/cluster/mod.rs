@@ -27,5 +27,5 @@ pub use directory::Directory;
 pub use links::{Feed, FeedError, Objects, Post};
 pub use message::farewell;
 pub use node::{Cluster, EdgeSetup, EdgeStatus, Member, Whereabouts};
-pub use owned::{PartitionSetup, PartitionStatus, Phase};
+pub use owned::{PartitionSetup, PartitionStatus, Phase, SinkHealth};
 pub use partition::{Partition, Topic, partition_of};

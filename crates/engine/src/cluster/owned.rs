@@ -1,5 +1,6 @@
 //! What a partition starts from, and what it says of itself.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -74,4 +75,16 @@ pub struct PartitionStatus {
     pub events_due: u64,
     /// What is failing now, in words, its sinks included.
     pub errors: Vec<String>,
+    /// The sinks that it feeds, by name.
+    pub sinks: BTreeMap<String, SinkHealth>,
+}
+
+/// How one sink is doing, for one partition or for several.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SinkHealth {
+    /// Since the oldest thing that it lacks fell due, or 0.
+    pub behind_seconds: u64,
+    /// Whether its last attempt failed.
+    pub is_failing: bool,
 }

@@ -51,7 +51,9 @@ pub use partition::Owned;
 use sinks::SinkHandle;
 pub use sources::SourceHandle;
 use status::Tallies;
-pub use status::{KeptReject, RollupStatus, SinkStatus, SourceStatus, Status, StreamStatus};
+pub use status::{
+    DiskStatus, KeptReject, RollupStatus, SinkStatus, SourceStatus, Status, StreamStatus,
+};
 pub use worker::WorkerHandle;
 
 const FLUSH_WAIT_MAX: Duration = Duration::from_secs(60);

@@ -1,14 +1,15 @@
 //! What a running engine can say of itself.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
 use std::sync::Mutex;
 
 use bidtally_decode::{Cause, Counts, Report};
 use bidtally_expr::{Nanos, format_time};
 use serde::Serialize;
 
-use super::Engine;
 use super::keeper::{Part, Troubles};
+use super::{Engine, now};
 use crate::catalog::Queue;
 use crate::merger::Scope;
 use crate::{Lag, hold};
@@ -26,6 +27,8 @@ pub struct Status {
     pub threads: usize,
     /// In bytes.
     pub memory_limit: u64,
+    /// The file system that holds the data folder, unless it does not say.
+    pub disk: Option<DiskStatus>,
     /// What is failing in the data folder now, in words.
     pub errors: Vec<String>,
     /// By name.
@@ -36,6 +39,25 @@ pub struct Status {
     pub sinks: BTreeMap<String, SinkStatus>,
     /// By name.
     pub sources: BTreeMap<String, SourceStatus>,
+}
+
+/// The room on a file system.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct DiskStatus {
+    /// Without what is kept for root.
+    pub free_bytes: u64,
+    /// Used or not.
+    pub total_bytes: u64,
+}
+
+impl DiskStatus {
+    fn of(folder: &Path) -> Option<Self> {
+        let room = rustix::fs::statvfs(folder).ok()?;
+        Some(Self {
+            free_bytes: room.f_bavail.saturating_mul(room.f_frsize),
+            total_bytes: room.f_blocks.saturating_mul(room.f_frsize),
+        })
+    }
 }
 
 /// How a source is doing.
@@ -88,6 +110,8 @@ pub struct SinkStatus {
     pub windows_due: usize,
     /// Booked events that wait for it in the outbox.
     pub events_due: u64,
+    /// Since the oldest thing that it lacks fell due, or 0.
+    pub behind_seconds: u64,
     /// Revisions and batches that it has taken since this start.
     pub writes: u64,
     /// Writes and attempts to connect that have failed since this start.
@@ -230,6 +254,7 @@ impl Engine {
             status.taken.truncate(TAKEN_SHOWN_MAX);
             status.windows_due = merger.due(index, Scope::Timely).len();
             status.events_due = merger.rows_due(index, Queue::Events);
+            status.behind_seconds = merger.behind_seconds(index, now());
             (sink.name().to_owned(), status)
         });
         let errors = tallies.troubles();
@@ -237,6 +262,7 @@ impl Engine {
             uptime_seconds: self.0.started.elapsed().as_secs(),
             threads: self.0.workers.len(),
             memory_limit: self.0.memory_limit,
+            disk: DiskStatus::of(&merger.folder().root),
             errors,
             streams: streams
                 .map(|(index, stream)| (stream.name.clone(), tallies.stream(index)))

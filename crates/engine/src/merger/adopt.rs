@@ -80,7 +80,8 @@ impl Merger {
                 subscriber.rollups.contains(&id.rollup) && !is_final
             });
             let owed = owed.map(|(id, _)| id).collect();
-            Feed { news: News::new(subscriber.wants, &owed), owed, subscriber }
+            let news = News::new(subscriber.wants, &owed);
+            Feed { news, owed, subscriber, lacking_since: BTreeMap::new() }
         };
         state.feeds = sinks.into_iter().map(feed).collect();
         let untidy = Untidy { changed_ms: state.clock.running_ms, not_before_ms: 0 };

@@ -4,6 +4,7 @@
 
 mod adopt;
 mod compact;
+mod freshness;
 mod mail;
 mod news;
 mod outbox;
@@ -107,6 +108,10 @@ impl Merger {
 
     pub fn writer(&self) -> &str {
         &self.writer
+    }
+
+    pub fn folder(&self) -> &Folder {
+        &self.folder
     }
 
     pub fn generation(&self) -> u64 {

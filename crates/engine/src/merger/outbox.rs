@@ -72,7 +72,7 @@ impl Merger {
         self.write(&mut state, edits, None, Urgency::FreesSpace)
     }
 
-    fn at_cursor<T>(
+    pub(super) fn at_cursor<T>(
         &self,
         sink: usize,
         queue: Queue,

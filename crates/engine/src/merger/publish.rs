@@ -108,6 +108,11 @@ impl Merger {
         let (id, sink_id) = (parcel.id, state.feeds[sink].subscriber.id);
         let delivery = Delivery { sink: sink_id, revision: parcel.number, through: parcel.through };
         state.note(Edit::Deliver { id, delivery });
+        if state.catalog.window(id).is_some_and(|window| window.is_ahead_of(sink_id)) {
+            state.feeds[sink].lacking_since.insert(id, parcel.through);
+        } else {
+            state.feeds[sink].lacking_since.remove(&id);
+        }
         if state.catalog.window(id).is_none_or(|w| w.closed && !w.is_ahead_of(sink_id)) {
             state.feeds[sink].owed.remove(&id);
         }

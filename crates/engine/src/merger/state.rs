@@ -38,6 +38,8 @@ pub(super) struct Feed {
     pub subscriber: Subscriber,
     pub owed: BTreeSet<WindowId>,
     pub news: News,
+    /// When a window first gained what the sink lacks. Not known for what it lacked at the start.
+    pub lacking_since: BTreeMap<WindowId, Nanos>,
 }
 
 /// Both are running times.
@@ -146,6 +148,10 @@ impl State {
                 for feed in &mut self.feeds {
                     if feed.subscriber.rollups.contains(&id.rollup) {
                         feed.owed.insert(id);
+                        let window = self.catalog.window(id);
+                        if window.is_none_or(|window| !window.is_ahead_of(feed.subscriber.id)) {
+                            feed.lacking_since.insert(id, self.through);
+                        }
                         let Some(piece) = piece else { continue };
                         gained.push(piece);
                         lost.extend(feed.news.add(id, piece, rows, self.through));
@@ -159,6 +165,7 @@ impl State {
             }
             Edit::Expire { id } => {
                 self.untidy.remove(&id);
+                self.feeds.iter_mut().for_each(|feed| _ = feed.lacking_since.remove(&id));
                 lost.extend(pieces_of(id));
                 lost.extend(self.feeds.iter_mut().flat_map(|feed| feed.news.remove(id)).flatten());
             }

@@ -5,6 +5,7 @@ mod changes;
 mod cluster;
 mod damage;
 mod feeds;
+mod freshness;
 mod golden;
 mod ledger_lane;
 mod limits;

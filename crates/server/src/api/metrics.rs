@@ -8,19 +8,32 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use bidtally_engine::Status;
+use bidtally_engine::cluster::SinkHealth;
 
-use super::overview::Overview;
+use super::overview::{Overview, worst_sinks};
+use crate::ingest::Histogram;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub(super) fn render(status: &Status, overview: Option<&Overview>) -> String {
+pub(super) fn render(status: &Status, replies: &Histogram, overview: Option<&Overview>) -> String {
     let mut page = Page::default();
+    page.family("build_info", "Always 1, with the release as a label.");
+    page.sample(&format!("{{version=\"{VERSION}\"}}"), 1);
     page.family("uptime_seconds", "Time since this start.");
     page.sample("", status.uptime_seconds);
     page.family("storage_errors", "Parts of the data folder that are failing.");
     page.sample("", status.errors.len());
+    if let Some(disk) = status.disk {
+        page.family("disk_free_bytes", "Room left on the data folder's file system.");
+        page.sample("", disk.free_bytes);
+        page.family("disk_total_bytes", "Size of that file system.");
+        page.sample("", disk.total_bytes);
+    }
+    page.histogram("reply_seconds", "Time from an ingest request's headers to its reply.", replies);
     streams(&mut page, status);
     rollups(&mut page, status);
+    sink_health(&mut page, status, overview);
     sinks(&mut page, status);
     sources(&mut page, status);
     if let Some(overview) = overview {
@@ -56,9 +69,22 @@ fn rollups(page: &mut Page, Status { rollups, .. }: &Status) {
     });
 }
 
+/// In a cluster sinks belong to partitions, so a node speaks for those that it owns.
+fn sink_health(page: &mut Page, status: &Status, overview: Option<&Overview>) {
+    let mut sinks = worst_sinks(overview.into_iter().flat_map(Overview::owned));
+    for (name, sink) in &status.sinks {
+        let (behind_seconds, is_failing) = (sink.behind_seconds, sink.error.is_some());
+        sinks.insert(name.clone(), SinkHealth { behind_seconds, is_failing });
+    }
+    let mut each = page.by("sink", &sinks);
+    each.add("sink_up", "0 while the sink is failing.", |one| Some(u8::from(!one.is_failing)));
+    each.add("sink_behind_seconds", "Time since the oldest thing that it lacks fell due.", |one| {
+        Some(one.behind_seconds)
+    });
+}
+
 fn sinks(page: &mut Page, Status { sinks, .. }: &Status) {
     let mut each = page.by("sink", sinks);
-    each.add("sink_up", "0 while the sink is failing.", |one| Some(u8::from(one.error.is_none())));
     each.add("sink_writes_total", "Writes that the sink took.", |one| Some(one.writes));
     each.add("sink_failures_total", "Attempts that failed.", |one| Some(one.failures));
     each.add("sink_windows_due", "Windows that it should have by now.", |one| {
@@ -100,12 +126,26 @@ struct Labelled<'a, T> {
 impl Page {
     fn family(&mut self, name: &'static str, help: &str) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        self.declare(name, help, kind);
+    }
+
+    fn histogram(&mut self, name: &'static str, help: &str, histogram: &Histogram) {
+        self.declare(name, help, "histogram");
+        for (bound, count) in &histogram.buckets {
+            self.sample(&format!("_bucket{{le=\"{bound}\"}}"), count);
+        }
+        self.sample("_bucket{le=\"+Inf\"}", histogram.count);
+        self.sample("_sum", histogram.sum);
+        self.sample("_count", histogram.count);
+    }
+
+    fn declare(&mut self, name: &'static str, help: &str, kind: &str) {
         let _ = writeln!(self.text, "# HELP bidtally_{name} {help}\n# TYPE bidtally_{name} {kind}");
         self.name = name;
     }
 
-    fn sample(&mut self, labels: &str, value: impl Display) {
-        let _ = writeln!(self.text, "bidtally_{}{labels} {value}", self.name);
+    fn sample(&mut self, after_name: &str, value: impl Display) {
+        let _ = writeln!(self.text, "bidtally_{}{after_name} {value}", self.name);
     }
 
     fn by<'a, T>(

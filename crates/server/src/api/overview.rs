@@ -1,8 +1,10 @@
 //! The `cluster` of `GET /v1/status`: what this node has heard of the others. It asks nobody.
 
+use std::collections::BTreeMap;
+
 use bidtally_engine::Engine;
 use bidtally_engine::cluster::{
-    EdgeStatus, Member, Partition, PartitionStatus, Topic, Whereabouts,
+    EdgeStatus, Member, Partition, PartitionStatus, SinkHealth, Topic, Whereabouts,
 };
 use serde::Serialize;
 
@@ -21,6 +23,8 @@ pub(super) struct Overview {
     /// The names of the partitions that have no owner.
     pub unowned: Vec<String>,
     pub sources: Vec<Reading>,
+    /// Each at its worst, over the partitions that have an owner.
+    sinks: BTreeMap<String, SinkHealth>,
     #[serde(skip)]
     pub backlog: Option<EdgeStatus>,
 }
@@ -71,12 +75,31 @@ impl Overview {
             node: cluster.node().into(),
             errors: cluster.errors(),
             nodes: members.into_iter().map(node).collect(),
+            sinks: worst_sinks(partitions.iter()),
             partitions,
             unowned,
             sources: edge.readings(),
             backlog: engine.edge_status().filter(|_| peers.config.is_edge),
         }
     }
+
+    /// The partitions of the node that answers.
+    pub fn owned(&self) -> impl Iterator<Item = &Placed> {
+        self.partitions.iter().filter(|placed| placed.owner == self.node)
+    }
+}
+
+/// Each sink at its worst over some partitions.
+pub(super) fn worst_sinks<'a>(
+    partitions: impl Iterator<Item = &'a Placed>,
+) -> BTreeMap<String, SinkHealth> {
+    let mut sinks = BTreeMap::<String, SinkHealth>::new();
+    for (name, health) in partitions.flat_map(|placed| &placed.status.sinks) {
+        let worst = sinks.entry(name.clone()).or_default();
+        worst.behind_seconds = worst.behind_seconds.max(health.behind_seconds);
+        worst.is_failing |= health.is_failing;
+    }
+    sinks
 }
 
 fn place(peers: &Peers, members: &[Member], partition: Partition) -> Option<Placed> {

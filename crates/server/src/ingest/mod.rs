@@ -2,10 +2,11 @@
 
 mod headers;
 mod receipt;
+mod reply_times;
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use bidtally_decode::{BodyError, Compression};
 use bidtally_engine::{Ingest, Payload, Receipt, Refusal};
@@ -23,10 +24,13 @@ use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
 use crate::signing::without_signature;
 use receipt::Form;
+pub(crate) use reply_times::{Histogram, ReplyTimes};
 
 /// The routes of one connection, on its worker's thread.
 pub(crate) struct Intake {
     pub ingest: Ingest,
+    /// That worker's index.
+    pub index: usize,
     pub shared: Arc<Shared>,
     pub running: Arc<Running>,
 }
@@ -44,10 +48,12 @@ impl Routes for Intake {
             }
             return reply::healthy(&head.method).map(Full::new);
         }
+        let start = Instant::now();
         let response = match self.take(&head, body, peer).await {
             Ok((form, receipt)) => form.reply(receipt.as_ref(), head.headers),
             Err(failure) => failure.into(),
         };
+        self.running.reply_times.record(self.index, start.elapsed());
         response.map(Full::new)
     }
 }

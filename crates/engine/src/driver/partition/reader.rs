@@ -1,5 +1,6 @@
 //! A partition's own thread: takes its messages, keeps its time, and says how it is doing.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
@@ -11,7 +12,7 @@ use tokio::sync::oneshot;
 use super::tenancy::{Serving, Tenancy};
 use crate::catalog::Queue;
 use crate::cluster::intake::{Intake, Taken};
-use crate::cluster::{FeedError, PartitionSetup, Phase};
+use crate::cluster::{FeedError, PartitionSetup, Phase, SinkHealth};
 use crate::driver::keeper::Part;
 use crate::driver::sinks::{self, SinkHandle};
 use crate::driver::{Shared, now, survive};
@@ -255,8 +256,12 @@ impl Reader {
         let (merger, offset) = (&self.shared.merger, self.intake.inbox.offset);
         let mut errors = self.shared.tallies.troubles();
         let (mut windows_due, mut events_due) = (0, 0);
+        let mut sinks = BTreeMap::new();
         for (index, sink) in self.sinks.iter().enumerate() {
             let status = sink.status();
+            let behind_seconds = merger.behind_seconds(index, now());
+            let health = SinkHealth { behind_seconds, is_failing: status.error.is_some() };
+            sinks.insert(sink.name().to_owned(), health);
             let causes = status.error.into_iter().chain(status.taken.into_iter().take(1));
             errors.extend(causes.map(|cause| format!("sink {}: {cause}", sink.name())));
             windows_due = windows_due.max(merger.due(index, Scope::Timely).len() as u64);
@@ -270,6 +275,7 @@ impl Reader {
             (status.phase, status.offset, status.saved_offset) = (self.phase, offset, saved_offset);
             (status.windows_due, status.events_due) = (windows_due, events_due);
             (status.lag, status.errors) = (end.unwrap_or(0).saturating_sub(offset), errors);
+            status.sinks = sinks;
             status.waiting_for = silent.into_iter().map(|(name, _)| name).collect();
         });
         if self.noted_offset.replace(saved_offset) != Some(saved_offset) {

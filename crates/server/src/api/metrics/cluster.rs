@@ -47,7 +47,7 @@ fn backlog(page: &mut Page, status: &EdgeStatus) {
 }
 
 fn owned(page: &mut Page, overview: &Overview) {
-    let own = overview.partitions.iter().filter(|placed| placed.owner == overview.node);
+    let own = overview.owned();
     let own: BTreeMap<_, _> = own.map(|placed| (placed.name.clone(), &placed.status)).collect();
     let mut each = page.by("partition", &own);
     each.add("partition_serving", "0 while it loads, catches up or has stopped.", |one| {

@@ -1,0 +1,70 @@
+//! A histogram of how long ingest requests take, which each worker keeps for itself.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use serde::Serialize;
+
+const BOUNDS_MICROS: [u64; 15] = [
+    250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
+    2_500_000, 5_000_000, 10_000_000,
+];
+
+pub(crate) struct ReplyTimes(Vec<WorkerTimes>);
+
+/// Only its worker writes it, and it shares no cache line with another's.
+#[derive(Default)]
+#[repr(align(128))]
+struct WorkerTimes {
+    /// The last is for what is over every bound.
+    counts: [AtomicU64; BOUNDS_MICROS.len() + 1],
+    sum_micros: AtomicU64,
+}
+
+/// All workers' times since the start, in seconds.
+#[derive(Serialize)]
+pub(crate) struct Histogram {
+    /// Each upper bound, with how many took no longer.
+    pub buckets: Vec<(f64, u64)>,
+    pub count: u64,
+    pub sum: f64,
+}
+
+impl ReplyTimes {
+    pub fn new(workers: usize) -> Self {
+        Self((0..workers).map(|_| WorkerTimes::default()).collect())
+    }
+
+    pub fn record(&self, worker: usize, time: Duration) {
+        let (times, micros) = (&self.0[worker], time.as_micros() as u64);
+        times.counts[BOUNDS_MICROS.partition_point(|&bound| bound < micros)].fetch_add(1, Relaxed);
+        times.sum_micros.fetch_add(micros, Relaxed);
+    }
+
+    pub fn histogram(&self) -> Histogram {
+        let seconds = |micros: u64| micros as f64 / 1e6;
+        let (mut buckets, mut count) = (Vec::new(), 0);
+        for index in 0..=BOUNDS_MICROS.len() {
+            count += self.0.iter().map(|times| times.counts[index].load(Relaxed)).sum::<u64>();
+            buckets.extend(BOUNDS_MICROS.get(index).map(|&bound| (seconds(bound), count)));
+        }
+        let sum = seconds(self.0.iter().map(|times| times.sum_micros.load(Relaxed)).sum());
+        Histogram { buckets, count, sum }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buckets_add_up_over_workers_and_include_their_bound() {
+        let times = ReplyTimes::new(2);
+        for (worker, micros) in [(0, 250), (1, 251), (0, 499), (1, 59_999_000)] {
+            times.record(worker, Duration::from_micros(micros));
+        }
+        let Histogram { buckets, count, sum } = times.histogram();
+        assert_eq!(buckets[..2], [(0.00025, 1), (0.0005, 3)]);
+        assert_eq!((buckets.last(), count, sum), (Some(&(10.0, 3)), 4, 60.0));
+    }
+}

@@ -1,0 +1,194 @@
+# Shows each alert firing and staying quiet: `promtool test rules alerts.test.yml`.
+rule_files: [alerts.yml]
+tests:
+  - name: a restart and another job's target are no outage
+    interval: 1m
+    input_series:
+      - series: 'up{job="bidtally",instance="a"}'
+        values: 1 0 1 0x5 1x5
+      - series: 'up{job="other",instance="b"}'
+        values: 0x15
+    alert_rule_test:
+      - { eval_time: 1m, alertname: BidtallyDown, exp_alerts: [] }
+      - eval_time: 6m
+        alertname: BidtallyDown
+        exp_alerts:
+          - exp_labels: { severity: critical, job: bidtally, instance: a }
+            exp_annotations:
+              summary: "a is not answering scrapes"
+      - { eval_time: 10m, alertname: BidtallyDown, exp_alerts: [] }
+
+  - name: a sink is stale past ten minutes, until it catches up
+    interval: 1m
+    input_series:
+      - series: 'bidtally_sink_behind_seconds{sink="s3"}'
+        values: 0+60x14 0x5
+      - series: 'bidtally_sink_behind_seconds{sink="sql"}'
+        values: 600x20
+    alert_rule_test:
+      - { eval_time: 10m, alertname: BidtallySinkStale, exp_alerts: [] }
+      - eval_time: 12m
+        alertname: BidtallySinkStale
+        exp_alerts:
+          - exp_labels: { severity: critical, sink: s3 }
+            exp_annotations:
+              summary: "Sink s3 is 12m 0s behind"
+      - { eval_time: 16m, alertname: BidtallySinkStale, exp_alerts: [] }
+
+  - name: a sink that fails briefly is left to its retries
+    interval: 1m
+    input_series:
+      - series: 'bidtally_sink_up{sink="s3"}'
+        values: 0 0 0 1 0x7 1x5
+    alert_rule_test:
+      - { eval_time: 2m, alertname: BidtallySinkFailing, exp_alerts: [] }
+      - eval_time: 10m
+        alertname: BidtallySinkFailing
+        exp_alerts:
+          - exp_labels: { severity: warning, sink: s3 }
+            exp_annotations:
+              summary: "Sink s3 is failing, and `bidtally status` says why"
+      - { eval_time: 13m, alertname: BidtallySinkFailing, exp_alerts: [] }
+
+  - name: so is a source
+    interval: 1m
+    input_series:
+      - series: 'bidtally_source_up{source="logs"}'
+        values: 0 0 0 1 0x7 1x5
+    alert_rule_test:
+      - { eval_time: 2m, alertname: BidtallySourceFailing, exp_alerts: [] }
+      - eval_time: 10m
+        alertname: BidtallySourceFailing
+        exp_alerts:
+          - exp_labels: { severity: warning, source: logs }
+            exp_annotations:
+              summary: "Source logs is failing, and `bidtally status` says why"
+      - { eval_time: 13m, alertname: BidtallySourceFailing, exp_alerts: [] }
+
+  - name: rejects of all causes count against all records, and an idle stream is quiet
+    interval: 1m
+    input_series:
+      - series: 'bidtally_records_rejected_total{stream="bad",cause="type"}'
+        values: 0+30x20
+      - series: 'bidtally_records_rejected_total{stream="bad",cause="syntax"}'
+        values: 0+20x20
+      - series: 'bidtally_records_accepted_total{stream="bad"}'
+        values: 0+950x20
+      - series: 'bidtally_records_filtered_total{stream="bad"}'
+        values: 0x20
+      - series: 'bidtally_records_rejected_total{stream="good",cause="type"}'
+        values: 0+5x20
+      - series: 'bidtally_records_accepted_total{stream="good"}'
+        values: 0+95x20
+      - series: 'bidtally_records_filtered_total{stream="good"}'
+        values: 0+900x20
+      - series: 'bidtally_records_rejected_total{stream="idle",cause="type"}'
+        values: 7x20
+      - series: 'bidtally_records_accepted_total{stream="idle"}'
+        values: 0x20
+      - series: 'bidtally_records_filtered_total{stream="idle"}'
+        values: 0x20
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BidtallyRejectsHigh, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: BidtallyRejectsHigh
+        exp_alerts:
+          - exp_labels: { severity: warning, stream: bad }
+            exp_annotations:
+              summary: "Stream bad rejects 5% of its records"
+
+  - name: a disk is low under a tenth
+    interval: 1m
+    input_series:
+      - series: 'bidtally_disk_free_bytes{instance="a"}'
+        values: 10x9 5x9 50x5
+      - series: 'bidtally_disk_total_bytes{instance="a"}'
+        values: 100x25
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BidtallyDiskLow, exp_alerts: [] }
+      - eval_time: 16m
+        alertname: BidtallyDiskLow
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: "The data folder's disk has 5% free"
+      - { eval_time: 21m, alertname: BidtallyDiskLow, exp_alerts: [] }
+
+  - name: a data folder keeps failing
+    interval: 1m
+    input_series:
+      - series: 'bidtally_storage_errors{instance="a"}'
+        values: 0 1 0 2x3 0x3
+    alert_rule_test:
+      - { eval_time: 1m, alertname: BidtallyStorageFailing, exp_alerts: [] }
+      - eval_time: 5m
+        alertname: BidtallyStorageFailing
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: "The data folder is failing, and `bidtally status` says why"
+      - { eval_time: 8m, alertname: BidtallyStorageFailing, exp_alerts: [] }
+
+  - name: an edge cannot send
+    interval: 1m
+    input_series:
+      - series: 'bidtally_edge_unsent_seconds{instance="a"}'
+        values: 0+60x9 0x5
+      - series: 'bidtally_edge_unsent_seconds{instance="b"}'
+        values: 3x15
+    alert_rule_test:
+      - { eval_time: 5m, alertname: BidtallyEdgeBacklog, exp_alerts: [] }
+      - eval_time: 7m
+        alertname: BidtallyEdgeBacklog
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: "This edge has counts 7m 0s old that Kafka lacks"
+      - { eval_time: 11m, alertname: BidtallyEdgeBacklog, exp_alerts: [] }
+
+  - name: a partition that catches up after a handover has no backlog
+    interval: 1m
+    input_series:
+      - series: 'bidtally_partition_lag_messages{partition="totals-000"}'
+        values: 9000 4000 10 5000x7 0x5
+    alert_rule_test:
+      - { eval_time: 1m, alertname: BidtallyPartitionBacklog, exp_alerts: [] }
+      - eval_time: 9m
+        alertname: BidtallyPartitionBacklog
+        exp_alerts:
+          - exp_labels: { severity: warning, partition: totals-000 }
+            exp_annotations:
+              summary: "Partition totals-000 has 5000 messages yet to take"
+      - { eval_time: 12m, alertname: BidtallyPartitionBacklog, exp_alerts: [] }
+
+  - name: unowned partitions are one alert for the cluster, and a handover is none
+    interval: 1m
+    input_series:
+      - series: 'bidtally_cluster_partitions_unowned{job="prod",instance="a"}'
+        values: 0 4 0 4x4 0x3
+      - series: 'bidtally_cluster_partitions_unowned{job="prod",instance="b"}'
+        values: 0 4 0 4x4 0x3
+    alert_rule_test:
+      - { eval_time: 1m, alertname: BidtallyPartitionsUnowned, exp_alerts: [] }
+      - eval_time: 6m
+        alertname: BidtallyPartitionsUnowned
+        exp_alerts:
+          - exp_labels: { severity: critical, job: prod }
+            exp_annotations:
+              summary: "No merger owns 4 of the partitions"
+      - { eval_time: 9m, alertname: BidtallyPartitionsUnowned, exp_alerts: [] }
+
+  - name: a partition may take a while to load
+    interval: 1m
+    input_series:
+      - series: 'bidtally_partition_serving{partition="totals-000"}'
+        values: 0 0 0 1 0x7 1x5
+    alert_rule_test:
+      - { eval_time: 2m, alertname: BidtallyPartitionNotServing, exp_alerts: [] }
+      - eval_time: 10m
+        alertname: BidtallyPartitionNotServing
+        exp_alerts:
+          - exp_labels: { severity: critical, partition: totals-000 }
+            exp_annotations:
+              summary: "Partition totals-000 has an owner, and is not serving"
+      - { eval_time: 13m, alertname: BidtallyPartitionNotServing, exp_alerts: [] }

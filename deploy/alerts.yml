@@ -1,0 +1,89 @@
+# Prometheus alert rules for bidtally: list this file under `rule_files`.
+# After a change, run `promtool test rules alerts.test.yml`.
+groups:
+  - name: bidtally
+    rules:
+      - alert: BidtallyDown
+        expr: up{job=~"bidtally.*"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is not answering scrapes"
+
+      - alert: BidtallySinkStale
+        expr: bidtally_sink_behind_seconds > 600
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Sink {{ $labels.sink }} is {{ $value | humanizeDuration }} behind"
+
+      - alert: BidtallySinkFailing
+        expr: bidtally_sink_up == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Sink {{ $labels.sink }} is failing, and `bidtally status` says why"
+
+      - alert: BidtallySourceFailing
+        expr: bidtally_source_up == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Source {{ $labels.source }} is failing, and `bidtally status` says why"
+
+      - alert: BidtallyRejectsHigh
+        expr: |
+          sum by (job, stream) (rate(bidtally_records_rejected_total[5m]))
+            / (
+              sum by (job, stream) (rate(bidtally_records_rejected_total[5m]))
+              + sum by (job, stream) (rate(bidtally_records_accepted_total[5m]))
+              + sum by (job, stream) (rate(bidtally_records_filtered_total[5m]))
+            ) > 0.01
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Stream {{ $labels.stream }} rejects {{ $value | humanizePercentage }} of its records"
+
+      - alert: BidtallyDiskLow
+        expr: bidtally_disk_free_bytes / bidtally_disk_total_bytes < 0.1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The data folder's disk has {{ $value | humanizePercentage }} free"
+
+      - alert: BidtallyStorageFailing
+        expr: bidtally_storage_errors > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The data folder is failing, and `bidtally status` says why"
+
+  - name: bidtally-cluster
+    rules:
+      - alert: BidtallyEdgeBacklog
+        expr: bidtally_edge_unsent_seconds > 300
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "This edge has counts {{ $value | humanizeDuration }} old that Kafka lacks"
+
+      - alert: BidtallyPartitionBacklog
+        expr: bidtally_partition_lag_messages > 1000
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Partition {{ $labels.partition }} has {{ $value }} messages yet to take"
+
+      - alert: BidtallyPartitionsUnowned
+        expr: max by (job) (bidtally_cluster_partitions_unowned) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No merger owns {{ $value }} of the partitions"
+
+      - alert: BidtallyPartitionNotServing
+        expr: bidtally_partition_serving == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Partition {{ $labels.partition }} has an owner, and is not serving"
