@@ -2,7 +2,7 @@
 
 use super::node::Node;
 use super::recorder::{Fault, Recorder};
-use super::{MINUTE, SECOND, Site, VIEWS};
+use super::{MINUTE, NOON, SECOND, Site, VIEWS};
 
 const DATED: &str = r#"
     streams.views = { time = "at", fields = { site = "string", at = "time" } }
@@ -18,10 +18,13 @@ fn behind(site: &Site, node: &Node, sink: usize) -> u64 {
 fn a_sink_is_behind_from_when_a_window_falls_due_and_a_restart_hides_nothing() {
     let mut site = Site::new(VIEWS);
     site.sinks.push(Recorder::default());
-    site.sinks[1].get().fault = Some(Fault::Down);
     let mut node = site.start();
+    // The empty window before noon is due first.
+    site.run_for(&mut node, MINUTE, MINUTE);
+    assert!(site.sinks[1].window("sites", NOON - 5 * MINUTE).is_some());
+    site.sinks[1].get().fault = Some(Fault::Down);
     site.post(&mut node, r#"{"site": "news"}"#);
-    site.run_for(&mut node, 5 * MINUTE, MINUTE);
+    site.run_for(&mut node, 4 * MINUTE, MINUTE);
     assert_eq!(behind(&site, &node, 1), 0);
     site.run_for(&mut node, 11 * MINUTE, MINUTE);
     assert_eq!([0, 1].map(|sink| behind(&site, &node, sink)), [0, 11 * 60 - 5]);
