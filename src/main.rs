@@ -8,7 +8,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use bidtally_plan::ConfigError;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 #[cfg(target_os = "linux")]
 #[global_allocator]
@@ -24,6 +24,7 @@ enum Command {
     Check(commands::check::Args),
     Apply(commands::apply::Args),
     Status(commands::status::Args),
+    Query(commands::query::Args),
     Drain(commands::drain::Args),
     Export(commands::export::Args),
     Import(commands::import::Args),
@@ -31,6 +32,8 @@ enum Command {
     Load(commands::load::Args),
     Sign(commands::sign::Args),
     Repair(commands::repair::Args),
+    Completions(commands::completions::Args),
+    Man(commands::man::Args),
 }
 
 fn main() -> ExitCode {
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         Command::Check(args) => commands::check::run(args),
         Command::Apply(args) => commands::apply::run(args),
         Command::Status(args) => commands::status::run(args),
+        Command::Query(args) => commands::query::run(args),
         Command::Drain(args) => commands::drain::run(args),
         Command::Export(args) => commands::export::run(args),
         Command::Import(args) => commands::import::run(args),
@@ -48,12 +52,18 @@ fn main() -> ExitCode {
         Command::Load(args) => commands::load::run(args),
         Command::Sign(args) => commands::sign::run(args),
         Command::Repair(args) => commands::repair::run(args),
+        Command::Completions(args) => commands::completions::run(args, Command::command()),
+        Command::Man(args) => commands::man::run(args, Command::command()),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     let (text, code) = match error.downcast_ref::<ConfigError>() {
         Some(in_config) => (in_config.to_string(), 2),
         None => (format!("error: {error:#}"), if error.is::<commands::Usage>() { 2 } else { 1 }),
     };
+    if commands::json_log::is_on() {
+        tracing::error!(exit_code = code, "{}", text.strip_prefix("error: ").unwrap_or(&text));
+        return ExitCode::from(code);
+    }
     // With standard error closed, the exit code is all that can be said.
     let _ = writeln!(std::io::stderr(), "{text}");
     ExitCode::from(code)

@@ -4,12 +4,16 @@ pub mod apply;
 mod backfill;
 mod catalog;
 pub mod check;
+pub mod completions;
 pub mod demo;
 pub mod drain;
 pub mod export;
 pub mod import;
 mod inputs;
+pub mod json_log;
 pub mod load;
+pub mod man;
+pub mod query;
 mod remote;
 pub mod repair;
 pub mod run;
@@ -18,6 +22,7 @@ pub mod ship;
 pub mod sign;
 pub mod status;
 
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::{env, fs};
 
@@ -52,6 +57,17 @@ fn read_text(kind: &str, path: &Path) -> Result<String, Usage> {
     let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark_len..]);
     let text = text.filter(|text| !text.contains('\0'));
     Ok(text.ok_or_else(|| refuse("it is not UTF-8 text; save it as that".to_owned()))?.into())
+}
+
+/// Writes to standard output. A reader that has had enough, such as `head`, is no failure.
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            anyhow::bail!("cannot write to standard output: {error}")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A config that does not suit the data folder is the caller's mistake.

@@ -11,7 +11,7 @@ pub struct Remote {
     #[arg(default_value = "http://127.0.0.1:8081")]
     api: String,
 
-    /// A token with the admin scope, or for `status` the read scope
+    /// A token with the admin scope, or for `status` and `query` the read scope
     #[arg(long, value_name = "TOKEN", env = "BIDTALLY_TOKEN", hide_env_values = true)]
     token: Option<String>,
 }

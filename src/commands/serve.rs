@@ -17,7 +17,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::{Usage, engine_error, load_config};
+use super::{Usage, engine_error, json_log, load_config};
 
 /// Take records over HTTP, and publish each window as it closes
 #[derive(clap::Args)]
@@ -33,12 +33,22 @@ pub struct Args {
     /// The least serious messages to log: error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL", env = "BIDTALLY_LOG", default_value = "info")]
     log: Level,
+
+    /// How to write the log and the final error
+    #[arg(long, value_name = "FORMAT", env = "BIDTALLY_LOG_FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(args: Args) -> anyhow::Result<()> {
+    start_logging_as(args.log_format, args.log);
     let config = load_config(&args.config)?;
-    start_logging(args.log);
     let (stop, stopped) = mpsc::channel();
     on_signal(move || stop.send(()).unwrap_or_default())?;
     let service = Service::start(config, args.replace)?;
@@ -105,12 +115,20 @@ impl Service {
 }
 
 pub fn start_logging(level: Level) {
+    start_logging_as(LogFormat::Text, level);
+}
+
+fn start_logging_as(format: LogFormat, level: Level) {
     let logger = tracing_subscriber::fmt().with_max_level(level).with_target(false);
     // Reporting a failed write would panic once standard error is closed.
-    let logger = logger.with_writer(std::io::stderr).log_internal_errors(false).finish();
+    let logger = logger.with_writer(std::io::stderr).log_internal_errors(false);
     // It notes each retry, and a failure reaches the log by another way.
     let buckets = if level > Level::INFO { level } else { level.min(Level::WARN) };
-    logger.with(Targets::new().with_default(level).with_target("object_store", buckets)).init();
+    let targets = Targets::new().with_default(level).with_target("object_store", buckets);
+    match format {
+        LogFormat::Text => logger.finish().with(targets).init(),
+        LogFormat::Json => logger.event_format(json_log::turn_on()).finish().with(targets).init(),
+    }
 }
 
 /// Calls `stop` on the first SIGTERM or SIGINT, and exits on the second.

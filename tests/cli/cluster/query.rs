@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::harness::*;
 use crate::query::{SALES, path_of};
 use crate::server::{Expect, Server, folder_for};
+use crate::support::finish;
 
 const QUERIES: [&str; 9] = [
     "",
@@ -88,6 +89,11 @@ fn every_node_answers_as_a_lone_one_and_says_what_is_missing() {
         let waiting_for = reply.header("bidtally-waiting-for");
         if waiting_for == Some("b") { Ok(()) } else { Err(format!("{waiting_for:?}")) }
     });
+
+    let mut command =
+        folder.command(&format!("query sales --by= --api http://{}", a.api_address()));
+    let partial = finish(&mut command, b"").exits(1).says("silent edges");
+    assert!(partial.stdout.contains("3000"), "{partial:?}");
 
     // Through handovers, an answer is whole or says that it is not.
     b.start();
