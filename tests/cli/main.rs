@@ -7,6 +7,7 @@ mod check;
 #[cfg(feature = "kafka")]
 mod cluster;
 mod connect;
+mod deploy;
 mod ledger_answers;
 mod ledger_api;
 mod ledger_commands;
