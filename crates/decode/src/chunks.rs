@@ -6,6 +6,7 @@ use std::io::{self, BufReader, Cursor, Read};
 use std::sync::Arc;
 
 use bidtally_plan::{Format, Limits, Stream};
+use encoding_rs::Encoding;
 
 use crate::csv::{self, Dialect};
 use crate::json::{self, Framing};
@@ -85,22 +86,11 @@ impl<'a> Chunks<'a> {
         file: impl Read + Send + 'a,
         chunk_bytes: usize,
     ) -> Result<Self, BodyError> {
-        let (head, file) = peek(file, 64)?;
-        let compression = Compression::detect(&head);
-        let failed = |error| read_error(compression, error);
-        let inflated = inflate::reader(compression, BufReader::with_capacity(64 << 10, file))?;
-        let (head, mut inflated) = peek(inflated, 8).map_err(failed)?;
-        let (encoding, mark_len) = text::detect(&head, stream.encoding)?;
-        inflated.get_mut().0.set_position(mark_len as u64);
-        let text: Box<dyn Read + Send> = if text::needs_transcoding(encoding) {
-            Box::new(Transcoder::new(BufReader::new(inflated), encoding))
-        } else {
-            Box::new(inflated)
-        };
+        let Opened { text, compression, heeds_encoding } = open_text(file, stream.encoding)?;
         let mut chunks = Self {
             text,
             compression,
-            heeds_encoding: mark_len == 0 && encoding == stream.encoding,
+            heeds_encoding,
             is_finished: false,
             carry: Vec::new(),
             offset: 0,
@@ -260,7 +250,33 @@ impl<'a> Chunks<'a> {
     }
 }
 
-fn read_error(compression: Compression, error: io::Error) -> BodyError {
+/// A file's text, inflated and in UTF-8.
+pub(crate) struct Opened<'a> {
+    pub text: Box<dyn Read + Send + 'a>,
+    pub compression: Compression,
+    heeds_encoding: bool,
+}
+
+pub(crate) fn open_text<'a>(
+    file: impl Read + Send + 'a,
+    declared: &'static Encoding,
+) -> Result<Opened<'a>, BodyError> {
+    let (head, file) = peek(file, 64)?;
+    let compression = Compression::detect(&head);
+    let failed = |error| read_error(compression, error);
+    let inflated = inflate::reader(compression, BufReader::with_capacity(64 << 10, file))?;
+    let (head, mut inflated) = peek(inflated, 8).map_err(failed)?;
+    let (encoding, mark_len) = text::detect(&head, declared)?;
+    inflated.get_mut().0.set_position(mark_len as u64);
+    let text: Box<dyn Read + Send> = if text::needs_transcoding(encoding) {
+        Box::new(Transcoder::new(BufReader::new(inflated), encoding))
+    } else {
+        Box::new(inflated)
+    };
+    Ok(Opened { text, compression, heeds_encoding: mark_len == 0 && encoding == declared })
+}
+
+pub(crate) fn read_error(compression: Compression, error: io::Error) -> BodyError {
     if compression == Compression::None || error.raw_os_error().is_some() {
         return BodyError::Io(error);
     }

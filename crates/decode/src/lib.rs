@@ -8,6 +8,7 @@ mod bounds;
 mod chunks;
 mod csv;
 mod decoder;
+mod head;
 mod inflate;
 mod json;
 mod packed;
@@ -21,8 +22,11 @@ mod tests;
 mod text;
 
 pub use chunks::{Chunk, Chunks};
+pub use csv::Table;
 pub use decoder::{Check, Decoder, Origin};
+pub use head::Head;
 pub use inflate::{Compression, Inflater};
+pub use json::Found;
 pub use reject::{Cause, Counts, Reject, Report, excerpt};
 
 /// Why a whole body or file cannot be read.

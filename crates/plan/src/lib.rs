@@ -21,7 +21,7 @@ pub use config::{
 pub use document::{ConfigError, Section};
 pub use ledger::{Ledger, PriceKey, Terms, decode_base64};
 pub use log_format::{LogFormat, LogSlot};
-pub use path::{FieldPath, Step};
+pub use path::{FieldPath, Step, spell as spell_path};
 pub use plan::{
     DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, Plan, Rollup,
     Stream,

@@ -128,7 +128,7 @@ fn parameter(rest: &str) -> Result<Option<String>, String> {
 }
 
 /// The one spelling of some steps. Rollup ids depend on it.
-pub(crate) fn spell(steps: &[Step]) -> String {
+pub fn spell(steps: &[Step]) -> String {
     let mut text = String::new();
     for step in steps {
         // Writing to a `String` cannot fail.

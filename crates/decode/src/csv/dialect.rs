@@ -13,8 +13,8 @@ use crate::reject::excerpt;
 /// How much of a file decides its dialect.
 pub(crate) const HEAD_BYTES: usize = 256 << 10;
 /// Rows that are looked through for the header, or for the delimiter.
-const HEAD_ROWS: usize = 20;
-const DELIMITERS: [u8; 4] = *b",\t;|";
+pub(super) const HEAD_ROWS: usize = 20;
+pub(super) const DELIMITERS: [u8; 4] = *b",\t;|";
 
 /// Each field that is read from a column, with that column.
 pub(crate) type Columns = Vec<(usize, usize)>;
@@ -120,14 +120,14 @@ fn is_padded(top: &[u8], Marks { delimiter, line_end, .. }: Marks) -> bool {
 }
 
 /// Old Mac files end lines with a carriage return alone. What quoted cells hold does not count.
-fn line_end(head: &[u8], has_quotes: bool) -> u8 {
+pub(super) fn line_end(head: &[u8], has_quotes: bool) -> u8 {
     let unquoted = || head.split(|byte| has_quotes && *byte == b'"').step_by(2);
     let has = |wanted: u8| unquoted().any(|text| text.contains(&wanted));
     if !has(b'\n') && has(b'\r') { b'\r' } else { b'\n' }
 }
 
 /// Excel's first line `sep=;`, and its end.
-fn excel_delimiter(head: &[u8], line_end: u8) -> Option<(u8, usize)> {
+pub(super) fn excel_delimiter(head: &[u8], line_end: u8) -> Option<(u8, usize)> {
     let end = memchr::memchr(line_end, head)?;
     match head[..end].strip_prefix(b"sep=")? {
         [delimiter] | [delimiter, b'\r'] if !b"\"\r\n".contains(delimiter) => {

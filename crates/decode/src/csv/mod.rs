@@ -4,6 +4,7 @@ mod dialect;
 mod joined;
 mod numbers;
 mod rows;
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,7 @@ pub(crate) use dialect::{Dialect, HEAD_BYTES};
 pub(crate) use joined::columns_after;
 pub(crate) use numbers::FileMark;
 pub(crate) use rows::{CELLS_MAX, last_boundary};
+pub use table::Table;
 
 use crate::records::{Pass, Records, is_null};
 use crate::reject::{Fault, Misfit};

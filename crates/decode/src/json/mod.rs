@@ -5,6 +5,7 @@ mod guess;
 mod reader;
 mod scan;
 mod skip;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -16,6 +17,8 @@ use bidtally_plan::Stream;
 
 pub(crate) use framing::{Framing, next_line_with_brace};
 pub(crate) use scan::Kernel;
+pub use survey::Found;
+pub(crate) use survey::survey;
 pub(crate) use token::Broken;
 
 use crate::bounds::give_back;
