@@ -1,33 +1,29 @@
 //! `bidtally check`: describes a config and, given a sample, shows what is read from it.
 
+mod paths;
+mod rollups;
+mod sample;
+
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::thread;
 
 use anyhow::{Context, bail};
 use bidtally_cluster::Settings;
 use bidtally_connect::{open_sinks, open_sources};
-use bidtally_decode::Chunk;
-use bidtally_engine::ledger::decoder_for;
-use bidtally_engine::run::{Input, RunError, Summary};
 use bidtally_engine::{NamedSink, NamedSource};
-use bidtally_expr::{Batch, Nanos, Value};
-use bidtally_plan::{Config, Field, Ledger, Plan, Rollup, Stream, format_duration};
+use bidtally_expr::Nanos;
+use bidtally_plan::{Config, Ledger, Plan, Rollup, format_duration};
 use bidtally_server::{check_certificates, check_peer_ca};
 use bidtally_store::RealDisk;
-use indicatif::HumanCount;
 
-use super::inputs::{counted, describe_summary, now, parse_input, parse_time};
+use super::inputs::{counted, now, parse_input, parse_time};
 use super::{Usage, load_config};
 
-const VALUES_SHOWN: usize = 3;
-const VALUE_CHARS_MAX: usize = 32;
-
-/// Check a config and, with a sample, show the fields read and the rejects
+/// Check a config and, with a sample, show the fields read, each rollup's rows and the rejects
 #[derive(clap::Args)]
 pub struct Args {
     /// The config file
@@ -48,7 +44,7 @@ pub struct Args {
     connect: bool,
 }
 
-/// Writes no file. It fails if the sample cannot be read, or every record in it is rejected.
+/// Leaves no file. It fails if the sample cannot be read, or every record in it is rejected.
 pub fn run(args: Args) -> anyhow::Result<()> {
     let config = load_config(&args.config)?;
     let plan = &config.plan;
@@ -70,26 +66,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         connect(cluster.as_ref(), &mut sources, &mut sinks)?;
     }
 
-    let Some(sample) = sample else { return Ok(()) };
-    let Sample { summary, seen, rows_by_level } =
-        read_sample(&config, &sample, args.at.unwrap_or_else(now))?;
-    if summary.counts.accepted > 0 {
-        show(&format!("\n{}", describe_fields(&plan.streams[sample.stream], &seen)))?;
-        for rollup in &plan.rollups {
-            let mut inputs = rollup.inputs.iter().filter(|input| input.stream == sample.stream);
-            if inputs.any(|input| rows_by_level[input.level] == 0) {
-                show(&format!(
-                    "note: the rollup {} found no element: is its `each` right?",
-                    rollup.name
-                ))?;
-            }
-        }
-    }
-    show(&format!("\n{}", describe_summary(&summary, &[sample])))?;
-    if summary.counts.all_rejected() {
-        bail!("every record of the sample was rejected");
-    }
-    Ok(())
+    sample.map_or(Ok(()), |input| sample::report(&config, &input, args.at.unwrap_or_else(now)))
 }
 
 /// Tries them all at once, since each that is down takes its whole timeout.
@@ -201,87 +178,4 @@ fn describe_rollup(plan: &Plan, rollup: &Rollup) -> String {
 fn listed<'a>(names: impl Iterator<Item = &'a String>) -> String {
     let names: Vec<_> = names.map(String::as_str).collect();
     if names.is_empty() { "nothing".to_owned() } else { names.join(", ") }
-}
-
-/// What one field held in the accepted records.
-#[derive(Clone, Default)]
-struct Seen {
-    values: u64,
-    nulls: u64,
-    /// The first values that are not NULL.
-    first: Vec<String>,
-}
-
-impl Seen {
-    fn add(&mut self, field: &Field, batch: &Batch) {
-        for row in 0..batch.rows(field.column.level).len() {
-            match batch.get(&field.column, row) {
-                Value::Null => self.nulls += 1,
-                value => {
-                    self.values += 1;
-                    if self.first.len() < VALUES_SHOWN {
-                        self.first.push(spell(value));
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// Strings are quoted and escaped, so that none can act on a terminal.
-fn spell(value: Value) -> String {
-    let Value::String(text) = value else { return value.to_string() };
-    let start: String = text.chars().take(VALUE_CHARS_MAX).collect();
-    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
-}
-
-struct Sample {
-    summary: Summary,
-    /// By field.
-    seen: Vec<Seen>,
-    /// Records, and then the elements of each array.
-    rows_by_level: Vec<usize>,
-}
-
-fn read_sample(config: &Config, input: &Input, at: Nanos) -> Result<Sample, RunError> {
-    let plan = &config.plan;
-    let fields = &plan.streams[input.stream].fields;
-    let (mut summary, mut seen) = (Summary::default(), vec![Seen::default(); fields.len()]);
-    let mut rows_by_level = vec![0; plan.streams[input.stream].levels.len()];
-    let bytes_read = AtomicU64::new(0);
-    let mut chunks = input.open(plan, &bytes_read)?;
-    let mut decoder = decoder_for(plan, input.stream, &config.price_keys);
-    let mut chunk = Chunk::default();
-    while chunks.next(&mut chunk).map_err(|error| input.error(error))? {
-        let report = decoder.chunk(&chunk, input.origin(at), &mut |batch| {
-            fields.iter().zip(&mut seen).for_each(|(field, seen)| seen.add(field, batch));
-            for (level, rows) in rows_by_level.iter_mut().enumerate() {
-                *rows += batch.rows(level).len();
-            }
-        });
-        summary.add(0, report);
-    }
-    Ok(Sample { summary, seen, rows_by_level })
-}
-
-fn describe_fields(stream: &Stream, seen: &[Seen]) -> String {
-    let mut rows = vec![["field", "type", "values", "NULL", "first values"].map(str::to_owned)];
-    for (field, seen) in stream.fields.iter().zip(seen) {
-        let first = match seen.values {
-            0 => "(none: is its path right?)".to_owned(),
-            _ => seen.first.join(", "),
-        };
-        let [values, nulls] = [seen.values, seen.nulls].map(|count| HumanCount(count).to_string());
-        rows.push([field.name.clone(), field.column.ty.to_string(), values, nulls, first]);
-    }
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let [name_width, type_width, values_width, nulls_width] =
-        std::array::from_fn(|column| width(column).unwrap_or(0));
-    let line = |[name, ty, values, nulls, first]: &[String; 5]| {
-        format!(
-            "{name:name_width$}  {ty:type_width$}  {values:>values_width$}  \
-             {nulls:>nulls_width$}  {first}"
-        )
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }

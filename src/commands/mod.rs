@@ -9,6 +9,7 @@ pub mod demo;
 pub mod drain;
 pub mod export;
 pub mod import;
+pub mod init;
 mod inputs;
 pub mod json_log;
 pub mod load;

@@ -57,6 +57,8 @@ site     string        1     1  "a\u{1b}[2J"
 price    decimal       4     1  1.5, 2, 3
 country  string        0     2  (none: is its path right?)
 
+warning: field country: `geo.contry` never matched; did you mean `geo.country`?
+
 standard input:2: price: expected decimal, found "free"
 3 records: 2 accepted, 0 filtered, 1 rejected (type: 1)
 "#;
@@ -84,7 +86,69 @@ fn an_each_that_finds_nothing_is_pointed_out() {
     );
     let report = finish(&mut folder.command("check -c config.toml -"), br#"{"Bids": [{}]}"#).stdout;
     assert!(
-        report.contains("wrong found no element") && !report.contains("right found"),
+        report.contains("wrong found no element in `bids[]`; did you mean `Bids[]`?")
+            && !report.contains("right found"),
         "{report}"
     );
+}
+
+#[test]
+fn a_sample_shows_the_first_rows_of_each_rollup() {
+    let folder = Folder::with_config(
+        "streams.views.fields = { n = 'uint', cost = 'decimal' }
+         rollups.by_n = { stream = 'views', keys = ['n', '_file'], measures.cost = 'sum(cost)' }
+         rollups.none = { stream = 'views', keys = [], where = 'n > 9' }",
+    );
+    let sample = [1, 1, 2, 3, 4, 5, 6, 7].map(|n| format!(r#"{{"n": {n}, "cost": 0.25}}"#));
+    let mut check = folder.command("check -c config.toml --at 2026-01-05T12:01:00Z -");
+    let report = finish(&mut check, sample.concat().as_bytes()).exits(0).stdout;
+    for part in [
+        "rollup by_n would hold 7 rows in 1 window
+window_start          n  _file  cost
+2026-01-05T12:00:00Z  1  NULL    0.5
+",
+        "5  NULL   0.25\n... and 2 more rows\n",
+        "rollup none would hold no row\n",
+    ] {
+        assert!(report.contains(part), "{report}");
+    }
+    assert_eq!(folder.files("."), ["./config.toml"]);
+}
+
+#[test]
+fn a_stray_path_is_named_even_when_it_rejects_every_record() {
+    let folder = Folder::with_config(
+        "[streams.views.fields]
+         price = { type = 'decimal', path = 'bids.price', required = true }
+         first = { type = 'decimal', path = 'bids[0].price' }
+         lone = { type = 'string', path = 'site[].domain' }
+         domain = 'string'
+         gone = 'string'
+         other = 'string'",
+    );
+    let sample = br#"{"bids": [{"price": 1}], "site": {"domain": "a"}, "gone": null}"#;
+    let report = finish(&mut folder.command("check -c config.toml -"), sample).exits(1).stdout;
+    let expected = "
+
+warning: field price: `bids.price` never matched; did you mean `bids[].price`?
+warning: field domain: `domain` never matched; did you mean `site.domain`?
+warning: field gone: `gone` is always null
+warning: field other: `other` never matched
+
+";
+    assert!(report.contains(expected), "{report}");
+}
+
+#[test]
+fn a_rollup_of_the_ledger_is_left_to_run() {
+    let folder = Folder::with_config(
+        "streams.events.fields = { type = 'string', campaign = 'string', auction = 'string' }
+         ledger.streams = ['events']
+         rollups.sent = { stream = 'events', keys = ['type'] }
+         rollups.booked = { stream = 'ledger', keys = ['campaign'] }",
+    );
+    let sample = br#"{"type": "click", "campaign": "c", "auction": "a"}"#;
+    let report = finish(&mut folder.command("check -c config.toml -"), sample).exits(0).stdout;
+    assert!(report.contains("rollup sent would hold 1 row"), "{report}");
+    assert!(report.contains("rollup booked needs campaigns"), "{report}");
 }

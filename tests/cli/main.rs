@@ -8,6 +8,7 @@ mod check;
 mod cluster;
 mod connect;
 mod deploy;
+mod init;
 mod ledger_answers;
 mod ledger_api;
 mod ledger_commands;

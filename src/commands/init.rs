@@ -1,0 +1,118 @@
+//! `bidtally init`: prints a config inferred from a sample, once it has read the sample with it.
+
+mod csv;
+mod draft;
+mod generic;
+mod names;
+mod openrtb;
+mod sample;
+mod times;
+mod types;
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use bidtally_decode::{Decoder, Head};
+use bidtally_engine::run::{Input, RunError, Summary};
+use bidtally_plan::{Config, format_size};
+use encoding_rs::Encoding;
+
+use super::inputs::{describe_summary, now};
+use draft::{Draft, quoted};
+use sample::Sample;
+
+/// Print a working config inferred from a sample of JSON or CSV
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file of records, compressed or not; - is standard input. Only its first 4 MiB of text
+    /// are read
+    #[arg(value_name = "SAMPLE")]
+    sample: PathBuf,
+
+    /// The sample's encoding, such as windows-1252. A byte-order mark overrides it
+    #[arg(long, value_name = "LABEL", default_value = "utf-8", value_parser = parse_encoding)]
+    encoding: &'static Encoding,
+
+    /// The decimal mark of a CSV sample [default: detected]
+    #[arg(long, value_name = "MARK", value_parser = [".", ","])]
+    decimal_mark: Option<String>,
+}
+
+/// The config goes to standard output, and what it made of the sample to standard error.
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let input = Input { stream: 0, path: (args.sample != Path::new("-")).then_some(args.sample) };
+    let head = read_head(&input, args.encoding)?;
+    let is_utf8 = str::from_utf8(head.text()).is_ok();
+    let encoding_help = "the sample is not all UTF-8; name its encoding with --encoding";
+    let mut sample = Sample::of(&head)
+        .map_err(|cause| if is_utf8 { cause } else { anyhow!("{cause}; {encoding_help}") })
+        .with_context(|| format!("cannot infer a config from {}", input.name()))?;
+    if args.encoding != encoding_rs::UTF_8 {
+        sample.settings.push(format!("encoding = {}", quoted(args.encoding.name())));
+    }
+    if let Some(mark) = args.decimal_mark.filter(|_| sample.is_csv) {
+        sample.settings.push(format!("decimal_mark = {}", quoted(&mark)));
+    }
+
+    let draft = openrtb::draft(&sample).unwrap_or_else(|| generic::draft(&sample));
+    let text = draft.to_toml();
+    let summary = try_out(&text, &head, &input)?;
+    if head.is_partial {
+        say(&format!("read the first {} of {}", size_read(), input.name()));
+    }
+    say(&describe_summary(&summary, std::slice::from_ref(&input)));
+    if !is_utf8 {
+        say(&format!("warning: {encoding_help}"));
+    }
+    draft.warnings().iter().for_each(|warning| say(&format!("warning: {warning}")));
+    if summary.counts.accepted == 0 {
+        bail!("the inferred config accepts no record of the sample, so it was not printed");
+    }
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
+        written => written.context("cannot print the config")?,
+    }
+    say(&next_step(&draft));
+    Ok(())
+}
+
+fn parse_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or("expected an encoding such as utf-16le or windows-1252")
+}
+
+fn read_head(input: &Input, encoding: &'static Encoding) -> Result<Head, RunError> {
+    input.size()?;
+    let head = match &input.path {
+        Some(path) => Head::read(File::open(path).map_err(|error| input.error(error))?, encoding),
+        None => Head::read(io::stdin(), encoding),
+    };
+    head.map_err(|error| input.error(error))
+}
+
+/// Parses the config as any command would, and reads the sample with it.
+fn try_out(text: &str, head: &Head, input: &Input) -> anyhow::Result<Summary> {
+    // No longer a `ConfigError`, since the fault is not in a file of the user's.
+    let config = Config::parse(text, Path::new("inferred.toml"), &|_| None)
+        .map_err(|error| anyhow!("the config inferred from the sample is not valid:\n{error}"))?;
+    let report = Decoder::new(&config.plan, 0).body(&head.body(), input.origin(now()), &mut |_| {});
+    let mut summary = Summary::default();
+    summary.add(0, report.map_err(|error| input.error(error))?);
+    Ok(summary)
+}
+
+fn size_read() -> String {
+    format_size(Head::BYTES_MAX as u64)
+}
+
+fn next_step(draft: &Draft) -> String {
+    let rollup = &draft.rollups[0].name;
+    format!("next: save the config as FILE, and try `bidtally run -c FILE --print {rollup} SAMPLE`")
+}
+
+/// A closed standard error is no reason to stop.
+fn say(text: &str) {
+    let _ = writeln!(io::stderr(), "{text}");
+}

@@ -1,0 +1,221 @@
+//! A config in the making, and its text. All that came from the sample is quoted here.
+
+use bidtally_plan::{Step, spell_path};
+
+use super::names::{field_name, members, unused};
+use super::sample::{Column, Sample};
+use super::times::{EventTime, event_time};
+use super::types::{Reading, infer};
+use crate::commands::inputs::counted;
+
+/// Columns that sinks add to a rollup's own.
+const RESERVED: [&str; 3] = ["window_start", "revision", "key_hash"];
+const KEYWORDS: &str =
+    "AND AS BETWEEN CASE DISTINCT ELSE END FALSE IN IS LIKE NOT NULL OR THEN TRUE WHEN WHERE";
+const LINE_CHARS_MAX: usize = 100;
+
+pub struct Draft<'a> {
+    sample: &'a Sample,
+    /// What the records are, such as "JSON".
+    kind: &'static str,
+    stream: &'static str,
+    time: Option<EventTime<'a>>,
+    pub fields: Vec<Field<'a>>,
+    pub rollups: Vec<Rollup>,
+}
+
+pub struct Field<'a> {
+    pub name: String,
+    pub column: &'a Column,
+    reading: Reading,
+}
+
+pub struct Rollup {
+    pub name: String,
+    pub each: Vec<Step>,
+    pub keys: Vec<String>,
+    /// Names and SQL.
+    pub measures: Vec<(String, String)>,
+}
+
+impl<'a> Draft<'a> {
+    /// It starts with the time field, if there is one.
+    pub fn new(sample: &'a Sample, kind: &'static str, stream: &'static str) -> Self {
+        let time = event_time(sample);
+        let column = time.as_ref().map(|time| time.column);
+        let mut draft = Self { sample, kind, stream, time, fields: vec![], rollups: vec![] };
+        if let Some(column) = column {
+            draft.declare(column);
+        }
+        draft
+    }
+
+    /// Gives a column a field unless it has one, and returns the field's name.
+    pub fn declare(&mut self, column: &'a Column) -> String {
+        self.declare_as(&field_name(&column.steps), column, infer(self.sample, column))
+    }
+
+    pub fn declare_as(&mut self, name: &str, column: &'a Column, reading: Reading) -> String {
+        if let Some(field) = self.fields.iter().find(|field| field.column.steps == column.steps) {
+            return field.name.clone();
+        }
+        let name = unused(name, self.fields.iter().map(|field| &field.name[..]).chain(RESERVED));
+        self.fields.push(Field { name: name.clone(), column, reading });
+        name
+    }
+
+    /// What would make the totals mislead, if the config were used unread.
+    pub fn warnings(&self) -> Vec<String> {
+        let doubted = self.fields.iter().filter(|field| field.reading.is_doubtful);
+        let mut warnings: Vec<_> = doubted
+            .filter_map(|field| Some(format!("field {}: {}", field.name, field.reading.remark?)))
+            .collect();
+        if self.time.is_none() {
+            warnings.push("found no time field, so records count when they arrive".into());
+        }
+        if self.sample.has_total_row {
+            warnings.push("the last row looks like a total; remove it before counting".into());
+        }
+        warnings
+    }
+
+    pub fn to_toml(&self) -> String {
+        let (stream, records) = (self.stream, counted(self.sample.records as u64, "record"));
+        let mut lines = vec![
+            format!("# Inferred by `bidtally init` from {records} of {}.", self.kind),
+            "# After a change, `bidtally check -c FILE SAMPLE` shows what it reads.".into(),
+            format!("\n# `bidtally serve` takes these at POST /v1/streams/{stream}."),
+            format!("[streams.{stream}]"),
+        ];
+        lines.extend(self.sample.settings.iter().cloned());
+        match &self.time {
+            Some(time) => {
+                lines.push(format!("time = {}", quoted(&self.fields[0].name)));
+                if time.is_local {
+                    lines.push("# Its values are read as UTC. If they are local, give the field a `timezone`.".into());
+                }
+                lines
+                    .push("keep = \"48h\" # `serve` rejects older records; `run` takes any".into());
+            }
+            None => lines.push("# No `time` is set, so records count when they arrive.".into()),
+        }
+        lines.push(format!("\n[streams.{stream}.fields]"));
+        let mut fields: Vec<_> = self.fields.iter().collect();
+        fields.sort_by_cached_key(|field| {
+            self.sample.columns.iter().position(|column| column.steps == field.column.steps)
+        });
+        lines.extend(fields.into_iter().map(|field| self.field_line(field)));
+        let undeclared = self.sample.filled().count() - self.fields.len();
+        if undeclared > 0 {
+            let more = if self.sample.is_csv { "more column" } else { "more path" };
+            lines.push(format!("# Not read: {} of the sample.", counted(undeclared as u64, more)));
+        }
+        self.rollups.iter().for_each(|rollup| self.rollup_lines(rollup, &mut lines));
+        lines.push("\n# A CSV file per rollup and window, in a folder beside this file.".into());
+        lines.push("[sinks.csv]\ntype = \"files\"\nurl = \"out\"\n".into());
+        lines.join("\n")
+    }
+
+    fn field_line(&self, Field { name, column, reading }: &Field) -> String {
+        let path = match self.sample.is_csv {
+            true => csv_path(members(&column.steps).next().unwrap_or_default()),
+            false => spell_path(&column.steps),
+        };
+        let mut options = String::new();
+        if path != *name {
+            options += &format!(", path = {}", quoted(&path));
+        }
+        if let Some(format) = reading.time_format {
+            options += &format!(", format = {}", quoted(format));
+        }
+        if reading.null_on_error {
+            options += ", on_error = \"null\"";
+        }
+        let remark = reading.remark.map(|remark| format!(" # {remark}")).unwrap_or_default();
+        match options.is_empty() {
+            true => format!("{} = \"{}\"{remark}", key(name), reading.ty),
+            false => format!("{} = {{ type = \"{}\"{options} }}{remark}", key(name), reading.ty),
+        }
+    }
+
+    fn rollup_lines(&self, rollup: &Rollup, lines: &mut Vec<String>) {
+        lines.push(format!("\n[rollups.{}]\nstream = \"{}\"", rollup.name, self.stream));
+        if !rollup.each.is_empty() {
+            let each = quoted(&spell_path(&rollup.each));
+            lines.push(format!("each = {each} # one event per element"));
+        }
+        lines.push(format!("keys = {} # one row per combination", list(&rollup.keys)));
+        let is_daily = self.time.as_ref().is_some_and(|time| time.is_daily);
+        lines.push(format!("window = \"{}\"", if is_daily { "1d" } else { "5m" }));
+        lines.push(format!("\n[rollups.{}.measures]", rollup.name));
+        let measures = rollup.measures.iter();
+        lines.extend(measures.map(|(name, sql)| format!("{} = {}", key(name), quoted(sql))));
+    }
+}
+
+impl Rollup {
+    /// It counts its events under the name `count`.
+    pub fn new(name: String, each: &[Step], keys: Vec<String>, count: &str) -> Self {
+        let mut rollup = Self { name, each: each.to_vec(), keys, measures: Vec::new() };
+        rollup.add(count, "count(*)".into());
+        rollup
+    }
+
+    pub fn measure(&mut self, name: &str, function: &str, field: &str) {
+        self.add(name, format!("{function}({})", sql_name(field)));
+    }
+
+    fn add(&mut self, name: &str, sql: String) {
+        let taken = self.keys.iter().chain(self.measures.iter().map(|(name, _)| name));
+        self.measures.push((unused(name, taken.map(String::as_str)), sql));
+    }
+}
+
+fn is_plain(name: &str) -> bool {
+    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+fn key(name: &str) -> String {
+    if is_plain(name) { name.into() } else { quoted(name) }
+}
+
+fn sql_name(name: &str) -> String {
+    let is_bare = is_plain(name)
+        && !name.starts_with(|first: char| first.is_ascii_digit())
+        && !KEYWORDS.split(' ').any(|keyword| keyword.eq_ignore_ascii_case(name));
+    if is_bare { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+}
+
+fn csv_path(column: &str) -> String {
+    if !column.contains(['?', '[']) {
+        return column.into();
+    }
+    format!("[\"{}\"]", column.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+/// A TOML string on one line, which reads no environment variable and cannot act on a terminal.
+pub fn quoted(text: &str) -> String {
+    let text = text.replace("${", "$${");
+    let is_hidden = |letter: char| !"\"'\\".contains(letter) && letter.escape_debug().len() > 1;
+    if text.contains(['"', '\\']) && !text.contains('\'') && !text.contains(is_hidden) {
+        return format!("'{text}'");
+    }
+    let escape = |letter: char| match letter {
+        '"' | '\\' => format!("\\{letter}"),
+        '\t' => "\\t".into(),
+        _ if is_hidden(letter) => format!("\\U{:08X}", u32::from(letter)),
+        _ => letter.into(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
+/// A TOML array of strings, over several lines if it is long.
+pub fn list(texts: &[impl AsRef<str>]) -> String {
+    let items: Vec<_> = texts.iter().map(|text| quoted(text.as_ref())).collect();
+    let line = items.join(", ");
+    if line.len() < LINE_CHARS_MAX {
+        return format!("[{line}]");
+    }
+    let lines = items.chunks(7).map(|items| format!("  {},\n", items.join(", ")));
+    format!("[\n{}]", lines.collect::<String>())
+}

@@ -1,0 +1,149 @@
+//! Chooses fields, keys and measures for records of no known kind.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use bidtally_expr::Type;
+use bidtally_plan::Step;
+
+use super::draft::{Draft, Rollup};
+use super::names::{Role, Words, field_name, unused};
+use super::sample::{Column, Sample};
+use super::types::infer;
+
+/// Those that a rollup uses are declared even past this.
+const FIELDS_MAX: usize = 24;
+/// Only the fullest columns are considered.
+const CANDIDATES_MAX: usize = 500;
+const ARRAYS_MAX: usize = 2;
+const KEYS_MAX: usize = 3;
+const SUMS_MAX: usize = 6;
+const KEY_VALUES_MAX: usize = 100;
+const KEY_BYTES_MAX: usize = 64;
+/// Fewer values than this say nothing of how many there are in all.
+const TELLING_VALUES_MIN: usize = 20;
+
+struct Candidate<'a> {
+    column: &'a Column,
+    /// Among the sample's columns.
+    place: usize,
+    words: Words,
+    ty: Type,
+    distinct: usize,
+    /// Whether at least half of the events at its level have it.
+    is_common: bool,
+}
+
+pub fn draft(sample: &Sample) -> Draft<'_> {
+    let mut draft = Draft::new(sample, if sample.is_csv { "CSV" } else { "JSON" }, "events");
+    let candidates = candidates(sample);
+    for each in [&[][..]].into_iter().chain(arrays(&candidates)) {
+        let rollup = rollup(&mut draft, &candidates, each);
+        draft.rollups.push(rollup);
+    }
+    let (common, rare): (Vec<_>, Vec<_>) = candidates.iter().partition(|found| found.is_common);
+    for candidate in common.into_iter().chain(rare) {
+        if draft.fields.len() < FIELDS_MAX {
+            draft.declare(candidate.column);
+        }
+    }
+    draft
+}
+
+/// In the sample's order.
+fn candidates(sample: &Sample) -> Vec<Candidate<'_>> {
+    let mut columns: Vec<_> = sample.filled().enumerate().collect();
+    columns.sort_by_key(|(_, column)| Reverse(column.values.len()));
+    columns.truncate(CANDIDATES_MAX);
+    columns.sort_by_key(|(place, _)| *place);
+    let candidates = columns.into_iter().map(|(place, column)| Candidate {
+        column,
+        place,
+        words: Words::of(&column.steps),
+        ty: infer(sample, column).ty,
+        distinct: column.values.iter().collect::<HashSet<_>>().len(),
+        is_common: 2 * column.values.len() >= sample.events(column.level()),
+    });
+    candidates.collect()
+}
+
+/// The arrays of objects that get a rollup: those with something to sum, and then the longest.
+fn arrays<'a>(candidates: &[Candidate<'a>]) -> Vec<&'a [Step]> {
+    let is_member =
+        |found: &&Candidate| (1..found.column.steps.len()).contains(&found.column.level().len());
+    let mut members: Vec<_> = candidates.iter().filter(is_member).collect();
+    members.sort_by_key(|found| (!found.is_summed(), Reverse(found.column.values.len())));
+    let mut arrays = Vec::new();
+    for level in members.into_iter().map(|found| found.column.level()) {
+        if arrays.len() < ARRAYS_MAX && !arrays.contains(&level) {
+            arrays.push(level);
+        }
+    }
+    arrays
+}
+
+fn rollup<'a>(draft: &mut Draft<'a>, candidates: &[Candidate<'a>], each: &[Step]) -> Rollup {
+    let seen = || candidates.iter().filter(|found| each.starts_with(found.column.level()));
+    // A parent's amount would be summed once for each of its elements.
+    let summed = seen().filter(|found| found.column.level() == each && found.is_summed());
+    let summed: Vec<_> = summed.take(SUMS_MAX).collect();
+
+    let mut keys: Vec<_> = seen().filter(|found| found.is_key()).collect();
+    keys.sort_by_key(|found| {
+        let is_own = found.column.level() == each;
+        let is_named = found.words.is_dimension();
+        (!is_own, !is_named, found.distinct == 1, found.ty != Type::String, found.distinct)
+    });
+    keys.truncate(KEYS_MAX);
+    keys.sort_by_key(|found| found.place);
+    // Amounts in different currencies must not share a row.
+    if summed.iter().any(|found| found.words.role() == Role::Money) {
+        keys.extend(seen().find(|found| found.words.role() == Role::Currency));
+    }
+    let keys = keys.iter().map(|found| draft.declare(found.column)).collect();
+
+    let name = match field_name(&each[each.len().saturating_sub(2)..]) {
+        _ if each.is_empty() => "totals".into(),
+        name if name.is_ascii() => name.to_lowercase(),
+        _ => "elements".into(),
+    };
+    let name = unused(&name, draft.rollups.iter().map(|rollup| &rollup.name[..]));
+    let mut rollup = Rollup::new(name, each, keys, "count");
+    for found in summed {
+        let field = draft.declare(found.column);
+        rollup.measure(&format!("total_{field}"), "sum", &field);
+    }
+    if let Some(found) = seen().find(|found| found.words.is_person()) {
+        rollup.measure("uniques", "approx_count_distinct", &draft.declare(found.column));
+    }
+    rollup
+}
+
+impl Candidate<'_> {
+    fn is_summed(&self) -> bool {
+        self.ty.is_number() && matches!(self.words.role(), Role::Money | Role::Quantity)
+    }
+
+    fn is_key(&self) -> bool {
+        let (role, count) = (self.words.role(), self.column.values.len());
+        let varies = self.distinct > 1 || self.words.is_dimension();
+        let repeats = varies && self.distinct <= KEY_VALUES_MAX && 2 * self.distinct <= count;
+        let is_word = role == Role::Other && self.ty == Type::String && !self.looks_unique();
+        let has_few_values = match count < TELLING_VALUES_MIN {
+            true => self.words.is_dimension() || is_word || repeats,
+            false => repeats,
+        };
+        has_few_values
+            && self.is_common
+            && matches!(role, Role::Id | Role::Other)
+            && !matches!(self.ty, Type::Decimal | Type::Time)
+            && !self.words.is_private()
+            && self.words.time_rank().is_none()
+            && self.column.all(|value| value.len() <= KEY_BYTES_MAX)
+    }
+
+    /// As hashes, addresses and serial numbers do.
+    fn looks_unique(&self) -> bool {
+        !self.column.all(|value| value.iter().filter(|byte| byte.is_ascii_digit()).count() < 4)
+    }
+}

@@ -1,0 +1,112 @@
+//! Recognises columns of times, and picks the one that dates a record.
+
+use std::sync::LazyLock;
+
+use bidtally_expr::{Nanos, TimeFormat, parse_decimal};
+use jiff::tz::TimeZone;
+
+use super::names::{Role, Words};
+use super::sample::{Column, Sample};
+use crate::commands::inputs::now;
+
+const SECOND: Nanos = 1_000_000_000;
+const DAY: Nanos = 86_400 * SECOND;
+/// The years 2000 to 2100.
+const PLAUSIBLE: std::ops::Range<Nanos> = 946_684_800 * SECOND..4_102_444_800 * SECOND;
+/// The rest are rejected, as bad records are.
+const FITTING_PERCENT_MIN: usize = 90;
+
+/// Tried before the default, which would take `2026010512` for Unix seconds.
+const COMPACT: [&str; 5] = ["%Y%m%d%H%M%S%3f", "%Y%m%d%H%M%S", "%Y%m%d%H%M", "%Y%m%d%H", "%Y%m%d"];
+const WORDY: [&str; 6] =
+    ["%d/%b/%Y:%T %z", "%a, %d %b %Y %T %z", "%d %b %Y %T", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"];
+const DATES: [&str; 7] =
+    ["%d.%m.%Y", "%m/%d/%Y", "%d/%m/%Y", "%m-%d-%Y", "%d-%m-%Y", "%m/%d/%y", "%d/%m/%y"];
+const CLOCKS: [&str; 5] = ["", " %T%.f", " %R", " %I:%M:%S %p", " %I:%M %p"];
+
+static DATES_WITH_CLOCKS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    DATES.iter().flat_map(|date| CLOCKS.map(|clock| format!("{date}{clock}"))).collect()
+});
+
+pub enum Spelling {
+    /// The field's `format`, if it needs one.
+    Known(Option<&'static str>),
+    /// Every value reads both ways, as `01/02/2026` does.
+    DayOrMonthFirst,
+}
+
+/// The column that places a record in its window.
+pub struct EventTime<'a> {
+    pub column: &'a Column,
+    /// Whether every time is at midnight, so that shorter windows would say nothing.
+    pub is_daily: bool,
+    /// Whether the times are written with no offset.
+    pub is_local: bool,
+}
+
+pub fn spelling(column: &Column) -> Option<Spelling> {
+    let fitting = |pattern: Option<&str>| {
+        let format = format_in(pattern, TimeZone::UTC);
+        let fits = |value: &[u8]| format.parse(value).is_some_and(|time| PLAUSIBLE.contains(&time));
+        // Most columns are no times, and show it at once.
+        let is_likely = column.values.iter().take(10).any(|value| fits(value));
+        let count = is_likely.then(|| column.values.iter().filter(|value| fits(value)).count());
+        count.filter(|count| 100 * count >= FITTING_PERCENT_MIN * column.values.len())
+    };
+    let is_numeric = column.share(|value| parse_decimal(value).is_some()) > 50;
+    let is_named = Words::of(&column.steps).time_rank().is_some();
+    if is_numeric && !is_named && !column.is_unnamed {
+        return None;
+    }
+    let mut patterns = COMPACT.map(Some).into_iter().chain([None]).chain(WORDY.map(Some));
+    if let Some(pattern) = patterns.find(|pattern| fitting(*pattern).is_some()) {
+        // With no name to go by, ids are told from times by how far apart they lie.
+        let times = parsed(column, pattern);
+        let span = times.iter().max()?.saturating_sub(*times.iter().min()?);
+        return (!is_numeric || is_named || span < 31 * DAY).then_some(Spelling::Known(pattern));
+    }
+    let dates = DATES_WITH_CLOCKS.iter().map(String::as_str);
+    let mut dates: Vec<_> = dates.filter_map(|date| Some((fitting(Some(date))?, date))).collect();
+    dates.sort_unstable();
+    match dates[..] {
+        [] => None,
+        [.., (next, _), (best, _)] if next == best => Some(Spelling::DayOrMonthFirst),
+        [.., (_, date)] => Some(Spelling::Known(Some(date))),
+    }
+}
+
+/// A record that lacks its time is rejected, so the column must be in nearly all of them.
+pub fn event_time(sample: &Sample) -> Option<EventTime<'_>> {
+    let is_everywhere = |column: &&Column| {
+        column.level().is_empty()
+            && 100 * column.values.len() >= FITTING_PERCENT_MIN * sample.records
+    };
+    let candidates = sample.filled().filter(is_everywhere).filter_map(|column| {
+        let words = Words::of(&column.steps);
+        if words.is_time_of_something_else() || matches!(words.role(), Role::Id | Role::Money) {
+            return None;
+        }
+        let Spelling::Known(pattern) = spelling(column)? else { return None };
+        let times = parsed(column, pattern);
+        let latest = now().saturating_add(3600 * SECOND);
+        if 2 * times.iter().filter(|time| **time > latest).count() > times.len() {
+            return None;
+        }
+        let is_daily = times.iter().all(|time| time % DAY == 0);
+        let [here, there] =
+            [0, 1].map(|hours| format_in(pattern, TimeZone::fixed(jiff::tz::offset(hours))));
+        let is_local = !column.all(|value| here.parse(value) == there.parse(value));
+        let rank = (is_daily, column.steps.len(), words.time_rank().unwrap_or(usize::MAX));
+        Some((rank, EventTime { column, is_daily: is_daily && is_local, is_local }))
+    });
+    candidates.min_by_key(|(rank, _)| *rank).map(|(_, time)| time)
+}
+
+fn format_in(pattern: Option<&str>, zone: TimeZone) -> TimeFormat {
+    TimeFormat::new(pattern, zone).expect("the patterns of this file are valid")
+}
+
+fn parsed(column: &Column, pattern: Option<&str>) -> Vec<Nanos> {
+    let format = format_in(pattern, TimeZone::UTC);
+    column.values.iter().filter_map(|value| format.parse(value)).collect()
+}
