@@ -62,6 +62,7 @@ pub fn run(args: Args) -> Result<()> {
     say(&format!(
         "Sending {REQUESTS_PER_SECOND} requests a second, and bidding, for {}. \
          Ctrl-C stops sooner.\n\n  \
+         console {api}/\n  \
          config  {}\n  files   {}\n  ingest  {ingest}/v1/streams/auctions\n  \
          api     {api}/v1/status\n  books   {api}/v1/campaigns\n",
         format_duration(args.duration),

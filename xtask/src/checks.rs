@@ -13,13 +13,25 @@ pub fn run() -> Result<()> {
     project::run(&mut cargo(&["fmt", "--all", "--check"]))?;
     let mut ruff = Command::new(bidtally_testbed::ruff()?);
     project::run(ruff.args(["check", "--no-cache"]).arg(project::root()))?;
+    project::run(&mut npm(&["ci", "--ignore-scripts", "--no-audit", "--no-fund"]))
+        .context("the console's checks need Node.js 20 or later, with npm")?;
+    project::run(&mut npm(&["run", "lint"]))?;
     servers::install()?;
     // The second run checks only the crates that differ in the default build.
     for features in [&["--all-features"][..], &[]] {
         let mut clippy = cargo(&["clippy", "--workspace", "--all-targets", "--locked"]);
         project::run(clippy.args(features).args(["--", "-D", "warnings"]))?;
     }
-    project::run(&mut cargo(&["test", "--workspace", "--all-features", "--locked"]))
+    project::run(&mut cargo(&["test", "--workspace", "--all-features", "--locked"]))?;
+    // The end-to-end tests have just built it.
+    let binary = project::target_folder()?.join("debug/bidtally");
+    project::run(npm(&["test"]).env("BIDTALLY_BINARY", binary))
+}
+
+fn npm(arguments: &[&str]) -> Command {
+    let mut command = Command::new("npm");
+    command.args(arguments).current_dir(project::root());
+    command
 }
 
 /// Installs a toolchain component whose cargo subcommand does not work.

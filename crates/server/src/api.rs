@@ -1,5 +1,6 @@
 //! The API listener's routes.
 
+mod console;
 mod drain;
 mod flush;
 mod index;
@@ -135,6 +136,15 @@ impl Routes for Api {
         }
         if reply::is_probe(request.uri().path()) {
             return reply::healthy(request.method()).map(Body::from);
+        }
+        if let Some(file) = console::find(request.uri().path(), request.headers()) {
+            // With no tokens, a host name that is not local is refused here as on every route.
+            if self.shared.tokens.is_empty()
+                && let Err(failure) = self.admit(&request)
+            {
+                return failure.into_response();
+            }
+            return file.reply(request.method()).map(Body::from);
         }
         if rollups::route_of(request.uri().path()).is_some() {
             // Boxed, so that a bidder's requests do not carry its size.
