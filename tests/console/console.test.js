@@ -123,10 +123,21 @@ test("the overview follows the traffic, and says when the server is out of reach
       Array.from({ length: 1200 }, (_, auction) => ({ type: "bid", campaign: "keyed", auction })),
     );
     await row(page, "Streams", "events", "1,201");
-    await page
-      .getByRole("img", { name: "Records accepted per second" })
-      .getByText(/^[1-9][\d.]*K?$/)
-      .waitFor();
+    // A rate shows only while there is traffic.
+    const sender = setInterval(
+      () => server.send("events", { type: "bid", campaign: "keyed", auction: 0 }),
+      200,
+    );
+    try {
+      await page
+        .getByRole("img", { name: "Records accepted per second" })
+        .getByText(/^[\d.]*[1-9][\d.]*K?$/)
+        .waitFor();
+      await page.getByText(/^median [\d.]+ m?s$/).waitFor();
+    } finally {
+      clearInterval(sender);
+    }
+    await page.getByText("Disk free").waitFor();
     await page.context().setOffline(true);
     await alerted(page, "out of date");
   }));
@@ -179,13 +190,13 @@ test("a campaign shows its spend, funnel and balance, and no page overflows a ph
       await page.getByText("Plan up to now").waitFor();
       assert.equal(await page.locator("main img").count(), 0);
       await fits();
-      for (const [name, text] of [
-        ["Overview", "Accepted"],
-        ["Rollups", "By impressions"],
-        ["Rejects", "newest first"],
+      for (const [name, content] of [
+        ["Overview", "table[aria-label=Sinks]"],
+        ["Rollups", "table[aria-label='Top keys']"],
+        ["Rejects", "article"],
       ]) {
         await page.getByRole("link", { name }).click();
-        await page.getByText(text, { exact: text === "Accepted" }).waitFor();
+        await page.locator(content).waitFor();
         await fits();
       }
     },

@@ -191,7 +191,16 @@ function clusterCards(cluster) {
     state([error], badge("good", "ok")),
     reader ?? NONE,
   ]);
+  const writers = Object.entries(cluster.sinks).map(([name, sink]) => [
+    name,
+    sink.is_failing ? badge("bad", "failing") : freshness(sink.behind_seconds),
+    duration(sink.behind_seconds),
+  ]);
   return [
+    card(
+      "Sinks, at their worst partition",
+      table("Sinks", ["Sink", "State", { number: "Behind" }], writers),
+    ),
     card(
       "Nodes",
       table(
@@ -203,7 +212,7 @@ function clusterCards(cluster) {
     readers.length > 0 &&
       card("Readers of sources", table("Readers", ["Source", "State", "Node"], readers)),
     card(
-      "Partitions and their sinks",
+      "Partitions",
       table(
         "Partitions",
         ["Partition", "State", "Owner", { number: "Messages behind" }, { number: "Windows due" }],

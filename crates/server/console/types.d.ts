@@ -60,6 +60,7 @@ interface Cluster {
   node: string;
   errors: string[];
   unowned: string[];
+  sinks: Record<string, { behind_seconds: number; is_failing: boolean }>;
   nodes: ClusterNode[];
   partitions: {
     name: string;
