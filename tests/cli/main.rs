@@ -8,6 +8,7 @@ mod check;
 mod cluster;
 mod connect;
 mod deploy;
+mod docs;
 mod init;
 mod ledger_answers;
 mod ledger_api;

@@ -1,0 +1,41 @@
+//! Holds the manual to the real binary: its tutorials are followed, and its configs are checked.
+
+mod configs;
+mod tutorials;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// A fenced block of a page.
+struct Block {
+    /// The page and the line of the opening fence.
+    place: String,
+    language: String,
+    /// The last line of prose before it.
+    lead: String,
+    text: String,
+}
+
+fn in_project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+fn blocks_of(page: &str) -> Vec<Block> {
+    let text = fs::read_to_string(in_project(page)).unwrap();
+    let (mut blocks, mut lead) = (Vec::new(), "");
+    let mut lines = text.lines().zip(1..);
+    while let Some((line, number)) = lines.next() {
+        if let Some(language) = line.trim_start().strip_prefix("```") {
+            let inside = lines.by_ref().take_while(|(line, _)| line.trim() != "```");
+            blocks.push(Block {
+                place: format!("{page}:{number}"),
+                language: language.to_owned(),
+                lead: std::mem::take(&mut lead).to_owned(),
+                text: inside.map(|(line, _)| format!("{line}\n")).collect(),
+            });
+        } else if !line.is_empty() {
+            lead = line;
+        }
+    }
+    blocks
+}
