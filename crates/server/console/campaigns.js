@@ -135,9 +135,9 @@ function campaignTable(campaigns, reload) {
     ...[campaign.totals.impressions, campaign.totals.clicks, campaign.totals.uniques].map(exact),
     campaignButtons(campaign, reload),
   ]);
-  const numbers = ["Spend", "Budget", "Impressions", "Clicks", "Reach", "Actions"].map(
-    (number) => ({ number }),
-  );
+  const numbers = ["Spend", "Budget", "Impressions", "Clicks", "Reach", "Change"].map((number) => ({
+    number,
+  }));
   return table("Campaigns", ["Campaign", "Status", ...numbers], rows, "No campaigns yet.");
 }
 
@@ -149,7 +149,7 @@ function accountTable(accounts, reload) {
     ...[account.balance, account.deposits, account.spend].map(money),
     button("Deposit", `to ${account.id}`, () => deposit(account, reload)),
   ]);
-  const numbers = ["Balance", "Deposits", "Spend", "Actions"].map((number) => ({ number }));
+  const numbers = ["Balance", "Deposits", "Spend", "Change"].map((number) => ({ number }));
   return table(
     "Accounts",
     ["Account", "Terms", ...numbers],

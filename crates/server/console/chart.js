@@ -56,7 +56,9 @@ export function timeChart(label, lines, format) {
       {
         label: "UTC",
         value: (plot, at) =>
-          shown(at ?? plot.data[0].at(-1), (time) => moment(time * 1000).slice(5, 19)),
+          shown(at ?? plot.data[0].at(-1), (time) =>
+            moment(time * 1000).slice(isToday(time) ? 11 : 5, 19),
+          ),
       },
       ...lines.map((line, index) => ({
         label: line.label,
@@ -102,4 +104,9 @@ export function timeChart(label, lines, format) {
 /** @param {number | null | undefined} value @param {(value: number) => string} format */
 function shown(value, format) {
   return typeof value === "number" ? format(value) : NONE;
+}
+
+/** In UTC. @param {number} seconds */
+function isToday(seconds) {
+  return Math.floor(seconds / DAY_SECONDS) === Math.floor(Date.now() / 1000 / DAY_SECONDS);
 }

@@ -82,7 +82,11 @@ function headlines(status) {
   return [
     tile("Records per second", compact(latest?.accepted), `${exact(accepted)} since the start`),
     tile("Reply latency, p99", duration(latest?.p99), `median ${duration(latest?.p50)}`),
-    tile("Rejected", exact(rejected), `${percent(rejected, accepted + rejected)} since the start`),
+    tile(
+      "Rejected",
+      exact(rejected),
+      `${percent(rejected, Math.max(accepted + rejected, 1))} since the start`,
+    ),
     disk && tile("Disk free", bytes(disk.free_bytes), `of ${bytes(disk.total_bytes)}`),
   ];
 }
