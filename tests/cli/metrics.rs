@@ -1,6 +1,6 @@
 //! `GET /metrics`, and `bidtally status` on a lone node.
 
-use crate::server::{Expect, HITS, Server, folder_for};
+use crate::server::{Expect, HITS, Server, folder_for, wait_until};
 
 #[test]
 fn a_sink_that_is_down_shows_until_it_has_caught_up() {
@@ -22,7 +22,11 @@ fn a_sink_that_is_down_shows_until_it_has_caught_up() {
 
     std::fs::remove_file(folder.path("out")).unwrap();
     server.flush();
-    has(r#"bidtally_sink_up{sink="files"} 1"#);
+    // The sink tries its connection again only after it has answered the flush.
+    wait_until("the sink is up", || {
+        let page = server.api("GET", "/metrics").gives(200).text().into_owned();
+        page.lines().any(|line| line == r#"bidtally_sink_up{sink="files"} 1"#)
+    });
     assert!(status().exits(0).stdout.contains("hits    1         0         1\n"));
     folder.bidtally(&format!("drain --api {}", server.api)).exits(1).says("in no cluster");
 }
