@@ -1,11 +1,11 @@
-//! `cargo xtask test`: formatting, lints and tests, the quickest first.
+//! `cargo xtask test`: formatting, lints, tests and installs, the quickest first.
 
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::project::{self, cargo};
-use crate::servers;
+use crate::{installs, servers};
 
 pub fn run() -> Result<()> {
     require("rustfmt", "fmt")?;
@@ -25,7 +25,8 @@ pub fn run() -> Result<()> {
     project::run(&mut cargo(&["test", "--workspace", "--all-features", "--locked"]))?;
     // The end-to-end tests have just built it.
     let binary = project::target_folder()?.join("debug/bidtally");
-    project::run(npm(&["test"]).env("BIDTALLY_BINARY", binary))
+    project::run(npm(&["test"]).env("BIDTALLY_BINARY", binary))?;
+    installs::run()
 }
 
 fn npm(arguments: &[&str]) -> Command {

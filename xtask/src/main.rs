@@ -1,7 +1,10 @@
-//! Chores: tests and benchmarks.
+//! Chores: tests, benchmarks and the release archive.
 
+mod artifacts;
 mod bench;
 mod checks;
+mod dist;
+mod installs;
 mod limits;
 mod meter;
 mod project;
@@ -19,6 +22,10 @@ use clap::Parser;
 enum Chore {
     /// Install the test servers, check formatting and lints, then run every test
     Test,
+    /// Build the release archive, and its SHA-256 file
+    Dist(dist::Args),
+    /// Install a dev build from an archive and with `cargo install --git`, and run each one's demo
+    Installs,
     /// Keep test servers up until Ctrl-C, and print the variables that point tests at them
     Servers(servers::Args),
     /// Measure rollups beside DuckDB, and the ledger; fail on a wrong count or a missed target
@@ -33,6 +40,8 @@ enum Chore {
 fn main() -> ExitCode {
     let outcome = match Chore::parse() {
         Chore::Test => checks::run(),
+        Chore::Dist(args) => dist::run(&args),
+        Chore::Installs => installs::run(),
         Chore::Servers(args) => servers::run(&args),
         Chore::Bench(args) => bench::run(&args),
         Chore::Limits(args) => limits::run(&args),

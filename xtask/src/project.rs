@@ -15,10 +15,19 @@ pub fn root() -> PathBuf {
 
 /// Cargo's output folder, wherever the user has put it.
 pub fn target_folder() -> Result<PathBuf> {
+    folder_in_metadata("target_directory")
+}
+
+/// Where cargo keeps compiled crates: the target folder, unless the user has set another.
+pub fn build_folder() -> Result<PathBuf> {
+    folder_in_metadata("build_directory")
+}
+
+fn folder_in_metadata(key: &str) -> Result<PathBuf> {
     let metadata = output(&mut cargo(&["metadata", "--no-deps", "--format-version", "1"]))?;
     let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
-    let folder = metadata["target_directory"].as_str();
-    Ok(folder.context("cargo metadata names no target folder")?.into())
+    let folder = metadata[key].as_str();
+    Ok(folder.with_context(|| format!("cargo metadata has no {key}"))?.into())
 }
 
 /// Builds the release binary with every connector, and returns its path.
@@ -60,6 +69,20 @@ pub fn cargo(arguments: &[&str]) -> Command {
     command
 }
 
+/// git, in the workspace's folder.
+pub fn git(arguments: &[&str]) -> Command {
+    let mut command = Command::new("git");
+    command.args(arguments).current_dir(root());
+    // Inside a git hook, these would point every command at the hook's repository.
+    command.env_remove("GIT_DIR").env_remove("GIT_INDEX_FILE").env_remove("GIT_WORK_TREE");
+    command
+}
+
+/// Whether any file differs from the last commit, or is new and not ignored.
+pub fn has_uncommitted_changes() -> Result<bool> {
+    Ok(!output(&mut git(&["status", "--porcelain", "--untracked-files=normal"]))?.is_empty())
+}
+
 /// Shows a command, runs it with its output visible, and fails if it does.
 pub fn run(command: &mut Command) -> Result<()> {
     let text = describe(command);
@@ -83,7 +106,8 @@ pub fn succeeds(command: &mut Command) -> bool {
     command.output().is_ok_and(|output| output.status.success())
 }
 
-fn describe(command: &Command) -> String {
+/// A command as it would be typed, less any quotes.
+pub fn describe(command: &Command) -> String {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default();
     let words = std::iter::once(program).chain(command.get_args());
     words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
