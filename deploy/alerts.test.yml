@@ -129,6 +129,20 @@ tests:
               summary: "The data folder is failing, and `bidtally status` says why"
       - { eval_time: 8m, alertname: BidtallyStorageFailing, exp_alerts: [] }
 
+  - name: a reload was refused
+    interval: 1m
+    input_series:
+      - series: 'bidtally_reload_failing{instance="a"}'
+        values: 0 1 0 1x6 0x3
+    alert_rule_test:
+      - { eval_time: 1m, alertname: BidtallyReloadRefused, exp_alerts: [] }
+      - eval_time: 9m
+        alertname: BidtallyReloadRefused
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: "The server runs an older config than its file, and the log says why"
+
   - name: an edge cannot send
     interval: 1m
     input_series:

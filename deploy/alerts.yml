@@ -58,6 +58,13 @@ groups:
         annotations:
           summary: "The data folder is failing, and `bidtally status` says why"
 
+      - alert: BidtallyReloadRefused
+        expr: bidtally_reload_failing > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The server runs an older config than its file, and the log says why"
+
   - name: bidtally-cluster
     rules:
       - alert: BidtallyEdgeBacklog

@@ -20,7 +20,8 @@ use bidtally_plan::{format_duration, parse_duration};
 
 use super::catalog::load_catalog;
 use super::load_config;
-use super::serve::{Service, on_signal, start_logging};
+use super::serve::{on_signal, start_logging};
+use super::service::Service;
 use bidder::{Bidder, send};
 
 const EXAMPLE: &str = include_str!("../../examples/bids.toml");

@@ -19,6 +19,7 @@ mod remote;
 pub mod repair;
 pub mod run;
 pub mod serve;
+mod service;
 pub mod ship;
 pub mod sign;
 pub mod status;

@@ -1,23 +1,18 @@
-//! `bidtally serve`: listens, recovers, serves until a signal, and drains.
+//! `bidtally serve`: listens, recovers, serves, reloads at SIGHUP, and drains.
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::{process, thread};
 
 use anyhow::Context;
-use bidtally_cluster::{Node, StartError};
-use bidtally_engine::{Engine, Setup};
-use bidtally_plan::Config;
-use bidtally_server::{Server, ServerError};
-use bidtally_store::{Disk, RealDisk};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::{Usage, engine_error, json_log, load_config};
+use super::service::Service;
+use super::{json_log, load_config};
 
 /// Take records over HTTP, and publish each window as it closes
 #[derive(clap::Args)]
@@ -45,73 +40,31 @@ enum LogFormat {
     Json,
 }
 
+#[derive(PartialEq, Eq)]
+enum Order {
+    Reload,
+    Stop,
+}
+
 /// Serves until SIGTERM or SIGINT.
 pub fn run(args: Args) -> anyhow::Result<()> {
     start_logging_as(args.log_format, args.log);
     let config = load_config(&args.config)?;
-    let (stop, stopped) = mpsc::channel();
-    on_signal(move || stop.send(()).unwrap_or_default())?;
-    let service = Service::start(config, args.replace)?;
+    let (stop, orders) = mpsc::channel();
+    let reload = stop.clone();
+    on_signal(move || stop.send(Order::Stop).unwrap_or_default())?;
+    on_hangup(move || reload.send(Order::Reload).unwrap_or_default())?;
+    let mut service = Service::start(config, args.replace)?;
 
     let (ingest, api) = (service.server.ingest_url(), service.server.api_url());
     // A server whose output nobody reads should still serve.
     let _ = writeln!(std::io::stdout(), "bidtally: ready ingest={ingest} api={api}");
-    let _ = stopped.recv();
+    // Signals that came during a reload make one more between them.
+    while orders.recv() == Ok(Order::Reload) && orders.try_iter().all(|it| it == Order::Reload) {
+        service.reload(load_config(&args.config))?;
+    }
     tracing::info!("stopping; a second signal exits at once");
     service.stop()
-}
-
-/// The engine, with the listeners in front of it.
-pub struct Service {
-    pub server: Server,
-    pub engine: Engine,
-    /// `None` on a lone node.
-    node: Option<Node>,
-}
-
-impl Service {
-    /// Listens first, so that probes get an answer during recovery.
-    pub fn start(mut config: Config, replace: bool) -> anyhow::Result<Service> {
-        let busy_listeners = if config.plan.ledger.is_some() { 2 } else { 1 };
-        fit_open_files_limit(&mut config.server.max_connections, busy_listeners);
-        let disk: Arc<dyn Disk> = Arc::new(RealDisk);
-        let mut sinks = bidtally_connect::open_sinks(&config, disk.clone())?;
-        let sources = bidtally_connect::open_sources(&config)?;
-        let cluster = bidtally_cluster::Settings::read(&config)?;
-        let server = Server::bind(&config).map_err(|error| match error {
-            ServerError::Tls { .. } => anyhow::Error::new(Usage(error.to_string())),
-            ServerError::Listen { .. } => error.into(),
-        })?;
-        tracing::info!("listening: ingest={} api={}", server.ingest_url(), server.api_url());
-        let node = cluster.map(|settings| Node::start(settings, server.api_url(), replace));
-        let node = node.transpose().map_err(|error| match error {
-            StartError::Mismatch(words) => anyhow::Error::new(Usage(words)),
-            StartError::Failed(_) => error.into(),
-        })?;
-        let edge = node.as_ref().map(Node::edge_setup);
-        if edge.is_some() {
-            // Each partition opens its own.
-            sinks.clear();
-        }
-        let engine = Engine::start(Setup { config, disk, sinks, sources, replace, edge })
-            .map_err(engine_error)?;
-        server.ready(engine.clone(), node.as_ref().map(|node| node.serve(engine.clone())));
-        Ok(Service { server, engine, node })
-    }
-
-    /// Finishes the requests under way, and publishes closed windows. In a cluster it hands its
-    /// partitions over, and tries briefly to send what it has counted.
-    pub fn stop(self) -> anyhow::Result<()> {
-        let Service { server, engine, node } = self;
-        // All at once, so that a stop takes as long as the slowest and not as long as them all.
-        node.iter().for_each(Node::start_leaving);
-        server.drain();
-        let stopped = engine.stop();
-        // It waits for the handover, and until then peers may still call.
-        drop(node);
-        drop(server);
-        Ok(stopped?)
-    }
 }
 
 pub fn start_logging(level: Level) {
@@ -158,16 +111,16 @@ pub fn on_signal(stop: impl FnOnce() + Send + 'static) -> anyhow::Result<()> {
     watch().map(drop).context("cannot watch for signals")
 }
 
-/// Raises the limit as far as it goes, and keeps connections from taking the engine's descriptors.
-fn fit_open_files_limit(max_connections: &mut usize, busy_listeners: usize) {
-    const KEPT_BACK: u64 = 1024;
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    // If this fails, the old limit is read back below.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let Some(limit) = getrlimit(Resource::Nofile).current else { return };
-    let room = limit.saturating_sub(KEPT_BACK).max(limit / 4) as usize / busy_listeners;
-    if room < *max_connections {
-        tracing::warn!("the limit of {limit} open files leaves room for {room} connections");
-        *max_connections = room;
-    }
+/// Calls `reload` at each SIGHUP.
+fn on_hangup(reload: impl Fn() + Send + 'static) -> anyhow::Result<()> {
+    let watch = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let mut hangup = runtime.block_on(async { signal(SignalKind::hangup()) })?;
+        thread::Builder::new().name("signals".into()).spawn(move || {
+            while runtime.block_on(hangup.recv()).is_some() {
+                reload();
+            }
+        })
+    };
+    watch().map(drop).context("cannot watch for signals")
 }

@@ -22,6 +22,7 @@ mod metrics;
 mod monitoring;
 mod query;
 mod query_command;
+mod reload;
 mod run;
 mod run_publish;
 mod run_totals;

@@ -50,6 +50,8 @@ impl Node {
     }
 
     pub fn start_leaving(&self) {}
+
+    pub fn hand_over(&self) {}
 }
 
 impl Drop for Node {

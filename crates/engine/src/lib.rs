@@ -36,8 +36,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use delivery::Delivery;
 pub use driver::queries::Queries;
 pub use driver::{
-    DiskStatus, Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, RollupStatus,
-    Setup, SinkStatus, SourceHandle, SourceStatus, Status, StreamStatus, WorkerHandle, random_seed,
+    DiskStatus, Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, Reloads,
+    RollupStatus, Setup, SinkStatus, SourceHandle, SourceStatus, Status, StreamStatus,
+    WorkerHandle, random_seed,
 };
 pub use error::Error;
 pub use feeds::{BookRows, CapOwner, DeviceCount, DeviceRow, EventBatch, EventColumn};

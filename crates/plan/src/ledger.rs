@@ -55,7 +55,7 @@ impl Default for Terms {
 }
 
 /// The pair of keys with which an exchange encrypts prices, as Google does.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct PriceKey {
     /// As events name it.
     pub exchange: String,

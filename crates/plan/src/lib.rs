@@ -1,5 +1,6 @@
 //! Config text to a checked plan, with errors that point at the line.
 
+mod change;
 mod cluster;
 mod config;
 mod document;
@@ -13,6 +14,7 @@ mod units;
 mod windows;
 
 pub use bidtally_expr::Function;
+pub use change::Reach;
 pub use cluster::ClusterConfig;
 pub use config::{
     Batching, Config, Scope, Secret, Server, Signing, SinkConfig, SourceConfig, Timeouts, TlsFiles,

@@ -15,12 +15,14 @@ mod peers;
 mod reply;
 mod server;
 mod signing;
+mod switch;
 mod tls;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use server::{Server, ServerError};
 pub use signing::{SignError, Signer};
+pub use switch::Held;
 pub use tls::{check_certificates, check_peer_ca};
 
 fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bidtally_plan::Timeouts;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
@@ -17,8 +17,9 @@ use crate::ServerError;
 use crate::api::Api;
 use crate::budget::{Seat, Seats};
 use crate::connection::{Connection, Unavailable};
-use crate::ingest::Intake;
+use crate::ingest::CurrentIntake;
 use crate::server::{Phase, Running, Shared};
+use crate::switch::{CurrentApi, Switch};
 use crate::tls::Certificates;
 
 const BACKLOG: u32 = 4096;
@@ -43,7 +44,8 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub fn start(role: Role, shared: &Arc<Shared>) -> Result<Listener, ServerError> {
+    pub fn start(role: Role, switch: &Arc<Switch>) -> Result<Listener, ServerError> {
+        let shared = switch.shared();
         let settings = &shared.settings;
         let (name, address, files) = match role {
             Role::Ingest => ("ingest", settings.ingest_listen, &settings.ingest_tls),
@@ -55,7 +57,8 @@ impl Listener {
         let acceptor = Acceptor {
             role,
             name,
-            shared: shared.clone(),
+            switch: switch.clone(),
+            phase: shared.phase.subscribe(),
             tls: certificates.as_ref().map(Certificates::acceptor),
             turned_away: Seats::new(1, TURNED_AWAY_MAX, usize::MAX, false),
             warned_at: None,
@@ -109,7 +112,8 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 struct Acceptor {
     role: Role,
     name: &'static str,
-    shared: Arc<Shared>,
+    switch: Arc<Switch>,
+    phase: watch::Receiver<Phase>,
     tls: Option<TlsAcceptor>,
     turned_away: Arc<Seats>,
     warned_at: Option<Instant>,
@@ -133,7 +137,10 @@ impl Acceptor {
 
     async fn place(&mut self, socket: std::net::TcpStream) {
         loop {
-            let phase = self.shared.phase.borrow().clone();
+            let (phase, shared) = {
+                let phase = self.phase.borrow();
+                (phase.clone(), self.switch.shared())
+            };
             let for_nodes = match (&phase, self.role) {
                 (Phase::Draining(running), Role::Api) if running.peers.is_some() => {
                     Some(running.clone())
@@ -144,7 +151,9 @@ impl Acceptor {
                 Phase::Recovering => Unavailable::Recovering,
                 Phase::Draining(_) | Phase::Closing => Unavailable::Stopping,
                 Phase::Ready(running) => match self.seats(&running).take() {
-                    Some(seat) => return self.serve(self.connection(socket, seat), running),
+                    Some(seat) => {
+                        return self.serve(self.connection(socket, seat), shared, running);
+                    }
                     None => {
                         let open = self.seats(&running).open();
                         self.warn(format_args!("full at {open} connections; turning more away"));
@@ -158,7 +167,7 @@ impl Acceptor {
                 connection.timeouts = Timeouts { header, idle: header, ..connection.timeouts };
                 if let Some(running) = for_nodes {
                     connection.outlasts_drain = true;
-                    spawn_local(connection.serve(Api::new(self.shared.clone(), running, true)));
+                    spawn_local(connection.serve(Api::new(shared, running, true)));
                 } else {
                     connection.phase = None;
                     spawn_local(connection.serve(unavailable));
@@ -177,7 +186,7 @@ impl Acceptor {
     }
 
     fn connection(&self, socket: std::net::TcpStream, seat: Seat) -> Connection {
-        let (timeouts, phase) = (self.shared.settings.timeouts, self.shared.phase.subscribe());
+        let (timeouts, phase) = (self.switch.shared().settings.timeouts, self.phase.clone());
         Connection {
             socket,
             seat,
@@ -188,17 +197,16 @@ impl Acceptor {
         }
     }
 
-    fn serve(&self, connection: Connection, running: Arc<Running>) {
-        let shared = self.shared.clone();
+    fn serve(&self, connection: Connection, shared: Arc<Shared>, running: Arc<Running>) {
         match self.role {
             Role::Ingest => {
-                let index = connection.seat.worker();
-                let worker = running.engine.workers()[index].clone();
-                worker.spawn(move |ingest| {
-                    connection.serve(Intake { ingest, index, shared, running })
-                });
+                let worker = &running.engine.workers()[connection.seat.worker()];
+                worker.spawn(move |_| connection.serve(CurrentIntake));
             }
-            Role::Api => drop(spawn_local(connection.serve(Api::new(shared, running, false)))),
+            Role::Api => {
+                let api = Api::new(shared.clone(), running, false);
+                spawn_local(connection.serve(CurrentApi::new(self.switch.clone(), shared, api)));
+            }
         }
     }
 

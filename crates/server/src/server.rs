@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -16,9 +17,10 @@ use crate::access::Tokens;
 use crate::api::{Rollups, Shards};
 use crate::budget::Budget;
 use crate::edge::Edge;
-use crate::ingest::ReplyTimes;
+use crate::ingest::{CurrentIntake, ReplyTimes};
 use crate::listener::{Listener, Role};
 use crate::peers::{Peers, Trust};
+use crate::switch::{Held, Switch};
 
 const DRAIN_POLL: Duration = Duration::from_millis(5);
 const NODES_WAIT_MAX: Duration = Duration::from_secs(3);
@@ -27,7 +29,8 @@ const NODES_WAIT_MAX: Duration = Duration::from_secs(3);
 /// every route but `/healthz` answers 503. In a cluster, other nodes are served until the drop,
 /// so drop it only once the partitions have been handed over.
 pub struct Server {
-    shared: Arc<Shared>,
+    switch: Arc<Switch>,
+    phase: watch::Sender<Phase>,
     cluster: Option<(ClusterConfig, Trust)>,
     ingest: Listener,
     api: Listener,
@@ -56,13 +59,25 @@ pub enum ServerError {
     },
 }
 
-/// What every connection reads.
+/// What every connection reads of the config.
 pub(crate) struct Shared {
     pub settings: bidtally_plan::Server,
     pub tokens: Tokens,
     /// By stream.
     pub signers: Vec<Option<Signer>>,
     pub phase: watch::Sender<Phase>,
+}
+
+impl Shared {
+    fn new(config: &Config, phase: &watch::Sender<Phase>) -> Arc<Shared> {
+        let streams = 0..config.plan.streams.len();
+        Arc::new(Shared {
+            settings: config.server.clone(),
+            tokens: Tokens::new(&config.tokens),
+            signers: streams.map(|stream| Signer::of(config, stream)).collect(),
+            phase: phase.clone(),
+        })
+    }
 }
 
 #[derive(Clone)]
@@ -83,16 +98,24 @@ impl Phase {
 /// What exists only once the engine has recovered.
 pub(crate) struct Running {
     pub engine: Engine,
-    pub budget: Budget,
+    pub budget: Arc<Budget>,
     pub rollups: Rollups,
-    pub reply_times: ReplyTimes,
+    pub reply_times: Arc<ReplyTimes>,
     /// `None` on a lone node.
     pub peers: Option<Arc<Peers>>,
-    pub node_connections: NodeConnections,
+    pub node_connections: Arc<NodeConnections>,
     /// `None` on a lone node.
     pub edge: Option<Arc<Edge>>,
     /// `None` on a lone node.
     pub shards: Option<Shards>,
+    /// Whether another engine is to follow this one.
+    is_replaced: Arc<AtomicBool>,
+}
+
+impl Running {
+    pub fn is_replaced(&self) -> bool {
+        self.is_replaced.load(Ordering::SeqCst)
+    }
 }
 
 /// Each connection from another node holds a clone of one of these.
@@ -111,18 +134,13 @@ fn holders(counter: &Arc<()>) -> usize {
 impl Server {
     /// Loads any certificates, and starts to listen.
     pub fn bind(config: &Config) -> Result<Server, ServerError> {
-        let streams = 0..config.plan.streams.len();
-        let shared = Arc::new(Shared {
-            settings: config.server.clone(),
-            tokens: Tokens::new(&config.tokens),
-            signers: streams.map(|stream| Signer::of(config, stream)).collect(),
-            phase: watch::Sender::new(Phase::Recovering),
-        });
+        let phase = watch::Sender::new(Phase::Recovering);
+        let switch = Arc::new(Switch::new(Shared::new(config, &phase)));
         let trust = crate::tls::load_trust(config)?;
         let cluster = config.cluster.clone().map(|cluster| (cluster, trust));
-        let ingest = Listener::start(Role::Ingest, &shared)?;
-        let api = Listener::start(Role::Api, &shared)?;
-        Ok(Server { shared, cluster, ingest, api })
+        let ingest = Listener::start(Role::Ingest, &switch)?;
+        let api = Listener::start(Role::Api, &switch)?;
+        Ok(Server { switch, phase, cluster, ingest, api })
     }
 
     /// Such as `http://127.0.0.1:8080`, with the real port.
@@ -137,55 +155,106 @@ impl Server {
 
     /// Starts to serve from an engine that runs the same config, and its cluster if it has one.
     pub fn ready(&self, engine: Engine, cluster: Option<Arc<dyn Cluster>>) {
-        let settings = &self.shared.settings;
-        let (bytes_max, has_ledger) =
-            (engine.in_flight_bytes_max(), engine.plan().ledger.is_some());
-        let budget = Budget::new(bytes_max, engine.workers().len(), settings, has_ledger);
-        if budget.bodies.bytes_max() < settings.max_body {
-            let size = format_size(budget.bodies.bytes_max() as u64);
-            tracing::warn!("memory_limit leaves room for bodies of {size}, less than max_body");
+        self.serve_from(self.switch.shared(), engine, cluster);
+    }
+
+    /// Takes up a config whose [`Reach`](bidtally_plan::Reach) is only access.
+    pub fn change_access(&self, config: &Config) {
+        let Some(running) = self.running() else { return };
+        self.publish(Shared::new(config, &self.phase), running);
+    }
+
+    /// The first step to another engine: waits for flushes, queries and the like, and holds new
+    /// ones back. An error says why no engine can follow now.
+    pub fn begin_change(&self) -> Result<Held, &'static str> {
+        let held = self.switch.hold_others(self.drain_timeout());
+        let held = held.ok_or("a flush, a query or a backup has outlasted drain_timeout")?;
+        let running = self.running().ok_or("the server is not serving")?;
+        if running.edge.as_ref().is_some_and(|edge| edge.is_draining()) {
+            return Err("this edge is being retired by `bidtally drain`");
         }
-        if budget.ingest.open_max() < settings.max_connections {
-            let count = budget.ingest.open_max();
-            tracing::info!("memory_limit leaves room for {count} ingest connections");
-        }
-        if has_ledger && budget.api.open_max() < settings.max_connections {
+        running.is_replaced.store(true, Ordering::SeqCst);
+        Ok(held)
+    }
+
+    /// The second step: waits for the ledger's requests, and holds new ones back. `None` means that
+    /// a client has outlasted `drain_timeout`.
+    pub fn hold_ledger(&self) -> Option<Held> {
+        self.switch.hold_ledger(self.drain_timeout())
+    }
+
+    /// The last step: serves from another engine, which first gets the records that waited for it.
+    pub fn end_change(&self, config: &Config, engine: Engine, cluster: Option<Arc<dyn Cluster>>) {
+        self.serve_from(Shared::new(config, &self.phase), engine, cluster);
+    }
+
+    fn serve_from(&self, shared: Arc<Shared>, engine: Engine, cluster: Option<Arc<dyn Cluster>>) {
+        let settings = &shared.settings;
+        // Open connections draw on these.
+        let (budget, reply_times, node_connections) = match self.running() {
+            Some(old) => {
+                (old.budget.clone(), old.reply_times.clone(), old.node_connections.clone())
+            }
+            None => {
+                let reply_times = ReplyTimes::new(engine.workers().len());
+                (Arc::new(budget_for(&engine, settings)), Arc::new(reply_times), Arc::default())
+            }
+        };
+        if engine.plan().ledger.is_some() && budget.api.open_max() < settings.max_connections {
             let count = budget.api.open_max();
-            tracing::info!("memory_limit leaves room for {count} API connections");
+            tracing::info!("the API has room for {count} connections, as set at the start");
         }
         let peers = cluster.zip(self.cluster.clone());
         let peers =
             peers.map(|(cluster, (config, trust))| Arc::new(Peers::new(cluster, config, trust)));
-        let rollups = Rollups::new(&engine);
-        let shards = peers.clone().map(|peers| Shards::new(peers, settings.max_body));
+        let is_replaced = Arc::<AtomicBool>::default();
         let edge = peers.as_ref().map(|peers| {
-            let phase = self.shared.phase.subscribe();
-            let is_stopping = move || phase.borrow().is_stopping();
-            Edge::start(&engine, peers.cluster.clone(), peers.config.is_edge, is_stopping)
+            let (phase, is_replaced) = (self.phase.subscribe(), is_replaced.clone());
+            let is_over =
+                move || phase.borrow().is_stopping() || is_replaced.load(Ordering::SeqCst);
+            Edge::start(&engine, peers.cluster.clone(), peers.config.is_edge, is_over)
         });
         let running = Running {
-            reply_times: ReplyTimes::new(engine.workers().len()),
+            rollups: Rollups::new(&engine),
+            shards: peers.clone().map(|peers| Shards::new(peers, settings.max_body)),
             engine,
             budget,
-            rollups,
+            reply_times,
             peers,
-            shards,
             edge,
-            node_connections: Default::default(),
+            node_connections,
+            is_replaced,
         };
-        self.shared.phase.send_replace(Phase::Ready(Arc::new(running)));
+        self.publish(shared, Arc::new(running));
+    }
+
+    fn publish(&self, shared: Arc<Shared>, running: Arc<Running>) {
+        CurrentIntake::set(&shared, &running);
+        self.phase.send_modify(|phase| {
+            self.switch.shared.send_replace(shared);
+            *phase = Phase::Ready(running);
+        });
+    }
+
+    fn running(&self) -> Option<Arc<Running>> {
+        let Phase::Ready(running) = &*self.phase.borrow() else { return None };
+        Some(running.clone())
+    }
+
+    fn drain_timeout(&self) -> Duration {
+        self.switch.shared().settings.timeouts.drain
     }
 
     /// Turns new requests away, and waits up to `drain_timeout` for those under way.
     pub fn drain(&self) {
-        let phase = self.shared.phase.borrow().clone();
+        let phase = self.phase.borrow().clone();
         let running = match phase {
             Phase::Ready(running) => running,
-            Phase::Recovering => return drop(self.shared.phase.send_replace(Phase::Closing)),
+            Phase::Recovering => return drop(self.phase.send_replace(Phase::Closing)),
             Phase::Draining(_) | Phase::Closing => return,
         };
-        self.shared.phase.send_replace(Phase::Draining(running.clone()));
-        let deadline = Instant::now() + self.shared.settings.timeouts.drain;
+        self.phase.send_replace(Phase::Draining(running.clone()));
+        let deadline = Instant::now() + self.drain_timeout();
         let open = || {
             let all = running.budget.ingest.open() + running.budget.api.open();
             all.saturating_sub(holders(&running.node_connections.seated))
@@ -200,12 +269,26 @@ impl Server {
     }
 }
 
+fn budget_for(engine: &Engine, settings: &bidtally_plan::Server) -> Budget {
+    let (bytes_max, has_ledger) = (engine.in_flight_bytes_max(), engine.plan().ledger.is_some());
+    let budget = Budget::new(bytes_max, engine.workers().len(), settings, has_ledger);
+    if budget.bodies.bytes_max() < settings.max_body {
+        let size = format_size(budget.bodies.bytes_max() as u64);
+        tracing::warn!("memory_limit leaves room for bodies of {size}, less than max_body");
+    }
+    if budget.ingest.open_max() < settings.max_connections {
+        let count = budget.ingest.open_max();
+        tracing::info!("memory_limit leaves room for {count} ingest connections");
+    }
+    budget
+}
+
 /// Lets the calls of other nodes end.
 impl Drop for Server {
     fn drop(&mut self) {
-        let last = self.shared.phase.send_replace(Phase::Closing);
+        let last = self.phase.send_replace(Phase::Closing);
         let (Phase::Ready(running) | Phase::Draining(running)) = last else { return };
-        let NodeConnections { seated, late } = &running.node_connections;
+        let NodeConnections { seated, late } = &*running.node_connections;
         let deadline = Instant::now() + NODES_WAIT_MAX;
         while holders(seated) + holders(late) > 0 && Instant::now() < deadline {
             thread::sleep(DRAIN_POLL);

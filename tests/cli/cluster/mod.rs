@@ -13,5 +13,6 @@ mod monitoring;
 mod moving;
 mod ops;
 mod query;
+mod reload;
 mod sinks;
 mod state;

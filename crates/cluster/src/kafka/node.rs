@@ -123,13 +123,18 @@ impl Node {
         self.shared.is_leaving.store(true, Ordering::SeqCst);
         self.shared.producer.hurry();
     }
+
+    /// Returns once this node's partitions are handed over, or that has taken too long.
+    pub fn hand_over(&self) {
+        self.start_leaving();
+        let _ = self.group_ended.recv_timeout(group::LEAVE_WAIT_MAX);
+    }
 }
 
 /// Waits for the handover, and tells the others that this node has stopped. Each wait is bounded.
 impl Drop for Node {
     fn drop(&mut self) {
-        self.start_leaving();
-        let _ = self.group_ended.recv_timeout(group::LEAVE_WAIT_MAX);
+        self.hand_over();
         let shared = self.shared.clone();
         shared.is_closed.store(true, Ordering::SeqCst);
         let (working, ended) = mpsc::channel::<()>();

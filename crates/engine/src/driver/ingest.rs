@@ -1,6 +1,6 @@
 //! Offers requests to a worker, waits for their fsync, and pushes back when it must.
 
-use std::rc::Rc;
+use std::rc::Weak;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -18,12 +18,12 @@ const BLOCKED_MAX: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(2);
 const DELIVERY_RETRY: Duration = Duration::from_millis(20);
 
-/// Takes requests on one worker's thread.
+/// Takes requests on one worker's thread. Once its engine has stopped, it refuses them.
 #[derive(Clone)]
-pub struct Ingest(Rc<Local>);
+pub struct Ingest(Weak<Local>);
 
 impl Ingest {
-    pub(super) fn new(local: Rc<Local>) -> Self {
+    pub(super) fn new(local: Weak<Local>) -> Self {
         Self(local)
     }
 
@@ -31,21 +31,26 @@ impl Ingest {
     ///
     /// If the future is dropped, the request is counted whole or not at all.
     pub async fn submit(&self, request: Request<'_>) -> Result<Receipt, Refusal> {
-        let outcome = self.offer(&request).await;
-        let (receipt, position) =
-            outcome.inspect_err(|_| self.0.shared.tallies.refused(self.0.index, request.stream))?;
-        self.0.synced(position).await;
+        let local = self.0.upgrade().ok_or(Refusal::Stopping)?;
+        let (receipt, position) = local.offer(&request).await.inspect_err(|refusal| {
+            // In a reload, the next engine takes it.
+            if !matches!(refusal, Refusal::Stopping) || !local.shared.reload.has_begun() {
+                local.shared.tallies.refused(local.index, request.stream);
+            }
+        })?;
+        local.synced(position).await;
         Ok(receipt)
     }
 
     /// Counts encoded deliveries in order, each for its stream, and gives the number of records
     /// once all are durable. `None` means that the engine is stopping.
     pub(super) async fn deliver(&self, deliveries: &[(usize, Vec<u8>)]) -> Option<u64> {
+        let local = self.0.upgrade()?;
         let (mut records, mut end) = (0, 0);
         for &(stream, ref bytes) in deliveries {
             let request = Request { stream, payload: Payload::Delivery(bytes), key: None };
             let (receipt, position) = loop {
-                match self.offer(&request).await {
+                match local.offer(&request).await {
                     Ok(taken) => break taken,
                     Err(Refusal::Overloaded | Refusal::DiskFull | Refusal::BacklogFull) => {
                         sleep(DELIVERY_RETRY).await
@@ -58,21 +63,23 @@ impl Ingest {
             // Requests that wait on this thread get their turn.
             tokio::task::yield_now().await;
         }
-        self.0.synced(end).await;
+        local.synced(end).await;
         Some(records)
     }
+}
 
+impl Local {
     /// Counts a request, and gives the position that must be synced before anyone is told.
     async fn offer(&self, request: &Request<'_>) -> Result<(Receipt, u64), Refusal> {
-        let Local { index, shared, worker, has_batch, has_cut, .. } = &*self.0;
+        let Local { index, shared, worker, has_batch, has_cut, .. } = self;
         // Any space that comes free must go to the counts that are already in hand.
-        if self.0.commit_is_failing.get() {
+        if self.commit_is_failing.get() {
             return Err(Refusal::DiskFull);
         }
         if shared.edge.as_ref().is_some_and(Edge::is_full) {
             return Err(Refusal::BacklogFull);
         }
-        if !self.0.pressure.borrow_mut().admits_next() {
+        if !self.pressure.borrow_mut().admits_next() {
             return Err(Refusal::Overloaded);
         }
         let mut deadline = None;
@@ -108,7 +115,7 @@ impl Ingest {
     }
 
     fn ledger_is_behind(&self, stream: usize) -> bool {
-        let shared = &self.0.shared;
+        let shared = &self.shared;
         let ledger = shared.ledger.as_ref().zip(shared.merger.plan().ledger.as_ref());
         ledger.is_some_and(|(ledger, settings)| {
             settings.streams.contains(&stream) && ledger.is_behind()
@@ -116,21 +123,20 @@ impl Ingest {
     }
 
     async fn wait(&self, blocker: Blocker, deadline: &mut Option<Instant>) -> Result<(), Refusal> {
-        let local = &*self.0;
         let has_waited = deadline.is_some();
         let deadline = *deadline.get_or_insert_with(|| Instant::now() + BLOCKED_MAX);
         match blocker {
             // One more attempt at room is made for each request, so the end of a shortage is seen.
             Blocker::Disk if has_waited => return Err(Refusal::DiskFull),
             _ if Instant::now() >= deadline => return Err(Refusal::Overloaded),
-            Blocker::Disk | Blocker::Journal => local.has_batch.notify_one(),
-            Blocker::Tables => local.has_cut.notify_one(),
+            Blocker::Disk | Blocker::Journal => self.has_batch.notify_one(),
+            Blocker::Tables => self.has_cut.notify_one(),
             Blocker::Twin | Blocker::Ledger => {
                 sleep(POLL).await;
                 return Ok(());
             }
         }
-        let _ = timeout_at(deadline, local.has_moved.notified()).await;
+        let _ = timeout_at(deadline, self.has_moved.notified()).await;
         Ok(())
     }
 }

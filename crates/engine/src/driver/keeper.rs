@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -122,7 +121,7 @@ pub(super) fn start_compactor(
 }
 
 fn compact(shared: &Shared) {
-    while !shared.is_stopping.load(Ordering::Relaxed) {
+    while !shared.is_winding_down() {
         let outcome = shared.merger.compact().map_err(survive);
         if outcome == Ok(false) {
             return;

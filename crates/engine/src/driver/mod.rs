@@ -13,6 +13,7 @@
 //! | `courier` | in a cluster, sends what is committed, in place of the sinks and the ledger |
 //! | `ledger` | keeps the books; three more threads sync its log, commit its cuts and tidy its store |
 
+mod cores;
 mod edge;
 mod ingest;
 mod keeper;
@@ -21,6 +22,7 @@ mod meter;
 mod partition;
 mod pressure;
 pub(crate) mod queries;
+mod reload;
 mod sink_work;
 mod sinks;
 mod sources;
@@ -44,17 +46,19 @@ use crate::cluster::EdgeSetup;
 use crate::merger::{Merger, Scope};
 use crate::recovery::{Recovered, Start, recover};
 use crate::{Error, NamedSink, NamedSource, default_memory_limit, hold};
+use cores::Cores;
+pub use cores::WorkerHandle;
 pub use ingest::Ingest;
 use keeper::Event;
 pub use ledger::{LedgerError, LedgerHandle};
 pub use partition::Owned;
+use reload::Reload;
 use sinks::SinkHandle;
 pub use sources::SourceHandle;
 use status::Tallies;
 pub use status::{
-    DiskStatus, KeptReject, RollupStatus, SinkStatus, SourceStatus, Status, StreamStatus,
+    DiskStatus, KeptReject, Reloads, RollupStatus, SinkStatus, SourceStatus, Status, StreamStatus,
 };
-pub use worker::WorkerHandle;
 
 const FLUSH_WAIT_MAX: Duration = Duration::from_secs(60);
 const STOP_WAIT_MAX: Duration = Duration::from_secs(30);
@@ -104,8 +108,11 @@ pub struct Engine(Arc<Running>);
 
 struct Running {
     shared: Arc<Shared>,
+    cores: Arc<Cores>,
     workers: Vec<WorkerHandle>,
     sinks: Vec<SinkHandle>,
+    /// Those of earlier engines that were still stuck in a call.
+    former_sinks: Vec<SinkHandle>,
     sources: Vec<SourceHandle>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     courier: Option<JoinHandle<()>>,
@@ -127,16 +134,30 @@ struct Shared {
     /// The ledger cuts by itself once rows for an outbox have waited this long.
     outbox_wait: Duration,
     is_stopping: AtomicBool,
+    reload: Reload,
+}
+
+impl Shared {
+    /// Whether sources and merging are to end.
+    fn is_winding_down(&self) -> bool {
+        self.is_stopping.load(Ordering::SeqCst) || self.reload.has_begun()
+    }
 }
 
 impl Engine {
     /// Locks the data folder, recovers what it holds, and starts the threads. It blocks.
     pub fn start(setup: Setup) -> Result<Self, Error> {
-        let Setup { config, disk, sinks, sources, replace, edge } = setup;
-        let mut start = Start::new(&config, disk, random_seed());
-        let edge = edge.zip(config.cluster.as_ref());
-        start.directory = edge.as_ref().map(|(edge, _)| edge.directory.clone());
-        let memory_limit = config.server.memory_limit.unwrap_or_else(default_memory_limit);
+        Self::start_after(None, setup)
+    }
+
+    fn start_after(former: Option<&Running>, mut setup: Setup) -> Result<Self, Error> {
+        // The machine's own may have changed since.
+        let server = &mut setup.config.server;
+        server.threads = former.map(|former| former.workers.len()).or(server.threads);
+        server.memory_limit = former.map(|former| former.memory_limit).or(server.memory_limit);
+        let memory_limit = server.memory_limit.unwrap_or_else(default_memory_limit);
+        let mut start = Start::new(&setup.config, setup.disk.clone(), random_seed());
+        start.directory = setup.edge.as_ref().map(|edge| edge.directory.clone());
         if start.plan.limits.max_inflated as u64 > memory_limit / 4 {
             tracing::warn!(
                 "max_inflated is over a quarter of memory_limit ({}), so one large body can take \
@@ -144,10 +165,32 @@ impl Engine {
                 format_size(memory_limit)
             );
         }
-        let Recovered { merger, workers, ledger, lock } = recover(&start, &sinks)?;
+        let recovered = recover(&start, &setup.sinks)?;
+        match Self::start_threads(former, setup, &start, recovered, memory_limit) {
+            // Some threads may be at work, so the caller must not try again.
+            Err(error) if former.is_some() => die(&error),
+            started => started,
+        }
+    }
 
+    fn start_threads(
+        former: Option<&Running>,
+        Setup { config, sinks, sources, replace, edge, .. }: Setup,
+        start: &Start,
+        Recovered { merger, workers, ledger, lock }: Recovered,
+        memory_limit: u64,
+    ) -> Result<Self, Error> {
+        let edge = edge.zip(config.cluster.as_ref());
         let (keeper, events) = mpsc::channel();
         let tallies = Tallies::new(start.workers, start.plan.streams.len());
+        let (cores, mut former_sinks) = match former {
+            None => (Arc::new(Cores::start(start.workers)?), Vec::new()),
+            Some(former) => {
+                tallies.continue_from(&former.shared, &start.plan);
+                (former.cores.clone(), [&former.sinks[..], &former.former_sinks].concat())
+            }
+        };
+        former_sinks.retain(|sink| !sink.has_ended());
         let queue = ledger.as_ref().map(|_| LedgerHandle::new(start.budget.unsynced_bytes));
         let handle = queue.as_ref().map(|(handle, _)| handle.clone());
         let shared = Arc::new(Shared {
@@ -159,20 +202,22 @@ impl Engine {
             job_turn: Mutex::new(()),
             outbox_wait: outbox_wait(&sinks).max(keeper::ROUND_EVERY_MIN),
             is_stopping: false.into(),
+            reload: Reload::default(),
         });
         let (mut handles, mut threads) = (Vec::new(), Vec::new());
         if let Some((ledger, (handle, messages))) = ledger.zip(queue) {
             threads.extend(ledger::start(ledger, &handle, messages, &shared)?);
         }
         for (index, (worker, writer)) in workers.into_iter().enumerate() {
-            let (handle, thread) = worker::start(index, worker, writer, shared.clone())?;
+            let (handle, thread) = worker::start(&cores, index, worker, writer, shared.clone())?;
             handles.push(handle);
             threads.push(thread);
         }
         let sinks = sinks.into_iter().enumerate();
         let batch_bytes = start.budget.batch_bytes;
-        let sinks =
-            sinks.map(|(index, sink)| sinks::start(index, sink, replace, batch_bytes, &shared));
+        let sinks = sinks.map(|(index, sink)| {
+            sinks::start(index, sink, replace, batch_bytes, &shared, &former_sinks)
+        });
         let sinks = sinks.collect::<Result<Vec<_>, _>>()?;
         threads.extend(keeper::start(events, shared.clone(), handles.clone(), sinks.clone())?);
         let courier =
@@ -180,15 +225,17 @@ impl Engine {
         let sources = sources::start(sources, &handles, courier.is_some(), &shared)?;
         Ok(Self(Arc::new(Running {
             shared,
+            cores,
             workers: handles,
             sinks,
+            former_sinks,
             sources,
             threads: Mutex::new(threads),
             courier,
             lock: Mutex::new(Some(lock)),
             budget: start.budget,
             memory_limit,
-            started: Instant::now(),
+            started: former.map_or_else(Instant::now, |former| former.started),
         })))
     }
 
@@ -230,30 +277,22 @@ impl Engine {
         }
         let deadline = Instant::now() + SOURCES_WAIT_MAX;
         self.0.sources.iter().for_each(|source| source.wait_for_end(deadline));
-        let failed = |error: &dyn std::fmt::Display| FlushError::Store(error.to_string());
-        // Its own thread, since the caller's may already belong to a runtime.
-        let outcome = thread::scope(|scope| {
-            let stopping = scope.spawn(|| {
-                let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-                runtime.map_err(|error| failed(&error))?.block_on(async {
-                    let deadline = tokio::time::Instant::now() + STOP_WAIT_MAX;
-                    self.commit_all(deadline).await?;
-                    self.send_the_rest().await;
-                    Ok(self.publish(Scope::Ended, deadline).await)
-                })
-            });
-            stopping.join().expect("stopping does not panic")
-        });
         // After a failure a thread may still be at work, so the folder stays locked.
-        outcome??;
+        block_on(async {
+            let deadline = tokio::time::Instant::now() + STOP_WAIT_MAX;
+            self.commit_all(deadline).await?;
+            self.send_the_rest().await;
+            self.publish(Scope::Ended, deadline).await
+        })?;
         let have_sinks_ended = self.end_sinks() && self.end_courier();
         self.end_threads();
+        self.0.cores.end();
         let merger = &self.0.shared.merger;
         let retired = merger.retire_lanes().and_then(|()| merger.remove_retired_lanes());
         if have_sinks_ended {
             hold(&self.0.lock).take();
         }
-        retired.map_err(|error| failed(&error))
+        retired.map_err(|error| FlushError::Store(error.to_string()))
     }
 
     async fn commit_all(&self, deadline: tokio::time::Instant) -> Result<(), FlushError> {
@@ -310,12 +349,21 @@ impl Engine {
 
     fn end_threads(&self) {
         let _ = self.0.shared.keeper.send(Event::End);
-        self.0.workers.iter().for_each(WorkerHandle::end);
+        self.0.cores.uninstall();
         self.0.shared.ledger.iter().for_each(LedgerHandle::end);
         for thread in hold(&self.0.threads).drain(..) {
             thread.join().expect("the engine's threads do not panic");
         }
     }
+}
+
+/// On a thread of its own, since the caller's may already belong to a runtime.
+fn block_on(work: impl Future<Output = Result<(), FlushError>> + Send) -> Result<(), FlushError> {
+    let run = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+        runtime.map_err(|error| FlushError::Store(error.to_string()))?.block_on(work)
+    };
+    thread::scope(|scope| scope.spawn(run).join().expect("stopping does not panic"))
 }
 
 /// The shortest time for which any sink lets the ledger's rows gather.

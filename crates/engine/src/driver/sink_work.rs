@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::{Shared, die, now};
@@ -174,7 +173,7 @@ impl SinkWork {
     /// A flush or a stop waits for no backoff, and a stop ends all other work.
     fn has_turn(&self, task: Task, scope: Scope) -> bool {
         let has_rested = self.failing.get(&task).is_none_or(|why| why.at.elapsed() >= why.backoff);
-        scope != Scope::Timely || (has_rested && !self.shared.is_stopping.load(Ordering::Relaxed))
+        scope != Scope::Timely || (has_rested && !self.shared.is_winding_down())
     }
 
     fn note(&mut self, task: Task, failure: Option<String>) {

@@ -14,12 +14,14 @@ use crate::publisher::{Publisher, Shortfall};
 use crate::{Error, NamedSink, hold};
 
 const END_POLL: Duration = Duration::from_millis(2);
+const FORMER_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(super) struct SinkHandle(Arc<Desk>);
 
 struct Desk {
     name: String,
+    place: String,
     orders: Mutex<Orders>,
     has_orders: Condvar,
     status: Arc<Mutex<SinkStatus>>,
@@ -34,23 +36,28 @@ struct Orders {
     is_ended: bool,
 }
 
+/// It waits for any of `former` that writes to the same place, whose late write could replace a
+/// newer one.
 pub(super) fn start(
     index: usize,
     mut sink: NamedSink,
     replace: bool,
     batch_bytes: usize,
     shared: &Arc<Shared>,
+    former: &[SinkHandle],
 ) -> Result<SinkHandle, Error> {
     if let Some(part) = shared.merger.part() {
         sink.sink.join(part);
     }
     let (orders, has_orders, status, thread) = Default::default();
-    let desk = Arc::new(Desk { name: sink.name.clone(), orders, has_orders, status, thread });
+    let (name, place) = (sink.name.clone(), sink.place.clone());
+    let former: Vec<_> = former.iter().filter(|other| other.0.place == place).cloned().collect();
+    let desk = Arc::new(Desk { name, place, orders, has_orders, status, thread });
     let sink = NamedSink { sink: Box::new(Meter::new(sink.sink, desk.status.clone())), ..sink };
     let publisher = Publisher::new(index, sink, replace, batch_bytes);
     let work = SinkWork::new(publisher, shared.merger.wants(index), shared.clone());
     let its_desk = desk.clone();
-    *hold(&desk.thread) = Some(spawn("sink", move || its_desk.serve(work))?);
+    *hold(&desk.thread) = Some(spawn("sink", move || its_desk.serve(former, work))?);
     Ok(SinkHandle(desk))
 }
 
@@ -111,11 +118,14 @@ impl SinkHandle {
 
     /// Says whether it has ended in time.
     pub fn wait_for_end(&self, deadline: Instant) -> bool {
-        let has_ended = || hold(&self.0.thread).as_ref().is_none_or(JoinHandle::is_finished);
-        while !has_ended() && Instant::now() < deadline {
+        while !self.has_ended() && Instant::now() < deadline {
             thread::sleep(END_POLL);
         }
-        has_ended()
+        self.has_ended()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        hold(&self.0.thread).as_ref().is_none_or(JoinHandle::is_finished)
     }
 
     fn order(&self, change: impl FnOnce(&mut Orders)) {
@@ -125,7 +135,13 @@ impl SinkHandle {
 }
 
 impl Desk {
-    fn serve(&self, mut work: SinkWork) {
+    fn serve(&self, former: Vec<SinkHandle>, mut work: SinkWork) {
+        for sink in former {
+            hold(&self.status).error = Some("a call from before the reload has yet to end".into());
+            while !sink.has_ended() {
+                thread::sleep(FORMER_POLL);
+            }
+        }
         loop {
             work.connect();
             self.show(&work);

@@ -2,7 +2,6 @@
 
 mod control;
 
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -83,7 +82,7 @@ fn committed(shared: &Shared, identity: &str) -> Positions {
 
 impl Reader {
     fn read_while_open(&mut self, source: &mut dyn Source) {
-        while !self.shared.is_stopping.load(Ordering::SeqCst) {
+        while !self.shared.is_winding_down() {
             if *hold(&self.gate) == Gate::Closed {
                 thread::sleep(CLOSED_POLL);
                 continue;
@@ -138,7 +137,7 @@ impl Inlet for Reader {
 
     fn pause(&self, time: Duration) -> Result<(), SourceError> {
         let start = Instant::now();
-        while !self.shared.is_stopping.load(Ordering::SeqCst) && *hold(&self.gate) == Gate::Open {
+        while !self.shared.is_winding_down() && *hold(&self.gate) == Gate::Open {
             match time.saturating_sub(start.elapsed()) {
                 Duration::ZERO => return Ok(()),
                 left => thread::sleep(left.min(STOP_POLL)),

@@ -6,10 +6,11 @@ use std::sync::Mutex;
 
 use bidtally_decode::{Cause, Counts, Report};
 use bidtally_expr::{Nanos, format_time};
+use bidtally_plan::Plan;
 use serde::Serialize;
 
 use super::keeper::{Part, Troubles};
-use super::{Engine, now};
+use super::{Engine, Shared, now};
 use crate::catalog::Queue;
 use crate::merger::Scope;
 use crate::{Lag, hold};
@@ -31,6 +32,8 @@ pub struct Status {
     pub disk: Option<DiskStatus>,
     /// What is failing in the data folder now, in words.
     pub errors: Vec<String>,
+    /// What has come of SIGHUP.
+    pub reloads: Reloads,
     /// By name.
     pub streams: BTreeMap<String, StreamStatus>,
     /// By name.
@@ -39,6 +42,17 @@ pub struct Status {
     pub sinks: BTreeMap<String, SinkStatus>,
     /// By name.
     pub sources: BTreeMap<String, SourceStatus>,
+}
+
+/// The reloads of the config since this start.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Reloads {
+    /// Those that took effect.
+    pub done: u64,
+    /// Those that left the config as it was.
+    pub refused: u64,
+    /// Why the last one was refused, if it was.
+    pub error: Option<String>,
 }
 
 /// The room on a file system.
@@ -155,6 +169,7 @@ pub(super) struct Tallies {
     /// By stream, newest first.
     rejects: Vec<Mutex<VecDeque<KeptReject>>>,
     troubles: Mutex<Troubles>,
+    reloads: Mutex<Reloads>,
     /// Starts each line that it logs.
     label: String,
 }
@@ -166,6 +181,7 @@ impl Tallies {
             workers: (0..workers).map(tallies).collect(),
             rejects: (0..streams).map(|_| Mutex::default()).collect(),
             troubles: Mutex::default(),
+            reloads: Mutex::default(),
             label: String::new(),
         }
     }
@@ -173,6 +189,25 @@ impl Tallies {
     /// For a partition, which its log lines name.
     pub fn of(self, partition: crate::cluster::Partition) -> Self {
         Self { label: format!("{partition}: "), ..self }
+    }
+
+    /// Takes over the figures of the streams that are still in `plan`.
+    pub fn continue_from(&self, former: &Shared, plan: &Plan) {
+        for (old, stream) in former.merger.plan().streams.iter().enumerate() {
+            let Some(new) = plan.stream_index(&stream.name) else { continue };
+            *hold(&self.rejects[new]) = hold(&former.tallies.rejects[old]).clone();
+            for (to, from) in self.workers.iter().zip(&former.tallies.workers) {
+                hold(&to.0)[new] = hold(&from.0)[old];
+            }
+        }
+        *hold(&self.reloads) = hold(&former.tallies.reloads).clone();
+    }
+
+    pub fn note_reload(&self, refusal: Option<String>) {
+        let mut reloads = hold(&self.reloads);
+        reloads.done += u64::from(refusal.is_none());
+        reloads.refused += u64::from(refusal.is_some());
+        reloads.error = refusal;
     }
 
     pub fn troubles(&self) -> Vec<String> {
@@ -264,6 +299,7 @@ impl Engine {
             memory_limit: self.0.memory_limit,
             disk: DiskStatus::of(&merger.folder().root),
             errors,
+            reloads: hold(&tallies.reloads).clone(),
             streams: streams
                 .map(|(index, stream)| (stream.name.clone(), tallies.stream(index)))
                 .collect(),

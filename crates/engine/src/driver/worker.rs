@@ -1,4 +1,4 @@
-//! A worker's thread, and the tasks on it that hand batches and cuts to other threads.
+//! The tasks on a worker's thread that hand batches and cuts to other threads.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -10,47 +10,19 @@ use std::time::Duration;
 
 use bidtally_store::journal::{Batch, Synced, Writer};
 use tokio::sync::Notify;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::task::{LocalSet, spawn_blocking, spawn_local};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::task::{JoinSet, spawn_blocking};
 
+use super::cores::{Cores, WorkerHandle};
 use super::keeper::{Event, Part};
 use super::pressure::{PROBE_EVERY, Pressure};
-use super::{Ingest, Shared, die, no_thread, spawn, survive};
+use super::{Shared, die, spawn, survive};
 use crate::Error;
 use crate::worker::Worker;
 
 /// A lane that has been quiet this long is sealed.
 const SEAL_AFTER: Duration = Duration::from_millis(50);
 const COMMIT_RETRY: Duration = Duration::from_millis(250);
-
-/// Reaches one worker from any thread.
-#[derive(Clone)]
-pub struct WorkerHandle(UnboundedSender<Command>);
-
-enum Command {
-    Spawn(Box<dyn FnOnce(Ingest) + Send>),
-    Cut,
-    End,
-}
-
-impl WorkerHandle {
-    /// Runs a future on the worker's thread, in a tokio `LocalSet` with I/O and timers.
-    pub fn spawn<F>(&self, make: impl FnOnce(Ingest) -> F + Send + 'static)
-    where
-        F: Future<Output = ()> + 'static,
-    {
-        let _ = self.0.send(Command::Spawn(Box::new(|ingest| drop(spawn_local(make(ingest))))));
-    }
-
-    /// Asks for a cut, which the worker reports to the keeper once it is committed.
-    pub(super) fn cut(&self) {
-        let _ = self.0.send(Command::Cut);
-    }
-
-    pub(super) fn end(&self) {
-        let _ = self.0.send(Command::End);
-    }
-}
 
 /// What the tasks of one worker's thread share.
 pub(super) struct Local {
@@ -69,6 +41,11 @@ pub(super) struct Local {
 }
 
 impl Local {
+    pub fn want_cut(&self) {
+        self.round_wants_cut.set(true);
+        self.has_cut.notify_one();
+    }
+
     /// Returns once the journal is durable up to `position`.
     pub async fn synced(&self, position: u64) {
         poll_fn(|context| {
@@ -82,7 +59,9 @@ impl Local {
     }
 }
 
+/// The thread that it gives ends once the worker is uninstalled.
 pub(super) fn start(
+    cores: &Cores,
     index: usize,
     worker: Worker,
     mut writer: Writer,
@@ -97,10 +76,8 @@ pub(super) fn start(
         }
     })?;
 
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let runtime = runtime.enable_all().thread_name("cut").build().map_err(no_thread)?;
-    let (handle, commands) = unbounded_channel();
-    let thread = spawn("worker", move || {
+    let generation = shared.merger.generation();
+    let install = move || {
         let local = Rc::new(Local {
             index,
             shared,
@@ -113,28 +90,13 @@ pub(super) fn start(
             round_wants_cut: Cell::new(false),
             waiting: RefCell::default(),
         });
-        let tasks = LocalSet::new();
+        let mut tasks = JoinSet::new();
         tasks.spawn_local(sync_batches(local.clone(), to_sync, synced));
         tasks.spawn_local(commit_cuts(local.clone()));
         tasks.spawn_local(time_the_queue(local.clone()));
-        tasks.block_on(&runtime, obey(local, commands));
-        drop(tasks);
-        sync_thread.join().expect("syncing does not panic");
-    })?;
-    Ok((WorkerHandle(handle), thread))
-}
-
-async fn obey(local: Rc<Local>, mut commands: UnboundedReceiver<Command>) {
-    while let Some(command) = commands.recv().await {
-        match command {
-            Command::Spawn(spawn) => spawn(Ingest::new(local.clone())),
-            Command::Cut => {
-                local.round_wants_cut.set(true);
-                local.has_cut.notify_one();
-            }
-            Command::End => return,
-        }
-    }
+        (local, tasks)
+    };
+    Ok((cores.install(index, generation, Box::new(install)), sync_thread))
 }
 
 /// A task that a timer wakes joins the back of the queue.

@@ -23,6 +23,19 @@ impl Merger {
         state.replace(catalog)
     }
 
+    /// Retires the lanes, and refuses every later change, such as that of a sink which was stuck.
+    pub fn close(&self) -> Result<(), Error> {
+        self.retire_lanes()?;
+        self.state().close();
+        self.remove_retired_lanes()
+    }
+
+    /// Whether [`adopt`](Self::adopt) would take the rollups of this plan.
+    pub fn check_plan(&self, plan: &Plan, now: Nanos) -> Result<(), Error> {
+        let mut catalog = self.inspect(Catalog::clone);
+        plan.rollups.iter().try_for_each(|it| adopt_rollup(&mut catalog, it, now).map(drop))
+    }
+
     /// Makes a lone node's catalog an edge's. The cluster must have its books.
     pub fn become_edge(&self) -> Result<(), Error> {
         let mut state = self.state();

@@ -165,6 +165,10 @@ impl Merger {
         self.plan.rollups.iter().chain(&self.former).find(|rollup| rollup.id == id)
     }
 
+    pub fn wait_for_compaction(&self) {
+        drop(hold(&self.compaction_turn));
+    }
+
     /// Looks at the catalog.
     pub fn inspect<T>(&self, look: impl FnOnce(&Catalog) -> T) -> T {
         look(&self.state().catalog)

@@ -16,6 +16,8 @@ pub(super) struct State {
     pub catalog: Catalog,
     /// A partition has none.
     log: Option<Log>,
+    /// The data folder has gone to another merger.
+    is_closed: bool,
     /// How often the catalog has changed since this start.
     pub changes: u64,
     /// Windows whose last revision may have waited for a sender.
@@ -65,6 +67,7 @@ impl State {
         }
         let awaiting = catalog.windows().filter(|(_, window)| !window.waiting_for.is_empty());
         Self {
+            is_closed: false,
             changes: 0,
             awaiting: awaiting.map(|(id, _)| id).collect(),
             clock: catalog.progress.clock,
@@ -76,6 +79,15 @@ impl State {
             catalog,
             log,
         }
+    }
+
+    pub fn close(&mut self) {
+        (self.is_closed, self.log) = (true, None);
+    }
+
+    fn check_open(&self) -> Result<(), Error> {
+        let refusal = || Error::Unusable("the config has been reloaded since this began".into());
+        if self.is_closed { Err(refusal()) } else { Ok(()) }
     }
 
     pub fn uses(&self, file: u64) -> bool {
@@ -94,6 +106,7 @@ impl State {
 
     /// Replaces the catalog with one that names the same files.
     pub fn replace(&mut self, catalog: Catalog) -> Result<(), Error> {
+        self.check_open()?;
         self.log.iter_mut().try_for_each(|log| log.restart(&catalog))?;
         self.changes += 1;
         self.catalog = catalog;
@@ -109,6 +122,7 @@ impl State {
         key_files: Vec<KeyFile>,
         urgency: Urgency,
     ) -> Result<Freed, Error> {
+        self.check_open()?;
         let mut progress =
             Progress { key_files, clock: self.clock, ..self.catalog.progress.clone() };
         if let Some(covers) = covered {

@@ -18,9 +18,9 @@ use super::{ConfigError, Entry, Node, Source, Span, Value, secrets, suggest};
 pub struct Section {
     source: Arc<Source>,
     /// Its dotted name, empty for the root.
-    name: String,
+    pub(super) name: String,
     span: Span,
-    entries: Arc<[Entry]>,
+    pub(super) entries: Arc<[Entry]>,
     known: Vec<String>,
 }
 

@@ -29,6 +29,12 @@ impl Section {
         }
         text
     }
+
+    /// Whether the two tables say the same, with the environment filled in.
+    pub(crate) fn says_the_same_as(&self, other: &Section) -> bool {
+        let text = |section: &Section| inline(&Value::Table(section.entries.clone()), &[]);
+        self.name == other.name && text(self) == text(other)
+    }
 }
 
 fn children(entry: &Entry) -> &[Entry] {

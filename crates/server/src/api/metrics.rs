@@ -24,6 +24,10 @@ pub(super) fn render(status: &Status, replies: &Histogram, overview: Option<&Ove
     page.sample("", status.uptime_seconds);
     page.family("storage_errors", "Parts of the data folder that are failing.");
     page.sample("", status.errors.len());
+    page.family("reloads_total", "Reloads of the config that took effect.");
+    page.sample("", status.reloads.done);
+    page.family("reload_failing", "1 if the last reload was refused.");
+    page.sample("", u8::from(status.reloads.error.is_some()));
     if let Some(disk) = status.disk {
         page.family("disk_free_bytes", "Room left on the data folder's file system.");
         page.sample("", disk.free_bytes);

@@ -1,5 +1,6 @@
 //! The ingest listener's routes. This is the hot path, so it has no router and no middleware.
 
+mod current;
 mod headers;
 mod receipt;
 mod reply_times;
@@ -23,10 +24,11 @@ use crate::connection::{Peer, Routes};
 use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
 use crate::signing::without_signature;
+pub(crate) use current::CurrentIntake;
 use receipt::Form;
 pub(crate) use reply_times::{Histogram, ReplyTimes};
 
-/// The routes of one connection, on its worker's thread.
+/// The routes under one config, on one worker's thread.
 pub(crate) struct Intake {
     pub ingest: Ingest,
     /// That worker's index.
@@ -88,8 +90,32 @@ impl Intake {
         } else {
             Payload::Query(query.as_bytes())
         };
-        let receipt = self.ingest.submit(bidtally_engine::Request { stream, payload, key }).await;
-        Ok((form, Some(receipt.map_err(refused)?)))
+        let request = bidtally_engine::Request { stream, payload, key };
+        let receipt = match self.ingest.submit(request).await {
+            // Boxed, so that other requests do not carry its size.
+            Err(Refusal::Stopping) => Box::pin(self.submit_again(head, payload, key)).await?,
+            outcome => outcome.map_err(refused)?,
+        };
+        Ok((form, Some(receipt)))
+    }
+
+    /// Offers a request that a reload has overtaken to the next engine.
+    async fn submit_again(
+        &self,
+        head: &Parts,
+        payload: Payload<'_>,
+        key: Option<&[u8]>,
+    ) -> Result<Receipt, Failure> {
+        let mut running = self.running.clone();
+        while running.is_replaced() {
+            let next = CurrentIntake::after(&running).await;
+            let (stream, _) = next.route(head)?;
+            match next.ingest.submit(bidtally_engine::Request { stream, payload, key }).await {
+                Err(Refusal::Stopping) => running = next.running.clone(),
+                outcome => return outcome.map_err(refused),
+            }
+        }
+        Err(refused(Refusal::Stopping))
     }
 
     fn check_role(&self) -> Result<(), Failure> {

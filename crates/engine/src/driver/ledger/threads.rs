@@ -78,7 +78,8 @@ fn run_job(job: &mut Job, folder: &Folder, shared: &Shared) {
 }
 
 fn tidy(store: &dyn Store, shared: &Shared) {
-    while !shared.is_stopping.load(Ordering::Relaxed) {
+    let _turn = hold(&shared.reload.tidy_turn);
+    while !shared.is_winding_down() {
         let outcome = store.tidy();
         let trouble =
             outcome.as_ref().err().map(|error| format!("cannot compact the books: {error}"));

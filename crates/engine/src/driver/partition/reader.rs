@@ -190,7 +190,8 @@ impl Reader {
             let partitions = self.shared.merger.part().map_or(1, |part| part.count);
             let budget = Start::budget_of(config).of_partition(partitions);
             for (index, sink) in sinks.drain(..).enumerate() {
-                let started = sinks::start(index, sink, *replace, budget.batch_bytes, &self.shared);
+                let started =
+                    sinks::start(index, sink, *replace, budget.batch_bytes, &self.shared, &[]);
                 match started {
                     Ok(sink) => self.sinks.push(sink),
                     Err(error) => crate::driver::die(&error),

@@ -151,6 +151,7 @@ fn take_over(
         outbox_wait: outbox_wait(sinks).max(OUTBOX_WAIT_MIN),
         job_turn: Mutex::new(()),
         is_stopping: false.into(),
+        reload: Default::default(),
     });
     let (mut threads, mut compactor) = (Vec::new(), None);
     match shard.zip(queue) {

@@ -1,0 +1,82 @@
+//! Hands the data folder and the workers' threads from one engine to the next.
+//!
+//! The next engine recovers as at any start. Only the steps from [`Engine::step_aside`] to the end
+//! of [`Engine::succeed`] keep requests waiting, so all that is slow is done before them.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use bidtally_plan::Plan;
+
+use super::{Engine, FlushError, SOURCES_WAIT_MAX, STOP_WAIT_MAX, Setup, block_on, now};
+use crate::{Error, hold};
+
+/// What tells an engine's threads of a reload.
+#[derive(Default)]
+pub(super) struct Reload {
+    has_begun: AtomicBool,
+    /// Held while the ledger's store is compacted.
+    pub tidy_turn: Mutex<()>,
+}
+
+impl Reload {
+    pub fn has_begun(&self) -> bool {
+        self.has_begun.load(Ordering::SeqCst)
+    }
+}
+
+impl Engine {
+    /// Whether the data folder would take this plan. It changes nothing.
+    pub fn check_successor(&self, plan: &Plan) -> Result<(), Error> {
+        let currency = |plan: &Plan| plan.ledger.as_ref().map(|it| it.terms.currency.clone());
+        if let Some((kept, wanted)) = currency(self.plan()).zip(currency(plan))
+            && kept != wanted
+        {
+            return Err(Error::CurrencyChanged(kept));
+        }
+        self.0.shared.merger.check_plan(plan, now())
+    }
+
+    /// Stores all that has been acknowledged. It blocks.
+    pub fn store_all(&self) -> Result<(), FlushError> {
+        block_on(async { self.commit_all(tokio::time::Instant::now() + STOP_WAIT_MAX).await })
+    }
+
+    /// Ends the sources, the sinks and all merging, for good. Requests are still taken. It blocks.
+    pub fn wind_down(&self) {
+        let shared = &self.0.shared;
+        shared.reload.has_begun.store(true, Ordering::SeqCst);
+        let deadline = Instant::now() + SOURCES_WAIT_MAX;
+        self.end_sinks();
+        self.0.sources.iter().for_each(|source| source.wait_for_end(deadline));
+        shared.merger.wait_for_compaction();
+        drop(hold(&shared.reload.tidy_turn));
+        self.end_courier();
+        // This leaves little for the last cut, which will report any failure.
+        let _ = self.store_all();
+    }
+
+    /// Refuses requests, stores the rest, and lets go of the data folder. It blocks. After a
+    /// failure no engine may follow in this process.
+    pub fn step_aside(&self) -> Result<(), FlushError> {
+        self.0.shared.is_stopping.store(true, Ordering::SeqCst);
+        self.store_all()?;
+        self.end_threads();
+        let closed = self.0.shared.merger.close();
+        closed.map_err(|error| FlushError::Store(error.to_string()))?;
+        hold(&self.0.lock).take();
+        Ok(())
+    }
+
+    /// Starts the engine that follows one that has stepped aside, with as many workers. After a
+    /// failure it may be called again.
+    pub fn succeed(&self, setup: Setup) -> Result<Engine, Error> {
+        Engine::start_after(Some(&self.0), setup)
+    }
+
+    /// Has the status show how a reload went. `refusal` says why the config was not taken.
+    pub fn note_reload(&self, refusal: Option<String>) {
+        self.0.shared.tallies.note_reload(refusal);
+    }
+}
