@@ -35,6 +35,7 @@ enum Command {
     Repair(commands::repair::Args),
     Completions(commands::completions::Args),
     Man(commands::man::Args),
+    Schema(commands::schema::Args),
 }
 
 fn main() -> ExitCode {
@@ -56,6 +57,7 @@ fn main() -> ExitCode {
         Command::Repair(args) => commands::repair::run(args),
         Command::Completions(args) => commands::completions::run(args, Command::command()),
         Command::Man(args) => commands::man::run(args, Command::command()),
+        Command::Schema(args) => commands::schema::run(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     let (text, code) = match error.downcast_ref::<ConfigError>() {

@@ -18,6 +18,7 @@ pub mod query;
 mod remote;
 pub mod repair;
 pub mod run;
+pub mod schema;
 pub mod serve;
 mod service;
 pub mod ship;

@@ -1,6 +1,7 @@
 //! Holds the manual to the real binary: its tutorials are followed, and its configs are checked.
 
 mod configs;
+mod schema;
 mod tutorials;
 
 use std::fs;

@@ -42,6 +42,7 @@ pub fn install() -> Result<()> {
         }
     }
     bidtally_testbed::Haproxy::install()?;
+    bidtally_testbed::jsonschema()?;
     bidtally_testbed::promtool()?;
     bidtally_testbed::python().map(drop)
 }

@@ -6,12 +6,14 @@
 mod absent;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod keys;
 pub mod state;
 
 #[cfg(not(feature = "kafka"))]
 pub use absent::{Node, Settings};
 #[cfg(feature = "kafka")]
 pub use kafka::{Node, Settings};
+pub use keys::KEYS;
 
 /// Why a node cannot take its place.
 #[derive(Debug, thiserror::Error)]

@@ -2,47 +2,56 @@
 
 use bidtally_plan::{ConfigError, Section};
 
+use crate::keys::{Groups, databases, files, streaming};
 use crate::{OpenSink, OpenSource, SinkOpening, SourceOpening};
 
 type OpensSink = fn(&mut SinkOpening) -> Result<OpenSink, ConfigError>;
 type OpensSource = fn(&mut SourceOpening) -> Result<OpenSource, ConfigError>;
 
-/// A type's name, which is also its Cargo feature, and its function if that feature is on.
+/// A type of sink or source.
+pub struct Kind<T> {
+    /// Its `type`, which is also its Cargo feature.
+    pub name: &'static str,
+    pub keys: Groups,
+    /// `None` if that feature is off.
+    open: Option<T>,
+}
+
 macro_rules! optional {
-    ($name:literal, $open:path) => {{
+    ($name:literal, $keys:path, $open:path) => {{
         #[cfg(feature = $name)]
         let open = Some($open as _);
         #[cfg(not(feature = $name))]
         let open = None;
-        ($name, open)
+        Kind { name: $name, keys: $keys, open }
     }};
 }
 
-pub const SINKS: [(&str, Option<OpensSink>); 7] = [
-    ("files", Some(crate::files::sink)),
-    optional!("mysql", crate::mysql::sink),
-    optional!("postgres", crate::postgres::sink),
-    optional!("kafka", crate::kafka::sink),
-    optional!("kinesis", crate::kinesis::sink),
-    optional!("aerospike", crate::aerospike::sink),
-    optional!("redis", crate::redis::sink),
+pub const SINKS: [Kind<OpensSink>; 7] = [
+    Kind { name: "files", keys: files::SINK, open: Some(crate::files::sink) },
+    optional!("mysql", databases::MYSQL_SINK, crate::mysql::sink),
+    optional!("postgres", databases::POSTGRES_SINK, crate::postgres::sink),
+    optional!("kafka", streaming::KAFKA_SINK, crate::kafka::sink),
+    optional!("kinesis", streaming::KINESIS_SINK, crate::kinesis::sink),
+    optional!("aerospike", databases::AEROSPIKE_SINK, crate::aerospike::sink),
+    optional!("redis", databases::REDIS_SINK, crate::redis::sink),
 ];
 
-pub const SOURCES: [(&str, Option<OpensSource>); 5] = [
-    ("files", Some(crate::files::source)),
-    optional!("zmq", crate::zmq::source),
-    optional!("kafka", crate::kafka::source),
-    optional!("kinesis", crate::kinesis::source),
-    optional!("postgres", crate::postgres::source),
+pub const SOURCES: [Kind<OpensSource>; 5] = [
+    Kind { name: "files", keys: files::SOURCE, open: Some(crate::files::source) },
+    optional!("zmq", streaming::ZMQ_SOURCE, crate::zmq::source),
+    optional!("kafka", streaming::KAFKA_SOURCE, crate::kafka::source),
+    optional!("kinesis", streaming::KINESIS_SOURCE, crate::kinesis::source),
+    optional!("postgres", databases::POSTGRES_SOURCE, crate::postgres::source),
 ];
 
-/// The function for a table's `type`.
-pub fn choose<T: Clone>(
-    section: &mut Section,
-    kinds: &[(&str, Option<T>)],
-) -> Result<T, ConfigError> {
+/// The function for a table's `type`. It declares that type's keys.
+pub fn choose<T: Clone>(section: &mut Section, kinds: &[Kind<T>]) -> Result<T, ConfigError> {
     let name = section.required_string("type")?;
-    section.choice("type", kinds)?.flatten().ok_or_else(|| {
+    let choices: Vec<_> = kinds.iter().map(|kind| (kind.name, kind)).collect();
+    let kind = section.choice("type", &choices)?.ok_or_else(|| section.missing("type"))?;
+    section.declare(kind.keys);
+    kind.open.clone().ok_or_else(|| {
         let message = format!("this build of bidtally lacks the Cargo feature `{name}`");
         let help = format!("build it with `--features {name}`, or with `--all-features`");
         section.error("type", message).with_help(help)
@@ -56,8 +65,9 @@ mod tests {
         let text = "streams.a.fields.b = 'uint'\n[sinks.c]\ntype = 'kafka'";
         let config = bidtally_plan::Config::parse(text, "a.toml".as_ref(), &|_| None).unwrap();
         let mut section = config.sinks[0].settings.clone();
-        let error =
-            super::choose(&mut section, &[("files", Some(())), ("kafka", None)]).unwrap_err();
+        let kinds = [("files", Some(())), ("kafka", None)];
+        let kinds = kinds.map(|(name, open)| super::Kind { name, keys: &[], open });
+        let error = super::choose(&mut section, &kinds).unwrap_err();
         assert_eq!(error.line(), 3);
         assert_eq!(
             error.help(),

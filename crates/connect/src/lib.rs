@@ -7,6 +7,7 @@ mod bidders;
 pub mod files;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+pub mod keys;
 mod kinds;
 #[cfg(feature = "kinesis")]
 mod kinesis;

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::keys::ROLES;
 use crate::{ConfigError, Section};
 
 const NAME_BYTES_MAX: usize = 100;
-const DECIDE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// How a node takes part in a cluster.
 #[derive(Clone, Debug)]
@@ -39,18 +39,19 @@ pub struct ClusterConfig {
 
 impl ClusterConfig {
     pub(crate) fn read(mut settings: Section) -> Result<Self, ConfigError> {
-        let name = read_name(&mut settings, "name")?.unwrap_or_else(|| "bidtally".into());
+        let name = read_name(&mut settings, "name")?.ok_or_else(|| settings.missing("name"))?;
         let node = read_name(&mut settings, "node")?;
         let (is_edge, is_merger) = read_roles(&mut settings)?;
-        let save_every = settings.duration("save_every")?.unwrap_or(Duration::from_secs(30));
+        let save_every = settings.duration_or_default("save_every")?;
         if save_every.is_zero() {
             return Err(settings.error("save_every", "it must be longer than zero"));
         }
-        let decide_timeout = settings.duration("decide_timeout")?.unwrap_or(DECIDE_TIMEOUT);
+        let decide_timeout = settings.duration_or_default("decide_timeout")?;
         if decide_timeout.is_zero() || decide_timeout > Duration::from_secs(60) {
             return Err(settings.error("decide_timeout", "it must be above 0, and at most 1m"));
         }
-        let mut skips = |key, other| settings.choice(key, &[(other, false), ("skip", true)]);
+        let mut skips =
+            |key, other| settings.choice_or_default(key, &[(other, false), ("skip", true)]);
         let (skips_losses, skips_unknown_rollups) =
             (skips("on_loss", "stop")?, skips("on_unknown_rollup", "pause")?);
         Ok(Self {
@@ -58,12 +59,12 @@ impl ClusterConfig {
             node,
             is_edge,
             is_merger,
-            partitions: settings.integer("partitions", 1..=1000)?.unwrap_or(16) as u32,
+            partitions: settings.integer_or_default("partitions")? as u32,
             backlog_limit: settings.size("backlog_limit")?,
             save_every,
             decide_timeout,
-            skips_losses: skips_losses.unwrap_or(false),
-            skips_unknown_rollups: skips_unknown_rollups.unwrap_or(false),
+            skips_losses,
+            skips_unknown_rollups,
             peer_ca: settings.path("peer_ca")?,
             settings,
         })
@@ -94,7 +95,7 @@ fn read_name(section: &mut Section, key: &str) -> Result<Option<String>, ConfigE
 fn read_roles(section: &mut Section) -> Result<(bool, bool), ConfigError> {
     const HELP: &str = "list \"edge\", \"merger\" or both";
     let Some(roles) = section.strings("roles")? else { return Ok((true, true)) };
-    if let Some(role) = roles.iter().find(|role| !matches!(role.as_str(), "edge" | "merger")) {
+    if let Some(role) = roles.iter().find(|role| !ROLES.contains(&role.as_str())) {
         return Err(section.error("roles", format!("unknown role `{role}`")).with_help(HELP));
     }
     if roles.is_empty() {

@@ -180,10 +180,10 @@ impl Default for Batching {
 }
 
 impl Batching {
-    /// Reads `batch_rows` and `batch_wait`, with these as their defaults.
-    pub fn or_as_in(self, section: &mut Section) -> Result<Self, ConfigError> {
-        let rows = section.integer("batch_rows", 1..=1_000_000)?.unwrap_or(self.rows);
-        match section.duration("batch_wait")?.unwrap_or(self.wait) {
+    /// Reads `batch_rows` and `batch_wait`.
+    pub fn read(section: &mut Section) -> Result<Self, ConfigError> {
+        let rows = section.integer_or_default("batch_rows")?;
+        match section.duration_or_default("batch_wait")? {
             Duration::ZERO => Err(section.error("batch_wait", "it must be longer than zero")),
             wait => Ok(Self { rows, wait }),
         }

@@ -4,6 +4,7 @@ mod environment;
 mod error;
 mod secrets;
 mod section;
+mod setting;
 mod stored;
 
 use std::ops::Range;
@@ -17,6 +18,7 @@ pub use error::ConfigError;
 pub(crate) use error::suggest;
 pub use section::Section;
 pub(crate) use section::Text;
+pub use setting::{Extension, Setting, Takes};
 pub(crate) use stored::quote;
 
 type Span = Range<usize>;

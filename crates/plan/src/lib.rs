@@ -5,6 +5,7 @@ mod cluster;
 mod config;
 mod document;
 mod identity;
+pub mod keys;
 mod ledger;
 mod log_format;
 mod parse;
@@ -20,7 +21,7 @@ pub use config::{
     Batching, Config, Scope, Secret, Server, Signing, SinkConfig, SourceConfig, Timeouts, TlsFiles,
     Token,
 };
-pub use document::{ConfigError, Section};
+pub use document::{ConfigError, Extension, Section, Setting, Takes};
 pub use ledger::{Ledger, PriceKey, Terms, decode_base64};
 pub use log_format::{LogFormat, LogSlot};
 pub use path::{FieldPath, Step, spell as spell_path};
@@ -28,5 +29,7 @@ pub use plan::{
     DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, Plan, Rollup,
     Stream,
 };
-pub use units::{format_duration, format_size, parse_duration, parse_size};
+pub use units::{
+    duration_pattern, format_duration, format_size, parse_duration, parse_size, size_pattern,
+};
 pub use windows::Windows;

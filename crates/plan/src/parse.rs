@@ -42,10 +42,7 @@ impl Config {
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Config, ConfigError> {
         let mut root = document::read(text, path, env)?;
-        root.allow_only(&[
-            "server", "tokens", "signing", "streams", "ledger", "rollups", "sinks", "sources",
-            "cluster",
-        ])?;
+        root.allow_only_declared()?;
 
         let mut server_section = root.table("server")?;
         let (server, limits) = server::server(&mut server_section)?;
@@ -133,7 +130,7 @@ fn sink(
     known: &[Rollup],
     has_ledger: bool,
 ) -> Result<SinkConfig, ConfigError> {
-    let events = settings.bool("events")?.unwrap_or(false);
+    let events = settings.bool_or_default("events")?;
     if events && !has_ledger {
         return Err(settings.error("events", "`events = true` needs a `[ledger]` to book them"));
     }

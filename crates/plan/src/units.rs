@@ -94,6 +94,18 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     Err(near.map_or(USAGE.into(), |(name, _)| format!("did you mean `{count}{name}`?")))
 }
 
+/// A regular expression for what [`parse_duration`] reads, whatever its length.
+pub fn duration_pattern() -> String {
+    let units = DURATION_UNITS.map(|(name, ..)| name).join("|");
+    format!(r"^\s*([0-9]+\s*({units})\s*)+$")
+}
+
+/// A regular expression for what [`parse_size`] reads, however large.
+pub fn size_pattern() -> String {
+    let units = SIZE_UNITS.map(|(name, _)| name).join("|");
+    format!(r"^\s*[0-9]+\s*({units})?\s*$")
+}
+
 /// Splits off a leading number and the letters after it.
 fn quantity(text: &str) -> Option<(u64, &str, &str)> {
     let after_digits = text.trim_start_matches(|c: char| c.is_ascii_digit());

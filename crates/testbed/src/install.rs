@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use crate::{System, note, output};
 
 const PYTHON_PACKAGES: [&str; 3] = ["moto[server]==5.2.7", "pyzmq==27.3.0", "duckdb==2.0.1"];
+const JSONSCHEMA: &str = "jsonschema==4.26.0";
 const RUFF: &str = "ruff==0.17.8";
 
 /// An installed program, such as `psql`, `mysql` or `valkey-cli`.
@@ -21,6 +22,11 @@ pub fn program(system: System, name: &str) -> Result<PathBuf> {
 pub fn python() -> Result<PathBuf> {
     let folder = python_packages().context("cannot install moto, pyzmq and duckdb")?;
     Ok(folder.join("bin/python"))
+}
+
+/// A Python that has jsonschema.
+pub fn jsonschema() -> Result<PathBuf> {
+    Ok(venv("jsonschema", &[JSONSCHEMA]).context("cannot install jsonschema")?.join("bin/python"))
 }
 
 /// The linter for the tests' Python.

@@ -46,8 +46,7 @@ const HAS_EVERY_FEATURE: bool = cfg!(all(
     feature = "zmq"
 ));
 
-#[test]
-fn every_config_in_the_docs_is_valid() {
+pub(super) fn toml_blocks() -> Vec<Block> {
     let mut pages = vec!["README.md".to_owned()];
     let names = fs::read_dir(in_project("docs")).unwrap().map(|entry| entry.unwrap().file_name());
     pages.extend(names.map(|name| format!("docs/{}", name.display())));
@@ -55,12 +54,15 @@ fn every_config_in_the_docs_is_valid() {
     let blocks = pages.iter().flat_map(|page| blocks_of(page));
     let blocks: Vec<_> = blocks.filter(|block| block.language == "toml").collect();
     assert!(blocks.len() >= 30, "only {} blocks were found", blocks.len());
+    blocks
+}
 
+#[test]
+fn every_config_in_the_docs_is_valid() {
     let (folder, mut faults) = (folder_with_certificates(), Vec::new());
-    for block in &blocks {
+    for block in &toml_blocks() {
         let Finished { code, stderr, .. } = check(&folder, &with_its_table(block));
-        let lacks_feature = !HAS_EVERY_FEATURE && stderr.contains("build it with `--features");
-        if code != Some(0) && !lacks_feature {
+        if code != Some(0) && !lacks_feature(&stderr) {
             faults.push(format!("{}: {stderr}", block.place));
         }
     }
@@ -75,7 +77,11 @@ fn a_wrong_fragment_or_catalog_is_caught() {
     check(&folder, "[accounts.acme]\nprepayed = true").exits(2).says("prepayed");
 }
 
-fn with_its_table(block: &Block) -> String {
+pub(super) fn lacks_feature(stderr: &str) -> bool {
+    !HAS_EVERY_FEATURE && stderr.contains("build it with `--features")
+}
+
+pub(super) fn with_its_table(block: &Block) -> String {
     let listed = LOOSE_KEYS
         .iter()
         .find(|(page, start, _)| block.place.starts_with(page) && block.text.starts_with(start));
@@ -83,7 +89,7 @@ fn with_its_table(block: &Block) -> String {
 }
 
 /// It has the files that the docs' configs name.
-fn folder_with_certificates() -> Folder {
+pub(super) fn folder_with_certificates() -> Folder {
     let folder = Folder::with_config("");
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     folder.write("ca.pem", made.cert.pem());
@@ -92,20 +98,30 @@ fn folder_with_certificates() -> Folder {
     folder
 }
 
-fn check(folder: &Folder, text: &str) -> Finished {
+/// A whole config as it is, or a fragment joined to the base. A catalog gives `None`.
+pub(super) fn as_config(text: &str) -> Option<String> {
     // The binary says what is wrong with text that is not TOML.
     let table: Option<Table> = text.parse().ok();
     let has = |key: &str| table.as_ref().is_some_and(|table| table.contains_key(key));
     if has("accounts") || has("campaigns") {
+        return None;
+    }
+    let is_whole = has("streams") && has("rollups") && has("sinks");
+    Some(table.filter(|_| !is_whole).map_or(text.into(), joined_to_base))
+}
+
+fn check(folder: &Folder, text: &str) -> Finished {
+    let Some(config) = as_config(text) else {
         folder.write("config.toml", LEDGER);
         folder.write("catalog.toml", text);
         return folder.bidtally("run -c config.toml --catalog catalog.toml --print spend -");
-    }
-    let is_whole = has("streams") && has("rollups") && has("sinks");
-    match table.filter(|_| !is_whole) {
-        Some(fragment) => folder.write("config.toml", joined_to_base(fragment)),
-        None => folder.write("config.toml", text),
-    }
+    };
+    check_whole(folder, &config)
+}
+
+/// Runs `check`, with a dummy value for each variable.
+pub(super) fn check_whole(folder: &Folder, text: &str) -> Finished {
+    folder.write("config.toml", text);
     let mut command = folder.command("check -c config.toml");
     command.env_clear().envs([
         ("AWS_ACCESS_KEY_ID", "dummy"),
@@ -120,6 +136,9 @@ fn check(folder: &Folder, text: &str) -> Finished {
 }
 
 fn dummy_value(variable: &str) -> String {
+    if let Some(value) = variable.strip_prefix("IS_") {
+        return value.to_owned();
+    }
     if variable.ends_with("_URL") {
         return "postgres://dummy@127.0.0.1/dummy".to_owned();
     }

@@ -51,14 +51,12 @@ pub(super) enum Advertise {
     Host(String),
 }
 
-/// Leaves time to load a dead node's partitions within 10 s, so that its parts are not late.
-const SESSION_TIMEOUT: Duration = Duration::from_secs(8);
-
 impl Settings {
     /// Gives `None` for a lone node. It touches no server.
     pub fn read(config: &Config) -> Result<Option<Self>, ConfigError> {
         let Some(cluster) = &config.cluster else { return Ok(None) };
         let section = &mut cluster.settings.clone();
+        section.declare(crate::KEYS);
         let client = read_client(section)?;
         let state = State::read(section, &cluster.name)?;
         let data_dir = std::path::absolute(&config.server.data_dir);
@@ -66,13 +64,12 @@ impl Settings {
             let message = "`state_url` is inside `data_dir`, which belongs to this node alone";
             return Err(section.error("state_url", message));
         }
-        let retention = section.duration("retention")?.unwrap_or(Duration::from_hours(7 * 24));
+        let retention = section.duration_or_default("retention")?;
         if retention < cluster.save_every * 2 {
             let message = "`retention` must be at least twice `save_every`";
             return Err(section.error("retention", message));
         }
-        let session_timeout = section.duration("session_timeout")?;
-        let session_timeout = session_timeout.unwrap_or(SESSION_TIMEOUT);
+        let session_timeout = section.duration_or_default("session_timeout")?;
         if !(Duration::from_secs(1)..=Duration::from_secs(300)).contains(&session_timeout) {
             return Err(section.error("session_timeout", "`session_timeout` must be from 1s to 5m"));
         }
@@ -82,7 +79,7 @@ impl Settings {
             client,
             state,
             advertise: read_advertise(section, config.server.api_listen)?,
-            replication: section.integer("replication", 1..=15)?,
+            replication: section.integer("replication")?,
             retention,
             session_timeout,
             token: read_token(section)?,

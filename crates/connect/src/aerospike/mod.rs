@@ -22,7 +22,6 @@ const DIALECT: Dialect = Dialect {
     port: 3000,
     example: "aerospike://HOST:3000/NAMESPACE",
     prefix_marks: "_-",
-    own_keys: &["seeds", "events_ttl"],
 };
 const NAMESPACE_BYTES_MAX: usize = 31;
 

@@ -10,8 +10,6 @@ use url::{Host, Url};
 use super::record::Kind;
 use crate::SinkOpening;
 
-const KEYS: [&str; 8] =
-    ["type", "url", "user", "password", "prefix", "timeout", "batch_rows", "batch_wait"];
 /// Leaves room for `_campaign` in an Aerospike set's name, which has up to 63.
 const PREFIX_BYTES_MAX: usize = 48;
 const TIMEOUT_MAX: Duration = Duration::from_secs(600);
@@ -36,7 +34,6 @@ pub struct Dialect {
     pub example: &'static str,
     /// Beside letters and digits.
     pub prefix_marks: &'static str,
-    pub own_keys: &'static [&'static str],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,7 +67,7 @@ impl std::fmt::Display for Address {
 impl Settings {
     pub fn read(opening: &mut SinkOpening, dialect: &Dialect) -> Result<Self, ConfigError> {
         let section = &mut opening.section;
-        section.allow_only(&[&KEYS, dialect.own_keys].concat())?;
+        section.allow_only_declared()?;
         if opening.config.plan.ledger.is_none() {
             let message = "this type of sink needs a `[ledger]`, whose books it stores";
             return Err(section.error("type", message));
@@ -89,7 +86,6 @@ impl Settings {
             let error = section.error("url", format!("expected a URL like {}", dialect.example));
             return Err(error.with_help("a password with `/`, `?` or `#` goes in `password`"));
         };
-        let batching = Batching { wait: Duration::from_secs(1), ..Batching::default() };
         Ok(Self {
             scheme: url.scheme().to_owned(),
             address,
@@ -102,7 +98,7 @@ impl Settings {
                 totals: false,
                 books: true,
                 devices: true,
-                batching: batching.or_as_in(section)?,
+                batching: Batching::read(section)?,
                 ..Wants::default()
             },
         })
@@ -128,7 +124,7 @@ fn credential(
 }
 
 fn prefix(section: &mut Section, marks: &str) -> Result<String, ConfigError> {
-    let prefix = section.string("prefix")?.unwrap_or_else(|| "bidtally".into());
+    let prefix = section.string_or_default("prefix")?;
     let is_plain = prefix.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
     if !is_plain || !(1..=PREFIX_BYTES_MAX).contains(&prefix.len()) {
         let message = format!("a prefix has 1 to {PREFIX_BYTES_MAX} letters, digits or `{marks}`");
@@ -143,7 +139,7 @@ fn prefix(section: &mut Section, marks: &str) -> Result<String, ConfigError> {
 }
 
 fn timeout(section: &mut Section) -> Result<Duration, ConfigError> {
-    let timeout = section.duration("timeout")?.unwrap_or(Duration::from_secs(10));
+    let timeout = section.duration_or_default("timeout")?;
     if !(Duration::from_millis(1)..=TIMEOUT_MAX).contains(&timeout) {
         return Err(section.error("timeout", "it must be from 1ms to 10m"));
     }

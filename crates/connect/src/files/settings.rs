@@ -10,21 +10,7 @@ use super::encoding::{Compression, Encoding};
 use super::template::{self, Template};
 use super::{Csv, Format, Location};
 use crate::SinkOpening;
-
-const KEYS: [&str; 12] = [
-    "type",
-    "url",
-    "options",
-    "format",
-    "compression",
-    "delimiter",
-    "escape_formulas",
-    "timestamps",
-    "path",
-    "publish",
-    "batch_rows",
-    "batch_wait",
-];
+use crate::keys::files::{SINK, USUAL_PATH};
 
 /// Where and how a `files` sink writes.
 pub(super) struct Settings {
@@ -42,13 +28,14 @@ impl Settings {
     }
 
     pub fn read(section: &mut Section) -> Result<Self, ConfigError> {
-        section.allow_only(&KEYS)?;
-        let publish = section.choice("publish", &[("replace", false), ("versions", true)])?;
+        section.allow_only_declared()?;
+        let keeps_versions =
+            section.choice_or_default("publish", &[("replace", false), ("versions", true)])?;
         let (location, encoding) = (Location::read(section)?, encoding(section)?);
-        let path = section.string("path")?.unwrap_or(template::USUAL.into());
+        let path = section.string_or_default("path")?;
         let template = Template::parse(&path, encoding.extension(), encoding.suffix());
         let template = template.map_err(|fault| bad_path(section, &fault))?;
-        Ok(Self { location, encoding, template, keeps_versions: publish.unwrap_or(false) })
+        Ok(Self { location, encoding, template, keeps_versions })
     }
 
     /// Makes sure that no two files of this sink, or of it and an earlier one, share a name.
@@ -66,6 +53,7 @@ impl Settings {
         for earlier in config.sinks.iter().take_while(|other| other.name != sink.name) {
             let mut table = earlier.settings.clone();
             if table.string("type")?.as_deref() == Some("files") {
+                table.declare(SINK);
                 let settings = Self::read(&mut table)?;
                 let mut shapes = shapes_of(&settings, earlier);
                 // One rollup twice in one folder has an error of its own.
@@ -110,7 +98,7 @@ impl Settings {
                 }
             }
         }
-        if self.template.text != template::USUAL {
+        if self.template.text != USUAL_PATH {
             text += &format!(", named {}", self.template.text);
         }
         if self.keeps_versions {
@@ -125,7 +113,7 @@ pub(super) fn wants(opening: &mut SinkOpening) -> Result<Wants, ConfigError> {
     if !events {
         refuse(section, &["batch_rows", "batch_wait"], "with `events = true`")?;
     }
-    Ok(Wants { events, batching: Batching::default().or_as_in(section)?, ..Wants::default() })
+    Ok(Wants { events, batching: Batching::read(section)?, ..Wants::default() })
 }
 
 fn bad_path(section: &Section, fault: &str) -> ConfigError {
@@ -147,22 +135,26 @@ fn codecs() -> [(&'static str, Codec); 4] {
 }
 
 fn encoding(section: &mut Section) -> Result<Encoding, ConfigError> {
-    let usual = Csv::default();
-    let formats =
-        [("csv", Some(Format::Csv(usual))), ("ndjson", Some(Format::Ndjson)), ("parquet", None)];
-    let text = section.choice("format", &formats)?.unwrap_or(formats[0].1);
+    let formats = [
+        ("csv", Some(Format::Csv(Csv::default()))),
+        ("ndjson", Some(Format::Ndjson)),
+        ("parquet", None),
+    ];
+    let text = section.choice_or_default("format", &formats)?;
     if !matches!(text, Some(Format::Csv(_))) {
         refuse(section, &["delimiter", "escape_formulas"], "to CSV")?;
     }
     let Some(mut format) = text else {
         let codec = section.choice("compression", &codecs())?.unwrap_or(Codec::SNAPPY);
-        let keeps_nanos = section.choice("timestamps", &[("micros", false), ("nanos", true)])?;
-        return Ok(Encoding::Parquet(Parquet { codec, keeps_nanos: keeps_nanos.unwrap_or(false) }));
+        let keeps_nanos =
+            section.choice_or_default("timestamps", &[("micros", false), ("nanos", true)])?;
+        return Ok(Encoding::Parquet(Parquet { codec, keeps_nanos }));
     };
     refuse(section, &["timestamps"], "to Parquet")?;
     if let Format::Csv(csv) = &mut format {
-        csv.delimiter = section.delimiter("delimiter")?.unwrap_or(usual.delimiter);
-        csv.escapes_formulas = section.bool("escape_formulas")?.unwrap_or(usual.escapes_formulas);
+        csv.delimiter =
+            section.delimiter("delimiter")?.ok_or_else(|| section.missing("delimiter"))?;
+        csv.escapes_formulas = section.bool_or_default("escape_formulas")?;
     }
     let kinds =
         [("none", None), ("gzip", Some(Compression::Gzip)), ("zstd", Some(Compression::Zstd))];

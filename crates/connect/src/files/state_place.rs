@@ -28,6 +28,7 @@ impl StatePlace {
     /// Reads `state_url` and the table `state`, and goes one step down, to the cluster's `name`. It
     /// touches no file or server.
     pub fn read(section: &mut Section, name: &str) -> Result<Self, ConfigError> {
+        section.declare(&[crate::keys::STATE]);
         let mut address = match Location::read_keys(section, KEYS)? {
             Location::Folder(folder) => return Ok(Self::Folder(absolute(&folder).join(name))),
             Location::Bucket(address) => address,

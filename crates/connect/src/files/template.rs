@@ -5,7 +5,6 @@ use std::time::Duration;
 use bidtally_expr::{Nanos, format_time};
 use bidtally_plan::Rollup;
 
-pub(super) const USUAL: &str = "{rollup}/date={date}/{start}-p{part}";
 /// No rollup's name has a dot.
 pub(super) const EVENTS_FOLDER: &str = "ledger.events";
 /// Stands for any digit in a shape. No template can hold it.

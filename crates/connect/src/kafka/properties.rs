@@ -120,7 +120,7 @@ fn text(table: &mut Section, key: &str) -> Result<String, ConfigError> {
     if let Ok(Some(text)) = table.string(key) {
         return Ok(text);
     }
-    match table.integer(key, 0..=u64::MAX) {
+    match table.integer(key) {
         Ok(Some(number)) => Ok(number.to_string()),
         _ => table.required_string(key),
     }

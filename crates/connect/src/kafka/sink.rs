@@ -35,8 +35,9 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
         return Err(section.error(key, format!("`{key}` applies only with `events = true`")));
     }
     let events_topic = read_name(section, "events_topic")?.unwrap_or(topic.clone());
-    let transaction_prefix = read_name(section, "transaction_prefix")?.unwrap_or("bidtally".into());
-    let batching = Batching::default().or_as_in(section)?;
+    let transaction_prefix = read_name(section, "transaction_prefix")?
+        .ok_or_else(|| section.missing("transaction_prefix"))?;
+    let batching = Batching::read(section)?;
 
     let destination = format!("kafka://{}/{topic}", client.brokers());
     let mut topics_used = Vec::new();

@@ -36,7 +36,7 @@ pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigEr
         group: group.unwrap_or_else(|| format!("bidtally-{}", opening.source.name)),
         stream: opening.source.stream,
         partitions: read_partitions(section)?,
-        start: section.choice("start", &starts)?.unwrap_or(Start::Earliest),
+        start: section.choice_or_default("start", &starts)?,
         on_loss: OnLoss::read(section)?,
         client,
         topic,
@@ -51,7 +51,7 @@ pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigEr
 }
 
 fn read_partitions(section: &mut Section) -> Result<Option<BTreeSet<i32>>, ConfigError> {
-    let Some(listed) = section.integers("partitions", 0..=i32::MAX as u64)? else {
+    let Some(listed) = section.integers("partitions")? else {
         return Ok(None);
     };
     if listed.is_empty() {

@@ -36,10 +36,10 @@ pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigEr
     let source = KinesisSource {
         client: Settings::read(section)?,
         stream: opening.source.stream,
-        starts_at_latest: section.choice("start", &[("earliest", false), ("latest", true)])?
-            == Some(true),
+        starts_at_latest: section
+            .choice_or_default("start", &[("earliest", false), ("latest", true)])?,
         on_loss: OnLoss::read(section)?,
-        skips_misrouted: section.bool("skip_misrouted")?.unwrap_or(true),
+        skips_misrouted: section.bool_or_default("skip_misrouted")?,
     };
     let name = format!("the Kinesis stream {}", source.client.stream);
     let identity = streaming::identity(section, name)?;

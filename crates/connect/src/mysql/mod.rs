@@ -9,7 +9,7 @@ use bidtally_plan::ConfigError;
 use crate::{OpenSink, SinkOpening, sql};
 
 pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
-    opening.section.allow_only(&sql::SINK_KEYS)?;
+    opening.section.allow_only_declared()?;
     let server = server::Mysql::read(&mut opening.section)?;
     sql::open_sink(opening, server, objection_to_name)
 }

@@ -14,7 +14,7 @@ use crate::{OpenSink, SinkOpening, sql};
 pub(crate) use source::source;
 
 pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
-    opening.section.allow_only(&[&sql::SINK_KEYS[..], &["schema"]].concat())?;
+    opening.section.allow_only_declared()?;
     let server = server::Postgres::read(&mut opening.section)?;
     sql::open_sink(opening, server, objection_to_name)
 }

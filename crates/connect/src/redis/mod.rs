@@ -19,7 +19,6 @@ const DIALECT: Dialect = Dialect {
     port: 6379,
     example: "redis://HOST:6379/0, or rediss:// for TLS",
     prefix_marks: "_-.:",
-    own_keys: &["ca_file"],
 };
 
 pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {

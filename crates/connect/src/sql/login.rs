@@ -6,7 +6,6 @@ use std::time::Duration;
 use bidtally_plan::{ConfigError, Secret, Section};
 use percent_encoding::percent_decode_str;
 
-const TIMEOUT_USUAL: Duration = Duration::from_secs(30);
 const TIMEOUT_MAX: Duration = Duration::from_secs(3600);
 const CONNECT_TIMEOUT_MAX: Duration = Duration::from_secs(10);
 
@@ -64,7 +63,7 @@ impl Login {
         let pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         let mut parameters = pairs.map(|(name, value)| (name.into(), Secret::new(value))).collect();
         let tls = Tls::take_from(&mut parameters, section)?;
-        let timeout = section.duration("timeout")?.unwrap_or(TIMEOUT_USUAL);
+        let timeout = section.duration_or_default("timeout")?;
         if !(Duration::from_secs(1)..=TIMEOUT_MAX).contains(&timeout) {
             return Err(section.error("timeout", "`timeout` must be from 1s to 1h"));
         }

@@ -31,10 +31,6 @@ pub(crate) use table::{Kind, Table};
 
 use crate::{OpenSink, SinkOpening};
 
-/// Every key of an SQL sink.
-pub(crate) const SINK_KEYS: [&str; 6] =
-    ["type", "url", "password", "timeout", "batch_rows", "batch_wait"];
-
 /// Makes a sink that writes to `server`.
 pub(crate) fn open_sink(
     opening: &mut SinkOpening,
@@ -47,7 +43,7 @@ pub(crate) fn open_sink(
         open_windows: true,
         books: true,
         events: opening.sink.events,
-        batching: Batching::default().or_as_in(section)?,
+        batching: Batching::read(section)?,
         ..Wants::default()
     };
 

@@ -16,7 +16,7 @@ pub enum OnLoss {
 impl OnLoss {
     pub fn read(section: &mut Section) -> Result<Self, ConfigError> {
         let choices = [("stop", Self::Stop), ("skip", Self::Skip)];
-        Ok(section.choice("on_loss", &choices)?.unwrap_or(Self::Stop))
+        section.choice_or_default("on_loss", &choices)
     }
 
     /// Logs a loss that may be passed over. Any other comes back with the way on.
@@ -31,7 +31,7 @@ impl OnLoss {
 
 /// How long one call may take.
 pub fn timeout(section: &mut Section) -> Result<Duration, ConfigError> {
-    let timeout = section.duration("timeout")?.unwrap_or(Duration::from_secs(15));
+    let timeout = section.duration_or_default("timeout")?;
     if !(Duration::from_secs(1)..=Duration::from_secs(300)).contains(&timeout) {
         return Err(section.error("timeout", "`timeout` must be from 1s to 5m"));
     }

@@ -23,8 +23,8 @@ pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigEr
     let SourceOpening { config, source, section, placement } = opening;
     let stream = &config.plan.streams[source.stream];
     let url = section.required_string("url")?;
-    let kind = section.choice("socket", &SOCKETS)?.unwrap_or(zmq::ROUTER);
-    let connects = section.bool("connect")?.unwrap_or(false);
+    let kind = section.choice_or_default("socket", &SOCKETS)?;
+    let connects = section.bool_or_default("connect")?;
     placement.listens = !connects;
     let topics = section.strings("topics")?;
     if connects && kind == zmq::ROUTER {

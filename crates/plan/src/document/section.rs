@@ -1,5 +1,7 @@
 //! One table of the config: which keys it has, which were read, and errors that point at them.
 
+mod declared;
+mod defaults;
 mod getters;
 
 use std::fmt;
@@ -8,11 +10,13 @@ use std::sync::Arc;
 use bidtally_expr::nearest;
 
 use super::error::MASK;
-use super::{ConfigError, Entry, Node, Source, Span, Value, secrets, suggest};
+use super::{ConfigError, Entry, Node, Source, Span, Takes, Value, secrets, suggest};
+use declared::Declared;
 
 /// A table of the config, whose errors point at the line.
 ///
-/// Each getter gives `None` for an absent key, and notes the key as known.
+/// Each getter reads a key by its [`Setting`](super::Setting), and notes the key as known. For an
+/// absent key it gives the default, or `None` if there is none.
 /// [`finish`](Self::finish) then refuses the others.
 #[derive(Clone)]
 pub struct Section {
@@ -21,6 +25,7 @@ pub struct Section {
     pub(super) name: String,
     span: Span,
     pub(super) entries: Arc<[Entry]>,
+    declared: Declared,
     known: Vec<String>,
 }
 
@@ -28,12 +33,14 @@ pub struct Section {
 pub(crate) struct Text {
     pub value: String,
     span: Span,
+    takes: Option<&'static Takes>,
 }
 
 impl Section {
     pub(super) fn root(source: Source, entries: Arc<[Entry]>) -> Self {
         let source = Arc::new(source);
-        Self { source, name: String::new(), span: 0..0, entries, known: Vec::new() }
+        let declared = Declared::inside(Some(&crate::keys::CONFIG));
+        Self { source, name: String::new(), span: 0..0, entries, declared, known: Vec::new() }
     }
 
     /// Its dotted name, such as `sinks.csv`.
@@ -73,13 +80,6 @@ impl Section {
         Err(self.unknown_key(entry).with_help(help))
     }
 
-    /// Refuses any other key before reading starts, so that a misspelling is reported rather than
-    /// what follows from it.
-    pub fn allow_only(&mut self, keys: &[&str]) -> Result<(), ConfigError> {
-        keys.iter().for_each(|key| self.note(key));
-        self.finish()
-    }
-
     /// An error that points at the key itself.
     pub(crate) fn key_error(&self, key: &str, message: impl AsRef<str>) -> ConfigError {
         let span = self.entry(key).map_or(&self.span, |entry| &entry.key_span);
@@ -103,11 +103,6 @@ impl Section {
         if !self.known.iter().any(|known| known == key) {
             self.known.push(key.to_owned());
         }
-    }
-
-    fn read(&mut self, key: &str) -> Option<Node> {
-        self.note(key);
-        self.entry(key).map(|entry| entry.node.clone())
     }
 
     fn unknown(&self) -> impl Iterator<Item = &Entry> {

@@ -8,8 +8,6 @@ use super::values;
 use crate::document::suggest;
 use crate::{ConfigError, Field, FieldPath, FieldSource, Format, Section, Stream};
 
-const KEYS: [&str; 7] = ["type", "path", "required", "on_error", "format", "timezone", "expr"];
-
 /// Each type, and the names from other systems that it is suggested for.
 const TYPES: [(Type, &[&str]); 6] = [
     (Type::Uint, &["u32", "u64", "uint32", "uint64", "unsigned"]),
@@ -52,10 +50,10 @@ fn short_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<F
 /// `name = { type = "...", ... }`.
 fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Field, ConfigError> {
     let mut section = fields.table(&name)?;
-    section.allow_only(&KEYS).map_err(|error| {
+    section.allow_only_declared().map_err(|error| {
         // TOML reads `site.domain = "string"` as a table.
         let keys = section.keys();
-        if keys.iter().any(|key| nearest(key, KEYS).is_some()) {
+        if keys.iter().any(|key| nearest(key, section.declared_names()).is_some()) {
             return error;
         }
         let inner = keys.first().map_or("", String::as_str);
@@ -91,12 +89,13 @@ fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Fi
         FieldSource::Path(path) => draft.level_of(&path.steps),
         FieldSource::Expr(expr) => expr.level(),
     };
-    let on_error = section.choice("on_error", &[("reject", false), ("null", true)])?;
+    let null_on_error =
+        section.choice_or_default("on_error", &[("reject", false), ("null", true)])?;
     Ok(Field {
         name,
         column: draft.stream.layout.add_column(level, ty),
-        required: section.bool("required")?.unwrap_or(false),
-        null_on_error: on_error.unwrap_or(false),
+        required: section.bool_or_default("required")?,
+        null_on_error,
         time_format,
         source,
     })

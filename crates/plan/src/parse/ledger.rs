@@ -13,18 +13,6 @@ use crate::{
 };
 
 const NAME: &str = "ledger";
-const KEYS: [&str; 10] = [
-    "streams",
-    "currency",
-    "rates",
-    "dedup_for",
-    "click_window",
-    "view_window",
-    "action_window",
-    "hold_for",
-    "billing_wait",
-    "price_keys",
-];
 const ID_TYPES: &[Type] = &[Type::String, Type::Uint, Type::Int];
 /// The fields that it reads: each name, its types, and whether a stream must declare it.
 const READ: [(&str, &[Type], bool); 9] = [
@@ -58,7 +46,7 @@ pub(super) fn ledger(
         return Ok((None, Vec::new()));
     }
     let mut section = root.table(NAME)?;
-    section.allow_only(&KEYS)?;
+    section.allow_only_declared()?;
     let groups = root.table("streams")?;
     if let Some(twin) = drafts.iter().find(|draft| draft.stream.name.eq_ignore_ascii_case(NAME)) {
         let message = "`[ledger]` makes the stream `ledger` itself";
@@ -155,9 +143,8 @@ fn booked_stream<'a>(sources: impl Iterator<Item = &'a Draft>) -> Draft {
 
 fn terms(section: &mut Section) -> Result<Terms, ConfigError> {
     let mut terms = Terms::default();
-    if let Some(code) = section.string("currency")? {
-        terms.currency = currency(&code).map_err(|message| section.error("currency", message))?;
-    }
+    let code = section.string_or_default("currency")?;
+    terms.currency = currency(&code).map_err(|message| section.error("currency", message))?;
     terms.rates = rates(&mut section.table("rates")?, &terms.currency)?;
     for (key, duration) in [
         ("dedup_for", &mut terms.dedup_for),
@@ -167,7 +154,7 @@ fn terms(section: &mut Section) -> Result<Terms, ConfigError> {
         ("hold_for", &mut terms.hold_for),
         ("billing_wait", &mut terms.billing_wait),
     ] {
-        *duration = section.duration(key)?.unwrap_or(*duration);
+        *duration = section.duration_or_default(key)?;
         if *duration > DURATION_MAX {
             return Err(section.error(key, format!("`{key}` is at most 3650d")));
         }
@@ -206,7 +193,7 @@ fn rates(table: &mut Section, own: &str) -> Result<BTreeMap<String, Decimal>, Co
 fn price_keys(section: &mut Section, has_exchange: bool) -> Result<Vec<PriceKey>, ConfigError> {
     let mut keys: Vec<PriceKey> = Vec::new();
     for mut table in section.tables("price_keys")? {
-        table.allow_only(&["exchange", "encryption_key", "integrity_key"])?;
+        table.allow_only_declared()?;
         let exchange = table.required_string("exchange")?;
         // Keys that never apply would let plain prices through, which anyone could have written.
         if !has_exchange && !exchange.is_empty() {

@@ -9,18 +9,6 @@ use crate::document::Text;
 use crate::identity::rollup_id;
 use crate::{ConfigError, FieldPath, Rollup, Section, Step, Windows, format_duration};
 
-const KEYS: [&str; 10] = [
-    "stream",
-    "keys",
-    "each",
-    "where",
-    "measures",
-    "window",
-    "timezone",
-    "delay",
-    "revise_every",
-    "retain",
-];
 const WINDOW_COLUMN: &str = "window_start";
 
 pub(super) fn rollup(
@@ -28,7 +16,7 @@ pub(super) fn rollup(
     mut section: Section,
     drafts: &mut [Draft],
 ) -> Result<Rollup, ConfigError> {
-    section.allow_only(&KEYS)?;
+    section.allow_only_declared()?;
     let streams = streams(&mut section, drafts)?;
     let keys = keys(&mut section)?;
     let measures = measures(&mut section, &keys)?;
@@ -53,8 +41,8 @@ pub(super) fn rollup(
         keys,
         measures,
         windows,
-        delay: section.duration("delay")?.unwrap_or(Duration::from_secs(5)),
-        revise_every: section.duration("revise_every")?.unwrap_or(Duration::from_secs(60)),
+        delay: section.duration_or_default("delay")?,
+        revise_every: section.duration_or_default("revise_every")?,
         retain: retain(&mut section, &streams, drafts)?,
         inputs,
     })
@@ -146,7 +134,7 @@ fn each(section: &mut Section) -> Result<Vec<Step>, ConfigError> {
 }
 
 fn windows(section: &mut Section) -> Result<Windows, ConfigError> {
-    let length = section.duration("window")?.unwrap_or(Duration::from_secs(300));
+    let length = section.duration_or_default("window")?;
     if length.is_zero() {
         return Err(section.error("window", "a window lasts at least 1ms"));
     }

@@ -20,31 +20,27 @@ const SCOPES: [(&str, Scope); 4] = [
 
 pub(super) fn server(section: &mut Section) -> Result<(Server, Limits), ConfigError> {
     // Every range here but the memory limit's fits in 32 bits.
-    let narrow = |number: Option<u64>| number.map(|number| number as usize);
     let server = Server {
         ingest_listen: address(section, "ingest_listen", 8080)?,
         api_listen: address(section, "api_listen", 8081)?,
-        data_dir: section.path("data_dir")?.unwrap_or_else(|| section.resolve("data")),
-        threads: narrow(section.integer("threads", 1..=1024)?),
+        data_dir: section.path("data_dir")?.ok_or_else(|| section.missing("data_dir"))?,
+        threads: section.integer("threads")?.map(|threads| threads as usize),
         memory_limit: size(section, "memory_limit", 16 * MIB..=1 << 50)?,
-        max_body: narrow(size(section, "max_body", 1..=GIB)?).unwrap_or(16 << 20),
-        max_connections: narrow(section.integer("max_connections", 1..=1_000_000)?)
-            .unwrap_or(10_000),
+        max_body: limit(section, "max_body", GIB)?,
+        max_connections: section.integer_or_default("max_connections")? as usize,
         timeouts: Timeouts {
-            header: timeout(section, "header_timeout", 10)?,
-            body: timeout(section, "body_timeout", 30)?,
-            // Load balancers commonly reuse a connection for 60 seconds, and must close it first.
-            idle: timeout(section, "idle_timeout", 75)?,
-            drain: timeout(section, "drain_timeout", 10)?,
+            header: timeout(section, "header_timeout")?,
+            body: timeout(section, "body_timeout")?,
+            idle: timeout(section, "idle_timeout")?,
+            drain: timeout(section, "drain_timeout")?,
         },
         ingest_tls: tls(section, "ingest_tls")?,
         api_tls: tls(section, "api_tls")?,
     };
-    let usual = Limits::default();
     let limits = Limits {
-        max_inflated: narrow(size(section, "max_inflated", 1..=GIB)?).unwrap_or(usual.max_inflated),
-        max_depth: narrow(section.integer("max_depth", 1..=1024)?).unwrap_or(usual.max_depth),
-        max_string: narrow(size(section, "max_string", 1..=MIB)?).unwrap_or(usual.max_string),
+        max_inflated: limit(section, "max_inflated", GIB)?,
+        max_depth: section.integer_or_default("max_depth")? as usize,
+        max_string: limit(section, "max_string", MIB)?,
     };
     section.finish()?;
     if server.ingest_listen == server.api_listen && server.api_listen.port() != 0 {
@@ -70,10 +66,16 @@ fn size(
     }
 }
 
-fn timeout(section: &mut Section, key: &str, default_secs: u64) -> Result<Duration, ConfigError> {
-    match section.duration(key)? {
-        Some(Duration::ZERO) => Err(section.error(key, format!("`{key}` must be above zero"))),
-        given => Ok(given.unwrap_or(Duration::from_secs(default_secs))),
+/// A size that has a default.
+fn limit(section: &mut Section, key: &str, bytes_max: u64) -> Result<usize, ConfigError> {
+    let bytes = size(section, key, 1..=bytes_max)?.ok_or_else(|| section.missing(key))?;
+    Ok(bytes as usize)
+}
+
+fn timeout(section: &mut Section, key: &str) -> Result<Duration, ConfigError> {
+    match section.duration_or_default(key)? {
+        Duration::ZERO => Err(section.error(key, format!("`{key}` must be above zero"))),
+        given => Ok(given),
     }
 }
 
@@ -82,14 +84,14 @@ fn tls(server: &mut Section, key: &str) -> Result<Option<TlsFiles>, ConfigError>
     if !server.contains(key) {
         return Ok(None);
     }
-    section.allow_only(&["cert", "key"])?;
+    section.allow_only_declared()?;
     let mut path = |key| section.path(key)?.ok_or_else(|| section.missing(key));
     Ok(Some(TlsFiles { cert: path("cert")?, key: path("key")? }))
 }
 
-fn address(section: &mut Section, key: &str, default_port: u16) -> Result<SocketAddr, ConfigError> {
+fn address(section: &mut Section, key: &str, example_port: u16) -> Result<SocketAddr, ConfigError> {
     let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-    let Some(text) = section.string(key)? else { return Ok(loopback(default_port)) };
+    let text = section.string_or_default(key)?;
     let parsed = match text.split_once(':') {
         Some((host, port)) if host.eq_ignore_ascii_case("localhost") => {
             port.parse().ok().map(loopback)
@@ -98,7 +100,7 @@ fn address(section: &mut Section, key: &str, default_port: u16) -> Result<Socket
     };
     parsed.ok_or_else(|| {
         section.error(key, format!("`{text}` is not an IP address and port")).with_help(format!(
-            "write \"127.0.0.1:{default_port}\", or \"0.0.0.0:{default_port}\" for every \
+            "write \"127.0.0.1:{example_port}\", or \"0.0.0.0:{example_port}\" for every \
              interface; the only host name allowed is `localhost`"
         ))
     })
@@ -107,7 +109,7 @@ fn address(section: &mut Section, key: &str, default_port: u16) -> Result<Socket
 pub(super) fn tokens(root: &mut Section) -> Result<Vec<Token>, ConfigError> {
     let mut tokens: Vec<Token> = Vec::new();
     for mut section in root.tables("tokens")? {
-        section.allow_only(&["token", "scopes"])?;
+        section.allow_only_declared()?;
         let token = section.secret("token")?.ok_or_else(|| section.missing("token"))?;
         if token.expose().is_empty() {
             return Err(section.error("token", "the token is empty"));

@@ -25,7 +25,7 @@ pub(super) fn all(root: &mut Section, streams: &[Stream]) -> Result<Vec<Signing>
                 )
                 .with_help(format!("set `public = true` in `[streams.{name}]`")));
         }
-        section.allow_only(&["keys", "params"])?;
+        section.allow_only_declared()?;
         let (keys, params) = (keys(&mut section)?, params(&mut section, &streams[stream])?);
         all.push(Signing { stream, keys, params });
     }

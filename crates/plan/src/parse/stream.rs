@@ -11,23 +11,6 @@ use crate::identity::Definitions;
 use crate::path::spell;
 use crate::{ConfigError, DecimalMark, Derived, Field, Format, LogFormat, Section, Step, Stream};
 
-const KEYS: [&str; 15] = [
-    "format",
-    "public",
-    "columns",
-    "delimiter",
-    "quotes",
-    "decimal_mark",
-    "log_format",
-    "log_escape",
-    "encoding",
-    "nulls",
-    "time",
-    "where",
-    "keep",
-    "max_future",
-    "fields",
-];
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// A stream that is still being added to.
@@ -118,7 +101,7 @@ impl Draft {
 }
 
 pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, ConfigError> {
-    section.allow_only(&KEYS)?;
+    section.allow_only_declared()?;
     let format = format(&mut section)?;
     let is_log = format == Format::AccessLog;
     // nginx logs a variable that has no value as a dash.
@@ -126,16 +109,16 @@ pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, Config
     let marks = [(".", DecimalMark::Point), (",", DecimalMark::Comma)];
     let stream = Stream {
         format,
-        public: section.bool("public")?.unwrap_or(false),
+        public: section.bool_or_default("public")?,
         columns: section.strings("columns")?,
         delimiter: section.delimiter("delimiter")?,
-        quotes: section.bool("quotes")?.unwrap_or(true),
+        quotes: section.bool_or_default("quotes")?,
         decimal_mark: section.choice("decimal_mark", &marks)?,
         log_format: is_log.then(|| log_format(&mut section)).transpose()?,
         encoding: encoding(&mut section)?,
         nulls: section.strings("nulls")?.unwrap_or(nulls),
-        keep: values::time_limit(&mut section, "keep", Some(48 * HOUR))?,
-        max_future: section.duration("max_future")?.unwrap_or(HOUR),
+        keep: values::time_limit(&mut section, "keep", None)?,
+        max_future: section.duration_or_default("max_future")?,
         ..Draft::internal(&name).stream
     };
     if stream.columns.as_ref().is_some_and(Vec::is_empty) {
@@ -159,7 +142,7 @@ pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, Config
 
 fn format(section: &mut Section) -> Result<Format, ConfigError> {
     let formats = [("json", Format::Json), ("csv", Format::Csv), ("access_log", Format::AccessLog)];
-    let format = section.choice("format", &formats)?.unwrap_or(Format::Json);
+    let format = section.choice_or_default("format", &formats)?;
     for (name, other) in formats.into_iter().filter(|(_, other)| *other != format) {
         let keys: &[&str] = match other {
             Format::Json => &[],
@@ -178,9 +161,10 @@ fn format(section: &mut Section) -> Result<Format, ConfigError> {
 
 fn log_format(section: &mut Section) -> Result<LogFormat, ConfigError> {
     let escapes = [("default", true), ("json", true), ("none", false)];
-    let is_escaped = section.choice("log_escape", &escapes)?.unwrap_or(true);
-    let text = section.string("log_format")?.filter(|text| text != "combined");
-    LogFormat::parse(text.as_deref().unwrap_or(LogFormat::COMBINED), is_escaped).map_err(|cause| {
+    let is_escaped = section.choice_or_default("log_escape", &escapes)?;
+    let text = section.string_or_default("log_format")?;
+    let text = if text == "combined" { LogFormat::COMBINED } else { &text };
+    LogFormat::parse(text, is_escaped).map_err(|cause| {
         section.error("log_format", format!("invalid `log_format`: {cause}")).with_help(
             "join the strings of nginx's `log_format`, as in '$msec \"$request\" $status'",
         )
@@ -190,7 +174,7 @@ fn log_format(section: &mut Section) -> Result<LogFormat, ConfigError> {
 fn encoding(section: &mut Section) -> Result<&'static Encoding, ConfigError> {
     const COMMON: [&str; 8] =
         ["utf-8", "utf-16le", "utf-16be", "latin1", "windows-1252", "shift_jis", "gbk", "euc-kr"];
-    let Some(label) = section.string("encoding")? else { return Ok(encoding_rs::UTF_8) };
+    let label = section.string_or_default("encoding")?;
     Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
         section
             .error("encoding", format!("unknown encoding `{label}`"))

@@ -1,5 +1,6 @@
 //! Whole configs, from text to plan or to error.
 
+mod definitions;
 mod errors;
 mod identity;
 mod ledger;

@@ -28,7 +28,7 @@ pub(super) fn check_name(section: &Section, name: &str) -> Result<(), ConfigErro
 
 /// The `timezone` key. Zones come from the binary, so that every machine cuts the same windows.
 pub(super) fn time_zone(section: &mut Section) -> Result<TimeZone, ConfigError> {
-    let Some(name) = section.string("timezone")? else { return Ok(TimeZone::UTC) };
+    let name = section.string_or_default("timezone")?;
     let database = TimeZoneDatabase::bundled();
     if let Some(zone) = database.get(&name).ok().filter(|zone| !zone.is_unknown()) {
         return Ok(if is_utc(&zone) { TimeZone::UTC } else { zone });
@@ -45,16 +45,16 @@ pub(super) fn time_zone(section: &mut Section) -> Result<TimeZone, ConfigError> 
     Err(section.error("timezone", format!("unknown time zone `{name}`")).with_help(help))
 }
 
-/// A duration, or `None` for `forever`.
+/// A duration, or `None` for `forever`. `implied` is for a key whose default depends on others.
 pub(super) fn time_limit(
     section: &mut Section,
     key: &str,
-    default: Option<Duration>,
+    implied: Option<Duration>,
 ) -> Result<Option<Duration>, ConfigError> {
     if section.string(key).is_ok_and(|text| text.as_deref() == Some("forever")) {
         return Ok(None);
     }
-    section.duration(key).map(|limit| limit.or(default)).map_err(|error| match error.help() {
+    section.duration(key).map(|limit| limit.or(implied)).map_err(|error| match error.help() {
         Some(help) if !help.ends_with('?') => {
             let help = format!("{help}; or write \"forever\"");
             error.with_help(help)

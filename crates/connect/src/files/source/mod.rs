@@ -25,7 +25,7 @@ use settings::Settings;
 const TROUBLES_SHOWN_MAX: usize = 3;
 
 pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigError> {
-    Settings::allow_keys(&mut opening.section)?;
+    opening.section.allow_only_declared()?;
     let location = Location::read(&mut opening.section)?;
     let settings = Settings::read(opening, matches!(location, Location::Folder(_)))?;
     let place = format!("files in {}", location.place());

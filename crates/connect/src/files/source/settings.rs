@@ -8,8 +8,6 @@ use glob::{MatchOptions, Pattern};
 
 use crate::SourceOpening;
 
-const KEYS: [&str; 8] =
-    ["type", "url", "options", "glob", "poll_every", "settle", "on_overwrite", "forget_after"];
 const INFLATED_BYTES_MIN: usize = 1 << 20;
 /// What editors, browsers, FTP clients and Hadoop call a file that they are still writing.
 const TEMPORARY_ENDINGS: [&str; 9] =
@@ -30,10 +28,6 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub fn allow_keys(section: &mut Section) -> Result<(), ConfigError> {
-        section.allow_only(&KEYS)
-    }
-
     pub fn read(opening: &mut SourceOpening, is_folder: bool) -> Result<Self, ConfigError> {
         let (section, plan) = (&mut opening.section, &opening.config.plan);
         if plan.limits.max_inflated < INFLATED_BYTES_MIN {
@@ -48,7 +42,8 @@ impl Settings {
         if poll_every.is_zero() {
             return Err(section.error("poll_every", "it must be longer than zero"));
         }
-        let on_overwrite = section.choice("on_overwrite", &[("report", false), ("read", true)])?;
+        let reads_overwritten =
+            section.choice_or_default("on_overwrite", &[("report", false), ("read", true)])?;
         Ok(Self {
             stream_index: opening.source.stream,
             stream: plan.streams[opening.source.stream].clone(),
@@ -56,8 +51,8 @@ impl Settings {
             globs: globs(section)?,
             poll_every,
             settle: section.duration("settle")?.unwrap_or(settle),
-            reads_overwritten: on_overwrite.unwrap_or(false),
-            forget_after: section.duration("forget_after")?.unwrap_or(Duration::from_secs(86_400)),
+            reads_overwritten,
+            forget_after: section.duration_or_default("forget_after")?,
         })
     }
 

@@ -22,9 +22,6 @@ use crate::sql::{Outcome, Server};
 use crate::{OpenSource, SourceOpening};
 use queries::{Cursor, PAGE_ROWS, Queries};
 
-const KEYS: [&str; 9] =
-    ["type", "url", "password", "timeout", "schema", "table", "column", "poll_every", "label"];
-const POLL_USUAL: Duration = Duration::from_millis(500);
 /// The one part that has a position.
 const PART: &str = "rows";
 /// Bounds the memory that a page of wide rows takes.
@@ -44,15 +41,15 @@ struct TableSource {
 
 pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigError> {
     let (plan, section) = (&opening.config.plan, &mut opening.section);
-    section.allow_only(&KEYS)?;
+    section.allow_only_declared()?;
     let stream = opening.source.stream;
     if plan.streams[stream].format != Format::Json {
         return Err(section.error("stream", "rows come as JSON, so the stream must read JSON"));
     }
     let server = Postgres::read(section)?;
     let name = read_name(section, "table")?.ok_or_else(|| section.missing("table"))?;
-    let column = read_name(section, "column")?.unwrap_or("txid".into());
-    let poll_every = section.duration("poll_every")?.unwrap_or(POLL_USUAL);
+    let column = read_name(section, "column")?.ok_or_else(|| section.missing("column"))?;
+    let poll_every = section.duration_or_default("poll_every")?;
     if poll_every.is_zero() {
         return Err(section.error("poll_every", "it must be longer than zero"));
     }

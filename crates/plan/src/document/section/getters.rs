@@ -4,7 +4,8 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{ConfigError, Node, Section, Text, Value, suggest};
+use super::declared::{Declared, assert_same_choices, range_of};
+use super::{ConfigError, Node, Section, Takes, Text, Value, suggest};
 use crate::{Secret, parse_duration, parse_size};
 
 type Found<T> = Result<Option<T>, ConfigError>;
@@ -32,36 +33,47 @@ impl Section {
 
     /// `true` or `false`.
     pub fn bool(&mut self, key: &str) -> Found<bool> {
-        let Some(node) = self.read(key) else { return Ok(None) };
+        let Some(node) = self.read(key, |takes| matches!(takes, Takes::Bool)) else {
+            return Ok(None);
+        };
         match node.value {
             Value::Bool(truth) => Ok(Some(truth)),
             _ => Err(self.mismatch(key, &node, "`true` or `false`, with no quotes")),
         }
     }
 
-    /// A whole number within a range. It may be quoted, so that it can come from the environment.
-    pub fn integer(&mut self, key: &str, range: RangeInclusive<u64>) -> Found<u64> {
-        self.read(key).map(|node| self.to_integer(key, &node, &range)).transpose()
+    /// A whole number within its range. It may be quoted, so that it can come from the environment.
+    pub fn integer(&mut self, key: &str) -> Found<u64> {
+        let range = range_of(self.takes(key));
+        let node = self.read(key, |takes| matches!(takes, Takes::Integer(..)));
+        node.map(|node| self.to_integer(key, &node, &range)).transpose()
     }
 
-    /// A list of whole numbers, each within a range.
-    pub fn integers(&mut self, key: &str, range: RangeInclusive<u64>) -> Found<Vec<u64>> {
-        let Some(node) = self.read(key) else { return Ok(None) };
+    /// A list of whole numbers, each within its range.
+    pub fn integers(&mut self, key: &str) -> Found<Vec<u64>> {
+        let Some(node) = self.read(key, |takes| matches!(takes, Takes::List(Takes::Integer(..))))
+        else {
+            return Ok(None);
+        };
         let Value::Array(items) = &node.value else {
             return Err(self.mismatch(key, &node, "a list of whole numbers"));
         };
+        let range = range_of(self.item_takes(key));
         let numbers = items.iter().map(|item| self.to_integer(key, item, &range));
         numbers.collect::<Result<_, _>>().map(Some)
     }
 
     /// One of some names, as the value that goes with it.
     pub fn choice<T: Clone>(&mut self, key: &str, choices: &[(&str, T)]) -> Found<T> {
+        assert_same_choices(self.takes(key), choices);
         self.text(key)?.map(|text| self.choose(&text, key, choices)).transpose()
     }
 
     /// A duration such as `5m`.
     pub fn duration(&mut self, key: &str) -> Found<Duration> {
-        let Some(node) = self.read(key) else { return Ok(None) };
+        let Some(node) = self.read(key, |takes| matches!(takes, Takes::Duration)) else {
+            return Ok(None);
+        };
         let Value::String(text) = &node.value else {
             return Err(self.mismatch(key, &node, "a duration with a unit, such as \"5m\""));
         };
@@ -71,7 +83,9 @@ impl Section {
 
     /// A size such as `16MiB`, or a number, in bytes.
     pub fn size(&mut self, key: &str) -> Found<u64> {
-        let Some(node) = self.read(key) else { return Ok(None) };
+        let Some(node) = self.read(key, |takes| matches!(takes, Takes::Size)) else {
+            return Ok(None);
+        };
         let text = match &node.value {
             Value::String(text) => text.clone(),
             Value::Integer(number) => number.to_string(),
@@ -113,17 +127,24 @@ impl Section {
 
     /// A table inside this one. If it is absent, an empty one.
     pub fn table(&mut self, key: &str) -> Result<Section, ConfigError> {
-        let absent = || Node { value: Value::Table([].into()), span: self.span.clone() };
-        let node = self.entry(key).map_or_else(absent, |entry| entry.node.clone());
-        self.note(key);
-        self.child(key, &node)
+        let absent = Node { value: Value::Table([].into()), span: self.span.clone() };
+        let is_table = |takes: &Takes| {
+            matches!(takes, Takes::Table(_) | Takes::Named(_) | Takes::Extended(..))
+        };
+        let node = self.read(key, is_table).unwrap_or(absent);
+        self.child(key, &node, self.takes(key))
     }
 
     /// The tables written as `[[key]]`.
     pub(crate) fn tables(&mut self, key: &str) -> Result<Vec<Section>, ConfigError> {
-        let Some(node) = self.read(key) else { return Ok(Vec::new()) };
+        let Some(node) = self.read(key, |takes| matches!(takes, Takes::List(Takes::Table(_))))
+        else {
+            return Ok(Vec::new());
+        };
         match &node.value {
-            Value::Array(items) => items.iter().map(|item| self.child(key, item)).collect(),
+            Value::Array(items) => {
+                items.iter().map(|item| self.child(key, item, self.item_takes(key))).collect()
+            }
             _ => Err(self
                 .mismatch(key, &node, "a list of tables")
                 .with_help(format!("start each with `[[{}]]`", self.name_of(key)))),
@@ -131,17 +152,24 @@ impl Section {
     }
 
     pub(crate) fn text(&mut self, key: &str) -> Found<Text> {
-        self.read(key).map(|node| self.to_text(key, &node, "a string")).transpose()
+        let node =
+            self.read(key, |takes| matches!(takes, Takes::Text | Takes::Choice(_) | Takes::Type));
+        node.map(|node| self.to_text(key, &node, self.takes(key), "a string")).transpose()
     }
 
     pub(crate) fn texts(&mut self, key: &str) -> Found<Vec<Text>> {
         const EXPECTED: &str = "a list of strings";
-        let Some(node) = self.read(key) else { return Ok(None) };
+        let Some(node) =
+            self.read(key, |takes| matches!(takes, Takes::List(Takes::Text | Takes::Choice(_))))
+        else {
+            return Ok(None);
+        };
         let Value::Array(items) = &node.value else {
             let help = format!("put it in brackets: `{key} = [\"...\"]`");
             return Err(self.mismatch(key, &node, EXPECTED).with_help(help));
         };
-        let texts = items.iter().map(|item| self.to_text(key, item, EXPECTED));
+        let texts =
+            items.iter().map(|item| self.to_text(key, item, self.item_takes(key), EXPECTED));
         texts.collect::<Result<_, _>>().map(Some)
     }
 
@@ -160,6 +188,7 @@ impl Section {
         what: &str,
         choices: &[(&str, T)],
     ) -> Result<T, ConfigError> {
+        assert_same_choices(text.takes, choices);
         let chosen = choices.iter().find(|(name, _)| *name == text.value);
         chosen.map(|(_, value)| value.clone()).ok_or_else(|| {
             self.text_error(text, format!("unknown {what} `{}`", text.value))
@@ -184,9 +213,17 @@ impl Section {
         number.ok_or_else(|| self.error(key, format!("`{key}` must be from {least} to {most}")))
     }
 
-    fn to_text(&self, key: &str, node: &Node, expected: &str) -> Result<Text, ConfigError> {
+    fn to_text(
+        &self,
+        key: &str,
+        node: &Node,
+        takes: Option<&'static Takes>,
+        expected: &str,
+    ) -> Result<Text, ConfigError> {
         match &node.value {
-            Value::String(value) => Ok(Text { value: value.clone(), span: node.span.clone() }),
+            Value::String(value) => {
+                Ok(Text { value: value.clone(), span: node.span.clone(), takes })
+            }
             _ => Err(self.mismatch(key, node, expected)),
         }
     }
@@ -195,13 +232,19 @@ impl Section {
         if self.name.is_empty() { key.into() } else { format!("{}.{key}", self.name) }
     }
 
-    fn child(&self, key: &str, node: &Node) -> Result<Section, ConfigError> {
+    fn child(
+        &self,
+        key: &str,
+        node: &Node,
+        takes: Option<&'static Takes>,
+    ) -> Result<Section, ConfigError> {
         let name = self.name_of(key);
         let Value::Table(entries) = &node.value else {
             return Err(self.mismatch(&name, node, "a table"));
         };
         let (source, entries) = (self.source.clone(), entries.clone());
-        Ok(Section { source, name, span: node.span.clone(), entries, known: Vec::new() })
+        let declared = Declared::inside(takes);
+        Ok(Section { source, name, span: node.span.clone(), entries, declared, known: Vec::new() })
     }
 
     fn mismatch(&self, key: &str, node: &Node, expected: &str) -> ConfigError {

@@ -6,7 +6,7 @@ use bidtally_expr::{Batch, Context, Decimal, Scratch, Type, Value};
 
 use super::*;
 use crate::path::spell;
-use crate::{Limits, Scope};
+use crate::{Limits, Scope, Takes};
 
 #[test]
 fn the_examples_and_the_reference_parse() {
@@ -166,8 +166,16 @@ fn a_sink_reads_its_own_keys() {
     let mut sinks = parse(&text).unwrap().sinks;
     assert_eq!([sinks[0].rollups.as_slice(), &sinks[1].rollups], [&[0][..], &[]]);
     let settings = &mut sinks[0].settings;
+    settings.declare(&[crate::settings! {
+        /// Where it is.
+        url: Takes::Text;
+        /// How many.
+        rows: Takes::Integer(1, 9);
+        /// How it is written.
+        format: Takes::Choice(&["csv"]);
+    }]);
     assert_eq!(settings.path("url").unwrap().unwrap(), Path::new("etc/out/2"));
-    assert_eq!(settings.integer("rows", 1..=9).unwrap(), Some(2));
+    assert_eq!(settings.integer("rows").unwrap(), Some(2));
     assert_eq!(settings.choice("format", &[("csv", ())]).unwrap(), None);
     let error = settings.finish().unwrap_err();
     assert_eq!((error.line(), error.help()), (18, Some("did you mean `format`?")));

@@ -71,6 +71,10 @@ fn a_valid_config_hides_them_too() {
     ))
     .unwrap();
     let mut settings = config.sinks[0].settings.clone();
+    settings.declare(&[crate::settings! {
+        /// Where it is.
+        url: crate::Takes::Text;
+    }]);
     let url = settings.required_string("url").unwrap();
     assert_eq!(url, "postgres://me:hunter2@db");
     let error = settings.error("url", format!("cannot reach {url} with `hunter2`"));

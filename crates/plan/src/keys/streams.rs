@@ -1,0 +1,81 @@
+//! The keys of streams, fields and rollups.
+
+use super::TEXT_OR_TEXTS;
+use crate::Takes::{Bool, Choice, Duration, Either, List, Named, Table, Text};
+use crate::{Setting, Takes, settings};
+
+const TIME_LIMIT: Takes = Either(&[Duration, Choice(&["forever"])]);
+const FIELD_TYPE: Takes = Choice(&["uint", "int", "decimal", "string", "bool", "time"]);
+
+pub(super) const STREAM: &[Setting] = settings! {
+    /// How its bodies and files are written.
+    format: Choice(&["json", "csv", "access_log"]), or "json";
+    /// Whether it takes records with no token.
+    public: Bool, or "false";
+    /// CSV only: the columns' names, for input with no header.
+    columns: List(&Text);
+    /// CSV only: one ASCII character. By default it is detected.
+    delimiter: Text;
+    /// CSV only: with `false`, a quote is text and each line is a row.
+    quotes: Bool, or "true";
+    /// CSV only: what starts a number's fraction. By default it is detected.
+    decimal_mark: Choice(&[".", ","]);
+    /// Access logs only: nginx's `log_format`.
+    log_format: Text, or "combined";
+    /// Access logs only: nginx's `escape`.
+    log_escape: Choice(&["default", "json", "none"]), or "default";
+    /// A WHATWG label, such as `utf-16le` or `windows-1252`. A byte-order mark overrides it.
+    encoding: Text, or "utf-8";
+    /// Texts that mean NULL outside JSON. By default the empty one, and for access logs `-` too.
+    nulls: List(&Text);
+    /// The `time` field that places a record in its window. By default, the arrival time.
+    time: Text;
+    /// An SQL condition. Records for which it is not true are filtered out.
+    where: Text;
+    /// How long after its end a window takes late records, or `forever`.
+    keep: TIME_LIMIT, or "48h";
+    /// Records dated further ahead of the clock are rejected.
+    max_future: Duration, or "1h";
+    /// What is read from each record: `name = "type"`, or `name = { type = "...", ... }`.
+    fields: Named(&Either(&[FIELD_TYPE, Table(FIELD)]));
+};
+
+const FIELD: &[Setting] = settings! {
+    /// What the value is read as.
+    type: FIELD_TYPE, required;
+    /// Where the value lies, such as `a.b`, `a[].b` or `url?price`. By default, the field's name.
+    path: Text;
+    /// Whether a missing or null value rejects the record.
+    required: Bool, or "false";
+    /// Whether a value that does not fit rejects the record, or becomes NULL.
+    on_error: Choice(&["reject", "null"]), or "reject";
+    /// Times only: a strftime pattern. By default, RFC 3339 or Unix time.
+    format: Text;
+    /// Times only: the IANA zone of times that have no offset.
+    timezone: Text, or "UTC";
+    /// In place of `path`: an SQL expression over earlier fields.
+    expr: Text;
+};
+
+pub(super) const ROLLUP: &[Setting] = settings! {
+    /// The stream that it reads, or a list of streams.
+    stream: TEXT_OR_TEXTS, required;
+    /// Up to 32 fields to group by. `[]` gives one row per window.
+    keys: List(&Text), required;
+    /// An array path that ends in `[]`, whose elements are the events. By default, the record.
+    each: Text;
+    /// An SQL condition. Only events for which it is true are counted.
+    where: Text;
+    /// Up to 64 names, each with an SQL aggregate. By default, `count = "count(*)"`.
+    measures: Named(&Text);
+    /// The length of a window.
+    window: Duration, or "5m";
+    /// The IANA zone whose clock windows follow.
+    timezone: Text, or "UTC";
+    /// The wait after a window's end before it is published.
+    delay: Duration, or "5s";
+    /// The least time between revisions of a window.
+    revise_every: Duration, or "1m";
+    /// How long windows stay for queries, or `forever`. By default, its streams' longest `keep`.
+    retain: TIME_LIMIT;
+};
