@@ -2,6 +2,7 @@
 
 pub mod apply;
 mod backfill;
+pub mod backup;
 mod catalog;
 pub mod check;
 pub mod completions;

@@ -1,6 +1,6 @@
 //! How a command reaches a running server's API.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 use bidtally_client::http::{Call, Reply};
 use serde_json::Value;
 
@@ -30,9 +30,12 @@ impl Remote {
 
 /// The JSON of a reply that is a success.
 pub fn json_of(reply: &Reply) -> Result<Value> {
+    if reply.is_success() { reply.json() } else { Err(refusal(reply)) }
+}
+
+pub fn refusal(reply: &Reply) -> anyhow::Error {
     let hint = if reply.status == 401 { " (use --token or BIDTALLY_TOKEN)" } else { "" };
-    ensure!(reply.is_success(), "the API answered {}{hint}", reply.describe());
-    reply.json()
+    anyhow!("the API answered {}{hint}", reply.describe())
 }
 
 /// A server's words, made safe for a terminal.

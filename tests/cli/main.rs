@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests may panic, as tests do")]
 
 mod access_log;
+mod backup;
 mod books;
 mod check;
 #[cfg(feature = "kafka")]

@@ -11,17 +11,20 @@
 //! damaged/   files that a repair set aside
 //! ```
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use bidtally_store::{Disk, File};
 
-use crate::Error;
+use crate::{Error, hold};
 
 /// Where the ledger's store is.
 pub(crate) const BOOKS: &str = "ledger/books";
+/// A file that a backup holds until it is whole.
+pub(crate) const UNFINISHED: &str = "UNFINISHED-BACKUP";
 
 /// A data folder on some disk.
 #[derive(Clone, Debug)]
@@ -65,19 +68,28 @@ impl Folder {
 
     fn files(&self, name: &'static str, extension: &'static str, generation: u64) -> Files {
         let next = AtomicU64::new(generation << 32);
-        Files { disk: self.disk.clone(), folder: self.root.join(name), name, extension, next }
+        let (disk, folder) = (self.disk.clone(), self.root.join(name));
+        Files { disk, folder, name, extension, next, pins: Mutex::default() }
     }
 
     /// Makes the folder if need be, and keeps other processes out while the result lives.
     pub fn lock(&self) -> Result<Box<dyn Send + Sync>, Error> {
         self.disk.create_folder(&self.root).map_err(Error::disk("create", &self.root))?;
-        self.disk.lock(&self.root, false).map_err(|cause| match cause.kind() {
+        let lock = self.disk.lock(&self.root, false).map_err(|cause| match cause.kind() {
             ErrorKind::WouldBlock => Error::Unusable(format!(
                 "the data folder {} is in use by another process",
                 self.root.display()
             )),
             _ => Error::disk("lock", &self.root)(cause),
-        })
+        })?;
+        let names = self.disk.list(&self.root).map_err(Error::disk("list", &self.root))?;
+        if names.iter().any(|name| name == UNFINISHED) {
+            return Err(Error::Unusable(format!(
+                "{} is a backup that was never finished, and cannot be used; delete it",
+                self.root.display()
+            )));
+        }
+        Ok(lock)
     }
 
     /// Moves a damaged file out of the way. It is kept only as evidence, so this may fail.
@@ -97,6 +109,8 @@ pub(crate) struct Files {
     name: &'static str,
     extension: &'static str,
     next: AtomicU64,
+    /// Files that a backup has yet to read, and whether each is to be removed then.
+    pins: Mutex<BTreeMap<u64, bool>>,
 }
 
 impl Files {
@@ -161,7 +175,28 @@ impl Files {
 
     /// A file that stays is removed at the next start.
     pub fn remove(&self, number: u64) {
+        if let Some(is_needless) = hold(&self.pins).get_mut(&number) {
+            *is_needless = true;
+            return;
+        }
         let _ = self.disk.remove(&self.path(number));
+    }
+
+    /// Puts off the file's removal until it is unpinned.
+    pub fn pin(&self, number: u64) {
+        hold(&self.pins).insert(number, false);
+    }
+
+    pub fn unpin(&self, number: u64) {
+        let is_needless = hold(&self.pins).remove(&number);
+        if is_needless == Some(true) {
+            self.remove(number);
+        }
+    }
+
+    pub fn unpin_all(&self) {
+        let pins = std::mem::take(&mut *hold(&self.pins));
+        pins.into_iter().filter(|pin| pin.1).for_each(|(number, _)| self.remove(number));
     }
 
     /// Removes what a crash left behind.

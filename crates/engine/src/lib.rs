@@ -4,6 +4,7 @@
 //! seeds. [`Engine`] drives them on real threads, and the tests drive them on one. [`run`] counts
 //! files, with no journal.
 
+mod backup;
 mod budget;
 mod catalog;
 pub mod cluster;
@@ -33,6 +34,7 @@ mod worker;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use backup::{Backup, BackupError, Destination, UnpackError, Unpacked};
 pub use delivery::Delivery;
 pub use driver::queries::Queries;
 pub use driver::{

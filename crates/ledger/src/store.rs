@@ -1,5 +1,6 @@
 //! Where the books live when they are not in memory.
 
+use std::any::Any;
 use std::io;
 
 use bidtally_expr::Nanos;
@@ -10,7 +11,7 @@ pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> io::Result<()>;
 /// A sorted map of bytes. One thread may commit while another reads.
 ///
 /// Every value starts with the time at which it expires: see [`expiry_of`].
-pub trait Store: Send + Sync {
+pub trait Store: Any + Send + Sync {
     /// Replaces `value` with the key's, and says whether there is one. It may have expired.
     fn get(&self, key: &[u8], value: &mut Vec<u8>) -> io::Result<bool>;
 

@@ -1,5 +1,6 @@
 //! The API listener's routes.
 
+mod backup;
 mod console;
 mod drain;
 mod flush;
@@ -68,6 +69,7 @@ impl Api {
         let router = Router::new()
             .route("/", get(index))
             .route("/metrics", get(metrics))
+            .route("/v1/backup", post(backup))
             .route("/v1/drain", post(drain))
             .route("/v1/flush", post(flush))
             .route("/v1/status", get(status))
@@ -178,6 +180,11 @@ fn ok(value: &impl serde::Serialize) -> Answer {
 async fn index(State(context): State<Context>) -> Answer {
     let Running { engine, peers, .. } = &*context.running;
     ok(&index::describe(engine.plan().ledger.is_some(), peers.is_some()))
+}
+
+async fn backup(State(context): State<Context>, headers: HeaderMap) -> Answer {
+    context.shared.tokens.demand(&headers, Scope::Admin)?;
+    backup::answer(&context.running, context.shared.settings.timeouts.idle).await
 }
 
 async fn drain(State(context): State<Context>, headers: HeaderMap, body: Body) -> Answer {

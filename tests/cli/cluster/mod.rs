@@ -1,5 +1,6 @@
 //! Clusters of real nodes, on real Kafka brokers.
 
+mod backup;
 mod balancer;
 #[cfg(feature = "postgres")]
 mod faults;

@@ -8,6 +8,7 @@ use super::sql::{
     Database, SITES, access, check, hits, ledger, ownership, parts, run, shapes, values,
 };
 use super::suite;
+use crate::backup::sinks::a_restored_node_keeps_fuller_windows;
 
 fn start() -> Database {
     Database::start(System::Postgres)
@@ -52,6 +53,13 @@ fn windows_are_owned_and_written_whole() {
     ownership::of_racing_runs_one_wins(database);
     ownership::a_revision_is_all_or_nothing(database);
     ownership::open_windows_get_changed_rows(database);
+}
+
+#[test]
+fn a_node_restored_from_a_backup_keeps_fuller_rows() {
+    let database = start();
+    let published = || database.sql("SELECT site || ',' || hits FROM sites ORDER BY site");
+    a_restored_node_keeps_fuller_windows(&database.folder(SITES, ""), published);
 }
 
 #[test]

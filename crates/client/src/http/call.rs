@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
+use http_body_util::Full;
 use hyper::header::{HeaderName, HeaderValue};
-use hyper::{HeaderMap, Method};
+use hyper::{HeaderMap, Method, Request};
 
-use super::{Connection, Endpoint, Protocol, Reply};
+use super::{Connection, Download, Endpoint, Protocol, Reply};
 
 const REPLY_BYTES_MAX: usize = 1 << 30;
+const REFUSAL_BYTES_MAX: usize = 1 << 20;
 
 /// A request to build and then send.
 ///
@@ -83,10 +85,7 @@ impl Call {
     /// Sends the request and reads the reply, whatever its status. It blocks the thread, so
     /// async code must not call it.
     pub fn send(&self) -> Result<Reply> {
-        let endpoint = Endpoint::resolve(&self.url, "/", self.protocol)?;
-        let method = Method::from_bytes(self.method.as_bytes())
-            .with_context(|| format!("{:?} is not an HTTP method", self.method))?;
-        let request = endpoint.request(method, self.header_map()?, self.body.clone());
+        let (endpoint, request) = self.request()?;
         super::runtime()?.block_on(async {
             let exchange = async {
                 let mut connection = Connection::open(&endpoint).await?;
@@ -97,6 +96,41 @@ impl Call {
                 .await
                 .map_err(|_| anyhow!("no reply from {endpoint} within {:?}", self.timeout))?
         })
+    }
+
+    /// As [`send`](Self::send), but the body of a success is left to be read, and the timeout
+    /// then limits each silence. Any other reply comes whole, as the inner error.
+    pub fn download(&self) -> Result<Result<Download, Box<Reply>>> {
+        let ((endpoint, request), runtime) = (self.request()?, super::runtime()?);
+        let exchange = async {
+            let mut connection = Connection::open(&endpoint).await?;
+            let response = connection.begin(request).await;
+            let response =
+                response.with_context(|| format!("{} {endpoint} failed", self.method))?;
+            anyhow::Ok(match response.status().is_success() {
+                true => Ok((connection, response.into_body())),
+                false => Err(Box::new(Reply::read(response, REFUSAL_BYTES_MAX).await?)),
+            })
+        };
+        let begun = runtime
+            .block_on(async { tokio::time::timeout(self.timeout, exchange).await })
+            .map_err(|_| anyhow!("no reply from {endpoint} within {:?}", self.timeout))??;
+        let (unread, silence_max) = (Bytes::new(), self.timeout);
+        Ok(begun.map(|(_connection, body)| Download {
+            body,
+            unread,
+            silence_max,
+            _connection,
+            runtime,
+        }))
+    }
+
+    fn request(&self) -> Result<(Endpoint, Request<Full<Bytes>>)> {
+        let endpoint = Endpoint::resolve(&self.url, "/", self.protocol)?;
+        let method = Method::from_bytes(self.method.as_bytes())
+            .with_context(|| format!("{:?} is not an HTTP method", self.method))?;
+        let request = endpoint.request(method, self.header_map()?, self.body.clone());
+        Ok((endpoint, request))
     }
 
     fn header_map(&self) -> Result<HeaderMap> {

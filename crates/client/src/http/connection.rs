@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
-use hyper::{HeaderMap, Request, StatusCode};
+use hyper::{HeaderMap, Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -38,6 +39,15 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub(super) async fn read(response: Response<Incoming>, bytes_max: usize) -> Result<Reply> {
+        let (head, body) = response.into_parts();
+        let body = Limited::new(body, bytes_max)
+            .collect()
+            .await
+            .map_err(|error| anyhow!("cannot read the reply: {error}"))?;
+        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body: body.to_bytes() })
+    }
+
     /// Whether the status is 2xx.
     pub fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
@@ -134,16 +144,19 @@ impl Connection {
         request: Request<Full<Bytes>>,
         reply_bytes_max: usize,
     ) -> Result<Reply> {
+        Reply::read(self.begin(request).await?, reply_bytes_max).await
+    }
+
+    /// Returns once the reply's head has come.
+    pub(super) async fn begin(
+        &mut self,
+        request: Request<Full<Bytes>>,
+    ) -> Result<Response<Incoming>> {
         let response = match &mut self.sender {
             Sender::Http1(sender) => sender.send_request(request).await,
             Sender::Http2(sender) => sender.send_request(request).await,
         };
-        let (head, body) = response.context("the connection broke before a reply")?.into_parts();
-        let body = Limited::new(body, reply_bytes_max)
-            .collect()
-            .await
-            .map_err(|error| anyhow!("cannot read the reply: {error}"))?;
-        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body: body.to_bytes() })
+        response.context("the connection broke before a reply")
     }
 }
 

@@ -2,12 +2,14 @@
 
 mod call;
 mod connection;
+mod download;
 mod endpoint;
 mod tls;
 
 pub use call::Call;
 pub(crate) use connection::Connection;
 pub use connection::{Protocol, Reply};
+pub use download::Download;
 pub(crate) use endpoint::Endpoint;
 
 pub(crate) fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {

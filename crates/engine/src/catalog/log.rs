@@ -151,7 +151,7 @@ impl Log {
 }
 
 impl Catalog {
-    /// As a partition's image holds it: one snapshot.
+    /// As a partition's image or a backup holds it: one snapshot.
     pub fn to_head(&self) -> Vec<u8> {
         let content = Content::Snapshot(Cow::Borrowed(self));
         let record = Record { version: VERSION, sequence: 0, content };

@@ -56,6 +56,26 @@ pub(crate) struct Catalog {
     /// Only a partition has it. Its catalog is saved as the head of an image, and has no log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inbox: Option<Inbox>,
+    /// Only a backup has it, until it is first served.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<Original>,
+}
+
+/// The data folder that a backup was taken of.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Original {
+    pub writer: String,
+    pub copied_at: Nanos,
+}
+
+/// A window as it was restored. Its writer may have gone on, and sinks may have the result.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Forebear {
+    pub writer: String,
+    /// That writer's revisions up to this one have no row that the window lacks.
+    pub revision: u64,
+    /// Whether the window has taken rows since the restore.
+    pub has_grown: bool,
 }
 
 /// The part that every write holds whole, so that a repair never replays a covered entry.
@@ -118,6 +138,9 @@ pub(crate) struct Window {
     pub changed: bool,
     /// What each sink last got, by the hash of the sink's place.
     pub deliveries: Vec<Delivery>,
+    /// One for each restore that it has been through.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forebears: Vec<Forebear>,
 }
 
 /// One section of a segment file.
@@ -308,6 +331,7 @@ impl StoredRollup {
                 let window = self.windows.entry(id.start).or_default();
                 (window.end, window.changed) = (end, true);
                 window.pieces.extend(piece);
+                window.forebears.iter_mut().for_each(|it| it.has_grown |= piece.is_some());
             }
             Edit::Repack { id, ref pieces } => {
                 self.windows.get_mut(&id.start)?.pieces = pieces.clone()

@@ -27,6 +27,11 @@ impl Ingest {
         Self(local)
     }
 
+    /// The position up to which the worker's lane is durable, unless its engine has stopped.
+    pub(super) fn synced(&self) -> Option<u64> {
+        self.0.upgrade().map(|local| local.worker.borrow().synced())
+    }
+
     /// Counts a request, and returns once it is durable.
     ///
     /// If the future is dropped, the request is counted whole or not at all.

@@ -13,6 +13,7 @@
 //! | `courier` | in a cluster, sends what is committed, in place of the sinks and the ledger |
 //! | `ledger` | keeps the books; three more threads sync its log, commit its cuts and tidy its store |
 
+mod backup;
 mod cores;
 mod edge;
 mod ingest;

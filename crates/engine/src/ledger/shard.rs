@@ -17,7 +17,7 @@ use std::sync::Arc;
 use bidtally_ledger::{Books, Change, Checkpoint, Extras, Row, RowBatch, Store, Time};
 use bidtally_plan::Plan;
 use bidtally_rollup::Tables;
-use bidtally_store::journal::{self, Appender};
+use bidtally_store::journal::Appender;
 
 use super::disk_store::IN_DOUBT;
 use super::record::{HEAD_BYTES, Kind, Mark, Record};
@@ -329,8 +329,7 @@ impl Job {
             IN_DOUBT => Error::not_durable(cause),
             _ => Error::disk("write", &folder.books())(cause),
         })?;
-        // The next trim takes what this one cannot.
-        let _ = journal::trim(&*folder.disk, &folder.ledger_log(), self.trim.0, self.trim.1);
+        merger.trim(&folder.ledger_log(), self.trim.0, self.trim.1);
         Ok(())
     }
 }

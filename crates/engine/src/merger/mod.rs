@@ -3,6 +3,7 @@
 //! Any thread may call it. Files are written outside its lock, and only the catalog inside.
 
 mod adopt;
+mod backup;
 mod compact;
 mod freshness;
 mod mail;
@@ -19,7 +20,6 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use bidtally_expr::Nanos;
 use bidtally_plan::{Plan, Rollup};
-use bidtally_store::journal;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::catalog::{Catalog, Edit, Log, OutboxFile, Piece, Urgency, WindowId};
@@ -28,6 +28,7 @@ use crate::folder::{Files, Folder};
 use crate::keys::Keys;
 use crate::segments::Written;
 use crate::{Error, NamedSink, Wants, hold, segments};
+pub(crate) use backup::{BackupTurn, Shelf};
 pub(crate) use partition::{Saved, Seat, Tenure};
 pub(crate) use publish::{Parcel, Scope};
 use state::State;
@@ -51,6 +52,7 @@ pub(crate) struct Merger {
     /// A copy of the steady clock's time, which needs no lock.
     trusted: AtomicI64,
     seat: OnceLock<Seat>,
+    gate: backup::Gate,
 }
 
 /// What the merger knows of a sink.
@@ -98,6 +100,7 @@ impl Merger {
             awaited: Mutex::default(),
             expired_through: AtomicI64::new(expired_through.unwrap_or(Nanos::MIN)),
             seat: OnceLock::new(),
+            gate: backup::Gate::default(),
             folder,
         }
     }
@@ -197,8 +200,7 @@ impl Merger {
         unused.iter().for_each(|spill| self.segments.remove(spill.file));
         if let Covers::Journal { lane, position } = cut.covers {
             hold(&self.awaited).retain(|&(other, at), _| other != lane || at > position);
-            // The next trim takes what this one cannot.
-            let _ = journal::trim(&*self.folder.disk, &self.folder.journal(), lane, position);
+            self.trim(&self.folder.journal(), lane, position);
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::partition::revision_at;
 use super::state::{Feed, State};
 use super::{Merger, Subscriber, nanos};
 use crate::Error;
-use crate::catalog::{Delivery, Edit, Piece, Urgency, Window, WindowId};
+use crate::catalog::{Delivery, Edit, Forebear, Piece, Urgency, Window, WindowId};
 use crate::segments::Opener;
 
 /// Which windows to publish.
@@ -30,6 +30,7 @@ pub(crate) struct Parcel<'a> {
     pub number: u64,
     pub closed: bool,
     pub waiting_for: Vec<String>,
+    pub forebears: Vec<Forebear>,
     /// Its rows are these, merged.
     pub readers: Vec<FileReader>,
     /// If set, the sink lacks only the rows whose keys are in these.
@@ -73,6 +74,7 @@ impl Merger {
             let readers = opener.readers(&window.pieces)?;
             let (mut number, mut closed, through) = (window.revision, window.closed, state.through);
             let (has_ended, mut waiting_for) = (window.end <= through, window.waiting_for.clone());
+            let forebears = window.forebears.clone();
             if window.changed || (has_ended && !closed) || number <= above {
                 let floor = state.catalog.rollups[&id.rollup].revision_floor;
                 (number, closed) = (number.max(above).max(floor).saturating_add(1), has_ended);
@@ -95,6 +97,7 @@ impl Merger {
                 number,
                 closed,
                 waiting_for,
+                forebears,
                 readers,
                 changes,
                 through,

@@ -6,7 +6,7 @@ use bidtally_rollup::Totals;
 use bidtally_store::FileReader;
 
 use super::{Publisher, Shortfall};
-use crate::catalog::WindowId;
+use crate::catalog::{Forebear, WindowId};
 use crate::merger::{Merger, Parcel, Scope};
 use crate::{Error, Part, Revision, SinkError, Target};
 
@@ -74,15 +74,30 @@ impl Publisher {
     }
 
     fn publish(&mut self, merger: &Merger, id: WindowId) -> Result<Result<(), SinkError>, Error> {
-        let mut above = 0;
+        // Of a restored window, it is not known whether to replace until the sink has been asked.
+        let (mut above, mut verdict) = (0, None);
         loop {
             let Some(mut parcel) = merger.parcel(self.index, id, above)? else { return Ok(Ok(())) };
             let (is_empty, is_whole) = (parcel.readers.is_empty(), parcel.changes.is_none());
             // Having heard nothing is no reason to wipe out what someone else wrote.
-            let replace = self.replace && !is_empty;
+            let replace =
+                verdict.unwrap_or(self.replace && parcel.forebears.is_empty()) && !is_empty;
+            let may_be_own = verdict.is_none() && !parcel.forebears.is_empty() && !is_empty;
             // Only a whole window can take the place of another.
             let written = self.write(merger, &mut parcel, replace && is_whole);
             match written.inspect_err(|_| merger.undelivered(self.index, id)) {
+                Err(taken @ SinkError::Taken { revision, .. }) if may_be_own => {
+                    match self.forebear_in_sink(merger, &parcel) {
+                        Err(error) => return Ok(Err(error)),
+                        // The sink has what the backup has, and what was lost after it.
+                        Ok(Some(it)) if revision > it.revision && !it.has_grown => {}
+                        Ok(it) if self.replace || it.is_some_and(|it| revision <= it.revision) => {
+                            (above, verdict) = (revision, Some(true));
+                            continue;
+                        }
+                        Ok(_) => return Ok(Err(taken)),
+                    }
+                }
                 Err(SinkError::Taken { .. }) if replace && !is_whole => continue,
                 Err(SinkError::Taken { revision, .. }) if replace && above == 0 && revision > 0 => {
                     above = revision;
@@ -100,6 +115,24 @@ impl Publisher {
             merger.delivered(self.index, &parcel);
             return Ok(Ok(()));
         }
+    }
+
+    /// Which of the folders that this one was restored from wrote the sink's window, if any did.
+    fn forebear_in_sink<'a>(
+        &mut self,
+        merger: &Merger,
+        parcel: &'a Parcel,
+    ) -> Result<Option<&'a Forebear>, SinkError> {
+        let (rollup, window) = (parcel.rollup, parcel.id.start);
+        let part = merger.part().unwrap_or(Part::WHOLE);
+        for forebear in &parcel.forebears {
+            match self.sink.sink.check(&Target { rollup, window, writer: &forebear.writer, part }) {
+                Ok(()) => return Ok(Some(forebear)),
+                Err(SinkError::Taken { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
     }
 
     fn write(

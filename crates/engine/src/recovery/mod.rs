@@ -122,6 +122,10 @@ pub(crate) fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, E
     let lock = folder.lock()?;
     let mut catalog = load_catalog(start, &mut rng)?;
     take_role(start, &mut catalog)?;
+    if catalog.copy_of.is_some() {
+        // The original went on after the backup, so its revision numbers stand for other rows.
+        catalog.writer = new_writer(&mut rng);
+    }
     let Settled { merger, commons, ledger, .. } = settle(start, catalog, OnDamage::Stop, &mut rng)?;
 
     let lanes = (0..start.workers as u64).map(|worker| merger.generation() << WORKER_BITS | worker);
@@ -140,6 +144,7 @@ pub(crate) fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, E
         subscribers,
         start.now,
     )?;
+    merger.succeed_original(start.now)?;
     merger.remove_retired_lanes()?;
     let mut ledger = ledger.filter(|_| plan.ledger.is_some());
     if let Some(ledger) = &mut ledger {
@@ -230,11 +235,15 @@ fn first_catalog(folder: &Folder, now: Nanos, rng: &mut Rng) -> Result<Catalog, 
             folder.root.display()
         )));
     }
-    // The name is published, so it must not give away the generator's state.
-    let writer = format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&rng.u128(..).to_le_bytes()));
+    let writer = new_writer(rng);
     let mut catalog = Catalog { writer, key_seed: rng.u64(..), ..Catalog::default() };
     catalog.progress.clock = SteadyClock::new(now);
     Ok(catalog)
+}
+
+/// The name is published, so it must not give away the generator's state.
+fn new_writer(rng: &mut Rng) -> String {
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&rng.u128(..).to_le_bytes()))
 }
 
 /// Steps 1 and 2.

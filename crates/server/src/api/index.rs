@@ -6,6 +6,7 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/rollups", "lists the rollups, with their keys, measures and windows"),
     ("GET /v1/rollups/NAME", "a rollup's rows: takes from, to, where, by, order, limit, format"),
     ("POST /v1/flush", "publishes everything acknowledged, open windows too"),
+    ("POST /v1/backup", "streams a copy of a lone node's data folder, for `bidtally backup`"),
     ("GET /v1/status", "the state of streams, sources, sinks and connections"),
     ("GET /metrics", "the same, for Prometheus"),
     ("GET /v1/streams/NAME/rejects", "recent rejects, each with its record and reason"),

@@ -40,6 +40,10 @@ pub(crate) trait Routes: 'static {
     async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Self::Body>;
 }
 
+/// In a response's extensions: it may take any time, so long as the client keeps reading.
+#[derive(Clone, Copy)]
+pub(crate) struct LongReply;
+
 /// An accepted socket, on its way to the thread that will own it.
 pub(crate) struct Connection {
     pub socket: std::net::TcpStream,
@@ -149,6 +153,7 @@ async fn exchange<R: Routes>(
         Ok(_busy) => routes.answer(request, peer).await,
         Err(unavailable) => unavailable.reply(&request).map(R::Body::from),
     };
+    peer.note_reply(response.extensions().get::<LongReply>().is_some());
     if !is_http2 && (peer.has_unread_body() || peer.closing().is_some()) {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }

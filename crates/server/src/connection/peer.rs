@@ -28,6 +28,7 @@ pub(crate) struct Peer {
     has_unread_body: Cell<bool>,
     /// Whether a request is of no use once the client has stopped sending.
     is_watched: Cell<bool>,
+    is_reply_long: Cell<bool>,
     outlasts_drain: Cell<bool>,
     closing: Cell<Option<Unavailable>>,
     closing_began: Notify,
@@ -55,6 +56,7 @@ impl Peer {
             waiting: Cell::new((Wait::Headers, Instant::now())),
             has_unread_body: Cell::new(false),
             is_watched: Cell::new(false),
+            is_reply_long: Cell::new(false),
             outlasts_drain: Cell::new(false),
             closing: Cell::new(None),
             closing_began: Notify::new(),
@@ -81,6 +83,17 @@ impl Peer {
     pub(super) fn note_input(&self) {
         if self.waiting.get().0 == Wait::NextRequest && !self.is_http2.get() {
             self.waiting.set((Wait::Headers, Instant::now()));
+        }
+    }
+
+    pub(super) fn note_reply(&self, is_long: bool) {
+        self.is_reply_long.set(is_long);
+    }
+
+    /// Each part of a long reply that the client takes starts the clock again.
+    pub(super) fn note_output(&self) {
+        if self.is_reply_long.get() && self.closing().is_none() {
+            self.waiting.set((Wait::NextRequest, Instant::now()));
         }
     }
 

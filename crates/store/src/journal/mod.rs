@@ -70,6 +70,7 @@
 //! ```
 
 mod appender;
+mod copy;
 mod files;
 mod format;
 mod log_file;
@@ -83,6 +84,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use appender::{Appender, Batch, Synced};
+pub use copy::{Extent, extents, whole_lane};
 pub use files::{lanes, remove, trim};
 pub use reader::{Lost, Reader};
 pub use writer::Writer;

@@ -213,6 +213,10 @@ impl Bookkeeper {
                     Box::new(move || _ = reply.send(revision)),
                 );
             }
+            Work::Tail(reply) => {
+                // Not the log's end, which may come to lie inside a batch.
+                let _ = reply.send((self.shard.store().clone(), self.shard.log.synced()));
+            }
             Work::Cut => self.round_wants_cut = true,
             Work::Close => self.is_closed = true,
             Work::Errand(mut errand) => {
@@ -339,6 +343,7 @@ fn is_abandoned(work: &Work) -> bool {
         Work::Events(_)
         | Work::Watch(..)
         | Work::Revise(_)
+        | Work::Tail(_)
         | Work::Cut
         | Work::Errand(_)
         | Work::Close => false,

@@ -12,7 +12,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use bidtally_expr::Nanos;
-use bidtally_ledger::{Answer, Books, Change, Changed, Question, Refused, Watch};
+use bidtally_ledger::{Answer, Books, Change, Changed, Question, Refused, Store, Watch};
 use bidtally_store::journal::Synced;
 use tokio::sync::oneshot;
 
@@ -67,6 +67,7 @@ pub(super) enum Work {
     /// Goes on with a sink's look for changes. It does not wait for the log.
     Watch(Watch, Sender<(Watch, Changed)>),
     Revise(Sender<u64>),
+    Tail(Sender<(Arc<dyn Store>, u64)>),
     /// The keeper's round has reached the ledger.
     Cut,
     Errand(Box<shard_work::Errand>),
@@ -156,6 +157,11 @@ impl LedgerHandle {
 }
 
 impl LedgerHandle {
+    /// The books' store, and how far the log is synced. No commit relies on more than that.
+    pub(super) fn tail(&self) -> Result<(Arc<dyn Store>, u64), String> {
+        self.wait_for(Work::Tail)
+    }
+
     /// Blocks until the ledger's thread has done the work.
     fn wait_for<T>(&self, work: impl FnOnce(Sender<T>) -> Work) -> Result<T, String> {
         self.check_disk().map_err(|error| error.to_string())?;

@@ -49,6 +49,12 @@ impl Moving {
         let start = Start::new(config, Arc::new(RealDisk), random_seed());
         let lock = start.folder.lock()?;
         let Some((catalog, _)) = catalog::load(&start.folder)? else { return Ok(None) };
+        if catalog.copy_of.is_some() {
+            return Err(Error::Unusable(format!(
+                "{} is a backup; serve it once without `[cluster]`, and then move it",
+                start.folder.root.display()
+            )));
+        }
         let lone = match catalog.mail {
             None => Some(Lone::recover(&start)?),
             Some(_) if start.folder.moving().exists() => None,

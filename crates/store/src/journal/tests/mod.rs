@@ -1,5 +1,6 @@
 //! Tests of the journal, and a lane that remembers what was appended to it.
 
+mod copy;
 mod crashes;
 mod damage;
 mod golden;
