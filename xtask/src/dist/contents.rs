@@ -13,6 +13,7 @@ const TRACKED: &[&str] = &["ARCHITECTURE.md", "LICENSE", "README.md", "deploy", 
 const CHART_LICENCE: &str = "crates/server/console/vendor/uplot/LICENSE";
 /// Each file, and the arguments that print it.
 const PRINTED: &[(&str, &[&str])] = &[
+    ("bidtally.schema.json", &["schema"]),
     ("completions/_bidtally", &["completions", "zsh"]),
     ("completions/bidtally.bash", &["completions", "bash"]),
     ("completions/bidtally.fish", &["completions", "fish"]),

@@ -21,6 +21,7 @@ const PROMISED: &[&str] = &[
     "LICENSE",
     "LICENSE-uPlot",
     "README.md",
+    "bidtally.schema.json",
     "completions/bidtally.bash",
     "deploy/bidtally.service",
     "docs/config.md",
