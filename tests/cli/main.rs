@@ -21,6 +21,7 @@ mod log_format;
 mod manual;
 mod metrics;
 mod monitoring;
+mod openapi;
 mod query;
 mod query_command;
 mod reload;

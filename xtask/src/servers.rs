@@ -44,5 +44,6 @@ pub fn install() -> Result<()> {
     bidtally_testbed::Haproxy::install()?;
     bidtally_testbed::jsonschema()?;
     bidtally_testbed::promtool()?;
+    bidtally_testbed::schemathesis()?;
     bidtally_testbed::python().map(drop)
 }

@@ -70,7 +70,7 @@ pub trait Inlet {
 }
 
 /// How far behind a source is, in whichever unit it can tell.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, schemars::JsonSchema)]
 pub struct Lag {
     /// Messages, rows or objects that are still to be read.
     pub items: Option<u64>,

@@ -29,7 +29,7 @@ impl Tokens {
         if self.is_empty() || self.identify(headers)?.allows(scope) {
             return Ok(());
         }
-        let name = format!("{scope:?}").to_lowercase();
+        let name = scope_name(scope);
         Err(Failure::new(StatusCode::FORBIDDEN, format!("this token lacks the `{name}` scope")))
     }
 
@@ -47,6 +47,11 @@ impl Tokens {
         let found = self.0.get(found as usize);
         found.map(|(_, token)| token).ok_or_else(|| refuse("the token is not valid"))
     }
+}
+
+/// As the config spells it.
+pub(crate) fn scope_name(scope: Scope) -> String {
+    format!("{scope:?}").to_lowercase()
 }
 
 /// Passes only the token that nodes show each other.

@@ -11,6 +11,8 @@ mod connection;
 mod edge;
 mod ingest;
 mod listener;
+mod openapi;
+mod operation;
 mod peers;
 mod reply;
 mod server;

@@ -6,6 +6,8 @@ use hyper::header::{
     X_CONTENT_TYPE_OPTIONS,
 };
 use hyper::{Method, Response, StatusCode};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 pub(crate) const JSON: HeaderValue = HeaderValue::from_static("application/json");
 pub(crate) const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
@@ -15,14 +17,31 @@ pub(crate) const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
 pub(crate) struct Failure {
     status: StatusCode,
     cause: String,
-    header: Option<(HeaderName, &'static str)>,
+    header: Option<(HeaderName, HeaderValue)>,
+}
+
+/// Why a request failed.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Failure")]
+pub(crate) struct ErrorBody {
+    /// Names the cause.
+    error: String,
+}
+
+/// A probe's answer.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Health {
+    /// Always `ok`.
+    status: &'static str,
 }
 
 impl Failure {
     pub fn new(status: StatusCode, cause: impl Into<String>) -> Failure {
         let header = match status {
-            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+            StatusCode::UNAUTHORIZED => {
+                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+            }
+            StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
             _ => None,
         };
         Failure { status, cause: cause.into(), header }
@@ -41,12 +60,13 @@ impl Failure {
     }
 
     pub fn with_header(self, name: HeaderName, value: &'static str) -> Failure {
-        Failure { header: Some((name, value)), ..self }
+        Failure { header: Some((name, HeaderValue::from_static(value))), ..self }
     }
 
-    pub fn wrong_method(allowed: &'static str) -> Failure {
-        Failure::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes only {allowed}"))
-            .with_header(ALLOW, allowed)
+    pub fn wrong_method(allowed: &str) -> Failure {
+        let cause = format!("this route takes only {allowed}");
+        let header = HeaderValue::from_str(allowed).ok().map(|allowed| (ALLOW, allowed));
+        Failure { status: StatusCode::METHOD_NOT_ALLOWED, cause, header }
     }
 
     pub fn unknown_stream(name: &str, plan: &bidtally_plan::Plan) -> Failure {
@@ -63,9 +83,9 @@ impl Failure {
 
 impl From<Failure> for Response<Bytes> {
     fn from(failure: Failure) -> Response<Bytes> {
-        let mut response = json(failure.status, &serde_json::json!({ "error": failure.cause }));
+        let mut response = json(failure.status, &ErrorBody { error: failure.cause });
         if let Some((name, value)) = failure.header {
-            response.headers_mut().insert(name, HeaderValue::from_static(value));
+            response.headers_mut().insert(name, value);
         }
         response
     }
@@ -93,15 +113,10 @@ pub(crate) fn bytes(status: StatusCode, body: Bytes) -> Response<Bytes> {
     response
 }
 
-/// Whether the path is one that anyone may ask for. A connection that is being served is both
-/// healthy and ready.
-pub(crate) fn is_probe(path: &str) -> bool {
-    matches!(path, "/healthz" | "/readyz")
-}
-
+/// A connection that is being served is both healthy and ready.
 pub(crate) fn healthy(method: &Method) -> Response<Bytes> {
     match *method {
-        Method::GET | Method::HEAD => json(StatusCode::OK, &serde_json::json!({ "status": "ok" })),
+        Method::GET | Method::HEAD => json(StatusCode::OK, &Health { status: "ok" }),
         _ => Failure::wrong_method("GET, HEAD").into(),
     }
 }

@@ -101,6 +101,7 @@ pub(crate) struct Running {
     pub budget: Arc<Budget>,
     pub rollups: Rollups,
     pub reply_times: Arc<ReplyTimes>,
+    pub ingest_url: String,
     /// `None` on a lone node.
     pub peers: Option<Arc<Peers>>,
     pub node_connections: Arc<NodeConnections>,
@@ -217,6 +218,7 @@ impl Server {
         let running = Running {
             rollups: Rollups::new(&engine),
             shards: peers.clone().map(|peers| Shards::new(peers, settings.max_body)),
+            ingest_url: self.ingest.url.clone(),
             engine,
             budget,
             reply_times,

@@ -12,8 +12,8 @@ use tokio::sync::{OwnedRwLockWriteGuard, RwLock, watch};
 
 use crate::api::Api;
 use crate::connection::{Peer, Routes};
+use crate::peers;
 use crate::server::{Phase, Shared};
-use crate::{peers, reply};
 
 /// Bidders wait behind an attempt, so one that a slow client holds up is soon given up.
 const ATTEMPT_MAX: Duration = Duration::from_millis(100);
@@ -66,8 +66,7 @@ impl Switch {
         if LEDGER.iter().any(|prefix| path.starts_with(prefix)) {
             return Some(&self.ledger_gate);
         }
-        let is_free = reply::is_probe(path)
-            || matches!(path, "/metrics" | "/v1/status")
+        let is_free = matches!(path, "/healthz" | "/readyz" | "/metrics" | "/v1/status")
             || path.starts_with(peers::PREFIX);
         (!is_free).then_some(&self.others_gate)
     }

@@ -12,6 +12,8 @@ use crate::{System, note, output};
 const PYTHON_PACKAGES: [&str; 3] = ["moto[server]==5.2.7", "pyzmq==27.3.0", "duckdb==2.0.1"];
 const JSONSCHEMA: &str = "jsonschema==4.26.0";
 const RUFF: &str = "ruff==0.17.8";
+/// Hypothesis is pinned too, since it decides which cases a seed gives.
+const SCHEMATHESIS: [&str; 2] = ["schemathesis==4.32.5", "hypothesis==6.177.3"];
 
 /// An installed program, such as `psql`, `mysql` or `valkey-cli`.
 pub fn program(system: System, name: &str) -> Result<PathBuf> {
@@ -32,6 +34,12 @@ pub fn jsonschema() -> Result<PathBuf> {
 /// The linter for the tests' Python.
 pub fn ruff() -> Result<PathBuf> {
     Ok(venv("ruff", &[RUFF]).context("cannot install ruff")?.join("bin/ruff"))
+}
+
+/// Tests a server against its OpenAPI document.
+pub fn schemathesis() -> Result<PathBuf> {
+    let folder = venv("schemathesis", &SCHEMATHESIS).context("cannot install schemathesis")?;
+    Ok(folder.join("bin/schemathesis"))
 }
 
 pub fn python_packages() -> Result<PathBuf> {

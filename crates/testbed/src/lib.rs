@@ -32,7 +32,7 @@ use std::io::Write;
 
 pub use brokers::Brokers;
 pub use haproxy::Haproxy;
-pub use install::{jsonschema, program, python, ruff};
+pub use install::{jsonschema, program, python, ruff, schemathesis};
 pub use process::output;
 pub use promtool::promtool;
 pub use proxy::Proxy;

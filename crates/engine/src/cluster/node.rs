@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bidtally_plan::Secret;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Directory, Owned, Partition, PartitionStatus, Post};
@@ -64,7 +65,7 @@ pub enum Whereabouts {
 }
 
 /// What a node last said of itself. A member that is absent reads as empty.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Member {
     /// Its name.
@@ -100,7 +101,7 @@ pub struct EdgeSetup {
 }
 
 /// What an edge has yet to send. A member that is absent reads as empty.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EdgeStatus {
     /// On its disk.

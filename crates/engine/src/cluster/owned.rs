@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bidtally_plan::Config;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Directory, Feed, Objects, Partition, Post};
@@ -37,7 +38,7 @@ pub struct PartitionSetup {
 }
 
 /// How far a partition has got with its owner.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     /// It is fetching its saved state.
@@ -54,7 +55,7 @@ pub enum Phase {
 }
 
 /// How a partition is doing. A member that is absent reads as empty.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PartitionStatus {
     /// How far it has got.
@@ -80,7 +81,7 @@ pub struct PartitionStatus {
 }
 
 /// How one sink is doing, for one partition or for several.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SinkHealth {
     /// Since the oldest thing that it lacks fell due, or 0.

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use bidtally_decode::{Cause, Counts, Report};
 use bidtally_expr::{Nanos, format_time};
 use bidtally_plan::Plan;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::keeper::{Part, Troubles};
@@ -20,7 +21,7 @@ const REJECTS_KEPT_MAX: usize = 100;
 const TAKEN_SHOWN_MAX: usize = 20;
 
 /// The state of the whole engine.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Status {
     /// Since this start.
     pub uptime_seconds: u64,
@@ -45,7 +46,7 @@ pub struct Status {
 }
 
 /// The reloads of the config since this start.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Reloads {
     /// Those that took effect.
     pub done: u64,
@@ -56,7 +57,7 @@ pub struct Reloads {
 }
 
 /// The room on a file system.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct DiskStatus {
     /// Without what is kept for root.
     pub free_bytes: u64,
@@ -75,7 +76,7 @@ impl DiskStatus {
 }
 
 /// How a source is doing.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct SourceStatus {
     /// Since this start, whether accepted or not.
     pub records: u64,
@@ -88,7 +89,7 @@ pub struct SourceStatus {
 }
 
 /// What has come to a stream since this start.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct StreamStatus {
     /// Records.
     pub accepted: u64,
@@ -105,7 +106,7 @@ pub struct StreamStatus {
 }
 
 /// What is stored of a rollup.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct RollupStatus {
     /// Those with no rows too.
     pub windows: usize,
@@ -118,7 +119,7 @@ pub struct RollupStatus {
 }
 
 /// How a sink is doing.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct SinkStatus {
     /// Windows that it should have by now, and does not.
     pub windows_due: usize,
@@ -139,7 +140,7 @@ pub struct SinkStatus {
 }
 
 /// A recent reject.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct KeptReject {
     /// When it arrived.
     pub time: String,

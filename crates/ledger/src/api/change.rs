@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::settings::{AMOUNT_MAX, AccountSettings, CampaignSettings, Cap, check_id};
+use super::settings::{
+    AMOUNT_MAX, AccountSettings, CAPS_MAX, CampaignSettings, Cap, ID_BYTES_MAX, check_id,
+};
 use super::values::Money;
 
 const REASON_BYTES_MAX: usize = 1024;
@@ -54,27 +57,31 @@ pub enum Change {
 }
 
 /// Money paid in, or out if it is negative.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Deposit {
     /// It counts once per id and account.
+    #[schemars(length(min = 1, max = "ID_BYTES_MAX"))]
     pub id: String,
     /// How much.
     pub amount: Money,
 }
 
 /// A correction of spend, dated when it is booked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Adjustment {
     /// It counts once per id and account.
+    #[schemars(length(min = 1, max = "ID_BYTES_MAX"))]
     pub id: String,
     /// Whose spend changes.
+    #[schemars(length(min = 1, max = "ID_BYTES_MAX"))]
     pub campaign: String,
     /// What is added to it. A credit is negative.
     pub amount: Money,
     /// For the statement.
     #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = "REASON_BYTES_MAX"))]
     pub reason: String,
 }
 
@@ -133,7 +140,7 @@ fn check_entry(id: &str, amount: Money) -> Result<(), String> {
 }
 
 /// Accounts and campaigns, as a file lists them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Catalog {
     /// By id.
@@ -143,12 +150,13 @@ pub struct Catalog {
 }
 
 /// An account's settings and deposits.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CatalogAccount {
-    /// See [`AccountSettings::prepaid`].
+    /// Whether its campaigns stop when the deposits are spent.
     pub prepaid: bool,
-    /// See [`AccountSettings::caps`].
+    /// Over all of its campaigns.
+    #[schemars(length(max = "CAPS_MAX"))]
     pub caps: Vec<Cap>,
     /// Each counts once, however often the catalog is applied.
     pub deposits: Vec<Deposit>,

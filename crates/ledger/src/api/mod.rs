@@ -3,12 +3,14 @@
 mod change;
 mod id;
 mod question;
+mod schemas;
 mod settings;
 mod values;
 mod views;
 
 pub use change::{Adjustment, Catalog, CatalogAccount, Change, Deposit, Refused};
 pub use question::{Answer, Candidate, Decision, Question, Reason, Stage};
+pub use schemas::DateSchema;
 pub use settings::{
     AccountSettings, Attribution, Budget, CampaignSettings, Cap, Model, Pacing, Pricing,
 };

@@ -1,5 +1,6 @@
 //! What a bidder asks before it bids, and the answer.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::id;
@@ -9,7 +10,7 @@ use super::values::{Money, Share};
 const CANDIDATES_MAX: usize = 1000;
 
 /// Which of these campaigns may bid?
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Question {
     /// As its events will name it. A hold needs one.
@@ -25,6 +26,7 @@ pub struct Question {
     #[serde(default)]
     pub hold: bool,
     /// In order of preference.
+    #[schemars(length(max = "CANDIDATES_MAX"))]
     pub candidates: Vec<Candidate>,
     /// Only a node of a cluster sets it. No bidder can.
     #[serde(skip)]
@@ -45,7 +47,7 @@ pub enum Stage {
 }
 
 /// A bid that a campaign might make.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Candidate {
     /// The campaign's id.
@@ -58,8 +60,9 @@ pub struct Candidate {
     pub win_rate: Option<Share>,
 }
 
-/// The reply to a [`Question`].
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The reply to a question.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Decisions")]
 pub struct Answer {
     /// One for each candidate, in their order.
     pub decisions: Vec<Decision>,
@@ -70,7 +73,7 @@ pub struct Answer {
 }
 
 /// Whether one candidate may bid.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Decision {
     /// The campaign's id.
     pub campaign: String,
@@ -85,7 +88,9 @@ pub struct Decision {
 }
 
 /// Why a campaign may not bid. Of several, the first is given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     /// There is none of that id.

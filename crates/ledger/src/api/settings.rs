@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bidtally_expr::nearest;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{Moment, Money, Period, clip};
@@ -14,35 +15,38 @@ pub(super) const AMOUNT_MAX: Money = Money::whole(1_000_000_000_000_000);
 /// For a price, a rate or a fee.
 pub(super) const PRICE_MAX: Money = Money(crate::Price::CPM_MAX);
 const MARGIN_MAX: Money = Money::whole(100);
-const CAPS_MAX: usize = 16;
+pub(super) const CAPS_MAX: usize = 16;
 const CAP_IMPRESSIONS_MAX: u32 = 1000;
 const CAP_PER_MAX: Duration = Duration::from_hours(366 * 24);
 
 /// How an account is run.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AccountSettings {
     /// Whether its campaigns stop when the deposits are spent.
     pub prepaid: bool,
     /// Over all of its campaigns.
+    #[schemars(length(max = "CAPS_MAX"))]
     pub caps: Vec<Cap>,
 }
 
 /// How often one device may see an ad.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Cap {
-    /// At most this many,
+    /// The most that it may see.
+    #[schemars(range(min = 1, max = "CAP_IMPRESSIONS_MAX"))]
     pub impressions: u32,
-    /// within this long before now.
+    /// How far back from now they count.
     pub per: Period,
 }
 
 /// How a campaign is run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CampaignSettings {
     /// Who pays. It never changes.
+    #[schemars(length(min = 1, max = "ID_BYTES_MAX"))]
     pub account: String,
     /// The IANA name of the zone of its days and hours.
     #[serde(default = "utc")]
@@ -67,6 +71,7 @@ pub struct CampaignSettings {
     pub budget: Budget,
     /// Each must allow a bid.
     #[serde(default)]
+    #[schemars(length(max = "CAPS_MAX"))]
     pub caps: Vec<Cap>,
     /// Which conversions count.
     #[serde(default)]
@@ -78,7 +83,7 @@ fn utc() -> String {
 }
 
 /// What the advertiser pays for, and how much.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Pricing {
     /// What for.
@@ -98,8 +103,9 @@ pub struct Pricing {
 }
 
 /// What the advertiser pays for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[schemars(rename = "PricingModel")]
 pub enum Model {
     /// The media, with a margin and a fee.
     #[default]
@@ -115,7 +121,7 @@ pub enum Model {
 }
 
 /// How fast a campaign spends.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Pacing {
     /// As fast as its limits allow.
@@ -126,7 +132,7 @@ pub enum Pacing {
 }
 
 /// Limits on spend.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
     /// For each hour of the campaign's clock.
@@ -141,7 +147,7 @@ pub struct Budget {
 }
 
 /// Which conversions count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Attribution {
     /// Those that follow a click or an impression.

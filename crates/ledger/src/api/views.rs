@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::question::Reason;
@@ -20,7 +21,8 @@ pub struct Page<T> {
 }
 
 /// An account.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[schemars(rename = "Account")]
 pub struct AccountView {
     /// Its id.
     pub id: String,
@@ -42,7 +44,8 @@ pub struct AccountView {
 }
 
 /// A campaign.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Campaign")]
 pub struct CampaignView {
     /// Its id.
     pub id: String,
@@ -84,7 +87,7 @@ impl Serialize for Status {
 }
 
 /// What a campaign did in a day, or in all.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Totals {
     /// Bids.
     pub bids: u64,
@@ -117,7 +120,7 @@ pub struct Totals {
 }
 
 /// An account's money, by UTC day of booking.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Statement {
     /// The account's id.
     pub account: String,
@@ -131,10 +134,11 @@ pub struct Statement {
     pub days: Vec<StatementDay>,
 }
 
-/// One day of a [`Statement`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+/// One day of a statement.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct StatementDay {
     /// In UTC.
+    #[schemars(with = "super::DateSchema")]
     pub date: Date,
     /// The sum of them.
     pub deposits: Money,
@@ -147,7 +151,7 @@ pub struct StatementDay {
 }
 
 /// A deposit or an adjustment.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Entry {
     /// Which.
     #[serde(rename = "type")]
@@ -159,15 +163,15 @@ pub struct Entry {
     /// When.
     pub booked_at: Moment,
     /// An adjustment's campaign.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub campaign: String,
     /// An adjustment's reason.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
 }
 
-/// What an [`Entry`] is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+/// What an entry is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum EntryKind {
     /// A deposit.
@@ -178,7 +182,8 @@ pub enum EntryKind {
 }
 
 /// The ledger as a whole.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Ledger")]
 pub struct Overview {
     /// Of all its money.
     pub currency: String,
@@ -193,7 +198,7 @@ pub struct Overview {
 }
 
 /// Every event that the ledger took is in exactly one of these.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct EventCounts {
     /// Each has a row in the `ledger` stream.
     pub booked: u64,
@@ -210,7 +215,8 @@ pub struct EventCounts {
 }
 
 /// The events that cannot be booked yet. The totals are exact, and each list has up to 1,000 names.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Waiting")]
 pub struct WaitingView {
     /// How many name an unknown campaign.
     pub for_campaign: u64,

@@ -4,9 +4,10 @@ use bytes::Bytes;
 use hyper::header::{
     ACCEPT, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue, REFERRER_POLICY, VARY,
 };
-use hyper::{HeaderMap, Method, Response, StatusCode};
+use hyper::{HeaderMap, Response, StatusCode};
 
-use crate::reply::{self, Failure};
+use crate::openapi::Shape;
+use crate::reply;
 
 /// Keys and rejects are strangers' text. Trusted Types make the browser refuse to parse any string
 /// as markup, should the console's code ever try.
@@ -66,6 +67,18 @@ pub(super) fn find(path: &str, headers: &HeaderMap) -> Option<File> {
     FILES.iter().find(|file| file.name == name).copied()
 }
 
+/// The files that lie directly in a folder.
+pub(super) fn shape(it: &mut Shape, folder: &str) {
+    let mut names = Vec::new();
+    for file in FILES {
+        if let Some(name) = file.name.strip_prefix(folder).filter(|name| !name.contains('/')) {
+            names.push(name);
+            it.replies_as(file.media_type);
+        }
+    }
+    it.argument("Its name.", names).fails(&[401, 403, 503]);
+}
+
 fn wants_html(headers: &HeaderMap) -> bool {
     let lists = headers.get_all(ACCEPT).into_iter().filter_map(|value| value.to_str().ok());
     lists.flat_map(|list| list.split(',')).any(|range| {
@@ -76,10 +89,7 @@ fn wants_html(headers: &HeaderMap) -> bool {
 }
 
 impl File {
-    pub fn reply(self, method: &Method) -> Response<Bytes> {
-        if method != Method::GET && method != Method::HEAD {
-            return Failure::wrong_method("GET, HEAD").into();
-        }
+    pub fn reply(self) -> Response<Bytes> {
         let mut response = reply::bytes(StatusCode::OK, Bytes::from_static(self.text.as_bytes()));
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(self.media_type));

@@ -5,41 +5,68 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_engine::cluster::Member;
+use bidtally_engine::cluster::{EdgeStatus, Member};
 use bidtally_plan::ClusterConfig;
 use bytes::Bytes;
 use hyper::StatusCode;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::input::{self, invalid};
 use super::internal::Called;
-use crate::edge::{Edge, Leave, Progress};
+use crate::edge::{Edge, Leave, Orphan, Progress};
+use crate::openapi::Shape;
 use crate::peers::{self, Answer, Call, Peers};
 use crate::reply::{self, Failure};
 use crate::server::Running;
 
+pub(super) const BODY_BYTES_MAX: usize = 4 << 10;
 const PING_WAIT_MAX: Duration = Duration::from_secs(5);
 const FORWARD_WAIT_MAX: Duration = Duration::from_secs(15);
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "DrainOrder")]
 struct Order {
     /// By default the node that is asked, or the reader of `source`.
     node: Option<String>,
+    /// The edge that takes its sources.
     to: Option<String>,
+    /// Moves only this source.
     source: Option<String>,
+    /// Forgets a node whose disk is gone.
     lost: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "DrainReport")]
 struct Report<'a> {
     node: &'a str,
     #[serde(flatten)]
     progress: Progress,
     unsent_bytes: u64,
     is_merger: bool,
+}
+
+/// A lost node has been forgotten.
+#[derive(Serialize, JsonSchema)]
+struct LostReport<'a> {
+    node: &'a str,
+    done: bool,
+    /// What it last said that it had not sent.
+    backlog: Option<EdgeStatus>,
+    sources: Vec<Orphan>,
+}
+
+pub(super) fn shape(it: &mut Shape) {
+    it.about("Only in a cluster: a lone node answers 409.")
+        .body::<Order>(serde_json::json!({ "node": "edge-2", "to": "edge-1" }))
+        .body_is_optional()
+        .replies::<LostReport>(200)
+        .replies::<Report>(200)
+        .replies::<Report>(202)
+        .fails(&[404, 409, 502]);
 }
 
 struct Drain<'a> {
@@ -190,9 +217,7 @@ impl<'a> Drain<'a> {
         let (edge, lost, to) = (self.edge.clone(), node.to_owned(), self.order.to.clone());
         let sources = blocking(move || edge.forget_lost(&lost, to.as_deref())).await?;
         let backlog = member.and_then(|member| member.edge);
-        Ok(reply::ok(
-            &json!({ "node": node, "done": true, "backlog": backlog, "sources": sources }),
-        ))
+        Ok(reply::ok(&LostReport { node, done: true, backlog, sources }))
     }
 
     /// Asks the taker itself, since nobody looks up while Kafka is down.

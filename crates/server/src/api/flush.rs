@@ -1,11 +1,12 @@
-//! `POST /v1/flush` in a cluster: the edges send, the shards book, and the totals publish.
+//! `POST /v1/flush`. In a cluster the edges send, the shards book, and the totals publish.
 
 use std::time::Duration;
 
 use bidtally_engine::cluster::{Member, Owned, Partition, Phase, Topic};
 use bidtally_engine::{Engine, FlushError};
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::input;
@@ -13,13 +14,31 @@ use super::internal::Called;
 use crate::edge::is_edge;
 use crate::peers::{self, Answer, Call, Peers};
 use crate::reply::{self, Failure};
+use crate::server::Running;
 
 const WAIT_MAX: Duration = Duration::from_secs(60);
 const OTHER_EDGES_WAIT_MAX: Duration = Duration::from_secs(10);
 const FAILURES_SHOWN_MAX: usize = 5;
 
+/// The sinks have all that this node acknowledged.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Flushed {
+    flushed: bool,
+    /// In a cluster: the other edges that did not send their counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiting_for: Option<Vec<String>>,
+}
+
+pub(super) async fn answer(running: &Running) -> Result<Flushed, Failure> {
+    if let Some(peers) = &running.peers {
+        return everywhere(&running.engine, peers).await;
+    }
+    running.engine.flush().await.map_err(|error| Failure::unavailable(error.to_string()))?;
+    Ok(Flushed { flushed: true, waiting_for: None })
+}
+
 /// Only this node's records are promised, so another edge that does not answer is just named.
-pub(super) async fn everywhere(engine: &Engine, peers: &Peers) -> Result<Value, Failure> {
+async fn everywhere(engine: &Engine, peers: &Peers) -> Result<Flushed, Failure> {
     let deadline = Instant::now() + WAIT_MAX;
     let mut others = peers.cluster.members();
     others.retain(|member| is_edge(member) && member.node != peers.cluster.node());
@@ -46,8 +65,8 @@ pub(super) async fn everywhere(engine: &Engine, peers: &Peers) -> Result<Value, 
         return Err(Failure::unavailable(failures.join("; ")));
     }
     let silent = others.iter().zip(answers).filter(|(_, has_sent)| !has_sent);
-    let waiting_for: Vec<_> = silent.map(|(member, _)| &member.node).collect();
-    Ok(json!({ "flushed": true, "waiting_for": waiting_for }))
+    let waiting_for = Some(silent.map(|(member, _)| member.node.clone()).collect());
+    Ok(Flushed { flushed: true, waiting_for })
 }
 
 async fn has_sent(peers: &Peers, edge: &Member) -> bool {

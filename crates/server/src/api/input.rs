@@ -1,7 +1,9 @@
 //! Reads JSON bodies and query strings, with errors that name the field.
 
+use bidtally_ledger::DateSchema;
 use hyper::{StatusCode, Uri};
 use jiff::civil::Date;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -46,12 +48,15 @@ pub(super) fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Failure> {
 }
 
 /// The query of a list.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Paging {
+    /// The `next` of the page before.
     pub after: Option<String>,
+    /// By default 100.
+    #[schemars(range(min = 1, max = "LIMIT_MAX"))]
     limit: Option<usize>,
-    /// For campaigns only.
+    /// Lists only the campaigns of this account.
     pub account: Option<String>,
 }
 
@@ -75,10 +80,14 @@ impl Paging {
 pub(super) type Days = (Option<Date>, Option<Date>);
 
 /// The query of a statement.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Period {
+    /// The first UTC day.
+    #[schemars(with = "Option<DateSchema>")]
     from: Option<String>,
+    /// The UTC day after the last.
+    #[schemars(with = "Option<DateSchema>")]
     to: Option<String>,
 }
 

@@ -1,15 +1,15 @@
-//! The ledger's routes. `decide` is in the bid path, so they have no router and no middleware.
+//! The ledger's routes. `decide` is in the bid path, so they have no middleware.
 
 mod sharded;
 
 use std::collections::HashSet;
 
 use bidtally_engine::{LedgerError, LedgerHandle};
-use bidtally_ledger::{Catalog, Change, Refused};
+use bidtally_ledger::{AccountView, CampaignView, Catalog, Change, Refused};
 use bytes::Bytes;
 use hyper::{Response, StatusCode, Uri};
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde::ser::SerializeMap;
 
 use super::input::{self, Days, Paging, Period, invalid, json};
 use super::route::Route;
@@ -133,7 +133,7 @@ async fn accounts(ledger: &LedgerHandle, paging: Paging) -> Answer {
     let limit = paging.limit_of_accounts()?;
     let page = ledger.read(move |books, now| books.accounts(paging.after.as_deref(), limit, now));
     let page = page.await?;
-    ok_aside(List { name: "accounts", items: page.items, next: page.next }).await
+    ok_aside(AccountList { accounts: page.items, next: page.next }).await
 }
 
 async fn campaigns(ledger: &LedgerHandle, paging: Paging) -> Answer {
@@ -142,27 +142,35 @@ async fn campaigns(ledger: &LedgerHandle, paging: Paging) -> Answer {
         books.campaigns(paging.after.as_deref(), limit, paging.account.as_deref(), now)
     });
     let page = page.await?;
-    ok_aside(List { name: "campaigns", items: page.items, next: page.next }).await
+    ok_aside(CampaignList { campaigns: page.items, next: page.next }).await
 }
 
-/// `{NAME: [...], "next": ...}`
-struct List<T> {
-    name: &'static str,
-    items: Vec<T>,
+/// A page of accounts, in order of id.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "AccountList")]
+pub(super) struct AccountList<T = AccountView> {
+    accounts: Vec<T>,
+    /// The `after` that gives the next page, if there is one.
     next: Option<String>,
 }
 
-impl<T: Serialize> Serialize for List<T> {
-    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let mut object = out.serialize_map(Some(2))?;
-        object.serialize_entry(self.name, &self.items)?;
-        object.serialize_entry("next", &self.next)?;
-        object.end()
-    }
+/// A page of campaigns, in order of id.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "CampaignList")]
+pub(super) struct CampaignList<T = CampaignView> {
+    campaigns: Vec<T>,
+    /// The `after` that gives the next page, if there is one.
+    next: Option<String>,
+}
+
+/// The device is forgotten, or was never known.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Forgotten {
+    forgotten: bool,
 }
 
 fn forgotten() -> Answer {
-    ok(&serde_json::json!({ "forgotten": true }))
+    ok(&Forgotten { forgotten: true })
 }
 
 fn ok(value: &impl Serialize) -> Answer {
@@ -174,7 +182,7 @@ async fn ok_aside(value: impl Serialize + Send + 'static) -> Answer {
 }
 
 /// Keeps work that may take milliseconds off the thread that answers bidders.
-async fn aside<T: Send + 'static>(
+pub(super) async fn aside<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
 ) -> Result<T, Failure> {
     let stopping = |_| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the server is stopping");

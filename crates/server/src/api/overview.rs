@@ -6,12 +6,14 @@ use bidtally_engine::Engine;
 use bidtally_engine::cluster::{
     EdgeStatus, Member, Partition, PartitionStatus, SinkHealth, Topic, Whereabouts,
 };
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::edge::{Edge, Leave, Reading};
 use crate::peers::Peers;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ClusterStatus")]
 pub(super) struct Overview {
     name: String,
     /// The one that answers.
@@ -29,7 +31,7 @@ pub(super) struct Overview {
     pub backlog: Option<EdgeStatus>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Node {
     #[serde(flatten)]
     pub member: Member,
@@ -39,7 +41,8 @@ pub(super) struct Node {
     drain: Option<&'static str>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "PlacedPartition")]
 pub(super) struct Placed {
     pub name: String,
     pub owner: String,

@@ -11,18 +11,18 @@ use std::time::Duration;
 
 use axum::body::Body;
 use bidtally_engine::{Engine, Queries};
-use bidtally_plan::{Plan, Rollup, Scope, format_duration};
+use bidtally_plan::{Plan, Rollup, format_duration};
 use bidtally_rollup::query::{Query, QueryError};
-use hyper::body::Incoming;
-use hyper::{Method, Request, StatusCode};
-use percent_encoding::percent_decode_str;
+use hyper::{StatusCode, Uri};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Answer, Api, input, ok};
+use super::{Answer, Api, input};
 use crate::connection::Peer;
+use crate::openapi::Shape;
 use crate::peers::Peers;
 use crate::reply::Failure;
+pub(super) use list::{RollupList, describe};
 use output::{Coverage, Rendered};
 use parameters::{Asked, Question};
 pub(super) use share::answer_node;
@@ -43,28 +43,17 @@ pub(crate) struct Rollups {
     unread: Arc<Semaphore>,
 }
 
-/// What follows the prefix, if the path is one of these routes.
-pub(super) fn route_of(path: &str) -> Option<&str> {
-    match path.strip_prefix(PREFIX)? {
-        "" => Some(""),
-        rest => rest.strip_prefix('/').filter(|name| !name.contains('/')),
-    }
+pub(super) fn shape_of_query(it: &mut Shape) {
+    let names = it.plan.rollups.iter().map(|rollup| rollup.name.as_str());
+    it.argument("A rollup of the config.", names).query::<parameters::Parameters>();
+    output::shape(it);
+    it.fails(&[422, 500, 502, 504]);
 }
 
 impl Api {
-    pub(super) async fn ask_rollups(&self, request: Request<Incoming>, peer: &Peer) -> Answer {
-        self.admit(&request)?;
-        if !matches!(*request.method(), Method::GET | Method::HEAD) {
-            return Err(Failure::wrong_method("GET, HEAD"));
-        }
-        self.shared.tokens.demand(request.headers(), Scope::Read)?;
+    pub(super) async fn query(&self, name: &str, uri: &Uri, peer: &Peer) -> Answer {
         let (rollups, peers) = (&self.running.rollups, self.running.peers.as_deref());
-        let name = route_of(request.uri().path()).unwrap_or_default();
-        if name.is_empty() {
-            return ok(&list::describe(&rollups.plan));
-        }
-        let rollup = rollups.named(&percent_decode_str(name).decode_utf8_lossy())?;
-        let asked = Asked::read(request.uri(), rollup)?;
+        let asked = Asked::read(uri, rollups.named(name)?)?;
         peer.unless_gone(rollups.answer(asked, peers)).await
     }
 }

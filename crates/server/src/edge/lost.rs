@@ -1,5 +1,6 @@
 //! Forgets a node that is gone for good, and gives its sources a new reader.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::notes::{Assignment, Board};
@@ -7,10 +8,10 @@ use super::origin::Pulled;
 use super::{Edge, Leave};
 
 /// A source of a lost edge.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Serialize, JsonSchema)]
 pub(crate) struct Orphan {
     name: String,
-    /// `None` if nobody reads it now.
+    /// Its taker, unless nobody reads it now.
     to: Option<String>,
     /// Without one, a taker starts as a new source does.
     has_position: bool,

@@ -16,9 +16,11 @@ use std::sync::{Arc, Mutex};
 
 use bidtally_engine::Engine;
 use bidtally_engine::cluster::{Cluster, Member};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::hold;
+pub(crate) use lost::Orphan;
 use notes::Notes;
 use origin::{Origin, Pulled};
 
@@ -41,7 +43,7 @@ struct Orders {
 }
 
 /// How far a drain has got.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct Progress {
     pub done: bool,
@@ -63,7 +65,8 @@ pub(crate) enum Leave {
 }
 
 /// Who reads a pulled source.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "SourceReading")]
 pub(crate) struct Reading {
     pub name: String,
     /// The edge that the config names.

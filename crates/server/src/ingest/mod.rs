@@ -1,9 +1,10 @@
-//! The ingest listener's routes. This is the hot path, so it has no router and no middleware.
+//! The ingest listener's routes. This is the hot path, so it has no middleware.
 
 mod current;
 mod headers;
 mod receipt;
 mod reply_times;
+mod table;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -11,7 +12,6 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use bidtally_decode::{BodyError, Compression};
 use bidtally_engine::{Ingest, Payload, Receipt, Refusal};
-use bidtally_plan::Scope;
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -21,12 +21,15 @@ use hyper::{Method, Request, Response, StatusCode};
 use crate::body::{self, Reader};
 use crate::budget::Claim;
 use crate::connection::{Peer, Routes};
+use crate::operation::{self, Found};
 use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
 use crate::signing::without_signature;
 pub(crate) use current::CurrentIntake;
 use receipt::Form;
 pub(crate) use reply_times::{Histogram, ReplyTimes};
+pub(crate) use table::OPERATIONS;
+use table::{Action, SCOPE};
 
 /// The routes under one config, on one worker's thread.
 pub(crate) struct Intake {
@@ -42,8 +45,10 @@ impl Routes for Intake {
 
     async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
         let (head, body) = request.into_parts();
-        if reply::is_probe(head.uri.path()) {
-            if head.uri.path() == "/readyz"
+        let found = operation::find(OPERATIONS, head.uri.path());
+        let action = found.as_ref().map(|found| found.any().action);
+        if let Some(probe @ (Action::Health | Action::Readiness)) = action {
+            if probe == Action::Readiness
                 && let Err(failure) = self.check_ready()
             {
                 return Response::from(failure).map(Full::new);
@@ -51,7 +56,7 @@ impl Routes for Intake {
             return reply::healthy(&head.method).map(Full::new);
         }
         let start = Instant::now();
-        let response = match self.take(&head, body, peer).await {
+        let response = match self.take(found, &head, body, peer).await {
             Ok((form, receipt)) => form.reply(receipt.as_ref(), head.headers),
             Err(failure) => failure.into(),
         };
@@ -64,11 +69,13 @@ impl Intake {
     /// A HEAD request is checked like a GET, but counts nothing and so has no receipt.
     async fn take(
         &self,
+        found: Option<Found<'_, Action>>,
         head: &Parts,
         body: Incoming,
         peer: &Peer,
     ) -> Result<(Form, Option<Receipt>), Failure> {
-        let (stream, form) = self.route(head).map_err(|failure| self.conceal(head, failure))?;
+        let (stream, form) =
+            self.route(found, &head.method).map_err(|failure| self.conceal(head, failure))?;
         let query = self.admit(stream, form, head)?;
         self.check_role()?;
         if head.method == Method::HEAD {
@@ -109,7 +116,8 @@ impl Intake {
         let mut running = self.running.clone();
         while running.is_replaced() {
             let next = CurrentIntake::after(&running).await;
-            let (stream, _) = next.route(head)?;
+            let found = operation::find(OPERATIONS, head.uri.path());
+            let (stream, _) = next.route(found, &head.method)?;
             match next.ingest.submit(bidtally_engine::Request { stream, payload, key }).await {
                 Err(Refusal::Stopping) => running = next.running.clone(),
                 outcome => return outcome.map_err(refused),
@@ -134,30 +142,30 @@ impl Intake {
         }
     }
 
-    fn route(&self, head: &Parts) -> Result<(usize, Form), Failure> {
-        let rest = head.uri.path().strip_prefix("/v1/streams/");
-        let Some(rest) = rest.filter(|rest| !rest.is_empty() && !rest.contains('/')) else {
-            return Err(Failure::new(
+    fn route(
+        &self,
+        found: Option<Found<Action>>,
+        method: &Method,
+    ) -> Result<(usize, Form), Failure> {
+        let no_such_route = || {
+            Failure::new(
                 StatusCode::NOT_FOUND,
                 "no such route: this is the ingest listener, which takes /v1/streams/NAME; \
                  the API has its own port",
-            ));
+            )
         };
-        let pixel = rest.strip_suffix(".gif");
-        let (name, plan) = (pixel.unwrap_or(rest), self.running.engine.plan());
+        let found = found.ok_or_else(no_such_route)?;
+        let (name, plan) = (found.argument, self.running.engine.plan());
         let stream = plan.stream_index(name).ok_or_else(|| Failure::unknown_stream(name, plan))?;
-        match (&head.method, pixel) {
-            (&Method::POST, None) => Ok((stream, Form::Counts)),
-            (&Method::GET | &Method::HEAD, None) => Ok((stream, Form::Empty)),
-            (&Method::GET | &Method::HEAD, Some(_)) => Ok((stream, Form::Pixel)),
-            (_, None) => Err(Failure::wrong_method("GET, HEAD, POST")),
-            (_, Some(_)) => Err(Failure::wrong_method("GET, HEAD")),
+        match found.for_method(method)?.action {
+            Action::Take(form) => Ok((stream, form)),
+            Action::Health | Action::Readiness => Err(no_such_route()),
         }
     }
 
     /// Strangers learn nothing of which streams exist.
     fn conceal(&self, head: &Parts, failure: Failure) -> Failure {
-        self.shared.tokens.demand(&head.headers, Scope::Ingest).err().unwrap_or(failure)
+        self.shared.tokens.demand(&head.headers, SCOPE).err().unwrap_or(failure)
     }
 
     /// Checks the token or the signature, and returns the query string as it is to be stored.
@@ -170,7 +178,7 @@ impl Intake {
         let (tokens, query) = (&self.shared.tokens, head.uri.query().unwrap_or_default());
         let Some(signer) = &self.shared.signers[stream] else {
             if !self.running.engine.plan().streams[stream].public {
-                tokens.demand(&head.headers, Scope::Ingest)?;
+                tokens.demand(&head.headers, SCOPE)?;
             }
             return Ok(query.into());
         };
@@ -180,8 +188,8 @@ impl Intake {
                              and the server has none";
                 return Err(Failure::new(StatusCode::FORBIDDEN, cause));
             }
-            tokens.demand(&head.headers, Scope::Ingest)?;
-        } else if tokens.is_empty() || tokens.demand(&head.headers, Scope::Ingest).is_err() {
+            tokens.demand(&head.headers, SCOPE)?;
+        } else if tokens.is_empty() || tokens.demand(&head.headers, SCOPE).is_err() {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
             let verdict = signer.verify(query, now.as_secs());
             verdict.map_err(|error| Failure::new(StatusCode::FORBIDDEN, error.to_string()))?;

@@ -4,6 +4,8 @@ use bidtally_engine::Receipt;
 use bytes::Bytes;
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::{HeaderMap, Response, StatusCode};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::reply::{JSON, NO_STORE};
 
@@ -14,10 +16,34 @@ const GIF: &[u8] = b"GIF89a\x01\0\x01\0\x80\0\0\0\0\0\xff\xff\xff!\xf9\x04\x01\0
 
 /// How a route says yes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
+pub(crate) enum Form {
     Counts,
     Empty,
     Pixel,
+}
+
+/// What became of a request's records.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Receipt")]
+pub(super) struct Counts<'a> {
+    /// Stored.
+    accepted: u64,
+    /// Left out by the stream's `where`.
+    filtered: u64,
+    rejected: u64,
+    /// The first ten rejects.
+    errors: Vec<RecordError<'a>>,
+    /// Only if every record was rejected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+/// Why one record was rejected.
+#[derive(Serialize, JsonSchema)]
+struct RecordError<'a> {
+    /// The line of the body that it starts on.
+    line: u64,
+    reason: &'a str,
 }
 
 impl Form {
@@ -55,24 +81,14 @@ impl Form {
 }
 
 fn counts(receipt: &Receipt) -> Bytes {
-    let mut json = String::with_capacity(80);
-    let mut digits = itoa::Buffer::new();
-    json.extend(["{\"accepted\":", digits.format(receipt.accepted)]);
-    json.extend([",\"filtered\":", digits.format(receipt.filtered)]);
-    json.extend([",\"rejected\":", digits.format(receipt.rejected), ",\"errors\":["]);
-    for (index, reject) in receipt.rejects.iter().take(ERRORS_MAX).enumerate() {
-        json.extend([if index > 0 { "," } else { "" }, "{\"line\":", digits.format(reject.line)]);
-        json.extend([",\"reason\":", &quoted(&reject.reason), "}"]);
-    }
-    json.push(']');
-    if let Some(first) = receipt.rejects.first().filter(|_| receipt.all_rejected()) {
-        let cause = format!("every record was rejected; line {}: {}", first.line, first.reason);
-        json.extend([",\"error\":", &quoted(&cause)]);
-    }
-    json.push_str("}\n");
+    let Receipt { accepted, filtered, rejected, ref rejects, .. } = *receipt;
+    let errors = rejects.iter().take(ERRORS_MAX);
+    let errors = errors.map(|one| RecordError { line: one.line, reason: &one.reason }).collect();
+    let first = rejects.first().filter(|_| receipt.all_rejected());
+    let error =
+        first.map(|one| format!("every record was rejected; line {}: {}", one.line, one.reason));
+    let mut json = serde_json::to_vec(&Counts { accepted, filtered, rejected, errors, error })
+        .expect("replies hold only what JSON can");
+    json.push(b'\n');
     json.into()
-}
-
-fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
 }

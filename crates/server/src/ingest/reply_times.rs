@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 const BOUNDS_MICROS: [u64; 15] = [
@@ -22,9 +23,10 @@ struct WorkerTimes {
 }
 
 /// All workers' times since the start, in seconds.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct Histogram {
     /// Each upper bound, with how many took no longer.
+    #[schemars(with = "Vec<[f64; 2]>")]
     pub buckets: Vec<(f64, u64)>,
     pub count: u64,
     pub sum: f64,

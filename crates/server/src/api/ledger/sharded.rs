@@ -11,10 +11,11 @@ use bidtally_engine::cluster::partition_of;
 use bidtally_ledger::{Change, Overview, Question, Reason};
 use bytes::Bytes;
 use hyper::Uri;
+use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::{Answer, List, aside, forgotten, ok, ok_aside, read_catalog};
+use super::{AccountList, Answer, CampaignList, aside, forgotten, ok, ok_aside, read_catalog};
 use crate::api::input::{self, Paging, Period, invalid, json};
 use crate::api::route::Route;
 use crate::peers::{self, Peers};
@@ -123,7 +124,9 @@ impl Shards {
     async fn accounts(&self, paging: Paging) -> Answer {
         let limit = paging.limit_of_accounts()?;
         let ask = Ask::Accounts { after: paging.after, limit };
-        list("accounts", self.gather(ask, |all, one| Listing::merge(all, one, limit)).await?).await
+        let (accounts, next) =
+            page(self.gather(ask, |all, one| Listing::merge(all, one, limit)).await?);
+        ok_aside(AccountList { accounts, next }).await
     }
 
     async fn campaigns(&self, paging: Paging) -> Answer {
@@ -134,7 +137,8 @@ impl Shards {
             Some(shard) => self.read(shard, ask).await?,
             None => self.gather(ask, |all, one| Listing::merge(all, one, limit)).await?,
         };
-        list("campaigns", listing).await
+        let (campaigns, next) = page(listing);
+        ok_aside(CampaignList { campaigns, next }).await
     }
 
     /// The shards that can be reached forget it, even if another cannot.
@@ -158,7 +162,8 @@ fn shard_of(account: &str, count: u32) -> u32 {
     partition_of(account.as_bytes(), count)
 }
 
-async fn list(name: &'static str, Listing { items, has_more }: Listing) -> Answer {
+/// The items, and the `after` of the next page.
+fn page(Listing { items, has_more }: Listing) -> (Vec<Box<RawValue>>, Option<String>) {
     let next = items.last().filter(|_| has_more).map(|(id, _)| id.clone());
-    ok_aside(List { name, items: items.into_iter().map(|(_, item)| item).collect(), next }).await
+    (items.into_iter().map(|(_, item)| item).collect(), next)
 }

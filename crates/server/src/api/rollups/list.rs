@@ -2,28 +2,65 @@
 
 use bidtally_plan::{Function, Measure, Plan, Rollup, format_duration};
 use bidtally_rollup::query::type_of;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-pub fn describe(plan: &Plan) -> Value {
-    json!({ "rollups": Value::from_iter(plan.rollups.iter().map(|one| rollup(plan, one))) })
+/// The rollups of the config.
+#[derive(Serialize, JsonSchema)]
+pub struct RollupList {
+    rollups: Vec<RollupOutline>,
 }
 
-fn rollup(plan: &Plan, rollup: &Rollup) -> Value {
-    let streams = rollup.inputs.iter().map(|input| plan.streams[input.stream].name.as_str());
-    let keys = rollup.keys.iter().map(|key| json!({ "name": key.name, "type": key.ty.name() }));
-    json!({
-        "name": rollup.name,
-        "streams": Value::from_iter(streams),
-        "keys": Value::from_iter(keys),
-        "measures": Value::from_iter(rollup.measures.iter().map(measure)),
-        "window": format_duration(rollup.windows.length()),
-        "timezone": rollup.windows.zone_name(),
-        "retain": rollup.retain.map_or("forever".into(), format_duration),
-    })
+/// What a rollup counts.
+#[derive(Serialize, JsonSchema)]
+struct RollupOutline {
+    name: String,
+    streams: Vec<String>,
+    keys: Vec<KeyOutline>,
+    measures: Vec<MeasureOutline>,
+    /// A duration, such as `5m`.
+    window: String,
+    timezone: String,
+    /// A duration, or `forever`.
+    retain: String,
 }
 
-fn measure(measure: &Measure) -> Value {
+#[derive(Serialize, JsonSchema)]
+struct KeyOutline {
+    name: String,
+    #[serde(rename = "type")]
+    ty: &'static str,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct MeasureOutline {
+    name: String,
+    function: &'static str,
+    #[serde(rename = "type")]
+    ty: &'static str,
+}
+
+pub fn describe(plan: &Plan) -> RollupList {
+    RollupList { rollups: plan.rollups.iter().map(|one| rollup(plan, one)).collect() }
+}
+
+fn rollup(plan: &Plan, rollup: &Rollup) -> RollupOutline {
+    let streams = rollup.inputs.iter().map(|input| plan.streams[input.stream].name.clone());
+    let keys =
+        rollup.keys.iter().map(|key| KeyOutline { name: key.name.clone(), ty: key.ty.name() });
+    RollupOutline {
+        name: rollup.name.clone(),
+        streams: streams.collect(),
+        keys: keys.collect(),
+        measures: rollup.measures.iter().map(measure).collect(),
+        window: format_duration(rollup.windows.length()),
+        timezone: rollup.windows.zone_name().into(),
+        retain: rollup.retain.map_or("forever".into(), format_duration),
+    }
+}
+
+fn measure(measure: &Measure) -> MeasureOutline {
     let summed = measure.argument.filter(|_| measure.function == Function::Sum);
     let ty = summed.unwrap_or(type_of(measure));
-    json!({ "name": measure.name, "function": measure.function.name(), "type": ty.name() })
+    MeasureOutline { name: measure.name.clone(), function: measure.function.name(), ty: ty.name() }
 }

@@ -1,6 +1,6 @@
 //! An answer as JSON or CSV, with what it covers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::pin::Pin;
@@ -13,25 +13,66 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame, SizeHint};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, Response, StatusCode};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::parameters::Format;
 use crate::budget::BUFFER_BYTES;
+use crate::openapi::Shape;
 use crate::reply::{self, Failure};
 
 const CSV: HeaderValue = HeaderValue::from_static("text/csv; charset=utf-8");
 
+/// These repeat the members of a JSON answer, since CSV has no room for them.
+const HEADERS: [&str; 5] = [
+    "bidtally-complete-from",
+    "bidtally-truncated",
+    "bidtally-missing-parts",
+    "bidtally-behind-parts",
+    "bidtally-waiting-for",
+];
+
+/// A rollup's rows, and what they cover.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "rows are written straight from their stored form")]
+struct Rows<'a> {
+    /// Each has its columns by name. Keys, sums and decimals are strings, and counts are numbers.
+    rows: Vec<BTreeMap<String, serde_json::Value>>,
+    #[serde(flatten)]
+    rest: Rest<'a>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Rest<'a> {
+    /// Windows before this time may have expired.
+    complete_from: &'a str,
+    /// Whether `limit` left rows out.
+    truncated: bool,
+    #[serde(flatten)]
+    coverage: &'a Coverage,
+}
+
+pub fn shape(it: &mut Shape) {
+    it.replies::<Rows>(200).replies_as("text/csv");
+    for name in HEADERS {
+        it.sets(200, name, "As the JSON member of that name, and left out if it is empty.");
+    }
+}
+
 /// What an answer may lack.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Coverage {
     #[serde(skip)]
     complete_from: Nanos,
+    /// In a cluster: the partitions that did not answer.
     pub missing_parts: BTreeSet<u32>,
+    /// In a cluster: those that answered, but have stopped taking counts.
     pub behind_parts: BTreeSet<u32>,
+    /// In a cluster: the edges that have not been heard from.
     pub waiting_for: BTreeSet<String>,
     /// Why parts are missing.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
 
@@ -60,23 +101,17 @@ impl Coverage {
 
 impl Rendered {
     pub fn new(answer: Answer, format: Format, coverage: &Coverage) -> Result<Self, QueryError> {
-        #[derive(Serialize)]
-        struct Rest<'a> {
-            complete_from: &'a str,
-            truncated: bool,
-            #[serde(flatten)]
-            coverage: &'a Coverage,
-        }
         let (complete_from, truncated) =
             (&format_time(coverage.complete_from), answer.is_truncated());
         let (mut headers, mut body) = (HeaderMap::new(), Vec::new());
-        for (name, value) in [
-            ("bidtally-complete-from", complete_from.clone()),
-            ("bidtally-truncated", truncated.to_string()),
-            ("bidtally-missing-parts", listed(&coverage.missing_parts)),
-            ("bidtally-behind-parts", listed(&coverage.behind_parts)),
-            ("bidtally-waiting-for", listed(&coverage.waiting_for)),
-        ] {
+        let values = [
+            complete_from.clone(),
+            truncated.to_string(),
+            listed(&coverage.missing_parts),
+            listed(&coverage.behind_parts),
+            listed(&coverage.waiting_for),
+        ];
+        for (name, value) in HEADERS.into_iter().zip(values) {
             if let Some(value) = HeaderValue::try_from(value).ok().filter(|it| !it.is_empty()) {
                 headers.insert(name, value);
             }

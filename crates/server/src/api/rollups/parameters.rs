@@ -7,6 +7,7 @@ use bidtally_plan::{Rollup, format_duration, parse_duration};
 use bidtally_rollup::Csv;
 use bidtally_rollup::query::{Clauses, LIMIT_MAX};
 use hyper::Uri;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::input::{self, invalid};
@@ -15,19 +16,39 @@ use crate::reply::Failure;
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
 pub const TIMEOUT_MAX: Duration = Duration::from_secs(300);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Parameters {
+pub struct Parameters {
+    /// Takes windows that start at or after this: RFC 3339, a date, Unix time, `now` or `-90m`.
     from: Option<String>,
+    /// Takes windows that start before this, which is written like `from`.
     to: Option<String>,
+    /// A SQL condition.
     #[serde(rename = "where")]
     filter: Option<String>,
+    /// The keys to keep, and `window_start`, between commas. Empty gives the grand total.
     by: Option<String>,
+    /// Columns of the answer, between commas. `-spend` descends.
     order: Option<String>,
+    /// Gives only the first rows.
+    #[schemars(with = "Option<u32>", range(min = 1, max = "LIMIT_MAX"))]
     limit: Option<String>,
+    /// By default `json`.
+    #[schemars(with = "Option<FormatName>")]
     format: Option<String>,
+    /// For CSV: whether what a spreadsheet would run gets a leading `'`. By default it does.
+    #[schemars(with = "Option<bool>")]
     escape_formulas: Option<String>,
+    /// A duration of up to `5m`. By default `30s`.
     timeout: Option<String>,
+}
+
+#[derive(JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[expect(dead_code, reason = "the text is read by hand, since an empty one is ignored")]
+enum FormatName {
+    Json,
+    Csv,
 }
 
 /// All that decides the rows. Other nodes are sent it, so its names are part of that format.

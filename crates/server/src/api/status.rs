@@ -1,0 +1,64 @@
+//! `GET /v1/status`, and the figures that `/metrics` shares with it.
+
+use std::sync::Arc;
+
+use bidtally_engine::Status;
+use hyper::StatusCode;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::metrics::VERSION;
+use super::overview::Overview;
+use crate::ingest::Histogram;
+use crate::reply::Failure;
+use crate::server::Running;
+
+/// The state of one node.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ServerStatus {
+    version: &'static str,
+    #[serde(flatten)]
+    pub engine: Status,
+    pub reply_seconds: Histogram,
+    http: HttpStatus,
+    /// Only in a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Overview>,
+}
+
+/// What is open or in flight, each with its limit.
+#[derive(Serialize, JsonSchema)]
+struct HttpStatus {
+    connections: usize,
+    connections_max: usize,
+    body_bytes: usize,
+    body_bytes_max: usize,
+    api_connections: usize,
+    api_connections_max: usize,
+}
+
+/// It may wait for an fsync, and probes share this thread.
+pub(super) async fn read(running: &Arc<Running>) -> Result<ServerStatus, Failure> {
+    let running = running.clone();
+    let status = tokio::task::spawn_blocking(move || {
+        let Running { engine, peers, edge, budget, reply_times, .. } = &*running;
+        let cluster = peers.as_ref().zip(edge.as_ref());
+        ServerStatus {
+            version: VERSION,
+            http: HttpStatus {
+                connections: budget.ingest.open(),
+                connections_max: budget.ingest.open_max(),
+                body_bytes: budget.bodies.used(),
+                body_bytes_max: budget.bodies.bytes_max(),
+                api_connections: budget.api.open(),
+                api_connections_max: budget.api.open_max(),
+            },
+            engine: engine.status(),
+            cluster: cluster.map(|(peers, edge)| Overview::of(engine, peers, edge)),
+            reply_seconds: reply_times.histogram(),
+        }
+    });
+    status
+        .await
+        .map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "cannot read the status"))
+}

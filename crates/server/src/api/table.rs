@@ -1,0 +1,308 @@
+//! Every public route of the API listener. `GET /` and `/openapi.json` are made from this.
+
+use bidtally_ledger as books;
+use bidtally_plan::Scope;
+use serde_json::{Map, Value, json};
+
+use super::input::{Paging, Period};
+use super::ledger::{AccountList, CampaignList, Forgotten};
+use super::route::Route;
+use super::{console, drain, flush, index, metrics, rejects, rollups, status};
+use crate::openapi::Shape;
+use crate::operation::{Operation, health, readiness};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Action {
+    /// Takes the id in the path.
+    Ledger(fn(String) -> Route),
+    Rollups,
+    Query,
+    Rejects,
+    Flush,
+    Backup,
+    Drain,
+    Status,
+    Metrics,
+    Describe,
+    Index,
+    ConsoleFile,
+    Probe,
+}
+
+/// It is searched in order, so bidders come first.
+pub(crate) const OPERATIONS: &[Operation<Action>] = &[
+    Operation {
+        id: "decide",
+        method: "POST",
+        path: "/v1/decide",
+        scope: Some(Scope::Decide),
+        action: Action::Ledger(|_| Route::Decide),
+        summary: "says which campaigns may bid, and takes a hold",
+        shape: |it| {
+            let candidates = json!([{ "campaign": "c1", "price": "2.5" }]);
+            let example = json!({ "auction": "a1", "hold": true, "candidates": candidates });
+            ledger(it).body::<books::Question>(example).replies::<books::Answer>(200);
+        },
+    },
+    Operation {
+        id: "getLedger",
+        method: "GET",
+        path: "/v1/ledger",
+        scope: Some(Scope::Read),
+        action: Action::Ledger(|_| Route::Overview),
+        summary: "the ledger's counts, and the events that wait",
+        shape: |it| _ = ledger(it).replies::<books::Overview>(200),
+    },
+    Operation {
+        id: "applyCatalog",
+        method: "POST",
+        path: "/v1/catalog",
+        scope: Some(Scope::Admin),
+        action: Action::Ledger(|_| Route::Catalog),
+        summary: "sets many accounts and campaigns",
+        shape: |it| {
+            let example = json!({ "accounts": { "acme": { "prepaid": true } } });
+            ledger(it)
+                .body::<books::Catalog>(example)
+                .replies::<books::Overview>(200)
+                .fails(&[409]);
+        },
+    },
+    Operation {
+        id: "listAccounts",
+        method: "GET",
+        path: "/v1/accounts",
+        scope: Some(Scope::Read),
+        action: Action::Ledger(|_| Route::Accounts),
+        summary: "lists accounts",
+        shape: |it| _ = ledger(it).query::<Paging>().without("account").replies::<AccountList>(200),
+    },
+    Operation {
+        id: "getAccount",
+        method: "GET",
+        path: "/v1/accounts/{id}",
+        scope: Some(Scope::Read),
+        action: Action::Ledger(Route::Account),
+        summary: "an account's settings and balance",
+        shape: |it| _ = account(it).replies::<books::AccountView>(200),
+    },
+    Operation {
+        id: "putAccount",
+        method: "PUT",
+        path: "/v1/accounts/{id}",
+        scope: Some(Scope::Admin),
+        action: Action::Ledger(Route::PutAccount),
+        summary: "makes an account, or replaces its settings",
+        shape: |it| {
+            let example = json!({ "prepaid": true, "caps": [{ "impressions": 3, "per": "24h" }] });
+            account(it).body::<books::AccountSettings>(example).replies::<books::AccountView>(200);
+        },
+    },
+    Operation {
+        id: "addDeposit",
+        method: "POST",
+        path: "/v1/accounts/{id}/deposits",
+        scope: Some(Scope::Admin),
+        action: Action::Ledger(Route::Deposit),
+        summary: "adds money",
+        shape: |it| {
+            let example = json!({ "id": "invoice-7", "amount": "500" });
+            account(it)
+                .body::<books::Deposit>(example)
+                .replies::<books::AccountView>(200)
+                .fails(&[409]);
+        },
+    },
+    Operation {
+        id: "addAdjustment",
+        method: "POST",
+        path: "/v1/accounts/{id}/adjustments",
+        scope: Some(Scope::Admin),
+        action: Action::Ledger(Route::Adjustment),
+        summary: "corrects a campaign's spend",
+        shape: |it| {
+            let example = json!({ "id": "credit-3", "campaign": "c1", "amount": "-12" });
+            account(it)
+                .body::<books::Adjustment>(example)
+                .replies::<books::AccountView>(200)
+                .fails(&[409]);
+        },
+    },
+    Operation {
+        id: "getStatement",
+        method: "GET",
+        path: "/v1/accounts/{id}/statement",
+        scope: Some(Scope::Read),
+        action: Action::Ledger(Route::Statement),
+        summary: "deposits and spend by day of booking",
+        shape: |it| _ = account(it).query::<Period>().replies::<books::Statement>(200),
+    },
+    Operation {
+        id: "listCampaigns",
+        method: "GET",
+        path: "/v1/campaigns",
+        scope: Some(Scope::Read),
+        action: Action::Ledger(|_| Route::Campaigns),
+        summary: "lists campaigns",
+        shape: |it| _ = ledger(it).query::<Paging>().replies::<CampaignList>(200),
+    },
+    Operation {
+        id: "getCampaign",
+        method: "GET",
+        path: "/v1/campaigns/{id}",
+        scope: Some(Scope::Read),
+        action: Action::Ledger(Route::Campaign),
+        summary: "a campaign's settings, status and totals",
+        shape: |it| _ = campaign(it).replies::<books::CampaignView>(200),
+    },
+    Operation {
+        id: "putCampaign",
+        method: "PUT",
+        path: "/v1/campaigns/{id}",
+        scope: Some(Scope::Admin),
+        action: Action::Ledger(Route::PutCampaign),
+        summary: "makes a campaign, or replaces its settings",
+        shape: |it| {
+            let example =
+                json!({ "account": "acme", "pacing": "even", "budget": { "daily": "100" } });
+            campaign(it)
+                .body::<books::CampaignSettings>(example)
+                .replies::<books::CampaignView>(200)
+                .fails(&[409]);
+        },
+    },
+    Operation {
+        id: "forgetDevice",
+        method: "DELETE",
+        path: "/v1/devices/{id}",
+        scope: Some(Scope::Admin),
+        action: Action::Ledger(Route::ForgetDevice),
+        summary: "forgets a device",
+        shape: |it| {
+            _ = ledger(it).argument("As events spell it.", ["d1"]).replies::<Forgotten>(200)
+        },
+    },
+    Operation {
+        id: "listRollups",
+        method: "GET",
+        path: "/v1/rollups",
+        scope: Some(Scope::Read),
+        action: Action::Rollups,
+        summary: "lists the rollups, with their keys, measures and windows",
+        shape: |it| _ = it.replies::<rollups::RollupList>(200),
+    },
+    Operation {
+        id: "queryRollup",
+        method: "GET",
+        path: "/v1/rollups/{name}",
+        scope: Some(Scope::Read),
+        action: Action::Query,
+        summary: "a rollup's rows: takes from, to, where, by, order, limit, format",
+        shape: rollups::shape_of_query,
+    },
+    Operation {
+        id: "listRejects",
+        method: "GET",
+        path: "/v1/streams/{name}/rejects",
+        scope: Some(Scope::Read),
+        action: Action::Rejects,
+        summary: "recent rejects, each with its record and reason",
+        shape: |it| _ = it.stream().replies::<rejects::RejectList>(200),
+    },
+    Operation {
+        id: "flush",
+        method: "POST",
+        path: "/v1/flush",
+        scope: Some(Scope::Admin),
+        action: Action::Flush,
+        summary: "publishes everything acknowledged, open windows too",
+        shape: |it| _ = it.replies::<flush::Flushed>(200),
+    },
+    Operation {
+        id: "backup",
+        method: "POST",
+        path: "/v1/backup",
+        scope: Some(Scope::Admin),
+        action: Action::Backup,
+        summary: "streams a copy of a lone node's data folder, for `bidtally backup`",
+        shape: |it| _ = it.replies_as("application/octet-stream").fails(&[409]),
+    },
+    Operation {
+        id: "drain",
+        method: "POST",
+        path: "/v1/drain",
+        scope: Some(Scope::Admin),
+        action: Action::Drain,
+        summary: "retires an edge, moves a source, or forgets a lost node",
+        shape: drain::shape,
+    },
+    Operation {
+        id: "getStatus",
+        method: "GET",
+        path: "/v1/status",
+        scope: Some(Scope::Read),
+        action: Action::Status,
+        summary: "the state of streams, sources, sinks and connections",
+        shape: |it| _ = it.replies::<status::ServerStatus>(200).fails(&[500]),
+    },
+    Operation {
+        id: "getMetrics",
+        method: "GET",
+        path: "/metrics",
+        scope: Some(Scope::Read),
+        action: Action::Metrics,
+        summary: "metrics for Prometheus",
+        shape: |it| _ = it.replies_as(metrics::CONTENT_TYPE).fails(&[500]),
+    },
+    Operation {
+        id: "getOpenApi",
+        method: "GET",
+        path: "/openapi.json",
+        scope: Some(Scope::Read),
+        action: Action::Describe,
+        summary: "describes every route, in OpenAPI 3.1",
+        shape: |it| _ = it.replies::<Map<String, Value>>(200),
+    },
+    Operation {
+        id: "getIndex",
+        method: "GET",
+        path: "/",
+        scope: None,
+        action: Action::Index,
+        summary: "lists the routes, or with `Accept: text/html` gives the console",
+        shape: |it| _ = it.replies::<index::Index>(200).replies_as("text/html").fails(&[403, 503]),
+    },
+    Operation {
+        id: "getConsoleFile",
+        method: "GET",
+        path: "/console/{file}",
+        scope: None,
+        action: Action::ConsoleFile,
+        summary: "a file of the console",
+        shape: |it| console::shape(it, ""),
+    },
+    Operation {
+        id: "getChartFile",
+        method: "GET",
+        path: "/console/vendor/uplot/{file}",
+        scope: None,
+        action: Action::ConsoleFile,
+        summary: "a file of the console's chart library",
+        shape: |it| console::shape(it, "vendor/uplot/"),
+    },
+    health(Action::Probe),
+    readiness(Action::Probe),
+];
+
+/// A server that keeps no ledger answers 404, and in a cluster another node may hold the books.
+fn ledger<'a, 'b>(it: &'a mut Shape<'b>) -> &'a mut Shape<'b> {
+    it.fails(&[404, 502])
+}
+
+fn account<'a, 'b>(it: &'a mut Shape<'b>) -> &'a mut Shape<'b> {
+    ledger(it).argument("The account's id.", ["acme"])
+}
+
+fn campaign<'a, 'b>(it: &'a mut Shape<'b>) -> &'a mut Shape<'b> {
+    ledger(it).argument("The campaign's id.", ["c1"])
+}
