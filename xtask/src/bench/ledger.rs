@@ -16,6 +16,7 @@ use bidtally_client::workload::{AdTotals, AdTraffic, write_body};
 use bidtally_expr::parse_decimal;
 use serde_json::Value;
 
+use super::Args;
 use crate::meter::Usage;
 use crate::project;
 use crate::server::Server;
@@ -45,10 +46,11 @@ pub struct Run {
     pub scratch: PathBuf,
 }
 
-pub fn throughput(percent: u64, folder: &Path, targets: &mut Targets) -> Result<()> {
+pub fn throughput(args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
+    let percent = args.scale;
     let mut rate_min = EVENTS_PER_CPU_SECOND_MIN;
     for devices in [10_000 * percent, 200_000 * percent] {
-        let mut run = Run::start(devices, folder)?;
+        let mut run = Run::start(args, devices, folder)?;
         let is_done = |traffic: &AdTraffic| {
             traffic.devices_reached() == devices && traffic.events() >= EVENTS_MIN * percent / 100
         };
@@ -74,9 +76,10 @@ pub fn throughput(percent: u64, folder: &Path, targets: &mut Targets) -> Result<
     Ok(())
 }
 
-pub fn decide(percent: u64, folder: &Path, targets: &mut Targets) -> Result<()> {
+pub fn decide(args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
+    let percent = args.scale;
     let devices = 10_000 * percent;
-    let mut run = Run::start(devices, folder)?;
+    let mut run = Run::start(args, devices, folder)?;
     // Every device has a history first, or no cap would have anything to look up.
     let is_warm = |traffic: &AdTraffic| traffic.devices_reached() == devices;
     while !is_warm(&run.traffic) {
@@ -127,8 +130,8 @@ pub fn decide(percent: u64, folder: &Path, targets: &mut Targets) -> Result<()> 
 }
 
 impl Run {
-    fn start(devices: u64, folder: &Path) -> Result<Run> {
-        let (bidtally, scratch) = (project::build_release()?, folder.join("scratch"));
+    fn start(args: &Args, devices: u64, folder: &Path) -> Result<Run> {
+        let (bidtally, scratch) = (args.bidtally()?, folder.join("scratch"));
         project::empty_folder(&scratch)?;
         let keys = format!("threads = 1\nmemory_limit = '{MEMORY_LIMIT_MIB}MiB'");
         let server = Server::start(&bidtally, &project::example("ledger")?, &keys, &scratch)?;

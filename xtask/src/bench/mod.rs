@@ -55,9 +55,17 @@ pub struct Args {
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 
-    /// A binary for `cluster` to measure, in place of a new release build
+    /// A binary to measure, in place of a new release build
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
+}
+
+impl Args {
+    /// The binary to measure. The path is absolute, since it runs in scratch folders.
+    fn bidtally(&self) -> Result<PathBuf> {
+        let Some(binary) = &self.binary else { return project::build_release() };
+        binary.canonicalize().with_context(|| format!("cannot find {}", binary.display()))
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -84,11 +92,11 @@ pub fn run(args: &Args) -> Result<()> {
     for suite in &args.suites {
         match suite {
             Suite::Rollups => rollups(args, &folder, &mut targets)?,
-            Suite::Ledger => ledger::throughput(args.scale, &folder, &mut targets)?,
-            Suite::Decide => ledger::decide(args.scale, &folder, &mut targets)?,
+            Suite::Ledger => ledger::throughput(args, &folder, &mut targets)?,
+            Suite::Decide => ledger::decide(args, &folder, &mut targets)?,
             Suite::Pacing => pacing::run(&mut targets)?,
-            Suite::Ship => ship::run(&folder, &mut targets)?,
-            Suite::Sql => sql::run(&folder, &mut targets)?,
+            Suite::Ship => ship::run(&args.bidtally()?, &folder, &mut targets)?,
+            Suite::Sql => sql::run(&args.bidtally()?, &folder, &mut targets)?,
             Suite::Cluster => cluster::run(args, &folder, &mut targets)?,
         }
     }
@@ -99,7 +107,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn rollups(args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
-    let contenders = contenders::all(&project::build_release()?, &args.commands, folder)?;
+    let contenders = contenders::all(&args.bidtally()?, &args.commands, folder)?;
 
     let mut outcomes = Vec::new();
     for &shape in &args.shapes {

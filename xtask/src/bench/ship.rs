@@ -29,8 +29,8 @@ sources.logs.type = "zmq"
 sources.logs.stream = "hits"
 "#;
 
-pub fn run(folder: &Path, targets: &mut Targets) -> Result<()> {
-    let (bidtally, folder) = (project::build_release()?, folder.join("ship"));
+pub fn run(bidtally: &Path, folder: &Path, targets: &mut Targets) -> Result<()> {
+    let folder = folder.join("ship");
     let (served, logs) = (folder.join("server"), folder.join("logs"));
     project::empty_folder(&served)?;
     project::empty_folder(&logs)?;
@@ -46,8 +46,8 @@ pub fn run(folder: &Path, targets: &mut Targets) -> Result<()> {
 
     let url = format!("tcp://{}", TcpListener::bind("127.0.0.1:0")?.local_addr()?);
     let server =
-        Server::start(&bidtally, &format!("{PLAN}sources.logs.url = '{url}'"), "", &served)?;
-    let mut ship = Command::new(&bidtally);
+        Server::start(bidtally, &format!("{PLAN}sources.logs.url = '{url}'"), "", &served)?;
+    let mut ship = Command::new(bidtally);
     ship.args(["ship", "--to", &url, "--stream", "hits", "--state", "state", "*.json"]);
     let mut shipper = Metered::start(&ship, &logs)?;
     let backlog_time = wait_for(&server, BACKLOG_LINES, Duration::from_millis(20))?;

@@ -33,8 +33,8 @@ batch_rows = 1000000
 batch_wait = '1h'
 ";
 
-pub fn run(folder: &Path, targets: &mut Targets) -> Result<()> {
-    let (bidtally, scratch) = (project::build_release()?, folder.join("scratch"));
+pub fn run(bidtally: &Path, folder: &Path, targets: &mut Targets) -> Result<()> {
+    let scratch = folder.join("scratch");
     let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
     for (system, name, flag) in
         [(System::Mysql, "MySQL", "-e"), (System::Postgres, "PostgreSQL", "-c")]
@@ -44,7 +44,7 @@ pub fn run(folder: &Path, targets: &mut Targets) -> Result<()> {
         ask("DROP TABLE IF EXISTS bench_bids")?;
         project::empty_folder(&scratch)?;
         let plan = format!("{PLAN}type = '{}'\nurl = '{}'", system.name(), service.url());
-        let server = Server::start(&bidtally, &plan, "", &scratch)?;
+        let server = Server::start(bidtally, &plan, "", &scratch)?;
 
         for (round, what) in [(1, "new"), (2, "changed")] {
             send_every_key(&server, now)?;

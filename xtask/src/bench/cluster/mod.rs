@@ -10,7 +10,6 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::Args;
-use crate::project;
 use crate::targets::Targets;
 use rig::Servers;
 
@@ -18,11 +17,7 @@ use rig::Servers;
 const FOR_SIZING: &str = "";
 
 pub fn run(args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
-    let bidtally = match &args.binary {
-        Some(binary) => binary.canonicalize()?,
-        None => project::build_release()?,
-    };
-    let servers = Servers::start(bidtally, folder.join("scratch"))?;
+    let servers = Servers::start(args.bidtally()?, folder.join("scratch"))?;
     edge::run(&servers, args, folder, targets)?;
     totals::merging(&servers, args.scale, targets)?;
     totals::moves(&servers, args.scale, targets)?;
