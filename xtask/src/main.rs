@@ -28,7 +28,7 @@ enum Chore {
     Installs,
     /// Keep test servers up until Ctrl-C, and print the variables that point tests at them
     Servers(servers::Args),
-    /// Measure rollups beside DuckDB, and the ledger; fail on a wrong count or a missed target
+    /// Measure rollups beside their peers, and the ledger; fail on a wrong count or a missed target
     Bench(bench::Args),
     /// Measure memory, overload and restart; fail on a wrong count or a missed target
     Limits(limits::Args),

@@ -36,6 +36,15 @@ pub fn build_release() -> Result<PathBuf> {
     Ok(target_folder()?.join("release/bidtally"))
 }
 
+/// Builds the server that only inflates, as the release binary is built, and returns its path.
+pub fn build_floor() -> Result<PathBuf> {
+    let mut build = cargo(&["build", "--release", "--locked", "--all-features"]);
+    // With the product's package selected too, the two share their compiled dependencies.
+    build.args(["--package", "bidtally", "--package", "bidtally-floor"]);
+    run(build.args(["--bin", "bidtally-floor"]))?;
+    Ok(target_folder()?.join("release/bidtally-floor"))
+}
+
 /// The example config for generated traffic.
 pub fn bids_config() -> Result<String> {
     example("bids")

@@ -3,11 +3,15 @@
 mod cluster;
 mod contenders;
 pub mod dataset;
+mod input;
 mod ledger;
 mod pacing;
+mod rollups;
 mod ship;
 mod sql;
+mod system_calls;
 mod table;
+mod yahoo;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,12 +19,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use bidtally_client::workload::Shape;
 
-use crate::meter::Usage;
 use crate::project;
 use crate::targets::Targets;
-use contenders::{Contender, Measured};
-use dataset::Dataset;
-use table::{Outcome, Standing};
+use contenders::Entrant;
+use input::Workload;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,13 +39,18 @@ pub struct Args {
 
     /// The shapes of traffic
     #[arg(long, value_name = "SHAPE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values_t = Shape::ALL)]
-    shapes: Vec<Shape>,
+    #[arg(default_values_t = Workload::all())]
+    shapes: Vec<Workload>,
 
-    /// The commands to measure beside DuckDB
-    #[arg(long, value_name = "COMMAND", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["run", "serve"])]
-    commands: Vec<Measured>,
+    /// Those of the shapes on which Flink races; it takes about a minute a round on each
+    #[arg(long, value_name = "SHAPE", num_args = 1.., value_delimiter = ',')]
+    #[arg(default_values_t = [Shape::Lean])]
+    flink_shapes: Vec<Shape>,
+
+    /// Who races in `rollups`; a target that needs one who is left out is not judged
+    #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
+    #[arg(default_values = ["duckdb", "clickhouse", "flink", "floor", "run", "serve"])]
+    contenders: Vec<Entrant>,
 
     /// Requests in each shape's workload; the targets are set for the default
     #[arg(long, value_name = "N", default_value_t = 50_000)]
@@ -58,19 +65,30 @@ pub struct Args {
     /// A binary to measure, in place of a new release build
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
+
+    /// A build of `bidtally-floor` to measure, in place of a new release build
+    #[arg(long, value_name = "FILE")]
+    floor_binary: Option<PathBuf>,
 }
 
 impl Args {
     /// The binary to measure. The path is absolute, since it runs in scratch folders.
     fn bidtally(&self) -> Result<PathBuf> {
-        let Some(binary) = &self.binary else { return project::build_release() };
-        binary.canonicalize().with_context(|| format!("cannot find {}", binary.display()))
+        self.binary.as_deref().map_or_else(project::build_release, absolute)
     }
+
+    fn floor(&self) -> Result<PathBuf> {
+        self.floor_binary.as_deref().map_or_else(project::build_floor, absolute)
+    }
+}
+
+fn absolute(binary: &Path) -> Result<PathBuf> {
+    binary.canonicalize().with_context(|| format!("cannot find {}", binary.display()))
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Suite {
-    /// Events per CPU-second into rollups, beside DuckDB
+    /// Events per CPU-second into rollups, beside DuckDB, ClickHouse, Flink and a server that only inflates
     Rollups,
     /// Events per CPU-second into the ledger, at 1 and 20 million devices
     Ledger,
@@ -91,7 +109,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut targets = Targets::default();
     for suite in &args.suites {
         match suite {
-            Suite::Rollups => rollups(args, &folder, &mut targets)?,
+            Suite::Rollups => rollups::run(args, &folder, &mut targets)?,
             Suite::Ledger => ledger::throughput(args, &folder, &mut targets)?,
             Suite::Decide => ledger::decide(args, &folder, &mut targets)?,
             Suite::Pacing => pacing::run(&mut targets)?,
@@ -104,59 +122,6 @@ pub fn run(args: &Args) -> Result<()> {
         println!("{}\n\nOn {}.", targets.table(), processor());
     }
     targets.verdict()
-}
-
-fn rollups(args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
-    let contenders = contenders::all(&args.bidtally()?, &args.commands, folder)?;
-
-    let mut outcomes = Vec::new();
-    for &shape in &args.shapes {
-        let dataset = Dataset::prepare(shape, args.requests, folder)?;
-        outcomes.push(race(&contenders, &dataset, args.rounds, &folder.join("scratch"))?);
-    }
-    println!("{}", table::render(&outcomes, args.rounds, &processor()));
-    targets.add_misses(outcomes.iter().flat_map(Outcome::misses));
-    Ok(())
-}
-
-/// Contenders take turns within each round, so that a noisy minute does not fall on one alone.
-fn race(
-    contenders: &[Box<dyn Contender>],
-    dataset: &Dataset,
-    rounds: u32,
-    scratch: &Path,
-) -> Result<Outcome> {
-    let shape = dataset.shape;
-    let standing = |contender: &dyn Contender| Standing {
-        name: contender.name(),
-        role: contender.role(shape),
-        rounds: Vec::new(),
-    };
-    let mut standings: Vec<_> = contenders.iter().map(|each| standing(each.as_ref())).collect();
-    for round in 1..=rounds {
-        for (contender, standing) in contenders.iter().zip(&mut standings) {
-            let label = format!("{shape}, round {round} of {rounds}, {}", standing.name);
-            let usage = run_checked(contender.as_ref(), dataset, scratch)
-                .with_context(|| format!("{label} (its files are in {})", scratch.display()))?;
-            eprintln!("{label}: {:.2} CPU-seconds", usage.cpu_seconds);
-            standing.rounds.push(usage);
-        }
-    }
-    Ok(Outcome {
-        shape,
-        requests: dataset.requests,
-        events: dataset.tally.events(),
-        text_bytes: fs::metadata(&dataset.records)?.len(),
-        standings,
-    })
-}
-
-fn run_checked(contender: &dyn Contender, dataset: &Dataset, scratch: &Path) -> Result<Usage> {
-    project::empty_folder(scratch)?;
-    let usage = contender.count(dataset, scratch)?;
-    dataset.tally.check_folder(&scratch.join("out")).context("the output is wrong")?;
-    fs::remove_dir_all(scratch)?;
-    Ok(usage)
 }
 
 fn processor() -> String {

@@ -20,6 +20,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod yahoo;
 
 pub use ads::{AdTotals, AdTraffic};
 pub use bodies::{read_bodies, write_body};
@@ -27,3 +28,4 @@ pub use generator::{Generator, Request};
 pub use shape::Shape;
 pub use tally::{Rollup, Tally};
 pub use traffic::{Bid, IMPRESSIONS_PER_REQUEST, Impression};
+pub use yahoo::{YahooTally, YahooTraffic};

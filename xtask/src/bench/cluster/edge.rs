@@ -10,7 +10,8 @@ use super::rig::{PARTITIONS, Servers, flush, wait_until_serving};
 use super::{Args, median};
 use crate::bench::contenders::{Contender, Serve};
 use crate::bench::dataset::Dataset;
-use crate::bench::run_checked;
+use crate::bench::input::Input;
+use crate::bench::rollups::run_checked;
 use crate::project;
 use crate::targets::Targets;
 
@@ -22,7 +23,8 @@ pub fn run(servers: &Servers, args: &Args, folder: &Path, targets: &mut Targets)
     let lone = Serve { bidtally: servers.bidtally.clone(), config: project::bids_config()? };
     let (mut lone_seconds, mut edge_seconds, mut carried_bytes) = (vec![], vec![], vec![]);
     for round in 1..=args.rounds {
-        let alone = run_checked(&lone, &dataset, &servers.scratch).context(lone.name())?;
+        let alone =
+            run_checked(&lone, Input::Bids(&dataset), &servers.scratch).context(lone.name())?;
         let (seconds, bytes) = count_at_an_edge(servers, &lone.config, &dataset)?;
         let alone = alone.cpu_seconds;
         eprintln!("round {round}: {alone:.2} CPU-seconds alone, and {seconds:.2} as an edge");

@@ -1,15 +1,20 @@
-//! The programs that race. To add a peer or a scenario, write a file here and list it in `all`.
+//! The programs that race. To add one, write a file here and list it in `Entrant`.
 
+mod clickhouse;
 mod duckdb;
+mod flink;
+pub mod floor;
+mod peer;
 mod run;
-mod serve;
+pub mod serve;
 
 use std::path::Path;
 
 use anyhow::Result;
-use bidtally_client::workload::Shape;
+use clap::ValueEnum;
 
-use super::dataset::Dataset;
+use super::Args;
+use super::input::{Input, Workload};
 use crate::meter::Usage;
 use crate::project;
 pub use serve::Serve;
@@ -25,9 +30,13 @@ pub enum Role {
     Shown,
 }
 
-/// A command of bidtally's that can race.
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Measured {
+/// A value of `--contenders`.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Entrant {
+    Duckdb,
+    Clickhouse,
+    Flink,
+    Floor,
     Run,
     Serve,
 }
@@ -35,27 +44,41 @@ pub enum Measured {
 pub trait Contender {
     fn name(&self) -> String;
 
-    fn role(&self, shape: Shape) -> Role;
+    /// It sits out a workload in which it has no role.
+    fn role(&self, workload: Workload) -> Option<Role>;
 
-    /// Counts the dataset once in the empty folder `scratch`, and leaves CSV files under its
-    /// `out/impressions` and `out/bids`.
-    fn count(&self, dataset: &Dataset, scratch: &Path) -> Result<Usage>;
+    /// Counts the input once in the folder `scratch`, and leaves CSV files under its `out`.
+    fn count(&self, input: Input, scratch: &Path) -> Result<Usage>;
+
+    /// Checks what `count` left.
+    fn check(&self, input: Input, scratch: &Path) -> Result<()> {
+        input.check(scratch)
+    }
 }
 
-/// Every contender, in the table's order. Peers are installed under `tools`.
-pub fn all(
-    bidtally: &Path,
-    commands: &[Measured],
-    tools: &Path,
-) -> Result<Vec<Box<dyn Contender>>> {
-    let config = project::bids_config()?;
-    let mut contenders = duckdb::install(tools)?;
-    for command in commands {
-        let (bidtally, config) = (bidtally.to_owned(), config.clone());
-        contenders.push(match command {
-            Measured::Run => Box::new(run::Run { bidtally, config }),
-            Measured::Serve => Box::new(Serve { bidtally, config }),
-        });
+/// The chosen contenders, in the table's order. Peers are installed under `tools`.
+pub fn chosen(args: &Args, tools: &Path) -> Result<Vec<Box<dyn Contender>>> {
+    let mut contenders: Vec<Box<dyn Contender>> = Vec::new();
+    for entrant in Entrant::value_variants().iter().filter(|each| args.contenders.contains(each)) {
+        match entrant {
+            Entrant::Duckdb => contenders.extend(duckdb::install(tools)?),
+            Entrant::Clickhouse => contenders.extend(clickhouse::install(tools)?),
+            Entrant::Flink => contenders.extend(flink::install(tools, &args.flink_shapes)?),
+            Entrant::Floor => {
+                let (bidtally, binary) = (args.bidtally()?, args.floor()?);
+                contenders.push(Box::new(floor::Floor { bidtally, binary }));
+            }
+            Entrant::Run => contenders.push(Box::new(run::Run { bidtally: args.bidtally()? })),
+            Entrant::Serve => {
+                let (bidtally, config) = (args.bidtally()?, project::bids_config()?);
+                contenders.push(Box::new(Serve { bidtally, config }));
+            }
+        }
     }
     Ok(contenders)
+}
+
+/// The load that `serve` and the floor both get.
+pub fn load_flags(requests: u64) -> String {
+    format!("--connections 128 --requests {requests}")
 }

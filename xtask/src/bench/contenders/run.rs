@@ -1,4 +1,4 @@
-//! `bidtally run` on the uncompressed file: the same job as DuckDB's.
+//! `bidtally run` on the uncompressed file: the same job as the peers'.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,12 +8,12 @@ use anyhow::Result;
 use bidtally_client::workload::Shape;
 
 use super::{Contender, Role};
-use crate::bench::dataset::Dataset;
+use crate::bench::input::{Input, Workload};
 use crate::meter::{Metered, Usage};
+use crate::project;
 
 pub struct Run {
     pub bidtally: PathBuf,
-    pub config: String,
 }
 
 impl Contender for Run {
@@ -21,16 +21,20 @@ impl Contender for Run {
         "`bidtally run`".into()
     }
 
-    fn role(&self, shape: Shape) -> Role {
-        Role::Target(if shape == Shape::Lean { 1.5 } else { 1.0 })
+    fn role(&self, workload: Workload) -> Option<Role> {
+        Some(Role::Target(match workload {
+            Workload::Bids(Shape::Lean) => 3.0,
+            Workload::Bids(Shape::Many | Shape::Rich) | Workload::Yahoo => 2.0,
+            Workload::Bids(Shape::Shuffled) => 1.5,
+        }))
     }
 
-    fn count(&self, dataset: &Dataset, scratch: &Path) -> Result<Usage> {
-        let config = scratch.join("bids.toml");
-        fs::write(&config, &self.config)?;
+    fn count(&self, input: Input, scratch: &Path) -> Result<Usage> {
+        let config = scratch.join("config.toml");
+        fs::write(&config, project::example(input.example())?)?;
         let mut run = Command::new(&self.bidtally);
         run.args(["run", "-c"]).arg(config);
-        run.args(["--threads", "1", "--at", "2026-01-05T12:00:00Z"]).arg(&dataset.records);
+        run.args(["--threads", "1", "--at", "2026-01-05T12:00:00Z"]).arg(input.records());
         Metered::start(&run, scratch)?.wait()
     }
 }

@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use bidtally_client::workload::Shape;
 
-use super::{Contender, Role};
-use crate::bench::dataset::Dataset;
+use super::{Contender, Role, load_flags};
+use crate::bench::input::{Input, Workload};
 use crate::meter::Usage;
 use crate::server::Server;
+
+pub const NAME: &str = "`bidtally serve`";
+pub const SERVER_KEYS: &str = "threads = 1";
 
 pub struct Serve {
     pub bidtally: PathBuf,
@@ -17,17 +20,22 @@ pub struct Serve {
 
 impl Contender for Serve {
     fn name(&self) -> String {
-        "`bidtally serve`".into()
+        NAME.into()
     }
 
-    fn role(&self, shape: Shape) -> Role {
-        if shape == Shape::Lean { Role::Target(0.8) } else { Role::Shown }
+    fn role(&self, workload: Workload) -> Option<Role> {
+        let Workload::Bids(shape) = workload else { return None };
+        Some(Role::Target(match shape {
+            Shape::Lean => 1.4,
+            Shape::Many | Shape::Rich => 1.25,
+            Shape::Shuffled => 1.0,
+        }))
     }
 
-    fn count(&self, dataset: &Dataset, scratch: &Path) -> Result<Usage> {
-        let server = Server::start(&self.bidtally, &self.config, "threads = 1", scratch)?;
-        let flags = format!("--connections 128 --requests {}", dataset.requests);
-        server.addresses.load_all(&flags, &dataset.bodies)?;
+    fn count(&self, input: Input, scratch: &Path) -> Result<Usage> {
+        let dataset = input.requests()?;
+        let server = Server::start(&self.bidtally, &self.config, SERVER_KEYS, scratch)?;
+        server.addresses.load_all(&load_flags(dataset.requests), &dataset.bodies)?;
         server.finish()
     }
 }

@@ -1,0 +1,43 @@
+//! Flink SQL in batch mode on one slot, warmed up: the uncompressed file in, unsorted CSV out.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use bidtally_client::workload::Shape;
+
+use super::peer::{self, Peer};
+use super::{Contender, Role};
+use crate::bench::input::Workload;
+use crate::project;
+
+/// Only what SQL needs. The other dependencies, such as Beam, are for Python functions.
+const PIP_ARGUMENTS: [&str; 10] = [
+    "--no-deps",
+    "apache-flink==2.3.0",
+    "apache-flink-libraries==2.3.0",
+    "cloudpickle==3.1.3",
+    "py4j==0.10.9.7",
+    "python-dateutil==2.9.0.post0",
+    "pytz==2026.6",
+    "ruamel.yaml==0.19.1",
+    "six==1.17.0",
+    "typing_extensions==4.16.0",
+];
+
+/// Installs Flink unless it is there; one contender per query.
+pub fn install(tools: &Path, shapes: &[Shape]) -> Result<Vec<Box<dyn Contender>>> {
+    ensure!(
+        project::succeeds(Command::new("java").arg("-version")),
+        "Flink needs Java 17: install it, or leave `flink` out of --contenders"
+    );
+    let flink = Peer {
+        name: "Flink 2.3.0",
+        python: peer::install(&tools.join("flink-2.3.0"), &PIP_ARGUMENTS)?,
+        driver: include_str!("flink/driver.py"),
+        setup: include_str!("flink/setup.sql"),
+    };
+    let workloads: Vec<_> = shapes.iter().copied().map(Workload::Bids).collect();
+    let sql = include_str!("flink/statement_set.sql");
+    Ok(vec![flink.query("warmed up", sql, &workloads, Role::Baseline)])
+}
