@@ -30,14 +30,15 @@ struct Reject {
 pub(super) struct Recorder {
     report: Report,
     latency_micros: Histogram<u64>,
+    send_lag_micros: Histogram<u64>,
 }
 
 impl Recorder {
     pub(super) fn new(events_known: bool) -> Recorder {
         Recorder {
             report: Report { events: events_known.then_some(0), ..Report::default() },
-            latency_micros: Histogram::new_with_max(LATENCY_MICROS_MAX, 3)
-                .expect("three digits up to a day is a valid histogram"),
+            latency_micros: histogram(),
+            send_lag_micros: histogram(),
         }
     }
 
@@ -49,8 +50,11 @@ impl Recorder {
         self.report.succeeded > 0
     }
 
-    pub(super) fn note_request(&mut self) {
+    pub(super) fn note_request(&mut self, send_lag: Option<Duration>) {
         self.report.requests += 1;
+        if let Some(lag) = send_lag {
+            record(&mut self.send_lag_micros, lag);
+        }
     }
 
     pub(super) fn note_retry(&mut self) {
@@ -89,14 +93,13 @@ impl Recorder {
         // A reply does not say how many bids the records that it left out had.
         let counted = body.events.filter(|_| counts.filtered == 0 && counts.rejected == 0);
         report.events = report.events.zip(counted).map(|(before, more)| before + more);
-        self.latency_micros.saturating_record(latency.as_micros().try_into().unwrap_or(u64::MAX));
+        record(&mut self.latency_micros, latency);
     }
 
     pub(super) fn report(&self, elapsed: Duration, unsent: u64) -> Report {
         let report = self.report.clone();
         let seconds = elapsed.as_secs_f64();
         let rate = |count: u64| if seconds > 0.0 { count as f64 / seconds } else { 0.0 };
-        let quantile = |quantile| self.latency_micros.value_at_quantile(quantile) as f64 / 1000.0;
         Report {
             seconds,
             failed: report.requests - report.succeeded,
@@ -107,15 +110,30 @@ impl Recorder {
                 events: report.events.map(rate),
                 bytes: rate(report.bytes),
             },
-            latency_ms: self.has_success().then(|| Latency {
-                mean: self.latency_micros.mean() / 1000.0,
-                p50: quantile(0.5),
-                p99: quantile(0.99),
-                p99_9: quantile(0.999),
-                p99_999: quantile(0.99999),
-                max: quantile(1.0),
-            }),
+            latency_ms: summarise(&self.latency_micros),
+            send_lag_ms: summarise(&self.send_lag_micros),
             ..report
         }
     }
+}
+
+fn histogram() -> Histogram<u64> {
+    Histogram::new_with_max(LATENCY_MICROS_MAX, 3)
+        .expect("three digits up to a day is a valid histogram")
+}
+
+fn record(micros: &mut Histogram<u64>, time: Duration) {
+    micros.saturating_record(time.as_micros().try_into().unwrap_or(u64::MAX));
+}
+
+fn summarise(micros: &Histogram<u64>) -> Option<Latency> {
+    let quantile = |quantile| micros.value_at_quantile(quantile) as f64 / 1000.0;
+    (!micros.is_empty()).then(|| Latency {
+        mean: micros.mean() / 1000.0,
+        p50: quantile(0.5),
+        p99: quantile(0.99),
+        p99_9: quantile(0.999),
+        p99_999: quantile(0.99999),
+        max: quantile(1.0),
+    })
 }

@@ -41,8 +41,11 @@ pub struct Report {
     pub first_error: Option<String>,
     /// Why the first rejected record was rejected.
     pub first_reject: Option<String>,
-    /// Of the requests that succeeded, if any did, with their retries.
+    /// To the end of the reply, for the requests that succeeded, if any did, with their retries.
     pub latency_ms: Option<Latency>,
+    /// At a fixed rate, the part of the latency before a request had a connection. It is the load
+    /// generator's own delay, unless every connection was waiting for a reply.
+    pub send_lag_ms: Option<Latency>,
 }
 
 /// Amounts per second.
@@ -58,7 +61,7 @@ pub struct Rates {
     pub bytes: f64,
 }
 
-/// Milliseconds from when a request was due to the end of its reply, to three digits.
+/// Milliseconds from when a request was due, to three digits.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Latency {
     /// The mean.
@@ -105,6 +108,9 @@ impl fmt::Display for Report {
         if let Some(Latency { mean, p50, p99, p99_9, p99_999, max }) = self.latency_ms {
             write!(out, "\nlatency   mean {mean:.2}, p50 {p50:.2}, p99 {p99:.2}, ")?;
             write!(out, "p99.9 {p99_9:.2}, p99.999 {p99_999:.2}, max {max:.2} ms")?;
+        }
+        if let Some(Latency { mean, p99, max, .. }) = self.send_lag_ms {
+            write!(out, "\nsend lag  mean {mean:.2}, p99 {p99:.2}, max {max:.2} ms")?;
         }
         let by_status = self.statuses.iter().map(|(code, &n)| format!("{code}: {}", grouped(n)));
         let unanswered = format!("none: {}", grouped(self.errors));

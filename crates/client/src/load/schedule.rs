@@ -49,6 +49,8 @@ pub(super) struct Ticket {
     pub(super) number: u64,
     /// From the start of the run.
     pub(super) due: Duration,
+    /// At a fixed rate, how long after that it was taken.
+    pub(super) lag: Option<Duration>,
 }
 
 pub(super) struct Schedule {
@@ -98,7 +100,12 @@ impl Schedule {
         if number + 1 == self.limits.requests {
             self.end();
         }
-        Some(Ticket { number, due: self.limits.rate.map_or(now, |rate| due(number, rate)) })
+        let due = self.limits.rate.map(|rate| due(number, rate));
+        Some(Ticket {
+            number,
+            due: due.unwrap_or(now),
+            lag: due.map(|due| now.saturating_sub(due)),
+        })
     }
 
     /// Releases requests as they come due, until the run is over. It needs a thread of its own,

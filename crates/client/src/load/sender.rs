@@ -76,7 +76,7 @@ impl Senders {
     pub(super) async fn send_all(self: Arc<Self>, mut kept: Option<Connection>) -> Result<()> {
         while let Some(ticket) = self.schedule.next_ticket().await {
             let body = &self.bodies[(ticket.number % self.bodies.len() as u64) as usize];
-            self.recorder().note_request();
+            self.recorder().note_request(ticket.lag);
             match self.deliver(&mut kept, &ticket, body).await {
                 Ok(reply) => {
                     let latency = self.schedule.elapsed().saturating_sub(ticket.due);

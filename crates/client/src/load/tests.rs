@@ -161,6 +161,8 @@ fn a_stall_is_charged_to_the_requests_behind_it() {
     let report = run(Options { rate: Some(1000.0), ..one_by_one(&mock.url, 50) }).unwrap();
     assert_eq!((report.succeeded, report.unsent), (50, 0));
     assert!(report.latency_ms.unwrap().p50 >= 250.0, "{report}");
+    assert!(report.send_lag_ms.unwrap().p50 >= 250.0, "{report}");
+    assert!(report.to_string().contains("send lag"), "{report}");
 }
 
 #[test]
@@ -186,6 +188,7 @@ fn a_duration_ends_a_flat_out_run() {
     let duration = Some(Duration::from_millis(100));
     let report = run(Options { duration, ..one_by_one(&mock.url, u64::MAX) }).unwrap();
     assert!(report.seconds >= 0.1);
+    assert_eq!(report.send_lag_ms, None);
     assert_eq!(report.succeeded, mock.seen().len() as u64);
 }
 
