@@ -3,10 +3,15 @@
 mod cluster;
 mod contenders;
 pub mod dataset;
+mod freshness;
 mod input;
+mod latency;
 mod ledger;
+mod memory;
 mod pacing;
 mod rollups;
+mod scaling;
+mod setup;
 mod ship;
 mod sql;
 mod system_calls;
@@ -23,16 +28,17 @@ use crate::project;
 use crate::targets::Targets;
 use contenders::Entrant;
 use input::Workload;
+use setup::Setup;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "ledger", "decide", "pacing", "ship", "sql", "cluster"])]
+    #[arg(default_values = ["rollups", "ledger", "decide", "pacing", "ship", "sql", "cluster", "latency", "freshness", "memory", "scaling"])]
     suites: Vec<Suite>,
 
-    /// The share of the devices, keys and time that `ledger`, `decide` and `cluster` use; the
-    /// targets are set for the default
+    /// The share of the devices, keys and time that suites use, other than `rollups`, `pacing`,
+    /// `ship` and `sql`; the targets are set for the default
     #[arg(long, value_name = "PERCENT", default_value_t = 100)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=100))]
     scale: u64,
@@ -51,6 +57,11 @@ pub struct Args {
     #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
     #[arg(default_values = ["duckdb", "clickhouse", "flink", "floor", "run", "serve"])]
     contenders: Vec<Entrant>,
+
+    /// The cases of `latency`
+    #[arg(long, value_name = "CASE", num_args = 1.., value_delimiter = ',')]
+    #[arg(default_values = ["lean", "control", "many", "keys", "stalled"])]
+    cases: Vec<latency::Case>,
 
     /// Requests in each shape's workload; the targets are set for the default
     #[arg(long, value_name = "N", default_value_t = 50_000)]
@@ -102,6 +113,14 @@ enum Suite {
     Sql,
     /// The costs of edges and mergers, and the time of handovers, on Kafka and MinIO
     Cluster,
+    /// Reply times at half of capacity, beside a control that only appends and fsyncs
+    Latency,
+    /// The time until a window of 4 million keys is on disk
+    Freshness,
+    /// Bytes per live key, and an idle server's memory
+    Memory,
+    /// `run` on 2 cores against 1, and on ten times the input
+    Scaling,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -116,6 +135,10 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Ship => ship::run(&args.bidtally()?, &folder, &mut targets)?,
             Suite::Sql => sql::run(&args.bidtally()?, &folder, &mut targets)?,
             Suite::Cluster => cluster::run(args, &folder, &mut targets)?,
+            Suite::Latency => latency::run(&Setup::new(args, &folder)?, &mut targets)?,
+            Suite::Freshness => freshness::run(&Setup::new(args, &folder)?, &mut targets)?,
+            Suite::Memory => memory::run(&Setup::new(args, &folder)?, &mut targets)?,
+            Suite::Scaling => scaling::run(&Setup::new(args, &folder)?, &mut targets)?,
         }
     }
     if targets.has_rows() {

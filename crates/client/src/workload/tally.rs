@@ -91,6 +91,14 @@ impl Tally {
         self.events
     }
 
+    /// The counts of the same traffic, sent `passes` times.
+    pub fn times(&self, passes: u64) -> Tally {
+        let mut tally = self.clone();
+        let counts = tally.impressions.values_mut().chain(tally.bids.values_mut());
+        counts.chain([&mut tally.events]).for_each(|count| *count *= passes);
+        tally
+    }
+
     /// How many distinct keys a rollup has.
     pub fn keys(&self, rollup: Rollup) -> usize {
         self.counts(rollup).len()
