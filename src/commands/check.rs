@@ -110,6 +110,10 @@ fn show(text: &str) -> anyhow::Result<()> {
 
 fn describe_config(config: &Config, sources: &[NamedSource], sinks: &[NamedSink]) -> String {
     let (plan, mut lines) = (&config.plan, Vec::new());
+    for lookup in &plan.lookups {
+        let (rows, key) = (counted(lookup.table.len() as u64, "row"), lookup.table.key());
+        lines.push(format!("lookup {}: {rows}, by {}", lookup.name, lookup.columns[key].name));
+    }
     for stream in plan.input_streams() {
         let format = stream.format.describe();
         let fields = counted(stream.fields.len() as u64, "field");

@@ -8,7 +8,7 @@ use anyhow::Context;
 use bidtally_plan::{Config, parse_duration};
 use bidtally_server::Signer;
 
-use super::{Usage, load_config};
+use super::{Usage, load_config_alone};
 
 /// Sign URLs for a stream that demands it
 #[derive(clap::Args)]
@@ -30,7 +30,7 @@ pub struct Args {
 
 /// Prints each URL with `_exp` and `_sig` added.
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = load_config(&args.config)?;
+    let config = load_config_alone(&args.config)?;
     let signers: Vec<_> =
         (0..config.plan.streams.len()).map(|stream| Signer::of(&config, stream)).collect();
     let print_signed = |url: &str| {

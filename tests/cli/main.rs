@@ -18,6 +18,7 @@ mod ledger_kills;
 mod ledger_notices;
 mod ledger_public;
 mod log_format;
+mod lookups;
 mod manual;
 mod metrics;
 mod monitoring;

@@ -11,6 +11,7 @@ mod decoder;
 mod head;
 mod inflate;
 mod json;
+mod lookup;
 mod packed;
 mod query;
 mod records;
@@ -27,6 +28,7 @@ pub use decoder::{Check, Decoder, Origin};
 pub use head::Head;
 pub use inflate::{Compression, Inflater};
 pub use json::Found;
+pub use lookup::read_lookup;
 pub use reject::{Cause, Counts, Reject, Report, excerpt};
 
 /// Why a whole body or file cannot be read.

@@ -7,6 +7,7 @@ use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use crate::BodyError;
 
 pub(crate) const UTF8_BOM: &[u8] = b"\xef\xbb\xbf";
+pub(crate) const STILL_COMPRESSED: &str = "compressed twice";
 
 /// The encoding of a text that starts with `head`, and the length of its byte-order mark.
 pub(crate) fn detect(
@@ -21,7 +22,7 @@ pub(crate) fn detect(
             "compressed with bzip2; use gzip, zlib or zstd"
         }
         [b'P', b'A', b'R', b'1', 0x15, ..] => "Parquet, and not JSON or CSV",
-        [0x1f, 0x8b, 8, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => "compressed twice",
+        [0x1f, 0x8b, 8, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => STILL_COMPRESSED,
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => "UTF-32; save it as UTF-8",
         [1..=255, 0, 1..=255, 0, ..] if Encoding::for_bom(head).is_none() => {
             return Ok((UTF_16LE, 0));

@@ -46,10 +46,12 @@ impl Budget {
         // Workers take turns at large bodies, so there is one at a time.
         let large_body = plan.limits.max_inflated.min(limit / 4);
         let journal_buffers = 2 * unsynced_bytes * workers;
+        // A reload holds the old tables and the new.
+        let lookups: usize = plan.lookups.iter().map(|it| 2 * it.table.size_bytes()).sum();
         let others =
             in_flight_bytes + key_index_bytes + program_and_merges + large_body + journal_buffers;
         let batch_bytes = (limit / 32 / event_sinks.max(1)).clamp(MIB / 4, 64 * MIB);
-        let mut rest = limit.saturating_sub(others + 2 * batch_bytes * event_sinks);
+        let mut rest = limit.saturating_sub(others + lookups + 2 * batch_bytes * event_sinks);
         let ledger_bytes = if plan.ledger.is_some() { rest / 4 * 3 } else { 0 };
         rest -= ledger_bytes;
         let ledger_cache_bytes = (ledger_bytes / 3).clamp(MIB, 4096 * MIB);

@@ -5,6 +5,7 @@
 //! journal/   accepted requests, a lane per worker and start
 //! segments/  partials, and what they are merged into
 //! keys/      idempotency keys
+//! lookups/   the tables that the journal was written under
 //! ledger/    the books, and the log of what they have yet to store
 //! outbox/    booked events and news of devices, until every sink has them; on an edge, ad events
 //! moving/    there only while a lone node moves into a cluster
@@ -64,6 +65,11 @@ impl Folder {
 
     pub fn outbox(&self, generation: u64) -> Files {
         self.files("outbox", "seg", generation)
+    }
+
+    /// These are numbered by their digests.
+    pub fn lookups(&self) -> Files {
+        self.files("lookups", "table", 0)
     }
 
     fn files(&self, name: &'static str, extension: &'static str, generation: u64) -> Files {
@@ -144,7 +150,15 @@ impl Files {
         &self,
         fill: impl FnOnce(&Arc<dyn File>) -> std::io::Result<T>,
     ) -> Result<(u64, T), Error> {
-        let number = self.next.fetch_add(1, Ordering::Relaxed);
+        self.write_as(self.next.fetch_add(1, Ordering::Relaxed), fill)
+    }
+
+    /// As [`write`](Self::write), under a number of the caller's.
+    pub fn write_as<T>(
+        &self,
+        number: u64,
+        fill: impl FnOnce(&Arc<dyn File>) -> std::io::Result<T>,
+    ) -> Result<(u64, T), Error> {
         let path = self.path(number);
         let write = || {
             let file = self.disk.create(&path)?;
@@ -154,6 +168,12 @@ impl Files {
             Ok((number, filled))
         };
         write().map_err(Error::disk("write", &path)).inspect_err(|_| self.remove(number))
+    }
+
+    /// Makes a file that is there durable.
+    pub fn sync(&self, number: u64) -> Result<(), Error> {
+        let synced = self.open(number)?.sync().and_then(|()| self.disk.sync_folder(&self.folder));
+        synced.map_err(Error::disk("write", &self.path(number)))
     }
 
     /// Makes a file with no name, which goes when it is closed.

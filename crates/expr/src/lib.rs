@@ -6,6 +6,7 @@ mod compile;
 mod decimal;
 mod eval;
 mod expr;
+mod lookup;
 mod meaning;
 mod number;
 #[cfg(test)]
@@ -20,6 +21,7 @@ pub use compile::{CompileError, Scope, nearest};
 pub use decimal::Decimal;
 pub use eval::{Context, EvalError, Scratch};
 pub use expr::Expr;
+pub use lookup::{Lookup, LookupColumn, LookupTable, RowError};
 pub use number::{parse_bool, parse_decimal, parse_int, parse_uint};
 pub use time::{TimeFormat, format_time};
 pub use value::{Nanos, Type, Value};

@@ -43,6 +43,7 @@ pub(crate) fn of_node(node: &Node, describe: &dyn Fn(&Column) -> String) -> Stri
         Kind::Lower(operand) => list("lower", [of(operand)]),
         Kind::Upper(operand) => list("upper", [of(operand)]),
         Kind::Cast(operand, cast) => list(&of_cast(cast), [of(operand)]),
+        Kind::Lookup(key, probe) => list(&probe.meaning, [of(key)]),
     }
 }
 

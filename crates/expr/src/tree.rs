@@ -4,8 +4,9 @@
 //! the tree may recurse.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
-use crate::{Column, Decimal, Nanos, TimeFormat, Type};
+use crate::{Column, Decimal, LookupTable, Nanos, TimeFormat, Type};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
@@ -53,6 +54,17 @@ pub(crate) enum Kind {
     Lower(Box<Node>),
     Upper(Box<Node>),
     Cast(Box<Node>, Box<Cast>),
+    /// The key, and where it is sought.
+    Lookup(Box<Node>, Box<Probe>),
+}
+
+/// One column of a lookup.
+#[derive(Clone, Debug)]
+pub(crate) struct Probe {
+    pub table: Arc<LookupTable>,
+    pub column: usize,
+    /// It names the table, its key and the column, and says nothing of the rows.
+    pub meaning: String,
 }
 
 /// A value, with its text held as `T`.

@@ -35,6 +35,7 @@ impl Config {
         }
         let both = [self, next];
         let is_same = self.plan.stored_text() == next.plan.stored_text()
+            && digests(self).eq(digests(next))
             && old.max_body == new.max_body
             && self.price_keys == next.price_keys
             && say_the_same(both.map(|config| config.sinks.iter().map(|it| &it.settings)))
@@ -49,6 +50,10 @@ impl Config {
             .map(|config| config.tokens.iter().map(|it| (it.token.expose(), &it.scopes)));
         ours.eq(theirs)
     }
+}
+
+fn digests(config: &Config) -> impl Iterator<Item = u64> {
+    config.plan.lookups.iter().map(|lookup| lookup.table.digest())
 }
 
 fn say_the_same<'a>([old, new]: [impl ExactSizeIterator<Item = &'a Section>; 2]) -> bool {

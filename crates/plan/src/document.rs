@@ -141,6 +141,7 @@ fn is_expression(keys: &[&str]) -> bool {
         keys,
         ["streams" | "rollups", _, "where"]
             | ["streams", _, "fields", _, "expr"]
+            | ["lookups", _, "columns", _, "expr"]
             | ["rollups", _, "measures", _]
     )
 }

@@ -37,7 +37,7 @@ impl Definitions {
         self.0.push((field.column, xxh3_128(text.as_bytes())));
     }
 
-    fn column(&self, column: &Column) -> String {
+    pub fn column(&self, column: &Column) -> String {
         let found = self.0.iter().find(|(known, _)| known == column);
         let (_, fingerprint) = found.expect("expressions are compiled over these fields alone");
         format!("#{fingerprint:032x}")

@@ -24,6 +24,7 @@ pub use config::{
 pub use document::{ConfigError, Extension, Section, Setting, Takes};
 pub use ledger::{Ledger, PriceKey, Terms, decode_base64};
 pub use log_format::{LogFormat, LogSlot};
+pub use parse::{LoadLookup, LookupFile};
 pub use path::{FieldPath, Step, spell as spell_path};
 pub use plan::{
     DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, Plan, Rollup,

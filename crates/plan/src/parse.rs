@@ -3,6 +3,7 @@
 mod field;
 mod input;
 mod ledger;
+mod lookup;
 mod rollup;
 mod server;
 mod signing;
@@ -13,10 +14,12 @@ use std::path::Path;
 
 use crate::document::{self, suggest};
 use crate::{ClusterConfig, Config, ConfigError, Plan, Rollup, Section, SinkConfig, SourceConfig};
+pub use lookup::{LoadLookup, LookupFile};
 
 impl Config {
     /// Reads and checks a config. `path` is shown in errors, and its folder anchors relative paths.
-    /// `env` looks up the variables that strings name as `${NAME}`.
+    /// `env` looks up the variables that strings name as `${NAME}`. Lookups get no rows, so
+    /// records need [`parse_with`](Self::parse_with).
     ///
     /// ```
     /// use std::path::Path;
@@ -41,6 +44,16 @@ impl Config {
         path: &Path,
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Config, ConfigError> {
+        Self::parse_with(text, path, env, &mut |file| Ok(file.empty_table()))
+    }
+
+    /// As [`parse`](Self::parse), and has `load` give each lookup its rows.
+    pub fn parse_with(
+        text: &str,
+        path: &Path,
+        env: &dyn Fn(&str) -> Option<String>,
+        load: &mut LoadLookup,
+    ) -> Result<Config, ConfigError> {
         let mut root = document::read(text, path, env)?;
         root.allow_only_declared()?;
 
@@ -48,9 +61,13 @@ impl Config {
         let (server, limits) = server::server(&mut server_section)?;
         let tokens = server::tokens(&mut root)?;
 
+        let mut lookups = Vec::new();
+        for (name, section) in named_tables(&mut root, "lookups")? {
+            lookups.push(lookup::lookup(name, section, limits, load)?);
+        }
         let mut drafts = Vec::new();
         for (name, section) in named_tables(&mut root, "streams")? {
-            drafts.push(stream::stream(name, section)?);
+            drafts.push(stream::stream(name, section, &lookups)?);
         }
         if drafts.is_empty() {
             return Err(root.key_error("streams", "the config has no stream").with_help(
@@ -58,6 +75,8 @@ impl Config {
             ));
         }
         let (ledger, price_keys) = ledger::ledger(&mut root, &mut drafts)?;
+        // The ledger has added a stream, whose rollups may use them too.
+        drafts.iter_mut().for_each(|draft| draft.lookups.clone_from(&lookups));
         let mut rollups = Vec::new();
         for (name, section) in named_tables(&mut root, "rollups")? {
             rollups.push(rollup::rollup(name, section, &mut drafts)?);
@@ -68,7 +87,8 @@ impl Config {
         }
 
         let streams = drafts.into_iter().map(|draft| draft.stream).collect();
-        let plan = Plan { limits, streams, rollups, ledger, stored_text: root.stored_text(limits) };
+        let stored_text = root.stored_text(limits);
+        let plan = Plan { limits, streams, rollups, lookups, ledger, stored_text };
         if tokens.is_empty() {
             server::refuse_exposure(&server_section, &server, plan.input_streams())?;
         }
@@ -84,9 +104,14 @@ impl Config {
 }
 
 impl Plan {
-    /// Reads [`Plan::stored_text`] back, to the same indexes and ids.
+    /// Reads [`Plan::stored_text`] back, to the same indexes and ids. Lookups get no rows.
     pub fn from_stored(text: &str) -> Result<Plan, ConfigError> {
-        Config::parse(text, Path::new("stored plan"), &|_| None).map(|config| config.plan)
+        Self::from_stored_with(text, &mut |file| Ok(file.empty_table()))
+    }
+
+    /// As [`from_stored`](Self::from_stored), and has `load` give each lookup its rows.
+    pub fn from_stored_with(text: &str, load: &mut LoadLookup) -> Result<Plan, ConfigError> {
+        Ok(Config::parse_with(text, Path::new("stored plan"), &|_| None, load)?.plan)
     }
 }
 

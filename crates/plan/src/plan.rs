@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bidtally_expr::{Column, Expr, Function, Layout, TimeFormat, Type};
+use bidtally_expr::{Column, Expr, Function, Layout, Lookup, TimeFormat, Type};
 
 use crate::{FieldPath, Ledger, LogFormat, Step, Windows};
 
@@ -15,6 +15,8 @@ pub struct Plan {
     pub streams: Vec<Stream>,
     /// In config order.
     pub rollups: Vec<Rollup>,
+    /// In config order. Expressions share their tables.
+    pub lookups: Vec<Lookup>,
     /// The books, if it keeps any.
     pub ledger: Option<Ledger>,
     pub(crate) stored_text: String,
@@ -36,8 +38,9 @@ impl Plan {
         self.rollups.iter().position(|rollup| rollup.name == name)
     }
 
-    /// A config of the streams, rollups, ledger and limits alone, with the environment filled in. It holds
-    /// no address, sink or secret, and lets a journal replay under the plan it was written with.
+    /// A config of the lookups, streams, rollups, ledger and limits alone, with the environment
+    /// filled in. It holds no address, sink, secret or lookup's row, and lets a journal replay under
+    /// the plan it was written with.
     pub fn stored_text(&self) -> &str {
         &self.stored_text
     }

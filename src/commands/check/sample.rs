@@ -162,6 +162,7 @@ fn describe_fields(stream: &Stream, seen: &[Seen]) -> String {
     let mut rows = vec![["field", "type", "values", "NULL", "first values"].map(str::to_owned)];
     for (field, seen) in stream.fields.iter().zip(seen) {
         let first = match seen.values {
+            0 if matches!(field.source, FieldSource::Expr(_)) => "(none)".to_owned(),
             0 => "(none: is its path right?)".to_owned(),
             _ => seen.first.join(", "),
         };

@@ -92,6 +92,7 @@ pub(super) fn with_its_table(block: &Block) -> String {
 pub(super) fn folder_with_certificates() -> Folder {
     let folder = Folder::with_config("");
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    folder.write("ads.csv", "ad_id,campaign_id\n");
     folder.write("ca.pem", made.cert.pem());
     folder.write("tls/fullchain.pem", made.cert.pem());
     folder.write("tls/privkey.pem", made.signing_key.serialize_pem());

@@ -15,6 +15,8 @@ pub(crate) const HEAD_BYTES: usize = 256 << 10;
 /// Rows that are looked through for the header, or for the delimiter.
 pub(super) const HEAD_ROWS: usize = 20;
 pub(super) const DELIMITERS: [u8; 4] = *b",\t;|";
+pub(crate) const NO_HEADER_HELP: &str =
+    "if the file has no header, name its `columns` in the config";
 
 /// Each field that is read from a column, with that column.
 pub(crate) type Columns = Vec<(usize, usize)>;
@@ -231,7 +233,7 @@ fn bind(stream: &Stream, names: &[String]) -> Result<Columns, BodyError> {
             (None, _) => {
                 let help = match bidtally_expr::nearest(&name, names.iter().map(String::as_str)) {
                     Some(near) => format!("did you mean `{}`?", excerpt(near.as_bytes())),
-                    None => "if the file has no header, name its `columns` in the config".into(),
+                    None => NO_HEADER_HELP.into(),
                 };
                 let found = excerpt(names.join(", ").as_bytes());
                 format!("the header has no column `{wanted}` (it has: {found}); {help}")

@@ -10,7 +10,7 @@ mod tests;
 
 use bidtally_expr::Type;
 
-pub(crate) use dialect::{Dialect, HEAD_BYTES};
+pub(crate) use dialect::{Dialect, HEAD_BYTES, NO_HEADER_HELP};
 pub(crate) use joined::columns_after;
 pub(crate) use numbers::FileMark;
 pub(crate) use rows::{CELLS_MAX, last_boundary};

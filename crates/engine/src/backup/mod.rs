@@ -14,7 +14,7 @@
 mod frame;
 mod unpack;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
@@ -175,8 +175,15 @@ impl Backup {
     }
 
     /// Gives each lane, with the position up to which that catalog covers it.
-    pub(crate) fn add_catalog(&mut self, now: i64, seed: u64) -> Vec<(u64, u64)> {
+    pub(crate) fn add_catalog(&mut self, now: i64, seed: u64) -> Result<Vec<(u64, u64)>, Error> {
         let (catalog, pinned) = self.turn.pin_catalog(now);
+        let copies = self.folder().lookups();
+        // Lookups with the same rows share a copy.
+        for &digest in catalog.lookups.values().collect::<BTreeSet<_>>() {
+            let (file, path) = (copies.open(digest)?, copies.path(digest));
+            let len = file.size().map_err(Error::disk("read", &path))?;
+            self.add(&path, Content::Open { file, len, ending: Vec::new() });
+        }
         for (shelf, number) in pinned {
             let path = self.turn.merger().shelf(shelf).path_in_root(number);
             self.waiting.push_back((path, Content::Pinned(shelf, number)));
@@ -186,7 +193,7 @@ impl Backup {
         let entries = [&record[..], &record[..]];
         let (path, bytes) = journal::whole_lane(&self.folder().catalog(), 0, &entries, seed | 1);
         self.add(&path, Content::Bytes(bytes));
-        catalog.progress.lanes.into_iter().collect()
+        Ok(catalog.progress.lanes.into_iter().collect())
     }
 
     pub(crate) fn add_lane(

@@ -41,6 +41,9 @@ pub(crate) struct Catalog {
     pub plans: BTreeMap<u64, String>,
     /// Hashes of the price keys that those lanes were written with.
     pub price_keys: Vec<u64>,
+    /// The digest of each lookup that they were written with, by name. It names the table's copy.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub lookups: BTreeMap<String, u64>,
     pub progress: Progress,
     /// By id. One that has left the config stays until its windows expire.
     pub rollups: BTreeMap<u64, StoredRollup>,

@@ -45,7 +45,7 @@ impl Engine {
                 backup.add_idle(&folder.ledger_log())?;
             }
         }
-        let lanes = backup.add_catalog(now(), random_seed());
+        let lanes = backup.add_catalog(now(), random_seed())?;
         if let Some(ledger) = self.ledger() {
             let (_, end) = ledger.tail().map_err(Error::Unusable)?;
             backup.add_lane(&folder.ledger_log(), merger.generation(), 0..end)?;

@@ -20,6 +20,7 @@ impl Merger {
         let mut catalog = state.catalog.clone();
         catalog.progress.lanes.clear();
         catalog.plans.clear();
+        catalog.lookups.clear();
         state.replace(catalog)
     }
 
@@ -57,6 +58,9 @@ impl Merger {
         let mut catalog = state.catalog.clone();
         catalog.progress.lanes = lanes.iter().map(|&lane| (lane, 0)).collect();
         catalog.price_keys = price_keys;
+        // A partition has no lanes, and so keeps no copies.
+        let lookups = self.plan.lookups.iter().filter(|_| !lanes.is_empty());
+        catalog.lookups = lookups.map(|it| (it.name.clone(), it.table.digest())).collect();
         catalog.plans = BTreeMap::from([(self.generation, self.plan.stored_text().to_owned())]);
         for rollup in &self.plan.rollups {
             let stored = adopt_rollup(&mut catalog, rollup, now)?;

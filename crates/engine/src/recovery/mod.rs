@@ -9,6 +9,7 @@
 //! Each step commits as a running server does, so a crash during recovery is like any other.
 
 mod ledger;
+mod lookups;
 mod moving;
 mod partition;
 mod repair;
@@ -138,6 +139,7 @@ pub(crate) fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, E
         workers.push((worker, writer));
     }
     let subscribers = sinks.iter().map(|sink| Subscriber::new(plan, sink)).collect();
+    lookups::save(folder, plan)?;
     merger.adopt(
         &lanes,
         start.price_keys.iter().map(replay::fingerprint).collect(),
@@ -146,6 +148,7 @@ pub(crate) fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, E
     )?;
     merger.succeed_original(start.now)?;
     merger.remove_retired_lanes()?;
+    lookups::remove_others(folder, plan)?;
     let mut ledger = ledger.filter(|_| plan.ledger.is_some());
     if let Some(ledger) = &mut ledger {
         ledger::adopt(ledger, plan, &merger)?;
@@ -190,11 +193,11 @@ fn settle(
     on_damage: OnDamage,
     rng: &mut Rng,
 ) -> Result<Settled, Error> {
-    let plans = replay::stored_plans(&catalog)?;
+    let mut losses = Vec::new();
+    let plans = replay::stored_plans(start, &catalog, on_damage, &mut losses)?;
     let directory = catalog.mail.as_ref().map(|_| start.directory.clone().unwrap_or_default());
     let (merger, commons) =
         open(&start.folder, start.plan.clone(), catalog, &start.budget, directory, rng)?;
-    let mut losses = Vec::new();
     // Books that the config no longer keeps must still get the events that were acknowledged.
     let keeper = plans.values().rev().chain([&start.plan]).find(|plan| plan.ledger.is_some());
     let keeper = keeper.filter(|_| commons.directory.is_none());

@@ -70,6 +70,15 @@ pub enum Loss {
         /// How many it held.
         keys: u32,
     },
+    /// The rows that a lookup had when the journal was written.
+    Lookup {
+        /// The damaged or missing copy.
+        path: PathBuf,
+        /// The lookup's name.
+        name: String,
+        /// Whether replay used the rows that the config gives it now, rather than none.
+        has_stand_in: bool,
+    },
     /// Requests, changes or holds that the ledger had logged, and not yet stored.
     Ledger {
         /// How many.
@@ -128,6 +137,12 @@ impl fmt::Display for Loss {
                 out,
                 "{keys} idempotency keys in {}; a retry of one of them will count again",
                 path.display()
+            ),
+            Self::Lookup { path, name, has_stand_in } => write!(
+                out,
+                "the rows of the lookup {name} in {}; the journal's requests were counted with {}",
+                path.display(),
+                if *has_stand_in { "its file as it is now" } else { "NULL for its values" }
             ),
             Self::Ledger { records } => write!(
                 out,
@@ -200,6 +215,7 @@ impl Loss {
             | Self::Events { path, .. }
             | Self::Outbox { path, .. }
             | Self::Unsent { path }
+            | Self::Lookup { path, .. }
             | Self::Keys { path, .. } => Some(path),
             Self::Lane { .. } | Self::Ledger { .. } | Self::Catalog => None,
         }

@@ -7,7 +7,7 @@ use bidtally_expr::Nanos;
 use bidtally_plan::{Plan, PriceKey};
 use bidtally_store::journal::{self, Reader};
 
-use super::{Loss, Start};
+use super::{Loss, Start, lookups};
 use crate::catalog::Catalog;
 use crate::counter::{Commons, Counter, Cut};
 use crate::entry::Entry;
@@ -34,13 +34,26 @@ struct Replay<'a> {
     on_damage: OnDamage,
 }
 
-/// The plan of each generation that has lanes.
-pub(super) fn stored_plans(catalog: &Catalog) -> Result<BTreeMap<u64, Arc<Plan>>, Error> {
-    let read = |(&generation, text): (&u64, &String)| match Plan::from_stored(text) {
-        Ok(plan) => Ok((generation, Arc::new(plan))),
-        Err(error) => Err(Error::Unusable(format!("cannot read the stored plan: {error}"))),
-    };
-    catalog.plans.iter().map(read).collect()
+/// The plan of each generation that has lanes, with the rows that its lookups had.
+pub(super) fn stored_plans(
+    start: &Start,
+    catalog: &Catalog,
+    on_damage: OnDamage,
+    losses: &mut Vec<Loss>,
+) -> Result<BTreeMap<u64, Arc<Plan>>, Error> {
+    let mut plans = BTreeMap::new();
+    for (&generation, text) in &catalog.plans {
+        let mut failure = None;
+        let plan = Plan::from_stored_with(text, &mut |file| {
+            let digest = *catalog.lookups.get(&file.name).ok_or("the catalog names no copy")?;
+            lookups::restore((&start.folder, &start.plan), (file, digest), on_damage, losses)
+                .map_err(|error| failure.insert(error).to_string())
+        });
+        let unreadable = |error| Error::Unusable(format!("cannot read the stored plan: {error}"));
+        let plan = plan.map_err(|error| failure.unwrap_or_else(|| unreadable(error)))?;
+        plans.insert(generation, Arc::new(plan));
+    }
+    Ok(plans)
 }
 
 /// Names a pair of price keys, and gives nothing of them away.

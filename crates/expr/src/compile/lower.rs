@@ -2,13 +2,13 @@
 
 use sqlparser::ast::{self, BinaryOperator, CastKind, InTarget, UnaryOperator};
 
-use super::{Call, CompileError, DEPTH_MAX, Scope, nearest, type_name, typing};
+use super::{Call, CompileError, DEPTH_MAX, Scope, lookup, nearest, type_name, typing};
 use crate::tree::{Comparison, Kind, Node, Operator, Rules, Scalar};
 use crate::{Expr, Function, Type, parse_decimal, parse_uint};
 
 type Lowered = Result<Node, CompileError>;
 
-const FUNCTIONS: [&str; 4] = ["coalesce", "nullif", "lower", "upper"];
+const FUNCTIONS: [&str; 5] = ["coalesce", "nullif", "lookup", "lower", "upper"];
 
 /// Lowers expressions that will be evaluated on the same rows.
 pub(crate) struct Lowering<'a> {
@@ -201,6 +201,12 @@ impl<'a> Lowering<'a> {
         if call.is_distinct || call.filter.is_some() || call.arguments.iter().any(Option::is_none) {
             return Err(CompileError::new(format!("{name} does not take DISTINCT, FILTER or `*`")));
         }
+        if name == "LOOKUP" {
+            let [Some(target), Some(key)] = call.arguments[..] else {
+                return Err(lookup::misuse());
+            };
+            return lookup::node(self.scope.lookups, target, self.node(key)?);
+        }
         let mut arguments = self.nodes(call.arguments.into_iter().flatten())?;
         let takes = |count| CompileError::new(format!("{name} takes {count}"));
         match name.as_str() {
@@ -277,7 +283,9 @@ fn unknown_function(name: &str) -> CompileError {
     }
     let help = match nearest(name, FUNCTIONS) {
         Some(near) => format!("did you mean `{near}`?"),
-        None => "the functions are CAST, TRY_CAST, COALESCE, NULLIF, LOWER and UPPER".to_owned(),
+        None => {
+            "the functions are CAST, TRY_CAST, COALESCE, NULLIF, LOOKUP, LOWER and UPPER".to_owned()
+        }
     };
     CompileError::new(format!("unknown function `{name}`")).with_help(help)
 }

@@ -1,12 +1,13 @@
 //! SQL text to a typed tree: `parse` reads it, `lower` resolves names, and `typing` checks types.
 
 mod call;
+mod lookup;
 mod lower;
 mod parse;
 mod type_name;
 mod typing;
 
-use crate::{Column, Layout};
+use crate::{Column, Layout, Lookup};
 pub(crate) use call::Call;
 pub(crate) use lower::Lowering;
 pub(crate) use parse::with_parsed;
@@ -22,6 +23,8 @@ pub struct Scope<'a> {
     pub layout: &'a Layout,
     /// Each field's name and column.
     pub fields: &'a [(String, Column)],
+    /// The tables that `LOOKUP` may read.
+    pub lookups: &'a [Lookup],
 }
 
 /// Why some SQL is refused.
@@ -51,7 +54,7 @@ impl CompileError {
     fn unsupported() -> Self {
         Self::new("this form of SQL is not supported").with_help(
             "expressions have comparisons, AND, OR, NOT, IN, BETWEEN, LIKE, IS NULL, + - * /, ||, \
-             CASE, CAST, COALESCE, NULLIF, LOWER and UPPER",
+             CASE, CAST, COALESCE, NULLIF, LOOKUP, LOWER and UPPER",
         )
     }
 }

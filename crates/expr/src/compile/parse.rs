@@ -86,7 +86,9 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, CompileError> {
     let mut screened: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     let mut tokens = tokens.into_iter().peekable();
     while let Some(mut token) = tokens.next() {
-        refuse_foreign(&token.token)?;
+        if token.token != Token::Period || !ends_with_lookup_name(&screened) {
+            refuse_foreign(&token.token)?;
+        }
         if let Token::Word(word) = &mut token.token {
             let before = screened.last().map_or(&Token::EOF, |token| &token.token);
             let after = tokens.peek().map_or(&Token::EOF, |token| &token.token);
@@ -106,6 +108,13 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, CompileError> {
     Ok(screened)
 }
 
+/// Whether they end as `LOOKUP(ads` does, the one place where a dot may follow.
+fn ends_with_lookup_name(tokens: &[TokenWithSpan]) -> bool {
+    let [.., function, open, _] = tokens else { return false };
+    matches!(&function.token, Token::Word(word) if word.value.eq_ignore_ascii_case("lookup"))
+        && open.token == Token::LParen
+}
+
 fn keyword_of(token: &Token) -> Keyword {
     match token {
         Token::Word(word) => word.keyword,
@@ -116,6 +125,7 @@ fn keyword_of(token: &Token) -> Keyword {
 fn is_keyword(before: &Token, keyword: Keyword, after: &Token) -> bool {
     use Keyword::*;
     match keyword {
+        _ if [before, after].contains(&&Token::Period) => false,
         AND | AS | BETWEEN | CASE | DISTINCT | ELSE | END | FALSE | IN | IS | LIKE | NOT | NULL
         | OR | THEN | TRUE | WHEN | WHERE => true,
         CAST | TRY_CAST | FILTER => *after == Token::LParen,

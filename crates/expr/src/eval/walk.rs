@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 
 use super::{Context, EvalError, Scratch, Text, like};
-use crate::tree::{Kind, Literal, Node, Operator, Scalar};
-use crate::{Batch, Column, Type};
+use crate::tree::{Kind, Literal, Node, Operator, Probe, Scalar};
+use crate::{Batch, Column, Type, Value};
 
 pub(super) type Datum<'a> = Scalar<Text<'a>>;
 pub(super) type Evaluated<'a> = Result<Datum<'a>, EvalError>;
@@ -86,6 +86,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
             Kind::Lower(operand) => return self.change_case(operand, false),
             Kind::Upper(operand) => return self.change_case(operand, true),
             Kind::Cast(operand, cast) => return self.cast(operand, cast),
+            Kind::Lookup(key, probe) => return self.look_up(key, probe),
             Kind::Coalesce(operands) => return self.coalesce(operands),
             Kind::Case { operand, branches, otherwise } => {
                 let chosen = self.choose(operand.as_deref(), branches)?;
@@ -192,6 +193,20 @@ impl<'a, 'b> Evaluator<'a, 'b> {
             }
             _ => Ok(None),
         }
+    }
+
+    fn look_up(&mut self, key: &'a Node, probe: &'a Probe) -> Evaluated<'a> {
+        let key = self.value(key)?;
+        let Some(row) = probe.table.find(self.view(key)) else { return Ok(Scalar::Null) };
+        Ok(match probe.table.get(probe.column, row) {
+            Value::Null => Scalar::Null,
+            Value::Uint(number) => Scalar::Integer(number.into()),
+            Value::Int(number) => Scalar::Integer(number.into()),
+            Value::Decimal(number) => Scalar::Decimal(number),
+            Value::String(text) => Scalar::Text(Text::Borrowed(text)),
+            Value::Bool(truth) => Scalar::Bool(truth),
+            Value::Time(time) => Scalar::Time(time),
+        })
     }
 
     fn coalesce(&mut self, operands: &'a [Node]) -> Evaluated<'a> {

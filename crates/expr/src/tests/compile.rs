@@ -39,7 +39,7 @@ fn ordinary_words_need_no_quotes() {
     let words = "type name value user time domain exchange key date timestamp interval order \
                  group filter cast from position current_date array escape größe";
     for word in words.split(' ') {
-        let scope = Scope { layout: &layout, fields: &[(word.to_owned(), column)] };
+        let scope = Scope { layout: &layout, fields: &[(word.to_owned(), column)], lookups: &[] };
         assert_eq!(Expr::compile(word, &scope).unwrap().as_column(), Some(column), "{word}");
         let sql = format!("count(DISTINCT {word}) FILTER (WHERE {word} IN ('a', LOWER({word})))");
         let argument = Aggregate::compile(&sql, &scope).unwrap().argument.unwrap();

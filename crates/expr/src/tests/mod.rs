@@ -48,7 +48,7 @@ impl Fixture {
     }
 
     fn scope(&self) -> Scope<'_> {
-        Scope { layout: &self.layout, fields: &self.fields }
+        Scope { layout: &self.layout, fields: &self.fields, lookups: &[] }
     }
 
     /// The result on a row of level 2, as text, or else the error.

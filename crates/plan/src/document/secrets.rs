@@ -31,11 +31,17 @@ fn names_secret(key: &str) -> bool {
 pub(super) fn is_secret(keys: &[&str], text: &str) -> bool {
     let settings = match keys {
         // A setting added at the end of a file can land in one of these tables by mistake.
-        ["streams", _, "fields", _] | ["rollups", _, "measures", _] => &keys[3..],
+        ["streams", _, "fields", _]
+        | ["rollups", _, "measures", _]
+        | ["lookups", _, "columns", _] => &keys[3..],
         // These names are the user's, and what is under them is never secret.
         ["streams", _, "fields", ..] | ["rollups", ..] | ["tokens", "scopes"] => return false,
-        ["signing", _, "params"] => return false,
-        ["streams" | "sinks" | "sources", _, settings @ ..] if !settings.is_empty() => settings,
+        ["signing", _, "params"] | ["lookups", _, "key"] | ["lookups", _, "columns", ..] => {
+            return false;
+        }
+        ["lookups" | "streams" | "sinks" | "sources", _, settings @ ..] if !settings.is_empty() => {
+            settings
+        }
         _ => keys,
     };
     let is_url = text.contains("://") || keys.last().is_some_and(|key| key.ends_with("url"));

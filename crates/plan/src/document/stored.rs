@@ -4,18 +4,22 @@ use super::{Entry, Section, Value, environment, is_expression};
 use crate::Limits;
 
 impl Section {
-    /// The limits, and the streams, rollups and ledger of this root table, as a config of their own.
+    /// The limits, and the lookups, streams, rollups and ledger of this root table, as a config.
     pub(crate) fn stored_text(&self, limits: Limits) -> String {
         let Limits { max_inflated, max_depth, max_string } = limits;
         let mut text = format!(
             "[server]\nmax_inflated = {max_inflated}\nmax_depth = {max_depth}\n\
              max_string = {max_string}\n"
         );
-        for group in ["streams", "rollups"] {
+        for group in ["lookups", "streams", "rollups"] {
             for item in self.entry(group).map_or(&[][..], children) {
                 text += &format!("\n[{group}.{}]\n", quote(&item.key));
                 for entry in children(item) {
-                    text += &pair(entry, &[group, &item.key]);
+                    // Where a lookup's file lies says nothing of what is counted.
+                    text += &match (group, entry.key.as_str()) {
+                        ("lookups", "path") => "\"path\" = \"-\"".to_owned(),
+                        _ => pair(entry, &[group, &item.key]),
+                    };
                     text.push('\n');
                 }
             }

@@ -1,4 +1,4 @@
-//! The keys of streams, fields and rollups.
+//! The keys of streams, fields, lookups and rollups.
 
 use super::TEXT_OR_TEXTS;
 use crate::Takes::{Bool, Choice, Duration, Either, List, Named, Table, Text};
@@ -55,6 +55,23 @@ const FIELD: &[Setting] = settings! {
     timezone: Text, or "UTC";
     /// In place of `path`: an SQL expression over earlier fields.
     expr: Text;
+};
+
+pub(super) const LOOKUP: &[Setting] = settings! {
+    /// A CSV file with a header row, of up to 256MiB. It is read at the start and at each reload.
+    path: Text, required;
+    /// The column that rows are found by.
+    key: Text, required;
+    /// The key and the columns that are used, each written as a stream's field is.
+    columns: Named(&Either(&[FIELD_TYPE, Table(FIELD)])), required;
+    /// One ASCII character. By default it is detected.
+    delimiter: Text;
+    /// What starts a number's fraction. By default it is detected.
+    decimal_mark: Choice(&[".", ","]);
+    /// A WHATWG label, such as `utf-16le` or `windows-1252`. A byte-order mark overrides it.
+    encoding: Text, or "utf-8";
+    /// Texts that mean NULL. By default the empty one.
+    nulls: List(&Text);
 };
 
 pub(super) const ROLLUP: &[Setting] = settings! {

@@ -140,8 +140,10 @@ fn expression(
     draft: &Draft,
     later: &[String],
 ) -> Result<Expr, ConfigError> {
-    Expr::compile(sql, &draft.scope()).map_err(|mut error| {
-        if let Some(name) = later.iter().find(|name| error.message.contains(&format!("`{name}`"))) {
+    let compile = if draft.has_record { Expr::compile } else { Expr::compile_without_record };
+    compile(sql, &draft.scope()).map_err(|mut error| {
+        let is_named = |name: &&String| error.message.contains(&format!("field `{name}`"));
+        if let Some(name) = later.iter().find(is_named) {
             error.help =
                 Some(format!("an `expr` sees only earlier fields, and `{name}` is not one"));
         }

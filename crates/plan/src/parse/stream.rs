@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bidtally_expr::{Column, Expr, Layout, Scope, Type};
+use bidtally_expr::{Column, Expr, Layout, Lookup, Scope, Type};
 use encoding_rs::Encoding;
 
 use super::{field, values};
@@ -18,6 +18,9 @@ pub(super) struct Draft {
     pub stream: Stream,
     pub definitions: Definitions,
     pub is_internal: bool,
+    /// Whether its fields may read `_arrival`, `_stream` and `_file`.
+    pub has_record: bool,
+    pub lookups: Vec<Lookup>,
     /// Each field's name and column, as expressions look them up.
     names: Vec<(String, Column)>,
     /// Each hidden column, by its expression's canonical text.
@@ -26,8 +29,8 @@ pub(super) struct Draft {
 
 impl Draft {
     fn new(stream: Stream) -> Self {
-        let (definitions, names, hidden) = Default::default();
-        Self { stream, definitions, is_internal: false, names, hidden }
+        let (definitions, lookups, names, hidden) = Default::default();
+        Self { stream, definitions, is_internal: false, has_record: true, lookups, names, hidden }
     }
 
     /// A stream that takes no input and is kept for ever, with no field yet.
@@ -56,7 +59,7 @@ impl Draft {
     }
 
     pub fn scope(&self) -> Scope<'_> {
-        Scope { layout: &self.stream.layout, fields: &self.names }
+        Scope { layout: &self.stream.layout, fields: &self.names, lookups: &self.lookups }
     }
 
     pub fn add_field(&mut self, field: Field) {
@@ -100,20 +103,23 @@ impl Draft {
     }
 }
 
-pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, ConfigError> {
+pub(super) fn stream(
+    name: String,
+    mut section: Section,
+    lookups: &[Lookup],
+) -> Result<Draft, ConfigError> {
     section.allow_only_declared()?;
     let format = format(&mut section)?;
     let is_log = format == Format::AccessLog;
     // nginx logs a variable that has no value as a dash.
     let nulls = if is_log { vec![String::new(), "-".into()] } else { vec![String::new()] };
-    let marks = [(".", DecimalMark::Point), (",", DecimalMark::Comma)];
     let stream = Stream {
         format,
         public: section.bool_or_default("public")?,
         columns: section.strings("columns")?,
         delimiter: section.delimiter("delimiter")?,
         quotes: section.bool_or_default("quotes")?,
-        decimal_mark: section.choice("decimal_mark", &marks)?,
+        decimal_mark: decimal_mark(&mut section)?,
         log_format: is_log.then(|| log_format(&mut section)).transpose()?,
         encoding: encoding(&mut section)?,
         nulls: section.strings("nulls")?.unwrap_or(nulls),
@@ -127,7 +133,7 @@ pub(super) fn stream(name: String, mut section: Section) -> Result<Draft, Config
             .with_help("leave it out to take the names from the header row"));
     }
 
-    let mut draft = Draft::new(stream);
+    let mut draft = Draft { lookups: lookups.to_vec(), ..Draft::new(stream) };
     field::add_all(&mut section.table("fields")?, &mut draft)?;
     draft.stream.time = time(&mut section, &draft)?;
     draft.stream.filter = values::condition(&mut section, &draft.scope())?;
@@ -171,7 +177,11 @@ fn log_format(section: &mut Section) -> Result<LogFormat, ConfigError> {
     })
 }
 
-fn encoding(section: &mut Section) -> Result<&'static Encoding, ConfigError> {
+pub(super) fn decimal_mark(section: &mut Section) -> Result<Option<DecimalMark>, ConfigError> {
+    section.choice("decimal_mark", &[(".", DecimalMark::Point), (",", DecimalMark::Comma)])
+}
+
+pub(super) fn encoding(section: &mut Section) -> Result<&'static Encoding, ConfigError> {
     const COMMON: [&str; 8] =
         ["utf-8", "utf-16le", "utf-16be", "latin1", "windows-1252", "shift_jis", "gbk", "euc-kr"];
     let label = section.string_or_default("encoding")?;

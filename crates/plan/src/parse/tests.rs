@@ -4,6 +4,7 @@ mod definitions;
 mod errors;
 mod identity;
 mod ledger;
+mod lookups;
 mod plans;
 mod secrets;
 mod settings;

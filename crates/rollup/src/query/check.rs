@@ -81,7 +81,7 @@ impl Query {
 
     /// Each term of an `AND` applies as early as it can.
     fn read_filter(&mut self, sql: &str) -> Result<(), String> {
-        let scope = Scope { layout: &self.layout, fields: &self.columns };
+        let scope = Scope { layout: &self.layout, fields: &self.columns, lookups: &[] };
         let condition =
             Expr::compile_without_record(sql, &scope).map_err(|error| match &error.help {
                 Some(help) => format!("{error}; {help}"),

@@ -1,0 +1,131 @@
+//! A lookup's CSV file to its table. It is read as a stream's would be, but one bad row spoils it.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bidtally_expr::{Batch, LookupTable, RowError};
+use bidtally_plan::{Field, LookupFile};
+
+use crate::{BodyError, Cause, Check, Decoder, Origin, csv, excerpt, text};
+
+/// Takes each row as the decoder judges it, so that a refusal gets the row's line.
+#[derive(Debug)]
+struct Filler {
+    fields: Vec<Field>,
+    table: Mutex<LookupTable>,
+}
+
+impl Check for Filler {
+    fn check(&self, batch: &mut Batch, record: usize, _: &Origin) -> Result<(), (Cause, String)> {
+        let values: Vec<_> = self.fields.iter().map(|it| batch.get(&it.column, record)).collect();
+        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        let Err(error) = table.add(&values) else { return Ok(()) };
+        let reason = match error {
+            RowError::EmptyKey => format!("the key `{}` is empty", self.fields[table.key()].name),
+            RowError::Conflict(column) => format!(
+                "an earlier row has the key \"{}\" too, with another `{}`",
+                excerpt(values[table.key()].to_string().as_bytes()),
+                self.fields[column].name
+            ),
+            RowError::Full => {
+                format!("a lookup holds at most {} rows and 1 GiB of text", LookupTable::ROWS_MAX)
+            }
+        };
+        Err((Cause::Type, reason))
+    }
+}
+
+/// Reads the whole of a lookup's file. An error names the file, and the first line at fault.
+pub fn read_lookup(file: &LookupFile, bytes: &[u8]) -> Result<LookupTable, String> {
+    let (path, stream) = (file.path.display(), &file.reader.streams[0]);
+    let table = Mutex::new(file.empty_table());
+    let filler = Arc::new(Filler { fields: stream.fields.clone(), table });
+    let mut decoder = Decoder::new(&file.reader, 0).checked_by(filler.clone());
+    let read = match bytes.len() {
+        ..=LookupFile::BYTES_MAX => decoder.body(bytes, Origin::default(), &mut |_| {}),
+        _ => Err(BodyError::TooLarge { bytes_max: LookupFile::BYTES_MAX }),
+    };
+    let report = read.map_err(|error| match error {
+        BodyError::TooLarge { bytes_max } => {
+            format!("{path}: a lookup's file may have at most {} MiB", bytes_max >> 20)
+        }
+        error => format!("{path}: {}", reworded(&error.to_string())),
+    })?;
+    if let Some(first) = report.rejects.first() {
+        let others = match report.counts.rejected() {
+            1 => String::new(),
+            rows => format!(" ({rows} rows are at fault)"),
+        };
+        return Err(format!("{path}, line {}: {}{others}", first.line, reworded(&first.reason)));
+    }
+    // A file that is being written over is empty for a moment, which must not empty the table.
+    let is_blank = |byte: &u8| byte.is_ascii_whitespace() || *byte == 0;
+    let mark_len = text::detect(bytes, stream.encoding).map_or(0, |(_, len)| len);
+    if bytes[mark_len..].iter().all(is_blank) {
+        return Err(format!("{path}: the file is empty, and a lookup needs a header row"));
+    }
+    let mut table = filler.table.lock().unwrap_or_else(PoisonError::into_inner);
+    Ok(std::mem::replace(&mut table, file.empty_table()))
+}
+
+/// The decoder's advice is written for streams.
+fn reworded(reason: &str) -> String {
+    reason
+        .replace("set the stream's", "set the lookup's")
+        .replace(csv::NO_HEADER_HELP, "a lookup's file needs a header row")
+        .replace(text::STILL_COMPRESSED, "compressed; unpack it")
+}
+
+#[cfg(test)]
+mod tests {
+    use bidtally_plan::Config;
+
+    use super::*;
+
+    const CONFIG: &str = "
+        lookups.ads = { path = 'ads.csv', key = 'ad', columns = { ad = 'string', bid = 'decimal' } }
+        streams.a.fields = { ad = 'string' }";
+
+    fn read(bytes: &[u8]) -> Result<Vec<u8>, String> {
+        let mut load = |file: &LookupFile| read_lookup(file, bytes);
+        let config = Config::parse_with(CONFIG, "a.toml".as_ref(), &|_| None, &mut load);
+        Ok(config.map_err(|error| error.message().to_owned())?.plan.lookups[0].table.to_bytes())
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let plain = "ad,bid\né,1.5\nb,\n";
+        let utf16 = format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let texts = [
+            "\u{feff}ad,bid\r\né,1.5\r\nb,",
+            " Bid ;note;AD\n1,5;x;é\n\n;y;\"b\"\n",
+            "Ads of May\nad\tbid\né\t1.5\nb\t\né\t1.50\n",
+        ];
+        let expected = read(plain.as_bytes()).unwrap();
+        assert_eq!(expected.len(), 7 + 17 + 6 + 1);
+        for bytes in texts.map(Vec::from).into_iter().chain([utf16]) {
+            assert_eq!(read(&bytes).as_ref(), Ok(&expected), "{bytes:?}");
+        }
+        assert_eq!(read(b"ad,bid\n"), Ok(Vec::new()));
+    }
+
+    #[test]
+    fn a_fault_names_the_file_and_the_line() {
+        let cases: [(&[u8], &str); 11] = [
+            (b"ad,bid\na,1\n\na,2\n", ", line 4: an earlier row has the key \"a\" too, with anoth"),
+            (b"ad,bid\n,1\n ,2\n", ", line 2: the key `ad` is empty (2 rows are at fault)"),
+            (b"ad,bid\na,free\n", ", line 2: bid: expected decimal, found \"free\""),
+            (b"ad,bid\na,1\nb\n", ", line 3: expected 2 columns, found 1"),
+            (b"ad,bid\n\xe9,1\n", "set the lookup's `encoding`"),
+            (b"ad,bids\na,1\n", ": the header has no column `bid` (it has: ad, bids); did you"),
+            (b"first,1\nsecond,2\n", "a lookup's file needs a header row"),
+            (b"", ": the file is empty"),
+            (b"\xff\xfe\n\0", ": the file is empty"),
+            (b"\x1f\x8b\x08\0", ": the data is compressed; unpack it"),
+            (&vec![0; LookupFile::BYTES_MAX + 1], ": a lookup's file may have at most 256 MiB"),
+        ];
+        for (bytes, cause) in cases {
+            let error = read(bytes).unwrap_err();
+            assert!(error.starts_with("ads.csv") && error.contains(cause), "{error}");
+        }
+    }
+}
