@@ -8,6 +8,7 @@ mod bounds;
 mod chunks;
 mod csv;
 mod decoder;
+mod fields;
 mod head;
 mod inflate;
 mod json;

@@ -9,7 +9,7 @@ use bidtally_plan::{FieldSource, Plan, Stream, Windows};
 
 use crate::bounds::{Bounds, give_back};
 use crate::reject::{Fault, Misfit, Part, Reject, Report};
-use crate::{Check, Origin, query};
+use crate::{Check, Origin, fields, query};
 
 /// Enough rows to overlap the tables' cache misses, and few enough to stay in the cache.
 const BATCH_BYTES: usize = 16 << 10;
@@ -59,8 +59,9 @@ pub(crate) struct Records {
     /// The rows on each level, and the bytes of text, that belong to accepted records.
     kept_rows: Vec<usize>,
     kept_text: usize,
-    /// The fields that are computed or required.
-    unfinished_fields: Vec<usize>,
+    /// The fields that are computed or required, before the filter and after it.
+    early_fields: Vec<usize>,
+    late_fields: Vec<usize>,
     windows: Vec<Windows>,
     scratch: Scratch,
     parameter: Vec<u8>,
@@ -69,10 +70,7 @@ pub(crate) struct Records {
 impl Records {
     pub fn new(plan: &Plan, index: usize) -> Self {
         let stream = plan.streams[index].clone();
-        let is_unfinished = |field: &usize| {
-            let field = &stream.fields[*field];
-            field.required || matches!(field.source, FieldSource::Expr(_))
-        };
+        let [early_fields, late_fields] = fields::unfinished(&stream);
         let rollups = plan.rollups.iter();
         Self {
             limits: Bounds::new(plan.limits, &stream.layout),
@@ -80,7 +78,8 @@ impl Records {
             kept_rows: vec![0; stream.layout.level_count()],
             check: None,
             kept_text: 0,
-            unfinished_fields: (0..stream.fields.len()).filter(is_unfinished).collect(),
+            early_fields,
+            late_fields,
             windows: rollups
                 .filter(|rollup| rollup.inputs.iter().any(|input| input.stream == index))
                 .map(|rollup| rollup.windows.clone())
@@ -112,22 +111,31 @@ impl Records {
         } else {
             text
         };
-        let value = match declared.column.ty {
+        let column = &declared.column;
+        let word = match column.ty {
             // The record is past saving, as `judge` will find.
             Type::String if self.batch.text_len() > self.text_end_max() => return Ok(()),
-            Type::String => fit_string(text, self.limits.max_string),
-            Type::Uint => bidtally_expr::parse_uint(text).map(Value::Uint).ok_or(Misfit::Type),
-            Type::Int => bidtally_expr::parse_int(text).map(Value::Int).ok_or(Misfit::Type),
-            Type::Bool => bidtally_expr::parse_bool(text).map(Value::Bool).ok_or(Misfit::Type),
-            Type::Time => declared.time_format.parse(text).map(Value::Time).ok_or(Misfit::Type),
-            Type::Decimal => {
-                bidtally_expr::parse_decimal(text).map(Value::Decimal).ok_or(Misfit::Type)
+            Type::String => {
+                match fields::fit_string(text, self.limits.max_string) {
+                    Ok(text) => self.batch.set(column, row, Value::String(text)),
+                    Err(misfit) => return self.misfit(field, misfit),
+                }
+                return Ok(());
             }
+            Type::Decimal => {
+                match bidtally_expr::parse_decimal(text) {
+                    Some(number) => self.batch.set(column, row, Value::Decimal(number)),
+                    None => return self.misfit(field, Misfit::Type),
+                }
+                return Ok(());
+            }
+            Type::Uint => bidtally_expr::parse_uint(text),
+            Type::Int => bidtally_expr::parse_int(text).map(|number| number as u64),
+            Type::Bool => bidtally_expr::parse_bool(text).map(u64::from),
+            Type::Time => declared.time_format.parse(text).map(|time| time as u64),
         };
-        match value {
-            Ok(value) => self.batch.set(&declared.column, row, value),
-            Err(misfit) => return self.misfit(field, misfit),
-        }
+        let Some(word) = word else { return self.misfit(field, Misfit::Type) };
+        column.set_word(self.batch.rows_mut(column.level).row_mut(row), word);
         Ok(())
     }
 
@@ -237,21 +245,27 @@ impl Records {
         };
 
         check_text(batch)?;
-        for &index in &self.unfinished_fields {
-            let field = &stream.fields[index];
-            let column = field.column;
-            for row in kept_rows[column.level]..batch.rows(column.level).len() {
-                if let FieldSource::Expr(expr) = &field.source
-                    && let Err(error) = expr.store(batch, &column, row, &context, scratch)
-                    && !field.null_on_error
-                {
-                    return Err(Fault::Failed { part: Part::Field(index), error });
-                }
-                check_text(batch)?;
-                if field.required && !column.is_present(batch.rows(column.level).row(row)) {
-                    return Err(Fault::Missing { field: index });
+        let finish = |fields: &[usize], batch: &mut Batch, scratch: &mut Scratch| {
+            for &index in fields {
+                let field = &stream.fields[index];
+                let column = field.column;
+                for row in kept_rows[column.level]..batch.rows(column.level).len() {
+                    if let FieldSource::Expr(expr) = &field.source
+                        && let Err(error) = expr.store(batch, &column, row, &context, scratch)
+                        && !field.null_on_error
+                    {
+                        return Err(Fault::Failed { part: Part::Field(index), error });
+                    }
+                    check_text(batch)?;
+                    if field.required && !column.is_present(batch.rows(column.level).row(row)) {
+                        return Err(Fault::Missing { field: index });
+                    }
                 }
             }
+            Ok(())
+        };
+        if !self.early_fields.is_empty() {
+            finish(&self.early_fields, batch, scratch)?;
         }
         if let Some(filter) = &stream.filter {
             let passes = filter.is_true(batch, 0, record, &context, scratch);
@@ -259,12 +273,18 @@ impl Records {
                 return Ok(false);
             }
         }
+        if !self.late_fields.is_empty() {
+            finish(&self.late_fields, batch, scratch)?;
+        }
         let time = match stream.time {
             None => origin.arrival,
-            Some(field) => match batch.get(&stream.fields[field].column, record) {
-                Value::Time(time) => check_time(time, stream, &self.windows, origin)?,
-                _ => return Err(Fault::Missing { field }),
-            },
+            Some(field) => {
+                let (column, row) = (&stream.fields[field].column, batch.rows(0).row(record));
+                if !column.is_present(row) {
+                    return Err(Fault::Missing { field });
+                }
+                check_time(row[column.word] as Nanos, stream, &self.windows, origin)?
+            }
         };
         batch.set_event_time(record, time);
         for (index, derived) in stream.derived.iter().enumerate() {
@@ -292,16 +312,6 @@ fn may_hold_others(skipped: &[u8]) -> bool {
 /// Whether text from CSV, an access log or a query string means NULL.
 pub(crate) fn is_null(stream: &Stream, text: &[u8]) -> bool {
     stream.nulls.iter().any(|null| null.as_bytes() == text)
-}
-
-fn fit_string(text: &[u8], bytes_max: usize) -> Result<Value<'_>, Misfit> {
-    if text.len() > bytes_max {
-        return Err(Misfit::TooLong);
-    }
-    if text.contains(&0) {
-        return Err(Misfit::Nul);
-    }
-    str::from_utf8(text).map(Value::String).map_err(|_| Misfit::NotUtf8)
 }
 
 fn check_time(

@@ -67,6 +67,11 @@ impl Expr {
         }
     }
 
+    /// Whether it is a `LOOKUP` by a bare field, which no record can make fail.
+    pub fn is_plain_lookup(&self) -> bool {
+        matches!(&self.node.kind, Kind::Lookup(key, _) if matches!(key.kind, Kind::Column(_)))
+    }
+
     /// The columns that it reads.
     pub fn columns(&self) -> Vec<Column> {
         let columns = std::cell::RefCell::new(Vec::new());

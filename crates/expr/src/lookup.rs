@@ -161,18 +161,36 @@ impl LookupTable {
 
     #[inline(always)]
     pub(crate) fn get(&self, column: usize, row: usize) -> Value<'_> {
-        self.rows.get(&self.columns[column], row)
+        let (column, words) = (&self.columns[column], self.rows.rows(0).row(row));
+        match column.ty {
+            Type::String if column.is_present(words) => {
+                Value::String(self.rows.text(words[column.word]))
+            }
+            _ => self.rows.get(column, row),
+        }
     }
 
     /// The row whose key equals this, as `=` would have it.
     #[inline]
     pub(crate) fn find(&self, key: Scalar<&str>) -> Option<usize> {
         match key {
-            Scalar::Text(text) => self.find_key(Key::Text(text.as_bytes())),
+            Scalar::Text(text) => self.find_text(text),
             Scalar::Bool(truth) => self.find_key(Key::Number(truth.into())),
             Scalar::Time(time) => self.find_key(Key::Number(time.into())),
             number => self.find_key(Key::Number(number.as_decimal()?.0)),
         }
+    }
+
+    /// As [`find`](Self::find), in a table whose key is text.
+    #[inline(always)]
+    pub(crate) fn find_text(&self, text: &str) -> Option<usize> {
+        let (sought, word) = (text.as_bytes(), self.columns[self.key].word);
+        let key_of = |row: u32| self.rows.text(self.rows.rows(0).row(row as usize)[word]);
+        let candidates = self.index.iter_hash(Key::Text(sought).hash(&self.seeds));
+        candidates
+            .copied()
+            .find(|row| same_bytes(key_of(*row).as_bytes(), sought))
+            .map(|row| row as usize)
     }
 
     #[inline(always)]
@@ -217,6 +235,23 @@ impl LookupTable {
         }
         Some(self)
     }
+}
+
+/// `==`, with no call to `memcmp`, which costs more than a short text's few words.
+#[inline(always)]
+pub(crate) fn same_bytes(left: &[u8], right: &[u8]) -> bool {
+    #[inline(always)]
+    fn same_ends<const N: usize>(left: &[u8], right: &[u8]) -> bool {
+        (left.first_chunk::<N>() == right.first_chunk())
+            & (left.last_chunk::<N>() == right.last_chunk())
+    }
+    left.len() == right.len()
+        && match left.len() {
+            4..8 => same_ends::<4>(left, right),
+            8..16 => same_ends::<8>(left, right),
+            16..32 => same_ends::<16>(left, right),
+            _ => left == right,
+        }
 }
 
 fn take_value<'a>(bytes: &mut &'a [u8], ty: Type) -> Option<Value<'a>> {

@@ -60,8 +60,12 @@ pub(crate) fn plain_digits(text: &[u8]) -> Option<u64> {
     if text.is_empty() || text.len() > 19 {
         return None;
     }
+    let (words, rest) = text.as_chunks::<8>();
     let mut number = 0;
-    for byte in text {
+    for word in words {
+        number = number * 100_000_000 + eight_digits(u64::from_le_bytes(*word))?;
+    }
+    for byte in rest {
         let digit = byte.wrapping_sub(b'0');
         if digit > 9 {
             return None;
@@ -69,6 +73,18 @@ pub(crate) fn plain_digits(text: &[u8]) -> Option<u64> {
         number = number * 10 + u64::from(digit);
     }
     Some(number)
+}
+
+/// The number that eight bytes spell, if all are digits. The first is the lowest byte.
+#[inline(always)]
+fn eight_digits(word: u64) -> Option<u64> {
+    let digits = word ^ u64::from_le_bytes(*b"00000000");
+    if (digits.wrapping_add(0x7676_7676_7676_7676) | digits) & 0x8080_8080_8080_8080 != 0 {
+        return None;
+    }
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    Some(fours.wrapping_mul(10_000 << 32 | 1) >> 32)
 }
 
 /// Billionths in one unit of the last place, by the number of places.

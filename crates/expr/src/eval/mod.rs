@@ -1,6 +1,7 @@
 //! Evaluates an expression on one row, allocating nothing once the scratch buffers have grown.
 
 mod cast;
+mod direct;
 pub(crate) mod like;
 mod text;
 mod walk;
@@ -48,6 +49,7 @@ impl EvalError {
 impl Expr {
     /// Whether it is TRUE, and so neither FALSE nor NULL, on a `row` of `level`.
     /// That level must see the expression's own.
+    #[inline]
     pub fn is_true(
         &self,
         batch: &Batch,
@@ -56,8 +58,11 @@ impl Expr {
         context: &Context,
         scratch: &mut Scratch,
     ) -> Result<bool, EvalError> {
-        let value = Evaluator::new(batch, level, row, context, scratch).value(&self.node)?;
-        Ok(matches!(value, Scalar::Bool(true)))
+        let truth = match direct::truth(&self.node, batch, level, row) {
+            Some(truth) => truth,
+            None => Evaluator::new(batch, level, row, context, scratch).truth(&self.node)?,
+        };
+        Ok(truth == Some(true))
     }
 
     /// Evaluates it on a `row` of the column's level, and writes the result to that cell.
@@ -71,6 +76,9 @@ impl Expr {
         scratch: &mut Scratch,
     ) -> Result<(), EvalError> {
         debug_assert!(self.ty().is_none_or(|ty| ty == column.ty));
+        if let Some(value) = direct::looked_up(&self.node, batch, column.level, row) {
+            return put(batch, column, row, value);
+        }
         let result =
             Evaluator::new(batch, column.level, row, context, scratch).value(&self.node)?;
         let overflow =
@@ -91,14 +99,19 @@ impl Expr {
             Scalar::Text(Text::Borrowed(text)) => Value::String(text),
             Scalar::Text(Text::Stacked { start, end }) => Value::String(&scratch.stack[start..end]),
         };
-        if let Value::String(text) = value
-            && batch.text_len() + text.len() > BATCH_TEXT_BYTES_MAX
-        {
-            return Err(EvalError::new("the record's computed text is larger than 256 MiB"));
-        }
-        batch.set(column, row, value);
-        Ok(())
+        put(batch, column, row, value)
     }
+}
+
+#[inline(always)]
+fn put(batch: &mut Batch, column: &Column, row: usize, value: Value) -> Result<(), EvalError> {
+    if let Value::String(text) = value
+        && batch.text_len() + text.len() > BATCH_TEXT_BYTES_MAX
+    {
+        return Err(EvalError::new("the record's computed text is larger than 256 MiB"));
+    }
+    batch.set(column, row, value);
+    Ok(())
 }
 
 /// The value of a tree that reads nothing.

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Context, EvalError, Scratch, Text, like};
+use super::{Context, EvalError, Scratch, Text, direct, like};
 use crate::tree::{Kind, Literal, Node, Operator, Probe, Scalar};
 use crate::{Batch, Column, Type, Value};
 
@@ -10,7 +10,7 @@ pub(super) type Datum<'a> = Scalar<Text<'a>>;
 pub(super) type Evaluated<'a> = Result<Datum<'a>, EvalError>;
 
 /// TRUE, FALSE, or `None` for NULL.
-type Truth = Option<bool>;
+pub(super) type Truth = Option<bool>;
 
 /// Results borrow the tree and the context but not the batch, so they can be stored in it.
 pub(super) struct Evaluator<'a, 'b> {
@@ -117,7 +117,10 @@ impl<'a, 'b> Evaluator<'a, 'b> {
         Ok(truth.map_or(Scalar::Null, Scalar::Bool))
     }
 
-    fn truth(&mut self, node: &'a Node) -> Result<Truth, EvalError> {
+    pub fn truth(&mut self, node: &'a Node) -> Result<Truth, EvalError> {
+        if let Some(truth) = direct::truth(node, self.batch, self.level, self.row) {
+            return Ok(truth);
+        }
         Ok(match self.value(node)? {
             Scalar::Bool(truth) => Some(truth),
             _ => None,
@@ -226,10 +229,14 @@ impl<'a, 'b> Evaluator<'a, 'b> {
         branches: &'a [[Node; 2]],
     ) -> Result<Option<&'a Node>, EvalError> {
         let height = self.scratch.stack.len();
-        let subject = operand.map_or(Ok(Scalar::Bool(true)), |operand| self.value(operand))?;
+        let subject = operand.map(|operand| self.value(operand)).transpose()?;
         let mut chosen = None;
         for [test, result] in branches {
-            if self.order(subject, test)? == Some(Ordering::Equal) {
+            let applies = match subject {
+                Some(subject) => self.order(subject, test)? == Some(Ordering::Equal),
+                None => self.truth(test)? == Some(true),
+            };
+            if applies {
                 chosen = Some(result);
                 break;
             }

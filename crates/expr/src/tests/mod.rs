@@ -1,6 +1,7 @@
 //! Tests through the public API, and the one record that the SQL tests share.
 
 mod compile;
+mod direct;
 mod evaluate;
 mod numbers;
 mod times;
