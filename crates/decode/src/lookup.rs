@@ -71,7 +71,7 @@ pub fn read_lookup(file: &LookupFile, bytes: &[u8]) -> Result<LookupTable, Strin
 fn reworded(reason: &str) -> String {
     reason
         .replace("set the stream's", "set the lookup's")
-        .replace(csv::NO_HEADER_HELP, "a lookup's file needs a header row")
+        .replace(csv::NO_HEADER_HELP, "add it to the header row, or correct `columns`")
         .replace(text::STILL_COMPRESSED, "compressed; unpack it")
 }
 
@@ -117,7 +117,7 @@ mod tests {
             (b"ad,bid\na,1\nb\n", ", line 3: expected 2 columns, found 1"),
             (b"ad,bid\n\xe9,1\n", "set the lookup's `encoding`"),
             (b"ad,bids\na,1\n", ": the header has no column `bid` (it has: ad, bids); did you"),
-            (b"first,1\nsecond,2\n", "a lookup's file needs a header row"),
+            (b"first,1\nsecond,2\n", "add it to the header row, or correct `columns`"),
             (b"", ": the file is empty"),
             (b"\xff\xfe\n\0", ": the file is empty"),
             (b"\x1f\x8b\x08\0", ": the data is compressed; unpack it"),
