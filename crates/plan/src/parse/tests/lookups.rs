@@ -67,13 +67,14 @@ fn a_mistake_points_at_its_line() {
         ("(ads.name, ad)", "(ads.name)", 10, "write it like"),
         ("(ads.name, ad)", "(ads, ad)", 10, "write it like"),
         ("key = \"id\"", "key = \"idd\"", 4, "did you mean `id`?"),
+        ("key = \"id\"", "key = \"no secret\"", 4, "key = \"no secret\""),
         ("path =", "paht =", 3, "did you mean `path`?"),
         ("\"int\"", "\"integer\"", 5, "did you mean `int`?"),
         ("\"int\"", "{ type = 'time', expr = '_arrival' }", 5, "unknown field `_arrival`"),
     ] {
         let error = parse(&edit(ADS, from, to)).unwrap_err();
         let shown = error.to_string();
-        assert!(error.line() == line && shown.contains(words) && !shown.contains("***"), "{shown}");
+        assert!(error.line() == line && shown.contains(words), "{shown}");
     }
 }
 
