@@ -2,10 +2,13 @@
 
 use std::fs;
 
+use serde_json::json;
+
+use crate::books::{LEDGER, impression};
 use crate::server::*;
 use crate::support::Folder;
 
-const CONFIG: &str = r#"
+pub const CONFIG: &str = r#"
 [sinks.files]
 type = "files"
 url = "out"
@@ -23,9 +26,9 @@ campaign = { type = "string", expr = "LOOKUP(ads.campaign, ad)" }
 stream = "views"
 keys = ["campaign"]
 "#;
-const VIEW: &str = r#"{"ad": "a"}"#;
+pub const VIEW: &str = r#"{"ad": "a"}"#;
 
-fn write_ads(folder: &Folder, campaign: &str) {
+pub fn write_ads(folder: &Folder, campaign: &str) {
     folder.write("ads.csv", format!("ad,campaign,bid\na,{campaign},3\nb,other,0\n"));
 }
 
@@ -129,4 +132,22 @@ fn a_backup_has_the_rows_and_is_restored_under_others() {
     server.post("views", VIEW).gives(200);
     server.flush();
     assert_eq!(totals(&folder, "campaigns"), ["first,1", "second,1"]);
+}
+
+#[test]
+fn the_ledger_replays_its_log_with_the_rows_that_were_in_force() {
+    let more = "[lookups.fees]\npath = 'fees.csv'\nkey = 'id'\n\
+                columns = { id = 'string', fee = 'uint' }\n\
+                [rollups.fees]\nstream = 'ledger'\nkeys = ['campaign']\n\
+                measures = { fees = 'sum(LOOKUP(fees.fee, campaign))' }";
+    let folder = folder_for(&format!("{LEDGER}{more}"), "threads = 1");
+    folder.write("fees.csv", "id,fee\nc1,3\n");
+    let server = Server::with_campaign(&folder, json!({}));
+    server.book([impression(1, "1")]);
+    server.kill();
+    folder.write("fees.csv", "id,fee\nc1,40\n");
+    let server = Server::start(&folder);
+    server.book([impression(2, "1")]);
+    server.flush();
+    assert_eq!(totals(&folder, "fees"), ["c1,43"]);
 }

@@ -9,6 +9,7 @@ mod harness;
 mod joining;
 mod ledger;
 #[cfg(feature = "postgres")]
+mod lookups;
 mod mishaps;
 mod monitoring;
 mod moving;
