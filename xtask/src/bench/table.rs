@@ -109,7 +109,7 @@ pub fn render(outcomes: &[Outcome], requests: u64, rounds: u32, processor: &str)
          Figures are medians, and every output matched the tally. CPU-s is user plus system time \
          of the whole process tree.\n\
          Ratios are to the fastest peer that raced on the shape; on yahoo, to DuckDB.\n\
-         Peers' CPU time leaves out start-up, and Flink's a first job that warms up the same JVM. \
+         Peers' CPU time leaves out start-up, and Flink's two jobs that warm up the same JVM. \
          Wall time and RSS leave out neither.\n\
          The floor only inflates each body and answers: it counts nothing.\n\
          MB is uncompressed JSON."

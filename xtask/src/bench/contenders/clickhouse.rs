@@ -1,7 +1,8 @@
 //! ClickHouse, embedded by `chdb`, on one thread: the uncompressed file in, sorted CSV out.
 //!
-//! Each shape gets the faster of two ways to read the file once into typed columns. Reading it once
-//! per rollup is slower, as is `sumMap`, and one `GROUP BY` for both rollups gains nothing.
+//! Each shape gets the faster of two ways to read the file once into typed columns; on `shuffled`
+//! they are close, so both race. Reading it once per rollup is slower, as is `sumMap`, and one
+//! `GROUP BY` for both rollups gains nothing.
 
 use std::path::Path;
 
@@ -22,17 +23,22 @@ pub fn install(tools: &Path) -> Result<Vec<Box<dyn Contender>>> {
         driver: include_str!("clickhouse/driver.py"),
         setup: include_str!("clickhouse/setup.sql"),
     };
-    let bids = |name, read: &str, shapes: [Shape; 2]| {
+    let bids = |name, read: &str, shapes: &[Shape]| {
+        let workloads: Vec<_> = shapes.iter().copied().map(Workload::Bids).collect();
         let sql = format!("{read}{}", include_str!("clickhouse/rollups.sql"));
-        clickhouse.query(name, &sql, &shapes.map(Workload::Bids), Role::Baseline)
+        clickhouse.query(name, &sql, &workloads, Role::Baseline)
     };
     let yahoo = include_str!("clickhouse/yahoo.sql");
     Ok(vec![
-        bids("JSONExtract", include_str!("clickhouse/extract.sql"), [Shape::Lean, Shape::Many]),
+        bids(
+            "JSONExtract",
+            include_str!("clickhouse/extract.sql"),
+            &[Shape::Lean, Shape::Many, Shape::Shuffled],
+        ),
         bids(
             "JSONEachRow",
             include_str!("clickhouse/each_row.sql"),
-            [Shape::Rich, Shape::Shuffled],
+            &[Shape::Rich, Shape::Shuffled],
         ),
         // That shape's target is set against DuckDB.
         clickhouse.query("join", yahoo, &[Workload::Yahoo], Role::Shown),

@@ -1,4 +1,4 @@
-"""Runs Flink SQL in batch mode on one slot, after a first job that warms the JVM up.
+"""Runs Flink SQL in batch mode on one slot, after jobs that warm the JVM up.
 
 Arguments: the records' file, the tables' definitions, and the statement set.
 """
@@ -18,6 +18,8 @@ from pyflink.java_gateway import get_gateway
 from pyflink.table import EnvironmentSettings, TableEnvironment
 from pyflink.util.exceptions import JavaException
 
+# The compiler is still busy during the second job.
+WARM_UP_JOBS = 2
 WARM_UP_RECORDS = 100_000
 PARTS = Path("parts")
 HEADERS = {
@@ -77,8 +79,9 @@ def main(records: str, setup: str, query: str) -> None:
         sample = Path.cwd() / "warm-up.ndjson"
         with open(records, "rb") as lines:
             sample.write_bytes(b"".join(itertools.islice(lines, WARM_UP_RECORDS)))
-        count(sample, setup, query)
-        shutil.rmtree(PARTS)
+        for _ in range(WARM_UP_JOBS):
+            count(sample, setup, query)
+            shutil.rmtree(PARTS)
         jvm_seconds = jvm.info().totalCpuDuration().get().toMillis() / 1000
         print("start-up:", time.process_time() + jvm_seconds, flush=True)
         count(Path(records), setup, query)
