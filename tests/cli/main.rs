@@ -40,3 +40,4 @@ mod serve_tls;
 mod serve_wire;
 mod server;
 mod support;
+mod yahoo;
