@@ -25,30 +25,60 @@ pub(crate) fn unfinished(stream: &Stream) -> [Vec<usize>; 2] {
     [early, late]
 }
 
+/// Room for a short text, padded with zeros. `from_utf8` takes aligned blocks of 16 bytes whole,
+/// but goes byte by byte before and after them, which is most of a short text.
+#[derive(Default)]
+#[repr(align(16))]
+pub(crate) struct Padded([[u8; 8]; 8]);
+
+/// The text, if a string field takes it. The result may lie in `padded`, which must be new.
 #[inline(always)]
-pub(crate) fn fit_string(text: &[u8], bytes_max: usize) -> Result<&str, Misfit> {
-    if text.len() > bytes_max {
+pub(crate) fn fit_string<'a>(
+    text: &'a [u8],
+    bytes_max: usize,
+    padded: &'a mut Padded,
+) -> Result<&'a str, Misfit> {
+    let len = text.len();
+    if len > bytes_max {
         return Err(Misfit::TooLong);
     }
-    if has_nul(text) {
+    let (has_nul, blocks) = match padded.fill(text) {
+        Some(has_nul) => (has_nul, &padded.0.as_flattened()[..len.next_multiple_of(16)]),
+        None => (text.contains(&0), text),
+    };
+    if has_nul {
         return Err(Misfit::Nul);
     }
-    str::from_utf8(text).map_err(|_| Misfit::NotUtf8)
+    match str::from_utf8(blocks) {
+        Ok(valid) => Ok(&valid[..len]),
+        Err(_) => Err(Misfit::NotUtf8),
+    }
 }
 
-/// A word at a time, with the last overlapping, since most texts are too short to repay `memchr`.
-#[inline(always)]
-fn has_nul(text: &[u8]) -> bool {
-    let zeros = |word: &[u8; 8]| {
-        let word = u64::from_le_bytes(*word);
-        word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080
-    };
-    if let Some(last) = text.last_chunk() {
-        return zeros(last) != 0 || text.as_chunks().0.iter().any(|word| zeros(word) != 0);
-    }
-    match (text.first_chunk(), text.last_chunk()) {
-        (Some(&[a, b, c, d]), Some(&[e, f, g, h])) => zeros(&[a, b, c, d, e, f, g, h]) != 0,
-        _ => text.contains(&0),
+impl Padded {
+    /// Copies a text of 4 to 63 bytes a word at a time, and says whether it has a NUL.
+    #[inline(always)]
+    fn fill(&mut self, text: &[u8]) -> Option<bool> {
+        let zeros = |word: u64| word.wrapping_sub(0x0101_0101_0101_0101) & !word;
+        let (words, rest) = text.as_chunks::<8>();
+        let (last, tail) = match text.last_chunk() {
+            Some(last) => {
+                let last = u64::from_le_bytes(*last);
+                (last, last >> 8 >> (56 - 8 * rest.len()))
+            }
+            None => {
+                let [low, high] = [text.first_chunk()?, text.last_chunk()?]
+                    .map(|half| u64::from(u32::from_le_bytes(*half)));
+                (low | high << 32, low | high << (8 * (rest.len() - 4)))
+            }
+        };
+        *self.0.get_mut(words.len())? = tail.to_le_bytes();
+        let mut found = zeros(last);
+        for (copy, word) in self.0.iter_mut().zip(words) {
+            *copy = *word;
+            found |= zeros(u64::from_le_bytes(*word));
+        }
+        Some(found & 0x8080_8080_8080_8080 != 0)
     }
 }
 
@@ -59,13 +89,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_nul_is_found_at_any_place_among_any_bytes() {
-        for (len, filler) in (0..40).flat_map(|len| [1, b'a', 0x80, 0xff].map(|it| (len, it))) {
-            assert!(!has_nul(&vec![filler; len]));
-            for at in 0..len {
-                let mut text = vec![filler; len];
-                text[at] = 0;
-                assert!(has_nul(&text), "{text:?}");
+    fn text_of_any_length_is_judged_as_the_standard_library_would() {
+        let oddities: [&[u8]; 7] =
+            [b"", b"\0", b"\x01", b"\x80", b"\xc3", b"\xff\0", "€".as_bytes()];
+        for (len, at) in (0..72).flat_map(|len| (0..=len).map(move |at| (len, at))) {
+            for oddity in oddities {
+                let mut text: Vec<u8> = (b'!'..).take(len).collect();
+                text.splice(at..at, oddity.iter().copied());
+                let expected = str::from_utf8(&text).ok();
+                match fit_string(&text, 99, &mut Padded::default()) {
+                    Err(Misfit::Nul) => assert!(text.contains(&0)),
+                    found => assert!(found.ok() == expected && !text.contains(&0), "{text:?}"),
+                }
             }
         }
     }

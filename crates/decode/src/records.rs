@@ -116,7 +116,7 @@ impl Records {
             // The record is past saving, as `judge` will find.
             Type::String if self.batch.text_len() > self.text_end_max() => return Ok(()),
             Type::String => {
-                match fields::fit_string(text, self.limits.max_string) {
+                match fields::fit_string(text, self.limits.max_string, &mut Default::default()) {
                     Ok(text) => self.batch.set(column, row, Value::String(text)),
                     Err(misfit) => return self.misfit(field, misfit),
                 }

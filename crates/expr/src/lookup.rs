@@ -161,13 +161,15 @@ impl LookupTable {
 
     #[inline(always)]
     pub(crate) fn get(&self, column: usize, row: usize) -> Value<'_> {
+        self.rows.get(&self.columns[column], row)
+    }
+
+    /// A cell, if it holds text.
+    #[inline(always)]
+    pub(crate) fn text(&self, column: usize, row: usize) -> Option<&str> {
         let (column, words) = (&self.columns[column], self.rows.rows(0).row(row));
-        match column.ty {
-            Type::String if column.is_present(words) => {
-                Value::String(self.rows.text(words[column.word]))
-            }
-            _ => self.rows.get(column, row),
-        }
+        let is_text = column.ty == Type::String && column.is_present(words);
+        is_text.then(|| self.rows.text(words[column.word]))
     }
 
     /// The row whose key equals this, as `=` would have it.

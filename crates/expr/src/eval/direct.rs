@@ -3,8 +3,8 @@
 
 use super::walk::Truth;
 use crate::lookup::same_bytes;
-use crate::tree::{Comparison, Kind, Node, Scalar};
-use crate::{Batch, Column, Type, Value};
+use crate::tree::{Comparison, Kind, Node, Probe, Scalar};
+use crate::{Batch, Column, Type};
 
 /// The word of a cell that a `row` of `level` sees, unless it is NULL.
 #[inline(always)]
@@ -39,14 +39,14 @@ pub(super) fn truth(node: &Node, batch: &Batch, level: usize, row: usize) -> Opt
     Some(Some(comparison.holds(order)))
 }
 
-/// A lookup by a field.
+/// A lookup by a field: where its result lies, if the table has the key.
 #[inline(always)]
 pub(super) fn looked_up<'a>(
     node: &'a Node,
     batch: &Batch,
     level: usize,
     row: usize,
-) -> Option<Value<'a>> {
+) -> Option<(&'a Probe, Option<usize>)> {
     let Kind::Lookup(key, probe) = &node.kind else { return None };
     let Kind::Column(column) = &key.kind else { return None };
     let found = match (word(column, batch, level, row), column.ty) {
@@ -55,5 +55,5 @@ pub(super) fn looked_up<'a>(
         (Some(word), Type::Uint) => probe.table.find(Scalar::Integer(word.into())),
         _ => return None,
     };
-    Some(found.map_or(Value::Null, |row| probe.table.get(probe.column, row)))
+    Some((probe, found))
 }

@@ -76,9 +76,25 @@ impl Expr {
         scratch: &mut Scratch,
     ) -> Result<(), EvalError> {
         debug_assert!(self.ty().is_none_or(|ty| ty == column.ty));
-        if let Some(value) = direct::looked_up(&self.node, batch, column.level, row) {
-            return put(batch, column, row, value);
+        let Some((probe, found)) = direct::looked_up(&self.node, batch, column.level, row) else {
+            return self.walk_and_store(batch, column, row, context, scratch);
+        };
+        let Some(found) = found else { return put(batch, column, row, Value::Null) };
+        // A value whose type is not known here would be copied through memory.
+        match probe.table.text(probe.column, found) {
+            Some(text) => put(batch, column, row, Value::String(text)),
+            None => put(batch, column, row, probe.table.get(probe.column, found)),
         }
+    }
+
+    fn walk_and_store(
+        &self,
+        batch: &mut Batch,
+        column: &Column,
+        row: usize,
+        context: &Context,
+        scratch: &mut Scratch,
+    ) -> Result<(), EvalError> {
         let result =
             Evaluator::new(batch, column.level, row, context, scratch).value(&self.node)?;
         let overflow =
