@@ -128,6 +128,7 @@ impl Layout {
 /// The rows of one level. Rows of one parent are adjacent, and parents come in order.
 #[derive(Clone, Debug)]
 pub struct Rows {
+    /// The rows, and then room for more, which holds anything.
     words: Vec<u64>,
     stride: usize,
     len: usize,
@@ -155,41 +156,56 @@ impl Rows {
     /// Every row, one after another.
     #[inline(always)]
     pub fn words(&self) -> &[u64] {
-        &self.words
+        &self.words[..self.len * self.stride]
     }
 
     /// One row.
     #[inline(always)]
     pub fn row(&self, row: usize) -> &[u64] {
+        debug_assert!(row < self.len);
         &self.words[row * self.stride..][..self.stride]
     }
 
     /// One row, to write.
     #[inline(always)]
     pub fn row_mut(&mut self, row: usize) -> &mut [u64] {
+        debug_assert!(row < self.len);
         &mut self.words[row * self.stride..][..self.stride]
     }
 
     /// Adds a row of NULLs, and returns its number.
     #[inline(always)]
     pub fn push(&mut self, parent_row: usize) -> usize {
-        let end = self.words.len() + self.stride;
-        if self.stride <= 8 {
-            // A copy of fixed size is a few stores, where `resize` calls `memset`.
-            self.words.extend_from_slice(&[parent_row as u64, 0, 0, 0, 0, 0, 0, 0]);
-            self.words.truncate(end);
-        } else {
-            self.words.push(parent_row as u64);
-            self.words.resize(end, 0);
+        let stride = self.stride;
+        let row = self.room(stride.max(8));
+        // A copy of fixed size is a few stores, where `fill` calls `memset`.
+        row[..8].copy_from_slice(&[parent_row as u64, 0, 0, 0, 0, 0, 0, 0]);
+        if stride > 8 {
+            row[8..].fill(0);
         }
         self.len += 1;
         self.len - 1
     }
 
+    /// Words after the last row, holding anything. Write whole rows there, and [`keep`](Self::keep) them.
+    #[inline(always)]
+    pub fn room(&mut self, words: usize) -> &mut [u64] {
+        let start = self.len * self.stride;
+        if start + words > self.words.len() {
+            self.words.resize(start + words, 0);
+        }
+        &mut self.words[start..start + words]
+    }
+
+    /// Adds the rows that were written at the start of the [`room`](Self::room).
+    #[inline(always)]
+    pub fn keep(&mut self, rows: usize) {
+        self.len += rows;
+    }
+
     /// Drops the rows from `len` on.
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
-        self.words.truncate(self.len * self.stride);
     }
 }
 
@@ -320,7 +336,7 @@ impl Batch {
     /// Bytes of rows and text held.
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        self.levels.iter().map(|rows| rows.words.len() * 8).sum::<usize>() + self.text.len()
+        self.levels.iter().map(|rows| rows.len * rows.stride * 8).sum::<usize>() + self.text.len()
     }
 
     /// Drops every row, and gives back the memory that an unusually large record took.
@@ -328,6 +344,7 @@ impl Batch {
         const KEPT_BYTES_MAX: usize = 1 << 20;
         for rows in &mut self.levels {
             rows.truncate(0);
+            rows.words.truncate(KEPT_BYTES_MAX / 8);
             rows.words.shrink_to(KEPT_BYTES_MAX / 8);
         }
         self.text.clear();

@@ -54,8 +54,9 @@ impl Guess {
     }
 }
 
+/// Reads from an opening brace or the end of a value, to the next value or the object's end.
 #[inline(always)]
-fn read_next(
+pub(crate) fn read_next(
     scan: impl Scan,
     input: &[u8],
     start: usize,

@@ -6,6 +6,7 @@ mod reader;
 mod scan;
 mod skip;
 mod survey;
+mod template;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -42,6 +43,7 @@ impl Json {
         let tree = Tree::new(stream);
         let mut memory = Memory::default();
         memory.guesses.resize_with(tree.guess_count, Default::default);
+        memory.templates.resize_with(stream.layout.level_count(), Default::default);
         Self { kernel: Kernel::best(), tree, memory }
     }
 

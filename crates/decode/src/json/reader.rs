@@ -7,6 +7,7 @@ use bidtally_expr::Value;
 use super::guess::{CLOSED, Guess, UNDECLARED};
 use super::scan::Scan;
 use super::skip;
+use super::template::{Deferred, Target, Template};
 use super::token::{self, Broken, Expected, byte, space};
 use super::tree::{GUESSES_PER_OBJECT, Node, NodeId, Role, Tree};
 use crate::records::Records;
@@ -24,6 +25,9 @@ pub(crate) struct Unfit {
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
     pub guesses: Vec<Guess>,
+    /// By level.
+    pub templates: Vec<Template>,
+    deferred: Vec<Deferred>,
     unfit: Vec<Unfit>,
     pub unescaped: Vec<u8>,
 }
@@ -178,6 +182,11 @@ impl<'a, S: Scan> Reader<'a, S> {
         let unfit_before = self.memory.unfit.len();
         let (mut at, mut more) = self.open_array(array, at);
         while more {
+            if let Some(end) = self.alike_elements(level, node, array, at) {
+                self.read_deferred(array, unfit_before)?;
+                (at, more) = after_element(input, end)?;
+                continue;
+            }
             self.elements += 1;
             if self.elements > self.records.limits.elements_max {
                 at = self.skip(array, at)?;
@@ -193,6 +202,49 @@ impl<'a, S: Scan> Reader<'a, S> {
             (at, more) = after_element(input, at)?;
         }
         Ok(at)
+    }
+
+    /// Reads the elements from `at` that have the array's usual layout, if any do, to their end.
+    #[inline(always)]
+    fn alike_elements(
+        &mut self,
+        level: usize,
+        node: &Node,
+        array: Place,
+        at: usize,
+    ) -> Option<usize> {
+        let (scan, input) = (self.scan, self.input);
+        let Memory { templates, deferred, .. } = self.memory;
+        let template = &mut templates[level];
+        let is_object = matches!(node.role, Role::Object) && byte(input, at) == b'{';
+        if !is_object || !template.is_ready(scan, input, at, (self.tree, node)) {
+            return None;
+        }
+        let target = Target {
+            elements_max: self.records.limits.elements_max.saturating_sub(self.elements),
+            rows: self.records.batch.rows_mut(level),
+            parent_row: array.row,
+            deferred,
+        };
+        let (count, end) = scan.enter(
+            #[inline(always)]
+            || template.run(scan, input, at, target),
+        );
+        self.elements += count;
+        self.deepest = self.deepest.max(array.depth + 1);
+        (count > 0).then_some(end)
+    }
+
+    /// Hands fields the values that a template has left for them.
+    #[inline(always)]
+    fn read_deferred(&mut self, array: Place, unfit_before: usize) -> Result<(), Broken> {
+        for index in 0..self.memory.deferred.len() {
+            let Deferred { node, row, at } = self.memory.deferred[index];
+            self.fields(self.node(node), Place { row, ..array.inside() }, at)?;
+            self.memory.unfit.truncate(unfit_before + 1);
+        }
+        self.memory.deferred.clear();
+        Ok(())
     }
 
     fn indexes(&mut self, node: &Node, place: Place, at: usize) -> Result<usize, Broken> {

@@ -1,5 +1,6 @@
 //! The JSON reader against `serde_json`, and how it finds records.
 
+mod arrays;
 mod oracle;
 mod random;
 

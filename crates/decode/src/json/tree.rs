@@ -99,6 +99,11 @@ impl Tree {
 }
 
 impl Node {
+    /// Whether no path goes on from here.
+    pub fn is_leaf(&self) -> bool {
+        self.members.is_empty() && self.indexes.is_empty() && self.each.is_none()
+    }
+
     /// The children whose fields lie in the same row as this node's.
     pub fn children_in_row(&self) -> impl Iterator<Item = NodeId> {
         let members = self.members.iter().map(|(_, child)| *child);

@@ -169,7 +169,7 @@ impl Writer {
     }
 }
 
-fn scalar(rng: &mut Rng) -> String {
+pub fn scalar(rng: &mut Rng) -> String {
     match rng.u8(..6) {
         0 => pick(rng, &ODD_SCALARS).to_owned(),
         1 => {

@@ -1,0 +1,250 @@
+//! Reads a run of array elements that are all spelled alike.
+//!
+//! A template is learned from one element, a flat object: the bytes around its values, and what
+//! each value is for. Those bytes were checked then, so comparing them replaces reading them. An
+//! element that differs leaves no trace, and the general reader takes it.
+
+use bidtally_expr::Rows;
+
+use super::guess::{CLOSED, UNDECLARED, read_next};
+use super::scan::{Scan, chunk_at};
+use super::token::{self, byte, space};
+use super::tree::{Node, NodeId, Role, Tree};
+
+/// Words in the widest row that a template fills.
+const ROW_WORDS_MAX: usize = 16;
+const MEMBERS_MAX: usize = 32;
+const RUN_MAX: usize = 64;
+/// Elements between attempts, where layouts keep changing.
+const REST_MAX: u32 = 1023;
+/// A run may stop this close to the input's end only because it reads ahead.
+const READ_AHEAD_BYTES: usize = 128;
+
+/// Up to 32 bytes that must stand at a place.
+#[derive(Clone, Copy, Debug, Default)]
+struct Literal {
+    bytes: [u8; 32],
+    needed: u32,
+    len: u32,
+}
+
+impl Literal {
+    fn new(parts: &[&[u8]]) -> Option<Self> {
+        let (mut bytes, mut len) = ([0; 32], 0);
+        for part in parts {
+            bytes.get_mut(len..len + part.len())?.copy_from_slice(part);
+            len += part.len();
+        }
+        Some(Self { bytes, needed: ((1_u64 << len) - 1) as u32, len: len as u32 })
+    }
+
+    #[inline(always)]
+    fn is_in(&self, scan: impl Scan, bytes: &[u8; 32]) -> bool {
+        self.needed & !scan.equal_bytes(bytes, &self.bytes) == 0
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Use {
+    /// A whole number, for this word of the row.
+    Integer(u8),
+    /// Any other value that fields take.
+    Fields(NodeId),
+    Skip,
+}
+
+/// A value, and the bytes from it to the next. After the last, the next is in the next element.
+#[derive(Clone, Copy, Debug)]
+struct Member {
+    value: Use,
+    then: Literal,
+}
+
+/// A value that a run has checked, and left for its fields to read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Deferred {
+    pub node: NodeId,
+    pub row: usize,
+    pub at: usize,
+}
+
+/// The layout of one array's elements.
+#[derive(Debug, Default)]
+pub(crate) struct Template {
+    /// From the opening brace to the first value.
+    opening: Literal,
+    members: Vec<Member>,
+    /// From the last value to the element's end.
+    closing: Literal,
+    /// A row whose integers are marked as present.
+    blank: [u64; ROW_WORDS_MAX],
+    /// Whether it has read an element since it last failed at once.
+    is_trusted: bool,
+    /// Elements to leave to the general reader, now and after the next failure.
+    rest: u32,
+    next_rest: u32,
+}
+
+/// Where a run may go.
+pub(crate) struct Target<'a> {
+    pub rows: &'a mut Rows,
+    pub parent_row: usize,
+    pub elements_max: usize,
+    pub deferred: &'a mut Vec<Deferred>,
+}
+
+impl Template {
+    /// Whether to try at this element, which starts at `at`.
+    #[inline(always)]
+    pub fn is_ready(
+        &mut self,
+        scan: impl Scan,
+        input: &[u8],
+        at: usize,
+        (tree, object): (&Tree, &Node),
+    ) -> bool {
+        if self.rest > 0 {
+            self.rest -= 1;
+            return false;
+        }
+        if !self.is_trusted && self.learn(scan, input, at, tree, object).is_none() {
+            self.back_off();
+            return false;
+        }
+        true
+    }
+
+    /// Adds a row for each element from `start` that fits. Returns their number, and the last's end.
+    #[inline(always)]
+    pub fn run(
+        &mut self,
+        scan: impl Scan,
+        input: &[u8],
+        start: usize,
+        target: Target,
+    ) -> (usize, usize) {
+        let Target { rows, parent_row, elements_max, deferred } = target;
+        let (first_row, stride, count_max) = (rows.len(), rows.stride(), elements_max.min(RUN_MAX));
+        self.blank[0] = parent_row as u64;
+        let room = rows.room(RUN_MAX * stride + ROW_WORDS_MAX);
+        let (mut count, mut last_value_end) = (0, start);
+        let mut read = || {
+            let last = self.members.last()?;
+            if stride > ROW_WORDS_MAX || !self.opening.is_in(scan, chunk_at(input, start)?) {
+                return None;
+            }
+            let mut at = start + self.opening.len as usize;
+            while count < count_max {
+                let row: &mut [u64; ROW_WORDS_MAX] = room[count * stride..].first_chunk_mut()?;
+                row[..8].copy_from_slice(&self.blank[..8]);
+                if stride > 8 {
+                    row[8..].copy_from_slice(&self.blank[8..]);
+                }
+                for member in &self.members {
+                    let row = (&mut *row, first_row + count);
+                    let (end, following) = value(scan, input, at, member.value, row, deferred)?;
+                    if !member.then.is_in(scan, following) {
+                        let is_last = std::ptr::eq(member, last);
+                        (is_last && self.closing.is_in(scan, following)).then_some(())?;
+                        (count, last_value_end) = (count + 1, end);
+                        return Some(());
+                    }
+                    at = end + member.then.len as usize;
+                }
+                (count, last_value_end) = (count + 1, at - last.then.len as usize);
+            }
+            Some(())
+        };
+        let has_failed = read().is_none();
+        rows.keep(count);
+        if !has_failed {
+            (self.is_trusted, self.next_rest) = (true, self.next_rest / 2);
+        } else if last_value_end + READ_AHEAD_BYTES < input.len() {
+            self.is_trusted = count > 0;
+            self.back_off();
+        }
+        while deferred.pop_if(|value| value.row >= first_row + count).is_some() {}
+        (count, last_value_end + self.closing.len as usize)
+    }
+
+    fn back_off(&mut self) {
+        self.next_rest = (2 * self.next_rest + 1).min(REST_MAX);
+        self.rest = self.next_rest;
+    }
+
+    /// After `None` it must not be run.
+    #[cold]
+    fn learn(
+        &mut self,
+        scan: impl Scan,
+        input: &[u8],
+        start: usize,
+        tree: &Tree,
+        object: &Node,
+    ) -> Option<()> {
+        self.members.clear();
+        self.blank = [0; ROW_WORDS_MAX];
+        let (mut next, mut at) = read_next(scan, input, start, true, object).ok()?;
+        let (opening, mut seen) = (&input[start..at], 0);
+        self.opening = Literal::new(&[opening])?;
+        while next != CLOSED && self.members.len() < MEMBERS_MAX {
+            let end = token::scalar(scan, input, at).ok()?;
+            let mut value = Use::Skip;
+            if next != UNDECLARED {
+                let node = &tree.nodes[next as usize];
+                (node.is_leaf() && seen & node.sibling_bit == 0).then_some(())?;
+                seen |= node.sibling_bit;
+                value = Use::Fields(next);
+                if let Role::Integer(column) = node.role
+                    && token::plain_integer(input, at).is_some()
+                {
+                    *self.blank.get_mut(column.mask_word)? |= column.mask;
+                    value = Use::Integer(u8::try_from(column.word).ok()?);
+                }
+            }
+            (next, at) = read_next(scan, input, end, false, object).ok()?;
+            let mut then = Literal::new(&[&input[end..at]])?;
+            if next == CLOSED {
+                let comma = space(input, at);
+                let has_next = byte(input, comma) == b',';
+                let between = if has_next { &input[at..space(input, comma + 1)] } else { b"," };
+                self.closing = then;
+                then = Literal::new(&[&input[end..at], between, opening])?;
+            }
+            self.members.push(Member { value, then });
+        }
+        (next == CLOSED).then_some(())
+    }
+}
+
+/// Reads the value at `at` for a row and its number. Returns its end, and the bytes that follow.
+#[inline(always)]
+fn value<'a>(
+    scan: impl Scan,
+    input: &'a [u8],
+    at: usize,
+    purpose: Use,
+    (row, row_number): (&mut [u64; ROW_WORDS_MAX], usize),
+    deferred: &mut Vec<Deferred>,
+) -> Option<(usize, &'a [u8; 32])> {
+    let end = match purpose {
+        Use::Integer(word) => {
+            let cell = &mut row[usize::from(word) % ROW_WORDS_MAX];
+            let bytes: &[u8; 40] = chunk_at(input, at)?;
+            // No literal starts as a fraction or an exponent does.
+            if let Some((number, digits)) = token::short_digits(*bytes.first_chunk()?) {
+                *cell = number;
+                return Some((at + digits, bytes[digits..].first_chunk()?));
+            }
+            let end;
+            (*cell, end) = token::plain_integer(input, at)?;
+            end
+        }
+        Use::Fields(node) => {
+            deferred.push(Deferred { node, row: row_number, at });
+            token::scalar(scan, input, at).ok()?
+        }
+        Use::Skip => token::scalar(scan, input, at).ok()?,
+    };
+    Some((end, chunk_at(input, end)?))
+}
