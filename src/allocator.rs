@@ -10,6 +10,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use rustix::mm::{Advice, madvise};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
+const CACHE_LINE_BYTES: usize = 64;
 
 pub struct HugePages;
 
@@ -30,22 +31,44 @@ fn advised(block: *mut u8, size: usize) -> *mut u8 {
     block
 }
 
-// SAFETY: every call goes to `System` with its arguments, and its result comes back, unchanged.
+/// A block of cache lines that is a whole number of huge pages gets exactly those.
+#[inline]
+fn placed(layout: Layout) -> Layout {
+    if layout.align() >= CACHE_LINE_BYTES && layout.size().is_multiple_of(HUGE_PAGE_BYTES) {
+        return layout.align_to(HUGE_PAGE_BYTES).unwrap_or(layout);
+    }
+    layout
+}
+
+// SAFETY: every call goes to `System`, and its result comes back unchanged. A layout is made
+// stricter, if at all, in the same way when its block is freed.
 unsafe impl GlobalAlloc for HugePages {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller keeps the same contract.
-        advised(unsafe { System.alloc(layout) }, layout.size())
+        advised(unsafe { System.alloc(placed(layout)) }, layout.size())
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller keeps the same contract.
-        advised(unsafe { System.alloc_zeroed(layout) }, layout.size())
+        advised(unsafe { System.alloc_zeroed(placed(layout)) }, layout.size())
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        if layout.align() >= CACHE_LINE_BYTES {
+            // SAFETY: the caller vouches for the old block, and that the new size suits the
+            // alignment. The copy stays within both blocks, which are apart.
+            unsafe {
+                let moved = self.alloc(Layout::from_size_align_unchecked(size, layout.align()));
+                if !moved.is_null() {
+                    moved.copy_from_nonoverlapping(block, size.min(layout.size()));
+                    self.dealloc(block, layout);
+                }
+                return moved;
+            }
+        }
         // SAFETY: the caller keeps the same contract.
         advised(unsafe { System.realloc(block, layout, size) }, size)
     }
@@ -53,7 +76,7 @@ unsafe impl GlobalAlloc for HugePages {
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller keeps the same contract.
-        unsafe { System.dealloc(block, layout) }
+        unsafe { System.dealloc(block, placed(layout)) }
     }
 }
 
@@ -69,5 +92,16 @@ mod tests {
         words.truncate(1 << 19);
         words.shrink_to_fit();
         assert!(words.into_iter().eq(0..1 << 19));
+    }
+
+    #[test]
+    fn cache_lines_that_fill_huge_pages_start_at_one() {
+        #[repr(align(64))]
+        struct Line(usize);
+        let mut lines: Vec<_> = (0..1 << 15).map(Line).collect();
+        assert_eq!(lines.as_ptr().addr() % super::HUGE_PAGE_BYTES, 0);
+        (1 << 15..100_000).for_each(|number| lines.push(Line(number)));
+        lines.shrink_to_fit();
+        assert!(lines.iter().map(|line| line.0).eq(0..100_000));
     }
 }

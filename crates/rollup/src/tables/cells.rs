@@ -20,7 +20,7 @@ pub fn number(ty: Type, words: &[u64]) -> i128 {
     }
 }
 
-/// Some rows of one level of a batch.
+/// Some rows of one level of a batch, in order and each once.
 #[derive(Clone, Copy)]
 pub struct Selection<'a> {
     pub batch: &'a Batch,
@@ -39,7 +39,15 @@ impl Selection<'_> {
     ) {
         let holder = self.batch.rows(column.level);
         let (words, stride) = (holder.words(), holder.stride());
-        if column.level == self.level {
+        if column.level == self.level
+            && let [first, .., last] = *self.rows
+            && last - first + 1 == self.rows.len()
+            // This lets the compiler check the cell's place once for all rows.
+            && column.word.max(column.mask_word) < stride
+        {
+            let rows = words[first * stride..(last + 1) * stride].chunks_exact(stride);
+            items.zip(rows).for_each(|(item, row)| visit(item, row));
+        } else if column.level == self.level {
             for (item, &row) in items.zip(self.rows) {
                 visit(item, &words[row * stride..row * stride + stride]);
             }

@@ -18,6 +18,7 @@ use super::Memory;
 use super::cells::{Selection, words_of};
 use super::dictionary::Dictionary;
 use super::measures::{MeasureState, Targets};
+use super::packed::PackedCounts;
 use super::words::{BATCH_KEYS_MAX, WordTable};
 
 pub const GROUP_WINDOW_WORD: usize = 1;
@@ -30,6 +31,8 @@ pub struct RollupTables {
     pub group_keys: usize,
     pub groups: WordTable,
     pub rows: WordTable,
+    /// Stands in for rows that are small enough, in a rollup that only counts.
+    pub packed: PackedCounts,
     pub dictionary: Dictionary,
     pub measures: Vec<MeasureState>,
     /// The last window that was looked up.
@@ -62,8 +65,14 @@ impl RollupTables {
         let mut row_words = key_words;
         let measures = rollup.measures.iter();
         let measures = measures.map(|one| MeasureState::new(one, &mut row_words, seed)).collect();
+        let only_counts = rollup.inputs.iter().all(|input| matches!(input.arguments[..], [None]));
+        let may_pack = rollup.keys[group_keys..].iter().all(|key| PackedCounts::takes(key.ty));
         Self {
             group_keys,
+            packed: match only_counts && may_pack {
+                true => PackedCounts::new(group_keys > 0, seed),
+                false => PackedCounts::unused(),
+            },
             groups: WordTable::new(GROUP_KEYS_WORD + words(&rollup.keys[..group_keys]), 1, seed),
             rows: WordTable::new(key_words, row_words - key_words, seed),
             dictionary: Dictionary::new(seed),
@@ -73,7 +82,12 @@ impl RollupTables {
     }
 
     pub fn memory(&self) -> Memory {
-        let tables = [self.groups.memory(), self.rows.memory(), self.dictionary.memory()];
+        let tables = [
+            self.groups.memory(),
+            self.rows.memory(),
+            self.packed.memory(),
+            self.dictionary.memory(),
+        ];
         tables.into_iter().chain(self.measures.iter().map(MeasureState::memory)).sum()
     }
 
@@ -92,8 +106,13 @@ impl RollupTables {
             select(input, batch, start..len.min(start + piece), &mut scratch.events);
             if !scratch.events.is_empty() {
                 self.find_runs(windows, input.level, batch, scratch);
-                self.find_groups(windows, input, parent_level, batch, scratch);
-                self.update_rows(input, batch, scratch);
+                let events = Selection { batch, level: input.level, rows: &scratch.events };
+                let packs = self.packed.is_used_for(events, &input.keys[self.group_keys..]);
+                let row_width = if packs { 1 } else { self.rows.key_words() };
+                self.find_groups(windows, input, parent_level, batch, row_width, scratch);
+                if !packs || !self.count_packed(input, batch, scratch) {
+                    self.update_rows(input, batch, scratch);
+                }
             }
         }
     }
@@ -139,6 +158,7 @@ impl RollupTables {
         input: &Input,
         parent_level: usize,
         batch: &Batch,
+        row_width: usize,
         scratch: &mut Scratch,
     ) {
         let Scratch { events, run_sources, run_starts, group_keys, row_keys, .. } = scratch;
@@ -152,14 +172,35 @@ impl RollupTables {
         let sources = Selection { batch, level: parent_level, rows: run_sources };
         sources.fill_keys(&input.keys[..self.group_keys], group_keys, width, &mut self.dictionary);
 
-        let width = self.rows.key_words();
-        let row_keys = first_words(row_keys, events.len() * width);
+        let row_keys = first_words(row_keys, events.len() * row_width);
         self.groups.find_all(group_keys, |run, group, state| {
             let (start, end) = (run_starts[run], run_starts[run + 1]);
             state[0] += (end - start) as u64;
             // The words after the first are overwritten later, and a plain fill is quickest.
-            row_keys[start * width..end * width].fill(u64::from(group) << ROW_GROUP_SHIFT);
+            row_keys[start * row_width..end * row_width].fill(u64::from(group) << ROW_GROUP_SHIFT);
         });
+    }
+
+    /// Says whether all the events fitted. If not, it leaves the others as `update_rows` needs them.
+    fn count_packed(&mut self, input: &Input, batch: &Batch, scratch: &mut Scratch) -> bool {
+        let Scratch { events, row_keys, group_keys: words, .. } = scratch;
+        let (groups, words) = (&row_keys[..events.len()], first_words(words, events.len()));
+        let selection = Selection { batch, level: input.level, rows: events };
+        if self.packed.count(selection, &input.keys[self.group_keys..], groups, words) {
+            return true;
+        }
+        let mut left = 0;
+        for index in 0..events.len() {
+            if words[index] == 0 {
+                (events[left], words[left]) = (events[index], groups[index]);
+                left += 1;
+            }
+        }
+        events.truncate(left);
+        let width = self.rows.key_words();
+        let keys = first_words(row_keys, left * width).chunks_exact_mut(width);
+        keys.zip(words).for_each(|(key, group)| key[0] = *group);
+        false
     }
 
     fn update_rows(&mut self, input: &Input, batch: &Batch, scratch: &mut Scratch) {

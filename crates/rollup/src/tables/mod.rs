@@ -1,9 +1,11 @@
 //! One worker's tables: they count batches, and are written out sorted.
 
+mod buckets;
 mod cells;
 mod count;
 mod dictionary;
 mod measures;
+mod packed;
 mod prefetch;
 mod sort;
 mod words;
@@ -46,7 +48,7 @@ impl Tables {
 
     /// Whether no event has been counted.
     pub fn is_empty(&self) -> bool {
-        self.rollups.iter().all(|tables| tables.rows.len() == 0)
+        self.rollups.iter().all(|tables| tables.groups.len() == 0)
     }
 
     /// The heap held now, plus what the next growth or [`write`](Self::write) would need on top.

@@ -2,10 +2,10 @@
 
 #![allow(unsafe_code, reason = "the prefetch intrinsic is an unsafe function")]
 
-/// Starts loading `words[index]`. It changes no result, and the index may be out of range.
+/// Starts loading `items[index]`. It changes no result, and the index may be out of range.
 #[inline(always)]
-pub fn prefetch(words: &[u64], index: usize) {
-    let address = words.as_ptr().wrapping_add(index);
+pub fn prefetch<T>(items: &[T], index: usize) {
+    let address = items.as_ptr().wrapping_add(index);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has SSE, and a prefetch never faults, whatever the address.
     unsafe {

@@ -13,7 +13,7 @@ pub const BATCH_KEYS_MAX: usize = 256;
 /// Rows past which a table asks to be cut, well before their numbers leave 32 bits.
 const ROWS_MAX: usize = 1 << 30;
 const HASH_BITS: u64 = !0 << 32;
-const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+pub const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 pub struct WordTable {
     slots: Vec<u64>,
@@ -26,7 +26,7 @@ pub struct WordTable {
 }
 
 #[inline(always)]
-fn fold(left: u64, right: u64) -> u64 {
+pub fn fold(left: u64, right: u64) -> u64 {
     let product = u128::from(left) * u128::from(right);
     product as u64 ^ (product >> 64) as u64
 }

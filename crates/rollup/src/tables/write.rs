@@ -3,17 +3,18 @@
 use std::io::{self, Write};
 use std::iter::Peekable;
 
-use bidtally_expr::{Nanos, Type};
+use bidtally_expr::{Nanos, Type, Value};
 use bidtally_plan::{Key, Rollup};
 
-use super::cells::words_of;
+use super::buckets::Entry;
+use super::cells::{number, words_of};
 use super::count::RollupTables;
 use super::count::{GROUP_KEYS_WORD, GROUP_WINDOW_WORD, ROW_GROUP_SHIFT, ROW_KEYS_WORD};
 use super::dictionary::Dictionary;
 use super::measures::MeasureState;
 use super::sort::{Field, ranks_of, sorted};
 use super::words::WordTable;
-use crate::bytes::shared_len;
+use crate::bytes::{put_varint, shared_len};
 use crate::key;
 use crate::segment::{SectionWriter, SegmentWriter};
 
@@ -36,6 +37,7 @@ impl RollupTables {
         (self.groups.len() + self.rows.len() + values) * size_of::<u64>()
             + ranked * size_of::<u32>()
             + self.dictionary.ranking_bytes()
+            + self.packed.sorting_bytes(self.groups.len())
     }
 
     pub fn write<W: Write>(&self, rollup: &Rollup, out: &mut SegmentWriter<W>) -> io::Result<()> {
@@ -48,6 +50,8 @@ impl RollupTables {
         let rows = sorted(&self.rows, &fields(group, row_keys, ROW_KEYS_WORD, &strings));
         let mut distinct = self.sort_distinct_values(&rows, &strings);
 
+        let packed = self.packed.sorted(&groups);
+        let mut packed = packed.iter().copied().peekable();
         let mut groups = InOrder::new(&self.groups, groups).peekable();
         let mut rows = InOrder::new(&self.rows, rows).peekable();
         while let Some(window) = groups.peek().map(|(_, group)| group[GROUP_WINDOW_WORD]) {
@@ -58,13 +62,46 @@ impl RollupTables {
                 section.start_group(|key| {
                     put_keys(key, group_keys, group, GROUP_KEYS_WORD, &self.dictionary);
                 });
-                while let Some(row) = rows.next_if(|row| row.1[0] >> ROW_GROUP_SHIFT == number) {
+                loop {
+                    let row = rows.next_if(|row| row.1[0] >> ROW_GROUP_SHIFT == number);
+                    let is_due = |&(word, _): &Entry| {
+                        self.packed.group_of(word) == number
+                            && row.is_none_or(|(_, row)| self.is_before(word, row, row_keys))
+                    };
+                    while let Some(entry) = packed.next_if(is_due) {
+                        self.write_packed(entry, &mut section)?;
+                    }
+                    let Some(row) = row else { break };
                     self.write_row(row, row_keys, &mut distinct, &mut section)?;
                 }
             }
             section.out.finish(events)?;
         }
         Ok(())
+    }
+
+    /// Whether a packed word's keys sort before those of a row of its group.
+    fn is_before(&self, word: u64, row: &[u64], keys: &[Key]) -> bool {
+        let packed = self.packed.keys_of(word).map(|key| key.checked_sub(1).map(i128::from));
+        let value = |(bit, key): (usize, &Key)| {
+            (row[0] >> bit & 1 == 0).then(|| number(key.ty, &row[ROW_KEYS_WORD + bit..]))
+        };
+        packed.lt(keys.iter().enumerate().map(value))
+    }
+
+    /// Whatever its type, a number that is not below zero is stored alike.
+    #[inline(always)]
+    fn write_packed<W: Write>(
+        &self,
+        (word, count): Entry,
+        section: &mut RowWriter<W>,
+    ) -> io::Result<()> {
+        let put_key = |out: &mut Vec<u8>| {
+            for key in self.packed.keys_of(word) {
+                key::put(out, key.checked_sub(1).map_or(Value::Null, Value::Uint));
+            }
+        };
+        section.push(put_key, |out| put_varint(out, count))
     }
 
     fn sort_distinct_values(&self, rows: &[u64], strings: &[u32]) -> Vec<DistinctValues<'_>> {

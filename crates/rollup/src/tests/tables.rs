@@ -21,7 +21,7 @@ fn only_section(tables: &Tables) -> Vec<u8> {
 fn memory_covers_rows_strings_distinct_values_and_sketches() {
     let names: Vec<_> = (0..20_000).map(|id| format!("{id:0100}")).collect();
     for (keys, measure, bytes) in [
-        ("'id'", "count(*)", 20_000 * 40..20_000 * 100),
+        ("'id'", "count(*)", 20_000 * 32..20_000 * 100),
         ("'name'", "count(*)", 20_000 * 140..20_000 * 500),
         ("", "count(DISTINCT id)", 20_000 * 32..20_000 * 100),
         ("", "approx_count_distinct(name)", 65_536..100_000),
@@ -85,6 +85,34 @@ fn the_last_of_32_keys_can_be_null() {
     let start = "0,".repeat(31);
     let lines = lines_of(&plan.rollups[0], &[&section]).unwrap();
     assert_eq!(lines, [format!("{start},1"), format!("{start}0,2")]);
+}
+
+#[test]
+fn keys_too_wide_to_pack_sort_among_those_that_are_not() {
+    let plan = plan_of(
+        "streams.s.fields = { a = 'int', b = 'uint' }
+         rollups.r = { stream = 's', keys = ['a', 'b'], window = '1s' }",
+    );
+    let rng = &mut fastrand::Rng::with_seed(1);
+    let mut record = |number: i64| {
+        // The first ones decide how keys are packed.
+        let mut bits = || if number < 300 { rng.u64(..4) } else { u64::MAX >> rng.u32(..64) };
+        let (a, b) = (Value::Int(bits() as i64 >> 1), Value::Uint(bits()));
+        let values = [a, b].map(|value| if rng.u8(..9) == 0 { Value::Null } else { value });
+        // More windows than can be packed, too.
+        (if number % 2 == 0 { 0 } else { number % 9_001 * 1_000_000_000 }, values)
+    };
+    let records: Vec<_> = (0..30_000).map(&mut record).collect();
+    let mut model = std::collections::BTreeMap::new();
+    records.iter().for_each(|record| *model.entry(record).or_insert(0) += 1);
+    let expected = model.iter().map(|((time, [a, b]), count)| (*time, format!("{a},{b},{count}")));
+
+    let (segment, sections) = segment_of(&count_records(&plan, records.iter().copied()));
+    let found = sections.iter().flat_map(|section| {
+        let lines = lines_of(&plan.rollups[0], &[bytes_of(&segment, section)]).unwrap();
+        lines.into_iter().map(|line| (section.window, line))
+    });
+    assert_eq!(Vec::from_iter(found), Vec::from_iter(expected));
 }
 
 #[test]
