@@ -3,12 +3,13 @@
 use std::net::IpAddr;
 
 use bidtally_plan::{Scope, Secret, Token};
-use hyper::header::{AUTHORIZATION, HOST, ORIGIN};
+use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, StatusCode, Uri};
 use ring::digest::{Digest, SHA256, digest};
 use subtle::{ConditionallySelectable, ConstantTimeEq};
 
+use crate::head::Headers;
 use crate::reply::Failure;
 
 /// Digests are compared, so that the time taken shows neither a token's bytes nor its length.
@@ -25,7 +26,7 @@ impl Tokens {
     }
 
     /// Passes a request whose token has the scope, and any request if there are no tokens.
-    pub fn demand(&self, headers: &HeaderMap, scope: Scope) -> Result<(), Failure> {
+    pub fn demand<'a>(&self, headers: impl Into<Headers<'a>>, scope: Scope) -> Result<(), Failure> {
         if self.is_empty() || self.identify(headers)?.allows(scope) {
             return Ok(());
         }
@@ -34,9 +35,9 @@ impl Tokens {
     }
 
     /// The request's token, whatever its scopes.
-    pub fn identify(&self, headers: &HeaderMap) -> Result<&Token, Failure> {
+    pub fn identify<'a>(&self, headers: impl Into<Headers<'a>>) -> Result<&Token, Failure> {
         let refuse = |cause| Failure::new(StatusCode::UNAUTHORIZED, cause);
-        let offered = bearer(headers).ok_or_else(|| {
+        let offered = bearer(headers.into()).ok_or_else(|| {
             refuse("this route needs a token: send `Authorization: Bearer TOKEN`")
         })?;
         let offered = digest(&SHA256, offered);
@@ -57,7 +58,7 @@ pub(crate) fn scope_name(scope: Scope) -> String {
 /// Passes only the token that nodes show each other.
 pub(crate) fn demand_node(headers: &HeaderMap, token: &Secret) -> Result<(), Failure> {
     let known = digest(&SHA256, token.expose().as_bytes());
-    let offered = bearer(headers).filter(|offered| !offered.is_empty());
+    let offered = bearer(headers.into()).filter(|offered| !offered.is_empty());
     if offered.is_some_and(|it| digest(&SHA256, it).as_ref().ct_eq(known.as_ref()).into()) {
         return Ok(());
     }
@@ -65,8 +66,9 @@ pub(crate) fn demand_node(headers: &HeaderMap, token: &Secret) -> Result<(), Fai
     Err(Failure::new(StatusCode::UNAUTHORIZED, cause))
 }
 
-fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
-    let (scheme, token) = headers.get(AUTHORIZATION)?.as_bytes().split_at_checked(7)?;
+fn bearer(headers: Headers<'_>) -> Option<&[u8]> {
+    static NAME: HeaderName = AUTHORIZATION;
+    let (scheme, token) = headers.all(&NAME).next()?.split_at_checked(7)?;
     scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
 }
 

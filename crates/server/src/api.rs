@@ -210,7 +210,7 @@ impl Routes for Api {
         }
         if self.is_late {
             peer.close(Unavailable::Stopping);
-            return Unavailable::Stopping.reply(&request).map(Body::from);
+            return Unavailable::Stopping.reply((&request.into_parts().0).into()).map(Body::from);
         }
         let (head, body) = request.into_parts();
         let answer = self.route(&head, body, peer).await;

@@ -106,8 +106,7 @@ impl Reader<'_, '_> {
         } else {
             "memory_limit"
         };
-        let cause = format!("the body is longer than the {bytes_max} bytes that {limit} allows");
-        Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, cause))
+        Err(too_long(bytes_max, limit))
     }
 
     fn lap(&self, start: Instant, bytes: usize) -> Lap {
@@ -129,6 +128,11 @@ impl Reader<'_, '_> {
         }
         Ok(())
     }
+}
+
+pub(crate) fn too_long(bytes_max: usize, limit: &str) -> Failure {
+    let cause = format!("the body is longer than the {bytes_max} bytes that {limit} allows");
+    Failure::new(StatusCode::PAYLOAD_TOO_LARGE, cause)
 }
 
 /// Claims the memory of an HTTP/2 request, less its body. In HTTP/1 the connection's buffer holds it.

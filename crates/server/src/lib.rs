@@ -9,6 +9,7 @@ mod body;
 mod budget;
 mod connection;
 mod edge;
+mod head;
 mod ingest;
 mod listener;
 mod openapi;

@@ -1,5 +1,6 @@
 //! One connection from accept to close: TLS, HTTP/1.1 or HTTP/2, and its watchdog.
 
+pub(crate) mod direct;
 mod peer;
 mod socket;
 mod unavailable;
@@ -26,6 +27,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::budget::{BUFFER_BYTES, HTTP2_WINDOW_BYTES, Seat};
 use crate::server::Phase;
+use direct::Rewound;
 pub(crate) use peer::Peer;
 use socket::Socket;
 pub(crate) use unavailable::Unavailable;
@@ -38,6 +40,15 @@ pub(crate) trait Routes: 'static {
 
     /// Whoever reads the whole body says so to the peer, or an HTTP/1 connection is closed.
     async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Self::Body>;
+
+    /// May serve the first requests without hyper, as [`direct::speak`] does.
+    async fn speak_first(
+        &self,
+        _stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+        _peer: &Peer,
+    ) -> io::Result<Option<Vec<u8>>> {
+        Ok(Some(Vec::new()))
+    }
 }
 
 /// In a response's extensions: it may take any time, so long as the client keeps reading.
@@ -111,6 +122,16 @@ async fn open(
 }
 
 async fn speak_http(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+    peer: Rc<Peer>,
+    routes: impl Routes,
+) -> io::Result<()> {
+    let Some(unread) = routes.speak_first(&mut stream, &peer).await? else { return Ok(()) };
+    // Boxed, so that the state of a connection which never needs it stays small.
+    Box::pin(speak_through_hyper(Rewound { unread, stream }, peer, routes)).await
+}
+
+async fn speak_through_hyper(
     stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
     peer: Rc<Peer>,
     routes: impl Routes,
@@ -151,7 +172,7 @@ async fn exchange<R: Routes>(
     let is_head = request.method() == Method::HEAD;
     let mut response = match peer.begin(is_http2, !request.body().is_end_stream()) {
         Ok(_busy) => routes.answer(request, peer).await,
-        Err(unavailable) => unavailable.reply(&request).map(R::Body::from),
+        Err(unavailable) => unavailable.reply((&request.into_parts().0).into()).map(R::Body::from),
     };
     peer.note_reply(response.extensions().get::<LongReply>().is_some());
     if !is_http2 && (peer.has_unread_body() || peer.closing().is_some()) {

@@ -1,6 +1,7 @@
 //! What a connection is waiting for, and for how long it may.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::task::Waker;
 use std::time::Duration;
 
 use bidtally_plan::Timeouts;
@@ -32,6 +33,8 @@ pub(crate) struct Peer {
     outlasts_drain: Cell<bool>,
     closing: Cell<Option<Unavailable>>,
     closing_began: Notify,
+    /// The direct reader's, which is cheaper than `closing_began` to wait on for each request.
+    reader: RefCell<Waker>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,6 +63,7 @@ impl Peer {
             outlasts_drain: Cell::new(false),
             closing: Cell::new(None),
             closing_began: Notify::new(),
+            reader: RefCell::new(Waker::noop().clone()),
         }
     }
 
@@ -75,8 +79,22 @@ impl Peer {
         if let Some(unavailable) = self.closing() {
             return Err(unavailable);
         }
+        Ok(self.busy())
+    }
+
+    pub(super) fn busy(&self) -> Busy<'_> {
         self.open_requests.set(self.open_requests.get() + 1);
-        Ok(Busy(self))
+        Busy(self)
+    }
+
+    pub(super) fn timeouts(&self) -> &Timeouts {
+        &self.timeouts
+    }
+
+    /// Says whether it is closing, and has `waker` woken when it begins to.
+    pub(super) fn is_closing_or_wake(&self, waker: &Waker) -> bool {
+        self.reader.borrow_mut().clone_from(waker);
+        self.closing().is_some()
     }
 
     /// HTTP/2 sends bytes that start no request, so only HTTP/1's start the clock for headers.
@@ -144,6 +162,7 @@ impl Peer {
             self.closing.set(Some(reason));
             self.waiting.set((Wait::NextRequest, Instant::now()));
             self.closing_began.notify_waiters();
+            self.reader.borrow().wake_by_ref();
         }
     }
 

@@ -6,6 +6,7 @@ use hyper::body::Incoming;
 use hyper::{Request, Response, StatusCode};
 
 use super::{Peer, Routes};
+use crate::head::Head;
 use crate::reply::{self, Failure};
 
 /// Why a connection takes no more work.
@@ -19,9 +20,9 @@ pub(crate) enum Unavailable {
 
 impl Unavailable {
     /// 503, but `/healthz` still says that the process is alive.
-    pub fn reply(self, request: &Request<Incoming>) -> Response<Bytes> {
-        if request.uri().path() == "/healthz" {
-            return reply::healthy(request.method());
+    pub fn reply(self, head: Head) -> Response<Bytes> {
+        if head.path == "/healthz" {
+            return reply::healthy(head.method);
         }
         let cause = match self {
             Self::Recovering => "the server is starting, and has not yet recovered its data",
@@ -42,6 +43,6 @@ impl Routes for Unavailable {
 
     async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
         peer.close(*self);
-        self.reply(&request).map(Full::new)
+        self.reply((&request.into_parts().0).into()).map(Full::new)
     }
 }

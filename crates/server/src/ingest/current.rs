@@ -3,17 +3,20 @@
 //! Each thread has its own copy, so a request touches nothing that threads share to find them.
 
 use std::cell::RefCell;
+use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::{Request, Response};
+use hyper::{HeaderMap, Request, Response};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Notify;
 
-use super::Intake;
-use crate::connection::{Peer, Routes};
+use super::{Body, Intake};
+use crate::connection::{Peer, Routes, direct};
+use crate::head::Head;
 use crate::server::{Running, Shared};
 
 thread_local! {
@@ -57,6 +60,19 @@ impl Routes for CurrentIntake {
     type Body = Full<Bytes>;
 
     async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
-        current().answer(request, peer).await
+        let (parts, body) = request.into_parts();
+        let (intake, body) = (current(), Body::Coming(&parts, body));
+        intake.answer((&parts).into(), body, peer, HeaderMap::new()).await.map(Full::new)
+    }
+
+    async fn speak_first(
+        &self,
+        stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+        peer: &Peer,
+    ) -> io::Result<Option<Vec<u8>>> {
+        let answer = async |head: Head<'_>, body: &[u8], spare_headers| {
+            current().answer(head, Body::Here(body), peer, spare_headers).await
+        };
+        direct::speak(stream, peer, answer).await
     }
 }

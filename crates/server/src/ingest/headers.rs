@@ -1,27 +1,29 @@
 //! The request headers that ingest reads.
 
 use bidtally_decode::Compression;
+use hyper::StatusCode;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderName};
-use hyper::{HeaderMap, StatusCode};
 
+use crate::head::Headers;
 use crate::reply::Failure;
 
+static ENCODING: HeaderName = CONTENT_ENCODING;
 static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// An empty key is refused: it is what an unset variable gives, and every request after the first
 /// would count nothing.
-pub(super) fn idempotency_key(headers: &HeaderMap) -> Result<Option<&[u8]>, Failure> {
-    let mut keys = headers.get_all(&IDEMPOTENCY_KEY).iter();
+pub(super) fn idempotency_key(headers: Headers<'_>) -> Result<Option<&[u8]>, Failure> {
+    let mut keys = headers.all(&IDEMPOTENCY_KEY);
     let cause = match (keys.next(), keys.next()) {
         (_, Some(_)) => "there is more than one Idempotency-Key",
-        (Some(key), _) if key.is_empty() => "the Idempotency-Key is empty",
-        (key, _) => return Ok(key.map(|key| key.as_bytes())),
+        (Some([]), _) => "the Idempotency-Key is empty",
+        (key, _) => return Ok(key),
     };
     Err(Failure::new(StatusCode::BAD_REQUEST, cause))
 }
 
 /// `None` means that the body must show it.
-pub(super) fn compression(headers: &HeaderMap) -> Result<Option<Compression>, Failure> {
+pub(super) fn compression(headers: Headers<'_>) -> Result<Option<Compression>, Failure> {
     const KNOWN: [(&str, Compression); 5] = [
         ("deflate", Compression::Deflate),
         ("gzip", Compression::Gzip),
@@ -29,8 +31,8 @@ pub(super) fn compression(headers: &HeaderMap) -> Result<Option<Compression>, Fa
         ("x-gzip", Compression::Gzip),
         ("identity", Compression::None),
     ];
-    let values = headers.get_all(CONTENT_ENCODING).iter();
-    let listed = values.flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+    let values = headers.all(&ENCODING);
+    let listed = values.flat_map(|value| value.split(|byte| *byte == b','));
     let mut names = listed.map(<[u8]>::trim_ascii).filter(|name| !name.is_empty());
     let Some(name) = names.next() else { return Ok(None) };
     let known = KNOWN.iter().find(|(known, _)| name.eq_ignore_ascii_case(known.as_bytes()));

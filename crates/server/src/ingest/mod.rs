@@ -13,14 +13,14 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use bidtally_decode::{BodyError, Compression};
 use bidtally_engine::{Ingest, Payload, Receipt, Refusal};
 use bytes::Bytes;
-use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::http::request::Parts;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{HeaderMap, Method, Response, StatusCode};
 
 use crate::body::{self, Reader};
 use crate::budget::Claim;
-use crate::connection::{Peer, Routes};
+use crate::connection::Peer;
+use crate::head::Head;
 use crate::operation::{self, Found};
 use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
@@ -40,66 +40,85 @@ pub(crate) struct Intake {
     pub running: Arc<Running>,
 }
 
-impl Routes for Intake {
-    type Body = Full<Bytes>;
+/// Where a request's body is.
+enum Body<'a> {
+    /// In the connection's own buffer.
+    Here(&'a [u8]),
+    /// With the head that hyper read.
+    Coming(&'a Parts, Incoming),
+}
 
-    async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
-        let (head, body) = request.into_parts();
-        let found = operation::find(OPERATIONS, head.uri.path());
+impl Intake {
+    async fn answer(
+        &self,
+        head: Head<'_>,
+        body: Body<'_>,
+        peer: &Peer,
+        spare_headers: HeaderMap,
+    ) -> Response<Bytes> {
+        let found = operation::find(OPERATIONS, head.path);
         let action = found.as_ref().map(|found| found.any().action);
         if let Some(probe @ (Action::Health | Action::Readiness)) = action {
             if probe == Action::Readiness
                 && let Err(failure) = self.check_ready()
             {
-                return Response::from(failure).map(Full::new);
+                return failure.into();
             }
-            return reply::healthy(&head.method).map(Full::new);
+            return reply::healthy(head.method);
         }
         let start = Instant::now();
-        let response = match self.take(found, &head, body, peer).await {
-            Ok((form, receipt)) => form.reply(receipt.as_ref(), head.headers),
+        let response = match self.take(found, head, body, peer).await {
+            Ok((form, receipt)) => form.reply(receipt.as_ref(), spare_headers),
             Err(failure) => failure.into(),
         };
         self.running.reply_times.record(self.index, start.elapsed());
-        response.map(Full::new)
+        response
     }
-}
 
-impl Intake {
     /// A HEAD request is checked like a GET, but counts nothing and so has no receipt.
     async fn take(
         &self,
         found: Option<Found<'_, Action>>,
-        head: &Parts,
-        body: Incoming,
+        head: Head<'_>,
+        body: Body<'_>,
         peer: &Peer,
     ) -> Result<(Form, Option<Receipt>), Failure> {
         let (stream, form) =
-            self.route(found, &head.method).map_err(|failure| self.conceal(head, failure))?;
+            self.route(found, head.method).map_err(|failure| self.conceal(head, failure))?;
         let query = self.admit(stream, form, head)?;
         self.check_role()?;
         if head.method == Method::HEAD {
             return Ok((form, None));
         }
-        let key = headers::idempotency_key(&head.headers)?;
+        let key = headers::idempotency_key(head.headers)?;
         let mut claim = Claim::new(&peer.prepaid, &self.running.budget.bodies);
-        body::reserve_head(&mut claim, head).await?;
+        if let Body::Coming(parts, _) = body {
+            body::reserve_head(&mut claim, parts).await?;
+        }
 
-        let bytes;
+        let gathered;
         let payload = if form == Form::Counts {
-            let declared = headers::compression(&head.headers)?;
+            let declared = headers::compression(head.headers)?;
             let settings = &self.shared.settings;
-            let reader = Reader { body, claim: &mut claim, settings, route_bytes_max: usize::MAX };
-            bytes = reader.read().await?;
-            peer.note_body_read();
-            let compression = declared.unwrap_or_else(|| Compression::detect(&bytes));
-            Payload::Body { bytes: &bytes, compression }
+            let bytes = match body {
+                Body::Here(bytes) if bytes.len() <= settings.max_body => bytes,
+                Body::Here(_) => return Err(body::too_long(settings.max_body, "max_body")),
+                Body::Coming(_, body) => {
+                    let route_bytes_max = usize::MAX;
+                    let reader = Reader { body, claim: &mut claim, settings, route_bytes_max };
+                    // Boxed, so that other requests do not carry its size.
+                    gathered = Box::pin(reader.read()).await?;
+                    peer.note_body_read();
+                    &gathered[..]
+                }
+            };
+            let compression = declared.unwrap_or_else(|| Compression::detect(bytes));
+            Payload::Body { bytes, compression }
         } else {
             Payload::Query(query.as_bytes())
         };
         let request = bidtally_engine::Request { stream, payload, key };
         let receipt = match self.ingest.submit(request).await {
-            // Boxed, so that other requests do not carry its size.
             Err(Refusal::Stopping) => Box::pin(self.submit_again(head, payload, key)).await?,
             outcome => outcome.map_err(refused)?,
         };
@@ -109,15 +128,15 @@ impl Intake {
     /// Offers a request that a reload has overtaken to the next engine.
     async fn submit_again(
         &self,
-        head: &Parts,
+        head: Head<'_>,
         payload: Payload<'_>,
         key: Option<&[u8]>,
     ) -> Result<Receipt, Failure> {
         let mut running = self.running.clone();
         while running.is_replaced() {
             let next = CurrentIntake::after(&running).await;
-            let found = operation::find(OPERATIONS, head.uri.path());
-            let (stream, _) = next.route(found, &head.method)?;
+            let found = operation::find(OPERATIONS, head.path);
+            let (stream, _) = next.route(found, head.method)?;
             match next.ingest.submit(bidtally_engine::Request { stream, payload, key }).await {
                 Err(Refusal::Stopping) => running = next.running.clone(),
                 outcome => return outcome.map_err(refused),
@@ -164,8 +183,8 @@ impl Intake {
     }
 
     /// Strangers learn nothing of which streams exist.
-    fn conceal(&self, head: &Parts, failure: Failure) -> Failure {
-        self.shared.tokens.demand(&head.headers, SCOPE).err().unwrap_or(failure)
+    fn conceal(&self, head: Head<'_>, failure: Failure) -> Failure {
+        self.shared.tokens.demand(head.headers, SCOPE).err().unwrap_or(failure)
     }
 
     /// Checks the token or the signature, and returns the query string as it is to be stored.
@@ -173,12 +192,12 @@ impl Intake {
         &self,
         stream: usize,
         form: Form,
-        head: &'a Parts,
+        head: Head<'a>,
     ) -> Result<Cow<'a, str>, Failure> {
-        let (tokens, query) = (&self.shared.tokens, head.uri.query().unwrap_or_default());
+        let (tokens, query) = (&self.shared.tokens, head.query);
         let Some(signer) = &self.shared.signers[stream] else {
             if !self.running.engine.plan().streams[stream].public {
-                tokens.demand(&head.headers, SCOPE)?;
+                tokens.demand(head.headers, SCOPE)?;
             }
             return Ok(query.into());
         };
@@ -188,8 +207,8 @@ impl Intake {
                              and the server has none";
                 return Err(Failure::new(StatusCode::FORBIDDEN, cause));
             }
-            tokens.demand(&head.headers, SCOPE)?;
-        } else if tokens.is_empty() || tokens.demand(&head.headers, SCOPE).is_err() {
+            tokens.demand(head.headers, SCOPE)?;
+        } else if tokens.is_empty() || tokens.demand(head.headers, SCOPE).is_err() {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
             let verdict = signer.verify(query, now.as_secs());
             verdict.map_err(|error| Failure::new(StatusCode::FORBIDDEN, error.to_string()))?;

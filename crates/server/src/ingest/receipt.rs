@@ -47,7 +47,7 @@ struct RecordError<'a> {
 }
 
 impl Form {
-    /// It takes the request's header map, to save allocating another.
+    /// It takes a used header map, to save allocating another.
     pub fn reply(self, receipt: Option<&Receipt>, mut headers: HeaderMap) -> Response<Bytes> {
         headers.clear();
         if self != Form::Counts {
