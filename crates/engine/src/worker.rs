@@ -183,6 +183,11 @@ impl Worker {
         Some(events)
     }
 
+    /// The position past every entry.
+    pub fn appended(&self) -> u64 {
+        self.appender.end()
+    }
+
     /// Everything up to this position is durable.
     pub fn synced(&self) -> u64 {
         self.appender.synced()

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::task::{Poll, Waker};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bidtally_store::journal::{Batch, Synced, Writer};
 use tokio::sync::Notify;
@@ -22,6 +22,8 @@ use crate::worker::Worker;
 
 /// A lane that has been quiet this long is sealed.
 const SEAL_AFTER: Duration = Duration::from_millis(50);
+/// The least time from one fsync's start to the next, so long as requests keep the worker busy.
+const GATHER_MAX: Duration = Duration::from_micros(1500);
 const COMMIT_RETRY: Duration = Duration::from_millis(250);
 
 /// What the tasks of one worker's thread share.
@@ -118,8 +120,9 @@ async fn sync_batches(
     to_sync: mpsc::Sender<Batch>,
     mut synced: UnboundedReceiver<Synced>,
 ) {
-    let mut may_need_seal = false;
+    let (mut may_need_seal, mut last_batch) = (false, Instant::now());
     loop {
+        gather(&local, last_batch + GATHER_MAX).await;
         let Some(batch) = local.worker.borrow_mut().take_batch() else {
             if !may_need_seal {
                 local.has_batch.notified().await;
@@ -129,7 +132,7 @@ async fn sync_batches(
             }
             continue;
         };
-        may_need_seal = true;
+        (may_need_seal, last_batch) = (true, Instant::now());
         let _ = to_sync.send(batch);
         let Some(done) = synced.recv().await else { return };
 
@@ -147,6 +150,16 @@ async fn sync_batches(
             waker.wake();
         }
         local.has_moved.notify_waiters();
+    }
+}
+
+/// An fsync costs as much as several requests, so those that are already waiting to be read get
+/// to share it. It never waits for one that has yet to come.
+async fn gather(local: &Local, deadline: Instant) {
+    let mut gathered = local.worker.borrow().synced();
+    while local.worker.borrow().appended() > gathered && Instant::now() < deadline {
+        gathered = local.worker.borrow().appended();
+        tokio::task::yield_now().await;
     }
 }
 
