@@ -24,7 +24,7 @@ pub(crate) fn write(
     fill: impl FnOnce(&mut SegmentWriter<FileWriter>) -> io::Result<()>,
 ) -> Result<Written, Error> {
     let (file, sections) = files.write(|file| {
-        let mut writer = SegmentWriter::new(FileWriter::new(file.clone()));
+        let mut writer = SegmentWriter::new(FileWriter::paced(file.clone()));
         fill(&mut writer)?;
         Ok(writer.finish()?.1)
     })?;

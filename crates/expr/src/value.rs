@@ -77,10 +77,11 @@ impl Value<'_> {
     /// Value::Decimal(Decimal(2_500_000_000)).write_to(&mut out);
     /// assert_eq!(out, b"2.5");
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn write_to(&self, out: &mut Vec<u8>) {
         match *self {
             Value::Null => {}
+            Value::Uint(number @ ..100_000_000) => write_short(number, out),
             Value::Uint(number) => out.extend(itoa::Buffer::new().format(number).as_bytes()),
             Value::Int(number) => out.extend(itoa::Buffer::new().format(number).as_bytes()),
             Value::Decimal(number) => number.write_to(out),
@@ -90,6 +91,21 @@ impl Value<'_> {
             Value::Time(time) => write_time(time, out),
         }
     }
+}
+
+/// Spells up to eight digits at once, with no branch on how many there are.
+#[inline(always)]
+fn write_short(number: u64, out: &mut Vec<u8>) {
+    // Each step halves every group of digits, dividing by a multiplication and a shift.
+    let fours = (number / 10_000) | (number % 10_000) << 32;
+    let high = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
+    let pairs = high | (fours - high * 100) << 16;
+    let high = ((pairs * 103) >> 10) & 0xf_000f_000f_000f;
+    let digits = high | (pairs - high * 10) << 8;
+    let zeros = (digits | 1 << 56).trailing_zeros() / 8;
+    let end = out.len() + 8 - zeros as usize;
+    out.extend_from_slice(&((digits | u64::from_le_bytes([b'0'; 8])) >> (8 * zeros)).to_le_bytes());
+    out.truncate(end);
 }
 
 impl fmt::Display for Value<'_> {
@@ -102,6 +118,22 @@ impl fmt::Display for Value<'_> {
             Value::String(text) => text.fmt(f),
             Value::Bool(truth) => truth.fmt(f),
             Value::Time(time) => write!(f, "{}", timestamp(time)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whole_numbers_are_spelled_as_the_standard_library_does() {
+        let edges = (0..20).flat_map(|power| [10_u64.pow(power) - 1, 10_u64.pow(power)]);
+        // Every value of either half of eight digits.
+        for number in (0..10_000).flat_map(|half| [half, half * 10_001]).chain(edges) {
+            let mut out = b"x".to_vec();
+            Value::Uint(number).write_to(&mut out);
+            assert_eq!(out, format!("x{number}").as_bytes());
         }
     }
 }

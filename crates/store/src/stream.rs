@@ -7,16 +7,25 @@ use std::sync::Arc;
 
 use crate::{Disk, File};
 
-/// Writes a file from its start. It neither buffers nor syncs.
+/// The journal's fsync queues behind any other, so none may have much more than this to write.
+const SYNC_EVERY_BYTES: u64 = 4 << 20;
+
+/// Writes a file from its start. It does not buffer.
 pub struct FileWriter {
     file: Arc<dyn File>,
     offset: u64,
+    is_paced: bool,
 }
 
 impl FileWriter {
-    /// Starts at offset 0.
+    /// Starts at offset 0, and never syncs.
     pub fn new(file: Arc<dyn File>) -> Self {
-        Self { file, offset: 0 }
+        Self { file, offset: 0, is_paced: false }
+    }
+
+    /// For a file that its caller will sync: it syncs every few MiB on the way.
+    pub fn paced(file: Arc<dyn File>) -> Self {
+        Self { is_paced: true, ..Self::new(file) }
     }
 
     /// The file, for syncing it.
@@ -33,7 +42,11 @@ impl FileWriter {
 impl Write for FileWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write_at(self.offset, bytes)?;
+        let before = self.offset;
         self.offset += bytes.len() as u64;
+        if self.is_paced && self.offset / SYNC_EVERY_BYTES > before / SYNC_EVERY_BYTES {
+            self.file.sync()?;
+        }
         Ok(bytes.len())
     }
 

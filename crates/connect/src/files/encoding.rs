@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::Format;
 use super::columnar::Parquet;
+use super::relay::relayed;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Encoding {
@@ -75,14 +76,14 @@ impl Encoding {
     }
 }
 
-fn write_text(format: Format, rows: Rows, out: &mut dyn Write) -> io::Result<u64> {
-    match rows {
+fn write_text(format: Format, rows: Rows, out: &mut (dyn Write + Send)) -> io::Result<u64> {
+    relayed(out, |out| match rows {
         Rows::Window(target, totals) => {
             out.write_all(&format.header(target.rollup))?;
             format.write_rows(target.rollup, target.window, totals, out)
         }
         Rows::Events(batch) => format.write_events(batch, out),
-    }
+    })
 }
 
 struct Hashing<'a> {

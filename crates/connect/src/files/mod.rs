@@ -13,6 +13,7 @@ mod marker;
 mod names;
 mod owner;
 mod parts;
+mod relay;
 mod settings;
 mod source;
 mod staging;

@@ -66,7 +66,7 @@ impl<'a> Staging<'a> {
         &self,
         fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<T>,
     ) -> io::Result<T> {
-        let mut out = FileWriter::new(self.disk.create(&self.data)?);
+        let mut out = FileWriter::paced(self.disk.create(&self.data)?);
         let filled = fill(&mut out)?;
         out.file().sync()?;
         Ok(filled)
