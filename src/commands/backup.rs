@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use bidtally_engine::{Destination, UnpackError, Unpacked};
 
 use super::Usage;
@@ -27,6 +27,8 @@ pub struct Args {
 
 /// It succeeds only once the whole copy is durable.
 pub fn run(args: Args) -> Result<()> {
+    let not_stdout = Usage("a backup is a folder, so it cannot go to standard output".into());
+    ensure!(args.folder.as_os_str() != "-", not_stdout);
     let destination = Destination::claim(&args.folder).map_err(explain)?;
     let call = args.remote.call("POST", "backup").timeout(SILENCE_MAX);
     let stream = call.download()?.map_err(|reply| refusal(&reply))?;

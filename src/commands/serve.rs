@@ -48,12 +48,13 @@ enum Order {
 
 /// Serves until SIGTERM or SIGINT.
 pub fn run(args: Args) -> anyhow::Result<()> {
-    start_logging_as(args.log_format, args.log);
-    let config = load_config(&args.config)?;
     let (stop, orders) = mpsc::channel();
     let reload = stop.clone();
-    on_signal(move || stop.send(Order::Stop).unwrap_or_default())?;
+    // First of all, since until then SIGHUP ends the process.
     on_hangup(move || reload.send(Order::Reload).unwrap_or_default())?;
+    start_logging_as(args.log_format, args.log);
+    let config = load_config(&args.config)?;
+    on_signal(move || stop.send(Order::Stop).unwrap_or_default())?;
     let mut service = Service::start(config, args.replace)?;
 
     let (ingest, api) = (service.server.ingest_url(), service.server.api_url());

@@ -81,6 +81,7 @@ impl Service {
     /// Takes up a new config, or logs why it keeps the old one. It fails only if it can serve
     /// neither, and the process must then exit.
     pub fn reload(&mut self, config: anyhow::Result<Config>) -> anyhow::Result<()> {
+        let before = contents(&self.config);
         let refusal = match config.and_then(|config| self.prepare(config)) {
             Ok(Some((checked, held))) => {
                 let refusal = self.replace_engine(checked);
@@ -92,14 +93,17 @@ impl Service {
             Err(refusal) => Some(refusal),
         };
         let refusal = refusal.map(|refusal| format!("{refusal:#}"));
+        let refusal = refusal.as_deref().map(|it| it.strip_prefix("error: ").unwrap_or(it));
         match &refusal {
-            None => tracing::info!("the config is reloaded"),
+            None => {
+                let changes = differences(&before, &contents(&self.config));
+                tracing::info!("the config is reloaded{changes}");
+            }
             Some(cause) => {
                 tracing::error!("the config is not reloaded, and the old one stays: {cause}")
             }
         }
-        // The lines that follow quote the config, which a token for reading must not see.
-        self.engine.note_reload(refusal.and_then(|cause| Some(cause.lines().next()?.to_owned())));
+        self.engine.note_reload(refusal.map(without_quotes));
         Ok(())
     }
 
@@ -115,7 +119,7 @@ impl Service {
             }
             Reach::Engine => {
                 self.engine.store_all()?;
-                self.engine.check_successor(&config.plan)?;
+                self.engine.check_successor(&checked.setup)?;
                 let held = self.server.begin_change().map_err(anyhow::Error::msg)?;
                 Ok(Some((checked, held)))
             }
@@ -164,6 +168,37 @@ impl Service {
         drop(server);
         Ok(stopped?)
     }
+}
+
+/// The cause and its place. The rest quotes the config, which a token for reading must not see.
+fn without_quotes(error: &str) -> String {
+    let mut lines = error.lines();
+    let cause = lines.next().unwrap_or_default();
+    match lines.next().and_then(|line| line.trim_start().strip_prefix("--> ")) {
+        Some(place) => format!("{place}: {cause}"),
+        None => cause.to_owned(),
+    }
+}
+
+/// The parts of a config, in words.
+fn contents(Config { plan, sinks, sources, tokens, .. }: &Config) -> Vec<String> {
+    let streams = plan.input_streams().iter().map(|it| format!("the stream {}", it.name));
+    streams
+        .chain(plan.rollups.iter().map(|it| format!("the rollup {}", it.name)))
+        .chain(sinks.iter().map(|it| format!("the sink {}", it.name)))
+        .chain(sources.iter().map(|it| format!("the source {}", it.name)))
+        .chain(plan.ledger.iter().map(|_| "the ledger".into()))
+        .chain(tokens.first().map(|_| "the need for a token".into()))
+        .collect()
+}
+
+fn differences(before: &[String], after: &[String]) -> String {
+    let only_in = |these: &[String], others: &[String], verb: &str| {
+        let parts = these.iter().filter(|part| !others.contains(part));
+        let parts = parts.map(String::as_str).collect::<Vec<_>>().join(", ");
+        if parts.is_empty() { parts } else { format!("; it {verb} {parts}") }
+    };
+    only_in(after, before, "adds") + &only_in(before, after, "removes")
 }
 
 /// Raises the limit as far as it goes, and keeps connections from taking the engine's descriptors.

@@ -84,6 +84,7 @@ fn describe(status: &Value) -> Page {
         section("rollup", "", &["windows", "events"]);
         section("sink", "", &["writes", "failures", "windows_due", "events_due"]);
     }
+    page.blame("the last reload was refused", &status["reloads"]["error"]);
     page
 }
 

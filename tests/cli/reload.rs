@@ -129,6 +129,8 @@ fn a_body_that_began_under_one_config_is_counted_under_the_next() {
     let more = "[sinks.more]\ntype = 'files'\nurl = 'more'\n";
     let config = format!("{FIRST}{SLOTS}{more}{}", folder.read("config.toml"));
     assert_eq!(reload(&server, &folder, &config), None);
+    let changes = "it adds the stream first, the rollup slots, the sink more\n";
+    assert!(server.log().contains(changes), "{}", server.log());
     slow.send(HIT).expect(200, r#""accepted":1"#);
     slow.send(post_head(HIT.len(), "") + HIT).expect(200, r#""accepted":1"#);
     http2.frame(DATA, END_STREAM, 1, HIT.as_bytes()).expect_data(1, r#""accepted":1"#);
@@ -148,6 +150,7 @@ fn a_bad_config_leaves_the_old_one_running() {
     server.post("hits", HIT).gives(200);
     let bad = [
         ("[server".to_owned(), "invalid TOML"),
+        (good.replace("rollups.sites", "rollups.new").replace(r#""out""#, "'new'"), "would leave"),
         (good.replace("keys", "kees"), "unknown key `kees`"),
         (good.replace(r#""files""#, r#""flies""#), "flies"),
         (good.replace(r#"["site"]"#, "['slot']"), "give the changed rollup a new name"),
@@ -162,6 +165,9 @@ fn a_bad_config_leaves_the_old_one_running() {
         server.post("hits", HIT).gives(200);
         server.post("first", "{}").gives(404);
     }
+    assert!(reload(&server, &folder, "\n[[[").unwrap().starts_with("config.toml:2:"));
+    let status = folder.bidtally(&format!("status --api {}", server.api)).exits(1);
+    assert!(status.stdout.contains("the last reload was refused"), "{}", status.stdout);
     std::fs::remove_file(folder.path("config.toml")).unwrap();
     assert!(server.hang_up().unwrap().contains("cannot read the config"));
     assert_eq!((reload(&server, &folder, &good), failed()), (None, Some(0.0)));
@@ -237,9 +243,10 @@ fn a_sink_that_hangs_is_replaced_and_a_source_goes_on_where_it_was() {
         b"\x83\x86\x04\x09/v1/flush\x01\x09localhost",
     );
     let _stuck = silent.accept().unwrap();
-    drop(flush);
 
     assert_eq!(reload(&server, &folder, &good), None);
+    flush.expect_data(1, "flushed");
+    assert_eq!(totals(&folder, "sites"), ["a,1"]);
     folder.write("next", HIT);
     std::fs::rename(folder.path("next"), folder.path("in/2.json")).unwrap();
     has_read(2);

@@ -93,6 +93,10 @@ export function timeChart(label, lines, format) {
         : whenEmpty;
       plot.setData([times, ...values]);
     },
+    /** Of the first line. @param {string} name */
+    rename(name) {
+      node.querySelectorAll(".u-label").item(1).textContent = name;
+    },
     close() {
       sizes.disconnect();
       scheme.removeEventListener("change", repaint);

@@ -51,7 +51,10 @@ export function overviewPage() {
         `${place} · up ${duration(status.uptime_seconds)} · ${exact(status.http.connections)} ingest connections`,
       );
       const unowned = cluster?.unowned.length ? [`No owner: ${cluster.unowned.join(", ")}`] : [];
-      update(errors, ...[...status.errors, ...(cluster?.errors ?? []), ...unowned].map(problem));
+      const { error } = status.reloads;
+      const refused = error ? [`The last reload was refused: ${error}`] : [];
+      const problems = [...status.errors, ...refused, ...(cluster?.errors ?? []), ...unowned];
+      update(errors, ...problems.map(problem));
       update(tiles, ...headlines(status));
       const times = samples.map((sample) => sample.time);
       const line = (/** @type {"accepted" | "rejected" | "p50" | "p99"} */ name) =>

@@ -140,6 +140,7 @@ export function rollupsPage(query, reload) {
       results.hidden = false;
       update(heading, `${asked.measure.name} per ${asked.rollup.window} window`);
       const { times, values } = points(asked, series.rows);
+      chart.rename(asked.measure.name);
       chart.show(times, [values], NOTHING);
       update(top, topKeys(asked, leaders.rows));
       const cut =

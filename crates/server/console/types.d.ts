@@ -16,6 +16,7 @@ interface Page {
 interface Status {
   uptime_seconds: number;
   errors: string[];
+  reloads: { error: string | null };
   streams: Record<string, StreamStatus>;
   sinks?: Record<string, SinkStatus>;
   sources: Record<string, SourceStatus>;

@@ -107,7 +107,7 @@ impl Api {
             Action::Rollups => reply::ok(&rollups::describe(running.engine.plan())),
             Action::Query => return self.query(argument, &head.uri, peer).await,
             Action::Rejects => reply::ok(&rejects::list(running, argument).await?),
-            Action::Flush => reply::ok(&flush::answer(running).await?),
+            Action::Flush => reply::ok(&flush::answer(&self.shared, running).await?),
             Action::Backup => {
                 return backup::answer(running, self.shared.settings.timeouts.idle).await;
             }

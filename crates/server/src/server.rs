@@ -69,6 +69,19 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// Waits for a reload to put another engine in this one's place.
+    pub async fn engine_after(&self, old: Arc<Running>) -> Arc<Running> {
+        let mut phase = self.phase.subscribe();
+        loop {
+            if let Phase::Ready(running) | Phase::Draining(running) = &*phase.borrow_and_update()
+                && !Arc::ptr_eq(running, &old)
+            {
+                return running.clone();
+            }
+            phase.changed().await.expect("this holds a sender");
+        }
+    }
+
     fn new(config: &Config, phase: &watch::Sender<Phase>) -> Arc<Shared> {
         let streams = 0..config.plan.streams.len();
         Arc::new(Shared {
@@ -165,11 +178,11 @@ impl Server {
         self.publish(Shared::new(config, &self.phase), running);
     }
 
-    /// The first step to another engine: waits for flushes, queries and the like, and holds new
+    /// The first step to another engine: waits for queries and the like, and holds new
     /// ones back. An error says why no engine can follow now.
     pub fn begin_change(&self) -> Result<Held, &'static str> {
         let held = self.switch.hold_others(self.drain_timeout());
-        let held = held.ok_or("a flush, a query or a backup has outlasted drain_timeout")?;
+        let held = held.ok_or("a query or another call to the API has outlasted drain_timeout")?;
         let running = self.running().ok_or("the server is not serving")?;
         if running.edge.as_ref().is_some_and(|edge| edge.is_draining()) {
             return Err("this edge is being retired by `bidtally drain`");
@@ -201,9 +214,13 @@ impl Server {
                 (Arc::new(budget_for(&engine, settings)), Arc::new(reply_times), Arc::default())
             }
         };
-        if engine.plan().ledger.is_some() && budget.api.open_max() < settings.max_connections {
+        let had_ledger = self.running().is_some_and(|old| old.engine.plan().ledger.is_some());
+        if engine.plan().ledger.is_some()
+            && !had_ledger
+            && budget.api.open_max() < settings.max_connections
+        {
             let count = budget.api.open_max();
-            tracing::info!("the API has room for {count} connections, as set at the start");
+            tracing::info!("the API has room for {count} connections");
         }
         let peers = cluster.zip(self.cluster.clone());
         let peers =

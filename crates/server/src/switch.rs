@@ -43,7 +43,7 @@ impl Switch {
         self.shared.borrow().clone()
     }
 
-    /// Waits for the flushes, queries and the like that are under way.
+    /// Waits for the queries and the like that are under way.
     pub fn hold_others(&self, wait_max: Duration) -> Option<Held> {
         close(&self.others_gate, wait_max)
     }
@@ -59,15 +59,16 @@ impl Switch {
         }
     }
 
-    /// `None` for what a stopped engine can answer too, and for other nodes, which need this one's
-    /// partitions until they have moved.
+    /// `None` for what a stopped engine can answer too, for a flush, which goes on with the next
+    /// engine, and for other nodes, which need this one's partitions until they have moved.
     fn gate_of(&self, path: &str) -> Option<&RwLock<()>> {
         const LEDGER: [&str; 4] = ["/v1/decide", "/v1/accounts", "/v1/campaigns", "/v1/devices"];
         if LEDGER.iter().any(|prefix| path.starts_with(prefix)) {
             return Some(&self.ledger_gate);
         }
-        let is_free = matches!(path, "/healthz" | "/readyz" | "/metrics" | "/v1/status")
-            || path.starts_with(peers::PREFIX);
+        let is_free =
+            matches!(path, "/healthz" | "/readyz" | "/metrics" | "/v1/status" | "/v1/flush")
+                || path.starts_with(peers::PREFIX);
         (!is_free).then_some(&self.others_gate)
     }
 }

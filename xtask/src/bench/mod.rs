@@ -9,6 +9,7 @@ mod latency;
 mod ledger;
 mod memory;
 mod pacing;
+mod query;
 mod rollups;
 mod scaling;
 mod setup;
@@ -34,7 +35,7 @@ use setup::Setup;
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "ledger", "decide", "pacing", "ship", "sql", "cluster", "latency", "freshness", "memory", "scaling"])]
+    #[arg(default_values = ["rollups", "ledger", "decide", "pacing", "ship", "sql", "cluster", "latency", "freshness", "memory", "scaling", "query"])]
     suites: Vec<Suite>,
 
     /// The share of the devices, keys and time that suites use, other than `rollups`, `pacing`,
@@ -121,6 +122,8 @@ enum Suite {
     Memory,
     /// `run` on 2 cores against 1, and on ten times the input
     Scaling,
+    /// The top 10 of a million keys
+    Query,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -138,6 +141,7 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Latency => latency::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Freshness => freshness::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Memory => memory::run(&Setup::new(args, &folder)?, &mut targets)?,
+            Suite::Query => query::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Scaling => scaling::run(&Setup::new(args, &folder)?, &mut targets)?,
         }
     }

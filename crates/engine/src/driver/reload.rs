@@ -10,6 +10,7 @@ use std::time::Instant;
 use bidtally_plan::Plan;
 
 use super::{Engine, FlushError, SOURCES_WAIT_MAX, STOP_WAIT_MAX, Setup, block_on, now};
+use crate::merger::Subscriber;
 use crate::{Error, hold};
 
 /// What tells an engine's threads of a reload.
@@ -27,15 +28,17 @@ impl Reload {
 }
 
 impl Engine {
-    /// Whether the data folder would take this plan. It changes nothing.
-    pub fn check_successor(&self, plan: &Plan) -> Result<(), Error> {
+    /// Whether the data folder would take this plan and these sinks. It changes nothing.
+    pub fn check_successor(&self, setup: &Setup) -> Result<(), Error> {
+        let plan = &setup.config.plan;
         let currency = |plan: &Plan| plan.ledger.as_ref().map(|it| it.terms.currency.clone());
         if let Some((kept, wanted)) = currency(self.plan()).zip(currency(plan))
             && kept != wanted
         {
             return Err(Error::CurrencyChanged(kept));
         }
-        self.0.shared.merger.check_plan(plan, now())
+        let sinks: Vec<_> = setup.sinks.iter().map(|sink| Subscriber::new(plan, sink)).collect();
+        self.0.shared.merger.check_plan(plan, &sinks, now())
     }
 
     /// Stores all that has been acknowledged. It blocks.

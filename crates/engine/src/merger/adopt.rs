@@ -31,10 +31,22 @@ impl Merger {
         self.remove_retired_lanes()
     }
 
-    /// Whether [`adopt`](Self::adopt) would take the rollups of this plan.
-    pub fn check_plan(&self, plan: &Plan, now: Nanos) -> Result<(), Error> {
-        let mut catalog = self.inspect(Catalog::clone);
-        plan.rollups.iter().try_for_each(|it| adopt_rollup(&mut catalog, it, now).map(drop))
+    /// Whether [`adopt`](Self::adopt) would take this plan, and leave no counts without a sink.
+    pub fn check_plan(&self, plan: &Plan, sinks: &[Subscriber], now: Nanos) -> Result<(), Error> {
+        let state = self.state();
+        let fed = state.feeds.iter().flat_map(|feed| &feed.subscriber.rollups);
+        let leaving = fed.filter(|&&id| rollup_of(plan, id).is_none());
+        let mut leaving = leaving.filter_map(|id| state.catalog.rollups.get(id));
+        let stranded = leaving.find(|stored| is_stranded(stored, sinks)).map(|it| it.name.clone());
+        let mut catalog = state.catalog.clone();
+        drop(state);
+        plan.rollups.iter().try_for_each(|it| adopt_rollup(&mut catalog, it, now).map(drop))?;
+        stranded.map_or(Ok(()), |name| {
+            Err(Error::Unusable(format!(
+                "the rollup `{name}` and all its sinks would leave, and they lack some of its \
+                 counts; change the one, and the other once those are published"
+            )))
+        })
     }
 
     /// Makes a lone node's catalog an edge's. The cluster must have its books.
@@ -70,18 +82,13 @@ impl Merger {
         }
         for former in &self.former {
             let Some(stored) = catalog.rollups.get(&former.id) else { continue };
-            let mut is_fed = false;
             for sink in sinks.iter_mut().filter(|sink| stored.sinks.contains(&sink.id)) {
                 sink.rollups.push(former.id);
-                is_fed = true;
             }
-            if !is_fed
-                && !stored.sinks.is_empty()
-                && stored.windows.values().any(|window| window.changed)
-            {
+            if is_stranded(stored, &sinks) {
                 let name = &former.name;
                 tracing::warn!(
-                    "the rollup {name} and its sinks have left the config, and some of its counts were never published"
+                    "the rollup {name} and its sinks have left the config, and some of its counts were never published; put it back to publish them"
                 );
             }
         }
@@ -116,6 +123,14 @@ impl Merger {
         }
         Ok(())
     }
+}
+
+/// Whether a rollup that has left the plan has counts for sinks of which none is left.
+fn is_stranded(stored: &StoredRollup, sinks: &[Subscriber]) -> bool {
+    let mut windows = stored.windows.values().filter(|window| !window.pieces.is_empty());
+    !stored.sinks.is_empty()
+        && !sinks.iter().any(|sink| stored.sinks.contains(&sink.id))
+        && windows.any(|window| stored.sinks.iter().all(|&sink| window.is_ahead_of(sink)))
 }
 
 /// The stored rollups that are not in `plan`.

@@ -1,5 +1,7 @@
 //! `POST /v1/flush`. In a cluster the edges send, the shards book, and the totals publish.
 
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bidtally_engine::cluster::{Member, Owned, Partition, Phase, Topic};
@@ -14,7 +16,7 @@ use super::internal::Called;
 use crate::edge::is_edge;
 use crate::peers::{self, Answer, Call, Peers};
 use crate::reply::{self, Failure};
-use crate::server::Running;
+use crate::server::{Running, Shared};
 
 const WAIT_MAX: Duration = Duration::from_secs(60);
 const OTHER_EDGES_WAIT_MAX: Duration = Duration::from_secs(10);
@@ -29,7 +31,22 @@ pub(super) struct Flushed {
     waiting_for: Option<Vec<String>>,
 }
 
-pub(super) async fn answer(running: &Running) -> Result<Flushed, Failure> {
+/// It starts again after a reload, which may be what removes the sink that it waits for.
+pub(super) async fn answer(shared: &Shared, running: &Arc<Running>) -> Result<Flushed, Failure> {
+    let mut running = running.clone();
+    loop {
+        let mut next = pin!(shared.engine_after(running.clone()));
+        running = tokio::select! {
+            outcome = once(&running) => match outcome {
+                Err(_) if running.is_replaced() => next.await,
+                outcome => return outcome,
+            },
+            next = &mut next => next,
+        };
+    }
+}
+
+async fn once(running: &Running) -> Result<Flushed, Failure> {
     if let Some(peers) = &running.peers {
         return everywhere(&running.engine, peers).await;
     }
