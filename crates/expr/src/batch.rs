@@ -204,6 +204,7 @@ impl Rows {
     }
 
     /// Drops the rows from `len` on.
+    #[inline]
     pub fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
     }
@@ -296,7 +297,7 @@ impl Batch {
     }
 
     /// Writes a cell with NULL or a value of the column's type.
-    #[inline]
+    #[inline(always)]
     pub fn set(&mut self, column: &Column, row: usize, value: Value<'_>) {
         let row = self.levels[column.level].row_mut(row);
         let word = match value {
@@ -329,6 +330,7 @@ impl Batch {
     }
 
     /// Drops the text from `len` on.
+    #[inline]
     pub fn truncate_text(&mut self, len: usize) {
         self.text.truncate(len);
     }

@@ -118,6 +118,8 @@ impl<'a, S: Scan> Reader<'a, S> {
                 let rows = self.records.batch.rows_mut(column.level);
                 column.set_word(rows.row_mut(place.row), number);
                 at = end;
+            } else if let Role::Leaf = member.role {
+                at = self.fields(member, place, space(input, at))?;
             } else {
                 at = self.value(member, place, space(input, at))?;
             }

@@ -27,6 +27,8 @@ pub(crate) struct Node {
 pub(crate) enum Role {
     /// One `uint` or `int` field.
     Integer(Column),
+    /// Any other fields, and no path that goes on.
+    Leaf,
     /// Only members.
     Object,
     /// Anything else.
@@ -130,8 +132,9 @@ fn role(node: &Node, stream: &Stream) -> Role {
             let whole =
                 matches!(&field.source, FieldSource::Path(path) if path.parameter.is_none());
             let integer = matches!(field.column.ty, Type::Uint | Type::Int);
-            if whole && integer { Role::Integer(field.column) } else { Role::Mixed }
+            if whole && integer { Role::Integer(field.column) } else { Role::Leaf }
         }
+        ([_, ..], true, true) => Role::Leaf,
         _ => Role::Mixed,
     }
 }
