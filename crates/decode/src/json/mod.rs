@@ -3,6 +3,7 @@
 mod framing;
 mod guess;
 mod reader;
+mod run;
 mod scan;
 mod skip;
 mod survey;
@@ -11,6 +12,7 @@ mod template;
 mod tests;
 mod token;
 mod tree;
+mod unordered;
 
 use std::ops::Range;
 
@@ -29,6 +31,7 @@ use framing::Visitor;
 use reader::{Memory, Reader};
 use scan::{Portable, Scan};
 use tree::Tree;
+use unordered::Unordered;
 
 /// The JSON side of a decoder: the stream's paths, and the layout learned from its records.
 #[derive(Debug)]
@@ -43,7 +46,10 @@ impl Json {
         let tree = Tree::new(stream);
         let mut memory = Memory::default();
         memory.guesses.resize_with(tree.guess_count, Default::default);
-        memory.templates.resize_with(stream.layout.level_count(), Default::default);
+        memory.arrays.resize_with(stream.layout.level_count(), Default::default);
+        for (level, element) in tree.nodes.iter().filter_map(|node| node.each) {
+            memory.arrays[level].1 = Unordered::new(&tree, &tree.nodes[element as usize]);
+        }
         Self { kernel: Kernel::best(), tree, memory }
     }
 

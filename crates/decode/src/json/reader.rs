@@ -5,11 +5,13 @@ use std::ops::Range;
 use bidtally_expr::Value;
 
 use super::guess::{CLOSED, Guess, UNDECLARED};
+use super::run::{Deferred, Run, Target};
 use super::scan::Scan;
 use super::skip;
-use super::template::{Deferred, Target, Template};
+use super::template::Template;
 use super::token::{self, Broken, Expected, byte, space};
 use super::tree::{GUESSES_PER_OBJECT, Node, NodeId, Role, Tree};
+use super::unordered::Unordered;
 use crate::records::Records;
 use crate::reject::{Fault, Misfit};
 
@@ -25,8 +27,8 @@ pub(crate) struct Unfit {
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
     pub guesses: Vec<Guess>,
-    /// By level.
-    pub templates: Vec<Template>,
+    /// By level, the quick readers of its elements.
+    pub arrays: Vec<(Template, Option<Unordered>)>,
     deferred: Vec<Deferred>,
     unfit: Vec<Unfit>,
     pub unescaped: Vec<u8>,
@@ -184,7 +186,7 @@ impl<'a, S: Scan> Reader<'a, S> {
         let unfit_before = self.memory.unfit.len();
         let (mut at, mut more) = self.open_array(array, at);
         while more {
-            if let Some(end) = self.alike_elements(level, node, array, at) {
+            if let Some(end) = self.run_of_elements(level, node, array, at) {
                 self.read_deferred(array, unfit_before)?;
                 (at, more) = after_element(input, end)?;
                 continue;
@@ -206,9 +208,9 @@ impl<'a, S: Scan> Reader<'a, S> {
         Ok(at)
     }
 
-    /// Reads the elements from `at` that have the array's usual layout, if any do, to their end.
+    /// Reads the elements from `at` that a quick reader takes, if any, and gives their end.
     #[inline(always)]
-    fn alike_elements(
+    fn run_of_elements(
         &mut self,
         level: usize,
         node: &Node,
@@ -216,10 +218,9 @@ impl<'a, S: Scan> Reader<'a, S> {
         at: usize,
     ) -> Option<usize> {
         let (scan, input) = (self.scan, self.input);
-        let Memory { templates, deferred, .. } = self.memory;
-        let template = &mut templates[level];
-        let is_object = matches!(node.role, Role::Object) && byte(input, at) == b'{';
-        if !is_object || !template.is_ready(scan, input, at, (self.tree, node)) {
+        let Memory { arrays, deferred, .. } = self.memory;
+        let (template, unordered) = &mut arrays[level];
+        if !matches!(node.role, Role::Object) || byte(input, at) != b'{' {
             return None;
         }
         let target = Target {
@@ -228,10 +229,19 @@ impl<'a, S: Scan> Reader<'a, S> {
             parent_row: array.row,
             deferred,
         };
-        let (count, end) = scan.enter(
-            #[inline(always)]
-            || template.run(scan, input, at, target),
-        );
+        let Run { count, end } = if template.is_ready(scan, input, at, (self.tree, node)) {
+            scan.enter(
+                #[inline(always)]
+                || template.run(scan, input, at, target),
+            )
+        } else {
+            let unordered = unordered.as_mut()?;
+            unordered.backoff.takes_turn().then_some(())?;
+            scan.enter(
+                #[inline(always)]
+                || unordered.run(scan, input, at, target),
+            )
+        };
         self.elements += count;
         self.deepest = self.deepest.max(array.depth + 1);
         (count > 0).then_some(end)

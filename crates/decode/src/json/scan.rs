@@ -1,10 +1,16 @@
-//! The two byte searches that JSON reading rests on: portable, and with vector instructions.
+//! The byte searches that JSON reading rests on: portable, and with vector instructions.
 #![allow(unsafe_code, reason = "vector instructions, tested against `Portable`")]
 
 /// A way to search bytes. Every one gives the same answers.
 pub(crate) trait Scan: Copy {
     /// A bit for each place where the two agree.
     fn equal_bytes(self, left: &[u8; 32], right: &[u8; 32]) -> u32;
+
+    /// A bit for each quote, backslash or control character.
+    fn stops(self, bytes: &[u8; 32]) -> u32;
+
+    /// A bit for each digit.
+    fn digits(self, bytes: &[u8; 32]) -> u32;
 
     /// The place of the first quote, backslash or control character from `at`, or the length.
     fn string_stop(self, input: &[u8], at: usize) -> usize;
@@ -45,24 +51,48 @@ fn zero_bytes(word: u64) -> u64 {
     !(((word & !HIGH_BITS) + !HIGH_BITS) | word) & HIGH_BITS
 }
 
+#[inline(always)]
+fn stop_bytes(word: u64) -> u64 {
+    zero_bytes(word ^ (ONES * u64::from(b'"')))
+        | zero_bytes(word ^ (ONES * u64::from(b'\\')))
+        | zero_bytes(word & (ONES * 0xe0))
+}
+
+/// A bit for each byte whose high bit `mark` sets. It gets each word with its number.
+#[inline(always)]
+fn gather(bytes: &[u8; 32], mark: impl Fn(usize, u64) -> u64) -> u32 {
+    const GATHER_HIGH_BITS: u64 = 0x0002_0408_1020_4081;
+    bytes.as_chunks().0.iter().enumerate().fold(0, |bits, (index, word)| {
+        let marked = mark(index, u64::from_le_bytes(*word));
+        bits | ((marked.wrapping_mul(GATHER_HIGH_BITS) >> 56) as u32) << (8 * index)
+    })
+}
+
 impl Scan for Portable {
     #[inline(always)]
     fn equal_bytes(self, left: &[u8; 32], right: &[u8; 32]) -> u32 {
-        const GATHER_HIGH_BITS: u64 = 0x0002_0408_1020_4081;
-        let words = left.as_chunks().0.iter().zip(right.as_chunks().0);
-        words.enumerate().fold(0, |bits, (index, (left, right))| {
-            let equal = zero_bytes(u64::from_le_bytes(*left) ^ u64::from_le_bytes(*right));
-            bits | ((equal.wrapping_mul(GATHER_HIGH_BITS) >> 56) as u32) << (8 * index)
+        gather(left, |index, word| {
+            zero_bytes(word ^ u64::from_le_bytes(right.as_chunks().0[index]))
+        })
+    }
+
+    #[inline(always)]
+    fn stops(self, bytes: &[u8; 32]) -> u32 {
+        gather(bytes, |_, word| stop_bytes(word))
+    }
+
+    #[inline(always)]
+    fn digits(self, bytes: &[u8; 32]) -> u32 {
+        gather(bytes, |_, word| {
+            let values = word ^ (ONES * u64::from(b'0'));
+            !(((values & !HIGH_BITS) + ONES * 0x76) | values) & HIGH_BITS
         })
     }
 
     #[inline(always)]
     fn string_stop(self, input: &[u8], mut at: usize) -> usize {
         while let Some(bytes) = chunk_at(input, at) {
-            let word = u64::from_le_bytes(*bytes);
-            let stops = zero_bytes(word ^ (ONES * u64::from(b'"')))
-                | zero_bytes(word ^ (ONES * u64::from(b'\\')))
-                | zero_bytes(word & (ONES * 0xe0));
+            let stops = stop_bytes(u64::from_le_bytes(*bytes));
             if stops != 0 {
                 return at + stops.trailing_zeros() as usize / 8;
             }
@@ -119,18 +149,35 @@ mod avx2 {
         }
 
         #[inline(always)]
+        fn stops(self, bytes: &[u8; 32]) -> u32 {
+            // SAFETY: `self` proves AVX2, and the unaligned load reads an array of 32 bytes.
+            unsafe {
+                let bytes = _mm256_loadu_si256(bytes.as_ptr().cast());
+                let quotes = _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(b'"' as i8));
+                let escapes = _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(b'\\' as i8));
+                let capped = _mm256_min_epu8(bytes, _mm256_set1_epi8(0x1f));
+                let controls = _mm256_cmpeq_epi8(bytes, capped);
+                let stops = _mm256_or_si256(_mm256_or_si256(quotes, escapes), controls);
+                _mm256_movemask_epi8(stops) as u32
+            }
+        }
+
+        #[inline(always)]
+        fn digits(self, bytes: &[u8; 32]) -> u32 {
+            // SAFETY: `self` proves AVX2, and the unaligned load reads an array of 32 bytes.
+            unsafe {
+                let bytes = _mm256_loadu_si256(bytes.as_ptr().cast());
+                // This moves the digits to the ten least signed values.
+                let moved = _mm256_add_epi8(bytes, _mm256_set1_epi8((0x80 - b'0') as i8));
+                _mm256_movemask_epi8(_mm256_cmpgt_epi8(_mm256_set1_epi8(i8::MIN + 10), moved))
+                    as u32
+            }
+        }
+
+        #[inline(always)]
         fn string_stop(self, input: &[u8], mut at: usize) -> usize {
-            while let Some(bytes) = chunk_at::<32>(input, at) {
-                // SAFETY: `self` proves AVX2, and the unaligned load reads an array of 32 bytes.
-                let stops = unsafe {
-                    let bytes = _mm256_loadu_si256(bytes.as_ptr().cast());
-                    let quotes = _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(b'"' as i8));
-                    let escapes = _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(b'\\' as i8));
-                    let capped = _mm256_min_epu8(bytes, _mm256_set1_epi8(0x1f));
-                    let controls = _mm256_cmpeq_epi8(bytes, capped);
-                    let stops = _mm256_or_si256(_mm256_or_si256(quotes, escapes), controls);
-                    _mm256_movemask_epi8(stops) as u32
-                };
+            while let Some(bytes) = chunk_at(input, at) {
+                let stops = self.stops(bytes);
                 if stops != 0 {
                     return at + stops.trailing_zeros() as usize;
                 }
@@ -171,6 +218,9 @@ mod tests {
             let right = left.map(|byte| if rng.bool() { byte } else { byte ^ 1 << rng.u8(..8) });
             let equal: u32 = (0..32).map(|bit| u32::from(left[bit] == right[bit]) << bit).sum();
             assert_eq!(scan.equal_bytes(&left, &right), equal);
+            let bits = |is: &dyn Fn(usize) -> bool| (0..32).map(|at| u32::from(is(at)) << at).sum();
+            assert_eq!(scan.stops(&left), bits(&|place| is_stop(&place)));
+            assert_eq!(scan.digits(&left), bits(&|place| left[place].is_ascii_digit()));
         }
     }
 

@@ -4,21 +4,13 @@
 //! each value is for. Those bytes were checked then, so comparing them replaces reading them. An
 //! element that differs leaves no trace, and the general reader takes it.
 
-use bidtally_expr::Rows;
-
 use super::guess::{CLOSED, UNDECLARED, read_next};
+use super::run::{Backoff, Deferred, ROW_WORDS_MAX, Run, Target};
 use super::scan::{Scan, chunk_at};
 use super::token::{self, byte, space};
 use super::tree::{Node, NodeId, Role, Tree};
 
-/// Words in the widest row that a template fills.
-const ROW_WORDS_MAX: usize = 16;
 const MEMBERS_MAX: usize = 32;
-const RUN_MAX: usize = 64;
-/// Elements between attempts, where layouts keep changing.
-const REST_MAX: u32 = 1023;
-/// A run may stop this close to the input's end only because it reads ahead.
-const READ_AHEAD_BYTES: usize = 128;
 
 /// Up to 32 bytes that must stand at a place.
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,14 +52,6 @@ struct Member {
     then: Literal,
 }
 
-/// A value that a run has checked, and left for its fields to read.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Deferred {
-    pub node: NodeId,
-    pub row: usize,
-    pub at: usize,
-}
-
 /// The layout of one array's elements.
 #[derive(Debug, Default)]
 pub(crate) struct Template {
@@ -80,17 +64,7 @@ pub(crate) struct Template {
     blank: [u64; ROW_WORDS_MAX],
     /// Whether it has read an element since it last failed at once.
     is_trusted: bool,
-    /// Elements to leave to the general reader, now and after the next failure.
-    rest: u32,
-    next_rest: u32,
-}
-
-/// Where a run may go.
-pub(crate) struct Target<'a> {
-    pub rows: &'a mut Rows,
-    pub parent_row: usize,
-    pub elements_max: usize,
-    pub deferred: &'a mut Vec<Deferred>,
+    backoff: Backoff,
 }
 
 impl Template {
@@ -103,30 +77,23 @@ impl Template {
         at: usize,
         (tree, object): (&Tree, &Node),
     ) -> bool {
-        if self.rest > 0 {
-            self.rest -= 1;
+        if !self.backoff.takes_turn() {
             return false;
         }
         if !self.is_trusted && self.learn(scan, input, at, tree, object).is_none() {
-            self.back_off();
+            self.backoff.fail();
             return false;
         }
         true
     }
 
-    /// Adds a row for each element from `start` that fits. Returns their number, and the last's end.
+    /// Adds a row for each element from `start` that fits.
     #[inline(always)]
-    pub fn run(
-        &mut self,
-        scan: impl Scan,
-        input: &[u8],
-        start: usize,
-        target: Target,
-    ) -> (usize, usize) {
-        let Target { rows, parent_row, elements_max, deferred } = target;
-        let (first_row, stride, count_max) = (rows.len(), rows.stride(), elements_max.min(RUN_MAX));
+    pub fn run(&mut self, scan: impl Scan, input: &[u8], start: usize, target: Target) -> Run {
+        let (count_max, first_row, stride) = target.bounds();
+        let Target { rows, parent_row, deferred, .. } = target;
         self.blank[0] = parent_row as u64;
-        let room = rows.room(RUN_MAX * stride + ROW_WORDS_MAX);
+        let room = rows.room(count_max * stride + ROW_WORDS_MAX);
         let (mut count, mut last_value_end) = (0, start);
         let mut read = || {
             let last = self.members.last()?;
@@ -156,20 +123,12 @@ impl Template {
             Some(())
         };
         let has_failed = read().is_none();
-        rows.keep(count);
-        if !has_failed {
-            (self.is_trusted, self.next_rest) = (true, self.next_rest / 2);
-        } else if last_value_end + READ_AHEAD_BYTES < input.len() {
+        let run = Run { count, end: last_value_end + self.closing.len as usize };
+        run.keep(rows, deferred);
+        if self.backoff.note(run, has_failed, input) || !has_failed {
             self.is_trusted = count > 0;
-            self.back_off();
         }
-        while deferred.pop_if(|value| value.row >= first_row + count).is_some() {}
-        (count, last_value_end + self.closing.len as usize)
-    }
-
-    fn back_off(&mut self) {
-        self.next_rest = (2 * self.next_rest + 1).min(REST_MAX);
-        self.rest = self.next_rest;
+        run
     }
 
     /// After `None` it must not be run.

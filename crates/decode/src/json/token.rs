@@ -127,7 +127,7 @@ fn leading_digits(word: u64) -> usize {
 
 /// The number that the first `count` of these bytes spell, for 1 to 8 digits.
 #[inline(always)]
-fn digits_value(word: u64, count: usize) -> u64 {
+pub(crate) fn digits_value(word: u64, count: usize) -> u64 {
     let digits = (word ^ ZEROS) << (64 - 8 * count);
     let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
     let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;

@@ -1,4 +1,4 @@
-//! Long arrays of flat objects, which templates read, with odd elements among them.
+//! Long arrays of flat objects, which the quick readers take, with odd elements among them.
 
 use fastrand::Rng;
 
@@ -44,14 +44,21 @@ fn fields(rng: &mut Rng) -> String {
 fn body(rng: &mut Rng) -> Vec<u8> {
     let names = |rng: &mut Rng| Vec::from_iter((0..rng.usize(..6)).map(|_| pick(rng, &NAMES)));
     let (usual, oddness) = (names(rng), pick(rng, &[3, 30, 1000]));
+    let is_shuffled = rng.bool();
     let (comma, colon) = pick(rng, &[(",", ":"), (",", ":"), (", ", ": "), (" ,\n ", " :")]);
     let element = |rng: &mut Rng| {
-        let names = if rng.usize(..oddness) == 0 { names(rng) } else { usual.clone() };
+        let mut names = if rng.usize(..oddness) == 0 { names(rng) } else { usual.clone() };
+        if is_shuffled {
+            rng.shuffle(&mut names);
+        }
         let members = names.iter().map(|name| {
             let value = match rng.usize(..4 * oddness) {
                 0 => random::scalar(rng),
                 1 => pick(rng, &["[1]", "{}", "0", "00", "1.", "1e5", "7 "]).to_owned(),
                 _ if *name == "x" => format!("\"{}\"", "x".repeat(rng.usize(..40))),
+                _ if rng.usize(..8) == 0 => {
+                    format!("{}.{}", rng.u8(..), "5".repeat(rng.usize(1..33)))
+                }
                 _ => (rng.u64(..10_u64.pow(12)) >> rng.u32(..40)).to_string(),
             };
             format!("\"{name}\"{colon}{value}")
@@ -85,5 +92,5 @@ fn they_read_as_serde_json_reads_them() {
             learned += usize::from(format!("{:?}", decoders[0]).contains("is_trusted: true"));
         }
     }
-    assert!(checked > 1500 && accepted > 3000 && learned > 400, "{checked} {accepted} {learned}");
+    assert!(checked > 1500 && accepted > 2000 && learned > 200, "{checked} {accepted} {learned}");
 }
