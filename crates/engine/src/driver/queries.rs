@@ -15,7 +15,7 @@ const MIB: u64 = 1 << 20;
 const SPILL_BYTES_MAX: u64 = 2048 * MIB;
 /// After a round of cuts that a query asked for, the next waits this many times as long as it took.
 const REST_RATIO: u32 = 9;
-const REST_MAX: Duration = Duration::from_millis(250);
+const REST_MAX: Duration = Duration::from_millis(100);
 
 /// What a node's queries share.
 pub struct Queries {
