@@ -60,7 +60,7 @@ pub fn take<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
         NULL => 0,
         tag @ ..ZERO => usize::from(MINUS_ONE - tag),
         tag @ ZERO..STRING => usize::from(tag - ZERO),
-        STRING => bytes.iter().position(|&byte| byte == 0)?,
+        STRING => memchr::memchr(0, bytes)?,
         _ => return None,
     };
     bytes.split_off(..=len)

@@ -131,19 +131,16 @@ impl RollupTables {
         let rows = batch.rows(level);
         let (words, stride) = (rows.words(), rows.stride());
         run_starts.clear();
-        run_starts.resize(events.len() + 1, 0);
-        let (mut runs, mut last) = (0, 0);
+        let mut last = None;
         for (index, &event) in events.iter().enumerate() {
             let mut owner = words[event * stride];
             if level == 0 {
                 owner = self.window_of(windows, owner as Nanos) as u64;
             }
-            // No branch, as the lengths of arrays cannot be predicted.
-            run_starts[runs] = index;
-            runs += usize::from((owner != last) | (index == 0));
-            last = owner;
+            if last.replace(owner) != Some(owner) {
+                run_starts.push(index);
+            }
         }
-        run_starts.truncate(runs);
         run_sources.clear();
         run_sources.extend(run_starts.iter().map(|&start| {
             if level == 0 { events[start] } else { words[events[start] * stride] as usize }

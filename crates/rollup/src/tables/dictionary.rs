@@ -7,6 +7,7 @@ use foldhash::{SharedSeed, fast::FoldHasher};
 use hashbrown::HashTable;
 
 use super::Memory;
+use super::prefetch::prefetch;
 
 /// Strings past which a dictionary asks to be cut, well before their ids leave 32 bits.
 const STRINGS_MAX: usize = 1 << 30;
@@ -51,6 +52,21 @@ impl Dictionary {
     pub fn text(&self, id: u64) -> &str {
         let index = id as usize - 1;
         &self.text[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
+    }
+
+    /// Starts loading where a string is. The id may be 0.
+    #[inline(always)]
+    pub fn prefetch_place(&self, id: u64) {
+        prefetch(&self.ends, (id as usize).wrapping_sub(2));
+        prefetch(&self.ends, (id as usize).wrapping_sub(1));
+    }
+
+    /// Starts loading a string, once its place is loaded. The id may be 0.
+    #[inline(always)]
+    pub fn prefetch_text(&self, id: u64) {
+        for end in [2, 1].map(|back| self.ends.get((id as usize).wrapping_sub(back))) {
+            prefetch(self.text.as_bytes(), end.copied().unwrap_or(0));
+        }
     }
 
     /// The value of the cell that starts `words`, which is not NULL.

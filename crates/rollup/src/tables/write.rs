@@ -18,8 +18,8 @@ use crate::bytes::{put_varint, shared_len};
 use crate::key;
 use crate::segment::{SectionWriter, SegmentWriter};
 
-/// How many rows before its turn a row is asked for.
-const PREFETCH_DISTANCE: usize = 16;
+/// A row, the places of its strings and their text are asked for in turn, this many rows apart.
+const PREFETCH_DISTANCE: usize = 8;
 
 /// The values of one `count(DISTINCT)`, by row and then by value.
 struct DistinctValues<'a> {
@@ -52,8 +52,12 @@ impl RollupTables {
 
         let packed = self.packed.sorted(&groups);
         let mut packed = packed.iter().copied().peekable();
-        let mut groups = InOrder::new(&self.groups, groups).peekable();
-        let mut rows = InOrder::new(&self.rows, rows).peekable();
+        let mut groups = self
+            .in_order(&self.groups, groups, group_keys.iter().map(|key| key.ty), GROUP_KEYS_WORD)
+            .peekable();
+        let mut rows = self
+            .in_order(&self.rows, rows, row_keys.iter().map(|key| key.ty), ROW_KEYS_WORD)
+            .peekable();
         while let Some(window) = groups.peek().map(|(_, group)| group[GROUP_WINDOW_WORD]) {
             let mut section = RowWriter::new(out.section(rollup.id, window as Nanos)?);
             let mut events = 0;
@@ -78,6 +82,22 @@ impl RollupTables {
             section.out.finish(events)?;
         }
         Ok(())
+    }
+
+    /// `types` are those of the cells that start at `word`.
+    fn in_order<'a>(
+        &'a self,
+        table: &'a WordTable,
+        order: Vec<u64>,
+        types: impl Iterator<Item = Type>,
+        mut word: usize,
+    ) -> InOrder<'a> {
+        let mut string_words = Vec::new();
+        for ty in types {
+            string_words.extend((ty == Type::String).then_some(word));
+            word += words_of(ty);
+        }
+        InOrder { table, order: order.into_iter(), dictionary: &self.dictionary, string_words }
     }
 
     /// Whether a packed word's keys sort before those of a row of its group.
@@ -112,7 +132,8 @@ impl RollupTables {
             let mut fields =
                 vec![Field::ranked(0, 0, row_ranks.get_or_insert_with(|| ranks_of(rows)))];
             fields.extend(Field::of_cell(ty, 1, strings));
-            let values = InOrder::new(table, sorted(table, &fields)).peekable();
+            let values =
+                self.in_order(table, sorted(table, &fields), [ty].into_iter(), 1).peekable();
             distinct.push(DistinctValues { measure, ty, values });
         }
         distinct
@@ -178,12 +199,9 @@ fn put_keys(out: &mut Vec<u8>, keys: &[Key], row: &[u64], mut word: usize, strin
 struct InOrder<'a> {
     table: &'a WordTable,
     order: std::vec::IntoIter<u64>,
-}
-
-impl<'a> InOrder<'a> {
-    fn new(table: &'a WordTable, order: Vec<u64>) -> Self {
-        Self { table, order: order.into_iter() }
-    }
+    dictionary: &'a Dictionary,
+    /// The words of a row that hold strings.
+    string_words: Vec<usize>,
 }
 
 impl<'a> Iterator for InOrder<'a> {
@@ -191,8 +209,13 @@ impl<'a> Iterator for InOrder<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        if let Some(&later) = self.order.as_slice().get(PREFETCH_DISTANCE) {
-            self.table.prefetch_row(later as usize);
+        if let Some(next) = self.order.as_slice().get(..=3 * PREFETCH_DISTANCE) {
+            let ahead = |steps: usize| next[steps * PREFETCH_DISTANCE] as usize;
+            self.table.prefetch_row(ahead(3));
+            for &word in &self.string_words {
+                self.dictionary.prefetch_place(self.table.row(ahead(2))[word]);
+                self.dictionary.prefetch_text(self.table.row(ahead(1))[word]);
+            }
         }
         self.order.next().map(|number| (number, self.table.row(number as usize)))
     }
