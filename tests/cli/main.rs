@@ -31,6 +31,7 @@ mod run_publish;
 mod run_totals;
 mod serve_access;
 mod serve_counts;
+mod serve_direct;
 mod serve_disk;
 mod serve_http;
 mod serve_overload;
