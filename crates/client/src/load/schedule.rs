@@ -14,7 +14,8 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 /// How long after a fixed-rate run's end its overdue requests may still start.
 const BACKLOG_GRACE: Duration = Duration::from_secs(1);
 /// At high rates the pacer wakes this often, and releases several requests at once.
-const PACER_SLEEP_MIN: Duration = Duration::from_micros(50);
+/// Waking more often costs a core. The wait that this adds counts as latency.
+const PACER_SLEEP_MIN: Duration = Duration::from_micros(500);
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {

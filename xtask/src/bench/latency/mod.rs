@@ -76,16 +76,34 @@ pub fn run(setup: &Setup, targets: &mut Targets) -> Result<()> {
         let what = format!("Latency, {}: {requests} requests at {rate} a second", case.name());
         eprintln!("{what}, for {} s", requests / rate);
         setup.clear()?;
+        let stolen_before = stolen_seconds();
+        let and_stolen = |measured: &str| match stolen_seconds().zip(stolen_before) {
+            Some((now, before)) => {
+                format!("{measured}; the host withheld {:.1} s of CPU", now - before)
+            }
+            None => measured.to_owned(),
+        };
         if case == Case::Control {
             let ms = control::run(&dataset.bodies, requests, rate, &setup.scratch.join("log"))?;
-            targets.report(&what, &describe(&ms), "", true);
+            targets.report(&what, &and_stolen(&describe(&ms)), "", true);
         } else {
             let (measured, is_met) = load.measure(setup).with_context(|| what.clone())?;
             let (target, limit) = (TARGET.describe(), HARD_LIMIT.describe());
-            targets.report(&what, &measured, &format!("{target}; hard limits {limit}"), is_met);
+            targets.report(
+                &what,
+                &and_stolen(&measured),
+                &format!("{target}; hard limits {limit}"),
+                is_met,
+            );
         }
     }
     setup.clear()
+}
+
+/// How long the cores of a Linux virtual machine have been ready to run, and not been let.
+fn stolen_seconds() -> Option<f64> {
+    let times = std::fs::read_to_string("/proc/stat").ok()?;
+    Some(times.split_whitespace().nth(8)?.parse::<f64>().ok()? / 100.0)
 }
 
 /// Requests a second, flat out.
