@@ -218,7 +218,9 @@ mod tests {
             let right = left.map(|byte| if rng.bool() { byte } else { byte ^ 1 << rng.u8(..8) });
             let equal: u32 = (0..32).map(|bit| u32::from(left[bit] == right[bit]) << bit).sum();
             assert_eq!(scan.equal_bytes(&left, &right), equal);
-            let bits = |is: &dyn Fn(usize) -> bool| (0..32).map(|at| u32::from(is(at)) << at).sum();
+            let bits = |is: &dyn Fn(usize) -> bool| -> u32 {
+                (0..32).map(|at| u32::from(is(at)) << at).sum()
+            };
             assert_eq!(scan.stops(&left), bits(&|place| is_stop(&place)));
             assert_eq!(scan.digits(&left), bits(&|place| left[place].is_ascii_digit()));
         }
