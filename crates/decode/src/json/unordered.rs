@@ -81,8 +81,8 @@ impl Unordered {
         let Target { rows, parent_row, deferred, .. } = target;
         let room = rows.room(count_max * stride + ROW_WORDS_MAX);
         let (mut run, mut at) = (Run { count: 0, end: start }, start);
-        let colon = scan.string_stop(input, start + 2) + 1;
-        let is_spaced = byte(input, colon + 1) == b' ';
+        let name_len = chunk_at(input, start + 2).map_or(0, |it| scan.stops(it).trailing_zeros());
+        let is_spaced = byte(input, start + 4 + name_len as usize) == b' ';
         let mut has_failed = stride >= ROW_WORDS_MAX;
         while run.count < count_max && !has_failed {
             let row = room[run.count * stride..].first_chunk_mut().expect("it has this room");

@@ -53,6 +53,12 @@ fn deep_nesting() {
 }
 
 #[test]
+fn many_empty_elements() {
+    let record = format!("{{\"a\":[{}{{}}]}}\n{{}}", "{},".repeat(10 * LINES));
+    check_counts(&nested(), &record, [1, 1]);
+}
+
+#[test]
 fn many_distinct_layouts() {
     let record = |index| format!("{{\"m{index}\":0,{}\"a\":{{\"b\":1}}}}", " ".repeat(index % 7));
     check_counts(&nested(), &(0..LINES).map(record).collect::<String>(), [LINES, 0]);
