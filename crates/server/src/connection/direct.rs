@@ -27,6 +27,8 @@ pub(super) use rewound::Rewound;
 
 /// The connection has paid for this much.
 const REQUEST_BYTES_MAX: usize = BUFFER_BYTES + PREPAID_BYTES;
+/// A head is parsed from its start after each.
+const HEAD_READS_MAX: usize = 16;
 const FIRST_BUFFER_BYTES: usize = 2 << 10;
 /// A body that takes longer is hyper's, under which it can be refused before it has come.
 const BODY_WAIT_MAX: Duration = Duration::from_millis(500);
@@ -40,13 +42,14 @@ pub(crate) async fn speak(
 ) -> io::Result<Option<Vec<u8>>> {
     let (mut input, mut output) = (Vec::with_capacity(FIRST_BUFFER_BYTES), Vec::new());
     let (mut start, mut spare_headers, mut has_waited) = (0, HeaderMap::new(), false);
+    let mut reads = 0;
     loop {
         let mut headers = [const { MaybeUninit::uninit() }; HEADERS_MAX];
         let unread = &input[start..];
         let (head, body, len) = match frame::find(unread, &mut headers) {
             Frame::Whole { head, body, len } => (head, body, len),
             Frame::Other => break,
-            Frame::Headless if unread.len() >= BUFFER_BYTES => break,
+            Frame::Headless if unread.len() >= BUFFER_BYTES || reads > HEAD_READS_MAX => break,
             Frame::Bodiless { len } if len > REQUEST_BYTES_MAX => break,
             frame => {
                 let len = if let Frame::Bodiless { len } = frame { Some(len) } else { None };
@@ -55,7 +58,7 @@ pub(crate) async fn speak(
                     Some(len) => read_body(stream, &mut input, len, peer).await?,
                     None => read_head(stream, &mut input, peer).await?,
                 };
-                has_waited = len.is_some();
+                (has_waited, reads) = (len.is_some(), reads + 1);
                 if has_more {
                     continue;
                 }
@@ -74,13 +77,15 @@ pub(crate) async fn speak(
                 answer(head, body, std::mem::take(&mut spare_headers)).await
             }
         };
-        (start, has_waited) = (start + len, false);
+        (start, has_waited, reads) = (start + len, false, 0);
         let is_last = peer.closing().is_some();
         write_response(&mut output, &response, is_last);
         spare_headers = response.into_parts().0.headers;
         stream.write_all(&output).await?;
         stream.flush().await?;
         if is_last {
+            // Another request may be on its way, and a reset would destroy this reply.
+            peer.note_input();
             return stream.shutdown().await.map(|()| None);
         }
     }
