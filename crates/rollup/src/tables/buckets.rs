@@ -17,6 +17,8 @@ const SPLIT_LOADS: [usize; 2] = [10, 13];
 /// Words past which it asks to be cut, well before their places leave 32 bits.
 const WORDS_MAX: usize = 1 << 30;
 
+const _: () = assert!(BATCH_KEYS_MAX <= 1 << u8::BITS);
+
 /// One cache line. Words fill it from the front, and a full one overflows into the next.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
@@ -81,13 +83,21 @@ impl Buckets {
             let is_at = |slot: usize| u8::from(bucket.words[slot] == word);
             *slot = is_at(0) + 2 * is_at(1) + 3 * is_at(2) + 4 * is_at(3);
         }
-        for ((&slot, &home), &word) in slots.iter().zip(&homes).zip(words) {
+        // A word that is not at home may be in the next bucket, which is fetched meanwhile.
+        let (mut missed, mut misses) = ([0_u8; BATCH_KEYS_MAX], 0);
+        for (index, (&slot, &home)) in slots.iter().zip(&homes[..words.len()]).enumerate() {
             let (part, place) = split(home);
             let part = &mut self.parts[part];
-            match part[place].counts.get_mut(usize::from(slot).wrapping_sub(1)) {
-                Some(count) => *count += 1,
-                None => self.len += usize::from(add(part, place, (word, 1))),
+            if let Some(count) = part[place].counts.get_mut(usize::from(slot).wrapping_sub(1)) {
+                *count += 1;
+            } else {
+                prefetch(part, place + usize::from(part[place].words[SLOTS - 1] != 0));
+                (missed[misses], misses) = (index as u8, misses + 1);
             }
+        }
+        for index in missed[..misses].iter().map(|&index| usize::from(index)) {
+            let (part, place) = split(homes[index]);
+            self.len += usize::from(add(&mut self.parts[part], place, (words[index], 1)));
         }
     }
 
