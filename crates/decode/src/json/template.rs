@@ -4,11 +4,14 @@
 //! each value is for. Those bytes were checked then, so comparing them replaces reading them. An
 //! element that differs leaves no trace, and the general reader takes it.
 
+mod integers;
+
 use super::guess::{CLOSED, UNDECLARED, read_next};
 use super::run::{Backoff, Deferred, ROW_WORDS_MAX, Run, Target};
 use super::scan::{Scan, chunk_at};
 use super::token::{self, byte, space};
 use super::tree::{Node, NodeId, Role, Tree};
+use integers::Room;
 
 const MEMBERS_MAX: usize = 32;
 
@@ -62,6 +65,7 @@ pub(crate) struct Template {
     closing: Literal,
     /// A row whose integers are marked as present.
     blank: [u64; ROW_WORDS_MAX],
+    is_all_integers: bool,
     /// Whether it has read an element since it last failed at once.
     is_trusted: bool,
     backoff: Backoff,
@@ -101,6 +105,15 @@ impl Template {
                 return None;
             }
             let mut at = start + self.opening.len as usize;
+            let room_now = Room { words: room, stride, count_max };
+            let quick = self.read_integers(scan, &input[at..], room_now);
+            if quick.count > 0 {
+                (count, at) = (quick.count, at + quick.len);
+                last_value_end = if quick.is_over { at } else { at - last.then.len as usize };
+                if quick.is_over {
+                    return Some(());
+                }
+            }
             while count < count_max {
                 let row: &mut [u64; ROW_WORDS_MAX] = room[count * stride..].first_chunk_mut()?;
                 row[..8].copy_from_slice(&self.blank[..8]);
@@ -172,6 +185,8 @@ impl Template {
             }
             self.members.push(Member { value, then });
         }
+        let is_integer = |member: &Member| matches!(member.value, Use::Integer(_));
+        self.is_all_integers = self.members.iter().all(is_integer);
         (next == CLOSED).then_some(())
     }
 }
@@ -191,7 +206,7 @@ fn value<'a>(
             let cell = &mut row[usize::from(word) % ROW_WORDS_MAX];
             let bytes: &[u8; 40] = chunk_at(input, at)?;
             // No literal starts as a fraction or an exponent does.
-            if let Some((number, digits)) = token::short_digits(*bytes.first_chunk()?) {
+            if let Some((number, digits)) = token::short_digits(bytes.first_chunk()?) {
                 *cell = number;
                 return Some((at + digits, bytes[digits..].first_chunk()?));
             }

@@ -136,11 +136,11 @@ pub(crate) fn digits_value(word: u64, count: usize) -> u64 {
 
 /// The value and length of the 1 to 7 digits that start these bytes, unless a zero leads them.
 #[inline(always)]
-pub(crate) fn short_digits(bytes: [u8; 8]) -> Option<(u64, usize)> {
-    let word = u64::from_le_bytes(bytes);
+pub(crate) fn short_digits(bytes: &[u8; 8]) -> Option<(u64, usize)> {
+    let word = u64::from_le_bytes(*bytes);
     let count = leading_digits(word);
     // A zero may lead only itself. One comparison, as nothing predicts which numbers are zero.
-    let count_max = if bytes[0] == b'0' { 1 } else { 7 };
+    let count_max = if word as u8 == b'0' { 1 } else { 7 };
     (count.wrapping_sub(1) < count_max).then(|| (digits_value(word, count), count % 8))
 }
 
