@@ -45,7 +45,8 @@ impl Budget {
         let program_and_merges = 12 * MIB + (limit / 16).min(32 * MIB);
         // Workers take turns at large bodies, so there is one at a time.
         let large_body = plan.limits.max_inflated.min(limit / 4);
-        let journal_buffers = 2 * unsynced_bytes * workers;
+        // Two batches, and the part of one that is being written.
+        let journal_buffers = (2 * unsynced_bytes + MIB / 2) * workers;
         // A reload holds the old tables and the new.
         let lookups: usize = plan.lookups.iter().map(|it| 2 * it.table.size_bytes()).sum();
         let others =

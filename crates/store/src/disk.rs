@@ -12,6 +12,12 @@ pub trait Disk: Send + Sync + Debug {
     /// Makes an empty file to write and read, truncating any that has the name.
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
 
+    /// The same, for a file that is written in order from its start, and synced after each write.
+    /// More zeros than were reserved may end it.
+    fn create_log(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        self.create(path)
+    }
+
     /// Opens a file to read.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
 

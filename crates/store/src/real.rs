@@ -1,5 +1,8 @@
 //! The operating system's disk.
 
+#[cfg(target_os = "linux")]
+mod direct;
+
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -14,9 +17,16 @@ pub struct RealDisk;
 
 impl Disk for RealDisk {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        let mut options = fs::File::options();
-        let file = options.read(true).write(true).create(true).truncate(true).open(path)?;
-        Ok(Arc::new(RealFile(file)))
+        Ok(Arc::new(RealFile::create(path)?))
+    }
+
+    #[cfg(target_os = "linux")]
+    fn create_log(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        let file = RealFile::create(path)?;
+        Ok(match direct::open(&file, path) {
+            Some(direct) => Arc::new(direct::Log::new(file, direct)),
+            None => Arc::new(file),
+        })
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
@@ -79,6 +89,12 @@ fn or_current(folder: &Path) -> &Path {
 }
 
 struct RealFile(fs::File);
+
+impl RealFile {
+    fn create(path: &Path) -> io::Result<Self> {
+        fs::File::options().read(true).write(true).create(true).truncate(true).open(path).map(Self)
+    }
+}
 
 impl File for RealFile {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {

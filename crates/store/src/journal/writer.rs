@@ -147,7 +147,7 @@ impl Writer {
             }
         }
         let next = next_path(&self.folder, self.lane);
-        let file = self.disk.create(&next)?;
+        let file = self.disk.create_log(&next)?;
         // Reserved space reads as zeros, which the salt must not match.
         let current = Current { file, start: self.position, salt: self.salts.u64(1..) };
         if let Err(error) = self.prepare(&current, &next, room_end) {
