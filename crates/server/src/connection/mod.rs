@@ -1,7 +1,9 @@
 //! One connection from accept to close: TLS, HTTP/1.1 or HTTP/2, and its watchdog.
 
 pub(crate) mod direct;
+mod outlet;
 mod peer;
+mod ring;
 mod socket;
 mod unavailable;
 
@@ -28,6 +30,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::budget::{BUFFER_BYTES, HTTP2_WINDOW_BYTES, Seat};
 use crate::server::Phase;
 use direct::Rewound;
+use outlet::Queue;
 pub(crate) use peer::Peer;
 use socket::Socket;
 pub(crate) use unavailable::Unavailable;
@@ -37,6 +40,9 @@ const HTTP2_STREAMS_MAX: u32 = 100;
 /// What answers a connection's requests.
 pub(crate) trait Routes: 'static {
     type Body: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + From<Bytes>;
+
+    /// Whether many replies come due at once, so that it pays to send them together.
+    const BATCHES_REPLIES: bool = false;
 
     /// Whoever reads the whole body says so to the peer, or an HTTP/1 connection is closed.
     async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Self::Body>;
@@ -98,14 +104,15 @@ async fn draining(phase: Option<watch::Receiver<Phase>>, peer: &Peer) {
 }
 
 /// An error here is the client's doing or the network's, and nobody is left to tell.
-async fn open(
+async fn open<R: Routes>(
     socket: std::net::TcpStream,
     tls: Option<TlsAcceptor>,
     peer: Rc<Peer>,
-    routes: impl Routes,
+    routes: R,
 ) -> io::Result<()> {
     socket.set_nodelay(true)?;
-    let socket = Socket::new(tokio::net::TcpStream::from_std(socket)?, peer.clone());
+    let queue = if R::BATCHES_REPLIES { Queue::of_this_thread() } else { None };
+    let socket = Socket::new(tokio::net::TcpStream::from_std(socket)?, queue, peer.clone());
     match tls {
         None => speak_http(socket, peer, routes).await,
         // Boxed, so that plain connections do not carry room for its state.

@@ -59,6 +59,8 @@ fn current() -> Rc<Intake> {
 impl Routes for CurrentIntake {
     type Body = Full<Bytes>;
 
+    const BATCHES_REPLIES: bool = true;
+
     async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
         let (parts, body) = request.into_parts();
         let (intake, body) = (current(), Body::Coming(&parts, body));
