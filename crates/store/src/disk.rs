@@ -27,6 +27,11 @@ pub trait Disk: Send + Sync + Debug {
     /// Removes a file. Open handles can still read it.
     fn remove(&self, path: &Path) -> io::Result<()>;
 
+    /// The same, for one of a series. It may pause afterwards, to let others use the disk.
+    fn remove_paced(&self, path: &Path) -> io::Result<()> {
+        self.remove(path)
+    }
+
     /// The sorted names of a folder's files and folders.
     fn list(&self, folder: &Path) -> io::Result<Vec<String>>;
 

@@ -8,8 +8,11 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crate::{Disk, File};
+
+const REMOVAL_PAUSE_MAX: Duration = Duration::from_millis(10);
 
 /// The real file system.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,6 +42,14 @@ impl Disk for RealDisk {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+
+    /// Removing is slow where the device discards the blocks at once, and then no fsync gets by.
+    fn remove_paced(&self, path: &Path) -> io::Result<()> {
+        let start = Instant::now();
+        self.remove(path)?;
+        std::thread::sleep(start.elapsed().min(REMOVAL_PAUSE_MAX));
+        Ok(())
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {

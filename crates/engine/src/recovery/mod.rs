@@ -46,7 +46,8 @@ pub use transfer::{export, import};
 
 /// Lane numbers start with the generation, so none is ever used twice.
 const WORKER_BITS: u32 = 16;
-const JOURNAL: journal::Options = journal::Options { file_bytes: 32 << 20, reserve_bytes: 4 << 20 };
+/// Files are small, since a disk may take no fsync while it discards the blocks of a removed one.
+const JOURNAL: journal::Options = journal::Options { file_bytes: 8 << 20, reserve_bytes: 4 << 20 };
 
 /// Opens the ledger's store in a folder, with a cache of so many bytes.
 pub(crate) type OpenStore = Box<dyn Fn(&Path, usize) -> std::io::Result<Arc<dyn Store>>>;

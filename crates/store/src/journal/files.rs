@@ -29,7 +29,7 @@ pub fn lanes(disk: &dyn Disk, folder: &Path) -> io::Result<Vec<u64>> {
 pub fn trim(disk: &dyn Disk, folder: &Path, lane: u64, covered: u64) -> io::Result<()> {
     for pair in starts(disk, folder, lane)?.windows(2) {
         if pair[1] <= covered {
-            remove_if_present(disk, &log_path(folder, lane, pair[0]))?;
+            ignore_missing(disk.remove_paced(&log_path(folder, lane, pair[0])))?;
         }
     }
     Ok(())
