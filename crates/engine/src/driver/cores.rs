@@ -8,7 +8,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{JoinSet, LocalSet, spawn_local};
 
 use super::worker::Local;
-use super::{Ingest, no_thread, spawn};
+use super::{Ingest, NICE_FOR_TOTALS, give_way, no_thread, spawn};
 use crate::{Error, hold};
 
 /// Makes a worker on its thread, with the tasks that serve it.
@@ -40,7 +40,8 @@ impl Cores {
         let (mut commands, mut threads) = (Vec::new(), Vec::new());
         for _ in 0..count {
             let mut runtime = tokio::runtime::Builder::new_current_thread();
-            let runtime = runtime.enable_all().thread_name("cut").build().map_err(no_thread)?;
+            runtime.thread_name("cut").on_thread_start(|| give_way(NICE_FOR_TOTALS));
+            let runtime = runtime.enable_all().build().map_err(no_thread)?;
             let (sender, receiver) = unbounded_channel();
             commands.push(sender);
             let work = move || LocalSet::new().block_on(&runtime, obey(receiver));

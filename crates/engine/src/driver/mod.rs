@@ -383,6 +383,11 @@ pub(crate) fn now() -> Nanos {
     Nanos::try_from(since.as_nanos()).unwrap_or(Nanos::MAX)
 }
 
+/// Such a thread gets a tenth of a core that it shares with a worker.
+const NICE_IN_BACKGROUND: i32 = 10;
+/// A quarter, for cuts and sinks. No request waits for them, but totals do.
+const NICE_FOR_TOTALS: i32 = 5;
+
 fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Error> {
     thread::Builder::new().name(name.into()).spawn(run).map_err(no_thread)
 }
@@ -393,11 +398,17 @@ fn spawn_in_background(
     run: impl FnOnce() + Send + 'static,
 ) -> Result<JoinHandle<()>, Error> {
     spawn(name, || {
-        // Elsewhere this would slow the whole process.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::process::nice(10);
+        give_way(NICE_IN_BACKGROUND);
         run();
     })
+}
+
+/// Makes this thread, and those that it starts, leave a busy core to requests.
+fn give_way(nice: i32) {
+    // Elsewhere this would slow the whole process.
+    if cfg!(target_os = "linux") {
+        let _ = rustix::process::nice(nice);
+    }
 }
 
 fn no_thread(error: std::io::Error) -> Error {

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::meter::Meter;
 use super::sink_work::SinkWork;
-use super::{FlushError, Shared, SinkStatus, spawn};
+use super::{FlushError, NICE_FOR_TOTALS, Shared, SinkStatus, give_way, spawn};
 use crate::merger::Scope;
 use crate::publisher::{Publisher, Shortfall};
 use crate::{Error, NamedSink, hold};
@@ -57,7 +57,11 @@ pub(super) fn start(
     let publisher = Publisher::new(index, sink, replace, batch_bytes);
     let work = SinkWork::new(publisher, shared.merger.wants(index), shared.clone());
     let its_desk = desk.clone();
-    *hold(&desk.thread) = Some(spawn("sink", move || its_desk.serve(former, work))?);
+    let serve = move || {
+        give_way(NICE_FOR_TOTALS);
+        its_desk.serve(former, work);
+    };
+    *hold(&desk.thread) = Some(spawn("sink", serve)?);
     Ok(SinkHandle(desk))
 }
 
