@@ -29,6 +29,17 @@ pub static JSON: LazyLock<Plan> = LazyLock::new(|| {
     testing::plan("", fields)
 });
 
+/// One array of flat objects, which the quick readers take.
+pub static ARRAYS: LazyLock<Plan> = LazyLock::new(|| {
+    let fields = "
+        'v[].a' = 'uint'
+        'v[].b' = 'int'
+        'v[].c' = { type = 'uint', on_error = 'null' }
+        'v[].d' = 'uint'
+        'v[].s' = 'string'";
+    testing::plan("", fields)
+});
+
 /// CSV with a header, with none, and with no quoting.
 pub static CSV: LazyLock<[Plan; 3]> = LazyLock::new(|| {
     ["format = 'csv'", "format = 'csv'\ncolumns = ['s', 'n']", "format = 'csv'\nquotes = false"]
