@@ -12,6 +12,7 @@ use crate::project;
 #[derive(Deserialize)]
 pub struct Artifact {
     package_id: String,
+    pub manifest_path: PathBuf,
     pub features: Vec<String>,
     pub filenames: Vec<PathBuf>,
     pub executable: Option<PathBuf>,

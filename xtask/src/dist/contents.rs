@@ -21,10 +21,11 @@ const PRINTED: &[(&str, &[&str])] = &[
 ];
 
 /// Fills `folder`. `description` says how the binary was built.
-pub fn gather(binary: &Path, description: &str, folder: &Path) -> Result<()> {
+pub fn gather(binary: &Path, description: &str, notices: &str, folder: &Path) -> Result<()> {
     let root = project::root();
     copy(binary, folder, "bidtally")?;
     copy(&root.join(CHART_LICENCE), folder, "LICENSE-uPlot")?;
+    fs::write(place(folder, "LICENSE-crates")?, notices)?;
     fs::write(place(folder, "BUILD.txt")?, description)?;
 
     let tracked = project::output(git(&["ls-files", "-z", "--error-unmatch"]).args(TRACKED))?;

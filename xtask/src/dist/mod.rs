@@ -1,6 +1,7 @@
 //! `cargo xtask dist`: builds the binary, and packs it into an archive with a checksum.
 
 mod contents;
+mod notices;
 mod provenance;
 
 use std::fs::{self, File};
@@ -45,7 +46,7 @@ pub fn run(args: &Args) -> Result<()> {
 pub fn make(args: &Args) -> Result<Archive> {
     // Before the long build, since it fails outside a git checkout.
     let commit = provenance::commit()?;
-    let (binary, features) = build(args)?;
+    let Built { binary, features, notices } = build(args)?;
     let suffix = if args.profile == RELEASE { String::new() } else { format!("-{}", args.profile) };
     let name = format!("bidtally-{}-{}{suffix}", env!("CARGO_PKG_VERSION"), target_of(&binary)?);
     let description = provenance::describe(&commit, &args.profile, &features, &binary)?;
@@ -58,7 +59,7 @@ pub fn make(args: &Args) -> Result<Archive> {
     fs::create_dir_all(&out).with_context(|| format!("cannot create {}", out.display()))?;
     // Beside the archive, so that a rename puts it in place whole.
     let stage = tempfile::tempdir_in(&out)?;
-    contents::gather(&binary, &description, &stage.path().join(&name))?;
+    contents::gather(&binary, &description, &notices, &stage.path().join(&name))?;
     let packed = pack(stage.path(), &name, args.profile == RELEASE)?;
 
     let file_name = format!("{name}.tar.gz");
@@ -68,8 +69,13 @@ pub fn make(args: &Args) -> Result<Archive> {
     Ok(Archive { path, checksum, top_folder: name })
 }
 
-/// Returns the binary, and the features that it has.
-fn build(args: &Args) -> Result<(PathBuf, Vec<String>)> {
+struct Built {
+    binary: PathBuf,
+    features: Vec<String>,
+    notices: String,
+}
+
+fn build(args: &Args) -> Result<Built> {
     let mut command = cargo(&["build", "--locked", "--package", "bidtally"]);
     command.args(["--profile", &args.profile]);
     match &args.features {
@@ -78,9 +84,12 @@ fn build(args: &Args) -> Result<(PathBuf, Vec<String>)> {
     };
     let build = artifacts::build(&mut command)?;
     build.outcome?;
-    let mut ours = build.artifacts.into_iter().filter(Artifact::is_ours);
-    let binary = ours.find_map(|artifact| Some((artifact.executable?, artifact.features)));
-    binary.context("cargo reported no binary")
+    let (ours, others): (Vec<_>, Vec<_>) = build.artifacts.into_iter().partition(Artifact::is_ours);
+    let folders = others.iter().filter_map(|it| it.manifest_path.parent().map(Path::to_owned));
+    let notices = notices::write(&folders.collect())?;
+    let binary = ours.into_iter().find_map(|it| Some((it.executable?, it.features)));
+    let (binary, features) = binary.context("cargo reported no binary")?;
+    Ok(Built { binary, features, notices })
 }
 
 /// The host, unless cargo is configured with a target, which then names a folder above the binary.

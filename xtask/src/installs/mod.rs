@@ -19,6 +19,7 @@ use crate::{dist, project};
 const PROMISED: &[&str] = &[
     "BUILD.txt",
     "LICENSE",
+    "LICENSE-crates",
     "LICENSE-uPlot",
     "README.md",
     "bidtally.schema.json",
