@@ -203,14 +203,15 @@ fn differences(before: &[String], after: &[String]) -> String {
 
 /// Raises the limit as far as it goes, and keeps connections from taking the engine's descriptors.
 fn within_open_files_limit(config: &Config) -> Config {
-    const KEPT_BACK: u64 = 1024;
+    let threads = config.server.threads.unwrap_or_else(bidtally_engine::default_threads);
+    let kept_back = (16 * threads as u64).max(1024);
     let mut config = config.clone();
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this fails, the old limit is read back below.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let Some(limit) = getrlimit(Resource::Nofile).current else { return config };
     let busy_listeners = if config.plan.ledger.is_some() { 2 } else { 1 };
-    let room = limit.saturating_sub(KEPT_BACK).max(limit / 4) as usize / busy_listeners;
+    let room = limit.saturating_sub(kept_back).max(limit / 4) as usize / busy_listeners;
     if room < config.server.max_connections {
         tracing::warn!("the limit of {limit} open files leaves room for {room} connections");
         config.server.max_connections = room;

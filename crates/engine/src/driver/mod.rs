@@ -385,7 +385,7 @@ pub(crate) fn now() -> Nanos {
 
 /// Such a thread gets a tenth of a core that it shares with a worker.
 const NICE_IN_BACKGROUND: i32 = 10;
-/// A quarter, for cuts and sinks. No request waits for them, but totals do.
+/// A quarter, for cuts and sinks. Totals wait for them, and so do requests once tables are full.
 const NICE_FOR_TOTALS: i32 = 5;
 
 fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Error> {

@@ -60,6 +60,16 @@ impl Outlet {
     }
 }
 
+impl Drop for Outlet {
+    /// TLS ends a connection with an alert that it does not flush.
+    fn drop(&mut self) {
+        let unsent = self.unsent.get_mut();
+        if !unsent.is_empty() {
+            let _ = self.stream.get_mut().try_write(unsent);
+        }
+    }
+}
+
 /// The outlets of one thread that have a reply to send. Each is in it once at most.
 #[derive(Default)]
 pub(super) struct Queue {
@@ -195,6 +205,20 @@ mod tests {
             });
         }
         tasks.join_all().await;
+    }
+
+    #[tokio::test]
+    async fn a_last_word_that_is_never_flushed_is_still_sent() {
+        let work = async {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let (outlet, mut client) = pair(&listener).await;
+            assert!(Queue::start(Ring::new().ok()).offer(&outlet, b"alert"));
+            drop(outlet);
+            let mut found = String::new();
+            client.read_to_string(&mut found).await.unwrap();
+            assert_eq!(found, "alert");
+        };
+        LocalSet::new().run_until(work).await;
     }
 
     #[tokio::test]

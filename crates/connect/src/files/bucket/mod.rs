@@ -37,6 +37,8 @@ pub(super) struct Bucket {
 
 impl Bucket {
     pub fn new(address: Address) -> Self {
+        // Its threads would inherit the low priority of a sink that started them.
+        LazyLock::force(&RUNTIME);
         Self { address, store: OnceLock::new() }
     }
 

@@ -1,38 +1,27 @@
-//! Sends to many sockets in one system call, through Linux's io_uring.
+//! The ring, through Linux's io_uring.
 //!
 //! No send waits for its socket, and none outlives the call, so the ring never holds a buffer.
 #![allow(unsafe_code, reason = "the kernel is lent buffers, tested against plain writes")]
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::AsRawFd;
 
-/// Messages in one call.
-pub(super) const MESSAGES_MAX: usize = 256;
+use io_uring::types::Fd;
+use io_uring::{IoUring, opcode};
 
-pub(super) struct Message<'a> {
-    pub socket: BorrowedFd<'a>,
-    pub bytes: &'a [u8],
-    /// How many the socket took. It stays zero after an error, which a plain write then meets too.
-    pub sent: usize,
-}
+use super::{MESSAGES_MAX, Message};
 
-#[cfg(target_os = "linux")]
-pub(super) struct Ring(io_uring::IoUring);
+pub struct Ring(IoUring);
 
-#[cfg(target_os = "linux")]
 impl Ring {
     /// Fails before Linux 6.1, and where a sandbox or the administrator forbids io_uring.
     pub fn new() -> io::Result<Ring> {
-        let mut builder = io_uring::IoUring::builder();
+        let mut builder = IoUring::builder();
         builder.setup_single_issuer().setup_defer_taskrun().build(MESSAGES_MAX as u32).map(Ring)
     }
 
     /// Offers the first [`MESSAGES_MAX`] to their sockets. Returns the ring, unless it has failed.
     pub fn send(mut self, messages: &mut [Message]) -> io::Result<Ring> {
-        use std::os::fd::AsRawFd;
-
-        use io_uring::{opcode, types::Fd};
-
         let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
         let mut queue = self.0.submission();
         for (index, Message { socket, bytes, .. }) in messages.iter().enumerate() {
@@ -59,20 +48,6 @@ impl Ring {
             }
         }
         Ok(self)
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-pub(super) enum Ring {}
-
-#[cfg(not(target_os = "linux"))]
-impl Ring {
-    pub fn new() -> io::Result<Ring> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub fn send(self, _: &mut [Message]) -> io::Result<Ring> {
-        match self {}
     }
 }
 
