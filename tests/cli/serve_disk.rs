@@ -11,14 +11,6 @@ mod with_a_file_size_limit {
     use rustix::process::{Resource, Rlimit, prlimit};
 
     use super::*;
-    use crate::support::Folder;
-
-    fn start(folder: &Folder) -> Server<'_> {
-        let mut shell = std::process::Command::new("sh");
-        shell.args(["-c", "trap '' XFSZ; exec \"$0\" serve -c config.toml"]);
-        shell.arg(env!("CARGO_BIN_EXE_bidtally")).current_dir(folder.path(""));
-        Server::start_as(folder, &mut shell)
-    }
 
     fn limit_files(server: &Server, current: Option<u64>) {
         prlimit(Some(server.pid()), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
@@ -27,7 +19,7 @@ mod with_a_file_size_limit {
     #[test]
     fn a_full_disk_gives_503_and_the_server_recovers_by_itself() {
         let folder = folder_for(HITS, "threads = 1");
-        let server = start(&folder);
+        let server = Server::start(&folder);
         limit_files(&server, Some(1 << 20));
         let refused = server.post("hits", r#"{"site": "refused"}"#).fails(503, "disk is full");
         assert!(refused.header("retry-after").is_some());
@@ -44,7 +36,7 @@ mod with_a_file_size_limit {
     #[test]
     fn the_ledger_names_a_full_disk_and_recovers_by_itself() {
         let folder = folder_for(include_str!("../../examples/ledger.toml"), "threads = 1");
-        let server = start(&folder);
+        let server = Server::start(&folder);
         server.api("PUT", "/v1/accounts/acme").body("{}").gives(200);
         // Its log has this much room already, and cannot have more.
         limit_files(&server, Some(4200 << 10));
@@ -62,7 +54,7 @@ mod with_a_file_size_limit {
     #[test]
     fn a_failed_journal_write_ends_the_process_with_no_reply() {
         let folder = folder_for(HITS, "threads = 1");
-        let server = start(&folder);
+        let server = Server::start(&folder);
         server.post("hits", r#"{"site": "taken"}"#).gives(200);
         // The room is already reserved, so it is the write that fails, part of the way in.
         limit_files(&server, Some(256 << 10));

@@ -109,6 +109,17 @@ mod tests {
     }
 
     #[test]
+    fn a_column_that_is_in_use_is_not_offered_for_a_missing_one() {
+        let error = read(b"bid,note\n1,x\n").unwrap_err();
+        assert!(error.contains("no column `ad`") && !error.contains("did you mean"), "{error}");
+        let mut load = |file: &LookupFile| read_lookup(file, b"k,vv\na,1\n");
+        let text = "lookups.a = { path = 'a', key = 'k', columns = { k = 'int', v = 'int' } }
+                    streams.a.fields = { k = 'int' }";
+        let error = Config::parse_with(text, "a.toml".as_ref(), &|_| None, &mut load).err();
+        assert!(error.unwrap().message().contains("did you mean `vv`?"));
+    }
+
+    #[test]
     fn a_fault_names_the_file_and_the_line() {
         let cases: [(&[u8], &str); 11] = [
             (b"ad,bid\na,1\n\na,2\n", ", line 4: an earlier row has the key \"a\" too, with anoth"),

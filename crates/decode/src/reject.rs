@@ -205,7 +205,8 @@ impl Fault<'_> {
             Self::NotAnObject => "a record must be a JSON object".into(),
             Self::BrokenQuote => "a quoted cell does not end in a quote of its own".into(),
             Self::WrongWidth { expected, found } => {
-                format!("expected {expected} columns, found {found}")
+                let noun = if *expected == 1 { "column" } else { "columns" };
+                format!("expected {expected} {noun}, found {found}")
             }
             Self::Mismatch(mismatch) => {
                 mismatch.reason(stream.log_format.as_ref().expect("only a log's line mismatches"))

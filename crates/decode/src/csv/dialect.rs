@@ -231,7 +231,10 @@ fn bind(stream: &Stream, names: &[String]) -> Result<Columns, BodyError> {
             }
             (Some(_), Some(_)) => format!("the header has two columns named `{wanted}`"),
             (None, _) => {
-                let help = match bidtally_expr::nearest(&name, names.iter().map(String::as_str)) {
+                let taken: Vec<_> =
+                    wanted_columns(stream).map(|it| normal(it.1.as_bytes())).collect();
+                let spare = names.iter().filter(|name| !taken.contains(name));
+                let help = match bidtally_expr::nearest(&name, spare.map(String::as_str)) {
                     Some(near) => format!("did you mean `{}`?", excerpt(near.as_bytes())),
                     None => NO_HEADER_HELP.into(),
                 };
