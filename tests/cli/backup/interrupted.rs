@@ -12,8 +12,10 @@ use super::{back_up, restore, sums};
 use crate::server::*;
 use crate::support::Folder;
 
+/// As much as stays in one file of the journal.
+const PADDING_MEBIBYTES: usize = 7;
 /// More than the sockets between the server and the relay hold.
-const PADDING_MEBIBYTES: usize = 16;
+const LOOKUP_MEBIBYTES: usize = 14;
 
 /// A `bidtally backup` that has had the first bytes of its stream.
 struct Held {
@@ -65,10 +67,15 @@ impl Held {
 
 fn folder_with(server_keys: &str) -> Folder {
     let plan = format!("{HITS}window = '1d'\nmeasures = {{ hits = 'count(*)' }}");
-    folder_for(&plan, &format!("threads = 1\n{server_keys}"))
+    let lookup =
+        "[lookups.big]\npath = 'big.csv'\nkey = 'k'\ncolumns = { k = 'int', v = 'string' }";
+    let folder = folder_for(&format!("{plan}\n{lookup}"), &format!("threads = 1\n{server_keys}"));
+    let rows = (0..LOOKUP_MEBIBYTES << 10).map(|key| format!("{key},{}\n", "x".repeat(1 << 10)));
+    folder.write("big.csv", format!("k,v\n{}", String::from_iter(rows)));
+    folder
 }
 
-/// Its journal is large, and goes before its segments.
+/// Its journal and its lookup are large, and go before its segments.
 fn padded_server(folder: &Folder) -> Server<'_> {
     let server = Server::start(folder);
     pad(&server);
