@@ -27,7 +27,11 @@ fn version_1_is_written_and_read_as_released() {
     appender.seal();
     flush(&mut appender);
 
-    assert_eq!(fs::read(folder.path().join(NAME)).unwrap(), fs::read(golden.join(NAME)).unwrap());
+    // Some file systems get their reserved zeros in whole blocks.
+    let [written, released] = [folder.path(), &golden].map(|it| fs::read(it.join(NAME)).unwrap());
+    let (same, more) = written.split_at(released.len());
+    assert_eq!(same, released);
+    assert!(more.len() < 4096 && more.iter().all(|&byte| byte == 0));
     let entries = [(b"one".to_vec(), 43), (Vec::new(), 51), (b"three".to_vec(), 96)];
     assert_eq!(read(Arc::new(RealDisk), &golden, 0).unwrap(), entries);
 }
