@@ -6,7 +6,8 @@ use std::time::Duration;
 
 /// How often the worker's queue is timed.
 pub(super) const PROBE_EVERY: Duration = Duration::from_millis(100);
-const QUEUE_TIME_MAX: Duration = Duration::from_millis(100);
+/// A request waits for several turns in the queue: to be read, synced and answered.
+const QUEUE_TIME_MAX: Duration = Duration::from_millis(40);
 /// A queue of a few large bodies is slow, but is no overload.
 const QUEUE_REQUESTS_MIN: u32 = 256;
 const BURST_MAX: Duration = Duration::from_secs(1);
@@ -57,6 +58,8 @@ mod tests {
             [0, 0, 300, 300, 0]
         );
         assert_eq!(refused_in_each_period(&[long, (900, 5), long, (900, 5)]), [0; 4]);
+        assert_eq!(refused_in_each_period(&[(900, 55); 9])[6..], [0, 300, 300]);
+        assert_eq!(refused_in_each_period(&[(900, 30); 20]), [0; 20]);
         assert_eq!(refused_in_each_period(&[(6, 2000); 4]), [0; 4]);
     }
 }
