@@ -3,6 +3,7 @@
 use bidtally_expr::Expr;
 use bidtally_plan::{FieldSource, Stream};
 
+use crate::ascii;
 use crate::reject::Misfit;
 
 /// The fields that are computed or required, in order: those to finish before the stream's filter,
@@ -25,60 +26,16 @@ pub(crate) fn unfinished(stream: &Stream) -> [Vec<usize>; 2] {
     [early, late]
 }
 
-/// Room for a short text, padded with zeros. `from_utf8` takes aligned blocks of 16 bytes whole,
-/// but goes byte by byte before and after them, which is most of a short text.
-#[derive(Default)]
-#[repr(align(16))]
-pub(crate) struct Padded([[u8; 8]; 8]);
-
-/// The text, if a string field takes it. The result may lie in `padded`, which must be new.
+/// The text, if a string field takes it.
 #[inline(always)]
-pub(crate) fn fit_string<'a>(
-    text: &'a [u8],
-    bytes_max: usize,
-    padded: &'a mut Padded,
-) -> Result<&'a str, Misfit> {
-    let len = text.len();
-    if len > bytes_max {
+pub(crate) fn fit_string(text: &[u8], bytes_max: usize) -> Result<&str, Misfit> {
+    if text.len() > bytes_max {
         return Err(Misfit::TooLong);
     }
-    let (has_nul, blocks) = match padded.fill(text) {
-        Some(has_nul) => (has_nul, &padded.0.as_flattened()[..len.next_multiple_of(16)]),
-        None => (text.contains(&0), text),
-    };
-    if has_nul {
-        return Err(Misfit::Nul);
-    }
-    match str::from_utf8(blocks) {
-        Ok(valid) => Ok(&valid[..len]),
-        Err(_) => Err(Misfit::NotUtf8),
-    }
-}
-
-impl Padded {
-    /// Copies a text of 4 to 63 bytes a word at a time, and says whether it has a NUL.
-    #[inline(always)]
-    fn fill(&mut self, text: &[u8]) -> Option<bool> {
-        let zeros = |word: u64| word.wrapping_sub(0x0101_0101_0101_0101) & !word;
-        let (words, rest) = text.as_chunks::<8>();
-        let (last, tail) = match text.last_chunk() {
-            Some(last) => {
-                let last = u64::from_le_bytes(*last);
-                (last, last >> 8 >> (56 - 8 * rest.len()))
-            }
-            None => {
-                let [low, high] = [text.first_chunk()?, text.last_chunk()?]
-                    .map(|half| u64::from(u32::from_le_bytes(*half)));
-                (low | high << 32, low | high << (8 * (rest.len() - 4)))
-            }
-        };
-        *self.0.get_mut(words.len())? = tail.to_le_bytes();
-        let mut found = zeros(last);
-        for (copy, word) in self.0.iter_mut().zip(words) {
-            *copy = *word;
-            found |= zeros(u64::from_le_bytes(*word));
-        }
-        Some(found & 0x8080_8080_8080_8080 != 0)
+    match ascii::plain(text) {
+        Some(plain) => Ok(plain),
+        None if text.contains(&0) => Err(Misfit::Nul),
+        None => str::from_utf8(text).map_err(|_| Misfit::NotUtf8),
     }
 }
 
@@ -97,7 +54,7 @@ mod tests {
                 let mut text: Vec<u8> = (b'!'..).take(len).collect();
                 text.splice(at..at, oddity.iter().copied());
                 let expected = str::from_utf8(&text).ok();
-                match fit_string(&text, 99, &mut Padded::default()) {
+                match fit_string(&text, 99) {
                     Err(Misfit::Nul) => assert!(text.contains(&0)),
                     found => assert!(found.ok() == expected && !text.contains(&0), "{text:?}"),
                 }

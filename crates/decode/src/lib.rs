@@ -4,6 +4,7 @@
 //! [`Chunks`], and each chunk through any thread's decoder.
 
 mod access_log;
+mod ascii;
 mod bounds;
 mod chunks;
 mod csv;

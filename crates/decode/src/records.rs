@@ -9,7 +9,7 @@ use bidtally_plan::{FieldSource, Plan, Stream, Windows};
 
 use crate::bounds::{Bounds, give_back};
 use crate::reject::{Fault, Misfit, Part, Reject, Report};
-use crate::{Check, Origin, fields, query};
+use crate::{Check, Origin, ascii, fields, query};
 
 /// Enough rows to overlap the tables' cache misses, and few enough to stay in the cache.
 const BATCH_BYTES: usize = 16 << 10;
@@ -99,6 +99,22 @@ impl Records {
     /// Gives a field the value that this text spells.
     pub fn set_text(&mut self, field: usize, row: usize, text: &[u8]) -> Result<(), Misfit> {
         let declared = &self.stream.fields[field];
+        // Most text is a plain string, and entering `convert` costs more than storing it.
+        if declared.column.ty == Type::String
+            && matches!(&declared.source, FieldSource::Path(path) if path.parameter.is_none())
+            && text.len() <= self.limits.max_string
+            && self.batch.text_len() <= self.text_end_max()
+            && let Some(plain) = ascii::plain(text)
+        {
+            self.batch.set(&declared.column, row, Value::String(plain));
+            return Ok(());
+        }
+        self.convert(field, row, text)
+    }
+
+    #[inline(never)]
+    fn convert(&mut self, field: usize, row: usize, text: &[u8]) -> Result<(), Misfit> {
+        let declared = &self.stream.fields[field];
         let text = if let FieldSource::Path(path) = &declared.source
             && let Some(name) = &path.parameter
         {
@@ -116,7 +132,7 @@ impl Records {
             // The record is past saving, as `judge` will find.
             Type::String if self.batch.text_len() > self.text_end_max() => return Ok(()),
             Type::String => {
-                match fields::fit_string(text, self.limits.max_string, &mut Default::default()) {
+                match fields::fit_string(text, self.limits.max_string) {
                     Ok(text) => self.batch.set(column, row, Value::String(text)),
                     Err(misfit) => return self.misfit(field, misfit),
                 }

@@ -65,6 +65,13 @@ pub(crate) fn plain_digits(text: &[u8]) -> Option<u64> {
     for word in words {
         number = number * 100_000_000 + eight_digits(u64::from_le_bytes(*word))?;
     }
+    if let Some(last) = text.last_chunk() {
+        // The last eight bytes, with zeros for those that were read above.
+        const SCALES: [u64; 8] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000];
+        let read = u64::MAX >> (8 * rest.len());
+        let word = u64::from_le_bytes(*last) & !read | u64::from_le_bytes(*b"00000000") & read;
+        return Some(number * SCALES[rest.len()] + eight_digits(word)?);
+    }
     for byte in rest {
         let digit = byte.wrapping_sub(b'0');
         if digit > 9 {
