@@ -157,6 +157,7 @@ fn describe_ledger(config: &Config, ledger: &Ledger) -> String {
         ("action_window", terms.action_window),
         ("hold_for", terms.hold_for),
         ("billing_wait", terms.billing_wait),
+        ("bids_for", terms.bids_for),
     ];
     let durations = durations.map(|(key, duration)| format!("{key} {}", format_duration(duration)));
     text += &format!("\nledger: {}", listed(durations.iter()));

@@ -1,7 +1,9 @@
 //! An ad event as the books take it, and its stored form.
 //!
 //! ```text
-//! event   kind u8 | time i64 | price tag u8 | CPM i64, if the tag is 2 | text × 7 | fields
+//! event   kind u8 | time i64 | marks u8 | CPM i64, if priced | quantity i64, if marked
+//!         | text × 7 | fields
+//! marks   0 no price, 1 AUDIT or 2 priced; plus 16 with a quantity, and 32 if timed by arrival
 //! text    length, then UTF-8
 //! length  one byte below 255, or 255 and then a u32
 //! ```
@@ -9,6 +11,11 @@
 //! Numbers are little-endian. The texts come in the order of [`Event`]'s members.
 
 use bidtally_expr::{Decimal, Nanos};
+
+use crate::Quantity;
+
+const HAS_QUANTITY: u8 = 16;
+const TIMED_BY_ARRIVAL: u8 = 32;
 
 /// What happened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +43,11 @@ impl Kind {
         use Kind::*;
         [Bid, Win, Loss, Impression, Click, Conversion, Action]
     };
+
+    /// The kind that the field `type` names, in any case.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
+    }
 
     /// As the field `type` spells it.
     pub fn name(self) -> &'static str {
@@ -67,6 +79,8 @@ pub struct Event<'a> {
     pub kind: Kind,
     /// When.
     pub time: Nanos,
+    /// Whether `time` is when it arrived, so that a retry has another.
+    pub is_timed_by_arrival: bool,
     /// Never empty.
     pub campaign: &'a str,
     /// Where the auction was held.
@@ -83,6 +97,8 @@ pub struct Event<'a> {
     pub name: &'a str,
     /// Already decrypted.
     pub price: Price,
+    /// The multiplier of a bid, a win or an impression.
+    pub quantity: Option<Quantity>,
     /// All of its stream's fields, for its row.
     pub fields: &'a [u8],
 }
@@ -97,13 +113,18 @@ impl<'a> Event<'a> {
     pub(crate) fn put_with_fields(&self, out: &mut Vec<u8>, put_fields: impl FnOnce(&mut Vec<u8>)) {
         out.push(self.kind as u8);
         out.extend_from_slice(&self.time.to_le_bytes());
+        let marks = (u8::from(self.quantity.is_some()) * HAS_QUANTITY)
+            | (u8::from(self.is_timed_by_arrival) * TIMED_BY_ARRIVAL);
         match self.price {
-            Price::None => out.push(0),
-            Price::Audit => out.push(1),
+            Price::None => out.push(marks),
+            Price::Audit => out.push(marks | 1),
             Price::Cpm(cpm) => {
-                out.push(2);
+                out.push(marks | 2);
                 out.extend_from_slice(&(cpm.0 as i64).to_le_bytes());
             }
+        }
+        if let Some(Quantity(quantity)) = self.quantity {
+            out.extend_from_slice(&(quantity.0 as i64).to_le_bytes());
         }
         let Self { campaign, exchange, auction, device, currency, event_id, name, .. } = *self;
         for text in [campaign, exchange, auction, device, currency, event_id, name] {
@@ -122,12 +143,15 @@ impl<'a> Event<'a> {
     pub fn take(bytes: &mut &'a [u8]) -> Option<Self> {
         let kind = *Kind::ALL.get(usize::from(u8::from_le_bytes(take_array(bytes)?)))?;
         let time = Nanos::from_le_bytes(take_array(bytes)?);
-        let price = match take_array(bytes)? {
-            [0] => Price::None,
-            [1] => Price::Audit,
-            [2] => Price::Cpm(Decimal(i64::from_le_bytes(take_array(bytes)?).into())),
+        let [marks] = take_array(bytes)?;
+        let mut decimal = || Some(Decimal(i64::from_le_bytes(take_array(bytes)?).into()));
+        let price = match marks & !(HAS_QUANTITY | TIMED_BY_ARRIVAL) {
+            0 => Price::None,
+            1 => Price::Audit,
+            2 => Price::Cpm(decimal()?),
             _ => return None,
         };
+        let quantity = if marks & HAS_QUANTITY == 0 { None } else { Some(Quantity(decimal()?)) };
         let mut texts = [""; 7];
         for text in &mut texts {
             let taken = take_bytes(bytes)?;
@@ -138,6 +162,7 @@ impl<'a> Event<'a> {
         Some(Self {
             kind,
             time,
+            is_timed_by_arrival: marks & TIMED_BY_ARRIVAL != 0,
             campaign,
             exchange,
             auction,
@@ -146,6 +171,7 @@ impl<'a> Event<'a> {
             event_id,
             name,
             price,
+            quantity,
             fields,
         })
     }

@@ -179,6 +179,7 @@ impl Intake {
         Ok(with(&Event {
             kind,
             time,
+            is_timed_by_arrival: false,
             campaign,
             exchange,
             auction,
@@ -187,6 +188,7 @@ impl Intake {
             event_id,
             name,
             price,
+            quantity: None,
             fields: &[],
         }))
     }

@@ -35,6 +35,7 @@ impl<'a> Row<'a> {
             time: Nanos::from_le_bytes(take_array(bytes)?),
             booked_at: Nanos::from_le_bytes(take_array(bytes)?),
             is_adjustment: take_array(bytes)? != [0],
+            recount: 0,
             media_cost: Decimal(i128::from_le_bytes(take_array(bytes)?)),
             spend: Decimal(i128::from_le_bytes(take_array(bytes)?)),
             campaign: str::from_utf8(take_bytes(bytes)?).ok()?,

@@ -26,6 +26,9 @@ pub struct Row<'a> {
     pub fields: &'a [u8],
     /// Whether its `type` is `adjustment`, in place of the event's.
     pub is_adjustment: bool,
+    /// Of an adjustment: -1 if its event leaves the counts of the campaign's reports, and 1 if it
+    /// enters them. Only rollups heed it, so the stored form lacks it.
+    pub recount: i8,
     /// The campaign's id.
     pub campaign: &'a str,
     /// Its account's.

@@ -112,6 +112,10 @@ const LEDGER: &[Setting] = settings! {
     hold_for: Duration, or "60s";
     /// How long a hold lasts after a win.
     billing_wait: Duration, or "30m";
+    /// How long a bid's price is remembered, to judge the price of an impression that comes late.
+    bids_for: Duration, or "24h";
+    /// A higher CPM is disputed. By default it is 10,000 US dollars, or the like in `currency`.
+    max_cpm: Text;
     /// Pairs of keys for exchanges that encrypt prices.
     price_keys: List(&Table(PRICE_KEY));
 };

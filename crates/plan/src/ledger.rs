@@ -36,6 +36,10 @@ pub struct Terms {
     pub hold_for: Duration,
     /// How long it lasts after a win, and how long duplicates of bids and losses are known.
     pub billing_wait: Duration,
+    /// How long a bid's price is remembered.
+    pub bids_for: Duration,
+    /// The highest CPM that is believed, if the config gives one.
+    pub max_cpm: Option<Decimal>,
 }
 
 impl Default for Terms {
@@ -50,6 +54,8 @@ impl Default for Terms {
             action_window: 90 * DAY,
             hold_for: Duration::from_secs(60),
             billing_wait: Duration::from_mins(30),
+            bids_for: DAY,
+            max_cpm: None,
         }
     }
 }

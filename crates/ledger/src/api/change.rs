@@ -5,12 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::settings::{
-    AMOUNT_MAX, AccountSettings, CAPS_MAX, CampaignSettings, Cap, ID_BYTES_MAX, check_id,
-};
-use super::values::Money;
-
-const REASON_BYTES_MAX: usize = 1024;
+use super::entries::{Adjustment, Deposit, Reversal, Settlement};
+use super::settings::{AccountSettings, CAPS_MAX, CampaignSettings, Cap, check_id};
 
 /// One step of the ledger's log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,44 +41,34 @@ pub enum Change {
         /// The correction.
         adjustment: Adjustment,
     },
+    /// Takes back one booked event.
+    Reversal {
+        /// The campaign's id.
+        campaign: String,
+        /// Which event.
+        reversal: Reversal,
+    },
+    /// Gives a disputed or unpriced impression its price.
+    Settlement {
+        /// The campaign's id.
+        campaign: String,
+        /// Which impression, and its price.
+        settlement: Settlement,
+    },
+    /// Gives up the events that wait for a campaign. [`Change::Resume`] then removes them.
+    DropWaiting {
+        /// The id that they name.
+        campaign: String,
+    },
     /// Forgets a device's impressions, touches, installs and unattributed events.
     ForgetDevice {
         /// As events spell it.
         id: String,
     },
-    /// Books some of the events that need wait no longer.
+    /// Books some of the events that need wait no longer, or removes some that have expired.
     Resume,
     /// Only lets time pass.
     Tick,
-}
-
-/// Money paid in, or out if it is negative.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Deposit {
-    /// It counts once per id and account.
-    #[schemars(length(min = 1, max = "ID_BYTES_MAX"))]
-    pub id: String,
-    /// How much.
-    pub amount: Money,
-}
-
-/// A correction of spend, dated when it is booked.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Adjustment {
-    /// It counts once per id and account.
-    #[schemars(length(min = 1, max = "ID_BYTES_MAX"))]
-    pub id: String,
-    /// Whose spend changes.
-    #[schemars(length(min = 1, max = "ID_BYTES_MAX"))]
-    pub campaign: String,
-    /// What is added to it. A credit is negative.
-    pub amount: Money,
-    /// For the statement.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = "REASON_BYTES_MAX"))]
-    pub reason: String,
 }
 
 /// Why a change or a question was turned down. The text names the cause.
@@ -119,24 +105,14 @@ impl Change {
         match self {
             Self::Account { id, settings } => check_id("id", id).and_then(|()| settings.check()),
             Self::Campaign { id, settings } => check_id("id", id).and_then(|()| settings.check()),
-            Self::Deposit { deposit, .. } => check_entry(&deposit.id, deposit.amount),
-            Self::Adjustment { adjustment, .. } => {
-                if adjustment.reason.len() > REASON_BYTES_MAX {
-                    return Err(format!("`reason` may have at most {REASON_BYTES_MAX} bytes"));
-                }
-                check_id("campaign", &adjustment.campaign)?;
-                check_entry(&adjustment.id, adjustment.amount)
-            }
+            Self::Deposit { deposit, .. } => deposit.check(),
+            Self::Adjustment { adjustment, .. } => adjustment.check(),
+            Self::Reversal { reversal, .. } => reversal.check(),
+            Self::Settlement { settlement, .. } => settlement.check(),
+            Self::DropWaiting { campaign } => check_id("campaign", campaign),
             Self::ForgetDevice { .. } | Self::Resume | Self::Tick => Ok(()),
         }
     }
-}
-
-fn check_entry(id: &str, amount: Money) -> Result<(), String> {
-    if amount > AMOUNT_MAX || amount < Money::ZERO - AMOUNT_MAX {
-        return Err(format!("`amount` must be from -{AMOUNT_MAX} to {AMOUNT_MAX}, not {amount}"));
-    }
-    check_id("id", id)
 }
 
 /// Accounts and campaigns, as a file lists them.

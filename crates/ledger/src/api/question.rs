@@ -5,9 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::id;
 use super::settings::{PRICE_MAX, check_amount};
-use super::values::{Money, Share};
+use super::values::{Money, Quantity, Share};
 
 const CANDIDATES_MAX: usize = 1000;
+/// Thirty days.
+const EXP_MAX: u32 = 30 * 86_400;
 
 /// Which of these campaigns may bid?
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -25,6 +27,14 @@ pub struct Question {
     /// Whether the first allowed candidate takes a hold.
     #[serde(default)]
     pub hold: bool,
+    /// The seconds within which the impression may come, as OpenRTB's `imp.exp`. The hold lasts
+    /// that long. Zero means that it is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = "EXP_MAX"))]
+    pub exp: Option<u32>,
+    /// The impression's multiplier, as OpenRTB's `imp.qty.multiplier`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantity: Option<Quantity>,
     /// In order of preference.
     #[schemars(length(max = "CANDIDATES_MAX"))]
     pub candidates: Vec<Candidate>,
@@ -121,6 +131,11 @@ impl Question {
         if self.hold && self.auction.as_deref().is_none_or(str::is_empty) {
             return Err("`hold` needs an `auction`, by which events settle it".into());
         }
+        if self.exp.is_some_and(|exp| exp > EXP_MAX) {
+            return Err(format!("`exp` is in seconds, and at most {EXP_MAX}"));
+        }
+        let quantity = self.quantity.map(|quantity| Money(quantity.0));
+        check_amount("quantity", quantity, Money(Quantity::MAX.0))?;
         if self.candidates.len() > CANDIDATES_MAX {
             return Err(format!("`candidates` may list at most {CANDIDATES_MAX}"));
         }

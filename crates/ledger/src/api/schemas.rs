@@ -4,7 +4,7 @@ use schemars::schema::Schema;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use super::{Moment, Money, Period, Reason, Share, Status};
+use super::{Moment, Money, Period, Quantity, Reason, Share, Status, When};
 
 /// Gives a type a schema, which is spelled out wherever the type is used.
 macro_rules! described {
@@ -31,6 +31,11 @@ const DECIMAL: &str = r"^-?[0-9]+(\.[0-9]+)?$";
 described!(Money, |_| json!({ "type": "string", "pattern": DECIMAL, "examples": ["12.5"] }));
 described!(Share, |_| json!({ "type": "number", "minimum": 0, "maximum": 1 }));
 described!(Moment, |_| json!({ "type": "string", "format": "date-time" }));
+described!(Quantity, |_| json!({ "type": "number", "minimum": 0, "maximum": 1_000_000 }));
+described!(
+    When,
+    |_| json!({ "type": "string", "examples": ["2026-01-05", "2026-01-05T12:00:00Z"] })
+);
 described!(Period, |_| json!({ "type": "string", "examples": ["24h"] }));
 described!(Status, |generator| {
     let active = json!({ "type": "string", "enum": [Status::Active] });

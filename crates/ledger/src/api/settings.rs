@@ -76,6 +76,16 @@ pub struct CampaignSettings {
     /// Which conversions count.
     #[serde(default)]
     pub attribution: Attribution,
+    /// What an install is of. The account's campaigns of one app bill a device's install once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = "ID_BYTES_MAX"))]
+    pub app: Option<String>,
+    /// A higher CPM is disputed. It takes the place of the ledger's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_cpm: Option<Money>,
+    /// For `cpc`, `cpi` and `cpa`: whether the media may cost more than a budget or the balance.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unlimited_media_cost: bool,
 }
 
 fn utc() -> String {
@@ -177,6 +187,9 @@ impl CampaignSettings {
             budget: Budget::default(),
             caps: Vec::new(),
             attribution: Attribution::default(),
+            app: None,
+            max_cpm: None,
+            unlimited_media_cost: false,
         }
     }
 
@@ -187,6 +200,11 @@ impl CampaignSettings {
             return Err("`end` must be after `start`".into());
         }
         self.pricing.check()?;
+        self.app.as_ref().map_or(Ok(()), |app| check_id("app", app))?;
+        check_amount("max_cpm", self.max_cpm, PRICE_MAX)?;
+        if self.max_cpm == Some(Money::ZERO) {
+            return Err("`max_cpm` must be above 0".into());
+        }
         check_amount("budget.hourly", self.budget.hourly, AMOUNT_MAX)?;
         check_amount("budget.daily", self.budget.daily, AMOUNT_MAX)?;
         check_amount("budget.lifetime", self.budget.lifetime, AMOUNT_MAX)?;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bidtally_expr::{Decimal, Nanos, format_time, parse_decimal};
 use bidtally_plan::parse_duration;
+use jiff::civil::Date;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -31,6 +32,11 @@ impl Money {
     /// So many units of the currency.
     pub const fn whole(units: i64) -> Money {
         Money(Decimal(units as i128 * Decimal::SCALE))
+    }
+
+    /// Whether it is nothing.
+    pub fn is_zero(&self) -> bool {
+        *self == Money::ZERO
     }
 
     /// Times `factor` and over `divisor`, rounded once, half to even.
@@ -126,6 +132,30 @@ impl<'de> Deserialize<'de> for Share {
     }
 }
 
+/// OpenRTB's multiplier: how many billable impressions one showing is worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "Share", into = "Share")]
+pub struct Quantity(pub Decimal);
+
+impl Quantity {
+    /// What an impression is worth when it has no multiplier.
+    pub const ONE: Quantity = Quantity(Decimal(Decimal::SCALE));
+    /// Far above the audience of any one screen.
+    pub const MAX: Quantity = Quantity(Decimal(1_000_000 * Decimal::SCALE));
+}
+
+impl From<Share> for Quantity {
+    fn from(number: Share) -> Self {
+        Self(number.0)
+    }
+}
+
+impl From<Quantity> for Share {
+    fn from(number: Quantity) -> Self {
+        Self(number.0)
+    }
+}
+
 struct Number {
     takes_floats: bool,
 }
@@ -208,6 +238,32 @@ impl<'de> Visitor<'de> for Instant {
         match map.next_entry::<String, String>()? {
             Some((key, text)) if key.starts_with("$__toml") => self.visit_str(&text),
             _ => Err(de::Error::invalid_type(de::Unexpected::Map, &self)),
+        }
+    }
+}
+
+/// A day in a campaign's zone, or an instant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged, try_from = "String")]
+pub enum When {
+    /// Written as `2026-01-05`.
+    Day(Date),
+    /// Written as RFC 3339.
+    Instant(Moment),
+}
+
+impl TryFrom<String> for When {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match Date::strptime("%F", &text) {
+            // Any zone's day then lies within the range of a `Moment`.
+            Ok(date) if (1678..2262).contains(&date.year()) => Ok(When::Day(date)),
+            _ => text.parse().map(When::Instant).map_err(|_| {
+                let forms =
+                    r#"a day such as "2026-01-05" or a time such as "2026-01-05T12:00:00Z""#;
+                format!("expected {forms}, from 1678 to 2261, found {:?}", clip(&text))
+            }),
         }
     }
 }

@@ -39,6 +39,12 @@ pub struct AccountView {
     pub spend: Money,
     /// Set aside for bids.
     pub held: Money,
+    /// The sum of its campaigns' `expected`.
+    #[serde(default, skip_serializing_if = "Money::is_zero")]
+    pub expected: Money,
+    /// What the media of its `cpc`, `cpi` and `cpa` campaigns has cost beyond their spend.
+    #[serde(default, skip_serializing_if = "Money::is_zero")]
+    pub unearned_media_cost: Money,
     /// How many it has.
     pub campaigns: u64,
 }
@@ -56,6 +62,9 @@ pub struct CampaignView {
     pub status: Status,
     /// Set aside for bids.
     pub held: Money,
+    /// What its unpriced impressions, and the outcomes still to come, are expected to add to spend.
+    #[serde(default, skip_serializing_if = "Money::is_zero")]
+    pub expected: Money,
     /// The share of bids that pacing lets pass.
     pub pass_rate: f64,
     /// With `even` pacing: what it should have spent today, by now.
@@ -107,6 +116,8 @@ pub struct Totals {
     pub duplicates: u64,
     /// Impressions that have no price yet.
     pub unpriced: u64,
+    /// Impressions whose price was not believed, and has not been settled.
+    pub disputed: u64,
     /// Conversions and actions that are not attributed yet.
     pub unattributed: u64,
     /// An estimate of the devices that had an impression.
@@ -117,6 +128,23 @@ pub struct Totals {
     pub spend: Money,
     /// The part of that beyond a budget.
     pub overspend: Money,
+}
+
+/// An impression whose price was not believed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Dispute {
+    /// Its auction.
+    pub auction: String,
+    /// The exchange of that auction.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub exchange: String,
+    /// The impression's time.
+    pub time: Moment,
+    /// The CPM that was billed, in the ledger's currency.
+    pub price: Money,
+    /// The bid, at which it is booked. With none, it is unpriced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bid: Option<Money>,
 }
 
 /// An account's money, by UTC day of booking.
@@ -212,6 +240,15 @@ pub struct EventCounts {
     pub too_old: u64,
     /// For their campaign, or for a rate.
     pub waiting: u64,
+    /// They waited for `dedup_for` in vain.
+    #[serde(default)]
+    pub expired: u64,
+    /// They waited, and were dropped by hand.
+    #[serde(default)]
+    pub dropped: u64,
+    /// Booked, and then taken back by hand.
+    #[serde(default)]
+    pub reversed: u64,
 }
 
 /// The events that cannot be booked yet. The totals are exact, and each list has up to 1,000 names.
@@ -232,7 +269,7 @@ impl Overview {
     /// Adds that of another shard of the same ledger.
     pub fn add(&mut self, other: Overview) {
         let Overview { currency, accounts, campaigns, events, waiting: queues } = other;
-        let EventCounts { booked, duplicates, unattributed, audits, too_old, waiting } = events;
+        let EventCounts { booked, duplicates, unattributed, audits, too_old, waiting, .. } = events;
         self.currency = currency;
         for (sum, more) in [
             (&mut self.accounts, accounts),
@@ -243,6 +280,9 @@ impl Overview {
             (&mut self.events.audits, audits),
             (&mut self.events.too_old, too_old),
             (&mut self.events.waiting, waiting),
+            (&mut self.events.expired, events.expired),
+            (&mut self.events.dropped, events.dropped),
+            (&mut self.events.reversed, events.reversed),
             (&mut self.waiting.for_campaign, queues.for_campaign),
             (&mut self.waiting.for_rate, queues.for_rate),
         ] {

@@ -195,17 +195,21 @@ impl Books {
         Ok(campaign.paced_day(now, spent, campaign.held.sum(Live::at(now, &self.terms))))
     }
 
-    /// Lets the pacers set their pass rates. Call it about once a second.
-    pub fn pace(&mut self, now: Nanos) {
-        for number in 0..self.campaigns.len() {
-            if !self.campaigns.has(number) {
-                continue;
-            }
-            // A store that cannot be read fails the campaign's next decision, which can say so.
-            if let Ok(Some(day)) = self.paced_day(number, now) {
-                self.campaigns.cached(number).pacer.tick(now, &day);
-            }
+    /// Brings a campaign's pacer and forecasts up to `now`.
+    pub(super) fn refresh(&mut self, number: u32, now: Nanos) {
+        // A store that cannot be read fails the campaign's next decision, which can say so.
+        if let Ok(Some(day)) = self.paced_day(number, now) {
+            self.campaigns.cached(number).pacer.tick(now, &day);
         }
+    }
+
+    pub(super) fn configure_campaign(
+        &mut self,
+        _now: Nanos,
+        number: u32,
+        settings: &crate::CampaignSettings,
+    ) -> io::Result<()> {
+        self.campaigns.edit(number).configure(settings.clone())
     }
 }
 

@@ -7,7 +7,9 @@
 mod attribution;
 mod changes;
 mod decide;
+mod entries;
 mod extras;
+mod forgetting;
 mod holding;
 mod notices;
 mod passing;
@@ -19,6 +21,7 @@ mod row_ids;
 mod split;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 mod warming;
 mod watch;
 

@@ -205,6 +205,7 @@ impl Books {
             booked_at: now,
             fields,
             is_adjustment,
+            recount: 0,
             campaign: &campaign.id,
             account: &self.accounts[campaign.account].id,
             media_cost: media_cost.0,

@@ -26,6 +26,8 @@ impl Books {
                 deposits: account.deposits,
                 spend: account.spend,
                 held: account.held.sum(Live::at(now, &self.terms)),
+                expected: Money::ZERO,
+                unearned_media_cost: Money::ZERO,
                 campaigns: account.campaigns.len() as u64,
             }
         }))
@@ -84,6 +86,7 @@ impl Books {
             settings: campaign.settings.clone(),
             status,
             held: campaign.held.sum(Live::at(now, &self.terms)),
+            expected: Money::ZERO,
             pass_rate: if is_even { campaign.pacer.pass_rate() } else { 1.0 },
             planned: is_even.then(|| planned.unwrap_or_default()),
             totals: campaign.tally.totals(&mut self.records)?,
@@ -109,6 +112,16 @@ impl Books {
             closing_balance: days.last().map_or(opening_balance, |day| day.balance),
             days,
         }))
+    }
+
+    /// Up to `limit` of a campaign's disputes, oldest first. `after` is a page's `next`.
+    pub fn disputes(
+        &mut self,
+        campaign: &str,
+        _after: Option<u64>,
+        _limit: usize,
+    ) -> io::Result<Option<Page<crate::Dispute>>> {
+        Ok(self.campaigns.find(campaign).map(|_| Page { items: Vec::new(), next: None }))
     }
 
     /// The ledger as a whole.

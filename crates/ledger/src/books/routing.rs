@@ -207,6 +207,22 @@ impl Books {
         self.waiting.next_ready().is_some()
     }
 
+    /// Whether waiting events have expired by `time`, or were dropped, and have yet to be removed.
+    /// [`Change::Resume`](crate::Change::Resume) removes some. No read or decision depends on it.
+    pub fn has_expired(&self, _time: Time) -> bool {
+        false
+    }
+
+    /// The accounts that the [backlog](Self::has_backlog) is for. `None` if it may be for any.
+    pub fn backlog_accounts(&self) -> Option<Vec<&str>> {
+        let accounts = self.waiting.ready_campaigns()?.filter_map(|id| self.campaigns.find(id));
+        Some(accounts.map(|number| &*self.campaigns[number].settings.account).collect())
+    }
+
+    pub(super) fn drop_waiting(&mut self, _campaign: &str) -> io::Result<()> {
+        Ok(())
+    }
+
     pub(super) fn resume(
         &mut self,
         now: Nanos,

@@ -277,6 +277,7 @@ fn take_totals(from: &mut Reader) -> Option<Totals> {
         unpriced: from.number()?,
         unattributed: from.number()?,
         uniques: 0,
+        disputed: 0,
         media_cost: Money(from.amount()?),
         spend: Money(from.amount()?),
         overspend: Money(from.amount()?),

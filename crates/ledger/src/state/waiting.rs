@@ -125,6 +125,12 @@ impl Waiting {
         self.wants[want as usize].ready.contains(name)
     }
 
+    /// The campaigns whose queues can be booked, unless a currency's can be too.
+    pub fn ready_campaigns(&self) -> Option<impl Iterator<Item = &str>> {
+        let [campaigns, rates] = &self.wants;
+        rates.ready.is_empty().then(|| campaigns.ready.iter().map(String::as_str))
+    }
+
     /// Rates first: of one campaign's events, those that wait for a rate are the older.
     pub fn next_ready(&self) -> Option<(Want, &str)> {
         let first = |want| Some((want, self.wants[want as usize].ready.first()?.as_str()));

@@ -33,6 +33,7 @@ const ADDED: [(&str, Type); 4] = [
     ("booked_at", Type::Time),
 ];
 const RATE_MAX: Decimal = Decimal(1_000_000 * Decimal::SCALE);
+const CPM_MAX: Decimal = Decimal(1_000_000_000 * Decimal::SCALE);
 const DURATION_MAX: Duration = Duration::from_hours(24 * 3650);
 /// Each is tried in turn on a price that none has signed.
 const PRICE_KEYS_PER_EXCHANGE_MAX: usize = 8;
@@ -146,6 +147,11 @@ fn terms(section: &mut Section) -> Result<Terms, ConfigError> {
     let code = section.string_or_default("currency")?;
     terms.currency = currency(&code).map_err(|message| section.error("currency", message))?;
     terms.rates = rates(&mut section.table("rates")?, &terms.currency)?;
+    if let Some(text) = section.string("max_cpm")? {
+        let max = parse_decimal(text.as_bytes()).filter(|max| max.0 > 0 && *max <= CPM_MAX);
+        let cause = "`max_cpm` is a decimal in quotes, above 0 and at most 1000000000";
+        terms.max_cpm = Some(max.ok_or_else(|| section.error("max_cpm", cause))?);
+    }
     for (key, duration) in [
         ("dedup_for", &mut terms.dedup_for),
         ("click_window", &mut terms.click_window),
@@ -153,6 +159,7 @@ fn terms(section: &mut Section) -> Result<Terms, ConfigError> {
         ("action_window", &mut terms.action_window),
         ("hold_for", &mut terms.hold_for),
         ("billing_wait", &mut terms.billing_wait),
+        ("bids_for", &mut terms.bids_for),
     ] {
         *duration = section.duration_or_default(key)?;
         if *duration > DURATION_MAX {

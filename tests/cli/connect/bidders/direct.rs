@@ -35,6 +35,8 @@ pub fn books(revision: u64, ids: &[impl AsRef<str>], amount: &str) -> BookRows {
             deposits: amount,
             spend: Money::ZERO,
             held: Money::ZERO,
+            expected: Money::ZERO,
+            unearned_media_cost: Money::ZERO,
             campaigns: 1,
         });
         rows.campaigns.push(CampaignView {
@@ -42,6 +44,7 @@ pub fn books(revision: u64, ids: &[impl AsRef<str>], amount: &str) -> BookRows {
             settings: CampaignSettings::new(id),
             status: Status::Stopped(Reason::Paused),
             held: Money::ZERO,
+            expected: Money::ZERO,
             pass_rate: 0.25,
             planned: None,
             totals: bidtally_ledger::Totals { spend: amount, ..Default::default() },

@@ -189,7 +189,7 @@ fn account_in(change: &Change) -> &str {
         Change::Account { id, .. } => id,
         Change::Campaign { settings, .. } => &settings.account,
         Change::Deposit { account, .. } | Change::Adjustment { account, .. } => account,
-        Change::ForgetDevice { .. } | Change::Resume | Change::Tick => "",
+        _ => "",
     }
 }
 

@@ -82,6 +82,8 @@ fn part(whole: &Question, places: &[usize], stage: Stage) -> Question {
         exchange: whole.exchange.clone(),
         device: whole.device.clone(),
         hold: whole.hold,
+        exp: whole.exp,
+        quantity: whole.quantity,
         candidates: places.iter().map(|&place| whole.candidates[place].clone()).collect(),
         stage,
     }
