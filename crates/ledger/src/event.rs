@@ -177,8 +177,8 @@ impl<'a> Event<'a> {
     }
 }
 
-/// A device as the books know it: empty if it is anonymous, and a UUID in lower case, since iOS
-/// and Android spell one differently.
+/// A device as the books know it: empty if it is anonymous or a placeholder, and a UUID in lower
+/// case, since iOS and Android spell one differently.
 ///
 /// ```
 /// let mut buffer = [0; 36];
@@ -187,7 +187,7 @@ impl<'a> Event<'a> {
 /// ```
 pub fn device_id<'a>(text: &'a str, buffer: &'a mut [u8; 36]) -> &'a str {
     let bytes = text.as_bytes();
-    if bytes.iter().all(|byte| matches!(byte, b'0' | b'-')) {
+    if bytes.iter().all(|byte| matches!(byte, b'0' | b'-')) || crate::is_placeholder(text) {
         return "";
     }
     let Ok(uuid) = <&[u8; 36]>::try_from(bytes) else { return text };

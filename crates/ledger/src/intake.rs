@@ -7,6 +7,7 @@ use std::time::Duration;
 use bidtally_expr::{Batch, Column, Decimal, Nanos, Value, format_time};
 use bidtally_plan::{Plan, PriceKey, format_duration};
 
+use crate::placeholder::{self, is_placeholder};
 use crate::price::{self, Decrypter};
 use crate::rows::FieldWriter;
 use crate::{Event, Kind, Price, device_id};
@@ -143,23 +144,29 @@ impl Intake {
                 return Err(wrong("type", kind, cause));
             }
         };
-        // Events that all name one macro would pass for duplicates of each other.
-        let id = |field, text, is_needed| match text {
-            "" if is_needed => Err(Unfit::Missing(field)),
-            text if !price::has_macro(text) => Ok(text),
-            text if is_needed => Err(wrong(field, text, "the macro was not replaced")),
-            _ => Ok(""),
+        let campaign = match text(&self.campaign) {
+            "" => return Err(Unfit::Missing("campaign")),
+            text if placeholder::is_campaign_macro(text) => {
+                return Err(wrong("campaign", text, "the macro was not replaced"));
+            }
+            text => text,
         };
-        let campaign = id("campaign", text(&self.campaign), true)?;
         if campaign.len() > ID_BYTES_MAX {
             return Err(wrong("campaign", campaign, "no campaign's id is longer than 256 bytes"));
         }
-        let auction = id("auction", text(&self.auction), kind < Kind::Conversion)?;
-        let event_id = id("event_id", text(&self.event_id), false)?;
+        let sent_auction = text(&self.auction);
+        let auction = real_id(sent_auction);
+        if auction.is_empty() && kind < Kind::Conversion {
+            let cause = "this event needs one, and that is a placeholder or a macro not replaced";
+            return Err(match sent_auction {
+                "" => Unfit::Missing("auction"),
+                _ => wrong("auction", sent_auction, cause),
+            });
+        }
+        let (exchange, event_id) = (real_id(text(&self.exchange)), real_id(text(&self.event_id)));
         let (mut uuid, mut code) = ([0; 36], [0; 3]);
-        let device = device_id(id("device", text(&self.device), false)?, &mut uuid);
-        let (exchange, name, currency) =
-            (text(&self.exchange), text(&self.name), text(&self.currency));
+        let device = device_id(text(&self.device), &mut uuid);
+        let (name, currency) = (text(&self.name), text(&self.currency));
 
         let price = value(&self.price);
         let mut price = self
@@ -168,7 +175,7 @@ impl Intake {
         let currency = match currency.trim_ascii() {
             "" => "",
             // A price in a currency that is not known is not known either.
-            text if price::is_macro(text) => {
+            text if placeholder::is_unknown(text) => {
                 price = if price == Price::Audit { price } else { Price::None };
                 ""
             }
@@ -212,6 +219,11 @@ impl Intake {
         // No other event's price is booked, so a bad one is no reason to lose the event.
         if is_billed { price } else { Ok(price.unwrap_or_default()) }
     }
+}
+
+/// Events that share a placeholder would pass for duplicates of each other.
+fn real_id(text: &str) -> &str {
+    if is_placeholder(text) { "" } else { text }
 }
 
 fn text_of<'a>(value: Value<'a>, digits: &'a mut Digits) -> &'a str {

@@ -5,6 +5,7 @@ use bidtally_plan::{PriceKey, decode_base64};
 use ring::hmac::{self, HMAC_SHA1_FOR_LEGACY_USE_ONLY as HMAC_SHA1};
 
 use crate::Price;
+use crate::placeholder::{is_null_word, is_unknown};
 
 /// Billionths of a CPM in one millionth of an impression's price.
 const CPM_PER_MICRO: i128 = 1_000_000;
@@ -40,7 +41,7 @@ impl Decrypter {
 /// With any `decrypters`, a plain number is refused: anyone could have written it.
 pub(crate) fn read(text: &str, decrypters: &[Decrypter]) -> Result<Price, &'static str> {
     let text = text.trim_ascii();
-    if text.is_empty() || is_macro(text) {
+    if text.is_empty() || is_null_word(text) || is_unknown(text) {
         return Ok(Price::None);
     }
     if text.eq_ignore_ascii_case("AUDIT") {
@@ -69,39 +70,4 @@ pub(crate) fn checked(cpm: Decimal) -> Result<Price, &'static str> {
 
 fn message<'a>(text: &str, buffer: &'a mut [u8; 32]) -> Option<&'a [u8; 28]> {
     decode_base64(text, buffer)?.try_into().ok()
-}
-
-/// OpenRTB's and Google's spellings, as they are or escaped once more than they were read.
-pub(crate) fn is_macro(text: &str) -> bool {
-    const BRACKETS: [(&str, &str); 5] =
-        [("{", "}"), ("%7B", "%7D"), ("%7b", "%7d"), ("%%", "%%"), ("%25%25", "%25%25")];
-    if !matches!(text.as_bytes().first(), Some(b'$' | b'{' | b'%')) {
-        return false;
-    }
-    let text = text.strip_prefix('$').or_else(|| text.strip_prefix("%24")).unwrap_or(text);
-    BRACKETS.iter().any(|(open, close)| {
-        let name = text.strip_prefix(open).and_then(|rest| rest.strip_suffix(close));
-        let is_name = |byte: u8| byte.is_ascii_alphanumeric() || b"_:%".contains(&byte);
-        name.is_some_and(|name| name.starts_with(char::is_alphabetic) && name.bytes().all(is_name))
-    })
-}
-
-/// As [`is_macro`], and also for an id that is made of several parts.
-pub(crate) fn has_macro(text: &str) -> bool {
-    let is_suspect = text.bytes().fold(false, |any, byte| any | matches!(byte, b'{' | b'%'));
-    is_suspect
-        && (is_macro(text)
-            || ["${", "$%7B", "%24%7B", "%24%7b"].iter().any(|start| {
-                text.split(start).skip(1).any(|name| name.starts_with(char::is_alphabetic))
-            }))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_macro_is_found_in_any_part_of_an_id() {
-        let ids =
-            ["${AUCTION_ID}-${AUCTION_IMP_ID}", "req1-%24%7BIMP%7D", "%%ID%%", "{5e-a1}", "50%"];
-        assert_eq!(ids.map(super::has_macro), [true, true, true, false, false]);
-    }
 }
