@@ -104,6 +104,18 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
+    /// The released format stored placeholders as ids. A notice cannot do without its auction.
+    pub(crate) fn drop_placeholders(&mut self) {
+        let auction = (self.kind >= Kind::Conversion).then_some(&mut self.auction);
+        for id in
+            [&mut self.device, &mut self.exchange, &mut self.event_id].into_iter().chain(auction)
+        {
+            if crate::is_placeholder(id) {
+                *id = "";
+            }
+        }
+    }
+
     /// Appends the stored form.
     pub fn put(&self, out: &mut Vec<u8>) {
         self.put_with_fields(out, |out| out.extend_from_slice(self.fields));

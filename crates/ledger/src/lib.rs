@@ -4,6 +4,8 @@ mod api;
 mod books;
 mod event;
 mod intake;
+mod kept_fields;
+mod max_cpm;
 mod memory_store;
 mod pacing;
 mod placeholder;

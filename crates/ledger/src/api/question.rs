@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::id;
 use super::settings::{PRICE_MAX, check_amount};
 use super::values::{Money, Quantity, Share};
+use crate::is_placeholder;
 
 const CANDIDATES_MAX: usize = 1000;
 /// Thirty days.
@@ -128,8 +129,11 @@ pub enum Reason {
 impl Question {
     /// What can be told without the books.
     pub fn check(&self) -> Result<(), String> {
-        if self.hold && self.auction.as_deref().is_none_or(str::is_empty) {
-            return Err("`hold` needs an `auction`, by which events settle it".into());
+        if self.hold && self.auction.as_deref().is_none_or(|id| id.is_empty() || is_placeholder(id))
+        {
+            let cause =
+                "`hold` needs an `auction` that is no placeholder, by which events settle it";
+            return Err(cause.into());
         }
         if self.exp.is_some_and(|exp| exp > EXP_MAX) {
             return Err(format!("`exp` is in seconds, and at most {EXP_MAX}"));

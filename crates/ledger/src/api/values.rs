@@ -1,7 +1,7 @@
 //! Money, times and durations, as JSON and TOML spell them.
 
 use std::fmt;
-use std::ops::{Add, AddAssign, Sub};
+use std::ops::{Add, AddAssign, Neg, Sub};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -46,6 +46,10 @@ impl Money {
         Money(Decimal(self.0.0.saturating_mul(factor.0)).div_count(divisor))
     }
 
+    pub(crate) fn times(self, count: i64) -> Money {
+        Money(Decimal(self.0.0.saturating_mul(count.into())))
+    }
+
     /// The price of one, from that of a thousand.
     #[inline]
     pub(crate) fn per_mille(self) -> Money {
@@ -75,6 +79,14 @@ impl Sub for Money {
     #[inline]
     fn sub(self, other: Money) -> Money {
         Money(Decimal(self.0.0.saturating_sub(other.0.0)))
+    }
+}
+
+impl Neg for Money {
+    type Output = Money;
+
+    fn neg(self) -> Money {
+        Money::ZERO - self
     }
 }
 

@@ -196,6 +196,12 @@ pub struct Entry {
     /// An adjustment's reason.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
+    /// The time that an adjustment's spend is dated, if that is not when it was booked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<Moment>,
+    /// A hash of the time or the event that it was asked for, by which a retry is known.
+    #[serde(skip)]
+    pub(crate) subject: u64,
 }
 
 /// What an entry is.

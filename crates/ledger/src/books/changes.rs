@@ -82,12 +82,12 @@ impl Books {
             Change::Account { id, settings } => books.put_account(id, settings),
             Change::Campaign { id, settings } => books.put_campaign(time.now, id, settings),
             Change::ForgetDevice { id } => books.forget_device(time.now, id, scratch),
-            Change::DropWaiting { campaign } => books.drop_waiting(campaign),
+            Change::DropWaiting { campaign } => books.drop_waiting(campaign, scratch),
             Change::Resume => books.resume(time.now, scratch, rows),
             Change::Deposit { .. }
             | Change::Adjustment { .. }
             | Change::Reversal { .. }
-            | Change::Settlement { .. } => books.add_entry(time.now, change, scratch, rows),
+            | Change::Settlement { .. } => books.add_entry(time.now, change, rows),
             Change::Tick => Ok(()),
         })
     }

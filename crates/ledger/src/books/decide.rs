@@ -6,18 +6,16 @@ use bidtally_expr::Nanos;
 use fastrand::Rng;
 
 use super::Books;
-use super::holding::put_request;
+use super::holding::{HOLDS_PER_AUCTION_MAX, put_request};
 use super::posting::Scratch;
 use crate::records::key::Key;
 use crate::state::device::Device;
 use crate::state::holds::{Hold, Live};
+use crate::state::sale::Bid;
 use crate::{
-    Answer, Candidate, Day, Decision, Money, Pacing, Question, Reason, Refused, Share, Stage,
-    device_id,
+    Answer, Candidate, Decision, Quantity, Question, Reason, Refused, Share, Stage, device_id,
+    is_placeholder,
 };
-
-/// How many exchanges may hold one auction id at once.
-const HOLDS_PER_AUCTION_MAX: usize = 256;
 
 /// An answer, and the hold to take with [`Books::hold`].
 type Decided = (Answer, Option<Vec<u8>>);
@@ -28,6 +26,7 @@ struct Occasion {
     now: Nanos,
     live: Live,
     device: Option<Key>,
+    quantity: Option<Quantity>,
     stage: Stage,
 }
 
@@ -46,8 +45,9 @@ impl Books {
         let mut uuid = [0; 36];
         let device = self.hasher.device(device_id(text(&question.device), &mut uuid));
         self.warm_candidates(&question.candidates, device);
-        let live = Live::at(now, &self.terms);
-        let occasion = Occasion { now, live, device, stage: question.stage };
+        let live = self.live(now);
+        let occasion =
+            Occasion { now, live, device, quantity: question.quantity, stage: question.stage };
         self.with_scratch(|books, scratch| books.answer(occasion, question, scratch, rng))
     }
 
@@ -82,7 +82,8 @@ impl Books {
                 match self.judge(occasion, candidate, &mut scratch.other_device, rng)? {
                     Ok(hold) => {
                         if let Some((key, exchange)) = vacancy.take() {
-                            request = Some(put_request(key, &Hold { exchange, ..hold }));
+                            let exp = question.exp.unwrap_or_default();
+                            request = Some(put_request(key, &Hold { exchange, exp, ..hold }));
                             holder = Some(place);
                         }
                     }
@@ -101,10 +102,11 @@ impl Books {
         let campaign = &self.campaigns[hold.campaign];
         let is_good = hold.is_open
             && (hold.device.is_none() || hold.device == occasion.device)
+            && hold.bid.quantity == occasion.quantity
             && !campaign.settings.paused
             && campaign.is_scheduled(occasion.now);
         let is_same =
-            |asked: &Candidate| *asked.campaign == *campaign.id && asked.price == hold.price;
+            |asked: &Candidate| *asked.campaign == *campaign.id && asked.price == hold.bid.cpm;
         candidates.iter().position(is_same).filter(|_| is_good)
     }
 
@@ -116,14 +118,15 @@ impl Books {
         record: &mut Device,
         rng: &mut Rng,
     ) -> io::Result<Result<Hold, Reason>> {
-        let Occasion { now, live, device, stage } = occasion;
+        let Occasion { now, live, device, quantity, stage } = occasion;
         let Some(number) = self.campaigns.find(&candidate.campaign) else {
             return Ok(Err(Reason::UnknownCampaign));
         };
-        let spend = self.campaigns[number].spend_at(candidate.price);
-        if let Some(reason) = self.obstacle(number, now, spend)? {
-            return Ok(Err(reason));
-        }
+        let bid = Bid { cpm: candidate.price, quantity };
+        let spend = match self.afford(number, now, bid)? {
+            Ok(spend) => spend,
+            Err(reason) => return Ok(Err(reason)),
+        };
         let campaign = &self.campaigns[number];
         let (own, shared) =
             (&campaign.settings.caps, &self.accounts[campaign.account].settings.caps);
@@ -148,71 +151,15 @@ impl Books {
         Ok(Ok(Hold {
             campaign: number,
             device: device.filter(|_| has_campaign_slot || has_account_slot),
-            price: candidate.price,
+            bid,
             amount: spend.scaled(candidate.win_rate.unwrap_or(Share::ALL).0, 1),
             has_campaign_slot,
             has_account_slot,
             ..Hold::default()
         }))
     }
-
-    /// Why a campaign may not spend this much now, whatever the device.
-    pub(super) fn obstacle(
-        &mut self,
-        number: u32,
-        now: Nanos,
-        spend: Money,
-    ) -> io::Result<Option<Reason>> {
-        let (campaign, live) = (self.campaigns.cached(number), Live::at(now, &self.terms));
-        if campaign.settings.paused {
-            return Ok(Some(Reason::Paused));
-        }
-        if !campaign.is_scheduled(now) {
-            return Ok(Some(Reason::Schedule));
-        }
-        let account = &self.accounts[campaign.account];
-        if account.settings.prepaid && account.held.sum(live) + spend > account.balance() {
-            return Ok(Some(Reason::Balance));
-        }
-        let (spent, budget) = (campaign.spent(&mut self.records, now)?, campaign.settings.budget);
-        let more = campaign.held.sum(live) + spend;
-        let limits = [
-            (spent.lifetime, budget.lifetime, Reason::LifetimeBudget),
-            (spent.day, budget.daily, Reason::DailyBudget),
-            (spent.hour, budget.hourly, Reason::HourlyBudget),
-        ];
-        let mut passed = limits.into_iter();
-        Ok(passed.find_map(|(spent, limit, reason)| (spent + more > limit?).then_some(reason)))
-    }
-
-    /// `None` unless the campaign is paced today.
-    pub(super) fn paced_day(&mut self, number: u32, now: Nanos) -> io::Result<Option<Day>> {
-        let campaign = self.campaigns.cached(number);
-        if campaign.settings.pacing != Pacing::Even {
-            return Ok(None);
-        }
-        let spent = campaign.spent(&mut self.records, now)?;
-        Ok(campaign.paced_day(now, spent, campaign.held.sum(Live::at(now, &self.terms))))
-    }
-
-    /// Brings a campaign's pacer and forecasts up to `now`.
-    pub(super) fn refresh(&mut self, number: u32, now: Nanos) {
-        // A store that cannot be read fails the campaign's next decision, which can say so.
-        if let Ok(Some(day)) = self.paced_day(number, now) {
-            self.campaigns.cached(number).pacer.tick(now, &day);
-        }
-    }
-
-    pub(super) fn configure_campaign(
-        &mut self,
-        _now: Nanos,
-        number: u32,
-        settings: &crate::CampaignSettings,
-    ) -> io::Result<()> {
-        self.campaigns.edit(number).configure(settings.clone())
-    }
 }
 
 fn text(id: &Option<String>) -> &str {
-    id.as_deref().unwrap_or_default()
+    id.as_deref().filter(|id| !is_placeholder(id)).unwrap_or_default()
 }

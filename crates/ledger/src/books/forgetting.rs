@@ -5,10 +5,14 @@ use std::io;
 use bidtally_expr::Nanos;
 
 use super::Books;
-use super::attribution::pending_key;
+use super::claims::claim_key;
 use super::posting::Scratch;
-use crate::device_id;
+use crate::records::codec::expiry;
 use crate::records::key::DEVICE_PREFIX_LEN;
+use crate::state::claim::Standing;
+use crate::state::device::Device;
+use crate::state::trail::{Pointer, Trail};
+use crate::{Kind, device_id};
 
 impl Books {
     pub(super) fn forget_device(
@@ -29,13 +33,37 @@ impl Books {
         let in_campaigns = (0..self.campaigns.len()).map(|number| device.in_campaign(number));
         let in_accounts = (0..self.accounts.len()).map(|number| device.in_account(number));
         keys.extend(in_campaigns.chain(in_accounts).filter(|&key| self.records.is_changed(key)));
+        keys.sort_unstable();
+        keys.dedup();
         for key in keys {
             self.records.load(key, record)?;
-            for pointer in &record.trail.pending {
-                self.records.remove(pending_key(pointer.serial));
-            }
-            self.records.remove(key);
+            let mut left = Device::default();
+            left.trail = self.trace_of_installs(now, &record.trail)?;
+            self.records.save(key, &left);
         }
         Ok(())
+    }
+
+    /// What stays of a forgotten device's trail, under the hash of its id: that it installed, for
+    /// as long as a retry of that postback could be billed again.
+    fn trace_of_installs(&mut self, now: Nanos, trail: &Trail) -> io::Result<Trail> {
+        let (last, mut trace) = (expiry(self.present(now), self.install_span()), Trail::default());
+        for &pointer in &trail.claims {
+            let Some(mut claim) = self.load_claim(pointer.serial)? else { continue };
+            let is_counted = claim.credit.is_some()
+                || matches!(claim.standing, Standing::Billed | Standing::Reversed);
+            if !is_counted {
+                self.records.remove(claim_key(claim.serial));
+            } else if claim.kind == Kind::Conversion {
+                claim.is_forgotten = true;
+                self.records.save(claim_key(claim.serial), &claim);
+                trace.claims.push(Pointer { until: pointer.until.min(last), ..pointer });
+            }
+        }
+        if !self.is_replaying_release() {
+            trace.install = trail.install.map(|(time, until)| (time, until.min(last)));
+            trace.is_install_forgotten = true;
+        }
+        Ok(trace)
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! A hold is in three places: its auction's record, the sums of its campaign and account, and a
 //! slot in each of the device's records that has caps. One that merely runs out is in none of
-//! them any more, with no step needed.
+//! them any more, with no step needed. Its record stays for `bids_for`: a late impression is judged
+//! by its bid, and teaches the campaign how much of what ran out still comes.
 
 use std::io;
 use std::time::Duration;
@@ -11,12 +12,16 @@ use bidtally_expr::Nanos;
 
 use super::posting::{Booking, Scratch};
 use super::{Books, Time};
-use crate::Kind;
 use crate::event::take_array;
-use crate::records::codec::{NEVER, Reader, Seconds, Writer, expiry};
+use crate::records::codec::{NEVER, Reader, SECOND, Seconds, Writer, expiry, seconds};
 use crate::records::key::{Family, Key};
 use crate::state::device::{Device, Slot};
-use crate::state::holds::{Hold, Live, hold_end};
+use crate::state::holds::{Hold, Live, exp_end, hold_end};
+use crate::state::sale::{Bid, Quote};
+use crate::{Kind, Price};
+
+/// How many exchanges may hold one auction id at once.
+pub const HOLDS_PER_AUCTION_MAX: usize = 256;
 
 /// The form in which a hold is logged: its auction's key, and the hold.
 pub(super) fn put_request(key: Key, hold: &Hold) -> Vec<u8> {
@@ -47,9 +52,19 @@ impl Books {
         (hash(0, auction), if exchange.is_empty() { 0 } else { hash(1, exchange).0 as u64 | 1 })
     }
 
-    fn term(&self, now: Nanos, life: Duration) -> Term {
-        let (end, until) = (hold_end(now, life), expiry(self.present(now), life));
-        Term { live: Live::at(now, &self.terms), end, until }
+    fn term(&self, now: Nanos, end: Seconds) -> Term {
+        let life = Duration::from_nanos(
+            (Nanos::from(end) * SECOND).saturating_sub(now).max(0).unsigned_abs(),
+        );
+        Term { live: self.live(now), end, until: expiry(self.present(now), life) }
+    }
+
+    /// Until when the record of a hold that may run out is kept.
+    fn remember_hold(&mut self, campaign: u32, term: Term) -> Seconds {
+        let until = expiry(Nanos::from(term.until) * SECOND, self.terms.bids_for);
+        let campaign = self.campaigns.edit(campaign);
+        campaign.holds_until = campaign.holds_until.max(until);
+        until
     }
 
     /// Takes the hold that [`decide`](Self::decide) just asked for.
@@ -58,8 +73,13 @@ impl Books {
         let unreadable = || io::Error::new(io::ErrorKind::InvalidData, "damaged hold");
         let (key, mut hold) = request.ok_or_else(unreadable)?;
         self.step(time, |books, scratch| {
-            let term = books.term(time.now, books.terms.hold_for);
-            books.prune_holds(hold.campaign, term.live);
+            books.head.exp_max = books.head.exp_max.max(hold.exp);
+            let end = match hold.exp {
+                0 => hold_end(time.now, books.terms.hold_for),
+                exp => exp_end(time.now, exp),
+            };
+            let term = books.term(time.now, end);
+            books.prune_holds(hold.campaign, time.now);
             books.open_hold(&mut hold, term);
             books.edit_slots(&hold, &mut scratch.other_device, |device| {
                 device.add_slot(Slot { serial: hold.serial, end: hold.end }, term.live, term.until);
@@ -67,9 +87,13 @@ impl Books {
             })?;
             let record = &mut scratch.holds;
             books.records.load(key, record)?;
-            record.holds.retain(|other| books.stands(other, term.live));
+            let has_room = record.holds.len() < HOLDS_PER_AUCTION_MAX;
+            record.holds.retain(|other| {
+                let is_replaced = other.campaign == hold.campaign && other.is_for(hold.exchange);
+                books.stands(other, term.live) || (other.is_open && has_room && !is_replaced)
+            });
             record.holds.push(hold);
-            record.until = record.until.max(term.until);
+            record.until = record.until.max(books.remember_hold(hold.campaign, term));
             books.records.save(key, record);
             Ok(())
         })
@@ -83,49 +107,70 @@ impl Books {
     }
 
     /// Lets a win extend its campaign's hold on the auction, and an impression or a loss end it.
+    /// Gives the hold's bid.
+    #[inline]
     pub(super) fn notify_holds(
         &mut self,
         booking: &Booking,
+        price: Option<Quote>,
         scratch: &mut Scratch,
-    ) -> io::Result<()> {
-        let term = self.term(booking.now, self.terms.billing_wait);
-        self.prune_holds(booking.campaign, term.live);
-        if self.campaigns[booking.campaign].held.is_empty() {
-            return Ok(());
+    ) -> io::Result<Option<Bid>> {
+        let Booking { event, campaign, now, .. } = *booking;
+        if self.campaigns[campaign].holds_until < seconds(self.records.forgotten()) {
+            return Ok(None);
         }
-        let (key, exchange) = self.hold_keys(booking.event.auction, booking.event.exchange);
+        self.prune_holds(campaign, now);
+        let (key, exchange) = self.hold_keys(event.auction, event.exchange);
         let record = &mut scratch.holds;
         self.records.load(key, record)?;
-        let held = &self.campaigns[booking.campaign].held;
-        let Some(hold) = record.holds.iter_mut().find(|hold| {
-            hold.campaign == booking.campaign && hold.is_for(exchange) && held.has(hold)
-        }) else {
-            return Ok(());
-        };
-        let is_win = booking.event.kind == Kind::Win;
-        if is_win && (hold.is_won || term.end <= hold.end) {
-            return Ok(());
+        let held = &self.campaigns[campaign].held;
+        let own = record.holds.iter_mut().rev();
+        let own =
+            own.filter(|hold| hold.is_open && hold.campaign == campaign && hold.is_for(exchange));
+        let Some(hold) = own.max_by_key(|hold| held.has(hold)) else { return Ok(None) };
+        let (is_win, is_late, bid) = (event.kind == Kind::Win, !held.has(hold), hold.bid);
+        let term = self.term(now, hold_end(now, self.terms.billing_wait));
+        if is_win && (hold.is_won || (term.end <= hold.end && !is_late)) {
+            return Ok(Some(bid));
+        }
+        if is_late && event.kind != Kind::Loss && event.price != Price::Audit {
+            let price = price.filter(|price| self.believes(campaign, price.cpm, Some(bid)));
+            let cpm = price.map_or(bid.cpm, |price| price.cpm);
+            let campaign = self.campaigns.edit(campaign);
+            let spend = campaign.plain_stake(
+                now,
+                term.live,
+                Bid { cpm, quantity: event.quantity.or(bid.quantity) },
+            );
+            campaign.prospects.add_late(now, hold.end, spend);
         }
         let serial = hold.serial;
         self.close_hold(hold);
         if is_win {
             hold.is_won = true;
             self.open_hold(hold, term);
-            record.until = record.until.max(term.until);
+            record.until = record.until.max(self.remember_hold(campaign, term));
         }
         self.edit_slots(hold, &mut scratch.other_device, |device| {
-            let had_slot = device.remove_slot(serial);
+            let had_slot = device.remove_slot(serial) || (is_late && is_win);
             if had_slot && is_win {
                 device.add_slot(Slot { serial: hold.serial, end: hold.end }, term.live, term.until);
             }
             had_slot
         })?;
+        if record.holds.iter().all(|hold| !hold.is_open) {
+            let end = record.holds.iter().map(|hold| hold.end).max().unwrap_or_default();
+            record.until = record.until.min(self.term(now, end).until);
+        }
         self.records.save(key, record);
-        Ok(())
+        Ok(Some(bid))
     }
 
-    fn prune_holds(&mut self, campaign: u32, live: Live) {
-        let campaign = self.campaigns.edit(campaign);
+    fn prune_holds(&mut self, campaign: u32, now: Nanos) {
+        let (live, campaign) = (self.live(now), self.campaigns.edit(campaign));
+        for (end, amount) in campaign.held.ended(live) {
+            campaign.prospects.add_lapse(now, end, amount);
+        }
         campaign.held.prune(live);
         self.accounts.edit(campaign.account).held.prune(live);
     }
@@ -134,6 +179,7 @@ impl Books {
         (hold.is_open, hold.end, hold.serial) = (true, term.end, self.head.next_serial());
         let campaign = self.campaigns.edit(hold.campaign);
         campaign.held.add(hold);
+        campaign.prospects.expire_by(Nanos::from(hold.end) * SECOND);
         self.accounts.edit(campaign.account).held.add(hold);
     }
 

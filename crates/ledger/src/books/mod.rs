@@ -2,20 +2,28 @@
 //!
 //! [`Books::book`], [`Books::change`], [`Books::hold`] and [`Books::revise`] are the logged steps.
 //! Replayed from any checkpoint, they give the same books and the same rows in the same order.
-//! Every other call changes only caches and pacers.
+//! Every other call changes only caches, pacers and what campaigns were lately asked about.
 
+mod actions;
 mod attribution;
 mod changes;
+mod claims;
 mod decide;
 mod entries;
 mod extras;
 mod forgetting;
 mod holding;
+mod installs;
+mod limits;
 mod notices;
 mod passing;
 mod posting;
 mod preview;
+mod pricing;
+mod queues;
 mod reads;
+mod released;
+mod reversals;
 mod routing;
 mod row_ids;
 mod split;
@@ -43,10 +51,11 @@ use crate::records::key::{Family, Hasher, Key};
 use crate::records::{Checkpoint, Records, damaged};
 use crate::state::account::Account;
 use crate::state::campaign::Campaign;
-use crate::state::head::{Head, StoredSettings, VERSION};
+use crate::state::head::{Head, StoredSettings, Upgrade, VERSION};
+use crate::state::holds::Live;
 use crate::state::roster::Roster;
 use crate::state::waiting::Waiting;
-use crate::{CampaignSettings, Row, Store};
+use crate::{CampaignSettings, Money, Row, Store, max_cpm};
 
 /// About what a changed campaign or account adds to a checkpoint.
 const SAVED_BYTES: usize = 1024;
@@ -91,6 +100,8 @@ pub type Rows<'a> = &'a mut dyn FnMut(&Row);
 pub struct Books {
     head: Head,
     terms: Terms,
+    /// What the terms make of it.
+    max_cpm: Money,
     records: Records,
     hasher: Hasher,
     accounts: Roster<Account>,
@@ -115,8 +126,10 @@ impl Books {
         head.check_version()?;
         records.forget_until(head.forgotten);
         let Blob(mark) = records.find(Key::MARK)?.unwrap_or_default();
+        let terms = records.find(Key::TERMS)?.unwrap_or_default();
         let mut books = Books {
-            terms: records.find(Key::TERMS)?.unwrap_or_default(),
+            max_cpm: max_cpm::of_ledger(&terms),
+            terms,
             waiting: records.find(Key::WAITING)?.unwrap_or_default(),
             extras: Extras::default(),
             revision: records.find(Key::REVISION)?.unwrap_or_default(),
@@ -154,6 +167,7 @@ impl Books {
             self.load_state(Key::of(Family::Campaign, number), &mut campaign)?;
             self.accounts.cached(account).campaigns.insert(id.clone());
             self.campaigns.push(id, campaign);
+            self.look_ahead(number, self.head.forgotten, 0);
         }
         Ok(())
     }
@@ -181,8 +195,16 @@ impl Books {
     /// Replaces the terms. This is no logged step, so a checkpoint must follow before the next.
     /// A new rate may make a [backlog](Self::has_backlog).
     pub fn set_terms(&mut self, terms: &Terms) {
-        self.terms = terms.clone();
+        (self.terms, self.max_cpm) = (terms.clone(), max_cpm::of_ledger(terms));
+        if self.is_replaying_release() {
+            self.head.upgrade = Upgrade::Due;
+        }
         self.waiting.set_rated(terms.rates.keys().chain([&terms.currency]));
+    }
+
+    #[inline]
+    fn live(&self, now: Nanos) -> Live {
+        Live::at(now, &self.terms, self.head.exp_max)
     }
 
     /// When the first event came.
@@ -197,6 +219,9 @@ impl Books {
         step: impl FnOnce(&mut Self, &mut Scratch) -> io::Result<()>,
     ) -> io::Result<()> {
         self.records.forget_until(time.trusted);
+        if self.head.upgrade == Upgrade::Due {
+            self.finish_upgrade(time.now)?;
+        }
         let Head { began, bids_from, events_from, .. } = &mut self.head;
         let spans = [(bids_from, self.terms.billing_wait), (events_from, self.terms.dedup_for)];
         for (from, span) in spans {

@@ -2,100 +2,103 @@
 
 use std::io;
 
-use super::posting::{Booking, Posting, Scratch, WAITING_GRACE};
-use super::{Books, Rows, row_ids};
-use crate::state::auction::{Auction, Unpriced};
+use super::posting::{Booking, Scratch};
+use super::pricing::Verdict;
+use super::{Books, Rows};
+use crate::records::key::Key;
+use crate::state::sale::{Bid, Quote, Sale};
 use crate::state::uniques;
-use crate::{Kind, Money};
+use crate::{Kind, Money, kept_fields};
 
 impl Books {
-    /// `cost` is what the event's own price comes to.
     #[inline]
     pub(super) fn enter_notice(
         &mut self,
         booking: &Booking,
-        cost: Option<Money>,
+        price: Option<Quote>,
         scratch: &mut Scratch,
         rows: Rows,
     ) -> io::Result<()> {
         let kind = booking.event.kind;
-        if kind != Kind::Bid && !self.campaigns[booking.campaign].held.is_empty() {
-            self.notify_holds(booking, scratch)?;
-        }
-        self.load_auction(booking, scratch)?;
+        let mut is_news = self.load_with_bid(booking, price, scratch)?;
         let auction = &mut scratch.auction.record;
         if auction.has_seen(kind) {
             self.count_duplicate(booking)?;
-            let Some(cost) = cost.filter(|_| auction.lacks_price(kind)) else { return Ok(()) };
-            self.learn_price(booking, cost, auction, rows)?;
         } else if kind == Kind::Impression {
-            self.enter_impression(booking, cost, scratch, rows)?;
+            return self.enter_impression(booking, price, scratch, rows);
         } else {
             let life =
                 if kind == Kind::Win { self.terms.dedup_for } else { self.terms.billing_wait };
             auction.remember(kind, booking.until(life));
-            self.post_event(booking, Money::ZERO, rows)?;
-            if let Some(cost) = cost.filter(|_| auction.lacks_price(kind)) {
-                self.learn_price(booking, cost, auction, rows)?;
-            }
+            self.post_event(booking, [Money::ZERO; 2], rows)?;
+        }
+        is_news |= self.hear((booking.campaign, kind), auction, (price, booking.event.quantity));
+        self.head.has_money |= auction.win_price.is_some();
+        if is_news {
+            self.reprice(booking.lot(), auction, None, rows)?;
         }
         scratch.auction.save(&mut self.records);
         Ok(())
     }
 
-    /// Prices the auction's impression, or keeps a win's price until that comes.
-    fn learn_price(
+    /// Tells the auction's hold of a notice, and loads the auction with the bid that the hold or
+    /// the notice names. Says whether that bid is news.
+    #[inline]
+    pub(super) fn load_with_bid(
         &mut self,
         booking: &Booking,
-        media_cost: Money,
-        auction: &mut Auction,
-        rows: Rows,
-    ) -> io::Result<()> {
-        let Some(Unpriced { time, day, markup }) = auction.unpriced.take() else {
-            self.head.has_money = true;
-            auction.win_cost = Some(media_cost);
-            return Ok(());
+        price: Option<Quote>,
+        scratch: &mut Scratch,
+    ) -> io::Result<bool> {
+        let (kind, quantity) = (booking.event.kind, booking.event.quantity);
+        let bid = match kind {
+            Kind::Bid => price.map(|price| Bid { cpm: price.cpm, quantity }),
+            _ => self.notify_holds(booking, price, scratch)?,
         };
-        self.count(booking.campaign, day, |totals| {
-            totals.unpriced = totals.unpriced.saturating_sub(1);
-        })?;
-        let (fields, spend) = (&auction.fields[..], media_cost.scaled(markup, 1));
-        let id = if self.extras.row_ids { row_ids::of_late_price(booking.event, time) } else { 0 };
-        let posting = Posting { id, time, day, fields, is_adjustment: true, media_cost, spend };
-        self.post(booking.now, booking.campaign, &posting, rows)
+        self.load_auction(booking, scratch)?;
+        let (bid, until) = (bid.filter(|_| kind != Kind::Loss), booking.until(self.terms.bids_for));
+        Ok(bid.is_some_and(|bid| scratch.auction.record.add_bid(bid, until)))
     }
 
     fn enter_impression(
         &mut self,
         booking: &Booking,
-        own_cost: Option<Money>,
+        price: Option<Quote>,
         scratch: &mut Scratch,
         rows: Rows,
     ) -> io::Result<()> {
         let Booking { event, day, .. } = *booking;
-        let auction = &mut scratch.auction.record;
+        let (auction, campaign) =
+            (&mut scratch.auction.record, self.campaigns.edit(booking.campaign));
         auction.remember(Kind::Impression, booking.until(self.terms.dedup_for));
-        let cost = own_cost.or(auction.win_cost.take());
+        if campaign.sells_outcomes() {
+            campaign.prospects.add_impression(booking.now, event.time);
+        }
+        let (time, tariff, quantity) = (event.time, campaign.tariff(), event.quantity);
+        let sale = Sale { time, day, tariff, price, quantity, ..Sale::default() };
+        let Verdict { cost, spend, disputed } = self.verdict(booking.campaign, auction, &sale);
         if cost.is_none() {
-            let campaign = &self.campaigns[booking.campaign];
-            auction.unpriced = Some(Unpriced { time: event.time, day, markup: campaign.markup() });
-            event.fields.clone_into(&mut auction.fields);
-            if campaign.waiting > 0 {
-                auction.remember(Kind::Impression, booking.until(WAITING_GRACE));
-            }
             self.count(booking.campaign, day, |totals| totals.unpriced += 1)?;
         }
-        self.post_event(booking, cost.unwrap_or_default(), rows)?;
-        self.show_to_device(booking, scratch)?;
-        self.touch(booking, scratch);
-        scratch.device.save(&mut self.records);
-        Ok(())
+        self.post_event(booking, [cost.unwrap_or_default(), spend], rows)?;
+        self.close_sale(booking.lot(), auction, Sale { cost, spend, ..sale }, disputed)?;
+        let id =
+            kept_fields::keep(event.fields, [event.device, event.auction], &mut auction.fields);
+
+        let device = self.show_to_device(booking, scratch)?;
+        scratch.auction.record.sold_to = device;
+        scratch.device.record.keep_id(id, booking.until(self.terms.dedup_for));
+        self.touch(booking, device, scratch)
     }
 
     /// Counts an impression for the caps and the uniques. It leaves the device loaded.
-    fn show_to_device(&mut self, booking: &Booking, scratch: &mut Scratch) -> io::Result<()> {
+    fn show_to_device(
+        &mut self,
+        booking: &Booking,
+        scratch: &mut Scratch,
+    ) -> io::Result<Option<Key>> {
         let Booking { event, day, .. } = *booking;
-        let Some(key) = self.load_device(booking, scratch)? else { return Ok(()) };
+        let Some(key) = self.load_device(booking, scratch)? else { return Ok(None) };
         let (campaign, device) =
             (self.campaigns.edit(booking.campaign), &mut scratch.device.record);
         // The record lasts this long anyway, for attribution.
@@ -119,6 +122,6 @@ impl Books {
         if self.extras.device_news {
             self.tell_of_impression(booking, scratch);
         }
-        Ok(())
+        Ok(Some(key))
     }
 }

@@ -23,10 +23,20 @@ impl Books {
     /// Takes out the oldest event that waits for a campaign, and says whether there was one. The
     /// step is not logged, so it suits only books that are never replayed.
     pub fn take_waiting(&mut self, campaign: &str, event: &mut Vec<u8>) -> io::Result<bool> {
-        let (queue, mut stored) = ((Want::Campaign, campaign), Blob(std::mem::take(event)));
-        let found = self.waiting.pop(&mut self.records, &mut self.hasher, queue, &mut stored);
-        *event = stored.0;
-        found
+        let (mut stored, now) = (Blob::default(), self.records.forgotten());
+        while self.waiting.pop(
+            (&mut self.records, &mut self.hasher),
+            (Want::Campaign, campaign),
+            &mut stored,
+        )? {
+            if let Some((waited, _)) = self.unless_expired(now, &stored)? {
+                event.clear();
+                waited.put(event);
+                return Ok(true);
+            }
+            self.head.events.expired += 1;
+        }
+        Ok(false)
     }
 
     /// As [`book`](Self::book), for events that other books took in time, so none is too old.

@@ -6,19 +6,18 @@ use std::time::Duration;
 
 use bidtally_expr::Nanos;
 
+use super::pricing::Lot;
 use super::{Books, Rows};
 use crate::records::Records;
 use crate::records::codec::{Record, Seconds, expiry};
 use crate::records::key::{Family, Key};
-use crate::state::auction::{Auction, Pending};
-use crate::state::calendar::DayNumber;
+use crate::state::auction::Auction;
+use crate::state::calendar::{DayNumber, Place};
 use crate::state::device::Device;
 use crate::state::holds::AuctionHolds;
 use crate::state::trail::Trail;
+use crate::state::usage::{Period, Usage};
 use crate::{Event, Kind, Money, Row, Totals};
-
-/// How much longer half of a pair is kept while the other half may be waiting for a rate.
-pub const WAITING_GRACE: Duration = Duration::from_hours(366 * 24);
 
 /// Buffers that every step reuses.
 #[derive(Default)]
@@ -28,13 +27,18 @@ pub struct Scratch {
     /// For a device's record that is read, changed and saved in one go.
     pub other_device: Device,
     pub holds: AuctionHolds,
-    pub pending: Pending,
-    /// The serials of pending events that have become attributed.
+    /// The serials of the claims that the last event may have attributed.
     pub due: VecDeque<u64>,
     pub bytes: Vec<u8>,
 }
 
 impl Scratch {
+    #[inline]
+    pub fn save_trails(&self, records: &mut Records) {
+        self.auction.save(records);
+        self.device.save(records);
+    }
+
     /// The trails of the auction and the device, as far as the event names them.
     pub fn trails(&mut self) -> impl Iterator<Item = &mut Trail> {
         let auction = self.auction.key.map(|_| &mut self.auction.record.trail);
@@ -80,7 +84,13 @@ pub struct Booking<'a> {
     since: Nanos,
 }
 
-impl Booking<'_> {
+impl<'a> Booking<'a> {
+    #[inline]
+    pub fn lot(&self) -> Lot<'a> {
+        let Event { exchange, auction, .. } = *self.event;
+        Lot { now: self.now, campaign: self.campaign, exchange, auction }
+    }
+
     #[inline]
     pub fn until(&self, life: Duration) -> Seconds {
         expiry(self.since, life)
@@ -94,8 +104,34 @@ pub struct Posting<'a> {
     pub day: DayNumber,
     pub fields: &'a [u8],
     pub is_adjustment: bool,
+    /// As [`Row::recount`].
+    pub recount: i8,
+    /// The shortest period whose budget it draws on, or frees.
+    pub period: Period,
+    /// How many impressions it adds to those that were bought.
+    pub impressions: i64,
     pub media_cost: Money,
     pub spend: Money,
+}
+
+impl<'a> Posting<'a> {
+    /// With no money yet.
+    #[inline]
+    pub fn adjustment(id: u128, (time, day): (Nanos, DayNumber), fields: &'a [u8]) -> Self {
+        let (period, media_cost, spend) = (Period::Hour, Money::ZERO, Money::ZERO);
+        Self {
+            id,
+            time,
+            day,
+            fields,
+            is_adjustment: true,
+            recount: 0,
+            period,
+            impressions: 0,
+            media_cost,
+            spend,
+        }
+    }
 }
 
 impl Books {
@@ -117,15 +153,19 @@ impl Books {
     }
 
     #[inline]
+    pub(super) fn auction_key(&mut self, campaign: u32, exchange: &str, auction: &str) -> Key {
+        self.hasher.key(Family::Auction, campaign, 0, &[exchange.as_bytes(), auction.as_bytes()])
+    }
+
+    #[inline]
     pub(super) fn load_auction(
         &mut self,
         booking: &Booking,
         scratch: &mut Scratch,
     ) -> io::Result<()> {
         let Event { exchange, auction, .. } = booking.event;
-        let ids = [exchange.as_bytes(), auction.as_bytes()];
-        let key = (!auction.is_empty())
-            .then(|| self.hasher.key(Family::Auction, booking.campaign, 0, &ids));
+        let key =
+            (!auction.is_empty()).then(|| self.auction_key(booking.campaign, exchange, auction));
         scratch.auction.load(&mut self.records, key)
     }
 
@@ -161,43 +201,74 @@ impl Books {
     pub(super) fn post_event(
         &mut self,
         booking: &Booking,
-        media_cost: Money,
+        [media_cost, spend]: [Money; 2],
         rows: Rows,
     ) -> io::Result<()> {
-        let Booking { event, day, .. } = *booking;
+        let Booking { event, campaign, day, .. } = *booking;
         self.head.events.booked += 1;
-        self.count(booking.campaign, day, |totals| *count_of(totals, event.kind) += 1)?;
-        let campaign = self.campaigns.edit(booking.campaign);
-        let mut spend = campaign.fee(event.kind, event.name);
-        if media_cost != Money::ZERO {
-            spend += media_cost.scaled(campaign.markup(), 1);
-        }
-        campaign.observe(event, spend);
-        let Event { time, fields, .. } = *event;
-        let id = if self.extras.row_ids { self.event_row_id(booking)? } else { 0 };
-        let posting = Posting { id, time, day, fields, is_adjustment: false, media_cost, spend };
-        self.post(booking.now, booking.campaign, &posting, rows)
+        self.count(campaign, day, |totals| *count_of(totals, event.kind) += 1)?;
+        let until = booking.until(self.terms.dedup_for.saturating_mul(2));
+        let id = if self.extras.row_ids {
+            self.event_row_id((event, campaign), false, until)?
+        } else {
+            0
+        };
+        let posting = Posting {
+            is_adjustment: false,
+            impressions: (event.kind == Kind::Impression).into(),
+            media_cost,
+            spend,
+            ..Posting::adjustment(id, (event.time, day), event.fields)
+        };
+        self.post(booking.now, campaign, &posting, rows).map(drop)
     }
 
-    /// The one place where spend changes: for the campaign, its account and the rows alike.
+    /// Draws on a campaign's limits, or frees them.
+    #[inline]
+    pub(super) fn draw(
+        &mut self,
+        number: u32,
+        (time, day, period): (Nanos, DayNumber, Period),
+        change: &Usage,
+    ) -> io::Result<()> {
+        let campaign = self.campaigns.edit(number);
+        let place = Place { time, day, hour: campaign.calendar.hour(time) };
+        campaign.tally.draw(
+            &mut self.records,
+            (place, period),
+            change,
+            &campaign.settings.budget,
+        )?;
+        self.tell_account(number);
+        Ok(())
+    }
+
+    /// The one place where spend changes: for the campaign, its account and the rows alike. Gives
+    /// the change, which takes back no more than is left after earlier credits.
     pub(super) fn post(
         &mut self,
         now: Nanos,
         campaign: u32,
         posting: &Posting,
         rows: Rows,
-    ) -> io::Result<()> {
-        let Posting { id, time, day, fields, is_adjustment, media_cost, spend } = *posting;
-        let (records, campaign) = (&mut self.records, self.campaigns.edit(campaign));
-        if media_cost != Money::ZERO {
-            self.head.has_money = true;
-            campaign.tally.count(records, day, |totals| totals.media_cost += media_cost)?;
+    ) -> io::Result<Money> {
+        let Posting { id, time, day, fields, is_adjustment, recount, period, .. } = *posting;
+        let Posting { impressions, media_cost, mut spend, .. } = *posting;
+        if spend < Money::ZERO && !self.is_replaying_release() {
+            spend = spend.max(-self.creditable(campaign, day, period)?);
         }
-        if spend != Money::ZERO {
-            self.head.has_money = true;
-            let hour = campaign.calendar.hour(time);
-            campaign.tally.add_spend(records, (day, hour), spend, &campaign.settings.budget)?;
-            self.accounts.edit(campaign.account).add_spend(records, now, spend)?;
+        let change = Usage { spend, media_cost, impressions, ..Usage::default() };
+        if change != Usage::default() {
+            self.head.has_money |= !spend.is_zero() || !media_cost.is_zero();
+            self.count(campaign, day, |totals| {
+                totals.media_cost += media_cost;
+                totals.spend += spend;
+            })?;
+            self.draw(campaign, (time, day, period), &change)?;
+        }
+        let campaign = &self.campaigns[campaign];
+        if !spend.is_zero() {
+            self.accounts.edit(campaign.account).add_spend(&mut self.records, now, spend)?;
         }
         rows(&Row {
             id,
@@ -205,18 +276,32 @@ impl Books {
             booked_at: now,
             fields,
             is_adjustment,
-            recount: 0,
+            recount,
             campaign: &campaign.id,
             account: &self.accounts[campaign.account].id,
             media_cost: media_cost.0,
             spend: spend.0,
         });
-        Ok(())
+        Ok(spend)
+    }
+
+    /// The most that a credit can take back, with no spend going below zero.
+    pub(super) fn creditable(
+        &mut self,
+        campaign: u32,
+        day: DayNumber,
+        period: Period,
+    ) -> io::Result<Money> {
+        let tally = &mut self.campaigns.cached(campaign).tally;
+        match period {
+            Period::Lifetime => Ok(tally.lifetime().spend.max(Money::ZERO)),
+            _ => tally.creditable(&mut self.records, day),
+        }
     }
 }
 
 #[inline]
-fn count_of(totals: &mut Totals, kind: Kind) -> &mut u64 {
+pub fn count_of(totals: &mut Totals, kind: Kind) -> &mut u64 {
     match kind {
         Kind::Bid => &mut totals.bids,
         Kind::Win => &mut totals.wins,

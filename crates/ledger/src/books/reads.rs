@@ -2,22 +2,19 @@
 
 use std::io;
 
-use bidtally_expr::{Decimal, Nanos};
+use bidtally_expr::Nanos;
 use jiff::civil::Date;
 
 use super::Books;
 use crate::state::calendar::{DayNumber, date_of, day_of};
-use crate::state::holds::Live;
 use crate::state::roster::page;
-use crate::{
-    AccountView, CampaignView, EventCounts, Money, Overview, Pacing, Page, Statement, Status,
-};
+use crate::{AccountView, CampaignView, EventCounts, Money, Overview, Pacing, Page, Statement};
 
 impl Books {
     /// An account, if there is one of this id.
     pub fn account(&mut self, id: &str, now: Nanos) -> io::Result<Option<AccountView>> {
         Ok(self.accounts.find(id).map(|number| {
-            let account = &self.accounts[number];
+            let (account, live) = (&self.accounts[number], self.live(now));
             AccountView {
                 id: id.into(),
                 settings: account.settings.clone(),
@@ -25,9 +22,9 @@ impl Books {
                 balance: account.balance(),
                 deposits: account.deposits,
                 spend: account.spend,
-                held: account.held.sum(Live::at(now, &self.terms)),
-                expected: Money::ZERO,
-                unearned_media_cost: Money::ZERO,
+                held: account.held.sum(live),
+                expected: account.owed.expected,
+                unearned_media_cost: account.owed.unearned,
                 campaigns: account.campaigns.len() as u64,
             }
         }))
@@ -70,13 +67,10 @@ impl Books {
         Ok(Page { items: items.collect::<io::Result<_>>()?, next })
     }
 
-    pub(super) fn status(&mut self, number: u32, now: Nanos) -> io::Result<Status> {
-        let least_spend = Money(Decimal(1));
-        Ok(self.obstacle(number, now, least_spend)?.map_or(Status::Active, Status::Stopped))
-    }
-
     pub(super) fn summary(&mut self, number: u32, now: Nanos) -> io::Result<CampaignView> {
-        let status = self.status(number, now)?;
+        self.campaigns.cached(number).prospects.expire_by(now);
+        self.look_ahead(number, now, 0);
+        let (status, live) = (self.status(number, now)?, self.live(now));
         let day = self.paced_day(number, now)?;
         let campaign = self.campaigns.cached(number);
         let is_even = campaign.settings.pacing == Pacing::Even;
@@ -85,8 +79,8 @@ impl Books {
             id: campaign.id.to_string(),
             settings: campaign.settings.clone(),
             status,
-            held: campaign.held.sum(Live::at(now, &self.terms)),
-            expected: Money::ZERO,
+            held: campaign.held.sum(live),
+            expected: campaign.owed.expected,
             pass_rate: if is_even { campaign.pacer.pass_rate() } else { 1.0 },
             planned: is_even.then(|| planned.unwrap_or_default()),
             totals: campaign.tally.totals(&mut self.records)?,
@@ -112,16 +106,6 @@ impl Books {
             closing_balance: days.last().map_or(opening_balance, |day| day.balance),
             days,
         }))
-    }
-
-    /// Up to `limit` of a campaign's disputes, oldest first. `after` is a page's `next`.
-    pub fn disputes(
-        &mut self,
-        campaign: &str,
-        _after: Option<u64>,
-        _limit: usize,
-    ) -> io::Result<Option<Page<crate::Dispute>>> {
-        Ok(self.campaigns.find(campaign).map(|_| Page { items: Vec::new(), next: None }))
     }
 
     /// The ledger as a whole.

@@ -6,16 +6,16 @@
 
 use std::io;
 
-use bidtally_expr::Nanos;
 use sha2::{Digest, Sha256};
 
 use super::Books;
-use super::posting::Booking;
+use super::pricing::Lot;
 use crate::records::codec::{Reader, Record, Seconds, Writer};
 use crate::records::key::Family;
+use crate::state::sale::Sale;
 use crate::{Entry, Event, Kind};
 
-/// How many conversions of one identity have been booked.
+/// How many rows have had one identity.
 #[derive(Default)]
 struct Twins {
     count: u64,
@@ -23,36 +23,41 @@ struct Twins {
 }
 
 impl Books {
+    /// The id of an event's row, or of an adjustment that moves its charge. No row of that
+    /// identity is written after `until`.
     #[inline(never)]
-    pub(super) fn event_row_id(&mut self, booking: &Booking) -> io::Result<u128> {
-        let Event { kind, time, campaign, exchange, auction, device, event_id, .. } =
-            *booking.event;
-        let name = if kind == Kind::Action { booking.event.name } else { "" };
+    pub(super) fn event_row_id(
+        &mut self,
+        (event, campaign): (&Event, u32),
+        is_adjustment: bool,
+        until: Seconds,
+    ) -> io::Result<u128> {
+        let Event { kind, time, exchange, auction, device, event_id, .. } = *event;
+        let name = if kind == Kind::Action { event.name } else { "" };
         let identity = match kind {
             _ if kind >= Kind::Click && !event_id.is_empty() => ["event_id", event_id, "", ""],
             Kind::Conversion | Kind::Action if !device.is_empty() => ["device", device, "", name],
             _ => ["auction", exchange, auction, name],
         };
         // A copy in a currency with no rate may wait until the first has been forgotten.
-        let texts = [kind.name(), campaign, booking.event.currency].into_iter().chain(identity);
-        let id = hash(texts, &time.to_le_bytes());
-        if kind != Kind::Conversion || !event_id.is_empty() {
+        let texts = [kind.name(), event.campaign, event.currency].into_iter().chain(identity);
+        let id = hash(texts.chain(is_adjustment.then_some("moved")), &time.to_le_bytes());
+        if kind < Kind::Conversion {
             return Ok(id);
         }
 
-        // One that names nothing is never a duplicate, nor is one whose device was forgotten.
-        let key = self.hasher.key(Family::Twins, booking.campaign, 0, &[&id.to_le_bytes()]);
-        let count = self.records.find::<Twins>(key)?.unwrap_or_default().count;
-        // A twin may come for `dedup_for`, and then stay unattributed for as long.
-        let until = booking.until(self.terms.dedup_for.saturating_mul(2));
-        self.records.save(key, &Twins { count: count + 1, until });
-        Ok(id.wrapping_add(count.into()))
+        // A charge may move more than once, and actions of two names may share an `event_id`.
+        let key = self.hasher.key(Family::Twins, campaign, 0, &[&id.to_le_bytes()]);
+        let twins = self.records.find::<Twins>(key)?.unwrap_or_default();
+        self.records.save(key, &Twins { count: twins.count + 1, until: until.max(twins.until) });
+        Ok(id.wrapping_add(twins.count.into()))
     }
 }
 
-/// `notice` brought the price of its auction's impression, which is dated `time`.
-pub(super) fn of_late_price(notice: &Event, time: Nanos) -> u128 {
-    hash(["price", notice.campaign, notice.exchange, notice.auction], &time.to_le_bytes())
+/// Of the next row by which a notice corrects an impression's price.
+pub(super) fn of_late_price(campaign: &str, lot: Lot, sale: &Sale) -> u128 {
+    let id = hash(["price", campaign, lot.exchange, lot.auction], &sale.time.to_le_bytes());
+    id.wrapping_add(sale.corrections.into())
 }
 
 /// An account never takes one id twice, and its campaigns are its own.

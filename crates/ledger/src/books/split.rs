@@ -5,7 +5,7 @@
 //!
 //! | Records | Go to |
 //! |---|---|
-//! | accounts, campaigns, days, statements, deposit ids, devices, unattributed events | their account's portion |
+//! | accounts, campaigns, days, statements, deposit ids, devices, disputes, claims | their account's portion |
 //! | waiting events | their account's portion, or that of the campaign's id if it is unknown |
 //! | auctions, holds and other marks of events, whose owner is hashed | every portion with a campaign, until they expire |
 //! | the counts of the ledger as a whole | one portion, but each has its own of unattributed events |
@@ -18,15 +18,21 @@ use super::Books;
 use crate::records::codec::{Blob, NEVER, Record, Writer};
 use crate::records::key::{Family, Key};
 use crate::records::{Records, damaged, decode};
-use crate::state::auction::Pending;
+use crate::state::claim::Claim;
 use crate::state::head::{Head, StoredSettings};
+use crate::state::released::Pending;
 use crate::state::waiting::Sieve;
 use crate::{Entry, Event, EventCounts, MemoryStore, Store, Visit, expiry_of};
 
 const OF_ACCOUNTS: [Family; 4] =
     [Family::AccountSettings, Family::Account, Family::StatementDay, Family::StatementEntry];
-const OF_CAMPAIGNS: [Family; 4] =
-    [Family::CampaignSettings, Family::Campaign, Family::CampaignDay, Family::Uniques];
+const OF_CAMPAIGNS: [Family; 5] = [
+    Family::CampaignSettings,
+    Family::Campaign,
+    Family::CampaignDay,
+    Family::Uniques,
+    Family::Dispute,
+];
 
 /// Whole books, as of their last checkpoint. It only reads them.
 pub struct Split {
@@ -103,7 +109,7 @@ impl<'a> Dealer<'a> {
         if key.is_in(Family::Queued) {
             let Blob(event) = read(key, value)?;
             let event = Event::take(&mut &event[..]).ok_or_else(|| damaged(key))?;
-            if self.owns_event(&event) {
+            if self.owns_event(&event) && !self.books.waiting.is_dropped(key, &event) {
                 put(&self.sieve.keep(&mut self.books.hasher, key, &event)?.bytes(), value)?;
             }
         } else if key.is_in(Family::Queue) {
@@ -121,15 +127,19 @@ impl<'a> Dealer<'a> {
     /// Whether the portion gets a record as it stands.
     fn takes(&mut self, key: Key, value: &[u8]) -> io::Result<bool> {
         let has = |owned: &[bool], number: u32| owned.get(number as usize) == Some(&true);
-        let is_in = |families: [Family; 4]| families.into_iter().any(|family| key.is_in(family));
+        let is_in = |families: &[Family]| families.iter().any(|&family| key.is_in(family));
         if key.is_in(Family::StatementEntry) && has(&self.accounts, key.owner()) {
             self.receipts.insert(self.books.receipt_key(key.owner(), &read::<Entry>(key, value)?));
         }
         Ok(match key {
             Key::HEAD | Key::MARK | Key::WAITING => false,
             _ if key.is_in(Family::Ledger) => true,
-            _ if is_in(OF_ACCOUNTS) => has(&self.accounts, key.owner()),
-            _ if is_in(OF_CAMPAIGNS) => has(&self.campaigns, key.owner()),
+            _ if key.is_in(Family::Arrival) => self.sieve.has_events(),
+            _ if is_in(&[Family::Claim, Family::Click]) => {
+                has(&self.campaigns, read::<Claim>(key, value)?.campaign)
+            }
+            _ if is_in(&OF_ACCOUNTS) => has(&self.accounts, key.owner()),
+            _ if is_in(&OF_CAMPAIGNS) => has(&self.campaigns, key.owner()),
             _ if key.is_in(Family::Receipt) => self.receipts.remove(&key),
             _ if key.is_in(Family::Device) => match key.device_owner() {
                 (true, account) => has(&self.accounts, account),

@@ -10,7 +10,6 @@ use bidtally_expr::Nanos;
 use foldhash::quality::FixedState;
 
 use super::Books;
-use crate::state::holds::Live;
 use crate::{AccountView, CampaignView, Status, Totals};
 
 /// These bound one look, so that it delays no decision for long.
@@ -33,7 +32,7 @@ pub struct Watch {
 pub struct Changed {
     /// Whole.
     pub accounts: Vec<AccountView>,
-    /// Whole, with no `days`. `planned` moves with the clock, and is no change by itself.
+    /// Whole, with no `days`. `planned` and `expected` move with the clock, which is no change.
     pub campaigns: Vec<CampaignView>,
     /// Whether it ends a round of all of them. The next look begins another.
     pub is_last: bool,
@@ -74,7 +73,7 @@ impl Books {
 
     fn account_fingerprint(&self, number: u32, now: Nanos) -> u64 {
         let account = &self.accounts[number];
-        let money = [account.deposits, account.spend, account.held.sum(Live::at(now, &self.terms))];
+        let money = [account.deposits, account.spend, account.held.sum(self.live(now))];
         self.fingerprint((account.settings_edits, account.campaigns.len(), money.map(|sum| sum.0)))
     }
 
@@ -89,11 +88,11 @@ impl Books {
             *campaign.tally.counts();
         let Totals { duplicates, unpriced, unattributed, media_cost, spend, overspend, .. } =
             *campaign.tally.counts();
-        let money = [media_cost, spend, overspend, campaign.held.sum(Live::at(now, &self.terms))];
+        let money = [media_cost, spend, overspend, campaign.held.sum(self.live(now))];
         Ok(self.fingerprint((
             (campaign.settings_edits, reason, campaign.pacer.pass_rate().to_bits()),
             [bids, wins, losses, impressions, clicks, conversions, actions],
-            [duplicates, unpriced, unattributed],
+            [duplicates, unpriced, unattributed, campaign.tally.counts().disputed],
             money.map(|sum| sum.0),
         )))
     }

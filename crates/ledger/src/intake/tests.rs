@@ -87,6 +87,7 @@ fn every_field_reaches_the_event() {
         name: "n",
         price: Price::Cpm(decimal("2.5")),
         fields: event.fields,
+        ..event
     };
     assert_eq!(event, expected);
 }
@@ -204,6 +205,7 @@ fn an_event_survives_its_stored_form_and_a_cut_one_is_none() {
             name,
             price,
             fields,
+            ..Event::default()
         };
         let mut bytes = Vec::new();
         event.put(&mut bytes);

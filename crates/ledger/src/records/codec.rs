@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use bidtally_expr::{Decimal, Nanos};
 
+use super::key::{DEVICE_PREFIX_LEN, Key};
+use crate::{Money, Quantity};
+
 /// Unix seconds. As an expiry, zero is "already".
 pub type Seconds = u32;
 
@@ -133,6 +136,12 @@ impl<'a> Writer<'a> {
         self.time = time;
     }
 
+    /// What a device's keys start with.
+    #[inline]
+    pub fn device(&mut self, device: Key) {
+        self.out.extend_from_slice(&device.bytes()[..DEVICE_PREFIX_LEN]);
+    }
+
     pub fn bytes(&mut self, bytes: impl AsRef<[u8]>) {
         self.count(bytes.as_ref().len());
         self.out.extend_from_slice(bytes.as_ref());
@@ -194,6 +203,33 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn amount(&mut self) -> Option<Decimal> {
         self.signed().map(Decimal)
+    }
+
+    #[inline]
+    pub fn money(&mut self) -> Option<Money> {
+        self.amount().map(Money)
+    }
+
+    /// A part that a flag says is there or not. The outer `None` is damage.
+    #[inline]
+    pub fn optional<T>(
+        &mut self,
+        is_stored: bool,
+        take: impl FnOnce(&mut Self) -> Option<T>,
+    ) -> Option<Option<T>> {
+        if is_stored { take(self).map(Some) } else { Some(None) }
+    }
+
+    #[inline]
+    pub fn quantity(&mut self, is_stored: bool) -> Option<Option<Quantity>> {
+        self.optional(is_stored, |from| from.amount().map(Quantity))
+    }
+
+    #[inline]
+    pub fn device(&mut self) -> Option<Key> {
+        let mut bytes = [0; 16];
+        bytes[..DEVICE_PREFIX_LEN].copy_from_slice(self.bytes.split_off(..DEVICE_PREFIX_LEN)?);
+        Key::from_bytes(&bytes)
     }
 
     #[inline]

@@ -35,16 +35,25 @@ pub enum Family {
     Uniques = 9,
     Queue = 10,
     Queued = 11,
-    /// Where a win or an impression waits, so that its duplicates can wait behind it.
+    /// Of the released format: the queue that a win or an impression waits in.
     QueuedNotice = 12,
+    /// Of the released format: an unattributed event.
     Pending = 13,
     Hold = 14,
-    /// An event, by what tells its duplicates.
+    /// Of the released format: an event, by what tells its duplicates.
     Seen = 15,
     Auction = 16,
     Device = 17,
-    /// How many conversions have had one identity.
+    /// How many rows have had one identity.
     Twins = 18,
+    /// A conversion or an action, by its serial.
+    Claim = 19,
+    /// A click, by what tells its duplicates.
+    Click = 20,
+    Link = 21,
+    Dispute = 22,
+    /// Says that events joined a queue, so that they are found when they expire.
+    Arrival = 23,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

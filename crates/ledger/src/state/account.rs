@@ -25,9 +25,31 @@ pub struct Account {
     pub deposits: Money,
     pub spend: Money,
     pub held: Held,
+    /// The sum of its campaigns'. It is not stored.
+    pub owed: Owed,
     days: DaySet,
     /// The day on which money last moved.
     open: Option<(DayNumber, Movements)>,
+}
+
+/// What stands against a balance beside spend and holds.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Owed {
+    /// The spend that is still to come.
+    pub expected: Money,
+    /// The media cost beyond the spend and what is expected.
+    pub unearned: Money,
+    /// The impressions whose cost is not known at all.
+    pub blind: i64,
+}
+
+impl Owed {
+    /// Of a sum: changes one of its terms.
+    pub fn replace(&mut self, old: Owed, new: Owed) {
+        self.expected += new.expected - old.expected;
+        self.unearned += new.unearned - old.unearned;
+        self.blind += new.blind - old.blind;
+    }
 }
 
 /// One day of the statement.
@@ -50,6 +72,7 @@ impl Account {
             deposits: Money::ZERO,
             spend: Money::ZERO,
             held: Held::default(),
+            owed: Owed::default(),
             days: DaySet::default(),
             open: None,
         }
@@ -172,19 +195,25 @@ impl Record for Movements {
 
 impl Record for Entry {
     fn put(&self, out: &mut Writer) {
-        out.flags([self.kind == EntryKind::Adjustment]);
+        out.flags([self.kind == EntryKind::Adjustment, self.time.is_some(), self.subject != 0]);
         out.amount(self.amount.0);
         out.time(self.booked_at.0);
         [&self.id, &self.campaign, &self.reason].into_iter().for_each(|text| out.bytes(text));
+        self.time.iter().for_each(|time| out.time(time.0));
+        if self.subject != 0 {
+            out.number(self.subject);
+        }
     }
 
     fn take(&mut self, from: &mut Reader) -> Option<()> {
-        let [is_adjustment] = from.flags()?;
+        let [is_adjustment, is_dated, has_subject] = from.flags()?;
         self.kind = if is_adjustment { EntryKind::Adjustment } else { EntryKind::Deposit };
         (self.amount, self.booked_at) = (Money(from.amount()?), Moment(from.time()?));
         for text in [&mut self.id, &mut self.campaign, &mut self.reason] {
             *text = from.text()?.into();
         }
+        self.time = from.optional(is_dated, Reader::time)?.map(Moment);
+        self.subject = from.optional(has_subject, Reader::number)?.unwrap_or_default();
         Some(())
     }
 }

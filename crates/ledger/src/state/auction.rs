@@ -1,38 +1,39 @@
 //! What a campaign remembers of one auction.
 
-use bidtally_expr::{Decimal, Nanos};
-
-use super::calendar::DayNumber;
+use super::sale::{Bid, Quote, Reserve, Sale, Tariff};
 use super::trail::Trail;
 use crate::records::codec::{Reader, Record, Seconds, Writer};
-use crate::{Kind, Money};
+use crate::records::key::Key;
+use crate::{Kind, Quantity};
 
 #[derive(Default)]
 pub struct Auction {
     /// Until when a bid, win, loss, impression or click is a duplicate. Zero if none came.
     seen: [Seconds; 5],
-    /// What the win says that the impression costs. It lasts as the win does.
-    pub win_cost: Option<Money>,
-    /// An impression that waits for a price. It lasts as the impression does.
-    pub unpriced: Option<Unpriced>,
-    /// That impression's fields, for the row that will price it.
+    /// The highest. It lasts until `bid_until`, and as long as a win or an impression does.
+    pub bid: Option<Bid>,
+    bid_until: Seconds,
+    /// What the win said.
+    pub win_price: Option<Quote>,
+    pub win_quantity: Option<Quantity>,
+    /// An impression that the released format had priced has none.
+    pub sale: Option<Sale>,
+    /// The impression's fields, for the rows that correct it.
     pub fields: Vec<u8>,
+    pub reserve: Option<Reserve>,
+    /// An impression whose price is still open is kept until then, past its other memory.
+    pub open_until: Seconds,
+    /// The devices that its impression and its clicks named.
+    pub sold_to: Option<Key>,
+    pub clicked_by: Option<Key>,
     pub trail: Trail,
-}
-
-/// How an impression was booked, so that its price is booked as if it had come along.
-#[derive(Clone, Copy)]
-pub struct Unpriced {
-    pub time: Nanos,
-    pub day: DayNumber,
-    pub markup: Decimal,
 }
 
 impl Auction {
     /// For any kind up to a click.
     #[inline]
     pub fn has_seen(&self, kind: Kind) -> bool {
-        self.seen[kind as usize] != 0
+        self.seen[kind as usize] != 0 || (kind == Kind::Impression && self.sale.is_some())
     }
 
     #[inline]
@@ -40,37 +41,105 @@ impl Auction {
         self.seen[kind as usize] = self.seen[kind as usize].max(until);
     }
 
-    /// Whether the price of a repeated win or impression would be of any use.
-    pub fn lacks_price(&self, kind: Kind) -> bool {
-        let awaits_impression = kind == Kind::Win && !self.has_seen(Kind::Impression);
-        self.unpriced.is_some() || (awaits_impression && self.win_cost.is_none())
+    /// Says whether it is the highest so far. A bid of zero says nothing of the price.
+    #[inline]
+    pub fn add_bid(&mut self, bid: Bid, until: Seconds) -> bool {
+        let rank = |bid: Bid| (bid.cpm, bid.quantity);
+        let is_highest = !bid.cpm.is_zero() && Some(rank(bid)) > self.bid.map(rank);
+        if is_highest {
+            (self.bid, self.bid_until) = (Some(bid), self.bid_until.max(until));
+        }
+        is_highest
+    }
+
+    /// Reads the two parts that only the released format wrote.
+    fn take_released(
+        &mut self,
+        from: &mut Reader,
+        [has_cost, is_unpriced]: [bool; 2],
+    ) -> Option<()> {
+        self.win_price = from.optional(has_cost, Reader::money)?.map(Quote::of_cost);
+        if is_unpriced {
+            let (time, day) = (from.time()?, from.signed()?);
+            let tariff = Tariff { markup: from.amount()?, ..Tariff::default() };
+            self.sale = Some(Sale { time, day, tariff, ..Sale::default() });
+            self.fields.extend_from_slice(from.bytes()?);
+        }
+        Some(())
+    }
+
+    fn take_money(&mut self, from: &mut Reader) -> Option<()> {
+        let [
+            has_bid,
+            has_price,
+            has_quantity,
+            has_sale,
+            has_reserve,
+            is_open,
+            was_sold,
+            was_clicked,
+        ] = from.flags()?;
+        if has_bid {
+            (self.bid, self.bid_until) = (Some(Bid::take(from)?), from.until()?);
+        }
+        self.win_price = from.optional(has_price, Quote::take)?;
+        self.win_quantity = from.quantity(has_quantity)?;
+        if has_sale {
+            self.sale = Some(Sale::take(from)?);
+            self.fields.extend_from_slice(from.bytes()?);
+        }
+        self.reserve = from.optional(has_reserve, Reserve::take)?;
+        self.open_until = from.optional(is_open, Reader::until)?.unwrap_or_default();
+        self.sold_to = from.optional(was_sold, Reader::device)?;
+        self.clicked_by = from.optional(was_clicked, Reader::device)?;
+        Some(())
     }
 }
 
 impl Record for Auction {
     #[inline]
     fn expiry(&self) -> Seconds {
-        self.seen.into_iter().fold(self.trail.expiry(), Seconds::max)
+        let rest = self.trail.expiry().max(self.bid_until).max(self.open_until);
+        self.seen.into_iter().fold(rest, Seconds::max)
     }
 
     fn put(&self, out: &mut Writer) {
         let [bid, win, loss, impression, click] = self.seen.map(|until| until != 0);
-        let (has_cost, is_unpriced) = (self.win_cost.is_some(), self.unpriced.is_some());
         let has_trail = self.trail.expiry() != 0;
-        out.flags([bid, win, loss, impression, click, has_cost, is_unpriced, has_trail]);
+        out.flags([bid, win, loss, impression, click, false, false, has_trail]);
         self.seen.into_iter().filter(|&until| until != 0).for_each(|until| out.until(until));
-        if let Some(cost) = self.win_cost {
-            out.amount(cost.0);
-        }
-        if let Some(unpriced) = self.unpriced {
-            out.time(unpriced.time);
-            out.signed(unpriced.day);
-            out.amount(unpriced.markup);
-            out.bytes(&self.fields);
-        }
         if has_trail {
             self.trail.put(out);
         }
+        let parts = [
+            self.bid.is_some(),
+            self.win_price.is_some(),
+            self.win_quantity.is_some(),
+            self.sale.is_some(),
+            self.reserve.is_some(),
+            self.open_until != 0,
+            self.sold_to.is_some(),
+            self.clicked_by.is_some(),
+        ];
+        if !parts.contains(&true) {
+            return;
+        }
+        out.flags(parts);
+        if let Some(bid) = &self.bid {
+            bid.put(out);
+            out.until(self.bid_until);
+        }
+        self.win_price.iter().for_each(|price| price.put(out));
+        self.win_quantity.iter().for_each(|quantity| out.amount(quantity.0));
+        if let Some(sale) = &self.sale {
+            sale.put(out);
+            out.bytes(&self.fields);
+        }
+        self.reserve.iter().for_each(|reserve| reserve.put(out));
+        if self.open_until != 0 {
+            out.until(self.open_until);
+        }
+        self.sold_to.iter().chain(&self.clicked_by).for_each(|&device| out.device(device));
     }
 
     fn take(&mut self, from: &mut Reader) -> Option<()> {
@@ -78,69 +147,29 @@ impl Record for Auction {
         for (until, is_stored) in self.seen.iter_mut().zip(seen) {
             *until = if is_stored { from.until()? } else { 0 };
         }
-        if has_cost {
-            self.win_cost = Some(Money(from.amount()?)).filter(|_| self.has_seen(Kind::Win));
+        self.take_released(from, [has_cost, is_unpriced])?;
+        if has_trail {
+            self.trail.take(from)?;
         }
-        if is_unpriced {
-            let unpriced =
-                Unpriced { time: from.time()?, day: from.signed()?, markup: from.amount()? };
-            self.unpriced = self.has_seen(Kind::Impression).then_some(unpriced);
-            self.fields.extend_from_slice(from.bytes()?);
+        if !from.rest().is_empty() {
+            self.take_money(from)?;
         }
-        if has_trail { self.trail.take(from) } else { Some(()) }
+        if self.seen[Kind::Impression as usize] == 0 && self.open_until == 0 {
+            (self.sale, self.reserve) = (None, None);
+            if !self.has_seen(Kind::Win) {
+                (self.win_price, self.win_quantity) = (None, None);
+                self.bid = self.bid.filter(|_| self.bid_until != 0);
+            }
+        }
+        Some(())
     }
 
     #[inline]
     fn clear(&mut self) {
-        (self.seen, self.win_cost, self.unpriced) = ([0; 5], None, None);
+        (self.seen, self.bid, self.bid_until, self.open_until) = ([0; 5], None, 0, 0);
+        (self.win_price, self.win_quantity) = (None, None);
+        (self.sale, self.reserve, self.sold_to, self.clicked_by) = (None, None, None, None);
         self.fields.clear();
         self.trail.clear();
-    }
-}
-
-/// Says that an event came, and no more.
-#[derive(Default)]
-pub struct Seen(pub Seconds);
-
-impl Record for Seen {
-    fn expiry(&self) -> Seconds {
-        self.0
-    }
-
-    fn put(&self, _: &mut Writer) {}
-
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
-        self.0 = from.expiry();
-        Some(())
-    }
-}
-
-/// A conversion or an action that is not attributed yet.
-#[derive(Default)]
-pub struct Pending {
-    pub until: Seconds,
-    /// Where it counts as unattributed.
-    pub day: DayNumber,
-    pub event: Vec<u8>,
-}
-
-impl Record for Pending {
-    fn expiry(&self) -> Seconds {
-        self.until
-    }
-
-    fn put(&self, out: &mut Writer) {
-        out.signed(self.day);
-        out.bytes(&self.event);
-    }
-
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
-        (self.until, self.day) = (from.expiry(), from.signed()?);
-        self.event.extend_from_slice(from.bytes()?);
-        Some(())
-    }
-
-    fn clear(&mut self) {
-        self.event.clear();
     }
 }

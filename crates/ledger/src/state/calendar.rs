@@ -30,6 +30,14 @@ pub fn day_of(date: Date) -> DayNumber {
     (date.duration_since(EPOCH).as_secs() / DAY_SECONDS) as DayNumber
 }
 
+/// A time, with its day and the start of its hour.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub time: Nanos,
+    pub day: DayNumber,
+    pub hour: Nanos,
+}
+
 /// A zone's days and hours. It keeps the last of each, since nearly every event falls in them.
 pub struct Calendar {
     day: Range<Nanos>,
@@ -75,6 +83,22 @@ impl Calendar {
             self.hour = self.hours.containing(time);
         }
         self.hour.start
+    }
+
+    pub fn hour_span(&mut self, time: Nanos) -> Range<Nanos> {
+        self.hour(time);
+        self.hour.clone()
+    }
+
+    #[inline]
+    pub fn place(&mut self, time: Nanos) -> Place {
+        Place { time, day: self.day(time), hour: self.hour(time) }
+    }
+
+    /// The middle of a date, which most other zones give the same date.
+    pub fn noon(&self, date: Date) -> Nanos {
+        let noon = self.zone.to_timestamp(date.at(12, 0, 0, 0));
+        noon.map_or(0, |noon| noon.as_second().saturating_mul(SECOND))
     }
 }
 

@@ -1,22 +1,28 @@
 //! A campaign in memory, and what its pricing makes of an event.
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bidtally_expr::{Decimal, Nanos};
 
+use super::account::Owed;
+use super::asks::Asks;
 use super::calendar::Calendar;
 use super::device::History;
-use super::holds::Held;
-use super::tally::{Spent, Tally};
+use super::holds::{Held, Live};
+use super::prospects::{Basis, Outlook, Prospects};
+use super::sale::{Bid, Tariff};
+use super::tally::Tally;
+use super::usage::Usage;
 use crate::api::time_zone;
 use crate::records::Records;
-use crate::records::codec::{Reader, Record, Writer};
+use crate::records::codec::{Reader, Record, Seconds, Writer};
 use crate::records::key::{Family, Key};
-use crate::{CampaignSettings, Day, Event, Kind, Model, Money, Pacer, Pacing};
+use crate::{CampaignSettings, Day, Kind, Model, Money, Pacer, Pacing};
 
-/// Recent spend is halved each time it covers this many impressions: enough for a dozen installs.
-const RECENT_IMPRESSIONS_MAX: u64 = 1 << 16;
+/// How many exchanges a campaign remembers having bought from.
+const EXCHANGES_MAX: usize = 256;
 
 pub struct Campaign {
     pub id: Arc<str>,
@@ -32,8 +38,21 @@ pub struct Campaign {
     pub pacer: Pacer,
     /// How many of its events wait for a rate.
     pub waiting: u64,
-    recent_spend: Money,
-    recent_impressions: u64,
+    pub prospects: Prospects,
+    /// Its part of its account's. It is not stored.
+    pub owed: Owed,
+    pub asks: Asks,
+    /// The media cost of the last impression that had one.
+    pub last_cost: Money,
+    /// Until when any of its holds is remembered.
+    pub holds_until: Seconds,
+    /// Where its impressions and clicks came from, the latest last. A postback that names no
+    /// exchange is looked for in each.
+    pub exchanges: Vec<Box<str>>,
+    /// Until when it has a claim that names an auction and no exchange.
+    pub bare_claims_until: Seconds,
+    /// The places in its list of disputes that may be open.
+    pub disputes: Range<u64>,
 }
 
 impl Campaign {
@@ -55,17 +74,39 @@ impl Campaign {
             held: Held::default(),
             pacer: Pacer::default(),
             waiting: 0,
-            recent_spend: Money::ZERO,
-            recent_impressions: 0,
+            prospects: Prospects::default(),
+            owed: Owed::default(),
+            asks: Asks::default(),
+            last_cost: Money::ZERO,
+            holds_until: 0,
+            exchanges: Vec::new(),
+            bare_claims_until: 0,
+            disputes: 0..0,
         })
     }
 
-    pub fn configure(&mut self, settings: CampaignSettings) -> io::Result<()> {
-        self.calendar = calendar(&settings)?;
-        self.history = History::new(&settings.caps);
-        if settings.pricing != self.settings.pricing {
-            (self.recent_spend, self.recent_impressions) = (Money::ZERO, 0);
+    pub fn configure(
+        &mut self,
+        records: &mut Records,
+        now: Nanos,
+        settings: CampaignSettings,
+    ) -> io::Result<()> {
+        if settings.timezone != self.settings.timezone {
+            let mut new = calendar(&settings)?;
+            let spans =
+                [&mut self.calendar, &mut new].map(|it| [it.hour_span(now), it.day_span(now)]);
+            self.tally.carry(records, self.calendar.place(now), spans)?;
+            self.calendar = new;
         }
+        self.history = History::new(&settings.caps);
+        let (old, new) = (&self.settings.pricing, &settings.pricing);
+        if (old.model, &old.action) != (new.model, &new.action) {
+            self.prospects.forget_outcomes();
+        }
+        if old != new {
+            self.prospects.inherited_spend = Money::ZERO;
+        }
+        self.prospects.expire_by(Nanos::MIN);
         if settings.pacing != self.settings.pacing {
             self.pacer = Pacer::default();
         }
@@ -80,63 +121,107 @@ impl Campaign {
         let CampaignSettings { pricing, budget, caps, paused, .. } = &self.settings;
         let settings =
             (pricing.model, budget.daily.is_some(), budget.hourly.is_some(), caps.len(), *paused);
-        let state = (self.account, self.held.is_empty(), self.recent_impressions, self.waiting);
+        let state =
+            (self.account, self.held.is_empty(), self.holds_until, self.prospects.is_in_use());
         std::hint::black_box((
             settings,
             state,
             self.id.as_bytes().first().copied(),
             self.calendar.last_day(),
-            self.tally.lifetime_spend(),
+            self.tally.lifetime().spend,
         ));
     }
 
-    /// What spend is as a multiple of the media cost.
+    /// Whether it is paid for clicks, conversions or actions, which come after the media is bought.
     #[inline]
-    pub fn markup(&self) -> Decimal {
+    pub fn sells_outcomes(&self) -> bool {
+        !matches!(self.settings.pricing.model, Model::Media | Model::Cpm)
+    }
+
+    /// Whether its media cost must stay within its limits, as its spend must.
+    #[inline]
+    pub fn limits_media(&self) -> bool {
+        self.sells_outcomes() && !self.settings.unlimited_media_cost
+    }
+
+    #[inline]
+    pub fn tariff(&self) -> Tariff {
         let pricing = &self.settings.pricing;
         match pricing.model {
-            Model::Media => (Money::whole(1) + pricing.margin.unwrap_or_default()).0,
-            _ => Decimal(0),
+            Model::Media => Tariff {
+                markup: (Money::whole(1) + pricing.margin.unwrap_or_default()).0,
+                fee_cpm: pricing.fee_cpm.unwrap_or_default(),
+            },
+            Model::Cpm => Tariff { markup: Decimal(0), fee_cpm: pricing.rate.unwrap_or_default() },
+            _ => Tariff::default(),
         }
     }
 
-    /// The spend of an event, apart from its media.
-    #[inline]
+    /// The spend of a click, a conversion or an action.
     pub fn fee(&self, kind: Kind, name: &str) -> Money {
         let pricing = &self.settings.pricing;
-        let fee = match (pricing.model, kind) {
-            (Model::Media, Kind::Impression) => pricing.fee_cpm.map(Money::per_mille),
-            (Model::Cpm, Kind::Impression) => pricing.rate.map(Money::per_mille),
-            (Model::Cpc, Kind::Click) | (Model::Cpi, Kind::Conversion) => pricing.rate,
-            (Model::Cpa, Kind::Action) if pricing.action.as_deref() == Some(name) => pricing.rate,
-            _ => None,
+        let is_paid = match (pricing.model, kind) {
+            (Model::Cpc, Kind::Click) | (Model::Cpi, Kind::Conversion) => true,
+            (Model::Cpa, Kind::Action) => pricing
+                .action
+                .as_ref()
+                .is_some_and(|paid| paid.to_lowercase() == name.to_lowercase()),
+            _ => false,
         };
-        fee.unwrap_or_default()
+        pricing.rate.filter(|_| is_paid).unwrap_or_default()
     }
 
-    /// What an impression won at this CPM is expected to spend.
-    pub fn spend_at(&self, price: Money) -> Money {
-        let cost = price.per_mille();
-        match self.settings.pricing.model {
-            Model::Media | Model::Cpm => {
-                cost.scaled(self.markup(), 1) + self.fee(Kind::Impression, "")
-            }
-            _ if self.recent_spend == Money::ZERO || self.recent_impressions == 0 => cost,
-            _ => Money(self.recent_spend.0.div_count(self.recent_impressions)),
-        }
-    }
-
-    /// Learns what an impression brings in spend, where that comes with later events.
+    /// What an impression that is won at this bid will draw on the limits.
     #[inline]
-    pub fn observe(&mut self, event: &Event, spend: Money) {
-        if matches!(self.settings.pricing.model, Model::Media | Model::Cpm) {
-            return;
+    pub fn stake(&self, bid: Bid) -> Money {
+        let cost = bid.cost();
+        if !self.sells_outcomes() {
+            return self.tariff().spend(cost, bid.quantity);
         }
-        self.recent_spend += spend;
-        self.recent_impressions += u64::from(event.kind == Kind::Impression);
-        if self.recent_impressions >= RECENT_IMPRESSIONS_MAX {
-            self.recent_spend = Money(self.recent_spend.0.div_count(2));
-            self.recent_impressions /= 2;
+        match self.prospects.outlook().each {
+            Money::ZERO => cost,
+            each if self.limits_media() => each.max(cost),
+            each => each,
+        }
+    }
+
+    /// As [`stake`](Self::stake), with nothing from a cache, so that a logged step may keep it.
+    pub fn plain_stake(&mut self, now: Nanos, live: Live, bid: Bid) -> Money {
+        if self.sells_outcomes() {
+            self.prospects.expire_by(now);
+            self.look_ahead(now, live, 0);
+        }
+        self.stake(bid)
+    }
+
+    /// Works out the outlook again, unless it held until `slack` ago.
+    #[inline]
+    pub fn look_ahead(&mut self, now: Nanos, live: Live, slack: Nanos) -> Outlook {
+        if self.prospects.is_in_use() && !self.prospects.is_valid(now, slack) {
+            let Usage { media_cost, impressions, blind, .. } = *self.tally.lifetime();
+            let basis = Basis {
+                model: self.settings.pricing.model,
+                rate: self.settings.pricing.rate.unwrap_or_default(),
+                usual_cost: Money(
+                    media_cost.0.div_count((impressions - blind).max(1).unsigned_abs()),
+                ),
+                hour: self.calendar.hour_span(now),
+                day: self.calendar.day_span(now),
+                held: &self.held,
+                live,
+            };
+            self.prospects.look_ahead(now, &basis);
+        }
+        self.prospects.outlook()
+    }
+
+    pub fn note_exchange(&mut self, exchange: &str) {
+        match self.exchanges.iter().rposition(|known| **known == *exchange) {
+            Some(place) => self.exchanges[place..].rotate_left(1),
+            None => {
+                self.exchanges.push(exchange.into());
+                self.exchanges.drain(..self.exchanges.len().saturating_sub(EXCHANGES_MAX));
+            }
         }
     }
 
@@ -145,18 +230,20 @@ impl Campaign {
         start.is_none_or(|start| start.0 <= now) && end.is_none_or(|end| now < end.0)
     }
 
-    pub fn spent(&mut self, records: &mut Records, now: Nanos) -> io::Result<Spent> {
-        self.tally.spent(records, self.calendar.day(now), self.calendar.hour(now))
+    /// The usage of this hour, of today and of the lifetime.
+    #[inline]
+    pub fn usage(&mut self, records: &mut Records, now: Nanos) -> io::Result<[Usage; 3]> {
+        self.tally.usage(records, self.calendar.place(now))
     }
 
     /// Today as the pacer needs it. `None` if there is nothing to pace.
-    pub fn paced_day(&mut self, now: Nanos, spent: Spent, held: Money) -> Option<Day> {
+    pub fn paced_day(&mut self, now: Nanos, spent: Money, held: Money) -> Option<Day> {
         let CampaignSettings { start, end, pacing, budget, .. } = self.settings;
         let budget = budget.daily.filter(|_| pacing == Pacing::Even)?;
         let mut span = self.calendar.day_span(now);
         span.start = start.map_or(span.start, |start| start.0.max(span.start));
         span.end = end.map_or(span.end, |end| end.0.min(span.end));
-        let day = Day { span, budget: budget.0, spent: spent.day.0, held: held.0 };
+        let day = Day { span, budget: budget.0, spent: spent.0, held: held.0 };
         (!day.span.is_empty()).then_some(day)
     }
 
@@ -176,21 +263,45 @@ impl Record for Campaign {
         self.tally.put(out);
         self.held.put(out);
         out.number(self.waiting);
-        out.amount(self.recent_spend.0);
-        out.number(self.recent_impressions);
+        out.amount(self.prospects.inherited_spend.0);
+        // The released format had the spend of many impressions, and their number.
+        out.number(1u8);
         if self.settings.pacing == Pacing::Even {
             self.pacer.put(out.rest());
         }
+        self.tally.put_usage(out);
+        self.prospects.put(out);
+        self.asks.put(out);
+        out.amount(self.last_cost.0);
+        [self.holds_until, self.bare_claims_until].into_iter().for_each(|until| out.number(until));
+        [self.disputes.start, self.disputes.end].into_iter().for_each(|place| out.number(place));
+        out.count(self.exchanges.len());
+        self.exchanges.iter().for_each(|exchange| out.bytes(exchange.as_bytes()));
     }
 
     fn take(&mut self, from: &mut Reader) -> Option<()> {
         self.tally.take(from)?;
         self.held = Held::take(from)?;
         self.waiting = from.number()?;
-        (self.recent_spend, self.recent_impressions) = (Money(from.amount()?), from.number()?);
+        let (spend, impressions) = (from.amount()?, from.number::<u64>()?);
+        if impressions > 0 {
+            self.prospects.inherited_spend = Money(spend.div_count(impressions));
+        }
         if self.settings.pacing == Pacing::Even {
             self.pacer = Pacer::take(from.rest())?;
         }
+        if from.rest().is_empty() {
+            self.holds_until = self.held.last_end();
+            return Some(());
+        }
+        self.tally.take_usage(from)?;
+        self.prospects.take(from)?;
+        self.asks.take(from)?;
+        self.last_cost = from.money()?;
+        (self.holds_until, self.bare_claims_until) = (from.number()?, from.number()?);
+        self.disputes = from.number()?..from.number()?;
+        let exchanges = (0..from.count()?).map(|_| from.text().map(Box::from));
+        self.exchanges = exchanges.collect::<Option<_>>()?;
         Some(())
     }
 }

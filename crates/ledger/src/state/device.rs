@@ -13,6 +13,8 @@ use crate::records::codec::{Reader, Record, Seconds, Writer, nanos};
 /// So that a cap that is added later has something to go by.
 const IMPRESSIONS_MIN: usize = 5;
 
+const TOUCHED_BY_MAX: usize = 256;
+
 /// How much of a device's past some caps need.
 #[derive(Clone, Copy)]
 pub struct History {
@@ -45,6 +47,12 @@ pub struct Device {
     slots: Vec<Slot>,
     slots_until: Seconds,
     pub trail: Trail,
+    /// Its id as it was sent. Kept events refer to it here, so that forgetting it is one removal.
+    pub id: Vec<u8>,
+    /// The id lasts at least until then, and as long as the rest does.
+    id_until: Seconds,
+    /// Of an account's record: the campaigns with an `app` that touched the device, and until when.
+    pub touched_by: Vec<(u32, Seconds)>,
 }
 
 impl Device {
@@ -58,6 +66,19 @@ impl Device {
     /// The newest, in ascending order.
     pub fn impressions(&self) -> &[Nanos] {
         &self.impressions
+    }
+
+    #[inline]
+    pub fn keep_id(&mut self, id: &[u8], until: Seconds) {
+        id.clone_into(&mut self.id);
+        self.id_until = self.id_until.max(until);
+    }
+
+    pub fn add_touch_by(&mut self, campaign: u32, until: Seconds) {
+        let known = self.touched_by.iter().position(|&(known, _)| known == campaign);
+        let before = known.map_or(0, |place| self.touched_by.remove(place).1);
+        self.touched_by.push((campaign, until.max(before)));
+        self.touched_by.drain(..self.touched_by.len().saturating_sub(TOUCHED_BY_MAX));
     }
 
     pub fn add_slot(&mut self, slot: Slot, live: Live, until: Seconds) {
@@ -87,12 +108,15 @@ impl Record for Device {
     #[inline]
     fn expiry(&self) -> Seconds {
         let slots_until = if self.slots.is_empty() { 0 } else { self.slots_until };
-        self.impressions_until.max(slots_until).max(self.trail.expiry())
+        let own =
+            self.impressions_until.max(slots_until).max(self.id_until).max(self.trail.expiry());
+        self.touched_by.iter().fold(own, |latest, &(_, until)| latest.max(until))
     }
 
     fn put(&self, out: &mut Writer) {
         let (has_impressions, has_slots) = (!self.impressions.is_empty(), !self.slots.is_empty());
-        out.flags([has_impressions, self.counted_on.is_some(), has_slots]);
+        let (has_id, was_touched) = (!self.id.is_empty(), !self.touched_by.is_empty());
+        out.flags([has_impressions, self.counted_on.is_some(), has_slots, has_id, was_touched]);
         if has_impressions {
             out.until(self.impressions_until);
             out.count(self.impressions.len());
@@ -109,11 +133,22 @@ impl Record for Device {
             out.number(slot.serial);
             out.number(slot.end);
         }
+        if has_id {
+            out.bytes(&self.id);
+            out.until(self.id_until);
+        }
+        if was_touched {
+            out.count(self.touched_by.len());
+        }
+        for &(campaign, until) in &self.touched_by {
+            out.number(campaign);
+            out.until(until);
+        }
         self.trail.put(out);
     }
 
     fn take(&mut self, from: &mut Reader) -> Option<()> {
-        let [has_impressions, is_counted, has_slots] = from.flags()?;
+        let [has_impressions, is_counted, has_slots, has_id, was_touched] = from.flags()?;
         if has_impressions {
             self.impressions_until = from.until()?;
             for _ in 0..from.count()? {
@@ -134,6 +169,14 @@ impl Record for Device {
                 self.slots.extend((self.slots_until != 0).then_some(slot));
             }
         }
+        if has_id {
+            self.id.extend_from_slice(from.bytes()?);
+            self.id_until = from.until()?;
+        }
+        for _ in 0..if was_touched { from.count()? } else { 0 } {
+            let (campaign, until) = (from.number()?, from.until()?);
+            self.touched_by.extend((until != 0).then_some((campaign, until)));
+        }
         self.trail.take(from)
     }
 
@@ -141,7 +184,10 @@ impl Record for Device {
     fn clear(&mut self) {
         self.impressions.clear();
         self.slots.clear();
-        (self.impressions_until, self.counted_on, self.slots_until) = (0, None, 0);
+        self.id.clear();
+        self.touched_by.clear();
+        (self.impressions_until, self.counted_on, self.slots_until, self.id_until) =
+            (0, None, 0, 0);
         self.trail.clear();
     }
 }

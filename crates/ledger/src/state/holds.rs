@@ -6,6 +6,7 @@ use std::time::Duration;
 use bidtally_expr::Nanos;
 use bidtally_plan::Terms;
 
+use super::sale::Bid;
 use crate::Money;
 use crate::event::take_array;
 use crate::records::codec::{Reader, Record, SECOND, Seconds, Writer, expiry, nanos, seconds};
@@ -19,6 +20,13 @@ pub fn hold_end(now: Nanos, life: Duration) -> Seconds {
     seconds(now.saturating_add(nanos(life)).saturating_add(SECOND - 1))
 }
 
+/// As [`hold_end`], for an `exp`. A long one is rounded up by under 1%, so that a sum of holds
+/// has few different ends.
+pub fn exp_end(now: Nanos, exp: Seconds) -> Seconds {
+    let end = hold_end(now, Duration::from_secs(exp.into()));
+    end.checked_next_multiple_of((exp / 256).next_power_of_two()).unwrap_or(end)
+}
+
 /// The ends that a live hold can have. A later one was set by a clock that has since stepped back.
 #[derive(Clone, Copy)]
 pub struct Live {
@@ -27,9 +35,11 @@ pub struct Live {
 }
 
 impl Live {
+    /// `exp_max` is the longest `exp` that any hold has had.
     #[inline]
-    pub fn at(now: Nanos, terms: &Terms) -> Self {
-        let longest = terms.hold_for.max(terms.billing_wait).saturating_add(CLOCK_SLACK);
+    pub fn at(now: Nanos, terms: &Terms, exp_max: Seconds) -> Self {
+        let exp = Duration::from_secs(u64::from(exp_max) + u64::from(exp_max / 128));
+        let longest = terms.hold_for.max(terms.billing_wait).max(exp).saturating_add(CLOCK_SLACK);
         Self { after: seconds(now), through: expiry(now, longest) }
     }
 
@@ -71,6 +81,21 @@ impl Held {
         let ended = self.buckets.iter().take_while(|bucket| bucket.end <= live.after);
         let stray = self.buckets.iter().rev().take_while(|bucket| bucket.end > live.through);
         ended.chain(stray).fold(self.total, |sum, bucket| sum - bucket.amount)
+    }
+
+    /// The amounts that have run out since the last pruning, each with its end.
+    pub fn ended(&self, live: Live) -> impl Iterator<Item = (Seconds, Money)> {
+        let ended = self.buckets.iter().take_while(move |bucket| bucket.end <= live.after);
+        ended.map(|bucket| (bucket.end, bucket.amount))
+    }
+
+    pub fn last_end(&self) -> Seconds {
+        self.buckets.back().map_or(0, |bucket| bucket.end)
+    }
+
+    /// When the next hold runs out.
+    pub fn next_end(&self, live: Live) -> Option<Seconds> {
+        self.buckets.iter().map(|bucket| bucket.end).find(|&end| end > live.after)
     }
 
     /// Drops what is not live. Only a step that is replayed may call it.
@@ -148,13 +173,15 @@ pub struct Hold {
     /// A hash of it, or zero for any.
     pub exchange: u64,
     pub device: Option<Key>,
-    /// The candidate's, by which a repeated question finds it.
-    pub price: Money,
+    /// The candidate's. A repeated question finds it by that, and a notice's price is judged by it.
+    pub bid: Bid,
+    /// The question's, or zero.
+    pub exp: Seconds,
     pub amount: Money,
     pub end: Seconds,
     /// Rises with each hold that is taken or extended. It also names the hold's cap slots.
     pub serial: u64,
-    /// One that was settled or freed stays until its end, so that the auction takes no other.
+    /// Whether it has yet to be settled or freed. Either way, the auction takes no other until its end.
     pub is_open: bool,
     pub is_won: bool,
     pub has_campaign_slot: bool,
@@ -168,10 +195,24 @@ impl Hold {
 
     pub fn put(&self, out: &mut Writer) {
         let Self { is_open, is_won, has_campaign_slot, has_account_slot, .. } = *self;
-        out.flags([is_open, is_won, has_campaign_slot, has_account_slot, self.device.is_some()]);
+        let (has_device, has_quantity) = (self.device.is_some(), self.bid.quantity.is_some());
+        let has_exp = self.exp != 0;
+        out.flags([
+            is_open,
+            is_won,
+            has_campaign_slot,
+            has_account_slot,
+            has_device,
+            has_quantity,
+            has_exp,
+        ]);
         out.number(self.campaign);
         out.number(self.exchange);
-        out.amount(self.price.0);
+        out.amount(self.bid.cpm.0);
+        self.bid.quantity.iter().for_each(|quantity| out.amount(quantity.0));
+        if has_exp {
+            out.number(self.exp);
+        }
         out.amount(self.amount.0);
         out.number(self.end);
         out.number(self.serial);
@@ -179,11 +220,20 @@ impl Hold {
     }
 
     pub fn take(from: &mut Reader) -> Option<Self> {
-        let [is_open, is_won, has_campaign_slot, has_account_slot, has_device] = from.flags()?;
+        let [
+            is_open,
+            is_won,
+            has_campaign_slot,
+            has_account_slot,
+            has_device,
+            has_quantity,
+            has_exp,
+        ] = from.flags()?;
         Some(Self {
             campaign: from.number()?,
             exchange: from.number()?,
-            price: Money(from.amount()?),
+            bid: Bid { cpm: from.money()?, quantity: from.quantity(has_quantity)? },
+            exp: from.optional(has_exp, Reader::number)?.unwrap_or_default(),
             amount: Money(from.amount()?),
             end: from.number()?,
             serial: from.number()?,
@@ -200,7 +250,8 @@ impl Hold {
     }
 }
 
-/// The holds of one auction id: one, unless exchanges share the id.
+/// The holds of one auction id: one, unless exchanges share the id. Those that ended are kept for
+/// `bids_for`.
 #[derive(Default)]
 pub struct AuctionHolds {
     pub holds: Vec<Hold>,

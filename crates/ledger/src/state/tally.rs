@@ -1,37 +1,33 @@
-//! A campaign's totals, for all time and for each day.
+//! A campaign's totals, for all time and for each day, and what it has drawn on its budgets.
 
 use std::io;
+use std::ops::Range;
 
 use bidtally_expr::Nanos;
 
-use super::calendar::{DayNumber, DaySet};
+use super::calendar::{DayNumber, DaySet, Place};
 use super::uniques::{LIFETIME, Owner, Uniques};
-use crate::records::codec::{Reader, Record, Writer};
+use super::usage::{Carried, Period, Usage};
+use crate::records::codec::{Reader, Record, SECOND, Writer};
 use crate::records::key::{Family, Key};
 use crate::records::{Records, damaged};
 use crate::{Budget, Money, Totals};
 
-/// Spend, in each of the periods that can have a budget.
-#[derive(Clone, Copy)]
-pub struct Spent {
-    pub hour: Money,
-    pub day: Money,
-    pub lifetime: Money,
-}
+const HOUR: Nanos = 3600 * SECOND;
 
-impl Spent {
-    /// How far it is past the budget that it passes most.
-    fn excess(self, budget: &Budget) -> Money {
-        let past = |spent, limit: Option<Money>| limit.map_or(Money::ZERO, |limit| spent - limit);
-        let excess = past(self.hour, budget.hourly).max(past(self.day, budget.daily));
-        excess.max(past(self.lifetime, budget.lifetime)).max(Money::ZERO)
-    }
+/// How far the spend of an hour, a day and a lifetime is past the budget that it passes most.
+fn excess(spent: [Money; 3], budget: &Budget) -> Money {
+    let limits = [budget.hourly, budget.daily, budget.lifetime];
+    let past = spent.into_iter().zip(limits).filter_map(|(spent, limit)| Some(spent - limit?));
+    past.fold(Money::ZERO, Money::max)
 }
 
 #[derive(Default)]
 pub struct Tally {
     campaign: u32,
     totals: Totals,
+    usage: Usage,
+    carried: Vec<Carried>,
     uniques: Uniques,
     days: DaySet,
     /// The two days last used, since events of both come around midnight. The rest are stored.
@@ -45,8 +41,9 @@ struct OpenDay {
     is_dirty: bool,
     totals: Totals,
     uniques: Uniques,
-    /// Spend by the start of its hour.
-    hours: Vec<(Nanos, Money)>,
+    usage: Usage,
+    /// Each by its start.
+    hours: Vec<(Nanos, Usage)>,
 }
 
 impl Tally {
@@ -59,8 +56,8 @@ impl Tally {
         &self.totals
     }
 
-    pub fn lifetime_spend(&self) -> Money {
-        self.totals.spend
+    pub fn lifetime(&self) -> &Usage {
+        &self.usage
     }
 
     /// Reads a word of each part that an event or a decision needs.
@@ -68,7 +65,7 @@ impl Tally {
     pub fn warm(&self) {
         let OpenDay { number, totals, hours, .. } = &self.open[self.latest];
         let counts = [self.totals.bids, totals.bids, totals.duplicates];
-        std::hint::black_box((*number, counts, totals.spend, hours.last().copied()));
+        std::hint::black_box((*number, counts, totals.spend, hours.last().map(|hour| hour.0)));
     }
 
     /// Makes `day` the latest of the open days.
@@ -116,46 +113,93 @@ impl Tally {
         Ok(())
     }
 
-    pub fn add_spend(
+    /// Draws on the budgets of `period` and of the longer ones, or frees them.
+    pub fn draw(
         &mut self,
         records: &mut Records,
-        (day, hour): (DayNumber, Nanos),
-        spend: Money,
+        (place, period): (Place, Period),
+        change: &Usage,
         budget: &Budget,
     ) -> io::Result<()> {
-        self.edit(records, day)?;
-        let before = self.spent(records, day, hour)?;
-        let after = Spent {
-            hour: before.hour + spend,
-            day: before.day + spend,
-            lifetime: before.lifetime + spend,
-        };
+        self.edit(records, place.day)?;
         let open = &mut self.open[self.latest];
-        match open.hours.iter_mut().rfind(|(start, _)| *start == hour) {
-            Some((_, spent)) => *spent = after.hour,
-            None => open.hours.push((hour, after.hour)),
+        let known = open.hours.iter().rposition(|&(start, _)| start == place.hour);
+        let at = known.unwrap_or_else(|| {
+            open.hours.push((place.hour, Usage::default()));
+            open.hours.len() - 1
+        });
+        let hour = &mut open.hours[at].1;
+        let before = excess([hour.spend, open.usage.spend, self.usage.spend], budget);
+        if period == Period::Hour {
+            hour.add_floored(change);
         }
-        (open.totals.spend, self.totals.spend) = (after.day, after.lifetime);
+        if period <= Period::Day {
+            open.usage.add_floored(change);
+        }
+        self.usage.add(change);
+        for carried in &mut self.carried {
+            if period <= carried.period && carried.span.contains(&place.time) {
+                carried.usage.add_floored(change);
+            }
+        }
 
-        let change = after.excess(budget) - before.excess(budget);
-        let change = change.max(Money::ZERO - open.totals.overspend);
-        open.totals.overspend += change;
-        self.totals.overspend += change;
+        let more = excess([hour.spend, open.usage.spend, self.usage.spend], budget) - before;
+        let more = more.max(-open.totals.overspend);
+        open.totals.overspend += more;
+        self.totals.overspend += more;
         Ok(())
     }
 
+    /// The usage of a time's hour, of its day and of the lifetime.
     #[inline]
-    pub fn spent(
+    pub fn usage(&mut self, records: &mut Records, place: Place) -> io::Result<[Usage; 3]> {
+        self.open(records, place.day)?;
+        let open = &self.open[self.latest];
+        let hour = open.hours.iter().rfind(|&&(start, _)| start == place.hour);
+        let mut usage = [hour.map_or_else(Usage::default, |hour| hour.1), open.usage, self.usage];
+        for carried in self.carried.iter().filter(|carried| carried.span.contains(&place.time)) {
+            let own = &mut usage[carried.period as usize];
+            *own = own.most(&carried.usage);
+        }
+        Ok(usage)
+    }
+
+    /// The most that can be taken back from a day, with no spend going below zero.
+    pub fn creditable(&mut self, records: &mut Records, day: DayNumber) -> io::Result<Money> {
+        self.open(records, day)?;
+        Ok(self.open[self.latest].usage.spend.min(self.usage.spend).max(Money::ZERO))
+    }
+
+    /// For a change of zone at `now`, which is placed in the old one. `spans` are the hour and the
+    /// day that are under way, in the old zone and in the new.
+    pub fn carry(
         &mut self,
         records: &mut Records,
-        day: DayNumber,
-        hour: Nanos,
-    ) -> io::Result<Spent> {
-        self.open(records, day)?;
-        let open = &self.open[self.latest];
-        let hour = open.hours.iter().rfind(|(start, _)| *start == hour);
-        let hour = hour.map_or(Money::ZERO, |&(_, spent)| spent);
-        Ok(Spent { hour, day: open.totals.spend, lifetime: self.totals.spend })
+        now: Place,
+        [old, new]: [[Range<Nanos>; 2]; 2],
+    ) -> io::Result<()> {
+        self.carried.retain(|carried| carried.span.end > now.time);
+        let current = self.usage(records, now)?;
+        for (period, (old, new)) in
+            [Period::Hour, Period::Day].into_iter().zip(old.into_iter().zip(new))
+        {
+            // The new one began in the past, and is charged with every hour that it overlaps.
+            let mut overlapped = Usage::default();
+            for day in now.day - 2..=now.day + 2 {
+                self.open(records, day)?;
+                let hours = self.open[self.latest].hours.iter();
+                let hours = hours.filter(|(start, _)| {
+                    *start < new.end && new.start < start.saturating_add(HOUR)
+                });
+                hours.for_each(|(_, usage)| overlapped.add(usage));
+            }
+            for (span, usage) in [(old, current[period as usize]), (new, overlapped)] {
+                if self.carried.iter().all(|carried| carried.span != span) {
+                    self.carried.push(Carried { period, span, usage });
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Adds a device to a day. `is_known` spares the lifetime's set one that it is sure to have.
@@ -209,8 +253,29 @@ impl Tally {
         self.totals = take_totals(from)?;
         self.uniques.take(from)?;
         self.days = DaySet::take(from)?;
+        self.usage = usage_of(&self.totals);
         Some(())
     }
+
+    /// The part that the released format lacks.
+    pub fn put_usage(&self, out: &mut Writer) {
+        out.number(self.totals.disputed);
+        self.usage.put(out);
+        out.count(self.carried.len());
+        self.carried.iter().for_each(|carried| carried.put(out));
+    }
+
+    pub fn take_usage(&mut self, from: &mut Reader) -> Option<()> {
+        (self.totals.disputed, self.usage) = (from.number()?, Usage::take(from)?);
+        self.carried = (0..from.count()?).map(|_| Carried::take(from)).collect::<Option<_>>()?;
+        Some(())
+    }
+}
+
+/// As far as totals tell it, for the released format, which kept nothing else.
+fn usage_of(totals: &Totals) -> Usage {
+    let Totals { spend, media_cost, impressions, .. } = *totals;
+    Usage { spend, media_cost, impressions: impressions.cast_signed(), ..Usage::default() }
 }
 
 fn day_key(campaign: u32, day: DayNumber) -> Key {
@@ -230,23 +295,37 @@ impl Record for OpenDay {
         put_totals(&self.totals, out);
         self.uniques.put(out);
         out.count(self.hours.len());
-        for &(start, spent) in &self.hours {
-            out.time(start);
-            out.amount(spent.0);
+        for (start, usage) in &self.hours {
+            out.time(*start);
+            out.amount(usage.spend.0);
         }
+        out.number(self.totals.disputed);
+        self.usage.put(out);
+        self.hours.iter().for_each(|(_, usage)| Usage { spend: Money::ZERO, ..*usage }.put(out));
     }
 
     fn take(&mut self, from: &mut Reader) -> Option<()> {
         self.totals = take_totals(from)?;
         self.uniques.take(from)?;
         for _ in 0..from.count()? {
-            self.hours.push((from.time()?, Money(from.amount()?)));
+            let (start, spend) = (from.time()?, from.money()?.max(Money::ZERO));
+            self.hours.push((start, Usage { spend, ..Usage::default() }));
+        }
+        if from.rest().is_empty() {
+            // In the released format every credit freed its day. Its hours still show the spend.
+            let spend = self.hours.iter().fold(Money::ZERO, |sum, (_, usage)| sum + usage.spend);
+            self.usage = Usage { spend, ..usage_of(&self.totals) };
+            return Some(());
+        }
+        (self.totals.disputed, self.usage) = (from.number()?, Usage::take(from)?);
+        for (_, usage) in &mut self.hours {
+            *usage = Usage { spend: usage.spend, ..Usage::take(from)? };
         }
         Some(())
     }
 
     fn clear(&mut self) {
-        (self.number, self.totals) = (None, Totals::default());
+        (self.number, self.totals, self.usage) = <_>::default();
         self.uniques.clear();
         self.hours.clear();
     }

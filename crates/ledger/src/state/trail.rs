@@ -1,19 +1,17 @@
 //! What attribution knows of one auction or one device, within a campaign.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use bidtally_expr::Nanos;
 use bidtally_plan::Terms;
 
+use super::claim::Touch;
 use crate::records::codec::{Reader, Seconds, Writer, nanos};
 
-const RUNS_MAX: usize = 32;
-const PENDING_CONVERSIONS_MAX: usize = 32;
-const PENDING_ACTIONS_MAX: usize = 256;
+pub const RUNS_MAX: usize = 32;
 
-/// The times of clicks or of impressions. Those within a window of each other are one run, which
-/// covers the same conversions as they do.
+/// The times of clicks or of impressions. The newest are kept one by one. Older ones within a
+/// window of each other become one run, which covers the same conversions as they do.
 #[derive(Default)]
 pub struct Touches {
     runs: Vec<Run>,
@@ -27,27 +25,36 @@ struct Run {
 }
 
 impl Touches {
+    /// Adds a time, and joins runs while there are more than `apart_max`.
     #[inline]
-    pub fn add(&mut self, time: Nanos, window: Duration, until: Seconds) {
-        let window = nanos(window);
-        let from = self.runs.partition_point(|run| run.last.saturating_add(window) < time);
-        let to = self.runs.partition_point(|run| run.first <= time.saturating_add(window));
-        let alone = Run { first: time, last: time, until };
-        let joined = self.runs.drain(from..to.max(from)).fold(alone, |joined, run| Run {
-            first: joined.first.min(run.first),
-            last: joined.last.max(run.last),
-            until: joined.until.max(run.until),
-        });
-        self.runs.insert(from, joined);
+    pub fn add(&mut self, time: Nanos, (window, apart_max): (Duration, usize), until: Seconds) {
+        let place = self.runs.partition_point(|run| run.last < time);
+        match self.runs.get_mut(place).filter(|run| run.first <= time) {
+            Some(run) => run.until = run.until.max(until),
+            None => self.runs.insert(place, Run { first: time, last: time, until }),
+        }
+        let are_close = |pair: &[Run]| pair[1].first.saturating_sub(pair[0].last) <= nanos(window);
+        while self.runs.len() > apart_max
+            && let Some(place) = self.runs.windows(2).position(are_close)
+        {
+            let Run { last, until, .. } = self.runs.remove(place + 1);
+            let run = &mut self.runs[place];
+            (run.last, run.until) = (last, run.until.max(until));
+        }
         if self.runs.len() > RUNS_MAX {
             self.runs.remove(0);
         }
     }
 
-    fn cover(&self, time: Nanos, window: Duration) -> bool {
-        let covers =
-            |run: &Run| run.first <= time && time <= run.last.saturating_add(nanos(window));
-        self.runs.iter().any(covers)
+    /// The last one in the window before `time`. Within a run, only its first is known to be before.
+    fn last_before(&self, time: Nanos, window: Duration) -> Option<Nanos> {
+        let run = self.runs.iter().rfind(|run| run.first <= time)?;
+        let last = if run.last <= time { run.last } else { run.first };
+        (time <= run.last.saturating_add(nanos(window))).then_some(last)
+    }
+
+    pub fn first(&self) -> Option<Nanos> {
+        self.runs.first().map(|run| run.first)
     }
 
     fn put(&self, out: &mut Writer) {
@@ -70,7 +77,7 @@ impl Touches {
     }
 }
 
-/// Where an unattributed event is stored, and enough of it to tell when it is due.
+/// Where a claim is stored, and enough of it to tell whether a touch bears on it.
 #[derive(Clone, Copy)]
 pub struct Pointer {
     pub serial: u64,
@@ -83,62 +90,55 @@ pub struct Pointer {
 pub struct Trail {
     pub views: Touches,
     pub clicks: Touches,
-    /// The time of the latest attributed conversion, and how long it is kept.
-    install: Option<(Nanos, Seconds)>,
-    /// Until when a conversion with no `event_id` is a duplicate.
+    /// The conversions and actions that name this auction or device.
+    pub claims: Vec<Pointer>,
+    /// Of the released format: the time of the latest attributed conversion, and how long it is kept.
+    pub install: Option<(Nanos, Seconds)>,
+    /// Whether that conversion's device was forgotten, so that it only tells its own copies.
+    pub is_install_forgotten: bool,
+    /// Of the released format: until when a conversion with no `event_id` is a duplicate.
     pub converted_until: Seconds,
-    pub pending: Vec<Pointer>,
 }
 
 impl Trail {
-    pub fn add_install(&mut self, time: Nanos, until: Seconds) {
-        let (known, known_until) = self.install.unwrap_or((time, until));
-        self.install = Some((known.max(time), known_until.max(until)));
+    /// What a conversion at this time is owed to, if this trail is that campaign's.
+    pub fn best_touch(&self, campaign: u32, time: Nanos, terms: &Terms) -> Option<Touch> {
+        let touch = |is_click| move |time| Touch { is_click, time, campaign };
+        let click = self.clicks.last_before(time, terms.click_window).map(touch(true));
+        click.or_else(|| self.views.last_before(time, terms.view_window).map(touch(false)))
     }
 
-    /// Whether a conversion, or else an action, at this time is attributed.
-    pub fn attributes(&self, time: Nanos, is_action: bool, terms: &Terms) -> bool {
-        if is_action {
-            let window = nanos(terms.action_window);
-            return self.install.is_some_and(|(install, _)| time <= install.saturating_add(window));
-        }
-        self.clicks.cover(time, terms.click_window) || self.views.cover(time, terms.view_window)
+    /// The time of the released format's conversion, if an action at this time follows it.
+    pub fn install_before(&self, time: Nanos, terms: &Terms) -> Option<Nanos> {
+        let install = self.install.filter(|_| !self.is_install_forgotten)?.0;
+        (time <= install.saturating_add(nanos(terms.action_window))).then_some(install)
     }
 
-    /// Each kind has its own room, so that no flood of actions shuts out their conversion.
-    pub fn has_room(&self, is_action: bool) -> bool {
-        let taken = self.pending.iter().filter(|pointer| pointer.is_action == is_action).count();
-        taken < if is_action { PENDING_ACTIONS_MAX } else { PENDING_CONVERSIONS_MAX }
+    pub fn has_touches(&self) -> bool {
+        !self.views.runs.is_empty() || !self.clicks.runs.is_empty()
     }
 
-    /// Moves the serials of the pending events that are now attributed to `due`.
-    #[inline]
-    pub fn take_due(&mut self, terms: &Terms, due: &mut VecDeque<u64>) {
-        if self.pending.is_empty() {
-            return;
-        }
-        let mut pending = std::mem::take(&mut self.pending);
-        let is_due =
-            |pointer: &mut Pointer| self.attributes(pointer.time, pointer.is_action, terms);
-        due.extend(pending.extract_if(.., is_due).map(|pointer| pointer.serial));
-        self.pending = pending;
+    /// The serials of its conversions, or of its actions.
+    pub fn serials(&self, is_action: bool) -> impl Iterator<Item = u64> {
+        let pointers = self.claims.iter().filter(move |pointer| pointer.is_action == is_action);
+        pointers.map(|pointer| pointer.serial)
     }
 
     /// Zero if it is empty.
     #[inline]
     pub fn expiry(&self) -> Seconds {
         let runs = self.views.runs.iter().chain(&self.clicks.runs).map(|run| run.until);
-        let pending = self.pending.iter().map(|pointer| pointer.until);
+        let claims = self.claims.iter().map(|pointer| pointer.until);
         let install = self.install.map_or(0, |(_, until)| until);
-        runs.chain(pending).fold(install.max(self.converted_until), Seconds::max)
+        runs.chain(claims).fold(install.max(self.converted_until), Seconds::max)
     }
 
     #[inline]
     pub fn clear(&mut self) {
         self.views.runs.clear();
         self.clicks.runs.clear();
-        self.pending.clear();
-        (self.install, self.converted_until) = (None, 0);
+        self.claims.clear();
+        (self.install, self.is_install_forgotten, self.converted_until) = (None, false, 0);
     }
 
     pub fn put(&self, out: &mut Writer) {
@@ -147,7 +147,8 @@ impl Trail {
             !self.clicks.runs.is_empty(),
             self.install.is_some(),
             self.converted_until != 0,
-            !self.pending.is_empty(),
+            !self.claims.is_empty(),
+            self.is_install_forgotten,
         ]);
         self.views.put(out);
         self.clicks.put(out);
@@ -158,10 +159,10 @@ impl Trail {
         if self.converted_until != 0 {
             out.until(self.converted_until);
         }
-        if !self.pending.is_empty() {
-            out.count(self.pending.len());
+        if !self.claims.is_empty() {
+            out.count(self.claims.len());
         }
-        for pointer in &self.pending {
+        for pointer in &self.claims {
             out.number(pointer.serial << 1 | u64::from(pointer.is_action));
             out.time(pointer.time);
             out.until(pointer.until);
@@ -169,7 +170,9 @@ impl Trail {
     }
 
     pub fn take(&mut self, from: &mut Reader) -> Option<()> {
-        let [has_views, has_clicks, has_install, has_converted, has_pending] = from.flags()?;
+        let [has_views, has_clicks, has_install, has_converted, has_claims, is_forgotten] =
+            from.flags()?;
+        self.is_install_forgotten = is_forgotten;
         if has_views {
             self.views.take(from)?;
         }
@@ -182,10 +185,10 @@ impl Trail {
         if has_converted {
             self.converted_until = from.until()?;
         }
-        for _ in 0..if has_pending { from.count()? } else { 0 } {
+        for _ in 0..if has_claims { from.count()? } else { 0 } {
             let (tagged, time, until) = (from.number::<u64>()?, from.time()?, from.until()?);
             let pointer = Pointer { serial: tagged >> 1, time, is_action: tagged & 1 == 1, until };
-            self.pending.extend((until != 0).then_some(pointer));
+            self.claims.extend((until != 0).then_some(pointer));
         }
         Some(())
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::*;
 
-fn permutations<T: Copy>(items: &[T]) -> Vec<Vec<T>> {
+pub fn permutations<T: Copy>(items: &[T]) -> Vec<Vec<T>> {
     items.iter().fold(vec![Vec::new()], |shorter, &item| {
         let insert = |order: &Vec<T>, place| [&order[..place], &[item], &order[place..]].concat();
         let longer = |order| (0..=Vec::len(order)).map(move |place| insert(order, place));
@@ -13,7 +13,7 @@ fn permutations<T: Copy>(items: &[T]) -> Vec<Vec<T>> {
 }
 
 /// The totals, which every order must agree on, as on all views and on the rows summed by event.
-fn in_any_order(settings: &Value, events: &[Event]) -> Totals {
+pub fn in_any_order(settings: &Value, events: &[Event]) -> Totals {
     let mut outcomes = permutations(events).into_iter().enumerate().map(|(number, order)| {
         let mut desk = Desk::new(settings.clone());
         for (place, event) in order.into_iter().enumerate() {
@@ -22,23 +22,29 @@ fn in_any_order(settings: &Value, events: &[Event]) -> Totals {
                 desk.restart();
             }
         }
-        let mut rollup = BTreeMap::<_, (u32, Money, Money)>::new();
+        let mut rollup = BTreeMap::<_, (i64, Money, Money)>::new();
         for row in &desk.rows {
             let sums = rollup.entry((row.time, row.fields.clone())).or_default();
-            *sums = (
-                sums.0 + u32::from(!row.is_adjustment),
-                sums.1 + row.media_cost,
-                sums.2 + row.spend,
-            );
+            *sums = (sums.0 + row.count(), sums.1 + row.media_cost, sums.2 + row.spend);
         }
-        (desk.totals(), desk.audit(), rollup)
+        rollup.retain(|_, sums| *sums != <_>::default());
+        (desk.totals(), without_forecasts(desk.audit()), rollup)
     });
     let first = outcomes.next().unwrap();
     outcomes.for_each(|outcome| assert_eq!(outcome, first));
     first.0
 }
 
-fn of_device(kind: Kind, auction: &'static str, after: Nanos) -> Event<'static> {
+/// What is expected to come depends on when things were learned, and so on their order.
+pub fn without_forecasts(mut views: Value) -> Value {
+    for view in views.as_array_mut().unwrap() {
+        let view = view.as_object_mut().unwrap();
+        view.retain(|key, _| !["expected", "unearned_media_cost", "status"].contains(&&**key));
+    }
+    views
+}
+
+pub fn of_device(kind: Kind, auction: &'static str, after: Nanos) -> Event<'static> {
     Event {
         device: "d",
         time: START + after,
@@ -138,7 +144,7 @@ fn a_sender_is_believed_about_conversions() {
     let events =
         [of_device(Conversion, "", 0), of_device(Action, "", 1), stranger, event(Conversion, "")];
     let totals = in_any_order(&settings, &events);
-    assert_eq!((totals.spend, totals.actions, totals.unattributed), (money("2"), 1, 1));
+    assert_eq!((totals.spend, totals.actions, totals.unattributed), (money("1"), 1, 2));
 }
 
 #[test]
@@ -149,7 +155,8 @@ fn each_kind_has_its_own_test_for_duplicates() {
         (with_id(Click, "a", "1"), with_id(Click, "b", "1"), 1),
         (with_id(Click, "a", "1"), with_id(Click, "a", "2"), 0),
         (with_id(Click, "a", "1"), with_id(Conversion, "a", "1"), 0),
-        (with_id(Conversion, "", "1"), with_id(Conversion, "", "2"), 0),
+        (with_id(Conversion, "", "1"), with_id(Conversion, "", "2"), 1),
+        (with_id(Action, "", "1"), with_id(Action, "", "2"), 0),
         (with_id(Action, "", "1"), with_id(Action, "a", "1"), 1),
         (of_device(Conversion, "a", 0), of_device(Conversion, "b", 5), 1),
         (event(Conversion, "a"), event(Conversion, "a"), 1),

@@ -9,19 +9,19 @@ fn deposits_and_adjustments_count_once_per_id_for_ever() {
     for _ in 0..2 {
         desk.deposit("1", "500").unwrap();
         desk.deposit("refund", "-100").unwrap();
-        desk.adjust("1", "c", "-12").unwrap();
+        desk.adjust("1", "c", "12").unwrap();
         desk.wait("3650d");
         desk.restart();
     }
-    assert_eq!((desk.account().balance, desk.totals().spend), (money("412"), money("-12")));
+    assert_eq!((desk.account().balance, desk.totals().spend), (money("388"), money("12")));
     assert_eq!(desk.books.currency(), Some("USD"));
     assert!(matches!(&desk.rows[..], [row] if row.is_adjustment && row.fields.is_empty()));
     let conflict = |text: &str| Err(Refused::Conflict(text.into()));
     let text = r#"in account "acme", the id "1" was used for a deposit of 500"#;
     assert_eq!(desk.deposit("1", "501"), conflict(text));
     desk.put_campaign("other", json!({}));
-    let text = r#"in account "acme", the id "1" was used for an adjustment of -12 to "c""#;
-    assert_eq!(desk.adjust("1", "other", "-12"), conflict(text));
+    let text = r#"in account "acme", the id "1" was used for an adjustment of 12 to "c""#;
+    assert_eq!(desk.adjust("1", "other", "12"), conflict(text));
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn a_statement_lists_money_by_the_day_of_its_booking() {
     let mut desk = Desk::new(json!({"timezone": "Pacific/Auckland"}));
     desk.deposit("invoice-7", "500").unwrap();
     desk.wait("2d");
-    desk.book(&[priced(Impression, "late", "20000")]);
+    desk.book(&[priced(Impression, "late", "10000"), priced(Impression, "too", "10000")]);
     desk.restart();
     desk.adjust("credit-3", "c", "-12").unwrap();
     desk.wait("1d");
@@ -63,7 +63,7 @@ fn views_have_the_shapes_of_the_api() {
     desk.send(Event { device: "d", ..priced(Impression, "a", "2.5") });
     let totals = json!({
         "bids": 0, "wins": 0, "losses": 0, "impressions": 1, "clicks": 0, "conversions": 0,
-        "actions": 0, "duplicates": 0, "unpriced": 0, "unattributed": 0, "uniques": 1,
+        "actions": 0, "duplicates": 0, "unpriced": 0, "disputed": 0, "unattributed": 0, "uniques": 1,
         "media_cost": "0.0025", "spend": "0.003", "overspend": "0",
     });
     let mut campaign = json!({

@@ -68,7 +68,7 @@ fn the_first_price_counts_even_on_a_duplicate() {
         [win, win_2, win_3, impression],
         [win, impression, win_2, win_3],
         [impression, priced(Impression, "a", "2"), win_3, win_3],
-        [win_2, impression, priced(Impression, "a", "3"), win_3],
+        [win_3, impression, priced(Impression, "a", "2"), win_2],
     ] {
         let mut desk = Desk::new(json!({}));
         desk.book(&events);
@@ -103,9 +103,9 @@ fn a_converted_cost_is_rounded_once_and_half_to_even() {
         ("0.0000025", "1", "0.000000002"),
         ("0.0000035", "1", "0.000000004"),
         ("0.000001", "1.4996", "0.000000001"),
-        ("1000000000", "1000000", "1000000000000"),
+        ("1000", "1000000", "1000000"),
     ] {
-        let mut desk = Desk::new(json!({"pricing": {"margin": 100}}));
+        let mut desk = Desk::new(json!({"pricing": {"margin": 100}, "max_cpm": 1_000_000_000}));
         desk.set_terms(&terms_with_euro(rate));
         desk.book(&[Event { currency: "EUR", ..priced(Impression, "a", price) }]);
         let totals = desk.totals();
@@ -225,7 +225,8 @@ fn times_at_the_ends_of_the_range_are_booked() {
         desk.restart();
     }
     let totals = desk.totals();
-    assert_eq!((totals.spend, totals.actions, totals.duplicates), (money("0.004"), 4, 4));
+    // The conversions at -1 and at 0 are of one install.
+    assert_eq!((totals.spend, totals.actions, totals.duplicates), (money("0.004"), 4, 5));
     for now in [Nanos::MIN, Nanos::MAX] {
         desk.go_to(now);
         assert!(desk.hold(&now.to_string(), "fresh", "1"));

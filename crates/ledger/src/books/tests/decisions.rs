@@ -121,11 +121,11 @@ fn a_candidate_spends_by_its_pricing_model() {
     assert_eq!(held(&mut desk, "no clicks yet"), money("0.002"));
     desk.send(event(Click, "0"));
     desk.restart();
-    assert_eq!(held(&mut desk, "a click in 100"), money("0.01"));
-    // At the next halving, the click weighs half.
-    (100..1 << 16).for_each(|auction| desk.send(event(Impression, &auction.to_string())));
-    (0..1 << 14).for_each(|auction| desk.send(event(Impression, &format!("more {auction}"))));
-    assert_eq!(held(&mut desk, "half a click in 49,152"), money("0.000010173"));
+    let learned = held(&mut desk, "a click in 100");
+    assert!((money("0.003")..money("0.01")).contains(&learned), "{learned}");
+    (1..50).for_each(|auction| desk.send(event(Click, &auction.to_string())));
+    let learned = held(&mut desk, "50 clicks in 100");
+    assert!((money("0.47")..money("0.5")).contains(&learned), "{learned}");
 }
 
 #[test]
@@ -158,6 +158,9 @@ fn a_bad_question_is_refused_with_its_cause() {
     let many = vec![json!({"campaign": "c", "price": 1}); 1001];
     for (question, cause) in [
         (json!({"hold": true, "auction": "", "candidates": []}), "`hold` needs an `auction`"),
+        (json!({"hold": true, "auction": "null", "candidates": []}), "no placeholder"),
+        (json!({"exp": 2_592_001, "candidates": []}), "at most 2592000"),
+        (json!({"quantity": -1, "candidates": []}), "`quantity` must be from 0"),
         (json!({"candidates": many}), "at most 1000"),
         (one("price", json!("-1")), "`price` must be from 0 to 1000000000"),
         (one("price", json!(2.5)), "put it in quotes: \"2.5\""),

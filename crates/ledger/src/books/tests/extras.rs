@@ -24,13 +24,13 @@ fn every_row_has_an_id_of_its_own_and_other_books_give_the_same() {
     events.extend([
         Event { exchange: "x", ..event(Impression, "a") },
         Event { event_id: "a", ..event(Click, "a") },
-        Event { event_id: "a", ..event(Conversion, "a") },
+        Event { event_id: "a", ..event(Conversion, "b") },
         event(Conversion, "a"),
         on_device(Conversion),
         Event { name: "buy", ..on_device(Action) },
         Event { name: "rate", ..on_device(Action) },
     ]);
-    events.extend([event(Conversion, ""); 3]);
+    events.extend(["buy", "rate"].map(|name| Event { name, event_id: "a", ..on_device(Action) }));
     let book = |seed, events: &[Event]| {
         let mut desk = Desk::empty(&Terms::default());
         desk.store = Arc::new(MemoryStore::new());
@@ -61,8 +61,8 @@ fn what_is_booked_again_after_it_was_forgotten_gets_another_id() {
     let install = Event { device: "d", ..event(Conversion, "") };
     desk.book(&[install, event(Bid, "a")]);
     desk.change(json!({"forget_device": {"id": "d"}}));
-    desk.book(&[install]);
-    desk.wait("2h");
+    desk.wait("8d");
+    desk.send(install);
     desk.send(event(Bid, "a"));
     assert_eq!(ids(&desk).len(), 4);
 }
@@ -73,15 +73,17 @@ fn ids_and_the_stored_revision_stay_as_they_are() {
     let mut desk = desk_with_extras(json!({"attribution": "sender"}));
     desk.book(&[event(Impression, "a"), priced(Win, "a", "2")]);
     desk.adjust("credit", "c", "1").unwrap();
-    desk.book(&[event(Conversion, ""); 2]);
+    desk.book(&[event(Conversion, "a")]);
+    desk.book(&["buy", "rate"].map(|name| Event { name, event_id: "1", ..event(Action, "a") }));
     let ids: Vec<_> = desk.rows.iter().map(|row| format!("{:032x}", row.id)).collect();
     let expected = [
         "9ddea81d343a6dab4e0bef2791601ed8",
         "109f58421fe6bdcf637fb838330b68e4",
         "d9207b2955bf6200ed4b487c4f3591f3",
         "2e859c5bcbab122d51ec2275951504b7",
-        "96c5456bd31d541f51260776df321638",
-        "96c5456bd31d541f51260776df321639",
+        "e6f93094b2a5d473d4bbda5498076af2",
+        "6faf13ad35a1a83d3d7641bd7146a099",
+        "6faf13ad35a1a83d3d7641bd7146a09a",
     ];
     assert_eq!(ids, expected);
 

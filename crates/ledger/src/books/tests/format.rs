@@ -1,4 +1,4 @@
-//! The stored form: it stays as released, and damage is an error.
+//! The stored form: it changes only with its version, and damage is an error.
 
 use std::fmt::Write;
 
@@ -6,7 +6,7 @@ use super::*;
 use crate::records::key::Key;
 
 /// A key and its value on each line, in hexadecimal. A change to it needs a new version.
-const GOLDEN: &str = include_str!("books-v1.hex");
+const GOLDEN: &str = include_str!("books-v2.hex");
 
 /// Books with a record of every family.
 fn sample() -> Desk {
@@ -17,7 +17,24 @@ fn sample() -> Desk {
     desk.put_campaign("paced", json!({"pacing": "even", "budget": {"daily": 1}}));
     desk.set_terms(&terms_with_euro("1.1"));
     desk.deposit("invoice", "500").unwrap();
-    desk.adjust("credit", "c", "-1").unwrap();
+    desk.adjust("debit", "c", "1").unwrap();
+    desk.put_campaign("installs", json!({"app": "game", "pricing": {"model": "cpi", "rate": 1}}));
+    let install = Event {
+        campaign: "installs",
+        exchange: "x",
+        device: "d",
+        event_id: "2",
+        ..priced(Conversion, "a", "2")
+    };
+    desk.book(&[
+        Event { kind: Impression, ..install },
+        install,
+        priced(Impression, "dear", "99999"),
+    ]);
+    desk.put_campaign(
+        "paced",
+        json!({"pacing": "even", "budget": {"daily": 1}, "timezone": "Asia/Tokyo"}),
+    );
     assert!(desk.hold("held", "d", "2"));
     desk.book(&Kind::ALL.map(|kind| Event { device: "d", ..priced(kind, "a", "2") }));
     desk.book(&[
@@ -60,18 +77,19 @@ fn with_value(store: &MemoryStore, key: &[u8], value: &[u8]) -> Arc<MemoryStore>
 }
 
 #[test]
-fn the_stored_form_is_that_of_version_1() {
+fn the_stored_form_is_that_of_version_2() {
     let mut desk = sample();
     let mut records = records_of(&desk.store);
     assert_eq!(
         records[1],
         (MARK_KEY.into(), [&[255; 4][..], &desk.log.len().to_le_bytes()].concat())
     );
-    // Many auctions differ only in their keys.
+    // Many auctions differ only in their ids.
     let mut values = std::collections::BTreeSet::new();
-    records.retain(|(key, value)| values.insert((key[0], value.clone())));
+    records.retain(|(key, value)| key[0] != 16 || values.insert(value.len()));
     let families: std::collections::BTreeSet<_> = records.iter().map(|(key, _)| key[0]).collect();
-    assert!(families.into_iter().eq(0..=17));
+    // The others are of the released format, or hold the ids of rows.
+    assert!(families.into_iter().eq((0..=23).filter(|family| ![12, 13, 15, 18].contains(family))));
     let lines = records.iter().map(|(key, value)| format!("{} {}\n", hex(key), hex(value)));
     let stored: String = lines.collect();
     assert!(stored == GOLDEN, "the stored form is now:\n{stored}");
@@ -83,9 +101,9 @@ fn the_stored_form_is_that_of_version_1() {
 
 #[test]
 fn another_version_is_refused_by_its_number() {
-    let store = with_value(&sample().store, &Key::HEAD.bytes(), &[255, 255, 255, 255, 2, 0, 0]);
+    let store = with_value(&sample().store, &Key::HEAD.bytes(), &[255, 255, 255, 255, 3, 0, 0]);
     let error = Books::open(store, 0).err().unwrap();
-    assert_eq!(error.to_string(), "the ledger has format 2, and this build reads 1");
+    assert_eq!(error.to_string(), "the ledger has format 3, and this build reads up to 2");
 }
 
 #[test]
@@ -94,6 +112,7 @@ fn a_record_that_is_cut_short_is_an_error_when_it_is_read() {
     let read_all = |store| -> std::io::Result<()> {
         let (mut books, _) = Books::open(store, 0)?;
         books.statement("acme", None, None)?;
+        books.campaign("installs", START)?;
         books.campaign("c", START).map(drop)
     };
     read_all(store.clone()).unwrap();

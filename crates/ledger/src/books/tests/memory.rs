@@ -75,7 +75,7 @@ fn in_time_the_store_holds_only_the_books() {
             let campaign = if number % 5 == 0 { "later" } else { "c" };
             desk.send(Event { campaign, device: id, ..event(*kind, id) });
         }
-        desk.send(Event { currency: "EUR", ..event(Win, &format!("in euros {id}")) });
+        desk.send(Event { currency: "EUR", ..priced(Win, &format!("in euros {id}"), "1") });
     }
     desk.checkpoint();
     desk.put_campaign("later", json!({}));
@@ -84,6 +84,7 @@ fn in_time_the_store_holds_only_the_books() {
     let totals = desk.totals();
     assert!(passing_records(&mut desk) > 300);
     desk.wait("375d");
+    desk.resume();
     assert_eq!(passing_records(&mut desk), 0);
     desk.crash();
     assert_eq!(desk.totals(), totals);

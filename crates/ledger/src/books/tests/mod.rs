@@ -1,17 +1,24 @@
 //! The books, driven as the engine drives them: logged steps, checkpoints, crashes and replay.
 
+mod any_order;
 mod attribution;
 mod changes;
+mod corrections;
 mod costs;
 mod decisions;
 mod extras;
 mod format;
 mod holds;
+mod limits;
 mod memory;
 mod model;
+mod once;
+mod prices;
 mod random;
+mod simulations;
 mod split;
 mod stages;
+mod upgrade;
 mod waiting;
 
 use std::sync::Arc;
@@ -63,10 +70,18 @@ struct OwnedRow {
     booked_at: Nanos,
     fields: Vec<u8>,
     is_adjustment: bool,
+    recount: i8,
     campaign: String,
     account: String,
     media_cost: Money,
     spend: Money,
+}
+
+impl OwnedRow {
+    /// What it adds to a report's count of events.
+    fn count(&self) -> i64 {
+        i64::from(!self.is_adjustment) + i64::from(self.recount)
+    }
 }
 
 #[derive(Clone)]
@@ -147,6 +162,7 @@ impl Desk {
                 booked_at: row.booked_at,
                 fields: row.fields.into(),
                 is_adjustment: row.is_adjustment,
+                recount: row.recount,
                 campaign: row.campaign.into(),
                 account: row.account.into(),
                 media_cost: Money(row.media_cost),
@@ -217,7 +233,7 @@ impl Desk {
     }
 
     fn resume(&mut self) {
-        while self.books.has_backlog() {
+        while self.books.has_backlog() || self.books.has_expired(self.time) {
             self.change(json!("resume"));
         }
     }
@@ -244,6 +260,25 @@ impl Desk {
         let question =
             json!({"auction": auction, "device": device, "hold": true, "candidates": candidates});
         self.try_decide(question).unwrap()[0].held
+    }
+
+    /// Bids for `c` this many times, and has `then` answer each bid that gets its hold. Says how
+    /// many did.
+    fn buy(&mut self, bids: u32, price: &str, mut then: impl FnMut(&mut Self, &str)) -> u32 {
+        let mut granted = 0;
+        for _ in 0..bids {
+            let auction = &format!("bid {}", self.log.len());
+            if self.hold(auction, "", price) {
+                then(self, auction);
+                granted += 1;
+            }
+        }
+        granted
+    }
+
+    /// As [`buy`](Self::buy), with each bid won and shown at its price.
+    fn buy_and_show(&mut self, bids: u32, price: &str) -> u32 {
+        self.buy(bids, price, |desk, auction| desk.send(priced(Impression, auction, price)))
     }
 
     fn view(&mut self, campaign: &str) -> CampaignView {
@@ -294,9 +329,11 @@ impl Desk {
                     bids, wins, losses, impressions, clicks, conversions, actions, ..
                 } = totals;
                 let events = bids + wins + losses + impressions + clicks + conversions + actions;
-                assert_eq!(rows().filter(|row| !row.is_adjustment).count() as u64, events);
+                assert_eq!(rows().map(OwnedRow::count).sum::<i64>(), events.cast_signed());
                 views.push(json!(view));
             }
+            // Its campaigns' forecasts have just been brought up to date.
+            let account = self.books.account(&account.id, now).unwrap();
             views.extend([json!(account), json!(statement)]);
         }
         views.into()

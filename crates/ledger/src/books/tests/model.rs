@@ -1,6 +1,7 @@
 //! The rules at their plainest: every answer is worked out afresh from all that ever came.
 //!
 //! It forgets nothing but bids and losses, knows every campaign and rate, and tracks no overspend.
+//! It makes no forecast, and needs events whose ids and prices do not contradict each other.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,6 +9,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
+use super::random::account_of;
 use super::*;
 
 pub struct Naive {
@@ -18,6 +20,10 @@ pub struct Naive {
     pub events: Vec<(Event<'static>, Nanos, bool)>,
     pub adjustments: Vec<(&'static str, Nanos, Money)>,
     pub holds: Vec<NaiveHold>,
+    /// Each win or impression that met a hold, and that hold's price.
+    pub held_bids: Vec<(Event<'static>, Money)>,
+    /// By campaign: the spend of late impressions that the books expect, and their last cost.
+    pub told: BTreeMap<&'static str, [Money; 2]>,
 }
 
 pub struct NaiveHold {
@@ -40,17 +46,20 @@ fn same_device(a: &Event, b: &Event) -> bool {
     !a.device.is_empty() && (a.campaign, a.device) == (b.campaign, b.device)
 }
 
+fn same_subject(a: &Event, b: &Event) -> bool {
+    same_device(a, b) || same_auction(a, b)
+}
+
 fn is_copy(a: &Event, b: &Event) -> bool {
-    let same_subject =
-        same_device(a, b) || (a.device.is_empty() && b.device.is_empty() && same_auction(a, b));
     match a.kind {
         _ if a.kind != b.kind => false,
         Bid | Win | Loss | Impression => same_auction(a, b),
         _ if a.event_id != b.event_id => false,
-        _ if !a.event_id.is_empty() => a.campaign == b.campaign,
+        _ if !a.event_id.is_empty() => account_of(a.campaign) == account_of(b.campaign),
         Click => same_auction(a, b),
-        Conversion => same_subject,
-        Action => same_subject && (a.name, a.time) == (b.name, b.time),
+        // Which of them counts is not a matter of arrival.
+        Conversion => false,
+        Action => same_subject(a, b) && (a.name, a.time) == (b.name, b.time),
     }
 }
 
@@ -63,14 +72,32 @@ impl Naive {
             is_first && !is_forgotten && is_copy(&known, &event)
         });
         self.events.push((event, now, is_first));
-        for hold in self.holds.iter_mut().filter(|hold| hold.is_open && now < hold.end) {
-            match event.kind {
-                _ if (hold.campaign, hold.auction) != (event.campaign, event.auction) => {}
-                Win if !hold.is_won => (hold.is_won, hold.end) = (true, now + wait),
-                Impression | Loss => hold.is_open = false,
-                _ => {}
-            }
+        let is_own = |hold: &&mut NaiveHold| {
+            (hold.campaign, hold.auction) == (event.campaign, event.auction)
+        };
+        let Some(hold) = self.holds.iter_mut().rfind(is_own).filter(|hold| hold.is_open) else {
+            return;
+        };
+        match event.kind {
+            Win if !hold.is_won => (hold.is_won, hold.end) = (true, now + wait),
+            Impression | Loss => hold.is_open = false,
+            _ => {}
         }
+        self.held_bids
+            .extend(matches!(event.kind, Win | Impression).then_some((event, hold.price)));
+    }
+
+    /// Whether a conversion is the one that stands for its install.
+    fn is_first_install(&self, event: &Event) -> bool {
+        let all = || {
+            self.counted().filter(|other| other.kind == Conversion && same_subject(event, other))
+        };
+        let billed = all().filter(|other| self.is_attributed(other)).min_by_key(|other| other.time);
+        let is_organic = |other: &&Event| {
+            billed.is_none_or(|billed| other.time < billed.time && other.auction.is_empty())
+        };
+        let organic = all().filter(is_organic).min_by_key(|other| other.time);
+        billed.into_iter().chain(organic).any(|first| std::ptr::eq(first, event))
     }
 
     fn counted(&self) -> impl Iterator<Item = &Event<'static>> {
@@ -97,28 +124,78 @@ impl Naive {
         }
     }
 
-    fn cost(&self, impression: &Event) -> Option<Money> {
-        let notices = self.events.iter().map(|(event, ..)| event);
-        let notices = notices.filter(|other| {
-            matches!(other.kind, Win | Impression) && same_auction(impression, other)
+    fn cpm(&self, event: &Event) -> Option<Money> {
+        let Price::Cpm(cpm) = event.price else { return None };
+        let rate = self.terms.rates.get(event.currency).copied().unwrap_or(money("1").0);
+        cpm.checked_mul(rate).map(Money)
+    }
+
+    /// What `read` finds in the impression or its copies, or else in the auction's wins.
+    fn said<T>(&self, impression: &Event, read: impl Fn(&Event) -> Option<T>) -> Option<T> {
+        let of_kind = |kind| {
+            self.events
+                .iter()
+                .map(|(event, ..)| event)
+                .filter(move |other| other.kind == kind && same_auction(impression, other))
+        };
+        of_kind(Impression).chain(of_kind(Win)).find_map(read)
+    }
+
+    fn bid(&self, impression: &Event) -> Option<Money> {
+        let sent = self.events.iter().filter(|(event, ..)| event.kind == Bid);
+        let sent = sent.filter_map(|(event, ..)| Some((*event, self.cpm(event)?)));
+        let bids = sent.chain(self.held_bids.iter().copied());
+        bids.filter(|(event, cpm)| same_auction(impression, event) && !cpm.is_zero())
+            .map(|(_, cpm)| cpm)
+            .max()
+    }
+
+    fn per_showing(&self, impression: &Event, cpm: Money) -> Money {
+        let quantity = self.said(impression, |notice| notice.quantity).unwrap_or(Quantity::ONE);
+        Money(cpm.0.checked_mul(quantity.0).unwrap().div_count(1000))
+    }
+
+    /// An impression's cost, and whether it is disputed.
+    fn cost(&self, impression: &Event) -> Option<(Money, bool)> {
+        let price = self.said(impression, |notice| self.cpm(notice))?;
+        let bid = self.bid(impression).filter(|&bid| price > bid + bid);
+        Some((self.per_showing(impression, bid.unwrap_or(price)), bid.is_some()))
+    }
+
+    fn marked_up(&self, campaign: &str, cost: Money) -> Money {
+        let pricing = &self.campaigns[campaign].pricing;
+        let markup = pricing.margin.unwrap_or_default() + money("1");
+        if pricing.model == Model::Media {
+            Money(cost.0.checked_mul(markup.0).unwrap())
+        } else {
+            Money::ZERO
+        }
+    }
+
+    /// The spend of unpriced impressions at their bids, and how many have no known bid.
+    fn unpriced(&self, campaign: &str, keep: &dyn Fn(Nanos) -> bool) -> (Money, i64) {
+        let shown = self.counted().filter(|event| {
+            event.kind == Impression && event.campaign == campaign && keep(event.time)
         });
-        [impression].into_iter().chain(notices).find_map(|notice| {
-            let Price::Cpm(cpm) = notice.price else { return None };
-            let rate = self.terms.rates.get(notice.currency).copied().unwrap_or(money("1").0);
-            Some(Money(cpm.checked_mul(rate)?.div_count(1000)))
-        })
+        shown.filter(|event| self.cost(event).is_none()).fold(
+            (Money::ZERO, 0),
+            |(sum, blind), event| match self.bid(event) {
+                Some(bid) => (sum + self.marked_up(campaign, self.per_showing(event, bid)), blind),
+                None => {
+                    (sum, blind + i64::from(self.campaigns[campaign].pricing.model == Model::Media))
+                }
+            },
+        )
     }
 
     fn spend(&self, event: &Event, cost: Money) -> Money {
         let pricing = &self.campaigns[event.campaign].pricing;
-        let [margin, fee, rate] =
-            [pricing.margin, pricing.fee_cpm, pricing.rate].map(Option::unwrap_or_default);
+        let [fee, rate] = [pricing.fee_cpm, pricing.rate].map(Option::unwrap_or_default);
         match (pricing.model, event.kind) {
             (Model::Media, Impression) => {
-                Money(cost.0.checked_mul((margin + money("1")).0).unwrap())
-                    + Money(fee.0.div_count(1000))
+                self.marked_up(event.campaign, cost) + self.per_showing(event, fee)
             }
-            (Model::Cpm, Impression) => Money(rate.0.div_count(1000)),
+            (Model::Cpm, Impression) => self.per_showing(event, rate),
             (Model::Cpc, Click) | (Model::Cpi, Conversion) => rate,
             (Model::Cpa, Action) if pricing.action.as_deref() == Some(event.name) => rate,
             _ => Money::ZERO,
@@ -132,18 +209,22 @@ impl Naive {
             if event.campaign != campaign || !keep(event.time) {
                 continue;
             }
+            let is_first = *is_first && (event.kind != Conversion || self.is_first_install(event));
             if !is_first || !self.is_attributed(event) {
-                *if *is_first { &mut totals.unattributed } else { &mut totals.duplicates } += 1;
+                *if is_first { &mut totals.unattributed } else { &mut totals.duplicates } += 1;
                 continue;
             }
             let Totals { bids, wins, losses, impressions, clicks, conversions, actions, .. } =
                 &mut totals;
             *[bids, wins, losses, impressions, clicks, conversions, actions]
                 [event.kind as usize] += 1;
-            let cost = if event.kind == Impression { self.cost(event) } else { Some(Money::ZERO) };
+            let cost =
+                if event.kind == Impression { self.cost(event) } else { Some(<_>::default()) };
             totals.unpriced += u64::from(cost.is_none());
-            totals.media_cost += cost.unwrap_or_default();
-            totals.spend += self.spend(event, cost.unwrap_or_default());
+            let (cost, is_disputed) = cost.unwrap_or_default();
+            totals.disputed += u64::from(is_disputed);
+            totals.media_cost += cost;
+            totals.spend += self.spend(event, cost);
             devices.extend(
                 (event.kind == Impression && !event.device.is_empty()).then_some(event.device),
             );
@@ -171,30 +252,39 @@ impl Naive {
     }
 
     fn own_spend(&self, campaign: &'static str, price: Money) -> Money {
-        let cost = Money(price.0.div_count(1000));
-        if matches!(self.campaigns[campaign].pricing.model, Model::Media | Model::Cpm) {
-            return self.spend(&Event { campaign, ..event(Impression, "") }, cost);
-        }
-        let Totals { spend, impressions, .. } = self.totals(campaign, |_| true);
-        let adjustments = self.adjustments.iter().filter(|(id, ..)| *id == campaign);
-        let spend = adjustments.fold(spend, |spend, &(_, _, amount)| spend - amount);
-        if spend == Money::ZERO || impressions == 0 {
-            cost
-        } else {
-            Money(spend.0.div_count(impressions))
-        }
+        self.spend(&Event { campaign, ..event(Impression, "") }, price.per_mille())
     }
 
-    fn refusal(&self, campaign: &str, device: &str, own: Money, now: Nanos) -> Option<Reason> {
+    fn refusal(
+        &self,
+        campaign: &'static str,
+        device: &str,
+        price: Money,
+        now: Nanos,
+    ) -> Option<Reason> {
+        let (own, blind_cost) =
+            (self.own_spend(campaign, price), price.per_mille().max(self.told[campaign][1]));
         let CampaignSettings { account, budget, caps, .. } = &self.campaigns[campaign];
         let (shared, deposits) = &self.accounts[account];
         let is_sister = |id: &str| self.campaigns[id].account == *account;
         let used = |id: &str, keep: &dyn Fn(Nanos) -> bool| {
-            self.totals(id, keep).spend + self.held(id, now)
+            self.totals(id, keep).spend
+                + self.held(id, now)
+                + self.unpriced(id, keep).0
+                + self.told[id][0]
         };
         let sisters = self.campaigns.keys().filter(|id| is_sister(id));
-        let passes = |limit: Option<Money>, keep: &dyn Fn(Nanos) -> bool| {
-            limit.is_some_and(|limit| used(campaign, keep) + own > limit)
+        let passes = |limit: Option<Money>, keep: &dyn Fn(Nanos) -> bool, is_lifetime: bool| {
+            let credits = self.adjustments.iter().filter(|&&(id, time, amount)| {
+                id == campaign && keep(time) && amount < Money::ZERO && !is_lifetime
+            });
+            let used = credits.fold(used(campaign, keep), |used, &(.., amount)| used - amount);
+            let blind = self.marked_up(campaign, blind_cost.times(self.unpriced(campaign, keep).1));
+            limit.is_some_and(|limit| used + blind + own > limit)
+        };
+        let of_account = |id: &str| {
+            let blind_spend = blind_cost.max(self.marked_up(campaign, blind_cost));
+            used(id, &|_| true) + blind_spend.times(self.unpriced(id, &|_| true).1)
         };
         let is_capped = |caps: &[Cap], counts: &dyn Fn(&str) -> bool| {
             let held = self
@@ -214,13 +304,12 @@ impl Naive {
         let (local, today) = (|time| self.local(campaign, time), self.local(campaign, now));
         let reasons = [
             (
-                shared.prepaid
-                    && sisters.fold(own, |sum, id| sum + used(id, &|_| true)) > *deposits,
+                shared.prepaid && sisters.fold(own, |sum, id| sum + of_account(id)) > *deposits,
                 Reason::Balance,
             ),
-            (passes(budget.lifetime, &|_| true), Reason::LifetimeBudget),
-            (passes(budget.daily, &|time| local(time).0 == today.0), Reason::DailyBudget),
-            (passes(budget.hourly, &|time| local(time) == today), Reason::HourlyBudget),
+            (passes(budget.lifetime, &|_| true, true), Reason::LifetimeBudget),
+            (passes(budget.daily, &|time| local(time).0 == today.0, false), Reason::DailyBudget),
+            (passes(budget.hourly, &|time| local(time) == today, false), Reason::HourlyBudget),
             (
                 is_capped(caps, &|id| id == campaign) || is_capped(&shared.caps, &is_sister),
                 Reason::FrequencyCap,
@@ -250,7 +339,7 @@ impl Naive {
             return decision(None, true);
         }
         let amount = self.own_spend(campaign, price);
-        let reason = self.refusal(campaign, device, amount, now);
+        let reason = self.refusal(campaign, device, price, now);
         let held = reason.is_none() && standing.is_none();
         if held {
             let end = now + nanos(self.terms.hold_for);

@@ -9,6 +9,10 @@ use super::*;
 
 pub(super) const CAMPAIGNS: [&str; 5] = ["c", "c1", "c2", "c3", "c4"];
 
+pub(super) fn account_of(campaign: &str) -> &'static str {
+    if CAMPAIGNS[..3].contains(&campaign) { "acme" } else { "rival" }
+}
+
 pub(super) fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
     items[rng.usize(..items.len())]
 }
@@ -32,7 +36,8 @@ pub(super) fn random_settings(rng: &mut Rng, campaign: usize) -> Value {
     };
     let [hourly, daily, lifetime] = [4, 10, 20].map(|max| rng.bool().then(|| amount(rng, max)));
     json!({
-        "account": if campaign < 3 { "acme" } else { "rival" },
+        "account": account_of(CAMPAIGNS[campaign]),
+        "app": pick(rng, &[None, Some("game")]),
         "timezone": pick(rng, &["UTC", "Asia/Kolkata", "Pacific/Auckland"]),
         "attribution": pick(rng, &["ledger", "ledger", "sender"]),
         "budget": {"hourly": hourly, "daily": daily, "lifetime": lifetime},
@@ -58,7 +63,36 @@ pub(super) fn random_event(rng: &mut Rng, now: Nanos) -> Event<'static> {
         name: pick(rng, &["buy", "level"]),
         price: if rng.bool() { Price::Cpm(amount(rng, 1000).0) } else { Price::None },
         fields: &b"fields"[..rng.usize(1..6)],
+        quantity: (rng.u8(..8) == 0).then(|| Quantity(amount(rng, 3).0)),
+        is_timed_by_arrival: age == 0 && rng.bool(),
     }
+}
+
+/// An event for the model: an auction has one device and one price for each kind of notice, and a
+/// postback names either a device or an anonymous auction.
+fn plain_event(rng: &mut Rng, now: Nanos) -> Event<'static> {
+    let mut event = Event { is_timed_by_arrival: false, ..random_event(rng, now) };
+    let letter =
+        event.auction.bytes().next().unwrap_or(b'a') + 16 * u8::from(event.exchange == "x");
+    let facts = &mut Rng::with_seed(u64::from(letter) << 8 | event.kind as u64);
+    event.device = ["", "d1", "d2", "d3", "d4"][usize::from(letter) % 5];
+    event.currency = pick(facts, &["", "USD", "EUR"]);
+    let (price, quantity) = (amount(facts, 1000).0, Quantity(Money::whole(facts.i64(2..4)).0));
+    event.price = if event.price == Price::None { Price::None } else { Price::Cpm(price) };
+    event.quantity = event.quantity.and(Some(quantity)).filter(|_| event.kind != Bid);
+    if event.kind >= Conversion {
+        event.event_id = "";
+        if event.auction.is_empty() {
+            event.device = "d1";
+        }
+    }
+    if !event.auction.is_empty() && event.exchange.is_empty() {
+        event.exchange = "y";
+    }
+    if event.kind >= Conversion && !event.device.is_empty() {
+        (event.auction, event.exchange) = ("", "");
+    }
+    event
 }
 
 pub(super) fn ask(desk: &mut Desk, bid: &Event, price: Money) -> Decision {
@@ -96,18 +130,28 @@ fn compare(desk: &mut Desk, model: &Naive) {
 
 fn modelled_start(rng: &mut Rng) -> (Desk, Naive) {
     let [view_window, click_window, action_window] =
-        ["1h", "3h", "5h"].map(|text| parse_duration(text).unwrap());
-    let terms = Terms { view_window, click_window, action_window, ..terms_with_euro("1.125") };
+        ["1h", "3h", "90d"].map(|text| parse_duration(text).unwrap());
+    let bids_for = action_window;
+    let terms =
+        Terms { view_window, click_window, action_window, bids_for, ..terms_with_euro("1.125") };
     let mut desk = Desk::empty(&terms);
-    let (accounts, campaigns, events, adjustments, holds) = Default::default();
-    let mut model = Naive { terms, accounts, campaigns, events, adjustments, holds };
+    let (accounts, campaigns, events, adjustments, holds, held_bids, told) = Default::default();
+    let mut model =
+        Naive { terms, accounts, campaigns, events, adjustments, holds, held_bids, told };
     for (id, prepaid) in [("acme", rng.bool()), ("rival", false)] {
         let settings = json!({"prepaid": prepaid, "caps": random_caps(rng)});
         desk.put_account(id, settings.clone());
         model.accounts.insert(id.into(), (serde_json::from_value(settings).unwrap(), Money::ZERO));
     }
     for (number, id) in CAMPAIGNS.into_iter().enumerate() {
-        let settings = random_settings(rng, number);
+        let mut settings = random_settings(rng, number);
+        // Only the last two sell outcomes. The model could not say what those may spend.
+        while ["cpc", "cpi", "cpa"].iter().any(|&model| settings["pricing"]["model"] == model)
+            != (number > 2)
+        {
+            settings = random_settings(rng, number);
+        }
+        settings["app"] = Value::Null;
         desk.put_campaign(id, settings.clone());
         model.campaigns.insert(id.into(), serde_json::from_value(settings).unwrap());
     }
@@ -125,21 +169,34 @@ fn the_books_agree_with_a_naive_model() {
             let seconds = if rng.u8(..40) == 0 { rng.i64(0..10_000) } else { rng.i64(0..5) };
             desk.go_to(desk.time.now + seconds * SECOND);
             let (now, id) = (desk.time.now, &step.to_string());
-            match (rng.u8(..40), random_event(rng, now)) {
+            match (rng.u8(..40), plain_event(rng, now)) {
                 (0, _) => {
                     let deposit = amount(rng, 8);
                     desk.deposit(id, &deposit.to_string()).unwrap();
                     model.accounts.get_mut("acme").unwrap().1 += deposit;
                 }
                 (1, _) => {
-                    let (campaign, change) =
-                        (pick(rng, &CAMPAIGNS[..3]), amount(rng, 2) - money("1"));
-                    desk.adjust(id, campaign, &change.to_string()).unwrap();
-                    model.adjustments.push((campaign, now, change));
+                    let (campaign, debit) = (pick(rng, &CAMPAIGNS[..3]), amount(rng, 1));
+                    for change in [debit, -debit.scaled(amount(rng, 1).0, 1)] {
+                        desk.adjust(
+                            &format!("{id} {}", desk.log.len()),
+                            campaign,
+                            &change.to_string(),
+                        )
+                        .unwrap();
+                        model.adjustments.push((campaign, now, change));
+                    }
                 }
                 (2, _) => compare(&mut desk, &model),
-                (3..16, bid) if !bid.auction.is_empty() => {
+                (3..16, bid) if !bid.auction.is_empty() && account_of(bid.campaign) == "acme" => {
                     let price = amount(rng, 1000);
+                    for (number, id) in (0..).zip(CAMPAIGNS) {
+                        desk.books.look_ahead(number, now, 0);
+                        let campaign = &desk.books.campaigns[number];
+                        model
+                            .told
+                            .insert(id, [campaign.prospects.outlook().late, campaign.last_cost]);
+                    }
                     let decision = ask(&mut desk, &bid, price);
                     assert_eq!(
                         decision,
@@ -172,9 +229,29 @@ fn wild_step(desk: &mut Desk, rng: &mut Rng) -> u64 {
         0..2 => desk.put_campaign(CAMPAIGNS[campaign], random_settings(rng, campaign)),
         2 => desk.put_account("acme", json!({"caps": random_caps(rng)})),
         3 => desk.change(json!({"forget_device": {"id": event.device}})),
-        4 => desk.adjust(&desk.log.len().to_string(), "c", "-0.5").unwrap(),
+        4 => _ = desk.adjust(&desk.log.len().to_string(), "c", "-0.5"),
+        20 => desk.change(json!({"drop_waiting": {"campaign": event.campaign}})),
+        21..24 => {
+            let Event { kind, auction, exchange, device, event_id, .. } = event;
+            let id = desk.log.len().to_string();
+            let reversal = json!({"id": id, "type": kind.name(), "auction": auction, "exchange": exchange, "device": device, "event_id": event_id});
+            _ = desk.try_change(
+                json!({"reversal": {"campaign": event.campaign, "reversal": reversal}}),
+            );
+        }
+        24..26 => {
+            let settlement =
+                json!({"id": desk.log.len().to_string(), "auction": event.auction, "price": 1});
+            _ = desk.try_change(
+                json!({"settlement": {"campaign": event.campaign, "settlement": settlement}}),
+            );
+        }
         5..8 => desk.change(json!("resume")),
-        8..20 if !event.auction.is_empty() => _ = ask(desk, &event, amount(rng, 100)),
+        8..20 if !event.auction.is_empty() => {
+            // A cached forecast may be a moment old, and a crash loses it.
+            desk.books.campaigns(None, 9, None, desk.time.now).unwrap();
+            ask(desk, &event, amount(rng, 100));
+        }
         _ => {
             desk.book(&[event, Event { currency: pick(rng, &["", "EUR", "GBP"]), ..event }]);
             return 2;
@@ -217,10 +294,36 @@ fn checkpoints_crashes_and_reads_change_nothing() {
         calm.resume();
         shaken.resume();
         assert_eq!(shaken.rows, calm.rows);
-        assert_eq!(shaken.audit(), calm.audit());
-        let EventCounts { booked, duplicates, unattributed, audits, too_old, waiting } =
-            calm.counts();
-        assert_eq!(booked + duplicates + unattributed + audits + too_old + waiting, sent);
+        // The status goes by the bids that were asked about, which are not logged.
+        let [shaken_views, calm_views] = [&mut shaken, &mut calm].map(|desk| {
+            let mut views = desk.audit();
+            views.as_array_mut().unwrap().iter_mut().for_each(|view| view["status"] = Value::Null);
+            views
+        });
+        assert_eq!(shaken_views, calm_views);
+        let EventCounts {
+            booked,
+            duplicates,
+            unattributed,
+            audits,
+            too_old,
+            waiting,
+            expired,
+            dropped,
+            reversed,
+        } = calm.counts();
+        assert_eq!(
+            booked
+                + duplicates
+                + unattributed
+                + audits
+                + too_old
+                + waiting
+                + expired
+                + dropped
+                + reversed,
+            sent
+        );
         assert_eq!(calm.books.overview().unwrap().waiting.for_rate, 0);
     }
 }

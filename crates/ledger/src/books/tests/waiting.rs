@@ -15,7 +15,7 @@ fn euros_wait_visibly_and_are_booked_when_they_get_a_rate() {
         }
         (0..1000).for_each(|auction| desk.book(&[in_euros(Impression, &auction.to_string(), "2")]));
         if !has_rate {
-            desk.wait("100d");
+            desk.wait("6d");
             desk.change(json!("tick"));
             desk.restart();
             let waiting = json!({"for_campaign": 0, "for_rate": 1000, "campaigns": {}, "currencies": {"EUR": 1000}});
@@ -54,7 +54,6 @@ fn a_long_wait_for_a_rate_changes_nothing() {
     let euros = in_euros(Impression, "a", "2");
     let (dollars, bare) = (priced(Impression, "a", "9"), event(Impression, "a"));
     for events in [
-        [euros, dollars],
         [dollars, euros],
         [bare, euros],
         [euros, bare],
@@ -68,7 +67,7 @@ fn a_long_wait_for_a_rate_changes_nothing() {
 
         let mut desk = Desk::new(json!({}));
         desk.book(&events);
-        desk.wait("30d");
+        desk.wait("7d");
         desk.change(json!("tick"));
         desk.set_terms(&terms_with_euro("2"));
         desk.resume();
@@ -83,7 +82,7 @@ fn only_a_thousand_names_are_listed_but_all_are_counted_and_booked() {
     for name in &names {
         desk.book(&[
             Event { campaign: name, ..event(Bid, "a") },
-            Event { currency: name, ..event(Bid, name) },
+            Event { currency: name, ..priced(Win, name, "1") },
         ]);
     }
     desk.restart();
@@ -94,7 +93,102 @@ fn only_a_thousand_names_are_listed_but_all_are_counted_and_booked() {
     desk.set_terms(&Terms { rates: [("N1199".into(), money("1").0)].into(), ..Terms::default() });
     desk.resume();
     assert_eq!(
-        (desk.view("N1199").totals.bids, desk.totals().bids, desk.counts().waiting),
+        (desk.view("N1199").totals.bids, desk.totals().wins, desk.counts().waiting),
         (1, 1, 2398)
     );
+}
+
+#[test]
+fn only_a_price_that_is_money_waits_for_a_rate() {
+    let mut desk = Desk::new(json!({"pricing": {"model": "cpc", "rate": 1}}));
+    desk.book(&[Bid, Loss, Click, Conversion].map(|kind| in_euros(kind, "a", "2")));
+    desk.book(&[Event { currency: "EUR", ..event(Impression, "a") }]);
+    assert_eq!((desk.totals().spend, desk.counts().booked), (money("1"), 5));
+}
+
+/// 600 events for each of an unknown campaign and a missing rate, and one more a day later.
+fn with_queues() -> Desk {
+    let mut desk = Desk::new(json!({"budget": {"lifetime": "0.01"}}));
+    for number in 0..601 {
+        if number == 600 {
+            desk.wait("1d");
+        }
+        let auction = &number.to_string();
+        desk.send(Event { campaign: "next", ..priced(Impression, auction, "1") });
+        desk.send(in_euros(Impression, auction, "1"));
+    }
+    desk
+}
+
+fn let_all_in(desk: &mut Desk) -> [Money; 2] {
+    desk.put_campaign("next", json!({}));
+    desk.set_terms(&terms_with_euro("1"));
+    desk.resume();
+    assert_eq!(desk.books.overview().unwrap().waiting, WaitingView::default());
+    [desk.totals().spend, desk.view("next").totals.spend]
+}
+
+#[test]
+fn waiting_events_expire_dedup_for_after_they_came() {
+    for is_swept in [true, false] {
+        let mut desk = with_queues();
+        desk.go_to(START + span("7d"));
+        assert!(!desk.books.has_expired(desk.time));
+        desk.wait("2m");
+        if is_swept {
+            desk.change(json!("resume"));
+            desk.restart();
+            desk.resume();
+            let waiting = json!({"for_campaign": 1, "for_rate": 1, "campaigns": {"next": 1}, "currencies": {"EUR": 1}});
+            assert_eq!(json!(desk.books.overview().unwrap().waiting), waiting);
+            assert_eq!(desk.refusal("", "1"), None, "what expired stands against no budget");
+        }
+        assert_eq!(let_all_in(&mut desk), [money("0.001"); 2]);
+        assert_eq!(desk.counts(), EventCounts { booked: 2, expired: 1200, ..<_>::default() });
+    }
+}
+
+#[test]
+fn a_new_advertiser_is_not_billed_while_a_long_stop_is_still_in_doubt() {
+    let mut desk = with_queues();
+    desk.time.now += span("420d");
+    assert_eq!(let_all_in(&mut desk), [Money::ZERO; 2]);
+}
+
+#[test]
+fn waiting_events_are_dropped_by_hand_at_once_and_later_ones_stay() {
+    for is_swept in [true, false] {
+        let mut desk = with_queues();
+        desk.put_campaign("other", json!({}));
+        desk.send(Event { campaign: "other", ..in_euros(Impression, "a", "5") });
+        for campaign in ["next", "c", "next", "nobody"] {
+            desk.change(json!({"drop_waiting": {"campaign": campaign}}));
+        }
+        assert_eq!(desk.counts(), EventCounts { waiting: 1, dropped: 1202, ..<_>::default() });
+        desk.send(Event { campaign: "next", ..priced(Impression, "new", "2") });
+        desk.send(in_euros(Impression, "new", "3"));
+        desk.restart();
+        if is_swept {
+            desk.resume();
+            let waiting = json!({"for_campaign": 1, "for_rate": 2, "campaigns": {"next": 1}, "currencies": {"EUR": 2}});
+            assert_eq!(json!(desk.books.overview().unwrap().waiting), waiting);
+        }
+        assert_eq!(let_all_in(&mut desk), [money("0.003"), money("0.002")]);
+        assert_eq!(
+            (desk.view("other").totals.spend, desk.refusal("", "7")),
+            (money("0.005"), None)
+        );
+    }
+}
+
+#[test]
+fn a_long_queue_lets_a_short_one_go_first() {
+    let mut desk = Desk::new(json!({}));
+    (0..2000).for_each(|number| {
+        desk.send(Event { campaign: "long", ..event(Bid, &number.to_string()) })
+    });
+    desk.send(Event { campaign: "short", ..event(Bid, "a") });
+    ["long", "short"].into_iter().for_each(|id| desk.put_campaign(id, json!({})));
+    (0..2).for_each(|_| desk.change(json!("resume")));
+    assert_eq!((desk.view("short").totals.bids, desk.books.has_backlog()), (1, true));
 }

@@ -17,6 +17,7 @@ fn booked() -> Row<'static> {
         booked_at: DAY,
         fields: read(&config(FIELDS, ""), &record).unwrap().fields,
         is_adjustment: false,
+        recount: 0,
         campaign: "c1",
         account: "acme",
         media_cost: decimal("0.002"),
