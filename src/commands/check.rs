@@ -116,7 +116,7 @@ fn describe_config(config: &Config, sources: &[NamedSource], sinks: &[NamedSink]
     }
     for stream in plan.input_streams() {
         let format = stream.format.describe();
-        let fields = counted(stream.fields.len() as u64, "field");
+        let fields = counted(stream.declared_fields().len() as u64, "field");
         let time = stream.time.map_or("arrival", |field| &stream.fields[field].name);
         lines.push(format!("stream {}: {format}, {fields}, timed by {time}", stream.name));
     }

@@ -28,7 +28,7 @@ pub struct Args {
     urls: Vec<String>,
 }
 
-/// Prints each URL with `_exp` and `_sig` added.
+/// Prints each URL with its expiry and signature added.
 pub fn run(args: Args) -> anyhow::Result<()> {
     let config = load_config_alone(&args.config)?;
     let signers: Vec<_> =

@@ -4,6 +4,8 @@ use bidtally_client::http::Call;
 use serde_json::json;
 
 use crate::books::*;
+use crate::ledger_fields::BARE;
+use crate::serve_forms::form;
 use crate::server::*;
 
 const MANUAL: &str = include_str!("../../docs/notices.md");
@@ -75,4 +77,44 @@ fn a_signed_notice_takes_the_exchanges_price_and_no_other_change() {
     fetch(signed, "2").gives(204);
     fetch(signed, "900").gives(204);
     server.has_totals(json!({ "impressions": 1, "duplicates": 1, "spend": "0.0022" }));
+}
+
+#[test]
+fn a_signature_is_checked_alike_over_a_get_a_beacon_and_a_form() {
+    let signing = "[streams.events]\npublic = true\n[signing.events]\nkeys = ['0123456789abcdef']\n\
+                   params = ['type', 'campaign', 'auction']";
+    let folder = folder_for(&format!("{BARE}{signing}"), "");
+    let server = Server::with_campaign(&folder, json!({}));
+    let url = server.stream("events");
+    let sign = |rest: &str| {
+        let command = format!("sign -c config.toml {url}?type=impression&campaign=c1&{rest}");
+        folder.bidtally(&command).exits(0).stdout.trim().split_once('?').unwrap().1.to_owned()
+    };
+    let ways: [&dyn Fn(&str) -> Call; 4] = [
+        &|query| Call::get(format!("{url}?{query}")),
+        &|query| Call::post(format!("{url}?{query}")),
+        &|query| form(&url, query),
+        &|query| {
+            let (first, rest) = query.split_once('&').unwrap();
+            form(format!("{url}?{first}"), rest)
+        },
+    ];
+    for (auction, send) in ways.iter().enumerate() {
+        let pixel = sign(&format!("auction={auction}"));
+        let notice = sign(&format!("auction={auction}&price=${{P}}")).replace("${P}", "2");
+        for protocol in PROTOCOLS {
+            let send = |query: &str| send(query).protocol(protocol);
+            send(&notice.replace("c1", "c2")).fails(403, "does not match");
+            send(&format!("{notice}&type=click")).fails(403, "repeated");
+            send(&format!("{notice}&currency=JPY")).fails(403, "`currency` decides money");
+            send(&format!("{notice}&quantity=900")).fails(403, "`quantity` decides money");
+            send(&format!("{pixel}&price=900")).fails(403, "signed with no price");
+            for query in [&notice, &pixel] {
+                assert!(matches!(send(query).send().unwrap().status, 200 | 204));
+            }
+        }
+    }
+    let signed_url = format!("{url}?{}", sign("auction=other"));
+    form(&signed_url, &impression("other", "900").to_string()).fails(403, "needs a token");
+    server.has_totals(json!({ "impressions": 4, "duplicates": 12, "spend": "0.008" }));
 }

@@ -118,7 +118,7 @@ fn wrong_routes_and_methods_say_what_is_right() {
         api("GET", "/nothing").fails(404, "GET / lists the routes");
         for (call, allowed) in [
             (ingest("PUT", "/v1/streams/hits"), "GET, HEAD, POST"),
-            (ingest("POST", "/v1/streams/hits.gif"), "GET, HEAD"),
+            (ingest("PUT", "/v1/streams/hits.gif"), "GET, HEAD, POST"),
             (ingest("POST", "/healthz"), "GET, HEAD"),
             (api("GET", "/v1/flush"), "POST"),
         ] {

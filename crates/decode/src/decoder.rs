@@ -41,6 +41,11 @@ pub trait Check: Debug + Send + Sync {
         record: usize,
         origin: &Origin,
     ) -> Result<(), (Cause, String)>;
+
+    /// Whether text that is no number stands for NULL in the stream's field of this index.
+    fn means_null(&self, _field: usize, _text: &str) -> bool {
+        false
+    }
 }
 
 /// Reads one stream's records. Each method calls `count` with batches of the accepted ones.

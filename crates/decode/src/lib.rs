@@ -10,6 +10,7 @@ mod chunks;
 mod csv;
 mod decoder;
 mod fields;
+mod form;
 mod head;
 mod inflate;
 mod json;
@@ -27,10 +28,12 @@ mod text;
 pub use chunks::{Chunk, Chunks};
 pub use csv::Table;
 pub use decoder::{Check, Decoder, Origin};
+pub use form::as_form;
 pub use head::Head;
 pub use inflate::{Compression, Inflater};
 pub use json::Found;
 pub use lookup::read_lookup;
+pub use query::form_decoded;
 pub use reject::{Cause, Counts, Reject, Report, excerpt};
 
 /// Why a whole body or file cannot be read.

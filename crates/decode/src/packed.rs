@@ -94,8 +94,14 @@ impl<'a> Part<'a> {
                 let (mut dialect, _) = Dialect::detect(stream, top).ok()??;
                 dialect.decimal_mark = *MARKS.get(mark as usize)?;
                 let width = dialect.names.len().min(csv::CELLS_MAX);
-                for ((_, column), &moved) in dialect.columns.iter_mut().zip(columns) {
-                    *column = Some(moved as usize).filter(|moved| *moved < width)?;
+                let mut columns = columns.iter().map(|&moved| moved as usize);
+                for (field, column) in &mut dialect.columns {
+                    let is_implied = stream.fields[*field].is_implied;
+                    *column = match columns.next() {
+                        None | Some(csv::ABSENT) if is_implied => csv::ABSENT,
+                        None => *column,
+                        Some(moved) => Some(moved).filter(|moved| *moved < width)?,
+                    };
                 }
                 Content::Csv(Arc::new(dialect))
             }

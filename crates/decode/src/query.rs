@@ -1,26 +1,21 @@
 //! Query strings: as a record, and inside a URL that a field holds.
 
-use bidtally_plan::FieldSource;
+use bidtally_plan::{Field, FieldSource};
 
 use crate::records::{Pass, Records, is_null};
 use crate::reject::Fault;
 
-/// Reads the input as one record. A parameter is named by a field's path, with or without `[]`.
+/// Reads the input as one record.
 pub(crate) fn read(records: &mut Records, pass: &mut Pass, value: &mut Vec<u8>) {
     let input = pass.input;
     let record = records.begin();
     let mut fault = None;
     for field in 0..records.stream.fields.len() {
         let declared = &records.stream.fields[field];
-        let FieldSource::Path(path) = &declared.source else { continue };
+        let Some(found) = find(input, declared) else { continue };
         let level = declared.column.level;
-        let is_wanted = |name: &[u8]| {
-            decoded(name).eq(path.text.bytes())
-                || (level > 0 && decoded(name).eq(path.text.split("[]").flat_map(str::bytes)))
-        };
-        let Some(found) = last_value(input, is_wanted) else { continue };
         value.clear();
-        value.extend(decoded(found));
+        value.extend(form_decoded(found));
         if is_null(&records.stream, value) {
             continue;
         }
@@ -31,6 +26,15 @@ pub(crate) fn read(records: &mut Records, pass: &mut Pass, value: &mut Vec<u8>) 
         }
     }
     records.end(pass, 0..input.len(), fault);
+}
+
+/// A field's value, still encoded. A parameter is named by the field's path, with or without `[]`.
+pub(crate) fn find<'a>(query: &'a [u8], field: &Field) -> Option<&'a [u8]> {
+    let FieldSource::Path(path) = &field.source else { return None };
+    let bare = || path.text.split("[]").flat_map(str::bytes);
+    last_value(query, |name| {
+        decoded(name).eq(path.text.bytes()) || (field.column.level > 0 && decoded(name).eq(bare()))
+    })
 }
 
 /// A lone value is an array of one. The batch holds only this record.
@@ -57,7 +61,7 @@ pub(crate) fn url_parameter(url: &[u8], name: &str, value: &mut Vec<u8>) -> bool
         return false;
     };
     value.clear();
-    value.extend(decoded(found));
+    value.extend(form_decoded(found));
     true
 }
 
@@ -66,6 +70,27 @@ fn last_value(query: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> Option<&[u8]> 
         let mut parts = pair.splitn(2, |byte| *byte == b'=');
         is_wanted(parts.next()?).then(|| parts.next().unwrap_or_default())
     })
+}
+
+/// The bytes that a parameter's value stands for. An unreplaced macro such as `%%DEVICE%%` stands
+/// for itself, although `%DE` looks like an escape.
+///
+/// ```
+/// assert!(bidtally_decode::form_decoded(b"a+%26").eq(*b"a &"));
+/// assert!(bidtally_decode::form_decoded(b"%%DEVICE%%").eq(*b"%%DEVICE%%"));
+/// ```
+pub fn form_decoded(value: &[u8]) -> impl Iterator<Item = u8> {
+    let (literal, encoded) = value.split_at(if is_percent_macro(value) { value.len() } else { 0 });
+    literal.iter().copied().chain(decoded(encoded))
+}
+
+/// Whether it is a name between percent signs. Any escape that it seems to start with would give a
+/// byte that cannot stand alone in UTF-8, so no text that was properly encoded is taken for one.
+fn is_percent_macro(value: &[u8]) -> bool {
+    let ([b'%', b'%', name @ .., b'%', b'%'] | [b'%', name @ .., b'%']) = value else {
+        return false;
+    };
+    name.first().is_some_and(u8::is_ascii_alphabetic) && name.is_ascii() && !name.contains(&b'%')
 }
 
 /// The bytes that form-encoded text stands for. A `%` that starts no escape stands for itself.

@@ -141,7 +141,7 @@ impl Records {
             Type::Decimal => {
                 match bidtally_expr::parse_decimal(text) {
                     Some(number) => self.batch.set(column, row, Value::Decimal(number)),
-                    None => return self.misfit(field, Misfit::Type),
+                    None => return self.unreadable(field, text),
                 }
                 return Ok(());
             }
@@ -150,9 +150,18 @@ impl Records {
             Type::Bool => bidtally_expr::parse_bool(text).map(u64::from),
             Type::Time => declared.time_format.parse(text).map(|time| time as u64),
         };
-        let Some(word) = word else { return self.misfit(field, Misfit::Type) };
+        let Some(word) = word else { return self.unreadable(field, text) };
         column.set_word(self.batch.rows_mut(column.level).row_mut(row), word);
         Ok(())
+    }
+
+    /// Deals with text that does not spell a value of the field's type.
+    #[cold]
+    fn unreadable(&self, field: usize, text: &[u8]) -> Result<(), Misfit> {
+        match self.check.as_ref().zip(str::from_utf8(text).ok()) {
+            Some((check, text)) if check.means_null(field, text) => Ok(()),
+            _ => self.misfit(field, Misfit::Type),
+        }
     }
 
     fn text_end_max(&self) -> usize {

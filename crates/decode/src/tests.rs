@@ -3,6 +3,8 @@
 mod chunks;
 mod encodings;
 mod fields;
+mod forms;
+mod implied;
 mod linear;
 mod memory;
 mod packed;

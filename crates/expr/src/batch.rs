@@ -210,6 +210,21 @@ impl Rows {
     }
 }
 
+/// What the records of a batch do to the measures of a rollup. Only the ledger's rows ever do
+/// anything but add to all of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Effect {
+    /// They add to every measure.
+    #[default]
+    Add,
+    /// They add only to the sums of `spend` and of `media_cost`.
+    AddMoney,
+    /// They add to every measure but those sums.
+    AddCounts,
+    /// They undo `AddCounts`, as far as a measure can be subtracted from.
+    RetractCounts,
+}
+
 /// Some records of one stream. It is reused, so that decoding allocates nothing per record.
 #[derive(Clone, Debug)]
 pub struct Batch {
@@ -217,6 +232,8 @@ pub struct Batch {
     text: String,
     /// What a later stage made of the records while they were read. It is cleared with them.
     pub attached: Vec<u8>,
+    /// What its records do to a rollup. Clearing the batch keeps it.
+    pub effect: Effect,
 }
 
 impl Batch {
@@ -229,7 +246,7 @@ impl Batch {
             parent_level: level.parent,
         };
         let levels = layout.levels.iter().map(rows).collect();
-        Self { levels, text: String::new(), attached: Vec::new() }
+        Self { levels, text: String::new(), attached: Vec::new(), effect: Effect::Add }
     }
 
     /// The rows of a level.

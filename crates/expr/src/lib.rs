@@ -16,7 +16,7 @@ mod tree;
 mod value;
 
 pub use aggregate::{Aggregate, Function};
-pub use batch::{Batch, Column, Layout, Rows};
+pub use batch::{Batch, Column, Effect, Layout, Rows};
 pub use compile::{CompileError, Scope, nearest};
 pub use decimal::Decimal;
 pub use eval::{Context, EvalError, Scratch};

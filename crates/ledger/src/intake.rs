@@ -1,33 +1,45 @@
 //! Checks a stream's records as ad events, and turns them into [`Event`]s.
 
+mod amounts;
+
 use std::io::Write;
 use std::mem;
 use std::time::Duration;
 
-use bidtally_expr::{Batch, Column, Decimal, Nanos, Value, format_time};
-use bidtally_plan::{Plan, PriceKey, format_duration};
+use bidtally_expr::{Batch, Column, Nanos, Value, format_time};
+use bidtally_plan::{Field, Plan, PriceKey, format_duration};
 
-use crate::placeholder::{self, is_placeholder};
-use crate::price::{self, Decrypter};
+use crate::placeholder::{self, is_no_number, is_placeholder};
+use crate::price::Decrypter;
 use crate::rows::FieldWriter;
-use crate::{Event, Kind, Price, device_id};
+use crate::{Event, Kind, device_id};
+use amounts::Amounts;
 
 /// Reads the ad events of one stream.
 pub struct Intake {
-    kind: Option<Column>,
-    campaign: Option<Column>,
-    exchange: Option<Column>,
-    auction: Option<Column>,
-    device: Option<Column>,
-    price: Option<Column>,
-    currency: Option<Column>,
-    event_id: Option<Column>,
-    name: Option<Column>,
+    kind: Source,
+    campaign: Source,
+    exchange: Source,
+    auction: Source,
+    device: Source,
+    price: Source,
+    currency: Source,
+    quantity: Source,
+    event_id: Source,
+    name: Source,
+    /// By the index of the stream's fields: the test for text that means no value, if it has one.
+    placeholders: Vec<Option<IsPlaceholder>>,
+    /// Whether the stream leaves `exchange` out, so that keys for the exchange "" are for all.
+    is_exchange_implied: bool,
     fields: FieldWriter,
     decrypters: Vec<(String, Vec<Decrypter>)>,
     dedup_for: Duration,
     billing_wait: Duration,
 }
+
+/// The columns that may hold one of an event's fields. The first that is not NULL counts.
+type Source = Vec<Column>;
+type IsPlaceholder = fn(&str) -> bool;
 
 /// Why a record is no ad event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,9 +68,13 @@ impl Intake {
     /// `None` if the ledger does not read this stream.
     pub fn new(plan: &Plan, stream: usize, keys: &[PriceKey]) -> Option<Self> {
         let ledger = plan.ledger.as_ref().filter(|ledger| ledger.streams.contains(&stream))?;
-        let fields = &plan.streams[stream].fields;
-        let column =
-            |name| fields.iter().find(|field| field.name == name).map(|field| field.column);
+        let stream = &plan.streams[stream];
+        let column = |name| stream.ledger_fields(name).map(|field| field.column).collect();
+        let placeholder = |field: &Field| match field.name.as_str() {
+            "auction" | "exchange" | "device" | "event_id" => Some(is_placeholder as IsPlaceholder),
+            "price" | "quantity" => Some(is_no_number as IsPlaceholder),
+            _ => None,
+        };
         let mut decrypters: Vec<(String, Vec<Decrypter>)> = Vec::new();
         for key in keys {
             match decrypters.iter_mut().find(|(exchange, _)| *exchange == key.exchange) {
@@ -74,13 +90,22 @@ impl Intake {
             device: column("device"),
             price: column("price"),
             currency: column("currency"),
+            quantity: column("quantity"),
             event_id: column("event_id"),
             name: column("name"),
-            fields: FieldWriter::new(fields),
+            placeholders: stream.fields.iter().map(placeholder).collect(),
+            is_exchange_implied: stream.ledger_fields("exchange").all(|field| field.is_implied),
+            fields: FieldWriter::new(stream.declared_fields()),
             decrypters,
             dedup_for: ledger.terms.dedup_for,
             billing_wait: ledger.terms.billing_wait,
         })
+    }
+
+    /// Whether text that is no number stands for NULL in the stream's field of this index, as an
+    /// unreplaced macro does in a `price` that is declared as a `decimal`.
+    pub fn means_null(&self, field: usize, text: &str) -> bool {
+        self.placeholders[field].is_some_and(|is_placeholder| is_placeholder(text.trim_ascii()))
     }
 
     /// Judges one record, whose event time is set, and attaches its event to the batch if it is fit.
@@ -93,7 +118,7 @@ impl Intake {
         began: Option<Nanos>,
     ) -> Result<(), Unfit> {
         let mut out = mem::take(&mut batch.attached);
-        let verdict = self.read(batch, record, |event| {
+        let verdict = self.read(batch, record, arrival, |event| {
             self.check_age(event, arrival, began)?;
             event.put_with_fields(&mut out, |out| self.fields.put(batch, record, out));
             Ok(())
@@ -124,15 +149,16 @@ impl Intake {
         &self,
         batch: &Batch,
         record: usize,
+        arrival: Nanos,
         with: impl FnOnce(&Event) -> T,
     ) -> Result<T, Unfit> {
-        let value = |column: &Option<Column>| {
-            column.as_ref().map_or(Value::Null, |column| batch.get(column, record))
+        let value = |source: &Source| {
+            let mut values = source.iter().map(|column| batch.get(column, record));
+            values.find(|value| !matches!(value, Value::Null)).unwrap_or(Value::Null)
         };
         let mut digits = [Digits::default(); 8];
         let mut digits = digits.iter_mut();
         let mut text = |column| text_of(value(column), digits.next().expect("one for each text"));
-        let wrong = |field, found: &str, cause| Unfit::Wrong { field, found: found.into(), cause };
 
         let kind = text(&self.kind);
         let kind = match Kind::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(kind))
@@ -141,18 +167,22 @@ impl Intake {
             None if kind.is_empty() => return Err(Unfit::Missing("type")),
             None => {
                 let cause = "expected bid, win, loss, impression, click, conversion or action";
-                return Err(wrong("type", kind, cause));
+                return Err(Unfit::wrong("type", kind, cause));
             }
         };
         let campaign = match text(&self.campaign) {
             "" => return Err(Unfit::Missing("campaign")),
             text if placeholder::is_campaign_macro(text) => {
-                return Err(wrong("campaign", text, "the macro was not replaced"));
+                return Err(Unfit::wrong("campaign", text, "the macro was not replaced"));
             }
             text => text,
         };
         if campaign.len() > ID_BYTES_MAX {
-            return Err(wrong("campaign", campaign, "no campaign's id is longer than 256 bytes"));
+            return Err(Unfit::wrong(
+                "campaign",
+                campaign,
+                "no campaign's id is longer than 256 bytes",
+            ));
         }
         let sent_auction = text(&self.auction);
         let auction = real_id(sent_auction);
@@ -160,7 +190,7 @@ impl Intake {
             let cause = "this event needs one, and that is a placeholder or a macro not replaced";
             return Err(match sent_auction {
                 "" => Unfit::Missing("auction"),
-                _ => wrong("auction", sent_auction, cause),
+                _ => Unfit::wrong("auction", sent_auction, cause),
             });
         }
         let (exchange, event_id) = (real_id(text(&self.exchange)), real_id(text(&self.event_id)));
@@ -168,25 +198,13 @@ impl Intake {
         let device = device_id(text(&self.device), &mut uuid);
         let (name, currency) = (text(&self.name), text(&self.currency));
 
-        let price = value(&self.price);
-        let mut price = self
-            .price(kind, exchange, price)
-            .map_err(|cause| wrong("price", &price.to_string(), cause))?;
-        let currency = match currency.trim_ascii() {
-            "" => "",
-            // A price in a currency that is not known is not known either.
-            text if placeholder::is_unknown(text) => {
-                price = if price == Price::Audit { price } else { Price::None };
-                ""
-            }
-            text => currency_code(text, &mut code)
-                .ok_or_else(|| wrong("currency", text, "expected three letters, such as USD"))?,
-        };
+        let sent = Amounts { price: value(&self.price), currency, quantity: value(&self.quantity) };
+        let (price, currency, quantity) = sent.read(kind, self.decrypters(exchange), &mut code)?;
         let time = batch.event_time(record);
         Ok(with(&Event {
             kind,
             time,
-            is_timed_by_arrival: false,
+            is_timed_by_arrival: time == arrival,
             campaign,
             exchange,
             auction,
@@ -195,29 +213,21 @@ impl Intake {
             event_id,
             name,
             price,
-            quantity: None,
+            quantity,
             fields: &[],
         }))
     }
 
-    fn price(&self, kind: Kind, exchange: &str, value: Value) -> Result<Price, &'static str> {
-        let keys = self.decrypters.iter().find(|(known, _)| known == exchange);
-        let is_billed = matches!(kind, Kind::Win | Kind::Impression);
-        let decrypters = keys.filter(|_| is_billed).map_or(&[][..], |(_, decrypters)| decrypters);
-        let whole = |number: i128| price::checked(Decimal(number * Decimal::SCALE));
-        let price = match value {
-            Value::Null => Ok(Price::None),
-            Value::String(text) => price::read(text, decrypters),
-            _ if !decrypters.is_empty() => {
-                Err("this exchange encrypts prices, so declare it as a string")
-            }
-            Value::Decimal(cpm) => price::checked(cpm),
-            Value::Uint(cpm) => whole(cpm.into()),
-            Value::Int(cpm) => whole(cpm.into()),
-            Value::Bool(_) | Value::Time(_) => Err("expected a number"),
-        };
-        // No other event's price is booked, so a bad one is no reason to lose the event.
-        if is_billed { price } else { Ok(price.unwrap_or_default()) }
+    fn decrypters(&self, exchange: &str) -> &[Decrypter] {
+        let keys_of = |exchange| self.decrypters.iter().find(|(known, _)| known == exchange);
+        let keys = keys_of(exchange).or_else(|| keys_of("").filter(|_| self.is_exchange_implied));
+        keys.map_or(&[], |(_, decrypters)| decrypters)
+    }
+}
+
+impl Unfit {
+    fn wrong(field: &'static str, found: impl ToString, cause: &'static str) -> Self {
+        Self::Wrong { field, found: found.to_string(), cause }
     }
 }
 
@@ -236,12 +246,6 @@ fn text_of<'a>(value: Value<'a>, digits: &'a mut Digits) -> &'a str {
         }
         _ => "",
     }
-}
-
-fn currency_code<'a>(text: &str, code: &'a mut [u8; 3]) -> Option<&'a str> {
-    *code = text.as_bytes().try_into().ok()?;
-    code.make_ascii_uppercase();
-    str::from_utf8(code).ok().filter(|code| code.bytes().all(|byte| byte.is_ascii_uppercase()))
 }
 
 #[cfg(test)]

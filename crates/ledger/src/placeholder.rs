@@ -23,11 +23,16 @@ const HEX_ID_BYTES_MIN: usize = 8;
 /// ```
 pub fn is_placeholder(text: &str) -> bool {
     let text = text.trim_ascii();
-    text == "-1" || is_null_word(text) || is_unknown(text)
+    text == "-1" || is_no_number(text)
+}
+
+/// As [`is_placeholder`], for a price or a quantity. There `-1` is a number, and a wrong one.
+pub(crate) fn is_no_number(text: &str) -> bool {
+    is_null_word(text) || is_unknown(text)
 }
 
 /// Whether the sender says that there is no such value.
-pub(crate) fn is_null_word(text: &str) -> bool {
+fn is_null_word(text: &str) -> bool {
     NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 

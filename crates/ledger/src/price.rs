@@ -1,14 +1,16 @@
-//! Reads a price as OpenRTB's `${AUCTION_PRICE}` gives it, plain or encrypted.
+//! Reads a price as OpenRTB's `${AUCTION_PRICE}` gives it, plain, in base64 or encrypted.
 
 use bidtally_expr::{Decimal, parse_decimal};
 use bidtally_plan::{PriceKey, decode_base64};
 use ring::hmac::{self, HMAC_SHA1_FOR_LEGACY_USE_ONLY as HMAC_SHA1};
 
 use crate::Price;
-use crate::placeholder::{is_null_word, is_unknown};
+use crate::placeholder::is_no_number;
 
 /// Billionths of a CPM in one millionth of an impression's price.
 const CPM_PER_MICRO: i128 = 1_000_000;
+/// Room for an encrypted price, or for the text of any plain one.
+const DECODED_BYTES_MAX: usize = 48;
 
 /// One pair of an exchange's keys, ready to use.
 pub(crate) struct Decrypter {
@@ -41,24 +43,31 @@ impl Decrypter {
 /// With any `decrypters`, a plain number is refused: anyone could have written it.
 pub(crate) fn read(text: &str, decrypters: &[Decrypter]) -> Result<Price, &'static str> {
     let text = text.trim_ascii();
-    if text.is_empty() || is_null_word(text) || is_unknown(text) {
+    if decrypters.is_empty()
+        && let Some(cpm) = parse_decimal(text.as_bytes())
+    {
+        return checked(cpm);
+    }
+    if text.is_empty() || is_no_number(text) {
         return Ok(Price::None);
     }
-    if text.eq_ignore_ascii_case("AUDIT") {
+    let mut buffer = [0; DECODED_BYTES_MAX];
+    let decoded = decode_base64(text, &mut buffer).unwrap_or_default();
+    if [text.as_bytes(), decoded].iter().any(|text| text.eq_ignore_ascii_case(b"AUDIT")) {
         return Ok(Price::Audit);
     }
-    let mut buffer = [0; 32];
+    let message = <&[u8; 28]>::try_from(decoded).ok();
     if decrypters.is_empty() {
-        return match parse_decimal(text.as_bytes()) {
+        return match parse_decimal(decoded) {
+            _ if text == "NA" => Err("it may mean no price, or 4 in base64, which is `NA==`"),
             Some(cpm) => checked(cpm),
-            None if message(text, &mut buffer).is_some() => {
+            None if message.is_some() => {
                 Err("it looks encrypted, but its exchange has no `[[ledger.price_keys]]`")
             }
             None => Err("expected a CPM such as 2.5"),
         };
     }
-    let message =
-        message(text, &mut buffer).ok_or("expected an encrypted price from this exchange")?;
+    let message = message.ok_or("expected an encrypted price from this exchange")?;
     let micros = decrypters.iter().find_map(|decrypter| decrypter.micros(message));
     checked(Decimal(i128::from(micros.ok_or("no key of its exchange signed it")?) * CPM_PER_MICRO))
 }
@@ -66,8 +75,4 @@ pub(crate) fn read(text: &str, decrypters: &[Decrypter]) -> Result<Price, &'stat
 pub(crate) fn checked(cpm: Decimal) -> Result<Price, &'static str> {
     let is_in_range = cpm.0 >= 0 && cpm <= Price::CPM_MAX;
     is_in_range.then_some(Price::Cpm(cpm)).ok_or("a CPM is from 0 to 1000000000")
-}
-
-fn message<'a>(text: &str, buffer: &'a mut [u8; 32]) -> Option<&'a [u8; 28]> {
-    decode_base64(text, buffer)?.try_into().ok()
 }

@@ -4,7 +4,7 @@
 //! NULL is a tag, a little-endian u32 that hashes its name and type, and then its value as bytes
 //! behind their length.
 
-use bidtally_expr::{Batch, Column, Context, Decimal, Nanos, Scratch, Type, Value};
+use bidtally_expr::{Batch, Column, Context, Decimal, Effect, Nanos, Scratch, Type, Value};
 use bidtally_plan::{Field, Plan, Stream};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -12,6 +12,9 @@ use crate::event::{put_bytes, take_array, take_bytes};
 
 /// As the decoder's: small enough to stay in the cache.
 const BATCH_BYTES: usize = 16 << 10;
+/// In the order in which they are declared, so that an effect's number is its batch's.
+const EFFECTS: [Effect; 4] =
+    [Effect::Add, Effect::AddMoney, Effect::AddCounts, Effect::RetractCounts];
 
 /// One row of the `ledger` stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,9 +71,13 @@ impl FieldWriter {
 }
 
 /// Gathers rows into batches of the plan's `ledger` stream.
+///
+/// A row with a [`recount`](Row::recount) becomes two. The adjustment changes only the sums of
+/// money, and a copy of the event's own row enters or leaves every other measure.
 pub struct RowBatch {
     stream: Option<Stream>,
-    batch: Batch,
+    /// One for each of [`EFFECTS`].
+    batches: [Batch; 4],
     /// The carried fields that some rollup reads, by tag.
     carried: Vec<(u32, Column)>,
     /// `type`, `campaign`, `account`, `media_cost`, `spend` and `booked_at`.
@@ -99,10 +106,13 @@ impl RowBatch {
         }
         let read = || fields.iter().filter(|field| read.contains(&field.column));
         let own = ["type", "campaign", "account", "media_cost", "spend", "booked_at"];
+        let layout = stream.as_ref().map(|stream| stream.layout.clone()).unwrap_or_default();
         Self {
-            batch: Batch::new(
-                &stream.as_ref().map(|stream| stream.layout.clone()).unwrap_or_default(),
-            ),
+            batches: EFFECTS.map(|effect| {
+                let mut batch = Batch::new(&layout);
+                batch.effect = effect;
+                batch
+            }),
             carried: read().map(|field| (tag_of(field), field.column)).collect(),
             own: own.map(|name| read().find(|field| field.name == name).map(|field| field.column)),
             scratch: Scratch::default(),
@@ -113,7 +123,19 @@ impl RowBatch {
 
     /// Adds a row.
     pub fn push(&mut self, row: &Row) {
-        let Self { stream: Some(stream), batch, .. } = self else { return };
+        if row.recount == 0 {
+            return self.push_for(Effect::Add, row);
+        }
+        self.push_for(Effect::AddMoney, row);
+        let own = |Decimal(difference)| Decimal(difference * i128::from(row.recount));
+        let (media_cost, spend) = (own(row.media_cost), own(row.spend));
+        let effect = if row.recount < 0 { Effect::RetractCounts } else { Effect::AddCounts };
+        self.push_for(effect, &Row { is_adjustment: false, media_cost, spend, ..*row });
+    }
+
+    fn push_for(&mut self, effect: Effect, row: &Row) {
+        let Self { stream: Some(stream), batches, .. } = self else { return };
+        let batch = &mut batches[effect as usize];
         let record = batch.push_row(0, 0);
         batch.set_event_time(record, row.time);
         let mut fields = row.fields;
@@ -158,14 +180,14 @@ impl RowBatch {
 
     /// Whether it should be drained before it takes more.
     pub fn is_full(&self) -> bool {
-        self.batch.size_bytes() >= BATCH_BYTES
+        self.batches.iter().any(|batch| batch.size_bytes() >= BATCH_BYTES)
     }
 
     /// Hands over the rows so far, if there are any.
     pub fn drain(&mut self, count: &mut dyn FnMut(&Batch)) {
-        if !self.batch.rows(0).is_empty() {
-            count(&self.batch);
-            self.batch.clear();
+        for batch in self.batches.iter_mut().filter(|batch| !batch.rows(0).is_empty()) {
+            count(batch);
+            batch.clear();
         }
     }
 

@@ -91,6 +91,11 @@ pub struct Signing {
     pub keys: Vec<Secret>,
     /// The query parameters that a signature covers. At least one.
     pub params: Vec<String>,
+    /// The parameters beside `params` that decide money in the ledger, the price aside. A URL
+    /// may not carry them.
+    pub forbidden: Vec<String>,
+    /// The parameters beside `params` that give the ledger a price.
+    pub open_prices: Vec<String>,
 }
 
 /// A bearer token and what it allows.

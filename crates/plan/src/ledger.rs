@@ -17,6 +17,12 @@ pub struct Ledger {
     pub terms: Terms,
 }
 
+impl Ledger {
+    /// The fields that decide what an event costs, or whether it is a duplicate.
+    pub const MONEY_FIELDS: [&str; 8] =
+        ["auction", "exchange", "device", "price", "currency", "quantity", "event_id", "name"];
+}
+
 /// The settings that apply to every account.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Terms {

@@ -1,6 +1,7 @@
 //! Checks a config's tables in turn, and builds the plan from them.
 
 mod field;
+mod implied;
 mod input;
 mod ledger;
 mod lookup;
@@ -79,20 +80,23 @@ impl Config {
         drafts.iter_mut().for_each(|draft| draft.lookups.clone_from(&lookups));
         let mut rollups = Vec::new();
         for (name, section) in named_tables(&mut root, "rollups")? {
-            rollups.push(rollup::rollup(name, section, &mut drafts)?);
+            rollups.push(rollup::rollup(name, section, &mut drafts, ledger.as_ref())?);
         }
         let mut sinks = Vec::new();
         for (name, section) in named_tables(&mut root, "sinks")? {
             sinks.push(sink(name, section, &rollups, ledger.is_some())?);
         }
 
+        for &stream in ledger.iter().flat_map(|ledger| &ledger.streams) {
+            implied::add_all(&mut drafts[stream].stream);
+        }
         let streams = drafts.into_iter().map(|draft| draft.stream).collect();
         let stored_text = root.stored_text(limits);
         let plan = Plan { limits, streams, rollups, lookups, ledger, stored_text };
         if tokens.is_empty() {
             server::refuse_exposure(&server_section, &server, plan.input_streams())?;
         }
-        let signing = signing::all(&mut root, plan.input_streams())?;
+        let signing = signing::all(&mut root, &plan)?;
         let mut sources = Vec::new();
         for (name, section) in named_tables(&mut root, "sources")? {
             sources.push(source(name, section, &plan)?);

@@ -122,7 +122,8 @@ pub struct Stream {
     /// Each level's whole path from the record, ending in [`Step::Each`]. The first is empty.
     /// Levels that only a rollup's `each` names are here too.
     pub levels: Vec<Vec<Step>>,
-    /// In config order, which is also an order in which computed fields can be evaluated.
+    /// In config order, which is also an order in which computed fields can be evaluated. The
+    /// [implied](Field::is_implied) ones come last.
     pub fields: Vec<Field>,
     /// Its `where`, on level 0.
     pub filter: Option<Expr>,
@@ -136,7 +137,22 @@ pub struct Stream {
     pub derived: Vec<Derived>,
 }
 
-/// A declared field.
+impl Stream {
+    /// The fields that the config names.
+    pub fn declared_fields(&self) -> &[Field] {
+        &self.fields[..self.fields.partition_point(|field| !field.is_implied)]
+    }
+
+    /// The fields that the ledger reads under a name. The first that is not NULL counts.
+    pub fn ledger_fields<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Field> {
+        // A stream may have a `quantity` of another meaning, such as one for each item of an order.
+        self.fields.iter().filter(move |Field { name: own, column, .. }| {
+            own == name && column.level == 0 && !matches!(column.ty, Type::Bool | Type::Time)
+        })
+    }
+}
+
+/// A typed value that is read from each record, or computed.
 #[derive(Clone, Debug)]
 pub struct Field {
     /// As expressions and keys spell it.
@@ -151,6 +167,9 @@ pub struct Field {
     pub time_format: TimeFormat,
     /// Where its value comes from.
     pub source: FieldSource,
+    /// Whether only the ledger reads it, because it decides money and the config left it out.
+    /// No rollup or sink sees it, and a CSV file need not have its column.
+    pub is_implied: bool,
 }
 
 /// Where a field's value comes from.
@@ -195,6 +214,9 @@ pub struct Rollup {
     pub revise_every: Duration,
     /// How long after its end a window is kept. `None` means forever.
     pub retain: Option<Duration>,
+    /// How long after its end a window stays stored whatever `retain` says, since the ledger may
+    /// still book an event into it.
+    pub open_for: Duration,
     /// One per stream.
     pub inputs: Vec<Input>,
 }
@@ -239,4 +261,6 @@ pub struct Input {
     pub keys: Vec<Column>,
     /// One per measure.
     pub arguments: Vec<Option<Column>>,
+    /// The indexes of the measures that sum the `spend` or the `media_cost` of the ledger's rows.
+    pub money_sums: Vec<usize>,
 }

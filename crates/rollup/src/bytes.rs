@@ -14,6 +14,12 @@ pub fn put_varint(out: &mut Vec<u8>, number: u64) {
     if number < 0x80 { out.push(number as u8) } else { put_wide_varint(out, number.into()) }
 }
 
+/// Appends a count, which is below zero where more events were taken back than added.
+#[inline(always)]
+pub fn put_count(out: &mut Vec<u8>, count: i64) {
+    put_varint(out, count as u64);
+}
+
 pub fn put_wide_varint(out: &mut Vec<u8>, mut number: u128) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);

@@ -69,7 +69,8 @@ fn copy_pipe(pipe: &Input) -> anyhow::Result<(TempDir, Input)> {
 fn warnings(plan: &Plan, input: &Input, sample: &Sample) -> Result<Vec<String>, RunError> {
     let stream = &plan.streams[input.stream];
     let has_records = sample.summary.counts.accepted > 0;
-    let empty_fields = stream.fields.iter().zip(&sample.seen).filter(|(_, seen)| seen.values == 0);
+    let empty_fields =
+        stream.declared_fields().iter().zip(&sample.seen).filter(|(_, seen)| seen.values == 0);
     let paths = match &input.path {
         // Other formats have no path that their header or `log_format` lacks.
         Some(path) if stream.format == Format::Json => {
@@ -162,6 +163,7 @@ fn describe_fields(stream: &Stream, seen: &[Seen]) -> String {
     let mut rows = vec![["field", "type", "values", "NULL", "first values"].map(str::to_owned)];
     for (field, seen) in stream.fields.iter().zip(seen) {
         let first = match seen.values {
+            0 if field.is_implied => continue,
             0 if matches!(field.source, FieldSource::Expr(_)) => "(none)".to_owned(),
             0 => "(none: is its path right?)".to_owned(),
             _ => seen.first.join(", "),

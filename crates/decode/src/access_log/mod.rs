@@ -15,6 +15,11 @@ use crate::text::UTF8_BOM;
 /// Variables that hold a query string with no `?` before it.
 const BARE_QUERIES: [&str; 3] = ["args", "query_string", "request_body"];
 
+/// Whether the text fits the stream's `log_format`.
+pub(crate) fn is_line(stream: &Stream, text: &[u8]) -> bool {
+    stream.log_format.as_ref().is_some_and(|it| line::split(it, text, &mut Vec::new()).is_ok())
+}
+
 /// The reader of one stream's lines.
 #[derive(Debug)]
 pub(crate) struct AccessLog {

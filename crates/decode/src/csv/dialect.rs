@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use bidtally_plan::{DecimalMark, FieldSource, Stream};
+use bidtally_plan::{DecimalMark, Field, FieldSource, Stream};
 
 use super::joined::Header;
 use super::numbers::{self, FileMark};
@@ -17,6 +17,9 @@ pub(super) const HEAD_ROWS: usize = 20;
 pub(super) const DELIMITERS: [u8; 4] = *b",\t;|";
 pub(crate) const NO_HEADER_HELP: &str =
     "if the file has no header, name its `columns` in the config";
+
+/// The column of an implied field that the file lacks. No row has a cell there.
+pub(crate) const ABSENT: usize = CELLS_MAX;
 
 /// Each field that is read from a column, with that column.
 pub(crate) type Columns = Vec<(usize, usize)>;
@@ -66,9 +69,12 @@ impl Dialect {
             }
             None => find_header(stream, head, start, candidates)?,
         };
-        let columns = bind(stream, &names)?;
+        let mut columns = bind(stream, &names)?;
         let is_padded = stream.columns.is_none() && is_padded(&head[..start], marks);
-        let header = Header::new(&names, &columns);
+        let implied = implied_names(stream);
+        let header = Header::new(&names, &columns, &implied);
+        let last_column = |name| names.iter().rposition(|known| known == name).unwrap_or(ABSENT);
+        columns.extend(implied.iter().map(|(field, name)| (*field, last_column(name))));
         let mut dialect =
             Self { marks, names, columns, header, decimal_mark: FileMark::Unknown, is_padded };
         dialect.decimal_mark = match stream.decimal_mark {
@@ -166,8 +172,19 @@ fn marks_for_width(
     }
 }
 
+/// The declared fields that are read from a column, each with that column's name.
 fn wanted_columns(stream: &Stream) -> impl Iterator<Item = (usize, &str)> {
-    stream.fields.iter().enumerate().filter_map(|(index, field)| match &field.source {
+    column_names(stream.declared_fields())
+}
+
+/// The same for the implied fields, with names as [`normal`] gives them.
+fn implied_names(stream: &Stream) -> Vec<(usize, String)> {
+    let implied = column_names(&stream.fields).filter(|(at, _)| stream.fields[*at].is_implied);
+    implied.map(|(field, name)| (field, normal(name.as_bytes()))).collect()
+}
+
+fn column_names(fields: &[Field]) -> impl Iterator<Item = (usize, &str)> {
+    fields.iter().enumerate().filter_map(|(index, field)| match &field.source {
         FieldSource::Path(path) => Some((index, &path.text[..])),
         FieldSource::Expr(_) => None,
     })

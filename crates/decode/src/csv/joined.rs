@@ -2,7 +2,7 @@
 
 use memchr::memmem;
 
-use super::dialect::{Columns, Dialect, normal};
+use super::dialect::{ABSENT, Columns, Dialect, normal};
 use super::rows::{Cell, Row, Rows};
 
 /// What tells a later header from data.
@@ -10,6 +10,8 @@ use super::rows::{Cell, Row, Rows};
 pub(crate) struct Header {
     /// Each field that is read from a column, with that column's name.
     wanted: Vec<(usize, String)>,
+    /// The same for implied fields, whose columns a header may lack.
+    implied: Vec<(usize, String)>,
     /// All the first header's names, sorted, if the wanted ones are too few to go by.
     whole: Option<Vec<String>>,
     /// One name that every header has, to rule most rows out quickly.
@@ -18,7 +20,7 @@ pub(crate) struct Header {
 
 impl Header {
     /// `None` for a single column, where the name may be data.
-    pub fn new(names: &[String], columns: &Columns) -> Option<Self> {
+    pub fn new(names: &[String], columns: &Columns, implied: &[(usize, String)]) -> Option<Self> {
         let has_several = columns.windows(2).any(|pair| pair[0].1 != pair[1].1);
         let wanted: Vec<_> =
             columns.iter().map(|&(field, at)| (field, names[at].clone())).collect();
@@ -29,7 +31,12 @@ impl Header {
         needed.sort();
         let rank = |name: &&String| (!name.contains('"'), name.is_ascii(), name.len());
         let probe = needed.iter().max_by_key(rank).filter(|_| names.len() > 1)?.clone();
-        Some(Self { wanted, whole: (!has_several).then_some(needed), probe })
+        Some(Self {
+            wanted,
+            implied: implied.to_vec(),
+            whole: (!has_several).then_some(needed),
+            probe,
+        })
     }
 
     /// Where the fields lie from here on, if these cells are a header.
@@ -55,7 +62,11 @@ impl Header {
             let mut equal = from.iter().take_while(|(name, _)| name == wanted);
             equal.next().filter(|_| equal.next().is_none()).map(|(_, column)| (*field, *column))
         };
-        self.wanted.iter().map(only_column).collect()
+        let last_column = |(field, wanted): &(usize, String)| {
+            let found = names.iter().rfind(|(name, _)| name == wanted);
+            Some((*field, found.map_or(ABSENT, |(_, column)| *column)))
+        };
+        self.wanted.iter().map(only_column).chain(self.implied.iter().map(last_column)).collect()
     }
 
     /// A search that is much quicker than splitting rows, since one thread does it for all.

@@ -9,8 +9,9 @@ mod table;
 mod tests;
 
 use bidtally_expr::Type;
+use bidtally_plan::Stream;
 
-pub(crate) use dialect::{Dialect, HEAD_BYTES, NO_HEADER_HELP};
+pub(crate) use dialect::{ABSENT, Dialect, HEAD_BYTES, NO_HEADER_HELP};
 pub(crate) use joined::columns_after;
 pub(crate) use numbers::FileMark;
 pub(crate) use rows::{CELLS_MAX, last_boundary};
@@ -19,6 +20,14 @@ pub use table::Table;
 use crate::records::{Pass, Records, is_null};
 use crate::reject::{Fault, Misfit};
 use rows::Rows;
+
+/// Whether a lone line is the stream's header or, if it has `columns`, a row of their width.
+pub(crate) fn is_header_or_row(stream: &Stream, line: &[u8]) -> bool {
+    let Ok(Some((dialect, start))) = Dialect::detect(stream, line) else { return false };
+    let width = Some(dialect.names.len());
+    let row = Rows::new(line, start, dialect.marks, width).next_row();
+    stream.columns.is_none() || row.is_some_and(|row| row.width == width)
+}
 
 /// Reads the rows from `start`.
 pub(crate) fn read(dialect: &Dialect, start: usize, records: &mut Records, pass: &mut Pass) {
@@ -44,7 +53,7 @@ pub(crate) fn read(dialect: &Dialect, start: usize, records: &mut Records, pass:
             Some(_) => {
                 let record = records.begin();
                 columns.iter().find_map(|&(field, column)| {
-                    let cell = &rows.cells[column];
+                    let cell = rows.cells.get(column)?;
                     let mut text = cell.text(input, &mut unquoted);
                     if dialect.is_padded && cell.follows(dialect.marks.delimiter, input) {
                         text = text.strip_prefix(b" ").unwrap_or(text);

@@ -45,4 +45,8 @@ impl Check for IsAdEvent {
             }
         })
     }
+
+    fn means_null(&self, field: usize, text: &str) -> bool {
+        self.0.means_null(field, text)
+    }
 }

@@ -151,7 +151,7 @@ fn adopt_rollup<'a>(
         name: rollup.name.clone(),
         plan: String::new(),
         sinks: Vec::new(),
-        lifetime: rollup.retain.map(|retain| nanos(retain.max(rollup.delay))),
+        lifetime: rollup.retain.map(|retain| nanos(retain.max(rollup.delay).max(rollup.open_for))),
         revision_floor: 0,
         closed_through: rollup.windows.containing(now.saturating_sub(nanos(rollup.delay))).start,
         expired_through: Nanos::MIN,

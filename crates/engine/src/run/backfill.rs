@@ -133,6 +133,10 @@ impl Bookkeeper {
 
 fn drain(rows: &mut RowBatch, count: Count) -> io::Result<()> {
     let mut counted = Ok(());
-    rows.drain(&mut |batch| counted = count(batch));
+    rows.drain(&mut |batch| {
+        if counted.is_ok() {
+            counted = count(batch);
+        }
+    });
     counted
 }

@@ -6,7 +6,7 @@ use bidtally_ledger::{Catalog, Time};
 use bidtally_store::Disk;
 
 use super::node::Node;
-use super::{NOON, Site, config};
+use super::{HOUR, MINUTE, NOON, Site, config};
 use crate::ledger::{Kind, Mark, Record};
 use crate::{Error, Loss};
 
@@ -58,6 +58,23 @@ fn events_in_the_journal_reach_books_that_the_config_has_dropped() {
     site.post(&mut node, &[impression("a1"), impression("a2")].concat());
     node.flush(NOON).unwrap();
     assert_eq!(site.rows(NOON), ["c1=2,0.004"]);
+}
+
+#[test]
+fn a_window_of_spend_outlasts_its_retain_only_while_an_event_can_still_be_booked_into_it() {
+    let (mut site, _) = start_with_a_campaign("");
+    let ledger = LEDGER.replace("keys =", "retain = '10m'\nkeys =");
+    site.config = config(&[STREAM, &ledger, "dedup_for = '1h'"].concat());
+    let mut node = site.restart();
+    let is_stored = |node: &Node| {
+        node.merger.inspect(|it| it.rollups.values().any(|one| one.windows.contains_key(&NOON)))
+    };
+    site.post(&mut node, &impression("a1"));
+    site.run_for(&mut node, 2 * HOUR, MINUTE);
+    assert!(is_stored(&node));
+    site.run_for(&mut node, 10 * MINUTE, MINUTE);
+    assert!(!is_stored(&node));
+    assert_eq!(site.rows(NOON), ["c1=1,0.002"]);
 }
 
 #[test]

@@ -1,14 +1,16 @@
 //! Records to events: what is refused, what is left out, and the stored form.
 
 mod prices;
+mod recounts;
 mod rows;
 
 use std::path::Path;
 
-use bidtally_expr::{Type, parse_decimal};
+use bidtally_expr::{Decimal, Type, parse_decimal};
 use bidtally_plan::Config;
 
 use super::*;
+use crate::{Price, Quantity};
 
 const MINUTE: Nanos = 60_000_000_000;
 const DAY: Nanos = 24 * 60 * MINUTE;
@@ -17,7 +19,8 @@ const WIN: &str = "type=win&campaign=c&auction=a";
 
 /// The stream has every field that the ledger reads, as a string unless `fields` says otherwise.
 fn config(fields: &str, tables: &str) -> Config {
-    let names = "type campaign exchange auction device price currency event_id name".split(' ');
+    let names =
+        "type campaign exchange auction device price currency quantity event_id name".split(' ');
     let usual = names.filter(|name| !fields.contains(&format!("{name} =")));
     let usual: String = usual.map(|name| format!("{name} = 'string'\n")).collect();
     let text = format!("[streams.s.fields]\n{fields}\n{usual}[ledger]\nstreams = 's'\n{tables}");
@@ -72,12 +75,14 @@ fn check_wrong(config: &Config, record: &str, name: &str, part: &str) {
 
 #[test]
 fn every_field_reaches_the_event() {
-    let record = "type=Action&campaign=c&exchange=x&auction=a&device=d&price=2.5&currency= eur\
+    let record = "type=Win&quantity=3&campaign=c&exchange=x&auction=a&device=d&price=2.5&currency= eur\
                   &event_id=e&name=n";
     let event = read(&config("", ""), record).unwrap();
     let expected = Event {
-        kind: Kind::Action,
+        kind: Kind::Win,
         time: NOW,
+        is_timed_by_arrival: true,
+        quantity: Some(Quantity(decimal("3"))),
         campaign: "c",
         exchange: "x",
         auction: "a",
@@ -87,7 +92,6 @@ fn every_field_reaches_the_event() {
         name: "n",
         price: Price::Cpm(decimal("2.5")),
         fields: event.fields,
-        ..event
     };
     assert_eq!(event, expected);
 }
@@ -124,7 +128,10 @@ fn an_event_needs_a_type_a_campaign_and_mostly_an_auction() {
         assert_eq!(read(&config, &record).map(|event| event.kind), expected);
     }
     for currency in ["US", "EURO", "€", "840"] {
-        check_wrong(&config, &format!("{WIN}&currency={currency}"), "currency", "three letters");
+        let record = format!("{WIN}&price=1&currency={currency}");
+        check_wrong(&config, &record, "currency", "three letters");
+        let bid = read(&config, &format!("{record}&type=bid")).unwrap();
+        assert_eq!((bid.price, bid.currency), (Price::None, ""));
     }
 }
 
@@ -145,6 +152,27 @@ fn a_macro_is_never_an_id() {
     {
         assert_eq!(read(&config, &format!("{WIN}&auction={text}")).unwrap().auction, text);
     }
+}
+
+#[test]
+fn a_placeholder_is_no_id_but_may_name_a_campaign() {
+    let config = config("", "");
+    for text in ["undefined", "NULL", "none", "Unknown", "-1", "[test]", "(x)", "__X__"] {
+        check_wrong(&config, &format!("{WIN}&auction={text}"), "auction", "placeholder");
+        let names = ["campaign", "exchange", "auction", "device", "event_id", "name"];
+        let record = format!("type=action{}", names.map(|it| format!("&{it}={text}")).concat());
+        let event = read(&config, &record).unwrap();
+        assert_eq!([event.exchange, event.auction, event.device, event.event_id], [""; 4]);
+        assert_eq!([event.campaign, event.name], [text; 2]);
+    }
+}
+
+#[test]
+fn an_event_with_a_time_of_its_own_is_not_timed_by_arrival() {
+    let config = config("", "");
+    let mut batch = batch(&config, WIN, NOW - 1);
+    intake(&config).attach(&mut batch, 0, NOW, None).unwrap();
+    assert!(!Event::take(&mut &batch.attached[..]).unwrap().is_timed_by_arrival);
 }
 
 #[test]
@@ -204,8 +232,9 @@ fn an_event_survives_its_stored_form_and_a_cut_one_is_none() {
             event_id,
             name,
             price,
+            quantity: rng.choice([None, Some(Quantity::ONE), Some(Quantity::MAX)]).unwrap(),
+            is_timed_by_arrival: rng.bool(),
             fields,
-            ..Event::default()
         };
         let mut bytes = Vec::new();
         event.put(&mut bytes);

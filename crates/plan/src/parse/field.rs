@@ -44,6 +44,7 @@ fn short_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<F
         null_on_error: false,
         time_format,
         source: FieldSource::Path(path),
+        is_implied: false,
     })
 }
 
@@ -98,6 +99,7 @@ fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Fi
         null_on_error,
         time_format,
         source,
+        is_implied: false,
     })
 }
 

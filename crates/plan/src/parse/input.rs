@@ -1,6 +1,6 @@
 //! Binds a rollup's keys, `where` and measures to the columns of one stream.
 
-use bidtally_expr::{Aggregate, Expr, Type};
+use bidtally_expr::{Aggregate, Expr, Function, Type};
 
 use super::stream::Draft;
 use super::values;
@@ -60,7 +60,9 @@ pub(super) fn bind(
 
     let label = |key: &str| format!("{}.{key}", section.name());
     let filter = filter.map(|filter| draft.column_for(filter, Type::Bool, label("where")));
-    let input = Input { stream, level, filter, keys: Vec::new(), arguments: Vec::new() };
+    let money_sums = (0..measures.len()).filter(|&at| sums_money(&measures[at], draft)).collect();
+    let input =
+        Input { stream, level, filter, keys: Vec::new(), arguments: Vec::new(), money_sums };
     let mut bound = Bound { input, keys: Vec::new(), measures: Vec::new(), meaning };
     for (text, expr) in request.keys.iter().zip(keys) {
         let ty = expr.ty().expect("fields and built-in names have types");
@@ -79,6 +81,14 @@ pub(super) fn bind(
         bound.measures.push(Measure { name: name.clone(), function, argument });
     }
     Ok(bound)
+}
+
+fn sums_money(aggregate: &Aggregate, draft: &Draft) -> bool {
+    let column = aggregate.argument.as_ref().and_then(Expr::as_column);
+    let field = draft.stream.fields.iter().find(|field| Some(field.column) == column);
+    draft.is_internal
+        && aggregate.function == Function::Sum
+        && field.is_some_and(|field| matches!(field.name.as_str(), "spend" | "media_cost"))
 }
 
 /// An argument is computed only for events that count, so that the others cannot fail on it.

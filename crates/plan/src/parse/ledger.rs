@@ -5,12 +5,9 @@ use std::time::Duration;
 
 use bidtally_expr::{Decimal, TimeFormat, Type, parse_decimal};
 
-use super::look_up;
 use super::stream::Draft;
-use crate::{
-    ConfigError, Field, FieldPath, FieldSource, Ledger, PriceKey, Section, Step, Terms,
-    decode_base64,
-};
+use super::{implied, look_up};
+use crate::{ConfigError, Field, FieldSource, Ledger, PriceKey, Section, Terms, decode_base64};
 
 const NAME: &str = "ledger";
 const ID_TYPES: &[Type] = &[Type::String, Type::Uint, Type::Int];
@@ -67,9 +64,7 @@ pub(super) fn ledger(
         stream.keep = None;
     }
 
-    let mut fields = streams.iter().flat_map(|&index| &drafts[index].stream.fields);
-    let has_exchange = fields.any(|field| field.name == "exchange");
-    let (terms, price_keys) = (terms(&mut section)?, price_keys(&mut section, has_exchange)?);
+    let (terms, price_keys) = (terms(&mut section)?, price_keys(&mut section)?);
     drafts.push(booked_stream(streams.iter().map(|&index| &drafts[index])));
     Ok((Some(Ledger { streams, stream: drafts.len() - 1, terms }), price_keys))
 }
@@ -128,14 +123,14 @@ fn booked_stream<'a>(sources: impl Iterator<Item = &'a Draft>) -> Draft {
         if is_disputed || fields[..index].contains(&(name, ty)) {
             continue;
         }
-        let steps = vec![Step::Member(name.into())];
         let field = Field {
             name: name.into(),
             column: draft.stream.layout.add_column(0, ty),
             required: false,
             null_on_error: false,
             time_format: TimeFormat::default(),
-            source: FieldSource::Path(FieldPath { text: name.into(), steps, parameter: None }),
+            source: FieldSource::Path(implied::member(name)),
+            is_implied: false,
         };
         draft.add_field(field);
     }
@@ -197,17 +192,11 @@ fn rates(table: &mut Section, own: &str) -> Result<BTreeMap<String, Decimal>, Co
     Ok(rates)
 }
 
-fn price_keys(section: &mut Section, has_exchange: bool) -> Result<Vec<PriceKey>, ConfigError> {
+fn price_keys(section: &mut Section) -> Result<Vec<PriceKey>, ConfigError> {
     let mut keys: Vec<PriceKey> = Vec::new();
     for mut table in section.tables("price_keys")? {
         table.allow_only_declared()?;
         let exchange = table.required_string("exchange")?;
-        // Keys that never apply would let plain prices through, which anyone could have written.
-        if !has_exchange && !exchange.is_empty() {
-            return Err(table
-                .key_error("exchange", "none of the ledger's streams has the field `exchange`")
-                .with_help("declare it, or write `exchange = \"\"` for events that name none"));
-        }
         let earlier = keys.iter().filter(|key| key.exchange == exchange).count();
         if earlier == PRICE_KEYS_PER_EXCHANGE_MAX {
             return Err(table.key_error(

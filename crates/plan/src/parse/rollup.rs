@@ -7,7 +7,7 @@ use super::stream::Draft;
 use super::{look_up, values};
 use crate::document::Text;
 use crate::identity::rollup_id;
-use crate::{ConfigError, FieldPath, Rollup, Section, Step, Windows, format_duration};
+use crate::{ConfigError, FieldPath, Ledger, Rollup, Section, Step, Windows, format_duration};
 
 const WINDOW_COLUMN: &str = "window_start";
 
@@ -15,6 +15,7 @@ pub(super) fn rollup(
     name: String,
     mut section: Section,
     drafts: &mut [Draft],
+    ledger: Option<&Ledger>,
 ) -> Result<Rollup, ConfigError> {
     section.allow_only_declared()?;
     let streams = streams(&mut section, drafts)?;
@@ -43,7 +44,8 @@ pub(super) fn rollup(
         windows,
         delay: section.duration_or_default("delay")?,
         revise_every: section.duration_or_default("revise_every")?,
-        retain: retain(&mut section, &streams, drafts)?,
+        retain: retain(&mut section, &streams, drafts, ledger)?,
+        open_for: open_for(&streams, ledger),
         inputs,
     })
 }
@@ -141,16 +143,31 @@ fn windows(section: &mut Section) -> Result<Windows, ConfigError> {
     Ok(Windows::new(length, values::time_zone(section)?))
 }
 
+/// Whether a stream is one that the ledger reads, or the one that it makes.
+fn is_of(ledger: &Ledger, stream: usize) -> bool {
+    stream == ledger.stream || ledger.streams.contains(&stream)
+}
+
+/// An event may be `dedup_for` old when it comes, and may then wait as long again to be booked.
+fn open_for(streams: &[usize], ledger: Option<&Ledger>) -> Duration {
+    let ledger = ledger.filter(|ledger| streams.iter().any(|&stream| is_of(ledger, stream)));
+    ledger.map_or(Duration::ZERO, |ledger| 2 * ledger.terms.dedup_for)
+}
+
 fn retain(
     section: &mut Section,
     streams: &[usize],
     drafts: &[Draft],
+    ledger: Option<&Ledger>,
 ) -> Result<Option<Duration>, ConfigError> {
     let rank = |limit: Option<Duration>| limit.unwrap_or(Duration::MAX);
-    let streams = streams.iter().map(|&stream| &drafts[stream].stream);
-    let longest = streams.max_by_key(|stream| rank(stream.keep)).expect("a rollup has a stream");
-    let retain = values::time_limit(section, "retain", longest.keep)?;
-    if rank(retain) < rank(longest.keep) {
+    let keep = |stream: &&usize| rank(drafts[**stream].stream.keep);
+    let longest = streams.iter().max_by_key(keep).expect("a rollup has a stream");
+    let retain = values::time_limit(section, "retain", drafts[*longest].stream.keep)?;
+    // The ledger's streams have no `keep` to shorten, and `open_for` guards their late rows.
+    let others = streams.iter().filter(|&&it| !ledger.is_some_and(|ledger| is_of(ledger, it)));
+    if let Some(longest) = others.max_by_key(keep).filter(|longest| rank(retain) < keep(longest)) {
+        let longest = &drafts[*longest].stream;
         let (name, keep) = (&longest.name, longest.keep.map_or("forever".into(), format_duration));
         return Err(section
             .error("retain", format!("`retain` is shorter than the `keep` of `{name}` ({keep})"))

@@ -2,14 +2,15 @@
 
 use super::{look_up, named_tables};
 use crate::document::suggest;
-use crate::{ConfigError, FieldSource, Secret, Section, Signing, Stream};
+use crate::{ConfigError, FieldSource, Ledger, Plan, Secret, Section, Signing, Stream};
 
 /// Each is tried in turn on a URL that none has signed.
 const KEYS_MAX: usize = 8;
 /// Whoever sees one signed URL can try guesses at the key offline.
 const KEY_BYTES_MIN: usize = 16;
 
-pub(super) fn all(root: &mut Section, streams: &[Stream]) -> Result<Vec<Signing>, ConfigError> {
+pub(super) fn all(root: &mut Section, plan: &Plan) -> Result<Vec<Signing>, ConfigError> {
+    let streams = plan.input_streams();
     let group = root.table("signing")?;
     let mut all = Vec::new();
     for (name, mut section) in named_tables(root, "signing")? {
@@ -27,9 +28,33 @@ pub(super) fn all(root: &mut Section, streams: &[Stream]) -> Result<Vec<Signing>
         }
         section.allow_only_declared()?;
         let (keys, params) = (keys(&mut section)?, params(&mut section, &streams[stream])?);
-        all.push(Signing { stream, keys, params });
+        let is_booked = plan.ledger.as_ref().is_some_and(|it| it.streams.contains(&stream));
+        let unsigned = |is_price: bool| {
+            let names = Ledger::MONEY_FIELDS.into_iter().filter(|it| (*it == "price") == is_price);
+            let mut found = parameters_behind(&streams[stream], names);
+            found.retain(|parameter| is_booked && !params.contains(parameter));
+            found
+        };
+        let (forbidden, open_prices) = (unsigned(false), unsigned(true));
+        all.push(Signing { stream, keys, params, forbidden, open_prices });
     }
     Ok(all)
+}
+
+/// The query parameters that the ledger's fields of these names are read or computed from.
+fn parameters_behind(stream: &Stream, names: impl Iterator<Item = &'static str>) -> Vec<String> {
+    let fields = names.flat_map(|name| stream.ledger_fields(name));
+    let mut columns: Vec<_> = fields.map(|field| field.column).collect();
+    let mut parameters = Vec::new();
+    // A field is computed only from earlier ones.
+    for field in stream.fields.iter().rev() {
+        match &field.source {
+            _ if !columns.contains(&field.column) => {}
+            FieldSource::Path(path) => parameters.push(path.text.clone()),
+            FieldSource::Expr(expr) => columns.extend(expr.columns()),
+        }
+    }
+    parameters
 }
 
 fn keys(section: &mut Section) -> Result<Vec<Secret>, ConfigError> {

@@ -6,7 +6,7 @@ use bidtally_expr::{Decimal, Type, Value};
 use bidtally_plan::{Function, Measure, Rollup};
 
 use super::Total;
-use crate::bytes::{damaged, put_varint, take_varint};
+use crate::bytes::{damaged, put_count, take_varint};
 use crate::key::{self, Cell};
 use crate::sketch::Sketch;
 use crate::sum::Sum;
@@ -15,7 +15,7 @@ use crate::sum::Sum;
 pub struct States(Vec<State>);
 
 enum State {
-    Count(u64),
+    Count(i64),
     Sum(Sum, Type),
     Avg(Sum, Type),
     Extreme(Extreme),
@@ -88,7 +88,7 @@ impl States {
     pub fn put(&self, out: &mut Vec<u8>) {
         for state in &self.0 {
             match state {
-                State::Count(count) => put_varint(out, *count),
+                State::Count(count) => put_count(out, *count),
                 State::Sum(sum, _) | State::Avg(sum, _) => sum.put(out),
                 State::Extreme(extreme) => out.extend_from_slice(&extreme.encoded),
                 State::Distinct(_) => {}
@@ -121,8 +121,8 @@ impl States {
 }
 
 #[inline(always)]
-fn absorb_count(count: &mut u64, stored: &mut &[u8]) -> Option<()> {
-    *count = count.checked_add(take_varint(stored)?)?;
+fn absorb_count(count: &mut i64, stored: &mut &[u8]) -> Option<()> {
+    *count = count.checked_add(take_varint(stored)? as i64)?;
     Some(())
 }
 
@@ -145,7 +145,8 @@ impl State {
 
     fn clear(&mut self) {
         match self {
-            Self::Count(count) | Self::Distinct(count) => *count = 0,
+            Self::Count(count) => *count = 0,
+            Self::Distinct(count) => *count = 0,
             Self::Sum(sum, _) | Self::Avg(sum, _) => *sum = Sum::default(),
             Self::Extreme(extreme) => extreme.encoded.clear(),
             Self::Sketch(sketch) => sketch.clear(),
@@ -166,7 +167,9 @@ impl State {
     #[inline(always)]
     fn total(&self) -> Total<'_> {
         let total = match self {
-            Self::Count(count) | Self::Distinct(count) => Some(Total::Count(*count)),
+            // An event can be taken back from a rollup that was added after it was counted.
+            Self::Count(count) => Some(Total::Count((*count).max(0) as u64)),
+            Self::Distinct(count) => Some(Total::Count(*count)),
             Self::Sum(sum, Type::Decimal) => {
                 sum.total().map(|total| Total::Value(Value::Decimal(Decimal(total))))
             }

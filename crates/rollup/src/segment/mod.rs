@@ -25,6 +25,9 @@
 //! | `approx_count_distinct` | a HyperLogLog, sparse or dense |
 //! | `count(DISTINCT)` | nothing: each value is a further row, with an empty value, whose key is the row's key, a byte for the measure's number, and the value |
 //!
+//! A count is below zero where a section takes back more events than it adds. It is then stored
+//! in 64-bit two's complement: as it is for `count`, and one lower for `sum` and `avg`.
+//!
 //! # Invariants
 //!
 //! - Within a section keys strictly ascend, and `shared` is as large as it can be. Merging relies

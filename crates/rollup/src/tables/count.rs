@@ -35,6 +35,8 @@ pub struct RollupTables {
     pub packed: PackedCounts,
     pub dictionary: Dictionary,
     pub measures: Vec<MeasureState>,
+    /// 1, or -1 for events that are taken back. It multiplies counts and sums as they are written.
+    pub sign: i64,
     /// The last window that was looked up.
     window: Range<Nanos>,
 }
@@ -77,8 +79,14 @@ impl RollupTables {
             rows: WordTable::new(key_words, row_words - key_words, seed),
             dictionary: Dictionary::new(seed),
             measures,
+            sign: 1,
             window: 0..0,
         }
+    }
+
+    /// Tables for events that are taken back.
+    pub fn retractions(rollup: &Rollup, seed: u64) -> Self {
+        Self { sign: -1, ..Self::new(rollup, seed) }
     }
 
     pub fn memory(&self) -> Memory {

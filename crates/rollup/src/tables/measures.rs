@@ -17,7 +17,7 @@ use super::Memory;
 use super::cells::{Selection, number, words_of};
 use super::dictionary::Dictionary;
 use super::words::WordTable;
-use crate::bytes::put_varint;
+use crate::bytes::put_count;
 use crate::key;
 use crate::sketch::{self, Sketch};
 use crate::sum::Sum;
@@ -98,8 +98,12 @@ impl MeasureState {
             }),
             Kind::Sum => values.for_each(|row, cell| {
                 let state = &mut rows.row_mut(row)[at..at + 3];
-                let sum = sum_of(state).plus(Sum { count: 1, total: number(ty, cell) });
-                state.copy_from_slice(&[sum.count, sum.total as u64, (sum.total >> 64) as u64]);
+                let sum = sum_of(state).with(number(ty, cell));
+                state.copy_from_slice(&[
+                    sum.count as u64,
+                    sum.total as u64,
+                    (sum.total >> 64) as u64,
+                ]);
             }),
             Kind::Extreme(Type::String, better) => values.for_each(|row, cell| {
                 let (state, text) = (&mut rows.row_mut(row)[at..at + 2], batch.text(cell[0]));
@@ -135,12 +139,13 @@ impl MeasureState {
         }
     }
 
-    /// Appends the stored form of this measure of a row.
+    /// Appends the stored form of this measure of a row, negated if `sign` is -1.
     #[inline(always)]
-    pub fn put(&self, row: &[u64], dictionary: &Dictionary, out: &mut Vec<u8>) {
+    pub fn put(&self, row: &[u64], sign: i64, dictionary: &Dictionary, out: &mut Vec<u8>) {
         let state = &row[self.at..];
         match &self.kind {
-            Kind::Count => put_varint(out, state[0]),
+            Kind::Count => put_count(out, state[0] as i64 * sign),
+            Kind::Sum if sign < 0 => sum_of(state).negated().put(out),
             Kind::Sum => sum_of(state).put(out),
             Kind::Extreme(..) if state[0] == 0 => out.push(key::NULL),
             Kind::Extreme(ty, _) => key::put(out, dictionary.value(*ty, &state[1..])),
@@ -152,7 +157,7 @@ impl MeasureState {
 
 #[inline(always)]
 fn sum_of(state: &[u64]) -> Sum {
-    Sum { count: state[0], total: number(Type::Decimal, &state[1..]) }
+    Sum { count: state[0] as i64, total: number(Type::Decimal, &state[1..]) }
 }
 
 /// A measure's argument, over some events.

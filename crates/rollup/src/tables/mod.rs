@@ -7,14 +7,16 @@ mod dictionary;
 mod measures;
 mod packed;
 mod prefetch;
+mod recount;
 mod sort;
 mod words;
 mod write;
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use bidtally_expr::Batch;
+use bidtally_expr::{Batch, Effect};
 use bidtally_plan::Plan;
 
 use crate::segment::SegmentWriter;
@@ -25,6 +27,8 @@ pub struct Tables {
     plan: Arc<Plan>,
     seed: u64,
     rollups: Vec<RollupTables>,
+    /// The events that were taken back, by the index of their rollup.
+    retracted: BTreeMap<usize, RollupTables>,
     scratch: Scratch,
 }
 
@@ -32,11 +36,14 @@ impl Tables {
     /// Empty tables. `seed` keys their hashes, and changes no result.
     pub fn new(plan: Arc<Plan>, seed: u64) -> Self {
         let rollups = plan.rollups.iter().map(|rollup| RollupTables::new(rollup, seed)).collect();
-        Self { plan, seed, rollups, scratch: Scratch::default() }
+        Self { plan, seed, rollups, retracted: BTreeMap::new(), scratch: Scratch::default() }
     }
 
     /// Counts a batch of the plan's stream number `stream` into every rollup that reads it.
     pub fn count(&mut self, stream: usize, batch: &Batch) {
+        if batch.effect != Effect::Add {
+            return self.recount(stream, batch);
+        }
         let layout = &self.plan.streams[stream].layout;
         for (rollup, tables) in self.plan.rollups.iter().zip(&mut self.rollups) {
             for input in rollup.inputs.iter().filter(|input| input.stream == stream) {
@@ -46,24 +53,52 @@ impl Tables {
         }
     }
 
+    /// Counts a batch that changes only some measures. Its stream has no arrays.
+    #[cold]
+    fn recount(&mut self, stream: usize, batch: &Batch) {
+        for (index, rollup) in self.plan.rollups.iter().enumerate() {
+            let input = rollup.inputs.iter().find(|input| input.stream == stream);
+            let Some(input) = input.and_then(|it| recount::narrowed(rollup, it, batch.effect))
+            else {
+                continue;
+            };
+            let new = || RollupTables::retractions(rollup, self.seed);
+            let tables = match batch.effect {
+                Effect::RetractCounts => self.retracted.entry(index).or_insert_with(new),
+                _ => &mut self.rollups[index],
+            };
+            tables.count(&rollup.windows, &input, 0, batch, &mut self.scratch);
+        }
+    }
+
+    fn all(&self) -> impl Iterator<Item = &RollupTables> {
+        self.rollups.iter().chain(self.retracted.values())
+    }
+
     /// Whether no event has been counted.
     pub fn is_empty(&self) -> bool {
-        self.rollups.iter().all(|tables| tables.groups.len() == 0)
+        self.all().all(|tables| tables.groups.len() == 0)
     }
 
     /// The heap held now, plus what the next growth or [`write`](Self::write) would need on top.
     ///
     /// Once a table has 2^30 rows this is above any limit, and the tables must be cut.
     pub fn memory_bytes(&self) -> usize {
-        let memory: Memory = self.rollups.iter().map(RollupTables::memory).sum();
-        let sorting = self.rollups.iter().map(RollupTables::sorting_bytes).max().unwrap_or(0);
-        memory.held + memory.growth.max(sorting)
+        let memory: Memory = self.all().map(RollupTables::memory).sum();
+        let sorting = self.all().map(RollupTables::sorting_bytes).max().unwrap_or(0);
+        // A rollup with retractions is first written to memory, in about the room of its tables.
+        let held = |(index, retracted): (&usize, &RollupTables)| {
+            self.rollups[*index].memory().held + retracted.memory().held
+        };
+        let staging = self.retracted.iter().map(held).max().unwrap_or(0);
+        memory.held + memory.growth.max(sorting + staging)
     }
 
     /// Takes what has been counted, and leaves empty tables.
     pub fn cut(&mut self) -> Tables {
         let mut taken = Self::new(self.plan.clone(), self.seed);
         std::mem::swap(&mut self.rollups, &mut taken.rollups);
+        std::mem::swap(&mut self.retracted, &mut taken.retracted);
         taken
     }
 
@@ -71,8 +106,11 @@ impl Tables {
     ///
     /// The tables do not change, so a write that fails can be tried again on a new segment.
     pub fn write<W: Write>(&self, out: &mut SegmentWriter<W>) -> io::Result<()> {
-        let mut rollups = self.plan.rollups.iter().zip(&self.rollups);
-        rollups.try_for_each(|(rollup, tables)| tables.write(rollup, out))
+        let mut rollups = self.plan.rollups.iter().zip(&self.rollups).enumerate();
+        rollups.try_for_each(|(index, (rollup, tables))| match self.retracted.get(&index) {
+            None => tables.write(rollup, out),
+            Some(retracted) => recount::write_difference(rollup, [tables, retracted], out),
+        })
     }
 }
 

@@ -14,7 +14,7 @@ use super::dictionary::Dictionary;
 use super::measures::MeasureState;
 use super::sort::{Field, ranks_of, sorted};
 use super::words::WordTable;
-use crate::bytes::{put_varint, shared_len};
+use crate::bytes::{put_count, shared_len};
 use crate::key;
 use crate::segment::{SectionWriter, SegmentWriter};
 
@@ -121,7 +121,7 @@ impl RollupTables {
                 key::put(out, key.checked_sub(1).map_or(Value::Null, Value::Uint));
             }
         };
-        section.push(put_key, |out| put_varint(out, count))
+        section.push(put_key, |out| put_count(out, count as i64 * self.sign))
     }
 
     fn sort_distinct_values(&self, rows: &[u64], strings: &[u32]) -> Vec<DistinctValues<'_>> {
@@ -150,7 +150,7 @@ impl RollupTables {
         let dictionary = &self.dictionary;
         let put_key = |out: &mut Vec<u8>| put_keys(out, keys, row, ROW_KEYS_WORD, dictionary);
         section.push(put_key, |out| {
-            self.measures.iter().for_each(|measure| measure.put(row, dictionary, out));
+            self.measures.iter().for_each(|measure| measure.put(row, self.sign, dictionary, out));
         })?;
         for DistinctValues { measure, ty, values } in distinct {
             while let Some((_, value)) = values.next_if(|(_, value)| value[0] == number) {

@@ -2,12 +2,15 @@
 
 use bidtally_decode::Compression;
 use hyper::StatusCode;
-use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderName};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
 
 use crate::head::Headers;
 use crate::reply::Failure;
 
+pub(super) const FORM_TYPE: &str = "application/x-www-form-urlencoded";
+
 static ENCODING: HeaderName = CONTENT_ENCODING;
+static TYPE: HeaderName = CONTENT_TYPE;
 static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// An empty key is refused: it is what an unset variable gives, and every request after the first
@@ -20,6 +23,11 @@ pub(super) fn idempotency_key(headers: Headers<'_>) -> Result<Option<&[u8]>, Fai
         (key, _) => return Ok(key),
     };
     Err(Failure::new(StatusCode::BAD_REQUEST, cause))
+}
+
+pub(super) fn is_labelled_as_form(headers: Headers<'_>) -> bool {
+    let label = headers.all(&TYPE).next().and_then(|value| value.split(|it| *it == b';').next());
+    label.is_some_and(|it| it.trim_ascii().eq_ignore_ascii_case(FORM_TYPE.as_bytes()))
 }
 
 /// `None` means that the body must show it.

@@ -1,5 +1,6 @@
 //! The ingest listener's routes. This is the hot path, so it has no middleware.
 
+mod admission;
 mod current;
 mod headers;
 mod receipt;
@@ -8,12 +9,12 @@ mod table;
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::Instant;
 
-use bidtally_decode::{BodyError, Compression};
+use bidtally_decode::{BodyError, Compression, as_form};
 use bidtally_engine::{Ingest, Payload, Receipt, Refusal};
 use bytes::Bytes;
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Response, StatusCode};
 
@@ -24,12 +25,15 @@ use crate::head::Head;
 use crate::operation::{self, Found};
 use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
-use crate::signing::without_signature;
+use admission::Admission;
 pub(crate) use current::CurrentIntake;
 use receipt::Form;
 pub(crate) use reply_times::{Histogram, ReplyTimes};
+use table::Action;
 pub(crate) use table::OPERATIONS;
-use table::{Action, SCOPE};
+
+/// Bounds what a sender with no token can make a signed stream read before its signature is checked.
+const SIGNED_FORM_BYTES_MAX: usize = 64 << 10;
 
 /// The routes under one config, on one worker's thread.
 pub(crate) struct Intake {
@@ -46,6 +50,16 @@ enum Body<'a> {
     Here(&'a [u8]),
     /// With the head that hyper read.
     Coming(&'a Parts, Incoming),
+}
+
+impl Body<'_> {
+    /// The length that its head declares, or else zero.
+    fn declared_len(&self) -> usize {
+        match self {
+            Body::Here(bytes) => bytes.len(),
+            Body::Coming(_, body) => body.size_hint().lower() as usize,
+        }
+    }
 }
 
 impl Intake {
@@ -83,9 +97,20 @@ impl Intake {
         body: Body<'_>,
         peer: &Peer,
     ) -> Result<(Form, Option<Receipt>), Failure> {
-        let (stream, form) =
+        let (stream, mut form) =
             self.route(found, head.method).map_err(|failure| self.conceal(head, failure))?;
-        let query = self.admit(stream, form, head)?;
+        let admission = self.admit(stream, head)?;
+        let mut parameters = None;
+        let mut route_bytes_max = usize::MAX;
+        if head.method != Method::POST {
+            parameters = Some(self.admit_parameters(stream, admission, head.query.into())?);
+        } else if admission == Admission::IfSigned {
+            route_bytes_max = SIGNED_FORM_BYTES_MAX;
+            let may_be_form = headers::is_labelled_as_form(head.headers);
+            if body.declared_len() > if may_be_form { route_bytes_max } else { 0 } {
+                return Err(self.refuse_records(head));
+            }
+        }
         self.check_role()?;
         if head.method == Method::HEAD {
             return Ok((form, None));
@@ -97,14 +122,15 @@ impl Intake {
         }
 
         let gathered;
-        let payload = if form == Form::Counts {
+        let payload = if let Some(parameters) = &parameters {
+            Payload::Query(parameters.as_bytes())
+        } else {
             let declared = headers::compression(head.headers)?;
             let settings = &self.shared.settings;
             let bytes = match body {
                 Body::Here(bytes) if bytes.len() <= settings.max_body => bytes,
                 Body::Here(_) => return Err(body::too_long(settings.max_body, "max_body")),
                 Body::Coming(_, body) => {
-                    let route_bytes_max = usize::MAX;
                     let reader = Reader { body, claim: &mut claim, settings, route_bytes_max };
                     // Boxed, so that other requests do not carry its size.
                     gathered = Box::pin(reader.read()).await?;
@@ -112,10 +138,21 @@ impl Intake {
                     &gathered[..]
                 }
             };
-            let compression = declared.unwrap_or_else(|| Compression::detect(bytes));
-            Payload::Body { bytes, compression }
-        } else {
-            Payload::Query(query.as_bytes())
+            if let Some(posted) = self.posted_parameters(stream, head, bytes) {
+                if form == Form::Counts && bytes.trim_ascii().is_empty() {
+                    form = Form::Empty;
+                }
+                let admitted = self.admit_parameters(stream, admission, posted)?;
+                Payload::Query(parameters.insert(admitted).as_bytes())
+            } else if admission == Admission::IfSigned {
+                return Err(self.refuse_records(head));
+            } else if form == Form::Pixel {
+                let cause = "a pixel takes a query or a form; post records to the URL with no .gif";
+                return Err(Failure::new(StatusCode::BAD_REQUEST, cause));
+            } else {
+                let compression = declared.unwrap_or_else(|| Compression::detect(bytes));
+                Payload::Body { bytes, compression }
+            }
         };
         let request = bidtally_engine::Request { stream, payload, key };
         let receipt = match self.ingest.submit(request).await {
@@ -123,6 +160,24 @@ impl Intake {
             outcome => outcome.map_err(refused)?,
         };
         Ok((form, Some(receipt)))
+    }
+
+    /// The query string and the form of a POST, if they are its record and it has no others.
+    fn posted_parameters<'a>(
+        &self,
+        stream: usize,
+        head: Head<'a>,
+        body: &'a [u8],
+    ) -> Option<Cow<'a, str>> {
+        if body.trim_ascii_start().is_empty() {
+            return (!head.query.is_empty()).then_some(head.query.into());
+        }
+        headers::is_labelled_as_form(head.headers).then_some(())?;
+        let form = as_form(&self.running.engine.plan().streams[stream], head.query, body)?;
+        Some(match head.query {
+            "" => form.into(),
+            query => format!("{query}&{form}").into(),
+        })
     }
 
     /// Offers a request that a reload has overtaken to the next engine.
@@ -180,40 +235,6 @@ impl Intake {
             Action::Take(form) => Ok((stream, form)),
             Action::Health | Action::Readiness => Err(no_such_route()),
         }
-    }
-
-    /// Strangers learn nothing of which streams exist.
-    fn conceal(&self, head: Head<'_>, failure: Failure) -> Failure {
-        self.shared.tokens.demand(head.headers, SCOPE).err().unwrap_or(failure)
-    }
-
-    /// Checks the token or the signature, and returns the query string as it is to be stored.
-    fn admit<'a>(
-        &self,
-        stream: usize,
-        form: Form,
-        head: Head<'a>,
-    ) -> Result<Cow<'a, str>, Failure> {
-        let (tokens, query) = (&self.shared.tokens, head.query);
-        let Some(signer) = &self.shared.signers[stream] else {
-            if !self.running.engine.plan().streams[stream].public {
-                tokens.demand(head.headers, SCOPE)?;
-            }
-            return Ok(query.into());
-        };
-        if form == Form::Counts {
-            if tokens.is_empty() {
-                let cause = "a signature covers no body, so a POST to this stream needs a token, \
-                             and the server has none";
-                return Err(Failure::new(StatusCode::FORBIDDEN, cause));
-            }
-            tokens.demand(head.headers, SCOPE)?;
-        } else if tokens.is_empty() || tokens.demand(head.headers, SCOPE).is_err() {
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-            let verdict = signer.verify(query, now.as_secs());
-            verdict.map_err(|error| Failure::new(StatusCode::FORBIDDEN, error.to_string()))?;
-        }
-        Ok(without_signature(query).into())
     }
 }
 

@@ -3,6 +3,7 @@
 use bidtally_plan::Scope;
 use serde_json::json;
 
+use super::headers::FORM_TYPE;
 use super::receipt::{Counts, Form};
 use crate::openapi::Shape;
 use crate::operation::{Operation, health, readiness};
@@ -28,6 +29,15 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         shape: |it| _ = one_record(it, 200).replies_as("image/gif"),
     },
     Operation {
+        id: "postPixel",
+        method: "POST",
+        path: "/v1/streams/{name}.gif",
+        scope: Some(SCOPE),
+        action: Action::Take(Form::Pixel),
+        summary: "takes the query string and any form as one record, and answers with a pixel",
+        shape: |it| _ = one_record(it, 200).replies_as("image/gif").fails(&[408, 413, 415]),
+    },
+    Operation {
         id: "sendRecord",
         method: "GET",
         path: "/v1/streams/{name}",
@@ -49,7 +59,8 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
             records(it, 200)
                 .about(
                     "The body is in the stream's format, whatever its `Content-Type`. A bad record \
-                     costs only itself. A public stream needs no token.",
+                     costs only itself. A form, with any query string, is one record, and so is a \
+                     query string with no body, which gets 204. A public stream needs no token.",
                 )
                 .takes("header", "Content-Encoding", "Without it, it is detected.", encodings)
                 .body_as(
@@ -60,7 +71,10 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
                     "application/octet-stream",
                     json!({ "type": "string", "format": "binary" }),
                 )
+                .body_as(FORM_TYPE, parameters())
+                .body_is_optional()
                 .replies::<Counts>(200)
+                .replies_nothing()
                 .fails(&[415]);
         },
     },
@@ -77,8 +91,16 @@ fn records<'a, 'b>(it: &'a mut Shape<'b>, status: u16) -> &'a mut Shape<'b> {
 }
 
 fn one_record<'a, 'b>(it: &'a mut Shape<'b>, status: u16) -> &'a mut Shape<'b> {
-    let fields = json!({ "type": "object", "additionalProperties": { "type": "string" } });
     records(it, status)
         .about("A public stream needs no token, and nor does a URL that is signed with `_sig`.")
-        .takes("query", "record", "The record's fields, each as a parameter of its own.", fields)
+        .takes(
+            "query",
+            "record",
+            "The record's fields, each as a parameter of its own.",
+            parameters(),
+        )
+}
+
+fn parameters() -> serde_json::Value {
+    json!({ "type": "object", "additionalProperties": { "type": "string" } })
 }

@@ -82,3 +82,55 @@ fn a_url_that_could_never_verify_is_not_signed() {
     assert!(matches!(signer.sign("stie=a", 1), Err(SignError::NothingCovered(_))));
     assert_eq!(signer.sign("_exp=1", 1), Err(SignError::AlreadySigned));
 }
+
+/// A ledger's stream that reads its currency from `cur`, and signs only these parameters.
+fn ledger_signer(params: &str) -> Signer {
+    let text = format!(
+        "[streams.events]\npublic = true\n\
+         [streams.events.fields]\ntype = 'string'\ncampaign = 'string'\nauction = 'string'\n\
+         cur = 'string'\ncurrency = {{ type = 'string', expr = 'UPPER(cur)' }}\nsite = 'string'\n\
+         [ledger]\nstreams = 'events'\n\
+         [signing.events]\nkeys = ['{KEY}']\nparams = ['type', 'campaign', 'auction', {params}]"
+    );
+    Signer::of(&Config::parse(&text, Path::new("a.toml"), &|_| None).unwrap(), 0).unwrap()
+}
+
+const PIXEL: &str = "type=impression&campaign=c1&auction=a1";
+
+#[test]
+fn a_parameter_that_decides_money_is_signed_or_absent() {
+    let signer = ledger_signer("'quantity'");
+    let signed = signer.sign(&format!("{PIXEL}&quantity=2&price=${{P}}"), EXPIRES).unwrap();
+    assert_eq!(signer.verify(&format!("{signed}&site=a&device="), 0), Ok(()));
+    for name in ["exchange", "device", "cur", "event_id", "name"] {
+        let refusal = || SignError::UnsignedMoney(name.into());
+        assert_eq!(signer.verify(&format!("{signed}&{name}=1&{name}="), 0), Err(refusal()));
+        assert_eq!(signer.sign(&format!("{PIXEL}&{name}=1"), EXPIRES), Err(refusal()));
+    }
+    let refusal = SignError::UnsignedMoney("name".into());
+    assert_eq!(signer.verify(&format!("%6Eame=1&{signed}"), 0), Err(refusal));
+}
+
+#[test]
+fn no_price_can_be_added_to_a_url_that_was_signed_with_none() {
+    let signer = ledger_signer("");
+    for query in [PIXEL.to_owned(), format!("{PIXEL}&price=")] {
+        let signed = signer.sign(&query, EXPIRES).unwrap();
+        assert_eq!(signer.verify(&signed, 0), Ok(()));
+        let priced = format!("{signed}&%70rice=0");
+        assert_eq!(signer.verify(&priced, 0), Err(SignError::AddedPrice("price".into())));
+        assert_eq!(signer.verify(&priced.replace("&_noprice=1", ""), 0), Err(SignError::Forged));
+    }
+    // printf '6:events,10:1800000000,8:_noprice,1:1,7:auction,2:a1,8:campaign,2:c1,4:type,10:impression,' |
+    //   openssl dgst -sha256 -hmac 0123456789abcdef
+    let signature = "6be8f63cac17eca5ccf38da4b005f09d1e67e40fe7607be725c3f199dc70e09d";
+    let expected = format!("{PIXEL}&_exp={EXPIRES}&_noprice=1&_sig={signature}");
+    assert_eq!(signer.sign(PIXEL, EXPIRES), Ok(expected));
+}
+
+#[test]
+fn a_url_that_was_signed_before_there_was_a_mark_is_still_good() {
+    let signed = "type=impression&campaign=c1&auction=a1&_exp=1798843141\
+                  &_sig=c70240a2495c294958729f97a04d6424b1633b7863c2218916e935c2e2340a6c";
+    assert_eq!(ledger_signer("").verify(signed, 0), Ok(()));
+}

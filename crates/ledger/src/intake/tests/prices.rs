@@ -27,6 +27,17 @@ fn a_price_is_a_cpm_an_audit_or_unknown() {
         ("price=", Price::None),
         ("price=${AUCTION_PRICE}", Price::None),
         ("price=2&currency=${AUCTION_CURRENCY}", Price::None),
+        ("price=[PRICE]", Price::None),
+        ("price=undefined", Price::None),
+        ("price=${AUCTION_PRICE:B64}", Price::None),
+        ("price=2&currency=__CURRENCY__", Price::None),
+        ("price=2&currency=unknown", Price::None),
+        ("price=2&currency=null", Price::Cpm(decimal("2"))),
+        ("price=Mi41MA==", Price::Cpm(decimal("2.5"))),
+        ("price=Mi41MA", Price::Cpm(decimal("2.5"))),
+        ("price=NA==", Price::Cpm(decimal("4"))),
+        ("price=1234", Price::Cpm(decimal("1234"))),
+        ("price=QVVESVQ=", Price::Audit),
         ("price=AUDIT&currency=${AUCTION_CURRENCY}", Price::Audit),
     ] {
         assert_eq!(price(&config, more), expected, "{more}");
@@ -39,6 +50,9 @@ fn a_bad_price_costs_only_an_event_that_is_billed() {
     for (text, cause) in [
         ("free", "expected a CPM"),
         ("2,5", "expected a CPM"),
+        ("NA", "may mean no price"),
+        ("LTE=", "from 0 to"),
+        ("-1", "from 0 to"),
         ("-0.01", "from 0 to"),
         ("1000000000.000000001", "from 0 to"),
         (&OTHER_KEY[..38], "looks encrypted"),
@@ -63,7 +77,11 @@ fn a_price_may_be_of_any_numeric_type() {
 #[test]
 fn an_exchange_with_keys_bills_no_plain_price() {
     let config = config("", &pair(OTHER_KEY, OTHER_KEY));
-    for (text, cause) in [("2.5", "expected an encrypted"), (&OTHER_KEY[..38], "no key")] {
+    for (text, cause) in [
+        ("2.5", "expected an encrypted"),
+        ("Mi41", "expected an encrypted"),
+        (&OTHER_KEY[..38], "no key"),
+    ] {
         check_wrong(&config, &format!("{WIN}&exchange=g&price={text}"), "price", cause);
     }
     assert_eq!(price(&config, "exchange=g&price=%%WINNING_PRICE%%"), Price::None);
@@ -71,6 +89,33 @@ fn an_exchange_with_keys_bills_no_plain_price() {
     for more in ["exchange=g&type=bid&price=2", "exchange=other&price=2"] {
         assert_eq!(price(&config, more), Price::Cpm(decimal("2")));
     }
+}
+
+#[test]
+fn keys_for_no_exchange_guard_every_event_of_a_stream_that_leaves_the_field_out() {
+    let keys = pair(OTHER_KEY, OTHER_KEY).replace("'g'", "''");
+    let config = config("# exchange = is left out", &keys);
+    check_wrong(&config, &format!("{WIN}&exchange=g&price=2"), "price", "expected an encrypted");
+}
+
+#[test]
+fn a_quantity_is_a_multiplier_from_zero_up_or_none() {
+    let texts = config("", "");
+    let quantity = |config, more: &str| read(config, &format!("{WIN}&{more}")).unwrap().quantity;
+    for text in ["0", "30.3", "1000000"] {
+        let expected = Some(Quantity(decimal(text)));
+        assert_eq!(quantity(&texts, &format!("type=bid&quantity={text}")), expected);
+    }
+    for text in ["", "${AUCTION_MULTIPLIER}", "null", "2&type=action", "x&type=bid"] {
+        assert_eq!(quantity(&texts, &format!("quantity={text}")), None, "{text}");
+    }
+    for text in ["-1", "1000000.1", "many"] {
+        check_wrong(&texts, &format!("{WIN}&quantity={text}"), "quantity", "from 0 to 1000000");
+    }
+    let whole = config("quantity = 'uint'", "");
+    assert_eq!(quantity(&whole, "quantity=1"), Some(Quantity::ONE));
+    let of_items = config("quantity = { type='uint', path='items[].n' }", "");
+    assert_eq!(quantity(&of_items, "price=1"), None);
 }
 
 #[test]

@@ -73,7 +73,6 @@ fn mistakes_in_streams() {
 #[test]
 fn mistakes_in_price_keys() {
     let marked = pair().replace("'x'", "'x' #!");
-    check(&format!("{FIELDS}{LEDGER}{marked}"), "has the field `exchange`");
     assert!(parse(&format!("{FIELDS}{LEDGER}{}", pair().replace("'x'", "''"))).is_ok());
     check(&config(&(pair().repeat(8) + &marked)), "an exchange has at most 8");
     check(&config("[ledger.price_keys] #!"), "`[[ledger.price_keys]]`");
@@ -157,4 +156,29 @@ fn the_stored_plan_has_the_terms_and_no_key() {
     let shown = format!("{config:?} {text}");
     let bytes = format!("{:?}", config.price_keys[0].encryption);
     assert!(!shown.contains("hunter2") && !shown.contains(&bytes) && !text.contains("price_keys"));
+}
+
+#[test]
+fn a_rollup_of_the_ledger_or_of_its_streams_may_have_any_retain() {
+    let rollup = |streams: &str, more: &str| {
+        config(&format!(
+            "[streams.other.fields]\na = 'int'\n[rollups.r]\nstream = [{streams}]\nkeys = []\n{more}"
+        ))
+    };
+    for stream in ["'ledger'", "'ads'"] {
+        let read = |more| parse(&rollup(stream, more)).unwrap().plan.rollups.remove(0);
+        assert_eq!(read("").retain, None);
+        let rollup = read("retain = '1h'");
+        assert_eq!(rollup.retain, Some(Duration::from_hours(1)));
+        assert_eq!(rollup.open_for, Duration::from_hours(14 * 24));
+    }
+    check(&rollup("'ledger', 'other'", "retain = '1h' #!"), "`keep` of `other`");
+}
+
+#[test]
+fn no_rollup_can_name_a_field_that_is_only_implied() {
+    for stream in ["ledger", "ads"] {
+        let rollup = format!("[rollups.r]\nstream = '{stream}'\nkeys = ['currency'] #!");
+        check(&config(&rollup), "unknown field `currency`");
+    }
 }

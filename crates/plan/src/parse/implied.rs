@@ -1,0 +1,55 @@
+//! The fields that decide money, which the ledger reads even if a stream does not declare them.
+
+use bidtally_expr::{TimeFormat, Type};
+
+use crate::{Field, FieldPath, FieldSource, Format, Ledger, Step, Stream};
+
+/// The variables of an access log that hold the request's query string.
+const URL_VARIABLES: [&str; 4] = ["request", "request_uri", "args", "query_string"];
+
+/// Call it once the rollups are bound, so that none of them can name these fields.
+pub(super) fn add_all(stream: &mut Stream) {
+    let url = notice_url(stream);
+    for name in Ledger::MONEY_FIELDS {
+        if stream.ledger_fields(name).next().is_some() {
+            continue;
+        }
+        let in_url = url.clone().map(|url| FieldPath { parameter: Some(name.into()), ..url });
+        let by_name = match stream.format {
+            Format::Json | Format::Csv => Some(member(name)),
+            Format::AccessLog => first_variable(stream, &[name, &format!("arg_{name}")]),
+        };
+        for path in by_name.into_iter().chain(in_url) {
+            stream.fields.push(Field {
+                name: name.into(),
+                column: stream.layout.add_column(0, Type::String),
+                required: false,
+                // OpenRTB's `device`, for one, is an object, and that is no reason to lose an event.
+                null_on_error: true,
+                time_format: TimeFormat::default(),
+                source: FieldSource::Path(path),
+                is_implied: true,
+            });
+        }
+    }
+}
+
+/// The URL that holds an event's other parameters, if its records have one.
+fn notice_url(stream: &Stream) -> Option<FieldPath> {
+    let fields = ["price", "auction", "campaign"].into_iter();
+    let declared = fields.flat_map(|name| stream.ledger_fields(name)).find_map(|field| {
+        let FieldSource::Path(path) = &field.source else { return None };
+        path.parameter.is_some().then(|| path.clone())
+    });
+    declared.or_else(|| first_variable(stream, &URL_VARIABLES))
+}
+
+/// The first of these variables that the stream's access log has.
+fn first_variable(stream: &Stream, variables: &[&str]) -> Option<FieldPath> {
+    let log = stream.log_format.as_ref()?;
+    variables.iter().find(|variable| log.slot_of(variable).is_some()).map(|name| member(name))
+}
+
+pub(super) fn member(name: &str) -> FieldPath {
+    FieldPath { text: name.into(), steps: vec![Step::Member(name.into())], parameter: None }
+}
