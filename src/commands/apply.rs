@@ -1,25 +1,30 @@
-//! `bidtally apply`: sends a catalog of accounts and campaigns to the API.
+//! `bidtally apply`: sends a catalog of accounts and campaigns to the API, and prints what changed.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use bidtally_client::http::Call;
+use anyhow::{Context, Result, anyhow, bail};
+use bidtally_client::http::{Call, Reply};
+use bidtally_ledger::{ChangedSetting, Difference, DifferenceKind, EventCounts};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
-use super::Usage;
-use super::catalog::load_catalog;
+use super::catalog::{CatalogFile, load_catalog};
 use super::inputs::counted;
-use super::remote::{Remote, json_of};
+use super::remote::{Remote, json_of, printable, refusal};
+use super::{Usage, print};
 
-/// Small, since bidders wait while the ledger works through a chunk.
-const CHUNK_BYTES: usize = 16 << 10;
 /// A server says 503 while it recovers, and while it books many events that waited.
 const BUSY_RETRIES_MAX: u32 = 30;
 const BUSY_PAUSE: Duration = Duration::from_secs(1);
+/// A cluster takes a large catalog in many calls, each of which waits for a save.
+const REPLY_WAIT_MAX: Duration = Duration::from_secs(600);
+const UNSURE: &str = "the catalog may have been applied, and is safe to apply again";
 
 /// Send a catalog of accounts and campaigns to the API
 #[derive(clap::Args)]
@@ -28,45 +33,78 @@ pub struct Args {
     #[arg(value_name = "FILE")]
     catalog: PathBuf,
 
+    /// Reset the settings that an entry leaves out to their defaults
+    #[arg(long)]
+    replace: bool,
+
+    /// Print the difference, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
     #[command(flatten)]
     remote: Remote,
 }
 
-/// Sends nothing unless the whole file is sound.
+/// The part of the server's reply that is printed.
+#[derive(Deserialize)]
+struct Applied {
+    changes: Vec<Difference>,
+    events: EventCounts,
+}
+
 pub fn run(args: Args) -> Result<()> {
     let file = load_catalog(&args.catalog)?;
-    let catalog = serde_json::to_value(&file.catalog)?;
-    let mut overview = send(args.remote.call("GET", "ledger"))?;
-    for (account, place) in &file.outside_accounts {
+    json_of(&send(args.remote.call("GET", "ledger"))?)?;
+    for (account, edit) in file.outside_accounts() {
         let path = format!("accounts/{}", utf8_percent_encode(account, NON_ALPHANUMERIC));
         if args.remote.call("GET", &path).send()?.status == 404 {
             let cause = "is neither in this file nor on the server";
-            bail!(Usage(format!("{place}: the account `{account}` {cause}")));
+            bail!(Usage(format!("{}: the account `{account}` {cause}", file.place_of(&edit))));
         }
     }
-
-    let mut sent = Vec::new();
-    // Accounts go first, since campaigns name them.
-    for (group, noun) in [("accounts", "account"), ("campaigns", "campaign")] {
-        let entries = catalog[group].as_object().cloned().unwrap_or_default();
-        sent.push(counted(entries.len() as u64, noun));
-        for chunk in chunks(entries) {
-            let call =
-                args.remote.call("POST", "catalog").body(json!({ group: chunk }).to_string());
-            let partly = "the catalog may be partly applied, and is safe to apply again";
-            overview = send(call).context(partly)?;
+    let Applied { changes, events } = post(&args, &file)?;
+    print(|out| {
+        changes.iter().try_for_each(|change| describe(change, out))?;
+        if changes.is_empty() {
+            writeln!(out, "no difference")?;
         }
-    }
-    let mut report = format!("applied {}", sent.join(" and "));
-    if let Some(waiting @ 1..) = overview["events"]["waiting"].as_u64() {
-        report += &format!("\nstill waiting: {}; see GET /v1/ledger", counted(waiting, "event"));
-    }
-    // The work is done, whether or not anyone reads this.
-    let _ = writeln!(io::stdout(), "{report}");
-    Ok(())
+        if args.dry_run {
+            return Ok(());
+        }
+        let accounts = counted(file.catalog.accounts.len() as u64, "account");
+        let campaigns = counted(file.catalog.campaigns.len() as u64, "campaign");
+        writeln!(out, "applied {accounts} and {campaigns}")?;
+        if events.waiting > 0 {
+            let waiting = counted(events.waiting, "event");
+            writeln!(out, "still waiting: {waiting}; see GET /v1/ledger")?;
+        }
+        Ok(())
+    })
 }
 
-fn send(call: Call) -> Result<Value> {
+/// Only one request can apply whole or not at all, so the catalog is compressed to fit in one.
+fn post(args: &Args, file: &CatalogFile) -> Result<Applied> {
+    let mut packer = BufWriter::new(GzEncoder::new(Vec::new(), Compression::default()));
+    serde_json::to_writer(&mut packer, &file.catalog)?;
+    let body = packer.into_inner().map_err(io::Error::from)?.finish()?;
+    let path = format!("catalog?replace={}&dry_run={}", args.replace, args.dry_run);
+    let call = args.remote.call("POST", &path).header("content-encoding", "gzip");
+    let unsure = if args.dry_run { "nothing was changed" } else { UNSURE };
+    let reply = send(call.body(body).timeout(REPLY_WAIT_MAX)).context(unsure)?;
+    let located = || file.locate(reply.json().ok()?["error"].as_str()?);
+    match reply.status {
+        200 => serde_json::from_slice(&reply.body).context("cannot read the API's reply"),
+        400 => Err(located().map_or_else(|| refusal(&reply), |fault| Usage(fault).into())),
+        409 => Err(located().map_or_else(|| refusal(&reply), |conflict| anyhow!(conflict))),
+        413 => {
+            Err(refusal(&reply).context("the catalog is too large: split it, or raise the limit"))
+        }
+        500.. => Err(refusal(&reply).context(unsure)),
+        _ => Err(refusal(&reply)),
+    }
+}
+
+fn send(call: Call) -> Result<Reply> {
     let mut reply = call.send()?;
     for _ in 0..BUSY_RETRIES_MAX {
         if reply.status != 503 {
@@ -75,21 +113,32 @@ fn send(call: Call) -> Result<Value> {
         thread::sleep(BUSY_PAUSE);
         reply = call.send()?;
     }
-    json_of(&reply)
+    Ok(reply)
 }
 
-fn chunks(entries: Map<String, Value>) -> Vec<Map<String, Value>> {
-    let (mut chunks, mut room) = (Vec::<Map<_, _>>::new(), 0);
-    for (id, settings) in entries {
-        let bytes = id.len() + settings.to_string().len();
-        match chunks.last_mut().filter(|_| bytes <= room) {
-            Some(chunk) => drop(chunk.insert(id, settings)),
-            None => {
-                chunks.push(Map::from_iter([(id, settings)]));
-                room = CHUNK_BYTES;
-            }
+fn describe(change: &Difference, out: &mut dyn Write) -> io::Result<()> {
+    let (sign, id) = (if change.is_new { '+' } else { '~' }, printable(&change.id));
+    match change.kind {
+        DifferenceKind::Account => writeln!(out, "{sign} account {id}")?,
+        DifferenceKind::Campaign => writeln!(out, "{sign} campaign {id}")?,
+        DifferenceKind::Deposit => {
+            let account = printable(change.account.as_deref().unwrap_or_default());
+            let amount = change.amount.unwrap_or_default();
+            writeln!(out, "{sign} deposit {id} of {amount} to {account}")?;
         }
-        room = room.saturating_sub(bytes);
     }
-    chunks
+    for ChangedSetting { name, from, to } in &change.settings {
+        let before = if change.is_new { String::new() } else { format!("{} -> ", spell(from)) };
+        writeln!(out, "    {}", printable(&format!("{name}: {before}{}", spell(to))))?;
+    }
+    Ok(())
+}
+
+fn spell(value: &Value) -> String {
+    match value {
+        Value::Null => "none".into(),
+        Value::Array(items) if items.is_empty() => "none".into(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
 }

@@ -30,12 +30,8 @@ pub fn load_backfill(
     if config.plan.ledger.is_none() {
         bail!(Usage("--catalog is for a ledger, and the config has no `[ledger]`".into()));
     }
-    let file = load_catalog(path)?;
-    if let Some((account, place)) = file.outside_accounts.first_key_value() {
-        bail!(Usage(format!("{place}: the account `{account}` is not in this file")));
-    }
     let keeps_events = publishes && config.sinks.iter().any(|sink| sink.events);
-    let (catalog, price_keys) = (file.catalog.changes(), config.price_keys.clone());
+    let (catalog, price_keys) = (load_catalog(path)?.changes()?, config.price_keys.clone());
     Ok(Backfill { catalog, price_keys, keeps_events })
 }
 

@@ -176,9 +176,15 @@ fn a_bad_request_names_its_cause_and_changes_nothing() {
         ("GET accounts?limit=0", "", 400, "`limit`"),
         ("GET campaigns?limit=few", "", 400, "limit"),
         ("GET campaigns?afer=c1", "", 400, "afer"),
+        ("GET campaigns/c1/disputes?after=a1", "", 400, "`after`"),
+        ("GET campaigns/c1/disputes?limit=0", "", 400, "`limit`"),
+        ("GET campaigns/nobody/disputes", "", 404, "unknown campaign `nobody`"),
+        ("POST campaigns/c1/reversals", r#"{"id": "1", "type": "bid"}"#, 400, "`type` must be"),
+        ("POST campaigns/c1/settlements", r#"{"id": "1", "auction": "a"}"#, 400, "`price`"),
+        ("DELETE ledger/waiting", "", 400, "`campaign`"),
         ("GET accounts/acme/more", "", 404, "no such route"),
         ("GET decide", "", 405, "only POST"),
-        ("DELETE campaigns/c1", "", 405, "GET, HEAD, PUT"),
+        ("DELETE campaigns/c1", "", 405, "GET, HEAD, PUT, PATCH"),
     ] {
         let (method, path) = request.split_once(' ').unwrap();
         for protocol in PROTOCOLS {
@@ -214,6 +220,8 @@ fn each_route_needs_its_scope() {
     for (needed, method, path, body) in [
         ("admin", "PUT", "accounts/acme", json!({})),
         ("admin", "PUT", "campaigns/c1", json!({ "account": "acme" })),
+        ("admin", "PATCH", "accounts/acme", json!({})),
+        ("admin", "PATCH", "campaigns/c1", json!({})),
         ("admin", "POST", "catalog", json!({})),
         ("admin", "POST", "accounts/acme/deposits", json!({ "id": "2", "amount": "1" })),
         ("admin", "POST", "accounts/acme/adjustments", credit),
@@ -225,6 +233,7 @@ fn each_route_needs_its_scope() {
         ("read", "GET", "accounts/acme/statement", json!({})),
         ("read", "GET", "campaigns", json!({})),
         ("read", "GET", "campaigns/c1", json!({})),
+        ("read", "GET", "campaigns/c1/disputes", json!({})),
     ] {
         let call = server.ask(method, path, body);
         call.fails(401, "needs a token");

@@ -9,8 +9,13 @@ use crate::server::*;
 use crate::support::{Finished, Folder, finish};
 
 fn apply(folder: &Folder, server: &Server, catalog: impl AsRef<[u8]>) -> Finished {
-    folder.write("catalog.toml", catalog);
-    finish(folder.command("apply catalog.toml").env("BIDTALLY_API", &server.api), b"")
+    apply_with("", folder, server, catalog)
+}
+
+fn apply_with(flags: &str, folder: &Folder, server: &Server, text: impl AsRef<[u8]>) -> Finished {
+    folder.write("catalog.toml", text);
+    let mut command = folder.command(format!("apply catalog.toml {flags}").trim_end());
+    finish(command.env("BIDTALLY_API", &server.api), b"")
 }
 
 #[test]
@@ -20,27 +25,59 @@ fn applying_the_example_again_in_any_encoding_changes_nothing() {
     server.book([impression("a1", "1000"), event("bid", "a1", json!({ "campaign": "c9" }))]);
     let windows = format!("\u{feff}{}", CATALOG.replace('\n', "\r\n"));
     let wide: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    apply(&folder, &server, CATALOG).exits(0);
     for catalog in [CATALOG.as_bytes(), windows.as_bytes(), &wide] {
         let report = apply(&folder, &server, catalog).exits(0).stdout;
-        assert!(report.starts_with("applied 1 account and 2 campaigns\nstill waiting: 1 event"));
+        let start = "no difference\napplied 1 account and 2 campaigns\nstill waiting: 1 event";
+        assert!(report.starts_with(start), "{report}");
         assert_has(&server.get("accounts/acme"), json!({ "prepaid": true, "balance": "498.8" }));
         assert_eq!(server.get("campaigns/c1")["budget"]["lifetime"], "2500");
     }
 }
 
 #[test]
-fn a_large_catalog_is_sent_in_chunks_and_may_name_the_servers_accounts() {
-    let folder = folder_for(LEDGER, "max_body = '32KiB'");
+fn apply_prints_the_difference_and_resets_the_rest_only_when_asked() {
+    let folder = folder_for(LEDGER, "");
+    let server = Server::start(&folder);
+    apply(&folder, &server, CATALOG).exits(0).says("+ campaign c2\n    account: acme\n");
+    let top_up = "[accounts.acme]\ndeposits = [{ id = 'invoice-8', amount = 20 }]\n\
+        [campaigns.c2]\nbudget.daily = 150";
+    let run = |flags| apply_with(flags, &folder, &server, top_up).exits(0).stdout;
+    let difference =
+        "+ deposit invoice-8 of 20 to acme\n~ campaign c2\n    budget.daily: 100 -> 150\n";
+    assert_eq!(run("--dry-run"), difference);
+    assert_eq!(run(""), format!("{difference}applied 1 account and 1 campaign\n"));
+    assert_eq!(run("--dry-run"), "no difference\n");
+    assert!(run("--dry-run --replace").contains("    prepaid: true -> false\n"));
+    assert_has(&server.get("accounts/acme"), json!({ "prepaid": true, "balance": "520" }));
+    assert_eq!(server.get("campaigns/c2")["budget"], json!({ "hourly": "20", "daily": "150" }));
+    assert!(run("--replace").contains("    budget.hourly: 20 -> none\n"));
+    assert_eq!(server.get("campaigns/c2")["budget"], json!({ "daily": "150" }));
+
+    let reused = "[accounts.acme]\ndeposits = [\n{ id = 'new', amount = 1 },\n\
+        { id = 'invoice-8', amount = 21 }]";
+    apply(&folder, &server, reused).exits(1).says("catalog.toml:4: ").says("a deposit of 20");
+    assert_eq!(server.get("accounts/acme")["balance"], "520");
+}
+
+#[test]
+fn a_catalog_beyond_max_body_applies_whole_and_may_name_the_servers_accounts() {
+    let folder = folder_for(LEDGER, "max_body = '32KiB'\nmax_inflated = '256KiB'");
     let server = Server::with_campaign(&folder, json!({}));
     let campaign =
         |id| format!("[campaigns.n{id}]\naccount = 'acme'\nend = 2099-01-01T00:00:00Z\n");
-    apply(&folder, &server, String::from_iter((0..2000).map(campaign))).exits(0);
+    let catalog = |count| String::from_iter((0..count).map(campaign));
+    apply(&folder, &server, catalog(5000)).exits(1).says("too large").says("max_inflated");
+    let faulty = catalog(2000) + "[campaigns.z]\npaused = true";
+    apply(&folder, &server, faulty).exits(2).says(":6001: a new campaign needs `account`");
+    assert_eq!(server.get("ledger")["campaigns"], 1);
+    apply(&folder, &server, catalog(2000)).exits(0);
     assert_eq!(server.get("ledger")["campaigns"], 2001);
     assert_eq!(server.get("campaigns/n1999")["end"], "2099-01-01T00:00:00Z");
 }
 
 #[test]
-fn a_fault_anywhere_in_a_catalog_is_shown_at_its_line_and_nothing_is_sent() {
+fn a_fault_anywhere_in_a_catalog_is_shown_at_its_line_and_nothing_changes() {
     let folder = folder_for(LEDGER, "");
     let server = Server::start(&folder);
     let twice = "deposits = [\n{ id = 'a', amount = '1' },\n{ id = 'a', amount = '2' }]";

@@ -15,6 +15,7 @@ mod ledger_answers;
 mod ledger_api;
 mod ledger_commands;
 mod ledger_fields;
+mod ledger_edits;
 mod ledger_kills;
 mod ledger_notices;
 mod ledger_public;

@@ -68,9 +68,12 @@ fn fill(server: &Server) {
         impression(1, "2.5"),
         event("click", 1, json!({ "country": "NZ" })),
         event("impression", 2, json!({ "campaign": "unknown", "price": "1" })),
+        event("click", "a1", json!({})),
+        impression("a2", "2500000"),
+        event("click", 2, json!({ "campaign": "c9" })),
         json!({ "type": "click" }),
     ];
-    assert_eq!(counts(&server.post("events", lines(events)).token(ADMIN).gives(200)), [3, 0, 1]);
+    assert_eq!(counts(&server.post("events", lines(events)).token(ADMIN).gives(200)), [6, 0, 1]);
     ask("POST", "flush", json!({}));
 }
 
@@ -129,9 +132,12 @@ fn each_operation_is_on_its_servers_and_needs_the_scope_that_it_names() {
         assert!(ids.insert(id) && !path.starts_with("/v1/cluster"), "{id}");
         let mut path = path.clone();
         for parameter in operation["parameters"].as_array().into_iter().flatten() {
+            let name = parameter["name"].as_str().unwrap();
+            let example = || parameter["schema"]["examples"][0].as_str().unwrap();
             if parameter["in"] == "path" {
-                let name = format!("{{{}}}", parameter["name"].as_str().unwrap());
-                path = path.replace(&name, parameter["schema"]["examples"][0].as_str().unwrap());
+                path = path.replace(&format!("{{{name}}}"), example());
+            } else if parameter["required"] == true {
+                path += &format!("?{name}={}", example());
             }
         }
         if path.starts_with("/v1/streams/") && !path.ends_with("/rejects") {
@@ -142,7 +148,8 @@ fn each_operation_is_on_its_servers_and_needs_the_scope_that_it_names() {
         let needed = operation["security"][0]["bearer"][0].as_str();
         for origin in origins(&server, &document, operation) {
             let call = Call::new(&method, format!("{origin}{path}")).body(body.clone());
-            let call = call.timeout(PATIENCE);
+            // An example replaces all that `fill` has set.
+            let call = call.timeout(PATIENCE).header("if-match", "*");
             assert_eq!(
                 call.send().unwrap().status,
                 if needed.is_some() { 401 } else { 200 },

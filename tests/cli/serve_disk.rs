@@ -40,15 +40,21 @@ mod with_a_file_size_limit {
         server.api("PUT", "/v1/accounts/acme").body("{}").gives(200);
         // Its log has this much room already, and cannot have more.
         limit_files(&server, Some(4200 << 10));
-        let campaigns = (0..2000).map(|id| format!(r#""{id:0200}": {{"account": "acme"}}"#));
-        let catalog =
-            format!(r#"{{"campaigns": {{{}}}}}"#, campaigns.collect::<Vec<_>>().join(","));
-        let apply = server.api("POST", "/v1/catalog").body(catalog);
-        crate::server::wait_until("the log cannot grow", || !apply.send().unwrap().is_success());
+        // A catalog that changes nothing is not logged, so each has another budget.
+        let mut daily = 0;
+        let mut apply = || {
+            daily += 1;
+            let settings = format!(r#"{{"account": "acme", "budget": {{"daily": {daily}}}}}"#);
+            let campaigns =
+                Vec::from_iter((0..2000).map(|id| format!(r#""{id:0200}": {settings}"#)));
+            let catalog = format!(r#"{{"campaigns": {{{}}}}}"#, campaigns.join(","));
+            server.api("POST", "/v1/catalog").body(catalog).send().unwrap().is_success()
+        };
+        crate::server::wait_until("the log cannot grow", || !apply());
         server.api("GET", "/v1/accounts/acme").fails(503, "disk is full");
         server.api("POST", "/v1/flush").fails(503, "disk is full");
         limit_files(&server, None);
-        crate::server::wait_until("it has room again", || apply.send().unwrap().is_success());
+        crate::server::wait_until("it has room again", apply);
     }
 
     #[test]

@@ -203,20 +203,51 @@ test("a campaign shows its spend, funnel and balance, and no page overflows a ph
     { viewport: { width: 360, height: 700 }, colorScheme: "dark" },
   ));
 
-test("an edit keeps what it does not show, and what someone else changed meanwhile", () =>
+test("an edit keeps what it does not show, and says when someone else saved first", () =>
   open("campaigns?id=edited", async (page) => {
     await press(page, "Edit edited");
     await page.getByLabel("Daily budget").fill(BIG_AMOUNT);
+    await page.getByLabel("Start").fill("");
     await page.getByLabel("Pricing").selectOption("media");
-    await server.ask("PUT", "campaigns/edited", { ...SETTINGS, timezone: "Asia/Tokyo" });
+    const theirs = { timezone: "Asia/Tokyo", budget: { daily: "7" } };
+    await server.ask("PATCH", "campaigns/edited", theirs);
+    await press(page, "Save");
+    await alerted(page, /saved this campaign first.*Daily budget is now 7\..*Asia\/Tokyo/s);
+    assert.equal((await settingsOf("edited")).budget.daily, "7");
+    assert.equal(await page.getByLabel("Daily budget").inputValue(), BIG_AMOUNT);
+    assert.equal(await page.getByLabel("Time zone").inputValue(), "Asia/Tokyo");
     await press(page, "Save");
     await page.getByText("123,456,789.123456789").waitFor();
     const changed = {
       timezone: "Asia/Tokyo",
+      start: undefined,
       pricing: { model: "media" },
       budget: { daily: BIG_AMOUNT, lifetime: "8" },
     };
     assert.deepEqual(await settingsOf("edited"), { ...SETTINGS, ...changed });
+  }));
+
+test("a save whose reply is lost can be repeated, and sets the app and the limits on media", () =>
+  open("campaigns?id=edited", async (page) => {
+    await press(page, "Edit edited");
+    await page.getByLabel("Pricing").selectOption("cpi");
+    await page.getByLabel("Rate").fill("2");
+    await page.getByLabel("Media cost").selectOption("true");
+    await page.getByLabel("App that is installed").fill(MARKUP);
+    await page.getByLabel("Dispute a CPM above").fill("40");
+    const loseReply = (route) =>
+      route.request().method() === "PATCH"
+        ? route.fetch().then(() => route.abort())
+        : route.fallback();
+    await page.route("**/campaigns/edited", loseReply);
+    await press(page, "Save");
+    await alerted(page, "did not answer");
+    await page.unroute("**/campaigns/edited", loseReply);
+    await press(page, "Save");
+    await closed(page);
+    await page.getByText(`install of ${MARKUP}`).waitFor();
+    const { app, max_cpm, unlimited_media_cost } = await server.ask("GET", "campaigns/edited");
+    assert.deepEqual([app, max_cpm, unlimited_media_cost], [MARKUP, "40", true]);
   }));
 
 test("accounts and campaigns are made, never over another, and a lost deposit counts once", () =>

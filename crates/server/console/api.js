@@ -38,9 +38,10 @@ export function step(id) {
 /**
  * Paths are relative, so that the console also works under a proxy's prefix.
  * @param {string} method @param {string} path @param {unknown} [body]
+ * @param {Record<string, string>} [conditions] Headers such as `If-Match`.
  */
-export async function call(method, path, body) {
-  const headers = new Headers();
+export async function call(method, path, body, conditions) {
+  const headers = new Headers(conditions);
   const token = sessionStorage.getItem(TOKEN_KEY);
   if (token) headers.set("Authorization", `Bearer ${token}`);
   if (body !== undefined) headers.set("Content-Type", "application/json");
@@ -62,4 +63,15 @@ export async function call(method, path, body) {
 export async function get(path, query) {
   const response = await call("GET", query ? `${path}?${new URLSearchParams(query)}` : path);
   return response.json();
+}
+
+/** Makes an account or a campaign, and never replaces one. @param {string} path @param {unknown} settings */
+export async function create(path, settings) {
+  try {
+    await call("PUT", path, settings, { "If-None-Match": "*" });
+  } catch (error) {
+    // Another account's campaign gives a 409, but so does a ledger that is full.
+    const isInUse = hasStatus(error, 409, 412) && (await get(path).catch(() => null));
+    throw isInUse ? new Error("That id is already in use.") : error;
+  }
 }

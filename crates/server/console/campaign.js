@@ -1,10 +1,11 @@
 // One campaign: spend against its budgets and plan, its funnel, reach, balance and days.
 
+import { deposit } from "./accounts.js";
 import { get, step } from "./api.js";
 import { campaignButtons, statusBadge } from "./campaigns.js";
+import { disputesCard } from "./disputes.js";
 import { bar, button, card, el, note, table, tile, update } from "./dom.js";
 import { NONE, exact, money, percent } from "./format.js";
-import { deposit } from "./forms.js";
 
 const DAYS_MAX = 31;
 const STAGES = /** @type {const} */ ([
@@ -32,6 +33,12 @@ export function campaignPage(query, reload) {
       const campaign = await get(`campaigns/${step(id)}`);
       /** @type {Account} */
       const account = await get(`accounts/${step(campaign.account)}`);
+      const disputes = await disputesCard(
+        campaign,
+        account.currency,
+        query.get("disputes"),
+        reload,
+      );
       update(state, statusBadge(campaign));
       update(
         actions,
@@ -42,6 +49,7 @@ export function campaignPage(query, reload) {
         body,
         el("div", { class: "tiles" }, ...headlines(campaign, account)),
         el("div", { class: "columns" }, budgets(campaign), funnel(campaign.totals)),
+        el("div", {}, disputes),
         days(campaign),
       );
     },
@@ -49,11 +57,12 @@ export function campaignPage(query, reload) {
 }
 
 /** @param {Campaign} campaign @param {Account} account */
-function headlines({ totals, held }, { id, currency, balance, prepaid }) {
+function headlines({ totals, held, expected = "0" }, { id, currency, balance, prepaid }) {
   const frequency = totals.uniques ? (totals.impressions / totals.uniques).toFixed(1) : NONE;
   return [
     tile(`Spend, ${currency}`, money(totals.spend), `media cost ${money(totals.media_cost)}`),
     tile(`Held for bids, ${currency}`, money(held), `overspend ${money(totals.overspend)}`),
+    tile(`Expected, ${currency}`, money(expected), "of late outcomes and prices"),
     tile("Reach, in devices", exact(totals.uniques), `${frequency} impressions each`),
     tile(`Balance, ${currency}`, money(balance), `${id}, ${prepaid ? "prepaid" : "on credit"}`),
   ];
@@ -73,7 +82,9 @@ function today(timeZone) {
 }
 
 /** @param {Campaign} campaign */
-function budgets({ budget, planned, totals, days = {}, timezone, pass_rate, caps = [] }) {
+function budgets(campaign) {
+  const { budget, planned, totals, days = {}, timezone, pass_rate, caps = [] } = campaign;
+  const { app, max_cpm, unlimited_media_cost } = campaign;
   const spentToday = days[today(timezone)]?.spend ?? "0";
   /** @param {string} label @param {Money} spent @param {Money | undefined} limit */
   const gauge = (label, spent, limit) => {
@@ -99,6 +110,9 @@ function budgets({ budget, planned, totals, days = {}, timezone, pass_rate, caps
         : "It is not paced, and spends as fast as it can.",
     ),
     budget.hourly && note(`It spends at most ${money(budget.hourly)} an hour.`),
+    unlimited_media_cost && note("Its media may cost more than its budgets and the balance."),
+    max_cpm && note(`A CPM above ${money(max_cpm)} is disputed.`),
+    app && note(`The account pays once for a device's install of ${app}.`),
     ...caps.map((cap) =>
       note(`A device gets at most ${cap.impressions} impressions per ${cap.per}.`),
     ),

@@ -1,9 +1,10 @@
 // The lists of campaigns and accounts, a page at a time.
 
+import { deposit, newAccount } from "./accounts.js";
 import { get, hasStatus } from "./api.js";
 import { address, badge, bar, button, card, el, note, problem, table, update } from "./dom.js";
 import { NONE, exact, money } from "./format.js";
-import { deposit, editCampaign, newAccount, togglePause } from "./forms.js";
+import { editCampaign, newCampaign, togglePause } from "./settings.js";
 
 const PAGE_SIZE = "50";
 
@@ -77,7 +78,7 @@ export function campaignsPage(query, reload) {
       update(
         actions,
         button("New account", "", () => newAccount(reload)),
-        button("New campaign", "", () => editCampaign(null, reload)),
+        button("New campaign", "", () => newCampaign(reload)),
       );
       const awaited = Object.keys({ ...ledger.waiting.campaigns, ...ledger.waiting.currencies })
         .slice(0, 10)
@@ -129,7 +130,12 @@ function campaignTable(campaigns, reload) {
       el("a", { href: address("campaigns", { id: campaign.id }) }, campaign.id),
       note(campaign.account),
     ),
-    statusBadge(campaign),
+    el(
+      "div",
+      {},
+      statusBadge(campaign),
+      campaign.totals.disputed > 0 && note(`${exact(campaign.totals.disputed)} disputed`),
+    ),
     money(campaign.totals.spend),
     budgetCell(campaign),
     ...[campaign.totals.impressions, campaign.totals.clicks, campaign.totals.uniques].map(exact),
@@ -146,10 +152,12 @@ function accountTable(accounts, reload) {
   const rows = accounts.map((account) => [
     account.id,
     account.prepaid ? "prepaid" : "on credit",
-    ...[account.balance, account.deposits, account.spend].map(money),
+    ...[account.balance, account.deposits, account.spend, account.expected ?? "0"].map(money),
     button("Deposit", `to ${account.id}`, () => deposit(account, reload)),
   ]);
-  const numbers = ["Balance", "Deposits", "Spend", "Change"].map((number) => ({ number }));
+  const numbers = ["Balance", "Deposits", "Spend", "Expected", "Change"].map((number) => ({
+    number,
+  }));
   return table(
     "Accounts",
     ["Account", "Terms", ...numbers],

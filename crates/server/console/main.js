@@ -5,7 +5,7 @@ import { campaignPage } from "./campaign.js";
 import { campaignsPage } from "./campaigns.js";
 import { el, field, note, update } from "./dom.js";
 import { messageOf } from "./format.js";
-import { ask } from "./forms.js";
+import { ask } from "./dialog.js";
 import { record } from "./history.js";
 import { overviewPage } from "./overview.js";
 import { rejectsPage } from "./rejects.js";

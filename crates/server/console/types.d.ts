@@ -119,6 +119,7 @@ interface Account {
   balance: Money;
   deposits: Money;
   spend: Money;
+  expected?: Money;
 }
 
 interface Settings {
@@ -132,12 +133,16 @@ interface Settings {
   budget: Record<string, Money | undefined>;
   caps?: { impressions: number; per: string }[];
   attribution?: string;
+  app?: string;
+  max_cpm?: Money;
+  unlimited_media_cost?: boolean;
 }
 
 interface Campaign extends Settings {
   id: string;
   status: string;
   held: Money;
+  expected?: Money;
   pass_rate: number;
   planned?: Money;
   totals: Totals;
@@ -151,8 +156,17 @@ interface Totals {
   clicks: number;
   conversions: number;
   actions: number;
+  disputed: number;
   uniques: number;
   media_cost: Money;
   spend: Money;
   overspend: Money;
+}
+
+interface Dispute {
+  auction: string;
+  exchange?: string;
+  time: string;
+  price: Money;
+  bid?: Money;
 }

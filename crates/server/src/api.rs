@@ -167,13 +167,14 @@ impl Api {
             return Err(no_ledger());
         }
         let mut claim = Claim::new(&peer.prepaid, &budget.bodies);
-        let body = self.read(head, body, &mut claim, route.body_bytes_max(), peer).await?;
+        let mut body = self.read(head, body, &mut claim, route.body_bytes_max(), peer).await?;
+        if route == Route::Catalog {
+            body = ledger::inflated(body, engine.plan().limits.max_inflated).await?;
+        }
         let response = match shards {
             // Boxed, so that a lone node's requests do not carry its size.
-            Some(shards) => Box::pin(shards.answer(route, &head.uri, body)).await,
-            None => {
-                ledger::answer(engine.ledger().ok_or_else(no_ledger)?, route, &head.uri, body).await
-            }
+            Some(shards) => Box::pin(shards.answer(route, head, body)).await,
+            None => ledger::answer(engine.ledger().ok_or_else(no_ledger)?, route, head, body).await,
         };
         Ok(response?.map(Body::from))
     }

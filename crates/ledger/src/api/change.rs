@@ -1,12 +1,9 @@
 //! Everything but events and holds that changes the books.
 
-use std::collections::BTreeMap;
-
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::entries::{Adjustment, Deposit, Reversal, Settlement};
-use super::settings::{AccountSettings, CAPS_MAX, CampaignSettings, Cap, check_id};
+use super::settings::{AccountSettings, CampaignSettings, check_id};
 
 /// One step of the ledger's log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,12 +75,15 @@ pub enum Refused {
     /// It makes no sense.
     #[error("{0}")]
     Invalid(String),
-    /// The account that it is addressed to does not exist.
+    /// The account or campaign that it is addressed to does not exist.
     #[error("{0}")]
     NotFound(String),
     /// It contradicts what the books hold.
     #[error("{0}")]
     Conflict(String),
+    /// The settings are not those that its sender saw.
+    #[error("{0}")]
+    Stale(String),
 }
 
 impl Refused {
@@ -92,6 +92,16 @@ impl Refused {
         Self::Conflict(format!(
             "campaign {campaign:?} belongs to account {owner:?}, and to no other"
         ))
+    }
+
+    /// The same refusal, with the place of its cause in front.
+    pub fn at(mut self, place: &str) -> Refused {
+        let (Self::Invalid(cause)
+        | Self::NotFound(cause)
+        | Self::Conflict(cause)
+        | Self::Stale(cause)) = &mut self;
+        *cause = format!("{place}: {cause}");
+        self
     }
 }
 
@@ -112,44 +122,5 @@ impl Change {
             Self::DropWaiting { campaign } => check_id("campaign", campaign),
             Self::ForgetDevice { .. } | Self::Resume | Self::Tick => Ok(()),
         }
-    }
-}
-
-/// Accounts and campaigns, as a file lists them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Catalog {
-    /// By id.
-    pub accounts: BTreeMap<String, CatalogAccount>,
-    /// By id.
-    pub campaigns: BTreeMap<String, CampaignSettings>,
-}
-
-/// An account's settings and deposits.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct CatalogAccount {
-    /// Whether its campaigns stop when the deposits are spent.
-    pub prepaid: bool,
-    /// Over all of its campaigns.
-    #[schemars(length(max = "CAPS_MAX"))]
-    pub caps: Vec<Cap>,
-    /// Each counts once, however often the catalog is applied.
-    pub deposits: Vec<Deposit>,
-}
-
-impl Catalog {
-    /// Each account and its deposits, and then the campaigns.
-    pub fn changes(self) -> Vec<Change> {
-        let mut changes = Vec::new();
-        for (id, CatalogAccount { prepaid, caps, deposits }) in self.accounts {
-            let settings = AccountSettings { prepaid, caps };
-            changes.push(Change::Account { id: id.clone(), settings });
-            let deposit = |deposit| Change::Deposit { account: id.clone(), deposit };
-            changes.extend(deposits.into_iter().map(deposit));
-        }
-        let campaigns = self.campaigns.into_iter();
-        changes.extend(campaigns.map(|(id, settings)| Change::Campaign { id, settings }));
-        changes
     }
 }

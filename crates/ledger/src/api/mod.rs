@@ -1,16 +1,25 @@
 //! What callers send to the books, and what they get back.
 
+mod catalog;
 mod change;
+mod difference;
+mod edit;
 mod entries;
 mod id;
+mod patch;
 mod question;
 mod schemas;
 mod settings;
 mod values;
 mod views;
 
-pub use change::{Catalog, CatalogAccount, Change, Refused};
+pub use catalog::{Catalog, CatalogAccount};
+pub use change::{Change, Refused};
+pub(crate) use difference::changed_settings;
+pub use difference::{ChangedSetting, Difference, DifferenceKind};
+pub use edit::{Condition, Edit, Edits, Manner, RefusedEdit, etag};
 pub use entries::{Adjustment, Deposit, Reversal, Settlement};
+pub use patch::{AccountPatch, CampaignPatch};
 pub use question::{Answer, Candidate, Decision, Question, Reason, Stage};
 pub use schemas::DateSchema;
 pub use settings::{

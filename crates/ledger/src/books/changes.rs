@@ -15,7 +15,7 @@ use crate::state::head::StoredSettings;
 use crate::{AccountSettings, CampaignSettings, Change, Refused};
 
 /// Of accounts, and of campaigns. Each lives in memory.
-const CATALOG_MAX: u32 = 1_000_000;
+pub(super) const CATALOG_MAX: u32 = 1_000_000;
 
 impl Books {
     /// Whether [`change`](Self::change) would take it.
@@ -27,7 +27,6 @@ impl Books {
     }
 
     fn check_names(&self, change: &Change) -> Result<(), Refused> {
-        let full = |what| Refused::Conflict(format!("the ledger has {CATALOG_MAX} {what} already"));
         match change {
             Change::Account { id, .. } => match self.accounts.find(id) {
                 None if self.accounts.len() >= CATALOG_MAX => Err(full("accounts")),
@@ -36,10 +35,7 @@ impl Books {
             Change::Campaign { id, settings } => match self.campaigns.find(id) {
                 Some(campaign) => self.check_owner(campaign, &settings.account),
                 None if self.campaigns.len() >= CATALOG_MAX => Err(full("campaigns")),
-                None => match self.account_number(&settings.account) {
-                    Ok(_) => Ok(()),
-                    Err(unknown) => Err(Refused::Invalid(format!("{unknown}: create it first"))),
-                },
+                None => self.check_new_owner(&settings.account),
             },
             Change::Deposit { account, .. } => self.account_number(account).map(drop),
             Change::Adjustment { account, adjustment } => {
@@ -65,6 +61,12 @@ impl Books {
     pub(super) fn campaign_number(&self, id: &str) -> Result<u32, Refused> {
         let unknown = || Refused::Invalid(format!("there is no campaign {:?}", clip(id)));
         self.campaigns.find(id).ok_or_else(unknown)
+    }
+
+    /// Whether a new campaign can be given to this account.
+    pub(super) fn check_new_owner(&self, account: &str) -> Result<(), Refused> {
+        let found = self.account_number(account).map(drop);
+        found.map_err(|unknown| Refused::Invalid(format!("{unknown}: create it first")))
     }
 
     fn check_owner(&self, campaign: u32, account: &str) -> Result<(), Refused> {
@@ -126,6 +128,10 @@ impl Books {
             .save(key, &StoredSettings { id: id.into(), json: serde_json::to_vec(settings)? });
         Ok(())
     }
+}
+
+pub(super) fn full(what: &str) -> Refused {
+    Refused::Conflict(format!("the ledger has {CATALOG_MAX} {what} already"))
 }
 
 pub(super) fn unchecked(refused: Refused) -> io::Error {

@@ -9,6 +9,7 @@ mod attribution;
 mod changes;
 mod claims;
 mod decide;
+mod draft;
 mod entries;
 mod extras;
 mod forgetting;
@@ -40,6 +41,7 @@ use bidtally_expr::Nanos;
 use bidtally_plan::Terms;
 use serde::de::DeserializeOwned;
 
+pub use self::draft::Draft;
 use self::extras::Revision;
 pub use self::extras::{CapCount, DeviceNews, Extras};
 use self::posting::Scratch;

@@ -62,10 +62,7 @@ pub(super) struct Paging {
 
 impl Paging {
     pub fn limit(&self) -> Result<usize, Failure> {
-        match self.limit.unwrap_or(LIMIT_DEFAULT) {
-            limit @ 1..=LIMIT_MAX => Ok(limit),
-            _ => Err(invalid(format!("`limit` is from 1 to {LIMIT_MAX}"))),
-        }
+        checked_limit(self.limit)
     }
 
     pub fn limit_of_accounts(&self) -> Result<usize, Failure> {
@@ -73,6 +70,50 @@ impl Paging {
             Some(_) => Err(invalid("only the list of campaigns takes `account`".into())),
             None => self.limit(),
         }
+    }
+}
+
+/// The query of a list of disputes.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct DisputePaging {
+    /// The `next` of the page before.
+    after: Option<String>,
+    /// By default 100.
+    #[schemars(range(min = 1, max = "LIMIT_MAX"))]
+    limit: Option<usize>,
+}
+
+/// Where a page of disputes starts, and how long it is.
+pub(super) type DisputePage = (Option<u64>, usize);
+
+impl DisputePaging {
+    pub fn page(&self) -> Result<DisputePage, Failure> {
+        let after = self.after.as_deref().filter(|after| !after.is_empty()).map(str::parse);
+        let wrong = |_| invalid("`after` is the `next` of the page before".into());
+        Ok((after.transpose().map_err(wrong)?, checked_limit(self.limit)?))
+    }
+}
+
+fn checked_limit(limit: Option<usize>) -> Result<usize, Failure> {
+    match limit.unwrap_or(LIMIT_DEFAULT) {
+        limit @ 1..=LIMIT_MAX => Ok(limit),
+        _ => Err(invalid(format!("`limit` is from 1 to {LIMIT_MAX}"))),
+    }
+}
+
+/// The query that names some waiting events.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Awaited {
+    /// The id of the campaign that they wait for.
+    #[schemars(length(min = 1), example = "Awaited::example")]
+    pub campaign: String,
+}
+
+impl Awaited {
+    fn example() -> &'static str {
+        "c9"
     }
 }
 

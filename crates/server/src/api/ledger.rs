@@ -1,38 +1,54 @@
 //! The ledger's routes. `decide` is in the bid path, so they have no middleware.
 
+mod edits;
 mod sharded;
 
-use std::collections::HashSet;
-
 use bidtally_engine::{LedgerError, LedgerHandle};
-use bidtally_ledger::{AccountView, CampaignView, Catalog, Change, Refused};
+use bidtally_ledger::{
+    AccountView, CampaignView, Change, Difference, Dispute, Overview, Refused, etag,
+};
 use bytes::Bytes;
-use hyper::{Response, StatusCode, Uri};
+use hyper::header::{ETAG, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Response, StatusCode};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::input::{self, Days, Paging, Period, invalid, json};
+use super::input::{
+    self, Awaited, Days, DisputePage, DisputePaging, Paging, Period, invalid, json,
+};
 use super::route::Route;
 use crate::reply::{self, Failure};
+pub(super) use edits::{CatalogOptions, inflated};
 pub(crate) use sharded::Shards;
 pub(super) use sharded::answer_node;
 
 type Answer = Result<Response<Bytes>, Failure>;
 
-pub(super) async fn answer(ledger: &LedgerHandle, route: Route, uri: &Uri, body: Bytes) -> Answer {
-    let change = |change| ledger.change(vec![change]);
+pub(super) async fn answer(
+    ledger: &LedgerHandle,
+    route: Route,
+    head: &Parts,
+    body: Bytes,
+) -> Answer {
+    let (change, uri) = (|change| ledger.change(vec![change]), &head.uri);
     match route {
         Route::Decide => ok(&ledger.decide(json(&body)?).await?),
         Route::Overview => overview(ledger).await,
-        Route::Catalog => {
-            let changes = aside(move || read_catalog(&body)).await?;
-            ledger.change(without_conflict(ledger, changes).await?).await?;
+        Route::DropWaiting => {
+            let Awaited { campaign } = input::query(uri)?;
+            change(Change::DropWaiting { campaign }).await?;
             overview(ledger).await
+        }
+        Route::Catalog => {
+            let changes = edits::make(ledger, edits::of_catalog(head, body).await?).await?;
+            let ledger = ledger.read(|books, _| books.overview()).await?;
+            ok_aside(Applied { ledger, changes }).await
         }
         Route::Accounts => accounts(ledger, input::query(uri)?).await,
         Route::Account(id) => account(ledger, id).await,
-        Route::PutAccount(id) => {
-            change(Change::Account { id: id.clone(), settings: json(&body)? }).await?;
+        Route::EditAccount(id, manner) => {
+            edits::make(ledger, edits::of_account(&id, manner, head, &body)?).await?;
             account(ledger, id).await
         }
         Route::Deposit(id) => {
@@ -46,9 +62,20 @@ pub(super) async fn answer(ledger: &LedgerHandle, route: Route, uri: &Uri, body:
         Route::Statement(id) => statement(ledger, id, input::query::<Period>(uri)?.days()?).await,
         Route::Campaigns => campaigns(ledger, input::query(uri)?).await,
         Route::Campaign(id) => campaign(ledger, id).await,
-        Route::PutCampaign(id) => {
-            change(Change::Campaign { id: id.clone(), settings: json(&body)? }).await?;
+        Route::EditCampaign(id, manner) => {
+            edits::make(ledger, edits::of_campaign(&id, manner, head, &body)?).await?;
             campaign(ledger, id).await
+        }
+        Route::Reversal(id) => {
+            change(Change::Reversal { campaign: id.clone(), reversal: json(&body)? }).await?;
+            campaign(ledger, id).await
+        }
+        Route::Settlement(id) => {
+            change(Change::Settlement { campaign: id.clone(), settlement: json(&body)? }).await?;
+            campaign(ledger, id).await
+        }
+        Route::Disputes(id) => {
+            disputes(ledger, id, input::query::<DisputePaging>(uri)?.page()?).await
         }
         Route::ForgetDevice(id) => {
             change(Change::ForgetDevice { id }).await?;
@@ -57,55 +84,14 @@ pub(super) async fn answer(ledger: &LedgerHandle, route: Route, uri: &Uri, body:
     }
 }
 
-/// Fails on any fault that shows without the books, so that such a catalog changes nothing.
-fn read_catalog(body: &[u8]) -> Result<Vec<Change>, Failure> {
-    let changes = json::<Catalog>(body)?.changes();
-    let mut deposits = HashSet::new();
-    for change in &changes {
-        change.check().map_err(|refused| match change {
-            Change::Campaign { id, .. } => invalid(format!("campaigns.{id}: {refused}")),
-            Change::Account { id, .. } => invalid(format!("accounts.{id}: {refused}")),
-            Change::Deposit { account, .. } => {
-                invalid(format!("accounts.{account}.deposits: {refused}"))
-            }
-            _ => invalid(refused.to_string()),
-        })?;
-        // The second would count for nothing, even with the same amount.
-        if let Change::Deposit { account, deposit } = change
-            && !deposits.insert((account, &deposit.id))
-        {
-            let id = &deposit.id;
-            return Err(invalid(format!(
-                "accounts.{account}.deposits: the id {id:?} is listed twice"
-            )));
-        }
-    }
-    Ok(changes)
-}
-
-/// An account's settings go in before its deposits, which must not then be refused.
-async fn without_conflict(
-    ledger: &LedgerHandle,
-    changes: Vec<Change>,
-) -> Result<Vec<Change>, Failure> {
-    let checked = ledger.read(move |books, _| {
-        for change in &changes {
-            if let Err(conflict @ Refused::Conflict(_)) = books.check(change)? {
-                return Ok(Err(LedgerError::Refused(conflict)));
-            }
-        }
-        Ok(Ok(changes))
-    });
-    Ok(checked.await??)
-}
-
 async fn overview(ledger: &LedgerHandle) -> Answer {
     ok(&ledger.read(|books, _| books.overview()).await?)
 }
 
 async fn account(ledger: &LedgerHandle, id: String) -> Answer {
     let missing = unknown("account", &id, "");
-    ok(&ledger.read(move |books, now| books.account(&id, now)).await?.ok_or(missing)?)
+    let view = ledger.read(move |books, now| books.account(&id, now)).await?.ok_or(missing)?;
+    tagged(&view, &view.settings)
 }
 
 async fn statement(ledger: &LedgerHandle, id: String, (from, to): Days) -> Answer {
@@ -126,7 +112,15 @@ async fn campaign(ledger: &LedgerHandle, id: String) -> Answer {
         };
         Ok(Err(unknown("campaign", &id, &note)))
     });
-    ok_aside(found.await??).await
+    let view = found.await??;
+    aside(move || tagged(&view, &view.settings)).await
+}
+
+async fn disputes(ledger: &LedgerHandle, id: String, (after, limit): DisputePage) -> Answer {
+    let missing = unknown("campaign", &id, "");
+    let page = ledger.read(move |books, _| books.disputes(&id, after, limit));
+    let page = page.await?.ok_or(missing)?;
+    ok_aside(DisputeList { disputes: page.items, next: page.next }).await
 }
 
 async fn accounts(ledger: &LedgerHandle, paging: Paging) -> Answer {
@@ -163,6 +157,23 @@ pub(super) struct CampaignList<T = CampaignView> {
     next: Option<String>,
 }
 
+/// A page of a campaign's disputes, oldest first.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct DisputeList {
+    disputes: Vec<Dispute>,
+    /// The `after` that gives the next page, if there is one.
+    next: Option<String>,
+}
+
+/// The ledger after a catalog, and what the catalog changed.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Applied {
+    #[serde(flatten)]
+    ledger: Overview,
+    /// One for each entry that made a difference, or in a dry run would.
+    changes: Vec<Difference>,
+}
+
 /// The device is forgotten, or was never known.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Forgotten {
@@ -175,6 +186,14 @@ fn forgotten() -> Answer {
 
 fn ok(value: &impl Serialize) -> Answer {
     Ok(reply::json(StatusCode::OK, value))
+}
+
+/// A view, with the `ETag` of its settings. Its figures change too often to be part of that.
+fn tagged(view: &impl Serialize, settings: &impl Serialize) -> Answer {
+    let tag = HeaderValue::try_from(format!("\"{}\"", etag(settings))).expect("it is hexadecimal");
+    let mut response = ok(view)?;
+    response.headers_mut().insert(ETAG, tag);
+    Ok(response)
 }
 
 async fn ok_aside(value: impl Serialize + Send + 'static) -> Answer {
@@ -199,6 +218,7 @@ impl From<Refused> for Failure {
             Refused::Invalid(cause) => invalid(cause),
             Refused::NotFound(cause) => Failure::new(StatusCode::NOT_FOUND, cause),
             Refused::Conflict(cause) => Failure::new(StatusCode::CONFLICT, cause),
+            Refused::Stale(cause) => Failure::new(StatusCode::PRECONDITION_FAILED, cause),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Which of the ledger's routes a request is for, and what it may send.
 
+use bidtally_ledger::Manner;
+
 /// Bodies are parsed on the thread that answers bidders, so only a catalog may be large.
 const BODY_BYTES_MAX: usize = 64 << 10;
 
@@ -8,16 +10,20 @@ const BODY_BYTES_MAX: usize = 64 << 10;
 pub(crate) enum Route {
     Decide,
     Overview,
+    DropWaiting,
     Catalog,
     Accounts,
     Account(String),
-    PutAccount(String),
+    EditAccount(String, Manner),
     Deposit(String),
     Adjustment(String),
     Statement(String),
     Campaigns,
     Campaign(String),
-    PutCampaign(String),
+    EditCampaign(String, Manner),
+    Reversal(String),
+    Settlement(String),
+    Disputes(String),
     ForgetDevice(String),
 }
 

@@ -1,11 +1,11 @@
 //! Every public route of the API listener. `GET /` and `/openapi.json` are made from this.
 
-use bidtally_ledger as books;
+use bidtally_ledger::{self as books, Manner};
 use bidtally_plan::Scope;
 use serde_json::{Map, Value, json};
 
-use super::input::{Paging, Period};
-use super::ledger::{AccountList, CampaignList, Forgotten};
+use super::input::{Awaited, DisputePaging, Paging, Period};
+use super::ledger::{AccountList, Applied, CampaignList, CatalogOptions, DisputeList, Forgotten};
 use super::route::Route;
 use super::{console, drain, flush, index, metrics, rejects, rollups, status};
 use crate::openapi::Shape;
@@ -54,17 +54,27 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         shape: |it| _ = ledger(it).replies::<books::Overview>(200),
     },
     Operation {
+        id: "dropWaiting",
+        method: "DELETE",
+        path: "/v1/ledger/waiting",
+        scope: Some(Scope::Admin),
+        action: Action::Ledger(|_| Route::DropWaiting),
+        summary: "drops the events that wait for a campaign",
+        shape: |it| _ = ledger(it).query::<Awaited>().replies::<books::Overview>(200).fails(&[409]),
+    },
+    Operation {
         id: "applyCatalog",
         method: "POST",
         path: "/v1/catalog",
         scope: Some(Scope::Admin),
         action: Action::Ledger(|_| Route::Catalog),
-        summary: "sets many accounts and campaigns",
+        summary: "changes many accounts and campaigns: takes replace, dry_run",
         shape: |it| {
             let example = json!({ "accounts": { "acme": { "prepaid": true } } });
             ledger(it)
+                .query::<CatalogOptions>()
                 .body::<books::Catalog>(example)
-                .replies::<books::Overview>(200)
+                .replies::<Applied>(200)
                 .fails(&[409]);
         },
     },
@@ -84,18 +94,31 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         scope: Some(Scope::Read),
         action: Action::Ledger(Route::Account),
         summary: "an account's settings and balance",
-        shape: |it| _ = account(it).replies::<books::AccountView>(200),
+        shape: |it| _ = tagged(account(it)).replies::<books::AccountView>(200),
     },
     Operation {
         id: "putAccount",
         method: "PUT",
         path: "/v1/accounts/{id}",
         scope: Some(Scope::Admin),
-        action: Action::Ledger(Route::PutAccount),
+        action: Action::Ledger(|id| Route::EditAccount(id, Manner::Put)),
         summary: "makes an account, or replaces its settings",
         shape: |it| {
             let example = json!({ "prepaid": true, "caps": [{ "impressions": 3, "per": "24h" }] });
-            account(it).body::<books::AccountSettings>(example).replies::<books::AccountView>(200);
+            put(account(it)).body::<books::AccountSettings>(example);
+            it.replies::<books::AccountView>(200);
+        },
+    },
+    Operation {
+        id: "patchAccount",
+        method: "PATCH",
+        path: "/v1/accounts/{id}",
+        scope: Some(Scope::Admin),
+        action: Action::Ledger(|id| Route::EditAccount(id, Manner::Patch)),
+        summary: "changes some of an account's settings",
+        shape: |it| {
+            patch(account(it)).body::<books::AccountPatch>(json!({ "prepaid": true }));
+            it.replies::<books::AccountView>(200);
         },
     },
     Operation {
@@ -153,22 +176,69 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         scope: Some(Scope::Read),
         action: Action::Ledger(Route::Campaign),
         summary: "a campaign's settings, status and totals",
-        shape: |it| _ = campaign(it).replies::<books::CampaignView>(200),
+        shape: |it| _ = tagged(campaign(it)).replies::<books::CampaignView>(200),
     },
     Operation {
         id: "putCampaign",
         method: "PUT",
         path: "/v1/campaigns/{id}",
         scope: Some(Scope::Admin),
-        action: Action::Ledger(Route::PutCampaign),
+        action: Action::Ledger(|id| Route::EditCampaign(id, Manner::Put)),
         summary: "makes a campaign, or replaces its settings",
         shape: |it| {
             let example =
                 json!({ "account": "acme", "pacing": "even", "budget": { "daily": "100" } });
-            campaign(it)
-                .body::<books::CampaignSettings>(example)
-                .replies::<books::CampaignView>(200)
-                .fails(&[409]);
+            put(campaign(it)).body::<books::CampaignSettings>(example);
+            it.replies::<books::CampaignView>(200);
+        },
+    },
+    Operation {
+        id: "patchCampaign",
+        method: "PATCH",
+        path: "/v1/campaigns/{id}",
+        scope: Some(Scope::Admin),
+        action: Action::Ledger(|id| Route::EditCampaign(id, Manner::Patch)),
+        summary: "changes some of a campaign's settings",
+        shape: |it| {
+            let example = json!({ "budget": { "daily": "150" }, "end": null });
+            patch(campaign(it)).body::<books::CampaignPatch>(example);
+            it.replies::<books::CampaignView>(200);
+        },
+    },
+    Operation {
+        id: "addReversal",
+        method: "POST",
+        path: "/v1/campaigns/{id}/reversals",
+        scope: Some(Scope::Admin),
+        action: Action::Ledger(Route::Reversal),
+        summary: "takes back one booked event",
+        shape: |it| {
+            let example =
+                json!({ "id": "fraud-7", "reason": "a bot", "type": "click", "auction": "a1" });
+            campaign(it).body::<books::Reversal>(example).fails(&[409]);
+            it.replies::<books::CampaignView>(200);
+        },
+    },
+    Operation {
+        id: "listDisputes",
+        method: "GET",
+        path: "/v1/campaigns/{id}/disputes",
+        scope: Some(Scope::Read),
+        action: Action::Ledger(Route::Disputes),
+        summary: "lists the impressions whose price was not believed",
+        shape: |it| _ = campaign(it).query::<DisputePaging>().replies::<DisputeList>(200),
+    },
+    Operation {
+        id: "addSettlement",
+        method: "POST",
+        path: "/v1/campaigns/{id}/settlements",
+        scope: Some(Scope::Admin),
+        action: Action::Ledger(Route::Settlement),
+        summary: "gives a disputed or unpriced impression its price",
+        shape: |it| {
+            let example = json!({ "id": "ticket-12", "auction": "a2", "price": "2.5" });
+            campaign(it).body::<books::Settlement>(example).fails(&[409]);
+            it.replies::<books::CampaignView>(200);
         },
     },
     Operation {
@@ -305,4 +375,25 @@ fn account<'a, 'b>(it: &'a mut Shape<'b>) -> &'a mut Shape<'b> {
 
 fn campaign<'a, 'b>(it: &'a mut Shape<'b>) -> &'a mut Shape<'b> {
     ledger(it).argument("The campaign's id.", ["c1"])
+}
+
+fn tagged<'a, 'b>(it: &'a mut Shape<'b>) -> &'a mut Shape<'b> {
+    it.sets(200, "ETag", "Stands for the settings, and not for the figures.")
+}
+
+fn edit<'a, 'b>(it: &'a mut Shape<'b>) -> &'a mut Shape<'b> {
+    let about = "The `ETag` that the settings must still have, or `*` for any.";
+    tagged(it).takes("header", "If-Match", about, json!({ "type": "string" })).fails(&[409, 412])
+}
+
+fn put<'a, 'b>(it: &'a mut Shape<'b>) -> &'a mut Shape<'b> {
+    let about = "With `*`, it only makes a new one.";
+    edit(it).takes("header", "If-None-Match", about, json!({ "type": "string" })).about(
+        "It also takes a `GET`'s reply. Without `If-Match`, one that would drop a safeguard or \
+         the pricing by leaving it out gets a 409.",
+    )
+}
+
+fn patch<'a, 'b>(it: &'a mut Shape<'b>) -> &'a mut Shape<'b> {
+    edit(it).about("A JSON merge patch: what it leaves out stays, and `null` removes a setting.")
 }

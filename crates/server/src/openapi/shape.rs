@@ -184,6 +184,7 @@ fn meaning(status: u16) -> &'static str {
         404 => "The server has no such thing.",
         408 => "The body took too long to arrive.",
         409 => "It conflicts with the present state.",
+        412 => "The settings are not those that `If-Match` or `If-None-Match` asks for.",
         413 => "The body is too large.",
         415 => "The `Content-Encoding` is unknown.",
         422 => "The answer would be too large.",

@@ -15,7 +15,7 @@ use bidtally_plan::ClusterConfig;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http_body_util::Full;
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, ETAG, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -121,8 +121,10 @@ impl Peers {
         let (head, body) = self.pool.send(url, request, call).await?.into_parts();
         // Headers about the connection must not reach the user's.
         let mut response = reply::bytes(head.status, body);
-        if let Some(kind) = head.headers.get(CONTENT_TYPE) {
-            response.headers_mut().insert(CONTENT_TYPE, kind.clone());
+        for name in [CONTENT_TYPE, ETAG] {
+            if let Some(value) = head.headers.get(&name) {
+                response.headers_mut().insert(name, value.clone());
+            }
         }
         if head.status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert("retry-after", HeaderValue::from_static("1"));

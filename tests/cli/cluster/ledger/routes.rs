@@ -13,15 +13,19 @@ struct Twins<'a> {
     turn: Cell<usize>,
 }
 
-/// The status and the body, less the times of booking.
-fn send(server: &Server, request: &str, body: &Value) -> (u16, String) {
+/// The status, the body less the times of booking, and the `ETag`.
+fn send(server: &Server, request: &str, body: &Value) -> (u16, String, Option<String>) {
+    let (request, if_match) = request.split_once(" if ").unwrap_or((request, ""));
     let (method, path) = request.split_once(' ').unwrap();
-    let reply = server.ask(method, path, body.clone()).timeout(PATIENCE).send().unwrap();
+    let call = server.ask(method, path, body.clone()).timeout(PATIENCE);
+    let call = if if_match.is_empty() { call } else { call.header("if-match", if_match) };
+    let reply = call.send().unwrap();
     assert_eq!(reply.header("content-type"), Some("application/json"));
     let text = reply.text();
     let mut pieces = text.split("\"booked_at\":\"");
     let first = pieces.next().unwrap().to_owned();
-    (reply.status, pieces.fold(first, |all, piece| all + piece.split_once('"').unwrap().1))
+    let text = pieces.fold(first, |all, piece| all + piece.split_once('"').unwrap().1);
+    (reply.status, text, reply.header("etag").map(String::from))
 }
 
 impl Twins<'_> {
@@ -80,10 +84,12 @@ fn every_route_answers_as_a_lone_node_does() {
     let twins = Twins { lone: &lone, nodes: [&a, &edge, &b], turn: Cell::new(0) };
     catalogs(&twins, &accounts);
     refusals(&twins, &accounts);
+    edits(&twins, &accounts);
     waiting_events(&twins, &accounts);
     decisions(&twins);
     reads(&twins, &accounts);
     a_race_for_one_campaign(twins.nodes, &accounts);
+    a_race_of_saves(twins.nodes);
 
     // With no merger left, nothing is passed off as a whole answer.
     a.kill();
@@ -142,11 +148,18 @@ fn refusals(twins: &Twins, [w, x, y, z]: &[String; 4]) {
     twins.ask("POST catalog", json!({ "accounts": accounts, "campaigns": { "new2": of(x) } }), 409);
     let campaigns = json!({ "a": of("nobody"), "c1": of(y), "new3": of(x) });
     twins.ask("POST catalog", json!({ "accounts": { z: prepaid }, "campaigns": campaigns }), 409);
-    // An unknown account keeps what came before it.
-    let campaigns = json!({ "kept": of("fresh"), "new4": of("nobody"), "new5": of(x) });
+    // So does any other refusal. Of several, the first is given.
+    let campaigns = json!({ "b": of("fresh"), "new4": of("nobody"), "new5": of(x), "z": {} });
     twins.ask("POST catalog", json!({ "accounts": { "fresh": {} }, "campaigns": campaigns }), 400);
-    twins.get("campaigns/kept", 200);
-    twins.get("campaigns/new5", 404);
+    let campaigns = json!({ "c1": { "paused": true }, "c2": { "pacing": "even" } });
+    twins.ask("POST catalog", json!({ "campaigns": campaigns }), 400);
+    let campaigns = json!({ "new5": of("fresh"), "c1": { "paused": true } });
+    let catalog = json!({ "accounts": { "fresh": {} }, "campaigns": campaigns });
+    twins.ask("POST catalog?dry_run=true", catalog, 200);
+    assert_eq!(twins.get("campaigns/c1", 200)["paused"], false);
+    for path in ["accounts/fresh", "campaigns/b", "campaigns/new5"] {
+        twins.get(path, 404);
+    }
 
     // None of those has tied a campaign to an account.
     let campaigns = (1..=5).map(|number| (format!("new{number}"), of(z)));
@@ -157,6 +170,34 @@ fn refusals(twins: &Twins, [w, x, y, z]: &[String; 4]) {
     for path in ["accounts?limit=0", "accounts?account=a", "accounts/nobody/statement?from=x"] {
         twins.get(path, 400);
     }
+}
+
+fn edits(twins: &Twins, [w, x, ..]: &[String; 4]) {
+    let settings = json!({ "account": x, "budget": { "daily": "3" }, "app": "game" });
+    twins.ask("PUT campaigns/edited", settings, 200);
+    let tag = send(twins.lone, "GET campaigns/edited", &json!({})).2.unwrap();
+    for status in [200, 412, 412, 412] {
+        twins.ask(&format!("PATCH campaigns/edited if {tag}"), json!({ "app": null }), status);
+    }
+    twins.ask("PUT campaigns/edited", json!({ "account": x, "paused": true }), 409);
+    twins.ask("PUT campaigns/edited", twins.get("campaigns/edited", 200), 200);
+    twins.ask("PATCH campaigns/edited", json!({ "account": w }), 409);
+    twins.ask(&format!("PUT accounts/{w}"), json!({}), 409);
+    twins.ask(&format!("PATCH accounts/{w} if {tag}"), json!({}), 412);
+    twins.ask(&format!("PATCH accounts/{w}"), json!({ "caps": null }), 200);
+    for patch in [json!({}), json!({ "account": x })] {
+        twins.ask("PATCH campaigns/nobody", patch, 404);
+    }
+    twins.ask("PUT campaigns/nobody if *", json!({ "account": x }), 412);
+
+    let deposits = json!([{ "id": "invoice-8", "amount": "1" }]);
+    let campaigns = json!({ "edited": { "paused": true }, "new1": { "app": "game" } });
+    let catalog = json!({ "accounts": { w: { "deposits": deposits } }, "campaigns": campaigns });
+    let changes = |request, catalog| twins.ask(request, catalog, 200)["changes"].take();
+    assert_eq!(changes("POST catalog", catalog).as_array().unwrap().len(), 3);
+    assert_eq!(twins.get(&format!("accounts/{w}"), 200)["prepaid"], true);
+    let reset = changes("POST catalog?replace=true", json!({ "campaigns": { "edited": {} } }));
+    assert_eq!(reset[0]["settings"][0], json!({ "name": "budget.daily", "from": "3", "to": null }));
 }
 
 /// One campaign's events wait in its account's shard, and the other's must move.
@@ -226,12 +267,23 @@ fn a_race_for_one_campaign(nodes: [&Node; 3], accounts: &[String; 4]) {
         let request = format!("PUT campaigns/{id}");
         let replies =
             together(4, |at| send(nodes[at % 3], &request, &json!({ "account": accounts[at] })));
-        let winner = replies.iter().position(|(status, _)| *status == 200);
+        let winner = replies.iter().position(|(status, ..)| *status == 200);
         let winner = &accounts[winner.unwrap_or_else(|| panic!("{replies:?}"))];
-        let lost = replies.iter().filter(|(status, text)| *status == 409 && text.contains(winner));
+        let lost =
+            replies.iter().filter(|(status, text, _)| *status == 409 && text.contains(winner));
         assert_eq!(lost.count(), 3, "{replies:?}");
         let listed = nodes[0].get("campaigns?after=r")["campaigns"].take();
         let made = listed.as_array().unwrap().iter().filter(|campaign| campaign["id"] == id);
         assert_eq!(Vec::from_iter(made.map(|campaign| &campaign["account"])), [winner]);
     }
+}
+
+fn a_race_of_saves(nodes: [&Node; 3]) {
+    let tag = send(nodes[0], "GET campaigns/edited", &json!({})).2.unwrap();
+    let request = format!("PATCH campaigns/edited if {tag}");
+    let save = |at: usize| send(nodes[at % 3], &request, &json!({ "app": at.to_string() })).0;
+    let statuses = together(6, save);
+    assert_eq!(statuses.iter().filter(|status| **status == 412).count(), 5, "{statuses:?}");
+    let winner = statuses.iter().position(|status| *status == 200).unwrap();
+    assert_eq!(nodes[1].get("campaigns/edited")["app"], winner.to_string());
 }

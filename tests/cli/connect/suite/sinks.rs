@@ -52,8 +52,7 @@ pub fn books<S: BooksSink>(sink: &mut S) {
     };
     let mut trial = Trial::new(&case, Load::Impressions);
     let server = trial.run(sink, "", |sink, batches| holds(sink, batches, "active"));
-    server
-        .put(&format!("campaigns/{}", case.name), json!({ "account": case.name, "paused": true }));
+    server.ask("PATCH", &format!("campaigns/{}", case.name), json!({ "paused": true })).gives(200);
     case.expect("the sink shows the pause", || holds(sink, trial.batches, "paused"));
     case.finish(server);
 }

@@ -196,6 +196,15 @@ impl Bookkeeper {
                     ),
                 }
             }
+            Work::Edit(mut draft, give_back, reply) => {
+                draft.step(&mut self.shard.books).map_err(unreadable)?;
+                if !draft.is_done() {
+                    return Ok(Some(Work::Edit(draft, give_back, reply)));
+                }
+                let changes = draft.take_changes().into();
+                let _ = give_back.send(draft);
+                return Ok(Some(Work::Changes(changes, reply)));
+            }
             Work::Read(look, _) => {
                 let reply = look(&mut self.shard.books, now()).map_err(unreadable)?;
                 self.reply_when_durable(self.last_change, reply);
@@ -337,7 +346,7 @@ impl Bookkeeper {
 
 fn is_abandoned(work: &Work) -> bool {
     match work {
-        Work::Changes(_, reply) => reply.is_closed(),
+        Work::Changes(_, reply) | Work::Edit(.., reply) => reply.is_closed(),
         Work::Decide(_, reply) => reply.is_closed(),
         Work::Read(_, is_wanted) => is_wanted.is_closed(),
         Work::Events(_)

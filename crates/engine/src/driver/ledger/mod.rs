@@ -12,7 +12,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use bidtally_expr::Nanos;
-use bidtally_ledger::{Answer, Books, Change, Changed, Question, Refused, Store, Watch};
+use bidtally_ledger::{Answer, Books, Change, Changed, Draft, Question, Refused, Store, Watch};
 use bidtally_store::journal::Synced;
 use tokio::sync::oneshot;
 
@@ -61,6 +61,8 @@ pub(super) enum Message {
 pub(super) enum Work {
     Events(Events),
     Changes(VecDeque<Change>, oneshot::Sender<Result<(), Refused>>),
+    /// Once the draft is done, it goes back by the second part, and its changes take its place.
+    Edit(Box<Draft>, oneshot::Sender<Box<Draft>>, oneshot::Sender<Result<(), Refused>>),
     Decide(Question, oneshot::Sender<Result<Answer, Refused>>),
     /// The second part is closed once nobody waits for the reply.
     Read(Look, oneshot::Sender<()>),
@@ -88,6 +90,16 @@ impl LedgerHandle {
         let (reply, answer) = oneshot::channel();
         self.send(Work::Changes(changes.into(), reply));
         within(WAIT_MAX, answer).await?.map_err(LedgerError::Refused)
+    }
+
+    /// Works out a draft and makes its changes, with no other change in between. It returns as
+    /// [`change`](Self::change) does, with the finished draft.
+    pub async fn edit(&self, draft: Draft) -> Result<Box<Draft>, LedgerError> {
+        self.check_disk()?;
+        let ((reply, answer), (give_back, finished)) = (oneshot::channel(), oneshot::channel());
+        self.send(Work::Edit(Box::new(draft), give_back, reply));
+        within(WAIT_MAX, answer).await?.map_err(LedgerError::Refused)?;
+        within(WAIT_MAX, finished).await
     }
 
     /// Decides from memory. A hold is logged behind the reply.

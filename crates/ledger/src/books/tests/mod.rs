@@ -6,6 +6,7 @@ mod changes;
 mod corrections;
 mod costs;
 mod decisions;
+mod edits;
 mod extras;
 mod format;
 mod holds;

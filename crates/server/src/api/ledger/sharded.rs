@@ -10,20 +10,21 @@ use std::sync::Arc;
 use bidtally_engine::cluster::partition_of;
 use bidtally_ledger::{Change, Overview, Question, Reason};
 use bytes::Bytes;
-use hyper::Uri;
+use hyper::http::request::Parts;
 use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::{AccountList, Answer, CampaignList, aside, forgotten, ok, ok_aside, read_catalog};
-use crate::api::input::{self, Paging, Period, invalid, json};
+use super::{AccountList, Answer, Applied, CampaignList, edits, forgotten, ok, ok_aside};
+use crate::api::input::{self, Awaited, DisputePaging, Paging, Period, invalid, json};
 use crate::api::route::Route;
 use crate::peers::{self, Peers};
+use crate::reply::Failure;
 pub(in crate::api) use asks::answer_node;
 use asks::{Ask, Listing};
 use reach::{Breaker, CaughtUp};
 
-/// Of the changes in one call, as JSON. Each call waits for a save, so it is large.
+/// Of the edits in one call, as JSON. Each call waits for a save, so it is large.
 const BATCH_BYTES_MAX: usize = 1 << 20;
 
 /// The whole ledger, as one node reaches it.
@@ -45,23 +46,32 @@ impl Shards {
         }
     }
 
-    pub(in crate::api) async fn answer(&self, route: Route, uri: &Uri, body: Bytes) -> Answer {
+    pub(in crate::api) async fn answer(&self, route: Route, head: &Parts, body: Bytes) -> Answer {
+        let uri = &head.uri;
         match route {
             Route::Decide => self.decide(json(&body)?).await,
             Route::Overview => self.overview().await,
-            Route::Catalog => {
-                self.put(aside(move || read_catalog(&body)).await?).await?;
+            Route::DropWaiting => {
+                let Awaited { campaign } = input::query(uri)?;
+                self.apply_to(&campaign.clone(), Change::DropWaiting { campaign }).await?;
                 self.overview().await
+            }
+            Route::Catalog => {
+                let changes = self.edit(edits::of_catalog(head, body).await?).await?;
+                let ledger = self.gather(Ask::Overview {}, Overview::add).await?;
+                ok_aside(Applied { ledger, changes }).await
             }
             Route::Accounts => self.accounts(input::query(uri)?).await,
             Route::Account(id) => self.account(id).await,
-            Route::PutAccount(id) => {
-                let change = Change::Account { id: id.clone(), settings: json(&body)? };
-                self.change_account(id, change).await
+            Route::EditAccount(id, manner) => {
+                self.edit(edits::of_account(&id, manner, head, &body)?).await?;
+                self.account(id).await
             }
             Route::Deposit(id) => {
                 let change = Change::Deposit { account: id.clone(), deposit: json(&body)? };
-                self.change_account(id, change).await
+                change.check()?;
+                self.apply(self.shard_of(&id), vec![change]).await?;
+                self.account(id).await
             }
             Route::Adjustment(id) => {
                 self.adjust(&id, json(&body)?).await?;
@@ -73,11 +83,23 @@ impl Shards {
             }
             Route::Campaigns => self.campaigns(input::query(uri)?).await,
             Route::Campaign(id) => self.campaign(id).await,
-            Route::PutCampaign(id) => {
-                let change = Change::Campaign { id: id.clone(), settings: json(&body)? };
-                change.check()?;
-                self.put(vec![change]).await?;
+            Route::EditCampaign(id, manner) => {
+                self.edit(edits::of_campaign(&id, manner, head, &body)?).await?;
                 self.campaign(id).await
+            }
+            Route::Reversal(id) => {
+                let change = Change::Reversal { campaign: id.clone(), reversal: json(&body)? };
+                self.apply_to(&id, change).await?;
+                self.campaign(id).await
+            }
+            Route::Settlement(id) => {
+                let change = Change::Settlement { campaign: id.clone(), settlement: json(&body)? };
+                self.apply_to(&id, change).await?;
+                self.campaign(id).await
+            }
+            Route::Disputes(id) => {
+                let page = input::query::<DisputePaging>(uri)?.page()?;
+                self.ask(self.home_of(&id).await?, Ask::Disputes(id, page)).await
             }
             Route::ForgetDevice(id) => self.forget_device(id).await,
         }
@@ -109,16 +131,18 @@ impl Shards {
         self.ask(self.shard_of(&id), Ask::Account(id)).await
     }
 
-    async fn change_account(&self, id: String, change: Change) -> Answer {
-        change.check()?;
-        self.apply(self.shard_of(&id), vec![change]).await?;
-        self.account(id).await
+    async fn campaign(&self, id: String) -> Answer {
+        self.ask(self.home_of(&id).await?, Ask::Campaign(id)).await
     }
 
-    /// An unknown campaign's events wait in the shard of its own id, whose 404 counts them.
-    async fn campaign(&self, id: String) -> Answer {
-        let account = self.account_of(&id).await?;
-        self.ask(self.shard_of(account.as_deref().unwrap_or(&id)), Ask::Campaign(id)).await
+    async fn apply_to(&self, campaign: &str, change: Change) -> Result<(), Failure> {
+        change.check()?;
+        self.apply(self.home_of(campaign).await?, vec![change]).await
+    }
+
+    /// A campaign's shard. For an unknown one, it is the shard of its own id, where its events wait.
+    async fn home_of(&self, campaign: &str) -> Result<u32, Failure> {
+        Ok(self.shard_of(self.account_of(campaign).await?.as_deref().unwrap_or(campaign)))
     }
 
     async fn accounts(&self, paging: Paging) -> Answer {

@@ -1,17 +1,15 @@
 //! What a node asks of one shard, and how the shard's owner answers. Each is safe to repeat.
 
-use std::io;
-
 use bidtally_engine::LedgerHandle;
 use bidtally_engine::cluster::{Owned, Partition, Topic};
-use bidtally_ledger::{Change, Decision, Page, Question, Stage};
+use bidtally_ledger::{Change, Decision, Draft, Edits, Page, Question, Stage};
 use bytes::Bytes;
 use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::api::input::{Days, json};
-use crate::api::ledger::{self, Answer, aside, ok, ok_aside};
+use crate::api::input::{Days, DisputePage, json};
+use crate::api::ledger::{self, Answer, aside, ok};
 use crate::peers::{Call, Peers, moved};
 use crate::reply::Failure;
 
@@ -24,11 +22,12 @@ const REPLY_BYTES_MAX: usize = 256 << 20;
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Ask {
-    // These four are answered as a lone node's routes are.
+    // These five are answered as a lone node's routes are.
     Overview {},
     Account(String),
     Statement(String, Days),
     Campaign(String),
+    Disputes(String, DisputePage),
     /// Gives a [`Listing`].
     Accounts {
         after: Option<String>,
@@ -40,8 +39,8 @@ pub(super) enum Ask {
         limit: usize,
         account: Option<String>,
     },
-    /// Gives what the books, as they stand, have against each.
-    Check(Vec<Change>),
+    /// Makes all of these or none, and gives their differences or the refusal.
+    Edit(Edits),
     /// Makes these in order, up to the first that is refused.
     Apply(Vec<Change>),
 }
@@ -122,6 +121,7 @@ impl Ask {
             Ask::Account(id) => ledger::account(handle, id).await,
             Ask::Statement(id, days) => ledger::statement(handle, id, days).await,
             Ask::Campaign(id) => ledger::campaign(handle, id).await,
+            Ask::Disputes(id, page) => ledger::disputes(handle, id, page).await,
             Ask::Accounts { after, limit } => {
                 let page =
                     handle.read(move |books, now| books.accounts(after.as_deref(), limit, now));
@@ -133,12 +133,9 @@ impl Ask {
                 });
                 listing(page.await?, |campaign| &campaign.id).await
             }
-            Ask::Check(changes) => {
-                let refusals = handle.read(move |books, _| {
-                    let checked = changes.iter().map(|change| Ok(books.check(change)?.err()));
-                    checked.collect::<io::Result<Vec<_>>>()
-                });
-                ok_aside(refusals.await?).await
+            Ask::Edit(edits) => {
+                let draft = handle.edit(Draft::new(edits)).await?;
+                aside(move || ok(&draft.finish().1)).await
             }
             Ask::Apply(changes) => ok(&handle.change(changes).await?),
         }
@@ -166,9 +163,8 @@ impl Listing {
 
 #[cfg(test)]
 mod tests {
-    use bidtally_ledger::Refused;
-
     use super::*;
+    use crate::api::ledger::edits::Verdict;
 
     /// Reads it, and writes the same bytes.
     #[track_caller]
@@ -187,16 +183,27 @@ mod tests {
             r#"{"campaign":"c"}"#,
             r#"{"accounts":{"after":"a","limit":2}}"#,
             r#"{"campaigns":{"after":null,"limit":2,"account":"a"}}"#,
-            r#"{"check":[{"deposit":{"account":"a","deposit":{"id":"1","amount":"2.5"}}}]}"#,
+            r#"{"disputes":["c",[7,2]]}"#,
+            concat!(
+                r#"{"edit":{"list":[{"account":["a",{"prepaid":true}]},"#,
+                r#"{"deposit":["a",{"id":"1","amount":"2.5"}]},"#,
+                r#"{"campaign":["c",{"end":null,"budget":{"daily":"1"}}]}],"manner":"merge","#,
+                r#""condition":{"if_match":["*"],"if_none_match":null},"is_dry_run":true,"#,
+                r#""promised_accounts":["b"]}}"#
+            ),
             r#"{"apply":[{"forget_device":{"id":"d"}}]}"#,
         ] {
             pin::<Ask>(ask);
         }
         pin::<Listing>(r#"{"items":[["a",{"id":"a","balance":"1"}]],"has_more":true}"#);
-        pin::<Vec<Option<Refused>>>(r#"[null,{"invalid":"a"},{"not_found":"b"},{"conflict":"c"}]"#);
+        pin::<Verdict>(r#"{"Err":{"place":1,"refused":{"stale":"a"}}}"#);
+        pin::<Verdict>(concat!(
+            r#"{"Ok":[{"type":"account","id":"a","new":false,"#,
+            r#""settings":[{"name":"prepaid","from":false,"to":true}]}]}"#
+        ));
         pin::<Decide>(concat!(
-            r#"{"stage":"probe","question":{"auction":"a","hold":true,"#,
-            r#""candidates":[{"campaign":"c","price":"2","win_rate":"0.5"}]}}"#
+            r#"{"stage":"probe","question":{"auction":"a","hold":true,"exp":60,"#,
+            r#""quantity":"30.3","candidates":[{"campaign":"c","price":"2","win_rate":"0.5"}]}}"#
         ));
         pin::<Decided>(
             r#"{"decisions":[{"campaign":"c","allow":true,"held":true}],"has_hold":true}"#,

@@ -3,59 +3,43 @@
 //! The directory alone decides whose a campaign is. A shard is given a campaign only after the
 //! directory has named its account, and the directory hears of it only after all else has passed.
 
-use std::collections::{BTreeMap, HashSet};
+mod batches;
+
 use std::sync::Arc;
 
-use bidtally_ledger::{Adjustment, Change, Refused};
-use futures_util::future::{join_all, try_join_all};
+use bidtally_ledger::{Adjustment, Change, Difference, Edit, Edits, Refused, RefusedEdit};
+use futures_util::future::join_all;
 use hyper::StatusCode;
 
 use super::asks::Ask;
 use super::{Shards, shard_of};
 use crate::api::ledger::aside;
+use crate::api::ledger::edits::{Verdict, failure};
 use crate::reply::Failure;
-
-/// Changes for one shard, each with its place among all.
-#[derive(Default)]
-struct Batch {
-    places: Vec<usize>,
-    changes: Vec<Change>,
-    bytes: usize,
-}
-
-/// Each shard's batches, in order.
-type Batches = BTreeMap<u32, Vec<Batch>>;
+use batches::{Batch, Plan};
 
 impl Shards {
-    /// Makes a catalog's changes, or one campaign. As on a lone node, a conflict changes nothing,
-    /// and a campaign of an unknown account stops it after what came before.
-    pub(super) async fn put(&self, changes: Vec<Change>) -> Result<(), Failure> {
-        let changes = Arc::new(changes);
-        if !self.unregistered(&changes).await?.is_empty() {
+    /// Makes a catalog's edits, or one. Every shard checks its part before any makes a change.
+    pub(super) async fn edit(&self, edits: Edits) -> Result<Vec<Difference>, Failure> {
+        let edits = Arc::new(edits);
+        let mut plan = self.plan(&edits).await?;
+        if plan.has_unknown_campaign {
             self.catch_up().await?;
+            plan = self.plan(&edits).await?;
         }
-        let refusals = self.check(&changes).await?;
-        let (count, stop) = {
-            let (changes, directory) = (changes.clone(), self.peers.cluster.directory().clone());
-            aside(move || Ok(judge(&changes, refusals, |id| directory.account_of(id))?)).await?
-        };
-        let changes = aside(move || {
-            let mut changes = Arc::unwrap_or_clone(changes);
-            changes.truncate(count);
-            Ok(Arc::new(changes))
-        });
-        let changes = changes.await?;
-        self.register(&changes).await?;
-
-        let apply = async |(shard, batches): (u32, Vec<Batch>)| {
-            for batch in batches {
-                self.apply(shard, batch.changes).await?;
+        let plan = Arc::new(plan);
+        // One call to one shard is whole by itself.
+        if edits.is_dry_run || !plan.is_one_call() {
+            let differences = self.run(&edits, &plan, true).await?;
+            if edits.is_dry_run {
+                return Ok(differences);
             }
-            Ok::<(), Failure>(())
-        };
-        let outcomes = join_all(self.batches(&changes).await?.into_iter().map(apply)).await;
-        outcomes.into_iter().collect::<Result<(), Failure>>()?;
-        stop.map_or(Ok(()), |refused| Err(refused.into()))
+        }
+        self.register(&edits, &plan).await?;
+        let outcome = self.run(&edits, &plan, false).await;
+        // A large catalog takes milliseconds to free.
+        tokio::task::spawn_blocking(move || drop((edits, plan)));
+        outcome
     }
 
     pub(super) async fn adjust(
@@ -76,144 +60,88 @@ impl Shards {
         }
     }
 
-    /// What each change's own shard has against it.
-    async fn check(&self, changes: &Arc<Vec<Change>>) -> Result<Vec<Option<Refused>>, Failure> {
-        let check = async |(shard, batches): (u32, Vec<Batch>)| {
-            let mut found = Vec::new();
-            for batch in batches {
-                let refusals: Vec<Option<Refused>> =
-                    self.read(shard, Ask::Check(batch.changes)).await?;
-                found.extend(batch.places.into_iter().zip(refusals));
-            }
-            Ok::<_, Failure>(found)
-        };
-        let found = try_join_all(self.batches(changes).await?.into_iter().map(check)).await?;
-        let mut refusals = vec![None; changes.len()];
-        found.into_iter().flatten().for_each(|(place, refusal)| refusals[place] = refusal);
-        Ok(refusals)
+    async fn plan(&self, edits: &Arc<Edits>) -> Result<Plan, Failure> {
+        let (edits, directory) = (edits.clone(), self.peers.cluster.directory().clone());
+        let (count, bytes_max) = (self.count(), self.batch_bytes_max);
+        let owner_of = move |campaign: &str| directory.account_of(campaign);
+        aside(move || Ok(Plan::new(&edits.list, bytes_max, owner_of, |id| shard_of(id, count))))
+            .await
     }
 
-    /// Fails if another node was first with another account for one of the campaigns.
-    async fn register(&self, changes: &Arc<Vec<Change>>) -> Result<(), Failure> {
-        let news = self.unregistered(changes).await?;
-        let (changes, cluster) = (changes.clone(), self.peers.cluster.clone());
+    /// Gives every shard its batches. Of several refusals it reports the first, as a lone node does.
+    async fn run(
+        &self,
+        edits: &Arc<Edits>,
+        plan: &Arc<Plan>,
+        is_dry_run: bool,
+    ) -> Result<Vec<Difference>, Failure> {
+        let runs = plan.batches.iter().map(|(&shard, batches)| async move {
+            let mut differences = Vec::new();
+            for batch in batches {
+                match self.run_batch(shard, edits, batch, is_dry_run).await? {
+                    Ok(more) => differences.extend(more),
+                    Err(refusal) => return Ok(Err(refusal)),
+                }
+            }
+            Ok::<Verdict, Failure>(Ok(differences))
+        });
+        let verdicts = join_all(runs).await.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let (edits, conflict) = (edits.clone(), plan.conflict.clone());
+        aside(move || {
+            let (mut differences, mut refusals) = (Vec::new(), Vec::from_iter(conflict));
+            for verdict in verdicts {
+                verdict.map_or_else(|one| refusals.push(one), |more| differences.extend(more));
+            }
+            if let Some(first) = refusals.into_iter().min_by_key(|refusal| refusal.place) {
+                return Err(failure(&edits, first));
+            }
+            differences.sort_by(|one, other| one.order().cmp(&other.order()));
+            Ok(differences)
+        })
+        .await
+    }
+
+    async fn run_batch(
+        &self,
+        shard: u32,
+        edits: &Arc<Edits>,
+        batch: &Arc<Batch>,
+        is_dry_run: bool,
+    ) -> Result<Verdict, Failure> {
+        let (whole, own) = (edits.clone(), batch.clone());
+        let part = aside(move || Ok(own.edits(&whole, is_dry_run))).await?;
+        let verdict: Verdict = self.read(shard, Ask::Edit(part)).await?;
+        Ok(verdict.map_err(|RefusedEdit { place, refused }| RefusedEdit {
+            place: batch.places.get(place).copied().unwrap_or(usize::MAX),
+            refused,
+        }))
+    }
+
+    /// Fails if another node was first with another account for one of the new campaigns.
+    async fn register(&self, edits: &Arc<Edits>, plan: &Arc<Plan>) -> Result<(), Failure> {
+        if plan.news.is_empty() {
+            return Ok(());
+        }
+        let (edits, plan, cluster) = (edits.clone(), plan.clone(), self.peers.cluster.clone());
         aside(move || {
             let failed =
                 |cause| Failure::unavailable(format!("cannot announce campaigns: {cause}"));
-            if !news.is_empty() {
-                cluster.register(&news).map_err(failed)?;
-            }
-            for (id, account) in changes.iter().filter_map(campaign_of) {
+            cluster.register(&plan.news).map_err(failed)?;
+            for (id, account) in &plan.news {
                 match cluster.directory().account_of(id) {
-                    Some(owner) if *owner == *account => {}
-                    Some(owner) => return Err(Refused::owned_by(id, &owner).into()),
+                    Some(owner) if *owner == **account => {}
+                    Some(owner) => {
+                        let is_it =
+                            |edit: &Edit| matches!(edit, Edit::Campaign(own, _) if own == id);
+                        let place = edits.list.iter().position(is_it).unwrap_or(usize::MAX);
+                        let refused = Refused::owned_by(id, &owner);
+                        return Err(failure(&edits, RefusedEdit { place, refused }));
+                    }
                     None => return Err(failed(format!("the news of {id:?} has not come back"))),
                 }
             }
             Ok(())
         })
         .await
-    }
-
-    /// The campaigns that the directory lacks, with their accounts.
-    async fn unregistered(
-        &self,
-        changes: &Arc<Vec<Change>>,
-    ) -> Result<Vec<(String, String)>, Failure> {
-        let (changes, directory) = (changes.clone(), self.peers.cluster.directory().clone());
-        aside(move || {
-            let campaigns = changes.iter().filter_map(campaign_of);
-            let news = campaigns.filter(|(id, _)| directory.account_of(id).is_none());
-            Ok(news.map(|(id, account)| (id.to_owned(), account.to_owned())).collect())
-        })
-        .await
-    }
-
-    async fn batches(&self, changes: &Arc<Vec<Change>>) -> Result<Batches, Failure> {
-        let (changes, count, bytes_max) = (changes.clone(), self.count(), self.batch_bytes_max);
-        aside(move || Ok(batches(&changes, bytes_max, |account| shard_of(account, count)))).await
-    }
-}
-
-/// How many changes to make, and the refusal that stops the rest. A conflict is an error.
-fn judge(
-    changes: &[Change],
-    refusals: Vec<Option<Refused>>,
-    account_of: impl Fn(&str) -> Option<Arc<str>>,
-) -> Result<(usize, Option<Refused>), Refused> {
-    let (mut made, mut stop) = (HashSet::new(), None);
-    for (place, (change, refusal)) in changes.iter().zip(refusals).enumerate() {
-        if let Change::Account { id, .. } = change {
-            made.insert(id.as_str());
-        }
-        if let Some((id, account)) = campaign_of(change)
-            && let Some(owner) = account_of(id).filter(|owner| **owner != *account)
-        {
-            return Err(Refused::owned_by(id, &owner));
-        }
-        match refusal {
-            Some(conflict @ Refused::Conflict(_)) => return Err(conflict),
-            Some(unknown) if !made.contains(account_in(change)) => {
-                stop = stop.or(Some((place, unknown)));
-            }
-            _ => {}
-        }
-    }
-    Ok(stop.map_or((changes.len(), None), |(place, refused)| (place, Some(refused))))
-}
-
-fn batches(changes: &[Change], bytes_max: usize, shard_of: impl Fn(&str) -> u32) -> Batches {
-    let mut all = Batches::new();
-    for (place, change) in changes.iter().enumerate() {
-        let bytes = serde_json::to_vec(change).expect("a change is plain data").len() + 1;
-        let batches = all.entry(shard_of(account_in(change))).or_default();
-        let open = batches.pop_if(|batch| batch.bytes + bytes <= bytes_max);
-        let mut batch = open.unwrap_or_default();
-        batch.places.push(place);
-        batch.changes.push(change.clone());
-        batch.bytes += bytes;
-        batches.push(batch);
-    }
-    all
-}
-
-fn campaign_of(change: &Change) -> Option<(&str, &str)> {
-    match change {
-        Change::Campaign { id, settings } => Some((id, &settings.account)),
-        _ => None,
-    }
-}
-
-fn account_in(change: &Change) -> &str {
-    match change {
-        Change::Account { id, .. } => id,
-        Change::Campaign { settings, .. } => &settings.account,
-        Change::Deposit { account, .. } | Change::Adjustment { account, .. } => account,
-        _ => "",
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use bidtally_ledger::CampaignSettings;
-
-    use super::*;
-
-    #[test]
-    fn a_large_catalog_is_cut_into_few_batches_in_order() {
-        let campaign = |number: usize| Change::Campaign {
-            id: format!("{number:0>200}"),
-            settings: CampaignSettings::new(["even", "odd"][number % 2]),
-        };
-        let changes: Vec<_> = (0..8000).map(campaign).collect();
-        for (shard, batches) in batches(&changes, 1 << 20, |account| u32::from(account == "odd")) {
-            assert_eq!(batches.len(), 2);
-            for batch in &batches {
-                assert!(serde_json::to_vec(&batch.changes).unwrap().len() <= (1 << 20) + 1);
-                assert!(batch.places.iter().map(|&place| &changes[place]).eq(&batch.changes));
-            }
-            let places = batches.into_iter().flat_map(|batch| batch.places);
-            assert!(places.eq((shard as usize..8000).step_by(2)));
-        }
     }
 }
