@@ -16,7 +16,7 @@ fn deposits_and_adjustments_count_once_and_show_in_the_statement() {
         server.ask("POST", "accounts/acme/deposits", json!({ "id": "invoice-7", "amount": amount }))
     };
     let credit = json!({ "id": "credit-3", "campaign": "c1", "amount": "-12", "reason": "fraud" });
-    server.book([impression("a1", "20000")]);
+    server.book([impression("a1", "10000"), impression("a2", "10000")]);
     for balance in ["480", "492"] {
         assert_eq!(deposit("500").gives(200).json().unwrap()["balance"], balance);
         let reply = server.ask("POST", "accounts/acme/adjustments", credit.clone()).gives(200);
@@ -25,7 +25,7 @@ fn deposits_and_adjustments_count_once_and_show_in_the_statement() {
     deposit("501").fails(409, "invoice-7");
     server.has_totals(json!({ "media_cost": "20", "spend": "8" }));
     server.flush();
-    assert_eq!(spend_by_campaign(&folder.rows("out"))["c1"], (1, 0, "8".into()));
+    assert_eq!(spend_by_campaign(&folder.rows("out"))["c1"], (2, 0, "8".into()));
 
     let statement = |query| server.get(&format!("accounts/acme/statement{query}")).to_string();
     for (query, is_listed) in [("", true), ("?from=2020-01-01", true), ("?to=2020-01-01", false)] {

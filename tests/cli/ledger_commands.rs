@@ -39,7 +39,8 @@ fn applying_the_example_again_in_any_encoding_changes_nothing() {
 fn apply_prints_the_difference_and_resets_the_rest_only_when_asked() {
     let folder = folder_for(LEDGER, "");
     let server = Server::start(&folder);
-    apply(&folder, &server, CATALOG).exits(0).says("+ campaign c2\n    account: acme\n");
+    let report = apply(&folder, &server, CATALOG).exits(0).stdout;
+    assert!(report.contains("+ campaign c2\n    account: acme\n"), "{report}");
     let top_up = "[accounts.acme]\ndeposits = [{ id = 'invoice-8', amount = 20 }]\n\
         [campaigns.c2]\nbudget.daily = 150";
     let run = |flags| apply_with(flags, &folder, &server, top_up).exits(0).stdout;

@@ -62,8 +62,8 @@ fn fill(server: &Server) {
     });
     ask("PUT", "campaigns/c1", campaign);
     ask("PUT", "campaigns/c2", json!({ "account": "acme", "paused": true }));
-    let credit = json!({ "id": "credit", "campaign": "c1", "amount": "-1", "reason": "a test" });
-    ask("POST", "accounts/acme/adjustments", credit);
+    let charge = json!({ "id": "charge", "campaign": "c1", "amount": "20", "reason": "a test" });
+    ask("POST", "accounts/acme/adjustments", charge);
     let events = [
         impression(1, "2.5"),
         event("click", 1, json!({ "country": "NZ" })),

@@ -250,6 +250,33 @@ test("a save whose reply is lost can be repeated, and sets the app and the limit
     assert.deepEqual([app, max_cpm, unlimited_media_cost], [MARKUP, "40", true]);
   }));
 
+test("a disputed impression is listed, and settled at the price that is typed", async () => {
+  await server.ask("PUT", "accounts/other", {});
+  await server.ask("PUT", "campaigns/overbilled", { account: "other" });
+  const notice = { campaign: "overbilled", auction: MARKUP, exchange: "x" };
+  await server.send("events", [
+    { ...notice, type: "bid", price: "2.5" },
+    { ...notice, type: "impression", price: "2500000" },
+    { ...notice, auction: "unpriced", type: "bid", price: "4" },
+    { ...notice, auction: "unpriced", type: "impression" },
+  ]);
+  await open("campaigns", async (page) => {
+    await row(page, "Campaigns", "overbilled", "1 disputed");
+    await row(page, "Accounts", "other", "0.004");
+    await page.getByRole("link", { name: "overbilled" }).click();
+    await row(page, "Disputes", `${MARKUP} at x`, "2,500,000.00", "2.50");
+    await page.locator(".tile", { hasText: "Expected" }).getByText("0.004").waitFor();
+    assert.equal(await page.locator("main img").count(), 0);
+    await press(page, `Settle ${MARKUP} at x`);
+    assert.equal(await page.getByLabel("Right CPM").inputValue(), "2.5");
+    await page.getByLabel("Right CPM").fill("3");
+    await press(page, "Settle");
+    await page.getByRole("table", { name: "Disputes" }).waitFor({ state: "detached" });
+  });
+  const { totals } = await server.ask("GET", "campaigns/overbilled");
+  assert.deepEqual([totals.disputed, totals.spend], [0, "0.003"]);
+});
+
 test("accounts and campaigns are made, never over another, and a lost deposit counts once", () =>
   open("campaigns", async (page) => {
     await press(page, "New account");

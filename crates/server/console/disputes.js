@@ -14,9 +14,7 @@ const PAGE_SIZE = "20";
  */
 export async function disputesCard({ id, totals }, currency, after, reload) {
   if (totals.disputed === 0) return null;
-  const query = { limit: PAGE_SIZE, after: after ?? "" };
-  /** @type {{disputes: Dispute[], next: string | null}} */
-  const { disputes, next } = await get(`campaigns/${step(id)}/disputes`, query);
+  const { disputes, next } = await readPage(id, after ?? "");
   const rows = disputes.map((dispute) => [
     el("bdi", {}, nameOf(dispute)),
     moment(dispute.time),
@@ -38,6 +36,16 @@ export async function disputesCard({ id, totals }, currency, after, reload) {
       next && link("Next disputes", next),
     ),
   );
+}
+
+/**
+ * A page may be empty and yet have a next, where many have been settled.
+ * @param {string} id @param {string} after
+ * @returns {Promise<{disputes: Dispute[], next: string | null}>}
+ */
+async function readPage(id, after) {
+  const page = await get(`campaigns/${step(id)}/disputes`, { limit: PAGE_SIZE, after });
+  return page.disputes.length === 0 && page.next ? readPage(id, page.next) : page;
 }
 
 /** @param {Dispute} dispute */

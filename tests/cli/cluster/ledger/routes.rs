@@ -87,7 +87,9 @@ fn every_route_answers_as_a_lone_node_does() {
     edits(&twins, &accounts);
     waiting_events(&twins, &accounts);
     decisions(&twins);
+    corrections(&twins, &accounts);
     reads(&twins, &accounts);
+    odd_questions(&twins, &accounts);
     a_race_for_one_campaign(twins.nodes, &accounts);
     a_race_of_saves(twins.nodes);
 
@@ -123,8 +125,8 @@ fn catalogs(twins: &Twins, [w, x, y, z]: &[String; 4]) {
     twins.ask("PUT campaigns/c3", json!({ "account": z, "pricing": { "margin": "0.2" } }), 200);
     twins.ask("PUT campaigns/a%2Fb%20caf%C3%A9", json!({ "account": z }), 200);
     twins.ask(&format!("POST accounts/{x}/deposits"), json!({ "id": "1", "amount": "7" }), 200);
-    let credit = json!({ "id": "1", "campaign": "c3", "amount": "-1", "reason": "fraud" });
-    twins.ask(&format!("POST accounts/{z}/adjustments"), credit, 200);
+    let charge = json!({ "id": "1", "campaign": "c3", "amount": "1", "reason": "a fee" });
+    twins.ask(&format!("POST accounts/{z}/adjustments"), charge, 200);
 }
 
 fn refusals(twins: &Twins, [w, x, y, z]: &[String; 4]) {
@@ -245,6 +247,67 @@ fn decisions(twins: &Twins) {
     assert_eq!(ask("b4", true, &all)[2]["held"], true);
     twins.ask("POST decide", json!({ "hold": true, "candidates": [] }), 400);
     twins.ask("POST decide", json!({ "stage": "take", "candidates": [] }), 400);
+}
+
+/// The campaign's own id is in another shard than its account, where a request could go astray.
+fn corrections(twins: &Twins, [_, x, ..]: &[String; 4]) {
+    let (id, never_made) = (id_in(2, "corrected"), id_in(3, "never"));
+    let time = jiff::Timestamp::now().to_string();
+    twins.ask(&format!("PUT campaigns/{id}"), json!({ "account": x }), 200);
+    let prices = [("a1", "2000"), ("a2", "3000"), ("a3", "2500000"), ("a4", "2500000")];
+    let mut events = Vec::from(prices.map(|(auction, price)| shown(&id, auction, price)));
+    events.iter_mut().for_each(|event| event["ts"] = time.as_str().into());
+    events.extend([shown(&never_made, "a1", "1"), shown(&never_made, "a2", "1")]);
+    twins.book(&events);
+
+    let page = twins.get(&format!("campaigns/{id}/disputes?limit=1"), 200);
+    let rest = format!("campaigns/{id}/disputes?after={}", page["next"].as_str().unwrap());
+    assert_eq!(twins.get(&rest, 200)["disputes"][0]["auction"], "a4");
+    let settlement = json!({ "id": "s", "auction": "a3", "price": "500" });
+    let reversal = json!({ "id": "r", "type": "impression", "auction": "a1" });
+    for (campaign, status) in [(&id, 200), (&id, 200), (&id, 200), (&never_made, 404)] {
+        twins.ask(&format!("POST campaigns/{campaign}/settlements"), settlement.clone(), status);
+        twins.ask(&format!("POST campaigns/{campaign}/reversals"), reversal.clone(), status);
+    }
+    let credit = json!({ "id": "dated", "campaign": id, "amount": "-1", "time": time });
+    twins.ask(&format!("POST accounts/{x}/adjustments"), credit, 200);
+    let totals = json!({ "impressions": 3, "disputed": 1, "spend": "2.5" });
+    assert_has(&twins.get(&format!("campaigns/{id}"), 200)["totals"], totals);
+
+    twins.get(&format!("campaigns/{never_made}/disputes"), 404);
+    // An event of `c1` waits for a rate, in its account's shard.
+    for (campaign, dropped) in [(&*never_made, 2), ("c1", 3), ("nobody", 3)] {
+        let ledger =
+            twins.ask(&format!("DELETE ledger/waiting?campaign={campaign}"), json!({}), 200);
+        assert_eq!(ledger["events"]["dropped"], dropped);
+    }
+}
+
+/// The candidates are in two shards, so each question passes through a probe and a take.
+fn odd_questions(twins: &Twins, [_, x, ..]: &[String; 4]) {
+    let caps = json!([{ "impressions": 1, "per": "1h" }]);
+    let settings = json!({ "account": x, "caps": caps, "budget": { "lifetime": "0.2" } });
+    twins.ask("PUT campaigns/null", settings, 200);
+    let ask = |mut question: Value, status| {
+        let candidate = |id| json!({ "campaign": id, "price": "2.5" });
+        (question["hold"], question["candidates"]) =
+            (true.into(), json!([candidate("c0"), candidate("null")]));
+        twins.ask("POST decide", question, status)["decisions"][1].take()
+    };
+    ask(json!({ "auction": "undefined" }), 400);
+    for auction in ["q1", "q2", "q1"] {
+        let question = json!({
+            "auction": auction, "exchange": "[X]", "device": "null", "quantity": 30.3,
+        });
+        assert_eq!(ask(question, 200)["held"], true);
+    }
+    assert_eq!(ask(json!({ "auction": "q3", "quantity": 30.3 }), 200)["reason"], "lifetime_budget");
+    assert_eq!(twins.get("campaigns/null", 200)["held"], "0.1515");
+    assert_eq!(ask(json!({ "auction": "q4", "exp": 1 }), 200)["held"], true);
+    eventually("the hold ends at its `exp`, long before `hold_for`", || {
+        let held = twins.next().get("campaigns/null")["held"].take();
+        if held == "0.1515" { Ok(()) } else { Err(held.to_string()) }
+    });
 }
 
 fn reads(twins: &Twins, accounts: &[String; 4]) {
