@@ -273,12 +273,18 @@ impl Books {
             return Ok(true);
         }
         // A billed conversion needs its place to stop its copies, and an unattributed action needs
-        // its place to be billed.
-        let needed = if is_action { Standing::Unattributed } else { Standing::Billed };
+        // its place to be billed. One that is paid for needs it more.
+        let is_paid = |books: &Self, it: &Claim| {
+            !books.campaigns[it.campaign].fee(it.kind, &it.name).is_zero()
+        };
+        let is_needed = |books: &Self, other: &Claim| match other.standing {
+            Standing::Unattributed => is_action && is_paid(books, other) >= is_paid(books, claim),
+            standing => !is_action && matches!(standing, Standing::Billed | Standing::Reversed),
+        };
         for &serial in
             serials.iter().take(CONVERSIONS_MAX).filter(|_| claim.standing != Standing::Duplicate)
         {
-            if self.load_claim(serial)?.is_none_or(|other| other.standing != needed) {
+            if self.load_claim(serial)?.is_none_or(|other| !is_needed(self, &other)) {
                 trail.claims.retain(|pointer| pointer.serial != serial);
                 return Ok(true);
             }

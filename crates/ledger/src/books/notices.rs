@@ -24,6 +24,9 @@ impl Books {
         let auction = &mut scratch.auction.record;
         if auction.has_seen(kind) {
             self.count_duplicate(booking)?;
+        } else if kind == Kind::Impression && auction.is_audit(price) {
+            self.head.events.audits += 1;
+            return Ok(());
         } else if kind == Kind::Impression {
             return self.enter_impression(booking, price, scratch, rows);
         } else {
@@ -71,6 +74,8 @@ impl Books {
         let (auction, campaign) =
             (&mut scratch.auction.record, self.campaigns.edit(booking.campaign));
         auction.remember(Kind::Impression, booking.until(self.terms.dedup_for));
+        // One that waited for a rate was counted for the caps when it came.
+        let has_waited = auction.reserve.is_some();
         if campaign.sells_outcomes() {
             campaign.prospects.add_impression(booking.now, event.time);
         }
@@ -85,31 +90,43 @@ impl Books {
         let id =
             kept_fields::keep(event.fields, [event.device, event.auction], &mut auction.fields);
 
-        let device = self.show_to_device(booking, scratch)?;
+        let device = self.load_device(booking, scratch)?;
+        if let Some(device) = device.filter(|_| !has_waited) {
+            self.count_for_caps(booking, device, scratch)?;
+        }
+        if device.is_some() {
+            self.count_unique(booking, scratch)?;
+        }
         scratch.auction.record.sold_to = device;
         scratch.device.record.keep_id(id, booking.until(self.terms.dedup_for));
         self.touch(booking, device, scratch)
     }
 
-    /// Counts an impression for the caps and the uniques. It leaves the device loaded.
-    fn show_to_device(
+    /// The device must be loaded.
+    fn count_unique(&mut self, booking: &Booking, scratch: &mut Scratch) -> io::Result<()> {
+        let counted_on = scratch.device.record.counted_on.replace(booking.day);
+        if counted_on == Some(booking.day) {
+            return Ok(());
+        }
+        let entry = uniques::entry(booking.event.device, &mut scratch.bytes);
+        let tally = &mut self.campaigns.edit(booking.campaign).tally;
+        tally.add_device(&mut self.records, booking.day, entry, counted_on.is_some())
+    }
+
+    /// Adds an impression to the loaded device, whose keys start with `key`.
+    pub(super) fn count_for_caps(
         &mut self,
         booking: &Booking,
+        key: Key,
         scratch: &mut Scratch,
-    ) -> io::Result<Option<Key>> {
-        let Booking { event, day, .. } = *booking;
-        let Some(key) = self.load_device(booking, scratch)? else { return Ok(None) };
+    ) -> io::Result<()> {
+        let event = booking.event;
         let (campaign, device) =
             (self.campaigns.edit(booking.campaign), &mut scratch.device.record);
         // The record lasts this long anyway, for attribution.
         let life = self.terms.view_window.saturating_add(self.terms.dedup_for);
         let until = booking.until(life.max(campaign.history.life));
         device.add_impression(event.time, campaign.history.impressions, until);
-        let counted_on = device.counted_on.replace(day);
-        if counted_on != Some(day) {
-            let entry = uniques::entry(event.device, &mut scratch.bytes);
-            campaign.tally.add_device(&mut self.records, day, entry, counted_on.is_some())?;
-        }
 
         let account = &self.accounts[campaign.account];
         if !account.settings.caps.is_empty() {
@@ -122,6 +139,6 @@ impl Books {
         if self.extras.device_news {
             self.tell_of_impression(booking, scratch);
         }
-        Ok(Some(key))
+        Ok(())
     }
 }

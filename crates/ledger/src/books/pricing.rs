@@ -14,6 +14,7 @@ use crate::records::codec::{NEVER, expiry};
 use crate::records::key::{Family, Key};
 use crate::state::auction::Auction;
 use crate::state::calendar::DayNumber;
+use crate::state::claim::Standing;
 use crate::state::device::Device;
 use crate::state::sale::{Bid, Quote, Reserve, Sale};
 use crate::state::usage::{Period, Usage};
@@ -118,9 +119,18 @@ impl Books {
             return Ok(Money::ZERO);
         }
         let Verdict { cost, spend, disputed } = self.verdict(lot.campaign, auction, &sale);
-        let mut posted = Money::ZERO;
-        if (cost, spend) != (sale.cost, sale.spend) {
-            let more = i64::from(cost.is_none()) - i64::from(sale.cost.is_none());
+        let is_audit = auction.is_audit(sale.price);
+        let (spend, mut posted) = (if is_audit { Money::ZERO } else { spend }, Money::ZERO);
+        if (cost, spend, is_audit) != (sale.cost, sale.spend, sale.is_audit) {
+            let recount = i8::from(sale.is_audit) - i8::from(is_audit);
+            self.recount(
+                (lot.campaign, sale.day),
+                Kind::Impression,
+                Standing::Billed,
+                recount.into(),
+            )?;
+            self.head.events.audits = self.head.events.audits.saturating_sub_signed(recount.into());
+            let more = i64::from(cost.is_none() && !is_audit) - i64::from(sale.is_unpriced());
             self.count(lot.campaign, sale.day, |totals| {
                 totals.unpriced = totals.unpriced.saturating_add_signed(more);
             })?;
@@ -132,10 +142,12 @@ impl Books {
             let posting = Posting {
                 media_cost: cost.unwrap_or_default() - sale.cost.unwrap_or_default(),
                 spend: spend - sale.spend,
+                recount,
+                impressions: recount.into(),
                 ..Posting::adjustment(id, (sale.time, sale.day), fields)
             };
             posted = self.post(lot.now, lot.campaign, &posting, rows)?;
-            (sale.cost, sale.spend, sale.corrections) = (cost, spend, sale.corrections + 1);
+            sale = Sale { cost, spend, is_audit, corrections: sale.corrections + 1, ..sale };
         }
         self.close_sale(lot, auction, sale, disputed)?;
         self.remember_sale(lot.now, auction);
@@ -176,7 +188,7 @@ impl Books {
             let bid = auction.bid.filter(|_| sale.cost.is_some()).map(|bid| bid.cpm);
             self.list_dispute(lot, &mut sale, disputed, bid)?;
         }
-        let is_unpriced = sale.cost.is_none() && !sale.is_reversed;
+        let is_unpriced = sale.is_unpriced();
         let quantity = sale.quantity.or(auction.win_quantity);
         let reserve =
             is_unpriced.then(|| self.reserve(lot, auction, (sale.time, sale.day), quantity));

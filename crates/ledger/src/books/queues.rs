@@ -77,7 +77,12 @@ impl Books {
             reserve.usage.unpriced +=
                 self.campaigns[campaign].tariff().spend(Money::ZERO, event.quantity);
             auction.open_until = booking.until(UNPRICED_FOR.saturating_add(self.terms.dedup_for));
+            let is_first = auction.reserve.is_none();
             self.set_reserve(campaign, auction, Some(reserve))?;
+            if is_first && let Some(device) = self.load_device(booking, scratch)? {
+                self.count_for_caps(booking, device, scratch)?;
+                scratch.device.save(&mut self.records);
+            }
         }
         scratch.auction.save(&mut self.records);
         self.campaigns.edit(campaign).waiting += 1;

@@ -94,7 +94,10 @@ impl Books {
         let found = self.by_exchange((campaign, exchange), |books, exchange| {
             let key = books.auction_key(campaign, &exchange, auction);
             let auction = books.records.find::<Auction>(key)?.unwrap_or_default();
-            Ok(auction.sale.map(|sale| (key, Box::new(Sold { exchange, auction, sale }))))
+            Ok(auction
+                .sale
+                .filter(|sale| !sale.is_audit)
+                .map(|sale| (key, Box::new(Sold { exchange, auction, sale }))))
         })?;
         Ok(only(found, (id, Kind::Impression), |(_, sold)| sold.sale.is_reversed))
     }

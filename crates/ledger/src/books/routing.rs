@@ -61,7 +61,7 @@ impl Books {
             _ => self.head.events_from,
         };
         if event.price == Price::Audit {
-            return self.set_audit_aside(now, event, campaign, scratch);
+            return self.set_audit_aside(now, event, campaign, scratch, rows);
         }
         if remembered_from.is_some_and(|from| event.time < from) && !has_waited {
             self.head.events.too_old += 1;
@@ -76,7 +76,8 @@ impl Books {
         }
     }
 
-    /// An audit is never booked, but its impression says that no bill will settle the hold.
+    /// An audit is never booked. It says that a pixel of its auction with no price is an audit
+    /// too, and its impression that no bill will settle the hold.
     #[cold]
     fn set_audit_aside(
         &mut self,
@@ -84,15 +85,21 @@ impl Books {
         event: &Event,
         campaign: Option<u32>,
         scratch: &mut Scratch,
+        rows: Rows,
     ) -> io::Result<()> {
         self.head.events.audits += 1;
-        match campaign {
-            Some(campaign) if event.kind == Kind::Impression => {
-                let booking = self.booking(now, campaign, event);
-                self.notify_holds(&booking, None, scratch).map(drop)
-            }
-            _ => Ok(()),
+        let Some(campaign) = campaign else { return Ok(()) };
+        let booking = self.booking(now, campaign, event);
+        if event.kind == Kind::Impression {
+            self.notify_holds(&booking, None, scratch)?;
         }
+        if matches!(event.kind, Kind::Win | Kind::Impression) && !self.is_replaying_release() {
+            self.load_auction(&booking, scratch)?;
+            scratch.auction.record.audited_until = booking.until(self.terms.dedup_for);
+            self.reprice(booking.lot(), &mut scratch.auction.record, None, rows)?;
+            scratch.auction.save(&mut self.records);
+        }
+        Ok(())
     }
 
     /// Books an event unless it must wait for a rate. `came` is when it came, if it has waited.

@@ -16,6 +16,8 @@ pub struct Auction {
     /// What the win said.
     pub win_price: Option<Quote>,
     pub win_quantity: Option<Quantity>,
+    /// Until when it is known that a notice was priced `AUDIT`.
+    pub audited_until: Seconds,
     /// An impression that the released format had priced has none.
     pub sale: Option<Sale>,
     /// The impression's fields, for the rows that correct it.
@@ -50,6 +52,12 @@ impl Auction {
             (self.bid, self.bid_until) = (Some(bid), self.bid_until.max(until));
         }
         is_highest
+    }
+
+    /// Whether an impression with this price of its own is of an exchange that was testing the ad.
+    #[inline]
+    pub fn is_audit(&self, price: Option<Quote>) -> bool {
+        self.audited_until != 0 && price.is_none() && self.win_price.is_none()
     }
 
     /// Reads the two parts that only the released format wrote.
@@ -92,6 +100,9 @@ impl Auction {
         self.open_until = from.optional(is_open, Reader::until)?.unwrap_or_default();
         self.sold_to = from.optional(was_sold, Reader::device)?;
         self.clicked_by = from.optional(was_clicked, Reader::device)?;
+        if !from.rest().is_empty() {
+            self.audited_until = from.until()?;
+        }
         Some(())
     }
 }
@@ -99,7 +110,8 @@ impl Auction {
 impl Record for Auction {
     #[inline]
     fn expiry(&self) -> Seconds {
-        let rest = self.trail.expiry().max(self.bid_until).max(self.open_until);
+        let rest =
+            self.trail.expiry().max(self.bid_until).max(self.open_until).max(self.audited_until);
         self.seen.into_iter().fold(rest, Seconds::max)
     }
 
@@ -121,7 +133,7 @@ impl Record for Auction {
             self.sold_to.is_some(),
             self.clicked_by.is_some(),
         ];
-        if !parts.contains(&true) {
+        if !parts.contains(&true) && self.audited_until == 0 {
             return;
         }
         out.flags(parts);
@@ -140,6 +152,9 @@ impl Record for Auction {
             out.until(self.open_until);
         }
         self.sold_to.iter().chain(&self.clicked_by).for_each(|&device| out.device(device));
+        if self.audited_until != 0 {
+            out.until(self.audited_until);
+        }
     }
 
     fn take(&mut self, from: &mut Reader) -> Option<()> {
@@ -167,7 +182,7 @@ impl Record for Auction {
     #[inline]
     fn clear(&mut self) {
         (self.seen, self.bid, self.bid_until, self.open_until) = ([0; 5], None, 0, 0);
-        (self.win_price, self.win_quantity) = (None, None);
+        (self.win_price, self.win_quantity, self.audited_until) = (None, None, 0);
         (self.sale, self.reserve, self.sold_to, self.clicked_by) = (None, None, None, None);
         self.fields.clear();
         self.trail.clear();

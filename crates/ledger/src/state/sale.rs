@@ -49,6 +49,8 @@ pub struct Sale {
     /// Whether an operator gave it its price.
     pub is_settled: bool,
     pub is_reversed: bool,
+    /// Whether it left the counts because another notice was priced `AUDIT`.
+    pub is_audit: bool,
 }
 
 /// What an impression with no price yet has drawn on the limits.
@@ -137,11 +139,23 @@ impl Tariff {
 }
 
 impl Sale {
+    pub fn is_unpriced(&self) -> bool {
+        self.cost.is_none() && !self.is_reversed && !self.is_audit
+    }
+
     pub fn put(&self, out: &mut Writer) {
         let (has_price, has_quantity) = (self.price.is_some(), self.quantity.is_some());
         let (has_cost, is_disputed) = (self.cost.is_some(), self.dispute.is_some());
-        let Self { is_settled, is_reversed, .. } = *self;
-        out.flags([has_price, has_quantity, has_cost, is_disputed, is_settled, is_reversed]);
+        let Self { is_settled, is_reversed, is_audit, .. } = *self;
+        out.flags([
+            has_price,
+            has_quantity,
+            has_cost,
+            is_disputed,
+            is_settled,
+            is_reversed,
+            is_audit,
+        ]);
         out.time(self.time);
         out.signed(self.day);
         out.amount(self.tariff.markup);
@@ -155,7 +169,7 @@ impl Sale {
     }
 
     pub fn take(from: &mut Reader) -> Option<Self> {
-        let [has_price, has_quantity, has_cost, is_disputed, is_settled, is_reversed] =
+        let [has_price, has_quantity, has_cost, is_disputed, is_settled, is_reversed, is_audit] =
             from.flags()?;
         Some(Self {
             time: from.time()?,
@@ -169,6 +183,7 @@ impl Sale {
             corrections: from.number()?,
             is_settled,
             is_reversed,
+            is_audit,
         })
     }
 }

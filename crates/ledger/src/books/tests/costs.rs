@@ -33,13 +33,27 @@ fn an_impression_with_no_price_is_unpriced_and_an_audit_is_not_counted() {
 }
 
 #[test]
-fn an_audit_win_leaves_an_impression_with_no_price_unpriced_in_either_order() {
-    let (win, shown) = (Event { price: Price::Audit, ..event(Win, "a") }, event(Impression, "a"));
-    for events in [[win, shown], [shown, win]] {
-        let mut desk = Desk::new(json!({"pricing": {"fee_cpm": "1"}}));
-        desk.book(&events);
-        let spend = money("0.001");
-        assert_eq!(desk.totals(), Totals { impressions: 1, unpriced: 1, spend, ..<_>::default() });
+fn a_pixel_with_no_price_is_an_audit_if_another_notice_says_so_in_any_order() {
+    let settings = json!({"pricing": {"fee_cpm": "1"}, "budget": {"lifetime": "0.004"}});
+    let (pixel, billed) = (event(Impression, "a"), priced(Impression, "a", "2"));
+    for audit in [Win, Impression].map(|kind| Event { price: Price::Audit, ..event(kind, "a") }) {
+        for (events, impressions, spend) in
+            [(&[audit, pixel][..], 0, "0"), (&[audit, pixel, billed], 1, "0.003")]
+        {
+            for order in super::attribution::permutations(events) {
+                let mut desk = Desk::new(settings.clone());
+                for event in order {
+                    desk.book(&[event]);
+                    desk.restart();
+                }
+                let totals = desk.totals();
+                assert_eq!(
+                    (totals.impressions, totals.unpriced, totals.spend),
+                    (impressions, 0, money(spend))
+                );
+                assert_eq!(desk.refusal("", "3").is_none(), impressions == 0);
+            }
+        }
     }
 }
 

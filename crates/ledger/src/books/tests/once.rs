@@ -207,3 +207,14 @@ fn an_action_with_no_id_and_no_time_counts_once_an_hour() {
         assert_eq!((desk.totals().spend, desk.totals().unattributed), (money("2"), 0));
     }
 }
+
+#[test]
+fn free_actions_do_not_crowd_out_a_paid_one_that_waits_for_its_install() {
+    let mut desk = sisters(CPA, &json!({"attribution": "sender"}));
+    (0..300).for_each(|after| desk.book(&[of_device(Action, "", after)]));
+    desk.book(&[
+        Event { name: "purchase", ..of_device(Action, "", 0) },
+        of_device(Conversion, "", 0),
+    ]);
+    assert_eq!(desk.totals().spend, money("1"));
+}

@@ -192,3 +192,14 @@ fn a_long_queue_lets_a_short_one_go_first() {
     (0..2).for_each(|_| desk.change(json!("resume")));
     assert_eq!((desk.view("short").totals.bids, desk.books.has_backlog()), (1, true));
 }
+
+#[test]
+fn an_impression_counts_once_for_the_caps_from_when_it_begins_to_wait() {
+    let mut desk = Desk::new(json!({"caps": [{"impressions": 1, "per": "1h"}]}));
+    desk.book(&[Event { device: "d", ..in_euros(Impression, "a", "2") }; 2]);
+    assert_eq!(desk.refusal("d", "1"), Some(Reason::FrequencyCap));
+    desk.put_campaign("c", json!({"caps": [{"impressions": 2, "per": "1h"}]}));
+    desk.set_terms(&terms_with_euro("1"));
+    desk.resume();
+    assert_eq!((desk.refusal("d", "1"), desk.totals().uniques), (None, 1));
+}
