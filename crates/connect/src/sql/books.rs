@@ -62,6 +62,8 @@ const CAMPAIGN_FIELDS: &[Field<CampaignView>] = &[
     ("attribution", Spelled(|view| spell(&view.settings.attribution))),
     ("pricing", Spelled(|view| spell(&view.settings.pricing))),
     ("caps", Spelled(|view| spell(&view.settings.caps))),
+    // It allows NULL so that it can be added to a table that has rows.
+    ("disputed", Sometimes(Kind::Int, |view| Some(count(view.totals.disputed)))),
 ];
 
 pub(super) fn accounts_table() -> Table {
