@@ -36,7 +36,7 @@ pub fn load_backfill(
 }
 
 /// A line for each of the first things that events wait for, and then a line of counts.
-pub fn describe_booked(Booked { overview, spend }: &Booked, config: &Config) -> String {
+pub fn describe_booked(Booked { overview, spend, disputed }: &Booked, config: &Config) -> String {
     let campaigns = overview.waiting.campaigns.iter().map(|(id, count)| {
         (format!("the catalog lacks the campaign `{}`", id.escape_debug()), count)
     });
@@ -45,6 +45,13 @@ pub fn describe_booked(Booked { overview, spend }: &Booked, config: &Config) -> 
     let mut text = String::new();
     for (cause, count) in currencies.chain(campaigns).take(CAUSES_LISTED_MAX) {
         text += &format!("{} not booked: {cause}\n", counted(*count, "event"));
+    }
+    if *disputed > 0 {
+        let cause = "the price is above twice the bid, or above `max_cpm`";
+        text += &format!(
+            "{} booked at the bid or unpriced: {cause}\n",
+            counted(*disputed, "impression")
+        );
     }
     let events = &overview.events;
     text += &format!(

@@ -33,6 +33,8 @@ pub struct Booked {
     pub overview: Overview,
     /// Of all campaigns.
     pub spend: Money,
+    /// Impressions whose price was not believed.
+    pub disputed: u64,
 }
 
 /// What is left of the books: their summary, and their rows if those were kept.
@@ -125,7 +127,14 @@ impl Bookkeeper {
             after = page.next;
             if after.is_none() {
                 let events = self.events.take().map(EventSpool::finish).transpose()?;
-                return Ok((Booked { overview: self.books.overview()?, spend }, events));
+                return Ok((
+                    Booked {
+                        overview: self.books.overview()?,
+                        spend,
+                        disputed: self.books.disputed(),
+                    },
+                    events,
+                ));
             }
         }
     }

@@ -277,6 +277,12 @@ impl Books {
         Ok(())
     }
 
+    /// How many disputes all campaigns have. It visits each.
+    pub fn disputed(&self) -> u64 {
+        let numbers = (0..self.campaigns.len()).filter(|&number| self.campaigns.has(number));
+        numbers.map(|number| self.campaigns[number].tally.counts().disputed).sum()
+    }
+
     /// Up to `limit` of a campaign's disputes, oldest first. `after` is a page's `next`.
     pub fn disputes(
         &mut self,
