@@ -74,7 +74,8 @@ fn a_released_backup_replays_its_log_as_it_was_first_booked() {
     let server = Server::start(&folder);
     let report =
         server.api("GET", "/v1/rollups/spend?by=account&from=2026-01-01T00:00:00Z&format=csv");
-    let report = report.gives(200).text();
+    let report = report.gives(200);
+    let report = report.text();
     assert!(report.contains("acme,6,3,26.028,"), "{report}");
 }
 

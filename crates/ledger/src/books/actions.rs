@@ -59,8 +59,8 @@ impl Books {
     }
 
     /// The install that an action follows: the last before it, or else one dated after it, since
-    /// senders' clocks disagree.
-    fn install_of(&mut self, action: &Claim) -> io::Result<Option<Credit>> {
+    /// senders' clocks disagree. Also whether it follows a stranger's conversion.
+    fn install_of(&mut self, action: &Claim) -> io::Result<(Option<Credit>, bool)> {
         let mut serials = Vec::new();
         for key in self.anchors(action) {
             serials.extend(self.trail(key)?.serials(false));
@@ -75,12 +75,10 @@ impl Books {
         let credits = credits.filter(|credit| {
             action.time <= credit.time.saturating_add(nanos(self.terms.action_window))
         });
-        match credits
-            .max_by_key(|credit| (credit.time <= action.time, credit.time, credit.campaign))
-        {
-            None => self.released_install_of(action),
-            credit => Ok(credit),
-        }
+        let best =
+            credits.max_by_key(|credit| (credit.time <= action.time, credit.time, credit.campaign));
+        let is_strangers = installs.iter().any(|install| install.is_stranger && follows(install));
+        Ok((if best.is_some() { best } else { self.released_install_of(action)? }, is_strangers))
     }
 
     /// Judges a new action, or one whose install or auction has changed.
@@ -96,7 +94,8 @@ impl Books {
         }
         self.look_up(&mut action)?;
         let links = self.action_links(&action);
-        let (copies, credit) = (self.copies_of(&action, &links)?, self.install_of(&action)?);
+        let (copies, (credit, is_strangers)) =
+            (self.copies_of(&action, &links)?, self.install_of(&action)?);
         let is_counted =
             |other: &&Claim| matches!(other.standing, Standing::Billed | Standing::Reversed);
         let is_aside = |other: &Claim| other.standing == Standing::Unattributed;
@@ -104,6 +103,9 @@ impl Books {
         let standing = match credit {
             _ if counted.is_some() => (Standing::Duplicate, action.campaign),
             Some(credit) => (Standing::Billed, credit.campaign),
+            None if is_strangers && action.standing == Standing::Billed => {
+                (Standing::Unattributed, action.campaign)
+            }
             // A charge is not undone because its install was forgotten or reversed.
             None if action.standing != Standing::New
                 && action.standing != Standing::Unattributed =>
@@ -114,7 +116,7 @@ impl Books {
             None => (Standing::Unattributed, action.campaign),
         };
         let is_move = (action.standing, action.counted_in.0) != standing;
-        self.set_standing((now, None), &mut action, standing, rows)?;
+        self.set_standing((now, None), &mut action, standing, None, rows)?;
         if let Some(credit) = credit.filter(|_| is_move) {
             self.learn_outcome(now, &action, credit.touched);
         }
@@ -132,7 +134,7 @@ impl Books {
         if action.standing == Standing::Billed {
             for mut copy in copies {
                 let standing = (Standing::Duplicate, copy.campaign);
-                self.set_standing((now, None), &mut copy, standing, rows)?;
+                self.set_standing((now, None), &mut copy, standing, None, rows)?;
                 copy.until = copy.until.min(action.until);
                 self.save_claim(&copy, Vec::new())?;
             }

@@ -6,7 +6,6 @@ use super::posting::{Booking, Scratch};
 use super::{Books, Rows};
 use crate::records::codec::{nanos, seconds};
 use crate::records::key::{Family, Key};
-use crate::state::auction::Auction;
 use crate::state::claim::{Claim, Standing};
 use crate::state::trail::{Pointer, RUNS_MAX};
 use crate::{Event, Kind, Money};
@@ -40,7 +39,10 @@ impl Books {
         self.load_auction(booking, scratch)?;
         let is_repeat = match event.event_id {
             "" => scratch.auction.record.has_seen(Kind::Click),
-            _ => self.records.find::<Claim>(key)?.is_some() || self.repeats_released_id(booking)?,
+            _ => {
+                self.records.find::<Claim>(key)?.is_some()
+                    || self.repeats_released_click(booking, &scratch.auction.record)?
+            }
         };
         if is_repeat {
             return self.count_duplicate(booking);
@@ -79,7 +81,7 @@ impl Books {
         let window = if is_click { terms.click_window } else { terms.view_window };
         // A conversion at the window's end may itself come `dedup_for` late.
         let until = booking.until(window.saturating_add(terms.dedup_for));
-        let campaign = self.campaigns.edit(number);
+        let campaign = &self.campaigns[number];
         let (has_app, account) = (campaign.settings.app.is_some(), campaign.account);
         for trail in scratch.trails() {
             let touches = if is_click { &mut trail.clicks } else { &mut trail.views };
@@ -95,12 +97,10 @@ impl Books {
                 && (0..=nanos(window)).contains(&pointer.time.saturating_sub(event.time))
         };
         due.extend(scratch.device.record.trail.claims.iter().filter(follows).map(serial));
-        if !event.exchange.is_empty() {
-            campaign.note_exchange(event.exchange);
-            if campaign.bare_claims_until > seconds(self.records.forgotten()) {
-                let key = self.auction_key(number, "", event.auction);
-                let bare = self.records.find::<Auction>(key)?.unwrap_or_default();
-                due.extend(bare.trail.claims.iter().map(serial));
+        if campaign.bare_claims_until > seconds(self.records.forgotten()) {
+            let key = self.auction_key(number, "", event.auction);
+            if Some(key) != scratch.auction.key {
+                due.extend(self.trail(key)?.claims.iter().map(serial));
             }
         }
         if let Some(device) = device.filter(|_| has_app) {

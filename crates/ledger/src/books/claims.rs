@@ -135,30 +135,6 @@ impl Books {
                 && a.settings.app == b.settings.app)
     }
 
-    /// The records that a claim's auction may be in. A postback often names no exchange.
-    pub(super) fn auction_keys(
-        &mut self,
-        campaign: u32,
-        exchange: &str,
-        auction: &str,
-    ) -> Vec<Key> {
-        if auction.is_empty() {
-            return Vec::new();
-        }
-        let known = self.campaigns[campaign].exchanges.iter().map(|known| &**known);
-        let exchanges: Vec<&str> =
-            if exchange.is_empty() { known.collect() } else { vec![exchange] };
-        let key = |exchange: &str| {
-            self.hasher.key(
-                Family::Auction,
-                campaign,
-                0,
-                &[exchange.as_bytes(), auction.as_bytes()],
-            )
-        };
-        exchanges.into_iter().chain([""]).map(key).collect()
-    }
-
     /// Learns the device of a claim's auction, and a conversion's best touch.
     pub(super) fn look_up(&mut self, claim: &mut Claim) -> io::Result<()> {
         let (keys, mut best) =
@@ -321,12 +297,14 @@ impl Books {
     }
 
     /// Moves a claim to another count, or a billed one to another campaign, with its charge.
-    /// `row_id` is that of an operator's entry. Gives the spend that was taken back.
+    /// `row_id` is that of an operator's entry. `price` takes the place of the campaign's own.
+    /// Gives the change in spend of taking its old charge back.
     pub(super) fn set_standing(
         &mut self,
         (now, row_id): (Nanos, Option<u128>),
         claim: &mut Claim,
         (standing, campaign): (Standing, u32),
+        price: Option<Money>,
         rows: Rows,
     ) -> io::Result<Money> {
         let mut taken_back = Money::ZERO;
@@ -341,7 +319,8 @@ impl Books {
         (claim.standing, claim.counted_in, claim.spend) = (standing, (campaign, day), Money::ZERO);
         self.recount(claim.counted_in, claim.kind, standing, 1)?;
         if standing == Standing::Billed {
-            claim.spend = self.campaigns[campaign].fee(claim.kind, &claim.name);
+            let fee = || self.campaigns[campaign].fee(claim.kind, &claim.name);
+            claim.spend = price.unwrap_or_else(fee);
             self.post_claim((now, None), claim, 1, rows)?;
             claim.has_row = true;
         }

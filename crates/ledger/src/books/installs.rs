@@ -166,7 +166,7 @@ impl Books {
             {
                 continue;
             }
-            if claim.credit.is_some()
+            if (claim.credit.is_some() || claim.is_stranger)
                 && (claim.credit, claim.shown_to) != (before.credit, before.shown_to)
             {
                 for key in self.anchors(claim) {
@@ -205,7 +205,9 @@ impl Books {
                 && Some(claim.counted_in.0) == credit.map(|credit| credit.campaign)
         };
         let was_paid = install.iter().any(|&place| is_paid(&claims[place]));
-        let first = &mut claims[chosen];
+        let own_devices: Vec<_> =
+            install.iter().take(1).flat_map(|&place| claims[place].devices()).collect();
+        let (first, mut paid) = (&mut claims[chosen], None);
         if credit.is_some() && first.standing != Standing::Billed {
             let life = self
                 .terms
@@ -222,7 +224,10 @@ impl Books {
             let claim = &mut claims[place];
             // Its copies are kept exactly as long, or one of them would be billed after it.
             claim.until = if is_counted { until } else { claim.until };
-            claim.credit = credit.and_then(|credit| {
+            claim.is_stranger = claim
+                .device
+                .is_some_and(|device| !own_devices.is_empty() && !own_devices.contains(&device));
+            claim.credit = credit.filter(|_| !claim.is_stranger).and_then(|credit| {
                 let own = Credit {
                     campaign: claim.touch.map_or(claim.campaign, |touch| touch.campaign),
                     ..credit
@@ -236,7 +241,10 @@ impl Books {
                 Some(credit) => (Standing::Billed, credit.campaign),
                 None => (Standing::Unattributed, claim.campaign),
             };
-            self.set_standing((now, None), claim, standing, rows)?;
+            // A charge that only moves to another day keeps its amount.
+            let gives_way = is_paid(claim);
+            let change = self.set_standing((now, None), claim, standing, paid, rows)?;
+            paid = paid.or(gives_way.then_some(-change));
             if place == chosen && !was_paid {
                 self.learn_outcome(now, claim, credit.and_then(|credit| credit.touched));
             }

@@ -36,27 +36,42 @@ struct Limit {
 }
 
 impl Campaign {
-    /// Whether impressions of unknown cost stand against its limits.
-    fn heeds_cost(&self) -> bool {
-        !self.sells_outcomes() || self.limits_media() || self.prospects.outlook().each.is_zero()
+    /// The media cost of a period's impressions that have no price and no known bid. Each counts as
+    /// dear as the bid that is `asked` about, or else the cheapest that lately was.
+    #[inline]
+    fn blind_cost(&self, usage: &Usage, asked: Option<Bid>) -> Money {
+        let is_heeded = || {
+            !self.sells_outcomes() || self.limits_media() || self.prospects.outlook().each.is_zero()
+        };
+        if usage.blind <= 0 || !is_heeded() {
+            return Money::ZERO;
+        }
+        let bid = asked.or_else(|| self.asks.last_cheapest()).unwrap_or_default();
+        bid.cost().max(self.last_cost).times(usage.blind)
     }
 
-    /// What stands against a period's budget. `cost` is that of an impression with no known bid,
-    /// and `to_come` the spend of outcomes that will be dated in the period.
+    /// A period's spend with that of its unpriced impressions, and the media cost that is limited.
     #[inline]
-    fn drawn(&self, usage: &Usage, to_come: Money, cost: Money) -> Money {
-        let (outlook, spend) = (self.prospects.outlook(), usage.spend + usage.unpriced);
-        let blind = if usage.blind > 0 && self.heeds_cost() {
-            cost.times(usage.blind)
-        } else {
-            Money::ZERO
-        };
-        if !self.sells_outcomes() {
-            return spend + self.tariff().marked_up(blind) + outlook.late;
+    fn incurred(&self, usage: &Usage, asked: Option<Bid>) -> [Money; 2] {
+        let (spend, blind) = (usage.spend + usage.unpriced, self.blind_cost(usage, asked));
+        match self.sells_outcomes() {
+            true if self.limits_media() => [spend, usage.media_cost + blind],
+            true => [spend, blind],
+            false if blind.is_zero() => [spend, Money::ZERO],
+            false => [spend + self.tariff().marked_up(blind), Money::ZERO],
         }
-        // Outcomes may fall in later periods, so no period may buy more than its budget's worth.
-        let media_cost = if self.limits_media() { usage.media_cost + blind } else { blind };
-        (spend + to_come).max(self.bought(usage)).max(media_cost) + outlook.late
+    }
+
+    /// What stands against a period's budget. `to_come` is the spend of the outcomes that will be
+    /// dated in the period.
+    #[inline]
+    fn drawn(&self, usage: &Usage, to_come: Money, asked: Option<Bid>) -> Money {
+        let [mut drawn, media_cost] = self.incurred(usage, asked);
+        if self.sells_outcomes() {
+            // Outcomes may fall in later periods, so no period may buy more than its budget's worth.
+            drawn = (drawn + to_come).max(self.bought(usage)).max(media_cost);
+        }
+        drawn + self.prospects.outlook().late
     }
 
     /// The spend that a period's impressions bring, whenever it is dated.
@@ -68,16 +83,12 @@ impl Campaign {
     }
 
     #[inline]
-    fn owes(&self) -> Owed {
+    fn owes(&self, asked: Option<Bid>) -> Owed {
         let (usage, outlook) = (self.tally.lifetime(), self.prospects.outlook());
-        let to_come = usage.unpriced + outlook.outcomes[Period::Lifetime as usize];
-        let beyond = if self.limits_media() {
-            usage.media_cost - usage.spend - to_come
-        } else {
-            Money::ZERO
-        };
-        let blind = if self.heeds_cost() { usage.blind } else { 0 };
-        Owed { expected: to_come + outlook.late, unearned: beyond.max(Money::ZERO), blind }
+        let [spend, media_cost] = self.incurred(usage, asked);
+        let spend = spend + outlook.outcomes[Period::Lifetime as usize];
+        let unearned = if media_cost.is_zero() { media_cost } else { media_cost - spend };
+        Owed { expected: spend - usage.spend + outlook.late, unearned: unearned.max(Money::ZERO) }
     }
 }
 
@@ -86,7 +97,7 @@ impl Books {
     #[inline]
     pub(super) fn tell_account(&mut self, number: u32) {
         let campaign = self.campaigns.cached(number);
-        let owed = campaign.owes();
+        let owed = campaign.owes(None);
         if owed != campaign.owed {
             let before = std::mem::replace(&mut campaign.owed, owed);
             self.accounts.cached(campaign.account).owed.replace(before, owed);
@@ -128,22 +139,27 @@ impl Books {
         campaign.settings.paused.then_some(Reason::Paused).or(schedule)
     }
 
-    /// In the order of their reasons. An impression with no known bid counts as dear as `bid`.
+    /// In the order of their reasons.
     #[inline]
-    fn limits(&mut self, number: u32, now: Nanos, bid: Bid) -> io::Result<[Option<Limit>; 4]> {
+    fn limits(
+        &mut self,
+        number: u32,
+        now: Nanos,
+        asked: Option<Bid>,
+    ) -> io::Result<[Option<Limit>; 4]> {
         if self.campaigns[number].prospects.is_in_use() {
             self.look_ahead(number, now, 0);
         }
         let (live, campaign) = (self.live(now), self.campaigns.cached(number));
         let (usage, budget) = (campaign.usage(&mut self.records, now)?, campaign.settings.budget);
         let account = &self.accounts[campaign.account];
-        let Owed { expected, unearned, blind } = account.owed;
-        let has_blind = blind > 0 || usage[Period::Lifetime as usize].blind > 0;
-        let cost = if has_blind { bid.cost().max(campaign.last_cost) } else { Money::ZERO };
         let balance = account.settings.prepaid.then(|| {
-            let blind = cost.max(campaign.tariff().marked_up(cost)).times(blind);
+            let mut owed = account.owed;
+            if usage[Period::Lifetime as usize].blind > 0 {
+                owed.replace(campaign.owed, campaign.owes(asked));
+            }
             let (left, held) =
-                (account.balance() - expected - unearned - blind, account.held.sum(live));
+                (account.balance() - owed.expected - owed.unearned, account.held.sum(live));
             Limit { reason: Reason::Balance, amount: account.deposits, left, held }
         });
         let (held, to_come) = (campaign.held.sum(live), campaign.prospects.outlook().outcomes);
@@ -154,7 +170,7 @@ impl Books {
                 to_come = to_come
                     - campaign.prospects.spill(period).min(Money(amount.0.div_count(SPILL_PARTS)));
             }
-            let drawn = campaign.drawn(&usage[period as usize], to_come, cost);
+            let drawn = campaign.drawn(&usage[period as usize], to_come, asked);
             Some(Limit { reason, amount, left: amount - drawn, held })
         };
         Ok([
@@ -176,9 +192,12 @@ impl Books {
         if let Some(reason) = self.halt(number, now) {
             return Ok(Err(reason));
         }
-        let limits = self.limits(number, now, bid)?;
+        let limits = self.limits(number, now, Some(bid))?;
         let campaign = self.campaigns.cached(number);
         let (stake, is_news) = (campaign.stake(bid), campaign.asks.add(now, bid));
+        if is_news {
+            self.tell_account(number);
+        }
         let Some(limit) = limits.iter().flatten().find(|limit| limit.held + stake > limit.left)
         else {
             return Ok(Ok(stake));
@@ -205,7 +224,7 @@ impl Books {
         if !is_one_of_many && bid.cost() > usual.cost().times(DEAR_FACTOR) {
             bid = usual;
         }
-        let (limits, least) = (self.limits(number, now, bid)?, Money(Decimal(1)));
+        let (limits, least) = (self.limits(number, now, Some(bid))?, Money(Decimal(1)));
         let campaign = &self.campaigns[number];
         let stake = if bid == Bid::default() { least } else { campaign.stake(bid).max(least) };
         let is_spent = |limit: &&Limit| {
@@ -227,8 +246,7 @@ impl Books {
             // Yesterday's late outcomes say nothing of how fast today is being bought.
             today.spend = campaign.bought(&today);
         }
-        let asked = campaign.asks.cheapest(now).filter(|_| today.blind > 0).unwrap_or_default().0;
-        let spent = campaign.drawn(&today, Money::ZERO, asked.cost().max(campaign.last_cost));
+        let spent = campaign.drawn(&today, Money::ZERO, None);
         Ok(campaign.paced_day(now, spent, campaign.held.sum(live)))
     }
 }

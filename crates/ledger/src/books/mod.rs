@@ -6,6 +6,7 @@
 
 mod actions;
 mod attribution;
+mod auctions;
 mod changes;
 mod claims;
 mod decide;

@@ -24,9 +24,6 @@ impl Books {
         let auction = &mut scratch.auction.record;
         if auction.has_seen(kind) {
             self.count_duplicate(booking)?;
-        } else if kind == Kind::Impression && auction.is_audit(price) {
-            self.head.events.audits += 1;
-            return Ok(());
         } else if kind == Kind::Impression {
             return self.enter_impression(booking, price, scratch, rows);
         } else {
@@ -76,19 +73,26 @@ impl Books {
         auction.remember(Kind::Impression, booking.until(self.terms.dedup_for));
         // One that waited for a rate was counted for the caps when it came.
         let has_waited = auction.reserve.is_some();
+        let (time, tariff, quantity) = (event.time, campaign.tariff(), event.quantity);
+        let sale = Sale { time, day, tariff, price, quantity, ..Sale::default() };
+        let id =
+            kept_fields::keep(event.fields, [event.device, event.auction], &mut auction.fields);
+        if auction.is_audit(price) {
+            // It is kept, since a price may yet show that it was a real one.
+            self.head.events.audits += 1;
+            self.close_sale(booking.lot(), auction, Sale { is_audit: true, ..sale }, None)?;
+            scratch.auction.save(&mut self.records);
+            return Ok(());
+        }
         if campaign.sells_outcomes() {
             campaign.prospects.add_impression(booking.now, event.time);
         }
-        let (time, tariff, quantity) = (event.time, campaign.tariff(), event.quantity);
-        let sale = Sale { time, day, tariff, price, quantity, ..Sale::default() };
         let Verdict { cost, spend, disputed } = self.verdict(booking.campaign, auction, &sale);
         if cost.is_none() {
             self.count(booking.campaign, day, |totals| totals.unpriced += 1)?;
         }
         self.post_event(booking, [cost.unwrap_or_default(), spend], rows)?;
         self.close_sale(booking.lot(), auction, Sale { cost, spend, ..sale }, disputed)?;
-        let id =
-            kept_fields::keep(event.fields, [event.device, event.auction], &mut auction.fields);
 
         let device = self.load_device(booking, scratch)?;
         if let Some(device) = device.filter(|_| !has_waited) {

@@ -10,7 +10,7 @@ use super::pricing::Lot;
 use super::{Books, Rows};
 use crate::records::Records;
 use crate::records::codec::{Record, Seconds, expiry};
-use crate::records::key::{Family, Key};
+use crate::records::key::Key;
 use crate::state::auction::Auction;
 use crate::state::calendar::{DayNumber, Place};
 use crate::state::device::Device;
@@ -85,6 +85,11 @@ pub struct Booking<'a> {
 }
 
 impl<'a> Booking<'a> {
+    /// The same, with other ids.
+    pub fn of(&self, event: &'a Event<'a>) -> Self {
+        Self { event, ..*self }
+    }
+
     #[inline]
     pub fn lot(&self) -> Lot<'a> {
         let Event { exchange, auction, .. } = *self.event;
@@ -150,23 +155,6 @@ impl Books {
     ) -> Booking<'a> {
         let day = self.campaigns.edit(campaign).calendar.day(event.time);
         Booking { event, campaign, day, now, since: self.present(now).max(event.time) }
-    }
-
-    #[inline]
-    pub(super) fn auction_key(&mut self, campaign: u32, exchange: &str, auction: &str) -> Key {
-        self.hasher.key(Family::Auction, campaign, 0, &[exchange.as_bytes(), auction.as_bytes()])
-    }
-
-    #[inline]
-    pub(super) fn load_auction(
-        &mut self,
-        booking: &Booking,
-        scratch: &mut Scratch,
-    ) -> io::Result<()> {
-        let Event { exchange, auction, .. } = booking.event;
-        let key =
-            (!auction.is_empty()).then(|| self.auction_key(booking.campaign, exchange, auction));
-        scratch.auction.load(&mut self.records, key)
     }
 
     /// Gives what the device's keys start with.

@@ -155,8 +155,8 @@ impl Books {
         let (event, _) = unpack(stored)?;
         let campaign = self.campaigns.find(event.campaign).ok_or_else(|| damaged(Key::WAITING))?;
         self.forget_released_notice(campaign, &event)?;
-        let key = self.auction_key(campaign, event.exchange, event.auction);
-        scratch.auction.load(&mut self.records, Some(key))?;
+        let booking = self.booking(0, campaign, &event);
+        self.load_auction(&booking, scratch)?;
         let auction = &mut scratch.auction.record;
         if event.kind == Kind::Impression && auction.sale.is_none() {
             auction.open_until = 0;

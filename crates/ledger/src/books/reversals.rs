@@ -146,7 +146,10 @@ impl Books {
         }
         if kind == Kind::Impression {
             let found = self.find_impression(id, event.exchange, event.auction)?;
-            return Ok(found.map(|(key, sold)| Booked::Impression(key, sold)));
+            return Ok(found.and_then(|(key, sold)| match sold.sale.is_released {
+                true => only(Vec::new(), (id, kind), |_| false),
+                false => Ok(Booked::Impression(key, sold)),
+            }));
         }
         let mut found = if kind == Kind::Click {
             self.by_exchange((campaign, event.exchange), |books, exchange| {
@@ -230,6 +233,7 @@ impl Books {
                     (now, Some(id)),
                     &mut claim,
                     (Standing::Reversed, payer),
+                    None,
                     rows,
                 )?;
                 (entry.campaign, entry.time) =

@@ -39,8 +39,6 @@ pub struct Owed {
     pub expected: Money,
     /// The media cost beyond the spend and what is expected.
     pub unearned: Money,
-    /// The impressions whose cost is not known at all.
-    pub blind: i64,
 }
 
 impl Owed {
@@ -48,7 +46,6 @@ impl Owed {
     pub fn replace(&mut self, old: Owed, new: Owed) {
         self.expected += new.expected - old.expected;
         self.unearned += new.unearned - old.unearned;
-        self.blind += new.blind - old.blind;
     }
 }
 

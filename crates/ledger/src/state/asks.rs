@@ -33,11 +33,16 @@ impl Asks {
         is_cheaper || *count <= 2
     }
 
+    /// The cheapest of the last that came, however long ago.
+    pub fn last_cheapest(&self) -> Option<Bid> {
+        self.turns.iter().flatten().map(|&(bid, _)| bid).min_by_key(Bid::cost)
+    }
+
     /// The cheapest, and whether it is the cheapest of several recent ones. An old one is still
     /// given, since bidders that read the status stop asking.
     pub fn cheapest(&self, now: Nanos) -> Option<(Bid, bool)> {
         let asks = || self.turns.iter().flatten();
-        let cheapest = asks().map(|&(bid, _)| bid).min_by_key(Bid::cost)?;
+        let cheapest = self.last_cheapest()?;
         let is_recent = now.div_euclid(TURN).abs_diff(self.turn) <= 1;
         Some((cheapest, is_recent && asks().map(|&(_, count)| u32::from(count)).sum::<u32>() > 1))
     }

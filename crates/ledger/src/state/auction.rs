@@ -28,6 +28,10 @@ pub struct Auction {
     /// The devices that its impression and its clicks named.
     pub sold_to: Option<Key>,
     pub clicked_by: Option<Key>,
+    /// Of one that is stored under no exchange: a hash of the one that a later notice named.
+    pub exchange: Option<u64>,
+    /// Whether the released format counted a click for it, which may have had an unread id.
+    pub has_released_click: bool,
     pub trail: Trail,
 }
 
@@ -41,6 +45,16 @@ impl Auction {
     #[inline]
     pub fn remember(&mut self, kind: Kind, until: Seconds) {
         self.seen[kind as usize] = self.seen[kind as usize].max(until);
+    }
+
+    /// Whether it is more than a place where claims wait.
+    #[inline]
+    pub fn has_notices(&self) -> bool {
+        self.seen != [0; 5]
+            || self.bid.is_some()
+            || self.open_until != 0
+            || self.audited_until != 0
+            || self.trail.has_touches()
     }
 
     /// Says whether it is the highest so far. A bid of zero says nothing of the price.
@@ -70,7 +84,7 @@ impl Auction {
         if is_unpriced {
             let (time, day) = (from.time()?, from.signed()?);
             let tariff = Tariff { markup: from.amount()?, ..Tariff::default() };
-            self.sale = Some(Sale { time, day, tariff, ..Sale::default() });
+            self.sale = Some(Sale { time, day, tariff, is_released: true, ..Sale::default() });
             self.fields.extend_from_slice(from.bytes()?);
         }
         Some(())
@@ -100,9 +114,11 @@ impl Auction {
         self.open_until = from.optional(is_open, Reader::until)?.unwrap_or_default();
         self.sold_to = from.optional(was_sold, Reader::device)?;
         self.clicked_by = from.optional(was_clicked, Reader::device)?;
-        if !from.rest().is_empty() {
-            self.audited_until = from.until()?;
-        }
+        let [is_audited, has_exchange, has_released_click] =
+            if from.rest().is_empty() { [false; 3] } else { from.flags()? };
+        self.audited_until = from.optional(is_audited, Reader::until)?.unwrap_or_default();
+        (self.exchange, self.has_released_click) =
+            (from.optional(has_exchange, Reader::number)?, has_released_click);
         Some(())
     }
 }
@@ -133,7 +149,9 @@ impl Record for Auction {
             self.sold_to.is_some(),
             self.clicked_by.is_some(),
         ];
-        if !parts.contains(&true) && self.audited_until == 0 {
+        let rare = [self.audited_until != 0, self.exchange.is_some(), self.has_released_click];
+        // A record with a click and nothing after its trail is of the released format.
+        if !parts.contains(&true) && !rare.contains(&true) && !click {
             return;
         }
         out.flags(parts);
@@ -152,9 +170,13 @@ impl Record for Auction {
             out.until(self.open_until);
         }
         self.sold_to.iter().chain(&self.clicked_by).for_each(|&device| out.device(device));
+        if rare.contains(&true) {
+            out.flags(rare);
+        }
         if self.audited_until != 0 {
             out.until(self.audited_until);
         }
+        self.exchange.iter().for_each(|&hash| out.number(hash));
     }
 
     fn take(&mut self, from: &mut Reader) -> Option<()> {
@@ -166,7 +188,9 @@ impl Record for Auction {
         if has_trail {
             self.trail.take(from)?;
         }
-        if !from.rest().is_empty() {
+        if from.rest().is_empty() {
+            self.has_released_click = self.has_seen(Kind::Click);
+        } else {
             self.take_money(from)?;
         }
         if self.seen[Kind::Impression as usize] == 0 && self.open_until == 0 {
@@ -184,6 +208,7 @@ impl Record for Auction {
         (self.seen, self.bid, self.bid_until, self.open_until) = ([0; 5], None, 0, 0);
         (self.win_price, self.win_quantity, self.audited_until) = (None, None, 0);
         (self.sale, self.reserve, self.sold_to, self.clicked_by) = (None, None, None, None);
+        (self.exchange, self.has_released_click) = (None, false);
         self.fields.clear();
         self.trail.clear();
     }

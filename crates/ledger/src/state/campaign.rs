@@ -46,11 +46,13 @@ pub struct Campaign {
     pub last_cost: Money,
     /// Until when any of its holds is remembered.
     pub holds_until: Seconds,
-    /// Where its impressions and clicks came from, the latest last. A postback that names no
+    /// Where its notices came from, the latest last. An event that names no
     /// exchange is looked for in each.
     pub exchanges: Vec<Box<str>>,
     /// Until when it has a claim that names an auction and no exchange.
     pub bare_claims_until: Seconds,
+    /// Until when it remembers a notice that names no exchange.
+    pub bare_notices_until: Seconds,
     /// The places in its list of disputes that may be open.
     pub disputes: Range<u64>,
 }
@@ -81,6 +83,7 @@ impl Campaign {
             holds_until: 0,
             exchanges: Vec::new(),
             bare_claims_until: 0,
+            bare_notices_until: 0,
             disputes: 0..0,
         })
     }
@@ -215,6 +218,7 @@ impl Campaign {
         self.prospects.outlook()
     }
 
+    #[inline]
     pub fn note_exchange(&mut self, exchange: &str) {
         match self.exchanges.iter().rposition(|known| **known == *exchange) {
             Some(place) => self.exchanges[place..].rotate_left(1),
@@ -273,7 +277,9 @@ impl Record for Campaign {
         self.prospects.put(out);
         self.asks.put(out);
         out.amount(self.last_cost.0);
-        [self.holds_until, self.bare_claims_until].into_iter().for_each(|until| out.number(until));
+        [self.holds_until, self.bare_claims_until, self.bare_notices_until]
+            .into_iter()
+            .for_each(|until| out.number(until));
         [self.disputes.start, self.disputes.end].into_iter().for_each(|place| out.number(place));
         out.count(self.exchanges.len());
         self.exchanges.iter().for_each(|exchange| out.bytes(exchange.as_bytes()));
@@ -299,6 +305,7 @@ impl Record for Campaign {
         self.asks.take(from)?;
         self.last_cost = from.money()?;
         (self.holds_until, self.bare_claims_until) = (from.number()?, from.number()?);
+        self.bare_notices_until = from.number()?;
         self.disputes = from.number()?..from.number()?;
         let exchanges = (0..from.count()?).map(|_| from.text().map(Box::from));
         self.exchanges = exchanges.collect::<Option<_>>()?;

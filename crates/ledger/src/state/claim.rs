@@ -63,6 +63,8 @@ pub struct Claim {
     pub has_bare_auction: bool,
     /// Whether its device was forgotten. It then only tells its own copies.
     pub is_forgotten: bool,
+    /// Whether it repeats the install of another device, whose actions are then not its own.
+    pub is_stranger: bool,
     /// The best so far. It is kept here, since the trails forget sooner.
     pub touch: Option<Touch>,
     /// Of a conversion: the install that it tells of.
@@ -125,6 +127,7 @@ impl Record for Claim {
             self.has_bare_auction,
             self.is_forgotten,
             self.has_row,
+            self.is_stranger,
         ]);
         out.flags([
             self.device.is_some(),
@@ -157,8 +160,13 @@ impl Record for Claim {
     }
 
     fn take(&mut self, from: &mut Reader) -> Option<()> {
-        [self.is_timed_by_arrival, self.has_bare_auction, self.is_forgotten, self.has_row] =
-            from.flags()?;
+        [
+            self.is_timed_by_arrival,
+            self.has_bare_auction,
+            self.is_forgotten,
+            self.has_row,
+            self.is_stranger,
+        ] = from.flags()?;
         let [has_device, was_shown, has_touch, is_click, has_credit, was_touched] = from.flags()?;
         self.kind = *Kind::ALL.get(from.count()?)?;
         self.standing = *STANDINGS.get(from.count()?)?;

@@ -51,6 +51,8 @@ pub struct Sale {
     pub is_reversed: bool,
     /// Whether it left the counts because another notice was priced `AUDIT`.
     pub is_audit: bool,
+    /// Whether the released format booked it, and so did not keep what it was charged.
+    pub is_released: bool,
 }
 
 /// What an impression with no price yet has drawn on the limits.
@@ -146,7 +148,7 @@ impl Sale {
     pub fn put(&self, out: &mut Writer) {
         let (has_price, has_quantity) = (self.price.is_some(), self.quantity.is_some());
         let (has_cost, is_disputed) = (self.cost.is_some(), self.dispute.is_some());
-        let Self { is_settled, is_reversed, is_audit, .. } = *self;
+        let Self { is_settled, is_reversed, is_audit, is_released, .. } = *self;
         out.flags([
             has_price,
             has_quantity,
@@ -155,6 +157,7 @@ impl Sale {
             is_settled,
             is_reversed,
             is_audit,
+            is_released,
         ]);
         out.time(self.time);
         out.signed(self.day);
@@ -169,8 +172,16 @@ impl Sale {
     }
 
     pub fn take(from: &mut Reader) -> Option<Self> {
-        let [has_price, has_quantity, has_cost, is_disputed, is_settled, is_reversed, is_audit] =
-            from.flags()?;
+        let [
+            has_price,
+            has_quantity,
+            has_cost,
+            is_disputed,
+            is_settled,
+            is_reversed,
+            is_audit,
+            is_released,
+        ] = from.flags()?;
         Some(Self {
             time: from.time()?,
             day: from.signed()?,
@@ -184,6 +195,7 @@ impl Sale {
             is_settled,
             is_reversed,
             is_audit,
+            is_released,
         })
     }
 }

@@ -14,6 +14,7 @@ use super::posting::Booking;
 use crate::records::codec::{Blob, Seconds, nanos, seconds};
 use crate::records::damaged;
 use crate::records::key::{Family, Key};
+use crate::state::auction::Auction;
 use crate::state::claim::{Claim, Credit, Standing};
 use crate::state::head::Upgrade;
 use crate::state::released::{Pending, Seen};
@@ -36,6 +37,14 @@ impl Books {
 
     fn was_upgraded(&self) -> bool {
         self.head.upgrade != Upgrade::Needless
+    }
+
+    /// Whether retries of what the released format booked may still come.
+    #[inline]
+    pub(super) fn remembers_release(&self) -> bool {
+        let Upgrade::Done(time) = self.head.upgrade else { return false };
+        u64::from(seconds(self.records.forgotten()).saturating_sub(time))
+            <= self.terms.dedup_for.as_secs()
     }
 
     /// When the events that were already waiting count as having come.
@@ -73,11 +82,32 @@ impl Books {
         }
     }
 
-    pub(super) fn repeats_released_id(&mut self, booking: &Booking) -> io::Result<bool> {
-        match self.was_upgraded().then(|| self.seen_key(booking)).flatten() {
-            Some(key) => Ok(self.records.find::<Seen>(key)?.is_some()),
-            None => Ok(false),
+    fn repeats_released_id(&mut self, booking: &Booking) -> io::Result<bool> {
+        if !self.was_upgraded() {
+            return Ok(false);
         }
+        // The release did not read the fields that a stream left out.
+        let unnamed = Event { event_id: "", exchange: "", ..*booking.event };
+        for event in [booking.event, &unnamed, &Event { name: "", ..unnamed }] {
+            if let Some(key) = self.seen_key(&booking.of(event))
+                && self.records.find::<Seen>(key)?.is_some()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// For a click with an `event_id`. The release may have known it by its auction alone.
+    pub(super) fn repeats_released_click(
+        &mut self,
+        booking: &Booking,
+        auction: &Auction,
+    ) -> io::Result<bool> {
+        if auction.has_seen(Kind::Click) && auction.has_released_click {
+            return Ok(true);
+        }
+        self.repeats_released_id(booking)
     }
 
     /// The trails that may know of an install that a claim repeats or follows.

@@ -131,6 +131,7 @@ impl Books {
         }
         if key.is_none() {
             auction.remember(Kind::Click, booking.until(self.terms.dedup_for));
+            auction.has_released_click = true;
         }
         self.post_event(
             booking,

@@ -37,9 +37,11 @@ fn a_pixel_with_no_price_is_an_audit_if_another_notice_says_so_in_any_order() {
     let settings = json!({"pricing": {"fee_cpm": "1"}, "budget": {"lifetime": "0.004"}});
     let (pixel, billed) = (event(Impression, "a"), priced(Impression, "a", "2"));
     for audit in [Win, Impression].map(|kind| Event { price: Price::Audit, ..event(kind, "a") }) {
-        for (events, impressions, spend) in
-            [(&[audit, pixel][..], 0, "0"), (&[audit, pixel, billed], 1, "0.003")]
-        {
+        for (events, impressions, spend) in [
+            (&[audit, pixel][..], 0, "0"),
+            (&[audit, pixel, billed], 1, "0.003"),
+            (&[audit, pixel, priced(Win, "a", "2")], 1, "0.003"),
+        ] {
             for order in super::attribution::permutations(events) {
                 let mut desk = Desk::new(settings.clone());
                 for event in order {

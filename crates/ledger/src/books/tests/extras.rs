@@ -22,7 +22,7 @@ fn every_row_has_an_id_of_its_own_and_other_books_give_the_same() {
     let on_device = |kind| Event { device: "d", ..event(kind, "") };
     let mut events: Vec<_> = [Bid, Loss, Impression, Click].map(|kind| event(kind, "a")).into();
     events.extend([
-        Event { exchange: "x", ..event(Impression, "a") },
+        Event { exchange: "x", ..event(Impression, "c") },
         Event { event_id: "a", ..event(Click, "a") },
         Event { event_id: "a", ..event(Conversion, "b") },
         event(Conversion, "a"),

@@ -226,3 +226,20 @@ fn one_dear_bid_stops_no_campaign() {
         }
     }
 }
+
+#[test]
+fn media_of_unknown_cost_is_not_counted_beside_the_spend_that_it_earned() {
+    let mut desk = Desk::new(cpi(json!({})));
+    prepay(&mut desk, "10");
+    for number in 0..2500 {
+        let auction = &number.to_string();
+        desk.send(event(Impression, auction));
+        if number < 3 {
+            desk.send(event(Conversion, auction));
+        }
+    }
+    assert_eq!((desk.refusal("", "2"), desk.refusal("", "4")), (None, Some(Reason::Balance)));
+    desk.put_campaign("screens", json!({}));
+    let question = json!({"quantity": 30, "candidates": [{"campaign": "screens", "price": 9}]});
+    assert!(desk.try_decide(question).unwrap()[0].allow);
+}

@@ -22,8 +22,9 @@ pub struct Naive {
     pub holds: Vec<NaiveHold>,
     /// Each win or impression that met a hold, and that hold's price.
     pub held_bids: Vec<(Event<'static>, Money)>,
-    /// By campaign: the spend of late impressions that the books expect, and their last cost.
-    pub told: BTreeMap<&'static str, [Money; 2]>,
+    /// By campaign: the spend of late impressions that the books expect, their last cost, and the
+    /// cost of the cheapest bid that they were last asked about.
+    pub told: BTreeMap<&'static str, [Money; 3]>,
 }
 
 pub struct NaiveHold {
@@ -283,8 +284,9 @@ impl Naive {
             limit.is_some_and(|limit| used + blind + own > limit)
         };
         let of_account = |id: &str| {
-            let blind_spend = blind_cost.max(self.marked_up(campaign, blind_cost));
-            used(id, &|_| true) + blind_spend.times(self.unpriced(id, &|_| true).1)
+            let cost =
+                if id == campaign { blind_cost } else { self.told[id][1].max(self.told[id][2]) };
+            used(id, &|_| true) + self.marked_up(id, cost.times(self.unpriced(id, &|_| true).1))
         };
         let is_capped = |caps: &[Cap], counts: &dyn Fn(&str) -> bool| {
             let held = self

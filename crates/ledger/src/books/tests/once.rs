@@ -218,3 +218,26 @@ fn free_actions_do_not_crowd_out_a_paid_one_that_waits_for_its_install() {
     ]);
     assert_eq!(desk.totals().spend, money("1"));
 }
+
+#[test]
+fn another_device_on_one_click_has_no_install_for_its_actions() {
+    let of = |device, kind, auction, after| Event {
+        device,
+        name: "purchase",
+        time: START + after,
+        ..event(kind, auction)
+    };
+    let installs =
+        [of("", Click, "a", 0), of("d", Conversion, "a", 1), of("e", Conversion, "a", 2)];
+    let events = [&installs[..], &[of("d", Action, "", 3), of("e", Action, "", 3)]].concat();
+    assert_eq!(spends(CPA, &json!({}), &events), [[1, 0]]);
+}
+
+#[test]
+fn a_charge_that_moves_to_an_earlier_day_keeps_its_amount() {
+    let mut desk = sisters(CPI, &json!({}));
+    desk.book(&[of_device(Click, "a", -span("2d")), of_device(Conversion, "", 0)]);
+    desk.put_campaign("c", json!({"pricing": {"model": "cpi", "rate": 5}}));
+    desk.book(&[of_device(Conversion, "", -span("1d"))]);
+    assert_eq!((desk.totals().spend, desk.day("2026-01-04").spend), (money("1"), money("1")));
+}

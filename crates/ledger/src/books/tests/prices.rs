@@ -134,3 +134,17 @@ fn disputes_are_listed_by_the_page() {
     }
     assert_eq!(pages, ["12", "45", "6"]);
 }
+
+#[test]
+fn a_notice_that_names_no_exchange_is_of_the_auction_that_others_name() {
+    let of = |exchange, event| Event { exchange, ..event };
+    let (pixel, billed) = (event(Impression, "a"), priced(Impression, "a", "2"));
+    for (events, impressions, spend) in [
+        (vec![of("x", priced(Win, "a", "2")), pixel], 1, "0.002"),
+        (vec![of("x", priced(Win, "a", "9")), pixel, of("x", billed)], 1, "0.002"),
+        (vec![billed, of("x", billed), of("y", billed), of("y", billed)], 2, "0.004"),
+    ] {
+        let totals = in_any_order(&json!({}), &events);
+        assert_eq!((totals.impressions, totals.spend), (impressions, money(spend)));
+    }
+}

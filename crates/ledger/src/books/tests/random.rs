@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 
+use super::attribution::without_forecasts;
 use super::model::Naive;
 use super::*;
 
@@ -193,9 +194,14 @@ fn the_books_agree_with_a_naive_model() {
                     for (number, id) in (0..).zip(CAMPAIGNS) {
                         desk.books.look_ahead(number, now, 0);
                         let campaign = &desk.books.campaigns[number];
-                        model
-                            .told
-                            .insert(id, [campaign.prospects.outlook().late, campaign.last_cost]);
+                        model.told.insert(
+                            id,
+                            [
+                                campaign.prospects.outlook().late,
+                                campaign.last_cost,
+                                campaign.asks.last_cheapest().unwrap_or_default().cost(),
+                            ],
+                        );
                     }
                     let decision = ask(&mut desk, &bid, price);
                     assert_eq!(
@@ -294,13 +300,13 @@ fn checkpoints_crashes_and_reads_change_nothing() {
         calm.resume();
         shaken.resume();
         assert_eq!(shaken.rows, calm.rows);
-        // The status goes by the bids that were asked about, which are not logged.
-        let [shaken_views, calm_views] = [&mut shaken, &mut calm].map(|desk| {
-            let mut views = desk.audit();
-            views.as_array_mut().unwrap().iter_mut().for_each(|view| view["status"] = Value::Null);
-            views
-        });
-        assert_eq!(shaken_views, calm_views);
+        // These go by the bids that were asked about, which are not logged.
+        assert_eq!(without_forecasts(shaken.audit()), without_forecasts(calm.audit()));
+        for number in 0..calm.books.campaigns.len() {
+            let [shaken, calm] =
+                [&shaken, &calm].map(|desk| desk.books.campaigns[number].prospects.outlook());
+            assert_eq!((shaken.late, shaken.outcomes), (calm.late, calm.outcomes));
+        }
         let EventCounts {
             booked,
             duplicates,

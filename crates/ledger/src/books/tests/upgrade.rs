@@ -44,7 +44,17 @@ fn released_books_open_whole_and_still_know_their_duplicates() {
     );
     desk.book(&Kind::ALL.map(|kind| Event { device: "d", ..priced(kind, "a", "1") }));
     desk.book(&[event(Conversion, "a"), Event { event_id: "1", ..event(Conversion, "") }]);
-    assert_eq!(desk.view("c").totals, Totals { duplicates: 9, ..before });
+    // The release did not read an `exchange` or an `event_id` that its stream left out.
+    desk.book(&Kind::ALL.map(|kind| Event {
+        device: "d",
+        exchange: "x",
+        event_id: "e",
+        ..priced(kind, "a", "1")
+    }));
+    assert_eq!(desk.view("c").totals, Totals { duplicates: 16, ..before });
+    let reversal = json!({"id": "r", "type": "impression", "auction": "unpriced"});
+    let refused = desk.try_change(json!({"reversal": {"campaign": "c", "reversal": reversal}}));
+    assert!(matches!(refused, Err(Refused::NotFound(_))));
 }
 
 #[test]
@@ -57,7 +67,7 @@ fn what_released_books_were_waiting_for_is_booked_when_it_comes() {
     ]);
     desk.book(&[
         Event { device: "organic", ..event(Click, "b") },
-        Event { device: "d", name: "buy", ..event(Action, "") },
+        Event { device: "d", time: START + 1, ..event(Action, "") },
     ]);
     desk.restart();
     desk.put_campaign("unknown", json!({}));
