@@ -122,3 +122,11 @@ fn a_placeholder_in_a_field_that_is_a_number_loses_no_event() {
     server.has_totals(json!({ "impressions": 3, "unpriced": 2, "spend": "0.002" }));
     server.post("events", lines([impression("a4", "free")])).fails(400, "expected decimal");
 }
+
+#[test]
+fn a_multiplier_applies_to_a_price_in_base64_unless_the_stream_hides_it() {
+    let input = lines([event("impression", "a", json!({ "price": "Mi41MA==", "quantity": 30.3 }))]);
+    assert_eq!(booked(BARE, "", &input), "1,0.07575");
+    let hidden = format!("{BARE}quantity = {{ type = 'string', expr = 'NULL' }}");
+    assert_eq!(booked(&hidden, "", &input), "1,0.0025");
+}

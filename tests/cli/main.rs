@@ -20,6 +20,7 @@ mod ledger_fields;
 mod ledger_kills;
 mod ledger_notices;
 mod ledger_public;
+mod ledger_reports;
 mod ledger_upgrade;
 mod log_format;
 mod lookups;

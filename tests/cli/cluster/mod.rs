@@ -16,5 +16,6 @@ mod moving;
 mod ops;
 mod query;
 mod reload;
+mod reports;
 mod sinks;
 mod state;
