@@ -250,6 +250,20 @@ test("a save whose reply is lost can be repeated, and sets the app and the limit
     assert.deepEqual([app, max_cpm, unlimited_media_cost], [MARKUP, "40", true]);
   }));
 
+test("a rate is not lost in silence when someone else has chosen a model that has none", () =>
+  open("campaigns?id=edited", async (page) => {
+    await server.ask("PATCH", "campaigns/edited", { pricing: { model: "cpc", rate: "1" } });
+    await press(page, "Edit edited");
+    await page.getByLabel("Rate").fill("3");
+    await server.ask("PATCH", "campaigns/edited", { pricing: { model: "media" } });
+    await press(page, "Save");
+    await alerted(page, "Pricing is now media.");
+    await page.getByLabel("Pricing").selectOption("cpc");
+    await press(page, "Save");
+    await closed(page);
+    assert.deepEqual((await settingsOf("edited")).pricing, { model: "cpc", rate: "3" });
+  }));
+
 test("a disputed impression is listed, and settled at the price that is typed", async () => {
   await server.ask("PUT", "accounts/other", {});
   await server.ask("PUT", "campaigns/overbilled", { account: "other" });

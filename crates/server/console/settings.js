@@ -73,9 +73,9 @@ export function editCampaign(id, done) {
         await call("PATCH", path, form.patch(), { "If-Match": etag });
       } catch (error) {
         if (!hasStatus(error, 412)) throw error;
-        const changes = await read();
+        const [typed, changes] = [form.changed(), await read()];
         // An earlier try whose reply was lost may have saved all of it.
-        if (Object.keys(form.patch()).length > 0) throw new Error(overtaken(changes));
+        if (!typed.every(form.isSaved)) throw new Error(overtaken(changes));
       }
     };
     await read();
@@ -110,8 +110,13 @@ function settingsForm(first) {
     }
   };
   grid.addEventListener("change", showPricing);
+  /** @param {Control} control */
+  const isSaved = (control) => control.value === saved.get(control);
+  const changed = () => controls.filter((control) => !control.disabled && !isSaved(control));
   return {
     grid,
+    isSaved,
+    changed,
     /** Shows these settings wherever the user has typed nothing, and says which differ from the last. @param {any} settings */
     adopt(settings) {
       const changes = [];
@@ -120,7 +125,7 @@ function settingsForm(first) {
         const value = String((part ? settings[outer]?.[part] : settings[outer]) ?? "");
         if (value === saved.get(control)) continue;
         changes.push(`${control.ariaLabel} is now ${value || "not set"}.`);
-        if (control.value === saved.get(control)) control.value = value;
+        if (isSaved(control)) control.value = value;
         saved.set(control, value);
       }
       showPricing();
@@ -130,8 +135,7 @@ function settingsForm(first) {
     patch() {
       /** @type {Record<string, any>} */
       const patch = {};
-      for (const control of controls) {
-        if (control.disabled || control.value === saved.get(control)) continue;
+      for (const control of changed()) {
         const [outer, part] = control.name.split(".");
         const value = control.value || null;
         if (part) patch[outer] = { ...patch[outer], [part]: value };

@@ -115,7 +115,8 @@ fn catalogs(twins: &Twins, [w, x, y, z]: &[String; 4]) {
         "accounts": { w: { "prepaid": true, "deposits": deposits }, x: {}, y: {} },
         "campaigns": {
             "c0": { "account": w, "paused": true },
-            "c1": { "account": x, "budget": { "daily": "3" } },
+            // Room for one hold, beside an impression that will wait for a rate.
+            "c1": { "account": x, "budget": { "daily": "5" } },
             "c2": { "account": y, "caps": [{ "impressions": 1, "per": "1h" }] },
         },
     });
@@ -148,7 +149,7 @@ fn refusals(twins: &Twins, [w, x, y, z]: &[String; 4]) {
         (json!({ "prepaid": true }), json!([{ "id": "invoice-7", "amount": 1 }]));
     let accounts = json!({ w: { "deposits": reused }, z: prepaid });
     twins.ask("POST catalog", json!({ "accounts": accounts, "campaigns": { "new2": of(x) } }), 409);
-    let campaigns = json!({ "a": of("nobody"), "c1": of(y), "new3": of(x) });
+    let campaigns = json!({ "c1": of(y), "new3": of(x), "z": of("nobody") });
     twins.ask("POST catalog", json!({ "accounts": { z: prepaid }, "campaigns": campaigns }), 409);
     // So does any other refusal. Of several, the first is given.
     let campaigns = json!({ "b": of("fresh"), "new4": of("nobody"), "new5": of(x), "z": {} });
