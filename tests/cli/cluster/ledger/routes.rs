@@ -90,6 +90,7 @@ fn every_route_answers_as_a_lone_node_does() {
     corrections(&twins, &accounts);
     reads(&twins, &accounts);
     odd_questions(&twins, &accounts);
+    a_catalog_of_several_calls(&twins);
     a_race_for_one_campaign(twins.nodes, &accounts);
     a_race_of_saves(twins.nodes);
 
@@ -293,7 +294,7 @@ fn odd_questions(twins: &Twins, [_, x, ..]: &[String; 4]) {
         let candidate = |id| json!({ "campaign": id, "price": "2.5" });
         (question["hold"], question["candidates"]) =
             (true.into(), json!([candidate("c0"), candidate("null")]));
-        twins.ask("POST decide", question, status)["decisions"][1].take()
+        twins.ask("POST decide", question, status)["decisions"][1].clone()
     };
     ask(json!({ "auction": "undefined" }), 400);
     for auction in ["q1", "q2", "q1"] {
@@ -309,6 +310,19 @@ fn odd_questions(twins: &Twins, [_, x, ..]: &[String; 4]) {
         let held = twins.next().get("campaigns/null")["held"].take();
         if held == "0.1515" { Ok(()) } else { Err(held.to_string()) }
     });
+}
+
+/// Its later calls to the shard are checked before the account that they need is made.
+fn a_catalog_of_several_calls(twins: &Twins) {
+    let campaign = |number| (format!("{number:0>250}"), json!({ "account": "large" }));
+    let mut catalog = json!({ "accounts": { "large": {} } });
+    catalog["campaigns"] = (0..4000).map(campaign).collect();
+    catalog["campaigns"]["last"] = json!({ "account": "large", "pacing": "even" });
+    twins.ask("POST catalog", catalog.clone(), 400);
+    twins.get("accounts/large", 404);
+    catalog["campaigns"]["last"]["budget"] = json!({ "daily": 1 });
+    twins.ask("POST catalog", catalog, 200);
+    assert_eq!(twins.get("accounts/large", 200)["campaigns"], 4001);
 }
 
 fn reads(twins: &Twins, accounts: &[String; 4]) {
