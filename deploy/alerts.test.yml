@@ -206,3 +206,116 @@ tests:
             exp_annotations:
               summary: "Partition totals-000 has an owner, and is not serving"
       - { eval_time: 13m, alertname: BidtallyPartitionNotServing, exp_alerts: [] }
+
+  - name: overspend in two shards is one alert, which ends with the trouble
+    interval: 1m
+    input_series:
+      - series: 'bidtally_ledger_campaigns_overspent{job="prod",partition="ledger-000"}'
+        values: 0 0 1x8 0x5
+      - series: 'bidtally_ledger_campaigns_overspent{job="prod",partition="ledger-001"}'
+        values: 0 0 2x8 0x5
+    alert_rule_test:
+      - { eval_time: 4m, alertname: BidtallyOverspend, exp_alerts: [] }
+      - eval_time: 9m
+        alertname: BidtallyOverspend
+        exp_alerts:
+          - exp_labels: { severity: warning, job: prod }
+            exp_annotations:
+              summary: "Campaigns are over 1% past a budget, and `bidtally status` names some of the 3"
+      - { eval_time: 13m, alertname: BidtallyOverspend, exp_alerts: [] }
+
+  - name: a balance is below zero until a deposit comes
+    interval: 1m
+    input_series:
+      - series: 'bidtally_ledger_accounts_below_zero{job="prod"}'
+        values: 0 1 0 2x7 0x5
+    alert_rule_test:
+      - { eval_time: 1m, alertname: BidtallyBalanceBelowZero, exp_alerts: [] }
+      - eval_time: 9m
+        alertname: BidtallyBalanceBelowZero
+        exp_alerts:
+          - exp_labels: { severity: warning, job: prod }
+            exp_annotations:
+              summary: "Prepaid accounts are below zero, and `bidtally status` names some of the 2"
+      - { eval_time: 13m, alertname: BidtallyBalanceBelowZero, exp_alerts: [] }
+
+  - name: events may come a little before their campaign
+    interval: 1m
+    input_series:
+      - series: 'bidtally_ledger_waiting_events{job="prod"}'
+        values: 40x4 0 700x20 0x5
+    alert_rule_test:
+      - { eval_time: 4m, alertname: BidtallyEventsWaiting, exp_alerts: [] }
+      - eval_time: 24m
+        alertname: BidtallyEventsWaiting
+        exp_alerts:
+          - exp_labels: { severity: warning, job: prod }
+            exp_annotations:
+              summary: "Events wait for a campaign or a rate, and are not billed: 700"
+      - { eval_time: 29m, alertname: BidtallyEventsWaiting, exp_alerts: [] }
+
+  - name: old expiries are no news when a shard moves to another owner
+    interval: 1m
+    input_series:
+      - series: 'bidtally_ledger_expired_events_total{job="prod",instance="a",partition="ledger-000"}'
+        values: 50x5 stale
+      - series: 'bidtally_ledger_expired_events_total{job="prod",instance="b",partition="ledger-000"}'
+        values: _x6 50x5 80x80
+    alert_rule_test:
+      - { eval_time: 10m, alertname: BidtallyEventsExpired, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: BidtallyEventsExpired
+        exp_alerts:
+          - exp_labels: { severity: warning, job: prod }
+            exp_annotations:
+              summary: "Waiting events expired in the last hour, and will never be billed"
+      - { eval_time: 80m, alertname: BidtallyEventsExpired, exp_alerts: [] }
+
+  - name: a price may come some minutes after its impression
+    interval: 1m
+    input_series:
+      - series: 'bidtally_ledger_campaigns_unpriced{job="prod"}'
+        values: 1x4 0 2x20 0x5
+    alert_rule_test:
+      - { eval_time: 4m, alertname: BidtallyImpressionsUnpriced, exp_alerts: [] }
+      - eval_time: 24m
+        alertname: BidtallyImpressionsUnpriced
+        exp_alerts:
+          - exp_labels: { severity: warning, job: prod }
+            exp_annotations:
+              summary: "Campaigns lack over 1% of their prices, and `bidtally status` names some of the 2"
+      - { eval_time: 29m, alertname: BidtallyImpressionsUnpriced, exp_alerts: [] }
+
+  - name: a dispute stands until it is settled
+    interval: 1m
+    input_series:
+      - series: 'bidtally_ledger_disputed_impressions{job="prod"}'
+        values: 0 0 4x8 0x5
+    alert_rule_test:
+      - { eval_time: 1m, alertname: BidtallyPricesDisputed, exp_alerts: [] }
+      - eval_time: 9m
+        alertname: BidtallyPricesDisputed
+        exp_alerts:
+          - exp_labels: { severity: warning, job: prod }
+            exp_annotations:
+              summary: "Disputed prices wait to be settled: 4"
+      - { eval_time: 13m, alertname: BidtallyPricesDisputed, exp_alerts: [] }
+
+  - name: refusals for money are no failure, and lasting refusals for faults are
+    interval: 1m
+    input_series:
+      - series: 'bidtally_ledger_decisions_total{job="prod",reason="allowed"}'
+        values: 0+300x60
+      - series: 'bidtally_ledger_decisions_total{job="prod",reason="daily_budget"}'
+        values: 0+600x60
+      - series: 'bidtally_ledger_decisions_total{job="prod",reason="unavailable"}'
+        values: 0x19 0+100x20 2000x19
+    alert_rule_test:
+      - { eval_time: 18m, alertname: BidtallyDecisionsFailing, exp_alerts: [] }
+      - eval_time: 38m
+        alertname: BidtallyDecisionsFailing
+        exp_alerts:
+          - exp_labels: { severity: critical, job: prod, reason: unavailable }
+            exp_annotations:
+              summary: "Bidders get `unavailable` for 10% of their candidates"
+      - { eval_time: 50m, alertname: BidtallyDecisionsFailing, exp_alerts: [] }

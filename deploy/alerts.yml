@@ -65,6 +65,58 @@ groups:
         annotations:
           summary: "The server runs an older config than its file, and the log says why"
 
+  - name: bidtally-ledger
+    rules:
+      - alert: BidtallyOverspend
+        expr: sum by (job) (bidtally_ledger_campaigns_overspent) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Campaigns are over 1% past a budget, and `bidtally status` names some of the {{ $value }}"
+
+      - alert: BidtallyBalanceBelowZero
+        expr: sum by (job) (bidtally_ledger_accounts_below_zero) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Prepaid accounts are below zero, and `bidtally status` names some of the {{ $value }}"
+
+      - alert: BidtallyEventsWaiting
+        expr: sum by (job) (bidtally_ledger_waiting_events) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Events wait for a campaign or a rate, and are not billed: {{ $value }}"
+
+      - alert: BidtallyEventsExpired
+        expr: sum by (job) (increase(bidtally_ledger_expired_events_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Waiting events expired in the last hour, and will never be billed"
+
+      - alert: BidtallyImpressionsUnpriced
+        expr: sum by (job) (bidtally_ledger_campaigns_unpriced) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Campaigns lack over 1% of their prices, and `bidtally status` names some of the {{ $value }}"
+
+      - alert: BidtallyPricesDisputed
+        expr: sum by (job) (bidtally_ledger_disputed_impressions) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Disputed prices wait to be settled: {{ $value }}"
+
+      - alert: BidtallyDecisionsFailing
+        expr: |
+          sum by (job, reason) (rate(bidtally_ledger_decisions_total{reason=~"unavailable|unknown_campaign"}[5m]))
+            / on (job) group_left sum by (job) (rate(bidtally_ledger_decisions_total[5m])) > 0.01
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "Bidders get `{{ $labels.reason }}` for {{ $value | humanizePercentage }} of their candidates"
+
   - name: bidtally-cluster
     rules:
       - alert: BidtallyEdgeBacklog

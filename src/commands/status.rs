@@ -1,6 +1,7 @@
 //! `bidtally status`: how a server or its cluster is doing, as short tables.
 
 mod cluster;
+mod ledger;
 mod page;
 
 use std::io::{self, Write};
@@ -84,6 +85,7 @@ fn describe(status: &Value) -> Page {
         section("rollup", "", &["windows", "events"]);
         section("sink", "", &["writes", "failures", "windows_due", "events_due"]);
     }
+    ledger::describe(&mut page, &status["ledger"]);
     page.blame("the last reload was refused", &status["reloads"]["error"]);
     page
 }

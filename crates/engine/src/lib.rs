@@ -39,7 +39,7 @@ pub use delivery::Delivery;
 pub use driver::queries::Queries;
 pub use driver::{
     DiskStatus, Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, Reloads,
-    RollupStatus, Setup, SinkStatus, SourceHandle, SourceStatus, Status, StreamStatus,
+    RollupStatus, Setup, SinkStatus, SourceHandle, SourceStatus, Status, StreamStatus, Subject,
     WorkerHandle, random_seed,
 };
 pub use error::Error;

@@ -127,6 +127,8 @@ impl Worker {
                 position,
                 arrival: entry.arrival,
                 bytes,
+                keeps_order: matches!(entry.payload, Payload::Delivery(_)),
+                booked_bytes: 0,
             });
         }
         if self.counter.oldest() < oldest {

@@ -18,7 +18,8 @@ mod store;
 
 pub use api::*;
 pub use books::{
-    Books, CapCount, Changed, DeviceNews, Draft, Extras, Portion, Preview, Rows, Split, Time, Watch,
+    Books, CapCount, Changed, DeviceNews, Draft, Extras, Portion, Preview, Rows, Split, Survey,
+    Time, Watch,
 };
 pub use event::{Event, Kind, Price, device_id};
 pub use intake::{Intake, Unfit};

@@ -36,7 +36,7 @@ use crate::openapi::{self, Site};
 use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
 use crate::{operation, peers};
-pub(crate) use ledger::Shards;
+pub(crate) use ledger::{DecisionCounts, Shards};
 pub(crate) use rollups::Rollups;
 use route::Route;
 use table::Action;
@@ -118,9 +118,7 @@ impl Api {
             }
             Action::Status => reply::ok(&status::read(running).await?),
             Action::Metrics => {
-                let status = status::read(running).await?;
-                let page =
-                    metrics::render(&status.engine, &status.reply_seconds, status.cluster.as_ref());
+                let page = metrics::render(&status::read(running).await?);
                 let mut response = reply::bytes(StatusCode::OK, page.into());
                 let media_type = HeaderValue::from_static(metrics::CONTENT_TYPE);
                 response.headers_mut().insert(CONTENT_TYPE, media_type);
@@ -158,7 +156,7 @@ impl Api {
     }
 
     async fn ask_ledger(&self, route: Route, head: &Parts, body: Incoming, peer: &Peer) -> Answer {
-        let Running { engine, budget, shards, .. } = &*self.running;
+        let Running { engine, budget, shards, decisions, .. } = &*self.running;
         let no_ledger = || {
             let cause = "this server keeps no ledger: its config has no `[ledger]`";
             Failure::new(StatusCode::NOT_FOUND, cause)
@@ -173,8 +171,11 @@ impl Api {
         }
         let response = match shards {
             // Boxed, so that a lone node's requests do not carry its size.
-            Some(shards) => Box::pin(shards.answer(route, head, body)).await,
-            None => ledger::answer(engine.ledger().ok_or_else(no_ledger)?, route, head, body).await,
+            Some(shards) => Box::pin(shards.answer(route, head, body, decisions)).await,
+            None => {
+                ledger::answer(engine.ledger().ok_or_else(no_ledger)?, route, head, body, decisions)
+                    .await
+            }
         };
         Ok(response?.map(Body::from))
     }

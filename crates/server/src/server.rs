@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use crate::Signer;
 use crate::access::Tokens;
-use crate::api::{Rollups, Shards};
+use crate::api::{DecisionCounts, Rollups, Shards};
 use crate::budget::Budget;
 use crate::edge::Edge;
 use crate::ingest::{CurrentIntake, ReplyTimes};
@@ -114,6 +114,7 @@ pub(crate) struct Running {
     pub budget: Arc<Budget>,
     pub rollups: Rollups,
     pub reply_times: Arc<ReplyTimes>,
+    pub decisions: Arc<DecisionCounts>,
     pub ingest_url: String,
     /// `None` on a lone node.
     pub peers: Option<Arc<Peers>>,
@@ -235,6 +236,7 @@ impl Server {
         let running = Running {
             rollups: Rollups::new(&engine),
             shards: peers.clone().map(|peers| Shards::new(peers, settings.max_body)),
+            decisions: self.running().map(|old| old.decisions.clone()).unwrap_or_default(),
             ingest_url: self.ingest.url.clone(),
             engine,
             budget,

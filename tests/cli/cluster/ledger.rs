@@ -1,5 +1,6 @@
 //! The ledger over shards: limits, holds and handovers, through any node.
 
+mod health;
 mod routes;
 
 use std::sync::Barrier;

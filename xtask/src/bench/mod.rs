@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: every contender on every shape, and the ledger, checked and measured.
 
+mod bulk;
 mod cluster;
 mod contenders;
 pub mod dataset;
@@ -35,7 +36,7 @@ use setup::Setup;
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "ledger", "decide", "pacing", "ship", "sql", "cluster", "latency", "freshness", "memory", "scaling", "query"])]
+    #[arg(default_values = ["rollups", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "latency", "freshness", "memory", "scaling", "query"])]
     suites: Vec<Suite>,
 
     /// The share of the devices, keys and time that suites use, other than `rollups`, `pacing`,
@@ -106,6 +107,10 @@ enum Suite {
     Ledger,
     /// The latency of decisions while events flow
     Decide,
+    /// Another account's decisions during bulk work, and the memory of waiting events
+    Bulk,
+    /// The same decisions in a cluster with one shard, on Kafka and MinIO
+    ClusterBulk,
     /// A simulated day of even pacing
     Pacing,
     /// The log shipper's memory, and the time from a write to its count
@@ -134,6 +139,8 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Rollups => rollups::run(args, &folder, &mut targets)?,
             Suite::Ledger => ledger::throughput(args, &folder, &mut targets)?,
             Suite::Decide => ledger::decide(args, &folder, &mut targets)?,
+            Suite::Bulk => bulk::run(args, &folder, &mut targets)?,
+            Suite::ClusterBulk => cluster::bulk(args, &folder, &mut targets)?,
             Suite::Pacing => pacing::run(&mut targets)?,
             Suite::Ship => ship::run(&args.bidtally()?, &folder, &mut targets)?,
             Suite::Sql => sql::run(&args.bidtally()?, &folder, &mut targets)?,

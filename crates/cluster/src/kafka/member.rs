@@ -84,6 +84,7 @@ impl Shared {
             errors: self.errors(),
             ..self.own.member.clone()
         };
+        member.sum_ledger();
         member.roles.retain(|role| is_edge || role != "edge");
         if let Some(status) = engine.map(|engine| engine.status()) {
             let sources = status.sources.into_iter();

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bidtally_ledger::Health;
 use bidtally_plan::Secret;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Directory, Owned, Partition, PartitionStatus, Post};
+use super::{Directory, Owned, Partition, PartitionStatus, Phase, Post};
 
 /// What the API asks of the cluster. Calls that are not said to block answer from memory.
 pub trait Cluster: Send + Sync {
@@ -86,6 +87,9 @@ pub struct Member {
     pub edge: Option<EdgeStatus>,
     /// Those that it owns, by their names.
     pub partitions: BTreeMap<String, PartitionStatus>,
+    /// The sum of the ledger's shards among them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<Health>,
     /// What is failing on it, beside its partitions.
     pub errors: Vec<String>,
 }
@@ -112,4 +116,12 @@ pub struct EdgeStatus {
     pub sent_bytes: u64,
     /// Why it cannot send, if it cannot.
     pub error: Option<String>,
+}
+
+impl Member {
+    /// Sets `ledger` from the shards that it has not given up.
+    pub fn sum_ledger(&mut self) {
+        let kept = self.partitions.values().filter(|status| status.phase != Phase::Ended);
+        self.ledger = Health::sum(kept.filter_map(|status| status.ledger.as_ref()));
+    }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bidtally_ledger::Health;
 use bidtally_plan::Config;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -78,6 +79,10 @@ pub struct PartitionStatus {
     pub errors: Vec<String>,
     /// The sinks that it feeds, by name.
     pub sinks: BTreeMap<String, SinkHealth>,
+    /// The books of a ledger's shard, as they were about a second ago. Other nodes hear only the
+    /// sum of a node's shards, since a thousand of these would not fit a message.
+    #[serde(skip)]
+    pub ledger: Option<Health>,
 }
 
 /// How one sink is doing, for one partition or for several.

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::edge::Edge;
-use super::now;
 use super::worker::Local;
+use super::{LedgerHandle, now};
 use crate::worker::{Blocker, Outcome};
 use crate::{Payload, Receipt, Refusal, Request};
 
@@ -32,7 +32,7 @@ impl Ingest {
         self.0.upgrade().map(|local| local.worker.borrow().synced())
     }
 
-    /// Counts a request, and returns once it is durable.
+    /// Counts a request, and returns once it is durable and any later decision will see it.
     ///
     /// If the future is dropped, the request is counted whole or not at all.
     pub async fn submit(&self, request: Request<'_>) -> Result<Receipt, Refusal> {
@@ -43,7 +43,7 @@ impl Ingest {
                 local.shared.tallies.refused(local.index, request.stream);
             }
         })?;
-        local.synced(position).await;
+        local.settled(position).await;
         Ok(receipt)
     }
 
@@ -51,7 +51,7 @@ impl Ingest {
     /// once all are durable. `None` means that the engine is stopping.
     pub(super) async fn deliver(&self, deliveries: &[(usize, Vec<u8>)]) -> Option<u64> {
         let local = self.0.upgrade()?;
-        let (mut records, mut end) = (0, 0);
+        let (mut records, mut ends) = (0, Vec::new());
         for &(stream, ref bytes) in deliveries {
             let request = Request { stream, payload: Payload::Delivery(bytes), key: None };
             let (receipt, position) = loop {
@@ -64,11 +64,13 @@ impl Ingest {
                 }
             };
             records += receipt.accepted + receipt.filtered + receipt.rejected;
-            end = position;
+            ends.push(position);
             // Requests that wait on this thread get their turn.
             tokio::task::yield_now().await;
         }
-        local.synced(end).await;
+        for end in ends {
+            local.settled(end).await;
+        }
         Some(records)
     }
 }
@@ -95,7 +97,9 @@ impl Local {
                 return Err(Refusal::Stopping);
             }
             let arrival = now();
-            let outcome = match self.ledger_is_behind(request.stream) {
+            let ledger = self.ledger_of(request.stream);
+            let body_bytes = request.payload.bytes().len();
+            let outcome = match ledger.is_some_and(|ledger| ledger.is_behind(body_bytes)) {
                 true => Outcome::Blocked(Blocker::Ledger),
                 false => worker.borrow_mut().submit(request, arrival)?,
             };
@@ -112,6 +116,10 @@ impl Local {
                 }
                 Outcome::Repeated(receipt) => {
                     shared.tallies.repeated(*index, request.stream);
+                    if let Some(ledger) = ledger {
+                        // The first copy may be durable, and not yet booked.
+                        Box::pin(ledger.await_deferred()).await;
+                    }
                     return Ok((receipt, 0));
                 }
                 Outcome::Blocked(blocker) => self.wait(blocker, &mut deadline).await?,
@@ -119,12 +127,10 @@ impl Local {
         }
     }
 
-    fn ledger_is_behind(&self, stream: usize) -> bool {
-        let shared = &self.shared;
-        let ledger = shared.ledger.as_ref().zip(shared.merger.plan().ledger.as_ref());
-        ledger.is_some_and(|(ledger, settings)| {
-            settings.streams.contains(&stream) && ledger.is_behind()
-        })
+    /// The ledger, if it reads this stream.
+    fn ledger_of(&self, stream: usize) -> Option<&LedgerHandle> {
+        let ledger = self.shared.ledger.as_ref()?;
+        self.shared.merger.plan().ledger.as_ref()?.streams.contains(&stream).then_some(ledger)
     }
 
     async fn wait(&self, blocker: Blocker, deadline: &mut Option<Instant>) -> Result<(), Refusal> {

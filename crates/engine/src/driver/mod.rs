@@ -51,7 +51,7 @@ use cores::Cores;
 pub use cores::WorkerHandle;
 pub use ingest::Ingest;
 use keeper::Event;
-pub use ledger::{LedgerError, LedgerHandle};
+pub use ledger::{LedgerError, LedgerHandle, Subject};
 pub use partition::Owned;
 use reload::Reload;
 use sinks::SinkHandle;
@@ -263,6 +263,9 @@ impl Engine {
     /// Publishes all that has been acknowledged, open windows too.
     pub async fn flush(&self) -> Result<(), FlushError> {
         let deadline = tokio::time::Instant::now() + FLUSH_WAIT_MAX;
+        if let Some(ledger) = self.ledger() {
+            ledger.await_old_backlog(deadline).await;
+        }
         self.commit_all(deadline).await?;
         if let Some(edge) = &self.0.shared.edge {
             edge.send_all(deadline).await?;

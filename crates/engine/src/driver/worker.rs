@@ -15,6 +15,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use super::cores::{Cores, WorkerHandle};
 use super::keeper::{Event, Part};
+use super::ledger::Booking;
 use super::pressure::{PROBE_EVERY, Pressure};
 use super::{Shared, die, spawn, survive};
 use crate::Error;
@@ -40,6 +41,8 @@ pub(super) struct Local {
     round_wants_cut: Cell<bool>,
     /// Each with the position that it waits for.
     waiting: RefCell<Vec<(u64, Waker)>>,
+    /// The requests that the ledger has deferred, each with its position.
+    bookings: RefCell<Vec<(u64, Booking)>>,
 }
 
 impl Local {
@@ -58,6 +61,17 @@ impl Local {
             Poll::Pending
         })
         .await;
+    }
+
+    /// Returns once the request that ends at `position` may be acknowledged.
+    pub async fn settled(&self, position: u64) {
+        self.synced(position).await;
+        let Some(ledger) = &self.shared.ledger else { return };
+        let own = self.bookings.borrow_mut().extract_if(.., |it| it.0 == position).next();
+        if let Some((_, booking)) = own {
+            // Boxed, so that other requests do not carry its size.
+            Box::pin(ledger.await_booking(booking)).await;
+        }
     }
 }
 
@@ -91,6 +105,7 @@ pub(super) fn start(
             commit_is_failing: Cell::new(false),
             round_wants_cut: Cell::new(false),
             waiting: RefCell::default(),
+            bookings: RefCell::default(),
         });
         let mut tasks = JoinSet::new();
         tasks.spawn_local(sync_batches(local.clone(), to_sync, synced));
@@ -143,7 +158,13 @@ async fn sync_batches(
         }
         worker.finish_batch(done);
         if let Some(ledger) = &local.shared.ledger {
-            std::iter::from_fn(|| worker.next_events()).for_each(|events| ledger.forward(events));
+            let mut bookings = local.bookings.borrow_mut();
+            // A sender that has hung up never comes for its booking.
+            bookings.retain_mut(|(_, booking)| !booking.is_done());
+            while let Some(events) = worker.next_events() {
+                let position = events.position;
+                bookings.extend(ledger.forward(events).map(|booking| (position, booking)));
+            }
         }
         let position = worker.synced();
         for (_, waker) in local.waiting.borrow_mut().extract_if(.., |waiter| waiter.0 <= position) {

@@ -6,8 +6,9 @@ use bidtally_expr::Nanos;
 use bidtally_ledger::{Change, Time};
 use bidtally_store::journal::Writer;
 
+use super::events::{Events, SLICE_BYTES};
 use super::record::Kind;
-use super::shard::{Events, Shard};
+use super::shard::Shard;
 use crate::Error;
 use crate::folder::Folder;
 use crate::merger::Merger;
@@ -62,14 +63,29 @@ impl Inline {
         self.shard.record(Time { now, trusted: merger.trusted() }, Kind::Change, &body)
     }
 
-    /// Books a request's events, unless the books have them.
-    pub fn forward(&mut self, merger: &Merger, events: &Events) -> Result<(), Error> {
-        let Events { lane, position, arrival, ref bytes } = *events;
-        if self.shard.has_events(lane, position) {
-            return Ok(());
+    /// Ends the changes that a crash left staged: it makes all of them, or none.
+    pub fn end_staged(&mut self, merger: &Merger, now: Nanos) -> Result<(), Error> {
+        while self.shard.staged.is_committed() {
+            self.make_way(merger, 0)?;
+            self.shard.record(Time { now, trusted: merger.trusted() }, Kind::Applied, &[])?;
         }
-        self.make_way(merger, bytes.len())?;
-        let time = Time { now: arrival, trusted: merger.trusted() };
-        self.shard.record(time, Kind::Events { lane, position }, bytes)
+        self.shard.staged.abandon();
+        Ok(())
+    }
+
+    /// Books those of a request's events that the books lack.
+    pub fn forward(&mut self, merger: &Merger, mut events: Events) -> Result<(), Error> {
+        let Some(booked) = self.shard.booked_events(events.lane, events.position) else {
+            return Ok(());
+        };
+        events.skip(booked);
+        while events.bytes_left() > 0 {
+            let (kind, body) = events.next_slice(SLICE_BYTES);
+            self.make_way(merger, body.len())?;
+            let time = Time { now: events.arrival, trusted: merger.trusted() };
+            self.shard.record(time, kind, body)?;
+            events.booked_bytes += body.len();
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! A record of the ledger's log, and the mark that says how much of the log a checkpoint holds.
 //!
-//! Numbers are little-endian. Only a record of events has a source, and it is zero otherwise.
+//! Numbers are little-endian. Only a record of events has a source, and it is zero otherwise. A
+//! record has the first version that knows its kind.
 //!
 //! ```text
 //! version u8 | kind u8 | sequence u64 | now i64 | trusted i64 | lane u64 | position u64 | body
@@ -13,7 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
+/// The kinds that version 1 has are numbered below this.
+const KINDS_OF_VERSION_1: u8 = 5;
 pub(super) const HEAD_BYTES: usize = 42;
 
 #[derive(Clone, Copy)]
@@ -27,7 +30,7 @@ pub(crate) struct Record<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// The ad events of the request that ends at this place in the journal.
+    /// The ad events of the request that ends at this place in the journal, or the last of them.
     Events {
         lane: u64,
         position: u64,
@@ -39,6 +42,16 @@ pub(crate) enum Kind {
     Revision,
     /// Events that waited in another shard for their campaign.
     Passed,
+    /// Some of a request's events, or none. More follow, and later requests may come between.
+    Slice {
+        lane: u64,
+        position: u64,
+    },
+    /// Some of the changes that are to be made together, as a JSON array. It makes none of them.
+    Staged,
+    /// Makes the changes of the oldest staged record. The first one commits them all: if the log
+    /// ends before the last, recovery makes the rest. It has no body.
+    Applied,
 }
 
 /// It is stored with the books, as JSON.
@@ -51,6 +64,60 @@ pub(crate) struct Mark {
     pub position: u64,
     /// How far the books have the events of each lane of the journal.
     pub sources: BTreeMap<u64, u64>,
+    /// The requests within `sources` of which the books lack some events.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unfinished: Vec<Unfinished>,
+}
+
+/// A request that is being booked in slices.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Unfinished {
+    pub lane: u64,
+    pub position: u64,
+    /// How many of its events the books have.
+    pub events: u64,
+}
+
+impl Mark {
+    /// How many events the books have of the request that ends at this place. `None` means all.
+    pub fn booked_events(&self, lane: u64, position: u64) -> Option<u64> {
+        if self.sources.get(&lane).is_none_or(|&booked| booked < position) {
+            return Some(0);
+        }
+        self.find_unfinished(lane, position).map(|place| self.unfinished[place].events)
+    }
+
+    /// Notes that the books have so many more events of a request, and still lack some.
+    pub fn note_slice(&mut self, lane: u64, position: u64, events: u64) {
+        self.reach(lane, position);
+        match self.find_unfinished(lane, position) {
+            Some(place) => self.unfinished[place].events += events,
+            None => self.unfinished.push(Unfinished { lane, position, events }),
+        }
+    }
+
+    /// Notes that the books have all the events of a request.
+    pub fn note_whole(&mut self, lane: u64, position: u64) {
+        self.reach(lane, position);
+        if let Some(place) = self.find_unfinished(lane, position) {
+            self.unfinished.remove(place);
+        }
+    }
+
+    /// Forgets the lanes that will never be replayed.
+    pub fn forget_lanes(&mut self, is_retired: impl Fn(u64) -> bool) {
+        self.sources.retain(|&lane, _| !is_retired(lane));
+        self.unfinished.retain(|request| !is_retired(request.lane));
+    }
+
+    fn reach(&mut self, lane: u64, position: u64) {
+        let reached = self.sources.entry(lane).or_default();
+        *reached = position.max(*reached);
+    }
+
+    fn find_unfinished(&self, lane: u64, position: u64) -> Option<usize> {
+        self.unfinished.iter().position(|it| (it.lane, it.position) == (lane, position))
+    }
 }
 
 impl<'a> Record<'a> {
@@ -61,10 +128,14 @@ impl<'a> Record<'a> {
             Kind::Hold => (2, 0, 0),
             Kind::Revision => (3, 0, 0),
             Kind::Passed => (4, 0, 0),
+            Kind::Slice { lane, position } => (5, lane, position),
+            Kind::Staged => (6, 0, 0),
+            Kind::Applied => (7, 0, 0),
         };
+        let version = if kind < KINDS_OF_VERSION_1 { 1 } else { VERSION };
         let words = [self.sequence, self.time.now as u64, self.time.trusted as u64, lane, position];
         let mut head = [0; HEAD_BYTES];
-        head[..2].copy_from_slice(&[VERSION, kind]);
+        head[..2].copy_from_slice(&[version, kind]);
         head[2..].copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
         head
     }
@@ -84,6 +155,9 @@ impl<'a> Record<'a> {
             Kind::Hold,
             Kind::Revision,
             Kind::Passed,
+            Kind::Slice { lane, position },
+            Kind::Staged,
+            Kind::Applied,
         ];
         let kind = *kinds.get(usize::from(*kind)).ok_or_else(malformed)?;
         Ok(Self { sequence, time: Time { now: now as i64, trusted: trusted as i64 }, kind, body })

@@ -7,19 +7,25 @@
 //!    once they are durable in this log. A record notes its source, so none is forwarded twice.
 //! 3. A [`Job`] runs after the log is synced up to it. It commits the rows first and the books
 //!    second, so a replay from the books' mark meets every row that the catalog lacks.
+//! 4. The first records of one lane's requests come in the lane's order. A request that is booked
+//!    in slices is named in the mark until its last, so a replay of the journal books the rest.
+//! 5. No checkpoint is taken while changes are staged, so a replay meets all of them or none.
 
 mod cluster;
+mod room;
+mod staged;
 
 use std::io;
 use std::mem;
 use std::sync::Arc;
 
-use bidtally_ledger::{Books, Change, Checkpoint, Extras, Row, RowBatch, Store, Time};
+use bidtally_ledger::{Books, Change, Checkpoint, Extras, Row, RowBatch, Rows, Store, Time};
 use bidtally_plan::Plan;
 use bidtally_rollup::Tables;
 use bidtally_store::journal::Appender;
 
 use super::disk_store::IN_DOUBT;
+use super::events::{Events, count_events};
 use super::record::{HEAD_BYTES, Kind, Mark, Record};
 use crate::Error;
 use crate::budget::Budget;
@@ -29,21 +35,9 @@ use crate::counter::{Commons, Covers, Cut};
 use crate::folder::Folder;
 use crate::merger::Merger;
 use crate::outbox::{Outgoing, put_device};
-use crate::worker::Blocker;
-pub(crate) use cluster::Stray;
-
-/// Bounds the work of a replay, which is at most twice this.
-const LOG_BYTES_PER_CHECKPOINT: u64 = 96 << 20;
-
-/// The ad events of one request.
-#[derive(Debug)]
-pub(crate) struct Events {
-    pub lane: u64,
-    /// Where the request ends in that lane.
-    pub position: u64,
-    pub arrival: i64,
-    pub bytes: Vec<u8>,
-}
+pub(crate) use cluster::{Stray, all_strays};
+pub(crate) use room::Priority;
+use staged::Staged;
 
 pub(crate) struct Shard {
     /// Reading them is free to all. Only [`record`](Self::record) may change them.
@@ -59,6 +53,9 @@ pub(crate) struct Shard {
     pub replaying: Option<(u64, u64)>,
     /// The log's position at the last checkpoint.
     checkpointed: u64,
+    /// The holds and events that were logged beyond the budget for memory, since the last job.
+    overdraft_bytes: usize,
+    pub staged: Staged,
     counting: Counting,
     /// The catalog already has the rows of the records up to this one.
     counted_through: u64,
@@ -117,6 +114,8 @@ impl Shard {
             mark,
             replaying: None,
             checkpointed,
+            overdraft_bytes: 0,
+            staged: Staged::default(),
             counting,
             counted_through,
             has_job_out,
@@ -134,9 +133,9 @@ impl Shard {
         self.mark.sequence
     }
 
-    /// Whether the books have the events of the request that ends at this place.
-    pub fn has_events(&self, lane: u64, position: u64) -> bool {
-        self.mark.sources.get(&lane).is_some_and(|&booked| position <= booked)
+    /// How many events the books have of the request that ends at this place. `None` means all.
+    pub fn booked_events(&self, lane: u64, position: u64) -> Option<u64> {
+        self.mark.booked_events(lane, position)
     }
 
     /// Leaves the rows of the records up to `sequence` uncounted.
@@ -151,7 +150,7 @@ impl Shard {
 
     /// Counts under another plan from now on. All rows so far must have been cut.
     pub fn adopt(&mut self, plan: Arc<Plan>, retired_lanes: impl Fn(u64) -> bool) {
-        self.mark.sources.retain(|&lane, _| !retired_lanes(lane));
+        self.mark.forget_lanes(retired_lanes);
         self.counting = Counting::new(plan, self.commons.seed);
     }
 
@@ -173,42 +172,48 @@ impl Shard {
         self.counting.rows.failed_values()
     }
 
-    /// What stands in the way of a record of this size.
-    pub fn blocker(&mut self, body_bytes: usize) -> Option<Blocker> {
-        if !self.log.has_room(HEAD_BYTES + body_bytes) {
-            self.log.want_room(HEAD_BYTES + body_bytes);
-            return Some(if self.is_short_of_disk { Blocker::Disk } else { Blocker::Journal });
-        }
-        if self.log.unsynced_bytes() > self.budget.unsynced_bytes as u64 {
-            return Some(Blocker::Journal);
-        }
-        self.is_full().then_some(Blocker::Tables)
-    }
-
-    /// Whether it takes no more records until a job has begun.
-    pub fn is_full(&self) -> bool {
-        !self.is_taking
-            && (self.needs_checkpoint() || self.counting.memory_bytes() > self.budget.table_bytes)
-    }
-
-    fn needs_checkpoint(&self) -> bool {
-        self.has_unsaved_records()
-            && (self.books.dirty_bytes() > self.budget.ledger_dirty_bytes
-                || self.log.end() - self.checkpointed > LOG_BYTES_PER_CHECKPOINT)
-    }
-
-    pub fn has_unsaved_records(&self) -> bool {
-        self.log.end() > self.checkpointed
-    }
-
-    /// Logs and applies the next record. Ask [`blocker`](Self::blocker) first.
+    /// Logs and applies the next record. Ask [`has_way`](Self::has_way) first.
     pub fn record(&mut self, time: Time, kind: Kind, body: &[u8]) -> Result<(), Error> {
         self.apply(Record { sequence: self.mark.sequence + 1, time, kind, body })
+    }
+
+    /// Makes a change, if there is room for it, and says whether there was.
+    pub fn try_change(
+        &mut self,
+        time: Time,
+        change: &Change,
+        priority: Priority,
+    ) -> Result<bool, Error> {
+        let body = serde_json::to_vec(change).expect("a change is plain data");
+        if !self.has_way(body.len(), priority) {
+            return Ok(false);
+        }
+        self.record(time, Kind::Change, &body).map(|()| true)
+    }
+
+    /// Books a request's next slice, if there is room for it, and says whether there was.
+    pub fn try_slice(
+        &mut self,
+        events: &mut Events,
+        (bytes_min, priority): (usize, Priority),
+        trusted: i64,
+    ) -> Result<bool, Error> {
+        let (kind, body) = events.next_slice(bytes_min);
+        if !self.has_way(body.len(), priority) {
+            return Ok(false);
+        }
+        self.record(Time { now: events.arrival, trusted }, kind, body)?;
+        events.booked_bytes += body.len();
+        Ok(true)
     }
 
     /// As [`record`](Self::record), for one that has its number.
     pub fn apply(&mut self, record: Record) -> Result<(), Error> {
         let Record { sequence, time, kind, body } = record;
+        let is_urgent = matches!(kind, Kind::Events { .. } | Kind::Hold) && !self.is_taking;
+        if is_urgent && self.is_over_budget() {
+            self.overdraft_bytes += HEAD_BYTES + body.len();
+        }
         self.log.append(&[&record.head(), body]);
         self.mark.sequence = sequence;
         let Self { books, counting, .. } = self;
@@ -220,7 +225,11 @@ impl Shard {
         };
         let applied = match kind {
             Kind::Events { lane, position } => {
-                self.mark.sources.insert(lane, position);
+                self.mark.note_whole(lane, position);
+                books.book(time, body, rows)
+            }
+            Kind::Slice { lane, position } => {
+                self.mark.note_slice(lane, position, count_events(body));
                 books.book(time, body, rows)
             }
             Kind::Passed => books.book_passed(time, body, rows),
@@ -229,12 +238,16 @@ impl Shard {
                 books.revise(time);
                 Ok(())
             }
-            Kind::Change => {
-                serde_json::from_slice(body).map_err(io::Error::from).and_then(|change: Change| {
-                    // It passed once. Only a repair that skipped an earlier record can make it fail.
-                    books.check(&change)?.map_or(Ok(()), |()| books.change(time, &change, rows))
-                })
+            Kind::Change => serde_json::from_slice(body)
+                .map_err(io::Error::from)
+                .and_then(|change| make_change(books, time, &change, rows)),
+            Kind::Staged => {
+                self.staged.push(body);
+                Ok(())
             }
+            Kind::Applied => self.staged.pop().and_then(|changes| {
+                changes.iter().try_for_each(|change| make_change(books, time, change, rows))
+            }),
         };
         for news in books.take_device_news().filter(|_| is_new) {
             counting.devices.push(time.now, |out| put_device(&news, out));
@@ -243,15 +256,30 @@ impl Shard {
         applied.map_err(super::unreadable)
     }
 
+    /// In a cluster every job stores the books, so none may begin in the middle of a step.
+    fn is_between_states(&self) -> bool {
+        self.is_taking || (self.has_inbox() && !self.staged.is_empty())
+    }
+
+    pub fn has_job_out(&self) -> bool {
+        self.has_job_out
+    }
+
+    /// Whether a job that began now would have a checkpoint.
+    pub fn would_checkpoint(&self, is_wanted: bool) -> bool {
+        let is_due = self.needs_checkpoint() || (self.has_inbox() && self.has_unsaved_records());
+        (is_wanted || is_due) && self.staged.is_empty() && !self.is_taking
+    }
+
     /// One job is out at a time. It has a checkpoint if that is asked for or needed.
     pub fn begin_job(&mut self, wants_checkpoint: bool) -> Option<Job> {
-        if self.is_taking || mem::replace(&mut self.has_job_out, true) {
+        if self.is_between_states() || mem::replace(&mut self.has_job_out, true) {
             return None;
         }
-        let wants_checkpoint = wants_checkpoint || (self.has_inbox() && self.has_unsaved_records());
+        self.overdraft_bytes = 0;
         let position = self.log.end();
         let (lane, goes_on_at) = self.replaying.unwrap_or((self.mark.lane, position));
-        let checkpoint = (wants_checkpoint || self.needs_checkpoint()).then(|| {
+        let checkpoint = self.would_checkpoint(wants_checkpoint).then(|| {
             self.checkpointed = position;
             let mark = Mark { lane, position: goes_on_at, ..self.mark.clone() };
             self.books.checkpoint(&serde_json::to_vec(&mark).expect("its keys are numbers"))
@@ -283,6 +311,11 @@ impl Shard {
             self.books.checkpoint_done();
         }
     }
+}
+
+/// It passed its check once. Only a repair that skipped an earlier record can make it fail now.
+fn make_change(books: &mut Books, time: Time, change: &Change, rows: Rows) -> io::Result<()> {
+    books.check(change)?.map_or(Ok(()), |()| books.change(time, change, rows))
 }
 
 impl Counting {

@@ -78,6 +78,7 @@ pub(super) fn open(
         lose(Loss::Ledger { records })?;
         ledger.shard.skip_to(counted);
     }
+    ledger.end_staged(merger, start.now)?;
     // New books must be stored before their log holds anything, or it would not be replayed.
     if let Some(settings) = start.plan.ledger.as_ref().filter(|_| stored.is_none()) {
         ledger.shard.books.set_terms(&settings.terms);

@@ -146,10 +146,9 @@ impl Replay<'_> {
             count(counter, &entry)?;
             position = end;
             if let Some((bytes, ledger)) = counter.take_events().zip(self.ledger.as_ref()) {
-                hold(ledger).forward(
-                    self.merger,
-                    &Events { lane, position, arrival: entry.arrival, bytes },
-                )?;
+                let arrival = entry.arrival;
+                let events = Events { lane, position, arrival, bytes, ..Events::default() };
+                hold(ledger).forward(self.merger, events)?;
             }
         }
         match current {

@@ -140,6 +140,32 @@ fn missing_books_or_a_missing_log_stop_the_start() {
 }
 
 #[test]
+fn a_crash_at_any_record_of_a_catalog_leaves_all_of_it_or_none() {
+    let staged = |id: &str| {
+        let change = serde_json::json!([{"campaign": {"id": id, "settings": {"account": "acme"}}}]);
+        (Kind::Staged, change.to_string())
+    };
+    let applied = || (Kind::Applied, String::new());
+    let records = [staged("x"), staged("y"), staged("z"), applied(), applied(), applied()];
+    for logged in 0..=records.len() {
+        let (mut site, node) = start_with_a_campaign("");
+        let ledger = node.ledger.clone().unwrap();
+        for (kind, body) in &records[..logged] {
+            let inline = &mut ledger.borrow_mut().inline;
+            inline.make_way(&node.merger, body.len()).unwrap();
+            inline.shard.record(Time { now: NOON, trusted: NOON }, *kind, body.as_bytes()).unwrap();
+            // A checkpoint is asked for at every step, and must not keep half of the catalog.
+            inline.commit(&node.merger, true).unwrap();
+        }
+        for _ in 0..2 {
+            let ledger = site.restart().ledger.unwrap();
+            let campaigns = ledger.borrow_mut().inline.shard.books.overview().unwrap().campaigns;
+            assert_eq!(campaigns, if logged > 3 { 4 } else { 1 }, "after {logged} records");
+        }
+    }
+}
+
+#[test]
 fn the_first_version_of_the_log_and_of_the_mark_is_read_and_written() {
     let words = [7_u64, 11, 10, 3, 99].map(u64::to_le_bytes);
     let bytes = [&[1, 0], words.as_flattened(), b"body"].concat();
@@ -149,6 +175,11 @@ fn the_first_version_of_the_log_and_of_the_mark_is_read_and_written() {
     let number_of = |kind| Record { sequence, time, kind, body }.head()[1];
     assert_eq!([kind, Kind::Change, Kind::Hold, Kind::Revision].map(number_of), [0, 1, 2, 3]);
     assert_eq!(Record { sequence, time, kind, body }.head(), bytes[..42]);
+    let newer = [Kind::Slice { lane: 3, position: 99 }, Kind::Staged, Kind::Applied];
+    for (number, kind) in (5..).zip(newer) {
+        let head = Record { sequence, time, kind, body }.head();
+        assert_eq!((&head[..2], Record::parse(&head).unwrap().kind), (&[2, number][..], kind));
+    }
 
     let text = r#"{"sequence":7,"lane":2,"position":80,"sources":{"3":99}}"#;
     assert_eq!(serde_json::to_string(&serde_json::from_str::<Mark>(text).unwrap()).unwrap(), text);

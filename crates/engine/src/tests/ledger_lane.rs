@@ -45,6 +45,8 @@ impl Store for SimStore {
 pub struct LedgerLane {
     pub inline: Inline,
     pub queue: VecDeque<Events>,
+    deferred: VecDeque<Events>,
+    turns: u64,
     job: Option<Job>,
 }
 
@@ -84,12 +86,16 @@ impl BookDesk for SimDesk<'_> {
 
 impl LedgerLane {
     pub fn new(inline: Inline) -> Self {
-        Self { inline, queue: VecDeque::new(), job: None }
+        Self { inline, queue: VecDeque::new(), deferred: VecDeque::new(), turns: 0, job: None }
     }
 
     /// Whether every event that was forwarded is durable in the log.
     pub fn has_caught_up(&self) -> bool {
-        self.queue.is_empty() && self.inline.shard.log.unsynced_bytes() == 0
+        self.has_no_events() && self.inline.shard.log.unsynced_bytes() == 0
+    }
+
+    fn has_no_events(&self) -> bool {
+        self.queue.is_empty() && self.deferred.is_empty()
     }
 
     /// Logs and applies a record, unless something is in the way.
@@ -109,19 +115,24 @@ impl LedgerLane {
 
     /// Does the next piece of work, and says whether it could.
     pub fn work(&mut self, merger: &Merger, now: Nanos) -> Result<bool, Error> {
-        if self.inline.shard.books.has_backlog() {
-            return self.try_record(
-                merger,
-                now,
-                Kind::Change,
-                &serde_json::to_vec(&Change::Resume).unwrap(),
-            );
+        self.turns += 1;
+        let is_turn_of_queue = self.turns.is_multiple_of(2) && !self.queue.is_empty();
+        if self.inline.shard.books.has_backlog() && !is_turn_of_queue {
+            let body = serde_json::to_vec(&Change::Resume).unwrap();
+            return self.try_record(merger, now, Kind::Change, &body);
         }
-        let Some(events) = self.queue.pop_front() else { return Ok(false) };
-        let kind = Kind::Events { lane: events.lane, position: events.position };
-        let is_done = self.try_record(merger, events.arrival, kind, &events.bytes)?;
-        if !is_done {
+        // Every third request is deferred, and then booked an event at a time among later ones.
+        let is_deferred = !is_turn_of_queue && !self.deferred.is_empty();
+        let from = if is_deferred { &mut self.deferred } else { &mut self.queue };
+        let Some(mut events) = from.pop_front() else { return Ok(false) };
+        let first_bytes = if events.position.is_multiple_of(3) { 0 } else { usize::MAX };
+        let (kind, body) = events.next_slice(if is_deferred { 1 } else { first_bytes });
+        let is_done = self.try_record(merger, events.arrival, kind, body)?;
+        events.booked_bytes += if is_done { body.len() } else { 0 };
+        if !is_done && !is_deferred {
             self.queue.push_front(events);
+        } else if events.bytes_left() > 0 {
+            self.deferred.push_back(events);
         }
         Ok(is_done)
     }
@@ -143,10 +154,16 @@ impl LedgerLane {
 
     /// Books all that is queued or has waited, and syncs the log.
     pub fn catch_up(&mut self, merger: &Merger, now: Nanos) -> Result<(), Error> {
-        while !self.queue.is_empty() || self.inline.shard.books.has_backlog() {
+        while !self.has_no_events() || self.inline.shard.books.has_backlog() {
             if !self.work(merger, now)? {
                 self.commit(merger)?;
-                let body_bytes = self.queue.front().map_or(0, |events| events.bytes.len());
+                let body_bytes = self
+                    .queue
+                    .iter()
+                    .chain(&self.deferred)
+                    .map(Events::bytes_left)
+                    .max()
+                    .unwrap_or(0);
                 self.inline.make_way(merger, body_bytes.max(64))?;
             }
         }

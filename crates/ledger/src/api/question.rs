@@ -106,7 +106,7 @@ pub struct Decision {
 pub enum Reason {
     /// There is none of that id.
     UnknownCampaign,
-    /// In a cluster: its shard cannot be asked now.
+    /// Its account's waiting events are being booked, or its shard of a cluster cannot be asked.
     Unavailable,
     /// It was stopped by hand.
     Paused,

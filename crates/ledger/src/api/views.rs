@@ -271,24 +271,34 @@ pub struct WaitingView {
     pub currencies: BTreeMap<String, u64>,
 }
 
+impl EventCounts {
+    /// Adds those of another shard of the same ledger.
+    pub(super) fn add(&mut self, other: EventCounts) {
+        for (sum, more) in [
+            (&mut self.booked, other.booked),
+            (&mut self.duplicates, other.duplicates),
+            (&mut self.unattributed, other.unattributed),
+            (&mut self.audits, other.audits),
+            (&mut self.too_old, other.too_old),
+            (&mut self.waiting, other.waiting),
+            (&mut self.expired, other.expired),
+            (&mut self.dropped, other.dropped),
+            (&mut self.reversed, other.reversed),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+    }
+}
+
 impl Overview {
     /// Adds that of another shard of the same ledger.
     pub fn add(&mut self, other: Overview) {
         let Overview { currency, accounts, campaigns, events, waiting: queues } = other;
-        let EventCounts { booked, duplicates, unattributed, audits, too_old, waiting, .. } = events;
         self.currency = currency;
+        self.events.add(events);
         for (sum, more) in [
             (&mut self.accounts, accounts),
             (&mut self.campaigns, campaigns),
-            (&mut self.events.booked, booked),
-            (&mut self.events.duplicates, duplicates),
-            (&mut self.events.unattributed, unattributed),
-            (&mut self.events.audits, audits),
-            (&mut self.events.too_old, too_old),
-            (&mut self.events.waiting, waiting),
-            (&mut self.events.expired, events.expired),
-            (&mut self.events.dropped, events.dropped),
-            (&mut self.events.reversed, events.reversed),
             (&mut self.waiting.for_campaign, queues.for_campaign),
             (&mut self.waiting.for_rate, queues.for_rate),
         ] {

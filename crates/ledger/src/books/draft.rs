@@ -52,6 +52,11 @@ impl Draft {
         }
     }
 
+    /// What it is a draft of.
+    pub fn edits(&self) -> &[Edit] {
+        &self.edits.list
+    }
+
     /// Whether every edit has been worked out, or one has been refused.
     pub fn is_done(&self) -> bool {
         self.refused.is_some() || self.place == self.edits.list.len()

@@ -7,6 +7,7 @@
 mod actions;
 mod attribution;
 mod auctions;
+mod backlog;
 mod changes;
 mod claims;
 mod decide;
@@ -29,6 +30,7 @@ mod reversals;
 mod routing;
 mod row_ids;
 mod split;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -48,6 +50,7 @@ pub use self::extras::{CapCount, DeviceNews, Extras};
 use self::posting::Scratch;
 pub use self::preview::Preview;
 pub use self::split::{Portion, Split};
+pub use self::survey::Survey;
 pub use self::watch::{Changed, Watch};
 use crate::records::codec::{Blob, NEVER, Record, nanos};
 use crate::records::key::{Family, Hasher, Key};

@@ -14,7 +14,7 @@ use crate::state::waiting::{Joining, Want, unpack};
 use crate::{Event, Kind, Money};
 
 /// How many waiting events one step books or removes, so that it delays no decision for long.
-pub const RESUME_EVENTS_MAX: usize = 256;
+const RESUME_EVENTS_MAX: usize = 64;
 
 /// An event is removed at most this many seconds after it expires.
 const GRAIN_MAX: u64 = 60;
@@ -100,12 +100,6 @@ impl Books {
     pub fn has_expired(&self, time: Time) -> bool {
         let floor = self.expiry_floor(time.trusted.max(self.records.forgotten()));
         self.waiting.has_dropped() || self.waiting.has_any_from(floor)
-    }
-
-    /// The accounts that the [backlog](Self::has_backlog) is for. `None` if it may be for any.
-    pub fn backlog_accounts(&self) -> Option<Vec<&str>> {
-        let accounts = self.waiting.ready_campaigns()?.filter_map(|id| self.campaigns.find(id));
-        Some(accounts.map(|number| &*self.campaigns[number].settings.account).collect())
     }
 
     /// An event that came in this second or before has expired by `time`.

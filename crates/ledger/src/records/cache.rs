@@ -7,7 +7,7 @@ use hashbrown::HashTable;
 
 use super::key::Key;
 
-const SHARDS: usize = 16;
+const SHARDS: usize = 64;
 /// A slot, and its share of a table that is half empty at worst.
 const SLOT_BYTES: usize = 2 * size_of::<Slot>();
 

@@ -1,11 +1,12 @@
 //! Accounts or campaigns in memory: found by id, listed in order, and saved when they changed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
+use std::hash::BuildHasher;
 use std::ops::{Bound, Index};
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
-use hashbrown::HashMap;
+use hashbrown::HashTable;
 
 const VACANT: u32 = u32::MAX;
 
@@ -16,11 +17,25 @@ pub struct Roster<T> {
     /// Where each number's item is, up to the last vacant number.
     places: Vec<u32>,
     vacancies: u32,
-    numbers: HashMap<Arc<str>, u32, FixedState>,
+    numbers: HashTable<Numbered>,
+    hasher: FixedState,
     ids: BTreeSet<Arc<str>>,
     /// Both by place.
     is_dirty: Vec<bool>,
-    dirty: Vec<u32>,
+    dirty: VecDeque<u32>,
+}
+
+/// It keeps its hash, so that the table can grow without reading every id, which would stall.
+struct Numbered {
+    id: Arc<str>,
+    number: u32,
+    hash: u32,
+}
+
+/// The table uses both ends of a hash.
+#[inline]
+fn widen(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl<T> Roster<T> {
@@ -29,10 +44,11 @@ impl<T> Roster<T> {
             items: Vec::new(),
             places: Vec::new(),
             vacancies: 0,
-            numbers: HashMap::with_hasher(FixedState::with_seed(seed)),
+            numbers: HashTable::new(),
+            hasher: FixedState::with_seed(seed),
             ids: BTreeSet::new(),
             is_dirty: Vec::new(),
-            dirty: Vec::new(),
+            dirty: VecDeque::new(),
         }
     }
 
@@ -60,7 +76,9 @@ impl<T> Roster<T> {
     }
 
     pub fn push(&mut self, id: Arc<str>, item: T) {
-        self.numbers.insert(id.clone(), self.len());
+        let hash = self.hasher.hash_one(&*id) as u32;
+        let numbered = Numbered { id: id.clone(), number: self.len(), hash };
+        self.numbers.insert_unique(widen(hash), numbered, |other| widen(other.hash));
         self.ids.insert(id);
         self.items.push(item);
         self.is_dirty.push(false);
@@ -68,7 +86,8 @@ impl<T> Roster<T> {
 
     #[inline]
     pub fn find(&self, id: &str) -> Option<u32> {
-        self.numbers.get(id).copied()
+        let hash = self.hasher.hash_one(id) as u32;
+        self.numbers.find(widen(hash), |other| *other.id == *id).map(|found| found.number)
     }
 
     pub fn ids(&self) -> &BTreeSet<Arc<str>> {
@@ -80,7 +99,7 @@ impl<T> Roster<T> {
     pub fn edit(&mut self, number: u32) -> &mut T {
         let place = self.place(number);
         if !std::mem::replace(&mut self.is_dirty[place], true) {
-            self.dirty.push(place as u32);
+            self.dirty.push_back(place as u32);
         }
         &mut self.items[place]
     }
@@ -96,8 +115,13 @@ impl<T> Roster<T> {
         self.dirty.len()
     }
 
-    pub fn save_dirty(&mut self, mut save: impl FnMut(&mut T)) {
-        for place in self.dirty.drain(..) {
+    pub fn save_dirty(&mut self, save: impl FnMut(&mut T)) {
+        self.save_oldest(self.dirty.len(), save);
+    }
+
+    /// Saves the `count` items that have been dirty the longest.
+    pub fn save_oldest(&mut self, count: usize, mut save: impl FnMut(&mut T)) {
+        for place in self.dirty.drain(..count) {
             self.is_dirty[place as usize] = false;
             save(&mut self.items[place as usize]);
         }

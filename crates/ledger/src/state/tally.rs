@@ -239,6 +239,15 @@ impl Tally {
         Ok(days)
     }
 
+    /// One day's totals, less the uniques.
+    pub fn of_day(&mut self, records: &mut Records, day: DayNumber) -> io::Result<Totals> {
+        if !self.days.contains(day) {
+            return Ok(Totals::default());
+        }
+        self.open(records, day)?;
+        Ok(self.open[self.latest].totals)
+    }
+
     pub fn save_days(&mut self, records: &mut Records) {
         self.open.iter_mut().for_each(|open| open.save(records, self.campaign));
     }

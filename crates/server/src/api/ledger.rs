@@ -1,9 +1,10 @@
 //! The ledger's routes. `decide` is in the bid path, so they have no middleware.
 
+mod decisions;
 mod edits;
 mod sharded;
 
-use bidtally_engine::{LedgerError, LedgerHandle};
+use bidtally_engine::{LedgerError, LedgerHandle, Subject};
 use bidtally_ledger::{
     AccountView, CampaignView, Change, Difference, Dispute, Overview, Refused, etag,
 };
@@ -19,6 +20,7 @@ use super::input::{
 };
 use super::route::Route;
 use crate::reply::{self, Failure};
+pub(crate) use decisions::DecisionCounts;
 pub(super) use edits::{CatalogOptions, inflated};
 pub(crate) use sharded::Shards;
 pub(super) use sharded::answer_node;
@@ -30,10 +32,14 @@ pub(super) async fn answer(
     route: Route,
     head: &Parts,
     body: Bytes,
+    decisions: &DecisionCounts,
 ) -> Answer {
     let (change, uri) = (|change| ledger.change(vec![change]), &head.uri);
     match route {
-        Route::Decide => ok(&ledger.decide(json(&body)?).await?),
+        Route::Decide => {
+            let ask = async |question| Ok(ledger.decide(question).await?);
+            ok(&decisions.count(json(&body)?, ask).await?)
+        }
         Route::Overview => overview(ledger).await,
         Route::DropWaiting => {
             let Awaited { campaign } = input::query(uri)?;
@@ -90,18 +96,23 @@ async fn overview(ledger: &LedgerHandle) -> Answer {
 
 async fn account(ledger: &LedgerHandle, id: String) -> Answer {
     let missing = unknown("account", &id, "");
-    let view = ledger.read(move |books, now| books.account(&id, now)).await?.ok_or(missing)?;
+    let view = ledger
+        .read_about(Subject::Account(id.clone()), move |books, now| books.account(&id, now))
+        .await?
+        .ok_or(missing)?;
     tagged(&view, &view.settings)
 }
 
 async fn statement(ledger: &LedgerHandle, id: String, (from, to): Days) -> Answer {
     let missing = unknown("account", &id, "");
-    let statement = ledger.read(move |books, _| books.statement(&id, from, to)).await?;
+    let statement = ledger
+        .read_about(Subject::Account(id.clone()), move |books, _| books.statement(&id, from, to))
+        .await?;
     ok_aside(statement.ok_or(missing)?).await
 }
 
 async fn campaign(ledger: &LedgerHandle, id: String) -> Answer {
-    let found = ledger.read(move |books, now| {
+    let found = ledger.read_about(Subject::Campaign(id.clone()), move |books, now| {
         if let Some(view) = books.campaign(&id, now)? {
             return Ok(Ok(view));
         }
@@ -118,7 +129,9 @@ async fn campaign(ledger: &LedgerHandle, id: String) -> Answer {
 
 async fn disputes(ledger: &LedgerHandle, id: String, (after, limit): DisputePage) -> Answer {
     let missing = unknown("campaign", &id, "");
-    let page = ledger.read(move |books, _| books.disputes(&id, after, limit));
+    let page = ledger.read_about(Subject::Campaign(id.clone()), move |books, _| {
+        books.disputes(&id, after, limit)
+    });
     let page = page.await?.ok_or(missing)?;
     ok_aside(DisputeList { disputes: page.items, next: page.next }).await
 }
@@ -132,7 +145,8 @@ async fn accounts(ledger: &LedgerHandle, paging: Paging) -> Answer {
 
 async fn campaigns(ledger: &LedgerHandle, paging: Paging) -> Answer {
     let limit = paging.limit()?;
-    let page = ledger.read(move |books, now| {
+    let subject = paging.account.clone().map_or(Subject::All, Subject::Account);
+    let page = ledger.read_about(subject, move |books, now| {
         books.campaigns(paging.after.as_deref(), limit, paging.account.as_deref(), now)
     });
     let page = page.await?;

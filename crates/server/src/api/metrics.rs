@@ -3,6 +3,7 @@
 //! Every label is a name from the config or a fixed word, so none needs escaping and all are few.
 
 mod cluster;
+mod ledger;
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
@@ -11,12 +12,14 @@ use bidtally_engine::Status;
 use bidtally_engine::cluster::SinkHealth;
 
 use super::overview::{Overview, worst_sinks};
+use super::status::ServerStatus;
 use crate::ingest::Histogram;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub(super) fn render(status: &Status, replies: &Histogram, overview: Option<&Overview>) -> String {
+pub(super) fn render(whole: &ServerStatus) -> String {
+    let (status, replies, overview) = (&whole.engine, &whole.reply_seconds, whole.cluster.as_ref());
     let mut page = Page::default();
     page.family("build_info", "Always 1, with the release as a label.");
     page.sample(&format!("{{version=\"{VERSION}\"}}"), 1);
@@ -40,6 +43,7 @@ pub(super) fn render(status: &Status, replies: &Histogram, overview: Option<&Ove
     sink_health(&mut page, status, overview);
     sinks(&mut page, status);
     sources(&mut page, status);
+    ledger::render(&mut page, whole);
     if let Some(overview) = overview {
         cluster::render(&mut page, overview);
     }

@@ -6,6 +6,7 @@ use bidtally_engine::Engine;
 use bidtally_engine::cluster::{
     EdgeStatus, Member, Partition, PartitionStatus, SinkHealth, Topic, Whereabouts,
 };
+use bidtally_ledger::Health;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -84,6 +85,12 @@ impl Overview {
             sources: edge.readings(),
             backlog: engine.edge_status().filter(|_| peers.config.is_edge),
         }
+    }
+
+    /// The sum of what the ledger's shards last said, if any has.
+    pub fn ledger(&self) -> Option<Health> {
+        let up = self.nodes.iter().filter(|node| node.member.is_up);
+        Health::sum(up.filter_map(|node| node.member.ledger.as_ref()))
     }
 
     /// The partitions of the node that answers.

@@ -1,8 +1,10 @@
 //! `GET /v1/status`, and the figures that `/metrics` shares with it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bidtally_engine::Status;
+use bidtally_ledger::Health;
 use hyper::StatusCode;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -21,6 +23,12 @@ pub(super) struct ServerStatus {
     pub engine: Status,
     pub reply_seconds: Histogram,
     http: HttpStatus,
+    /// Only with a ledger. In a cluster, the sum over the shards that have an owner.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<Health>,
+    /// With a ledger: the candidates that this node has answered for, by reason or as `allowed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decisions: Option<BTreeMap<String, u64>>,
     /// Only in a cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<Overview>,
@@ -40,9 +48,14 @@ struct HttpStatus {
 /// It may wait for an fsync, and probes share this thread.
 pub(super) async fn read(running: &Arc<Running>) -> Result<ServerStatus, Failure> {
     let running = running.clone();
+    let health = match running.engine.ledger() {
+        Some(ledger) => ledger.health().await,
+        None => None,
+    };
     let status = tokio::task::spawn_blocking(move || {
-        let Running { engine, peers, edge, budget, reply_times, .. } = &*running;
+        let Running { engine, peers, edge, budget, reply_times, decisions, .. } = &*running;
         let cluster = peers.as_ref().zip(edge.as_ref());
+        let cluster = cluster.map(|(peers, edge)| Overview::of(engine, peers, edge));
         ServerStatus {
             version: VERSION,
             http: HttpStatus {
@@ -54,7 +67,9 @@ pub(super) async fn read(running: &Arc<Running>) -> Result<ServerStatus, Failure
                 api_connections_max: budget.api.open_max(),
             },
             engine: engine.status(),
-            cluster: cluster.map(|(peers, edge)| Overview::of(engine, peers, edge)),
+            ledger: cluster.as_ref().map_or(health, Overview::ledger),
+            decisions: engine.plan().ledger.is_some().then(|| decisions.by_name()),
+            cluster,
             reply_seconds: reply_times.histogram(),
         }
     });

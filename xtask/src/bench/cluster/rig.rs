@@ -29,6 +29,7 @@ pub struct Rig<'a> {
     servers: &'a Servers,
     name: String,
     plan: String,
+    pub partitions: usize,
 }
 
 impl Servers {
@@ -42,19 +43,21 @@ impl Servers {
     pub fn new_cluster(&self, plan: &str) -> Result<Rig<'_>> {
         project::empty_folder(&self.scratch)?;
         let name = format!("bench{:08x}", fastrand::u32(..));
-        Ok(Rig { servers: self, name, plan: plan.to_owned() })
+        Ok(Rig { servers: self, name, plan: plan.to_owned(), partitions: PARTITIONS })
     }
 }
 
 impl Rig<'_> {
     /// Starts a node with one role and one worker.
     pub fn start(&self, node: &str, role: &str) -> Result<Server> {
-        let Self { servers: Servers { bidtally, scratch, brokers, minio }, name, plan } = self;
+        let Self { servers: Servers { bidtally, scratch, brokers, minio }, name, plan, partitions } =
+            self;
         let (config, folder) = (scratch.join(format!("{node}.toml")), scratch.join(node));
         let text = format!(
             "{plan}\n[server]\ningest_listen = '127.0.0.1:0'\napi_listen = '127.0.0.1:0'\n\
              threads = 1\ndata_dir = '{node}/data'\n[cluster]\nbrokers = '{}'\nname = '{name}'\n\
-             state_url = 's3://bench/state'\nnode = '{node}'\nroles = ['{role}']\n",
+             state_url = 's3://bench/state'\nnode = '{node}'\nroles = ['{role}']\n\
+             partitions = {partitions}\n",
             brokers.addresses()
         );
         fs::write(&config, text)?;

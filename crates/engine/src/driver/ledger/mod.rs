@@ -1,29 +1,39 @@
 //! Reaches the ledger's thread. All work joins one queue, behind the events acknowledged before it.
 
+mod amendment;
 mod bookkeeper;
+mod intake;
 mod shard_work;
 mod threads;
+mod work;
 
-use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bidtally_expr::Nanos;
-use bidtally_ledger::{Answer, Books, Change, Changed, Draft, Question, Refused, Store, Watch};
-use bidtally_store::journal::Synced;
+use bidtally_ledger::{
+    Answer, Books, Change, Changed, Draft, Health, Question, Refused, Store, Watch,
+};
 use tokio::sync::oneshot;
 
-use crate::Refusal;
-use crate::ledger::{Events, Job};
 use crate::publisher::BookDesk;
+use crate::{Refusal, hold};
+use amendment::Amendment;
+pub(super) use intake::Booking;
+use intake::Load;
 pub(super) use threads::start;
+pub use work::Subject;
+use work::{Look, Message, Work};
 
 /// A bidder has long since moved on.
 const DECIDE_WAIT_MAX: Duration = Duration::from_secs(1);
+/// A scrape gets older figures rather than none.
+const SURVEY_WAIT_MAX: Duration = Duration::from_secs(1);
 const WAIT_MAX: Duration = Duration::from_secs(25);
+const BACKLOG_POLL: Duration = Duration::from_millis(5);
 
 /// Why the ledger did not do as it was asked.
 #[derive(Debug, thiserror::Error)]
@@ -40,47 +50,26 @@ pub enum LedgerError {
 #[derive(Clone)]
 pub struct LedgerHandle {
     queue: Sender<Message>,
-    queued_bytes: Arc<AtomicUsize>,
+    load: Arc<Load>,
     queued_bytes_max: usize,
-    is_short_of_disk: Arc<AtomicBool>,
+    signs: Arc<Signs>,
 }
 
-/// Sends a reply that was worked out earlier.
-type Reply = Box<dyn FnOnce() + Send>;
-type Look = Box<dyn FnOnce(&mut Books, Nanos) -> io::Result<Reply> + Send>;
-
-pub(super) enum Message {
-    Work(Work),
-    Synced(Synced),
-    JobDone(Box<Job>),
-    /// A shard's saved state has the records up to this one.
-    Saved(u64),
-    End,
-}
-
-pub(super) enum Work {
-    Events(Events),
-    Changes(VecDeque<Change>, oneshot::Sender<Result<(), Refused>>),
-    /// Once the draft is done, it goes back by the second part, and its changes take its place.
-    Edit(Box<Draft>, oneshot::Sender<Box<Draft>>, oneshot::Sender<Result<(), Refused>>),
-    Decide(Question, oneshot::Sender<Result<Answer, Refused>>),
-    /// The second part is closed once nobody waits for the reply.
-    Read(Look, oneshot::Sender<()>),
-    /// Goes on with a sink's look for changes. It does not wait for the log.
-    Watch(Watch, Sender<(Watch, Changed)>),
-    Revise(Sender<u64>),
-    Tail(Sender<(Arc<dyn Store>, u64)>),
-    /// The keeper's round has reached the ledger.
-    Cut,
-    Errand(Box<shard_work::Errand>),
-    Close,
+/// What the ledger's threads show to the others, which can read it however busy they are.
+#[derive(Default)]
+struct Signs {
+    is_short_of_disk: AtomicBool,
+    /// Whether it is still booking a backlog that it found at its start.
+    has_old_backlog: AtomicBool,
+    /// From the last survey.
+    health: Mutex<Option<Health>>,
 }
 
 impl LedgerHandle {
     pub(super) fn new(queued_bytes_max: usize) -> (Self, Receiver<Message>) {
         let (queue, messages) = mpsc::channel();
-        let (queued_bytes, is_short_of_disk) = Default::default();
-        (Self { queue, queued_bytes, queued_bytes_max, is_short_of_disk }, messages)
+        let (load, signs) = Default::default();
+        (Self { queue, load, queued_bytes_max, signs }, messages)
     }
 
     /// Makes changes in order, up to the first that is refused. It returns once they are durable,
@@ -88,16 +77,16 @@ impl LedgerHandle {
     pub async fn change(&self, changes: Vec<Change>) -> Result<(), LedgerError> {
         self.check_disk()?;
         let (reply, answer) = oneshot::channel();
-        self.send(Work::Changes(changes.into(), reply));
+        self.send(Work::Amend(Amendment::of_changes(changes, reply)));
         within(WAIT_MAX, answer).await?.map_err(LedgerError::Refused)
     }
 
-    /// Works out a draft and makes its changes, with no other change in between. It returns as
-    /// [`change`](Self::change) does, with the finished draft.
+    /// Works out a draft and makes its changes, with no other change in between. A crash leaves all
+    /// of them or none. It returns as [`change`](Self::change) does, with the finished draft.
     pub async fn edit(&self, draft: Draft) -> Result<Box<Draft>, LedgerError> {
         self.check_disk()?;
         let ((reply, answer), (give_back, finished)) = (oneshot::channel(), oneshot::channel());
-        self.send(Work::Edit(Box::new(draft), give_back, reply));
+        self.send(Work::Amend(Amendment::of_draft(draft, give_back, reply)));
         within(WAIT_MAX, answer).await?.map_err(LedgerError::Refused)?;
         within(WAIT_MAX, finished).await
     }
@@ -115,44 +104,55 @@ impl LedgerHandle {
         &self,
         look: impl FnOnce(&mut Books, Nanos) -> io::Result<T> + Send + 'static,
     ) -> Result<T, LedgerError> {
-        self.check_disk()?;
-        let (answer, _waiting) = self.ask(look);
-        within(WAIT_MAX, answer).await
+        self.read_about(Subject::All, look).await
     }
 
-    /// Returns once the events forwarded so far are durable in the ledger's log, or it has ended.
-    pub(super) async fn catch_up(&self) -> bool {
-        let (answer, _waiting) = self.ask(|_, _| Ok(()));
-        answer.await.is_ok()
-    }
-
-    fn ask<T: Send + 'static>(
+    /// As [`read`](Self::read), for a look that need not wait for other accounts' backlogs.
+    pub async fn read_about<T: Send + 'static>(
         &self,
+        subject: Subject,
         look: impl FnOnce(&mut Books, Nanos) -> io::Result<T> + Send + 'static,
-    ) -> (oneshot::Receiver<T>, oneshot::Receiver<()>) {
-        let ((reply, answer), (is_wanted, waiting)) = (oneshot::channel(), oneshot::channel());
+    ) -> Result<T, LedgerError> {
+        self.check_disk()?;
+        let ((reply, answer), (is_wanted, _waiting)) = (oneshot::channel(), oneshot::channel());
         let look: Look = Box::new(move |books, now| {
             let seen = look(books, now)?;
             Ok(Box::new(move || drop(reply.send(seen))))
         });
-        self.send(Work::Read(look, is_wanted));
-        (answer, waiting)
+        self.send(Work::Read(subject, look, is_wanted));
+        within(WAIT_MAX, answer).await
+    }
+
+    /// Surveys the books between decisions. If that takes long, it gives the survey before.
+    pub async fn health(&self) -> Option<Health> {
+        if self.check_disk().is_ok() {
+            let (done, is_done) = oneshot::channel();
+            self.send(Work::Survey(done));
+            let _ = tokio::time::timeout(SURVEY_WAIT_MAX, is_done).await;
+        }
+        self.last_health()
+    }
+
+    /// It is about a second old. `None` until the first survey has ended.
+    pub(super) fn last_health(&self) -> Option<Health> {
+        hold(&self.signs.health).clone()
+    }
+
+    /// A backlog that a change makes is booked before that change is answered. One that the books
+    /// had at their start has nobody waiting for it, so a flush must.
+    pub(super) async fn await_old_backlog(&self, deadline: tokio::time::Instant) {
+        while self.signs.has_old_backlog.load(Ordering::SeqCst)
+            && self.check_disk().is_ok()
+            && tokio::time::Instant::now() < deadline
+        {
+            tokio::time::sleep(BACKLOG_POLL).await;
+        }
     }
 
     /// With its log full, the queue stands still, so nobody is kept waiting in it.
     pub(super) fn check_disk(&self) -> Result<(), LedgerError> {
-        let is_short = self.is_short_of_disk.load(Ordering::Relaxed);
+        let is_short = self.signs.is_short_of_disk.load(Ordering::Relaxed);
         if is_short { Err(LedgerError::Unavailable(Refusal::DiskFull)) } else { Ok(()) }
-    }
-
-    pub(super) fn forward(&self, events: Events) {
-        self.queued_bytes.fetch_add(events.bytes.len(), Ordering::Relaxed);
-        self.send(Work::Events(events));
-    }
-
-    /// Whether workers must wait before they take more ad events.
-    pub(super) fn is_behind(&self) -> bool {
-        self.queued_bytes.load(Ordering::Relaxed) > self.queued_bytes_max
     }
 
     pub(super) fn cut(&self) {

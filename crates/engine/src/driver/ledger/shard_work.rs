@@ -1,76 +1,88 @@
 //! The work that only a cluster's shard is given.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Instant;
 
 use bidtally_ledger::Time;
 
-use super::{LedgerHandle, Message, Work};
+use super::LedgerHandle;
+use super::work::{Message, Work};
 use crate::cluster::Directory;
 use crate::cluster::inbox::Inbox;
 use crate::cluster::runs::Run;
 use crate::ledger::{Shard, Stray};
 use crate::{Error, Part};
 
-/// It is done a step at a time, and questions are answered between the steps.
-pub(in crate::driver) struct Errand {
-    task: Task,
-    /// Dropping it says that the errand is done.
-    _done: Sender<()>,
-}
-
-enum Task {
-    Take(VecDeque<Run>, Inbox),
-    FindStrays { directory: Arc<Directory>, part: Part, is_thorough: bool },
-    PassOn(Vec<Stray>),
+/// It is done a step at a time, and questions are answered between the steps. Its last part gets
+/// the result.
+pub(in crate::driver) enum Errand {
+    Take(VecDeque<Run>, Inbox, Sender<()>),
+    FindStrays(Arc<Directory>, Part, Sender<(Vec<Stray>, bool)>),
+    PassOn(Vec<Stray>, Option<Instant>, Sender<Vec<Stray>>),
 }
 
 impl Errand {
     /// The size of the record that its next step logs, if it logs one.
     pub fn next_bytes(&self) -> Option<usize> {
-        match &self.task {
-            Task::Take(runs, _) => runs.front().map(|run| run.events.len()),
-            Task::FindStrays { .. } => None,
-            Task::PassOn(_) => Some(0),
+        match self {
+            Self::Take(runs, ..) => runs.front().map(|run| run.events.len()),
+            Self::FindStrays(..) => None,
+            Self::PassOn(..) => Some(0),
         }
     }
 
     /// Says whether there is more.
     pub fn step(&mut self, shard: &mut Shard, time: Time) -> Result<bool, Error> {
-        match &mut self.task {
-            Task::Take(runs, inbox) => {
+        match self {
+            Self::Take(runs, inbox, reply) => {
                 runs.pop_front().map_or(Ok(()), |run| shard.take_run(&run, time.trusted))?;
-                if runs.is_empty() {
-                    shard.hear(std::mem::take(inbox));
+                if !runs.is_empty() {
+                    return Ok(true);
                 }
-                Ok(!runs.is_empty())
+                shard.hear(mem::take(inbox));
+                let _ = reply.send(());
             }
-            Task::FindStrays { directory, part, is_thorough } => {
-                let strays = shard.strays(directory, (part.index, part.count), *is_thorough);
-                let has_strays = !strays.is_empty();
-                self.task = Task::PassOn(strays);
-                Ok(has_strays)
+            Self::FindStrays(directory, part, reply) => {
+                let _ = reply.send(shard.strays(directory, *part));
             }
-            Task::PassOn(strays) => shard.pass_on(strays, time).map(|()| !strays.is_empty()),
+            Self::PassOn(strays, deadline, reply) => {
+                shard.pass_on(strays, time)?;
+                if !strays.is_empty() && deadline.is_none_or(|end| Instant::now() < end) {
+                    return Ok(true);
+                }
+                let _ = reply.send(mem::take(strays));
+            }
         }
+        Ok(false)
     }
 }
 
 impl LedgerHandle {
-    /// Books runs, which bring the shard to this inbox. The result closes once that is done.
+    /// Books runs, which bring the shard to this inbox.
     pub(in crate::driver) fn take(&self, runs: Vec<Run>, inbox: Inbox) -> Receiver<()> {
-        self.errand(Task::Take(runs.into(), inbox))
+        self.errand(|reply| Errand::Take(runs.into(), inbox, reply))
     }
 
-    /// Puts in the outbox the waiting events that are now known to be another shard's.
-    pub(in crate::driver) fn pass_on(
+    /// See [`Shard::strays`].
+    pub(in crate::driver) fn find_strays(
         &self,
         directory: Arc<Directory>,
         part: Part,
-        is_thorough: bool,
-    ) -> Receiver<()> {
-        self.errand(Task::FindStrays { directory, part, is_thorough })
+    ) -> Receiver<(Vec<Stray>, bool)> {
+        self.errand(|reply| Errand::FindStrays(directory, part, reply))
+    }
+
+    /// Puts the waiting events of these campaigns in the outbox, and gives back the campaigns that
+    /// are left at the deadline.
+    pub(in crate::driver) fn pass_on(
+        &self,
+        strays: Vec<Stray>,
+        deadline: Option<Instant>,
+    ) -> Receiver<Vec<Stray>> {
+        self.errand(|reply| Errand::PassOn(strays, deadline, reply))
     }
 
     /// Has it refuse all later questions and changes, so that the last save holds every hold.
@@ -83,9 +95,9 @@ impl LedgerHandle {
         let _ = self.queue.send(Message::Saved(sequence));
     }
 
-    fn errand(&self, task: Task) -> Receiver<()> {
-        let (_done, is_done) = mpsc::channel();
-        self.send(Work::Errand(Box::new(Errand { task, _done })));
-        is_done
+    fn errand<T>(&self, errand: impl FnOnce(Sender<T>) -> Errand) -> Receiver<T> {
+        let (reply, result) = mpsc::channel();
+        self.send(Work::Errand(Box::new(errand(reply))));
+        result
     }
 }

@@ -9,8 +9,9 @@ use std::time::Duration;
 use bidtally_ledger::Store;
 use bidtally_store::journal::Batch;
 
+use super::LedgerHandle;
 use super::bookkeeper::Bookkeeper;
-use super::{LedgerHandle, Message};
+use super::work::Message;
 use crate::driver::keeper::{Event, Part};
 use crate::driver::{Shared, die, spawn, spawn_in_background, survive};
 use crate::folder::Folder;
@@ -27,11 +28,11 @@ pub(in crate::driver) fn start(
     shared: &Arc<Shared>,
 ) -> Result<[JoinHandle<()>; 4], Error> {
     let (to_sync, batches) = mpsc::channel::<Batch>();
-    let (queue, is_short_of_disk) = (handle.queue.clone(), handle.is_short_of_disk.clone());
+    let (queue, signs) = (handle.queue.clone(), handle.signs.clone());
     let sync = spawn("ledger-sync", move || {
         for batch in batches {
             let done = writer.write(batch).unwrap_or_else(|e| die(&Error::not_durable(e)));
-            is_short_of_disk.store(done.no_room().is_some(), Ordering::Relaxed);
+            signs.is_short_of_disk.store(done.no_room().is_some(), Ordering::Relaxed);
             let _ = queue.send(Message::Synced(done));
         }
     })?;
@@ -57,8 +58,7 @@ pub(in crate::driver) fn start(
         }
     })?;
 
-    let bookkeeper =
-        Bookkeeper::new(shard, shared.clone(), handle.queued_bytes.clone(), to_sync, to_job);
+    let bookkeeper = Bookkeeper::new(shard, shared.clone(), handle.signs.clone(), to_sync, to_job);
     Ok([spawn("ledger", move || bookkeeper.run(&messages))?, sync, job, tidy])
 }
 

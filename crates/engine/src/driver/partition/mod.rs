@@ -102,7 +102,8 @@ impl Owned {
         });
         answer(caught_up).await?;
         let (_, serving) = self.serving().ok_or_else(|| failed(ended()))?;
-        if serving.shared.ledger.is_some() {
+        if let Some(ledger) = &serving.shared.ledger {
+            ledger.await_old_backlog(deadline).await;
             let (reply, sent) = oneshot::channel();
             let _ = serving.shared.keeper.send(Event::WantRound(reply));
             answer(sent).await?;

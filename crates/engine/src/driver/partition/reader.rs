@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
 use bidtally_expr::Nanos;
@@ -15,8 +15,9 @@ use crate::cluster::intake::{Intake, Taken};
 use crate::cluster::{FeedError, PartitionSetup, Phase, SinkHealth};
 use crate::driver::keeper::Part;
 use crate::driver::sinks::{self, SinkHandle};
-use crate::driver::{Shared, now, survive};
+use crate::driver::{LedgerHandle, Shared, now, survive};
 use crate::hold;
+use crate::ledger::{Stray, all_strays};
 use crate::merger::Scope;
 use crate::recovery::Start;
 
@@ -47,6 +48,8 @@ pub(super) struct Reader {
     noted_offset: Option<u64>,
     last_tick: Instant,
     last_thorough: Option<Instant>,
+    /// The campaigns whose events are being passed on, between reads.
+    strays: Vec<Stray>,
 }
 
 impl Reader {
@@ -71,6 +74,7 @@ impl Reader {
             noted_offset,
             last_tick: Instant::now(),
             last_thorough,
+            strays: Vec::new(),
         }
     }
 
@@ -159,7 +163,7 @@ impl Reader {
     fn apply(&mut self, taken: Taken) {
         if let Some(ledger) = &self.shared.ledger {
             let done = ledger.take(taken.runs, self.intake.inbox.clone());
-            return self.await_ledger(&done);
+            return self.await_ledger(&done).unwrap_or_default();
         }
         while let Err(error) = self.shared.merger.take_partials(&taken, &self.intake.inbox) {
             self.shared.tallies.set_trouble(Part::Closing, Some(survive(error)));
@@ -171,11 +175,13 @@ impl Reader {
         self.compactor.iter().for_each(|wake| _ = wake.try_send(()));
     }
 
-    fn await_ledger(&mut self, done: &std::sync::mpsc::Receiver<()>) {
-        let is_waiting =
-            || done.recv_timeout(TICK) == Err(std::sync::mpsc::RecvTimeoutError::Timeout);
-        while is_waiting() && self.tenancy.ending().is_none() {
-            self.show();
+    /// `None` if the partition ends first.
+    fn await_ledger<T>(&mut self, result: &Receiver<T>) -> Option<T> {
+        loop {
+            match result.recv_timeout(TICK) {
+                Err(RecvTimeoutError::Timeout) if self.tenancy.ending().is_none() => self.show(),
+                outcome => return outcome.ok(),
+            }
         }
     }
 
@@ -217,7 +223,7 @@ impl Reader {
             outcome = self.shared.merger.advance(self.intake.through(now())).map_err(survive);
             self.shared.tallies.set_trouble(Part::Closing, outcome.clone().err());
         } else {
-            if !flushes.is_empty() || self.last_tick.elapsed() >= TICK {
+            if !flushes.is_empty() || !self.strays.is_empty() || self.last_tick.elapsed() >= TICK {
                 self.pass_on(!flushes.is_empty());
             }
             hold(&self.tenancy.state).beat = Some(self.intake.beat(now()));
@@ -225,17 +231,31 @@ impl Reader {
         flushes.into_iter().for_each(|(_, reply)| _ = reply.send(outcome.clone()));
     }
 
+    /// Passes on the waiting events that are now known to be another shard's. Unless it is for a
+    /// flush, it stops after a tick, so that other accounts' events are read in between.
     fn pass_on(&mut self, is_for_flush: bool) {
-        let (Some(ledger), Some(part)) = (&self.shared.ledger, self.shared.merger.part()) else {
-            return;
-        };
+        let Some(ledger) = self.shared.ledger.clone() else { return };
+        if is_for_flush || self.strays.is_empty() {
+            self.strays = self.find_strays(&ledger, is_for_flush).unwrap_or_default();
+        }
+        if !self.strays.is_empty() {
+            let deadline = (!is_for_flush).then(|| Instant::now() + TICK);
+            let left = ledger.pass_on(mem::take(&mut self.strays), deadline);
+            self.strays = self.await_ledger(&left).unwrap_or_default();
+        }
+    }
+
+    fn find_strays(&mut self, ledger: &LedgerHandle, is_for_flush: bool) -> Option<Vec<Stray>> {
+        let (directory, part) = (self.setup.directory.clone(), self.shared.merger.part()?);
+        let (listed, has_unlisted) =
+            self.await_ledger(&ledger.find_strays(directory.clone(), part))?;
         let is_thorough =
             is_for_flush || self.last_thorough.is_none_or(|at| at.elapsed() >= THOROUGH_EVERY);
-        if is_thorough {
-            self.last_thorough = Some(Instant::now());
+        if !(has_unlisted && is_thorough) {
+            return Some(listed);
         }
-        let done = ledger.pass_on(self.setup.directory.clone(), part, is_thorough);
-        self.await_ledger(&done);
+        self.last_thorough = Some(Instant::now());
+        Some(all_strays(&directory, part))
     }
 
     fn tick(&mut self) {
@@ -268,6 +288,7 @@ impl Reader {
             windows_due = windows_due.max(merger.due(index, Scope::Timely).len() as u64);
             events_due = events_due.max(merger.rows_due(index, Queue::Events));
         }
+        let health = self.shared.ledger.as_ref().and_then(LedgerHandle::last_health);
         let silent = self.intake.inbox.behind(now().saturating_sub(SILENCE), true);
         let (end, mut saved_offset) = (self.setup.feed.end().max(self.goal), 0);
         self.tenancy.change(|state| {
@@ -276,7 +297,7 @@ impl Reader {
             (status.phase, status.offset, status.saved_offset) = (self.phase, offset, saved_offset);
             (status.windows_due, status.events_due) = (windows_due, events_due);
             (status.lag, status.errors) = (end.unwrap_or(0).saturating_sub(offset), errors);
-            status.sinks = sinks;
+            (status.sinks, status.ledger) = (sinks, health);
             status.waiting_for = silent.into_iter().map(|(name, _)| name).collect();
         });
         if self.noted_offset.replace(saved_offset) != Some(saved_offset) {

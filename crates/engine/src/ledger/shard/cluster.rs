@@ -6,12 +6,12 @@ use bidtally_expr::Nanos;
 use bidtally_ledger::Time;
 
 use super::Shard;
-use crate::Error;
 use crate::cluster::inbox::Inbox;
 use crate::cluster::runs::{self, Run};
 use crate::cluster::{Directory, partition_of};
 use crate::ledger::record::Kind;
 use crate::ledger::unreadable;
+use crate::{Error, Part};
 
 /// The books forget nothing that a silent edge may still send a copy of, for up to this long.
 const SILENCE_MAX: Nanos = 24 * 3600 * 1_000_000_000;
@@ -20,6 +20,17 @@ const PASSED_PER_STEP_MAX: usize = 256;
 
 /// A campaign whose events may wait in this shard, and its account, which is another's.
 pub(crate) type Stray = (String, String);
+
+/// Every campaign that is another shard's. It may take long, so the shard's thread never calls it.
+pub(crate) fn all_strays(directory: &Directory, part: Part) -> Vec<Stray> {
+    let entries = directory.entries();
+    entries.iter().filter_map(|(campaign, account)| stray(campaign, account, part)).collect()
+}
+
+fn stray(campaign: &str, account: &str, part: Part) -> Option<Stray> {
+    let is_foreign = partition_of(account.as_bytes(), part.count) != part.index;
+    is_foreign.then(|| (campaign.into(), account.into()))
+}
 
 impl Shard {
     /// Books one run. No job begins until [`hear`](Self::hear) follows the last of a batch.
@@ -37,6 +48,11 @@ impl Shard {
         self.inbox = Some(inbox);
     }
 
+    /// Whether it has booked some runs of a batch, and not all.
+    pub fn is_taking(&self) -> bool {
+        self.is_taking
+    }
+
     /// Whether it is in a cluster.
     pub fn has_inbox(&self) -> bool {
         self.inbox.is_some()
@@ -47,25 +63,13 @@ impl Shard {
         self.heard_through.clamp(trusted.saturating_sub(SILENCE_MAX), trusted)
     }
 
-    /// The campaigns that events wait for here, and that are now known to be another shard's. With
-    /// `is_thorough`, it looks for those that the books do not list, too.
-    pub fn strays(
-        &self,
-        directory: &Directory,
-        (index, shards): (u32, u32),
-        is_thorough: bool,
-    ) -> Vec<Stray> {
-        let (mut campaigns, has_unlisted) = self.books.awaited_campaigns();
+    /// The campaigns that events wait for here, and that are now known to be another shard's. It
+    /// also says whether events wait for campaigns that the books do not list: see [`all_strays`].
+    pub fn strays(&self, directory: &Directory, part: Part) -> (Vec<Stray>, bool) {
+        let (campaigns, has_unlisted) = self.books.awaited_campaigns();
         let accounts = directory.accounts();
-        if has_unlisted && is_thorough {
-            campaigns = accounts.keys().map(|campaign| campaign.to_string()).collect();
-            campaigns.sort();
-        }
-        let stray = |campaign: String| {
-            let account = accounts.get(campaign.as_str())?.to_string();
-            (partition_of(account.as_bytes(), shards) != index).then_some((campaign, account))
-        };
-        campaigns.into_iter().filter_map(stray).collect()
+        let stray = |campaign: &String| stray(campaign, accounts.get(campaign.as_str())?, part);
+        (campaigns.iter().filter_map(stray).collect(), has_unlisted)
     }
 
     /// Moves some waiting events to the outbox, and drops each campaign that has no more.

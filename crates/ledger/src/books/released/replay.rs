@@ -10,7 +10,6 @@ use bidtally_expr::Nanos;
 use super::pending_key;
 use crate::books::posting::{Booking, Scratch};
 use crate::books::pricing::UNPRICED_FOR;
-use crate::books::queues::RESUME_EVENTS_MAX;
 use crate::books::{Books, Rows};
 use crate::records::codec::Blob;
 use crate::records::damaged;
@@ -24,6 +23,9 @@ use crate::{Attribution, Event, Kind, Money, Price};
 const PENDING_CONVERSIONS_MAX: usize = 32;
 const PENDING_ACTIONS_MAX: usize = 256;
 
+/// How many waiting events each `Resume` in the released log stands for.
+const RELEASED_RESUME_EVENTS: usize = 256;
+
 impl Books {
     pub(in crate::books) fn resume_as_released(
         &mut self,
@@ -32,7 +34,7 @@ impl Books {
         rows: Rows,
     ) -> io::Result<()> {
         let (mut name, mut stored) = (String::new(), Blob::default());
-        for _ in 0..RESUME_EVENTS_MAX {
+        for _ in 0..RELEASED_RESUME_EVENTS {
             let Some((want, ready)) = self.waiting.next_ready() else { break };
             ready.clone_into(&mut name);
             if !self.waiting.pop(

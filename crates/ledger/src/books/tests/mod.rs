@@ -20,6 +20,7 @@ mod simulations;
 mod split;
 mod stages;
 mod upgrade;
+mod upkeep;
 mod waiting;
 
 use std::sync::Arc;

@@ -23,7 +23,7 @@ fn euros_wait_visibly_and_are_booked_when_they_get_a_rate() {
             assert_eq!((desk.totals(), desk.books.has_backlog()), (Totals::default(), false));
             desk.set_terms(&terms_with_euro("1.10"));
             desk.change(json!("resume"));
-            assert_eq!(desk.counts().waiting, 744);
+            assert_eq!(desk.counts().waiting, 936);
             desk.restart();
             desk.resume();
         }

@@ -15,7 +15,9 @@ use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::{AccountList, Answer, Applied, CampaignList, edits, forgotten, ok, ok_aside};
+use super::{
+    AccountList, Answer, Applied, CampaignList, DecisionCounts, edits, forgotten, ok, ok_aside,
+};
 use crate::api::input::{self, Awaited, DisputePaging, Paging, Period, invalid, json};
 use crate::api::route::Route;
 use crate::peers::{self, Peers};
@@ -46,10 +48,18 @@ impl Shards {
         }
     }
 
-    pub(in crate::api) async fn answer(&self, route: Route, head: &Parts, body: Bytes) -> Answer {
+    pub(in crate::api) async fn answer(
+        &self,
+        route: Route,
+        head: &Parts,
+        body: Bytes,
+        decisions: &DecisionCounts,
+    ) -> Answer {
         let uri = &head.uri;
         match route {
-            Route::Decide => self.decide(json(&body)?).await,
+            Route::Decide => {
+                ok(&decisions.count(json(&body)?, async |it| self.decide(it).await).await?)
+            }
             Route::Overview => self.overview().await,
             Route::DropWaiting => {
                 let Awaited { campaign } = input::query(uri)?;
@@ -105,7 +115,7 @@ impl Shards {
         }
     }
 
-    async fn decide(&self, question: Question) -> Answer {
+    async fn decide(&self, question: Question) -> Result<bidtally_ledger::Answer, Failure> {
         question.check().map_err(invalid)?;
         let cluster = &self.peers.cluster;
         let missing = match cluster.has_caught_up() {
@@ -120,7 +130,7 @@ impl Shards {
         // Time for the probes and for one silent winner, after which the next may still be asked.
         let last_call = Instant::now() + self.peers.config.decide_timeout * 2;
         let consult = async |shard, part| self.consult(shard, part, last_call).await;
-        ok(&decide::decide(&question, &shards, consult).await?)
+        decide::decide(&question, &shards, consult).await
     }
 
     async fn overview(&self) -> Answer {

@@ -131,7 +131,8 @@ impl Owner {
         };
         let time = Time { now, trusted: inline.shard.hold_back(merger.trusted()) };
         let index = self.intake.partition.index;
-        let mut strays = inline.shard.strays(&outside.directory, (index, PARTITIONS), true);
+        let (mut strays, _) =
+            inline.shard.strays(&outside.directory, Part { index, count: PARTITIONS });
         while !strays.is_empty() {
             inline.make_way(merger, 0).unwrap();
             inline.shard.pass_on(&mut strays, time).unwrap();

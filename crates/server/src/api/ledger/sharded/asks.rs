@@ -1,7 +1,7 @@
 //! What a node asks of one shard, and how the shard's owner answers. Each is safe to repeat.
 
-use bidtally_engine::LedgerHandle;
 use bidtally_engine::cluster::{Owned, Partition, Topic};
+use bidtally_engine::{LedgerHandle, Subject};
 use bidtally_ledger::{Change, Decision, Draft, Edits, Page, Question, Stage};
 use bytes::Bytes;
 use hyper::StatusCode;
@@ -128,7 +128,8 @@ impl Ask {
                 listing(page.await?, |account| &account.id).await
             }
             Ask::Campaigns { after, limit, account } => {
-                let page = handle.read(move |books, now| {
+                let subject = account.clone().map_or(Subject::All, Subject::Account);
+                let page = handle.read_about(subject, move |books, now| {
                     books.campaigns(after.as_deref(), limit, account.as_deref(), now)
                 });
                 listing(page.await?, |campaign| &campaign.id).await

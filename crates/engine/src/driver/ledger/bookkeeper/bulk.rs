@@ -1,0 +1,207 @@
+//! The work that may be long: deferred requests, changes, waiting events and a shard's errands.
+//!
+//! The four take turns, a slice each, so none has to wait for another to end.
+
+use std::collections::VecDeque;
+
+use bidtally_ledger::Change;
+
+use super::Bookkeeper;
+use crate::Error;
+use crate::driver::ledger::amendment::Amendment;
+use crate::driver::ledger::intake::{Forwarded, OWED_BYTES_MAX};
+use crate::driver::ledger::shard_work::Errand;
+use crate::driver::ledger::work::{Reply, Work};
+use crate::driver::now;
+use crate::ledger::{Priority, SLICE_BYTES};
+
+#[derive(Default)]
+pub(super) struct Bulk {
+    /// The first is under way, and the others wait for it to end.
+    pub amendments: VecDeque<Box<Amendment>>,
+    pub errands: VecDeque<Box<Errand>>,
+    /// Whether waiting events had expired at the last look.
+    pub has_expired: bool,
+    /// Oldest first.
+    deferred: VecDeque<Deferred>,
+    /// Every other slice goes to the smallest request, so that a huge one holds up no other.
+    is_turn_of_smallest: bool,
+    next_slicer: usize,
+}
+
+enum Deferred {
+    Request(Forwarded),
+    /// It is answered once the requests before it are booked.
+    CatchUp(Reply),
+}
+
+/// Does one slice of a kind of work, and says whether it did.
+type Slicer = fn(&mut Bookkeeper) -> Result<bool, Error>;
+
+const SLICERS: [Slicer; 4] =
+    [Bookkeeper::book_deferred, Bookkeeper::amend, Bookkeeper::resume, Bookkeeper::run_errand];
+
+impl Bookkeeper {
+    /// Says whether there was a slice to do, and room for it.
+    pub(super) fn do_slice(&mut self) -> Result<bool, Error> {
+        for _ in SLICERS {
+            self.bulk.next_slicer = (self.bulk.next_slicer + 1) % SLICERS.len();
+            if SLICERS[self.bulk.next_slicer](self)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Passes on whether there was room. If there was none, the log is synced without delay.
+    fn note_room(&mut self, had_room: bool) -> bool {
+        self.is_blocked |= !had_room;
+        had_room
+    }
+
+    /// Books a request that is owed, or notes in the log that one is deferred. It gives the request
+    /// back if there is no room.
+    pub(super) fn take_events(
+        &mut self,
+        mut request: Forwarded,
+    ) -> Result<Option<Forwarded>, Error> {
+        let trusted = self.time(request.events.arrival).trusted;
+        if request.is_deferred {
+            if !self.shard.try_slice(&mut request.events, (0, Priority::Urgent), trusted)? {
+                return Ok(Some(request));
+            }
+            self.bulk.deferred.push_back(Deferred::Request(request));
+            return Ok(None);
+        }
+        while request.events.bytes_left() > 0 {
+            if !self.shard.try_slice(
+                &mut request.events,
+                (OWED_BYTES_MAX, Priority::Urgent),
+                trusted,
+            )? {
+                return Ok(Some(request));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn stop_deferring(&mut self) {
+        while let Some(deferred) = self.bulk.deferred.pop_back() {
+            self.queue.push_front(match deferred {
+                Deferred::Request(mut request) => {
+                    request.is_deferred = false;
+                    Work::Events(request)
+                }
+                Deferred::CatchUp(reply) => Work::CatchUp(reply),
+            });
+        }
+    }
+
+    pub(super) fn catch_up(&mut self, reply: Reply) {
+        self.bulk.deferred.push_back(Deferred::CatchUp(reply));
+        self.answer_caught_up();
+    }
+
+    fn answer_caught_up(&mut self) {
+        let is_catch_up = |deferred: &mut Deferred| matches!(deferred, Deferred::CatchUp(_));
+        while let Some(Deferred::CatchUp(reply)) = self.bulk.deferred.pop_front_if(is_catch_up) {
+            self.reply_when_durable(self.last_change, reply);
+        }
+    }
+
+    fn book_deferred(&mut self) -> Result<bool, Error> {
+        if self.bulk.deferred.is_empty() || self.handing.is_job_waiting() {
+            return Ok(false);
+        }
+        let (place, trusted) = (self.bulk.pick_deferred(), self.time(now()).trusted);
+        let Deferred::Request(request) = &mut self.bulk.deferred[place] else { return Ok(false) };
+        let had_room =
+            self.shard.try_slice(&mut request.events, (SLICE_BYTES, Priority::Bulk), trusted)?;
+        if request.events.bytes_left() == 0 {
+            self.bulk.deferred.remove(place);
+            self.answer_caught_up();
+        }
+        Ok(self.note_room(had_room))
+    }
+
+    fn amend(&mut self) -> Result<bool, Error> {
+        let is_staged = !self.shard.staged.is_empty();
+        if self.bulk.amendments.is_empty() || (self.handing.is_job_waiting() && !is_staged) {
+            return Ok(false);
+        }
+        let Some(mut amendment) = self.bulk.amendments.pop_front() else { return Ok(false) };
+        if !is_staged && (self.is_closed || amendment.is_abandoned()) {
+            return Ok(true);
+        }
+        // The one before may have made a backlog, which must be booked by the present settings.
+        if !amendment.has_begun && amendment.subject.has_backlog(&self.shard.books) {
+            self.set_aside.push_back(Work::Amend(amendment));
+            return Ok(true);
+        }
+        let (time, before) = (self.time(now()), self.shard.sequence());
+        let had_room = amendment.step(&mut self.shard, time)?;
+        // Staging changes nothing that a read could see.
+        let is_staging = !self.shard.staged.is_empty() && !self.shard.staged.is_committed();
+        if self.shard.sequence() > before && !is_staging {
+            self.last_change = self.shard.sequence();
+        }
+        if amendment.has_ended() {
+            let (subject, reply) = amendment.into_reply();
+            self.queue.push_back(Work::Confirm(subject, reply));
+        } else {
+            self.bulk.amendments.push_front(amendment);
+        }
+        Ok(self.note_room(had_room))
+    }
+
+    /// Books waiting events that need wait no longer, or removes those that have expired.
+    fn resume(&mut self) -> Result<bool, Error> {
+        let has_work = self.shard.books.has_backlog() || self.bulk.has_expired;
+        if !has_work || self.handing.is_job_waiting() {
+            return Ok(false);
+        }
+        let time = self.time(now());
+        let had_room = self.shard.try_change(time, &Change::Resume, Priority::Bulk)?;
+        self.bulk.has_expired = self.bulk.has_expired && self.shard.books.has_expired(time);
+        Ok(self.note_room(had_room))
+    }
+
+    fn run_errand(&mut self) -> Result<bool, Error> {
+        let Some(errand) = self.bulk.errands.front() else { return Ok(false) };
+        if let Some(bytes) = errand.next_bytes() {
+            let priority = if self.shard.is_taking() { Priority::Underway } else { Priority::Bulk };
+            if priority == Priority::Bulk && self.handing.is_job_waiting() {
+                return Ok(false);
+            }
+            if !self.shard.has_way(bytes, priority) {
+                return Ok(self.note_room(false));
+            }
+        }
+        let time = self.time(now());
+        if !self.bulk.errands[0].step(&mut self.shard, time)? {
+            self.bulk.errands.pop_front();
+        }
+        Ok(true)
+    }
+}
+
+impl Bulk {
+    pub fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
+    }
+
+    /// The place of the request that gets the next slice.
+    fn pick_deferred(&mut self) -> usize {
+        self.is_turn_of_smallest = !self.is_turn_of_smallest;
+        if !self.is_turn_of_smallest {
+            return 0;
+        }
+        let size = |(place, deferred): (usize, &Deferred)| match deferred {
+            Deferred::Request(Forwarded { events, .. }) if !events.keeps_order => {
+                Some((events.bytes_left(), place))
+            }
+            _ => None,
+        };
+        self.deferred.iter().enumerate().filter_map(size).min().map_or(0, |(_, place)| place)
+    }
+}

@@ -1,0 +1,68 @@
+//! Answers a bidder, even while some of its candidates' accounts have a backlog.
+
+use std::mem;
+
+use bidtally_ledger::{Answer, Decision, Question, Reason, Refused};
+use tokio::sync::oneshot;
+
+use super::Bookkeeper;
+use crate::Error;
+use crate::driver::ledger::work::Work;
+use crate::driver::now;
+use crate::ledger::{Kind, Priority, unreadable};
+
+/// More than any hold takes.
+const HOLD_BYTES_MAX: usize = 8 << 10;
+
+impl Bookkeeper {
+    /// It gives the work back if the log or memory has no room for a hold.
+    pub(super) fn decide(
+        &mut self,
+        mut question: Question,
+        reply: oneshot::Sender<Result<Answer, Refused>>,
+    ) -> Result<Option<Work>, Error> {
+        if question.hold && !self.shard.has_way(HOLD_BYTES_MAX, Priority::Urgent) {
+            return Ok(Some(Work::Decide(question, reply)));
+        }
+        let mut left_out = Vec::new();
+        if self.shard.books.has_backlog() && question.check().is_ok() {
+            let is_behind = self.shard.books.candidates_with_backlog(&question.candidates);
+            // To wait would hold up the other candidates. In a cluster, other shards may have some.
+            if is_behind.contains(&true) && !is_behind.contains(&false) && !self.shard.has_inbox() {
+                self.set_aside.push_back(Work::Decide(question, reply));
+                return Ok(None);
+            }
+            left_out = leave_out(&mut question, &is_behind);
+        }
+
+        let now = now();
+        let decided = self.shard.books.decide(now, &question, &mut self.rng).map_err(unreadable)?;
+        let (answer, hold) = match decided {
+            Ok((mut answer, hold)) => {
+                for (place, decision) in left_out {
+                    answer.decisions.insert(place, decision);
+                }
+                (Ok(answer), hold)
+            }
+            Err(refused) => (Err(refused), None),
+        };
+        if let (Ok(()), Some(hold)) = (reply.send(answer), hold) {
+            self.shard.record(self.time(now), Kind::Hold, &hold)?;
+        }
+        Ok(None)
+    }
+}
+
+/// Takes out the candidates that cannot be judged yet, and gives each one's place and refusal.
+fn leave_out(question: &mut Question, is_behind: &[bool]) -> Vec<(usize, Decision)> {
+    let mut left_out = Vec::new();
+    for (place, candidate) in mem::take(&mut question.candidates).into_iter().enumerate() {
+        if is_behind[place] {
+            let (campaign, reason) = (candidate.campaign, Some(Reason::Unavailable));
+            left_out.push((place, Decision { campaign, allow: false, reason, held: false }));
+        } else {
+            question.candidates.push(candidate);
+        }
+    }
+    left_out
+}
