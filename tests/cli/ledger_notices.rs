@@ -118,3 +118,16 @@ fn a_signature_is_checked_alike_over_a_get_a_beacon_and_a_form() {
     form(&signed_url, &impression("other", "900").to_string()).fails(403, "needs a token");
     server.has_totals(json!({ "impressions": 4, "duplicates": 12, "spend": "0.008" }));
 }
+
+#[test]
+fn a_postback_is_billed_though_its_value_and_its_time_were_not_filled_in() {
+    let folder = folder_for(LEDGER, "");
+    let pricing = json!({ "model": "cpa", "rate": 5, "action": "buy" });
+    let server =
+        Server::with_campaign(&folder, json!({ "pricing": pricing, "attribution": "sender" }));
+    let url = server.stream("events?campaign=c1&device=d");
+    Call::get(format!("{url}&type=conversion&ts=%7Btimestamp%7D")).gives(204);
+    Call::get(format!("{url}&type=action&name=buy&value=%7Brevenue%7D")).gives(204);
+    Call::get(format!("{url}&type=action&name=buy&event_id=2&value=dear")).fails(400, "value");
+    server.has_totals(json!({ "conversions": 1, "spend": "5" }));
+}

@@ -27,8 +27,8 @@ pub struct Intake {
     quantity: Source,
     event_id: Source,
     name: Source,
-    /// By the index of the stream's fields: the test for text that means no value, if it has one.
-    placeholders: Vec<Option<IsPlaceholder>>,
+    /// By the index of the stream's fields: the test for text that means no value.
+    placeholders: Vec<IsPlaceholder>,
     /// Whether the stream leaves `exchange` out, so that keys for the exchange "" are for all.
     is_exchange_implied: bool,
     fields: FieldWriter,
@@ -71,9 +71,9 @@ impl Intake {
         let stream = &plan.streams[stream];
         let column = |name| stream.ledger_fields(name).map(|field| field.column).collect();
         let placeholder = |field: &Field| match field.name.as_str() {
-            "auction" | "exchange" | "device" | "event_id" => Some(is_placeholder as IsPlaceholder),
-            "price" | "quantity" => Some(is_no_number as IsPlaceholder),
-            _ => None,
+            "auction" | "exchange" | "device" | "event_id" => is_placeholder as IsPlaceholder,
+            // An action is billed even if its `value` or its time was never filled in.
+            _ => is_no_number,
         };
         let mut decrypters: Vec<(String, Vec<Decrypter>)> = Vec::new();
         for key in keys {
@@ -105,7 +105,7 @@ impl Intake {
     /// Whether text that is no number stands for NULL in the stream's field of this index, as an
     /// unreplaced macro does in a `price` that is declared as a `decimal`.
     pub fn means_null(&self, field: usize, text: &str) -> bool {
-        self.placeholders[field].is_some_and(|is_placeholder| is_placeholder(text.trim_ascii()))
+        self.placeholders[field](text.trim_ascii())
     }
 
     /// Judges one record, whose event time is set, and attaches its event to the batch if it is fit.

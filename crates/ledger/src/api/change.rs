@@ -8,7 +8,6 @@ use super::settings::{AccountSettings, CampaignSettings, check_id};
 /// One step of the ledger's log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(clippy::large_enum_variant, reason = "changes are few, and a box would burden callers")]
 pub enum Change {
     /// Makes an account, or replaces its settings.
     Account {

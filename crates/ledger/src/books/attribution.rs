@@ -45,7 +45,17 @@ impl Books {
             }
         };
         if is_repeat {
-            return self.count_duplicate(booking);
+            self.count_duplicate(booking)?;
+            let auction = &scratch.auction.record;
+            let lacks_device = auction.clicked_by.is_none() && !event.device.is_empty();
+            let Some(time) = auction.trail.clicks.first().filter(|_| lacks_device) else {
+                return Ok(());
+            };
+            // This copy names the device that the first one left out.
+            let event = Event { time, ..*event };
+            let device = self.load_device(booking, scratch)?;
+            scratch.auction.record.clicked_by = device;
+            return self.touch(&booking.of(&event), device, scratch);
         }
         let (auction, (mut click, id)) = (&mut scratch.auction.record, self.new_claim(booking));
         if event.event_id.is_empty() {

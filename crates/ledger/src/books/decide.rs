@@ -59,13 +59,17 @@ impl Books {
         rng: &mut Rng,
     ) -> io::Result<Result<Decided, Refused>> {
         let (mut vacancy, mut holder, mut request) = (None, None, None);
+        let mut taken = None;
         if question.hold {
             let (key, exchange) = self.hold_keys(text(&question.auction), text(&question.exchange));
             self.records.load(key, &mut scratch.holds)?;
             let standing = &mut scratch.holds.holds;
             standing.retain(|hold| self.stands(hold, occasion.live));
             match standing.iter().find(|hold| hold.is_for(exchange)) {
-                Some(hold) => holder = self.holder(hold, &question.candidates, occasion),
+                Some(hold) => {
+                    holder = self.holder(hold, &question.candidates, occasion);
+                    taken = Some((key, *hold)).filter(|_| hold.is_open);
+                }
                 None if standing.len() < HOLDS_PER_AUCTION_MAX => vacancy = Some((key, exchange)),
                 None => {
                     let cause = format!("{HOLDS_PER_AUCTION_MAX} exchanges hold this auction id");
@@ -85,6 +89,13 @@ impl Books {
                             let exp = question.exp.unwrap_or_default();
                             request = Some(put_request(key, &Hold { exchange, exp, ..hold }));
                             holder = Some(place);
+                        } else if let Some((key, taken)) = &mut taken
+                            && taken.campaign == hold.campaign
+                            && taken.highest_bid().cpm < hold.bid.cpm
+                        {
+                            // The auction may now clear at this bid, which is then no dispute.
+                            taken.raised_to = hold.bid.cpm;
+                            request = Some(put_request(*key, taken));
                         }
                     }
                     Err(refusal) => reason = Some(refusal),
@@ -150,7 +161,8 @@ impl Books {
         }
         Ok(Ok(Hold {
             campaign: number,
-            device: device.filter(|_| has_campaign_slot || has_account_slot),
+            device,
+            is_scaled: candidate.win_rate.is_some_and(|share| share != Share::ALL),
             bid,
             amount: spend.scaled(candidate.win_rate.unwrap_or(Share::ALL).0, 1),
             has_campaign_slot,

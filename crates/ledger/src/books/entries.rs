@@ -11,6 +11,8 @@ use super::posting::Posting;
 use super::{Books, Rows, row_ids};
 use crate::records::key::{Family, Key};
 use crate::state::calendar::{DayNumber, date_of, day_of};
+use crate::state::campaign::Campaign;
+use crate::state::tally::HOUR;
 use crate::state::usage::Period;
 use crate::{
     Adjustment, Change, Entry, EntryKind, Moment, Money, Refused, Reversal, Settlement, When,
@@ -54,7 +56,7 @@ impl Books {
 
     fn check_credit(&mut self, adjustment: &Adjustment) -> io::Result<Result<(), Refused>> {
         let campaign = self.campaign_number(&adjustment.campaign).map_err(unchecked)?;
-        let (_, day, period) = self.date(campaign, adjustment, 0);
+        let (_, day, period) = self.date(campaign, adjustment, 0)?;
         let most = self.creditable(campaign, day, period)?;
         if -adjustment.amount <= most {
             return Ok(Ok(()));
@@ -72,16 +74,36 @@ impl Books {
         campaign: u32,
         adjustment: &Adjustment,
         now: Nanos,
-    ) -> (Nanos, DayNumber, Period) {
-        let calendar = &mut self.campaigns.cached(campaign).calendar;
+    ) -> io::Result<(Nanos, DayNumber, Period)> {
+        let Campaign { calendar, tally, .. } = self.campaigns.cached(campaign);
         let (today, is_credit) = (calendar.day(now), adjustment.amount < Money::ZERO);
         match adjustment.time {
-            None => (now, today, if is_credit { Period::Lifetime } else { Period::Hour }),
-            Some(When::Instant(Moment(time))) => (time, calendar.day(time), Period::Hour),
-            Some(When::Day(date)) if day_of(date) == today => {
-                (calendar.noon(date).min(now), today, Period::Day)
+            None => Ok((now, today, if is_credit { Period::Lifetime } else { Period::Hour })),
+            Some(When::Instant(Moment(time))) => {
+                // Under an earlier zone, that instant's spend may be in the day before or after.
+                let own = calendar.day(time);
+                for day in [own, own - 1, own + 1] {
+                    let hours = tally.spent_hours(&mut self.records, day)?;
+                    if hours
+                        .iter()
+                        .any(|&start| (start..start.saturating_add(HOUR)).contains(&time))
+                    {
+                        return Ok((time, day, Period::Hour));
+                    }
+                }
+                Ok((time, own, Period::Hour))
             }
-            Some(When::Day(date)) => (calendar.noon(date), day_of(date), Period::Day),
+            Some(When::Day(date)) => {
+                // A day of an earlier zone is not where today's zone would put its noon.
+                let (day, noon) = (day_of(date), calendar.noon(date));
+                let last = tally.spent_hours(&mut self.records, day)?.into_iter().max();
+                let moved = last.filter(|&start| calendar.day(start) != day);
+                Ok((
+                    moved.unwrap_or(if day == today { noon.min(now) } else { noon }),
+                    day,
+                    Period::Day,
+                ))
+            }
         }
     }
 
@@ -99,7 +121,7 @@ impl Books {
         match change {
             Change::Adjustment { adjustment, .. } => {
                 let campaign = self.campaign_number(&entry.campaign).map_err(unchecked)?;
-                let (time, day, period) = self.date(campaign, adjustment, now);
+                let (time, day, period) = self.date(campaign, adjustment, now)?;
                 let posting = Posting {
                     period,
                     spend: entry.amount,

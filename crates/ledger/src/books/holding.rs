@@ -67,12 +67,20 @@ impl Books {
         until
     }
 
-    /// Takes the hold that [`decide`](Self::decide) just asked for.
+    /// Takes the hold that [`decide`](Self::decide) just asked for, or notes a dearer bid on it.
     pub fn hold(&mut self, time: Time, request: &[u8]) -> io::Result<()> {
         let request = take_request(request).filter(|(_, hold)| self.campaigns.has(hold.campaign));
         let unreadable = || io::Error::new(io::ErrorKind::InvalidData, "damaged hold");
         let (key, mut hold) = request.ok_or_else(unreadable)?;
         self.step(time, |books, scratch| {
+            if !hold.raised_to.is_zero() {
+                let record = &mut scratch.holds;
+                books.records.load(key, record)?;
+                let own = record.holds.iter_mut().filter(|own| own.serial == hold.serial);
+                own.for_each(|own| own.raised_to = hold.raised_to);
+                books.records.save(key, record);
+                return Ok(());
+            }
             books.head.exp_max = books.head.exp_max.max(hold.exp);
             let end = match hold.exp {
                 0 => hold_end(time.now, books.terms.hold_for),
@@ -107,14 +115,14 @@ impl Books {
     }
 
     /// Lets a win extend its campaign's hold on the auction, and an impression or a loss end it.
-    /// Gives the hold's bid.
+    /// Gives the hold.
     #[inline]
     pub(super) fn notify_holds(
         &mut self,
         booking: &Booking,
         price: Option<Quote>,
         scratch: &mut Scratch,
-    ) -> io::Result<Option<Bid>> {
+    ) -> io::Result<Option<Hold>> {
         let Booking { event, campaign, now, .. } = *booking;
         if self.campaigns[campaign].holds_until < seconds(self.records.forgotten()) {
             return Ok(None);
@@ -125,14 +133,22 @@ impl Books {
         self.records.load(key, record)?;
         let held = &self.campaigns[campaign].held;
         let own = record.holds.iter_mut().rev();
-        let own =
-            own.filter(|hold| hold.is_open && hold.campaign == campaign && hold.is_for(exchange));
-        let Some(hold) = own.max_by_key(|hold| held.has(hold)) else { return Ok(None) };
-        let (is_win, is_late, bid) = (event.kind == Kind::Win, !held.has(hold), hold.bid);
-        let term = self.term(now, hold_end(now, self.terms.billing_wait));
-        if is_win && (hold.is_won || (term.end <= hold.end && !is_late)) {
-            return Ok(Some(bid));
+        let (term, is_win) =
+            (self.term(now, hold_end(now, self.terms.billing_wait)), event.kind == Kind::Win);
+        let is_own = |hold: &&mut Hold| {
+            hold.campaign == campaign
+                && hold.is_for(exchange)
+                && (hold.is_open || term.live.contains(hold.end))
+        };
+        let Some(hold) = own.filter(is_own).max_by_key(|hold| held.has(hold)) else {
+            return Ok(None);
+        };
+        let (is_late, bid, found) = (!held.has(hold), hold.highest_bid(), *hold);
+        let lasts = term.end <= hold.end && !is_late;
+        if !hold.is_open || (is_win && (hold.is_won || (lasts && !hold.is_scaled))) {
+            return Ok(Some(found));
         }
+        let term = if lasts { self.term(now, hold.end) } else { term };
         if is_late && event.kind != Kind::Loss && event.price != Price::Audit {
             let price = price.filter(|price| self.believes(campaign, price.cpm, Some(bid)));
             let cpm = price.map_or(bid.cpm, |price| price.cpm);
@@ -148,6 +164,10 @@ impl Books {
         self.close_hold(hold);
         if is_win {
             hold.is_won = true;
+            if hold.is_scaled {
+                // It is no longer a matter of chance.
+                hold.amount = self.campaigns.edit(campaign).plain_stake(now, term.live, bid);
+            }
             self.open_hold(hold, term);
             record.until = record.until.max(self.remember_hold(campaign, term));
         }
@@ -163,7 +183,7 @@ impl Books {
             record.until = record.until.min(self.term(now, end).until);
         }
         self.records.save(key, record);
-        Ok(Some(bid))
+        Ok(Some(found))
     }
 
     fn prune_holds(&mut self, campaign: u32, now: Nanos) {

@@ -76,7 +76,11 @@ impl Books {
         order.sort_by_key(|&place| {
             let claim = &claims[place];
             let is_whole = !claim.auction.is_empty() && claim.any_device().is_some();
-            (!self.is_attributed(claim), !is_whole, claim.time, claim.ids(), claim.serial)
+            // One with more ids can join those that each have only some of them.
+            let missing =
+                [claim.auction.is_empty(), claim.event_id.is_empty(), claim.any_device().is_none()];
+            let missing = missing.into_iter().filter(|&is_missing| is_missing).count();
+            (!self.is_attributed(claim), !is_whole, missing, claim.time, claim.ids(), claim.serial)
         });
         let mut installs: Vec<Vec<usize>> = Vec::new();
         for place in order {

@@ -30,6 +30,7 @@ mod reversals;
 mod routing;
 mod row_ids;
 mod split;
+mod standing;
 mod survey;
 #[cfg(test)]
 mod tests;

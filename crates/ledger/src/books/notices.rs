@@ -8,7 +8,7 @@ use super::{Books, Rows};
 use crate::records::key::Key;
 use crate::state::sale::{Bid, Quote, Sale};
 use crate::state::uniques;
-use crate::{Kind, Money, kept_fields};
+use crate::{Event, Kind, Money, kept_fields};
 
 impl Books {
     #[inline]
@@ -20,12 +20,12 @@ impl Books {
         rows: Rows,
     ) -> io::Result<()> {
         let kind = booking.event.kind;
-        let mut is_news = self.load_with_bid(booking, price, scratch)?;
+        let (mut is_news, held_for) = self.load_with_bid(booking, price, scratch)?;
         let auction = &mut scratch.auction.record;
         if auction.has_seen(kind) {
             self.count_duplicate(booking)?;
         } else if kind == Kind::Impression {
-            return self.enter_impression(booking, price, scratch, rows);
+            return self.enter_impression(booking, (price, held_for), scratch, rows);
         } else {
             let life =
                 if kind == Kind::Win { self.terms.dedup_for } else { self.terms.billing_wait };
@@ -37,33 +37,50 @@ impl Books {
         if is_news {
             self.reprice(booking.lot(), auction, None, rows)?;
         }
+        let lacks_device = kind == Kind::Impression
+            && auction.sold_to.is_none()
+            && !booking.event.device.is_empty();
+        let is_counted =
+            |sale: &Sale| !sale.is_released && !sale.is_audit && !self.is_replaying_release();
+        if let Some(Sale { time, day, .. }) =
+            auction.sale.filter(|sale| lacks_device && is_counted(sale))
+        {
+            // This copy names the device that the first one left out.
+            let event = Event { time, ..*booking.event };
+            let mut booking = booking.of(&event);
+            booking.day = day;
+            return self.show(&booking, (event.device.as_bytes(), None), true, scratch);
+        }
         scratch.auction.save(&mut self.records);
         Ok(())
     }
 
     /// Tells the auction's hold of a notice, and loads the auction with the bid that the hold or
-    /// the notice names. Says whether that bid is news.
+    /// the notice names. Gives whether that bid is news, and the hold's device.
     #[inline]
     pub(super) fn load_with_bid(
         &mut self,
         booking: &Booking,
         price: Option<Quote>,
         scratch: &mut Scratch,
-    ) -> io::Result<bool> {
+    ) -> io::Result<(bool, Option<Key>)> {
         let (kind, quantity) = (booking.event.kind, booking.event.quantity);
+        let hold =
+            if kind == Kind::Bid { None } else { self.notify_holds(booking, price, scratch)? };
         let bid = match kind {
             Kind::Bid => price.map(|price| Bid { cpm: price.cpm, quantity }),
-            _ => self.notify_holds(booking, price, scratch)?,
+            _ => hold.map(|hold| hold.highest_bid()),
         };
         self.load_auction(booking, scratch)?;
         let (bid, until) = (bid.filter(|_| kind != Kind::Loss), booking.until(self.terms.bids_for));
-        Ok(bid.is_some_and(|bid| scratch.auction.record.add_bid(bid, until)))
+        let is_news = bid.is_some_and(|bid| scratch.auction.record.add_bid(bid, until));
+        Ok((is_news, hold.and_then(|hold| hold.device).filter(|_| !self.is_replaying_release())))
     }
 
     fn enter_impression(
         &mut self,
         booking: &Booking,
-        price: Option<Quote>,
+        (price, held_for): (Option<Quote>, Option<Key>),
         scratch: &mut Scratch,
         rows: Rows,
     ) -> io::Result<()> {
@@ -93,16 +110,31 @@ impl Books {
         }
         self.post_event(booking, [cost.unwrap_or_default(), spend], rows)?;
         self.close_sale(booking.lot(), auction, Sale { cost, spend, ..sale }, disputed)?;
+        self.show(booking, (id, held_for), !has_waited, scratch)
+    }
 
-        let device = self.load_device(booking, scratch)?;
-        if let Some(device) = device.filter(|_| !has_waited) {
+    /// Gives an impression to the device that it names, whose id is spelled `id`, or else to the
+    /// one that its hold was for. It saves the auction.
+    #[inline]
+    fn show(
+        &mut self,
+        booking: &Booking,
+        (id, held_for): (&[u8], Option<Key>),
+        is_new_to_caps: bool,
+        scratch: &mut Scratch,
+    ) -> io::Result<()> {
+        let device = self.hasher.device(booking.event.device).or(held_for);
+        scratch
+            .device
+            .load(&mut self.records, device.map(|key| key.in_campaign(booking.campaign)))?;
+        if let Some(device) = device.filter(|_| is_new_to_caps) {
             self.count_for_caps(booking, device, scratch)?;
         }
-        if device.is_some() {
+        if !id.is_empty() {
             self.count_unique(booking, scratch)?;
+            scratch.device.record.keep_id(id, booking.until(self.terms.dedup_for));
         }
         scratch.auction.record.sold_to = device;
-        scratch.device.record.keep_id(id, booking.until(self.terms.dedup_for));
         self.touch(booking, device, scratch)
     }
 
@@ -140,7 +172,7 @@ impl Books {
             device.add_impression(event.time, account.history.impressions, until);
             self.records.save(key, device);
         }
-        if self.extras.device_news {
+        if self.extras.device_news && !event.device.is_empty() {
             self.tell_of_impression(booking, scratch);
         }
         Ok(())

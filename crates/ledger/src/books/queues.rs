@@ -60,7 +60,7 @@ impl Books {
         {
             return self.enter_notice(booking, None, scratch, rows);
         }
-        let is_news = self.load_with_bid(booking, None, scratch)?;
+        let (is_news, _) = self.load_with_bid(booking, None, scratch)?;
         let auction = &mut scratch.auction.record;
         if is_news {
             self.reprice(booking.lot(), auction, None, rows)?;

@@ -8,6 +8,9 @@ use crate::records::codec::{Reader, SECOND, Writer};
 /// Recent is this turn of the clock and the one before.
 const TURN: Nanos = 300 * SECOND;
 
+/// So many bids are more than one dear bid and its retry.
+const SEVERAL: u8 = 3;
+
 #[derive(Default)]
 pub struct Asks {
     turn: i64,
@@ -30,7 +33,7 @@ impl Asks {
         if is_cheaper {
             *cheapest = bid;
         }
-        is_cheaper || *count <= 2
+        is_cheaper || *count <= SEVERAL
     }
 
     /// The cheapest of the last that came, however long ago.
@@ -44,7 +47,10 @@ impl Asks {
         let asks = || self.turns.iter().flatten();
         let cheapest = self.last_cheapest()?;
         let is_recent = now.div_euclid(TURN).abs_diff(self.turn) <= 1;
-        Some((cheapest, is_recent && asks().map(|&(_, count)| u32::from(count)).sum::<u32>() > 1))
+        Some((
+            cheapest,
+            is_recent && asks().map(|&(_, count)| u32::from(count)).sum::<u32>() >= SEVERAL.into(),
+        ))
     }
 
     pub fn put(&self, out: &mut Writer) {

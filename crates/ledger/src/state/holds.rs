@@ -177,7 +177,11 @@ pub struct Hold {
     pub bid: Bid,
     /// The question's, or zero.
     pub exp: Seconds,
+    /// The CPM of a dearer bid that was allowed for the same auction afterwards, or zero.
+    pub raised_to: Money,
     pub amount: Money,
+    /// Whether the amount is less than the bid's spend, by a `win_rate`.
+    pub is_scaled: bool,
     pub end: Seconds,
     /// Rises with each hold that is taken or extended. It also names the hold's cap slots.
     pub serial: u64,
@@ -189,6 +193,11 @@ pub struct Hold {
 }
 
 impl Hold {
+    /// The highest bid that its auction was allowed.
+    pub fn highest_bid(&self) -> Bid {
+        Bid { cpm: self.bid.cpm.max(self.raised_to), ..self.bid }
+    }
+
     pub fn is_for(&self, exchange: u64) -> bool {
         self.exchange == exchange || self.exchange == 0 || exchange == 0
     }
@@ -196,7 +205,7 @@ impl Hold {
     pub fn put(&self, out: &mut Writer) {
         let Self { is_open, is_won, has_campaign_slot, has_account_slot, .. } = *self;
         let (has_device, has_quantity) = (self.device.is_some(), self.bid.quantity.is_some());
-        let has_exp = self.exp != 0;
+        let has_more = self.exp != 0 || !self.raised_to.is_zero();
         out.flags([
             is_open,
             is_won,
@@ -204,14 +213,16 @@ impl Hold {
             has_account_slot,
             has_device,
             has_quantity,
-            has_exp,
+            has_more,
+            self.is_scaled,
         ]);
         out.number(self.campaign);
         out.number(self.exchange);
         out.amount(self.bid.cpm.0);
         self.bid.quantity.iter().for_each(|quantity| out.amount(quantity.0));
-        if has_exp {
+        if has_more {
             out.number(self.exp);
+            out.amount(self.raised_to.0);
         }
         out.amount(self.amount.0);
         out.number(self.end);
@@ -227,13 +238,16 @@ impl Hold {
             has_account_slot,
             has_device,
             has_quantity,
-            has_exp,
+            has_more,
+            is_scaled,
         ] = from.flags()?;
         Some(Self {
             campaign: from.number()?,
             exchange: from.number()?,
             bid: Bid { cpm: from.money()?, quantity: from.quantity(has_quantity)? },
-            exp: from.optional(has_exp, Reader::number)?.unwrap_or_default(),
+            exp: from.optional(has_more, Reader::number)?.unwrap_or_default(),
+            raised_to: from.optional(has_more, Reader::money)?.unwrap_or_default(),
+            is_scaled,
             amount: Money(from.amount()?),
             end: from.number()?,
             serial: from.number()?,

@@ -13,7 +13,7 @@ use crate::records::key::{Family, Key};
 use crate::records::{Records, damaged};
 use crate::{Budget, Money, Totals};
 
-const HOUR: Nanos = 3600 * SECOND;
+pub const HOUR: Nanos = 3600 * SECOND;
 
 /// How far the spend of an hour, a day and a lifetime is past the budget that it passes most.
 fn excess(spent: [Money; 3], budget: &Budget) -> Money {
@@ -168,6 +168,13 @@ impl Tally {
     pub fn creditable(&mut self, records: &mut Records, day: DayNumber) -> io::Result<Money> {
         self.open(records, day)?;
         Ok(self.open[self.latest].usage.spend.min(self.usage.spend).max(Money::ZERO))
+    }
+
+    /// The starts of a day's hours that have spend. The zone may have changed since.
+    pub fn spent_hours(&mut self, records: &mut Records, day: DayNumber) -> io::Result<Vec<Nanos>> {
+        self.open(records, day)?;
+        let hours = self.open[self.latest].hours.iter();
+        Ok(hours.filter(|(_, usage)| usage.spend > Money::ZERO).map(|&(start, _)| start).collect())
     }
 
     /// For a change of zone at `now`, which is placed in the old one. `spans` are the hour and the

@@ -2,7 +2,7 @@
 
 use super::{look_up, named_tables};
 use crate::document::suggest;
-use crate::{ConfigError, FieldSource, Ledger, Plan, Secret, Section, Signing, Stream};
+use crate::{ConfigError, Field, FieldSource, Ledger, Plan, Secret, Section, Signing, Stream};
 
 /// Each is tried in turn on a URL that none has signed.
 const KEYS_MAX: usize = 8;
@@ -29,22 +29,25 @@ pub(super) fn all(root: &mut Section, plan: &Plan) -> Result<Vec<Signing>, Confi
         section.allow_only_declared()?;
         let (keys, params) = (keys(&mut section)?, params(&mut section, &streams[stream])?);
         let is_booked = plan.ledger.as_ref().is_some_and(|it| it.streams.contains(&stream));
-        let unsigned = |is_price: bool| {
-            let names = Ledger::MONEY_FIELDS.into_iter().filter(|it| (*it == "price") == is_price);
-            let mut found = parameters_behind(&streams[stream], names);
+        let own = &streams[stream];
+        let unsigned = |fields: Vec<&Field>| {
+            let mut found = parameters_behind(own, &fields);
             found.retain(|parameter| is_booked && !params.contains(parameter));
             found
         };
-        let (forbidden, open_prices) = (unsigned(false), unsigned(true));
+        // These say what is billed and to whom, and the time in which day and attribution window.
+        let names = Ledger::MONEY_FIELDS.into_iter().chain(["type", "campaign"]);
+        let fields = names.filter(|&name| name != "price").flat_map(|name| own.ledger_fields(name));
+        let forbidden = unsigned(fields.chain(own.time.map(|time| &own.fields[time])).collect());
+        let open_prices = unsigned(own.ledger_fields("price").collect());
         all.push(Signing { stream, keys, params, forbidden, open_prices });
     }
     Ok(all)
 }
 
-/// The query parameters that the ledger's fields of these names are read or computed from.
-fn parameters_behind(stream: &Stream, names: impl Iterator<Item = &'static str>) -> Vec<String> {
-    let fields = names.flat_map(|name| stream.ledger_fields(name));
-    let mut columns: Vec<_> = fields.map(|field| field.column).collect();
+/// The query parameters that these fields are read or computed from.
+fn parameters_behind(stream: &Stream, fields: &[&Field]) -> Vec<String> {
+    let mut columns: Vec<_> = fields.iter().map(|field| field.column).collect();
     let mut parameters = Vec::new();
     // A field is computed only from earlier ones.
     for field in stream.fields.iter().rev() {

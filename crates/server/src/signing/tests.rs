@@ -86,8 +86,8 @@ fn a_url_that_could_never_verify_is_not_signed() {
 /// A ledger's stream that reads its currency from `cur`, and signs only these parameters.
 fn ledger_signer(params: &str) -> Signer {
     let text = format!(
-        "[streams.events]\npublic = true\n\
-         [streams.events.fields]\ntype = 'string'\ncampaign = 'string'\nauction = 'string'\n\
+        "[streams.events]\npublic = true\ntime = 'ts'\n\
+         [streams.events.fields]\nts = 'time'\ntype = 'string'\ncampaign = 'string'\nauction = 'string'\n\
          cur = 'string'\ncurrency = {{ type = 'string', expr = 'UPPER(cur)' }}\nsite = 'string'\n\
          [ledger]\nstreams = 'events'\n\
          [signing.events]\nkeys = ['{KEY}']\nparams = ['type', 'campaign', 'auction', {params}]"
@@ -102,7 +102,7 @@ fn a_parameter_that_decides_money_is_signed_or_absent() {
     let signer = ledger_signer("'quantity'");
     let signed = signer.sign(&format!("{PIXEL}&quantity=2&price=${{P}}"), EXPIRES).unwrap();
     assert_eq!(signer.verify(&format!("{signed}&site=a&device="), 0), Ok(()));
-    for name in ["exchange", "device", "cur", "event_id", "name"] {
+    for name in ["exchange", "device", "cur", "event_id", "name", "ts"] {
         let refusal = || SignError::UnsignedMoney(name.into());
         assert_eq!(signer.verify(&format!("{signed}&{name}=1&{name}="), 0), Err(refusal()));
         assert_eq!(signer.sign(&format!("{PIXEL}&{name}=1"), EXPIRES), Err(refusal()));

@@ -24,7 +24,7 @@ fn tangled_event(rng: &mut Rng, ids: &[&'static str]) -> Event<'static> {
         campaign: ["c", "sister"][campaign],
         exchange: ["x", "x", ""][number],
         auction: ["a", "b", "c"][number],
-        device: pick(facts, &[device, device, ""]),
+        device: pick(rng, &[device, device, ""]),
         price: pick(rng, &[Price::None, cpm(pick(facts, &["2", "9", "30", "2500000"]))]),
         ..Event::default()
     };

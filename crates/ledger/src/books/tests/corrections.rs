@@ -161,3 +161,19 @@ fn an_install_that_was_taken_back_earns_no_later_action() {
     let totals = desk.totals();
     assert_eq!((totals.conversions, totals.spend, totals.unattributed), (0, money("1"), 1));
 }
+
+#[test]
+fn a_credit_finds_the_spend_that_an_earlier_zone_dated() {
+    for (from, to, date) in
+        [("UTC", "Pacific/Kiritimati", "2026-01-05"), ("Pacific/Kiritimati", "UTC", "2026-01-06")]
+    {
+        for time in [date, "2026-01-05T12:00:00Z"] {
+            let mut desk = Desk::new(json!({"timezone": from, "budget": {"daily": 5}}));
+            desk.buy_and_show(9, "1000");
+            desk.put_campaign("c", json!({"timezone": to, "budget": {"daily": 5}}));
+            adjust(&mut desk, "k", "-2", Some(time)).unwrap();
+            assert_eq!((desk.day(date).spend, desk.rows[5].time), (money("3"), START));
+            assert_eq!(desk.buy_and_show(9, "1000"), 2, "{from} {time}");
+        }
+    }
+}

@@ -221,7 +221,9 @@ fn one_dear_bid_stops_no_campaign() {
             let mut desk = Desk::new(json!({"budget": {"daily": "0.01"}}));
             desk.buy_and_show(spent, "1");
             desk.wait(wait);
-            assert_eq!(desk.refusal("", "5000"), Some(Reason::DailyBudget));
+            for _ in 0..2 {
+                assert_eq!(desk.refusal("", "5000"), Some(Reason::DailyBudget));
+            }
             assert_eq!(desk.view("c").status, Status::Active, "{spent} {wait}");
         }
     }
@@ -242,4 +244,30 @@ fn media_of_unknown_cost_is_not_counted_beside_the_spend_that_it_earned() {
     desk.put_campaign("screens", json!({}));
     let question = json!({"quantity": 30, "candidates": [{"campaign": "screens", "price": 9}]});
     assert!(desk.try_decide(question).unwrap()[0].allow);
+}
+
+#[test]
+fn a_win_makes_a_hold_that_was_scaled_by_a_win_rate_whole() {
+    for exp in [0, 7200] {
+        let mut desk = Desk::new(json!({}));
+        let candidates = json!([{"campaign": "c", "price": 1000, "win_rate": 0.1}]);
+        assert!(hold_with(&mut desk, "a", "", json!({"exp": exp, "candidates": candidates})));
+        desk.restart();
+        desk.book(&[event(Win, "a"); 2]);
+        desk.wait(if exp == 0 { "29m" } else { "1h" });
+        assert_eq!((desk.view("c").held, desk.account().held), (money("1"), money("1")));
+    }
+}
+
+#[test]
+fn an_impression_that_names_no_device_is_of_the_one_that_its_hold_was_for() {
+    let mut desk = Desk::new(json!({"caps": [{"impressions": 2, "per": "1h"}]}));
+    for auction in ["a", "b"] {
+        assert!(desk.hold(auction, "d", "1"));
+        desk.book(&[
+            event(Impression, auction),
+            Event { device: "d", ..event(Impression, auction) },
+        ]);
+    }
+    assert_eq!(desk.refusal("d", "1"), Some(Reason::FrequencyCap));
 }

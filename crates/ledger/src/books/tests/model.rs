@@ -29,6 +29,7 @@ pub struct Naive {
 
 pub struct NaiveHold {
     price: Money,
+    highest: Money,
     campaign: &'static str,
     auction: &'static str,
     device: &'static str,
@@ -76,16 +77,18 @@ impl Naive {
         let is_own = |hold: &&mut NaiveHold| {
             (hold.campaign, hold.auction) == (event.campaign, event.auction)
         };
-        let Some(hold) = self.holds.iter_mut().rfind(is_own).filter(|hold| hold.is_open) else {
+        let Some(hold) =
+            self.holds.iter_mut().rfind(is_own).filter(|hold| hold.is_open || now < hold.end)
+        else {
             return;
         };
         match event.kind {
-            Win if !hold.is_won => (hold.is_won, hold.end) = (true, now + wait),
+            Win if hold.is_open && !hold.is_won => (hold.is_won, hold.end) = (true, now + wait),
             Impression | Loss => hold.is_open = false,
             _ => {}
         }
         self.held_bids
-            .extend(matches!(event.kind, Win | Impression).then_some((event, hold.price)));
+            .extend(matches!(event.kind, Win | Impression).then_some((event, hold.highest)));
     }
 
     /// Whether a conversion is the one that stands for its install.
@@ -331,10 +334,7 @@ impl Naive {
         };
         let standing = self.holds.iter().find(|hold| hold.auction == auction && now < hold.end);
         let is_same = |hold: &NaiveHold| {
-            let settings = &self.campaigns[hold.campaign];
-            let has_caps =
-                !settings.caps.is_empty() || !self.accounts[&*settings.account].0.caps.is_empty();
-            let is_same_device = hold.device == device || hold.device.is_empty() || !has_caps;
+            let is_same_device = hold.device == device || hold.device.is_empty();
             hold.is_open && hold.campaign == campaign && hold.price == price && is_same_device
         };
         if standing.is_some_and(is_same) {
@@ -343,10 +343,17 @@ impl Naive {
         let amount = self.own_spend(campaign, price);
         let reason = self.refusal(campaign, device, price, now);
         let held = reason.is_none() && standing.is_none();
+        let is_raised = |hold: &&mut NaiveHold| {
+            (hold.campaign, hold.auction) == (campaign, auction) && hold.is_open && now < hold.end
+        };
+        if let Some(hold) = self.holds.iter_mut().find(is_raised).filter(|_| reason.is_none()) {
+            hold.highest = hold.highest.max(price);
+        }
         if held {
             let end = now + nanos(self.terms.hold_for);
             self.holds.push(NaiveHold {
                 price,
+                highest: price,
                 campaign,
                 auction,
                 device,

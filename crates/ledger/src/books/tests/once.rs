@@ -47,6 +47,8 @@ fn an_install_is_billed_once_and_none_is_lost() {
     let with_id = |event_id, event| Event { event_id, ..event };
     for (events, billed) in [
         (vec![click, by_auction], 1),
+        (vec![click, Event { device: "", ..click }, by_device], 1),
+        (vec![of_device(Impression, "a", 0), event(Impression, "a"), by_device], 1),
         (vec![of_device(Click, "a", 0), Event { exchange: "x", ..by_auction }], 1),
         (vec![click, Event { exchange: "y", ..by_auction }], 0),
         (vec![click, by_auction, by_device, Event { exchange: "x", device: "d", ..by_auction }], 1),
@@ -240,4 +242,11 @@ fn a_charge_that_moves_to_an_earlier_day_keeps_its_amount() {
     desk.put_campaign("c", json!({"pricing": {"model": "cpi", "rate": 5}}));
     desk.book(&[of_device(Conversion, "", -span("1d"))]);
     assert_eq!((desk.totals().spend, desk.day("2026-01-04").spend), (money("1"), money("1")));
+}
+
+#[test]
+fn a_copy_with_both_ids_joins_the_copies_that_each_have_one() {
+    let both = Event { event_id: "e", ..of_device(Conversion, "", 9) };
+    let events = [Event { device: "", time: START, ..both }, of_device(Conversion, "", 1), both];
+    assert_eq!(spends(CPI, &json!({"attribution": "sender"}), &events), [[1, 0]]);
 }

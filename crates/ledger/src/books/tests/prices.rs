@@ -148,3 +148,13 @@ fn a_notice_that_names_no_exchange_is_of_the_auction_that_others_name() {
         assert_eq!((totals.impressions, totals.spend), (impressions, money(spend)));
     }
 }
+
+#[test]
+fn a_price_is_judged_by_the_highest_bid_that_was_allowed_even_after_a_loss() {
+    let mut desk = Desk::new(json!({}));
+    assert!(desk.hold("a", "", "1") && !desk.hold("a", "", "3") && desk.hold("a", "", "1"));
+    assert!(desk.hold("b", "", "2"));
+    desk.crash();
+    desk.book(&[priced(Impression, "a", "2.5"), event(Loss, "b"), priced(Impression, "b", "2000")]);
+    assert_eq!((desk.totals().spend, desk.totals().disputed), (money("0.0045"), 1));
+}

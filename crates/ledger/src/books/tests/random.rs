@@ -76,7 +76,7 @@ fn plain_event(rng: &mut Rng, now: Nanos) -> Event<'static> {
     let letter =
         event.auction.bytes().next().unwrap_or(b'a') + 16 * u8::from(event.exchange == "x");
     let facts = &mut Rng::with_seed(u64::from(letter) << 8 | event.kind as u64);
-    event.device = ["", "d1", "d2", "d3", "d4"][usize::from(letter) % 5];
+    event.device = ["", "d1", "d2", "d3", "d4"][usize::from(letter % 16) % 5];
     event.currency = pick(facts, &["", "USD", "EUR"]);
     let (price, quantity) = (amount(facts, 1000).0, Quantity(Money::whole(facts.i64(2..4)).0));
     event.price = if event.price == Price::None { Price::None } else { Price::Cpm(price) };
