@@ -58,7 +58,8 @@ impl Books {
         let campaign = self.campaign_number(&adjustment.campaign).map_err(unchecked)?;
         let (_, day, period) = self.date(campaign, adjustment, 0)?;
         let most = self.creditable(campaign, day, period)?;
-        if -adjustment.amount <= most {
+        // The release took any credit, and a logged change is checked again when it is replayed.
+        if -adjustment.amount <= most || self.is_replaying_release() {
             return Ok(Ok(()));
         }
         let (id, credit) = (&adjustment.campaign, -adjustment.amount);
