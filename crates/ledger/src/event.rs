@@ -79,7 +79,7 @@ pub struct Event<'a> {
     pub kind: Kind,
     /// When.
     pub time: Nanos,
-    /// Whether `time` is when it arrived, so that a retry has another.
+    /// Of an action: whether `time` is when it arrived, so that a retry has another.
     pub is_timed_by_arrival: bool,
     /// Never empty.
     pub campaign: &'a str,

@@ -204,7 +204,7 @@ impl Intake {
         Ok(with(&Event {
             kind,
             time,
-            is_timed_by_arrival: time == arrival,
+            is_timed_by_arrival: kind == Kind::Action && time == arrival,
             campaign,
             exchange,
             auction,

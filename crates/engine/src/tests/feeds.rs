@@ -84,7 +84,10 @@ impl Fed {
     /// Holds a sink that has just been flushed against the books. It must have been there all along.
     pub fn check(&self, wants: Wants, books: &mut Books, now: Nanos) -> Result<(), String> {
         let campaigns = books.campaigns(None, 1000, None, now).unwrap().items;
-        let accounts = books.accounts(None, 1000, now).unwrap().items;
+        let accounts = books.accounts(None, 1000, now).unwrap().items.into_iter();
+        let accounts: Vec<_> = accounts.map(AccountView::without_forecasts).collect();
+        let campaigns: Vec<_> =
+            campaigns.into_iter().map(CampaignView::without_forecasts).collect();
         if wants.books
             && !(self.campaigns.values().eq(&campaigns) && self.accounts.values().eq(&accounts))
         {

@@ -290,6 +290,20 @@ impl EventCounts {
     }
 }
 
+impl AccountView {
+    /// As sinks get it.
+    pub fn without_forecasts(self) -> Self {
+        Self { expected: Money::ZERO, unearned_media_cost: Money::ZERO, ..self }
+    }
+}
+
+impl CampaignView {
+    /// As sinks get it.
+    pub fn without_forecasts(self) -> Self {
+        Self { expected: Money::ZERO, ..self }
+    }
+}
+
 impl Overview {
     /// Adds that of another shard of the same ledger.
     pub fn add(&mut self, other: Overview) {

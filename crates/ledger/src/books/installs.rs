@@ -56,8 +56,13 @@ impl Books {
 
     /// Whether two claims name one auction, or one device of campaigns that share installs.
     pub(super) fn share_subject(&self, one: &Claim, other: &Claim) -> bool {
+        // Many impressions may name one stand-in device, so that alone makes no two installs one.
+        let has_app = self.campaigns[one.campaign].settings.app.is_some();
+        let is_named = has_app || one.device.or(other.device).is_some();
         one.shares_auction(other)
-            || (one.shares_device(other) && self.share_installs(one.campaign, other.campaign))
+            || (is_named
+                && one.shares_device(other)
+                && self.share_installs(one.campaign, other.campaign))
     }
 
     fn is_copy(&self, claim: &Claim, of: &Claim) -> bool {

@@ -174,7 +174,7 @@ impl Books {
         campaign.waiting = campaign.waiting.saturating_sub(1);
     }
 
-    /// Dropped events go first, so that none of them is booked.
+    /// Dropped events go before a currency's queue, where they lie among those that are booked.
     pub(super) fn resume(
         &mut self,
         now: Nanos,
@@ -184,12 +184,13 @@ impl Books {
         if self.is_replaying_release() {
             return self.resume_as_released(now, scratch, rows);
         }
-        if self.waiting.has_dropped() {
-            return self.remove_dropped(scratch);
-        }
         let (mut name, mut stored) = (String::new(), Blob::default());
         let floors = [self.expiry_floor(self.records.forgotten()), self.upgraded_at(now)];
         for _ in 0..RESUME_EVENTS_MAX {
+            let is_campaigns_turn = matches!(self.waiting.next_ready(), Some((Want::Campaign, _)));
+            if self.waiting.has_dropped() && !is_campaigns_turn {
+                return self.remove_dropped(scratch);
+            }
             let store = (&mut self.records, &mut self.hasher);
             if let Some((want, ready)) = self.waiting.next_ready() {
                 ready.clone_into(&mut name);

@@ -30,9 +30,9 @@ pub struct Watch {
 /// What one look found.
 #[derive(Debug, Default)]
 pub struct Changed {
-    /// Whole.
+    /// With no forecasts, which move with the clock.
     pub accounts: Vec<AccountView>,
-    /// Whole, with no `days`. `planned` and `expected` move with the clock, which is no change.
+    /// The same, and with no `days`. `planned` moves with the clock, and is no change by itself.
     pub campaigns: Vec<CampaignView>,
     /// Whether it ends a round of all of them. The next look begins another.
     pub is_last: bool,
@@ -52,7 +52,9 @@ impl Books {
                     && differs(&mut watch.accounts, account, self.account_fingerprint(account, now))
                 {
                     let id = self.accounts[account].id.clone();
-                    changed.accounts.extend(self.account(&id, now)?);
+                    changed
+                        .accounts
+                        .extend(self.account(&id, now)?.map(AccountView::without_forecasts));
                 }
             } else if campaign < self.campaigns.len() {
                 watch.next_campaign += 1;
@@ -61,7 +63,7 @@ impl Books {
                 }
                 let fingerprint = self.campaign_fingerprint(campaign, now)?;
                 if differs(&mut watch.campaigns, campaign, fingerprint) {
-                    changed.campaigns.push(self.summary(campaign, now)?);
+                    changed.campaigns.push(self.summary(campaign, now)?.without_forecasts());
                 }
             } else {
                 (watch.next_account, watch.next_campaign, changed.is_last) = (0, 0, true);

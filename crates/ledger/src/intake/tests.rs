@@ -81,7 +81,7 @@ fn every_field_reaches_the_event() {
     let expected = Event {
         kind: Kind::Win,
         time: NOW,
-        is_timed_by_arrival: true,
+        is_timed_by_arrival: false,
         quantity: Some(Quantity(decimal("3"))),
         campaign: "c",
         exchange: "x",
@@ -168,11 +168,14 @@ fn a_placeholder_is_no_id_but_may_name_a_campaign() {
 }
 
 #[test]
-fn an_event_with_a_time_of_its_own_is_not_timed_by_arrival() {
+fn an_action_is_timed_by_arrival_unless_it_has_a_time_of_its_own() {
     let config = config("", "");
-    let mut batch = batch(&config, WIN, NOW - 1);
-    intake(&config).attach(&mut batch, 0, NOW, None).unwrap();
-    assert!(!Event::take(&mut &batch.attached[..]).unwrap().is_timed_by_arrival);
+    for time in [NOW, NOW - 1] {
+        let mut batch = batch(&config, "type=action&campaign=c&device=d", time);
+        intake(&config).attach(&mut batch, 0, NOW, None).unwrap();
+        let action = Event::take(&mut &batch.attached[..]).unwrap();
+        assert_eq!(action.is_timed_by_arrival, time == NOW);
+    }
 }
 
 #[test]

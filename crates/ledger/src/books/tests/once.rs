@@ -47,6 +47,10 @@ fn an_install_is_billed_once_and_none_is_lost() {
     let with_id = |event_id, event| Event { event_id, ..event };
     for (events, billed) in [
         (vec![click, by_auction], 1),
+        (
+            vec![click, of_device(Click, "b", 0), by_auction, Event { auction: "b", ..by_auction }],
+            2,
+        ),
         (vec![click, Event { device: "", ..click }, by_device], 1),
         (vec![of_device(Impression, "a", 0), event(Impression, "a"), by_device], 1),
         (vec![of_device(Click, "a", 0), Event { exchange: "x", ..by_auction }], 1),
