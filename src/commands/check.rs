@@ -16,7 +16,7 @@ use bidtally_cluster::Settings;
 use bidtally_connect::{open_sinks, open_sources};
 use bidtally_engine::{NamedSink, NamedSource};
 use bidtally_expr::Nanos;
-use bidtally_plan::{Config, Ledger, Plan, Rollup, format_duration};
+use bidtally_plan::{Config, Field, FieldSource, Ledger, Plan, Rollup, Stream, format_duration};
 use bidtally_server::{check_certificates, check_peer_ca};
 use bidtally_store::RealDisk;
 
@@ -139,7 +139,21 @@ fn describe_config(config: &Config, sources: &[NamedSource], sinks: &[NamedSink]
     for rollup in (0..plan.rollups.len()).filter(|rollup| !is_sent(rollup)) {
         lines.push(format!("note: no sink gets the rollup {}", plan.rollups[rollup].name));
     }
+    lines.extend(plan.streams.iter().flat_map(fraction_warnings));
     lines.join("\n")
+}
+
+/// A division gives a decimal, so `micros / 1000` fits an integer field only by luck.
+fn fraction_warnings(stream: &Stream) -> impl Iterator<Item = String> {
+    let is_at_risk = |field: &&Field| matches!(&field.source, FieldSource::Expr(expr) if expr.needs_whole_decimal());
+    stream.fields.iter().filter(is_at_risk).map(|field| {
+        let (name, ty) = (&field.name, field.column.ty);
+        format!(
+            "warning: field {name} of {}: its expr gives a decimal, and one with a fraction does \
+             not fit {ty}; set `type = \"decimal\"`, or round it with `CAST(... AS {ty})`",
+            stream.name
+        )
+    })
 }
 
 fn describe_ledger(config: &Config, ledger: &Ledger) -> String {

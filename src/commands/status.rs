@@ -76,6 +76,7 @@ fn describe(status: &Value) -> Page {
         page.table(&[&[format!("{noun}{suffix}").as_str()], columns].concat(), rows);
     };
     section("stream", here, &["accepted", "filtered", "rejected"]);
+    section("lookup", here, &["rows", "misses", "null_keys", "recent_miss"]);
     section("source", here, &["records", "lag"]);
     if cluster.is_object() {
         // They are among this node's errors there.
@@ -85,9 +86,23 @@ fn describe(status: &Value) -> Page {
         section("rollup", "", &["windows", "events"]);
         section("sink", "", &["writes", "failures", "windows_due", "events_due"]);
     }
+    describe_bad_values(&mut page, &status["streams"], here);
     ledger::describe(&mut page, &status["ledger"]);
     page.blame("the last reload was refused", &status["reloads"]["error"]);
     page
+}
+
+/// A row for each field that has had bad values which rejected no record.
+fn describe_bad_values(page: &mut Page, streams: &Value, here: &str) {
+    let mut rows = Vec::new();
+    for (name, stream) in streams.as_object().into_iter().flatten() {
+        for (key, fate) in [("bad_values", "NULL"), ("skipped_elements", "skipped")] {
+            for (field, count) in stream[key].as_object().into_iter().flatten() {
+                rows.push(vec![name.clone(), printable(field), cell(count), fate.into()]);
+            }
+        }
+    }
+    page.table(&[format!("stream{here}").as_str(), "field", "bad_values", "became"], rows);
 }
 
 fn describe_lag(lag: &Value) -> String {

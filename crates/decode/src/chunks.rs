@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bidtally_plan::{Format, Limits, Stream};
 use encoding_rs::Encoding;
 
-use crate::csv::{self, Dialect};
+use crate::csv::{self, Dialect, Labelled, Totals};
 use crate::json::{self, Framing};
 use crate::packed::{self, Part};
 use crate::text::{self, Transcoder};
@@ -31,14 +31,12 @@ pub struct Chunk {
 pub(crate) enum Content {
     /// The framing at the chunk's start and end.
     Json([Framing; 2]),
-    Csv(Arc<Dialect>),
+    /// With the rows that look like totals.
+    Csv(Arc<Dialect>, Vec<Labelled>),
     /// Of an access log.
     Lines,
     /// The start of one record that is too long to hold.
-    Oversize {
-        bytes: u64,
-        next_line: u64,
-    },
+    Oversize { bytes: u64, next_line: u64 },
 }
 
 impl Default for Content {
@@ -48,6 +46,24 @@ impl Default for Content {
 }
 
 impl Chunk {
+    /// The file's last line, if this chunk ends with it and it may have been cut short: it has no
+    /// line end, and no quote that shows its last value to be whole. JSON shows that by itself.
+    pub fn unended_line(&self) -> Option<u64> {
+        let line_end = match &self.content {
+            Content::Csv(dialect, _) => dialect.marks.line_end,
+            Content::Lines => b'\n',
+            Content::Json(_) | Content::Oversize { .. } => return None,
+        };
+        let is_ended = matches!(self.bytes().last()?, b'\n' | b'\r' | b'"' | 0);
+        let ends = || memchr::memchr_iter(line_end, self.bytes()).count() as u64;
+        (!is_ended).then(|| self.first_line + ends())
+    }
+
+    /// The code of the currency sign that each field has in this file, or 0. It may end early.
+    pub fn currencies(&self) -> &[u32] {
+        if let Content::Csv(dialect, _) = &self.content { &dialect.currencies } else { &[] }
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.buffer[..self.len]
     }
@@ -67,6 +83,7 @@ pub struct Chunks<'a> {
     record_bytes_max: usize,
     framing: Framing,
     dialect: Option<Arc<Dialect>>,
+    totals: Option<Totals>,
     is_access_log: bool,
     /// What a body needs of a CSV file's head.
     top: Vec<u8>,
@@ -77,7 +94,7 @@ impl<'a> Chunks<'a> {
     pub const BYTES: usize = 256 << 10;
 
     /// The most that a [`body`](Self::body) holds beyond `max_inflated` and one chunk's size.
-    pub const BODY_SLACK_BYTES: usize = csv::HEAD_BYTES + packed::NUMBERS_BYTES_MAX + 128;
+    pub const BODY_SLACK_BYTES: usize = csv::HEAD_BYTES + packed::NUMBERS_BYTES + 128;
 
     /// Reads the head of a file, to find its compression, its encoding and any header.
     pub fn open(
@@ -99,6 +116,7 @@ impl<'a> Chunks<'a> {
             record_bytes_max: limits.max_inflated,
             framing: Framing::Outside,
             dialect: None,
+            totals: None,
             is_access_log: stream.format == Format::AccessLog,
             top: Vec::new(),
         };
@@ -111,7 +129,13 @@ impl<'a> Chunks<'a> {
     fn read_header(&mut self, stream: &Stream) -> Result<(), BodyError> {
         let mut head = Chunk::default();
         self.fill(&mut head, csv::HEAD_BYTES)?;
+        while let nuls @ 1.. = text::nuls_at(head.bytes(), 0) {
+            head.buffer.copy_within(nuls..head.len, 0);
+            (head.len, self.offset) = (head.len - nuls, self.offset + nuls as u64);
+            self.fill(&mut head, csv::HEAD_BYTES)?;
+        }
         if let Some((dialect, start)) = Dialect::detect(stream, head.bytes())? {
+            self.totals = Totals::new(stream, &dialect, &head.bytes()[start..], self.is_finished);
             self.top = packed::top_of(&dialect, &head.bytes()[..start]);
             self.dialect = Some(Arc::new(dialect));
             self.split(&mut head, start);
@@ -137,11 +161,7 @@ impl<'a> Chunks<'a> {
             if let Some((end, content)) = self.boundary(chunk.bytes(), wanted == wanted_max) {
                 chunk.content = content;
                 self.split(chunk, end);
-                if let Some(dialect) = &mut self.dialect
-                    && let Some(columns) = csv::columns_after(dialect, chunk.bytes())
-                {
-                    Arc::make_mut(dialect).columns = columns;
-                }
+                self.follow_rows(chunk);
                 return Ok(end > 0);
             }
             if wanted == wanted_max {
@@ -149,6 +169,19 @@ impl<'a> Chunks<'a> {
                 return Ok(true);
             }
             wanted = (2 * wanted.max(chunk.len)).min(wanted_max);
+        }
+    }
+
+    /// Does for a chunk of CSV what needs all the rows before it: finds totals, and later headers.
+    fn follow_rows(&mut self, chunk: &mut Chunk) {
+        let Some(dialect) = &mut self.dialect else { return };
+        let text = &chunk.buffer[..chunk.len];
+        let moved = csv::columns_after(dialect, text);
+        if let (Some(totals), Content::Csv(_, labelled)) = (&mut self.totals, &mut chunk.content) {
+            *labelled = totals.in_chunk(dialect, text, moved.is_some());
+        }
+        if let Some(columns) = moved {
+            Arc::make_mut(dialect).columns = columns;
         }
     }
 
@@ -165,8 +198,11 @@ impl<'a> Chunks<'a> {
     }
 
     fn boundary(&mut self, text: &[u8], is_full: bool) -> Option<(usize, Content)> {
+        // More NULs than a record could hold may stand before a line.
+        let after_nuls = Some(text::nuls_at(text, 0)).filter(|nuls| *nuls > 0);
         if self.is_access_log {
-            let end = if self.is_finished { text.len() } else { memchr::memrchr(b'\n', text)? + 1 };
+            let last_line = || memchr::memrchr(b'\n', text).map(|end| end + 1).or(after_nuls);
+            let end = if self.is_finished { text.len() } else { last_line()? };
             return Some((end, Content::Lines));
         }
         if let Some(dialect) = &self.dialect {
@@ -176,10 +212,10 @@ impl<'a> Chunks<'a> {
                 // A quote that is still open this far on will not be closed.
                 let last_line =
                     || memchr::memrchr(dialect.marks.line_end, text).filter(|_| is_full);
-                let whole_rows = csv::last_boundary(text, dialect.marks, dialect.names.len());
-                whole_rows.or_else(|| Some(last_line()? + 1))?
+                let whole_rows = csv::last_boundary(text, dialect.marks, dialect.width);
+                whole_rows.or(after_nuls).or_else(|| Some(last_line()? + 1))?
             };
-            return Some((end, Content::Csv(Arc::clone(dialect))));
+            return Some((end, Content::Csv(Arc::clone(dialect), Vec::new())));
         }
         let (end, framing) = match self.is_finished {
             true => (text.len(), Framing::Outside),

@@ -10,7 +10,7 @@ use bidtally_plan::{Format, Plan};
 use crate::access_log::AccessLog;
 use crate::bounds::give_back;
 use crate::chunks::{Chunk, Content};
-use crate::csv::{self, Dialect};
+use crate::csv::{self, Dialect, Totals};
 use crate::json::{Framing, Json, Kernel};
 use crate::packed::{self, Part};
 use crate::records::{Pass, Records};
@@ -71,6 +71,8 @@ pub struct Decoder {
     json: Json,
     access_log: Option<AccessLog>,
     scratch: Vec<u8>,
+    /// Whether rows of totals are left out of a CSV body. In a lookup, `Total` is only a key.
+    pub(crate) seeks_totals: bool,
 }
 
 impl Decoder {
@@ -78,7 +80,8 @@ impl Decoder {
     pub fn new(plan: &Plan, stream: usize) -> Self {
         let json = Json::new(&plan.streams[stream]);
         let access_log = AccessLog::new(&plan.streams[stream]);
-        Self { records: Records::new(plan, stream), json, access_log, scratch: Vec::new() }
+        let records = Records::new(plan, stream);
+        Self { records, json, access_log, scratch: Vec::new(), seeks_totals: true }
     }
 
     /// Has `check` judge each record that would otherwise be accepted.
@@ -124,7 +127,9 @@ impl Decoder {
             Format::AccessLog => self.read_lines(&mut pass),
             Format::Csv => {
                 if let Some((dialect, start)) = Dialect::detect(&self.records.stream, input)? {
-                    csv::read(&dialect, start, &mut self.records, &mut pass);
+                    let text = if self.seeks_totals { &input[start..] } else { &[] };
+                    let labelled = Totals::in_body(&self.records.stream, &dialect, text);
+                    csv::read(&dialect, start, &labelled, &mut self.records, &mut pass);
                 }
             }
         }
@@ -154,7 +159,9 @@ impl Decoder {
         pass.heeds_encoding = part.heeds_encoding;
         match &part.content {
             Content::Json(framing) => self.json.read(*framing, &mut self.records, &mut pass),
-            Content::Csv(dialect) => csv::read(dialect, 0, &mut self.records, &mut pass),
+            Content::Csv(dialect, labelled) => {
+                csv::read(dialect, 0, labelled, &mut self.records, &mut pass);
+            }
             Content::Lines => self.read_lines(&mut pass),
             &Content::Oversize { bytes, next_line } => {
                 let fault = Fault::Endless { bytes, next_line };

@@ -15,6 +15,7 @@ mod head;
 mod inflate;
 mod json;
 mod lookup;
+mod notes;
 mod packed;
 mod query;
 mod records;
@@ -33,7 +34,8 @@ pub use head::Head;
 pub use inflate::{Compression, Inflater};
 pub use json::Found;
 pub use lookup::read_lookup;
-pub use query::form_decoded;
+pub use notes::{Note, Topic};
+pub use query::{form_decoded, parameter_name};
 pub use reject::{Cause, Counts, Reject, Report, excerpt};
 
 /// Why a whole body or file cannot be read.

@@ -40,6 +40,7 @@ pub fn read_lookup(file: &LookupFile, bytes: &[u8]) -> Result<LookupTable, Strin
     let table = Mutex::new(file.empty_table());
     let filler = Arc::new(Filler { fields: stream.fields.clone(), table });
     let mut decoder = Decoder::new(&file.reader, 0).checked_by(filler.clone());
+    decoder.seeks_totals = false;
     let read = match bytes.len() {
         ..=LookupFile::BYTES_MAX => decoder.body(bytes, Origin::default(), &mut |_| {}),
         _ => Err(BodyError::TooLarge { bytes_max: LookupFile::BYTES_MAX }),

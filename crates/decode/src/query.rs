@@ -49,11 +49,17 @@ fn only_row(records: &mut Records, level: usize, record: usize) -> usize {
     0
 }
 
-/// Writes a parameter of a URL or request line to `value`, and says whether it was there.
+/// Writes a parameter of a URL, a request line or a query string to `value`, and says whether it was there.
 pub(crate) fn url_parameter(url: &[u8], name: &str, value: &mut Vec<u8>) -> bool {
     let url = url.split(|byte| *byte == b'#').next().unwrap_or(url);
-    let Some(mark) = memchr::memchr(b'?', url) else { return false };
-    let mut query = &url[mark + 1..];
+    // Logs often hold the query string alone. Its first `=` comes before anything of a URL.
+    let mut query = match url.iter().position(|byte| b"=?/: ".contains(byte)) {
+        Some(first) if url[first] == b'=' => url,
+        _ => match memchr::memchr(b'?', url) {
+            Some(mark) => &url[mark + 1..],
+            None => return false,
+        },
+    };
     if let Some(version) = memchr::memmem::rfind(query, b" HTTP/") {
         query = &query[..version];
     }
@@ -68,8 +74,20 @@ pub(crate) fn url_parameter(url: &[u8], name: &str, value: &mut Vec<u8>) -> bool
 fn last_value(query: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> Option<&[u8]> {
     query.rsplit(|byte| *byte == b'&').find_map(|pair| {
         let mut parts = pair.splitn(2, |byte| *byte == b'=');
-        is_wanted(parts.next()?).then(|| parts.next().unwrap_or_default())
+        is_wanted(parameter_name(parts.next()?)).then(|| parts.next().unwrap_or_default())
     })
+}
+
+/// A parameter's name, still encoded, less what is left of `&amp;` in a URL copied from markup.
+///
+/// ```
+/// assert_eq!(bidtally_decode::parameter_name(b"amp;price"), b"price");
+/// ```
+pub fn parameter_name(mut written: &[u8]) -> &[u8] {
+    while let Some(rest) = written.strip_prefix(b"amp;") {
+        written = rest;
+    }
+    written
 }
 
 /// The bytes that a parameter's value stands for. An unreplaced macro such as `%%DEVICE%%` stands

@@ -6,11 +6,13 @@ use std::time::Duration;
 use bidtally_expr::{EvalError, Nanos, Type, format_time};
 use bidtally_plan::{FieldSource, Stream};
 
-use crate::BodyError;
 use crate::access_log::Mismatch;
 use crate::bounds::Bounds;
 use crate::json::Broken;
 use crate::records::{KEPT_RECORD_BYTES_MAX, Pass};
+use crate::{BodyError, Note};
+
+const WELL_FORMED: &str = "well-formed Unicode";
 
 /// The broad cause of a reject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +99,8 @@ pub struct Report {
     pub counts: Counts,
     /// The first [`Report::REJECTS_MAX`] of the rejected ones.
     pub rejects: Vec<Reject>,
+    /// What was passed over in the others.
+    pub notes: Vec<Note>,
 }
 
 impl Report {
@@ -113,7 +117,8 @@ impl Report {
         let records = if matches!(error, BodyError::Header(_)) { lines.count().max(1) } else { 1 };
         counts.rejected_by_cause[cause as usize] = records as u64;
         let record = String::from_utf8_lossy(&body[..body.len().min(KEPT_RECORD_BYTES_MAX)]).into();
-        Self { counts, rejects: vec![Reject { line: 1, cause, reason: error.to_string(), record }] }
+        let rejects = vec![Reject { line: 1, cause, reason: error.to_string(), record }];
+        Self { counts, rejects, notes: Vec::new() }
     }
 
     /// Adds what became of later records.
@@ -121,6 +126,7 @@ impl Report {
         self.counts += later.counts;
         let room = Self::REJECTS_MAX.saturating_sub(self.rejects.len());
         self.rejects.extend(later.rejects.into_iter().take(room));
+        later.notes.iter().for_each(|note| note.add_to(&mut self.notes));
     }
 }
 
@@ -132,6 +138,8 @@ pub(crate) enum Misfit {
     NotUtf8,
     Nul,
     DecimalMark,
+    MixedSigns,
+    SignOnPrice,
     Rounded,
 }
 
@@ -142,6 +150,7 @@ pub(crate) enum Fault<'a> {
     UnclosedArray,
     NotAnObject,
     BrokenQuote,
+    OtherFields,
     WrongWidth { expected: usize, found: usize },
     Mismatch(Mismatch<'a>),
     TooDeep,
@@ -172,6 +181,7 @@ impl Fault<'_> {
             | Self::UnclosedArray
             | Self::NotAnObject
             | Self::BrokenQuote
+            | Self::OtherFields
             | Self::WrongWidth { .. }
             | Self::Mismatch(_) => Cause::Syntax,
             Self::TooDeep
@@ -204,6 +214,9 @@ impl Fault<'_> {
             }
             Self::NotAnObject => "a record must be a JSON object".into(),
             Self::BrokenQuote => "a quoted cell does not end in a quote of its own".into(),
+            Self::OtherFields => {
+                "this `#Fields:` has other columns than the first; split the file here".into()
+            }
             Self::WrongWidth { expected, found } => {
                 let noun = if *expected == 1 { "column" } else { "columns" };
                 format!("expected {expected} {noun}, found {found}")
@@ -227,10 +240,15 @@ impl Fault<'_> {
             Self::Unfit { field, misfit, found, is_json } => {
                 let quote = if *is_json { "" } else { "\"" };
                 let shown = format!("{quote}{}{quote}", excerpt(found));
-                let mut reason = misfit.explain(stream, *field, limits, &shown);
-                if matches!(misfit, Misfit::NotUtf8) {
-                    reason += &malformation(stream, *field, found, *is_json, pass);
-                }
+                let reason = match misfit {
+                    Misfit::NotUtf8 => {
+                        format!(
+                            "{shown} is not {}",
+                            malformation(stream, *field, found, *is_json, pass)
+                        )
+                    }
+                    _ => misfit.explain(stream, *field, limits, &shown),
+                };
                 format!("{}: {reason}", name(*field))
             }
             Self::Missing { field } if stream.time == Some(*field) => {
@@ -258,7 +276,12 @@ impl Fault<'_> {
 }
 
 impl Misfit {
-    fn explain(self, stream: &Stream, field: usize, limits: &Bounds, found: &str) -> String {
+    /// Whether the value may be good, so that it must not quietly become NULL.
+    pub fn is_ambiguous(self) -> bool {
+        matches!(self, Self::DecimalMark | Self::MixedSigns | Self::SignOnPrice)
+    }
+
+    pub fn explain(self, stream: &Stream, field: usize, limits: &Bounds, found: &str) -> String {
         let field = &stream.fields[field];
         match (self, field.column.ty) {
             (Self::Type, Type::Time) => {
@@ -266,14 +289,22 @@ impl Misfit {
             }
             (Self::Type, ty) => format!("expected {ty}, found {found}"),
             (Self::TooLong, _) => format!("longer than max_string ({} bytes)", limits.max_string),
-            (Self::NotUtf8, _) => format!("{found} is not "),
+            (Self::NotUtf8, _) => format!("{found} is not {WELL_FORMED}"),
             (Self::Nul, _) => format!("{found} holds a NUL character"),
             (Self::Rounded, _) => {
                 format!("{found} was rounded by a spreadsheet; save the column as text")
             }
             (Self::DecimalMark, _) => format!(
                 "cannot tell a decimal mark from a thousands separator in {found}; \
-                 remove any separators, and set the stream's `decimal_mark`"
+                 correct it, or set the stream's `decimal_mark`"
+            ),
+            (Self::MixedSigns, _) => format!(
+                "{found} has a currency sign that the rest of its column does not share; \
+                 put the currency in a column of its own"
+            ),
+            (Self::SignOnPrice, _) => format!(
+                "{found} has a currency sign, which the ledger would have to guess at; \
+                 put a code such as USD in the column `currency`"
             ),
         }
     }
@@ -289,7 +320,7 @@ fn malformation(stream: &Stream, field: usize, found: &[u8], is_json: bool, pass
         Err(_) if pass.heeds_encoding => {
             format!("{}; for another encoding, set the stream's `encoding`", stream.encoding.name())
         }
-        Err(_) => "well-formed Unicode".into(),
+        Err(_) => WELL_FORMED.into(),
     }
 }
 

@@ -5,7 +5,7 @@
 use bidtally_expr::{Batch, Nanos, Value};
 use bidtally_plan::{Plan, Stream};
 
-use crate::{BodyError, Chunk, Chunks, Decoder, Origin, Report};
+use crate::{BodyError, Chunk, Chunks, Decoder, Note, Origin, Report};
 
 /// 2026-01-05T12:00:00Z.
 pub const NOON: Nanos = 1_767_614_400_000_000_000;
@@ -24,6 +24,14 @@ impl Outcome {
     pub fn rejects(&self) -> Vec<String> {
         let rejects = self.report.rejects.iter();
         rejects.map(|reject| format!("{}: {}", reject.line, reject.reason)).collect()
+    }
+
+    /// Each note as `line: count Topic name: example`.
+    pub fn notes(&self) -> Vec<String> {
+        let show = |it: &Note| {
+            format!("{}: {} {:?} {}: {}", it.line, it.count, it.topic, it.name, it.example)
+        };
+        self.report.notes.iter().map(show).collect()
     }
 
     fn add(&mut self, stream: &Stream, batch: &Batch) {
@@ -91,9 +99,7 @@ pub fn read_file(plan: &Plan, file: &[u8], chunk_bytes: usize) -> Result<Outcome
             0 => decoders[0].chunk(&chunk, ORIGIN, &mut add),
             _ => decoders[1].body(&chunks.body(&chunk, 0), ORIGIN, &mut add)?,
         };
-        outcome.report.counts += report.counts;
-        outcome.report.rejects.extend(report.rejects);
-        outcome.report.rejects.truncate(Report::REJECTS_MAX);
+        outcome.report.absorb(report);
     }
     Ok(outcome)
 }

@@ -1,5 +1,6 @@
 //! Tests of whole bodies and files, and the checks that all of the crate's tests share.
 
+mod bad_values;
 mod chunks;
 mod encodings;
 mod fields;

@@ -41,6 +41,12 @@ pub(crate) fn looks_like_text(head: &[u8]) -> bool {
     is_utf8 && !head.iter().any(is_control)
 }
 
+/// How many NULs stand at a place. A log that is emptied under its writer starts with them.
+#[inline]
+pub(crate) fn nuls_at(text: &[u8], at: usize) -> usize {
+    text[at..].iter().take_while(|byte| **byte == 0).count()
+}
+
 pub(crate) fn needs_transcoding(encoding: &'static Encoding) -> bool {
     encoding != UTF_8
 }

@@ -38,9 +38,9 @@ pub use backup::{Backup, BackupError, Destination, UnpackError, Unpacked};
 pub use delivery::Delivery;
 pub use driver::queries::Queries;
 pub use driver::{
-    DiskStatus, Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, Reloads,
-    RollupStatus, Setup, SinkStatus, SourceHandle, SourceStatus, Status, StreamStatus, Subject,
-    WorkerHandle, random_seed,
+    DiskStatus, Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, LookupStatus,
+    Reloads, RollupStatus, Setup, SinkStatus, SourceHandle, SourceStatus, Status, StreamStatus,
+    Subject, WorkerHandle, random_seed,
 };
 pub use error::Error;
 pub use feeds::{BookRows, CapOwner, DeviceCount, DeviceRow, EventBatch, EventColumn};

@@ -1,6 +1,6 @@
 //! What a sender hands in, and what it is told.
 
-use bidtally_decode::{BodyError, Compression, Reject, Report};
+use bidtally_decode::{BodyError, Compression, Note, Reject, Report};
 
 /// Some records for one stream.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +47,8 @@ pub struct Receipt {
     pub rejected: u64,
     /// The first of those. A repeat has none.
     pub rejects: Vec<Reject>,
+    /// What was passed over in the others. A repeat has none.
+    pub notes: Vec<Note>,
     /// Whether the key had been seen, so that these are the first reply's counts.
     pub repeated: bool,
 }
@@ -59,9 +61,9 @@ impl Receipt {
 }
 
 impl From<Report> for Receipt {
-    fn from(Report { counts, rejects }: Report) -> Self {
+    fn from(Report { counts, rejects, notes }: Report) -> Self {
         let (accepted, filtered, rejected) = (counts.accepted, counts.filtered, counts.rejected());
-        Self { accepted, filtered, rejected, rejects, repeated: false }
+        Self { accepted, filtered, rejected, rejects, notes, repeated: false }
     }
 }
 

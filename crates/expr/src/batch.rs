@@ -267,6 +267,35 @@ impl Batch {
         self.levels[level].push(parent_row)
     }
 
+    /// Removes some rows of a level, listed in rising order, and all the rows under them. Later
+    /// rows move up. It takes time only for the rows from the first that is removed.
+    pub fn remove_rows(&mut self, level: usize, removed: &[usize]) {
+        let Some(&first) = removed.first() else { return };
+        let Rows { words, stride, len, .. } = &mut self.levels[level];
+        let mut kept = first;
+        for row in (first..*len).filter(|row| removed.binary_search(row).is_err()) {
+            words.copy_within(row * *stride..(row + 1) * *stride, kept * *stride);
+            kept += 1;
+        }
+        *len = kept;
+        for inner in level + 1..self.levels.len() {
+            let rows = &mut self.levels[inner];
+            if rows.parent_level != level {
+                continue;
+            }
+            let last_before = (0..rows.len).rfind(|row| (rows.row(*row)[0] as usize) < first);
+            let mut orphans = Vec::new();
+            for row in last_before.map_or(0, |row| row + 1)..rows.len {
+                let parent = &mut rows.row_mut(row)[0];
+                match removed.binary_search(&(*parent as usize)) {
+                    Ok(_) => orphans.push(row),
+                    Err(removed_before) => *parent -= removed_before as u64,
+                }
+            }
+            self.remove_rows(inner, &orphans);
+        }
+    }
+
     /// The row of the `outer` level that a row lies in.
     #[inline]
     pub fn ancestor(&self, mut level: usize, mut row: usize, outer: usize) -> usize {
@@ -277,7 +306,7 @@ impl Batch {
         row
     }
 
-    /// The time that places a record in a window.
+    /// The time that places a record in a window. If its elements have their own, the earliest.
     #[inline(always)]
     pub fn event_time(&self, record: usize) -> Nanos {
         self.levels[0].row(record)[0] as Nanos

@@ -72,6 +72,13 @@ impl Expr {
         matches!(&self.node.kind, Kind::Lookup(key, _) if matches!(key.kind, Kind::Column(_)))
     }
 
+    /// Whether it [casts](Self::cast) a decimal to an integer, which fails on any fraction.
+    pub fn needs_whole_decimal(&self) -> bool {
+        matches!(&self.node.kind, Kind::Cast(operand, cast) if cast.rules == Rules::Fit
+            && matches!(cast.to, Type::Uint | Type::Int)
+            && operand.ty == Some(Type::Decimal))
+    }
+
     /// The columns that it reads.
     pub fn columns(&self) -> Vec<Column> {
         let columns = std::cell::RefCell::new(Vec::new());

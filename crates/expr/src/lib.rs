@@ -19,7 +19,7 @@ pub use aggregate::{Aggregate, Function};
 pub use batch::{Batch, Column, Effect, Layout, Rows};
 pub use compile::{CompileError, Scope, nearest};
 pub use decimal::Decimal;
-pub use eval::{Context, EvalError, Scratch};
+pub use eval::{Context, EvalError, Miss, MissCounts, MissTally, Misses, Scratch};
 pub use expr::Expr;
 pub use lookup::{Lookup, LookupColumn, LookupTable, RowError};
 pub use number::{parse_bool, parse_decimal, parse_int, parse_uint};

@@ -8,7 +8,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use crate::tree::Scalar;
-use crate::{Batch, Column, Decimal, Layout, Type, Value};
+use crate::{Batch, Column, Decimal, Layout, MissTally, Type, Value};
 
 /// A table, as expressions name it.
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Lookup {
     pub columns: Vec<LookupColumn>,
     /// Its rows.
     pub table: Arc<LookupTable>,
+    /// What it has been asked for in vain since its rows were read.
+    pub tally: Arc<MissTally>,
 }
 
 /// One column of a [`Lookup`].

@@ -62,6 +62,8 @@ pub(crate) enum Kind {
 #[derive(Clone, Debug)]
 pub(crate) struct Probe {
     pub table: Arc<LookupTable>,
+    /// The lookup's place among those of the scope.
+    pub lookup: usize,
     pub column: usize,
     /// It names the table, its key and the column, and says nothing of the rows.
     pub meaning: String,

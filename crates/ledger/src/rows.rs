@@ -4,7 +4,7 @@
 //! NULL is a tag, a little-endian u32 that hashes its name and type, and then its value as bytes
 //! behind their length.
 
-use bidtally_expr::{Batch, Column, Context, Decimal, Effect, Nanos, Scratch, Type, Value};
+use bidtally_expr::{Batch, Column, Context, Decimal, Effect, Lookup, Nanos, Scratch, Type, Value};
 use bidtally_plan::{Field, Plan, Stream};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -83,6 +83,7 @@ pub struct RowBatch {
     /// `type`, `campaign`, `account`, `media_cost`, `spend` and `booked_at`.
     own: [Option<Column>; 6],
     scratch: Scratch,
+    lookups: Vec<Lookup>,
     failed_values: u64,
 }
 
@@ -116,6 +117,7 @@ impl RowBatch {
             carried: read().map(|field| (tag_of(field), field.column)).collect(),
             own: own.map(|name| read().find(|field| field.name == name).map(|field| field.column)),
             scratch: Scratch::default(),
+            lookups: plan.lookups.clone(),
             failed_values: 0,
             stream,
         }
@@ -175,6 +177,9 @@ impl RowBatch {
             let stored =
                 derived.expr.store(batch, &derived.column, record, &context, &mut self.scratch);
             self.failed_values += u64::from(stored.is_err());
+        }
+        for miss in self.scratch.misses.take() {
+            self.lookups[miss.lookup].tally.add(1, (!miss.is_null).then_some(&miss.key));
         }
     }
 

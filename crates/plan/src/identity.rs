@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::document::quote;
 use crate::path::spell;
-use crate::{Field, FieldSource, Format, Key, Step, Stream, Windows};
+use crate::{Field, FieldSource, Format, Key, OnError, Step, Stream, Windows};
 
 /// The fingerprint of each field of one stream.
 #[derive(Default)]
@@ -29,7 +29,11 @@ impl Definitions {
                 format!("path {} {}", quote(&place), quote(parameter))
             }
         };
-        let on_error = if field.null_on_error { "null" } else { "reject" };
+        let on_error = match field.on_error {
+            OnError::Reject | OnError::Ignore => "reject",
+            OnError::Skip => "skip",
+            OnError::Null => "null",
+        };
         let mut text = format!("type {}\n{source}\non_error {on_error}\n", field.column.ty.name());
         if field.column.ty == Type::Time {
             text += &format!("format {}\n", quote(&field.time_format.meaning()));

@@ -27,8 +27,8 @@ pub use log_format::{LogFormat, LogSlot};
 pub use parse::{LoadLookup, LookupFile};
 pub use path::{FieldPath, Step, spell as spell_path};
 pub use plan::{
-    DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, Plan, Rollup,
-    Stream,
+    DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, OnError, Plan,
+    Rollup, Stream,
 };
 pub use units::{
     duration_pattern, format_duration, format_size, parse_duration, parse_size, size_pattern,

@@ -5,6 +5,7 @@ mod implied;
 mod input;
 mod ledger;
 mod lookup;
+mod readers;
 mod rollup;
 mod server;
 mod signing;
@@ -92,7 +93,8 @@ impl Config {
         }
         let streams = drafts.into_iter().map(|draft| draft.stream).collect();
         let stored_text = root.stored_text(limits);
-        let plan = Plan { limits, streams, rollups, lookups, ledger, stored_text };
+        let mut plan = Plan { limits, streams, rollups, lookups, ledger, stored_text };
+        readers::mark_all(&mut plan);
         if tokens.is_empty() {
             server::refuse_exposure(&server_section, &server, plan.input_streams())?;
         }

@@ -115,7 +115,7 @@ pub struct Stream {
     pub log_format: Option<LogFormat>,
     /// Applies when the input has no byte-order mark.
     pub encoding: &'static encoding_rs::Encoding,
-    /// Texts that mean NULL in CSV, access logs and query strings.
+    /// Texts that mean NULL. In JSON, they do only where they fit no field's type.
     pub nulls: Vec<String>,
     /// The columns of its fields and of `derived`.
     pub layout: Layout,
@@ -127,7 +127,8 @@ pub struct Stream {
     pub fields: Vec<Field>,
     /// Its `where`, on level 0.
     pub filter: Option<Expr>,
-    /// The index in `fields` of the event time, on level 0. `None` means arrival time.
+    /// The index in `fields` of the event time, which may lie in an array. `None` means arrival
+    /// time.
     pub time: Option<usize>,
     /// How long after its end a window takes late records. `None` means forever.
     pub keep: Option<Duration>,
@@ -161,8 +162,11 @@ pub struct Field {
     pub column: Column,
     /// Whether NULL rejects the record.
     pub required: bool,
-    /// Whether a value that does not fit becomes NULL rather than rejecting the record.
-    pub null_on_error: bool,
+    /// What becomes of a value that does not fit.
+    pub on_error: OnError,
+    /// Whether the ledger's price is read or computed from it. A currency sign must not be dropped
+    /// from such a value, since the ledger would take it for its own currency.
+    pub is_price: bool,
     /// How a `time` is written.
     pub time_format: TimeFormat,
     /// Where its value comes from.
@@ -170,6 +174,19 @@ pub struct Field {
     /// Whether only the ledger reads it, because it decides money and the config left it out.
     /// No rollup or sink sees it, and a CSV file need not have its column.
     pub is_implied: bool,
+}
+
+/// What a value that does not fit its field costs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnError {
+    /// Its record.
+    Reject,
+    /// The element of the array that it lies in.
+    Skip,
+    /// Itself: it becomes NULL. A number that may be good but reads two ways still rejects.
+    Null,
+    /// Nothing, since nothing reads the field.
+    Ignore,
 }
 
 /// Where a field's value comes from.
@@ -255,6 +272,8 @@ pub struct Input {
     pub stream: usize,
     /// Each row of this level is an event.
     pub level: usize,
+    /// The events' time, if it lies in an array. If not, they have their record's.
+    pub time: Option<Column>,
     /// A bool column. An event counts only when it is TRUE.
     pub filter: Option<Column>,
     /// One per key.

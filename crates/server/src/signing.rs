@@ -7,7 +7,7 @@
 #[cfg(test)]
 mod tests;
 
-use bidtally_decode::form_decoded;
+use bidtally_decode::{form_decoded, parameter_name};
 use bidtally_plan::Config;
 use ring::hmac;
 use subtle::ConstantTimeEq;
@@ -155,7 +155,7 @@ impl Signer {
         let mut covered = Covered { values, ..Covered::default() };
         for pair in query.split('&') {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            let name = decoded(name);
+            let name = decoded_name(name);
             let listed = self.params.iter().position(|(known, _)| known.as_bytes() == name);
             let slot = match listed {
                 _ if name == EXPIRY.as_bytes() => &mut covered.expiry,
@@ -201,7 +201,7 @@ impl Signer {
 
 /// What is stored of a signed URL. With its signature, a reader of rejects could send it again.
 pub(crate) fn without_signature(query: &str) -> String {
-    let name = |pair: &str| decoded(pair.split_once('=').map_or(pair, |(name, _)| name));
+    let name = |pair: &str| decoded_name(pair.split_once('=').map_or(pair, |(name, _)| name));
     let kept: Vec<_> = query.split('&').filter(|pair| name(pair) != SIGNATURE.as_bytes()).collect();
     kept.join("&")
 }
@@ -215,6 +215,10 @@ fn signature(key: &hmac::Key, message: &[u8]) -> String {
 /// Decodes as the stream's decoder does, or two values could share a signature.
 fn decoded(text: &str) -> Vec<u8> {
     form_decoded(text.as_bytes()).collect()
+}
+
+fn decoded_name(name: &str) -> Vec<u8> {
+    form_decoded(parameter_name(name.as_bytes())).collect()
 }
 
 /// Names that fold alike might fill one field: a stream reads `ids` for `ids[]`.

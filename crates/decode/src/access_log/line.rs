@@ -4,7 +4,7 @@ use bidtally_plan::{LogFormat, LogSlot};
 
 use crate::excerpt;
 
-/// What nginx puts between the values of an `$upstream_` variable when it tried several servers.
+/// What parts the servers of an `$upstream_` variable, or the proxies of `X-Forwarded-For`.
 const LIST_SEPARATORS: [&[u8]; 2] = [b", ", b" : "];
 
 /// Where a line departs from its format.
@@ -35,10 +35,12 @@ impl Mismatch<'_> {
     }
 }
 
-/// Leaves a value in `values` for each slot, still escaped.
+/// Leaves a value in `values` for each slot, still escaped. With `takes_rest`, the last may hold
+/// quoted values, as when a load balancer adds to its format.
 pub(super) fn split<'a>(
     format: &LogFormat,
     line: &'a [u8],
+    takes_rest: bool,
     values: &mut Vec<&'a [u8]>,
 ) -> Result<(), Mismatch<'a>> {
     values.clear();
@@ -46,12 +48,22 @@ pub(super) fn split<'a>(
     let mut rest = rest.ok_or(Mismatch { slot: None, rest: line })?;
     for (index, slot) in format.slots.iter().enumerate() {
         let is_last = index + 1 == format.slots.len();
-        let len = value_len(slot, rest, is_last, format.is_escaped);
+        let len = match is_last && takes_rest && is_whole(rest) {
+            true => Some(rest.len()),
+            false => value_len(slot, rest, is_last, format.is_escaped),
+        };
         let len = len.ok_or(Mismatch { slot: Some(index), rest })?;
         values.push(&rest[..len]);
         rest = &rest[len + slot.end.len()..];
     }
     Ok(())
+}
+
+/// Whether the end of a line closes its quotes, and has no sign of another line joined to it.
+fn is_whole(rest: &[u8]) -> bool {
+    let is_quote = |at: &usize| !rest[..*at].ends_with(b"\\") || rest[..*at].ends_with(b"\\\\");
+    memchr::memchr_iter(b'"', rest).filter(is_quote).count().is_multiple_of(2)
+        && memchr::memchr2(b'\r', 0, rest).is_none()
 }
 
 /// A value runs to the first place where the slot's text follows, or for the last slot to where
@@ -60,7 +72,7 @@ fn value_len(slot: &LogSlot, text: &[u8], is_last: bool, is_escaped: bool) -> Op
     let (variable, end) = (slot.variable(), slot.end.as_bytes());
     let is_closed = is_last && end.last().is_some_and(|byte| !byte.is_ascii_whitespace());
     let text = if is_closed { text.trim_ascii_end() } else { text };
-    let is_list = variable.starts_with("upstream_");
+    let is_list = variable.starts_with("upstream_") || variable.ends_with("_x_forwarded_for");
     let mut holds_space = variable == "time_local";
     let mut at = 0;
     loop {

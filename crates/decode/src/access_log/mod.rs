@@ -10,14 +10,17 @@ pub(crate) use line::Mismatch;
 
 use crate::records::{Pass, Records, is_null};
 use crate::reject::Fault;
-use crate::text::UTF8_BOM;
+use crate::text::{UTF8_BOM, nuls_at};
 
 /// Variables that hold a query string with no `?` before it.
 const BARE_QUERIES: [&str; 3] = ["args", "query_string", "request_body"];
 
 /// Whether the text fits the stream's `log_format`.
 pub(crate) fn is_line(stream: &Stream, text: &[u8]) -> bool {
-    stream.log_format.as_ref().is_some_and(|it| line::split(it, text, &mut Vec::new()).is_ok())
+    stream
+        .log_format
+        .as_ref()
+        .is_some_and(|it| line::split(it, text, false, &mut Vec::new()).is_ok())
 }
 
 /// The reader of one stream's lines.
@@ -25,6 +28,8 @@ pub(crate) fn is_line(stream: &Stream, text: &[u8]) -> bool {
 pub(crate) struct AccessLog {
     format: LogFormat,
     readings: Vec<Reading>,
+    /// Whether the last variable stands for whatever else a line has.
+    takes_rest: bool,
 }
 
 /// Where a field's value lies.
@@ -47,7 +52,10 @@ impl AccessLog {
             let is_bare = BARE_QUERIES.contains(&format.slots[slot].variable());
             readings.push(Reading { field, slot, needs_mark: is_bare && path.parameter.is_some() });
         }
-        Some(Self { format, readings })
+        let last = format.slots.last()?;
+        let is_read = readings.iter().any(|reading| reading.slot + 1 == format.slots.len());
+        let takes_rest = last.end.is_empty() && (!is_read || last.variable() == "rest");
+        Some(Self { format, readings, takes_rest })
     }
 
     /// Reads each line that is not blank. `text` is scratch space.
@@ -55,7 +63,8 @@ impl AccessLog {
         let (input, mut next) = (pass.input, 0);
         let mut values = Vec::with_capacity(self.format.slots.len());
         for end in memchr::memchr_iter(b'\n', input).chain([input.len()]) {
-            let span = std::mem::replace(&mut next, end + 1)..end;
+            let start = std::mem::replace(&mut next, end + 1);
+            let span = start + nuls_at(input, start)..end;
             let line = &input[span.clone()];
             let line = line.strip_prefix(UTF8_BOM).unwrap_or(line);
             let line = line.strip_suffix(b"\r").unwrap_or(line);
@@ -64,7 +73,9 @@ impl AccessLog {
             }
             let fault = if line.len() > records.limits.max_inflated {
                 Some(Fault::TooLong)
-            } else if let Err(mismatch) = line::split(&self.format, line, &mut values) {
+            } else if let Err(mismatch) =
+                line::split(&self.format, line, self.takes_rest, &mut values)
+            {
                 Some(Fault::Mismatch(mismatch))
             } else {
                 self.set_fields(records, &values, text).err()

@@ -125,3 +125,18 @@ fn each_line_of_a_damaged_log_is_one_record() {
         assert_eq!(counts.accepted + counts.rejected(), lines.count() as u64, "seed {seed}");
     }
 }
+
+#[test]
+fn a_list_of_forwarded_addresses_needs_no_quotes() {
+    let format = "log_format = '$http_x_forwarded_for $remote_addr $status'";
+    let plan = log_plan(format, "http_x_forwarded_for = 'string'\nremote_addr = 'string'");
+    check(&plan, "a 10.0.0.1 200\na, b, c 10.0.0.1 200", &["a,10.0.0.1", "a, b, c,10.0.0.1"], &[]);
+}
+
+#[test]
+fn a_last_variable_that_no_field_reads_takes_the_rest_of_the_line() {
+    let log = "1 \"GET /\" - \"a \\\" b\" TID_1\n2 \"GET /\" \"cut";
+    let format = "log_format = '$n \"$request\" $more'";
+    check(&log_plan(format, "n = 'uint'"), log, &["1"], &["2: does not match"]);
+    check(&log_plan(format, "n = 'uint'\nmore = 'string'"), log, &[], &["does not match"; 2]);
+}

@@ -1,14 +1,16 @@
 //! Works out, from the head of a CSV file, how it is written and which column holds each field.
 
 use std::cmp::Reverse;
+use std::slice;
 
-use bidtally_plan::{DecimalMark, Field, FieldSource, Stream};
+use bidtally_plan::{Field, FieldSource, Stream};
 
 use super::joined::Header;
-use super::numbers::{self, FileMark};
-use super::rows::{CELLS_MAX, Marks, Rows};
+use super::numbers::FileMark;
+use super::rows::{CELLS_MAX, FIELDS, Marks, Row, Rows};
 use crate::BodyError;
 use crate::reject::excerpt;
+use crate::text::nuls_at;
 
 /// How much of a file decides its dialect.
 pub(crate) const HEAD_BYTES: usize = 256 << 10;
@@ -29,10 +31,15 @@ pub(crate) struct Dialect {
     pub marks: Marks,
     /// The columns' names, as [`normal`] gives them.
     pub names: Vec<String>,
+    /// The cells in a usual row. It differs from the header's by one if a delimiter ends only the
+    /// rows, or only the header.
+    pub width: usize,
     /// As the latest header placed them.
     pub columns: Columns,
     pub header: Option<Header>,
     pub decimal_mark: FileMark,
+    /// By field, the code of the one currency sign that its column has, or 0. It may end early.
+    pub currencies: Vec<u32>,
     /// Whether a space follows each delimiter of the header, and so is no part of a cell.
     pub is_padded: bool,
 }
@@ -45,6 +52,8 @@ pub(crate) fn normal(name: &[u8]) -> String {
 impl Dialect {
     /// Returns the dialect and the start of the data, or `None` if the input is blank.
     pub fn detect(stream: &Stream, input: &[u8]) -> Result<Option<(Self, usize)>, BodyError> {
+        let nuls = nuls_at(input, 0);
+        let input = &input[nuls..];
         if input.len() < HEAD_BYTES && input.trim_ascii().is_empty() {
             return Ok(None);
         }
@@ -59,65 +68,65 @@ impl Dialect {
             Some((delimiter, start)) => (stream.delimiter.or(Some(delimiter)), start),
             None => (stream.delimiter, 0),
         };
-        let delimiters = declared.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+        let fields_line = fields_directive(head, start, line_end);
+        let has_directives = fields_line.is_some();
+        let usual: &[u8] = if has_directives { b"\t " } else { &DELIMITERS };
+        let marks = |delimiter| Marks { delimiter, line_end, has_quotes, has_directives };
         let candidates =
-            delimiters.iter().map(|&delimiter| Marks { delimiter, line_end, has_quotes });
-        let (marks, names, start) = match &stream.columns {
-            Some(names) => {
+            declared.as_ref().map_or(usual, slice::from_ref).iter().copied().map(marks);
+        let (marks, names, start) = match (&stream.columns, fields_line) {
+            (None, Some(fields_line)) => {
+                let mut rows = Rows::new(head, fields_line, marks(b' '), None);
+                rows.next_row();
+                let names: Vec<_> = rows.cells.iter().map(|cell| normal(cell.raw(head))).collect();
+                let start = rows.position();
+                (marks_for_width(head, start, candidates, names.len())?, names, start)
+            }
+            (Some(names), _) => {
                 let marks = marks_for_width(head, start, candidates, names.len())?;
                 (marks, names.iter().map(|name| normal(name.as_bytes())).collect(), start)
             }
-            None => find_header(stream, head, start, candidates)?,
+            (None, None) => find_header(stream, head, start, candidates)?,
         };
         let mut columns = bind(stream, &names)?;
-        let is_padded = stream.columns.is_none() && is_padded(&head[..start], marks);
+        let is_padded =
+            stream.columns.is_none() && !has_directives && is_padded(&head[..start], marks);
         let implied = implied_names(stream);
         let header = Header::new(&names, &columns, &implied);
         let last_column = |name| names.iter().rposition(|known| known == name).unwrap_or(ABSENT);
         columns.extend(implied.iter().map(|(field, name)| (*field, last_column(name))));
+        let (width, decimal_mark, currencies) = (names.len(), FileMark::Unknown, Vec::new());
         let mut dialect =
-            Self { marks, names, columns, header, decimal_mark: FileMark::Unknown, is_padded };
-        dialect.decimal_mark = match stream.decimal_mark {
-            Some(mark) => FileMark::Known(mark),
-            None => dialect.infer_decimal_mark(stream, head, start),
-        };
-        Ok(Some((dialect, start)))
+            Self { marks, names, width, columns, header, decimal_mark, currencies, is_padded };
+        dialect.learn_habits(stream, &head[start..]);
+        Ok(Some((dialect, nuls + start)))
     }
 
-    /// Goes by the numbers that can only be read one way.
-    fn infer_decimal_mark(&self, stream: &Stream, head: &[u8], start: usize) -> FileMark {
-        let width = Some(self.names.len());
-        let mut rows = Rows::new(head, start, self.marks, width);
-        let is_number = |(field, _): &&(usize, usize)| stream.fields[*field].column.ty.is_number();
-        let (mut points, mut commas) = (0, 0);
-        let mut columns = self.columns.clone();
-        while let Some(row) = rows.next_row() {
-            if row.width != width {
-                continue;
-            }
-            if let Some(moved) = self.header_in(&rows, &row, head) {
-                columns = moved;
-                continue;
-            }
-            let cells = columns.iter().filter(is_number).filter_map(|(_, at)| rows.cells.get(*at));
-            for mark in cells.filter_map(|cell| numbers::evident_mark(cell.raw(head).trim_ascii()))
-            {
-                match mark {
-                    DecimalMark::Point => points += 1,
-                    DecimalMark::Comma => commas += 1,
-                }
-            }
-        }
-        match (points, commas) {
-            (1.., 0) => FileMark::Known(DecimalMark::Point),
-            (0, 1..) => FileMark::Known(DecimalMark::Comma),
-            // Semicolons are what spreadsheets use where the comma is the decimal mark.
-            _ if self.marks.delimiter == b';' => FileMark::Unknown,
-            (0, 0) => FileMark::LikelyPoint,
-            _ if points > commas => FileMark::Known(DecimalMark::Point),
-            _ => FileMark::Unknown,
-        }
+    /// The rows of a text from `start`.
+    pub(super) fn rows<'a>(&self, text: &'a [u8], start: usize) -> Rows<'a> {
+        Rows::new(text, start, self.marks, Some(self.width))
     }
+
+    /// Whether the row just read has a cell for each column, and no more.
+    #[inline]
+    pub(super) fn fits(&self, rows: &Rows, row: &Row) -> bool {
+        let (named, found) = (self.names.len(), rows.cells.len());
+        row.width == Some(found)
+            && match self.width > named {
+                // Where a delimiter ends each row, one that lacks it may be a cell short.
+                true => found == named + usize::from(rows.ends_in_delimiter()),
+                false => found == named || found == self.width,
+            }
+    }
+}
+
+/// Where a W3C log's `#Fields:` starts, if it is among the directives at the top.
+fn fields_directive(head: &[u8], mut start: usize, line_end: u8) -> Option<usize> {
+    while !head[start..].starts_with(FIELDS) {
+        head[start..].starts_with(b"#").then_some(())?;
+        start += memchr::memchr(line_end, &head[start..])? + 1;
+    }
+    Some(start)
 }
 
 /// `top` ends with the header.
@@ -154,8 +163,12 @@ fn marks_for_width(
 ) -> Result<Marks, BodyError> {
     let rank = |marks: Marks| {
         let mut rows = Rows::new(head, start, marks, Some(width));
-        let first_rows = std::iter::from_fn(|| rows.next_row()).take(HEAD_ROWS);
-        let fitting = first_rows.filter(|row| row.width == Some(width)).count();
+        let fits = std::iter::from_fn(|| {
+            let row = rows.next_row()?;
+            let ends_in_delimiter = row.width == Some(width + 1) && rows.ends_in_delimiter();
+            Some(!row.names_fields && (row.width == Some(width) || ends_in_delimiter))
+        });
+        let fitting = fits.take(HEAD_ROWS).filter(|fits| *fits).count();
         // Values often hold the other delimiters, and seldom a tab.
         (fitting, fitting > 0 && width > 1 && marks.delimiter == b'\t')
     };

@@ -106,7 +106,7 @@ impl Dialect {
 /// Where the fields lie after these whole rows, if a header is among them.
 pub(crate) fn columns_after(dialect: &Dialect, text: &[u8]) -> Option<Columns> {
     dialect.header.as_ref().filter(|header| header.may_be_in(text, dialect.marks.delimiter))?;
-    let mut rows = Rows::new(text, 0, dialect.marks, Some(dialect.names.len()));
+    let mut rows = dialect.rows(text, 0);
     let mut columns = None;
     while let Some(row) = rows.next_row() {
         columns = dialect.header_in(&rows, &row, text).or(columns);

@@ -1,12 +1,14 @@
 //! CSV text to records.
 
 mod dialect;
+mod habits;
 mod joined;
 mod numbers;
 mod rows;
 mod table;
 #[cfg(test)]
 mod tests;
+mod totals;
 
 use bidtally_expr::Type;
 use bidtally_plan::Stream;
@@ -16,9 +18,12 @@ pub(crate) use joined::columns_after;
 pub(crate) use numbers::FileMark;
 pub(crate) use rows::{CELLS_MAX, last_boundary};
 pub use table::Table;
+pub(crate) use totals::{Labelled, Totals};
 
+use crate::Topic;
 use crate::records::{Pass, Records, is_null};
 use crate::reject::{Fault, Misfit};
+use numbers::Written;
 use rows::Rows;
 
 /// Whether a lone line is the stream's header or, if it has `columns`, a row of their width.
@@ -29,12 +34,18 @@ pub(crate) fn is_header_or_row(stream: &Stream, line: &[u8]) -> bool {
     stream.columns.is_none() || row.is_some_and(|row| row.width == width)
 }
 
-/// Reads the rows from `start`.
-pub(crate) fn read(dialect: &Dialect, start: usize, records: &mut Records, pass: &mut Pass) {
+/// Reads the rows from `start`. `labelled` lists those that look like totals, counted from there.
+pub(crate) fn read(
+    dialect: &Dialect,
+    start: usize,
+    labelled: &[Labelled],
+    records: &mut Records,
+    pass: &mut Pass,
+) {
     let (input, expected) = (pass.input, dialect.names.len());
     let (mut unquoted, mut rewritten) = (Vec::new(), Vec::new());
-    let mut rows = Rows::new(input, start, dialect.marks, Some(expected));
-    let mut columns = dialect.columns.clone();
+    let mut rows = dialect.rows(input, start);
+    let (mut columns, mut labelled) = (dialect.columns.clone(), labelled.iter().peekable());
     pass.line_end = dialect.marks.line_end;
     while let Some(row) = rows.next_row() {
         if rows.is_blank(&row) {
@@ -44,10 +55,24 @@ pub(crate) fn read(dialect: &Dialect, start: usize, records: &mut Records, pass:
             columns = moved;
             continue;
         }
+        if row.names_fields && records.stream.columns.is_some() {
+            continue;
+        }
+        if let Some(found) = labelled.next_if(|it| it.start == row.span.start - start) {
+            let label = rows.cells.get(found.column).map_or(&[][..], |cell| cell.raw(input));
+            let topic = if found.is_total { Topic::TotalsRow } else { Topic::DoubtfulTotal };
+            records.note_row(pass, row.span.start, topic, label.trim_ascii());
+            if found.is_total {
+                continue;
+            }
+        }
         let fault = match row.width {
             None => Some(Fault::BrokenQuote),
-            Some(found) if found != expected || found != rows.cells.len() => {
-                Some(Fault::WrongWidth { expected, found })
+            Some(_) if row.names_fields => Some(Fault::OtherFields),
+            Some(found) if !dialect.fits(&rows, &row) => {
+                // The delimiter that ends the file's rows starts no cell.
+                let is_closed = dialect.width > expected && rows.ends_in_delimiter();
+                Some(Fault::WrongWidth { expected, found: found - usize::from(is_closed) })
             }
             Some(_) if row.span.len() > records.limits.max_inflated => Some(Fault::TooLong),
             Some(_) => {
@@ -76,17 +101,31 @@ fn set(
     text: &[u8],
     rewritten: &mut Vec<u8>,
 ) -> Result<(), Misfit> {
-    let ty = records.stream.fields[field].column.ty;
-    let mut trimmed = if ty == Type::String { text } else { text.trim_ascii() };
-    if is_null(&records.stream, text) || is_null(&records.stream, trimmed) {
+    let declared = &records.stream.fields[field];
+    let ty = declared.column.ty;
+    let trimmed = if ty == Type::String { text } else { text.trim_ascii() };
+    // A W3C log writes a dash for a value that it lacks.
+    let is_dash = dialect.marks.has_directives && text == b"-";
+    if is_dash || is_null(&records.stream, text) || is_null(&records.stream, trimmed) {
         return Ok(());
     }
-    if matches!(ty, Type::Uint | Type::Int) && numbers::is_rounded(trimmed) {
-        return records.misfit(field, Misfit::Rounded);
+    if numbers::is_rounded(trimmed, ty) {
+        return records.misfit(field, record, Misfit::Rounded, trimmed);
     }
-    if ty.is_number() {
-        // `on_error` is for bad values. This one may be good, so it must not quietly become NULL.
-        trimmed = numbers::with_point(trimmed, dialect.decimal_mark.for_type(ty), rewritten)?;
+    let needs_rewriting = ty.is_number() && !numbers::is_plain(trimmed, dialect.decimal_mark);
+    let Some(written) = needs_rewriting.then(|| Written::of(trimmed)).flatten() else {
+        return records.set_text(field, record, trimmed);
+    };
+    let is_rewritten = match written.currency {
+        "" => Ok(()),
+        _ if declared.is_price => Err(Misfit::SignOnPrice),
+        sign if dialect.currencies.get(field) == Some(&numbers::currency_code(sign)) => Ok(()),
+        _ => Err(Misfit::MixedSigns),
     }
-    records.set_text(field, record, trimmed)
+    .and_then(|()| written.plain((dialect.decimal_mark, dialect.marks.delimiter), ty, rewritten));
+    match is_rewritten {
+        Ok(true) => records.set_text(field, record, rewritten),
+        Ok(false) => records.set_text(field, record, trimmed),
+        Err(misfit) => records.misfit(field, record, misfit, trimmed),
+    }
 }

@@ -5,7 +5,10 @@
 
 use std::ops::Range;
 
-use crate::text::UTF8_BOM;
+use crate::text::{UTF8_BOM, nuls_at};
+
+/// The directive that names the columns of a W3C log, with spaces between them.
+pub(super) const FIELDS: &[u8] = b"#Fields:";
 
 /// The marks that give a file its rows and cells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +17,15 @@ pub(crate) struct Marks {
     pub line_end: u8,
     /// If not, a quote is text.
     pub has_quotes: bool,
+    /// Whether a line that starts with `#` is a directive, as in a W3C log.
+    pub has_directives: bool,
+}
+
+/// How a quote is written inside a quoted cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Escape {
+    Doubled,
+    Backslash,
 }
 
 impl Marks {
@@ -26,7 +38,8 @@ impl Marks {
 #[derive(Clone, Debug)]
 pub(crate) struct Cell {
     span: Range<usize>,
-    has_doubled_quotes: bool,
+    /// `None` if it holds no escape.
+    escape: Option<Escape>,
 }
 
 impl Cell {
@@ -41,16 +54,18 @@ impl Cell {
 
     pub fn text<'a>(&self, input: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
         let raw = self.raw(input);
-        if !self.has_doubled_quotes {
-            return raw;
-        }
+        let Some(escape) = self.escape else { return raw };
         scratch.clear();
-        let mut bytes = raw.iter();
-        while let Some(&byte) = bytes.next() {
-            scratch.push(byte);
-            if byte == b'"' {
-                bytes.next();
-            }
+        let mut rest = raw;
+        while let Some((&first, after)) = rest.split_first() {
+            let is_escape = match escape {
+                Escape::Doubled => first == b'"',
+                Escape::Backslash => first == b'\\' && matches!(after, [b'"' | b'\\', ..]),
+            };
+            let (byte, after) =
+                after.split_first().filter(|_| is_escape).unwrap_or((&first, after));
+            scratch.push(*byte);
+            rest = after;
         }
         scratch
     }
@@ -66,6 +81,8 @@ pub(crate) struct Row {
     pub width: Option<usize>,
     /// Whether the input can be split before it without changing how it reads.
     pub is_boundary: bool,
+    /// Whether it is a `#Fields:` line. Other directives are blank rows.
+    pub names_fields: bool,
 }
 
 pub(crate) struct Rows<'a> {
@@ -95,10 +112,17 @@ impl<'a> Rows<'a> {
             && self.cells.iter().all(|cell| cell.raw(self.input).trim_ascii().is_empty())
     }
 
+    /// Whether the last cell of the row just read is empty.
+    pub fn ends_in_delimiter(&self) -> bool {
+        self.cells.last().is_some_and(|cell| cell.raw(self.input).trim_ascii().is_empty())
+    }
+
     pub fn next_row(&mut self) -> Option<Row> {
         let is_boundary = self.at >= self.single_lines_until;
+        self.input.get(self.at)?;
+        self.at += nuls_at(self.input, self.at);
         // Files that were joined end to end each keep their mark.
-        if self.input.get(self.at..)?.starts_with(UTF8_BOM) {
+        if self.input[self.at..].starts_with(UTF8_BOM) {
             self.at += UTF8_BOM.len();
         }
         let start = self.at;
@@ -106,11 +130,16 @@ impl<'a> Rows<'a> {
             return None;
         }
         let mut end = self.line_end(start);
-        let width = if !self.marks.finds_quote(&self.input[start..end]) {
+        let is_directive = self.marks.has_directives && self.input[start] == b'#';
+        let width = if is_directive {
+            Some(self.split_directive(start..end))
+        } else if !self.marks.finds_quote(&self.input[start..end]) {
             Some(self.split_plain(start..end))
+        } else if let Some(width) = self.split_backslashed(start..end) {
+            Some(width)
         } else {
             let limit = if is_boundary { self.input.len() } else { end };
-            match self.split_quoted(start, end, limit) {
+            match self.split_quoted(start, end, limit, Escape::Doubled) {
                 Ok((width, last)) if last == end || self.width.is_none_or(|own| own == width) => {
                     end = last;
                     Some(width)
@@ -123,7 +152,8 @@ impl<'a> Rows<'a> {
             }
         };
         self.at = (end + 1).min(self.input.len());
-        Some(Row { span: start..end, width, is_boundary })
+        let names_fields = is_directive && !self.cells.is_empty();
+        Some(Row { span: start..end, width, is_boundary, names_fields })
     }
 
     fn line_end(&self, at: usize) -> usize {
@@ -136,9 +166,9 @@ impl<'a> Rows<'a> {
         line.end - self.input[line].iter().rev().take_while(|byte| **byte == b'\r').count()
     }
 
-    fn keep(&mut self, span: Range<usize>, has_doubled_quotes: bool) {
+    fn keep(&mut self, span: Range<usize>, escape: Option<Escape>) {
         if self.cells.len() < CELLS_MAX {
-            self.cells.push(Cell { span, has_doubled_quotes });
+            self.cells.push(Cell { span, escape });
         }
     }
 
@@ -146,11 +176,37 @@ impl<'a> Rows<'a> {
         self.cells.clear();
         let (mut start, mut width) = (line.start, 1);
         for delimiter in memchr::memchr_iter(self.marks.delimiter, &self.input[line.clone()]) {
-            self.keep(start..line.start + delimiter, false);
+            self.keep(start..line.start + delimiter, None);
             (start, width) = (line.start + delimiter + 1, width + 1);
         }
-        self.keep(start..self.text_end(start..line.end), false);
+        self.keep(start..self.text_end(start..line.end), None);
         width
+    }
+
+    #[cold]
+    fn split_directive(&mut self, line: Range<usize>) -> usize {
+        self.cells.clear();
+        let input = self.input;
+        let Some(names) = input[line.clone()].strip_prefix(FIELDS) else { return 0 };
+        let (mut start, mut width) = (line.start + FIELDS.len(), 0);
+        for name in names.split(u8::is_ascii_whitespace) {
+            if !name.is_empty() {
+                self.keep(start..start + name.len(), None);
+                width += 1;
+            }
+            start += name.len() + 1;
+        }
+        width
+    }
+
+    /// Splits a line that has a backslash, if it is a whole row. Some writers escape a quote as
+    /// `\"`, but a cell may also end in a backslash, so the standard's way is tried first.
+    fn split_backslashed(&mut self, line: Range<usize>) -> Option<usize> {
+        memchr::memchr(b'\\', &self.input[line.clone()])?;
+        [Escape::Doubled, Escape::Backslash].into_iter().find_map(|escape| {
+            let (width, _) = self.split_quoted(line.start, line.end, line.end, escape).ok()?;
+            self.width.is_none_or(|own| own == width).then_some(width)
+        })
     }
 
     /// Returns the row's width and its last line's end, or how far it got before it broke.
@@ -159,6 +215,7 @@ impl<'a> Rows<'a> {
         mut at: usize,
         mut line_end: usize,
         limit: usize,
+        escape: Escape,
     ) -> Result<(usize, usize), usize> {
         let (input, delimiter) = (self.input, self.marks.delimiter);
         let after_spaces = |at: usize| {
@@ -169,8 +226,9 @@ impl<'a> Rows<'a> {
         for width in 1.. {
             let first = after_spaces(at);
             if input.get(first) == Some(&b'"') {
-                let (close, doubled) = closing_quote(&input[..limit], first + 1).ok_or(limit)?;
-                self.keep(first + 1..close, doubled);
+                let closing = closing_quote(&input[..limit], first + 1, escape);
+                let (close, is_escaped) = closing.ok_or(limit)?;
+                self.keep(first + 1..close, is_escaped.then_some(escape));
                 if close > line_end {
                     line_end = self.line_end(close);
                 }
@@ -180,10 +238,10 @@ impl<'a> Rows<'a> {
                     return if ends_row { Ok((width, line_end)) } else { Err(at) };
                 }
             } else if let Some(len) = memchr::memchr(delimiter, &input[at..line_end]) {
-                self.keep(at..at + len, false);
+                self.keep(at..at + len, None);
                 at += len;
             } else {
-                self.keep(at..self.text_end(at..line_end), false);
+                self.keep(at..self.text_end(at..line_end), None);
                 return Ok((width, line_end));
             }
             at += 1;
@@ -192,15 +250,20 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// The quote that ends a cell, and whether doubled ones came before it.
-fn closing_quote(input: &[u8], mut at: usize) -> Option<(usize, bool)> {
-    let mut doubled = false;
+/// The quote that ends a cell, and whether escapes came before it.
+fn closing_quote(input: &[u8], mut at: usize, escape: Escape) -> Option<(usize, bool)> {
+    let mut is_escaped = false;
     loop {
-        at += memchr::memchr(b'"', input.get(at..)?)?;
-        if input.get(at + 1) != Some(&b'"') {
-            return Some((at, doubled));
+        let rest = input.get(at..)?;
+        at += match escape {
+            Escape::Doubled => memchr::memchr(b'"', rest)?,
+            Escape::Backslash => memchr::memchr2(b'"', b'\\', rest)?,
+        };
+        let is_doubled = escape == Escape::Doubled && input.get(at + 1) == Some(&b'"');
+        if input[at] == b'"' && !is_doubled {
+            return Some((at, is_escaped));
         }
-        (at, doubled) = (at + 2, true);
+        (at, is_escaped) = (at + 2, true);
     }
 }
 

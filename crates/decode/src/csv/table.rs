@@ -16,7 +16,8 @@ impl Table {
     pub(crate) fn read(input: &[u8]) -> Self {
         let head = &input[..input.len().min(HEAD_BYTES)];
         let line_end = line_end(head, true);
-        let marks = |delimiter| Marks { delimiter, line_end, has_quotes: true };
+        let marks =
+            |delimiter| Marks { delimiter, line_end, has_quotes: true, has_directives: false };
         let (delimiter, start) = excel_delimiter(head, line_end).unwrap_or_else(|| {
             let rank = |delimiter: &u8| {
                 let (rows, width) = usual_width(head, 0, marks(*delimiter));

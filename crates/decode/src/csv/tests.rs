@@ -1,6 +1,8 @@
 //! The CSV reader against the `csv` crate, and on files as people save them.
 
 mod joined;
+mod numbers;
+mod totals;
 
 use bidtally_plan::Plan;
 use fastrand::Rng;
@@ -90,6 +92,13 @@ fn files_as_people_save_them_read_as_clean_ones() {
         " PRICE ,other, \"Site\"\n 1.5 ,x,a\n2,y,b\n",
         "price, site\n1.5, a\n2, \"b\"\n",
         "site,price,\na,1.5,\nb,2,\n",
+        "site,price\na,1.5,\nb,2,\n",
+        "site,price\r\n\"a\",\"1.5\",\r\nb,2,\r\n\"\",,\r\n",
+        "site,price,\na,1.5\nb,2\n",
+        "\0\0\0\0site,price\na,1.5\n\0\0b,2\n\0",
+        "\"site\",\"title\",\"price\"\n\"a\",\"the \\\"big\\\", sale\",\"1.5\"\nb,\"C:\\\",2\n",
+        "#Version: 1.0\n#Fields: date site price\nx\ta\t1.5\n#Remark: a,b\nx\tb\t2\n",
+        "#Software: IIS\r\n#Fields: site price\r\na 1.5\r\n#Date: x\r\n#Fields: price site\r\n2 b\r\n",
         "\u{feff}site,price\na,1.5\n\u{feff}Site,Price\nb,2\n",
     ] {
         println!("{file:?}");
@@ -155,37 +164,6 @@ fn nulls_are_the_listed_texts() {
 }
 
 #[test]
-fn a_thousands_separator_is_never_taken_for_a_decimal_mark() {
-    const UNCLEAR: &str = "price: cannot tell a decimal mark from a thousands separator";
-    check(&sales(""), "site;price\na;1,234\nb;1.234\nc;5", &["c,5"], &[UNCLEAR; 2]);
-    check(&sales(""), "site;price\na;1,234\nb;1.234\nc;0,5", &["a,1.234", "c,0.5"], &[UNCLEAR]);
-    check(&sales(""), "site,price\na,\"1,234\"\nb,1.234", &["b,1.234"], &[UNCLEAR]);
-    check(&sales(""), "site;price\na;1.234,5\nb;1,234.5\nc;1,234,567", &[], &[UNCLEAR; 3]);
-    check(&sales("decimal_mark = ','"), "site;price\na;1,234\nb;1.5", &["a,1.234"], &[UNCLEAR]);
-    check(&sales("decimal_mark = '.'"), "site;price\na;1.234\nb;1,5", &["a,1.234"], &[UNCLEAR]);
-
-    let lenient = plan("format = 'csv'", "price = { type = 'decimal', on_error = 'null' }");
-    check(&lenient, "site;price\na;1,234\nb;free", &["NULL"], &[UNCLEAR]);
-    let whole = plan("format = 'csv'", "price = 'uint'");
-    check(&whole, "site\tprice\na\t12.000\nb\t7", &["7"], &[UNCLEAR]);
-    check(&whole, "site\tprice\na\t12.000\nb\t7.0", &["12", "7"], &[]);
-}
-
-#[test]
-fn a_number_cut_by_the_end_of_the_head_is_no_evidence() {
-    let last = "b;1,23";
-    let blank = "\n".repeat(HEAD_BYTES - "site;price".len() - last.len());
-    check(&sales(""), format!("site;price{blank}{last}4\n"), &[], &["cannot tell"]);
-}
-
-#[test]
-fn an_id_that_a_spreadsheet_rounded_is_rejected() {
-    let plan = plan("format = 'csv'", "id = 'uint'");
-    let rounded = "id: \"9.0072E+15\" was rounded by a spreadsheet";
-    check(&plan, "id\n9.0072E+15\n1e+05\n1E+10", &["100000", "10000000000"], &[rounded]);
-}
-
-#[test]
 fn other_date_spellings_are_read_or_name_the_way_out() {
     let file = "at\n2026/1/5 12:00\n05/01/2026 12:00\n46027.5\n20260105\n";
     let detected = plan("format = 'csv'", "at = 'time'");
@@ -203,4 +181,40 @@ fn with_quotes_off_a_quote_is_text() {
     }
     let headless = sales("quotes = false\ncolumns = ['site', 'price']");
     check(&headless, "\"a\t1\rb\t2\r", &["\"a,1", "b,2"], &[]);
+}
+
+#[test]
+fn a_last_delimiter_is_ignored_only_where_rows_usually_have_one() {
+    let shifted = "site,price,note\na,1,\nb,1,234,\nc,2,x\n";
+    check(&sales(""), shifted, &["a,1", "c,2"], &["3: expected 3 columns, found 4"]);
+    let closed = "site,price\na,1,\nb,\nc,3\nd,4,\ne,5,\nf,6,\n\"g\nh\",7,\ni,8,x\n";
+    let rejects = ["3: expected 2 columns, found 1", "10: expected 2 columns, found 3"];
+    check(&sales(""), closed, &["a,1", "c,3", "d,4", "e,5", "f,6", "g\nh,7"], &rejects);
+    check(&sales("columns = ['site', 'price']"), "a|1|\nb|2|\n", &["a,1", "b,2"], &[]);
+}
+
+#[test]
+fn a_backslash_escapes_a_quote_where_the_standard_gives_no_row() {
+    let file = r#"site,price
+"say \"hi\"",1
+"5\"",2
+"a\\b \"c\", d",3
+"C:\",4
+"a\b""c",5"#;
+    let records = [r#"say "hi",1"#, r#"5",2"#, r#"a\b "c", d,3"#, r"C:\,4", r#"a\b"c,5"#];
+    check(&sales(""), file, &records, &[]);
+}
+
+#[test]
+fn a_w3c_log_has_dashes_for_nulls_and_names_a_change_of_fields() {
+    let log = "#Version: 1.0\n#Fields: site price\n-\t1\n#Fields: site x price\nb\tx\t2\n";
+    check(&sales(""), log, &["NULL,1"], &["4: this `#Fields:` has other", "5: expected 2 columns"]);
+    let named = sales("columns = ['site', 'price']");
+    check(
+        &named,
+        "#Version: 1.0\n#Fields: cs-host cost\na\t1\n#Date: x\nb\t2",
+        &["a,1", "b,2"],
+        &[],
+    );
+    check(&sales(""), "site,price\n#1,2\n-,3", &["#1,2", "-,3"], &[]);
 }

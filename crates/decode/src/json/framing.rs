@@ -11,7 +11,7 @@ use memchr::memmem;
 use super::scan::{Portable, Scan};
 use super::skip;
 use super::token::{self, Broken, Expected, byte, space, starts_line};
-use crate::text::UTF8_BOM;
+use crate::text::{UTF8_BOM, nuls_at};
 
 /// Whether a place between records is inside an array of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,6 +58,13 @@ pub(crate) fn walk(input: &[u8], framing: [Framing; 2], visitor: &mut impl Visit
             (b']', _) => (at, current) = (at + 1, Framing::Outside),
             (b'[', Framing::Outside) => (at, current) = (at + 1, Framing::InArray),
             (0xef, _) if input[at..].starts_with(UTF8_BOM) => at += UTF8_BOM.len(),
+            (0, _) => {
+                at += nuls_at(input, at);
+                // There may be more of them than a record could hold.
+                if wreck.is_behind(input, at) {
+                    visitor.boundary(at, current);
+                }
+            }
             _ => {
                 if wreck.is_behind(input, at) {
                     visitor.boundary(at, current);
@@ -195,5 +202,5 @@ pub(crate) fn last_boundary(
     let mut finder = Finder(scan, input, None);
     walk(input, [framing, Framing::InArray], &mut finder);
     // The last bytes may be the start of a byte-order mark, and no record.
-    finder.2.filter(|(at, _)| at + UTF8_BOM.len() <= input.len() || input[*at] != UTF8_BOM[0])
+    finder.2.filter(|(at, _)| at + UTF8_BOM.len() <= input.len() || byte(input, *at) != UTF8_BOM[0])
 }

@@ -83,7 +83,11 @@ pub(crate) fn read_next(
 fn find(object: &Node, name: &[u8]) -> Next {
     // Names often differ only at the end, and looking there first saves a call to `memcmp`.
     let is_named = |known: &[u8]| known.last() == name.last() && known == name;
-    object.members.iter().find(|(known, _)| is_named(known)).map_or(UNDECLARED, |(_, node)| *node)
+    let mut found = object.members.iter().find(|(known, _)| is_named(known));
+    if found.is_none() && object.flattened_lengths >> (name.len() % 64) & 1 == 1 {
+        found = object.flattened.iter().find(|(known, _)| is_named(known));
+    }
+    found.map_or(UNDECLARED, |(_, node)| *node)
 }
 
 #[cold]

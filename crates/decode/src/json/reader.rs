@@ -1,8 +1,9 @@
 //! Reads one JSON record: declared values go to their columns, and the rest is only checked.
 
+use std::mem;
 use std::ops::Range;
 
-use bidtally_expr::Value;
+use memchr::memmem;
 
 use super::guess::{CLOSED, Guess, UNDECLARED};
 use super::run::{Deferred, Run, Target};
@@ -12,6 +13,7 @@ use super::template::Template;
 use super::token::{self, Broken, Expected, byte, space};
 use super::tree::{GUESSES_PER_OBJECT, Node, NodeId, Role, Tree};
 use super::unordered::Unordered;
+use crate::excerpt;
 use crate::records::Records;
 use crate::reject::{Fault, Misfit};
 
@@ -144,27 +146,78 @@ impl<'a, S: Scan> Reader<'a, S> {
         self.scan.enter(
             #[inline(always)]
             move || {
-                let first = byte(self.input, at);
                 // Paths that overlap each read the value for themselves.
                 let mut end = None;
                 if !node.fields.is_empty() {
                     end = Some(self.fields(node, place, at)?);
                 }
-                if first == b'{' && !node.members.is_empty() {
-                    end = Some(self.object(node, place, at)?);
+                if node.holds_members
+                    && byte(self.input, at) == b'"'
+                    && let Some(end) = self.embedded(node, place, at)?
+                {
+                    return Ok(end);
                 }
-                if let (Some((level, element)), true) = (node.each, first != b'n') {
-                    end = Some(self.each(level, self.node(element), place, at)?);
-                }
-                if !node.indexes.is_empty() {
-                    end = Some(self.indexes(node, place, at)?);
-                }
-                match end {
+                match self.contents(node, place, at)?.or(end) {
                     Some(end) => Ok(end),
                     None => self.skip(place, at),
                 }
             },
         )
+    }
+
+    /// Follows the paths that go on from a value. Returns its end, if any does.
+    #[inline(always)]
+    fn contents(&mut self, node: &Node, place: Place, at: usize) -> Result<Option<usize>, Broken> {
+        let (first, mut end) = (byte(self.input, at), None);
+        if first == b'{' && !node.members.is_empty() {
+            end = Some(self.object(node, place, at)?);
+        }
+        if let (Some((level, element)), true) = (node.each, first != b'n') {
+            end = Some(self.each(level, self.node(element), place, at)?);
+        }
+        if !node.indexes.is_empty() {
+            end = Some(self.indexes(node, place, at)?);
+        }
+        Ok(end)
+    }
+
+    /// Follows paths into a string that holds an object or an array, and then returns its end.
+    #[inline(never)]
+    fn embedded(&mut self, node: &Node, place: Place, at: usize) -> Result<Option<usize>, Broken> {
+        let (end, _) = token::string(self.scan, self.input, at)?;
+        let mut text = Vec::new();
+        token::unescape(&self.input[at + 1..end - 1], &mut text);
+        let (scan, input) = (self.scan, text.trim_ascii());
+        if !matches!(input, [b'{' | b'[', ..]) {
+            return Ok(None);
+        }
+        if !skip::value(scan, input, 0).is_ok_and(|(end, _)| end == input.len()) {
+            // A log shipper cuts long lines, and the values in them must not vanish unseen.
+            if input.starts_with(b"{\"") {
+                let fields = 0..self.records.stream.declared_fields().len();
+                for field in fields.filter(|field| self.tree.passes(node, *field)) {
+                    let reason =
+                        || format!("it lies in broken JSON, in the text `{}`", excerpt(input));
+                    self.records.note_bad_value(field, reason);
+                }
+            }
+            return Ok(None);
+        }
+        // The places of misfits are in one text or the other, and must not be compared.
+        let outer = mem::take(&mut self.memory.unfit);
+        let Self { tree, deepest, elements, .. } = *self;
+        let (memory, records) = (&mut *self.memory, &mut *self.records);
+        let mut inner = Reader { scan, input, tree, memory, records, deepest, elements };
+        let read = inner.contents(node, place, 0);
+        (self.deepest, self.elements) = (inner.deepest, inner.elements);
+        let misfits = mem::replace(&mut self.memory.unfit, outer);
+        self.memory.unfit.extend(misfits.into_iter().map(|unfit| {
+            let value = &input[unfit.text];
+            let value = value.strip_prefix(b"\"").map_or(value, |rest| &rest[..rest.len() - 1]);
+            let found = memmem::find(&self.input[at..end], value).map(|start| at + start);
+            Unfit { text: found.map_or(at..end, |start| start..start + value.len()), ..unfit }
+        }));
+        read.map(|_| Some(end))
     }
 
     /// Gives each element a row of `level`. A lone value is an array of one.
@@ -177,6 +230,11 @@ impl<'a, S: Scan> Reader<'a, S> {
         at: usize,
     ) -> Result<usize, Broken> {
         let input = self.input;
+        let rows = self.records.batch.rows(level);
+        // A record may have the array both under its flattened name and in its place.
+        if !rows.is_empty() && rows.row(rows.len() - 1)[0] == place.row as u64 {
+            self.records.drop_elements(level, place.row);
+        }
         if byte(input, at) != b'[' {
             self.elements += 1;
             let row = self.records.batch.push_row(level, place.row);
@@ -308,7 +366,7 @@ impl<'a, S: Scan> Reader<'a, S> {
             let fits = match first {
                 b'n' => Ok(()),
                 b't' | b'f' => self.records.set_truth(field, place.row, first == b't'),
-                b'{' | b'[' => self.records.misfit(field, Misfit::Type),
+                b'{' | b'[' => self.records.misfit(field, place.row, Misfit::Type, text),
                 _ => self.records.set_text(field, place.row, text),
             };
             if let Err(misfit) = fits {
@@ -322,16 +380,16 @@ impl<'a, S: Scan> Reader<'a, S> {
     #[cold]
     fn forget(&mut self, member: NodeId, row: usize, start: usize) {
         let tree = self.tree;
-        let is_replaced =
-            |unfit: &Unfit| unfit.text.start > start && tree.leads_to(member, unfit.field);
+        let is_replaced = |unfit: &Unfit| {
+            unfit.text.start > start && tree.leads_to(&tree.nodes[member as usize], unfit.field)
+        };
         self.memory.unfit.retain(|unfit| !is_replaced(unfit));
         self.clear(self.node(member), row);
     }
 
     fn clear(&mut self, node: &Node, row: usize) {
         for &field in &node.fields {
-            let column = self.records.stream.fields[field].column;
-            self.records.batch.set(&column, row, Value::Null);
+            self.records.clear(field, row);
         }
         if let Some((level, _)) = node.each {
             self.records.drop_elements(level, row);

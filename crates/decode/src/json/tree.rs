@@ -15,6 +15,12 @@ pub(crate) struct Node {
     /// The fields that take the value here.
     pub fields: Vec<usize>,
     pub members: Vec<(Box<[u8]>, NodeId)>,
+    /// The members of its members, under the names that flattening gives them, as `site.domain`.
+    pub flattened: Vec<(Box<[u8]>, NodeId)>,
+    /// A bit for the length of each of those names, modulo 64, to rule most names out at once.
+    pub flattened_lengths: u64,
+    /// Whether a path goes on to a member, here or in an element. A string here may hold JSON.
+    pub holds_members: bool,
     pub indexes: Vec<(usize, NodeId)>,
     /// The level that gets a row per element, and the elements' node.
     pub each: Option<(usize, NodeId)>,
@@ -57,6 +63,15 @@ impl Tree {
                 tree.nodes[node].fields.push(index);
             }
         }
+        // Children come after their parents.
+        for index in (0..tree.nodes.len()).rev() {
+            tree.look_down(index);
+        }
+        // A flattened name stands beside an outer object's members, so bits run on across the tree.
+        let members = tree.nodes.iter().flat_map(|node| &node.members).map(|(_, child)| *child);
+        for (place, member) in members.collect::<Vec<_>>().into_iter().enumerate() {
+            tree.nodes[member as usize].sibling_bit = 1 << (place % 64);
+        }
         for (index, node) in tree.nodes.iter_mut().enumerate() {
             node.role = role(node, stream);
             if index == 0 || !node.members.is_empty() {
@@ -73,7 +88,6 @@ impl Tree {
         for (depth, step) in steps.iter().enumerate() {
             let new = self.nodes.len() as NodeId;
             let node = &mut self.nodes[at];
-            let sibling_bit = 1 << (node.members.len() % 64);
             let child = match step {
                 Step::Member(name) => find_or_add(&mut node.members, name.as_bytes().into(), new),
                 Step::Index(index) => find_or_add(&mut node.indexes, *index, new),
@@ -84,19 +98,44 @@ impl Tree {
                 }
             };
             if child == new {
-                self.nodes.push(Node { sibling_bit, ..Node::default() });
+                self.nodes.push(Node::default());
             }
             at = child as usize;
         }
         at
     }
 
+    /// Works out what a node takes from its children, which must have had their turn.
+    fn look_down(&mut self, index: usize) {
+        let node = &self.nodes[index];
+        let mut flattened = Vec::new();
+        for (outer, child) in &node.members {
+            for (inner, target) in self.nodes[*child as usize].names() {
+                let name: Box<[u8]> = [outer, &b"."[..], inner].concat().into();
+                if !node.members.iter().chain(&flattened).any(|(known, _)| *known == name) {
+                    flattened.push((name, *target));
+                }
+            }
+        }
+        let mut elements = node.indexes.iter().copied().chain(node.each);
+        let holds_members = !node.members.is_empty()
+            || elements.any(|(_, element)| self.nodes[element as usize].holds_members);
+        let node = &mut self.nodes[index];
+        node.flattened_lengths =
+            flattened.iter().fold(0, |bits, (name, _)| bits | 1 << (name.len() % 64));
+        (node.flattened, node.holds_members) = (flattened, holds_members);
+    }
+
     /// Whether a field's path goes through a node.
-    pub fn leads_to(&self, node: NodeId, field: usize) -> bool {
-        let node = &self.nodes[node as usize];
+    pub fn leads_to(&self, node: &Node, field: usize) -> bool {
+        node.fields.contains(&field) || self.passes(node, field)
+    }
+
+    /// Whether a field's path goes on beyond a node.
+    pub fn passes(&self, node: &Node, field: usize) -> bool {
         let each = node.each.map(|(_, element)| element);
-        node.fields.contains(&field)
-            || node.children_in_row().chain(each).any(|child| self.leads_to(child, field))
+        let mut children = node.children_in_row().chain(each);
+        children.any(|child| self.leads_to(&self.nodes[child as usize], field))
     }
 }
 
@@ -104,6 +143,11 @@ impl Node {
     /// Whether no path goes on from here.
     pub fn is_leaf(&self) -> bool {
         self.members.is_empty() && self.indexes.is_empty() && self.each.is_none()
+    }
+
+    /// Each name that an object here is read by, and the node that it leads to.
+    pub fn names(&self) -> impl Iterator<Item = &(Box<[u8]>, NodeId)> {
+        self.members.iter().chain(&self.flattened)
     }
 
     /// The children whose fields lie in the same row as this node's.

@@ -52,7 +52,7 @@ impl Unordered {
         let mut members = Vec::new();
         // A name that needs an escape, or is this long, ends a run anyway.
         let is_plain = |name: &[u8]| name.len() < 32 && !name.contains(&b'"');
-        for (name, id) in object.members.iter().filter(|(name, _)| is_plain(name)) {
+        for (name, id) in object.names().filter(|(name, _)| is_plain(name)) {
             let node = &tree.nodes[*id as usize];
             let mut slot = Slot { node: *id, is_leaf: node.is_leaf(), ..Slot::default() };
             slot.bit = 1_u64.checked_shl(members.len() as u32)?;

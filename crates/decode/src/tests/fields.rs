@@ -18,7 +18,8 @@ fn check_values(field: &str, fitting: &[(&str, &str)], unfit: &[&str]) {
 fn numbers_are_exact() {
     let ids = ["9007199254740992", "9007199254740993", "18446744073709551615"].map(|id| (id, id));
     check_values("'uint'", &ids, &["18446744073709551616", "-1", "12.5", "true", "[1]", "{}"]);
-    check_values("'uint'", &[("\"12\"", "12"), ("12.0", "12"), ("null", "NULL")], &["\"\""]);
+    check_values("'uint'", &[("\"12\"", "12"), ("12.0", "12"), ("null", "NULL")], &["\" \""]);
+    check_values("'decimal'", &[("\"\"", "NULL"), ("\"-\"", "NULL"), ("\" --\"", "NULL")], &[]);
     let least = "-9223372036854775808";
     check_values("'int'", &[(least, least)], &["9223372036854775808"]);
     let halves = [("0.0000000015", "0.000000002"), ("0.0000000025", "0.000000002")];
@@ -131,4 +132,84 @@ fn max_depth_counts_the_record_and_undeclared_members() {
     let plan = plan("", "'a[].b' = 'uint'\n[server]\nmax_depth = 3");
     let body = r#"{"a":[{"b":1}],"c":[[]]} {"a":[{"c":{}}]} {"c":[[[]]]} {}"#;
     check(&plan, body, &["[1]", "[]"], &["nested deeper than max_depth (3)"; 2]);
+}
+
+#[test]
+fn a_streams_nulls_apply_to_json_strings_that_fit_no_type() {
+    let plan = plan("nulls = ['n/a']", "a = 'uint'\ns = 'string'");
+    check(&plan, r#"{"a":"n/a","s":"n/a"} {"a":""}"#, &["NULL,n/a"], &["a: expected uint"]);
+}
+
+#[test]
+fn a_path_goes_through_a_string_that_holds_json() {
+    let plan = plan("", "'log.c' = 'string'\n'log.bids[].p' = 'uint'\n'tags[]' = 'string'");
+    let body = r#"{"log":" {\"c\":\"a\\\"\",\"bids\":[{\"p\":1},{\"p\":2}]}\n","tags":"[1]"}
+        {"log":"{\"c\":\"b\",\"bids\":\"[{\\\"p\\\":3}]\"}"}
+        {"log":"plain text"}
+        {"log":"{\"c\":\"cut"}
+        {"log":"{\"bids\":[{\"p\":\"bad\"}]}"}"#;
+    let records = ["a\",[1;2],[[1]]", "b,[3],[]", "NULL,[],[]", "NULL,[],[]"];
+    let outcome = read_every_way(&plan, body.as_bytes(), &[1, 50]).unwrap();
+    check_outcome(&outcome, &records, &["5: log.bids[].p: expected uint, found bad"]);
+    assert_eq!(
+        outcome.notes()[0],
+        r#"4: 1 BadValue log.c: it lies in broken JSON, in the text `{"c":"cut`"#
+    );
+}
+
+#[test]
+fn a_path_reads_a_member_whose_name_was_flattened() {
+    let plan = plan("", "'a.b.c' = 'uint'\n'a.id' = 'uint'\n'a.e[].x.y' = 'uint'");
+    for (body, record) in [
+        (r#"{"a.b.c":1,"a.id":2,"a.e":[{"x.y":3},{"x.y":4},{"x":{"y":5}}]}"#, "1,2,[3;4;5]"),
+        (r#"{"a.b":{"c":1},"a":{"id":2}}"#, "1,2,[]"),
+        (r#"{"a.id":2,"a":{"b.c":1}}"#, "1,2,[]"),
+        (r#"{"a.e":[{"x.y":3}],"a":{"e":[{"x.y":4}]}}"#, "NULL,NULL,[4]"),
+    ] {
+        check(&plan, body, &[record], &[]);
+    }
+    let elements = r#"{"x.y":7},"#.repeat(99);
+    let record = format!("NULL,NULL,[{}7]", "7;".repeat(99));
+    check(&plan, format!(r#"{{"a.e":[{elements}{{"x.y":7}}]}}"#), &[&record], &[]);
+}
+
+#[test]
+fn a_url_may_lack_its_mark_or_have_escaped_ampersands() {
+    let plan = plan("", "'u?p' = 'uint'");
+    for url in ["p=1", "a=/?p=2&p=1", "/i?a=2&amp;p=1", "GET /i?a&amp;amp;p=1 HTTP/1.1"] {
+        check(&plan, format!("{{\"u\":\"{url}\"}}"), &["1"], &[]);
+    }
+    check(&plan, r#"{"u":"/i;a=2&p=1"}"#, &["NULL"], &[]);
+    let outcome = read_query(&super::plan("", "p = 'uint'"), b"a=2&amp;p=1");
+    check_outcome(&outcome, &["1"], &[]);
+}
+
+#[test]
+fn a_zones_initials_are_read_in_that_zone() {
+    let field = "{ type = 'time', format = '%F %T %Z', timezone = 'America/Los_Angeles' }";
+    let fitting = [
+        ("\"2026-01-05 04:00:00 PST\"", "2026-01-05T12:00:00Z"),
+        ("\"2026-07-05 05:00:00 PDT\"", "2026-07-05T12:00:00Z"),
+        ("\"2026-11-01 01:30:00 PDT\"", "2026-11-01T08:30:00Z"),
+        ("\"2026-11-01 01:30:00 PST\"", "2026-11-01T09:30:00Z"),
+        ("\"2026-01-05 12:00:00 GMT\"", "2026-01-05T12:00:00Z"),
+    ];
+    let unfit = ["\"2026-07-05 05:00:00 PST\"", "\"2026-01-05 07:00:00 EST\""];
+    check_values(field, &fitting, &unfit);
+    check_values("{ type = 'time', timezone = 'America/Los_Angeles' }", &fitting, &unfit);
+    check_values("'time'", &[], &["\"2026-01-05 04:00:00 PST\""]);
+}
+
+#[test]
+fn nuls_before_a_line_are_skipped_however_many() {
+    for (keys, line) in [
+        ("", "{\"a\":1}\n"),
+        ("format = 'csv'\ncolumns = ['a', 'b']", "1\t2\n"),
+        ("format = 'access_log'\nlog_format = '$a'", "1\n"),
+    ] {
+        let plan = plan(keys, "a = 'uint'\n[server]\nmax_inflated = 64");
+        let file = format!("{0}{line}{0}{line}{line}{0}", "\0".repeat(1000));
+        check_outcome(&read_file(&plan, file.as_bytes(), 16).unwrap(), &["1"; 3], &[]);
+        check(&plan, format!("\0\0\0{line}\0{line}"), &["1"; 2], &[]);
+    }
 }

@@ -58,7 +58,8 @@ use sinks::SinkHandle;
 pub use sources::SourceHandle;
 use status::Tallies;
 pub use status::{
-    DiskStatus, KeptReject, Reloads, RollupStatus, SinkStatus, SourceStatus, Status, StreamStatus,
+    DiskStatus, KeptReject, LookupStatus, Reloads, RollupStatus, SinkStatus, SourceStatus, Status,
+    StreamStatus,
 };
 
 const FLUSH_WAIT_MAX: Duration = Duration::from_secs(60);

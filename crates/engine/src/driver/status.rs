@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::sync::Mutex;
 
-use bidtally_decode::{Cause, Counts, Report};
-use bidtally_expr::{Nanos, format_time};
+use bidtally_decode::{Cause, Counts, Note, Report, Topic};
+use bidtally_expr::{Lookup, MissCounts, Nanos, format_time};
 use bidtally_plan::Plan;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -37,6 +37,8 @@ pub struct Status {
     pub reloads: Reloads,
     /// By name.
     pub streams: BTreeMap<String, StreamStatus>,
+    /// By name.
+    pub lookups: BTreeMap<String, LookupStatus>,
     /// By name.
     pub rollups: BTreeMap<String, RollupStatus>,
     /// By name.
@@ -99,10 +101,39 @@ pub struct StreamStatus {
     pub rejected: u64,
     /// The same, by broad cause.
     pub rejected_by_cause: BTreeMap<&'static str, u64>,
+    /// By field, values that did not fit it and became NULL.
+    pub bad_values: BTreeMap<String, u64>,
+    /// By field, elements of arrays that were dropped for a bad value of it.
+    pub skipped_elements: BTreeMap<String, u64>,
+    /// Rows of totals that were left out of CSV.
+    pub totals_rows: u64,
+    /// Rows that were labelled as totals and counted, since their sums disagreed.
+    pub doubtful_totals: u64,
     /// Requests whose idempotency key had been seen.
     pub repeated_requests: u64,
     /// Requests that could not be read, or whose sender was told to retry.
     pub refused_requests: u64,
+}
+
+/// What a lookup has been asked for in vain, since the start or reload that read its file.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct LookupStatus {
+    /// In its table.
+    pub rows: usize,
+    /// Records and booked rows with a key that it lacks.
+    pub misses: u64,
+    /// Those that asked it for NULL.
+    pub null_keys: u64,
+    /// The start of a key that it lacked lately.
+    pub recent_miss: Option<String>,
+}
+
+impl LookupStatus {
+    fn of(lookup: &Lookup) -> (String, Self) {
+        let MissCounts { misses, null_keys, recent_key } = lookup.tally.counts();
+        let rows = lookup.table.len();
+        (lookup.name.clone(), Self { rows, misses, null_keys, recent_miss: recent_key })
+    }
 }
 
 /// What is stored of a rollup.
@@ -154,9 +185,10 @@ pub struct KeptReject {
     pub record: String,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 struct Tally {
     counts: Counts,
+    notes: Vec<Note>,
     repeated: u64,
     refused: u64,
 }
@@ -198,7 +230,7 @@ impl Tallies {
             let Some(new) = plan.stream_index(&stream.name) else { continue };
             *hold(&self.rejects[new]) = hold(&former.tallies.rejects[old]).clone();
             for (to, from) in self.workers.iter().zip(&former.tallies.workers) {
-                hold(&to.0)[new] = hold(&from.0)[old];
+                hold(&to.0)[new] = hold(&from.0)[old].clone();
             }
         }
         *hold(&self.reloads) = hold(&former.tallies.reloads).clone();
@@ -216,7 +248,11 @@ impl Tallies {
     }
 
     pub fn read(&self, worker: usize, stream: usize, report: &Report, arrival: Nanos) {
-        hold(&self.workers[worker].0)[stream].counts += report.counts;
+        {
+            let tally = &mut hold(&self.workers[worker].0)[stream];
+            tally.counts += report.counts;
+            report.notes.iter().for_each(|note| note.add_to(&mut tally.notes));
+        }
         if report.rejects.is_empty() {
             return;
         }
@@ -250,17 +286,25 @@ impl Tallies {
 
     fn stream(&self, stream: usize) -> StreamStatus {
         let mut sum = Tally::default();
-        for tally in self.workers.iter().map(|worker| hold(&worker.0)[stream]) {
+        for tally in self.workers.iter().map(|worker| hold(&worker.0)[stream].clone()) {
             sum.counts += tally.counts;
+            tally.notes.iter().for_each(|note| note.add_to(&mut sum.notes));
             sum.repeated += tally.repeated;
             sum.refused += tally.refused;
         }
         let by_cause = Cause::ALL.map(Cause::name).into_iter().zip(sum.counts.rejected_by_cause);
+        let notes = |topic| sum.notes.iter().filter(move |note| note.topic == topic);
+        let by_name = |topic| notes(topic).map(|note| (note.name.clone(), note.count)).collect();
+        let count = |topic| notes(topic).map(|note| note.count).sum();
         StreamStatus {
             accepted: sum.counts.accepted,
             filtered: sum.counts.filtered,
             rejected: sum.counts.rejected(),
             rejected_by_cause: by_cause.collect(),
+            bad_values: by_name(Topic::BadValue),
+            skipped_elements: by_name(Topic::SkippedElement),
+            totals_rows: count(Topic::TotalsRow),
+            doubtful_totals: count(Topic::DoubtfulTotal),
             repeated_requests: sum.repeated,
             refused_requests: sum.refused,
         }
@@ -304,6 +348,7 @@ impl Engine {
             streams: streams
                 .map(|(index, stream)| (stream.name.clone(), tallies.stream(index)))
                 .collect(),
+            lookups: self.plan().lookups.iter().map(LookupStatus::of).collect(),
             rollups: self.rollup_statuses(),
             sinks: sinks.collect(),
             sources: self

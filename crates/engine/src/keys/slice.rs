@@ -42,7 +42,7 @@ impl KeyRecord {
 
     pub fn receipt(&self) -> Receipt {
         let [accepted, filtered, rejected] = self.counts.map(u64::from);
-        Receipt { accepted, filtered, rejected, rejects: Vec::new(), repeated: true }
+        Receipt { accepted, filtered, rejected, repeated: true, ..Receipt::default() }
     }
 
     fn encode(&self) -> [u8; RECORD_BYTES] {

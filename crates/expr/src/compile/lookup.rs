@@ -19,7 +19,8 @@ pub(super) fn node(known: &[Lookup], target: &ast::Expr, key: Node) -> Result<No
             .with_help("streams and rollups can use one that `[lookups.NAME]` declares"));
     }
     let names: Vec<_> = known.iter().map(|lookup| lookup.name.as_str()).collect();
-    let Lookup { name, columns, table } = &known[position("lookup", &name.value, &names)?];
+    let lookup = position("lookup", &name.value, &names)?;
+    let Lookup { name, columns, table, .. } = &known[lookup];
     let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
     let column = position("column", &column.value, &names)?;
 
@@ -32,7 +33,7 @@ pub(super) fn node(known: &[Lookup], target: &ast::Expr, key: Node) -> Result<No
     };
     let meaning =
         format!("lookup:{name}:{}:{}", columns[table.key()].meaning, columns[column].meaning);
-    let probe = Probe { table: table.clone(), column, meaning };
+    let probe = Probe { table: table.clone(), lookup, column, meaning };
     Ok(Node::new(table.type_of(column), Kind::Lookup(Box::new(key), Box::new(probe))))
 }
 

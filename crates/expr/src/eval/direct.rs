@@ -1,6 +1,7 @@
 //! The commonest forms, answered straight from a row's words. Each gives `None` for any other
 //! form, which is then walked.
 
+use super::Misses;
 use super::walk::Truth;
 use crate::lookup::same_bytes;
 use crate::tree::{Comparison, Kind, Node, Probe, Scalar};
@@ -46,14 +47,23 @@ pub(super) fn looked_up<'a>(
     batch: &Batch,
     level: usize,
     row: usize,
+    misses: &mut Misses,
 ) -> Option<(&'a Probe, Option<usize>)> {
     let Kind::Lookup(key, probe) = &node.kind else { return None };
     let Kind::Column(column) = &key.kind else { return None };
-    let found = match (word(column, batch, level, row), column.ty) {
+    let word = word(column, batch, level, row);
+    let found = match (word, column.ty) {
         (None, _) => None,
         (Some(word), Type::String) => probe.table.find_text(batch.text(word)),
         (Some(word), Type::Uint) => probe.table.find(Scalar::Integer(word.into())),
         _ => return None,
     };
+    if found.is_none() {
+        let key = word.map_or(Scalar::Null, |word| match column.ty {
+            Type::String => Scalar::Text(batch.text(word)),
+            _ => Scalar::Integer(word.into()),
+        });
+        misses.add(probe.lookup, key);
+    }
     Some((probe, found))
 }

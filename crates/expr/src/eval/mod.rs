@@ -3,11 +3,13 @@
 mod cast;
 mod direct;
 pub(crate) mod like;
+mod misses;
 mod text;
 mod walk;
 
 use crate::tree::{Literal, Node, Scalar};
 use crate::{Batch, Column, Expr, Layout, Nanos, Type, Value};
+pub use misses::{Miss, MissCounts, MissTally, Misses};
 use text::Text;
 use walk::Evaluator;
 
@@ -25,13 +27,15 @@ pub struct Context<'a> {
     pub file: Option<&'a str>,
 }
 
-/// Buffers for computed text. Keep one per thread.
+/// Buffers for computed text, and what evaluation has to report. Keep one per thread.
 #[derive(Debug, Default)]
 pub struct Scratch {
     /// The texts being computed, innermost last.
     stack: String,
     /// The result of a conversion, while its input is still on the stack.
     spare: String,
+    /// The lookups that have found no row.
+    pub misses: Misses,
 }
 
 /// Why an expression failed on a record.
@@ -76,7 +80,9 @@ impl Expr {
         scratch: &mut Scratch,
     ) -> Result<(), EvalError> {
         debug_assert!(self.ty().is_none_or(|ty| ty == column.ty));
-        let Some((probe, found)) = direct::looked_up(&self.node, batch, column.level, row) else {
+        let misses = &mut scratch.misses;
+        let Some((probe, found)) = direct::looked_up(&self.node, batch, column.level, row, misses)
+        else {
             return self.walk_and_store(batch, column, row, context, scratch);
         };
         let Some(found) = found else { return put(batch, column, row, Value::Null) };

@@ -200,7 +200,13 @@ impl<'a, 'b> Evaluator<'a, 'b> {
 
     fn look_up(&mut self, key: &'a Node, probe: &'a Probe) -> Evaluated<'a> {
         let key = self.value(key)?;
-        let Some(row) = probe.table.find(self.view(key)) else { return Ok(Scalar::Null) };
+        let Some(row) = probe.table.find(self.view(key)) else {
+            // The key's text may lie in the scratch space too.
+            let mut misses = std::mem::take(&mut self.scratch.misses);
+            misses.add(probe.lookup, self.view(key));
+            self.scratch.misses = misses;
+            return Ok(Scalar::Null);
+        };
         Ok(match probe.table.get(probe.column, row) {
             Value::Null => Scalar::Null,
             Value::Uint(number) => Scalar::Integer(number.into()),

@@ -85,7 +85,18 @@ impl<'a> Cursor<'a> {
         Some(nanoseconds)
     }
 
-    /// Takes `Z`, `UTC`, `GMT`, `+01`, `+0100` or `+01:00`. Other zones' initials are ambiguous.
+    /// Takes a zone's initials, such as `PST`, unless they are an [`offset`](Self::offset).
+    #[inline]
+    pub fn initials(&mut self) -> Option<&'a [u8]> {
+        let len = self.rest.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+        let (initials, rest) = self.rest.split_at(len);
+        let is_offset =
+            len < 2 || [b"UTC", b"GMT"].iter().any(|it| initials.eq_ignore_ascii_case(*it));
+        (!is_offset).then(|| self.rest = rest)?;
+        Some(initials)
+    }
+
+    /// Takes `Z`, `UTC`, `GMT`, `+01`, `+0100` or `+01:00`.
     #[inline]
     pub fn offset(&mut self) -> Option<Offset> {
         let sign = match self.take_any(b"Zz+-") {

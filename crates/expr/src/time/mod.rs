@@ -73,6 +73,10 @@ impl TimeFormat {
     /// What [`parse`](Self::parse) takes, to follow the word "expected".
     pub fn describe(&self) -> String {
         match &self.pattern {
+            Some(pattern) if pattern.text().contains("%Z") => format!(
+                "time in the format {:?}, with initials that the field's `timezone` used then",
+                pattern.text()
+            ),
             Some(pattern) => format!("time in the format {:?}", pattern.text()),
             None => "time (RFC 3339, or Unix time in the years 2000 to 2100; \
                      set `format` for other spellings)"
@@ -152,7 +156,7 @@ fn parse_calendar(text: &[u8], zone: &TimeZone) -> Option<Nanos> {
     }
     if !cursor.is_done() {
         cursor.skip_spaces();
-        parts.offset = Some(cursor.offset()?);
+        parts.read_zone(&mut cursor)?;
     }
     // Go prints times as `2026-01-05 12:00:00 +0000 UTC`.
     let is_done = cursor.is_done() || (cursor.rest() == b" UTC" && parts.offset?.is_zero());
@@ -160,7 +164,7 @@ fn parse_calendar(text: &[u8], zone: &TimeZone) -> Option<Nanos> {
 }
 
 /// What a calendar and a clock show. The year has at most four digits, and the rest two.
-struct Parts {
+struct Parts<'a> {
     year: u32,
     month: u32,
     day: u32,
@@ -169,16 +173,28 @@ struct Parts {
     second: u32,
     nanosecond: u32,
     offset: Option<Offset>,
+    /// Such as `PST`. Several zones may share them, so only the field's own zone is asked.
+    initials: Option<&'a [u8]>,
 }
 
-impl Default for Parts {
+impl Default for Parts<'_> {
     fn default() -> Self {
         let (hour, minute, second, nanosecond) = (0, 0, 0, 0);
-        Self { year: 1970, month: 1, day: 1, hour, minute, second, nanosecond, offset: None }
+        let (offset, initials) = (None, None);
+        Self { year: 1970, month: 1, day: 1, hour, minute, second, nanosecond, offset, initials }
     }
 }
 
-impl Parts {
+impl<'a> Parts<'a> {
+    #[inline]
+    fn read_zone(&mut self, cursor: &mut Cursor<'a>) -> Option<()> {
+        self.initials = cursor.initials();
+        if self.initials.is_none() {
+            self.offset = Some(cursor.offset()?);
+        }
+        Some(())
+    }
+
     /// A local time that a change of clocks repeats or skips takes the offset before the change.
     #[inline]
     fn resolve(&self, zone: &TimeZone) -> Option<Nanos> {
@@ -194,10 +210,22 @@ impl Parts {
             self.nanosecond as i32,
         )
         .ok()?;
-        let instant = match self.offset {
-            Some(offset) => offset.to_timestamp(local),
-            None => zone.to_timestamp(local),
+        let instant = match (self.offset, self.initials) {
+            (Some(offset), _) => offset.to_timestamp(local).ok(),
+            (None, Some(initials)) => under_initials(local, initials, zone),
+            (None, None) => zone.to_timestamp(local).ok(),
         };
-        instant.ok()?.as_nanosecond().try_into().ok()
+        instant?.as_nanosecond().try_into().ok()
     }
+}
+
+/// The instant at which the zone's clocks showed `local` and went by these initials, if they did.
+#[cold]
+fn under_initials(local: DateTime, initials: &[u8], zone: &TimeZone) -> Option<Timestamp> {
+    let shown = zone.to_ambiguous_timestamp(local);
+    [shown.earlier(), shown.later()].into_iter().flatten().find(|&instant| {
+        let info = zone.to_offset_info(instant);
+        info.offset().to_datetime(instant) == local
+            && info.abbreviation().as_bytes().eq_ignore_ascii_case(initials)
+    })
 }

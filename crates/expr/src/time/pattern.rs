@@ -123,7 +123,7 @@ impl Pattern {
                 Piece::MonthName => parts.month = cursor.name(&MONTHS)?,
                 Piece::WeekdayName => _ = cursor.name(&WEEKDAYS)?,
                 Piece::Meridiem => afternoon = cursor.name(&["AM", "PM"])? == 2,
-                Piece::Offset => parts.offset = Some(cursor.offset()?),
+                Piece::Offset => parts.read_zone(&mut cursor)?,
                 Piece::UnixSeconds => unix = Some(cursor.seconds()?),
             }
         }

@@ -6,6 +6,7 @@ use crate::{Setting, Takes, settings};
 
 const TIME_LIMIT: Takes = Either(&[Duration, Choice(&["forever"])]);
 const FIELD_TYPE: Takes = Choice(&["uint", "int", "decimal", "string", "bool", "time"]);
+const ON_ERROR: Takes = Choice(&["reject", "null", "skip"]);
 
 pub(super) const STREAM: &[Setting] = settings! {
     /// How its bodies and files are written.
@@ -26,8 +27,10 @@ pub(super) const STREAM: &[Setting] = settings! {
     log_escape: Choice(&["default", "json", "none"]), or "default";
     /// A WHATWG label, such as `utf-16le` or `windows-1252`. A byte-order mark overrides it.
     encoding: Text, or "utf-8";
-    /// Texts that mean NULL outside JSON. By default the empty one, and for access logs `-` too.
+    /// Texts that mean NULL, but not in a JSON `string`. By default the empty one, and in logs `-`.
     nulls: List(&Text);
+    /// The `on_error` of each field that has none. `skip` applies only to those in arrays.
+    on_error: ON_ERROR;
     /// The `time` field that places a record in its window. By default, the arrival time.
     time: Text;
     /// An SQL condition. Records for which it is not true are filtered out.
@@ -47,8 +50,9 @@ const FIELD: &[Setting] = settings! {
     path: Text;
     /// Whether a missing or null value rejects the record.
     required: Bool, or "false";
-    /// Whether a value that does not fit rejects the record, or becomes NULL.
-    on_error: Choice(&["reject", "null"]), or "reject";
+    /// Whether a bad value rejects its record, becomes NULL, or drops its element of an array. By
+    /// default it rejects if anything reads the field.
+    on_error: ON_ERROR;
     /// Times only: a strftime pattern. By default, RFC 3339 or Unix time.
     format: Text;
     /// Times only: the IANA zone of times that have no offset.

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use super::stream::Draft;
 use super::values;
 use crate::document::suggest;
-use crate::{ConfigError, Field, FieldPath, FieldSource, Format, Section, Stream};
+use crate::{ConfigError, Field, FieldPath, FieldSource, Format, OnError, Section, Stream};
 
 /// Each type, and the names from other systems that it is suggested for.
 const TYPES: [(Type, &[&str]); 6] = [
@@ -41,7 +41,8 @@ fn short_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<F
         name,
         column: draft.stream.layout.add_column(level, ty),
         required: false,
-        null_on_error: false,
+        on_error: draft.default_on_error(level),
+        is_price: false,
         time_format,
         source: FieldSource::Path(path),
         is_implied: false,
@@ -90,17 +91,30 @@ fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Fi
         FieldSource::Path(path) => draft.level_of(&path.steps),
         FieldSource::Expr(expr) => expr.level(),
     };
-    let null_on_error =
-        section.choice_or_default("on_error", &[("reject", false), ("null", true)])?;
+    let on_error = match on_error(&mut section)? {
+        Some(OnError::Skip) if level == 0 => {
+            return Err(section
+                .error("on_error", format!("`skip` drops an element, but `{name}` is in no array"))
+                .with_help("write \"null\" to keep the record, or \"reject\""));
+        }
+        Some(on_error) => on_error,
+        None => draft.default_on_error(level),
+    };
     Ok(Field {
         name,
         column: draft.stream.layout.add_column(level, ty),
         required: section.bool_or_default("required")?,
-        null_on_error,
+        on_error,
+        is_price: false,
         time_format,
         source,
         is_implied: false,
     })
+}
+
+pub(super) fn on_error(section: &mut Section) -> Result<Option<OnError>, ConfigError> {
+    let choices = [("reject", OnError::Reject), ("null", OnError::Null), ("skip", OnError::Skip)];
+    section.choice("on_error", &choices)
 }
 
 fn field_type(section: &mut Section, key: &str) -> Result<Type, ConfigError> {

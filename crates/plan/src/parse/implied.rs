@@ -2,7 +2,7 @@
 
 use bidtally_expr::{TimeFormat, Type};
 
-use crate::{Field, FieldPath, FieldSource, Format, Ledger, Step, Stream};
+use crate::{Field, FieldPath, FieldSource, Format, Ledger, OnError, Step, Stream};
 
 /// The variables of an access log that hold the request's query string.
 const URL_VARIABLES: [&str; 4] = ["request", "request_uri", "args", "query_string"];
@@ -25,7 +25,8 @@ pub(super) fn add_all(stream: &mut Stream) {
                 column: stream.layout.add_column(0, Type::String),
                 required: false,
                 // OpenRTB's `device`, for one, is an object, and that is no reason to lose an event.
-                null_on_error: true,
+                on_error: OnError::Null,
+                is_price: name == "price",
                 time_format: TimeFormat::default(),
                 source: FieldSource::Path(path),
                 is_implied: true,

@@ -1,6 +1,6 @@
 //! Binds a rollup's keys, `where` and measures to the columns of one stream.
 
-use bidtally_expr::{Aggregate, Expr, Function, Type};
+use bidtally_expr::{Aggregate, Column, Expr, Function, Type};
 
 use super::stream::Draft;
 use super::values;
@@ -52,6 +52,7 @@ pub(super) fn bind(
     let compiled = compile(request, section, &table, draft)?;
     let level = draft.level_of(&request.each);
     check_visibility(request, &compiled, level, section, &table, draft)?;
+    let time = time_in_array(level, section, draft)?;
 
     let Compiled { filter, keys, measures } = compiled;
     let Draft { definitions, stream: settings, .. } = &draft;
@@ -61,8 +62,8 @@ pub(super) fn bind(
     let label = |key: &str| format!("{}.{key}", section.name());
     let filter = filter.map(|filter| draft.column_for(filter, Type::Bool, label("where")));
     let money_sums = (0..measures.len()).filter(|&at| sums_money(&measures[at], draft)).collect();
-    let input =
-        Input { stream, level, filter, keys: Vec::new(), arguments: Vec::new(), money_sums };
+    let (key_columns, arguments) = (Vec::new(), Vec::new());
+    let input = Input { stream, level, time, filter, keys: key_columns, arguments, money_sums };
     let mut bound = Bound { input, keys: Vec::new(), measures: Vec::new(), meaning };
     for (text, expr) in request.keys.iter().zip(keys) {
         let ty = expr.ty().expect("fields and built-in names have types");
@@ -81,6 +82,30 @@ pub(super) fn bind(
         bound.measures.push(Measure { name: name.clone(), function, argument });
     }
     Ok(bound)
+}
+
+/// The column of the stream's time if it lies in an array, which each event must then be in.
+fn time_in_array(
+    level: usize,
+    section: &Section,
+    draft: &Draft,
+) -> Result<Option<Column>, ConfigError> {
+    let stream = &draft.stream;
+    let time = stream.time.map(|time| &stream.fields[time]).filter(|time| time.column.level > 0);
+    match time {
+        Some(time) if !stream.layout.sees(level, time.column.level) => {
+            let (name, array) = (&time.name, draft.level_name(time.column.level));
+            let message = format!(
+                "the time `{name}` of the stream `{}` is in each of `{array}`, \
+                 but the rollup does not count those",
+                stream.name
+            );
+            Err(section.error("stream", message).with_help(format!(
+                "set `each = {array:?}`, or use `[0]` in the time's path to take the first element's"
+            )))
+        }
+        _ => Ok(time.map(|time| time.column)),
+    }
 }
 
 fn sums_money(aggregate: &Aggregate, draft: &Draft) -> bool {

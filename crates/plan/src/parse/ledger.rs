@@ -7,7 +7,9 @@ use bidtally_expr::{Decimal, TimeFormat, Type, parse_decimal};
 
 use super::stream::Draft;
 use super::{implied, look_up};
-use crate::{ConfigError, Field, FieldSource, Ledger, PriceKey, Section, Terms, decode_base64};
+use crate::{
+    ConfigError, Field, FieldSource, Ledger, OnError, PriceKey, Section, Terms, decode_base64,
+};
 
 const NAME: &str = "ledger";
 const ID_TYPES: &[Type] = &[Type::String, Type::Uint, Type::Int];
@@ -35,6 +37,11 @@ const DURATION_MAX: Duration = Duration::from_hours(24 * 3650);
 /// Each is tried in turn on a price that none has signed.
 const PRICE_KEYS_PER_EXCHANGE_MAX: usize = 8;
 
+/// Whether the ledger reads a stream's field of this name.
+pub(super) fn reads(name: &str) -> bool {
+    READ.iter().any(|(read, ..)| *read == name) || Ledger::MONEY_FIELDS.contains(&name)
+}
+
 /// Adds the stream `ledger` to `drafts`, after all others.
 pub(super) fn ledger(
     root: &mut Section,
@@ -59,7 +66,12 @@ pub(super) fn ledger(
     let streams = look_up(&section, &listed, "stream", &names)?;
     for &index in &streams {
         let stream = &mut drafts[index].stream;
-        check_fields(&stream.fields, &mut root.table("streams")?.table(&stream.name)?)?;
+        let mut table = root.table("streams")?.table(&stream.name)?;
+        check_fields(&stream.fields, &mut table)?;
+        if stream.time.is_some_and(|time| stream.fields[time].column.level > 0) {
+            let message = "a record is one ledger event, so its time cannot lie in an array";
+            return Err(table.error("time", message).with_help("use `[0]` in its path"));
+        }
         // The ledger takes events of any age, so its streams' own rollups must too.
         stream.keep = None;
     }
@@ -127,7 +139,8 @@ fn booked_stream<'a>(sources: impl Iterator<Item = &'a Draft>) -> Draft {
             name: name.into(),
             column: draft.stream.layout.add_column(0, ty),
             required: false,
-            null_on_error: false,
+            on_error: OnError::Reject,
+            is_price: false,
             time_format: TimeFormat::default(),
             source: FieldSource::Path(implied::member(name)),
             is_implied: false,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bidtally_expr::{Lookup, LookupColumn, LookupTable};
 
-use super::field;
 use super::stream::{self, Draft};
+use super::{field, readers};
 use crate::document::suggest;
 use crate::{ConfigError, Format, Limits, Plan, Section, Stream};
 
@@ -62,6 +62,7 @@ pub(super) fn lookup(
         ..draft.stream
     };
     field::add_all(&mut section.table("columns")?, &mut draft)?;
+    draft.stream.fields.iter_mut().for_each(readers::insist);
 
     let columns = draft.stream.fields.iter().map(|field| LookupColumn {
         name: field.name.clone(),
@@ -82,5 +83,6 @@ pub(super) fn lookup(
     };
     let file = LookupFile { name, path, columns, key, reader };
     let table = load(&file).map_err(|cause| section.error("path", cause))?;
-    Ok(Lookup { name: file.name, columns: file.columns, table: Arc::new(table) })
+    let (table, tally) = (Arc::new(table), Arc::default());
+    Ok(Lookup { name: file.name, columns: file.columns, table, tally })
 }

@@ -9,7 +9,9 @@ use super::{field, values};
 use crate::document::suggest;
 use crate::identity::Definitions;
 use crate::path::spell;
-use crate::{ConfigError, DecimalMark, Derived, Field, Format, LogFormat, Section, Step, Stream};
+use crate::{
+    ConfigError, DecimalMark, Derived, Field, Format, LogFormat, OnError, Section, Step, Stream,
+};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -21,6 +23,8 @@ pub(super) struct Draft {
     /// Whether its fields may read `_arrival`, `_stream` and `_file`.
     pub has_record: bool,
     pub lookups: Vec<Lookup>,
+    /// The stream's own `on_error`, if it has one.
+    on_error: Option<OnError>,
     /// Each field's name and column, as expressions look them up.
     names: Vec<(String, Column)>,
     /// Each hidden column, by its expression's canonical text.
@@ -29,8 +33,9 @@ pub(super) struct Draft {
 
 impl Draft {
     fn new(stream: Stream) -> Self {
-        let (definitions, lookups, names, hidden) = Default::default();
-        Self { stream, definitions, is_internal: false, has_record: true, lookups, names, hidden }
+        let (definitions, lookups, on_error, names, hidden) = Default::default();
+        let (is_internal, has_record) = (false, true);
+        Self { stream, definitions, is_internal, has_record, lookups, on_error, names, hidden }
     }
 
     /// A stream that takes no input and is kept for ever, with no field yet.
@@ -60,6 +65,14 @@ impl Draft {
 
     pub fn scope(&self) -> Scope<'_> {
         Scope { layout: &self.stream.layout, fields: &self.names, lookups: &self.lookups }
+    }
+
+    /// The `on_error` of a field that has none. `Ignore` stands until something reads the field.
+    pub fn default_on_error(&self, level: usize) -> OnError {
+        match self.on_error {
+            Some(OnError::Skip) if level == 0 => OnError::Ignore,
+            own => own.unwrap_or(OnError::Ignore),
+        }
     }
 
     pub fn add_field(&mut self, field: Field) {
@@ -133,7 +146,8 @@ pub(super) fn stream(
             .with_help("leave it out to take the names from the header row"));
     }
 
-    let mut draft = Draft { lookups: lookups.to_vec(), ..Draft::new(stream) };
+    let on_error = field::on_error(&mut section)?;
+    let mut draft = Draft { lookups: lookups.to_vec(), on_error, ..Draft::new(stream) };
     field::add_all(&mut section.table("fields")?, &mut draft)?;
     draft.stream.time = time(&mut section, &draft)?;
     draft.stream.filter = values::condition(&mut section, &draft.scope())?;
@@ -207,15 +221,10 @@ fn time(section: &mut Section, draft: &Draft) -> Result<Option<usize>, ConfigErr
         };
         return error(format!("unknown field `{name}`"), help);
     };
-    let Column { ty, level, .. } = fields[index].column;
+    let ty = fields[index].column.ty;
     if ty != Type::Time {
         let help = format!("declare `{name}` with the type `time`, which reads Unix times too");
         return error(format!("`{name}` has the type {ty}, not time"), help);
-    }
-    if level > 0 {
-        let array = draft.level_name(level);
-        let message = format!("a record has one time, but `{name}` is in each of `{array}`");
-        return error(message, "use `[0]` in its path to take the first element's".into());
     }
     Ok(Some(index))
 }

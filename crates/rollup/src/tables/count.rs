@@ -11,7 +11,7 @@
 
 use std::ops::Range;
 
-use bidtally_expr::{Batch, Nanos};
+use bidtally_expr::{Batch, Column, Nanos};
 use bidtally_plan::{Input, Key, Rollup, Windows};
 
 use super::Memory;
@@ -50,6 +50,8 @@ pub struct Scratch {
     run_sources: Vec<usize>,
     /// Where each run starts in `events`, and then where the last ends.
     run_starts: Vec<usize>,
+    /// Each run's window, where elements have times of their own.
+    run_windows: Vec<Nanos>,
     group_keys: Vec<u64>,
     row_keys: Vec<u64>,
     row_numbers: Vec<u32>,
@@ -113,7 +115,10 @@ impl RollupTables {
         for start in (0..len).step_by(piece) {
             select(input, batch, start..len.min(start + piece), &mut scratch.events);
             if !scratch.events.is_empty() {
-                self.find_runs(windows, input.level, batch, scratch);
+                match &input.time {
+                    None => self.find_runs(windows, input.level, batch, scratch),
+                    Some(time) => self.find_timed_runs(windows, input.level, time, batch, scratch),
+                }
                 let events = Selection { batch, level: input.level, rows: &scratch.events };
                 let packs = self.packed.is_used_for(events, &input.keys[self.group_keys..]);
                 let row_width = if packs { 1 } else { self.rows.key_words() };
@@ -156,6 +161,33 @@ impl RollupTables {
         run_starts.push(events.len());
     }
 
+    /// Splits elements that have times of their own where the parent or the window changes.
+    #[inline(never)]
+    fn find_timed_runs(
+        &mut self,
+        windows: &Windows,
+        level: usize,
+        time: &Column,
+        batch: &Batch,
+        scratch: &mut Scratch,
+    ) {
+        let Scratch { events, run_sources, run_starts, run_windows, .. } = scratch;
+        run_sources.clear();
+        run_starts.clear();
+        run_windows.clear();
+        for (index, &event) in events.iter().enumerate() {
+            let parent = batch.rows(level).row(event)[0] as usize;
+            let holder = batch.rows(time.level).row(batch.ancestor(level, event, time.level));
+            let window = self.window_of(windows, holder[time.word] as Nanos);
+            if (run_sources.last(), run_windows.last()) != (Some(&parent), Some(&window)) {
+                run_sources.push(parent);
+                run_starts.push(index);
+                run_windows.push(window);
+            }
+        }
+        run_starts.push(events.len());
+    }
+
     /// Looks up each run's group, and starts its events' row keys with the group's number.
     fn find_groups(
         &mut self,
@@ -166,13 +198,20 @@ impl RollupTables {
         row_width: usize,
         scratch: &mut Scratch,
     ) {
-        let Scratch { events, run_sources, run_starts, group_keys, row_keys, .. } = scratch;
+        let Scratch { events, run_sources, run_starts, run_windows, group_keys, row_keys, .. } =
+            scratch;
         let width = self.groups.key_words();
         let group_keys = first_words(group_keys, run_sources.len() * width);
-        for (key, &source) in group_keys.chunks_exact_mut(width).zip(run_sources.iter()) {
-            let time = batch.event_time(batch.ancestor(parent_level, source, 0));
-            key[0] = 0;
-            key[GROUP_WINDOW_WORD] = self.window_of(windows, time) as u64;
+        if input.time.is_some() {
+            for (key, &window) in group_keys.chunks_exact_mut(width).zip(run_windows.iter()) {
+                (key[0], key[GROUP_WINDOW_WORD]) = (0, window as u64);
+            }
+        } else {
+            for (key, &source) in group_keys.chunks_exact_mut(width).zip(run_sources.iter()) {
+                let time = batch.event_time(batch.ancestor(parent_level, source, 0));
+                key[0] = 0;
+                key[GROUP_WINDOW_WORD] = self.window_of(windows, time) as u64;
+            }
         }
         let sources = Selection { batch, level: parent_level, rows: run_sources };
         sources.fill_keys(&input.keys[..self.group_keys], group_keys, width, &mut self.dictionary);

@@ -1,6 +1,7 @@
 //! `GET /metrics`: the engine's status in Prometheus's text format.
 //!
-//! Every label is a name from the config or a fixed word, so none needs escaping and all are few.
+//! Every label is a name from the config or a fixed word, so all are few. Only a field's name may
+//! need escaping.
 
 mod cluster;
 mod ledger;
@@ -8,8 +9,8 @@ mod ledger;
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use bidtally_engine::Status;
 use bidtally_engine::cluster::SinkHealth;
+use bidtally_engine::{Status, StreamStatus};
 
 use super::overview::{Overview, worst_sinks};
 use super::status::ServerStatus;
@@ -39,6 +40,7 @@ pub(super) fn render(whole: &ServerStatus) -> String {
     }
     page.histogram("reply_seconds", "Time from an ingest request's headers to its reply.", replies);
     streams(&mut page, status);
+    passed_over(&mut page, status);
     rollups(&mut page, status);
     sink_health(&mut page, status, overview);
     sinks(&mut page, status);
@@ -66,6 +68,33 @@ fn streams(page: &mut Page, Status { streams, .. }: &Status) {
             page.sample(&format!("{{stream=\"{name}\",cause=\"{cause}\"}}"), count);
         }
     }
+}
+
+/// What was lost or left out without a reject.
+fn passed_over(page: &mut Page, Status { streams, lookups, .. }: &Status) {
+    let mut by_field = |name, help, counts: fn(&StreamStatus) -> &BTreeMap<String, u64>| {
+        page.family(name, help);
+        for (stream, status) in streams {
+            for (field, count) in counts(status) {
+                let field = field.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+                page.sample(&format!("{{stream=\"{stream}\",field=\"{field}\"}}"), count);
+            }
+        }
+    };
+    by_field("bad_values_total", "Values that did not fit, and became NULL.", |it| &it.bad_values);
+    by_field("elements_skipped_total", "Elements dropped for a bad value.", |it| {
+        &it.skipped_elements
+    });
+    let mut each = page.by("stream", streams);
+    each.add("totals_left_out_total", "Rows of totals left out.", |one| Some(one.totals_rows));
+    each.add("totals_doubtful_total", "Rows labelled as totals, and counted.", |one| {
+        Some(one.doubtful_totals)
+    });
+    let mut each = page.by("lookup", lookups);
+    each.add("lookup_misses_total", "Records with a key that it lacks.", |one| Some(one.misses));
+    each.add("lookup_null_keys_total", "Records that asked it for NULL.", |one| {
+        Some(one.null_keys)
+    });
 }
 
 fn rollups(page: &mut Page, Status { rollups, .. }: &Status) {

@@ -1,5 +1,6 @@
 //! The reply to a request that the engine has judged.
 
+use bidtally_decode::{Note, Topic};
 use bidtally_engine::Receipt;
 use bytes::Bytes;
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName, HeaderValue, X_CONTENT_TYPE_OPTIONS};
@@ -33,6 +34,9 @@ pub(super) struct Counts<'a> {
     rejected: u64,
     /// The first ten rejects.
     errors: Vec<RecordError<'a>>,
+    /// What was passed over without rejecting a record. Only if anything was.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<RecordNote>,
     /// Only if every record was rejected.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
@@ -44,6 +48,14 @@ struct RecordError<'a> {
     /// The line of the body that it starts on.
     line: u64,
     reason: &'a str,
+}
+
+/// Bad values that became NULL, skipped elements, or rows like totals.
+#[derive(Serialize, JsonSchema)]
+struct RecordNote {
+    /// The line of the body where it first happened.
+    line: u64,
+    note: String,
 }
 
 impl Form {
@@ -87,8 +99,13 @@ fn counts(receipt: &Receipt) -> Bytes {
     let first = rejects.first().filter(|_| receipt.all_rejected());
     let error =
         first.map(|one| format!("every record was rejected; line {}: {}", one.line, one.reason));
-    let mut json = serde_json::to_vec(&Counts { accepted, filtered, rejected, errors, error })
-        .expect("replies hold only what JSON can");
+    // What a lookup holds is no business of a sender's.
+    let is_told = |note: &&Note| !matches!(note.topic, Topic::LookupMiss | Topic::LookupNull);
+    let notes = receipt.notes.iter().filter(is_told).take(ERRORS_MAX);
+    let notes = notes.map(|one| RecordNote { line: one.line, note: one.to_string() }).collect();
+    let mut json =
+        serde_json::to_vec(&Counts { accepted, filtered, rejected, errors, notes, error })
+            .expect("replies hold only what JSON can");
     json.push(b'\n');
     json.into()
 }

@@ -5,7 +5,7 @@
 use std::fmt;
 
 use bidtally_expr::{Type, Value, parse_bool, parse_decimal, parse_int, parse_uint};
-use bidtally_plan::{Field, FieldSource, Plan, Step, Stream};
+use bidtally_plan::{Field, FieldSource, OnError, Plan, Step, Stream};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -24,7 +24,8 @@ pub fn check(plan: &Plan, body: &[u8], outcome: &Outcome) -> bool {
     // `serde_json` takes only UTF-8, so U+FFFD stands for all else.
     let text = String::from_utf8_lossy(body);
     let is_unclear = memchr::memmem::find(body, "\u{fffd}".as_bytes()).is_some()
-        || text.to_ascii_lowercase().contains("\\ufffd");
+        || text.to_ascii_lowercase().contains("\\ufffd")
+        || may_be_read_through(plan, &text);
     let Some(mut expected) = verdicts(plan, &text).filter(|_| !is_unclear) else { return false };
     assert_eq!(outcome.report.counts.rejected(), expected.rejects.len() as u64, "{text}");
     expected.rejects.truncate(Report::REJECTS_MAX);
@@ -32,6 +33,18 @@ pub fn check(plan: &Plan, body: &[u8], outcome: &Outcome) -> bool {
     let found = Verdicts { records: outcome.records.clone(), rejects: rejects.collect() };
     assert_eq!(found, expected, "{}\n{text}", plan.stored_text());
     true
+}
+
+/// Whether the text may have JSON in a string, or a flattened name. Tests of their own cover those.
+fn may_be_read_through(plan: &Plan, text: &str) -> bool {
+    let mut steps = plan.streams[0].fields.iter().flat_map(|field| match &field.source {
+        FieldSource::Path(path) => &path.steps[..],
+        FieldSource::Expr(_) => &[],
+    });
+    let opens = |text: &str| text.trim_ascii_start().starts_with(['{', '[']);
+    text.split('"').skip(1).any(opens)
+        || steps
+            .any(|step| matches!(step, Step::Member(name) if text.contains(&format!(".{name}"))))
 }
 
 fn verdicts(plan: &Plan, text: &str) -> Option<Verdicts> {
@@ -50,7 +63,7 @@ fn verdicts(plan: &Plan, text: &str) -> Option<Verdicts> {
             in_array = false;
         }
         let Some(first) = rest.chars().next() else { return Some(verdicts) };
-        if matches!(first, ',' | ']' | '\u{feff}') || (first == '[' && !in_array) {
+        if matches!(first, ',' | ']' | '\0' | '\u{feff}') || (first == '[' && !in_array) {
             in_array = first == '[' || (in_array && first != ']');
             at += first.len_utf8();
             continue;
@@ -109,7 +122,7 @@ fn row(stream: &Stream, level: usize, element: &RawValue) -> Option<String> {
         let FieldSource::Path(path) = &field.source else { panic!("{} is computed", field.name) };
         let value = follow(element, &path.steps[depth..]);
         let cell = value.map_or(Some(show(Value::Null)), |value| cell(field, value));
-        parts.push(cell.or(field.null_on_error.then(|| show(Value::Null)))?);
+        parts.push(cell.or((field.on_error == OnError::Null).then(|| show(Value::Null)))?);
     }
     for inner in inner_levels(stream, level) {
         let path = &stream.levels[inner];
@@ -142,6 +155,9 @@ fn cell(field: &Field, value: &RawValue) -> Option<String> {
         b't' | b'f' if field.column.ty != Type::Bool => return None,
         _ => value.get().to_owned(),
     };
+    if field.column.ty != Type::String && (text.is_empty() || matches!(text.trim(), "-" | "--")) {
+        return Some(show(Value::Null));
+    }
     let bytes = text.as_bytes();
     Some(show(match field.column.ty {
         Type::Uint => Value::Uint(parse_uint(bytes)?),

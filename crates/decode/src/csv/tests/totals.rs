@@ -1,0 +1,70 @@
+//! Rows of totals, and rows that only look like them.
+
+use super::*;
+
+const REPORT: &str = "site,views,cpc,price\nBrand,900,0.42,12.50\nGeneric,\"1,800\",0.75,7.50\n";
+
+#[track_caller]
+fn check_report(file: &str, records: &[&str], notes: &[&str]) {
+    let outcome = read_every_way(&sales(""), file.as_bytes(), &[1, 30, 64]).unwrap();
+    check_outcome(&outcome, records, &[]);
+    assert_eq!(outcome.notes(), notes);
+}
+
+#[test]
+fn a_row_is_left_out_when_its_label_and_sums_both_say_so() {
+    for (row, label) in [
+        ("Total,\"2,700\",0.5,20.00", "Total"),
+        ("\"GRAND TOTAL\",2700,,20.01", "GRAND TOTAL"),
+        ("Total:,, --,20", "Total:"),
+        ("合計,2700,0.5,20", "合計"),
+    ] {
+        let note = format!("4: 1 TotalsRow : {label}");
+        check_report(&format!("{REPORT}{row}\n"), &["Brand,12.5", "Generic,7.5"], &[&note]);
+    }
+    check_report("site,price\na,5\nTotal,5", &["a,5"], &["3: 1 TotalsRow : Total"]);
+    check_report("site,price\nTotal,7\na,5\nb,2", &["a,5", "b,2"], &["2: 1 TotalsRow : Total"]);
+}
+
+#[test]
+fn a_bare_total_whose_sums_disagree_counts() {
+    for (row, price) in [("1000,0.5,9.25", "9.25"), ("2700,0.5,25.00", "25"), ("5,,1", "1")] {
+        let records = ["Brand,12.5", "Generic,7.5", &format!("Total,{price}")];
+        check_report(&format!("{REPORT}Total,{row}\n"), &records, &["4: 1 DoubtfulTotal : Total"]);
+    }
+    let by_chance = "site,clicks,price\na,1,100\nb,1,5\nTotal,2,7\n";
+    check_report(by_chance, &["a,100", "b,5", "Total,7"], &["4: 1 DoubtfulTotal : Total"]);
+    check_report("site,price\na,5\nTotal Wine,5", &["a,5", "Total Wine,5"], &[]);
+}
+
+#[test]
+fn subtotals_are_left_out() {
+    let rows = "Total: Account,5000,0.5,99\nTotal: Search,900,0.42,12.50\nTotal,2700,0.5,20\n";
+    let note = "4: 3 TotalsRow : Total: Account";
+    check_report(&format!("{REPORT}{rows}"), &["Brand,12.5", "Generic,7.5"], &[note]);
+    let pivot = "site,price\na,1\na,2\na Total,3\nb,4\nSubtotal,4\nGrand Total,7\n";
+    check_report(pivot, &["a,1", "a,2", "b,4"], &["4: 3 TotalsRow : a Total"]);
+    check_report("site,note,price\na,Total: 3 items,1\n", &["a,1"], &[]);
+}
+
+#[test]
+fn each_of_joined_reports_has_its_own_total() {
+    let file = "site,price\na,1\nb,2\nTotal,3\nprice,site\n4,c\n5,d\n9,Total\n";
+    check_report(file, &["a,1", "b,2", "c,4", "d,5"], &["4: 2 TotalsRow : Total"]);
+}
+
+#[test]
+fn a_total_is_told_after_more_rows_than_are_kept() {
+    const ROWS: u64 = 50_000;
+    let rows = format!("{},2\n", "x".repeat(99)).repeat(ROWS as usize);
+    for (total, accepted) in [(2 * ROWS, ROWS), (1_000, ROWS + 1)] {
+        let file = format!("site,price\n{rows}Total,{total}\n");
+        let outcome = read_every_way(&sales(""), file.as_bytes(), &[256 << 10]).unwrap();
+        assert_eq!(outcome.report.counts.accepted, accepted);
+    }
+}
+
+#[test]
+fn a_log_with_no_header_has_no_totals() {
+    check(&sales("columns = ['site', 'price']"), "a,5\nTotal,5", &["a,5", "Total,5"], &[]);
+}

@@ -1,0 +1,124 @@
+//! Fits the text of a value to its field, or applies the field's `on_error`.
+
+use bidtally_expr::{Type, Value};
+use bidtally_plan::{FieldPath, FieldSource, OnError};
+
+use super::{Records, is_null};
+use crate::reject::Misfit;
+use crate::{Topic, ascii, excerpt, fields, query};
+
+/// What logs and reports write where a number or a time is missing.
+const DASHES: [&str; 4] = ["-", "--", "–", "—"];
+
+impl Records {
+    /// Gives a field the value that this text spells.
+    pub fn set_text(&mut self, field: usize, row: usize, text: &[u8]) -> Result<(), Misfit> {
+        let declared = &self.stream.fields[field];
+        // Most text is a plain string, and entering `convert` costs more than storing it.
+        if declared.column.ty == Type::String
+            && matches!(&declared.source, FieldSource::Path(path) if path.parameter.is_none())
+            && text.len() <= self.limits.max_string
+            && self.batch.text_len() <= self.text_end_max()
+            && let Some(plain) = ascii::plain(text)
+        {
+            self.batch.set(&declared.column, row, Value::String(plain));
+            return Ok(());
+        }
+        self.convert(field, row, text)
+    }
+
+    #[inline(never)]
+    fn convert(&mut self, field: usize, row: usize, text: &[u8]) -> Result<(), Misfit> {
+        let FieldSource::Path(FieldPath { parameter: Some(name), .. }) =
+            &self.stream.fields[field].source
+        else {
+            return self.parse(field, row, text);
+        };
+        let mut value = std::mem::take(&mut self.parameter);
+        let is_given =
+            query::url_parameter(text, name, &mut value) && !is_null(&self.stream, &value);
+        let fits = if is_given { self.parse(field, row, &value) } else { Ok(()) };
+        self.parameter = value;
+        fits
+    }
+
+    #[inline(always)]
+    fn parse(&mut self, field: usize, row: usize, text: &[u8]) -> Result<(), Misfit> {
+        let declared = &self.stream.fields[field];
+        let column = &declared.column;
+        let word = match column.ty {
+            // The record is past saving, as `judge` will find.
+            Type::String if self.batch.text_len() > self.text_end_max() => return Ok(()),
+            Type::String => {
+                match fields::fit_string(text, self.limits.max_string) {
+                    Ok(text) => self.batch.set(column, row, Value::String(text)),
+                    Err(misfit) => return self.misfit(field, row, misfit, text),
+                }
+                return Ok(());
+            }
+            Type::Decimal => {
+                match bidtally_expr::parse_decimal(text) {
+                    Some(number) => self.batch.set(column, row, Value::Decimal(number)),
+                    None => return self.unreadable(field, row, text),
+                }
+                return Ok(());
+            }
+            Type::Uint => bidtally_expr::parse_uint(text),
+            Type::Int => bidtally_expr::parse_int(text).map(|number| number as u64),
+            Type::Bool => bidtally_expr::parse_bool(text).map(u64::from),
+            Type::Time => declared.time_format.parse(text).map(|time| time as u64),
+        };
+        let Some(word) = word else { return self.unreadable(field, row, text) };
+        column.set_word(self.batch.rows_mut(column.level).row_mut(row), word);
+        Ok(())
+    }
+
+    /// Deals with text that does not spell a value of the field's type.
+    #[cold]
+    fn unreadable(&mut self, field: usize, row: usize, text: &[u8]) -> Result<(), Misfit> {
+        let means_null = |text: &str| {
+            is_null(&self.stream, text.as_bytes())
+                || DASHES.contains(&text.trim_ascii())
+                || self.check.as_ref().is_some_and(|check| check.means_null(field, text))
+        };
+        if str::from_utf8(text).is_ok_and(means_null) {
+            return Ok(());
+        }
+        self.misfit(field, row, Misfit::Type, text)
+    }
+
+    /// Gives a field JSON's `true` or `false`.
+    pub fn set_truth(&mut self, field: usize, row: usize, truth: bool) -> Result<(), Misfit> {
+        let column = &self.stream.fields[field].column;
+        if column.ty != Type::Bool {
+            return self.misfit(field, row, Misfit::Type, if truth { b"true" } else { b"false" });
+        }
+        self.batch.set(column, row, Value::Bool(truth));
+        Ok(())
+    }
+
+    /// Applies a field's `on_error` to a value that does not fit it.
+    #[cold]
+    pub fn misfit(
+        &mut self,
+        field: usize,
+        row: usize,
+        misfit: Misfit,
+        found: &[u8],
+    ) -> Result<(), Misfit> {
+        let Self { stream, limits, notes, skips, .. } = self;
+        let declared = &stream.fields[field];
+        let reason = || misfit.explain(stream, field, limits, &format!("\"{}\"", excerpt(found)));
+        match declared.on_error {
+            OnError::Reject => return Err(misfit),
+            OnError::Null if misfit.is_ambiguous() => return Err(misfit),
+            // The ledger only hopes that such a member has its meaning.
+            OnError::Null if declared.is_implied => {}
+            OnError::Null | OnError::Ignore => {
+                notes.add(Topic::BadValue, field, || [declared.name.clone(), reason()]);
+            }
+            OnError::Skip => skips.mark(declared.column.level, row, field, reason),
+        }
+        Ok(())
+    }
+}
