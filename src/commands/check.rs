@@ -1,6 +1,5 @@
 //! `bidtally check`: describes a config and, given a sample, shows what is read from it.
 
-mod paths;
 mod rollups;
 mod sample;
 

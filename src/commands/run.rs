@@ -20,7 +20,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::backfill::{describe_booked, load_backfill};
 use super::inputs::{counted, describe_summary, now, parse_input, parse_time, unknown};
-use super::{Usage, load_config};
+use super::{Usage, findings, load_config};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
@@ -79,7 +79,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
 
     let totals = count_with_progress(plan.clone(), &inputs, &options)?;
+    findings::describe(&totals.summary.findings, &plan, &inputs).iter().for_each(|line| say(line));
     say(&describe_summary(&totals.summary, &inputs));
+    findings::check_currencies(&totals.summary.findings, &plan, &inputs)?;
     totals.booked.iter().for_each(|booked| say(&describe_booked(booked, &config)));
     let counts = totals.summary.counts;
     if counts.all_rejected() {

@@ -34,6 +34,7 @@ mod query;
 mod query_command;
 mod reload;
 mod run;
+mod run_findings;
 mod run_publish;
 mod run_totals;
 mod serve_access;

@@ -9,16 +9,16 @@ use std::slice;
 use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, bail};
-use bidtally_decode::{Chunk, Head};
+use bidtally_decode::Chunk;
 use bidtally_engine::ledger::decoder_for;
 use bidtally_engine::run::{Input, RunError, Summary};
 use bidtally_expr::{Batch, Nanos, Value};
-use bidtally_plan::{Config, Field, FieldSource, Format, Plan, Stream};
+use bidtally_plan::{Config, Field, FieldSource, Stream};
 use indicatif::HumanCount;
 use tempfile::TempDir;
 
-use super::paths::Paths;
 use super::{rollups, show};
+use crate::commands::findings;
 use crate::commands::inputs::describe_summary;
 
 const VALUES_SHOWN: usize = 3;
@@ -31,13 +31,17 @@ pub fn report(config: &Config, named: &Input, at: Nanos) -> anyhow::Result<()> {
         RunError::Input { cause, .. } => named.error(cause),
         other => other,
     })?;
+    // Before the rollups read the sample again, which would count the lookups' misses twice.
+    let warnings =
+        findings::describe(&sample.summary.findings, &config.plan, slice::from_ref(input));
+    let warnings: Vec<_> =
+        warnings.iter().map(|it| it.replace(&input.name(), &named.name())).collect();
     if sample.summary.counts.accepted > 0 {
         show(&format!("\n{}", describe_fields(&config.plan.streams[input.stream], &sample.seen)))?;
         for paragraph in rollups::describe(config, input, at)? {
             show(&format!("\n{paragraph}"))?;
         }
     }
-    let warnings = warnings(&config.plan, input, &sample)?;
     if !warnings.is_empty() {
         show(&format!("\n{}", warnings.join("\n")))?;
     }
@@ -63,39 +67,6 @@ fn copy_pipe(pipe: &Input) -> anyhow::Result<(TempDir, Input)> {
         Ok((folder, Input { stream: pipe.stream, path: Some(path) }))
     };
     copy().with_context(|| format!("cannot copy {} to a file in TMPDIR", pipe.name()))
-}
-
-/// A line for each path and each `each` that found nothing.
-fn warnings(plan: &Plan, input: &Input, sample: &Sample) -> Result<Vec<String>, RunError> {
-    let stream = &plan.streams[input.stream];
-    let has_records = sample.summary.counts.accepted > 0;
-    let empty_fields =
-        stream.declared_fields().iter().zip(&sample.seen).filter(|(_, seen)| seen.values == 0);
-    let paths = match &input.path {
-        // Other formats have no path that their header or `log_format` lacks.
-        Some(path) if stream.format == Format::Json => {
-            let file = File::open(path).map_err(|error| input.error(error))?;
-            Paths::of(&Head::read(file, stream.encoding).map_err(|error| input.error(error))?)
-        }
-        _ => Paths::default(),
-    };
-    let mut lines = Vec::new();
-    for (field, _) in empty_fields.filter(|_| !paths.is_empty()) {
-        if let FieldSource::Path(path) = &field.source
-            && let Some(fault) = paths.field_fault(&path.steps)
-        {
-            lines.push(format!("warning: field {}: {fault}", field.name));
-        }
-    }
-    for rollup in plan.rollups.iter().filter(|_| has_records) {
-        for read in rollup.inputs.iter().filter(|read| read.stream == input.stream) {
-            if sample.rows_by_level[read.level] == 0 {
-                let help = paths.each_help(&stream.levels[read.level]);
-                lines.push(format!("warning: rollup {} found no element{help}", rollup.name));
-            }
-        }
-    }
-    Ok(lines)
 }
 
 /// What one field held in the accepted records.
@@ -134,15 +105,13 @@ struct Sample {
     summary: Summary,
     /// By field.
     seen: Vec<Seen>,
-    /// Records, and then the elements of each array.
-    rows_by_level: Vec<usize>,
 }
 
 fn read_sample(config: &Config, input: &Input, at: Nanos) -> Result<Sample, RunError> {
     let plan = &config.plan;
     let fields = &plan.streams[input.stream].fields;
     let (mut summary, mut seen) = (Summary::default(), vec![Seen::default(); fields.len()]);
-    let mut rows_by_level = vec![0; plan.streams[input.stream].levels.len()];
+    summary.findings.of_stream(input.stream, &plan.streams[input.stream]);
     let bytes_read = AtomicU64::new(0);
     let mut chunks = input.open(plan, &bytes_read)?;
     let mut decoder = decoder_for(plan, input.stream, &config.price_keys);
@@ -150,13 +119,12 @@ fn read_sample(config: &Config, input: &Input, at: Nanos) -> Result<Sample, RunE
     while chunks.next(&mut chunk).map_err(|error| input.error(error))? {
         let report = decoder.chunk(&chunk, input.origin(at), &mut |batch| {
             fields.iter().zip(&mut seen).for_each(|(field, seen)| seen.add(field, batch));
-            for (level, rows) in rows_by_level.iter_mut().enumerate() {
-                *rows += batch.rows(level).len();
-            }
+            summary.findings.add_batch(input.stream, &plan.streams[input.stream], batch);
         });
+        summary.findings.add_chunk(0, &chunk, &report.notes);
         summary.add(0, report);
     }
-    Ok(Sample { summary, seen, rows_by_level })
+    Ok(Sample { summary, seen })
 }
 
 fn describe_fields(stream: &Stream, seen: &[Seen]) -> String {

@@ -170,7 +170,10 @@ fn a_lone_node_grows_into_a_cluster_with_its_books_and_windows() {
     assert!(first.log().contains("moved data into the cluster"), "{}", first.log());
     let second = serve(&cluster, "second", step());
     wait_for_owners(&second, 2);
-    finish(on(&cluster, "first", step()).env("BIDTALLY_API", &first.api), b"").exits(0);
+    let status = finish(on(&cluster, "first", step()).env("BIDTALLY_API", &first.api), b"").stdout;
+    // The events that `fill_books` left waiting have moved too, and nothing else is wrong.
+    let mut problems = status.lines().filter(|line| line.starts_with("problem: "));
+    assert!(status.contains("ledger-003") && problems.all(|it| it.contains("waiting")), "{status}");
     assert_eq!(steps.next(), None);
     assert!(!cluster.folder.path("first/data/ledger").exists());
 

@@ -30,6 +30,7 @@
 mod backfill;
 mod budget;
 mod events;
+mod findings;
 mod inputs;
 mod publish;
 mod spill;
@@ -53,6 +54,7 @@ use crate::SinkError;
 pub use backfill::{Backfill, Booked};
 use budget::Budget;
 use events::SpooledEvents;
+pub use findings::{Findings, InputFindings, Unmatched};
 pub use inputs::Input;
 use inputs::Queue;
 pub use publish::{Publication, Published};

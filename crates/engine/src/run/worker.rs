@@ -83,14 +83,18 @@ impl<'a> Worker<'a> {
         mut take: impl FnMut(&mut Self, &Batch) -> io::Result<()>,
     ) -> Result<(), RunError> {
         let (origin, mut chunk) = (shared.input.origin(self.options.arrival), Chunk::default());
+        let stream = shared.input.stream;
+        self.summary.findings.of_stream(stream, &self.plan.streams[stream]);
         while queue.next_chunk(shared, &mut chunk)? {
             let mut taken = Ok(());
             let report = decoder.chunk(&chunk, origin, &mut |batch| {
                 if taken.is_ok() {
+                    self.summary.findings.add_batch(stream, &self.plan.streams[stream], batch);
                     taken = take(self, batch);
                 }
             });
             taken.map_err(|cause| self.options.spill_error(cause))?;
+            self.summary.findings.add_chunk(shared.number, &chunk, &report.notes);
             self.summary.add(shared.number, report);
         }
         Ok(())

@@ -20,23 +20,21 @@ impl Books {
         (waiting.campaigns.into_keys().collect(), has_unlisted)
     }
 
-    /// Takes out the oldest event that waits for a campaign, and says whether there was one. The
-    /// step is not logged, so it suits only books that are never replayed.
+    /// Takes out the oldest event that waits for a campaign, and says whether there was one. If it
+    /// has expired, `event` is left empty. The step is not logged, so it suits only books that are
+    /// never replayed.
     pub fn take_waiting(&mut self, campaign: &str, event: &mut Vec<u8>) -> io::Result<bool> {
         let (mut stored, now) = (Blob::default(), self.records.forgotten());
-        while self.waiting.pop(
-            (&mut self.records, &mut self.hasher),
-            (Want::Campaign, campaign),
-            &mut stored,
-        )? {
-            if let Some((waited, _)) = self.unless_expired(now, &stored)? {
-                event.clear();
-                waited.put(event);
-                return Ok(true);
-            }
-            self.head.events.expired += 1;
+        let tables = (&mut self.records, &mut self.hasher);
+        if !self.waiting.pop(tables, (Want::Campaign, campaign), &mut stored)? {
+            return Ok(false);
         }
-        Ok(false)
+        event.clear();
+        match self.unless_expired(now, &stored)? {
+            Some((waited, _)) => waited.put(event),
+            None => self.head.events.expired += 1,
+        }
+        Ok(true)
     }
 
     /// As [`book`](Self::book), for events that other books took in time, so none is too old.

@@ -49,6 +49,8 @@ fn only_changes_that_leave_the_signed_values_alone_pass() {
         ("_exp=", "x=", Err(Unsigned)),
         ("=17", "=17&campaign=18", Err(Repeated("campaign".into()))),
         ("=17", "=17&%63ampaign=18", Err(Repeated("campaign".into()))),
+        ("=17", "=17&amp;campaign=18", Err(Repeated("campaign".into()))),
+        ("&", "&amp;", Ok(())),
         ("=17", "=17&campaign", Err(Repeated("campaign".into()))),
         ("=17", "=17&%5Fexp=1", Err(Repeated("_exp".into()))),
         ("=17", "=17&Campaign=18", Err(Respelled("campaign".into()))),

@@ -78,11 +78,11 @@ impl Shard {
         runs::put_head(time.now, true, &mut row);
         for _ in 0..PASSED_PER_STEP_MAX {
             let Some((campaign, account)) = strays.last() else { break };
-            if self.books.take_waiting(campaign, &mut event).map_err(unreadable)? {
+            if !self.books.take_waiting(campaign, &mut event).map_err(unreadable)? {
+                strays.pop();
+            } else if !event.is_empty() {
                 runs::put_event(account, &event, &mut row);
                 has_events = true;
-            } else {
-                strays.pop();
             }
         }
         if !has_events {

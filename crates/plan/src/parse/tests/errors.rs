@@ -101,7 +101,8 @@ fn mistakes_in_streams() {
         ],
     );
     let nested = edit(BASE, "ts = \"time\"", "ts = { type = 'time', path = 'a[].ts' }");
-    check(&edit(&nested, "\"ts\"", "'ts' #!"), "one time|`a[]`");
+    let error = parse(&nested).err().unwrap();
+    assert!(error.message().contains("is in each of `a[]`, but the rollup does not"), "{error}");
 }
 
 #[test]
