@@ -1,6 +1,7 @@
 //! `bidtally query`: asks a running server for a rollup's rows, or for the list of rollups.
 
 mod gaps;
+mod period;
 mod rows;
 mod table;
 
@@ -28,7 +29,7 @@ pub struct Args {
     #[arg(value_name = "ROLLUP", value_parser = NonEmptyStringValueParser::new())]
     rollup: Option<String>,
 
-    /// Take windows that start at or after this: RFC 3339, a date, Unix time, now, or such as -90m
+    /// Take windows from this time: RFC 3339, a date in the rollup's zone, Unix time, now or -90m
     #[arg(long, value_name = "TIME", requires = "rollup", allow_hyphen_values = true)]
     from: Option<String>,
 
@@ -43,6 +44,10 @@ pub struct Args {
     /// The keys to keep, or window_start, between commas. An empty list gives the grand total
     #[arg(long, value_name = "COLUMNS", requires = "rollup")]
     by: Option<String>,
+
+    /// Test the measures of --where on the totals of these keys, and keep those groups' rows
+    #[arg(long, value_name = "KEYS", requires = "rollup")]
+    per: Option<String>,
 
     /// The columns to sort by, between commas. -spend descends
     #[arg(long, value_name = "COLUMNS", requires = "rollup", allow_hyphen_values = true)]
@@ -98,7 +103,11 @@ pub fn run(args: Args) -> Result<()> {
         }
         warnings = answer.warnings;
     }
-    let mut gaps = gaps::find(&reply, [&args.from, &args.to].into_iter().flatten());
+    let period = period::Period::of(&reply)
+        .context("the reply does not say what period it covers; is the server an older release?")?;
+    period.notes().iter().for_each(|line| note(line));
+    let mut gaps = gaps::find(&reply);
+    gaps.extend(period.gap());
     if !gaps.is_empty() {
         gaps.extend(warnings);
         let lines: Vec<_> = gaps.iter().map(|gap| table::escape(gap)).collect();
@@ -126,6 +135,7 @@ impl Args {
             ("to", self.to.clone()),
             ("where", self.filter.clone()),
             ("by", self.by.clone()),
+            ("per", self.per.clone()),
             ("order", self.order.clone()),
             ("limit", self.limit.map(|limit| limit.to_string())),
             ("format", Some(if self.format == Format::Csv { "csv" } else { "json" }.into())),

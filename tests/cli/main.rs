@@ -32,6 +32,7 @@ mod monitoring;
 mod openapi;
 mod query;
 mod query_command;
+mod query_periods;
 mod reload;
 mod run;
 mod run_publish;

@@ -71,10 +71,11 @@ fn queries_filter_regroup_and_order() {
             "window_start": "2026-01-05T13:00:00Z", "site": "sport", "slot": "18446744073709551615",
             "count": 1, "spend": null, "mean": null, "top": null, "users": 1, "reach": 1,
         }],
+        "from": "2026-01-05T12:00:00Z", "to": "2026-01-06T00:00:00Z",
         "complete_from": "1970-01-01T00:00:00Z", "truncated": true,
         "missing_parts": [], "behind_parts": [], "waiting_for": [],
     });
-    assert_eq!(json_of(&server, "sales", "order=-slot&limit=1"), expected);
+    assert_eq!(json_of(&server, "sales", "order=-slot&limit=1&to=2026-01-06"), expected);
     assert_eq!(json_of(&server, "sales", "by=")["rows"][0]["spend"], "12.5");
     assert_eq!(json_of(&server, "sales", "from=now")["rows"], json!([]));
 
@@ -87,6 +88,9 @@ fn queries_filter_regroup_and_order() {
             ("by=slot&where=site LIKE 'n%' AND spend < 1", "slot,", "2,1,0.5,0.5,0.5,1,1"),
             ("by=&from=2026-01-05T13:00:00+01:00&to=1767618000", "", "3,3.5,1.166666667,2,2,2"),
             ("by=&from=2026-01-05T12:00:01Z&to=-1s&where=site IS NULL", "", "1,3,3,3,1,1"),
+            ("by=slot&per=site&where=spend > 9", "slot,", "1,3,9,3,6,2,2 2,1,0.5,0.5,0.5,1,1"),
+            ("by=&per=slot,site&where=count = 1 AND slot = 2", "", "2,3.5,1.75,3,1,1"),
+            ("by=&per=site&where=spend > 9&from=2026-01-05 13:00", "", "0,,,,0,0"),
             (
                 "by=window_start&order=-window_start&where=users = 2 AND slot <> 1",
                 "window_start,",
@@ -193,6 +197,9 @@ fn bad_queries_get_errors_that_name_the_cause() {
         ("where=site = '\0'", "cannot hold NUL"),
         ("where=CAST(site AS uint) = 1", "news"),
         ("by=site&where=count > 1 OR slot = 2", "when `slot` is gone"),
+        ("per=count", "in `per`, `count` is not one of the rollup's keys"),
+        ("per=window_start", "`window_start` is not one of the rollup's keys"),
+        ("per=site&where=count > 1 OR slot = 2", "when `slot` is gone; add it to `per`"),
         (&deep, "nests more than"),
     ] {
         call("GET", &path_of("sales", parameters)).fails(400, cause);

@@ -58,12 +58,15 @@ window_start          site                    slot  spend  count
     assert_eq!(ask(range, &[]).stdout, "spend  count\n    6      1\n");
     assert_eq!(ask("--from -1s", &[]).says("no rows").stdout, "");
 
+    let of_big_sites = ask("--by slot --per site --where spend>12", &[]);
+    assert_eq!(of_big_sites.stdout, "slot  spend  count\n   1     10      1\n   2    2.5      1\n");
+
     let csv =
         |more| ask(&format!("--by site --format csv {more}"), &["--where", "site = '=a&b+c'"]);
     assert_eq!(csv("").stdout, "site,spend,count\n'=a&b+c,6,1\n");
     assert_eq!(csv("--escape-formulas false").stdout, "site,spend,count\n=a&b+c,6,1\n");
-    let direct = server.api("GET", &path_of("site_sales", "limit=2")).gives(200);
-    assert_eq!(ask("--format json --limit 2", &[]).stdout, direct.text());
+    let direct = server.api("GET", &path_of("site_sales", "limit=2&to=2026-02-01")).gives(200);
+    assert_eq!(ask("--format json --limit 2 --to 2026-02-01", &[]).stdout, direct.text());
 }
 
 #[test]

@@ -24,6 +24,7 @@ user = "uint"
 [rollups.sites]
 stream = "visits"
 keys = ["site", "user"]
+window = "3650d"
 ${read("examples/ledger.toml")}`;
 const SETTINGS = {
   account: "acme",

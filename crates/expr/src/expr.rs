@@ -39,6 +39,18 @@ impl Expr {
         compile::with_parsed(sql, |parsed| Lowering::new(scope).without_record().expression(parsed))
     }
 
+    /// As [`compile_without_record`](Self::compile_without_record), with text read as a time by
+    /// `times`. A query's dates are so in its rollup's zone.
+    pub fn compile_for_query(
+        sql: &str,
+        scope: &Scope,
+        times: &TimeFormat,
+    ) -> Result<Expr, CompileError> {
+        compile::with_parsed(sql, |parsed| {
+            Lowering::new(scope).without_record().reading_times_as(times.clone()).expression(parsed)
+        })
+    }
+
     /// A bare field.
     pub fn column(column: Column) -> Expr {
         Expr { node: Node::new(column.ty, Kind::Column(column)), level: column.level }

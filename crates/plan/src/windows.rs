@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use bidtally_expr::Nanos;
+use bidtally_expr::{Nanos, TimeFormat};
 use jiff::Timestamp;
 use jiff::tz::{Offset, TimeZone};
 
@@ -53,6 +53,18 @@ impl Windows {
     /// The zone's name.
     pub fn zone_name(&self) -> &str {
         self.zone.as_ref().and_then(TimeZone::iana_name).unwrap_or("UTC")
+    }
+
+    /// Reads a date, or a time with no offset, on the zone's clock.
+    pub fn time_format(&self) -> TimeFormat {
+        let zone = self.zone.clone().unwrap_or(TimeZone::UTC);
+        TimeFormat::new(None, zone).expect("only a pattern can be wrong")
+    }
+
+    /// The first edge between two windows that is at or after an instant.
+    pub fn edge_at_or_after(&self, time: Nanos) -> Nanos {
+        let window = self.containing(time);
+        if window.start == time { time } else { window.end }
     }
 
     /// The window that holds an instant. The first and last are cut off at the ends of [`Nanos`].

@@ -39,13 +39,14 @@ export function step(id) {
  * Paths are relative, so that the console also works under a proxy's prefix.
  * @param {string} method @param {string} path @param {unknown} [body]
  * @param {Record<string, string>} [conditions] Headers such as `If-Match`.
+ * @param {AbortSignal} [cancel] Ends the call when its answer is no longer wanted.
  */
-export async function call(method, path, body, conditions) {
+export async function call(method, path, body, conditions, cancel) {
   const headers = new Headers(conditions);
   const token = sessionStorage.getItem(TOKEN_KEY);
   if (token) headers.set("Authorization", `Bearer ${token}`);
   if (body !== undefined) headers.set("Content-Type", "application/json");
-  const signal = AbortSignal.timeout(TIMEOUT_MS);
+  const signal = AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(cancel ? [cancel] : [])]);
   const response = await fetch(`v1/${path}`, {
     method,
     headers,

@@ -1,7 +1,7 @@
 // A chart over time that follows its box's width and the colour scheme.
 
 import { el } from "./dom.js";
-import { NONE, moment } from "./format.js";
+import { NONE, knownZone, moment } from "./format.js";
 
 const HEIGHT_PX = 190;
 const DAY_SECONDS = 86_400;
@@ -10,10 +10,10 @@ const DAY_SECONDS = 86_400;
 const colour = (name) => () =>
   getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
-/** @param {number} seconds @param {number} stepSeconds */
-function tick(seconds, stepSeconds) {
-  const text = moment(seconds * 1000);
-  if (stepSeconds >= DAY_SECONDS || seconds % DAY_SECONDS === 0) return text.slice(5, 10);
+/** @param {number} seconds @param {number} stepSeconds @param {string} zone */
+function tick(seconds, stepSeconds, zone) {
+  const text = moment(seconds * 1000, zone);
+  if (stepSeconds >= DAY_SECONDS || text.includes(" 00:00:00 ")) return text.slice(5, 10);
   return text.slice(11, stepSeconds < 60 ? 19 : 16);
 }
 
@@ -23,6 +23,7 @@ function tick(seconds, stepSeconds) {
  * @param {(value: number) => string} format
  */
 export function timeChart(label, lines, format) {
+  let zone = "UTC";
   const empty = el("p", { class: "note empty" });
   const node = el("div", { class: "chart", role: "img", "aria-label": label }, empty);
   const grid = { stroke: colour("line"), width: 1 };
@@ -37,7 +38,7 @@ export function timeChart(label, lines, format) {
     width: 300,
     height: HEIGHT_PX,
     padding: [10, 26, 0, 0],
-    tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
+    tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), zone === "UTC" ? "Etc/UTC" : zone),
     cursor: { drag: { x: false, y: false } },
     scales: {
       x: { range: (_, first, last) => [Math.min(first, last - 20), last] },
@@ -48,7 +49,7 @@ export function timeChart(label, lines, format) {
         ...axis,
         size: 26,
         space: 80,
-        values: (_, ticks, _axis, _space, step) => ticks.map((at) => tick(at, step)),
+        values: (_, ticks, _axis, _space, step) => ticks.map((at) => tick(at, step, zone)),
       },
       { ...axis, size: 58, values: (_, ticks) => ticks.map(format) },
     ],
@@ -57,7 +58,7 @@ export function timeChart(label, lines, format) {
         label: "UTC",
         value: (plot, at) =>
           shown(at ?? plot.data[0].at(-1), (time) =>
-            moment(time * 1000).slice(isToday(time) ? 11 : 5, 19),
+            moment(time * 1000, zone).slice(isToday(time, zone) ? 11 : 5, 19),
           ),
       },
       ...lines.map((line, index) => ({
@@ -97,6 +98,11 @@ export function timeChart(label, lines, format) {
     rename(name) {
       node.querySelectorAll(".u-label").item(1).textContent = name;
     },
+    /** The clock of the next `show`, which is UTC's until then. @param {string} name */
+    setZone(name) {
+      zone = knownZone(name);
+      node.querySelectorAll(".u-label").item(0).textContent = zone;
+    },
     close() {
       sizes.disconnect();
       scheme.removeEventListener("change", repaint);
@@ -110,7 +116,7 @@ function shown(value, format) {
   return typeof value === "number" ? format(value) : NONE;
 }
 
-/** In UTC. @param {number} seconds */
-function isToday(seconds) {
-  return Math.floor(seconds / DAY_SECONDS) === Math.floor(Date.now() / 1000 / DAY_SECONDS);
+/** @param {number} seconds @param {string} zone */
+function isToday(seconds, zone) {
+  return moment(seconds * 1000, zone).slice(0, 10) === moment(Date.now(), zone).slice(0, 10);
 }

@@ -44,9 +44,39 @@ export function bytes(count) {
   return `${(count / 1024 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
 }
 
-/** @param {string | number} time RFC 3339, or Unix milliseconds. */
-export function moment(time) {
-  return `${new Date(time).toISOString().slice(0, 19).replace("T", " ")} UTC`;
+/** @type {Intl.DateTimeFormatOptions} */
+const CLOCK = {
+  year: "numeric",
+  month: "2-digit",
+  day: "2-digit",
+  hour: "2-digit",
+  minute: "2-digit",
+  second: "2-digit",
+  hourCycle: "h23",
+};
+/** A format for each zone, since making one is slow. @type {Map<string, Intl.DateTimeFormat>} */
+const clocks = new Map();
+
+/** The zone itself, or UTC if the browser's list of zones is too old to have it. @param {string} zone */
+export function knownZone(zone) {
+  try {
+    if (!clocks.has(zone))
+      clocks.set(zone, new Intl.DateTimeFormat("en", { ...CLOCK, timeZone: zone }));
+    return zone;
+  } catch {
+    return knownZone("UTC");
+  }
+}
+
+/**
+ * Such as `2026-01-05 12:00:00 UTC`.
+ * @param {string | number} time RFC 3339, or Unix milliseconds. @param {string} [zone]
+ */
+export function moment(time, zone = "UTC") {
+  const known = knownZone(zone);
+  const parts = clocks.get(known)?.formatToParts(new Date(time)) ?? [];
+  const at = Object.fromEntries(parts.map(({ type, value }) => [type, value]));
+  return `${at.year}-${at.month}-${at.day} ${at.hour}:${at.minute}:${at.second} ${known}`;
 }
 
 /** The seconds in a duration of the config, such as `5m`. @param {string} text */

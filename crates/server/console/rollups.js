@@ -1,9 +1,19 @@
-// A rollup over time, its top keys, and its rows as CSV.
+// The page of a rollup: its controls, and the chart and the table that answer them.
 
-import { call, get, step } from "./api.js";
+import { get } from "./api.js";
 import { timeChart } from "./chart.js";
 import { address, bar, card, el, field, note, problem, select, table, update } from "./dom.js";
 import { compact, exact, messageOf, secondsOf } from "./format.js";
+import {
+  EVERY_KEY,
+  TOP_KEYS,
+  download,
+  keysOf,
+  periodOf,
+  points,
+  read,
+  shortfalls,
+} from "./report.js";
 
 const RANGES = [
   ["5m", "Last 5 minutes"],
@@ -15,24 +25,16 @@ const RANGES = [
   ["all", "All retained"],
 ];
 const DEFAULT_WINDOWS_MIN = 48;
-const POINTS_MAX = 5000;
-const TOP_KEYS = 20;
-const CSV_ROWS_MAX = 1_000_000;
-/** No key can have this name. */
-const EVERY_KEY = "_all";
 const NOTHING = "No rows in this range";
 
-/** @typedef {{rollup: Rollup, measure: Rollup["measures"][number], by: string, range: string, where: string}} Choice */
+/** @typedef {import("./report.js").Choice} Choice */
+/** @typedef {import("./report.js").Report} Report */
 
 /** @param {URLSearchParams} query @param {() => void} reload @returns {Page} */
 export function rollupsPage(query, reload) {
-  const form = el("form", { class: "controls", submit: apply, change: apply });
-  const [warnings, saved, top, heading] = [
-    el("div"),
-    el("div", { role: "status" }),
-    el("div"),
-    el("h2", {}, "Over time"),
-  ];
+  const form = el("form", { class: "controls", submit: apply, change: apply, input: show });
+  const [saved, waiting] = [el("div", { role: "status" }), el("div", { role: "status" })];
+  const [warnings, period, top, heading] = [el("div"), el("div"), el("div"), el("h2")];
   const chart = timeChart(
     "The measure in each window",
     [{ label: "value", colour: "accent" }],
@@ -40,7 +42,9 @@ export function rollupsPage(query, reload) {
   );
   const results = el(
     "div",
-    { class: "stack" },
+    { class: "stack", hidden: true },
+    warnings,
+    period,
     el(
       "section",
       { class: "card" },
@@ -52,35 +56,93 @@ export function rollupsPage(query, reload) {
   );
   /** @type {Rollup[] | undefined} */
   let rollups;
-  /** @type {Choice} */
+  /** What the controls said when they were last applied. @type {Choice} */
   let choice;
+  /** The answer to `choice`, once there is one. @type {Report | "failed" | undefined} */
+  let report;
+  /** It is aborted when `choice` is replaced, which ends the reads of the old one. */
+  let reading = new AbortController();
+
+  function controls() {
+    return Object.fromEntries(
+      [...new FormData(form)].map(([name, value]) => [name, String(value).trim()]),
+    );
+  }
+
+  function isApplied() {
+    const { name, measure, by, range, where } = controls();
+    return (
+      name === choice.rollup.name &&
+      measure === choice.measure.name &&
+      by === choice.by &&
+      range === choice.range &&
+      where === choice.where
+    );
+  }
 
   /** @param {Event} event */
   function apply(event) {
     event.preventDefault();
-    const values = Object.fromEntries(
-      [...new FormData(form)].map(([name, value]) => [name, String(value)]),
-    );
-    const isAnother = values.name !== choice.rollup.name;
-    const wanted = isAnother ? { name: values.name } : values;
-    history.replaceState(null, "", address("rollups", wanted));
-    choice = choose(rollups ?? [], new URLSearchParams(wanted));
-    if (isAnother) {
-      showControls();
-      form.querySelector("select")?.focus();
+    if (!isApplied()) {
+      const values = controls();
+      const isAnother = values.name !== choice.rollup.name;
+      const wanted = isAnother ? { name: values.name } : values;
+      history.replaceState(null, "", address("rollups", wanted));
+      reading.abort();
+      reading = new AbortController();
+      choice = choose(rollups ?? [], new URLSearchParams(wanted));
+      report = undefined;
+      if (isAnother) {
+        showControls();
+        form.querySelector("select")?.focus();
+      }
+      update(saved);
+      show();
     }
-    update(saved);
     reload();
+  }
+
+  /** Figures are on the page only while they answer what the controls say. */
+  function show() {
+    const isEdited = !isApplied();
+    results.hidden = isEdited || typeof report !== "object";
+    saved.hidden = isEdited;
+    if (isEdited) update(waiting, note("Press Enter or Apply to see this report."));
+    else if (report === "failed") update(waiting, note("This report could not be read."));
+    else update(waiting, !report && note("Loading…"));
+  }
+
+  /** @param {Report} fresh */
+  function draw(fresh) {
+    const { choice: asked, leaders } = fresh;
+    report = fresh;
+    show();
+    update(warnings, ...shortfalls(fresh).map(problem));
+    update(period, note(`This report covers ${periodOf(fresh)}.`));
+    update(heading, `${asked.measure.name} per ${asked.rollup.window} window`);
+    const { times, values } = points(fresh);
+    chart.rename(asked.measure.name);
+    chart.setZone(asked.rollup.timezone);
+    chart.show(times, [values], NOTHING);
+    const rest = `These are the top ${TOP_KEYS}. The chart and the download also have the rest.`;
+    update(top, topKeys(asked, leaders.rows), leaders.truncated && note(rest));
+  }
+
+  /** A click straight after a change of the controls comes before their report does. */
+  async function save() {
+    const asked = choice;
+    try {
+      const source = typeof report === "object" ? report : await read(asked);
+      const text = await download(source);
+      if (asked === choice) update(saved, note(text));
+    } catch (error) {
+      update(saved, problem(`The download of ${asked.rollup.name} failed. ${messageOf(error)}`));
+    }
   }
 
   function showControls() {
     const { rollup, measure, by, range, where } = choice;
     const example = `${rollup.keys[0]?.name ?? measure.name} IS NOT NULL`;
-    const save = () =>
-      download(choice).then(
-        (text) => update(saved, note(text)),
-        (error) => update(saved, problem(messageOf(error))),
-      );
     form.replaceChildren(
       field(
         "Rollup",
@@ -120,34 +182,32 @@ export function rollupsPage(query, reload) {
 
   return {
     title: "Rollups",
-    nodes: [el("div", { class: "title" }, el("h1", {}, "Rollups")), form, saved, warnings, results],
+    nodes: [el("div", { class: "title" }, el("h1", {}, "Rollups")), form, saved, waiting, results],
     restMs: 3000,
     async refresh() {
       if (!rollups) {
         rollups = /** @type {Rollup[]} */ ((await get("rollups")).rollups);
-        if (rollups.length === 0) return results.replaceChildren(note("The config has no rollup."));
+        if (rollups.length === 0) return update(waiting, note("The config has no rollup."));
         choice = choose(rollups, query);
         showControls();
+        show();
       }
       if (rollups.length === 0) return;
-      const asked = choice;
-      const [series, leaders] = await read(asked).catch((error) => {
-        // The last answer would pass for this question's.
-        results.hidden = true;
+      const { signal } = reading;
+      try {
+        const fresh = await read(choice, signal);
+        if (!signal.aborted) draw(fresh);
+      } catch (error) {
+        if (signal.aborted) return;
+        report = "failed";
+        show();
         throw error;
-      });
-      if (asked !== choice) return;
-      results.hidden = false;
-      update(heading, `${asked.measure.name} per ${asked.rollup.window} window`);
-      const { times, values } = points(asked, series.rows);
-      chart.rename(asked.measure.name);
-      chart.show(times, [values], NOTHING);
-      update(top, topKeys(asked, leaders.rows));
-      const cut =
-        series.truncated && note(`The chart has only the latest ${exact(POINTS_MAX)} windows.`);
-      update(warnings, ...[...new Set([series, leaders].flatMap(gaps))].map(problem), cut);
+      }
     },
-    close: chart.close,
+    close() {
+      reading.abort();
+      chart.close();
+    },
   };
 }
 
@@ -159,76 +219,18 @@ function choose(rollups, query) {
   const roomy = ranges.find(
     (range) => secondsOf(range) >= DEFAULT_WINDOWS_MIN * secondsOf(rollup.window),
   );
+  const isRetained =
+    rollup.retain === "forever" || secondsOf(roomy ?? "") <= secondsOf(rollup.retain);
   return {
     rollup,
     measure:
       rollup.measures.find(({ name }) => name === query.get("measure")) ?? rollup.measures[0],
     by: groups.find((name) => name === query.get("by")) ?? EVERY_KEY,
-    range: ranges.find((range) => range === query.get("range")) ?? roomy ?? "all",
-    where: query.get("where") ?? "",
+    range:
+      ranges.find((range) => range === query.get("range")) ?? (roomy && isRetained ? roomy : "all"),
+    // A text box drops line breaks, so a filter that kept them would never look applied.
+    where: (query.get("where") ?? "").replace(/[\r\n]+/g, " ").trim(),
   };
-}
-
-/** @param {Choice} choice */
-function keysOf({ rollup, by }) {
-  return by === EVERY_KEY ? rollup.keys.map((key) => key.name) : [by];
-}
-
-/** @param {Choice} choice */
-function filterOf({ range, where }) {
-  return { from: range === "all" ? "" : `-${range}`, where: where.trim() };
-}
-
-/** One after the other, so that a tab takes only one of the server's few turns. @param {Choice} choice @returns {Promise<Rows[]>} */
-async function read(choice) {
-  const [path, filter] = [`rollups/${step(choice.rollup.name)}`, filterOf(choice)];
-  return [
-    await get(path, {
-      ...filter,
-      by: "window_start",
-      order: "-window_start",
-      limit: String(POINTS_MAX),
-    }),
-    await get(path, {
-      ...filter,
-      by: keysOf(choice).join(),
-      order: `-${choice.measure.name}`,
-      limit: String(TOP_KEYS),
-    }),
-  ];
-}
-
-/** @param {Rows} answer */
-function gaps({ missing_parts, behind_parts, waiting_for }) {
-  const lists = {
-    "partitions did not answer": missing_parts,
-    "partitions are behind": behind_parts,
-    "edges are silent": waiting_for,
-  };
-  return Object.entries(lists)
-    .filter(([, names]) => names.length)
-    .map(([what, names]) => `Incomplete, since these ${what}: ${names.join(", ")}`);
-}
-
-/** A window with no rows counts as zero, or for an average or an extreme, as a gap. @param {Choice} choice @param {Row[]} rows Newest first. */
-function points({ rollup, measure }, rows) {
-  const [length, filler] = [
-    secondsOf(rollup.window),
-    /count|sum/.test(measure.function) ? 0 : null,
-  ];
-  /** @type {Map<number, number | null>} */
-  const found = new Map();
-  let previous = Infinity;
-  for (const row of rows.toReversed()) {
-    const time = Date.parse(String(row.window_start)) / 1000;
-    // Days differ in length, so only a clear gap is one.
-    if (time - previous > 1.5 * length) found.set(previous + length, filler);
-    if (time - previous > 2.5 * length) found.set(time - length, filler);
-    const value = Number(row[measure.name] ?? NaN);
-    found.set(time, Number.isFinite(value) ? value : null);
-    previous = time;
-  }
-  return { times: [...found.keys()], values: [...found.values()] };
 }
 
 /** @param {Choice} choice @param {Row[]} rows */
@@ -253,26 +255,4 @@ function topKeys(choice, rows) {
     cells,
     `${NOTHING}.`,
   );
-}
-
-/** A link could not carry the token, so the file is fetched first. @param {Choice} choice */
-async function download(choice) {
-  const { name } = choice.rollup;
-  const by = ["window_start", ...keysOf(choice)];
-  const query = new URLSearchParams({
-    ...filterOf(choice),
-    by: by.join(),
-    format: "csv",
-    limit: String(CSV_ROWS_MAX),
-  });
-  const response = await call("GET", `rollups/${step(name)}?${query}`);
-  if (response.headers.get("Bidtally-Truncated") === "true")
-    throw new Error(`Over ${exact(CSV_ROWS_MAX)} rows match. Narrow the range or the filter.`);
-  const missing = response.headers.get("Bidtally-Missing-Parts");
-  if (missing)
-    throw new Error(`Nothing was saved, since these partitions did not answer: ${missing}`);
-  const href = URL.createObjectURL(await response.blob());
-  el("a", { href, download: `${name}.csv` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  return `Saved ${name}.csv, with a row for each ${by.join(", ")}.`;
 }

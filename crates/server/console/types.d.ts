@@ -89,6 +89,8 @@ interface ClusterNode {
 interface Rollup {
   name: string;
   window: string;
+  timezone: string;
+  retain: string;
   keys: { name: string; type: string }[];
   measures: { name: string; function: string; type: string }[];
 }
@@ -97,6 +99,9 @@ type Row = Record<string, string | number | null>;
 
 interface Rows {
   rows: Row[];
+  from: string;
+  to: string;
+  complete_from: string;
   truncated: boolean;
   missing_parts: string[];
   behind_parts: string[];

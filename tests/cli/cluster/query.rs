@@ -8,7 +8,7 @@ use crate::query::{SALES, path_of};
 use crate::server::{Expect, Server, folder_for};
 use crate::support::finish;
 
-const QUERIES: [&str; 9] = [
+const QUERIES: [&str; 13] = [
     "",
     "order=-spend&limit=7",
     "order=-window_start&limit=30&where=slot < 2 AND count > 1",
@@ -16,6 +16,10 @@ const QUERIES: [&str; 9] = [
     "by=site,slot&where=slot = 1 OR window_start = '2026-01-05T13:00:00Z'",
     "by=slot&where=users > 100",
     "by=window_start&from=2026-01-05T13:00:00Z&where=site LIKE '%1'",
+    "by=window_start&per=site&where=spend > 34000",
+    "per=slot,site&where=count > 20 AND slot < 3&order=-spend&limit=40",
+    "by=site&from=2026-01-05 18:00&to=2026-01-05 19:00",
+    "by=&where=window_start >= '2026-01-05 18:30'",
     "by=",
     "by=&where=site = 'none'",
 ];
@@ -37,6 +41,9 @@ fn ask(node: &Node, parameters: &str) -> Result<Value, String> {
 #[track_caller]
 fn assert_same(lone: &Server, node: &Node) {
     for parameters in QUERIES {
+        // With no `to`, the period ends with the open window, which may change between two answers.
+        let end = if parameters.contains("&to=") { "" } else { "&to=2026-01-06" };
+        let parameters = &format!("{parameters}{end}");
         let mut answer = eventually("no part is missing", || {
             let answer = ask(node, parameters)?;
             if answer["missing_parts"] == json!([]) { Ok(answer) } else { Err(answer.to_string()) }
@@ -50,9 +57,11 @@ fn assert_same(lone: &Server, node: &Node) {
 
 #[test]
 fn every_node_answers_as_a_lone_one_and_says_what_is_missing() {
-    let folder = folder_for(SALES, "");
+    // The zone has windows that start with UTC's, and dates that do not.
+    let plan = SALES.replace("window = \"1h\"", "window = '1h'\ntimezone = 'Asia/Karachi'");
+    let folder = folder_for(&plan, "");
     let lone = Server::start(&folder);
-    let mut cluster = Cluster::new(SALES);
+    let mut cluster = Cluster::new(&plan);
     // Long enough for a query to give a killed merger's parts up before they have a new owner.
     cluster.session_timeout *= 2;
     let (mut a, mut b, edge) =
@@ -66,13 +75,18 @@ fn every_node_answers_as_a_lone_one_and_says_what_is_missing() {
     for node in [&a, &b, &edge] {
         assert_same(&lone, node);
     }
+    let hour = ask(&edge, "by=&from=2026-01-05 17:30&to=2026-01-05 18:30").unwrap();
+    assert_eq!([&hour["from"], &hour["to"]], ["2026-01-05T13:00:00Z", "2026-01-05T14:00:00Z"]);
+    assert_eq!(ask(&edge, "by=").unwrap()["from"], "2026-01-05T12:00:00Z");
     edge.api("GET", &path_of("sales", "where=CAST(site AS uint) = 1")).fails(400, "in `where`");
-    edge.api("POST", "/v1/cluster/rollups/v1").fails(401, "cluster's own nodes");
+    edge.api("POST", "/v1/cluster/rollups/v2").fails(401, "cluster's own nodes");
 
     let index_of = |name: &String| name.strip_prefix("totals-").unwrap().parse().unwrap();
     let lost: Vec<u32> = b.partitions().iter().map(index_of).collect();
     b.pause();
     let answer = ask(&a, "order=-count&limit=1&timeout=3s");
+    assert_eq!(answer.unwrap()["missing_parts"], json!(lost));
+    let answer = ask(&a, "by=&per=site&where=count > 1&timeout=3s");
     assert_eq!(answer.unwrap()["missing_parts"], json!(lost));
     b.kill();
     let reply = edge.api("GET", &path_of("sales", "by=")).gives(200);

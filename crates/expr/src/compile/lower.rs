@@ -4,7 +4,7 @@ use sqlparser::ast::{self, BinaryOperator, CastKind, InTarget, UnaryOperator};
 
 use super::{Call, CompileError, DEPTH_MAX, Scope, lookup, nearest, type_name, typing};
 use crate::tree::{Comparison, Kind, Node, Operator, Rules, Scalar};
-use crate::{Expr, Function, Type, parse_decimal, parse_uint};
+use crate::{Expr, Function, TimeFormat, Type, parse_decimal, parse_uint};
 
 type Lowered = Result<Node, CompileError>;
 
@@ -20,15 +20,28 @@ pub(crate) struct Lowering<'a> {
     deepest: (&'a str, usize),
     /// Whether `_arrival`, `_stream` and `_file` exist.
     has_record: bool,
+    /// How text is read as a time, which gives the zone of one that has no offset.
+    times: TimeFormat,
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(scope: &'a Scope<'a>) -> Self {
-        Self { scope, depth: 0, level: 0, deepest: ("", 0), has_record: true }
+        Self {
+            scope,
+            depth: 0,
+            level: 0,
+            deepest: ("", 0),
+            has_record: true,
+            times: TimeFormat::default(),
+        }
     }
 
     pub fn without_record(self) -> Self {
         Self { has_record: false, ..self }
+    }
+
+    pub fn reading_times_as(self, times: TimeFormat) -> Self {
+        Self { times, ..self }
     }
 
     pub fn expression(&mut self, sql: &ast::Expr) -> Result<Expr, CompileError> {
@@ -64,7 +77,7 @@ impl<'a> Lowering<'a> {
             Sql::Nested(inner) => self.node(inner)?,
             Sql::Identifier(name) => self.field(name)?,
             Sql::Value(value) => literal(&value.value)?,
-            Sql::TypedString(typed) => typing::fit(literal(&typed.value.value)?, Type::Time)?,
+            Sql::TypedString(typed) => typing::fit_time(literal(&typed.value.value)?, &self.times)?,
             Sql::UnaryOp { op, expr } => unary(op, self.node(expr)?)?,
             Sql::BinaryOp { left, op, right } => self.binary(left, op, right)?,
             Sql::IsNull(operand) | Sql::IsNotNull(operand) => {
@@ -73,14 +86,18 @@ impl<'a> Lowering<'a> {
             Sql::IsTrue(operand) | Sql::IsNotTrue(operand) => self.is(operand, true)?,
             Sql::IsFalse(operand) | Sql::IsNotFalse(operand) => self.is(operand, false)?,
             Sql::IsDistinctFrom(left, right) | Sql::IsNotDistinctFrom(left, right) => {
-                typing::comparing([self.node(left)?, self.node(right)?], Kind::IsDistinct)?
+                typing::comparing(
+                    [self.node(left)?, self.node(right)?],
+                    &self.times,
+                    Kind::IsDistinct,
+                )?
             }
             Sql::Between { expr, low, high, .. } => {
                 let operands = [self.node(expr)?, self.node(low)?, self.node(high)?];
-                typing::comparing(operands, Kind::Between)?
+                typing::comparing(operands, &self.times, Kind::Between)?
             }
             Sql::In { expr, target: InTarget::List(list), .. } => {
-                typing::in_list(self.node(expr)?, self.nodes(list)?)?
+                typing::in_list(self.node(expr)?, self.nodes(list)?, &self.times)?
             }
             Sql::Like { expr, pattern, escape_char, .. } => {
                 let escape = escape_char.as_ref().map(|escape| self.node(escape)).transpose()?;
@@ -91,10 +108,11 @@ impl<'a> Lowering<'a> {
                 self.nodes(conditions.iter().map(|branch| &branch.condition))?,
                 self.nodes(conditions.iter().map(|branch| &branch.result))?,
                 else_result.as_ref().map_or(Ok(Node::NULL), |result| self.node(result))?,
+                &self.times,
             )?,
             Sql::Cast { kind, expr, data_type, format: None } => {
                 let rules = if *kind == CastKind::TryCast { Rules::TryCast } else { Rules::Cast };
-                typing::cast(self.node(expr)?, type_name::cast_to(data_type, rules)?)?
+                typing::cast(self.node(expr)?, type_name::cast_to(data_type, rules, &self.times)?)?
             }
             Sql::Function(function) => self.call(Call::new(function)?)?,
             _ => return Err(CompileError::unsupported()),
@@ -145,7 +163,7 @@ impl<'a> Lowering<'a> {
     fn is(&mut self, operand: &ast::Expr, truth: bool) -> Lowered {
         let operand = typing::expect(Type::Bool, "IS TRUE or IS FALSE", self.node(operand)?)?;
         let operands = [operand, Node::literal(Type::Bool, Scalar::Bool(truth))];
-        Ok(not(typing::comparing(operands, Kind::IsDistinct)?))
+        Ok(not(typing::comparing(operands, &self.times, Kind::IsDistinct)?))
     }
 
     fn binary(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Lowered {
@@ -167,7 +185,7 @@ impl<'a> Lowering<'a> {
             Op::GtEq => Comparison::GreaterOrEqual,
             _ => return Err(CompileError::unsupported()),
         };
-        typing::comparing(operands, |operands| Kind::Compare(comparison, operands))
+        typing::comparing(operands, &self.times, |operands| Kind::Compare(comparison, operands))
     }
 
     /// Flattens a run of one operator, so that its length costs no depth.
@@ -212,10 +230,13 @@ impl<'a> Lowering<'a> {
         match name.as_str() {
             "COALESCE" if arguments.is_empty() => Err(takes("at least one argument")),
             "COALESCE" => {
-                let ty = typing::unify("COALESCE", &mut arguments)?;
+                let ty = typing::unify("COALESCE", &mut arguments, &self.times)?;
                 Ok(Node { ty, kind: Kind::Coalesce(arguments) })
             }
-            "NULLIF" => typing::null_if(arguments.try_into().map_err(|_| takes("two arguments"))?),
+            "NULLIF" => typing::null_if(
+                arguments.try_into().map_err(|_| takes("two arguments"))?,
+                &self.times,
+            ),
             _ => {
                 let [text] = arguments.try_into().map_err(|_| takes("one argument"))?;
                 let text = Box::new(typing::expect(Type::String, &name, text)?);

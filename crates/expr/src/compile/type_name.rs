@@ -7,7 +7,11 @@ use crate::tree::{Cast, Rules};
 use crate::{TimeFormat, Type};
 
 /// The cast to a type as SQL spells it.
-pub(super) fn cast_to(data_type: &DataType, rules: Rules) -> Result<Cast, CompileError> {
+pub(super) fn cast_to(
+    data_type: &DataType,
+    rules: Rules,
+    times: &TimeFormat,
+) -> Result<Cast, CompileError> {
     let DataType::Custom(name, modifiers) = data_type else {
         return Err(CompileError::unsupported());
     };
@@ -28,7 +32,7 @@ pub(super) fn cast_to(data_type: &DataType, rules: Rules) -> Result<Cast, Compil
         }
         _ => return Err(CompileError::new(format!("`{name}` takes no size here"))),
     };
-    Ok(Cast { to, rules, digits, format: TimeFormat::default() })
+    Ok(Cast { to, rules, digits, format: times.clone() })
 }
 
 fn type_named(name: &str) -> Result<Type, CompileError> {

@@ -26,6 +26,11 @@ pub(super) fn fit(node: Node, to: Type) -> Result<Node, CompileError> {
     cast(node, Cast { to, rules: Rules::Fit, digits: None, format: TimeFormat::default() })
 }
 
+/// The conversion that SQL implies for text that stands for a time.
+pub(super) fn fit_time(node: Node, times: &TimeFormat) -> Result<Node, CompileError> {
+    cast(node, Cast { to: Type::Time, rules: Rules::Fit, digits: None, format: times.clone() })
+}
+
 /// A literal is converted at once, so one that does not fit is found before any record comes.
 pub(crate) fn cast(node: Node, cast: Cast) -> Result<Node, CompileError> {
     let to = cast.to;
@@ -67,13 +72,14 @@ fn wider(left: Type, right: Type) -> Option<Type> {
 /// The type that the nodes share. Beside a time, string literals are read as times.
 fn common_type(
     nodes: &mut [Node],
+    times: &TimeFormat,
     mismatch: impl Fn(Type, Type) -> String,
 ) -> Result<Option<Type>, CompileError> {
     let has_time = nodes.iter().any(|node| node.ty == Some(Type::Time));
     let mut common = None;
     for node in nodes {
         if has_time && matches!(node.kind, Kind::Literal(Scalar::Text(_))) {
-            *node = fit(node.clone(), Type::Time)?;
+            *node = fit_time(node.clone(), times)?;
         }
         let Some(ty) = node.ty else { continue };
         let so_far = common.unwrap_or(ty);
@@ -86,14 +92,19 @@ fn common_type(
     Ok(common)
 }
 
-fn check_comparable(nodes: &mut [Node]) -> Result<(), CompileError> {
-    common_type(nodes, |left, right| format!("cannot compare {left} with {right}")).map(drop)
+fn check_comparable(nodes: &mut [Node], times: &TimeFormat) -> Result<(), CompileError> {
+    common_type(nodes, times, |left, right| format!("cannot compare {left} with {right}")).map(drop)
 }
 
 /// Brings the possible results of `user` to one type.
-pub(super) fn unify(user: &str, nodes: &mut [Node]) -> Result<Option<Type>, CompileError> {
-    let ty =
-        common_type(nodes, |left, right| format!("{user} cannot give both {left} and {right}"))?;
+pub(super) fn unify(
+    user: &str,
+    nodes: &mut [Node],
+    times: &TimeFormat,
+) -> Result<Option<Type>, CompileError> {
+    let ty = common_type(nodes, times, |left, right| {
+        format!("{user} cannot give both {left} and {right}")
+    })?;
     if ty == Some(Type::Decimal) {
         for node in nodes {
             *node = fit(std::mem::replace(node, Node::NULL), Type::Decimal)?;
@@ -105,20 +116,25 @@ pub(super) fn unify(user: &str, nodes: &mut [Node]) -> Result<Option<Type>, Comp
 /// A condition that compares its operands with one another.
 pub(super) fn comparing<const N: usize>(
     mut operands: [Node; N],
+    times: &TimeFormat,
     kind: impl FnOnce(Box<[Node; N]>) -> Kind,
 ) -> Result<Node, CompileError> {
-    check_comparable(&mut operands)?;
+    check_comparable(&mut operands, times)?;
     Ok(Node::new(Type::Bool, kind(Box::new(operands))))
 }
 
-pub(super) fn null_if(mut operands: [Node; 2]) -> Result<Node, CompileError> {
-    check_comparable(&mut operands)?;
+pub(super) fn null_if(mut operands: [Node; 2], times: &TimeFormat) -> Result<Node, CompileError> {
+    check_comparable(&mut operands, times)?;
     Ok(Node { ty: operands[0].ty, kind: Kind::NullIf(Box::new(operands)) })
 }
 
-pub(super) fn in_list(operand: Node, mut items: Vec<Node>) -> Result<Node, CompileError> {
+pub(super) fn in_list(
+    operand: Node,
+    mut items: Vec<Node>,
+    times: &TimeFormat,
+) -> Result<Node, CompileError> {
     items.insert(0, operand);
-    check_comparable(&mut items)?;
+    check_comparable(&mut items, times)?;
     let operand = Box::new(items.remove(0));
     let (mut literals, mut others) = (Vec::new(), Vec::new());
     for item in items {
@@ -169,17 +185,18 @@ pub(super) fn case(
     mut tests: Vec<Node>,
     mut results: Vec<Node>,
     otherwise: Node,
+    times: &TimeFormat,
 ) -> Result<Node, CompileError> {
     if let Some(subject) = operand {
         tests.insert(0, subject);
-        check_comparable(&mut tests)?;
+        check_comparable(&mut tests, times)?;
         operand = Some(tests.remove(0));
     } else {
         let conditions = tests.into_iter().map(|test| expect(Type::Bool, "WHEN", test));
         tests = conditions.collect::<Result<_, _>>()?;
     }
     results.push(otherwise);
-    let ty = unify("CASE", &mut results)?;
+    let ty = unify("CASE", &mut results, times)?;
     let otherwise = Box::new(results.remove(tests.len()));
     let branches = tests.into_iter().zip(results).map(Into::into).collect();
     Ok(Node { ty, kind: Kind::Case { operand: operand.map(Box::new), branches, otherwise } })

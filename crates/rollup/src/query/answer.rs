@@ -5,7 +5,7 @@ use bidtally_plan::Function;
 
 use super::ranking::{Ranked, too_large};
 use super::rows::misfit;
-use super::{Query, QueryError};
+use super::{Chosen, LIMIT_MAX, Query, QueryError};
 use crate::key::Cell;
 use crate::{Csv, Total, put_json};
 
@@ -33,6 +33,16 @@ impl<'a> Answer<'a> {
     /// Whether `limit` left rows out.
     pub fn is_truncated(&self) -> bool {
         self.is_truncated
+    }
+
+    /// The groups that a query of [`choosing`](super::Clauses::choosing) found.
+    pub fn into_chosen(self) -> Result<Chosen, QueryError> {
+        if self.is_truncated {
+            let cause = format!("over {LIMIT_MAX} groups of `per` pass `where`; narrow it");
+            return Err(QueryError::TooLarge(cause));
+        }
+        // With no `order`, a row's sort key is the columns of `by` as they are stored.
+        Ok(Chosen::new(self.rows.iter().map(Ranked::sort_key)))
     }
 
     /// Appends a header and the rows.

@@ -3,7 +3,7 @@
 use bidtally_expr::{Expr, Layout, Scope, Type, nearest};
 use bidtally_plan::Rollup;
 
-use super::{Clauses, LIMIT_MAX, Query, QueryError, Sort, type_of};
+use super::{Chosen, Clauses, LIMIT_MAX, Query, QueryError, Sort, type_of};
 use crate::WINDOW_COLUMN;
 
 /// Twice the longest name. Finding the nearest takes time in proportion to the length.
@@ -26,14 +26,23 @@ impl Query {
             window_filter: Vec::new(),
             key_filter: Vec::new(),
             total_filter: Vec::new(),
+            per: None,
+            chosen: Chosen::default(),
         };
         let within = |clause| move |cause| QueryError::Invalid(format!("in `{clause}`, {cause}"));
         if let Some(by) = clauses.by {
             query.by = query.read_by(by).map_err(within("by"))?;
         }
         query.order = query.read_order(clauses.order.unwrap_or("")).map_err(within("order"))?;
+        query.per =
+            clauses.per.map(|per| query.read_per(per)).transpose().map_err(within("per"))?;
         if let Some(sql) = clauses.filter.filter(|sql| !sql.trim().is_empty()) {
             query.read_filter(sql).map_err(within("where"))?;
+        }
+        if query.total_filter.is_empty() {
+            query.per = None;
+        } else if query.per.is_some() {
+            query.total_filter.clear();
         }
         if clauses.limit.is_some_and(|limit| !(1..=LIMIT_MAX).contains(&limit)) {
             return Err(QueryError::Invalid(format!("`limit` is from 1 to {LIMIT_MAX}")));
@@ -55,6 +64,16 @@ impl Query {
             by.push(column);
         }
         Ok(by)
+    }
+
+    fn read_per(&self, list: &str) -> Result<Vec<usize>, String> {
+        let first_measure = self.first_measure();
+        for name in items(list) {
+            if !(1..first_measure).contains(&self.column_named(name)?) {
+                return Err(format!("`{name}` is not one of the rollup's keys"));
+            }
+        }
+        self.read_by(list)
     }
 
     fn read_order(&self, list: &str) -> Result<Vec<Sort>, String> {
@@ -82,27 +101,35 @@ impl Query {
     /// Each term of an `AND` applies as early as it can.
     fn read_filter(&mut self, sql: &str) -> Result<(), String> {
         let scope = Scope { layout: &self.layout, fields: &self.columns, lookups: &[] };
+        let times = self.rollup.windows.time_format();
         let condition =
-            Expr::compile_without_record(sql, &scope).map_err(|error| match &error.help {
+            Expr::compile_for_query(sql, &scope, &times).map_err(|error| match &error.help {
                 Some(help) => format!("{error}; {help}"),
                 None => error.to_string(),
             })?;
         if let Some(ty) = condition.ty().filter(|&ty| ty != Type::Bool) {
             return Err(format!("expected a condition, and this gives {ty}"));
         }
+        let grouped_by = self.per.as_ref().unwrap_or(&self.by);
         for term in condition.conjuncts() {
             let read = self.columns_read(std::slice::from_ref(&term));
             let last = read.last().copied().unwrap_or(0);
-            let is_dropped = |&&column: &&usize| !self.output().any(|shown| shown == column);
+            let is_dropped =
+                |&&column: &&usize| column < self.first_measure() && !grouped_by.contains(&column);
             if last == 0 {
                 self.window_filter.push(term);
             } else if last < self.first_measure() {
                 self.key_filter.push(term);
             } else if let Some(&dropped) = read.iter().find(is_dropped) {
+                let advice = match (&self.per, dropped) {
+                    (None, _) => "add it to `by`, or ",
+                    (Some(_), 0) => "",
+                    (Some(_), _) => "add it to `per`, or ",
+                };
                 let (measure, dropped) = (&self.columns[last].0, &self.columns[dropped].0);
                 return Err(format!(
-                    "`{measure}` is tested after grouping, when `{dropped}` is gone; add it to \
-                     `by`, or join the two conditions with AND"
+                    "`{measure}` is tested after grouping, when `{dropped}` is gone; {advice}join \
+                     the two conditions with AND"
                 ));
             } else {
                 self.total_filter.push(term);

@@ -11,9 +11,13 @@
 //! | every key and the window | streamed, a window at a time | the best rows |
 //! | every key | streamed from all windows at once | the best rows |
 //! | fewer keys | hashed into groups, which spill as sorted runs | every group's state |
+//!
+//! A query with `per` takes two scans. The first, of [`Clauses::choosing`], finds the groups whose
+//! totals pass `where`. The second reads only the rows of those [`Chosen`] groups.
 
 mod answer;
 mod check;
+mod chosen;
 mod filter;
 mod groups;
 mod ranking;
@@ -27,6 +31,7 @@ use bidtally_expr::{Expr, Layout, Type};
 use bidtally_plan::{Function, Measure, Rollup};
 
 pub use answer::Answer;
+pub use chosen::Chosen;
 pub use runs::{Fill, Spill};
 pub use scan::{Limits, Scan};
 
@@ -47,10 +52,20 @@ pub struct Clauses<'a> {
     pub filter: Option<&'a str>,
     /// Names, between commas. `None` keeps the window and every key.
     pub by: Option<&'a str>,
+    /// Keys, between commas. Conditions on measures then test the totals of each such group over
+    /// all windows, and not the rows of the answer.
+    pub per: Option<&'a str>,
     /// Names, between commas, each as `name`, `-name`, `name asc` or `name desc`.
     pub order: Option<&'a str>,
     /// How many rows to give.
     pub limit: Option<usize>,
+}
+
+impl Clauses<'_> {
+    /// The query whose [answer](Answer::into_chosen) is the groups that `per` keeps.
+    pub fn choosing(self) -> Self {
+        Self { filter: self.filter, by: self.per, per: None, order: None, limit: Some(LIMIT_MAX) }
+    }
 }
 
 /// A checked query of one rollup.
@@ -68,6 +83,9 @@ pub struct Query {
     window_filter: Vec<Expr>,
     key_filter: Vec<Expr>,
     total_filter: Vec<Expr>,
+    /// The keys of `per`, if `where` reads a measure. `chosen` then stands for `total_filter`.
+    per: Option<Vec<usize>>,
+    chosen: Chosen,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -103,6 +121,16 @@ impl Query {
     /// What it asks of.
     pub fn rollup(&self) -> &Rollup {
         &self.rollup
+    }
+
+    /// Whether it has no rows until it is told which groups to read, by [`among`](Self::among).
+    pub fn needs_groups(&self) -> bool {
+        self.per.is_some()
+    }
+
+    /// Gives it the groups that the query of [`Clauses::choosing`] found.
+    pub fn among(self, chosen: Chosen) -> Self {
+        Self { chosen, ..self }
     }
 
     /// Whether a scan can skip the most windows when it is given the latest first.

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::chosen::Membership;
 use super::filter::Filter;
 use super::{Input, Query, QueryError};
 use crate::SectionWriter;
@@ -22,7 +23,8 @@ pub struct Rows<'a> {
     /// How much of the full key comes before what the sections hold.
     prefix_len: usize,
     filter: Option<Filter<'a>>,
-    /// The filter's last answer, which holds for every key that shares so many bytes.
+    membership: Option<Membership<'a>>,
+    /// The last answer of those two tests, which holds for every key that shares so many bytes.
     verdict: (bool, usize),
     stop: &'a AtomicBool,
 }
@@ -39,6 +41,7 @@ impl<'a> Rows<'a> {
             full_key: window.to_vec(),
             prefix_len: window.len(),
             filter: Filter::new(query, &query.key_filter),
+            membership: Membership::new(query),
             ..Self::unfiltered(query, inputs, stop)?
         })
     }
@@ -51,7 +54,16 @@ impl<'a> Rows<'a> {
     ) -> Result<Self, QueryError> {
         let rows = Tournament::new(query.rollup.id, None, inputs)?;
         let (full_key, verdict) = (Vec::new(), (true, usize::MAX));
-        Ok(Self { query, rows, full_key, prefix_len: 0, filter: None, verdict, stop })
+        Ok(Self {
+            query,
+            rows,
+            full_key,
+            prefix_len: 0,
+            filter: None,
+            membership: None,
+            verdict,
+            stop,
+        })
     }
 
     #[inline(always)]
@@ -66,8 +78,8 @@ impl<'a> Rows<'a> {
             let shared = self.prefix_len + row.shared;
             self.full_key.truncate(shared);
             self.full_key.extend_from_slice(&row.key[row.shared..]);
-            if let Some(filter) = self.filter.as_mut().filter(|_| shared < self.verdict.1) {
-                self.verdict = filter.test_key(&self.full_key)?;
+            if shared < self.verdict.1 {
+                self.verdict = self.test_key()?;
             }
             if self.verdict.0 {
                 return Ok(true);
@@ -76,6 +88,19 @@ impl<'a> Rows<'a> {
             self.take_distinct(|_| Ok(()))?;
         }
         Ok(false)
+    }
+
+    /// Whether the full key passes, and how many of its bytes decided that.
+    fn test_key(&mut self) -> Result<(bool, usize), QueryError> {
+        let (passes, read_len) = match &mut self.filter {
+            Some(filter) => filter.test_key(&self.full_key)?,
+            None => (true, 0),
+        };
+        let Some(membership) = self.membership.as_mut().filter(|_| passes) else {
+            return Ok((passes, read_len));
+        };
+        let (is_member, group_len) = membership.test_key(&self.full_key)?;
+        Ok((is_member, read_len.max(group_len)))
     }
 
     /// Adds what each section has for this key.

@@ -41,6 +41,8 @@ pub struct Scan<'a> {
     limits: Limits,
     stop: &'a AtomicBool,
     window_filter: Option<Filter<'a>>,
+    /// The starts of the first and the last stored window in the query's range.
+    seen: Option<[Nanos; 2]>,
     ranking: Ranking<'a>,
     groups: Groups<'a>,
     /// Stored sections that wait for those of other windows.
@@ -72,6 +74,7 @@ impl<'a> Scan<'a> {
             limits,
             stop,
             window_filter: Filter::new(query, &query.window_filter),
+            seen: None,
             ranking: Ranking::new(query, limits.memory_bytes),
             groups: Groups::new(query),
             waiting: Vec::new(),
@@ -85,8 +88,15 @@ impl<'a> Scan<'a> {
         self.query
     }
 
+    /// The starts of the first and the last window that [`wants`](Self::wants) was asked about.
+    pub fn windows_seen(&self) -> Option<[Nanos; 2]> {
+        self.seen
+    }
+
     /// Whether a window can change the answer. One that cannot must not be added.
     pub fn wants(&mut self, window: Nanos) -> Result<bool, QueryError> {
+        let [first, last] = self.seen.unwrap_or([window; 2]);
+        self.seen = Some([first.min(window), last.max(window)]);
         let window = encoded(window);
         let verdict = self.window_filter.as_mut().map(|filter| filter.test_key(&window));
         Ok(verdict.transpose()?.is_none_or(|(passes, _)| passes)

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::*;
-use crate::query::{Clauses, Fill, Input, Limits, Query, QueryError, Scan, Spill};
+use crate::query::{Chosen, Clauses, Fill, Input, Limits, Query, QueryError, Scan, Spill};
 use crate::{Csv, SectionReader, Total, WINDOW_COLUMN, key};
 
 pub const ROOMY: Limits = Limits { memory_bytes: 64 << 20, spill_bytes: 1 << 30 };
@@ -77,9 +77,10 @@ enum Term {
     IsSeveral(usize),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Case {
     by: Vec<usize>,
+    per: Option<Vec<usize>>,
     order: Vec<(usize, bool)>,
     before_grouping: Vec<Term>,
     after_grouping: Vec<Term>,
@@ -125,13 +126,16 @@ impl Case {
         let mut after_grouping =
             vec![if is_count { Term::IsSeveral(measure) } else { Term::HasValue(measure) }];
         before_grouping.retain(|_| rng.u8(..4) == 0);
-        after_grouping.retain(|_| rng.u8(..4) == 0);
+        after_grouping.retain(|_| rng.bool());
         let order = order.into_iter().map(|column| (column, rng.bool())).collect();
         let limit = rng.choice([None, Some(1), Some(4), Some(50)]).unwrap();
-        Self { by, order, before_grouping, after_grouping, limit }
+        let mut per: Vec<_> = (1..=keys).filter(|_| rng.bool()).collect();
+        rng.shuffle(&mut per);
+        let per = rng.bool().then_some(per);
+        Self { by, per, order, before_grouping, after_grouping, limit }
     }
 
-    fn query(&self, rollup: &Rollup, names: &[&str]) -> Query {
+    fn query(&self, rollup: &Rollup, names: &[&str], stored: &Stored) -> Query {
         let by: Vec<_> = self.by.iter().map(|&column| names[column]).collect();
         let sort = |&(column, is_descending): &(usize, bool)| {
             format!("{}{}", if is_descending { "-" } else { "" }, names[column])
@@ -141,15 +145,35 @@ impl Case {
         let terms: Vec<_> = terms.map(|term| term.sql(names)).collect();
         let (filter, by, order) = (terms.join(" AND "), by.join(","), order.join(","));
         let (filter, by, order) = (Some(&filter[..]), Some(&by[..]), Some(&order[..]));
-        Query::new(rollup, Clauses { filter, by, order, limit: self.limit }).unwrap()
+        let named = |per: &Vec<usize>| per.iter().map(|&key| names[key]).collect::<Vec<_>>();
+        let per = self.per.as_ref().map(|per| named(per).join(","));
+        let clauses = Clauses { filter, by, per: per.as_deref(), order, limit: self.limit };
+        let query = Query::new(rollup, clauses).unwrap();
+        if !query.needs_groups() {
+            return query;
+        }
+        let (choosing, spill) =
+            (Query::new(rollup, clauses.choosing()).unwrap(), InMemory::default());
+        let (mut scan, mut sent) = (Scan::new(&choosing, ROOMY, &spill, &NEVER), Vec::new());
+        feed(&mut scan, stored).unwrap();
+        scan.into_answer().unwrap().into_chosen().unwrap().encode(&mut sent);
+        query.among(Chosen::decode(&sent).unwrap())
     }
 
-    fn expected(
+    /// The answer's rows in any order, each as values to compare and as cells to write.
+    fn rows<'a>(
         &self,
         rollup: &Rollup,
-        names: &[&str],
-        windows: &BTreeMap<Nanos, model::Window>,
-    ) -> (String, bool) {
+        windows: &'a BTreeMap<Nanos, model::Window>,
+    ) -> Vec<(Vec<Value<'a>>, Vec<Total<'a>>)> {
+        let chosen = self.per.as_ref().map(|per| {
+            (per, Case { by: per.clone(), per: None, ..self.clone() }.rows(rollup, windows))
+        });
+        let is_chosen = |row: &[Value]| {
+            chosen.as_ref().is_none_or(|(per, groups)| {
+                groups.iter().any(|(group, _)| per.iter().all(|&key| group[key] == row[key]))
+            })
+        };
         let mut groups = BTreeMap::<Vec<Value>, Vec<&Vec<Value>>>::new();
         if self.by.is_empty() {
             groups.insert(vec![Value::Null; 1 + rollup.keys.len()], Vec::new());
@@ -158,7 +182,7 @@ impl Case {
             for (keys, events) in window {
                 let row = [&[Value::Time(start)], &keys[..]].concat();
                 let kept = |(n, &value)| if self.by.contains(&n) { value } else { Value::Null };
-                if self.before_grouping.iter().all(|term| term.holds(&row)) {
+                if self.before_grouping.iter().all(|term| term.holds(&row)) && is_chosen(&row) {
                     let group = row.iter().enumerate().map(kept).collect();
                     groups.entry(group).or_default().extend(events);
                 }
@@ -171,10 +195,20 @@ impl Case {
                 measures.map(|(n, one)| model::total(one, events.iter().map(|all| all[n])));
             let cells: Vec<_> = keys.into_iter().map(Total::Value).chain(totals).collect();
             let values: Vec<_> = cells.iter().map(sortable).collect();
-            if self.after_grouping.iter().all(|term| term.holds(&values)) {
+            if chosen.is_some() || self.after_grouping.iter().all(|term| term.holds(&values)) {
                 rows.push((values, cells));
             }
         }
+        rows
+    }
+
+    fn expected(
+        &self,
+        rollup: &Rollup,
+        names: &[&str],
+        windows: &BTreeMap<Nanos, model::Window>,
+    ) -> (String, bool) {
+        let mut rows = self.rows(rollup, windows);
         rows.sort_by(|(left, _), (right, _)| {
             let sorts = self.order.iter().copied().chain(self.by.iter().map(|&n| (n, false)));
             sorts.fold(Ordering::Equal, |order, (n, is_descending)| {
@@ -252,7 +286,7 @@ fn any_query_gives_the_answer_of_the_model() {
         for _ in 0..8 {
             let case = Case::new(&mut rng, rollup);
             let (query, expected) =
-                (case.query(rollup, &names), case.expected(rollup, &names, &windows));
+                (case.query(rollup, &names, &stored), case.expected(rollup, &names, &windows));
             let is_short = case.limit.is_some_and(|limit| limit < 5);
             let limits = if is_short { Limits { memory_bytes: 16 << 10, ..ROOMY } } else { ROOMY };
             let scan = || Scan::new(&query, limits, &spill, &NEVER);

@@ -54,6 +54,7 @@ const FILES: &[File] = &[
     embed!("main.js", SCRIPT),
     embed!("overview.js", SCRIPT),
     embed!("rejects.js", SCRIPT),
+    embed!("report.js", SCRIPT),
     embed!("rollups.js", SCRIPT),
     embed!("settings.js", SCRIPT),
     embed!("vendor/uplot/LICENSE", "text/plain; charset=utf-8"),

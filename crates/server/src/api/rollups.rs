@@ -4,15 +4,16 @@ mod gather;
 mod list;
 mod output;
 mod parameters;
+mod period;
 mod share;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use bidtally_engine::{Engine, Queries};
+use bidtally_engine::{Engine, Queries, StoredTotals};
 use bidtally_plan::{Plan, Rollup, format_duration};
-use bidtally_rollup::query::{Query, QueryError};
+use bidtally_rollup::query::{self, Chosen, Query, QueryError};
 use hyper::{StatusCode, Uri};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
@@ -41,6 +42,21 @@ pub(crate) struct Rollups {
     turns: Semaphore,
     /// Bytes of answers that clients have yet to read.
     unread: Arc<Semaphore>,
+}
+
+/// Where the windows are: a lone node has `totals`, and a node of a cluster has `peers`.
+struct Source<'a> {
+    totals: Option<StoredTotals>,
+    peers: Option<&'a Peers>,
+}
+
+/// One reading of the windows. A query with `per` makes two, and the first chooses its groups.
+struct Pass<'a> {
+    asked: &'a Asked,
+    question: &'a Question,
+    query: Query,
+    chosen: Chosen,
+    deadline: Instant,
 }
 
 pub(super) fn shape_of_query(it: &mut Shape) {
@@ -109,30 +125,60 @@ impl Rollups {
         let _turn = turn.map_err(|_| late("other queries are running"))?;
 
         let work = async {
-            let (mut coverage, mut parts) = (Coverage::from_time(asked.retained_from), Vec::new());
-            if let Some(peers) = peers {
-                let gathering =
-                    gather::Gathering { rollups: self, peers, query: &query, asked: &asked };
-                parts = gathering.run(arrival, &mut coverage).await?;
+            let (asked, source) = (&asked, Source { totals, peers });
+            let mut coverage = Coverage::from_time(asked.period.retained_from);
+            let mut chosen = Chosen::default();
+            if query.needs_groups() {
+                // An owner that hangs may use up this scan's time, which must leave some over.
+                let (question, deadline) = (asked.question.choosing(), arrival + asked.timeout / 2);
+                let query = self.check(&question).await?;
+                let pass = Pass { asked, question: &question, query, chosen, deadline };
+                let finish =
+                    |answer: query::Answer, coverage| Ok((answer.into_chosen()?, coverage));
+                (chosen, coverage) = self.scan(pass, &source, coverage, finish).await?;
             }
-            let (starts, format) = (asked.question.from..asked.question.to, asked.format);
-            let rendered = self.queries.run(query, move |mut scan| {
-                if let Some(totals) = totals {
-                    coverage.note_expiry(totals.feed(&mut scan, starts)?);
-                }
-                for part in parts {
-                    scan.add_part(Box::new(std::io::Cursor::new(part)))?;
-                }
-                Rendered::new(scan.into_answer()?, format, &coverage)
-            });
-            Ok::<_, Failure>(rendered.await?)
+            let pass = Pass { asked, question: &asked.question, query, chosen, deadline };
+            let (format, period) = (asked.format, asked.period.clone());
+            let finish = move |answer: query::Answer, coverage| {
+                Rendered::new(answer, format, &period, &coverage)
+            };
+            self.scan(pass, &source, coverage, finish).await
         };
         let rendered = timeout_at(deadline, work).await.map_err(|_| too_slow(asked.timeout))??;
         Ok(rendered.into_response(&self.unread)?.map(Body::new))
     }
 
+    /// Reads the windows, and hands the rows and what they lack to `finish` on the scan's thread.
+    async fn scan<T: Send + 'static>(
+        &self,
+        Pass { asked, question, query, chosen, deadline }: Pass<'_>,
+        source: &Source<'_>,
+        mut coverage: Coverage,
+        finish: impl FnOnce(query::Answer, Coverage) -> Result<T, QueryError> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (query, mut parts) = (Arc::new(query.among(chosen.clone())), Vec::new());
+        if let Some(peers) = source.peers {
+            let (query, chosen) = (&query, &chosen);
+            let gathering =
+                gather::Gathering { rollups: self, peers, query, question, chosen, asked };
+            parts = gathering.run(deadline, &mut coverage).await?;
+        }
+        let (totals, starts) = (source.totals.clone(), question.from..question.to);
+        let finished = self.queries.run(query, move |mut scan| {
+            if let Some(totals) = totals {
+                coverage.note_expiry(totals.feed(&mut scan, starts)?);
+            }
+            for part in parts {
+                scan.add_part(Box::new(std::io::Cursor::new(part)))?;
+            }
+            coverage.note_windows(scan.windows_seen());
+            finish(scan.into_answer()?, coverage)
+        });
+        Ok(finished.await?)
+    }
+
     /// Parsing SQL starts a thread and waits for it, which bidders on this one cannot.
-    async fn check(&self, question: &Question) -> Result<Arc<Query>, Failure> {
+    async fn check(&self, question: &Question) -> Result<Query, Failure> {
         let (plan, question) = (self.plan.clone(), question.clone());
         let checked = tokio::task::spawn_blocking(move || {
             let Some(rollup) = plan.rollups.iter().find(|one| one.id == question.rollup) else {
@@ -142,7 +188,7 @@ impl Rollups {
             };
             Query::new(rollup, question.clauses())
         });
-        Ok(Arc::new(checked.await.unwrap_or(Err(QueryError::Stopped))?))
+        Ok(checked.await.unwrap_or(Err(QueryError::Stopped))?)
     }
 }
 

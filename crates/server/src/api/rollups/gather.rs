@@ -1,18 +1,18 @@
 //! Asks each owner of totals for its share of a query, again and again through a handover.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bidtally_engine::cluster::Whereabouts;
-use bidtally_rollup::query::Query;
+use bidtally_rollup::query::{Chosen, Query};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use hyper::StatusCode;
 use tokio::time::{Instant, sleep};
 
 use super::output::{Coverage, listed};
-use super::parameters::Asked;
+use super::parameters::{Asked, Question};
 use super::share::{Ask, Share, partition};
 use super::{Rollups, too_slow};
 use crate::peers::{self, Peers};
@@ -28,6 +28,8 @@ pub struct Gathering<'a> {
     pub rollups: &'a Rollups,
     pub peers: &'a Peers,
     pub query: &'a Arc<Query>,
+    pub question: &'a Question,
+    pub chosen: &'a Chosen,
     pub asked: &'a Asked,
 }
 
@@ -47,22 +49,26 @@ struct Deadlines {
 }
 
 impl Gathering<'_> {
-    /// The parts that the owners' scans gave. `coverage` is told what they lack.
+    /// The parts that the owners' scans gave. `coverage` is told what they lack. A partition that
+    /// it already has as missing is not asked, since it had no say in which groups were chosen.
     pub async fn run(
         &self,
-        arrival: Instant,
+        deadline: Instant,
         coverage: &mut Coverage,
     ) -> Result<Vec<Bytes>, Failure> {
-        let tenths = |count| arrival + self.asked.timeout * count / 10;
+        let start = Instant::now();
+        let tenths = |count| start + deadline.saturating_duration_since(start) * count / 10;
         let deadlines = Deadlines { scans: tenths(8), replies: tenths(9) };
-        let mut retry_until = arrival + PATIENCE;
+        let mut retry_until = start + PATIENCE;
         let mut bytes_left = self.rollups.queries.limits().memory_bytes;
         let mut parts = Vec::new();
-        coverage.missing_parts = (0..self.peers.config.partitions).collect();
+        let earlier_warnings = coverage.warnings.clone();
+        let mut unanswered =
+            &(0..self.peers.config.partitions).collect::<BTreeSet<_>>() - &coverage.missing_parts;
         loop {
             let began = Instant::now();
             let mut owners = BTreeMap::<_, Vec<u32>>::new();
-            for &index in &coverage.missing_parts {
+            for &index in &unanswered {
                 owners.entry(self.owner_of(index)).or_default().push(index);
             }
             let bytes_max =
@@ -70,14 +76,15 @@ impl Gathering<'_> {
             let asks = owners.iter().map(|(owner, its)| self.ask(owner, its, bytes_max, deadlines));
             let outcomes = try_join_all(asks).await?;
 
-            coverage.warnings.clear();
+            coverage.warnings.clone_from(&earlier_warnings);
             for (mut lacking, outcome) in owners.into_values().zip(outcomes) {
                 let cause = outcome.map(|Share { head, part }| {
                     lacking.retain(|index| !head.parts.contains(index));
-                    coverage.missing_parts.retain(|index| !head.parts.contains(index));
+                    unanswered.retain(|index| !head.parts.contains(index));
                     coverage.behind_parts.extend(head.behind_parts);
                     coverage.waiting_for.extend(head.waiting_for);
                     coverage.note_expiry(head.expired_through);
+                    coverage.note_windows(head.windows_seen);
                     bytes_left = bytes_left.saturating_sub(part.len());
                     parts.extend((!head.parts.is_empty()).then_some(part));
                     "its owner is taking it over, or giving it up".to_owned()
@@ -89,11 +96,12 @@ impl Gathering<'_> {
             }
             // A handover that interrupts a long scan gets the same patience as any other.
             retry_until = (retry_until + began.elapsed()).min(tenths(7));
-            if coverage.missing_parts.is_empty() || Instant::now() >= retry_until {
+            if unanswered.is_empty() || Instant::now() >= retry_until {
                 break;
             }
             sleep(RETRY_EVERY).await;
         }
+        coverage.missing_parts.extend(unanswered);
         if parts.is_empty() {
             let causes = coverage.warnings.join("; ");
             return Err(Failure::unavailable(format!("no part of the totals answers; {causes}")));
@@ -118,8 +126,9 @@ impl Gathering<'_> {
         deadlines: Deadlines,
     ) -> Result<Result<Share, String>, Failure> {
         let left = deadlines.scans.saturating_duration_since(Instant::now());
-        let (question, timeout_ms) = (self.asked.question.clone(), left.as_millis() as u64);
-        let ask = Ask { question, parts: parts.to_vec(), bytes_max, timeout_ms };
+        let (question, timeout_ms) = (self.question.clone(), left.as_millis() as u64);
+        let chosen = self.chosen.clone();
+        let ask = Ask { question, parts: parts.to_vec(), bytes_max, timeout_ms, chosen };
         let outcome = match owner {
             Owner::Nobody => return Ok(Err("no merger owns it".into())),
             Owner::This => ask.answer(self.rollups, self.peers, self.query.clone()).await,
@@ -134,6 +143,11 @@ impl Gathering<'_> {
             Ok(share) => Ok(Ok(share)),
             Err(failure) => match failure.status() {
                 StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => Err(failure),
+                StatusCode::PAYLOAD_TOO_LARGE if self.query.needs_groups() => Err(Failure::new(
+                    StatusCode::UNPROCESSABLE_ENTITY,
+                    "the groups of `per` that pass `where` are too many to send to a node; narrow \
+                     `where`, or raise `max_body`",
+                )),
                 StatusCode::GATEWAY_TIMEOUT => Err(too_slow(self.asked.timeout)),
                 _ => Ok(Err(failure.into_cause())),
             },

@@ -18,6 +18,7 @@ use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::parameters::Format;
+use super::period::Period;
 use crate::budget::BUFFER_BYTES;
 use crate::openapi::Shape;
 use crate::reply::{self, Failure};
@@ -25,12 +26,22 @@ use crate::reply::{self, Failure};
 const CSV: HeaderValue = HeaderValue::from_static("text/csv; charset=utf-8");
 
 /// These repeat the members of a JSON answer, since CSV has no room for them.
-const HEADERS: [&str; 5] = [
+const HEADERS: [&str; 7] = [
+    "bidtally-from",
+    "bidtally-to",
     "bidtally-complete-from",
     "bidtally-truncated",
     "bidtally-missing-parts",
     "bidtally-behind-parts",
     "bidtally-waiting-for",
+];
+
+/// These say how the question was read, so that a client needs no clock or zone of its own to tell
+/// whether the answer covers what it asked.
+const READINGS: [(&str, &str); 3] = [
+    ("bidtally-asked-from", "The instant that `from` names, if it was given."),
+    ("bidtally-asked-to", "The instant that `to` names, if it was given."),
+    ("bidtally-timezone", "The rollup's zone, in which dates were read."),
 ];
 
 /// A rollup's rows, and what they cover.
@@ -45,6 +56,10 @@ struct Rows<'a> {
 
 #[derive(Serialize, JsonSchema)]
 struct Rest<'a> {
+    /// The start of the period that the rows cover, which is that of a window.
+    from: &'a str,
+    /// The end of that period, which is that of a window. The last window may still be open.
+    to: &'a str,
     /// Windows before this time may have expired.
     complete_from: &'a str,
     /// Whether `limit` left rows out.
@@ -58,6 +73,9 @@ pub fn shape(it: &mut Shape) {
     for name in HEADERS {
         it.sets(200, name, "As the JSON member of that name, and left out if it is empty.");
     }
+    for (name, description) in READINGS {
+        it.sets(200, name, description);
+    }
 }
 
 /// What an answer may lack.
@@ -65,6 +83,9 @@ pub fn shape(it: &mut Shape) {
 pub struct Coverage {
     #[serde(skip)]
     complete_from: Nanos,
+    /// The starts of the first and the last stored window that any scan met.
+    #[serde(skip)]
+    windows_seen: Option<[Nanos; 2]>,
     /// In a cluster: the partitions that did not answer.
     pub missing_parts: BTreeSet<u32>,
     /// In a cluster: those that answered, but have stopped taking counts.
@@ -89,29 +110,46 @@ pub struct Unread {
 }
 
 impl Coverage {
-    /// If nothing ever expires, it is complete from the Unix epoch.
     pub fn from_time(retained_from: Nanos) -> Coverage {
-        Coverage { complete_from: retained_from.max(0), ..Coverage::default() }
+        Coverage { complete_from: retained_from, ..Coverage::default() }
     }
 
     pub fn note_expiry(&mut self, expired_through: Nanos) {
         self.complete_from = self.complete_from.max(expired_through);
     }
+
+    pub fn note_windows(&mut self, seen: Option<[Nanos; 2]>) {
+        let both = self.windows_seen.into_iter().chain(seen);
+        self.windows_seen =
+            both.reduce(|[first, last], [one, other]| [first.min(one), last.max(other)]);
+    }
 }
 
 impl Rendered {
-    pub fn new(answer: Answer, format: Format, coverage: &Coverage) -> Result<Self, QueryError> {
-        let (complete_from, truncated) =
-            (&format_time(coverage.complete_from), answer.is_truncated());
+    pub fn new(
+        answer: Answer,
+        format: Format,
+        period: &Period,
+        coverage: &Coverage,
+    ) -> Result<Self, QueryError> {
+        let covered = period.covered(coverage.complete_from, coverage.windows_seen);
+        // If nothing ever expires, it is complete from the Unix epoch.
+        let times = [covered.start, covered.end, coverage.complete_from.max(0)].map(format_time);
+        let ([from, to, complete_from], truncated) = (&times, answer.is_truncated());
         let (mut headers, mut body) = (HeaderMap::new(), Vec::new());
         let values = [
+            from.clone(),
+            to.clone(),
             complete_from.clone(),
             truncated.to_string(),
             listed(&coverage.missing_parts),
             listed(&coverage.behind_parts),
             listed(&coverage.waiting_for),
         ];
-        for (name, value) in HEADERS.into_iter().zip(values) {
+        let [asked_from, asked_to] = period.asked.map(|it| it.map(format_time).unwrap_or_default());
+        let readings = [asked_from, asked_to, period.windows.zone_name().to_owned()];
+        let readings = READINGS.map(|(name, _)| name).into_iter().zip(readings);
+        for (name, value) in HEADERS.into_iter().zip(values).chain(readings) {
             if let Some(value) = HeaderValue::try_from(value).ok().filter(|it| !it.is_empty()) {
                 headers.insert(name, value);
             }
@@ -125,8 +163,11 @@ impl Rendered {
             answer.write_json(&mut body)?;
             // The rest's opening brace becomes the comma after the rows.
             let rest_start = body.len();
-            serde_json::to_writer(&mut body, &Rest { complete_from, truncated, coverage })
-                .expect("replies hold only what JSON can");
+            serde_json::to_writer(
+                &mut body,
+                &Rest { from, to, complete_from, truncated, coverage },
+            )
+            .expect("replies hold only what JSON can");
             body[rest_start] = b',';
             body.push(b'\n');
         }

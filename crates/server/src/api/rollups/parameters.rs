@@ -1,8 +1,9 @@
 //! Reads a query's parameters.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use bidtally_expr::{Nanos, TimeFormat};
+use bidtally_expr::Nanos;
 use bidtally_plan::{Rollup, format_duration, parse_duration};
 use bidtally_rollup::Csv;
 use bidtally_rollup::query::{Clauses, LIMIT_MAX};
@@ -10,6 +11,7 @@ use hyper::Uri;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::period::Period;
 use crate::api::input::{self, invalid};
 use crate::reply::Failure;
 
@@ -19,7 +21,8 @@ pub const TIMEOUT_MAX: Duration = Duration::from_secs(300);
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Parameters {
-    /// Takes windows that start at or after this: RFC 3339, a date, Unix time, `now` or `-90m`.
+    /// Takes windows that start at or after this: RFC 3339, Unix time, or a date or time in the
+    /// rollup's zone. `now`, or a time ago such as `-90m`, also takes the window that it falls in.
     from: Option<String>,
     /// Takes windows that start before this, which is written like `from`.
     to: Option<String>,
@@ -28,6 +31,9 @@ pub struct Parameters {
     filter: Option<String>,
     /// The keys to keep, and `window_start`, between commas. Empty gives the grand total.
     by: Option<String>,
+    /// Keys, between commas. Conditions on measures then pick such groups by their totals over the
+    /// whole period, and the answer is made of those groups' rows.
+    per: Option<String>,
     /// Columns of the answer, between commas. `-spend` descends.
     order: Option<String>,
     /// Gives only the first rows.
@@ -62,6 +68,7 @@ pub struct Question {
     #[serde(rename = "where")]
     filter: Option<String>,
     by: Option<String>,
+    per: Option<String>,
     order: Option<String>,
     limit: Option<usize>,
 }
@@ -74,21 +81,28 @@ pub enum Format {
 
 pub struct Asked {
     pub question: Question,
-    /// The start of the oldest window that `retain` keeps.
-    pub retained_from: Nanos,
+    pub period: Period,
     pub format: Format,
     pub timeout: Duration,
 }
 
 impl Question {
     pub fn clauses(&self) -> Clauses<'_> {
-        let Question { filter, by, order, limit, .. } = self;
+        let Question { filter, by, per, order, limit, .. } = self;
         Clauses {
             filter: filter.as_deref(),
             by: by.as_deref(),
+            per: per.as_deref(),
             order: order.as_deref(),
             limit: *limit,
         }
+    }
+
+    /// The question that finds the groups of `per`, over the same windows.
+    pub fn choosing(&self) -> Question {
+        let Clauses { filter, by, per, order, limit } = self.clauses().choosing();
+        let [filter, by, per, order] = [filter, by, per, order].map(|it| it.map(String::from));
+        Question { filter, by, per, order, limit, ..*self }
     }
 }
 
@@ -96,49 +110,20 @@ impl Asked {
     pub fn read(uri: &Uri, rollup: &Rollup) -> Result<Asked, Failure> {
         let written: Parameters = input::query(uri)?;
         let now = Nanos::try_from(jiff::Timestamp::now().as_nanosecond()).unwrap_or(Nanos::MAX);
-        let time = |name, text| given(text).map(|text| read_time(name, text, now)).transpose();
-        let from = time("from", &written.from)?.unwrap_or(Nanos::MIN);
-        let to = time("to", &written.to)?.unwrap_or(Nanos::MAX);
-        if to < from {
-            return Err(invalid("`to` is before `from`".into()));
-        }
-        // Partitions drop a window at different moments, so one that is due to go is left out.
-        let oldest = |retain| rollup.windows.containing(before(now, retain)).start;
-        let retained_from = rollup.retain.map_or(Nanos::MIN, oldest);
+        let period = Period::read(given(&written.from), given(&written.to), rollup, now)?;
         let limit = given(&written.limit).map(str::parse).transpose();
         let limit = limit.map_err(|_| invalid(format!("`limit` is from 1 to {LIMIT_MAX}")))?;
         let (format, timeout) = (read_format(&written)?, read_timeout(given(&written.timeout))?);
-        let Parameters { filter, by, order, .. } = written;
-        let from = from.max(retained_from);
-        let question = Question { rollup: rollup.id, from, to, filter, by, order, limit };
-        Ok(Asked { question, retained_from, format, timeout })
+        let Parameters { filter, by, per, order, .. } = written;
+        let Range { start: from, end: to } = period.starts();
+        let question = Question { rollup: rollup.id, from, to, filter, by, per, order, limit };
+        Ok(Asked { question, period, format, timeout })
     }
 }
 
 /// A form sends the fields that were left empty too.
 fn given(text: &Option<String>) -> Option<&str> {
     text.as_deref().map(str::trim).filter(|text| !text.is_empty())
-}
-
-fn before(now: Nanos, ago: Duration) -> Nanos {
-    now.saturating_sub(Nanos::try_from(ago.as_nanos()).unwrap_or(Nanos::MAX))
-}
-
-fn read_time(name: &str, text: &str, now: Nanos) -> Result<Nanos, Failure> {
-    let time = match text.strip_prefix("now").unwrap_or(text) {
-        "" => Some(now),
-        rest => match rest.strip_prefix('-') {
-            Some(ago) => parse_duration(ago).ok().map(|ago| before(now, ago)),
-            None => TimeFormat::default().parse(text.as_bytes()),
-        },
-    };
-    time.ok_or_else(|| {
-        let hint = if text.contains(' ') { "; write a `+` in a URL as `%2B`" } else { "" };
-        invalid(format!(
-            "`{name}` is a time such as 2026-01-05T12:00:00Z, 2026-01-05, 1767614400, -1h or \
-             now{hint}"
-        ))
-    })
 }
 
 fn read_format(written: &Parameters) -> Result<Format, Failure> {

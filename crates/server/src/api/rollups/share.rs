@@ -1,6 +1,7 @@
 //! A node's share of a query: what it is asked, and what it answers from its partitions.
 //!
-//! The reply is a line of JSON, which is a [`Head`], and then the scan's part.
+//! The call is a line of JSON, which is an [`Ask`], and then any groups that `per` has chosen. The
+//! reply is a line of JSON, which is a [`Head`], and then the scan's part.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use bidtally_engine::cluster::{Partition, Phase, Topic, Whereabouts};
 use bidtally_expr::Nanos;
-use bidtally_rollup::query::Query;
+use bidtally_rollup::query::{Chosen, Query};
 use bytes::Bytes;
 use hyper::StatusCode;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
@@ -22,7 +23,7 @@ use crate::peers::{Answer, Call, Peers};
 use crate::reply::{self, Failure};
 
 /// It covers the bodies both ways.
-const VERSION: &str = "v1";
+const VERSION: &str = "v2";
 const HEAD_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +32,8 @@ pub struct Ask {
     pub parts: Vec<u32>,
     pub bytes_max: usize,
     pub timeout_ms: u64,
+    #[serde(skip)]
+    pub chosen: Chosen,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,6 +43,8 @@ pub struct Head {
     pub behind_parts: Vec<u32>,
     pub waiting_for: BTreeSet<String>,
     pub expired_through: Nanos,
+    /// The starts of the first and the last stored window in the question's range.
+    pub windows_seen: Option<[Nanos; 2]>,
 }
 
 pub struct Share {
@@ -57,8 +62,9 @@ pub async fn answer_node(rollups: &Rollups, peers: &Peers, route: &str, body: By
         let cause = "it reads another version of queries; do the nodes run the same release?";
         return Err(Failure::new(StatusCode::NOT_IMPLEMENTED, cause));
     }
-    let ask: Ask = input::json(&body)?;
-    let share = ask.answer(rollups, peers, rollups.check(&ask.question).await?).await?;
+    let ask = Ask::decode(&body)?;
+    let query = rollups.check(&ask.question).await?.among(ask.chosen.clone());
+    let share = ask.answer(rollups, peers, Arc::new(query)).await?;
     let mut response = reply::bytes(StatusCode::OK, share.encode());
     let kind = HeaderValue::from_static("application/octet-stream");
     response.headers_mut().insert(CONTENT_TYPE, kind);
@@ -67,8 +73,19 @@ pub async fn answer_node(rollups: &Rollups, peers: &Peers, route: &str, body: By
 
 impl Ask {
     pub fn call(&self) -> Call {
-        let call = Call::json(format!("rollups/{VERSION}"), self);
+        let mut body = serde_json::to_vec(self).expect("a question holds only what JSON can");
+        body.push(b'\n');
+        self.chosen.encode(&mut body);
+        let call = Call::new(format!("rollups/{VERSION}"), body);
         Call { reply_bytes_max: self.bytes_max + HEAD_BYTES_MAX, ..call }
+    }
+
+    fn decode(body: &[u8]) -> Result<Ask, Failure> {
+        let mut halves = body.splitn(2, |&byte| byte == b'\n');
+        let ask: Ask = input::json(halves.next().unwrap_or_default())?;
+        let chosen = halves.next().and_then(Chosen::decode);
+        let chosen = chosen.ok_or_else(|| input::invalid("the call is cut short".into()))?;
+        Ok(Ask { chosen, ..ask })
     }
 
     /// Scans those of its parts that are here, and may answer.
@@ -95,6 +112,7 @@ impl Ask {
                 let expired_through = totals.feed(&mut scan, starts.clone())?;
                 head.expired_through = head.expired_through.max(expired_through);
             }
+            head.windows_seen = scan.windows_seen();
             Ok(Share { head, part: scan.into_part(bytes_max)?.into() })
         });
         let limit = Duration::from_millis(self.timeout_ms).min(TIMEOUT_MAX);
@@ -120,15 +138,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn version_1_keeps_its_bytes() {
+    fn version_2_keeps_its_bytes() {
         let ask = concat!(
             r#"{"question":{"rollup":18446744073709551615,"from":-1,"to":2,"where":"a = 1","#,
-            r#""by":"","order":null,"limit":3},"parts":[0,2],"bytes_max":9,"timeout_ms":50}"#
+            r#""by":"","per":"a","order":null,"limit":3},"parts":[0,2],"bytes_max":9,"#,
+            "\"timeout_ms\":50}\n\x02a\n"
         );
-        let call = serde_json::from_str::<Ask>(ask).unwrap().call();
-        assert_eq!((&call.route[..], &call.body[..]), ("rollups/v1", ask.as_bytes()));
+        let call = Ask::decode(ask.as_bytes()).ok().unwrap().call();
+        assert_eq!((&call.route[..], &call.body[..]), ("rollups/v2", ask.as_bytes()));
+        assert!(Ask::decode(ask.trim_end().as_bytes()).is_err());
 
-        let head = r#"{"parts":[0,2],"behind_parts":[2],"waiting_for":["a"],"expired_through":7}"#;
+        let head = concat!(
+            r#"{"parts":[0,2],"behind_parts":[2],"waiting_for":["a"],"expired_through":7,"#,
+            r#""windows_seen":[8,9]}"#
+        );
         let body = Bytes::from(format!("{head}\nrows\n"));
         let share = Share::decode(&body).unwrap();
         assert_eq!((&share.part[..], share.encode()), (&b"rows\n"[..], body));
