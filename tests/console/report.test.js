@@ -116,7 +116,9 @@ test("a range that reaches past what is kept says so, and the default one does n
 
 test("a rollup's period and chart are on its own clock", () =>
   open("name=days&range=5m", async (page) => {
-    await page.getByText(/covers \S+ 00:00:00 Asia\/Tokyo to \S+ 00:00:00 Asia\/Tokyo/).waitFor();
+    await page
+      .getByText(/covers \S+ 00:00:00 Asia\/Tokyo to \S+ 00:00:00 Asia\/Tokyo, since a 1d window/)
+      .waitFor();
     assert.match(await page.locator(".u-legend").textContent(), /^Asia\/Tokyo.*00:00:00revenue/);
   }));
 
@@ -146,7 +148,7 @@ test("no figure stands under a filter that is not applied, is loading or has fai
     await filter(page, "");
     await row(page, "Top keys", "site-25");
 
-    await page.context().setOffline(true);
+    await page.route("**/v1/**", (route) => route.abort());
     await page.getByLabel("Range").selectOption("6h");
     await page.getByRole("alert").getByText("did not answer").waitFor();
     assert.equal(await figures(page), 0);

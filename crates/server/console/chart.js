@@ -24,6 +24,8 @@ function tick(seconds, stepSeconds, zone) {
  */
 export function timeChart(label, lines, format) {
   let zone = "UTC";
+  /** The ends of the time axis, if they are not the first and last points. @type {[number, number] | undefined} */
+  let span;
   const empty = el("p", { class: "note empty" });
   const node = el("div", { class: "chart", role: "img", "aria-label": label }, empty);
   const grid = { stroke: colour("line"), width: 1 };
@@ -41,7 +43,7 @@ export function timeChart(label, lines, format) {
     tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), zone === "UTC" ? "Etc/UTC" : zone),
     cursor: { drag: { x: false, y: false } },
     scales: {
-      x: { range: (_, first, last) => [Math.min(first, last - 20), last] },
+      x: { range: (_, first, last) => span ?? [Math.min(first, last - 20), last] },
       y: { range: (_, least, most) => [Math.min(least ?? 0, 0), most > 0 ? most * 1.15 : 1] },
     },
     axes: [
@@ -98,8 +100,9 @@ export function timeChart(label, lines, format) {
     rename(name) {
       node.querySelectorAll(".u-label").item(1).textContent = name;
     },
-    /** The clock of the next `show`, which is UTC's until then. @param {string} name */
-    setZone(name) {
+    /** Sets the time axis of the next `show`. @param {string} from RFC 3339. @param {string} to @param {string} name The zone. */
+    setPeriod(from, to, name) {
+      span = from === to ? undefined : [Date.parse(from) / 1000, Date.parse(to) / 1000];
       zone = knownZone(name);
       node.querySelectorAll(".u-label").item(0).textContent = zone;
     },

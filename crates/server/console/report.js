@@ -73,8 +73,8 @@ export function shortfalls({ choice: { rollup }, askedFrom, leaders, series }) {
   const isCut = completeFrom > 0 && Date.parse(askedFrom ?? leaders.from) < completeFrom;
   const cause =
     rollup.retain === "forever"
-      ? "Earlier windows began before it did, or have expired."
-      : `Earlier windows are past its retain of ${rollup.retain}, or began before it did.`;
+      ? "Earlier windows may lack events."
+      : `Earlier windows are past its retain of ${rollup.retain}, or may lack events.`;
   return [
     isCut &&
       `This is not the whole range: the rollup is complete only from ${local(leaders.complete_from)}. ${cause}`,

@@ -118,11 +118,13 @@ export function rollupsPage(query, reload) {
     report = fresh;
     show();
     update(warnings, ...shortfalls(fresh).map(problem));
-    update(period, note(`This report covers ${periodOf(fresh)}.`));
+    const isWider = Date.parse(leaders.from) < Date.parse(fresh.askedFrom ?? leaders.from);
+    const cause = isWider ? `, since a ${asked.rollup.window} window is never split` : "";
+    update(period, note(`This report covers ${periodOf(fresh)}${cause}.`));
     update(heading, `${asked.measure.name} per ${asked.rollup.window} window`);
     const { times, values } = points(fresh);
     chart.rename(asked.measure.name);
-    chart.setZone(asked.rollup.timezone);
+    chart.setPeriod(leaders.from, leaders.to, asked.rollup.timezone);
     chart.show(times, [values], NOTHING);
     const rest = `These are the top ${TOP_KEYS}. The chart and the download also have the rest.`;
     update(top, topKeys(asked, leaders.rows), leaders.truncated && note(rest));

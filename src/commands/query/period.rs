@@ -56,7 +56,7 @@ impl Period {
     fn lack_before(&self, time: Timestamp) -> Option<String> {
         let complete_from = self.local(self.complete_from.filter(|&it| time < it)?);
         Some(format!(
-            "windows before {complete_from} are past the rollup's `retain`, or began before it did"
+            "windows before {complete_from} are past the rollup's `retain`, or may lack events"
         ))
     }
 

@@ -95,7 +95,8 @@ impl Ask {
         peers: &Peers,
         query: Arc<Query>,
     ) -> Result<Share, Failure> {
-        let (mut head, mut stored) = (Head::default(), Vec::new());
+        let mut head = Head { expired_through: Nanos::MIN, ..Head::default() };
+        let mut stored = Vec::new();
         for index in (0..peers.config.partitions).filter(|index| self.parts.contains(index)) {
             let Whereabouts::Here(owned) = peers.cluster.find(partition(index)) else { continue };
             let Some(totals) = owned.totals() else { continue };
