@@ -23,7 +23,7 @@ url = "out"
 
 [streams.hits.fields]
 site = "string"
-slot = "uint"
+slot = { type = "uint", on_error = "reject" }
 
 [rollups.sites]
 stream = "hits"

@@ -35,7 +35,7 @@ pub(super) struct Counts<'a> {
     /// The first ten rejects.
     errors: Vec<RecordError<'a>>,
     /// What was passed over without rejecting a record. Only if anything was.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     notes: Vec<RecordNote>,
     /// Only if every record was rejected.
     #[serde(skip_serializing_if = "Option::is_none")]
