@@ -79,9 +79,10 @@ impl World {
     fn decide(&mut self, node: &Node) -> Result<(), Stop> {
         let (Some(buyer), Some(ledger)) = (&self.buyer, &node.ledger) else { return Ok(()) };
         let auction = buyer.orders.len() as u64 + self.rng.u64(..12);
+        // No impression costs more than this bid, so none is disputed.
         let question = json!({
             "auction": auction.to_string(), "device": (auction % 16).to_string(), "hold": true,
-            "candidates": [{"campaign": format!("c{}", auction % 4), "price": "3"}],
+            "candidates": [{"campaign": format!("c{}", auction % 4), "price": "7"}],
         });
         let question: Question = serde_json::from_value(question).unwrap();
         let mut ledger = ledger.borrow_mut();
