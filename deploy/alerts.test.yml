@@ -97,6 +97,84 @@ tests:
             exp_annotations:
               summary: "Stream bad rejects 5% of its records"
 
+  - name: refusals show for a small stream beside a large one, and for one of large batches
+    interval: 1m
+    input_series:
+      - series: 'bidtally_requests_refused_total{job="a",stream="small"}'
+        values: 0+5x20
+      - series: 'bidtally_records_accepted_total{job="a",stream="small"}'
+        values: 0x20
+      - series: 'bidtally_records_filtered_total{job="a",stream="small"}'
+        values: 0x20
+      - series: 'bidtally_requests_refused_total{job="a",stream="large"}'
+        values: 0+5x20
+      - series: 'bidtally_records_accepted_total{job="a",stream="large"}'
+        values: 0+9000x20
+      - series: 'bidtally_records_filtered_total{job="a",stream="large"}'
+        values: 0x20
+      - series: 'bidtally_requests_refused_total{job="a",stream="idle"}'
+        values: 7x20
+      - series: 'bidtally_records_accepted_total{job="a",stream="idle"}'
+        values: 0x20
+      - series: 'bidtally_records_filtered_total{job="a",stream="idle"}'
+        values: 0x20
+      - series: 'bidtally_replies_total{job="a",listener="ingest",status="204"}'
+        values: 0+9000x20
+      - series: 'bidtally_requests_refused_total{job="b",stream="batches"}'
+        values: 0+5x20
+      - series: 'bidtally_records_accepted_total{job="b",stream="batches"}'
+        values: 0+90000x20
+      - series: 'bidtally_records_filtered_total{job="b",stream="batches"}'
+        values: 0x20
+      - series: 'bidtally_replies_total{job="b",listener="ingest",status="200"}'
+        values: 0+90x20
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BidtallyRequestsRefused, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: BidtallyRequestsRefused
+        exp_alerts:
+          - exp_labels: { severity: warning, job: a, stream: small }
+            exp_annotations:
+              summary: "Stream small refuses over 1% of its requests, and `bidtally status` says why"
+          - exp_labels: { severity: warning, job: b, stream: batches }
+            exp_annotations:
+              summary: "Stream batches refuses over 1% of its requests, and `bidtally status` says why"
+
+  - name: a wrong pixel URL is an alarm, and one typing error, a scanner or a favicon is none
+    interval: 1m
+    input_series:
+      - series: 'bidtally_requests_misdirected_total{job="wrong",cause="unknown_stream"}'
+        values: 0+1x20
+      - series: 'bidtally_requests_misdirected_total{job="wrong",cause="unknown_route"}'
+        values: 0+500x20
+      - series: 'bidtally_replies_total{job="wrong",listener="ingest",status="200"}'
+        values: 0+9499x20
+      - series: 'bidtally_replies_total{job="wrong",listener="ingest",status="404"}'
+        values: 0+501x20
+      - series: 'bidtally_requests_misdirected_total{job="right",cause="unknown_stream"}'
+        values: 0 0 1x18
+      - series: 'bidtally_requests_misdirected_total{job="right",cause="unknown_route"}'
+        values: 0+5x20
+      - series: 'bidtally_replies_total{job="right",listener="ingest",status="200"}'
+        values: 0+1000x20
+      - series: 'bidtally_replies_total{job="right",listener="ingest",status="404"}'
+        values: 0+500x20
+    alert_rule_test:
+      - { eval_time: 9m, alertname: BidtallyUnknownStream, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: BidtallyUnknownStream
+        exp_alerts:
+          - exp_labels: { severity: warning, job: wrong }
+            exp_annotations:
+              summary: "Requests keep coming for a stream that the config lacks, and `bidtally status` names it"
+      - { eval_time: 9m, alertname: BidtallyUnknownRoute, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: BidtallyUnknownRoute
+        exp_alerts:
+          - exp_labels: { severity: warning, job: wrong }
+            exp_annotations:
+              summary: "5% of ingest requests have a wrong or unreadable URL"
+
   - name: a disk is low under a tenth
     interval: 1m
     input_series:

@@ -44,6 +44,38 @@ groups:
         annotations:
           summary: "Stream {{ $labels.stream }} rejects {{ $value | humanizePercentage }} of its records"
 
+      # Requests are not counted by stream, but a stream has no more of them than it has records,
+      # or than the listener has replies.
+      - alert: BidtallyRequestsRefused
+        expr: |
+          sum by (job, stream) (rate(bidtally_requests_refused_total[5m]))
+            > 0.01 * sum by (job, stream) (
+              rate(bidtally_records_accepted_total[5m]) + rate(bidtally_records_filtered_total[5m])
+            )
+          or sum by (job, stream) (rate(bidtally_requests_refused_total[5m]))
+            > on (job) group_left 0.01 * sum by (job) (rate(bidtally_replies_total{listener="ingest"}[5m]))
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Stream {{ $labels.stream }} refuses over 1% of its requests, and `bidtally status` says why"
+
+      - alert: BidtallyUnknownStream
+        expr: sum by (job) (rate(bidtally_requests_misdirected_total{cause="unknown_stream"}[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Requests keep coming for a stream that the config lacks, and `bidtally status` names it"
+
+      # Scanners try other paths of any public address, so these count only as a share.
+      - alert: BidtallyUnknownRoute
+        expr: |
+          sum by (job) (rate(bidtally_requests_misdirected_total{cause="unknown_route"}[5m]))
+            / sum by (job) (rate(bidtally_replies_total{listener="ingest"}[5m])) > 0.01
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of ingest requests have a wrong or unreadable URL"
+
       - alert: BidtallyDiskLow
         expr: bidtally_disk_free_bytes / bidtally_disk_total_bytes < 0.1
         for: 5m

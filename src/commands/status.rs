@@ -3,6 +3,7 @@
 mod cluster;
 mod ledger;
 mod page;
+mod refusals;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -18,7 +19,7 @@ use page::{Page, cell, items};
 /// Show how a server or its cluster is doing, and exit with 1 if something is wrong
 #[derive(clap::Args)]
 pub struct Args {
-    /// Print the server's JSON, with a list of `problems`
+    /// Print the server's JSON, with its recent `refusals` and a list of `problems`
     #[arg(long)]
     json: bool,
 
@@ -30,12 +31,21 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let mut status = json_of(&args.remote.call("GET", "status").send()?)?;
     ensure!(status["streams"].is_object(), "the reply is not the status of a bidtally server");
+    let refused = args.remote.call("GET", "refusals").send().and_then(|reply| json_of(&reply));
+    let warning = match refused {
+        Ok(list) => {
+            status["refusals"] = list["refusals"].clone();
+            refusals::warning(&list["refusals"])
+        }
+        Err(error) => Some(format!("its refusals cannot be read: {error:#}")),
+    };
     let Page { mut text, problems } = describe(&status);
     if args.json {
         status["problems"] = problems.clone().into();
         text = format!("{status:#}\n");
     } else if problems.is_empty() {
-        text += "\nnothing is wrong\n";
+        let rest = warning.map(|it| format!(" with the server, but {}", printable(&it)));
+        text += &format!("\nnothing is wrong{}\n", rest.unwrap_or_default());
     } else {
         text += "\n";
         text.extend(problems.iter().map(|problem| format!("problem: {}\n", printable(problem))));
@@ -75,7 +85,7 @@ fn describe(status: &Value) -> Page {
         }
         page.table(&[&[format!("{noun}{suffix}").as_str()], columns].concat(), rows);
     };
-    section("stream", here, &["accepted", "filtered", "rejected"]);
+    section("stream", here, &["accepted", "filtered", "rejected", "refused_requests"]);
     section("source", here, &["records", "lag"]);
     if cluster.is_object() {
         // They are among this node's errors there.
@@ -86,6 +96,7 @@ fn describe(status: &Value) -> Page {
         section("sink", "", &["writes", "failures", "windows_due", "events_due"]);
     }
     ledger::describe(&mut page, &status["ledger"]);
+    refusals::describe(&mut page, &status["refusals"]);
     page.blame("the last reload was refused", &status["reloads"]["error"]);
     page
 }

@@ -27,6 +27,6 @@ fn a_sink_that_is_down_shows_until_it_has_caught_up() {
         let page = server.api("GET", "/metrics").gives(200).text().into_owned();
         page.lines().any(|line| line == r#"bidtally_sink_up{sink="files"} 1"#)
     });
-    assert!(status().exits(0).stdout.contains("hits    1         0         1\n"));
+    assert!(status().exits(0).stdout.contains("hits    1         0         1         0\n"));
     folder.bidtally(&format!("drain --api {}", server.api)).exits(1).says("in no cluster");
 }

@@ -154,6 +154,35 @@ fn chunks_pipelining_and_a_half_close_work() {
 }
 
 #[test]
+fn a_sender_that_expects_100_continue_over_http2_is_asked_for_its_body() {
+    // The status `100`, as HPACK writes it the first time.
+    const CONTINUE: &[u8] = b"\x48\x82\x08\x01";
+    let folder = folder_for(HITS, "body_timeout = '1h'");
+    let server = Server::start(&folder);
+    let begin = |url: &str, path: &str| {
+        let start = [b"\x83\x86\x04", &[path.len() as u8][..], path.as_bytes()].concat();
+        let block = [&start[..], b"\x01\x09localhost\x00\x06expect\x0c100-Continue"].concat();
+        let mut wire = Wire::open(url);
+        let first =
+            wire.start_http2(&[]).frame(HEADERS, END_HEADERS, 1, &block).next_frame(HEADERS, 1);
+        (first == CONTINUE, wire)
+    };
+    for (url, path, body, reply) in [
+        (&server.ingest, "/v1/streams/hits", ONE, "\"accepted\":1"),
+        (&server.api, "/v1/drain", "{}", "in no cluster"),
+    ] {
+        let (is_asked, mut wire) = begin(url, path);
+        assert!(is_asked, "{path}");
+        wire.frame(DATA, END_STREAM, 1, body.as_bytes()).expect_data(1, reply);
+    }
+    let (is_asked, mut wire) = begin(&server.ingest, "/v1/streams/hist");
+    assert!(!is_asked);
+    wire.expect_data(1, "unknown stream");
+    server.flush();
+    assert_eq!(totals(&folder, "sites"), ["a,1"]);
+}
+
+#[test]
 fn bodies_that_are_too_large_get_413() {
     let folder = folder_for(HITS, "max_body = '1MiB'\nmax_inflated = '4MiB'");
     let server = Server::start(&folder);

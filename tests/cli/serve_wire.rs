@@ -93,6 +93,12 @@ impl<S: Read + Write> Wire<S> {
         self.frame(HEADERS, END_HEADERS, stream, block)
     }
 
+    /// An HTTP/2 GET of a short path, whatever its bytes.
+    pub fn get(&mut self, stream: u32, path: &[u8]) -> &mut Self {
+        let block = [b"\x82\x86\x04", &[path.len() as u8][..], path, b"\x01\x09localhost"];
+        self.frame(HEADERS, END_HEADERS | END_STREAM, stream, &block.concat())
+    }
+
     /// The payload of the next HTTP/2 frame of that kind and stream.
     pub fn next_frame(&mut self, kind: u8, stream: u32) -> Vec<u8> {
         loop {
@@ -112,7 +118,7 @@ impl<S: Read + Write> Wire<S> {
 
     #[track_caller]
     pub fn expect_data(&mut self, stream: u32, text: &str) {
-        let body = String::from_utf8(self.next_frame(DATA, stream)).unwrap();
+        let body = String::from_utf8_lossy(&self.next_frame(DATA, stream)).into_owned();
         assert!(body.contains(text), "{body}");
     }
 }

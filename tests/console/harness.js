@@ -63,6 +63,7 @@ export async function serve(config) {
   };
   return {
     api,
+    ingest,
     stop,
     ask: (method, path, body) => call(method, `${api}/v1/${path}`, body),
     send: (stream, records) => call("POST", `${ingest}/v1/streams/${stream}`, records),

@@ -82,6 +82,11 @@ export function overviewPage() {
 function headlines(status) {
   const [latest, { disk }] = [samples.at(-1), status];
   const [accepted, rejected] = [total(status, "accepted"), total(status, "rejected")];
+  const misdirected = Object.values(status.http.misdirected).reduce((sum, count) => sum + count, 0);
+  const refused = Object.values(status.streams).reduce(
+    (sum, stream) => sum + stream.refused_requests,
+    misdirected,
+  );
   return [
     tile("Records per second", compact(latest?.accepted), `${exact(accepted)} since the start`),
     tile("Reply latency, p99", duration(latest?.p99), `median ${duration(latest?.p50)}`),
@@ -89,6 +94,13 @@ function headlines(status) {
       "Rejected",
       exact(rejected),
       `${percent(rejected, Math.max(accepted + rejected, 1))} since the start`,
+    ),
+    tile(
+      "Requests refused",
+      exact(refused),
+      misdirected
+        ? el("a", { href: "#rejects" }, `${exact(misdirected)} for no stream`)
+        : "since the start",
     ),
     disk && tile("Disk free", bytes(disk.free_bytes), `of ${bytes(disk.total_bytes)}`),
   ];
@@ -111,15 +123,21 @@ function streams(status) {
     name,
     exact(stream.accepted),
     exact(stream.filtered),
-    stream.rejected
-      ? el("a", { href: address("rejects", { stream: name }) }, exact(stream.rejected))
-      : "0",
+    ...[stream.rejected, stream.refused_requests].map((count) =>
+      count ? el("a", { href: address("rejects", { stream: name }) }, exact(count)) : "0",
+    ),
   ]);
   return card(
     "Streams",
     table(
       "Streams",
-      ["Stream", { number: "Accepted" }, { number: "Filtered" }, { number: "Rejected" }],
+      [
+        "Stream",
+        { number: "Accepted" },
+        { number: "Filtered" },
+        { number: "Rejected" },
+        { number: "Requests refused" },
+      ],
       rows,
     ),
   );

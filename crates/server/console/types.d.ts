@@ -20,7 +20,7 @@ interface Status {
   streams: Record<string, StreamStatus>;
   sinks?: Record<string, SinkStatus>;
   sources: Record<string, SourceStatus>;
-  http: { connections: number };
+  http: { connections: number; misdirected: Record<string, number> };
   reply_seconds?: Histogram;
   disk?: { free_bytes: number; total_bytes: number } | null;
   cluster?: Cluster;
@@ -37,6 +37,7 @@ interface StreamStatus {
   filtered: number;
   rejected: number;
   rejected_by_cause: Record<string, number>;
+  refused_requests: number;
 }
 
 interface SinkStatus {
@@ -109,6 +110,17 @@ interface Reject {
   cause: string;
   reason: string;
   record: string;
+  node?: string;
+}
+
+interface Refusal {
+  time: string;
+  status: number;
+  stream: string | null;
+  request: string;
+  reason: string;
+  origin: string | null;
+  user_agent: string | null;
   node?: string;
 }
 

@@ -3,14 +3,20 @@
 use std::net::IpAddr;
 
 use bidtally_plan::{Scope, Secret, Token};
-use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
+use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN, USER_AGENT};
 use hyper::http::uri::Authority;
-use hyper::{HeaderMap, StatusCode, Uri};
+use hyper::{HeaderMap, Method, StatusCode};
 use ring::digest::{Digest, SHA256, digest};
 use subtle::{ConditionallySelectable, ConstantTimeEq};
 
-use crate::head::Headers;
+use crate::head::{Head, Headers};
 use crate::reply::Failure;
+
+static HOST_NAME: HeaderName = HOST;
+static ORIGIN_NAME: HeaderName = ORIGIN;
+static AGENT: HeaderName = USER_AGENT;
+static FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
+static FETCH_MODE: HeaderName = HeaderName::from_static("sec-fetch-mode");
 
 /// Digests are compared, so that the time taken shows neither a token's bytes nor its length.
 pub(crate) struct Tokens(Vec<(Digest, Token)>);
@@ -40,13 +46,21 @@ impl Tokens {
         let offered = bearer(headers.into()).ok_or_else(|| {
             refuse("this route needs a token: send `Authorization: Bearer TOKEN`")
         })?;
+        self.find(offered).ok_or_else(|| refuse("the token is not valid"))
+    }
+
+    /// Whether some text is one of the tokens.
+    pub fn contains(&self, text: &str) -> bool {
+        !self.is_empty() && self.find(text.as_bytes()).is_some()
+    }
+
+    fn find(&self, offered: &[u8]) -> Option<&Token> {
         let offered = digest(&SHA256, offered);
         let mut found = u64::MAX;
         for (index, (known, _)) in (0..).zip(&self.0) {
             found.conditional_assign(&index, known.as_ref().ct_eq(offered.as_ref()));
         }
-        let found = self.0.get(found as usize);
-        found.map(|(_, token)| token).ok_or_else(|| refuse("the token is not valid"))
+        self.0.get(found as usize).map(|(_, token)| token)
     }
 }
 
@@ -73,26 +87,65 @@ fn bearer(headers: Headers<'_>) -> Option<&[u8]> {
 }
 
 /// Keeps web pages from an API with no token. A page that points its own name at 127.0.0.1 shows
-/// in `Host`, and one that simply calls 127.0.0.1 shows in `Origin`.
-pub(crate) fn demand_local(uri: &Uri, headers: &HeaderMap) -> Result<(), Failure> {
-    let refuse = |what| {
-        let cause = format!("an API with no token refuses a foreign {what}; add `[[tokens]]`");
-        Err(Failure::new(StatusCode::FORBIDDEN, cause))
+/// in `Host`, and one that simply calls 127.0.0.1 shows in `Origin` or `Sec-Fetch-Site`.
+pub(crate) fn demand_local(head: Head<'_>) -> Result<(), Failure> {
+    // A link to the console may be on any site, and no `GET` of the API changes anything.
+    let is_link =
+        || head.method == Method::GET && head.headers.all(&FETCH_MODE).any(|it| it == b"navigate");
+    let foreign = if !hosts(head).all(is_loopback) {
+        "Host"
+    } else if has_foreign_origin(head) {
+        "Origin"
+    } else if has_foreign_site(head) && !is_link() {
+        "Sec-Fetch-Site"
+    } else {
+        return Ok(());
     };
-    let in_headers = headers.get_all(HOST).iter().map(|host| host.as_bytes());
-    let in_uri = uri.authority().map(|authority| authority.as_str().as_bytes());
-    let hosts: Vec<&[u8]> = in_headers.chain(in_uri).collect();
-    if !hosts.iter().all(|host| is_loopback(host)) {
-        return refuse("Host");
+    let cause = format!("an API with no token refuses a foreign {foreign}; add `[[tokens]]`");
+    Err(Failure::new(StatusCode::FORBIDDEN, cause))
+}
+
+/// Keeps web pages from a stream that is not public, on a server with no token.
+///
+/// A browser sends no `Sec-Fetch-Site` over plain HTTP to a name other than `localhost`, although
+/// that name may lead to 127.0.0.1. Other senders may use any name, as through a proxy.
+#[inline]
+pub(crate) fn demand_no_page(head: Head<'_>) -> Result<(), Failure> {
+    let has = |name| head.headers.all(name).next().is_some();
+    let is_browser = || head.headers.all(&AGENT).any(|agent| agent.starts_with(b"Mozilla/"));
+    if !(has(&ORIGIN_NAME) || has(&FETCH_SITE) || is_browser()) {
+        return Ok(());
     }
-    let is_own = |origin: &[u8]| {
+    let foreign = if has_foreign_origin(head) {
+        "Origin"
+    } else if has_foreign_site(head) {
+        "Sec-Fetch-Site"
+    } else if !has(&FETCH_SITE) && !hosts(head).all(is_loopback) {
+        "Host from a browser"
+    } else {
+        return Ok(());
+    };
+    let cause = format!(
+        "a stream that is not public refuses a foreign {foreign}; to take records from web \
+         pages, give it `public = true`"
+    );
+    Err(Failure::new(StatusCode::FORBIDDEN, cause))
+}
+
+fn hosts(head: Head<'_>) -> impl Iterator<Item = &[u8]> {
+    head.headers.all(&HOST_NAME).chain(head.authority.map(|it| it.as_str().as_bytes()))
+}
+
+fn has_foreign_origin(head: Head<'_>) -> bool {
+    !head.headers.all(&ORIGIN_NAME).all(|origin| {
         let host = origin.strip_prefix(b"http://").or_else(|| origin.strip_prefix(b"https://"));
-        host.is_some_and(|host| hosts.iter().any(|own| own.eq_ignore_ascii_case(host)))
-    };
-    if !headers.get_all(ORIGIN).iter().all(|origin| is_own(origin.as_bytes())) {
-        return refuse("Origin");
-    }
-    Ok(())
+        host.is_some_and(|host| hosts(head).any(|own| own.eq_ignore_ascii_case(host)))
+    })
+}
+
+/// `none` stands for an address that the user typed. `same-site` takes in every other port.
+fn has_foreign_site(head: Head<'_>) -> bool {
+    head.headers.all(&FETCH_SITE).any(|site| !matches!(site, b"same-origin" | b"none"))
 }
 
 fn is_loopback(host: &[u8]) -> bool {
@@ -106,6 +159,9 @@ fn is_loopback(host: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use hyper::Request;
+    use hyper::http::request::Builder;
+
     use super::*;
 
     #[test]
@@ -125,14 +181,16 @@ mod tests {
             ("localhost:8081", Some("http://localhost:8081.evil.example"), false),
             ("localhost:8081", Some("null"), false),
         ] {
-            let mut headers = HeaderMap::new();
-            headers.insert(HOST, host.parse().unwrap());
-            headers.extend(origin.map(|origin| (ORIGIN, origin.parse().unwrap())));
-            let outcome = demand_local(&Uri::from_static("/"), &headers);
-            assert_eq!(outcome.is_ok(), is_local, "{host} {origin:?}");
+            let mut request = Request::get("/").header(HOST, host);
+            if let Some(origin) = origin {
+                request = request.header(ORIGIN, origin);
+            }
+            assert_eq!(passes(request), is_local, "{host} {origin:?}");
         }
-        assert!(
-            demand_local(&Uri::from_static("http://evil.example/"), &HeaderMap::new()).is_err()
-        );
+        assert!(!passes(Request::get("http://evil.example/")));
+    }
+
+    fn passes(request: Builder) -> bool {
+        demand_local((&request.body(()).unwrap().into_parts().0).into()).is_ok()
     }
 }

@@ -21,17 +21,16 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use bytes::Bytes;
-use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HOST, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
-use hyper::{Request, Response, StatusCode};
+use hyper::{Response, StatusCode};
 use percent_encoding::percent_decode_str;
 
 use crate::access::demand_local;
 use crate::body::{self, Reader};
 use crate::budget::Claim;
-use crate::connection::{Peer, Routes, Unavailable};
+use crate::connection::{Incoming, Peer, Routes, Unavailable};
 use crate::openapi::{self, Site};
 use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
@@ -62,7 +61,7 @@ impl Api {
     /// Turns strangers away before they learn whether a route exists.
     fn admit(&self, head: &Parts, is_open: bool) -> Result<(), Failure> {
         if self.shared.tokens.is_empty() {
-            demand_local(&head.uri, &head.headers)?;
+            demand_local(head.into())?;
         } else if !is_open {
             self.shared.tokens.identify(&head.headers)?;
         }
@@ -101,12 +100,13 @@ impl Api {
         body: Incoming,
         peer: &Peer,
     ) -> Answer {
-        let running = &self.running;
+        let (running, replies) = (&self.running, &self.shared.replies);
         let response = match action {
             Action::Ledger(_) => return Err(no_such_route(head)),
             Action::Rollups => reply::ok(&rollups::describe(running.engine.plan())),
             Action::Query => return self.query(argument, &head.uri, peer).await,
-            Action::Rejects => reply::ok(&rejects::list(running, argument).await?),
+            Action::Rejects => reply::ok(&rejects::list(running, replies, argument).await?),
+            Action::Refusals => reply::ok(&rejects::refusals(running, replies, None).await?),
             Action::Flush => reply::ok(&flush::answer(&self.shared, running).await?),
             Action::Backup => {
                 return backup::answer(running, self.shared.settings.timeouts.idle).await;
@@ -116,9 +116,9 @@ impl Api {
                 let body = self.read(head, body, &mut claim, drain::BODY_BYTES_MAX, peer).await?;
                 drain::answer(running, &body).await?
             }
-            Action::Status => reply::ok(&status::read(running).await?),
+            Action::Status => reply::ok(&status::read(running, replies).await?),
             Action::Metrics => {
-                let page = metrics::render(&status::read(running).await?);
+                let page = metrics::render(&status::read(running, replies).await?);
                 let mut response = reply::bytes(StatusCode::OK, page.into());
                 let media_type = HeaderValue::from_static(metrics::CONTENT_TYPE);
                 response.headers_mut().insert(CONTENT_TYPE, media_type);
@@ -203,19 +203,18 @@ impl Api {
 impl Routes for Api {
     type Body = Body;
 
-    async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Body> {
+    async fn answer(&self, head: &Parts, body: Incoming, peer: &Peer) -> Response<Body> {
         if let Some(peers) = &self.running.peers
-            && request.uri().path().starts_with(peers::PREFIX)
+            && head.uri.path().starts_with(peers::PREFIX)
         {
-            let answer = self.answer_node(peers, request, peer).await;
+            let answer = self.answer_node(peers, head, body, peer).await;
             return answer.unwrap_or_else(Response::from).map(Body::from);
         }
         if self.is_late {
             peer.close(Unavailable::Stopping);
-            return Unavailable::Stopping.reply((&request.into_parts().0).into()).map(Body::from);
+            return Unavailable::Stopping.reply(head.into()).map(Body::from);
         }
-        let (head, body) = request.into_parts();
-        let answer = self.route(&head, body, peer).await;
+        let answer = self.route(head, body, peer).await;
         answer.unwrap_or_else(|failure| Response::<Bytes>::from(failure).map(Body::from))
     }
 }

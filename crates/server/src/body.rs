@@ -8,12 +8,13 @@ use std::time::Duration;
 use bidtally_plan::{Server, format_duration};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use hyper::http::request::Parts;
 use hyper::{StatusCode, Version};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::budget::Claim;
+use crate::connection::Incoming;
 use crate::reply::Failure;
 
 const PACE_PERIOD: Duration = Duration::from_millis(500);

@@ -1,12 +1,15 @@
-//! A request's head, whether hyper read it or the direct reader did.
+//! A request's head, whichever reader parsed it.
 
 use hyper::header::HeaderName;
 use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Method};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Head<'a> {
     pub method: &'a Method,
+    /// The URL's host and port, which HTTP/2 sends in place of `Host`.
+    pub authority: Option<&'a Authority>,
     pub path: &'a str,
     /// Empty if there is none.
     pub query: &'a str,
@@ -22,7 +25,13 @@ pub(crate) enum Headers<'a> {
 impl<'a> From<&'a Parts> for Head<'a> {
     fn from(Parts { method, uri, headers, .. }: &'a Parts) -> Self {
         let query = uri.query().unwrap_or_default();
-        Head { method, path: uri.path(), query, headers: headers.into() }
+        Head {
+            method,
+            authority: uri.authority(),
+            path: uri.path(),
+            query,
+            headers: headers.into(),
+        }
     }
 }
 

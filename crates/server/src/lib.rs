@@ -15,6 +15,7 @@ mod listener;
 mod openapi;
 mod operation;
 mod peers;
+mod replies;
 mod reply;
 mod server;
 mod signing;

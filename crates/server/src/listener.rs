@@ -18,6 +18,7 @@ use crate::api::Api;
 use crate::budget::{Seat, Seats};
 use crate::connection::{Connection, Unavailable};
 use crate::ingest::CurrentIntake;
+use crate::replies::Witness;
 use crate::server::{Phase, Running, Shared};
 use crate::switch::{CurrentApi, Switch};
 use crate::tls::Certificates;
@@ -192,6 +193,7 @@ impl Acceptor {
             seat,
             tls: self.tls.clone(),
             timeouts,
+            witness: Witness { switch: self.switch.clone(), role: self.role },
             phase: Some(phase),
             outlasts_drain: false,
         }

@@ -20,6 +20,10 @@ pub(crate) struct Failure {
     header: Option<(HeaderName, HeaderValue)>,
 }
 
+/// In the extensions of a failure's reply: what its body says.
+#[derive(Clone)]
+pub(crate) struct Cause(pub String);
+
 /// Why a request failed.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Failure")]
@@ -83,7 +87,9 @@ impl Failure {
 
 impl From<Failure> for Response<Bytes> {
     fn from(failure: Failure) -> Response<Bytes> {
-        let mut response = json(failure.status, &ErrorBody { error: failure.cause });
+        let body = ErrorBody { error: failure.cause };
+        let mut response = json(failure.status, &body);
+        response.extensions_mut().insert(Cause(body.error));
         if let Some((name, value)) = failure.header {
             response.headers_mut().insert(name, value);
         }

@@ -20,6 +20,7 @@ use crate::edge::Edge;
 use crate::ingest::{CurrentIntake, ReplyTimes};
 use crate::listener::{Listener, Role};
 use crate::peers::{Peers, Trust};
+use crate::replies::Replies;
 use crate::switch::{Held, Switch};
 
 const DRAIN_POLL: Duration = Duration::from_millis(5);
@@ -65,7 +66,10 @@ pub(crate) struct Shared {
     pub tokens: Tokens,
     /// By stream.
     pub signers: Vec<Option<Signer>>,
+    /// Those that take input. A refusal is put down to its stream even before there is an engine.
+    pub stream_names: Vec<String>,
     pub phase: watch::Sender<Phase>,
+    pub replies: Arc<Replies>,
 }
 
 impl Shared {
@@ -82,13 +86,15 @@ impl Shared {
         }
     }
 
-    fn new(config: &Config, phase: &watch::Sender<Phase>) -> Arc<Shared> {
+    fn new(config: &Config, phase: &watch::Sender<Phase>, replies: &Arc<Replies>) -> Arc<Shared> {
         let streams = 0..config.plan.streams.len();
         Arc::new(Shared {
             settings: config.server.clone(),
             tokens: Tokens::new(&config.tokens),
             signers: streams.map(|stream| Signer::of(config, stream)).collect(),
+            stream_names: config.plan.input_streams().iter().map(|it| it.name.clone()).collect(),
             phase: phase.clone(),
+            replies: replies.clone(),
         })
     }
 }
@@ -150,7 +156,7 @@ impl Server {
     /// Loads any certificates, and starts to listen.
     pub fn bind(config: &Config) -> Result<Server, ServerError> {
         let phase = watch::Sender::new(Phase::Recovering);
-        let switch = Arc::new(Switch::new(Shared::new(config, &phase)));
+        let switch = Arc::new(Switch::new(Shared::new(config, &phase, &Arc::new(Replies::new()))));
         let trust = crate::tls::load_trust(config)?;
         let cluster = config.cluster.clone().map(|cluster| (cluster, trust));
         let ingest = Listener::start(Role::Ingest, &switch)?;
@@ -176,7 +182,7 @@ impl Server {
     /// Takes up a config whose [`Reach`](bidtally_plan::Reach) is only access.
     pub fn change_access(&self, config: &Config) {
         let Some(running) = self.running() else { return };
-        self.publish(Shared::new(config, &self.phase), running);
+        self.publish(Shared::new(config, &self.phase, &self.switch.replies), running);
     }
 
     /// The first step to another engine: waits for queries and the like, and holds new
@@ -200,7 +206,7 @@ impl Server {
 
     /// The last step: serves from another engine, which first gets the records that waited for it.
     pub fn end_change(&self, config: &Config, engine: Engine, cluster: Option<Arc<dyn Cluster>>) {
-        self.serve_from(Shared::new(config, &self.phase), engine, cluster);
+        self.serve_from(Shared::new(config, &self.phase, &self.switch.replies), engine, cluster);
     }
 
     fn serve_from(&self, shared: Arc<Shared>, engine: Engine, cluster: Option<Arc<dyn Cluster>>) {

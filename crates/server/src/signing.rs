@@ -9,6 +9,7 @@ mod tests;
 
 use bidtally_decode::form_decoded;
 use bidtally_plan::Config;
+use encoding_rs::WINDOWS_1252;
 use ring::hmac;
 use subtle::ConstantTimeEq;
 
@@ -117,7 +118,7 @@ impl Signer {
             (*marked, mark) = (Some("1"), format!("&{NO_PRICE}=1"));
         }
         let expiry = expiry_secs.to_string();
-        let signature = signature(&self.keys[0], &self.message(&covered, &expiry));
+        let signature = signature(&self.keys[0], &self.message(&covered, &expiry, decoded));
         Ok(format!("{query}&{EXPIRY}={expiry}{mark}&{SIGNATURE}={signature}"))
     }
 
@@ -125,9 +126,13 @@ impl Signer {
     pub fn verify(&self, query: &str, now_secs: u64) -> Result<(), SignError> {
         let covered = self.read(query)?;
         let (expiry, offered) = covered.expiry.zip(covered.signature).ok_or(SignError::Unsigned)?;
-        let message = self.message(&covered, expiry);
-        let matches = |key| signature(key, &message).as_bytes().ct_eq(offered.as_bytes()).into();
-        if !self.keys.iter().any(matches) {
+        let is_signed = |bytes_of: fn(&str) -> Vec<u8>| {
+            let message = self.message(&covered, expiry, bytes_of);
+            let matches =
+                |key| signature(key, &message).as_bytes().ct_eq(offered.as_bytes()).into();
+            self.keys.iter().any(matches)
+        };
+        if !is_signed(decoded) && !is_signed(as_latin1) {
             return Err(SignError::Forged);
         }
         self.check_money(&covered)?;
@@ -179,7 +184,7 @@ impl Signer {
         Ok(covered)
     }
 
-    fn message(&self, covered: &Covered, expiry: &str) -> Vec<u8> {
+    fn message(&self, covered: &Covered, expiry: &str, bytes_of: fn(&str) -> Vec<u8>) -> Vec<u8> {
         let mut message = Vec::with_capacity(256);
         let mut push = |bytes: &[u8]| {
             message.extend_from_slice(itoa::Buffer::new().format(bytes.len()).as_bytes());
@@ -192,7 +197,7 @@ impl Signer {
         for ((name, _), value) in self.params.iter().zip(&covered.values) {
             if let Some(value) = value {
                 push(name.as_bytes());
-                push(&decoded(value));
+                push(&bytes_of(value));
             }
         }
         message
@@ -215,6 +220,16 @@ fn signature(key: &hmac::Key, message: &[u8]) -> String {
 /// Decodes as the stream's decoder does, or two values could share a signature.
 fn decoded(text: &str) -> Vec<u8> {
     form_decoded(text.as_bytes()).collect()
+}
+
+/// The bytes that a value had if it came as raw Latin-1, which the listener turns into UTF-8. Bytes
+/// that are UTF-8 themselves are never given, or the signature of `é` would also pass for `Ã©`.
+fn as_latin1(text: &str) -> Vec<u8> {
+    let value = decoded(text);
+    match str::from_utf8(&value).map(|value| WINDOWS_1252.encode(value)) {
+        Ok((latin1, _, false)) if str::from_utf8(&latin1).is_err() => latin1.into_owned(),
+        _ => value,
+    }
 }
 
 /// Names that fold alike might fill one field: a stream reads `ids` for `ids[]`.

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
-use hyper::body::Incoming;
-use hyper::{Request, Response};
+use hyper::Response;
+use hyper::http::request::Parts;
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, watch};
 
 use crate::api::Api;
-use crate::connection::{Peer, Routes};
+use crate::connection::{Incoming, Peer, Routes};
 use crate::peers;
+use crate::replies::Replies;
 use crate::server::{Phase, Shared};
 
 /// Bidders wait behind an attempt, so one that a slow client holds up is soon given up.
@@ -23,6 +24,7 @@ const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(400);
 pub(crate) struct Switch {
     /// It changes together with the phase's engine, under the phase's lock.
     pub shared: watch::Sender<Arc<Shared>>,
+    pub replies: Arc<Replies>,
     /// Each request holds one of these for reading.
     ledger_gate: Arc<RwLock<()>>,
     others_gate: Arc<RwLock<()>>,
@@ -36,7 +38,8 @@ pub struct Held {
 impl Switch {
     pub fn new(shared: Arc<Shared>) -> Switch {
         let (ledger_gate, others_gate) = Default::default();
-        Switch { shared: watch::Sender::new(shared), ledger_gate, others_gate }
+        let replies = shared.replies.clone();
+        Switch { shared: watch::Sender::new(shared), replies, ledger_gate, others_gate }
     }
 
     pub fn shared(&self) -> Arc<Shared> {
@@ -66,9 +69,9 @@ impl Switch {
         if LEDGER.iter().any(|prefix| path.starts_with(prefix)) {
             return Some(&self.ledger_gate);
         }
-        let is_free =
-            matches!(path, "/healthz" | "/readyz" | "/metrics" | "/v1/status" | "/v1/flush")
-                || path.starts_with(peers::PREFIX);
+        const FREE: [&str; 6] =
+            ["/healthz", "/readyz", "/metrics", "/v1/status", "/v1/refusals", "/v1/flush"];
+        let is_free = FREE.contains(&path) || path.starts_with(peers::PREFIX);
         (!is_free).then_some(&self.others_gate)
     }
 }
@@ -107,11 +110,11 @@ impl CurrentApi {
 impl Routes for CurrentApi {
     type Body = Body;
 
-    async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Body> {
-        let _pass = match self.switch.gate_of(request.uri().path()) {
+    async fn answer(&self, head: &Parts, body: Incoming, peer: &Peer) -> Response<Body> {
+        let _pass = match self.switch.gate_of(head.uri.path()) {
             Some(gate) => Some(gate.read().await),
             None => None,
         };
-        self.api().answer(request, peer).await
+        self.api().answer(head, body, peer).await
     }
 }

@@ -1,5 +1,7 @@
 //! A cluster's metrics, and the freshness of its sinks.
 
+use serde_json::json;
+
 use super::harness::*;
 use crate::monitoring::{check_page, sample};
 use crate::server::{Expect, HITS};
@@ -33,4 +35,27 @@ fn an_owner_says_how_far_behind_a_sink_is_and_any_node_repeats_it() {
     std::fs::remove_file(cluster.folder.path("out")).unwrap();
     edge.flush();
     until_failing(false);
+}
+
+#[test]
+fn any_node_lists_what_every_node_has_refused() {
+    let cluster = Cluster::new(HITS);
+    let [a, b, m] = [("a", EDGE), ("b", EDGE), ("m", MERGER)].map(|it| cluster.start(it.0, it.1));
+    cluster.wait_until_serving(&[&a, &b, &m]);
+    a.post("hist", "{}").gives(404);
+    b.post("hits", "{}").header("content-encoding", "gzip").gives(400);
+    m.post("hits", "{}").gives(503);
+    let listed = |path: &str| {
+        let reply = json_of(&a.api("GET", path)).unwrap();
+        assert_eq!(reply["missing"], json!([]));
+        let refusals = reply["refusals"].as_array().unwrap().iter();
+        json!(refusals.map(|it| [&it["node"], &it["status"]]).collect::<Vec<_>>())
+    };
+    assert_eq!(listed("/v1/refusals"), json!([["m", 503], ["b", 400], ["a", 404]]));
+    assert_eq!(listed("/v1/streams/hits/rejects"), json!([["m", 503], ["b", 400]]));
+    let refused = [&a, &b].map(|node| {
+        let page = node.api("GET", "/metrics").gives(200).text().into_owned();
+        sample(&page, r#"requests_refused_total{stream="hits"}"#)
+    });
+    assert_eq!(refused, [Some(0.0), Some(1.0)]);
 }

@@ -37,12 +37,7 @@ impl Ingest {
     /// If the future is dropped, the request is counted whole or not at all.
     pub async fn submit(&self, request: Request<'_>) -> Result<Receipt, Refusal> {
         let local = self.0.upgrade().ok_or(Refusal::Stopping)?;
-        let (receipt, position) = local.offer(&request).await.inspect_err(|refusal| {
-            // In a reload, the next engine takes it.
-            if !matches!(refusal, Refusal::Stopping) || !local.shared.reload.has_begun() {
-                local.shared.tallies.refused(local.index, request.stream);
-            }
-        })?;
+        let (receipt, position) = local.offer(&request).await?;
         local.settled(position).await;
         Ok(receipt)
     }

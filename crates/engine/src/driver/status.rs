@@ -101,7 +101,7 @@ pub struct StreamStatus {
     pub rejected_by_cause: BTreeMap<&'static str, u64>,
     /// Requests whose idempotency key had been seen.
     pub repeated_requests: u64,
-    /// Requests that could not be read, or whose sender was told to retry.
+    /// Requests that were refused whole. The HTTP server fills this in, as most end there.
     pub refused_requests: u64,
 }
 
@@ -158,7 +158,6 @@ pub struct KeptReject {
 struct Tally {
     counts: Counts,
     repeated: u64,
-    refused: u64,
 }
 
 /// Keeps one worker's lock off its neighbours' cache lines.
@@ -234,10 +233,6 @@ impl Tallies {
         hold(&self.workers[worker].0)[stream].repeated += 1;
     }
 
-    pub fn refused(&self, worker: usize, stream: usize) {
-        hold(&self.workers[worker].0)[stream].refused += 1;
-    }
-
     /// Logs when a part starts to fail, and not at each retry.
     pub fn set_trouble(&self, part: Part, trouble: Option<String>) {
         let mut troubles = hold(&self.troubles);
@@ -253,7 +248,6 @@ impl Tallies {
         for tally in self.workers.iter().map(|worker| hold(&worker.0)[stream]) {
             sum.counts += tally.counts;
             sum.repeated += tally.repeated;
-            sum.refused += tally.refused;
         }
         let by_cause = Cause::ALL.map(Cause::name).into_iter().zip(sum.counts.rejected_by_cause);
         StreamStatus {
@@ -262,7 +256,7 @@ impl Tallies {
             rejected: sum.counts.rejected(),
             rejected_by_cause: by_cause.collect(),
             repeated_requests: sum.repeated,
-            refused_requests: sum.refused,
+            refused_requests: 0,
         }
     }
 }

@@ -53,6 +53,7 @@ const FILES: &[File] = &[
     embed!("icon.svg", "image/svg+xml"),
     embed!("main.js", SCRIPT),
     embed!("overview.js", SCRIPT),
+    embed!("refusals.js", SCRIPT),
     embed!("rejects.js", SCRIPT),
     embed!("rollups.js", SCRIPT),
     embed!("settings.js", SCRIPT),

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use hyper::header::HeaderValue;
-use hyper::{Request, Response, StatusCode, Uri, body::Incoming};
+use hyper::http::request::Parts;
+use hyper::{Response, StatusCode, Uri};
 
 use super::Api;
 use crate::body::{self, Reader};
 use crate::budget::Claim;
-use crate::connection::Peer;
+use crate::connection::{Incoming, Peer};
 use crate::peers::{ANSWERED, Answer, PREFIX, Peers};
+use crate::replies::Replies;
 use crate::reply::{self, Failure};
 use crate::server::Running;
 
@@ -18,6 +20,7 @@ use crate::server::Running;
 pub(super) struct Called<'a> {
     pub running: &'a Arc<Running>,
     pub peers: &'a Arc<Peers>,
+    pub replies: &'a Replies,
     pub peer: &'a Peer,
     pub uri: &'a Uri,
     pub body: Bytes,
@@ -31,6 +34,7 @@ async fn route(called: Called<'_>) -> Answer {
         ("flush", "edge") => super::flush::edge_for_node(called).await,
         ("flush", "partition") => super::flush::partition_for_node(called).await,
         ("rejects", "") => super::rejects::for_node(&called),
+        ("refusals", "") => super::rejects::refusals_for_node(&called),
         ("ledger", rest) => super::ledger::answer_node(called.peers, rest, called.body).await,
 
         ("rollups", rest) => {
@@ -50,22 +54,22 @@ impl Api {
     pub(super) async fn answer_node(
         &self,
         peers: &Arc<Peers>,
-        request: Request<Incoming>,
+        head: &Parts,
+        body: Incoming,
         peer: &Peer,
     ) -> Answer {
-        let (head, body) = request.into_parts();
         peers.admit(&head.headers)?;
         peer.outlast_drain();
         let nodes = &self.running.node_connections;
         self.node_seat
             .get_or_init(|| if self.is_late { &nodes.late } else { &nodes.seated }.clone());
         let mut claim = Claim::new(&peer.prepaid, &self.running.budget.bodies);
-        body::reserve_head(&mut claim, &head).await?;
+        body::reserve_head(&mut claim, head).await?;
         let (settings, route_bytes_max) = (&self.shared.settings, usize::MAX);
         let body = Reader { body, claim: &mut claim, settings, route_bytes_max }.read().await?;
         peer.note_body_read();
-        let answer =
-            route(Called { running: &self.running, peers, peer, uri: &head.uri, body }).await;
+        let (running, replies) = (&self.running, &*self.shared.replies);
+        let answer = route(Called { running, peers, replies, peer, uri: &head.uri, body }).await;
         let mut response = answer.unwrap_or_else(Response::from);
         response.headers_mut().insert(ANSWERED, HeaderValue::from_static("1"));
         Ok(response)

@@ -12,7 +12,7 @@ use bidtally_engine::Status;
 use bidtally_engine::cluster::SinkHealth;
 
 use super::overview::{Overview, worst_sinks};
-use super::status::ServerStatus;
+use super::status::{HttpStatus, ServerStatus};
 use crate::ingest::Histogram;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -38,6 +38,7 @@ pub(super) fn render(whole: &ServerStatus) -> String {
         page.sample("", disk.total_bytes);
     }
     page.histogram("reply_seconds", "Time from an ingest request's headers to its reply.", replies);
+    http(&mut page, &whole.http);
     streams(&mut page, status);
     rollups(&mut page, status);
     sink_health(&mut page, status, overview);
@@ -50,6 +51,19 @@ pub(super) fn render(whole: &ServerStatus) -> String {
     page.text
 }
 
+fn http(page: &mut Page, HttpStatus { replies, misdirected, .. }: &HttpStatus) {
+    page.family("replies_total", "Replies to all requests but probes.");
+    for (listener, by_status) in replies {
+        for (status, count) in by_status {
+            page.sample(&format!("{{listener=\"{listener}\",status=\"{status}\"}}"), count);
+        }
+    }
+    page.family("requests_misdirected_total", "Refused requests whose URL names no stream.");
+    for (cause, count) in misdirected {
+        page.sample(&format!("{{cause=\"{cause}\"}}"), count);
+    }
+}
+
 fn streams(page: &mut Page, Status { streams, .. }: &Status) {
     let mut each = page.by("stream", streams);
     each.add("records_accepted_total", "Records stored.", |one| Some(one.accepted));
@@ -57,7 +71,7 @@ fn streams(page: &mut Page, Status { streams, .. }: &Status) {
     each.add("requests_repeated_total", "Requests whose idempotency key had been seen.", |one| {
         Some(one.repeated_requests)
     });
-    each.add("requests_refused_total", "Requests of which nothing was counted.", |one| {
+    each.add("requests_refused_total", "Requests that were refused whole.", |one| {
         Some(one.refused_requests)
     });
     page.family("records_rejected_total", "Records rejected.");

@@ -12,6 +12,8 @@ use serde::Serialize;
 use super::metrics::VERSION;
 use super::overview::Overview;
 use crate::ingest::Histogram;
+use crate::listener::Role;
+use crate::replies::{Aim, Replies};
 use crate::reply::Failure;
 use crate::server::Running;
 
@@ -22,7 +24,7 @@ pub(super) struct ServerStatus {
     #[serde(flatten)]
     pub engine: Status,
     pub reply_seconds: Histogram,
-    http: HttpStatus,
+    pub http: HttpStatus,
     /// Only with a ledger. In a cluster, the sum over the shards that have an owner.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ledger: Option<Health>,
@@ -34,20 +36,27 @@ pub(super) struct ServerStatus {
     pub cluster: Option<Overview>,
 }
 
-/// What is open or in flight, each with its limit.
+/// What is open or in flight, each with its limit, and what has been answered.
 #[derive(Serialize, JsonSchema)]
-struct HttpStatus {
+pub(super) struct HttpStatus {
     connections: usize,
     connections_max: usize,
     body_bytes: usize,
     body_bytes_max: usize,
     api_connections: usize,
     api_connections_max: usize,
+    /// Replies since the start, by listener (`ingest` or `api`) and status. Probes are left out.
+    pub replies: BTreeMap<&'static str, BTreeMap<u16, u64>>,
+    /// Refused requests that were for no stream: `unknown_stream` and `unknown_route`.
+    pub misdirected: BTreeMap<&'static str, u64>,
 }
 
 /// It may wait for an fsync, and probes share this thread.
-pub(super) async fn read(running: &Arc<Running>) -> Result<ServerStatus, Failure> {
-    let running = running.clone();
+pub(super) async fn read(
+    running: &Arc<Running>,
+    replies: &Arc<Replies>,
+) -> Result<ServerStatus, Failure> {
+    let (running, replies) = (running.clone(), replies.clone());
     let health = match running.engine.ledger() {
         Some(ledger) => ledger.health().await,
         None => None,
@@ -56,6 +65,12 @@ pub(super) async fn read(running: &Arc<Running>) -> Result<ServerStatus, Failure
         let Running { engine, peers, edge, budget, reply_times, decisions, .. } = &*running;
         let cluster = peers.as_ref().zip(edge.as_ref());
         let cluster = cluster.map(|(peers, edge)| Overview::of(engine, peers, edge));
+        let mut status = engine.status();
+        for (name, stream) in &mut status.streams {
+            stream.refused_requests = replies.refused(&Aim::Stream(name.clone()));
+        }
+        let mut ingest_replies = replies.by_status(Role::Ingest);
+        ingest_replies.extend(reply_times.successes());
         ServerStatus {
             version: VERSION,
             http: HttpStatus {
@@ -65,8 +80,13 @@ pub(super) async fn read(running: &Arc<Running>) -> Result<ServerStatus, Failure
                 body_bytes_max: budget.bodies.bytes_max(),
                 api_connections: budget.api.open(),
                 api_connections_max: budget.api.open_max(),
+                replies: [("ingest", ingest_replies), ("api", replies.by_status(Role::Api))].into(),
+                misdirected: BTreeMap::from([
+                    ("unknown_stream", replies.refused(&Aim::UnknownStream)),
+                    ("unknown_route", replies.refused(&Aim::UnknownRoute)),
+                ]),
             },
-            engine: engine.status(),
+            engine: status,
             ledger: cluster.as_ref().map_or(health, Overview::ledger),
             decisions: engine.plan().ledger.is_some().then(|| decisions.by_name()),
             cluster,

@@ -4,7 +4,6 @@
 //! kind, well formed or not, hyper gets the connection for good, with all that is still unanswered.
 
 mod frame;
-mod rewound;
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -23,7 +22,6 @@ use super::Peer;
 use crate::budget::{BUFFER_BYTES, PREPAID_BYTES};
 use crate::head::Head;
 use frame::{Frame, HEADERS_MAX};
-pub(super) use rewound::Rewound;
 
 /// The connection has paid for this much.
 const REQUEST_BYTES_MAX: usize = BUFFER_BYTES + PREPAID_BYTES;
@@ -77,6 +75,7 @@ pub(crate) async fn speak(
                 answer(head, body, std::mem::take(&mut spare_headers)).await
             }
         };
+        peer.witness.note(head, &response);
         (start, has_waited, reads) = (start + len, false, 0);
         let is_last = peer.closing().is_some();
         write_response(&mut output, &response, is_last);
@@ -155,7 +154,7 @@ fn write_response(output: &mut Vec<u8>, response: &Response<Bytes>, is_last: boo
 }
 
 /// Such as `Mon, 05 Jan 2026 12:00:00 GMT`. It is spelled once a second.
-fn date() -> [u8; 29] {
+pub(super) fn date() -> [u8; 29] {
     thread_local!(static LAST: Cell<(u64, [u8; 29])> = const { Cell::new((u64::MAX, [0; 29])) });
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     if LAST.get().0 != now.as_secs() {

@@ -1,13 +1,15 @@
 //! One connection from accept to close: TLS, HTTP/1.1 or HTTP/2, and its watchdog.
 
 pub(crate) mod direct;
+mod http1;
+mod http2;
+mod incoming;
 mod outlet;
 mod peer;
 mod ring;
 mod socket;
 mod unavailable;
 
-use std::convert::Infallible;
 use std::error::Error;
 use std::io;
 use std::pin::pin;
@@ -15,37 +17,35 @@ use std::rc::Rc;
 
 use bidtally_plan::Timeouts;
 use bytes::Bytes;
-use hyper::body::{Body, Incoming};
-use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue};
-use hyper::service::service_fn;
-use hyper::{Method, Request, Response, Version};
-use hyper_util::rt::TokioIo;
-use hyper_util::server::conn::auto;
-use tokio::io::{AsyncRead, AsyncWrite};
+use hyper::body::Body;
+use hyper::http::request::Parts;
+use hyper::{Response, Version};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 use tokio::time::sleep_until;
 use tokio_rustls::TlsAcceptor;
 
-use crate::budget::{BUFFER_BYTES, HTTP2_WINDOW_BYTES, Seat};
+use crate::budget::{BUFFER_BYTES, Seat};
+use crate::replies::Witness;
 use crate::server::Phase;
-use direct::Rewound;
+pub(crate) use incoming::Incoming;
 use outlet::Queue;
 pub(crate) use peer::Peer;
 use socket::Socket;
 pub(crate) use unavailable::Unavailable;
 
-const HTTP2_STREAMS_MAX: u32 = 100;
+const HEAD_TOO_LARGE: &str = "the URL and headers are over 16 KiB, or there are too many headers";
 
 /// What answers a connection's requests.
 pub(crate) trait Routes: 'static {
-    type Body: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + From<Bytes>;
+    type Body: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + From<Bytes> + 'static;
 
     /// Whether many replies come due at once, so that it pays to send them together.
     const BATCHES_REPLIES: bool = false;
 
     /// Whoever reads the whole body says so to the peer, or an HTTP/1 connection is closed.
-    async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Self::Body>;
+    async fn answer(&self, head: &Parts, body: Incoming, peer: &Peer) -> Response<Self::Body>;
 
     /// May serve the first requests without hyper, as [`direct::speak`] does.
     async fn speak_first(
@@ -67,6 +67,7 @@ pub(crate) struct Connection {
     pub seat: Seat,
     pub tls: Option<TlsAcceptor>,
     pub timeouts: Timeouts,
+    pub witness: Witness,
     /// With this, it closes when the server drains.
     pub phase: Option<watch::Receiver<Phase>>,
     /// Whether it may be another node's, which opened it during the drain.
@@ -77,7 +78,7 @@ impl Connection {
     /// This future is the watchdog. Requests run in another task, so they poll no timer and
     /// nothing that threads share. It needs a `LocalSet`.
     pub async fn serve(self, routes: impl Routes) {
-        let peer = Rc::new(Peer::new(self.seat, self.timeouts));
+        let peer = Rc::new(Peer::new(self.seat, self.timeouts, self.witness));
         if self.outlasts_drain {
             peer.outlast_drain();
         }
@@ -135,71 +136,44 @@ async fn speak_http(
 ) -> io::Result<()> {
     let Some(unread) = routes.speak_first(&mut stream, &peer).await? else { return Ok(()) };
     // Boxed, so that the state of a connection which never needs it stays small.
-    Box::pin(speak_through_hyper(Rewound { unread, stream }, peer, routes)).await
+    Box::pin(speak_any_version(stream, unread, peer, routes)).await
 }
 
-async fn speak_through_hyper(
-    stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+async fn speak_any_version(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    mut unread: Vec<u8>,
     peer: Rc<Peer>,
     routes: impl Routes,
 ) -> io::Result<()> {
-    let mut builder = auto::Builder::new(OnThisThread);
-    // `half_close` also saves a read, and a fresh buffer for it, while a request awaits its fsync.
-    builder.http1().max_buf_size(BUFFER_BYTES).half_close(true).writev(false);
-    builder
-        .http2()
-        .max_concurrent_streams(HTTP2_STREAMS_MAX)
-        .max_header_list_size(BUFFER_BYTES as u32)
-        .max_send_buf_size(BUFFER_BYTES)
-        .initial_connection_window_size(HTTP2_WINDOW_BYTES as u32)
-        .initial_stream_window_size(HTTP2_WINDOW_BYTES as u32 / 2);
-    let context = Rc::new((routes, peer.clone()));
-    let service = service_fn(move |request| {
-        let context = context.clone();
-        async move { Ok::<_, Infallible>(exchange(&context.0, &context.1, request).await) }
-    });
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    if peer.closing().is_none() {
+    while peer.closing().is_none() {
+        if unread.starts_with(http2::PREFACE) {
+            let talk = Box::pin(http2::speak(stream, unread, peer, Rc::new(routes)));
+            return talk.await.map_err(io::Error::other);
+        }
+        if !http2::PREFACE.starts_with(&unread) {
+            return http1::speak(stream, unread, &peer, &routes).await;
+        }
         tokio::select! {
             biased;
-            outcome = connection.as_mut() => return outcome.map_err(io::Error::other),
+            read = stream.read_buf(&mut unread) => if read? == 0 { break },
             () = peer.closing_began() => {}
         }
     }
-    connection.as_mut().graceful_shutdown();
-    connection.await.map_err(io::Error::other)
+    Ok(())
 }
 
+/// Answers one request, in either protocol.
 async fn exchange<R: Routes>(
     routes: &R,
     peer: &Peer,
-    request: Request<Incoming>,
+    head: &Parts,
+    body: Incoming,
 ) -> Response<R::Body> {
-    let is_http2 = request.version() == Version::HTTP_2;
-    let is_head = request.method() == Method::HEAD;
-    let mut response = match peer.begin(is_http2, !request.body().is_end_stream()) {
-        Ok(_busy) => routes.answer(request, peer).await,
-        Err(unavailable) => unavailable.reply((&request.into_parts().0).into()).map(R::Body::from),
+    let response = match peer.begin(head.version == Version::HTTP_2, !body.is_end_stream()) {
+        Ok(_busy) => routes.answer(head, body, peer).await,
+        Err(unavailable) => unavailable.reply(head.into()).map(R::Body::from),
     };
     peer.note_reply(response.extensions().get::<LongReply>().is_some());
-    if !is_http2 && (peer.has_unread_body() || peer.closing().is_some()) {
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    }
-    // hyper leaves out the body of a reply to HEAD only in HTTP/1.
-    if let Some(length @ 1..) = response.body().size_hint().exact().filter(|_| is_head && is_http2)
-    {
-        response.headers_mut().insert(CONTENT_LENGTH, length.into());
-        *response.body_mut() = Bytes::new().into();
-    }
+    peer.witness.note(head.into(), &response);
     response
-}
-
-/// Keeps HTTP/2 streams with the worker that owns their connection.
-#[derive(Clone, Copy)]
-struct OnThisThread;
-
-impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisThread {
-    fn execute(&self, future: F) {
-        spawn_local(future);
-    }
 }

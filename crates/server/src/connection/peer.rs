@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::Unavailable;
 use crate::budget::{HTTP2_PREPAID_BYTES, PREPAID_BYTES, Seat};
+use crate::replies::Witness;
 
 /// How long a closing connection has to take its last reply.
 const CLOSE_GRACE: Duration = Duration::from_secs(1);
@@ -20,6 +21,7 @@ const WATCH_EVERY: Duration = Duration::from_millis(100);
 pub(crate) struct Peer {
     /// What is left of the memory for bodies that came with the seat.
     pub prepaid: Cell<usize>,
+    pub witness: Witness,
     seat: Seat,
     timeouts: Timeouts,
     is_http2: Cell<bool>,
@@ -49,9 +51,10 @@ enum Wait {
 pub(super) struct Busy<'a>(&'a Peer);
 
 impl Peer {
-    pub(super) fn new(seat: Seat, timeouts: Timeouts) -> Peer {
+    pub(super) fn new(seat: Seat, timeouts: Timeouts, witness: Witness) -> Peer {
         Peer {
             prepaid: Cell::new(PREPAID_BYTES),
+            witness,
             seat,
             timeouts,
             is_http2: Cell::new(false),
@@ -117,8 +120,8 @@ impl Peer {
 
     /// Does long work, which is dropped with the connection if the client closes that.
     ///
-    /// hyper sees to this in HTTP/2. In HTTP/1 it reads nothing during a request, but it flushes
-    /// the socket whenever its task wakes, and the socket then looks.
+    /// In HTTP/2, the reset of its stream sees to this. In HTTP/1, hyper reads nothing during a
+    /// request, but it flushes the socket whenever its task wakes, and the socket then looks.
     pub async fn unless_gone<T>(&self, work: impl Future<Output = T>) -> T {
         self.is_watched.set(!self.is_http2.get());
         let mut work = std::pin::pin!(work);

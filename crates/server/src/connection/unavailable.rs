@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper::{Request, Response, StatusCode};
+use hyper::http::request::Parts;
+use hyper::{Response, StatusCode};
 
-use super::{Peer, Routes};
+use super::{Incoming, Peer, Routes};
 use crate::head::Head;
 use crate::reply::{self, Failure};
 
@@ -41,8 +41,8 @@ impl Unavailable {
 impl Routes for Unavailable {
     type Body = Full<Bytes>;
 
-    async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
+    async fn answer(&self, head: &Parts, _: Incoming, peer: &Peer) -> Response<Full<Bytes>> {
         peer.close(*self);
-        self.reply((&request.into_parts().0).into()).map(Full::new)
+        self.reply(head.into()).map(Full::new)
     }
 }

@@ -7,6 +7,7 @@ use hyper::StatusCode;
 
 use super::Intake;
 use super::table::SCOPE;
+use crate::access::demand_no_page;
 use crate::head::Head;
 use crate::reply::Failure;
 use crate::signing::without_signature;
@@ -25,7 +26,7 @@ impl Intake {
         self.shared.tokens.demand(head.headers, SCOPE).err().unwrap_or(failure)
     }
 
-    /// Checks the token, if the stream asks for one.
+    /// Checks the token, if the stream asks for one. With no tokens, it turns web pages away.
     pub(super) fn admit(&self, stream: usize, head: Head<'_>) -> Result<Admission, Failure> {
         let tokens = &self.shared.tokens;
         if self.shared.signers[stream].is_some() {
@@ -33,9 +34,24 @@ impl Intake {
             return Ok(if has_token { Admission::Whole } else { Admission::IfSigned });
         }
         if !self.running.engine.plan().streams[stream].public {
-            tokens.demand(head.headers, SCOPE)?;
+            match tokens.is_empty() {
+                true => demand_no_page(head)?,
+                false => tokens.demand(head.headers, SCOPE)?,
+            }
         }
         Ok(Admission::Whole)
+    }
+
+    /// `None` if no stream has that name.
+    pub(super) fn is_public(&self, name: &str) -> Option<bool> {
+        let plan = self.running.engine.plan();
+        plan.stream_index(name).map(|stream| plan.streams[stream].public)
+    }
+
+    /// The answer to a browser that asks whether a page may send to a stream that is not public.
+    pub(super) fn refuse_preflight(&self, head: Head<'_>) -> Failure {
+        let cause = "pages of other sites may send only to a stream that has `public = true`";
+        self.conceal(head, Failure::new(StatusCode::FORBIDDEN, cause))
     }
 
     /// Checks the signature if one is needed, and returns the parameters as they are to be stored.

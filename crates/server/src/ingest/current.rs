@@ -9,13 +9,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper::{HeaderMap, Request, Response};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Response};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Notify;
 
 use super::{Body, Intake};
-use crate::connection::{Peer, Routes, direct};
+use crate::connection::{Incoming, Peer, Routes, direct};
 use crate::head::Head;
 use crate::server::{Running, Shared};
 
@@ -61,10 +61,9 @@ impl Routes for CurrentIntake {
 
     const BATCHES_REPLIES: bool = true;
 
-    async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
-        let (parts, body) = request.into_parts();
-        let (intake, body) = (current(), Body::Coming(&parts, body));
-        intake.answer((&parts).into(), body, peer, HeaderMap::new()).await.map(Full::new)
+    async fn answer(&self, parts: &Parts, body: Incoming, peer: &Peer) -> Response<Full<Bytes>> {
+        let (intake, body) = (current(), Body::Coming(parts, body));
+        intake.answer(parts.into(), body, peer, HeaderMap::new()).await.map(Full::new)
     }
 
     async fn speak_first(

@@ -1,6 +1,7 @@
 //! The ingest listener's routes. This is the hot path, so it has no middleware.
 
 mod admission;
+mod cors;
 mod current;
 mod headers;
 mod receipt;
@@ -14,13 +15,13 @@ use std::time::Instant;
 use bidtally_decode::{BodyError, Compression, as_form};
 use bidtally_engine::{Ingest, Payload, Receipt, Refusal};
 use bytes::Bytes;
-use hyper::body::{Body as _, Incoming};
+use hyper::body::Body as _;
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Response, StatusCode};
 
 use crate::body::{self, Reader};
 use crate::budget::Claim;
-use crate::connection::Peer;
+use crate::connection::{Incoming, Peer};
 use crate::head::Head;
 use crate::operation::{self, Found};
 use crate::reply::{self, Failure};
@@ -48,7 +49,7 @@ pub(crate) struct Intake {
 enum Body<'a> {
     /// In the connection's own buffer.
     Here(&'a [u8]),
-    /// With the head that hyper read.
+    /// Still to be read, with the head that came before it.
     Coming(&'a Parts, Incoming),
 }
 
@@ -81,11 +82,20 @@ impl Intake {
             return reply::healthy(head.method);
         }
         let start = Instant::now();
-        let response = match self.take(found, head, body, peer).await {
-            Ok((form, receipt)) => form.reply(receipt.as_ref(), spare_headers),
-            Err(failure) => failure.into(),
+        let origin = cors::origin(head.headers);
+        let is_public = origin.and(found.as_ref()).and_then(|found| self.is_public(found.argument));
+        let mut response = match is_public {
+            Some(true) if head.method == Method::OPTIONS => cors::preflight(head.headers),
+            Some(false) if head.method == Method::OPTIONS => self.refuse_preflight(head).into(),
+            _ => match self.take(found, head, body, peer).await {
+                Ok((form, receipt)) => form.reply(receipt.as_ref(), spare_headers),
+                Err(failure) => failure.into(),
+            },
         };
-        self.running.reply_times.record(self.index, start.elapsed());
+        if let (Some(origin), Some(true)) = (origin, is_public) {
+            cors::allow(origin, &mut response);
+        }
+        self.running.reply_times.record(self.index, response.status(), start.elapsed());
         response
     }
 

@@ -180,7 +180,7 @@ fn meaning(status: u16) -> &'static str {
         202 => "Under way. Send the same request again.",
         400 => "The request is malformed, or a value is not allowed.",
         401 => "The token is missing or unknown.",
-        403 => "The token lacks the scope, a signature is wrong, or the caller must be local.",
+        403 => "The token lacks the scope, a signature is wrong, or the caller is a foreign page.",
         404 => "The server has no such thing.",
         408 => "The body took too long to arrive.",
         409 => "It conflicts with the present state.",

@@ -53,7 +53,8 @@ pub(super) fn find<'b: 'a, 'a>(
     };
     let len = head_len + body_len;
     let Some(body) = input.get(head_len..len) else { return Frame::Bodiless { len } };
-    let head = Head { method, path, query, headers: Headers::List(request.headers) };
+    let head =
+        Head { method, authority: None, path, query, headers: Headers::List(request.headers) };
     Frame::Whole { head, body, len }
 }
 
