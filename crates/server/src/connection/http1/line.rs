@@ -37,7 +37,7 @@ pub(super) fn mended(line: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn needs_escape(byte: u8) -> bool {
-    matches!(byte, ..=b' ' | b'"' | b'<' | b'>' | 0x7f)
+    matches!(byte, 0..=b' ' | b'"' | b'<' | b'>' | 0x7f)
 }
 
 #[cfg(test)]
