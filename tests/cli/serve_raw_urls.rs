@@ -79,7 +79,7 @@ fn a_signed_url_passes_with_its_escapes_undone() {
     ] {
         let url = folder.bidtally(&format!("sign -c config.toml /v1/streams/hits?site={signed}"));
         let url = url.exits(0).stdout.trim().to_owned();
-        let query = [b"site=", sent, url[url.find('&').unwrap()..].as_bytes()].concat();
+        let query = [b"site=", sent, &url.as_bytes()[url.find('&').unwrap()..]].concat();
         Wire::open(&server.ingest).send(get(&query)).expect(status, "");
     }
     server.flush();
