@@ -111,7 +111,7 @@ pub struct StreamStatus {
     pub doubtful_totals: u64,
     /// Requests whose idempotency key had been seen.
     pub repeated_requests: u64,
-    /// Requests that could not be read, or whose sender was told to retry.
+    /// Requests that were refused whole. The HTTP server fills this in, as most end there.
     pub refused_requests: u64,
 }
 
@@ -190,7 +190,6 @@ struct Tally {
     counts: Counts,
     notes: Vec<Note>,
     repeated: u64,
-    refused: u64,
 }
 
 /// Keeps one worker's lock off its neighbours' cache lines.
@@ -270,10 +269,6 @@ impl Tallies {
         hold(&self.workers[worker].0)[stream].repeated += 1;
     }
 
-    pub fn refused(&self, worker: usize, stream: usize) {
-        hold(&self.workers[worker].0)[stream].refused += 1;
-    }
-
     /// Logs when a part starts to fail, and not at each retry.
     pub fn set_trouble(&self, part: Part, trouble: Option<String>) {
         let mut troubles = hold(&self.troubles);
@@ -290,7 +285,6 @@ impl Tallies {
             sum.counts += tally.counts;
             tally.notes.iter().for_each(|note| note.add_to(&mut sum.notes));
             sum.repeated += tally.repeated;
-            sum.refused += tally.refused;
         }
         let by_cause = Cause::ALL.map(Cause::name).into_iter().zip(sum.counts.rejected_by_cause);
         let notes = |topic| sum.notes.iter().filter(move |note| note.topic == topic);
@@ -306,7 +300,7 @@ impl Tallies {
             totals_rows: count(Topic::TotalsRow),
             doubtful_totals: count(Topic::DoubtfulTotal),
             repeated_requests: sum.repeated,
-            refused_requests: sum.refused,
+            refused_requests: 0,
         }
     }
 }
