@@ -1,6 +1,8 @@
 //! `bidtally init`: prints a config inferred from a sample, once it has read the sample with it.
 
+mod access_log;
 mod csv;
+mod derived;
 mod draft;
 mod generic;
 mod names;
@@ -23,7 +25,7 @@ use super::inputs::{describe_summary, now};
 use draft::{Draft, quoted};
 use sample::Sample;
 
-/// Print a working config inferred from a sample of JSON or CSV
+/// Print a working config inferred from a sample of JSON, CSV or an access log
 #[derive(clap::Args)]
 pub struct Args {
     /// A file of records, compressed or not; - is standard input. Only its first 4 MiB of text
@@ -52,7 +54,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if args.encoding != encoding_rs::UTF_8 {
         sample.settings.push(format!("encoding = {}", quoted(args.encoding.name())));
     }
-    if let Some(mark) = args.decimal_mark.filter(|_| sample.is_csv) {
+    if let Some(mark) = args.decimal_mark.filter(|_| sample.is_csv()) {
         sample.settings.push(format!("decimal_mark = {}", quoted(&mark)));
     }
 

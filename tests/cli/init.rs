@@ -1,5 +1,8 @@
 //! `bidtally init`: each inferred config is run on its sample.
 
+mod logs;
+mod reports;
+
 use std::io::Write;
 
 use crate::support::{Folder, finish, public_data};
@@ -16,6 +19,17 @@ fn infer(sample: impl AsRef<[u8]>) -> (Folder, String) {
 fn print(folder: &Folder, rollup: &str) -> String {
     let run = format!("run -c config.toml --strict --at 2026-01-05T12:00:00Z --print {rollup}");
     folder.bidtally(&format!("{run} sample")).exits(0).stdout
+}
+
+/// The sum of one column of a printed rollup, none of whose cells is quoted.
+#[track_caller]
+fn total(table: &str, name: &str) -> String {
+    let mut rows = table.lines().map(|row| row.split(','));
+    let column = rows.next().unwrap().position(|known| known == name);
+    let column = column.unwrap_or_else(|| panic!("{name} is not in:\n{table}"));
+    let cells = rows.map(|mut row| row.nth(column).unwrap()).filter(|cell| !cell.is_empty());
+    let millionths = cells.map(|cell| (cell.parse::<f64>().unwrap() * 1e6).round());
+    (millionths.sum::<f64>() / 1e6).to_string()
 }
 
 #[track_caller]

@@ -1,9 +1,10 @@
 //! A config in the making, and its text. All that came from the sample is quoted here.
 
-use bidtally_plan::{Step, spell_path};
+use bidtally_expr::Type;
+use bidtally_plan::{Format, Step, spell_path};
 
 use super::names::{field_name, members, unused};
-use super::sample::{Column, Sample};
+use super::sample::{Column, Sample, Source};
 use super::times::{EventTime, event_time};
 use super::types::{Reading, infer};
 use crate::commands::inputs::counted;
@@ -19,7 +20,10 @@ pub struct Draft<'a> {
     /// What the records are, such as "JSON".
     kind: &'static str,
     stream: &'static str,
-    time: Option<EventTime<'a>>,
+    /// The event's time, and the name of its field.
+    time: Option<(EventTime<'a>, String)>,
+    /// The field that is NULL only in a row of totals.
+    empty_in_totals: Option<String>,
     pub fields: Vec<Field<'a>>,
     pub rollups: Vec<Rollup>,
 }
@@ -41,27 +45,40 @@ pub struct Rollup {
 impl<'a> Draft<'a> {
     /// It starts with the time field, if there is one.
     pub fn new(sample: &'a Sample, kind: &'static str, stream: &'static str) -> Self {
-        let time = event_time(sample);
-        let column = time.as_ref().map(|time| time.column);
-        let mut draft = Self { sample, kind, stream, time, fields: vec![], rollups: vec![] };
-        if let Some(column) = column {
-            draft.declare(column);
-        }
+        let (fields, rollups) = (Vec::new(), Vec::new());
+        let mut draft =
+            Self { sample, kind, stream, time: None, empty_in_totals: None, fields, rollups };
+        draft.time = event_time(sample).map(|time| {
+            let field = draft.declare(time.column);
+            (time, field)
+        });
+        let column = sample.empty_in_totals.as_ref().and_then(|steps| sample.column(steps));
+        draft.empty_in_totals = column.map(|column| draft.declare(column));
         draft
     }
 
     /// Gives a column a field unless it has one, and returns the field's name.
     pub fn declare(&mut self, column: &'a Column) -> String {
+        if let Source::Joined(places) = column.source {
+            for part in places.map(|place| &self.sample.columns[place]) {
+                self.declare_as(&field_name(&part.steps), part, Reading::plain(Type::String));
+            }
+        }
         self.declare_as(&field_name(&column.steps), column, infer(self.sample, column))
     }
 
     pub fn declare_as(&mut self, name: &str, column: &'a Column, reading: Reading) -> String {
-        if let Some(field) = self.fields.iter().find(|field| field.column.steps == column.steps) {
-            return field.name.clone();
+        if let Some(name) = self.name_of(column) {
+            return name.into();
         }
         let name = unused(name, self.fields.iter().map(|field| &field.name[..]).chain(RESERVED));
         self.fields.push(Field { name: name.clone(), column, reading });
         name
+    }
+
+    fn name_of(&self, column: &Column) -> Option<&str> {
+        let field = self.fields.iter().find(|field| field.column.steps == column.steps);
+        field.map(|field| &field.name[..])
     }
 
     /// What would make the totals mislead, if the config were used unread.
@@ -72,9 +89,6 @@ impl<'a> Draft<'a> {
             .collect();
         if self.time.is_none() {
             warnings.push("found no time field, so records count when they arrive".into());
-        }
-        if self.sample.has_total_row {
-            warnings.push("the last row looks like a total; remove it before counting".into());
         }
         warnings
     }
@@ -89,8 +103,8 @@ impl<'a> Draft<'a> {
         ];
         lines.extend(self.sample.settings.iter().cloned());
         match &self.time {
-            Some(time) => {
-                lines.push(format!("time = {}", quoted(&self.fields[0].name)));
+            Some((time, field)) => {
+                lines.push(format!("time = {}", quoted(field)));
                 if time.is_local {
                     lines.push("# Its values are read as UTC. If they are local, give the field a `timezone`.".into());
                 }
@@ -99,15 +113,19 @@ impl<'a> Draft<'a> {
             }
             None => lines.push("# No `time` is set, so records count when they arrive.".into()),
         }
+        if let Some(field) = &self.empty_in_totals {
+            let filter = quoted(&format!("{} IS NOT NULL", sql_name(field)));
+            lines.push(format!("where = {filter} # leaves out the row of totals"));
+        }
         lines.push(format!("\n[streams.{stream}.fields]"));
         let mut fields: Vec<_> = self.fields.iter().collect();
         fields.sort_by_cached_key(|field| {
             self.sample.columns.iter().position(|column| column.steps == field.column.steps)
         });
         lines.extend(fields.into_iter().map(|field| self.field_line(field)));
-        let undeclared = self.sample.filled().count() - self.fields.len();
+        let undeclared = self.sample.usable().count().saturating_sub(self.fields.len());
         if undeclared > 0 {
-            let more = if self.sample.is_csv { "more column" } else { "more path" };
+            let more = if self.sample.is_csv() { "more column" } else { "more path" };
             lines.push(format!("# Not read: {} of the sample.", counted(undeclared as u64, more)));
         }
         self.rollups.iter().for_each(|rollup| self.rollup_lines(rollup, &mut lines));
@@ -117,14 +135,15 @@ impl<'a> Draft<'a> {
     }
 
     fn field_line(&self, Field { name, column, reading }: &Field) -> String {
-        let path = match self.sample.is_csv {
-            true => csv_path(members(&column.steps).next().unwrap_or_default()),
-            false => spell_path(&column.steps),
+        let mut options = match column.source {
+            Source::Joined(places) => {
+                let part = |place| self.name_of(&self.sample.columns[place]).unwrap_or_default();
+                let [date, clock] = places.map(|place: usize| sql_name(part(place)));
+                format!(", expr = {}", quoted(&format!("{date} || ' ' || {clock}")))
+            }
+            _ if self.path(column) == *name => String::new(),
+            _ => format!(", path = {}", quoted(&self.path(column))),
         };
-        let mut options = String::new();
-        if path != *name {
-            options += &format!(", path = {}", quoted(&path));
-        }
         if let Some(format) = reading.time_format {
             options += &format!(", format = {}", quoted(format));
         }
@@ -138,6 +157,15 @@ impl<'a> Draft<'a> {
         }
     }
 
+    fn path(&self, column: &Column) -> String {
+        if self.sample.format == Format::Json {
+            return spell_path(&column.steps);
+        }
+        let mut names = members(&column.steps);
+        let path = csv_path(names.next().unwrap_or_default());
+        names.fold(path, |url, parameter| format!("{url}?{parameter}"))
+    }
+
     fn rollup_lines(&self, rollup: &Rollup, lines: &mut Vec<String>) {
         lines.push(format!("\n[rollups.{}]\nstream = \"{}\"", rollup.name, self.stream));
         if !rollup.each.is_empty() {
@@ -145,7 +173,7 @@ impl<'a> Draft<'a> {
             lines.push(format!("each = {each} # one event per element"));
         }
         lines.push(format!("keys = {} # one row per combination", list(&rollup.keys)));
-        let is_daily = self.time.as_ref().is_some_and(|time| time.is_daily);
+        let is_daily = self.time.as_ref().is_some_and(|(time, _)| time.is_daily);
         lines.push(format!("window = \"{}\"", if is_daily { "1d" } else { "5m" }));
         lines.push(format!("\n[rollups.{}.measures]", rollup.name));
         let measures = rollup.measures.iter();

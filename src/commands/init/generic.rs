@@ -13,11 +13,12 @@ use super::types::infer;
 
 /// Those that a rollup uses are declared even past this.
 const FIELDS_MAX: usize = 24;
-/// Only the fullest columns are considered.
+/// Only money and the fullest other columns are considered.
 const CANDIDATES_MAX: usize = 500;
 const ARRAYS_MAX: usize = 2;
 const KEYS_MAX: usize = 3;
-const SUMS_MAX: usize = 6;
+/// All money is summed, and this many other columns.
+const COUNTS_MAX: usize = 12;
 const KEY_VALUES_MAX: usize = 100;
 const KEY_BYTES_MAX: usize = 64;
 /// Fewer values than this say nothing of how many there are in all.
@@ -32,10 +33,12 @@ struct Candidate<'a> {
     distinct: usize,
     /// Whether at least half of the events at its level have it.
     is_common: bool,
+    /// Whether the sample's rows are totals already, as in an ad platform's export.
+    is_in_report: bool,
 }
 
 pub fn draft(sample: &Sample) -> Draft<'_> {
-    let mut draft = Draft::new(sample, if sample.is_csv { "CSV" } else { "JSON" }, "events");
+    let mut draft = Draft::new(sample, sample.kind, "events");
     let candidates = candidates(sample);
     for each in [&[][..]].into_iter().chain(arrays(&candidates)) {
         let rollup = rollup(&mut draft, &candidates, each);
@@ -52,8 +55,11 @@ pub fn draft(sample: &Sample) -> Draft<'_> {
 
 /// In the sample's order.
 fn candidates(sample: &Sample) -> Vec<Candidate<'_>> {
-    let mut columns: Vec<_> = sample.filled().enumerate().collect();
-    columns.sort_by_key(|(_, column)| Reverse(column.values.len()));
+    let mut columns: Vec<_> = sample.usable().enumerate().collect();
+    let is_in_report = columns.iter().any(|(_, column)| Words::of(&column.steps).is_reported());
+    columns.sort_by_cached_key(|(_, column)| {
+        (Words::of(&column.steps).role() != Role::Money, Reverse(column.values.len()))
+    });
     columns.truncate(CANDIDATES_MAX);
     columns.sort_by_key(|(place, _)| *place);
     let candidates = columns.into_iter().map(|(place, column)| Candidate {
@@ -63,6 +69,7 @@ fn candidates(sample: &Sample) -> Vec<Candidate<'_>> {
         ty: infer(sample, column).ty,
         distinct: column.values.iter().collect::<HashSet<_>>().len(),
         is_common: 2 * column.values.len() >= sample.events(column.level()),
+        is_in_report,
     });
     candidates.collect()
 }
@@ -86,19 +93,24 @@ fn rollup<'a>(draft: &mut Draft<'a>, candidates: &[Candidate<'a>], each: &[Step]
     let seen = || candidates.iter().filter(|found| each.starts_with(found.column.level()));
     // A parent's amount would be summed once for each of its elements.
     let summed = seen().filter(|found| found.column.level() == each && found.is_summed());
-    let summed: Vec<_> = summed.take(SUMS_MAX).collect();
+    let mut summed: Vec<_> = summed.collect();
+    // The shorter a name, the more central it is: `Clicks` comes before `Viral card clicks`.
+    summed.sort_by_key(|found| (found.words.role() != Role::Money, found.words.count()));
+    let money = summed.iter().filter(|found| found.words.role() == Role::Money).count();
+    summed.truncate(money + COUNTS_MAX);
+    summed.sort_by_key(|found| found.place);
 
     let mut keys: Vec<_> = seen().filter(|found| found.is_key()).collect();
     keys.sort_by_key(|found| {
         let is_own = found.column.level() == each;
-        let is_named = found.words.is_dimension();
-        (!is_own, !is_named, found.distinct == 1, found.ty != Type::String, found.distinct)
+        let name_rank = (!found.words.is_main_dimension(), !found.words.is_dimension());
+        (!is_own, name_rank, found.distinct == 1, found.ty != Type::String, found.distinct)
     });
     keys.truncate(KEYS_MAX);
     keys.sort_by_key(|found| found.place);
     // Amounts in different currencies must not share a row.
     if summed.iter().any(|found| found.words.role() == Role::Money) {
-        keys.extend(seen().find(|found| found.words.role() == Role::Currency));
+        keys.extend(seen().filter(|found| found.words.role() == Role::Currency));
     }
     let keys = keys.iter().map(|found| draft.declare(found.column)).collect();
 
@@ -121,21 +133,31 @@ fn rollup<'a>(draft: &mut Draft<'a>, candidates: &[Candidate<'a>], each: &[Step]
 
 impl Candidate<'_> {
     fn is_summed(&self) -> bool {
-        self.ty.is_number() && matches!(self.words.role(), Role::Money | Role::Quantity)
+        self.ty.is_number()
+            && match self.words.role() {
+                Role::Money => !(self.is_in_report && self.words.is_bid()),
+                Role::Quantity => true,
+                Role::Event => {
+                    self.is_in_report || self.column.all(|value| matches!(value, b"0" | b"1"))
+                }
+                _ => false,
+            }
     }
 
     fn is_key(&self) -> bool {
         let (role, count) = (self.words.role(), self.column.values.len());
         let varies = self.distinct > 1 || self.words.is_dimension();
         let repeats = varies && self.distinct <= KEY_VALUES_MAX && 2 * self.distinct <= count;
-        let is_word = role == Role::Other && self.ty == Type::String && !self.looks_unique();
+        let is_word = role != Role::Id && self.ty == Type::String && !self.looks_unique();
         let has_few_values = match count < TELLING_VALUES_MIN {
             true => self.words.is_dimension() || is_word || repeats,
-            false => repeats,
+            // A report has one row for each campaign or site, so those need not repeat.
+            false => repeats || (self.is_in_report && self.words.is_main_dimension()),
         };
         has_few_values
             && self.is_common
-            && matches!(role, Role::Id | Role::Other)
+            && matches!(role, Role::Id | Role::Event | Role::Other)
+            && !self.is_summed()
             && !matches!(self.ty, Type::Decimal | Type::Time)
             && !self.words.is_private()
             && self.words.time_rank().is_none()

@@ -1,32 +1,49 @@
-//! A sample as the values found at each path, whether it was JSON or CSV.
+//! A sample as the values found at each path, whatever its format.
 
 use std::collections::HashMap;
 
 use anyhow::bail;
 use bidtally_decode::{Found, Head};
-use bidtally_plan::Step;
+use bidtally_plan::{Format, Step};
 
-use super::{csv, size_read};
+use super::names::{Role, Words};
+use super::{access_log, csv, derived, size_read};
 
 /// Objects that are keyed by ids have no end of paths.
 const PATHS_MAX: usize = 20_000;
 
-#[derive(Default)]
 pub struct Sample {
-    pub is_csv: bool,
+    pub format: Format,
+    /// What the records are, such as "JSON" or "an HAProxy log".
+    pub kind: &'static str,
     pub records: usize,
     /// In the order that they were first seen.
     pub columns: Vec<Column>,
     /// Lines of TOML that the stream needs to read the sample.
     pub settings: Vec<String>,
-    /// Whether a last row of totals was left out of `columns`.
-    pub has_total_row: bool,
+    /// A column that is empty only in a row of totals which has no label. That row is not in
+    /// `columns`, and the stream has to filter it.
+    pub empty_in_totals: Option<Vec<Step>>,
+    /// Whether times with no offset are known to be in UTC.
+    pub is_utc: bool,
+}
+
+/// Where a column's values come from.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Source {
+    #[default]
+    Path,
+    /// The last step names a parameter of the URL that the first step holds.
+    Parameter,
+    /// The sample's columns at these two places, a date and a time of day, with a space between.
+    Joined([usize; 2]),
 }
 
 /// All that was found at one path.
 #[derive(Default)]
 pub struct Column {
     pub steps: Vec<Step>,
+    pub source: Source,
     /// Less NULLs, objects and arrays.
     pub values: Vec<Box<[u8]>>,
     /// Whether any value was a JSON string.
@@ -38,6 +55,11 @@ pub struct Column {
 }
 
 impl Sample {
+    pub fn new(format: Format, kind: &'static str) -> Self {
+        let (columns, settings) = (Vec::new(), Vec::new());
+        Self { format, kind, records: 0, columns, settings, empty_in_totals: None, is_utc: false }
+    }
+
     pub fn of(head: &Head) -> anyhow::Result<Self> {
         if head.text().trim_ascii().is_empty() {
             match head.is_partial {
@@ -45,18 +67,25 @@ impl Sample {
                 false => bail!("it is empty"),
             }
         }
-        let sample = if head.is_json() { Self::of_json(head) } else { csv::sample(head)? };
+        let mut sample = match head.is_json() {
+            true => Self::of_json(head),
+            false => access_log::sample(head).map_or_else(|| csv::sample(head), Ok)?,
+        };
         if sample.records == 0 {
-            bail!("it has no {}", if sample.is_csv { "row of data" } else { "valid JSON object" });
+            bail!("it has no {}", if sample.is_csv() { "row of data" } else { "valid JSON object" });
         }
         if sample.filled().next().is_none() {
             bail!("its records hold no value");
         }
+        if sample.format != Format::Json {
+            derived::add_parameters(&mut sample);
+        }
+        derived::add_timestamp(&mut sample);
         Ok(sample)
     }
 
     fn of_json(head: &Head) -> Self {
-        let mut sample = Self::default();
+        let mut sample = Self::new(Format::Json, "JSON");
         let mut places = HashMap::<Vec<Step>, usize>::new();
         head.visit_json(&mut |steps, found| {
             if steps.is_empty() {
@@ -65,7 +94,7 @@ impl Sample {
             }
             if places.len() < PATHS_MAX && !places.contains_key(steps) {
                 places.insert(steps.to_vec(), sample.columns.len());
-                sample.columns.push(Column { steps: steps.to_vec(), ..Column::default() });
+                sample.columns.push(Column::at(steps.to_vec()));
             }
             let Some(&place) = places.get(steps) else { return };
             let column = &mut sample.columns[place];
@@ -77,6 +106,19 @@ impl Sample {
             }
         });
         sample
+    }
+
+    pub fn is_csv(&self) -> bool {
+        self.format == Format::Csv
+    }
+
+    /// The columns that may get a field. A header promises money even if the sample has none yet.
+    pub fn usable(&self) -> impl Iterator<Item = &Column> {
+        self.columns.iter().filter(|column| {
+            let role = || Words::of(&column.steps).role();
+            !column.values.is_empty()
+                || (self.is_csv() && matches!(role(), Role::Money | Role::Currency))
+        })
     }
 
     /// The columns that have a value.
@@ -95,6 +137,11 @@ impl Sample {
 }
 
 impl Column {
+    /// A column with no value yet.
+    pub fn at(steps: Vec<Step>) -> Self {
+        Self { steps, ..Self::default() }
+    }
+
     /// The innermost array that it lies in, or no steps.
     pub fn level(&self) -> &[Step] {
         let last = self.steps.iter().rposition(|step| *step == Step::Each);

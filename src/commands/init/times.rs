@@ -1,27 +1,40 @@
 //! Recognises columns of times, and picks the one that dates a record.
 
+use std::cmp::Reverse;
 use std::sync::LazyLock;
 
 use bidtally_expr::{Nanos, TimeFormat, parse_decimal};
 use jiff::tz::TimeZone;
 
 use super::names::{Role, Words};
-use super::sample::{Column, Sample};
+use super::sample::{Column, Sample, Source};
 use crate::commands::inputs::now;
 
 const SECOND: Nanos = 1_000_000_000;
 const DAY: Nanos = 86_400 * SECOND;
-/// The years 2000 to 2100.
-const PLAUSIBLE: std::ops::Range<Nanos> = 946_684_800 * SECOND..4_102_444_800 * SECOND;
+/// The years 1990 to 2100.
+const PLAUSIBLE: std::ops::Range<Nanos> = 631_152_000 * SECOND..4_102_444_800 * SECOND;
 /// The rest are rejected, as bad records are.
 const FITTING_PERCENT_MIN: usize = 90;
 
 /// Tried before the default, which would take `2026010512` for Unix seconds.
 const COMPACT: [&str; 5] = ["%Y%m%d%H%M%S%3f", "%Y%m%d%H%M%S", "%Y%m%d%H%M", "%Y%m%d%H", "%Y%m%d"];
-const WORDY: [&str; 6] =
-    ["%d/%b/%Y:%T %z", "%a, %d %b %Y %T %z", "%d %b %Y %T", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"];
-const DATES: [&str; 7] =
-    ["%d.%m.%Y", "%m/%d/%Y", "%d/%m/%Y", "%m-%d-%Y", "%d-%m-%Y", "%m/%d/%y", "%d/%m/%y"];
+const WORDY: [&str; 11] = [
+    "%d/%b/%Y:%T %z",
+    "%d/%b/%Y:%T%.f",
+    "%a, %d %b %Y %T %z",
+    "%d %b %Y %T",
+    "%d %b %Y",
+    "%d-%b-%Y",
+    "%d-%b-%y",
+    "%b %d, %Y",
+    "%a, %b %d, %Y",
+    "%b %d, %Y %T",
+    "%b %d, %Y %I:%M:%S %p",
+];
+const DATES: [&str; 8] = [
+    "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%Y", "%m-%d-%Y", "%d-%m-%Y", "%d.%m.%y", "%m/%d/%y", "%d/%m/%y",
+];
 const CLOCKS: [&str; 5] = ["", " %T%.f", " %R", " %I:%M:%S %p", " %I:%M %p"];
 
 static DATES_WITH_CLOCKS: LazyLock<Vec<String>> = LazyLock::new(|| {
@@ -40,8 +53,9 @@ pub struct EventTime<'a> {
     pub column: &'a Column,
     /// Whether every time is at midnight, so that shorter windows would say nothing.
     pub is_daily: bool,
-    /// Whether the times are written with no offset.
+    /// Whether neither the times nor the column's name give a zone.
     pub is_local: bool,
+    times: Vec<Nanos>,
 }
 
 pub fn spelling(column: &Column) -> Option<Spelling> {
@@ -75,15 +89,49 @@ pub fn spelling(column: &Column) -> Option<Spelling> {
     }
 }
 
-/// A record that lacks its time is rejected, so the column must be in nearly all of them.
+/// Whether it is a time of day with no date, such as `12:00:05`.
+pub fn is_clock(value: &[u8]) -> bool {
+    matches!(value, [b'0'..=b'9', b':', ..] | [b'0'..=b'2', b'0'..=b'9', b':', ..])
+}
+
+/// The column that is likeliest to say when each event happened.
 pub fn event_time(sample: &Sample) -> Option<EventTime<'_>> {
-    let is_everywhere = |column: &&Column| {
-        column.level().is_empty()
-            && 100 * column.values.len() >= FITTING_PERCENT_MIN * sample.records
+    let mut candidates: Vec<_> =
+        sample.filled().filter_map(|column| EventTime::of(sample, column)).collect();
+    let rank = |time: &EventTime| {
+        let words = Words::of(&time.column.steps);
+        let is_copy = words.has("local") || candidates.iter().any(|other| time.is_local_copy(other));
+        // Of a click's time and its conversion's, the later is the time of the record.
+        let latest = words.time_rank().and(time.times.iter().max().copied());
+        (
+            time.times.iter().all(|other| *other == time.times[0]),
+            time.is_daily,
+            is_copy,
+            time.column.steps.len(),
+            !words.has("event"),
+            words.time_rank().unwrap_or(usize::MAX),
+            time.is_local,
+            words.count(),
+            Reverse(latest),
+        )
     };
-    let candidates = sample.filled().filter(is_everywhere).filter_map(|column| {
+    let best = (0..candidates.len()).min_by_key(|at| rank(&candidates[*at]))?;
+    Some(candidates.swap_remove(best))
+}
+
+impl<'a> EventTime<'a> {
+    /// `None` if the column cannot date the sample's records.
+    fn of(sample: &Sample, column: &'a Column) -> Option<Self> {
         let words = Words::of(&column.steps);
-        if words.is_time_of_something_else() || matches!(words.role(), Role::Id | Role::Money) {
+        // A record that lacks its time is rejected, so the column must be in nearly all of them.
+        let is_everywhere = column.level().is_empty()
+            && 100 * column.values.len() >= FITTING_PERCENT_MIN * sample.records;
+        // A time in a URL is the client's word, or only there to defeat caches.
+        if !is_everywhere
+            || column.source == Source::Parameter
+            || words.is_time_of_something_else()
+            || matches!(words.role(), Role::Id | Role::Money)
+        {
             return None;
         }
         let Spelling::Known(pattern) = spelling(column)? else { return None };
@@ -92,14 +140,22 @@ pub fn event_time(sample: &Sample) -> Option<EventTime<'_>> {
         if 2 * times.iter().filter(|time| **time > latest).count() > times.len() {
             return None;
         }
-        let is_daily = times.iter().all(|time| time % DAY == 0);
         let [here, there] =
             [0, 1].map(|hours| format_in(pattern, TimeZone::fixed(jiff::tz::offset(hours))));
-        let is_local = !column.all(|value| here.parse(value) == there.parse(value));
-        let rank = (is_daily, column.steps.len(), words.time_rank().unwrap_or(usize::MAX));
-        Some((rank, EventTime { column, is_daily: is_daily && is_local, is_local }))
-    });
-    candidates.min_by_key(|(rank, _)| *rank).map(|(_, time)| time)
+        let has_offset = column.all(|value| here.parse(value) == there.parse(value));
+        let is_daily = !has_offset && times.iter().all(|time| time % DAY == 0);
+        let is_local = !has_offset && !words.has("utc gmt") && !sample.is_utc;
+        Some(Self { column, is_daily, is_local, times })
+    }
+
+    /// Whether these are the other column's times again, as a clock in some zone shows them.
+    fn is_local_copy(&self, other: &Self) -> bool {
+        let is_offset = |(own, other): (&Nanos, &Nanos)| {
+            let seconds = own / SECOND - other / SECOND;
+            seconds % (15 * 60) == 0 && seconds.abs() <= 14 * 3600
+        };
+        self.is_local && !other.is_local && self.times.iter().zip(&other.times).all(is_offset)
+    }
 }
 
 fn format_in(pattern: Option<&str>, zone: TimeZone) -> TimeFormat {
