@@ -6,19 +6,21 @@ mod derived;
 mod draft;
 mod generic;
 mod names;
+mod numbers;
 mod openrtb;
 mod sample;
 mod times;
 mod types;
+mod verdict;
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use bidtally_decode::{Decoder, Head};
 use bidtally_engine::run::{Input, RunError, Summary};
-use bidtally_plan::{Config, format_size};
+use bidtally_plan::{Config, DecimalMark, format_size};
 use encoding_rs::Encoding;
 
 use super::inputs::{describe_summary, now};
@@ -48,14 +50,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let head = read_head(&input, args.encoding)?;
     let is_utf8 = str::from_utf8(head.text()).is_ok();
     let encoding_help = "the sample is not all UTF-8; name its encoding with --encoding";
-    let mut sample = Sample::of(&head)
+    let mark = |text: &str| if text == "." { DecimalMark::Point } else { DecimalMark::Comma };
+    let mut sample = Sample::of(&head, args.decimal_mark.as_deref().map(mark))
         .map_err(|cause| if is_utf8 { cause } else { anyhow!("{cause}; {encoding_help}") })
         .with_context(|| format!("cannot infer a config from {}", input.name()))?;
     if args.encoding != encoding_rs::UTF_8 {
         sample.settings.push(format!("encoding = {}", quoted(args.encoding.name())));
-    }
-    if let Some(mark) = args.decimal_mark.filter(|_| sample.is_csv()) {
-        sample.settings.push(format!("decimal_mark = {}", quoted(&mark)));
     }
 
     let draft = openrtb::draft(&sample).unwrap_or_else(|| generic::draft(&sample));
@@ -68,9 +68,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if !is_utf8 {
         say(&format!("warning: {encoding_help}"));
     }
-    draft.warnings().iter().for_each(|warning| say(&format!("warning: {warning}")));
-    if summary.counts.accepted == 0 {
-        bail!("the inferred config accepts no record of the sample, so it was not printed");
+    let losses = verdict::judge(&summary.counts, &sample)?;
+    for warning in draft.warnings().iter().chain(&losses) {
+        say(&format!("warning: {warning}"));
     }
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),

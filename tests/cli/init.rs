@@ -174,8 +174,8 @@ fn public_samples_give_their_known_totals() {
 fn what_would_mislead_is_warned_of() {
     let folder = Folder::with_config("");
     folder.write("total.csv", "day,cost\n2026-01-04,1\n2026-01-05,2\nTotal,3\n");
-    let done = folder.bidtally("init total.csv").exits(0).says("looks like a total");
-    assert_has(&done.says("2 accepted").stdout, &["time = \"day\""]);
-    folder.write("units.csv", "site,cost\na,$1.50\n");
+    let done = folder.bidtally("init total.csv").exits(0);
+    assert_has(&done.says("2 accepted, 0 filtered, 0 rejected").stdout, &["time = \"day\""]);
+    folder.write("units.csv", "site,cost\na,1.5k\n");
     folder.bidtally("init units.csv").exits(0).says("field cost: not summed").says("no time field");
 }

@@ -27,7 +27,7 @@ mod tests;
 mod text;
 
 pub use chunks::{Chunk, Chunks};
-pub use csv::Table;
+pub use csv::{Table, TableRow};
 pub use decoder::{Check, Decoder, Origin};
 pub use form::as_form;
 pub use head::Head;
@@ -36,6 +36,7 @@ pub use json::Found;
 pub use lookup::read_lookup;
 pub use notes::{Note, Topic};
 pub use query::{form_decoded, parameter_name};
+pub use records::is_missing_number;
 pub use reject::{Cause, Counts, Reject, Report, excerpt};
 
 /// Why a whole body or file cannot be read.

@@ -14,6 +14,7 @@ use crate::bounds::{Bounds, give_back};
 use crate::notes::Notes;
 use crate::reject::{Fault, Reject, Report};
 use crate::{Check, Origin, Topic, excerpt, fields};
+pub use fit::is_missing_number;
 use skips::Skips;
 
 /// Enough rows to overlap the tables' cache misses, and few enough to stay in the cache.

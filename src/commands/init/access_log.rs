@@ -76,7 +76,8 @@ fn read(kind: &'static str, layout: &str, body: &[u8]) -> Sample {
     let variables = layout.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
     let variables: Vec<_> =
         variables.filter(|name| READ.split(' ').any(|read| read == *name)).collect();
-    let settings = vec!["format = \"access_log\"".into(), format!("log_format = {}", quoted(layout))];
+    let settings =
+        vec!["format = \"access_log\"".into(), format!("log_format = {}", quoted(layout))];
     let mut config = format!("[streams.log]\n{}\n[streams.log.fields]\n", settings.join("\n"));
     for variable in &variables {
         config += &format!("{variable} = {{ type = \"string\", on_error = \"null\" }}\n");

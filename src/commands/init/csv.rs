@@ -1,36 +1,40 @@
-//! Finds a CSV sample's header, if it has one, and the texts that stand for NULL.
+//! Finds a CSV sample's header, its rows of totals, and the texts that stand for NULL.
 
 use std::collections::HashSet;
 
 use anyhow::bail;
-use bidtally_decode::{Head, Table};
-use bidtally_plan::Step;
+use bidtally_decode::{Head, Table, TableRow as Row, is_missing_number};
+use bidtally_plan::{DecimalMark, Format, Step};
 
 use super::draft::{list, quoted};
 use super::sample::{Column, Sample};
-use super::types::is_number;
+use super::times::is_clock;
 
 const NULLS: [&str; 3] = ["null", "NULL", "\\N"];
 /// Among words these may be values: `NA` is Namibia.
-const NULLS_AMONG_NUMBERS: [&str; 6] = ["NA", "N/A", "n/a", "#N/A", "NaN", "-"];
-const TITLE_ROWS_MAX: usize = 10;
-
-type Row = Vec<Vec<u8>>;
+const NULLS_AMONG_NUMBERS: [&str; 6] = ["NA", "N/A", "n/a", "#N/A", "NaN", "None"];
+/// As many as the decoder looks through for a header.
+const TITLE_ROWS_MAX: usize = 20;
+const UNKNOWN_FORMAT: &str = "it is neither JSON nor CSV, nor an access log of a known layout; \
+    for a log, set `format = \"access_log\"` and `log_format` by hand";
 
 pub fn sample(head: &Head) -> anyhow::Result<Sample> {
-    let Table { delimiter, rows } = head.table();
-    let rows = &rows[title_rows(&rows)..];
-    let is_text = |row: &Row| !row.iter().any(|cell| cell.contains(&0));
-    let is_prose = |row: &Row| row.len() == 1 && row[0].split(|byte| *byte == b' ').count() > 4;
-    let Some(first) = rows.first().filter(|first| is_text(first) && !is_prose(first)) else {
-        bail!(
-            "it is neither JSON nor CSV; for an nginx log, set `format = \"access_log\"` by hand"
-        );
+    let Table { delimiter, is_log, rows, ragged_rows, footer_rows } = head.table();
+    let rows = &rows[if is_log { 0 } else { title_rows(&rows) }..];
+    let Some(first) = rows.first().filter(|first| is_log || is_of_table(first)) else {
+        bail!(UNKNOWN_FORMAT);
     };
-    let has_header = is_header(first, &rows[1..]);
+    let has_header = is_log || is_header(first, &rows[1..]);
+    // Free text has its commas anywhere, whereas a table has only the odd broken row.
+    let odd_rows = ragged_rows + if has_header { 0 } else { footer_rows };
+    if !is_log && odd_rows > 2 && 5 * odd_rows > rows.len() {
+        bail!(
+            "{odd_rows} of its lines differ from the rest in their number of cells, so {UNKNOWN_FORMAT}"
+        );
+    }
     let mut settings = vec!["format = \"csv\"".to_owned()];
     let mut names = Vec::new();
-    for (index, cell) in first.iter().enumerate() {
+    for (index, cell) in first.cells.iter().enumerate() {
         names.push(match (has_header, str::from_utf8(cell)) {
             (true, Ok(name)) => name.trim().to_owned(),
             (true, Err(_)) => bail!("the name of column {} cannot be read", index + 1),
@@ -45,7 +49,13 @@ pub fn sample(head: &Head) -> anyhow::Result<Sample> {
 
     // Joined files repeat their header.
     let mut data: Vec<_> = rows.iter().filter(|row| !has_header || *row != first).collect();
-    let has_total_row = data.len() > 1 && data.pop_if(|row| is_total(row)).is_some();
+    if data.iter().any(|row| !row.is_labelled_total) {
+        data.retain(|row| !row.is_labelled_total);
+    }
+    let empty_in_totals = match has_header && !is_log {
+        true => take_unlabelled_totals(&mut data, head.is_partial),
+        false => Vec::new(),
+    };
     let mut columns = Vec::new();
     let lowered: Vec<_> = names.iter().map(|name| name.to_lowercase()).collect();
     for (index, name) in names.into_iter().enumerate() {
@@ -53,22 +63,35 @@ pub fn sample(head: &Head) -> anyhow::Result<Sample> {
         if name.is_empty() || lowered.iter().filter(|other| **other == lowered[index]).count() > 1 {
             continue;
         }
-        let cells = data.iter().map(|row| row[index].trim_ascii());
-        let values = cells.filter(|cell| !cell.is_empty()).map(Box::from).collect();
-        let (steps, is_unnamed) = (vec![Step::Member(name)], !has_header);
-        columns.push(Column { steps, values, is_unnamed, ..Column::default() });
+        let cells = data.iter().map(|row| row.cells[index].trim_ascii());
+        let is_null = |cell: &[u8]| cell.is_empty() || (is_log && cell == b"-");
+        columns.push(Column {
+            values: cells.filter(|cell| !is_null(cell)).map(Box::from).collect(),
+            is_unnamed: !has_header,
+            is_empty_in_totals: empty_in_totals.contains(&index),
+            ..Column::at(vec![Step::Member(name)])
+        });
     }
     let nulls = nulls(&columns);
     columns.iter_mut().for_each(|column| column.values.retain(|value| !is_one_of(&nulls, value)));
     if !nulls.is_empty() {
         settings.push(format!("nulls = {}", list(&[&[""], &nulls[..]].concat())));
     }
-    Ok(Sample { is_csv: true, records: data.len(), columns, settings, has_total_row })
+    let sample = Sample::new(Format::Csv, if is_log { "a W3C log" } else { "CSV" });
+    Ok(Sample { records: data.len(), columns, settings, footer_rows, is_utc: is_log, ..sample })
+}
+
+/// Whether a first row may be a header or data, rather than binary, prose or a line of a log.
+fn is_of_table(Row { cells, .. }: &Row) -> bool {
+    let words = || cells[0].split(|byte| *byte == b' ');
+    let has_clock = |word: &[u8]| (0..word.len()).any(|at| is_clock(&word[at..]));
+    let is_prose = words().count() > 4 && (cells.len() == 1 || words().any(has_clock));
+    !is_prose && !cells.iter().any(|cell| cell.contains(&0))
 }
 
 /// A spreadsheet pads a title with empty cells to the table's width.
 fn title_rows(rows: &[Row]) -> usize {
-    let filled = |row: &Row| row.iter().filter(|cell| !cell.trim_ascii().is_empty()).count();
+    let filled = |row: &Row| row.cells.iter().filter(|cell| !cell.trim_ascii().is_empty()).count();
     let top = || rows.iter().take(TITLE_ROWS_MAX);
     let fullest = top().map(filled).max().unwrap_or(0);
     let titles = top().take_while(|row| filled(row) <= 2 && filled(row) < fullest).count();
@@ -82,25 +105,54 @@ fn is_header(row: &Row, below: &[Row]) -> bool {
             && cell.iter().all(|byte| b"0123456789+-.,:/ TZ".contains(byte))
     };
     let recurs = |other: &Row| {
-        other != row && other.iter().zip(row).any(|(cell, name)| !name.is_empty() && cell == name)
+        let mut pairs = other.cells.iter().zip(&row.cells);
+        other != row && pairs.any(|(cell, name)| !name.is_empty() && cell == name)
     };
-    let has_numbers = below.iter().take(100).flatten().any(|cell| is_value(cell));
-    !row.iter().any(|cell| is_value(cell)) && (has_numbers || !below.iter().any(recurs))
+    let has_numbers = below.iter().take(100).flat_map(|row| &row.cells).any(|cell| is_value(cell));
+    !row.cells.iter().any(|cell| is_value(cell)) && (has_numbers || !below.iter().any(recurs))
 }
 
-/// Reports often end with a row that sums the rest.
-fn is_total(row: &Row) -> bool {
-    let label = row.iter().map(|cell| cell.trim_ascii()).find(|cell| !cell.is_empty());
-    let label = String::from_utf8_lossy(label.unwrap_or_default()).to_lowercase();
-    ["total", "totals", "grand total"].contains(&label.trim_end_matches(':'))
+/// Meta's exports start with a row of totals that has no label, and Display & Video 360's end with
+/// one. This takes such a row out, and returns the first columns that are empty in it alone.
+fn take_unlabelled_totals(data: &mut Vec<&Row>, is_partial: bool) -> Vec<usize> {
+    const COLUMNS_MAX: usize = 3;
+    if data.len() < 2 {
+        return Vec::new();
+    }
+    for place in [0, data.len() - 1] {
+        let mut others = data.clone();
+        let row = others.remove(place);
+        let is_telling = |column: &usize| {
+            row.cells[*column].is_empty()
+                && others.iter().all(|other| !other.cells[*column].trim_ascii().is_empty())
+        };
+        let columns: Vec<_> = (0..row.cells.len()).filter(is_telling).take(COLUMNS_MAX).collect();
+        // Two events in a row may well have the same price.
+        let is_convincing =
+            others.len() > 1 || row.cells.iter().filter(|cell| is_number(cell)).count() > 2;
+        if !columns.is_empty() && is_convincing && row.holds_sums_of(&others, is_partial) {
+            *data = others;
+            return columns;
+        }
+    }
+    Vec::new()
+}
+
+fn is_number(cell: &[u8]) -> bool {
+    let marks = [DecimalMark::Point, DecimalMark::Comma];
+    marks.into_iter().any(|mark| Table::plain_number(cell, mark).is_some())
 }
 
 fn nulls(columns: &[Column]) -> Vec<&'static str> {
     let known = [&NULLS[..], &NULLS_AMONG_NUMBERS].concat();
     let (mut seen, mut among_words) = (HashSet::new(), HashSet::new());
     for column in columns {
-        let is_numeric = column.values.iter().any(|value| is_number(value, true))
-            && column.all(|value| is_number(value, true) || is_one_of(&known, value));
+        if column.all(|value| !is_one_of(&known, value)) {
+            continue;
+        }
+        let is_missing = |value: &[u8]| is_missing_number(value) || is_one_of(&known, value);
+        let is_numeric = column.values.iter().any(|value| is_number(value))
+            && column.all(|value| is_number(value) || is_missing(value));
         for value in column.values.iter().filter(|value| is_one_of(&known, value)) {
             seen.insert(&value[..]);
             among_words.extend((!is_numeric).then_some(&value[..]));

@@ -42,7 +42,8 @@ pub fn add_parameters(sample: &mut Sample) {
 /// The plainly named parameters that have a value, in a request line or a bare query string.
 fn parameters(request: &[u8]) -> impl Iterator<Item = (&str, &[u8])> {
     let mark = request.iter().position(|byte| *byte == b'?');
-    let query = request[mark.map_or(0, |mark| mark + 1)..].split(|byte| b" #".contains(byte)).next();
+    let query =
+        request[mark.map_or(0, |mark| mark + 1)..].split(|byte| b" #".contains(byte)).next();
     query.unwrap_or_default().split(|byte| *byte == b'&').filter_map(|pair| {
         let (name, value) = pair.split_at(pair.iter().position(|byte| *byte == b'=')?);
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
@@ -67,5 +68,9 @@ pub fn add_timestamp(sample: &mut Sample) {
     let values = pairs.map(|(date, clock)| [date, &b" "[..], clock].concat().into()).collect();
     // No real column has this path, since a member named `date` that holds text has no members.
     let steps = [&sample.columns[date].steps[..], &[Step::Member("time".into())]].concat();
-    sample.columns.push(Column { values, source: Source::Joined([date, clock]), ..Column::at(steps) });
+    sample.columns.push(Column {
+        values,
+        source: Source::Joined([date, clock]),
+        ..Column::at(steps)
+    });
 }

@@ -22,8 +22,8 @@ pub struct Draft<'a> {
     stream: &'static str,
     /// The event's time, and the name of its field.
     time: Option<(EventTime<'a>, String)>,
-    /// The field that is NULL only in a row of totals.
-    empty_in_totals: Option<String>,
+    /// The fields that are NULL only in a row of totals.
+    empty_in_totals: Vec<String>,
     pub fields: Vec<Field<'a>>,
     pub rollups: Vec<Rollup>,
 }
@@ -47,13 +47,13 @@ impl<'a> Draft<'a> {
     pub fn new(sample: &'a Sample, kind: &'static str, stream: &'static str) -> Self {
         let (fields, rollups) = (Vec::new(), Vec::new());
         let mut draft =
-            Self { sample, kind, stream, time: None, empty_in_totals: None, fields, rollups };
+            Self { sample, kind, stream, time: None, empty_in_totals: vec![], fields, rollups };
         draft.time = event_time(sample).map(|time| {
             let field = draft.declare(time.column);
             (time, field)
         });
-        let column = sample.empty_in_totals.as_ref().and_then(|steps| sample.column(steps));
-        draft.empty_in_totals = column.map(|column| draft.declare(column));
+        let columns = sample.filled().filter(|column| column.is_empty_in_totals);
+        draft.empty_in_totals = columns.map(|column| draft.declare(column)).collect();
         draft
     }
 
@@ -64,7 +64,7 @@ impl<'a> Draft<'a> {
                 self.declare_as(&field_name(&part.steps), part, Reading::plain(Type::String));
             }
         }
-        self.declare_as(&field_name(&column.steps), column, infer(self.sample, column))
+        self.declare_as(&field_name(&column.steps), column, infer(column))
     }
 
     pub fn declare_as(&mut self, name: &str, column: &'a Column, reading: Reading) -> String {
@@ -90,6 +90,9 @@ impl<'a> Draft<'a> {
         if self.time.is_none() {
             warnings.push("found no time field, so records count when they arrive".into());
         }
+        if !self.empty_in_totals.is_empty() {
+            warnings.push("a row with no label sums the others, so `where` leaves it out".into());
+        }
         warnings
     }
 
@@ -113,8 +116,10 @@ impl<'a> Draft<'a> {
             }
             None => lines.push("# No `time` is set, so records count when they arrive.".into()),
         }
-        if let Some(field) = &self.empty_in_totals {
-            let filter = quoted(&format!("{} IS NOT NULL", sql_name(field)));
+        if !self.empty_in_totals.is_empty() {
+            let tests =
+                self.empty_in_totals.iter().map(|it| format!("{} IS NOT NULL", sql_name(it)));
+            let filter = quoted(&tests.collect::<Vec<_>>().join(" OR "));
             lines.push(format!("where = {filter} # leaves out the row of totals"));
         }
         lines.push(format!("\n[streams.{stream}.fields]"));

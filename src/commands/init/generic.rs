@@ -66,7 +66,7 @@ fn candidates(sample: &Sample) -> Vec<Candidate<'_>> {
         column,
         place,
         words: Words::of(&column.steps),
-        ty: infer(sample, column).ty,
+        ty: infer(column).ty,
         distinct: column.values.iter().collect::<HashSet<_>>().len(),
         is_common: 2 * column.values.len() >= sample.events(column.level()),
         is_in_report,

@@ -103,7 +103,7 @@ impl Message {
             let fits = ty != Type::Uint || column.all(|value| parse_uint(value).is_some());
             let mut reading = Reading::plain(if fits { ty } else { Type::String });
             // A bad price is a reject, and never a quiet NULL.
-            reading.null_on_error = ty != Type::Decimal && infer(sample, column).null_on_error;
+            reading.null_on_error = ty != Type::Decimal && infer(column).null_on_error;
             reading.remark = match name {
                 "currency" | "floor_currency" => Some("NULL means USD"),
                 "price" | "floor" => Some("per thousand impressions"),

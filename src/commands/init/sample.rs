@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use anyhow::bail;
 use bidtally_decode::{Found, Head};
-use bidtally_plan::{Format, Step};
+use bidtally_plan::{DecimalMark, Format, Step};
 
 use super::names::{Role, Words};
-use super::{access_log, csv, derived, size_read};
+use super::{access_log, csv, derived, numbers, size_read};
 
 /// Objects that are keyed by ids have no end of paths.
 const PATHS_MAX: usize = 20_000;
@@ -21,9 +21,8 @@ pub struct Sample {
     pub columns: Vec<Column>,
     /// Lines of TOML that the stream needs to read the sample.
     pub settings: Vec<String>,
-    /// A column that is empty only in a row of totals which has no label. That row is not in
-    /// `columns`, and the stream has to filter it.
-    pub empty_in_totals: Option<Vec<Step>>,
+    /// How many lines follow a table that are not as wide as its rows.
+    pub footer_rows: usize,
     /// Whether times with no offset are known to be in UTC.
     pub is_utc: bool,
 }
@@ -52,15 +51,18 @@ pub struct Column {
     pub nested: usize,
     /// Whether its name was made up, for want of a header.
     pub is_unnamed: bool,
+    /// Whether it is empty only in a row of totals that has no label, which the stream must filter.
+    pub is_empty_in_totals: bool,
 }
 
 impl Sample {
     pub fn new(format: Format, kind: &'static str) -> Self {
         let (columns, settings) = (Vec::new(), Vec::new());
-        Self { format, kind, records: 0, columns, settings, empty_in_totals: None, is_utc: false }
+        Self { format, kind, records: 0, columns, settings, footer_rows: 0, is_utc: false }
     }
 
-    pub fn of(head: &Head) -> anyhow::Result<Self> {
+    /// `decimal_mark` is the one that the user named.
+    pub fn of(head: &Head, decimal_mark: Option<DecimalMark>) -> anyhow::Result<Self> {
         if head.text().trim_ascii().is_empty() {
             match head.is_partial {
                 true => bail!("no record ends in its first {}", size_read()),
@@ -72,13 +74,20 @@ impl Sample {
             false => access_log::sample(head).map_or_else(|| csv::sample(head), Ok)?,
         };
         if sample.records == 0 {
-            bail!("it has no {}", if sample.is_csv() { "row of data" } else { "valid JSON object" });
+            bail!(
+                "it has no {}",
+                if sample.is_csv() { "row of data" } else { "valid JSON object" }
+            );
         }
         if sample.filled().next().is_none() {
             bail!("its records hold no value");
         }
         if sample.format != Format::Json {
             derived::add_parameters(&mut sample);
+        }
+        if let Some(mark) = numbers::make_plain(&mut sample, decimal_mark) {
+            let mark = if mark == DecimalMark::Point { '.' } else { ',' };
+            sample.settings.push(format!("decimal_mark = \"{mark}\""));
         }
         derived::add_timestamp(&mut sample);
         Ok(sample)

@@ -100,7 +100,8 @@ pub fn event_time(sample: &Sample) -> Option<EventTime<'_>> {
         sample.filled().filter_map(|column| EventTime::of(sample, column)).collect();
     let rank = |time: &EventTime| {
         let words = Words::of(&time.column.steps);
-        let is_copy = words.has("local") || candidates.iter().any(|other| time.is_local_copy(other));
+        let is_copy =
+            words.has("local") || candidates.iter().any(|other| time.is_local_copy(other));
         // Of a click's time and its conversion's, the later is the time of the record.
         let latest = words.time_rank().and(time.times.iter().max().copied());
         (

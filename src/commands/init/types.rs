@@ -4,7 +4,7 @@ use bidtally_expr::{Type, parse_decimal, parse_int, parse_uint};
 use bidtally_plan::Limits;
 
 use super::names::{Role, Words};
-use super::sample::{Column, Sample};
+use super::sample::Column;
 use super::times::{self, Spelling};
 
 /// How a field reads a column.
@@ -29,21 +29,31 @@ impl Reading {
     }
 }
 
-pub fn infer(sample: &Sample, column: &Column) -> Reading {
+pub fn infer(column: &Column) -> Reading {
     let is_long = |value: &[u8]| value.len() > Limits::default().max_string;
     let null_on_error = column.nested > 0 || !column.all(|value| !is_long(value));
-    Reading { null_on_error, ..of_values(sample, column) }
+    Reading { null_on_error, ..of_values(column) }
 }
 
-fn of_values(sample: &Sample, column: &Column) -> Reading {
+fn of_values(column: &Column) -> Reading {
     let role = Words::of(&column.steps).role();
-    let numbers = column.share(|value| is_number(value, sample.is_csv));
+    let numbers = column.share(|value| parse_decimal(value).is_some());
     match role {
         // A string keeps every digit, and still fits when an id gains a letter.
-        Role::Id => return Reading::plain(Type::String),
-        // A few bad prices should be rejects, and not cost the column its sum.
-        Role::Money if numbers > 50 => return Reading::plain(Type::Decimal),
-        Role::Money if column.share(|value| value.iter().any(u8::is_ascii_digit)) > 50 => {
+        Role::Id | Role::Currency => return Reading::plain(Type::String),
+        // A few bad prices or counts should be rejects, and not cost the column its sum.
+        Role::Money if numbers > 50 || column.values.is_empty() => {
+            return Reading::plain(Type::Decimal);
+        }
+        Role::Quantity if numbers > 50 => {
+            let is_count = |value: &[u8]| {
+                parse_decimal(value).is_none() || value.iter().all(u8::is_ascii_digit)
+            };
+            return Reading::plain(if column.all(is_count) { Type::Uint } else { Type::Decimal });
+        }
+        Role::Money | Role::Quantity
+            if column.share(|value| value.iter().any(u8::is_ascii_digit)) > 50 =>
+        {
             return Reading::text("not summed: its values are not plain numbers");
         }
         _ => {}
@@ -61,7 +71,7 @@ fn of_values(sample: &Sample, column: &Column) -> Reading {
         |value: &[u8]| value.eq_ignore_ascii_case(b"true") || value.eq_ignore_ascii_case(b"false");
     let is_code = |value: &[u8]| matches!(value, [b'0', b'0'..=b'9', ..]);
     let is_whole = |value: &[u8]| value.iter().all(|byte| b"0123456789+-".contains(byte));
-    let is_text = numbers < 100 || (column.is_quoted && role != Role::Quantity);
+    let is_text = numbers < 100 || (column.is_quoted && role == Role::Other);
     Reading::plain(if column.all(is_bool) {
         Type::Bool
     } else if is_text || !column.all(|value| !is_code(value)) {
@@ -75,10 +85,4 @@ fn of_values(sample: &Sample, column: &Column) -> Reading {
     } else {
         Type::String
     })
-}
-
-/// CSV may have a decimal comma. The decoder judges whether it does.
-pub fn is_number(value: &[u8], is_csv: bool) -> bool {
-    let with_point = |byte: &u8| if is_csv && *byte == b',' { b'.' } else { *byte };
-    parse_decimal(&value.iter().map(with_point).collect::<Vec<_>>()).is_some()
 }

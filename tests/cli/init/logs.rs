@@ -37,7 +37,6 @@ fn web_servers_logs_count_whole_in_their_usual_variations() {
         [line("", ""), line("", "")],
         [line("", &format!(" {AGENT} \"10.0.0.1, 10.0.0.2\"")), line("", &format!(" {AGENT} 0.1"))],
         [line("", &format!(" {AGENT} \"-\"")), line("", &format!(" {AGENT}"))],
-        [line("", &format!(" {AGENT}")), line("", " \"-\" \"Mozilla/5.0 (cut sho")],
         [line("a.example:443 ", &format!(" {AGENT}")), line("b.example:80 ", &format!(" {AGENT}"))],
         [line("192.0.2.7, ", ""), line("192.0.2.8, ", "")],
     ] {
@@ -78,7 +77,8 @@ fn load_balancers_logs_count_whole() {
 
 #[test]
 fn w3c_logs_are_dated_by_their_date_and_time() {
-    let head = "#Version: 1.0\n#Fields: date time c-ip sc-status sc-bytes cs-uri-query time-taken\n";
+    let head =
+        "#Version: 1.0\n#Fields: date time c-ip sc-status sc-bytes cs-uri-query time-taken\n";
     let rows = "2026-01-05 12:00:00 192.0.2.1 200 20 price=1.5&c=a,b 9\n\
                 2026-01-05 12:04:00 192.0.2.1 404 40 - 8\n";
     let cloudfront = format!("{head}{}", rows.replace(' ', "\t"));

@@ -32,12 +32,28 @@ fn the_events_own_time_is_chosen_and_averages_are_not_summed() {
 fn times_of_other_things_are_passed_over() {
     // In each, the second column has the event's time.
     for (header, first, second) in [
-        ("timestamp,seen", "2026-01-01 03:00:00,2026-01-05 12:00:00", "2026-01-01 03:00:00,2026-01-05 12:01:00"),
+        (
+            "timestamp,seen",
+            "2026-01-01 03:00:00,2026-01-05 12:00:00",
+            "2026-01-01 03:00:00,2026-01-05 12:01:00",
+        ),
         ("_synced,date", "2026-01-07 03:00:00,2026-01-05", "2026-01-07 03:00:01,2026-01-05"),
-        ("local_time,when", "2026-01-05 07:00:00,2026-01-05 12:00:00", "2026-01-05 07:01:00,2026-01-05 12:01:00"),
+        (
+            "local_time,when",
+            "2026-01-05 07:00:00,2026-01-05 12:00:00",
+            "2026-01-05 07:01:00,2026-01-05 12:01:00",
+        ),
         ("timestamp,epoch", "2026-01-05 07:00:00,1767614400", "2026-01-05 07:01:00,1767614460"),
-        ("TouchTime,EventTime", "2026-01-02 07:00:00,2026-01-05 12:00:00", "2026-01-03 07:01:00,2026-01-05 12:01:00"),
-        ("click_time,sale_time", "2026-01-02 07:00:00,2026-01-05 12:00:00", "2026-01-03 07:01:00,2026-01-05 12:01:00"),
+        (
+            "TouchTime,EventTime",
+            "2026-01-02 07:00:00,2026-01-05 12:00:00",
+            "2026-01-03 07:01:00,2026-01-05 12:01:00",
+        ),
+        (
+            "click_time,sale_time",
+            "2026-01-02 07:00:00,2026-01-05 12:00:00",
+            "2026-01-03 07:01:00,2026-01-05 12:01:00",
+        ),
         ("date_stop,date_start", "2026-01-06,2026-01-05", "2026-01-07,2026-01-06"),
     ] {
         let config = infer(format!("{header}\n{first}\n{second}\n")).1;
@@ -57,16 +73,25 @@ fn a_report_is_read_with_its_title_separators_and_dashes() {
          2026-01-05,Generic,USD,800,10,1.25%,1.20,12.00\n\
          2026-01-06,Brand,USD,950,20,2.11%,2.00,40.00\n\
          2026-01-06,Paused,USD,0,0, --, --,0.00\n",
-        &[("count", "4"), ("total_Impr", "14150"), ("total_Clicks", "340"), ("total_Cost", "1288.9")],
+        &[
+            ("count", "4"),
+            ("total_Impr", "14150"),
+            ("total_Clicks", "340"),
+            ("total_Cost", "1288.9"),
+        ],
     );
     assert!(table.starts_with("window_start,Campaign,Currency_code,count,"), "{table}");
     assert_eq!(table.lines().count(), 5);
-    assert_sums("site,cost\na,$1.50\nb,\"$1,000.00\"\n", &[("count", "2"), ("total_cost", "1001.5")]);
+    assert_sums(
+        "site,cost\na,$1.50\nb,\"$1,000.00\"\n",
+        &[("count", "2"), ("total_cost", "1001.5")],
+    );
 }
 
 #[test]
 fn rows_of_totals_are_not_counted() {
-    let sums = [("count", "2"), ("total_Impr", "980"), ("total_Clicks", "40"), ("total_Cost", "20")];
+    let sums =
+        [("count", "2"), ("total_Impr", "980"), ("total_Clicks", "40"), ("total_Cost", "20")];
     assert_sums(
         "Campaign report\nAll time\n\
          Campaign status,Campaign,Budget,Currency code,Impr.,Clicks,Avg. CPC,Cost\n\
@@ -92,14 +117,38 @@ fn rows_of_totals_are_not_counted() {
 #[test]
 fn only_what_adds_up_is_summed() {
     let summed = [
-        "Amount spent (USD)", "Revenue (Adv Currency)", "Column.CPM_AND_CPC_REVENUE", "Conv. value",
-        "cost_in_local_currency", "revenue_adv_currency", "costMicros", "Clicks (all)", "Kosten",
+        "Amount spent (USD)",
+        "Revenue (Adv Currency)",
+        "Column.CPM_AND_CPC_REVENUE",
+        "Conv. value",
+        "cost_in_local_currency",
+        "revenue_adv_currency",
+        "costMicros",
+        "Clicks (all)",
+        "Kosten",
     ];
     let others = [
-        "Avg. cost", "Cost / conv.", "Cost per click", "Max. CPC", "CPM", "eCPM (USD)", "min_price",
-        "Impr. (Top) %", "Search impr. share", "Conv. rate", "Budget", "campaign_budget_amount",
-        "keyword_bid", "target_cpa_amount", "bidfloor", "Reach", "Unique clicks", "click_id",
-        "cost_id", "lifetime_spend", "Account number",
+        "Avg. cost",
+        "Cost / conv.",
+        "Cost per click",
+        "Max. CPC",
+        "CPM",
+        "eCPM (USD)",
+        "min_price",
+        "Impr. (Top) %",
+        "Search impr. share",
+        "Conv. rate",
+        "Budget",
+        "campaign_budget_amount",
+        "keyword_bid",
+        "target_cpa_amount",
+        "bidfloor",
+        "Reach",
+        "Unique clicks",
+        "click_id",
+        "cost_id",
+        "lifetime_spend",
+        "Account number",
     ];
     let names = [&others[..], &summed].concat();
     let config = infer(format!("{}\n{}\n", names.join(","), vec!["2"; names.len()].join(","))).1;

@@ -121,7 +121,7 @@ impl Dialect {
 }
 
 /// Where a W3C log's `#Fields:` starts, if it is among the directives at the top.
-fn fields_directive(head: &[u8], mut start: usize, line_end: u8) -> Option<usize> {
+pub(super) fn fields_directive(head: &[u8], mut start: usize, line_end: u8) -> Option<usize> {
     while !head[start..].starts_with(FIELDS) {
         head[start..].starts_with(b"#").then_some(())?;
         start += memchr::memchr(line_end, &head[start..])? + 1;

@@ -17,7 +17,7 @@ pub(crate) use dialect::{ABSENT, Dialect, HEAD_BYTES, NO_HEADER_HELP};
 pub(crate) use joined::columns_after;
 pub(crate) use numbers::FileMark;
 pub(crate) use rows::{CELLS_MAX, last_boundary};
-pub use table::Table;
+pub use table::{Table, TableRow};
 pub(crate) use totals::{Labelled, Totals};
 
 use crate::Topic;

@@ -7,9 +7,11 @@
 mod labels;
 mod sums;
 
-use bidtally_plan::Stream;
+use bidtally_plan::{DecimalMark, Stream};
 
 use super::dialect::{Columns, Dialect};
+use super::numbers::FileMark;
+use super::rows::Rows;
 use labels::Label;
 use sums::Sums;
 
@@ -136,4 +138,26 @@ impl Totals {
         let numbers = columns.iter().filter(|(field, _)| self.is_number[*field]);
         numbers.map(|(_, column)| *column).collect()
     }
+}
+
+/// Whether the row just read has a label, whatever its sums.
+pub(super) fn has_label(rows: &Rows, text: &[u8]) -> bool {
+    labels::find(&rows.cells, &[], text).is_some()
+}
+
+/// Whether a row's numbers are the sums of the others', whatever its label.
+pub(super) fn holds_sums<'a>(
+    row: &[Vec<u8>],
+    others: impl Iterator<Item = &'a [Vec<u8>]>,
+    mark: DecimalMark,
+    is_partial: bool,
+) -> bool {
+    let (marks, mut plain) = ((FileMark::Known(mark), b','), Vec::new());
+    let mut values = |cells: &[Vec<u8>]| -> Vec<_> {
+        cells.iter().map(|cell| sums::value(cell, marks, &mut plain)).collect()
+    };
+    let mut sums = Sums::default();
+    sums.is_partial = is_partial;
+    others.for_each(|other| sums.add(&values(other)));
+    sums.match_with(&values(row), &[])
 }

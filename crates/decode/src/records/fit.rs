@@ -10,6 +10,12 @@ use crate::{Topic, ascii, excerpt, fields, query};
 /// What logs and reports write where a number or a time is missing.
 const DASHES: [&str; 4] = ["-", "--", "–", "—"];
 
+/// Whether a field of a number's type reads this text as NULL, under the default `nulls`.
+pub fn is_missing_number(text: &[u8]) -> bool {
+    let text = text.trim_ascii();
+    text.is_empty() || DASHES.iter().any(|dash| dash.as_bytes() == text)
+}
+
 impl Records {
     /// Gives a field the value that this text spells.
     pub fn set_text(&mut self, field: usize, row: usize, text: &[u8]) -> Result<(), Misfit> {

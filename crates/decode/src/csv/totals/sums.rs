@@ -3,7 +3,7 @@
 use bidtally_expr::{Decimal, Type, parse_decimal};
 
 use crate::csv::dialect::Dialect;
-use crate::csv::numbers::Written;
+use crate::csv::numbers::{FileMark, Written};
 use crate::csv::rows::Rows;
 
 /// A cell's number, in billionths.
@@ -17,15 +17,17 @@ pub(super) struct Value {
 /// The number in each cell of the row just read, whether or not a field reads it.
 pub(super) fn values(dialect: &Dialect, rows: &Rows, text: &[u8]) -> Vec<Option<Value>> {
     let (marks, mut plain) = ((dialect.decimal_mark, dialect.marks.delimiter), Vec::new());
-    let mut value = |cell: &[u8]| {
-        let written = Written::of(cell)?;
-        let as_decimal = written.plain(marks, Type::Decimal, &mut plain);
-        as_decimal.or_else(|_| written.plain(marks, Type::Int, &mut plain)).ok()?.then_some(())?;
-        let places = plain.iter().rev().position(|byte| *byte == b'.').unwrap_or(0).min(9);
-        let unit = Decimal::SCALE / 10_i128.pow(places as u32);
-        Some(Value { amount: parse_decimal(&plain)?.0, unit })
-    };
-    rows.cells.iter().map(|cell| value(cell.raw(text))).collect()
+    rows.cells.iter().map(|cell| value(cell.raw(text), marks, &mut plain)).collect()
+}
+
+/// One cell's number, under a file's decimal mark and delimiter. `plain` is scratch space.
+pub(super) fn value(cell: &[u8], marks: (FileMark, u8), plain: &mut Vec<u8>) -> Option<Value> {
+    let written = Written::of(cell)?;
+    let as_decimal = written.plain(marks, Type::Decimal, plain);
+    as_decimal.or_else(|_| written.plain(marks, Type::Int, plain)).ok()?.then_some(())?;
+    let places = plain.iter().rev().position(|byte| *byte == b'.').unwrap_or(0).min(9);
+    let unit = Decimal::SCALE / 10_i128.pow(places as u32);
+    Some(Value { amount: parse_decimal(plain)?.0, unit })
 }
 
 #[derive(Debug, Default)]
