@@ -19,10 +19,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use bidtally_decode::{Decoder, Head};
-use bidtally_engine::run::{Input, RunError, Summary};
+use bidtally_engine::run::{Findings, Input, RunError, Summary};
 use bidtally_plan::{Config, DecimalMark, format_size};
 use encoding_rs::Encoding;
 
+use super::findings;
 use super::inputs::{describe_summary, now};
 use draft::{Draft, quoted};
 use sample::Sample;
@@ -60,10 +61,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
     let draft = openrtb::draft(&sample).unwrap_or_else(|| generic::draft(&sample));
     let text = draft.to_toml();
-    let summary = try_out(&text, &head, &input)?;
+    let (summary, notes) = try_out(&text, &head, &input)?;
     if head.is_partial {
         say(&format!("read the first {} of {}", size_read(), input.name()));
     }
+    notes.iter().for_each(|note| say(note));
     say(&describe_summary(&summary, std::slice::from_ref(&input)));
     if !is_utf8 {
         say(&format!("warning: {encoding_help}"));
@@ -94,15 +96,18 @@ fn read_head(input: &Input, encoding: &'static Encoding) -> Result<Head, RunErro
     head.map_err(|error| input.error(error))
 }
 
-/// Parses the config as any command would, and reads the sample with it.
-fn try_out(text: &str, head: &Head, input: &Input) -> anyhow::Result<Summary> {
+/// Parses the config as any command would, and reads the sample with it. Returns what became of the
+/// records, and a line for each thing that was passed over.
+fn try_out(text: &str, head: &Head, input: &Input) -> anyhow::Result<(Summary, Vec<String>)> {
     // No longer a `ConfigError`, since the fault is not in a file of the user's.
     let config = Config::parse(text, Path::new("inferred.toml"), &|_| None)
         .map_err(|error| anyhow!("the config inferred from the sample is not valid:\n{error}"))?;
     let report = Decoder::new(&config.plan, 0).body(&head.body(), input.origin(now()), &mut |_| {});
-    let mut summary = Summary::default();
-    summary.add(0, report.map_err(|error| input.error(error))?);
-    Ok(summary)
+    let mut report = report.map_err(|error| input.error(error))?;
+    let (mut summary, mut found) = (Summary::default(), Findings::default());
+    found.inputs.entry(0).or_default().notes = std::mem::take(&mut report.notes);
+    summary.add(0, report);
+    Ok((summary, findings::describe(&found, &config.plan, std::slice::from_ref(input))))
 }
 
 fn size_read() -> String {

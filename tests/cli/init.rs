@@ -174,8 +174,15 @@ fn public_samples_give_their_known_totals() {
 fn what_would_mislead_is_warned_of() {
     let folder = Folder::with_config("");
     folder.write("total.csv", "day,cost\n2026-01-04,1\n2026-01-05,2\nTotal,3\n");
-    let done = folder.bidtally("init total.csv").exits(0);
+    let done = folder.bidtally("init total.csv").exits(0).says("1 row of totals was left out");
     assert_has(&done.says("2 accepted, 0 filtered, 0 rejected").stdout, &["time = \"day\""]);
     folder.write("units.csv", "site,cost\na,1.5k\n");
     folder.bidtally("init units.csv").exits(0).says("field cost: not summed").says("no time field");
+    folder.write("serial.csv", "Date,cost\n46036,1\n");
+    folder.bidtally("init serial.csv").exits(0).says("`Date` holds `46036`, which is no time");
+    folder.write("row.csv", format!("day,cost\n,$\n{}", "2026-01-04,1\n".repeat(3)));
+    let done = folder.bidtally("init row.csv").exits(0).says("does not count 1 of the sample's 4");
+    assert_has(&done.stdout, &["time = \"day\""]);
+    folder.write("signs.csv", "site,cost\na,$1\nb,€2\nc,3\n");
+    assert_eq!(folder.bidtally("init signs.csv").exits(1).says("rejects most records").stdout, "");
 }

@@ -24,6 +24,9 @@ pub fn sample(head: &Head) -> anyhow::Result<Sample> {
     let Some(first) = rows.first().filter(|first| is_log || is_of_table(first)) else {
         bail!(UNKNOWN_FORMAT);
     };
+    if is_log && rows.len() == 1 && footer_rows > 0 {
+        bail!("no line has the {} values that its `#Fields:` line names", first.cells.len());
+    }
     let has_header = is_log || is_header(first, &rows[1..]);
     // Free text has its commas anywhere, whereas a table has only the odd broken row.
     let odd_rows = ragged_rows + if has_header { 0 } else { footer_rows };
@@ -56,6 +59,8 @@ pub fn sample(head: &Head) -> anyhow::Result<Sample> {
         true => take_unlabelled_totals(&mut data, head.is_partial),
         false => Vec::new(),
     };
+    // The W3C format has its times in UTC, unless IIS was told to log `time-local`.
+    let is_utc = is_log && names.iter().any(|name| name == "time");
     let mut columns = Vec::new();
     let lowered: Vec<_> = names.iter().map(|name| name.to_lowercase()).collect();
     for (index, name) in names.into_iter().enumerate() {
@@ -78,14 +83,15 @@ pub fn sample(head: &Head) -> anyhow::Result<Sample> {
         settings.push(format!("nulls = {}", list(&[&[""], &nulls[..]].concat())));
     }
     let sample = Sample::new(Format::Csv, if is_log { "a W3C log" } else { "CSV" });
-    Ok(Sample { records: data.len(), columns, settings, footer_rows, is_utc: is_log, ..sample })
+    Ok(Sample { records: data.len(), columns, settings, footer_rows, is_utc, ..sample })
 }
 
 /// Whether a first row may be a header or data, rather than binary, prose or a line of a log.
 fn is_of_table(Row { cells, .. }: &Row) -> bool {
-    let words = || cells[0].split(|byte| *byte == b' ');
-    let has_clock = |word: &[u8]| (0..word.len()).any(|at| is_clock(&word[at..]));
-    let is_prose = words().count() > 4 && (cells.len() == 1 || words().any(has_clock));
+    let words = |cell: &[u8]| cell.split(|byte| *byte == b' ').count();
+    let is_logged =
+        |cell: &Vec<u8>| words(cell) > 6 && (0..cell.len()).any(|at| is_clock(&cell[at..]));
+    let is_prose = (cells.len() == 1 && words(&cells[0]) > 4) || cells.iter().any(is_logged);
     !is_prose && !cells.iter().any(|cell| cell.contains(&0))
 }
 
@@ -123,13 +129,16 @@ fn take_unlabelled_totals(data: &mut Vec<&Row>, is_partial: bool) -> Vec<usize> 
         let mut others = data.clone();
         let row = others.remove(place);
         let is_telling = |column: &usize| {
-            row.cells[*column].is_empty()
-                && others.iter().all(|other| !other.cells[*column].trim_ascii().is_empty())
+            let mut cells = others.iter().map(|other| other.cells[*column].trim_ascii());
+            row.cells[*column].is_empty() && cells.all(|cell| !cell.is_empty())
         };
         let columns: Vec<_> = (0..row.cells.len()).filter(is_telling).take(COLUMNS_MAX).collect();
-        // Two events in a row may well have the same price.
-        let is_convincing =
-            others.len() > 1 || row.cells.iter().filter(|cell| is_number(cell)).count() > 2;
+        // In a small sample, an ordinary record may have one or two of the sums by chance.
+        let is_amount =
+            |cell: &&Vec<u8>| is_number(cell) && cell.iter().any(|it| (b'1'..=b'9').contains(it));
+        let amounts = row.cells.iter().filter(is_amount).count();
+        let is_bare = row.cells.iter().all(|cell| cell.is_empty() || is_number(cell));
+        let is_convincing = usize::from(is_bare) + usize::from(others.len() > 1) + amounts > 2;
         if !columns.is_empty() && is_convincing && row.holds_sums_of(&others, is_partial) {
             *data = others;
             return columns;

@@ -60,7 +60,11 @@ pub fn add_timestamp(sample: &mut Sample) {
             _ => false,
         })
     };
-    let (Some(date), Some(clock)) = (named(&["date", "day"]), named(&["time"])) else { return };
+    let (Some(date), Some(clock)) =
+        (named(&["date", "day", "date-local"]), named(&["time", "time-local"]))
+    else {
+        return;
+    };
     if sample.columns[clock].share(is_clock) < 90 {
         return;
     }

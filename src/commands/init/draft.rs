@@ -1,11 +1,12 @@
 //! A config in the making, and its text. All that came from the sample is quoted here.
 
+use bidtally_decode::excerpt;
 use bidtally_expr::Type;
 use bidtally_plan::{Format, Step, spell_path};
 
 use super::names::{field_name, members, unused};
 use super::sample::{Column, Sample, Source};
-use super::times::{EventTime, event_time};
+use super::times::{EventTime, event_time, unreadable};
 use super::types::{Reading, infer};
 use crate::commands::inputs::counted;
 
@@ -76,6 +77,11 @@ impl<'a> Draft<'a> {
         name
     }
 
+    /// Whether its records are dated by the day, with no time of day.
+    pub fn is_daily(&self) -> bool {
+        self.time.as_ref().is_some_and(|(time, _)| time.is_daily)
+    }
+
     fn name_of(&self, column: &Column) -> Option<&str> {
         let field = self.fields.iter().find(|field| field.column.steps == column.steps);
         field.map(|field| &field.name[..])
@@ -88,7 +94,12 @@ impl<'a> Draft<'a> {
             .filter_map(|field| Some(format!("field {}: {}", field.name, field.reading.remark?)))
             .collect();
         if self.time.is_none() {
-            warnings.push("found no time field, so records count when they arrive".into());
+            let cause = unreadable(self.sample).map(|column| {
+                let [name, value] = [self.path(column).as_bytes(), &column.values[0]].map(excerpt);
+                format!("; `{name}` holds `{value}`, which is no time of a known spelling")
+            });
+            let cause = cause.unwrap_or_default();
+            warnings.push(format!("found no time field, so records count when they arrive{cause}"));
         }
         if !self.empty_in_totals.is_empty() {
             warnings.push("a row with no label sums the others, so `where` leaves it out".into());
@@ -178,8 +189,7 @@ impl<'a> Draft<'a> {
             lines.push(format!("each = {each} # one event per element"));
         }
         lines.push(format!("keys = {} # one row per combination", list(&rollup.keys)));
-        let is_daily = self.time.as_ref().is_some_and(|(time, _)| time.is_daily);
-        lines.push(format!("window = \"{}\"", if is_daily { "1d" } else { "5m" }));
+        lines.push(format!("window = \"{}\"", if self.is_daily() { "1d" } else { "5m" }));
         lines.push(format!("\n[rollups.{}.measures]", rollup.name));
         let measures = rollup.measures.iter();
         lines.extend(measures.map(|(name, sql)| format!("{} = {}", key(name), quoted(sql))));

@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::net::IpAddr;
 
-use bidtally_expr::Type;
+use bidtally_expr::{Decimal, Type, parse_decimal};
 use bidtally_plan::Step;
 
 use super::draft::{Draft, Rollup};
@@ -13,7 +14,7 @@ use super::types::infer;
 
 /// Those that a rollup uses are declared even past this.
 const FIELDS_MAX: usize = 24;
-/// Only money and the fullest other columns are considered.
+/// Only money, impressions, clicks and the fullest other columns are considered.
 const CANDIDATES_MAX: usize = 500;
 const ARRAYS_MAX: usize = 2;
 const KEYS_MAX: usize = 3;
@@ -39,7 +40,7 @@ struct Candidate<'a> {
 
 pub fn draft(sample: &Sample) -> Draft<'_> {
     let mut draft = Draft::new(sample, sample.kind, "events");
-    let candidates = candidates(sample);
+    let candidates = candidates(sample, draft.is_daily());
     for each in [&[][..]].into_iter().chain(arrays(&candidates)) {
         let rollup = rollup(&mut draft, &candidates, each);
         draft.rollups.push(rollup);
@@ -54,11 +55,14 @@ pub fn draft(sample: &Sample) -> Draft<'_> {
 }
 
 /// In the sample's order.
-fn candidates(sample: &Sample) -> Vec<Candidate<'_>> {
+fn candidates(sample: &Sample, is_daily: bool) -> Vec<Candidate<'_>> {
     let mut columns: Vec<_> = sample.usable().enumerate().collect();
-    let is_in_report = columns.iter().any(|(_, column)| Words::of(&column.steps).is_reported());
+    let is_in_report =
+        is_daily || columns.iter().any(|(_, column)| Words::of(&column.steps).is_reported());
     columns.sort_by_cached_key(|(_, column)| {
-        (Words::of(&column.steps).role() != Role::Money, Reverse(column.values.len()))
+        let words = Words::of(&column.steps);
+        let is_central = words.role() == Role::Money || (words.count() == 1 && words.is_reported());
+        (!is_central, Reverse(column.values.len()))
     });
     columns.truncate(CANDIDATES_MAX);
     columns.sort_by_key(|(place, _)| *place);
@@ -137,9 +141,7 @@ impl Candidate<'_> {
             && match self.words.role() {
                 Role::Money => !(self.is_in_report && self.words.is_bid()),
                 Role::Quantity => true,
-                Role::Event => {
-                    self.is_in_report || self.column.all(|value| matches!(value, b"0" | b"1"))
-                }
+                Role::Event => self.is_in_report || self.column.all(is_flag),
                 _ => false,
             }
     }
@@ -154,7 +156,12 @@ impl Candidate<'_> {
             // A report has one row for each campaign or site, so those need not repeat.
             false => repeats || (self.is_in_report && self.words.is_main_dimension()),
         };
+        // A report's numbers are measures, even those that have only been zero so far.
+        let is_measure =
+            self.is_in_report && self.ty.is_number() && !self.words.is_main_dimension();
         has_few_values
+            && !is_measure
+            && !self.column.values.iter().take(100).any(|value| is_address(value))
             && self.is_common
             && matches!(role, Role::Id | Role::Event | Role::Other)
             && !self.is_summed()
@@ -168,4 +175,12 @@ impl Candidate<'_> {
     fn looks_unique(&self) -> bool {
         !self.column.all(|value| value.iter().filter(|byte| byte.is_ascii_digit()).count() < 4)
     }
+}
+
+fn is_flag(value: &[u8]) -> bool {
+    matches!(parse_decimal(value), Some(Decimal(0 | Decimal::SCALE)))
+}
+
+fn is_address(value: &[u8]) -> bool {
+    str::from_utf8(value).is_ok_and(|text| text.parse::<IpAddr>().is_ok())
 }

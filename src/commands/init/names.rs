@@ -3,20 +3,22 @@
 use bidtally_plan::Step;
 
 const NAME_CHARS_MAX: usize = 48;
-const MONEY: &str = "amount bid earnings fee fees payout profit sales spent \
+const MONEY: &str = "amount bid charge charges commission earnings fee fees payout profit sales spent \
     coste costo coût custo gasto kosten umsatz";
 /// These also end compounds, such as `winprice`.
 const MONEY_ENDINGS: &str = "cost costs price revenue spend";
 /// With one of these, `value` is money, as in `Conv. value`.
 const VALUED: &str = "conv conversion conversions cost order purchase purchases revenue";
 /// Words that may follow the one which says what a column holds, as in `bytes_sent`.
-const QUALIFIERS: &str = "usd eur gbp jpy cny aud brl cad chf inr micro micros cents dollar \
-    dollars net gross total sum sent received read served d day days";
+const QUALIFIERS: &str = "usd eur gbp jpy cny aud brl cad chf dkk inr krw mxn nok pln sek \
+    micro micros cents dollar \
+    dollars local net gross total sum sent received read served d day days";
 const QUANTITIES: &str = "bids bytes clicks completions conv conversions count engagements \
     impr impressions imps installs interactions leads pageviews plays purchases qty quantity \
     requests responses sessions swipes taps views wins \
     clics cliques impresiones impressionen impressões klicks";
-const EVENTS: &str = "click clicked conversion converted impression install view win won";
+const EVENTS: &str =
+    "click clicked clickthrough conversion converted impression install view win won";
 /// A sum means nothing if the name has one of these anywhere, as `avg_cost` does.
 const NOT_ADDITIVE: &str = "average avg mean median max maximum min minimum highest lowest \
     p50 p90 p95 p99 per rate ratio pct percent percentage budget balance cumulative lifetime \
@@ -27,7 +29,7 @@ const RATES: &str = "cpa cpc cpi cpl cpm cpv ecpa ecpc ecpm rpm vcpm ctr cvr roa
 /// A table with a column of these has totals in each row, rather than one event.
 const REPORTED: &str = "clicks impr impressions imps";
 /// What reports are most often split by.
-const MAIN_DIMENSIONS: &str = "advertiser campaign country domain event publisher site source";
+const MAIN_DIMENSIONS: &str = "ad advertiser campaign country creative domain event group item publisher set site source unit";
 const DIMENSIONS: &str = "account action advertiser backend browser bucket campaign category \
     channel country domain event exchange format host method operation os placement platform \
     publisher region seat site source status type";

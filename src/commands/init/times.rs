@@ -14,8 +14,6 @@ const SECOND: Nanos = 1_000_000_000;
 const DAY: Nanos = 86_400 * SECOND;
 /// The years 1990 to 2100.
 const PLAUSIBLE: std::ops::Range<Nanos> = 631_152_000 * SECOND..4_102_444_800 * SECOND;
-/// The rest are rejected, as bad records are.
-const FITTING_PERCENT_MIN: usize = 90;
 
 /// Tried before the default, which would take `2026010512` for Unix seconds.
 const COMPACT: [&str; 5] = ["%Y%m%d%H%M%S%3f", "%Y%m%d%H%M%S", "%Y%m%d%H%M", "%Y%m%d%H", "%Y%m%d"];
@@ -65,7 +63,7 @@ pub fn spelling(column: &Column) -> Option<Spelling> {
         // Most columns are no times, and show it at once.
         let is_likely = column.values.iter().take(10).any(|value| fits(value));
         let count = is_likely.then(|| column.values.iter().filter(|value| fits(value)).count());
-        count.filter(|count| 100 * count >= FITTING_PERCENT_MIN * column.values.len())
+        count.filter(|count| is_nearly_all(*count, column.values.len()))
     };
     let is_numeric = column.share(|value| parse_decimal(value).is_some()) > 50;
     let is_named = Words::of(&column.steps).time_rank().is_some();
@@ -125,8 +123,8 @@ impl<'a> EventTime<'a> {
     fn of(sample: &Sample, column: &'a Column) -> Option<Self> {
         let words = Words::of(&column.steps);
         // A record that lacks its time is rejected, so the column must be in nearly all of them.
-        let is_everywhere = column.level().is_empty()
-            && 100 * column.values.len() >= FITTING_PERCENT_MIN * sample.records;
+        let is_everywhere =
+            column.level().is_empty() && is_nearly_all(column.values.len(), sample.records);
         // A time in a URL is the client's word, or only there to defeat caches.
         if !is_everywhere
             || column.source == Source::Parameter
@@ -157,6 +155,20 @@ impl<'a> EventTime<'a> {
         };
         self.is_local && !other.is_local && self.times.iter().zip(&other.times).all(is_offset)
     }
+}
+
+/// Nine in ten, or all but one of a few. The rest are rejected, as bad records are.
+fn is_nearly_all(count: usize, all: usize) -> bool {
+    10 * count >= 9 * all || (all > 3 && count + 1 == all)
+}
+
+/// A column that is named like a time but holds none that can be read, such as a spreadsheet's
+/// serial numbers.
+pub fn unreadable(sample: &Sample) -> Option<&Column> {
+    sample.filled().find(|column| {
+        let words = Words::of(&column.steps);
+        words.count() == 1 && words.time_rank().is_some() && spelling(column).is_none()
+    })
 }
 
 fn format_in(pattern: Option<&str>, zone: TimeZone) -> TimeFormat {

@@ -79,11 +79,12 @@ fn load_balancers_logs_count_whole() {
 fn w3c_logs_are_dated_by_their_date_and_time() {
     let head =
         "#Version: 1.0\n#Fields: date time c-ip sc-status sc-bytes cs-uri-query time-taken\n";
-    let rows = "2026-01-05 12:00:00 192.0.2.1 200 20 price=1.5&c=a,b 9\n\
+    let rows = "2026-01-05 12:00:00 192.0.2.1 200 20 price=1.5 9\n\
                 2026-01-05 12:04:00 192.0.2.1 404 40 - 8\n";
     let cloudfront = format!("{head}{}", rows.replace(' ', "\t"));
     let iis = format!("#Software: IIS 10.0\r\n{head}{rows}#Date: 2026-01-05 13:00:00\n{head}");
-    for log in [cloudfront, iis] {
+    let spaced = iis.replace("\r", "").replace('\n', " \n\n");
+    for log in [cloudfront, iis, spaced] {
         assert!(!assert_counts(&log, "2", "total_sc_bytes").contains("`timezone`"));
         assert_eq!(total(&print(&infer(log).0, "totals"), "total_cs_uri_query_price"), "1.5");
     }

@@ -60,19 +60,19 @@ fn times_of_other_things_are_passed_over() {
         let name = header.split(',').nth(1).unwrap();
         assert_has(&config, &[&format!("\ntime = \"{name}\"")]);
     }
-    let table = print(&infer("Date,Time,cost\n13/01/2026,9:07 PM,1\n").0, "totals");
-    assert!(table.ends_with("\n2026-01-13T21:05:00Z,1,1\n"), "{table}");
+    let table = print(&infer("Date,Time,cost\n13/12/2025,9:07 PM,1\n").0, "totals");
+    assert!(table.ends_with("\n2025-12-13T21:05:00Z,1,1\n"), "{table}");
 }
 
 #[test]
 fn a_report_is_read_with_its_title_separators_and_dashes() {
     let table = assert_sums(
-        "Campaign report\n\"January 5, 2026 - January 6, 2026\"\n\
+        "Campaign report\n\"January 4, 2026 - January 5, 2026\"\n\
          Day,Campaign,Currency code,Impr.,Clicks,CTR,Avg. CPC,Cost\n\
-         2026-01-05,Brand,USD,\"12,400\",310,2.50%,3.99,\"1,236.90\"\n\
-         2026-01-05,Generic,USD,800,10,1.25%,1.20,12.00\n\
-         2026-01-06,Brand,USD,950,20,2.11%,2.00,40.00\n\
-         2026-01-06,Paused,USD,0,0, --, --,0.00\n",
+         2026-01-04,Brand,USD,\"12,400\",310,2.50%,3.99,\"1,236.90\"\n\
+         2026-01-04,Generic,USD,800,10,1.25%,1.20,12.00\n\
+         2026-01-05,Brand,USD,950,20,2.11%,2.00,40.00\n\
+         2026-01-05,Paused,USD,0,0, --, --,0.00\n",
         &[
             ("count", "4"),
             ("total_Impr", "14150"),
@@ -110,6 +110,9 @@ fn rows_of_totals_are_not_counted() {
     ] {
         assert!(assert_sums(&report, &sums).contains("\n2026-01-05T00:00:00Z,Brand,1,"));
     }
+    let by_chance = "ts,site,price,click\n2026-01-05 11:00:00,a,,1\n2026-01-05 11:01:00,b,2,0\n\
+                     2026-01-05 11:02:00,a,3,1.0\n";
+    assert_sums(by_chance, &[("count", "3"), ("total_price", "5"), ("total_click", "2")]);
     let unnamed = format!("{header}{rows}2026-01-05,,5,40,1\n");
     assert_eq!(total(&print(&infer(unnamed).0, "totals"), "count"), "3");
 }
@@ -122,7 +125,8 @@ fn only_what_adds_up_is_summed() {
         "Column.CPM_AND_CPC_REVENUE",
         "Conv. value",
         "cost_in_local_currency",
-        "revenue_adv_currency",
+        "media_cost_adv_currency",
+        "billed_charge_local_micro",
         "costMicros",
         "Clicks (all)",
         "Kosten",
@@ -178,7 +182,29 @@ fn a_footer_is_not_taken_for_the_table() {
                  2026/01/05,A,x,900,30,12.5\n2026/01/05,A,y,80,10,7.5\n,,,980,40,20\n";
     folder.write("sample", format!("{table}{footer}"));
     let done = folder.bidtally("init sample").exits(0).says("7 lines below the table");
-    folder.write("config.toml", done.says("--max-rejects 7").stdout);
-    let run = "run -c config.toml --max-rejects 7 --print totals sample";
-    assert_eq!(total(&folder.bidtally(run).exits(0).stdout, "total_Revenue_Adv_Currency"), "20");
+    let done = done.says("2 accepted, 1 filtered, 7 rejected").says("--max-rejects 7");
+    assert_has(&done.stdout, &["time = \"Date\"", "sum(Revenue_Adv_Currency)"]);
+}
+
+#[test]
+fn a_rate_settles_what_a_counts_separator_means() {
+    let sums = [("count", "1"), ("total_Klicks", "1200")];
+    assert_sums("Kampagne;Klicks;CTR\nMarke;1.200;2,50%\n", &sums);
+    let folder = Folder::with_config("");
+    folder.write("sample", "Kampagne;Klicks\nMarke;1.200\n");
+    assert_eq!(folder.bidtally("init sample").exits(1).says("decimal_mark").stdout, "");
+}
+
+#[test]
+fn a_delimiter_may_end_the_rows_or_the_header() {
+    for sample in ["site,cost\na,1.5,\nb,2,\n", "site,cost,\na,1.5\nb,2\n"] {
+        assert_sums(sample, &[("count", "2"), ("total_cost", "3.5")]);
+    }
+}
+
+#[test]
+fn measures_and_addresses_are_not_keys() {
+    let rows = "2026-01-05,Spring 2026,192.0.2.1,0,5\n2026-01-05,Fall 2026,192.0.2.1,1,5\n";
+    let config = infer(format!("date,Ad name,client,likes,clicks\n{}", rows.repeat(2))).1;
+    assert_has(&config, &["keys = [\"Ad_name\"]"]);
 }

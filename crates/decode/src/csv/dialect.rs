@@ -123,8 +123,9 @@ impl Dialect {
 /// Where a W3C log's `#Fields:` starts, if it is among the directives at the top.
 pub(super) fn fields_directive(head: &[u8], mut start: usize, line_end: u8) -> Option<usize> {
     while !head[start..].starts_with(FIELDS) {
-        head[start..].starts_with(b"#").then_some(())?;
-        start += memchr::memchr(line_end, &head[start..])? + 1;
+        let line = &head[start..start + memchr::memchr(line_end, &head[start..])?];
+        (line.starts_with(b"#") || line.trim_ascii().is_empty()).then_some(())?;
+        start += line.len() + 1;
     }
     Some(start)
 }

@@ -95,14 +95,17 @@ fn find_marks(head: &[u8]) -> (Marks, usize) {
     if let Some((delimiter, start)) = excel_delimiter(head, line_end) {
         return (marks(delimiter), start);
     }
-    let start = fields_line.unwrap_or(0);
-    let rank = |delimiter: &&u8| {
-        let (rows, width) = usual_width(head, start, marks(**delimiter));
+    if let Some(start) = fields_line {
+        let mut lines = head[start..].split(|byte| *byte == line_end);
+        let has_tabs = lines.any(|line| !line.starts_with(b"#") && line.contains(&b'\t'));
+        return (marks(if has_tabs { b'\t' } else { b' ' }), start);
+    }
+    let rank = |delimiter: &u8| {
+        let (rows, width) = usual_width(head, 0, marks(*delimiter));
         // Values often hold the other delimiters, and seldom a tab.
-        (rows, **delimiter == b'\t' && rows > 0, width)
+        (rows, *delimiter == b'\t' && rows > 0, width)
     };
-    let usual: &[u8] = if has_directives { b"\t " } else { &DELIMITERS };
-    (marks(*usual.iter().rev().max_by_key(rank).unwrap_or(&b',')), start)
+    (marks(DELIMITERS.into_iter().rev().max_by_key(rank).unwrap_or(b',')), 0)
 }
 
 /// The width of each of the first rows, and whether a delimiter ends it.
