@@ -8,7 +8,6 @@ use bidtally_plan::{DecimalMark, Format, Step};
 
 use super::draft::{list, quoted};
 use super::sample::{Column, Sample};
-use super::times::is_clock;
 
 const NULLS: [&str; 3] = ["null", "NULL", "\\N"];
 /// Among words these may be values: `NA` is Namibia.
@@ -89,8 +88,8 @@ pub fn sample(head: &Head) -> anyhow::Result<Sample> {
 /// Whether a first row may be a header or data, rather than binary, prose or a line of a log.
 fn is_of_table(Row { cells, .. }: &Row) -> bool {
     let words = |cell: &[u8]| cell.split(|byte| *byte == b' ').count();
-    let is_logged =
-        |cell: &Vec<u8>| words(cell) > 6 && (0..cell.len()).any(|at| is_clock(&cell[at..]));
+    let is_clock = |text: &[u8]| matches!(text, [b':', b'0'..=b'5', _, b':', b'0'..=b'5']);
+    let is_logged = |cell: &Vec<u8>| words(cell) > 6 && cell.windows(5).any(is_clock);
     let is_prose = (cells.len() == 1 && words(&cells[0]) > 4) || cells.iter().any(is_logged);
     !is_prose && !cells.iter().any(|cell| cell.contains(&0))
 }

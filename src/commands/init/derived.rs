@@ -8,7 +8,6 @@ use bidtally_plan::Step;
 
 use super::names::{Role, Words, members};
 use super::sample::{Column, Sample, Source};
-use super::times::is_clock;
 
 /// Where an access log and a W3C log keep the query string.
 const REQUESTS: [&str; 2] = ["request", "cs-uri-query"];
@@ -77,4 +76,9 @@ pub fn add_timestamp(sample: &mut Sample) {
         source: Source::Joined([date, clock]),
         ..Column::at(steps)
     });
+}
+
+/// Whether it is a time of day with no date, such as `12:00:05`.
+fn is_clock(value: &[u8]) -> bool {
+    matches!(value, [b'0'..=b'9', b':', ..] | [b'0'..=b'2', b'0'..=b'9', b':', ..])
 }

@@ -151,11 +151,10 @@ impl Candidate<'_> {
         let varies = self.distinct > 1 || self.words.is_dimension();
         let repeats = varies && self.distinct <= KEY_VALUES_MAX && 2 * self.distinct <= count;
         let is_word = role != Role::Id && self.ty == Type::String && !self.looks_unique();
-        let has_few_values = match count < TELLING_VALUES_MIN {
-            true => self.words.is_dimension() || is_word || repeats,
+        let has_few_values = repeats
             // A report has one row for each campaign or site, so those need not repeat.
-            false => repeats || (self.is_in_report && self.words.is_main_dimension()),
-        };
+            || (self.is_in_report && self.words.is_main_dimension())
+            || (count < TELLING_VALUES_MIN && (self.words.is_dimension() || is_word));
         // A report's numbers are measures, even those that have only been zero so far.
         let is_measure =
             self.is_in_report && self.ty.is_number() && !self.words.is_main_dimension();

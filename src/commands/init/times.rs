@@ -87,11 +87,6 @@ pub fn spelling(column: &Column) -> Option<Spelling> {
     }
 }
 
-/// Whether it is a time of day with no date, such as `12:00:05`.
-pub fn is_clock(value: &[u8]) -> bool {
-    matches!(value, [b'0'..=b'9', b':', ..] | [b'0'..=b'2', b'0'..=b'9', b':', ..])
-}
-
 /// The column that is likeliest to say when each event happened.
 pub fn event_time(sample: &Sample) -> Option<EventTime<'_>> {
     let mut candidates: Vec<_> =

@@ -205,6 +205,6 @@ fn a_delimiter_may_end_the_rows_or_the_header() {
 #[test]
 fn measures_and_addresses_are_not_keys() {
     let rows = "2026-01-05,Spring 2026,192.0.2.1,0,5\n2026-01-05,Fall 2026,192.0.2.1,1,5\n";
-    let config = infer(format!("date,Ad name,client,likes,clicks\n{}", rows.repeat(2))).1;
+    let config = infer(format!("date,Ad name,client,likes,clicks\n{rows}")).1;
     assert_has(&config, &["keys = [\"Ad_name\"]"]);
 }
