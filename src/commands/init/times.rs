@@ -162,7 +162,9 @@ fn is_nearly_all(count: usize, all: usize) -> bool {
 pub fn unreadable(sample: &Sample) -> Option<&Column> {
     sample.filled().find(|column| {
         let words = Words::of(&column.steps);
-        words.count() == 1 && words.time_rank().is_some() && spelling(column).is_none()
+        // OpenRTB's `at` is the type of the auction.
+        let is_named = words.count() == 1 && words.time_rank().is_some() && !words.has("at");
+        is_named && spelling(column).is_none()
     })
 }
 
