@@ -66,7 +66,7 @@ fn notes(findings: &Findings, plan: &Plan, inputs: &[Input]) -> Vec<String> {
         }
     }
     let line = |(input, note): &(&Input, Note)| {
-        let is_harmless = matches!(note.topic, Topic::TotalsRow | Topic::BadValue);
+        let is_harmless = matches!(note.topic, Topic::TotalsRow | Topic::Footer | Topic::BadValue);
         let level = if is_harmless { "note" } else { "warning" };
         format!("{level}: {}:{}: {note}", input.name(), note.line)
     };

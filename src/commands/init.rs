@@ -70,7 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if !is_utf8 {
         say(&format!("warning: {encoding_help}"));
     }
-    let losses = verdict::judge(&summary.counts, &sample)?;
+    let losses = verdict::judge(&summary.counts)?;
     for warning in draft.warnings().iter().chain(&losses) {
         say(&format!("warning: {warning}"));
     }

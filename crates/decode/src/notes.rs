@@ -17,6 +17,8 @@ pub enum Topic {
     TotalsRow,
     /// Rows that were counted although they are labelled as totals, since their sums disagree.
     DoubtfulTotal,
+    /// Lines of notes below a report's table, which were left out.
+    Footer,
 }
 
 /// How often one thing happened, in records that were not rejected.
@@ -63,6 +65,9 @@ impl fmt::Display for Note {
             }
             Topic::TotalsRow => {
                 write!(out, "{count} row{s} of totals {was} left out: \"{example}\"")
+            }
+            Topic::Footer => {
+                write!(out, "{count} line{s} below the table {was} left out: \"{example}\"")
             }
             Topic::DoubtfulTotal => write!(
                 out,

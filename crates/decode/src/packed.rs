@@ -10,7 +10,7 @@
 //!            2 (CSV), length of the top, decimal mark, each field's column
 //!            3 (an access log)
 //!            4 (CSV), cells in a row, a count and each field's currency, a count and the start,
-//!              the label's column and the verdict of each row like totals, and then as for 2
+//!              the label's column and the topic of each labelled row, and then as for 2
 //! top        CSV only: a `sep=` line, and the file up to the end of its header
 //! ```
 
@@ -80,8 +80,9 @@ impl<'a> Part<'a> {
                     numbers.extend([4, *width as u64, currencies.len() as u64]);
                     numbers.extend(currencies.iter().map(|&code| u64::from(code)));
                     numbers.push(labelled.len() as u64);
-                    for Labelled { start, column, is_total } in labelled {
-                        numbers.extend([*start as u64, *column as u64, u64::from(*is_total)]);
+                    for Labelled { start, column, topic } in labelled {
+                        let topic = Labelled::TOPICS.iter().position(|known| known == topic);
+                        numbers.extend([*start as u64, *column as u64, topic.unwrap_or(0) as u64]);
                     }
                 }
                 let mark = MARKS.iter().position(|mark| *mark == dialect.decimal_mark);
@@ -118,12 +119,12 @@ impl<'a> Part<'a> {
                 let is_near = |width: &usize| width.abs_diff(dialect.names.len()) <= 1;
                 dialect.width = Some(*width as usize).filter(is_near)?;
                 dialect.currencies = currencies.iter().map(|&code| code as u32).collect();
-                let row = |&[start, column, is_total]: &[u64; 3]| Labelled {
-                    start: start as usize,
-                    column: column as usize,
-                    is_total: is_total == 1,
+                let row = |&[start, column, topic]: &[u64; 3]| {
+                    let topic = *Labelled::TOPICS.get(topic as usize)?;
+                    Some(Labelled { start: start as usize, column: column as usize, topic })
                 };
-                Content::Csv(Arc::new(dialect), labelled.as_chunks().0.iter().map(row).collect())
+                let labelled = labelled.as_chunks().0.iter().map(row).collect::<Option<_>>()?;
+                Content::Csv(Arc::new(dialect), labelled)
             }
             (&[3], Format::AccessLog) => Content::Lines,
             _ => return None,

@@ -54,10 +54,9 @@ pub fn sample(head: &Head) -> anyhow::Result<Sample> {
     if data.iter().any(|row| !row.is_labelled_total) {
         data.retain(|row| !row.is_labelled_total);
     }
-    let empty_in_totals = match has_header && !is_log {
-        true => take_unlabelled_totals(&mut data, head.is_partial),
-        false => Vec::new(),
-    };
+    if has_header && !is_log {
+        take_unlabelled_totals(&mut data, head.is_partial);
+    }
     // The W3C format has its times in UTC, unless IIS was told to log `time-local`.
     let is_utc = is_log && names.iter().any(|name| name == "time");
     let mut columns = Vec::new();
@@ -72,7 +71,6 @@ pub fn sample(head: &Head) -> anyhow::Result<Sample> {
         columns.push(Column {
             values: cells.filter(|cell| !is_null(cell)).map(Box::from).collect(),
             is_unnamed: !has_header,
-            is_empty_in_totals: empty_in_totals.contains(&index),
             ..Column::at(vec![Step::Member(name)])
         });
     }
@@ -82,7 +80,7 @@ pub fn sample(head: &Head) -> anyhow::Result<Sample> {
         settings.push(format!("nulls = {}", list(&[&[""], &nulls[..]].concat())));
     }
     let sample = Sample::new(Format::Csv, if is_log { "a W3C log" } else { "CSV" });
-    Ok(Sample { records: data.len(), columns, settings, footer_rows, is_utc, ..sample })
+    Ok(Sample { records: data.len(), columns, settings, is_utc, ..sample })
 }
 
 /// Whether a first row may be a header or data, rather than binary, prose or a line of a log.
@@ -118,32 +116,15 @@ fn is_header(row: &Row, below: &[Row]) -> bool {
 }
 
 /// Meta's exports start with a row of totals that has no label, and Display & Video 360's end with
-/// one. This takes such a row out, and returns the first columns that are empty in it alone.
-fn take_unlabelled_totals(data: &mut Vec<&Row>, is_partial: bool) -> Vec<usize> {
-    const COLUMNS_MAX: usize = 3;
-    if data.len() < 2 {
-        return Vec::new();
-    }
-    for place in [0, data.len() - 1] {
+/// one. The stream will leave it out, so it must not shape the config.
+fn take_unlabelled_totals(data: &mut Vec<&Row>, is_partial: bool) {
+    for place in [0, data.len().saturating_sub(1)].into_iter().take(data.len()) {
         let mut others = data.clone();
         let row = others.remove(place);
-        let is_telling = |column: &usize| {
-            let mut cells = others.iter().map(|other| other.cells[*column].trim_ascii());
-            row.cells[*column].is_empty() && cells.all(|cell| !cell.is_empty())
-        };
-        let columns: Vec<_> = (0..row.cells.len()).filter(is_telling).take(COLUMNS_MAX).collect();
-        // In a small sample, an ordinary record may have one or two of the sums by chance.
-        let is_amount =
-            |cell: &&Vec<u8>| is_number(cell) && cell.iter().any(|it| (b'1'..=b'9').contains(it));
-        let amounts = row.cells.iter().filter(is_amount).count();
-        let is_bare = row.cells.iter().all(|cell| cell.is_empty() || is_number(cell));
-        let is_convincing = usize::from(is_bare) + usize::from(others.len() > 1) + amounts > 2;
-        if !columns.is_empty() && is_convincing && row.holds_sums_of(&others, is_partial) {
-            *data = others;
-            return columns;
+        if row.cells.iter().any(Vec::is_empty) && row.holds_sums_of(&others, is_partial) {
+            return *data = others;
         }
     }
-    Vec::new()
 }
 
 fn is_number(cell: &[u8]) -> bool {

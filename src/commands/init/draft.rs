@@ -23,8 +23,6 @@ pub struct Draft<'a> {
     stream: &'static str,
     /// The event's time, and the name of its field.
     time: Option<(EventTime<'a>, String)>,
-    /// The fields that are NULL only in a row of totals.
-    empty_in_totals: Vec<String>,
     pub fields: Vec<Field<'a>>,
     pub rollups: Vec<Rollup>,
 }
@@ -47,14 +45,11 @@ impl<'a> Draft<'a> {
     /// It starts with the time field, if there is one.
     pub fn new(sample: &'a Sample, kind: &'static str, stream: &'static str) -> Self {
         let (fields, rollups) = (Vec::new(), Vec::new());
-        let mut draft =
-            Self { sample, kind, stream, time: None, empty_in_totals: vec![], fields, rollups };
+        let mut draft = Self { sample, kind, stream, time: None, fields, rollups };
         draft.time = event_time(sample).map(|time| {
             let field = draft.declare(time.column);
             (time, field)
         });
-        let columns = sample.filled().filter(|column| column.is_empty_in_totals);
-        draft.empty_in_totals = columns.map(|column| draft.declare(column)).collect();
         draft
     }
 
@@ -101,9 +96,6 @@ impl<'a> Draft<'a> {
             let cause = cause.unwrap_or_default();
             warnings.push(format!("found no time field, so records count when they arrive{cause}"));
         }
-        if !self.empty_in_totals.is_empty() {
-            warnings.push("a row with no label sums the others, so `where` leaves it out".into());
-        }
         warnings
     }
 
@@ -126,12 +118,6 @@ impl<'a> Draft<'a> {
                     .push("keep = \"48h\" # `serve` rejects older records; `run` takes any".into());
             }
             None => lines.push("# No `time` is set, so records count when they arrive.".into()),
-        }
-        if !self.empty_in_totals.is_empty() {
-            let tests =
-                self.empty_in_totals.iter().map(|it| format!("{} IS NOT NULL", sql_name(it)));
-            let filter = quoted(&tests.collect::<Vec<_>>().join(" OR "));
-            lines.push(format!("where = {filter} # leaves out the row of totals"));
         }
         lines.push(format!("\n[streams.{stream}.fields]"));
         let mut fields: Vec<_> = self.fields.iter().collect();

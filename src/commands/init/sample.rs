@@ -21,8 +21,6 @@ pub struct Sample {
     pub columns: Vec<Column>,
     /// Lines of TOML that the stream needs to read the sample.
     pub settings: Vec<String>,
-    /// How many lines follow a table that are not as wide as its rows.
-    pub footer_rows: usize,
     /// Whether times with no offset are known to be in UTC.
     pub is_utc: bool,
 }
@@ -51,14 +49,12 @@ pub struct Column {
     pub nested: usize,
     /// Whether its name was made up, for want of a header.
     pub is_unnamed: bool,
-    /// Whether it is empty only in a row of totals that has no label, which the stream must filter.
-    pub is_empty_in_totals: bool,
 }
 
 impl Sample {
     pub fn new(format: Format, kind: &'static str) -> Self {
         let (columns, settings) = (Vec::new(), Vec::new());
-        Self { format, kind, records: 0, columns, settings, footer_rows: 0, is_utc: false }
+        Self { format, kind, records: 0, columns, settings, is_utc: false }
     }
 
     /// `decimal_mark` is the one that the user named.

@@ -182,7 +182,7 @@ fn a_footer_is_not_taken_for_the_table() {
                  2026/01/05,A,x,900,30,12.5\n2026/01/05,A,y,80,10,7.5\n,,,980,40,20\n";
     folder.write("sample", format!("{table}{footer}"));
     let done = folder.bidtally("init sample").exits(0).says("7 lines below the table");
-    let done = done.says("2 accepted, 1 filtered, 7 rejected").says("--max-rejects 7");
+    let done = done.says("1 row of totals was left out").says("2 accepted, 0 filtered, 0 rejected");
     assert_has(&done.stdout, &["time = \"Date\"", "sum(Revenue_Adv_Currency)"]);
 }
 

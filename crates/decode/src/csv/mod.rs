@@ -60,9 +60,9 @@ pub(crate) fn read(
         }
         if let Some(found) = labelled.next_if(|it| it.start == row.span.start - start) {
             let label = rows.cells.get(found.column).map_or(&[][..], |cell| cell.raw(input));
-            let topic = if found.is_total { Topic::TotalsRow } else { Topic::DoubtfulTotal };
-            records.note_row(pass, row.span.start, topic, label.trim_ascii());
-            if found.is_total {
+            let shown = if label.is_empty() { &input[row.span.clone()] } else { label };
+            records.note_row(pass, row.span.start, found.topic, shown.trim_ascii());
+            if found.topic != Topic::DoubtfulTotal {
                 continue;
             }
         }

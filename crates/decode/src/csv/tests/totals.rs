@@ -68,3 +68,40 @@ fn a_total_is_told_after_more_rows_than_are_kept() {
 fn a_log_with_no_header_has_no_totals() {
     check(&sales("columns = ['site', 'price']"), "a,5\nTotal,5", &["a,5", "Total,5"], &[]);
 }
+
+#[test]
+fn a_row_with_no_label_is_left_out_if_two_columns_are_its_sums() {
+    let (header, rows) = ("site,day,views,price\n", "a,5 Jan,900,12.5\nb,5 Jan,80,7.5\n");
+    let records = ["a,12.5", "b,7.5"];
+    check_report(&format!("{header}{rows},,980,20\n"), &records, &["4: 1 TotalsRow : ,,980,20"]);
+    let note = "2: 1 TotalsRow : ,5 Jan,980,20";
+    check_report(&format!("{header},5 Jan,980,20\n{rows}"), &records, &[note]);
+    check_report(&format!("{header}{rows},,5,20\n"), &["a,12.5", "b,7.5", "NULL,20"], &[]);
+    check_report("site,price\na,1\nb,2\n,3\n", &["a,1", "b,2", "NULL,3"], &[]);
+}
+
+#[test]
+fn the_notes_below_a_table_are_left_out() {
+    let records = ["Brand,12.5", "Generic,7.5"];
+    for gap in ["\n", "\n\n", "\r\n", "\r\n\r\n", "\n\n\n"] {
+        let file =
+            format!("{REPORT}{gap}Report Time:,14:14\nAll rights, such as they are, reserved\n");
+        let line = 4 + gap.matches('\n').count();
+        check_report(&file, &records, &[&format!("{line}: 2 Footer : Report Time:")]);
+    }
+    check_report(&format!("{REPORT}\n\"(c) A, B, C\""), &records, &["5: 1 Footer : (c) A, B, C"]);
+    check(&sales(""), format!("{REPORT}torn,1\n"), &records, &["4: expected 4 columns"]);
+    let other = format!("{REPORT}\n{}", "a,1\n".repeat(42));
+    check(&sales(""), other, &records, &["expected 4 columns"; 2]);
+}
+
+#[test]
+fn any_chunk_size_finds_the_same_totals_in_a_damaged_report() {
+    let report = format!("{REPORT},2700,,20\nx,1,1,1\nSubtotal,1,1,1\n\nNote:,a\nb\n\n{REPORT}");
+    let damage: [&[u8]; 9] = [b"", b"\"", b",", b"\n", b"\r", b"\n\n", b"\0", b"Total", b"Total: "];
+    for seed in 0..1000 {
+        let (rng, mut file) = (&mut Rng::with_seed(seed), report.clone().into_bytes());
+        mutate(rng, &mut file, &damage);
+        read_every_way(&sales(""), &file, &[1, rng.usize(2..40)]).ok();
+    }
+}

@@ -3,7 +3,7 @@
 use memchr::memmem;
 
 use crate::csv::dialect::normal;
-use crate::csv::rows::Cell;
+use crate::csv::rows::{Cell, Marks};
 
 /// A label stands among a report's dimensions, which come first.
 const COLUMNS_MAX: usize = 8;
@@ -29,6 +29,28 @@ pub(super) enum Label {
     Bare,
     /// Such as `Total: Search`, in the first cell that is not blank.
     Subtotal,
+    /// The row names nothing.
+    Absent,
+}
+
+impl Label {
+    /// How many columns must be true sums of several rows. One alone may be so by chance.
+    pub fn sums_min(self) -> usize {
+        if self == Self::Absent { 2 } else { 0 }
+    }
+}
+
+/// Whether the line at the start of a text has an empty first cell, and no letter.
+pub(super) fn is_absent(text: &[u8], Marks { delimiter, line_end, .. }: Marks) -> bool {
+    let mut line = text.iter().take_while(|byte| **byte != line_end);
+    text.strip_prefix(b"\"\"").unwrap_or(text).first() == Some(&delimiter)
+        && !line.any(u8::is_ascii_alphabetic)
+}
+
+/// Whether any line is as [`is_absent`] says.
+pub(super) fn may_be_absent_in(text: &[u8], marks: Marks) -> bool {
+    let starts = memchr::memchr_iter(marks.line_end, text).map(|end| end + 1);
+    starts.chain([0]).any(|start| is_absent(&text[start..], marks))
 }
 
 /// A search that is much quicker than splitting rows, since one thread does it for all.

@@ -73,15 +73,35 @@ impl Sums {
         }
     }
 
+    /// Whether this many of a row's numbers are still as large as their sums.
+    pub fn are_within(&self, values: &[Option<Value>], columns_min: usize) -> bool {
+        let is_within = |(column, value): &(&Option<Column>, &Option<Value>)| match (column, value)
+        {
+            (_, None) => false,
+            (None, Some(_)) => true,
+            // A later credit may take the sum back down.
+            (Some(it), Some(Value { amount, .. })) => *amount != 0 && it.sum / 2 <= amount.abs(),
+        };
+        self.columns.iter().zip(values).filter(is_within).count() >= columns_min
+    }
+
     /// Whether a row's numbers are these sums. Averages and rates stand among the sums of a report,
     /// so not all must agree, but the `declared` columns may not be far out.
-    pub fn match_with(&self, values: &[Option<Value>], declared: &[usize]) -> bool {
+    pub fn match_with(
+        &self,
+        values: &[Option<Value>],
+        declared: &[usize],
+        sums_min: usize,
+    ) -> bool {
         let pairs = self.columns.iter().zip(values).enumerate();
         let signs: Vec<_> = pairs
             .filter_map(|(at, (column, value))| Some((at, self.sign((*column)?, (*value)?)?)))
             .collect();
         let count = |wanted| signs.iter().filter(|(_, sign)| *sign == wanted).count();
         let agreeing = count(Sign::Sum) + count(Sign::Echo);
+        if count(Sign::Sum) < sums_min {
+            return false;
+        }
         if agreeing == signs.len() {
             return agreeing > 0;
         }
