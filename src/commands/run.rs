@@ -1,8 +1,14 @@
 //! `bidtally run`: counts files, publishes every window, and exits.
 
+mod losses;
+mod period;
+mod publish;
+
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -11,16 +17,17 @@ use std::{env, thread};
 use anyhow::{Context, bail};
 use bidtally_connect::files::{Csv, Format};
 use bidtally_connect::open_sinks;
-use bidtally_engine::run::{self, Counted, Input, Options, Publication, RunError};
-use bidtally_engine::{default_memory_limit, default_threads, random_seed};
+use bidtally_engine::run::{self, Counted, Input, Options, Period, RunError};
+use bidtally_engine::{default_memory_limit, default_threads};
 use bidtally_expr::Nanos;
-use bidtally_plan::{Config, Plan, Rollup};
+use bidtally_plan::{Plan, Rollup};
 use bidtally_store::RealDisk;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::backfill::{describe_booked, load_backfill};
 use super::inputs::{counted, describe_summary, now, parse_input, parse_time, unknown};
 use super::{Usage, load_config};
+use losses::MaxRejects;
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
@@ -56,9 +63,27 @@ pub struct Args {
     #[arg(long)]
     strict: bool,
 
-    /// Publish over windows that another run or data folder wrote
+    /// Fail, and publish nothing, if more records than this are rejected or left waiting. A share
+    /// applies to each stream
+    #[arg(long, value_name = "N|N%", default_value = "1%", conflicts_with = "strict")]
+    max_rejects: MaxRejects,
+
+    /// Publish only windows that start at or after this date or time, in each rollup's own zone
+    #[arg(long, value_name = "TIME", value_parser = period::check_bound)]
+    from: Option<String>,
+
+    /// Publish only windows that start before this date or time
+    #[arg(long, value_name = "TIME", value_parser = period::check_bound)]
+    to: Option<String>,
+
+    /// Discard the totals that another run or data folder wrote for a window, and publish these.
+    /// Far fewer events replace a window only between --from and --to
     #[arg(long)]
     replace: bool,
+
+    /// Say what would be written or replaced, and write nothing
+    #[arg(long, conflicts_with = "print")]
+    dry_run: bool,
 }
 
 /// Counts the inputs. Nothing is published or printed unless all of them could be read.
@@ -69,6 +94,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     open_sinks(&config, Arc::new(RealDisk))?;
     let inputs = parse_inputs(&config.plan, &args.inputs)?;
     let plan = Arc::new(plan_to_count(&config.plan, args.print.as_deref())?);
+    let periods = period::periods(&plan, args.from.as_deref(), args.to.as_deref())?;
     let threads = args.threads.map(usize::from).or(config.server.threads);
     let options = Options {
         threads: threads.unwrap_or_else(default_threads),
@@ -81,6 +107,31 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let totals = count_with_progress(plan.clone(), &inputs, &options)?;
     say(&describe_summary(&totals.summary, &inputs));
     totals.booked.iter().for_each(|booked| say(&describe_booked(booked, &config)));
+    check_losses(&totals, &plan, &args)?;
+    let left_out = period::describe_left_out(&totals, &plan, &periods);
+    left_out.context("cannot read the totals")?.iter().for_each(|line| say(line));
+
+    if args.print.is_some() {
+        return match print(&totals, &plan.rollups[0], periods[0]) {
+            // The reader, such as `head`, has all that it wants.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            printed => printed.context("cannot print the rollup"),
+        };
+    }
+    if config.sinks.is_empty() {
+        say("warning: the config has no sink, so nothing was published; try --print ROLLUP");
+        return Ok(());
+    }
+    let windows = publish::publish(&totals, &config, &args, &periods)?;
+    say(&match args.dry_run {
+        true => format!("would publish {windows}; this was a dry run, so nothing was written"),
+        false => format!("published {windows} in {:.2}s", start.elapsed().as_secs_f64()),
+    });
+    Ok(())
+}
+
+/// Fails if too many records are in no total.
+fn check_losses(totals: &Counted, plan: &Plan, args: &Args) -> anyhow::Result<()> {
     let counts = totals.summary.counts;
     if counts.all_rejected() {
         bail!("every record was rejected, so nothing was published");
@@ -92,21 +143,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if args.strict && waiting > 0 {
         bail!("{} under --strict, so nothing was published", counted(waiting, "waiting event"));
     }
-
-    if args.print.is_some() {
-        return match print(&totals, &plan.rollups[0]) {
-            // The reader, such as `head`, has all that it wants.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            printed => printed.context("cannot print the rollup"),
-        };
-    }
-    if config.sinks.is_empty() {
-        say("warning: the config has no sink, so nothing was published; try --print ROLLUP");
-        return Ok(());
-    }
-    let windows = publish(&totals, &config, args.replace)?;
-    say(&format!("published {windows} in {:.2}s", start.elapsed().as_secs_f64()));
-    Ok(())
+    args.max_rejects.check(totals, plan)
 }
 
 fn parse_inputs(plan: &Plan, arguments: &[OsString]) -> Result<Vec<Input>, Usage> {
@@ -115,7 +152,26 @@ fn parse_inputs(plan: &Plan, arguments: &[OsString]) -> Result<Vec<Input>, Usage
     if inputs.iter().filter(|input| input.path.is_none()).count() > 1 {
         return Err(Usage("standard input (`-`) can be read only once".into()));
     }
-    Ok(inputs)
+    Ok(without_repeats(inputs))
+}
+
+/// Keeps the first name of a file that one stream has under several, as overlapping globs give.
+fn without_repeats(mut inputs: Vec<Input>) -> Vec<Input> {
+    let mut first_names = HashMap::new();
+    inputs.retain(|input| {
+        let path = input.path.as_deref().unwrap_or(Path::new("/dev/stdin"));
+        // A file that cannot be read is reported when it is opened.
+        let Some(file) = path.metadata().ok().filter(|file| file.is_file()) else { return true };
+        let (identity, name) = ((input.stream, file.dev(), file.ino()), input.name());
+        let Some(first) = first_names.get(&identity) else {
+            first_names.insert(identity, name);
+            return true;
+        };
+        let alias = if *first == name { String::new() } else { format!(", also as {name}") };
+        say(&format!("warning: {first} is named twice{alias}; it is counted once"));
+        false
+    });
+    inputs
 }
 
 /// Leaves out the rollups that will not be printed. The same records are rejected either way.
@@ -157,31 +213,17 @@ fn count_with_progress(
     })
 }
 
-fn print(totals: &Counted, rollup: &Rollup) -> io::Result<()> {
+fn print(totals: &Counted, rollup: &Rollup, period: Period) -> io::Result<()> {
     let format = Format::Csv(Csv::default());
     let mut out = io::stdout().lock();
     out.write_all(&format.header(rollup))?;
     for window in totals.windows() {
         let window = window?;
-        format.write_rows(rollup, window.start, &mut window.totals(), &mut out)?;
+        if period.selects(&window) {
+            format.write_rows(rollup, window.start, &mut window.totals(), &mut out)?;
+        }
     }
     out.flush()
-}
-
-/// Returns what was published, in words.
-fn publish(totals: &Counted, config: &Config, replace: bool) -> anyhow::Result<String> {
-    let sinks = (0..totals.threads()).map(|_| open_sinks(config, Arc::new(RealDisk)));
-    let mut sinks = sinks.collect::<Result<Vec<_>, _>>()?;
-    let writer = &format!("run-{:016x}", random_seed());
-    let published = totals.publish(&mut sinks, Publication { writer, now: now(), replace })?;
-
-    let by_rollup = config.plan.rollups.iter().zip(&published.windows);
-    let by_rollup = by_rollup.filter(|(_, windows)| **windows > 0);
-    let mut parts: Vec<_> = by_rollup
-        .map(|(rollup, windows)| format!("{} of {}", counted(*windows, "window"), rollup.name))
-        .collect();
-    parts.extend((published.events > 0).then(|| counted(published.events, "booked event")));
-    Ok(if parts.is_empty() { "no window".to_owned() } else { parts.join(", ") })
 }
 
 /// A closed standard error is no reason to stop.

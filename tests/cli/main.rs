@@ -7,6 +7,7 @@ mod books;
 mod check;
 #[cfg(feature = "kafka")]
 mod cluster;
+mod completeness;
 mod connect;
 mod deploy;
 mod docs;
@@ -34,7 +35,9 @@ mod query;
 mod query_command;
 mod reload;
 mod run;
+mod run_losses;
 mod run_publish;
+mod run_replace;
 mod run_totals;
 mod serve_access;
 mod serve_counts;

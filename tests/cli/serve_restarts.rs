@@ -219,5 +219,9 @@ fn a_rollup_that_changes_its_meaning_is_a_config_error() {
     server.post("hits", ONE).gives(200);
     server.terminate();
     folder.write("config.toml", folder.read("config.toml").replace("[\"site\"]", "[\"slot\"]"));
-    folder.bidtally("serve -c config.toml").exits(2).says("sites");
+    folder
+        .bidtally("serve -c config.toml")
+        .exits(2)
+        .says("`sites`")
+        .says("the key `slot` is new, the key `site` is gone");
 }

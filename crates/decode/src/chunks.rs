@@ -48,7 +48,8 @@ impl Default for Content {
 }
 
 impl Chunk {
-    pub(crate) fn bytes(&self) -> &[u8] {
+    /// Its text.
+    pub fn bytes(&self) -> &[u8] {
         &self.buffer[..self.len]
     }
 }

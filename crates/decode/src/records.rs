@@ -250,12 +250,20 @@ impl Records {
         let record = pass.input[span].trim_ascii_end();
         let mut reason = fault.reason(&self.stream, &self.limits, pass);
         let more_lines = memchr::memchr_iter(b'\n', record).count() as u64;
+        let mut skipped_bytes = if let Fault::Endless { bytes, .. } = fault { *bytes } else { 0 };
         if matches!(fault, Fault::BrokenJson(_)) && (more_lines > 0 || may_hold_others(record)) {
             let (bytes, last_line) = (record.len(), line + more_lines);
             reason += &format!("; skipped {bytes} bytes, to the end of line {last_line}");
+            skipped_bytes = bytes as u64;
         }
         let record = String::from_utf8_lossy(&record[..record.len().min(KEPT_RECORD_BYTES_MAX)]);
-        pass.report.rejects.push(Reject { line, cause, reason, record: record.into_owned() });
+        pass.report.rejects.push(Reject {
+            line,
+            cause,
+            reason,
+            record: record.into_owned(),
+            skipped_bytes,
+        });
     }
 
     /// Completes the newest record, and says whether it passes the stream's filter.

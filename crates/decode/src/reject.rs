@@ -88,6 +88,8 @@ pub struct Reject {
     pub reason: String,
     /// The record's first 4 KiB, as sent.
     pub record: String,
+    /// The bytes that were skipped, if they may hold other records. Otherwise it is 0.
+    pub skipped_bytes: u64,
 }
 
 /// What became of the records in one body or chunk.
@@ -113,7 +115,16 @@ impl Report {
         let records = if matches!(error, BodyError::Header(_)) { lines.count().max(1) } else { 1 };
         counts.rejected_by_cause[cause as usize] = records as u64;
         let record = String::from_utf8_lossy(&body[..body.len().min(KEPT_RECORD_BYTES_MAX)]).into();
-        Self { counts, rejects: vec![Reject { line: 1, cause, reason: error.to_string(), record }] }
+        Self {
+            counts,
+            rejects: vec![Reject {
+                line: 1,
+                cause,
+                reason: error.to_string(),
+                record,
+                skipped_bytes: 0,
+            }],
+        }
     }
 
     /// Adds what became of later records.

@@ -10,7 +10,7 @@ use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::{Plan, PriceKey};
 use bidtally_rollup::Tables;
 
-use crate::catalog::Queue;
+use crate::catalog::{Queue, Span};
 use crate::cluster::inbox::Inbox;
 use crate::cluster::{Directory, runs};
 use crate::entry::Entry;
@@ -71,6 +71,8 @@ pub(crate) struct Counter {
     text_bytes: u64,
     /// The earliest event time since the last cut.
     oldest: Nanos,
+    /// The event times since the last cut, by stream.
+    times: Vec<Span>,
 }
 
 /// All that was counted from a range of one log. It is committed whole or not at all.
@@ -78,6 +80,8 @@ pub(crate) struct Cut {
     pub plan: Arc<Plan>,
     pub covers: Covers,
     pub tables: Tables,
+    /// The times of its events, by the plan's streams.
+    pub times: Vec<Span>,
     /// The part that is already on disk.
     pub spills: Vec<Written>,
     pub keys: Vec<KeyRecord>,
@@ -112,6 +116,7 @@ impl Counter {
             moves: Moves::new(),
             text_bytes: 0,
             oldest: Nanos::MAX,
+            times: vec![Span::EMPTY; plan.streams.len()],
             plan,
             commons,
         }
@@ -179,7 +184,8 @@ impl Counter {
         payload: Payload,
         file: Option<&str>,
     ) -> Result<Report, BodyError> {
-        let Self { commons, inflater, tables, spills, oldest, events, .. } = self;
+        let Self { commons, inflater, tables, spills, oldest, times, events, .. } = self;
+        let times = &mut times[entry.stream];
         let decoder = &mut self.decoders[entry.stream];
         let origin = Origin {
             arrival: entry.arrival,
@@ -203,8 +209,8 @@ impl Counter {
                     Err(_) => may_spill = false,
                 }
             }
-            *oldest =
-                (0..batch.rows(0).len()).map(|row| batch.event_time(row)).fold(*oldest, Nanos::min);
+            times.cover(batch);
+            *oldest = times.0.min(*oldest);
             tables.count(entry.stream, batch);
             events.extend_from_slice(&batch.attached);
         };
@@ -251,6 +257,7 @@ impl Counter {
         let moves = mem::take(&mut self.moves);
         let (plan, tables) = (self.plan.clone(), self.tables.cut());
         let outgoing = self.forward.cut().into_iter().collect();
-        Cut { plan, covers, tables, spills, keys, moves, outgoing, inbox: None }
+        let times = mem::replace(&mut self.times, vec![Span::EMPTY; plan.streams.len()]);
+        Cut { plan, covers, tables, times, spills, keys, moves, outgoing, inbox: None }
     }
 }

@@ -29,10 +29,15 @@ pub enum Error {
     Unusable(String),
     /// The config gives a rollup that has stored windows another meaning.
     #[error(
-        "the rollup `{0}` has stored windows, and the config changes its meaning; \
+        "the rollup `{rollup}` has stored windows, and the config changes its meaning: {change}; \
          give the changed rollup a new name, or undo the change"
     )]
-    MeaningChanged(String),
+    MeaningChanged {
+        /// The rollup's name.
+        rollup: String,
+        /// Which keys, measures or settings differ, in words.
+        change: String,
+    },
     /// The config gives books that hold money another currency.
     #[error("the books are kept in {0}, so the ledger's `currency` cannot change")]
     CurrencyChanged(String),
@@ -54,7 +59,7 @@ impl Error {
     pub fn is_config(&self) -> bool {
         matches!(
             self,
-            Self::MeaningChanged(_) | Self::CurrencyChanged(_) | Self::ImportCurrency { .. }
+            Self::MeaningChanged { .. } | Self::CurrencyChanged(_) | Self::ImportCurrency { .. }
         )
     }
 

@@ -15,6 +15,7 @@ mod entry;
 mod error;
 mod feeds;
 mod folder;
+mod holder;
 mod keys;
 pub mod ledger;
 mod machine;
@@ -44,6 +45,7 @@ pub use driver::{
 };
 pub use error::Error;
 pub use feeds::{BookRows, CapOwner, DeviceCount, DeviceRow, EventBatch, EventColumn};
+pub use holder::{Holder, RUN_PREFIX, Weight};
 pub use machine::{default_memory_limit, default_threads};
 pub use query::StoredTotals;
 pub use recovery::{Loss, export, import, repair};

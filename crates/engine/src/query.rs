@@ -24,7 +24,8 @@ pub struct StoredTotals(pub(crate) Arc<Merger>);
 
 impl StoredTotals {
     /// Gives a scan the windows that start within `starts`. It blocks. Returns the end of the
-    /// latest window that had expired by the time it was done.
+    /// latest window that had expired by the time it was done, or of which the rollup has missed
+    /// events.
     pub fn feed(&self, scan: &mut Scan, starts: Range<Nanos>) -> Result<Nanos, QueryError> {
         let rollup = scan.query().rollup().id;
         let mut starts: Vec<Nanos> = self.0.inspect(|catalog| {
@@ -43,8 +44,13 @@ impl StoredTotals {
                 scan.add_window(start, inputs)?;
             }
         }
-        let stored = self.0.inspect(|catalog| Some(catalog.rollups.get(&rollup)?.expired_through));
-        Ok(stored.unwrap_or(Nanos::MIN))
+        let windows = &scan.query().rollup().windows;
+        let complete_from = self.0.inspect(|catalog| {
+            let stored = catalog.rollups.get(&rollup)?;
+            let missed_through = stored.missed.latest().map(|time| windows.containing(time).end);
+            missed_through.max(Some(stored.expired_through))
+        });
+        Ok(complete_from.unwrap_or(Nanos::MIN))
     }
 
     /// Smallest first, and none if the window has expired.

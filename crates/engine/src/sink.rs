@@ -4,7 +4,7 @@ use bidtally_expr::Nanos;
 use bidtally_plan::{Batching, Rollup};
 use bidtally_rollup::Totals;
 
-use crate::{BookRows, DeviceRow, EventBatch};
+use crate::{BookRows, DeviceRow, EventBatch, Holder, Weight};
 
 /// A place that takes totals. It has a thread to itself, so it may block, though not for ever.
 ///
@@ -20,6 +20,12 @@ pub trait Sink: Send {
 
     /// Says whether someone else has written the window. It changes nothing.
     fn check(&mut self, target: &Target) -> Result<(), SinkError>;
+
+    /// Says how much it holds of a window that [`check`](Self::check) found taken. It changes
+    /// nothing.
+    fn weigh(&mut self, _target: &Target) -> Result<Weight, SinkError> {
+        Ok(Weight::Unknown)
+    }
 
     /// Makes a revision durable. One that is written again has the same rows.
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError>;
@@ -127,6 +133,11 @@ pub struct Revision<'a> {
     pub number: u64,
     /// Whether the window had ended.
     pub closed: bool,
+    /// The events that were counted. The parts of a window add up to its events, but a part's
+    /// share says nothing of its own rows.
+    pub events: u64,
+    /// Whether the rollup saw all that its streams took for the window.
+    pub is_complete: bool,
     /// Whether to write over someone else's window, if its revision is lower. One part of several
     /// writes over a higher one too, since a partition cannot choose its numbers.
     pub replace: bool,
@@ -140,14 +151,14 @@ pub struct Revision<'a> {
 #[derive(Debug, thiserror::Error)]
 pub enum SinkError {
     /// Someone else wrote the window, or it already has a higher revision. Trying again is no use.
-    #[error(
-        "{place} was written by another run or data folder, or by a newer copy of this one; pass --replace to publish over it"
-    )]
+    #[error("{place} was written by {}", holder.describe())]
     Taken {
         /// The revision that is there, or 0 if it has none.
         revision: u64,
         /// What is in the way, such as a file's name.
         place: String,
+        /// Who put it there.
+        holder: Holder,
     },
     /// Another owner of the same [partition](Sink::join) wrote a higher revision. Either this one
     /// has yet to catch up, or it owns the partition no longer. So it may try again later, but must

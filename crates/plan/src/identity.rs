@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::document::quote;
 use crate::path::spell;
-use crate::{Field, FieldSource, Format, Key, Step, Stream, Windows};
+use crate::{Facet, Field, FieldSource, Format, Key, Step, Stream, Windows, meaning};
 
 /// The fingerprint of each field of one stream.
 #[derive(Default)]
@@ -47,31 +47,50 @@ impl Definitions {
         expr.map_or("-".into(), |expr| quote(&expr.meaning(&|column| self.column(column))))
     }
 
-    /// What a rollup takes from this stream.
+    /// What a rollup takes from this stream: as text for its id, and setting by setting.
+    /// Keys and measures come with their names.
     pub fn input<'a>(
         &self,
         stream: &Stream,
         each: &[Step],
         filter: Option<&Expr>,
-        keys: &[Expr],
-        measures: impl Iterator<Item = &'a Aggregate>,
-    ) -> String {
+        keys: impl Iterator<Item = (&'a str, &'a Expr)>,
+        measures: impl Iterator<Item = (&'a str, &'a Aggregate)>,
+    ) -> (String, Vec<Facet>) {
+        let (mut text, mut facets) = (String::new(), Vec::new());
+        let mut add = |label: &str, line: String| {
+            facets.push(Facet::new(&stream.name, label, &line));
+            text += &(line + "\n");
+        };
         let time = stream.time.map_or("-".into(), |time| self.column(&stream.fields[time].column));
-        let mut text = format!("stream {}\n", quote(&stream.name));
-        text += &format!("stream_where {}\n", self.expression(stream.filter.as_ref()));
-        text += &format!("time {time}\n");
-        text += &format!("each {}\n", quote(&spell(each)));
-        text += &format!("where {}\n", self.expression(filter));
-        for key in keys {
-            text += &format!("key {}\n", self.expression(Some(key)));
+        add(&format!("the stream `{}`", stream.name), format!("stream {}", quote(&stream.name)));
+        let stream_filter = self.expression(stream.filter.as_ref());
+        add("its stream's `where`", format!("stream_where {stream_filter}"));
+        add(meaning::TIME, format!("time {time}"));
+        add("its `each`", format!("each {}", quote(&spell(each))));
+        add("its `where`", format!("where {}", self.expression(filter)));
+        for (name, key) in keys {
+            add(&format!("the key `{name}`"), format!("key {}", self.expression(Some(key))));
         }
-        for measure in measures {
+        for (name, measure) in measures {
+            let function = function_name(measure.function);
             let argument = self.expression(measure.argument.as_ref());
             let filter = self.expression(measure.filter.as_ref());
-            text += &format!("measure {} {argument} {filter}\n", function_name(measure.function));
+            add(
+                &format!("the measure `{name}`"),
+                format!("measure {function} {argument} {filter}"),
+            );
         }
-        text
+        (text, facets)
     }
+}
+
+/// The settings of a rollup that are the same for all its streams.
+pub(crate) fn window_facets(windows: &Windows) -> Vec<Facet> {
+    vec![
+        Facet::new("", "its `window`", &windows.length().as_millis().to_string()),
+        Facet::new("", "its `timezone`", windows.zone_name()),
+    ]
 }
 
 /// Hashes a rollup. `inputs` come from [`Definitions::input`], in any order.

@@ -8,6 +8,7 @@ mod identity;
 pub mod keys;
 mod ledger;
 mod log_format;
+mod meaning;
 mod parse;
 mod path;
 mod plan;
@@ -24,6 +25,7 @@ pub use config::{
 pub use document::{ConfigError, Extension, Section, Setting, Takes};
 pub use ledger::{Ledger, PriceKey, Terms, decode_base64};
 pub use log_format::{LogFormat, LogSlot};
+pub use meaning::{Facet, Meaning};
 pub use parse::{LoadLookup, LookupFile};
 pub use path::{FieldPath, Step, spell as spell_path};
 pub use plan::{

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bidtally_expr::{Column, Expr, Function, Layout, Lookup, TimeFormat, Type};
 
-use crate::{FieldPath, Ledger, LogFormat, Step, Windows};
+use crate::{FieldPath, Ledger, LogFormat, Meaning, Step, Windows};
 
 /// All that decides what a record adds to which totals.
 #[derive(Clone, Debug)]
@@ -202,6 +202,8 @@ pub struct Rollup {
     pub name: String,
     /// A fixed hash of the name and the meaning. It is part of the stored format.
     pub id: u64,
+    /// The settings that `id` covers, one by one.
+    pub meaning: Meaning,
     /// At most [`Rollup::KEYS_MAX`].
     pub keys: Vec<Key>,
     /// In output order. At least one, and at most [`Rollup::MEASURES_MAX`].

@@ -45,6 +45,11 @@ impl Windows {
         Self { length, phase, zone: (!is_utc(&zone)).then_some(zone) }
     }
 
+    /// The zone on whose clock windows start.
+    pub fn zone(&self) -> TimeZone {
+        self.zone.clone().unwrap_or(TimeZone::UTC)
+    }
+
     /// The length as configured. A change of the zone's clock stretches or shrinks a window.
     pub fn length(&self) -> Duration {
         Duration::from_nanos(self.length.unsigned_abs())

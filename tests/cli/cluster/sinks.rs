@@ -102,8 +102,10 @@ fn no_owner_goes_above_a_later_one_and_a_run_replaces_every_part() {
     a.kill();
     assert_eq!(cluster.folder.read(&name), manifest.to_string());
 
-    finish(&mut a.command("run -"), HIT.as_bytes()).exits(1).says("was written by another");
-    finish(&mut a.command("run --replace -"), HIT.as_bytes()).exits(0);
+    finish(&mut a.command("run -"), HIT.as_bytes()).exits(1).says("discards that cluster's totals");
+    finish(&mut a.command("run --replace -"), HIT.as_bytes()).exits(1).says("1 event in place of");
+    let mut replace = a.command("run --replace --from 2026-01-05 --to 2026-01-06 -");
+    finish(&mut replace, HIT.as_bytes()).exits(0);
     assert_eq!(cluster.list("out/sites"), [format!("out/sites/{window}-p000.csv")]);
     let mut manifests = cluster.manifests("sites");
     manifests.retain(|manifest| manifest["window_start"] == "2026-01-05T12:00:00Z");

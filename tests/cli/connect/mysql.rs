@@ -55,6 +55,7 @@ fn values_and_names_survive_any_settings() {
 fn windows_are_owned_and_written_whole() {
     let database = &mut start();
     ownership::a_window_has_one_writer(database);
+    ownership::far_fewer_events_replace_nothing(database);
     ownership::of_racing_runs_one_wins(database);
     ownership::a_revision_is_all_or_nothing(database);
     ownership::open_windows_get_changed_rows(database);

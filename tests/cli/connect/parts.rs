@@ -87,7 +87,16 @@ impl PartWriter {
         let target = Target { rollup, window: *window, writer, part: *part };
         let (replace, closed, is_whole) = (*replace, true, true);
         sink.write(
-            &Revision { target, number, closed, replace, is_whole, waiting_for },
+            &Revision {
+                target,
+                number,
+                closed,
+                events: 1,
+                is_complete: true,
+                replace,
+                is_whole,
+                waiting_for,
+            },
             &mut totals,
         )
     }

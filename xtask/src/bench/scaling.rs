@@ -1,6 +1,7 @@
 //! The wall time of `run` on `lean`: two cores against one, and ten times the input against one.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -23,11 +24,15 @@ pub fn run(setup: &Setup, targets: &mut Targets) -> Result<()> {
     let (one, two) = (first.to_string(), format!("{first},{second}"));
     let (dataset, rounds) = (setup.dataset(Shape::Lean)?, setup.args.rounds);
 
+    let folder =
+        tempfile::tempdir_in(dataset.records.parent().context("a dataset has no folder")?)?;
+    let files = copies_of(&dataset.records, folder.path())?;
+
     // They take turns within each round, so that a noisy minute does not fall on one alone.
     let mut runs = [(&one, 1), (&two, 1), (&one, COPIES), (&two, COPIES)].map(|run| (run, vec![]));
     for round in 1..=rounds {
         for ((cores, copies), times) in &mut runs {
-            let seconds = wall_seconds(setup, &dataset, cores, *copies)?;
+            let seconds = wall_seconds(setup, &dataset, cores, &files[..*copies])?;
             eprintln!("round {round} of {rounds}, {copies} × `lean` on {cores}: {seconds:.2} s");
             times.push(seconds);
         }
@@ -58,13 +63,25 @@ pub fn run(setup: &Setup, targets: &mut Targets) -> Result<()> {
     Ok(())
 }
 
+/// `run` counts a file once however often it is named, so it needs real copies. They are synced, so
+/// that writing them back does not fall in a timed run.
+fn copies_of(records: &Path, folder: &Path) -> Result<Vec<PathBuf>> {
+    let copy = |number: usize| {
+        let path = folder.join(number.to_string());
+        fs::copy(records, &path)?;
+        fs::File::open(&path)?.sync_all()?;
+        Ok(path)
+    };
+    (0..COPIES).map(copy).collect()
+}
+
 /// `run` chooses its own number of threads, from the cores that it may use.
-fn wall_seconds(setup: &Setup, dataset: &Dataset, cores: &str, copies: usize) -> Result<f64> {
+fn wall_seconds(setup: &Setup, dataset: &Dataset, cores: &str, files: &[PathBuf]) -> Result<f64> {
     let mut pinned = Command::new("taskset");
     pinned.args(["--cpu-list", cores]).arg(&setup.bidtally);
-    let inputs = vec![dataset.records.as_path(); copies];
+    let inputs = Vec::from_iter(files.iter().map(PathBuf::as_path));
     let usage = setup.count(pinned, &project::bids_config()?, &inputs)?;
-    setup.check(&dataset.tally.times(copies as u64))?;
+    setup.check(&dataset.tally.times(files.len() as u64))?;
     Ok(usage.wall_seconds)
 }
 

@@ -1,16 +1,21 @@
 //! Ties each rollup's name to one meaning, and the books to one currency, for every node.
 //!
 //! Counts under another meaning would pause every partition, and prices in another currency would be
-//! booked as they stand. Each is a create-only object in the saved state.
+//! booked as they stand. Each is a create-only object in the saved state. So are the settings of
+//! each rollup's meaning, from which a refusal says what has changed.
 
-use serde_json::json;
+use bidtally_engine::cluster::Objects;
+use bidtally_plan::{Facet, Rollup};
+use serde_json::{Value, json};
 
 use super::Settings;
 use crate::StartError::{self, Failed, Mismatch};
 
 const LEDGER: &str = "ledger";
 
-struct Meaning {
+struct Meaning<'a> {
+    /// `None` for the books.
+    rollup: Option<&'a Rollup>,
     object: String,
     /// `None` if the config has no such thing, so the cluster must have none either.
     text: Option<String>,
@@ -20,12 +25,16 @@ struct Meaning {
 /// Notes all that is new to the cluster, unless anything conflicts with what it has.
 pub fn check(settings: &Settings) -> Result<(), StartError> {
     let objects = settings.state.objects();
-    let is_noted = |Meaning { object, text, conflict }: &Meaning| {
+    let is_noted = |Meaning { rollup, object, text, conflict }: &Meaning| {
         let mut stored = Vec::new();
         match objects.download(object, &mut stored).map_err(Failed)? {
             true if text.as_ref().is_none_or(|text| stored != text.as_bytes()) => {
                 let place = settings.state.place();
-                Err(Mismatch(format!("{conflict}, delete the object `{object}` in {place}")))
+                let change = rollup.map(|rollup| describe_change(&*objects, rollup, &stored));
+                let change = change.unwrap_or_default();
+                Err(Mismatch(format!(
+                    "{change}{conflict}, delete the object `{object}` in {place}"
+                )))
             }
             is_noted => Ok(is_noted),
         }
@@ -40,26 +49,47 @@ pub fn check(settings: &Settings) -> Result<(), StartError> {
             is_noted(&meaning)?;
         }
     }
+    for rollup in &settings.config.plan.rollups {
+        let facets = rollup.meaning.0.iter().map(|it| json!([it.stream, it.label, it.digest]));
+        let (object, text) = (format!("facets/{:016x}", rollup.id), Value::from_iter(facets));
+        objects.create(&object, text.to_string().as_bytes()).map_err(Failed)?;
+    }
     Ok(())
 }
 
-fn meanings(settings: &Settings) -> Vec<Meaning> {
+/// Says how a rollup differs from the one that the cluster has `noted` under its name.
+fn describe_change(objects: &dyn Objects, rollup: &Rollup, noted: &[u8]) -> String {
+    let change = || {
+        let (noted, mut json) = (serde_json::from_slice::<Value>(noted).ok()?, Vec::new());
+        let id = u64::from_str_radix(noted["meaning"].as_str()?, 16).ok()?;
+        objects.download(&format!("facets/{id:016x}"), &mut json).ok()?;
+        let facets: Vec<(String, String, u64)> = serde_json::from_slice(&json).ok()?;
+        let facet = |(stream, label, digest)| Facet { stream, label, digest };
+        let earlier = bidtally_plan::Meaning(facets.into_iter().map(facet).collect());
+        Some(format!(": {}", rollup.meaning.describe_change_from(&earlier)))
+    };
+    let (name, change) = (&rollup.name, change().unwrap_or_default());
+    format!("the cluster has the rollup `{name}` with another meaning{change}; ")
+}
+
+fn meanings(settings: &Settings) -> Vec<Meaning<'_>> {
     let plan = &settings.config.plan;
     let text = |meaning: &str| format!("{{\"version\":1,\"meaning\":{}}}\n", json!(meaning));
     let rollups = plan.rollups.iter().map(|rollup| Meaning {
+        rollup: Some(rollup),
         object: format!("rollups/{}", rollup.name),
         text: Some(text(&format!("{:016x}", rollup.id))),
-        conflict: format!(
-            "the cluster has the rollup `{}` with another meaning; give the changed rollup a new \
-             name, or undo the change. If it has never counted anything",
-            rollup.name
-        ),
+        conflict:
+            "give the changed rollup a new name, or undo the change. If it has never counted \
+                   anything"
+                .into(),
     });
     let conflict = match &plan.ledger {
         Some(_) => "the cluster's books are in another `currency`. If they have never held money",
         None => "the cluster keeps books, and this config has no `[ledger]`. To give them up",
     };
     let currency = plan.ledger.as_ref().map(|ledger| text(&ledger.terms.currency));
-    let ledger = Meaning { object: LEDGER.into(), text: currency, conflict: conflict.into() };
+    let ledger =
+        Meaning { rollup: None, object: LEDGER.into(), text: currency, conflict: conflict.into() };
     rollups.chain([ledger]).collect()
 }

@@ -55,7 +55,7 @@ impl Encoding {
 
     /// The same rows always give the same bytes.
     pub fn write(self, rows: Rows, out: &mut (dyn Write + Send)) -> io::Result<Written> {
-        let mut out = Hashing { out, hasher: Sha256::new() };
+        let mut out = Hashing::new(out);
         let rows = match self {
             Self::Parquet(parquet) => parquet.write(rows, &mut out)?,
             Self::Text(format, None) => write_text(format, rows, &mut out)?,
@@ -71,8 +71,7 @@ impl Encoding {
                 encoder.finish().map(|_| rows)?
             }
         };
-        let sha256 = out.hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect();
-        Ok(Written { rows, sha256 })
+        Ok(Written { rows, sha256: out.sha256() })
     }
 }
 
@@ -86,9 +85,20 @@ fn write_text(format: Format, rows: Rows, out: &mut (dyn Write + Send)) -> io::R
     })
 }
 
-struct Hashing<'a> {
+pub(super) struct Hashing<'a> {
     out: &'a mut (dyn Write + Send),
     hasher: Sha256,
+}
+
+impl<'a> Hashing<'a> {
+    pub fn new(out: &'a mut (dyn Write + Send)) -> Self {
+        Self { out, hasher: Sha256::new() }
+    }
+
+    /// Of all that has been written, in hex.
+    pub fn sha256(self) -> String {
+        self.hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+    }
 }
 
 impl Write for Hashing<'_> {

@@ -1,13 +1,13 @@
 //! Durable changes to the files of a sink's folder. Names are from that folder.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use bidtally_engine::SinkError;
-use bidtally_store::{Disk, read_all};
+use bidtally_store::{Disk, FileReader, read_all};
 
 use super::bucket::Seen;
 use super::failed;
@@ -85,6 +85,18 @@ impl Files for Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
             listed => listed,
         }
+    }
+
+    fn folders_in(&self, folder: &str) -> io::Result<Vec<String>> {
+        self.names_in(folder)
+    }
+
+    fn copy(&self, name: &str, to: &mut dyn Write) -> io::Result<bool> {
+        let file = match self.disk.open(&self.root.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            opened => opened?,
+        };
+        io::copy(&mut FileReader::new(file.clone(), 0..file.size()?), to).map(|_| true)
     }
 
     fn tag(&self, name: &str) -> io::Result<Option<String>> {

@@ -5,6 +5,7 @@ use bidtally_expr::format_time;
 use serde::{Deserialize, Serialize};
 
 use super::encoding::Written;
+use super::naming::Naming;
 
 /// One revision of one window. A member that is absent reads as empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,12 +14,18 @@ pub(super) struct Manifest {
     pub rollup: String,
     pub window_start: String,
     pub window_end: String,
+    /// The zone of the dates in its names, unless they are in UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timezone: Option<String>,
     /// From the sink's folder. `None`, as is `sha256`, if the window has no rows.
     pub file: Option<String>,
     pub revision: u64,
     pub rows: u64,
+    /// `None`, as is `complete`, only in a manifest from before either was recorded.
+    pub events: Option<u64>,
     pub sha256: Option<String>,
     pub closed: bool,
+    pub complete: Option<bool>,
     pub part: u32,
     pub parts: u32,
     pub waiting_for: Vec<String>,
@@ -29,17 +36,21 @@ pub(super) struct Manifest {
 }
 
 impl Manifest {
-    pub fn new(revision: &Revision, file: &str, Written { rows, sha256 }: Written) -> Self {
+    pub fn new(revision: &Revision, naming: Naming, file: &str, written: Written) -> Self {
+        let Written { rows, sha256 } = written;
         let Target { rollup, window, writer, part } = revision.target;
         Self {
             rollup: rollup.name.clone(),
             window_start: format_time(window),
             window_end: format_time(rollup.windows.containing(window).end),
+            timezone: naming.timezone(rollup),
             file: (rows > 0).then(|| file.to_owned()),
             revision: revision.number,
             rows,
+            events: Some(revision.events),
             sha256: (rows > 0).then_some(sha256),
             closed: revision.closed,
+            complete: Some(revision.is_complete),
             part: part.index,
             parts: part.count,
             waiting_for: revision.waiting_for.to_vec(),
@@ -55,8 +66,13 @@ impl Manifest {
 
     /// Whether they differ at most in what a repeat of the revision may change.
     pub fn has_same_data_as(&self, other: &Self) -> bool {
-        let Self { closed, waiting_for, tag, .. } = other.clone();
-        Self { closed, waiting_for, tag, ..self.clone() } == *other
+        Self { tag: other.tag.clone(), ..self.clone().restated_as(other) } == *other
+    }
+
+    /// The same data file, with what a repeat of its revision says of the window.
+    pub fn restated_as(self, repeat: &Self) -> Self {
+        let Self { closed, complete, events, waiting_for, .. } = repeat.clone();
+        Self { closed, complete, events, waiting_for, ..self }
     }
 
     pub fn to_json(&self) -> Vec<u8> {

@@ -35,6 +35,9 @@ pub(super) struct Marker {
     pub above: u64,
     /// How many parts of that may still be there.
     pub clearing: u32,
+    /// As in a manifest, so that all parts have their dates in one zone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timezone: Option<String>,
 }
 
 impl Window<'_> {

@@ -11,6 +11,7 @@ mod location;
 mod manifest;
 mod marker;
 mod names;
+mod naming;
 mod owner;
 mod parts;
 mod relay;
@@ -23,6 +24,7 @@ mod template;
 mod tests;
 mod to_bucket;
 mod to_folder;
+mod weight;
 
 use std::io;
 use std::path::Path;

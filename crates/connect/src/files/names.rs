@@ -1,13 +1,15 @@
 //! What the files of a window or of a batch of events are called, from the sink's folder.
 
 use bidtally_engine::{EventBatch, Target};
-use bidtally_expr::{Value, format_time};
+use bidtally_expr::{Nanos, Value, format_time};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
 use super::Settings;
+use super::naming::{Naming, reading};
 use super::template::{EVENTS_FOLDER, compact, stamp};
 
+pub(super) const MANIFESTS: &str = "_manifests";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 
 /// Stands for the ids of a batch's rows.
@@ -30,15 +32,17 @@ pub(super) struct Names {
 }
 
 impl Names {
-    pub fn of_window(settings: &Settings, &Target { rollup, window, part, .. }: &Target) -> Self {
-        let path = settings.template.stem(rollup, window, part.index);
+    pub fn of_window(settings: &Settings, target: &Target, naming: Naming) -> Self {
+        let &Target { rollup, window, part, .. } = target;
+        let path = settings.template.stem(rollup, window, part.index, naming);
         let (folder, stem) = path.rsplit_once('/').unwrap_or(("", &path));
-        let date = &format_time(window)[..10];
+        let date =
+            &format_time(if naming.is_local { reading(rollup, window) } else { window })[..10];
         Self {
             data_folder: folder.into(),
             stem: stem.into(),
             ending: settings.template.ending.clone(),
-            manifest_folder: format!("_manifests/{}/date={date}", rollup.name),
+            manifest_folder: format!("{MANIFESTS}/{}/date={date}", rollup.name),
             manifest_stem: format!("{}-p{:03}", stamp(rollup, window), part.index),
         }
     }
@@ -56,7 +60,7 @@ impl Names {
         let folder = format!("{EVENTS_FOLDER}/date={}", &format_time(time)[..10]);
         let stem = format!("{}Z-{name}", compact(time));
         Self {
-            manifest_folder: format!("_manifests/{folder}"),
+            manifest_folder: format!("{MANIFESTS}/{folder}"),
             manifest_stem: stem.clone(),
             data_folder: folder,
             stem,
@@ -66,6 +70,15 @@ impl Names {
 
     pub fn manifest(&self) -> String {
         format!("{}/{}.json", self.manifest_folder, self.manifest_stem)
+    }
+
+    /// Where another rollup would have the manifest of this window and part, in any zone.
+    pub fn manifests_of(&self, rollup: &str, window: Nanos) -> [String; 3] {
+        const DAY: Nanos = 86_400_000_000_000;
+        [0, DAY, -DAY].map(|shift| {
+            let date = &format_time(window.saturating_add(shift))[..10];
+            format!("{MANIFESTS}/{rollup}/date={date}/{}.json", self.manifest_stem)
+        })
     }
 
     /// Where the manifest waits, in a folder, while its data file is put in place.

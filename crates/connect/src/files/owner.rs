@@ -1,15 +1,15 @@
 //! Who has written a window, and whether a revision may follow. Folders and buckets share this.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Write};
 use std::time::Duration;
 
-use bidtally_engine::{Revision, SinkError, Target};
+use bidtally_engine::{Holder, Revision, SinkError, Target};
 
 use super::bucket::Seen;
 use super::failed;
 use super::manifest::Manifest;
-use super::names::Names;
+use super::names::{MANIFESTS, Names};
 
 /// The files of a folder or a bucket.
 pub(super) trait Files {
@@ -23,6 +23,12 @@ pub(super) trait Files {
 
     /// The sorted names in a folder, which may be missing.
     fn names_in(&self, folder: &str) -> io::Result<Vec<String>>;
+
+    /// The names of the folders in a folder, which may be missing. Files may be among them.
+    fn folders_in(&self, folder: &str) -> io::Result<Vec<String>>;
+
+    /// Copies a file of any size, and says whether it is there.
+    fn copy(&self, name: &str, to: &mut dyn Write) -> io::Result<bool>;
 
     /// Reads a small file, if it is there.
     fn fetch(&self, name: &str) -> Result<Option<(Vec<u8>, Seen)>, SinkError>;
@@ -58,11 +64,25 @@ pub(super) struct Claim {
     pub manifest: Manifest,
     /// Whether its writer may have stopped before the data file was in place.
     pub is_pending: bool,
+    /// Only for a data file with no manifest: the manifest of another rollup that names the file,
+    /// or else one that has its name and nothing else.
+    pub origin: Option<Box<Manifest>>,
 }
 
 impl Claim {
-    pub fn taken(&self) -> SinkError {
-        SinkError::Taken { revision: self.manifest.revision, place: self.place.clone() }
+    pub fn taken(&self, target: &Target) -> SinkError {
+        let Manifest { writer, parts, .. } = self.origin.as_deref().unwrap_or(&self.manifest);
+        let holder = Holder {
+            writer: writer.clone(),
+            is_own: writer == target.writer,
+            is_cluster: *parts > 1,
+            other_rollup: self
+                .origin
+                .as_ref()
+                .map(|it| it.rollup.clone())
+                .filter(|it| !it.is_empty()),
+        };
+        SinkError::Taken { revision: self.manifest.revision, place: self.place.clone(), holder }
     }
 
     /// Whether the same writer made it, with the same number of parts.
@@ -91,6 +111,7 @@ pub(super) fn manifest_at(
         place: files.show(name),
         manifest: Manifest::parse(&json),
         is_pending,
+        origin: None,
     };
     Ok(files.fetch(name)?.map(claim))
 }
@@ -108,7 +129,7 @@ pub(super) fn latest_of(claims: Vec<Claim>) -> Option<Claim> {
 
 /// It is an error for the claim to be someone else's.
 pub(super) fn check_owner(claim: Option<Claim>, target: &Target) -> Result<(), SinkError> {
-    claim.filter(|claim| !claim.is_of(target)).map_or(Ok(()), |claim| Err(claim.taken()))
+    claim.filter(|claim| !claim.is_of(target)).map_or(Ok(()), |claim| Err(claim.taken(target)))
 }
 
 /// A revision on its way in.
@@ -131,11 +152,13 @@ impl Entry<'_> {
                 Err(if is_joined {
                     SinkError::Superseded { revision, place }
                 } else {
-                    claim.taken()
+                    claim.taken(&self.revision.target)
                 })
             }
             Some(claim) if claim.is_of(&revision.target) => Ok(()),
-            Some(claim) if !is_split && !claim.yields_to(revision) => Err(claim.taken()),
+            Some(claim) if !is_split && !claim.yields_to(revision) => {
+                Err(claim.taken(&revision.target))
+            }
             Some(claim) if is_split && claim.manifest.parts == 1 => {
                 Err(SinkError::Failed(format!("{} changed while it was written", claim.place)))
             }
@@ -172,14 +195,28 @@ impl Entry<'_> {
         });
         match (same_file, data_place) {
             (Some(claim), place) if place.is_some() || !claim.is_pending => {
-                let (closed, waiting_for) = (manifest.closed, manifest.waiting_for.clone());
-                Ok(Some(Manifest { closed, waiting_for, ..claim.manifest }))
+                Ok(Some(claim.manifest.restated_as(manifest)))
             }
             (None, Some(_)) if is_own_file => Ok(Some(manifest.clone())),
-            (None, Some(place)) => Err(SinkError::Taken { revision: manifest.revision, place }),
+            (None, Some(place)) => Err(SinkError::Taken {
+                revision: manifest.revision,
+                place,
+                holder: Holder::default(),
+            }),
             _ => Ok(None),
         }
     }
+}
+
+/// The manifest of another rollup that names a data file, as after a rename under a `path` without
+/// `{rollup}`. The file is in the way whoever wrote it, so what cannot be read is passed over.
+fn origin_of(files: &dyn Files, target: &Target, names: &Names, file: &str) -> Option<Manifest> {
+    let rollups = files.folders_in(MANIFESTS).ok()?;
+    let others = rollups.iter().filter(|rollup| **rollup != target.rollup.name);
+    let candidates = others.flat_map(|rollup| names.manifests_of(rollup, target.window));
+    let mut manifests =
+        candidates.filter_map(|name| Some(Manifest::parse(&files.fetch(&name).ok()??.0)));
+    manifests.find(|manifest| manifest.file.as_deref() == Some(file))
 }
 
 /// Looks up claims.
@@ -201,12 +238,13 @@ impl Claims {
     pub fn latest(
         &mut self,
         files: &dyn Files,
-        part: (&str, u32),
+        target: &Target,
+        part: u32,
         names: &Names,
         mut claims: Vec<Claim>,
     ) -> Result<Option<Claim>, SinkError> {
         if claims.iter().all(|claim| claim.manifest.writer.is_empty()) {
-            let listed = self.list(files, part, &names.data_folder)?;
+            let listed = self.list(files, (&target.rollup.name, part), &names.data_folder)?;
             let first = listed.partition_point(|name| *name < names.stem);
             let alike = listed[first..].iter().take_while(|name| name.starts_with(&names.stem));
             let ours = alike
@@ -215,7 +253,10 @@ impl Claims {
                 let place = files.show(&name);
                 if files.exists(&name).map_err(failed("read", &place))? {
                     let manifest = Manifest { revision, ..Manifest::default() };
-                    claims.push(Claim { place, manifest, is_pending: false });
+                    let origin = origin_of(files, target, names, &name);
+                    let unnamed = Manifest { file: Some(name), ..Manifest::default() };
+                    let origin = Some(Box::new(origin.unwrap_or(unnamed)));
+                    claims.push(Claim { place, manifest, is_pending: false, origin });
                 }
             }
         }

@@ -7,6 +7,7 @@ use bidtally_engine::{Part, Revision, SinkError, Target};
 
 use super::marker::{MARKER_VERSION, Marker, PATIENCE, parts_in_use};
 use super::names::Names;
+use super::naming::Naming;
 use super::owner::{Claim, Claims, Files, claims_on, latest_of, manifest_at};
 use super::{Settings, failed};
 
@@ -16,9 +17,18 @@ pub(super) struct Window<'a> {
     pub files: &'a dyn Files,
     pub settings: &'a Settings,
     pub target: &'a Target<'a>,
+    pub naming: Naming,
 }
 
-impl Window<'_> {
+impl<'a> Window<'a> {
+    pub fn find(
+        files: &'a dyn Files,
+        settings: &'a Settings,
+        target: &'a Target,
+    ) -> Result<Self, SinkError> {
+        Ok(Self { files, settings, target, naming: Naming::find(files, settings, target)? })
+    }
+
     /// Of the claims that were `found` on the part, gives the one to go by. For a writer of the
     /// whole window that covers all parts, and it also gives how many it must
     /// [clear](Self::clear_parts).
@@ -31,7 +41,7 @@ impl Window<'_> {
         if self.target.part.count > 1 {
             return Ok((latest_of(found), 0));
         }
-        let mut first = claims.latest(self.files, (&self.target.rollup.name, 0), names, found)?;
+        let mut first = claims.latest(self.files, self.target, 0, names, found)?;
         if first.as_ref().is_some_and(|first| first.manifest.writer.is_empty()) {
             // A data file may have got its claim since the look.
             first = self.latest_claim(0)?.filter(|late| !late.manifest.writer.is_empty()).or(first);
@@ -88,7 +98,7 @@ impl Window<'_> {
             }
             if let Some(theirs) = theirs.as_ref().filter(|theirs| !theirs.yields_to(revision)) {
                 self.withdraw(theirs, false)?;
-                return Err(theirs.taken());
+                return Err(theirs.taken(self.target));
             }
             let must_clear = theirs.is_some() || marker.is_some();
             if must_clear && turn.is_none() {
@@ -102,6 +112,7 @@ impl Window<'_> {
                 parts: self.target.part.count,
                 above: above.max(ours.map_or(0, |ours| ours.above)),
                 clearing: if must_clear { parts } else { 0 },
+                timezone: self.naming.timezone(self.target.rollup),
             };
             if self.put_marker(&new, &seen.flatten())? {
                 return self.finish_clearing(&new).map(|()| new.above);
@@ -134,10 +145,10 @@ impl Window<'_> {
 
     pub fn names(&self, index: u32) -> Names {
         let part = Part { index, ..self.target.part };
-        Names::of_window(self.settings, &Target { part, ..*self.target })
+        Names::of_window(self.settings, &Target { part, ..*self.target }, self.naming)
     }
 
-    fn latest_claim(&self, index: u32) -> Result<Option<Claim>, SinkError> {
+    pub fn latest_claim(&self, index: u32) -> Result<Option<Claim>, SinkError> {
         claims_on(self.files, &self.names(index)).map(latest_of)
     }
 
@@ -146,7 +157,7 @@ impl Window<'_> {
         let mut look = |index| {
             let names = self.names(index);
             let found = claims_on(self.files, &names)?;
-            claims.latest(self.files, (&self.target.rollup.name, index), &names, found)
+            claims.latest(self.files, self.target, index, &names, found)
         };
         match look(0)? {
             None if self.target.part.index > 0 => look(self.target.part.index),

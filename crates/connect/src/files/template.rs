@@ -5,6 +5,8 @@ use std::time::Duration;
 use bidtally_expr::{Nanos, format_time};
 use bidtally_plan::Rollup;
 
+use super::naming::{Naming, reading};
+
 /// No rollup's name has a dot.
 pub(super) const EVENTS_FOLDER: &str = "ledger.events";
 /// Stands for any digit in a shape. No template can hold it.
@@ -18,7 +20,8 @@ enum Piece {
     Rollup,
     Part,
     Start,
-    /// These characters of the window's start in RFC 3339, whose year always has four digits.
+    /// These characters of the window's start on its own clock, in RFC 3339. The year always has
+    /// four digits.
     Time(usize, usize),
 }
 
@@ -35,7 +38,8 @@ const PLACEHOLDERS: [(&str, Piece); 10] = [
     ("part", Piece::Part),
 ];
 
-/// A checked template. For one rollup, every name that it gives has the same length.
+/// A checked template. For one rollup, every name that it gives has the same length, but for the
+/// `~2` that tells a window from a [namesake](Naming::namesakes).
 #[derive(Clone, Debug)]
 pub(super) struct Template {
     pub text: String,
@@ -76,8 +80,17 @@ impl Template {
     }
 
     /// A window's path, up to its version and ending.
-    pub fn stem(&self, rollup: &Rollup, window: Nanos, part: u32) -> String {
-        self.fill(rollup, &format_time(window), &stamp(rollup, window), &format!("{part:03}"))
+    pub fn stem(&self, rollup: &Rollup, window: Nanos, part: u32, naming: Naming) -> String {
+        // A path that does without the hour has named no window in UTC, and could not.
+        let is_local = naming.is_local || self.lacks(units_needed(rollup, true)).is_some();
+        let time = format_time(if is_local { reading(rollup, window) } else { window });
+        let stem = self.fill(rollup, &time, &stamp(rollup, window), &format!("{part:03}"));
+        if naming.namesakes == 0 { stem } else { format!("{stem}~{}", naming.namesakes + 1) }
+    }
+
+    /// Whether its names hold the window's start in UTC, which no other window has.
+    pub fn has_start(&self) -> bool {
+        self.stem.contains(&Piece::Start)
     }
 
     fn fill(&self, rollup: &Rollup, time: &str, start: &str, part: &str) -> String {
@@ -93,26 +106,27 @@ impl Template {
 
     /// Says why the template does not suit a rollup, if it does not.
     pub fn check(&self, rollup: &Rollup) -> Result<(), String> {
-        let (stem, name) = (self.stem(rollup, 0, 0), &rollup.name);
+        let (stem, name) = (self.stem(rollup, 0, 0, Naming::default()), &rollup.name);
         let longest = NAME_BYTES_MAX.saturating_sub(VERSION_BYTES_MAX + self.ending.len());
         if stem.split('/').any(|part| part.len() > longest) {
             return Err(format!("a name for the rollup `{name}` would be too long"));
         }
-        if self.stem.contains(&Piece::Start) {
-            return Ok(());
+        let Some(needs) = self.lacks(units_needed(rollup, false)) else { return Ok(()) };
+        Err(format!("it needs {needs}, or windows of the rollup `{name}` would share a name"))
+    }
+
+    /// What it needs, in words, if it has neither the start nor so many units.
+    fn lacks(&self, units: Option<usize>) -> Option<String> {
+        if self.has_start() {
+            return None;
         }
         let has_date = self.stem.contains(&Piece::Time(0, 10));
         let is_missing = |(unit, (_, piece)): &(usize, &(&str, Piece))| {
             !(self.stem.contains(piece) || has_date && *unit < 3)
         };
-        let needs = match units_needed(rollup) {
-            None => "`{start}`".into(),
-            Some(units) => match PLACEHOLDERS[..units].iter().enumerate().find(is_missing) {
-                Some((_, (unit, _))) => format!("`{{{unit}}}` or `{{start}}`"),
-                None => return Ok(()),
-            },
-        };
-        Err(format!("it needs {needs}, or windows of the rollup `{name}` would share a name"))
+        let Some(units) = units else { return Some("`{start}`".into()) };
+        let (_, (unit, _)) = PLACEHOLDERS[..units].iter().enumerate().find(is_missing)?;
+        Some(format!("`{{{unit}}}` or `{{start}}`"))
     }
 
     /// What all of a rollup's stems look like below `root`. Some file systems ignore case.
@@ -130,6 +144,7 @@ pub(super) fn may_collide(first: &[u8], second: &[u8]) -> bool {
     let longer = if first.len() > second.len() { first } else { second };
     let is_ending = match &longer[first.len().min(second.len())..] {
         [] | [b'.', ..] => true,
+        [b'~', digit, ..] => is_digit(digit),
         [b'-', b'r', digit, ..] => is_digit(digit),
         _ => false,
     };
@@ -149,15 +164,20 @@ pub(super) fn stamp(rollup: &Rollup, window: Nanos) -> String {
     }
 }
 
-/// How many units, from the year down, tell a rollup's windows apart.
-fn units_needed(rollup: &Rollup) -> Option<usize> {
+/// How many units, from the year down, tell a rollup's windows apart, on its own clock or in UTC.
+fn units_needed(rollup: &Rollup, is_in_utc: bool) -> Option<usize> {
     let length = rollup.windows.length();
     let is_multiple =
         |seconds| length.subsec_nanos() == 0 && length.as_secs().is_multiple_of(seconds);
     let units = match rollup.windows.zone_name() {
         "UTC" => [86_400, 3600, 60, 1].map(|seconds| length >= Duration::from_secs(seconds)),
         // A change of the clock shortens a window: London has two days that start on one UTC date.
-        _ => [false, is_multiple(86_400), is_multiple(60), is_multiple(1)],
+        _ => [
+            is_multiple(86_400) && !is_in_utc,
+            is_multiple(86_400),
+            is_multiple(60),
+            is_multiple(1),
+        ],
     };
     units.iter().position(|is_enough| *is_enough).map(|finest| 3 + finest)
 }

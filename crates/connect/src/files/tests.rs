@@ -141,6 +141,8 @@ impl Writer {
             target,
             number,
             closed: true,
+            events: records.len() as u64,
+            is_complete: true,
             replace: self.replace,
             is_whole: true,
             waiting_for: &self.waiting_for,

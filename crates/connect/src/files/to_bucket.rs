@@ -12,9 +12,9 @@
 //! stays for good: once removed, it could be made anew by a writer that had looked too early.
 //! Only a writer that replaces a window in another number of parts removes any.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 
-use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Target};
+use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Target, Weight};
 use bidtally_rollup::Totals;
 
 use super::bucket::{Address, Bucket, Seen, Upload};
@@ -68,24 +68,28 @@ impl Sink for BucketSink {
     }
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
-        let names = Names::of_window(&self.settings, target);
-        let window = Window { files: &self.bucket, settings: &self.settings, target };
+        let window = Window::find(&self.bucket, &self.settings, target)?;
         let claim = match target.part.count {
-            1 => look(&window, &mut self.claims, &names)?.latest,
+            1 => look(&window, &mut self.claims, &window.names(0))?.latest,
             _ => window.claim_on_parts()?,
         };
         check_owner(claim, target)
     }
 
+    fn weigh(&mut self, target: &Target) -> Result<Weight, SinkError> {
+        Window::find(&self.bucket, &self.settings, target)?.weigh(&mut self.claims)
+    }
+
     fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
-        Window { files: &self.bucket, settings: &self.settings, target }.is_intact(number)
+        Window::find(&self.bucket, &self.settings, target)?.is_intact(number)
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
         let &mut Self { ref settings, ref bucket, ref mut claims, is_joined } = self;
-        let (target, names) = (&revision.target, Names::of_window(settings, &revision.target));
+        let target = &revision.target;
+        let window = &Window::find(bucket, settings, target)?;
+        let names = window.names(target.part.index);
         let file = names.data_file(settings.keeps_versions.then_some(revision.number));
-        let window = &Window { files: bucket, settings, target };
         let entry = &Entry { revision, is_joined, above: window.enter(claims, revision)? };
         // A look that has gone stale during the upload only fails its condition.
         let mut seen = look(window, claims, &names)?;
@@ -94,7 +98,7 @@ impl Sink for BucketSink {
         let mut upload = Upload::new(bucket, &file);
         let written = stage(settings, Rows::Window(target, totals), &mut upload);
         let written = written.map_err(failed("write", &bucket.url_of(&file)))?;
-        let manifest = Manifest::new(revision, &file, written);
+        let manifest = Manifest::new(revision, window.naming, &file, written);
         let commit = Commit { window, entry, bucket, names: &names, file: &file, manifest };
         for _ in 0..ATTEMPTS_MAX {
             if commit.attempt(seen, &mut upload)? {
@@ -142,7 +146,7 @@ fn look(window: &Window, claims: &mut Claims, names: &Names) -> Result<Look, Sin
     let mut read = |name: String, is_pending| -> Result<Seen, SinkError> {
         let Some((json, seen)) = window.files.fetch(&name)? else { return Ok(None) };
         let place = window.files.show(&name);
-        found.push(Claim { place, manifest: Manifest::parse(&json), is_pending });
+        found.push(Claim { place, manifest: Manifest::parse(&json), is_pending, origin: None });
         Ok(seen)
     };
     let (claim, manifest) = (read(names.claim(), true)?, read(names.manifest(), false)?);
@@ -221,6 +225,14 @@ impl Files for Bucket {
 
     fn names_in(&self, folder: &str) -> io::Result<Vec<String>> {
         self.list(folder)
+    }
+
+    fn folders_in(&self, folder: &str) -> io::Result<Vec<String>> {
+        self.list_folders(folder)
+    }
+
+    fn copy(&self, name: &str, to: &mut dyn Write) -> io::Result<bool> {
+        self.copy_out(name, to)
     }
 
     fn tag(&self, name: &str) -> io::Result<Option<String>> {

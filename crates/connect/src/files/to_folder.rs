@@ -19,7 +19,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Target};
+use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Target, Weight};
 use bidtally_rollup::Totals;
 use bidtally_store::Disk;
 
@@ -60,34 +60,37 @@ impl Sink for FolderSink {
     }
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
+        let window = Window::find(&self.folder, &self.settings, target)?;
         let claim = match target.part.count {
-            1 => self.claim(target, &Names::of_window(&self.settings, target))?.0,
-            _ => {
-                Window { files: &self.folder, settings: &self.settings, target }.claim_on_parts()?
-            }
+            1 => look(&window, &mut self.claims, &window.names(0))?.0,
+            _ => window.claim_on_parts()?,
         };
         check_owner(claim, target)
     }
 
+    fn weigh(&mut self, target: &Target) -> Result<Weight, SinkError> {
+        Window::find(&self.folder, &self.settings, target)?.weigh(&mut self.claims)
+    }
+
     fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
-        Window { files: &self.folder, settings: &self.settings, target }.is_intact(number)
+        Window::find(&self.folder, &self.settings, target)?.is_intact(number)
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
-        let (folder, target) = (self.folder.clone(), &revision.target);
-        let &Folder { ref root, ref disk, is_joined } = &folder;
-        let names = Names::of_window(&self.settings, target);
+        let (folder, target) = (&self.folder, &revision.target);
+        let &Folder { ref root, ref disk, is_joined } = folder;
+        let window = Window::find(folder, &self.settings, target)?;
+        let names = window.names(target.part.index);
         let file = names.data_file(self.settings.keeps_versions.then_some(revision.number));
-        let window = Window { files: &folder, settings: &self.settings, target };
         let entry = Entry { revision, is_joined, above: window.enter(&mut self.claims, revision)? };
         // Only to spare the work: what counts is the same look under the lock.
-        entry.check(self.claim(target, &names)?.0.as_ref())?;
+        entry.check(look(&window, &mut self.claims, &names)?.0.as_ref())?;
 
-        let staging = self.stage(&folder)?;
+        let staging = stage(folder, &mut self.has_swept)?;
         let rows = Rows::Window(target, totals);
         let written = staging.write_data(|out| self.settings.encoding.write(rows, out));
         let written = written.map_err(failed("write", &root.join(&file)))?;
-        let mut manifest = Manifest::new(revision, &file, written);
+        let mut manifest = Manifest::new(revision, window.naming, &file, written);
         if is_joined && manifest.file.is_some() && !self.settings.keeps_versions {
             let tag = disk.open(&staging.data).and_then(|data| data.tag());
             manifest.tag = Some(tag.map_err(failed("read", &staging.data))?);
@@ -97,7 +100,7 @@ impl Sink for FolderSink {
         disk.create_folder(manifests).map_err(failed("create", manifests))?;
         let lock = (!is_joined).then(|| disk.lock(manifests, true)).transpose();
         let _lock = lock.map_err(failed("lock", manifests))?;
-        let (claim, stale_parts) = self.claim(target, &names)?;
+        let (claim, stale_parts) = look(&window, &mut self.claims, &names)?;
         entry.check(claim.as_ref())?;
         let removes_data = entry.removes_data(claim.as_ref());
         let mut delivered = None;
@@ -118,7 +121,7 @@ impl Sink for FolderSink {
             return folder.rename(&staging.manifest, &last);
         }
         folder.rename(&staging.manifest, &pending)?;
-        Window { files: &folder, settings: &self.settings, target }.clear_parts(stale_parts)?;
+        window.clear_parts(stale_parts)?;
         match manifest.file {
             Some(_) => folder.place(&staging.data, &names.data_folder, &file)?,
             // The revision that this one replaces may have had rows.
@@ -126,7 +129,6 @@ impl Sink for FolderSink {
             None => {}
         }
         let finished = folder.rename(&root.join(&pending), &last);
-        let window = Window { files: &folder, settings: &self.settings, target };
         // Whoever has replaced the window meanwhile has removed the claim, but not the data.
         if finished.is_err()
             && is_joined
@@ -139,12 +141,12 @@ impl Sink for FolderSink {
 
     /// A batch's names hold its writer, so there is nothing to claim.
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
-        let (folder, names) = (&self.folder.clone(), Names::of_batch(&self.settings, batch));
+        let (folder, names) = (&self.folder, Names::of_batch(&self.settings, batch));
         let (file, last) = (names.data_file(None), names.manifest());
         if !self.settings.writes_again(batch) && folder.has(&last)? {
             return folder.sync_if_there(&names.manifest_folder);
         }
-        let staging = self.stage(folder)?;
+        let staging = stage(folder, &mut self.has_swept)?;
         let rows = Rows::Events(batch);
         let written = staging.write_data(|out| self.settings.encoding.write(rows, out));
         let written = written.map_err(failed("write", &folder.show(&file)))?;
@@ -160,17 +162,20 @@ impl FolderSink {
         let folder = Folder { root, disk, is_joined: false };
         Self { settings, folder, claims: Claims::default(), has_swept: false }
     }
+}
 
-    fn stage<'a>(&mut self, folder: &'a Folder) -> Result<Staging<'a>, SinkError> {
-        if folder.is_joined && !std::mem::replace(&mut self.has_swept, true) {
-            staging::sweep(&*folder.disk, &folder.root);
-        }
-        folder.stage()
+fn stage<'a>(folder: &'a Folder, has_swept: &mut bool) -> Result<Staging<'a>, SinkError> {
+    if folder.is_joined && !std::mem::replace(has_swept, true) {
+        staging::sweep(&*folder.disk, &folder.root);
     }
+    folder.stage()
+}
 
-    /// As [`Window::claim`].
-    fn claim(&mut self, target: &Target, names: &Names) -> Result<(Option<Claim>, u32), SinkError> {
-        let window = Window { files: &self.folder, settings: &self.settings, target };
-        window.claim(&mut self.claims, names, claims_on(&self.folder, names)?)
-    }
+/// As [`Window::claim`].
+fn look(
+    window: &Window,
+    claims: &mut Claims,
+    names: &Names,
+) -> Result<(Option<Claim>, u32), SinkError> {
+    window.claim(claims, names, claims_on(window.files, names)?)
 }

@@ -1,9 +1,10 @@
 //! The sink: a connection that is made again after any failure, and a transaction for each write.
 
 use std::collections::BTreeMap;
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::{BookRows, EventBatch, Part, Revision, Sink, SinkError, Target};
+use bidtally_engine::{BookRows, EventBatch, Part, Revision, Sink, SinkError, Target, Weight};
 use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
 
@@ -31,6 +32,8 @@ struct Session {
     database: Box<dyn Database>,
     /// The tables that this connection has found in good shape.
     ready: Vec<Table>,
+    /// `bidtally_windows` as it can be written, once that has been found out.
+    windows: Option<Table>,
     last_used: Instant,
 }
 
@@ -63,6 +66,10 @@ impl Sink for SqlSink {
         claim.filter(|claim| !claim.is_of(target)).map_or(Ok(()), |claim| Err(claim.taken(target)))
     }
 
+    fn weigh(&mut self, target: &Target) -> Result<Weight, SinkError> {
+        self.transact(&[], |session| windows::weigh(&mut *session.database, target))
+    }
+
     /// No former owner gets in. But a restore sets a part back, and so does another part that
     /// takes the window from someone else.
     fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
@@ -79,7 +86,9 @@ impl Sink for SqlSink {
         let (target, table) = (&revision.target, Table::of_rollup(revision.target.rollup));
         let (id, is_joined) = ((target.window, target.rollup.id), self.is_joined);
         let written = self.written.get(&id).copied().unwrap_or(1);
-        self.transact(&[&windows::table(), &table], |session| {
+        self.transact(&[], |session| {
+            let entries = session.prepare_windows()?;
+            session.prepare(&table)?;
             let database = &mut *session.database;
             let claim = lock(database, revision)?;
             if let Some(claim) = claim.as_ref().filter(|claim| !claim.yields_to(revision)) {
@@ -103,7 +112,7 @@ impl Sink for SqlSink {
                     windows::remove_entries(database, target, 1)?;
                 }
             }
-            windows::record(database, revision).map(Ok)
+            windows::record(database, &entries, revision).map(Ok)
         })??;
         self.written.insert(id, revision.number);
         if self.written.len() > WINDOWS_REMEMBERED_MAX {
@@ -163,7 +172,7 @@ impl SqlSink {
         let connected = self.server.connect(self.is_joined);
         let mut database = connected.map_err(|cause| format!("cannot connect: {cause}"))?;
         database.begin()?;
-        Ok(Session { database, ready: Vec::new(), last_used: Instant::now() })
+        Ok(Session { database, ready: Vec::new(), windows: None, last_used: Instant::now() })
     }
 
     fn failed(&self, cause: &str) -> SinkError {
@@ -181,10 +190,30 @@ impl Session {
     }
 
     fn recorded(&mut self, target: &Target) -> Outcome<Vec<Claim>> {
-        if !self.has(&windows::table())? {
+        if !self.has(&windows::least_table())? {
             return Ok(Vec::new());
         }
         windows::recorded(&mut *self.database, target)
+    }
+
+    /// Makes `bidtally_windows` ready, and gives it with the columns that it has. Totals do not wait
+    /// for the privilege to add the others.
+    fn prepare_windows(&mut self) -> Outcome<Table> {
+        if let Some(table) = &self.windows {
+            return Ok(table.clone());
+        }
+        let mut table = windows::table();
+        if let Err(cause) = self.prepare(&table) {
+            let database = &mut *self.database;
+            table = windows::least_table();
+            database.end_schema("ROLLBACK").and_then(|()| database.begin()).map_err(|_| &cause)?;
+            if schema::inspect(database, &table)?.is_none() {
+                return Err(cause);
+            }
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| tracing::warn!("{cause}; `events` and `complete` go unrecorded"));
+        }
+        Ok(self.windows.insert(table).clone())
     }
 
     fn prepare(&mut self, table: &Table) -> Outcome<()> {

@@ -130,9 +130,10 @@ impl Table {
         ![WINDOWS, ACCOUNTS, CAMPAIGNS, EVENTS].contains(&self.name.as_str())
     }
 
-    /// Whether a column that it lacks is added, since fields come and go with the config.
+    /// Whether a column that it lacks is added, if that allows NULL. The events' fields come and go
+    /// with the config, and `bidtally_windows` may date from before some of its columns.
     pub(super) fn grows(&self) -> bool {
-        self.name == EVENTS
+        self.name == EVENTS || self.name == WINDOWS
     }
 
     pub fn key_names(&self) -> impl Iterator<Item = &str> {

@@ -4,7 +4,7 @@
 //! at once, at revision 0. From then on each part locks only its own, and whoever would take the
 //! window away locks them all, from part 0 up.
 
-use bidtally_engine::{Revision, SinkError, Target};
+use bidtally_engine::{Holder, Revision, SinkError, Target, Weight};
 use bidtally_expr::{Value, format_time};
 
 use super::rows::{count, time_text};
@@ -26,7 +26,13 @@ pub(super) struct Claim {
 
 impl Claim {
     pub fn taken(&self, target: &Target) -> SinkError {
-        SinkError::Taken { revision: self.revision, place: place(target) }
+        let holder = Holder {
+            writer: self.writer.clone(),
+            is_own: self.writer == target.writer,
+            is_cluster: self.parts > 1,
+            other_rollup: None,
+        };
+        SinkError::Taken { revision: self.revision, place: place(target), holder }
     }
 
     pub fn superseded(&self, target: &Target) -> SinkError {
@@ -57,6 +63,13 @@ fn place(target: &Target) -> String {
     format!("the window {} of the table `{}`", format_time(target.window), target.rollup.name)
 }
 
+/// Only the columns that say who wrote a window. A table that may not be altered can have no more.
+pub(super) fn least_table() -> Table {
+    let mut table = table();
+    table.columns.retain(|column| !column.is_nullable);
+    table
+}
+
 pub(super) fn table() -> Table {
     let columns = vec![
         Column::fixed("rollup_name", Kind::Id),
@@ -67,6 +80,8 @@ pub(super) fn table() -> Table {
         Column::changing("writer", Kind::Text),
         Column::changing("closed", Kind::Bool),
         Column::changing("waiting_for", Kind::Text),
+        Column::changing("events", Kind::Int).or_null(),
+        Column::changing("complete", Kind::Bool).or_null(),
         Column::changing("revision", Kind::Int),
     ];
     Table { name: WINDOWS.into(), columns, primary_key: vec![0, 1, 2] }
@@ -77,7 +92,7 @@ pub(super) fn table() -> Table {
 pub(super) fn lock(database: &mut dyn Database, revision: &Revision) -> Outcome<Vec<Claim>> {
     let target = &revision.target;
     // An upsert locks the row even when it leaves it as it is.
-    put(database, revision, [0], Value::Int(LOCK_REVISION))?;
+    put(database, &least_table(), revision, [0], Value::Int(LOCK_REVISION))?;
     let claims = recorded(database, target)?;
     if claims.iter().all(|claim| claim.parts == 1 || claim.is_of(target)) {
         return Ok(claims);
@@ -108,22 +123,28 @@ pub(super) fn enter(database: &mut dyn Database, revision: &Revision) -> Outcome
     }
     let missing = (0..target.part.count).filter(|&part| claims.iter().all(|got| got.part != part));
     let unwritten = Revision { closed: false, waiting_for: &[], ..*revision };
-    put(database, &unwritten, missing, count(0)).map(|()| None)
+    put(database, &least_table(), &unwritten, missing, count(0)).map(|()| None)
 }
 
-pub(super) fn record(database: &mut dyn Database, revision: &Revision) -> Outcome<()> {
-    put(database, revision, [revision.target.part.index], count(revision.number))
+/// `table` is `bidtally_windows` with the columns that the database has.
+pub(super) fn record(
+    database: &mut dyn Database,
+    table: &Table,
+    revision: &Revision,
+) -> Outcome<()> {
+    put(database, table, revision, [revision.target.part.index], count(revision.number))
 }
 
 fn put(
     database: &mut dyn Database,
+    table: &Table,
     revision: &Revision,
     parts: impl IntoIterator<Item = u32>,
     number: Value,
 ) -> Outcome<()> {
     let Target { rollup, window, writer, part } = revision.target;
-    let (table, waiting_for) = (table(), serde_json::Value::from(revision.waiting_for).to_string());
-    let mut rows = Rows::new(&table);
+    let waiting_for = serde_json::Value::from(revision.waiting_for).to_string();
+    let mut rows = Rows::new(table);
     for index in parts {
         rows.push(Value::String(&rollup.name));
         rows.push(Value::Time(window));
@@ -133,9 +154,42 @@ fn put(
         rows.push(Value::String(writer));
         rows.push(Value::Bool(revision.closed));
         rows.push(Value::String(&waiting_for));
+        if has_events(table) {
+            rows.push(count(revision.events));
+            rows.push(Value::Bool(revision.is_complete));
+        }
         rows.push(number);
     }
-    rows.send(&table, database)
+    rows.send(table, database)
+}
+
+fn has_events(table: &Table) -> bool {
+    table.columns.iter().any(|column| column.name == "events")
+}
+
+/// How much the database holds of a window: by its entries or, if they do not say, by its rows.
+pub(super) fn weigh(database: &mut dyn Database, target: &Target) -> Outcome<Weight> {
+    let (name, window) = (&target.rollup.name, time_text(target.window));
+    if database.describe(WINDOWS)?.is_some_and(|found| found.column("events").is_some()) {
+        let sql =
+            format!("SELECT {} {} AND revision > 0", database.quote("events"), entries(database));
+        let parts = database.query(&sql, &[name, &window])?.concat();
+        let events: Option<Vec<u64>> = parts.iter().map(|events| events.parse().ok()).collect();
+        if let Some(events) = events.filter(|events| !events.is_empty()) {
+            return Ok(Weight::Events(events.into_iter().fold(0, u64::saturating_add)));
+        }
+    }
+    let gauge = Weight::gauge(target.rollup).map(|index| &target.rollup.measures[index].name);
+    let sql = format!(
+        "SELECT {} FROM {} WHERE window_start = {} HAVING count(*) > 0",
+        gauge.map_or("''".into(), |column| format!("concat(sum(abs({})))", database.quote(column))),
+        database.quote_table(name),
+        database.parameter(1, Kind::Time),
+    );
+    Ok(match database.query(&sql, &[&window])?.concat().first() {
+        None => Weight::Events(0),
+        Some(sum) => sum.parse().map_or(Weight::Unknown, Weight::Gauged),
+    })
 }
 
 /// The window's entries in `bidtally_windows`.

@@ -15,7 +15,10 @@ use crate::Error;
 use crate::folder::Folder;
 
 /// It rises when any file of a data folder changes its format.
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
+/// Version 2 adds kinds of edit, but to a snapshot only members that a reader may pass over. While
+/// a cluster is upgraded, a node of either release must be able to take over a partition.
+const HEAD_VERSION: u64 = 1;
 /// Room that only an urgent write may take.
 const SPARE_BYTES: usize = 32 << 10;
 /// One file holds a whole lane.
@@ -154,7 +157,7 @@ impl Catalog {
     /// As a partition's image or a backup holds it: one snapshot.
     pub fn to_head(&self) -> Vec<u8> {
         let content = Content::Snapshot(Cow::Borrowed(self));
-        let record = Record { version: VERSION, sequence: 0, content };
+        let record = Record { version: HEAD_VERSION, sequence: 0, content };
         serde_json::to_vec(&record).expect("its maps have numbers for keys")
     }
 

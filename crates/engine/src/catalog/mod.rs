@@ -15,6 +15,7 @@ mod clock;
 mod log;
 mod mail;
 mod outbox;
+mod sight;
 
 use std::collections::BTreeMap;
 
@@ -28,6 +29,7 @@ pub(crate) use clock::SteadyClock;
 pub(crate) use log::{Log, Urgency, load};
 pub(crate) use mail::{Letter, Mail, Sequences};
 pub(crate) use outbox::{Batch, Cursor, Outbox, OutboxFile, Queue};
+pub(crate) use sight::{Sight, Span, Spans};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Catalog {
@@ -47,6 +49,10 @@ pub(crate) struct Catalog {
     pub progress: Progress,
     /// By id. One that has left the config stays until its windows expire.
     pub rollups: BTreeMap<u64, StoredRollup>,
+    /// The times of the events that each stream has taken, by its name. Only a catalog that is new
+    /// or of format version 1 has `None`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken: Option<BTreeMap<String, Spans>>,
     /// By each source's identity. They stay when it leaves the config, in case it comes back.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub positions: BTreeMap<String, Positions>,
@@ -121,6 +127,9 @@ pub(crate) struct StoredRollup {
     /// The end of the latest window that a sender has posted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub posted_through: Option<Nanos>,
+    /// The times of events that its streams took, and that it may not have counted.
+    #[serde(default, skip_serializing_if = "Spans::is_empty")]
+    pub missed: Spans,
     /// By start.
     pub windows: BTreeMap<Nanos, Window>,
 }
@@ -137,6 +146,9 @@ pub(crate) struct Window {
     /// The senders whose counts that revision may lack.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiting_for: Vec<String>,
+    /// Whether that revision said that the rollup had missed events of the window.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_events: bool,
     /// Whether it has taken rows since.
     pub changed: bool,
     /// What each sink last got, by the hash of the sink's place.
@@ -196,6 +208,18 @@ pub(crate) enum Edit {
         closed: bool,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         waiting_for: Vec<String>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        lacks_events: bool,
+    },
+    /// Says that a stream has taken events of these times.
+    Took {
+        stream: String,
+        times: Spans,
+    },
+    /// Says that a rollup has not counted some events of these times.
+    Miss {
+        rollup: u64,
+        times: Spans,
     },
     Deliver {
         id: WindowId,
@@ -299,7 +323,13 @@ impl Catalog {
             | Edit::Revise { id, .. }
             | Edit::Deliver { id, .. }
             | Edit::Expire { id } => id.rollup,
-            Edit::Close { rollup, .. } | Edit::SetAside { rollup, .. } => *rollup,
+            Edit::Close { rollup, .. }
+            | Edit::SetAside { rollup, .. }
+            | Edit::Miss { rollup, .. } => *rollup,
+            Edit::Took { stream, times } => {
+                let taken = self.taken.get_or_insert_default();
+                return taken.entry(stream.clone()).or_default().add_all(times);
+            }
             Edit::Enqueue { queue, .. }
             | Edit::Claim { queue, .. }
             | Edit::Advance { queue, .. } => {
@@ -339,9 +369,10 @@ impl StoredRollup {
             Edit::Repack { id, ref pieces } => {
                 self.windows.get_mut(&id.start)?.pieces = pieces.clone()
             }
-            Edit::Revise { id, revision, closed, ref waiting_for } => {
+            Edit::Revise { id, revision, closed, ref waiting_for, lacks_events } => {
                 let window = self.windows.get_mut(&id.start)?;
                 window.waiting_for.clone_from(waiting_for);
+                window.lacks_events = lacks_events;
                 (window.revision, window.closed, window.changed) = (revision, closed, false);
             }
             Edit::Deliver { id, delivery } => {
@@ -354,6 +385,7 @@ impl StoredRollup {
                 self.expired_through =
                     self.expired_through.max(self.windows.remove(&id.start)?.end);
             }
+            Edit::Miss { ref times, .. } => self.missed.add_all(times),
             Edit::Close { through, .. } => self.closed_through = through,
             Edit::SetAside { events, .. } => self.expired_events += events,
             _ => {}
@@ -363,6 +395,10 @@ impl StoredRollup {
 }
 
 impl Window {
+    pub fn events(&self) -> u64 {
+        self.pieces.iter().map(|piece| piece.events).fold(0, u64::saturating_add)
+    }
+
     pub fn delivery(&self, sink: u64) -> Option<&Delivery> {
         self.deliveries.iter().find(|delivery| delivery.sink == sink)
     }

@@ -9,7 +9,7 @@ use super::message::{BODY_BYTES_MAX, Beat, Content, Message};
 use super::runs::Dealer;
 use super::{Partition, Post, Topic, partition_of};
 use crate::Error;
-use crate::catalog::{Letter, Mail, Queue, Sequences};
+use crate::catalog::{Catalog, Letter, Mail, Queue, Sequences, Sight};
 use crate::merger::Merger;
 use crate::outbox::FileRows;
 use crate::segments::Opener;
@@ -27,6 +27,8 @@ pub(crate) struct Courier {
     pub post: Arc<dyn Post>,
     /// Since this start.
     pub sent_bytes: u64,
+    /// The last that the partitions were told, since this start.
+    told: Sight,
 }
 
 /// Why a letter was not sent. It may be tried again.
@@ -50,7 +52,19 @@ struct Dispatch<'a> {
 
 impl Courier {
     pub fn new(name: String, partitions: u32, post: Arc<dyn Post>) -> Self {
-        Self { name, partitions, post, sent_bytes: 0 }
+        Self { name, partitions, post, sent_bytes: 0, told: Sight::default() }
+    }
+
+    /// Tells the partitions of totals which events the rollups have missed here, if that is news.
+    /// It goes before a letter, so that no part of a window is called complete by mistake.
+    pub fn send_sight(&mut self, merger: &Merger) -> Result<(), Unsent> {
+        let sight = merger.inspect(Catalog::sight);
+        if sight != self.told && !sight.taken.is_empty() {
+            let json = serde_json::to_vec(&sight).expect("its keys are strings and numbers");
+            self.tell(Topic::Totals.partitions(self.partitions), Content::Sight(&json))?;
+            self.told = sight;
+        }
+        Ok(())
     }
 
     /// Sends the letter that has been posted, if there is one, and lets go of it.

@@ -80,7 +80,7 @@ impl Inbox {
                 epoch.next = next.saturating_add(1);
                 epoch.unfinished = if goes_on { body.into_owned() } else { Vec::new() };
             }
-            Content::Body { .. } | Content::Receipt(_) => {}
+            Content::Body { .. } | Content::Receipt(_) | Content::Sight(_) => {}
             Content::Beat(ref beat) => self.hear(sender, beat, now),
             Content::Farewell(time) => {
                 if let Some(heard) = self.edges.get_mut(sender) {

@@ -10,6 +10,7 @@ use super::inbox::{Halt, Inbox};
 use super::message::{Beat, Content, Message};
 use super::runs::{self, Run};
 use super::{Partition, Topic};
+use crate::catalog::Sight;
 
 /// How long a window waits for a silent sender, past its delay.
 const PATIENCE: Nanos = 6_000_000_000;
@@ -39,6 +40,7 @@ pub(crate) struct Taken {
     /// Their offsets count from the start of `segments`.
     pub sections: Vec<Section>,
     pub runs: Vec<Run>,
+    pub sights: Vec<Sight>,
 }
 
 impl Intake {
@@ -132,6 +134,10 @@ impl Intake {
     fn take_one(&mut self, bytes: &[u8], now: Nanos, taken: &mut Taken) -> Result<(), Halt> {
         let unreadable = |cause| Halt::Loss(format!("a message cannot be read: {cause}"));
         let message = Message::decode(bytes).map_err(unreadable)?;
+        if let Content::Sight(json) = message.content {
+            let sight = serde_json::from_slice(json);
+            taken.sights.push(sight.map_err(|cause| unreadable(cause.to_string()))?);
+        }
         if let (Content::Receipt(saved), Some((loaded, end))) = (&message.content, self.taken_over)
             && *saved > loaded
             && self.inbox.offset < end

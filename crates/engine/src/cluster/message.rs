@@ -10,10 +10,13 @@
 //!   beat     is_shard u8 | through i64 | (edge | through i64)*
 //!   farewell time i64
 //!   receipt  sequence u64
+//!   sight    0 u64 | JSON
 //! sender     length u8, then UTF-8; an edge's name is the same
 //! ```
 //!
 //! A body for a partition of totals is a segment. One for a ledger shard is [runs](super::runs).
+//!
+//! A sight has the kind of a receipt, so a node that does not know of sights passes over it.
 
 use bidtally_expr::Nanos;
 
@@ -44,6 +47,8 @@ pub(crate) enum Content<'a> {
     Farewell(Nanos),
     /// From a shard to its own partition: its saved state has the records up to this one.
     Receipt(u64),
+    /// Which events the sender's rollups have missed: a [`Sight`](crate::catalog::Sight).
+    Sight(&'a [u8]),
 }
 
 /// Says that the sender has sent all that arrived before a time.
@@ -62,7 +67,7 @@ impl<'a> Message<'a> {
             Content::Body { .. } => 1,
             Content::Beat(_) => 2,
             Content::Farewell(_) => 3,
-            Content::Receipt(_) => 4,
+            Content::Receipt(_) | Content::Sight(_) => 4,
         };
         let mut out = vec![VERSION, 0, 0, 0, 0, kind];
         put_name(&mut out, self.sender);
@@ -82,6 +87,7 @@ impl<'a> Message<'a> {
             }
             Content::Farewell(time) => out.extend(time.to_le_bytes()),
             Content::Receipt(sequence) => out.extend(sequence.to_le_bytes()),
+            Content::Sight(json) => out.extend([&[0; 8], *json].concat()),
         }
         let checksum = crc32fast::hash(&out[CHECKED_FROM..]);
         out[1..CHECKED_FROM].copy_from_slice(&checksum.to_le_bytes());
@@ -120,7 +126,10 @@ impl<'a> Message<'a> {
                 Content::Beat(Beat { is_shard, through, laggards })
             }
             3 => Content::Farewell(Nanos::from_le_bytes(take(rest)?)),
-            4 => Content::Receipt(u64::from_le_bytes(take(rest)?)),
+            4 => match u64::from_le_bytes(take(rest)?) {
+                0 if !rest.is_empty() => Content::Sight(rest),
+                sequence => Content::Receipt(sequence),
+            },
             _ => return None,
         };
         Some(Self { sender, epoch, confirmed, content })

@@ -181,6 +181,7 @@ impl Sender {
         let merger = &self.shared.merger;
         loop {
             let is_all = merger.post(self.epoch)?;
+            self.courier.send_sight(merger)?;
             self.courier.send_letter(merger)?;
             edge.weigh(&self.shared);
             if is_all {

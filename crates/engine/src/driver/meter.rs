@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex};
 use bidtally_rollup::Totals;
 
 use super::{SinkStatus, now};
-use crate::{BookRows, DeviceRow, EventBatch, Part, Revision, Sink, SinkError, Target, hold};
+use crate::{
+    BookRows, DeviceRow, EventBatch, Part, Revision, Sink, SinkError, Target, Weight, hold,
+};
 
 pub(super) struct Meter {
     sink: Box<dyn Sink>,
@@ -46,6 +48,10 @@ impl Sink for Meter {
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
         self.sink.check(target)
+    }
+
+    fn weigh(&mut self, target: &Target) -> Result<Weight, SinkError> {
+        self.sink.weigh(target)
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {

@@ -29,7 +29,7 @@ use super::events::{Events, count_events};
 use super::record::{HEAD_BYTES, Kind, Mark, Record};
 use crate::Error;
 use crate::budget::Budget;
-use crate::catalog::Queue;
+use crate::catalog::{Queue, Span};
 use crate::cluster::inbox::Inbox;
 use crate::counter::{Commons, Covers, Cut};
 use crate::folder::Folder;
@@ -72,6 +72,8 @@ struct Counting {
     plan: Arc<Plan>,
     rows: RowBatch,
     tables: Tables,
+    /// The event times in `tables`, by stream.
+    times: Vec<Span>,
     extras: Extras,
     events: Outgoing,
     devices: Outgoing,
@@ -285,10 +287,12 @@ impl Shard {
             self.books.checkpoint(&serde_json::to_vec(&mark).expect("its keys are numbers"))
         });
         self.counting.drain();
+        let no_times = vec![Span::EMPTY; self.counting.times.len()];
         let cut = Cut {
             plan: self.counting.plan.clone(),
             covers: Covers::Ledger { sequence: self.mark.sequence.max(self.counted_through) },
             tables: self.counting.tables.cut(),
+            times: mem::replace(&mut self.counting.times, no_times),
             spills: Vec::new(),
             keys: Vec::new(),
             moves: Default::default(),
@@ -323,6 +327,7 @@ impl Counting {
         Self {
             rows: RowBatch::new(&plan),
             tables: Tables::new(plan.clone(), seed),
+            times: vec![Span::EMPTY; plan.streams.len()],
             extras: Extras::default(),
             events: Outgoing::new(Queue::Events),
             devices: Outgoing::new(Queue::Devices),
@@ -348,7 +353,10 @@ impl Counting {
 
     fn drain(&mut self) {
         if let Some(ledger) = &self.plan.ledger {
-            self.rows.drain(&mut |batch| self.tables.count(ledger.stream, batch));
+            self.rows.drain(&mut |batch| {
+                self.times[ledger.stream].cover(batch);
+                self.tables.count(ledger.stream, batch);
+            });
         }
     }
 }

@@ -11,7 +11,7 @@ use super::outbox::adopt_outboxes;
 use super::state::{Feed, Untidy};
 use super::{Merger, Subscriber, nanos, rollup_of};
 use crate::Error;
-use crate::catalog::{Catalog, StoredRollup};
+use crate::catalog::{Catalog, Spans, StoredRollup};
 
 impl Merger {
     /// Forgets every lane. All their entries must have been committed.
@@ -75,7 +75,10 @@ impl Merger {
         catalog.lookups = lookups.map(|it| (it.name.clone(), it.table.digest())).collect();
         catalog.plans = BTreeMap::from([(self.generation, self.plan.stored_text().to_owned())]);
         for rollup in &self.plan.rollups {
+            let is_new = !catalog.rollups.contains_key(&rollup.id);
+            let missed = is_new.then(|| self.missed_by_newcomer(rollup, &catalog));
             let stored = adopt_rollup(&mut catalog, rollup, now)?;
+            stored.missed.add_all(&missed.unwrap_or_default());
             stored.plan = self.plan.stored_text().to_owned();
             let its_sinks = sinks.iter().filter(|sink| sink.rollups.contains(&rollup.id));
             stored.sinks = its_sinks.map(|sink| sink.id).collect();
@@ -142,6 +145,16 @@ pub(super) fn former_rollups(catalog: &Catalog, plan: &Plan) -> Vec<Rollup> {
     former.filter_map(read).collect()
 }
 
+/// The error for a rollup that takes the name of the stored one with the id `stored_id`.
+pub(crate) fn meaning_changed(stored_id: u64, stored: &StoredRollup, rollup: &Rollup) -> Error {
+    let plan = Plan::from_stored(&stored.plan).ok();
+    let earlier = plan.as_ref().and_then(|plan| rollup_of(plan, stored_id));
+    let change = earlier.map_or("its earlier config cannot be read".into(), |earlier| {
+        rollup.meaning.describe_change_from(&earlier.meaning)
+    });
+    Error::MeaningChanged { rollup: rollup.name.clone(), change }
+}
+
 fn adopt_rollup<'a>(
     catalog: &'a mut Catalog,
     rollup: &Rollup,
@@ -157,6 +170,7 @@ fn adopt_rollup<'a>(
         expired_through: Nanos::MIN,
         expired_events: 0,
         posted_through: None,
+        missed: Spans::default(),
         windows: BTreeMap::new(),
     };
     // It would write the same files, so it must not repeat a revision or remake a window.
@@ -168,7 +182,7 @@ fn adopt_rollup<'a>(
         let is_kept = |end: Nanos| old.lifetime.is_none_or(|life| now < end.saturating_add(life));
         let is_in_cluster = posted.contains(&id) || old.posted_through.is_some_and(is_kept);
         if is_in_cluster || old.windows.values().any(|window| !window.pieces.is_empty()) {
-            return Err(Error::MeaningChanged(old.name));
+            return Err(meaning_changed(id, &old, rollup));
         }
         let revisions = old.windows.values().map(|window| window.revision);
         new.revision_floor = revisions.fold(old.revision_floor, u64::max);

@@ -11,7 +11,7 @@ use bidtally_store::journal;
 
 use super::Merger;
 use crate::Error;
-use crate::catalog::{Catalog, Forebear, Original};
+use crate::catalog::{Catalog, Forebear, Original, Span};
 use crate::folder::Files;
 
 /// What a backup holds up.
@@ -71,6 +71,7 @@ impl Merger {
             return Ok(());
         };
         let mut catalog = Catalog { copy_of: None, ..state.catalog.clone() };
+        catalog.note_loss(Span(copied_at, now));
         // Each revision takes an fsync, so no folder's numbers have kept up with this clock.
         let micros = (now / 1000).max(0).unsigned_abs();
         for rollup in catalog.rollups.values_mut() {

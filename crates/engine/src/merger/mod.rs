@@ -5,6 +5,7 @@
 mod adopt;
 mod backup;
 mod compact;
+mod completeness;
 mod freshness;
 mod mail;
 mod news;
@@ -28,6 +29,7 @@ use crate::folder::{Files, Folder};
 use crate::keys::Keys;
 use crate::segments::Written;
 use crate::{Error, NamedSink, Wants, hold, segments};
+pub(crate) use adopt::meaning_changed;
 pub(crate) use backup::{BackupTurn, Shelf};
 pub(crate) use partition::{Saved, Seat, Tenure};
 pub(crate) use publish::{Parcel, Scope};
@@ -192,7 +194,8 @@ impl Merger {
         if !state.catalog.progress.clone().cover(cut.covers) && cut.inbox.is_none() {
             return Ok(());
         }
-        let edits = edits_for(cut, &state.catalog);
+        let mut edits = edits_for(cut, &state.catalog);
+        self.note_sight(&cut.sight(), &state.catalog, &mut edits);
         self.write(&mut state, edits, Some(cut.covers), Urgency::Usual)?;
         let unused: Vec<_> = cut.spills.drain(..).filter(|spill| !state.uses(spill.file)).collect();
         (cut.outgoing, cut.inbox) = (Vec::new(), None);

@@ -77,6 +77,7 @@ impl Merger {
         let partials = Written { file: written.unwrap_or(0), sections: taken.sections.clone() };
         let mut edits = vec![Edit::Take(Box::new(inbox.clone()))];
         let rollup = |id| self.rollup(id).expect("the intake takes only known rollups");
+        taken.sights.iter().for_each(|sight| self.note_sight(sight, &state.catalog, &mut edits));
         add_sections(&partials, rollup, &state.catalog, &mut edits);
         self.write(&mut state, edits, None, Urgency::Usual)?;
         written.filter(|&file| !state.uses(file)).inspect(|&file| self.segments.remove(file));

@@ -29,6 +29,8 @@ pub(crate) struct Parcel<'a> {
     pub rollup: &'a Rollup,
     pub number: u64,
     pub closed: bool,
+    pub events: u64,
+    pub lacks_events: bool,
     pub waiting_for: Vec<String>,
     pub forebears: Vec<Forebear>,
     /// Its rows are these, merged.
@@ -75,8 +77,11 @@ impl Merger {
             let (mut number, mut closed, through) = (window.revision, window.closed, state.through);
             let (has_ended, mut waiting_for) = (window.end <= through, window.waiting_for.clone());
             let forebears = window.forebears.clone();
+            let (events, mut lacks_events) = (window.events(), window.lacks_events);
             if window.changed || (has_ended && !closed) || number <= above {
-                let floor = state.catalog.rollups[&id.rollup].revision_floor;
+                let stored = &state.catalog.rollups[&id.rollup];
+                let floor = stored.revision_floor;
+                lacks_events = stored.missed.touch(id.start, window.end);
                 (number, closed) = (number.max(above).max(floor).saturating_add(1), has_ended);
                 if let Some(inbox) = &state.catalog.inbox {
                     // A new owner's time may start behind its predecessor's.
@@ -84,8 +89,13 @@ impl Merger {
                     number = revision_at(inbox, floor, number);
                     waiting_for = self.waiting_for(&state, rollup, window.end, closed);
                 }
-                let edit =
-                    Edit::Revise { id, revision: number, closed, waiting_for: waiting_for.clone() };
+                let edit = Edit::Revise {
+                    id,
+                    revision: number,
+                    closed,
+                    waiting_for: waiting_for.clone(),
+                    lacks_events,
+                };
                 self.write(&mut state, vec![edit], None, Urgency::Usual)?;
             }
             let added = state.feeds[sink].news.restart(id);
@@ -96,6 +106,8 @@ impl Merger {
                 rollup,
                 number,
                 closed,
+                events,
+                lacks_events,
                 waiting_for,
                 forebears,
                 readers,

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use bidtally_expr::Nanos;
 use bidtally_plan::Rollup;
 
+use super::completeness::review_misses;
 use super::state::State;
 use super::{Merger, nanos};
 use crate::catalog::{Edit, KeyFile, StoredRollup, Urgency, WindowId};
@@ -37,6 +38,7 @@ impl Merger {
             let Some(stored) = state.catalog.rollups.get(&rollup.id) else { continue };
             if state.feeds.iter().any(|feed| feed.subscriber.rollups.contains(&rollup.id)) {
                 close_windows(rollup, stored, through, &mut edits);
+                review_misses(rollup, stored, &mut edits);
             }
         }
         self.review_waits(&mut state, &mut edits);

@@ -153,6 +153,8 @@ impl Publisher {
             target,
             number: parcel.number,
             closed: parcel.closed,
+            events: parcel.events,
+            is_complete: !parcel.lacks_events,
             replace,
             is_whole: parcel.changes.is_none(),
             waiting_for: &parcel.waiting_for,

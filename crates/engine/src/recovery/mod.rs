@@ -190,10 +190,11 @@ fn load_catalog(start: &Start, rng: &mut Rng) -> Result<Catalog, Error> {
 /// Steps 1 to 3.
 fn settle(
     start: &Start,
-    catalog: Catalog,
+    mut catalog: Catalog,
     on_damage: OnDamage,
     rng: &mut Rng,
 ) -> Result<Settled, Error> {
+    catalog.assume_past_traffic(&start.plan, start.now);
     let mut losses = Vec::new();
     let plans = replay::stored_plans(start, &catalog, on_damage, &mut losses)?;
     let directory = catalog.mail.as_ref().map(|_| start.directory.clone().unwrap_or_default());

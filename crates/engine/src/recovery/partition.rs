@@ -37,6 +37,7 @@ pub(crate) fn open_partition(
     let mut rng = Rng::with_seed(start.seed);
     let first = || Ok(first_partition_catalog(partition, cluster_id, *now));
     let mut catalog = head.map_or_else(first, Catalog::from_head)?;
+    catalog.assume_past_traffic(plan, *now);
     if let Some(inbox) = catalog.inbox.as_mut().filter(|_| plan.ledger.is_none()) {
         inbox.forget_shards();
     }

@@ -14,10 +14,13 @@ use fastrand::Rng;
 use super::replay::OnDamage;
 use super::{Settled, Start, settle};
 use crate::Error;
-use crate::catalog::{self, Catalog, Queue};
+use crate::catalog::{self, Catalog, Queue, Span};
 use crate::folder::{Files, Folder};
 use crate::keys::Keys;
 use crate::segments::is_whole;
+
+/// A log's entries that the catalog does not cover are no older than this at its last write.
+const UNCOVERED_MAX: Nanos = 60_000_000_000;
 
 /// Something that a repair could not bring back.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -174,7 +177,9 @@ pub(crate) fn repair_from(start: &Start) -> Result<Vec<Loss>, Error> {
     if lost_records > 0 {
         losses.push(Loss::Catalog);
         skip_revisions(&mut catalog, lost_records);
+        doubt_every_window(&mut catalog, start.now);
     }
+    let uncovered_from = catalog.progress.clock.trusted.saturating_sub(UNCOVERED_MAX);
     let segments = folder.segments(0);
     drop_damaged_letter(folder, &mut catalog, &mut losses)?;
     drop_damaged_pieces(&segments, &mut catalog, &mut losses)?;
@@ -201,6 +206,9 @@ pub(crate) fn repair_from(start: &Start) -> Result<Vec<Loss>, Error> {
             path.display()
         )));
     }
+    for times in skipped.iter().filter_map(|loss| loss.arrivals(Span(uncovered_from, start.now))) {
+        merger.note_loss(times)?;
+    }
     merger.retire_lanes()?;
     skipped.iter().filter_map(Loss::path).for_each(|path| folder.set_aside(path));
     merger.remove_retired_lanes()?;
@@ -209,6 +217,18 @@ pub(crate) fn repair_from(start: &Start) -> Result<Vec<Loss>, Error> {
 }
 
 impl Loss {
+    /// When the records of a lost part of a log arrived. `uncovered` stands in for unknown times.
+    fn arrivals(&self, uncovered: Span) -> Option<Span> {
+        match self {
+            Self::Journal { lost, .. } if lost.positions.is_empty() => None,
+            Self::Journal { after, before, .. } => {
+                Some(Span(after.unwrap_or(uncovered.0), before.unwrap_or(uncovered.1)))
+            }
+            Self::Lane { .. } | Self::Ledger { .. } => Some(uncovered),
+            _ => None,
+        }
+    }
+
     pub(super) fn path(&self) -> Option<&Path> {
         match self {
             Self::Journal { lost: Lost { path, .. }, .. }
@@ -230,6 +250,13 @@ fn skip_revisions(catalog: &mut Catalog, lost_records: u64) {
     }
 }
 
+/// Later revisions say that they are not complete. Sinks keep what they have, which may be more.
+fn doubt_every_window(catalog: &mut Catalog, now: Nanos) {
+    catalog.note_loss(Span(Nanos::MIN, now));
+    let windows = catalog.rollups.values_mut().flat_map(|rollup| rollup.windows.values_mut());
+    windows.for_each(|window| window.lacks_events = true);
+}
+
 /// Any part of a letter may have been sent, so the rest cannot go again under other numbers.
 fn drop_damaged_letter(
     folder: &Folder,
@@ -247,6 +274,10 @@ fn drop_damaged_letter(
         }
     }
     if losses.len() > earlier_losses {
+        for id in letter.windows.iter().map(|(id, _)| *id).collect::<Vec<_>>() {
+            let rollup = catalog.rollups.entry(id.rollup);
+            rollup.and_modify(|rollup| rollup.missed.add(Span(id.start, id.start)));
+        }
         catalog.end_letter(None);
         catalog.trim_outboxes();
     }
@@ -270,6 +301,8 @@ fn drop_damaged_pieces(
                     delivery.revision += u64::from(delivery.revision == window.revision);
                 }
                 window.revision += 1;
+                window.lacks_events = true;
+                rollup.missed.add(Span(start, start));
                 let (path, rollup) = (files.path(piece.file), rollup.name.clone());
                 losses.push(Loss::Events { path, rollup, window: start, events: piece.events });
             }

@@ -25,7 +25,7 @@ pub(super) struct EventSpool {
 
 pub(super) struct SpooledEvents {
     file: File,
-    rows: u64,
+    pub rows: u64,
 }
 
 impl EventSpool {

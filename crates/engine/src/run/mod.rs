@@ -34,6 +34,7 @@ mod inputs;
 mod publish;
 mod spill;
 mod summary;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod windows;
@@ -55,9 +56,10 @@ use budget::Budget;
 use events::SpooledEvents;
 pub use inputs::Input;
 use inputs::Queue;
-pub use publish::{Publication, Published};
+pub use publish::{Period, Publication, Published};
 use spill::{Spill, SpillFile};
-pub use summary::Summary;
+pub use summary::{Summary, Tally};
+pub use survey::{Replaced, Step};
 pub use windows::{Window, Windows};
 use worker::Worker;
 

@@ -7,6 +7,28 @@ use bidtally_expr::Nanos;
 use super::{Counted, RunError, Window, on_threads};
 use crate::{NamedSink, Part, Revision, Sink, SinkError, Target, hold};
 
+/// The ends of the time that a run was asked to publish. Either may be open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Period {
+    /// No window that starts before this is published.
+    pub from: Option<Nanos>,
+    /// No window that starts at or after this is published.
+    pub to: Option<Nanos>,
+}
+
+impl Period {
+    /// Whether the window starts in it.
+    pub fn selects(&self, window: &Window) -> bool {
+        self.from.is_none_or(|from| from <= window.start)
+            && self.to.is_none_or(|to| window.start < to)
+    }
+
+    /// Whether both of its ends were named, and all of the window lies between them.
+    pub fn encloses(&self, window: &Window) -> bool {
+        self.from.zip(self.to).is_some_and(|(from, to)| from <= window.start && window.end() <= to)
+    }
+}
+
 /// Who is publishing, when, and how firmly.
 #[derive(Clone, Copy, Debug)]
 pub struct Publication<'a> {
@@ -16,6 +38,14 @@ pub struct Publication<'a> {
     pub now: Nanos,
     /// Whether to publish over windows that others wrote.
     pub replace: bool,
+    /// By the plan's rollups, since each reads dates in its own zone. One that is missing is open.
+    pub periods: &'a [Period],
+}
+
+impl Publication<'_> {
+    pub(super) fn period_of(&self, window: &Window) -> Period {
+        self.periods.get(window.rollup_index).copied().unwrap_or_default()
+    }
 }
 
 /// What the sinks were sent.
@@ -33,8 +63,8 @@ impl Counted {
         self.budget.threads
     }
 
-    /// Asks every sink about every window and then, if none refuses, writes them all, and last
-    /// the booked events.
+    /// Writes the windows, and last the booked events. It stops at the first that a sink refuses,
+    /// so a [survey](Self::survey) should come first.
     ///
     /// Each element of `sinks` is the config's sinks, opened for one thread.
     pub fn publish(
@@ -42,18 +72,21 @@ impl Counted {
         sinks: &mut [Vec<NamedSink>],
         publication: Publication,
     ) -> Result<Published, RunError> {
-        self.for_each_target(sinks, publication.writer, |sink, target, _| {
-            revision_number(sink, &target, publication.replace).map(drop)
-        })?;
         let published =
-            self.for_each_target(sinks, publication.writer, |sink, target, window| {
+            self.for_each_target(sinks, publication, |NamedSink { sink, .. }, target, window| {
                 let replace = publication.replace;
-                let number = if replace { revision_number(sink, &target, replace)? } else { 1 };
-                let closed = target.rollup.windows.containing(target.window).end <= publication.now;
-                sink.write(
-                    &Revision { target, number, closed, replace, is_whole: true, waiting_for: &[] },
-                    &mut window.totals(),
-                )
+                let revision = Revision {
+                    target,
+                    number: if replace { next_number(sink.as_mut(), &target)? } else { 1 },
+                    closed: window.end() <= publication.now,
+                    events: window.events,
+                    // Every rollup of a run sees all of its input.
+                    is_complete: true,
+                    replace,
+                    is_whole: true,
+                    waiting_for: &[],
+                };
+                sink.write(&revision, &mut window.totals())
             })?;
         let mut events = 0;
         for sink in sinks.iter_mut().take(1).flatten().filter(|sink| sink.wants.events) {
@@ -62,12 +95,12 @@ impl Counted {
         Ok(Published { events, ..published })
     }
 
-    /// Threads take windows in turn, and stop at the first error.
-    fn for_each_target(
+    /// Threads take the selected windows in turn, and stop at the first error.
+    pub(super) fn for_each_target(
         &self,
         sinks: &mut [Vec<NamedSink>],
-        writer: &str,
-        act: impl Fn(&mut dyn Sink, Target, &Window) -> Result<(), SinkError> + Sync,
+        publication: Publication,
+        act: impl Fn(&mut NamedSink, Target, &Window) -> Result<(), SinkError> + Sync,
     ) -> Result<Published, RunError> {
         let windows = Mutex::new(Some(self.windows()));
         let next_window = || hold(&windows).as_mut()?.next();
@@ -76,16 +109,19 @@ impl Counted {
         let work = |sinks: &mut Vec<NamedSink>| {
             while let Some(window) = next_window() {
                 let window = window.map_err(|cause| self.options.spill_error(cause))?;
+                if !publication.period_of(&window).selects(&window) {
+                    continue;
+                }
                 let target = Target {
                     rollup: window.rollup,
                     window: window.start,
-                    writer,
+                    writer: publication.writer,
                     part: Part::WHOLE,
                 };
                 let takes_it = |sink: &NamedSink| sink.rollups.contains(&window.rollup_index);
-                for NamedSink { name, sink, .. } in sinks.iter_mut().filter(|sink| takes_it(sink)) {
-                    act(sink.as_mut(), target, &window)
-                        .map_err(|cause| RunError::Sink { name: name.clone(), cause })?;
+                for sink in sinks.iter_mut().filter(|sink| takes_it(sink)) {
+                    act(sink, target, &window)
+                        .map_err(|cause| RunError::Sink { name: sink.name.clone(), cause })?;
                 }
                 hold(&published).windows[window.rollup_index] +=
                     u64::from(sinks.iter().any(takes_it));
@@ -99,11 +135,10 @@ impl Counted {
     }
 }
 
-fn revision_number(sink: &mut dyn Sink, target: &Target, replace: bool) -> Result<u64, SinkError> {
+/// The number under which a window replaces what the sink has.
+fn next_number(sink: &mut dyn Sink, target: &Target) -> Result<u64, SinkError> {
     match sink.check(target) {
-        Err(SinkError::Taken { revision, .. }) if replace && revision < u64::MAX => {
-            Ok(revision + 1)
-        }
+        Err(SinkError::Taken { revision, .. }) if revision < u64::MAX => Ok(revision + 1),
         checked => checked.map(|()| 1),
     }
 }

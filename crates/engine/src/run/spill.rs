@@ -4,7 +4,7 @@
 //! streamed like the rows, so many spills of many windows take no more memory than of one.
 //!
 //! ```text
-//! entry  rollup's index u64, window i64, offset u64, length u64
+//! entry  rollup's index u64, window i64, offset u64, length u64, events u64
 //! ```
 
 use std::fs::File;
@@ -21,7 +21,7 @@ use tempfile::SpooledData;
 
 use super::Windows;
 
-const ENTRY_BYTES: usize = 32;
+const ENTRY_BYTES: usize = 40;
 
 pub(super) struct Spill {
     store: Store,
@@ -40,6 +40,7 @@ pub(super) struct Entry {
     /// The rollup's index in the plan, and the window's start.
     pub window: (usize, Nanos),
     pub section: Range<u64>,
+    pub events: u64,
 }
 
 impl Spill {
@@ -75,9 +76,13 @@ impl Spill {
         self.index.clone().step_by(ENTRY_BYTES).map(move |_| {
             let mut words = [[0; 8]; ENTRY_BYTES / 8];
             index.read_exact(words.as_flattened_mut())?;
-            let [rollup, window, offset, len] = words.map(u64::from_le_bytes);
+            let [rollup, window, offset, len, events] = words.map(u64::from_le_bytes);
             let start = self.start + offset;
-            Ok(Entry { window: (rollup as usize, window as Nanos), section: start..start + len })
+            Ok(Entry {
+                window: (rollup as usize, window as Nanos),
+                section: start..start + len,
+                events,
+            })
         })
     }
 }
@@ -132,7 +137,8 @@ fn write<W: Write + Seek>(
         while plan.rollups[rollup].id != section.rollup {
             rollup += 1;
         }
-        let words = [rollup as u64, section.window as u64, section.offset, section.len];
+        let words =
+            [rollup as u64, section.window as u64, section.offset, section.len, section.events];
         index.write_all(words.map(u64::to_le_bytes).as_flattened())?;
     }
     index.flush()?;

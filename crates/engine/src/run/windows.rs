@@ -26,10 +26,17 @@ pub struct Window<'a> {
     pub rollup_index: usize,
     /// The window's start.
     pub start: Nanos,
+    /// The events that were counted into it.
+    pub events: u64,
     sections: Vec<(&'a Spill, Range<u64>)>,
 }
 
 impl<'a> Window<'a> {
+    /// The window's end.
+    pub fn end(&self) -> Nanos {
+        self.rollup.windows.containing(self.start).end
+    }
+
     /// Its rows. Each call starts from the first.
     pub fn totals(&self) -> Totals<'a> {
         Totals::new(self.rollup, self.sections())
@@ -59,15 +66,24 @@ impl<'a> Iterator for Windows<'a> {
         let heads = self.spills.iter_mut().filter_map(|(_, entries)| entries.peek());
         let first = heads.map(window_of).min()?;
 
-        let mut sections = Vec::new();
+        let (mut sections, mut events) = (Vec::new(), 0);
         for (spill, entries) in &mut self.spills {
             match entries.next_if(|entry| window_of(entry) == first) {
-                Some(Ok(entry)) => sections.push((*spill, entry.section)),
+                Some(Ok(entry)) => {
+                    sections.push((*spill, entry.section));
+                    events += entry.events;
+                }
                 Some(Err(error)) => return Some(Err(error)),
                 None => {}
             }
         }
         let (rollup_index, start) = first?;
-        Some(Ok(Window { rollup: &self.plan.rollups[rollup_index], rollup_index, start, sections }))
+        Some(Ok(Window {
+            rollup: &self.plan.rollups[rollup_index],
+            rollup_index,
+            start,
+            events,
+            sections,
+        }))
     }
 }

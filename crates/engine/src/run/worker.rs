@@ -12,7 +12,7 @@ use super::backfill::{Bookkeeper, Closed};
 use super::budget::Budget;
 use super::inputs::{Queue, Shared};
 use super::spill::{Spill, SpillFile};
-use super::{Options, RunError, Summary};
+use super::{Options, RunError, Summary, Tally};
 use crate::ledger::decoder_for;
 use crate::random_seed;
 
@@ -91,6 +91,8 @@ impl<'a> Worker<'a> {
                 }
             });
             taken.map_err(|cause| self.options.spill_error(cause))?;
+            let tally = Tally::of_chunk(&report, chunk.bytes().len());
+            self.summary.streams.entry(shared.input.stream).or_default().add(tally);
             self.summary.add(shared.number, report);
         }
         Ok(())

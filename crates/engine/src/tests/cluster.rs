@@ -195,7 +195,7 @@ fn an_edge_keeps_unsent_windows_past_their_time_and_its_folder_stays_an_edges() 
 
     edge.site.disk.power_loss();
     edge.site.config = config(&VIEWS.replace(r#"["site"]"#, "[]"));
-    assert!(matches!(edge.site.try_start(), Err(Error::MeaningChanged(_))));
+    assert!(matches!(edge.site.try_start(), Err(Error::MeaningChanged { .. })));
     edge.site.directory = None;
     assert!(edge.site.try_start().err().unwrap().to_string().contains("no `[cluster]`"));
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bidtally_store::{Disk, read_all};
 
-use super::{MINUTE, NOON, Site, request};
+use super::{HOUR, MINUTE, NOON, Site, config, request};
 use crate::Payload;
 
 const CONFIG: &str = r#"
@@ -23,8 +23,11 @@ const CONFIG: &str = r#"
 "#;
 const NEWS: &str = r#"{"site":"news","user":1,"price":1.5} {"site":"news","user":2,"price":0.25}"#;
 
-fn golden_folder() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("golden/data-v1")
+const VERSIONS: [&str; 2] = ["data-v1", "data-v2"];
+const LATEST: &str = VERSIONS[VERSIONS.len() - 1];
+
+fn golden_folder(version: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("golden").join(version)
 }
 
 /// A published window, a merged piece, a cut, a stored key, and a journal with a key and a query.
@@ -57,12 +60,12 @@ fn files_of(site: &Site) -> Vec<(PathBuf, Vec<u8>)> {
     files.collect()
 }
 
-fn golden_files() -> Vec<(PathBuf, Vec<u8>)> {
+fn golden_files(version: &str) -> Vec<(PathBuf, Vec<u8>)> {
     let entries = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let mut paths: Vec<_> = entries(golden_folder()).flat_map(entries).collect();
+    let mut paths: Vec<_> = entries(golden_folder(version)).flat_map(entries).collect();
     paths.sort();
     let file = |path: PathBuf| {
-        (path.strip_prefix(golden_folder()).unwrap().into(), fs::read(path).unwrap())
+        (path.strip_prefix(golden_folder(version)).unwrap().into(), fs::read(path).unwrap())
     };
     paths.into_iter().map(file).collect()
 }
@@ -73,22 +76,42 @@ fn this_build_writes_the_golden_folder() {
     let files = files_of(&crashed_site());
     if std::env::var_os("BIDTALLY_WRITE_GOLDEN").is_some() {
         for (path, bytes) in &files {
-            fs::create_dir_all(golden_folder().join(path).parent().unwrap()).unwrap();
-            fs::write(golden_folder().join(path), bytes).unwrap();
+            fs::create_dir_all(golden_folder(LATEST).join(path).parent().unwrap()).unwrap();
+            fs::write(golden_folder(LATEST).join(path), bytes).unwrap();
         }
     }
-    assert!(files == golden_files(), "the data folder's bytes differ from the golden ones");
+    assert!(files == golden_files(LATEST), "the data folder's bytes differ from the golden ones");
 }
 
-#[test]
-fn the_golden_folder_opens_whole() {
+fn site_from(version: &str) -> Site {
     let mut site = Site { now: NOON + 8 * MINUTE, seed: 77, ..Site::new(CONFIG) };
-    for (path, bytes) in golden_files() {
+    for (path, bytes) in golden_files(version) {
         let path = Path::new("data").join(path);
         site.disk.create_folder(path.parent().unwrap()).unwrap();
         let reserved = vec![0; if path.extension().unwrap() == "log" { 128 } else { 0 }];
         site.disk.create(&path).unwrap().write_at(0, &[bytes, reserved].concat()).unwrap();
     }
+    site
+}
+
+#[test]
+fn a_rollup_that_is_added_to_a_golden_folder_lacks_its_past() {
+    for version in VERSIONS {
+        let added = "[rollups.added]\nstream = 'views'\nkeys = []\nwindow = '1h'";
+        let mut site = Site { config: config(&format!("{CONFIG}{added}")), ..site_from(version) };
+        let mut node = site.start();
+        site.run_for(&mut node, 2 * HOUR, HOUR);
+        assert_eq!([0, 1].map(|hour| site.coverage("added", hour)), [(0, false), (0, true)]);
+        assert_eq!(site.sinks[0].get().coverage[&("sites".into(), NOON + 5 * MINUTE)], (5, true));
+    }
+}
+
+#[test]
+fn the_golden_folders_open_whole() {
+    VERSIONS.map(site_from).into_iter().for_each(check_whole);
+}
+
+fn check_whole(mut site: Site) {
     site.sinks.push(Default::default());
     let mut node = site.start();
     for key in ["stored", "journalled"] {

@@ -3,6 +3,7 @@
 mod books;
 mod changes;
 mod cluster;
+mod completeness;
 mod damage;
 mod feeds;
 mod freshness;

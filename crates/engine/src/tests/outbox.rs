@@ -201,7 +201,7 @@ fn a_run_gives_the_same_ids_as_a_server_and_no_books() {
     let sink = events_sink(2);
     let wants = sink.get().wants;
     sink.get().wants = Wants { books: true, devices: true, ..wants };
-    let publication = Publication { writer: "run", now: NOON, replace: false };
+    let publication = Publication { writer: "run", now: NOON, replace: false, periods: &[] };
     let sinks = &mut [vec![sink.named(0, &plan)], vec![sink.named(0, &plan)]];
     assert_eq!(counted.publish(sinks, publication).unwrap().events, 5);
 

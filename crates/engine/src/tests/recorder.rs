@@ -24,6 +24,8 @@ pub struct Recorded {
     /// Whether the last revision was whole, and how many rows it had.
     pub last_write: (bool, usize),
     pub partial_writes: u64,
+    /// The latest revision's events and whether it was complete, by rollup name and window.
+    pub coverage: BTreeMap<(String, Nanos), (u64, bool)>,
     pub fed: Fed,
     pub wants: Wants,
     pub breaches: Vec<String>,
@@ -115,9 +117,11 @@ impl Sink for Recorder {
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
         match self.window(&target.rollup.name, target.window) {
-            Some(got) if got.writer != target.writer => {
-                Err(SinkError::Taken { revision: got.number, place: "the window".into() })
-            }
+            Some(got) if got.writer != target.writer => Err(SinkError::Taken {
+                revision: got.number,
+                place: "the window".into(),
+                holder: Default::default(),
+            }),
             _ => Ok(()),
         }
     }
@@ -138,6 +142,8 @@ impl Sink for Recorder {
         let new = Got { writer: target.writer.into(), number, closed, rows };
         let mut recorded = self.get();
         recorded.writes += 1;
+        let coverage = (revision.events, revision.is_complete);
+        recorded.coverage.insert((target.rollup.name.clone(), target.window), coverage);
         recorded.partial_writes += u64::from(!is_whole);
         recorded.last_write = last_write;
         if !is_whole && !recorded.wants.changes {

@@ -32,6 +32,12 @@ impl ConfigError {
         self
     }
 
+    /// Adds words to the end of the message.
+    pub(crate) fn with_ending(mut self, ending: &str) -> Self {
+        self.0.message += ending;
+        self
+    }
+
     /// What is wrong, with no snippet.
     pub fn message(&self) -> &str {
         &self.0.message

@@ -5,7 +5,7 @@ use bidtally_expr::{Aggregate, Expr, Function, Type};
 use super::stream::Draft;
 use super::values;
 use crate::document::{Text, suggest};
-use crate::{ConfigError, Format, Input, Key, Measure, Section, Step};
+use crate::{ConfigError, Facet, Format, Input, Key, Measure, Section, Step};
 
 const BUILT_IN_KEYS: [&str; 3] = ["_stream", "_file", "_arrival"];
 
@@ -15,6 +15,7 @@ pub(super) struct Request {
     pub keys: Vec<Text>,
     /// Each name and its SQL.
     pub measures: Vec<(String, String)>,
+    pub has_several_streams: bool,
 }
 
 /// What one stream gives.
@@ -24,6 +25,7 @@ pub(super) struct Bound {
     pub measures: Vec<Measure>,
     /// Its part of the rollup's id.
     pub meaning: String,
+    pub facets: Vec<Facet>,
 }
 
 struct Compiled {
@@ -55,15 +57,17 @@ pub(super) fn bind(
 
     let Compiled { filter, keys, measures } = compiled;
     let Draft { definitions, stream: settings, .. } = &draft;
-    let meaning =
-        definitions.input(settings, &request.each, filter.as_ref(), &keys, measures.iter());
+    let named_keys = request.keys.iter().map(|text| text.value.as_str()).zip(&keys);
+    let named_measures = request.measures.iter().map(|(name, _)| name.as_str()).zip(&measures);
+    let (meaning, facets) =
+        definitions.input(settings, &request.each, filter.as_ref(), named_keys, named_measures);
 
     let label = |key: &str| format!("{}.{key}", section.name());
     let filter = filter.map(|filter| draft.column_for(filter, Type::Bool, label("where")));
     let money_sums = (0..measures.len()).filter(|&at| sums_money(&measures[at], draft)).collect();
     let input =
         Input { stream, level, filter, keys: Vec::new(), arguments: Vec::new(), money_sums };
-    let mut bound = Bound { input, keys: Vec::new(), measures: Vec::new(), meaning };
+    let mut bound = Bound { input, keys: Vec::new(), measures: Vec::new(), meaning, facets };
     for (text, expr) in request.keys.iter().zip(keys) {
         let ty = expr.ty().expect("fields and built-in names have types");
         bound.input.keys.push(draft.column_for(expr, ty, label("keys")));
@@ -110,10 +114,15 @@ fn compile(
 ) -> Result<Compiled, ConfigError> {
     let keys = request.keys.iter().map(|text| key(text, section, draft));
     let keys = keys.collect::<Result<_, _>>()?;
-    let filter = values::condition(section, &draft.scope())?;
+    // The same SQL is compiled for each stream, so its line alone does not say which is at fault.
+    let name_stream = |error: ConfigError| match request.has_several_streams {
+        true => error.with_ending(&format!(" in the stream `{}`", draft.stream.name)),
+        false => error,
+    };
+    let filter = values::condition(section, &draft.scope()).map_err(name_stream)?;
     let measures = request.measures.iter().map(|(name, sql)| {
         Aggregate::compile(sql, &draft.scope())
-            .map_err(|error| values::sql_error(table, name, error))
+            .map_err(|error| name_stream(values::sql_error(table, name, error)))
     });
     Ok(Compiled { filter, keys, measures: measures.collect::<Result<_, _>>()? })
 }

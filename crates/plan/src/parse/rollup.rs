@@ -6,8 +6,10 @@ use super::input::{self, Request};
 use super::stream::Draft;
 use super::{look_up, values};
 use crate::document::Text;
-use crate::identity::rollup_id;
-use crate::{ConfigError, FieldPath, Ledger, Rollup, Section, Step, Windows, format_duration};
+use crate::identity::{rollup_id, window_facets};
+use crate::{
+    ConfigError, FieldPath, Ledger, Meaning, Rollup, Section, Step, Windows, format_duration,
+};
 
 const WINDOW_COLUMN: &str = "window_start";
 
@@ -21,7 +23,8 @@ pub(super) fn rollup(
     let streams = streams(&mut section, drafts)?;
     let keys = keys(&mut section)?;
     let measures = measures(&mut section, &keys)?;
-    let request = Request { each: each(&mut section)?, keys, measures };
+    let has_several_streams = streams.len() > 1;
+    let request = Request { each: each(&mut section)?, keys, measures, has_several_streams };
 
     let mut bound = Vec::new();
     for &stream in &streams {
@@ -32,12 +35,14 @@ pub(super) fn rollup(
         bound.push(next);
     }
     let (keys, measures) = (bound[0].keys.clone(), bound[0].measures.clone());
+    let facets: Vec<_> = bound.iter().flat_map(|bound| bound.facets.clone()).collect();
     let (inputs, meanings) = bound.into_iter().map(|bound| (bound.input, bound.meaning)).unzip();
 
     let windows = windows(&mut section)?;
     let measure_names = measures.iter().map(|measure| measure.name.as_str());
     Ok(Rollup {
         id: rollup_id(&name, &windows, &keys, measure_names, meanings),
+        meaning: Meaning([window_facets(&windows), facets].concat()),
         name,
         keys,
         measures,

@@ -7,6 +7,7 @@ use bidtally_testbed::Port;
 use sha2::{Digest, Sha256};
 
 use super::place::{Bucket, duckdb};
+use crate::run_replace::{DEC_29, DEC_30, log, released_output};
 use crate::support::{Finished, Folder, finish};
 
 const PLAN: &str = "streams.hits.fields.site = 'string'\n\
@@ -69,6 +70,37 @@ fn of_runs_that_race_one_wins_and_only_replace_overrides_it() {
     assert_eq!(folder.read_json(&MANIFEST.replace("out", "old"))["revision"], 8);
     let rows = duckdb(folder, &["SELECT site, count FROM 'old/sites/*/*.parquet'"]);
     assert_eq!(rows, [[serde_json::json!({ "site": "a", "count": "1" })]]);
+}
+
+#[test]
+fn a_released_window_keeps_its_name_and_its_events() {
+    let (bucket, folder) = (Bucket::new(), &released_output());
+    for name in folder.files("out").iter().filter(|name| name.contains("/days/")) {
+        bucket.put(folder, name, folder.read(name));
+    }
+    let config = folder.read("config.toml");
+    let (plan, keys) = (config.split_once("[sinks]").unwrap().0, bucket.keys("out"));
+    folder.write(
+        "config.toml",
+        format!("{plan}[sinks.a]\ntype = 'files'\nrollups = ['days']\n{keys}"),
+    );
+    let run = |counts: &[_]| {
+        let mut run = command(folder, "run -c config.toml --at 2027-01-01 --replace -");
+        finish(&mut run, log(counts).as_bytes())
+    };
+    run(&[(DEC_29, 1), (DEC_30, 5)]).exits(1).says("1 event in place of 1,001");
+    run(&[(DEC_29, 1002), (DEC_30, 5)]).exits(0);
+    run(&[(DEC_29, 1)]).exits(1).says("1 event in place of 1,002");
+    bucket.mirror(folder);
+    assert_eq!(folder.rows("out/days/date=2026-12-28"), ["2026-12-28T15:00:00Z,1002"]);
+    assert_eq!(folder.rows("out/days/date=2026-12-30"), ["2026-12-29T15:00:00Z,5"]);
+    assert_eq!(folder.files("out/days").len(), 2);
+
+    // Under its new name, the rollup meets the file that it wrote under its old one.
+    let renamed = folder.read("config.toml").replace("days", "daily");
+    folder.write("config.toml", renamed + "\npath = 'days/date={date}/{start}-p{part}'");
+    let mut run = command(folder, "run -c config.toml --at 2027-01-01 -");
+    finish(&mut run, log(&[(DEC_30, 1)]).as_bytes()).exits(1).says("for the rollup `days`");
 }
 
 #[test]

@@ -57,6 +57,11 @@ pub fn logins_and_privileges_are_checked(database: &mut Database) {
     check(&folder).exits(0);
     run(&folder, "--replace", &hits(["b"])).exits(0);
     assert_eq!(database.sql("SELECT site FROM sites"), ["b"]);
+
+    // The first release made the table without these, and this user may not add them.
+    database.sql("ALTER TABLE bidtally_windows DROP COLUMN events, DROP COLUMN complete");
+    run(&folder, "--replace", &hits(["c"])).exits(0);
+    assert_eq!(database.sql("SELECT site FROM sites"), ["c"]);
 }
 
 pub fn tls_follows_the_url(database: &mut Database) {

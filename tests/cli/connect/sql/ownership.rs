@@ -37,6 +37,26 @@ pub fn a_window_has_one_writer(database: &mut Database) {
     assert_eq!(database.sql(ROWS), ["z|1|1"]);
 }
 
+pub fn far_fewer_events_replace_nothing(database: &mut Database) {
+    const ENTRIES: &str = "SELECT events FROM bidtally_windows WHERE complete";
+    const AS_RELEASED: &str =
+        "ALTER TABLE bidtally_windows DROP COLUMN events, DROP COLUMN complete";
+    database.renew();
+    let folder = database.folder(SITES, "");
+    run(&folder, "--dry-run", &hits(["a"])).exits(0);
+    assert_eq!(database.tables(), [""; 0]);
+    run(&folder, "", &hits(["a"; 1001])).exits(0);
+    assert_eq!(database.sql(ENTRIES), ["1001"]);
+    for change in ["SELECT 1", "UPDATE bidtally_windows SET events = NULL", AS_RELEASED] {
+        database.sql(change);
+        run(&folder, "--replace", &hits(["a"])).exits(1).says("1 event in place of 1,001");
+        assert_eq!(database.sql(ROWS), ["a|1001|1"]);
+    }
+    super::check(&folder).exits(0);
+    run(&folder, "--replace --from 2026-01-05 --to 2026-01-06", &hits(["a"])).exits(0);
+    assert_eq!([database.sql(ROWS), database.sql(ENTRIES)], [["a|1|2"], ["1"]]);
+}
+
 pub fn of_racing_runs_one_wins(database: &mut Database) {
     database.renew();
     let folder = &database.folder(SITES, "");

@@ -100,6 +100,12 @@ impl Bucket {
         Ok(names)
     }
 
+    /// The names of the folders right below a folder.
+    pub fn list_folders(&self, folder: &str) -> io::Result<Vec<String>> {
+        let listed = self.wait(self.store()?.list_with_delimiter(Some(&self.path(folder)?)))?;
+        Ok(listed.common_prefixes.iter().filter_map(Path::filename).map(str::to_owned).collect())
+    }
+
     /// Gives the object's ETag, as the next does.
     pub fn put(&self, name: &str, bytes: Bytes) -> io::Result<Option<String>> {
         Ok(self.wait(self.store()?.put(&self.path(name)?, bytes.into()))?.e_tag)

@@ -42,7 +42,8 @@ impl Objects for Bucket {
 }
 
 impl Bucket {
-    fn copy_out(&self, name: &str, to: &mut dyn Write) -> io::Result<bool> {
+    /// Copies an object of any size, and says whether there is one.
+    pub fn copy_out(&self, name: &str, to: &mut dyn Write) -> io::Result<bool> {
         let Some(found) = if_found(self.wait(self.store()?.get(&self.path(name)?)))? else {
             return Ok(false);
         };

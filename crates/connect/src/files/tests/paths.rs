@@ -47,13 +47,67 @@ fn a_template_that_leaves_the_folder_or_loses_a_window_is_refused() {
         ("", "{start}", "needs `{part}`"),
         ("", "{date}{hour}{part}", "needs `{minute}`"),
         ("window = '1d'", "{month}{day}{part}", "needs `{year}`"),
-        ("window = '1d'\ntimezone = 'Europe/London'", "{date}{part}", "needs `{hour}`"),
+        ("window = '1d'\ntimezone = 'Europe/London'", "{year}{month}{part}", "needs `{day}`"),
+        ("window = '1h'\ntimezone = 'Europe/London'", "{date}{hour}{part}", "needs `{minute}`"),
         ("window = '500ms'", "{date}{hour}{minute}{second}{part}", "needs `{start}`"),
     ] {
         let found = fault(rollup, &sink("a", path)).unwrap_or_default();
         assert!(found.contains(expected), "{path}: {found}");
     }
     assert_eq!(fault("window = '1d'", &sink("a", "{date}-{part}")), None);
+}
+
+/// London's clock goes back on 2026-10-25, and two of its days start on 2026-03-29 in UTC.
+#[test]
+fn names_are_on_the_rollups_clock_and_stay_unique_when_it_changes() {
+    const HOUR: Nanos = 3_600_000_000_000;
+    let time = |text: &str| bidtally_expr::TimeFormat::default().parse(text.as_bytes()).unwrap();
+    let names = |window: &str, path: &str, starts: &[Nanos]| {
+        let (disk, rollup) =
+            (SimDisk::new(1), format!("window = '{window}'\ntimezone = 'Europe/London'"));
+        for &window in starts {
+            let writer = Writer::with_rollup(&disk, "a", &rollup, &format!("path = '{path}'"));
+            Writer { window, ..writer }.write(1).unwrap();
+        }
+        Vec::from_iter(files(&disk).into_iter().filter(|name| name.ends_with(".csv")))
+    };
+    let hours = [-1, 0, 1, 2].map(|hour| time("2026-10-25") + hour * HOUR);
+    let expected = ["0000-000", "0100-000", "0100-000~2", "0200-000"];
+    let expected = expected.map(|name| format!("out/2026-10-25/{name}.csv"));
+    assert_eq!(names("1h", "{date}/{hour}{minute}-{part}", &hours), expected);
+    let days = [0, 23].map(|hour| time("2026-03-29") + hour * HOUR);
+    assert_eq!(
+        names("1d", "{date}-{part}", &days),
+        ["out/2026-03-29-000.csv", "out/2026-03-30-000.csv"]
+    );
+}
+
+#[test]
+fn every_part_keeps_the_names_of_a_window_that_was_named_in_utc() {
+    const TOKYO: &str = "timezone = 'Asia/Tokyo'";
+    let disk = SimDisk::new(1);
+    let writer = |name, rollup| Writer {
+        window: NOON + 4 * 3_600_000_000_000,
+        ..Writer::with_rollup(&disk, name, rollup, "")
+    };
+    let dates = || {
+        let in_utc = files(&disk).iter().filter(|name| name.contains("date=2026-01-05")).count();
+        (in_utc, files(&disk).len() - in_utc)
+    };
+    // A rollup in UTC writes manifests with no `timezone`, as every rollup once did.
+    writer("a", "").write(1).unwrap();
+    for index in [2, 0, 1] {
+        writer("a", TOKYO).joined(index, 3).write(2).unwrap();
+    }
+    assert_eq!(dates(), (7, 0));
+    writer("b", TOKYO).replacing().write(3).unwrap();
+    assert_eq!(dates(), (2, 0));
+
+    for index in [2, 0, 1] {
+        let next = Writer { window: NOON + 5 * 3_600_000_000_000, ..writer("a", TOKYO) };
+        next.joined(index, 3).write(1).unwrap();
+    }
+    assert_eq!(dates(), (2, 7));
 }
 
 #[test]

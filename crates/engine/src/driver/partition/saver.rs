@@ -168,6 +168,7 @@ impl Saver {
             }
             self.tenancy.check()?;
             self.send_receipt()?;
+            self.courier.send_sight(&merger).map_err(|unsent| unsent.to_string())?;
             self.courier.send_letter(&merger).map_err(|unsent| unsent.to_string())?;
             if is_all {
                 break;

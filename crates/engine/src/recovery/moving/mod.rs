@@ -25,7 +25,7 @@ use super::replay::OnDamage;
 use super::{Settled, Start, load_catalog, settle};
 use crate::catalog::{self, Catalog};
 use crate::ledger::{Inline, unreadable};
-use crate::merger::Merger;
+use crate::merger::{Merger, meaning_changed};
 use crate::{Error, random_seed};
 
 /// A data folder on its way into a cluster. It keeps other processes out.
@@ -147,10 +147,10 @@ fn check_catalog(start: &Start, catalog: &Catalog) -> Result<(), Error> {
     }
     for (id, stored) in &catalog.rollups {
         let mut rollups = start.plan.rollups.iter();
-        if rollups.any(|rollup| rollup.name == stored.name && rollup.id != *id)
+        if let Some(rollup) = rollups.find(|it| it.name == stored.name && it.id != *id)
             && stored.windows.values().any(|window| !window.pieces.is_empty())
         {
-            return Err(Error::MeaningChanged(stored.name.clone()));
+            return Err(meaning_changed(*id, stored, rollup));
         }
     }
     Ok(())

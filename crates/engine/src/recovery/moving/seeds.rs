@@ -36,6 +36,7 @@ impl Moving {
         let first_catalog = |partition| {
             let mut catalog = first_partition_catalog(partition, &self.id, self.start.now);
             catalog.progress.clock = whole.progress.clock;
+            catalog.taken.clone_from(&whole.taken);
             catalog
         };
         let save = |partition, image: &Image| {

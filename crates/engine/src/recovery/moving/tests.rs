@@ -116,6 +116,7 @@ fn a_partition_takes_every_stored_window_and_passes_its_revisions() {
         expired_through: 50,
         expired_events: 3,
         posted_through: None,
+        missed: Default::default(),
         windows: [window(30, 2), window(100, 5000)].into(),
     };
     let heir = heir_of(&rollup);

@@ -85,6 +85,43 @@ fn every_change_of_meaning_gives_a_new_id() {
 }
 
 #[test]
+fn a_change_of_meaning_is_named() {
+    let meaning = |text: &str| parse(text).unwrap().plan.rollups.remove(0).meaning;
+    for (from, to, expected) in [
+        ("sum(cost)", "max(cost)", "the measure `total` is defined differently"),
+        ("total =", "spent =", "the measure `spent` is new, the measure `total` is gone"),
+        ("site = \"string\"", "site = 'uint'", "the key `site` is defined differently"),
+        ("\"site\", \"_stream\"", "'site'", "the key `_stream` is gone"),
+        ("\"site\", \"_stream\"", "'_stream', 'site'", "its keys or measures are in another order"),
+        ("\"1h\"", "'2h'", "its `window` is defined differently"),
+        ("Asia/Tokyo", "Asia/Dubai", "its stream's `time` is defined differently"),
+        (
+            "cpm / 1000",
+            "cpm / 100",
+            "its `where` is defined differently, the measure `total` is defined differently",
+        ),
+    ] {
+        let changed = meaning(&edit(CONFIG, from, to));
+        assert_eq!(changed.describe_change_from(&meaning(CONFIG)), expected);
+        assert_eq!(changed.dates_differently_from(&meaning(CONFIG)), to == "Asia/Dubai");
+    }
+}
+
+#[test]
+fn the_stream_that_lacks_a_field_is_named() {
+    for setting in
+        ["keys = ['cost']", "keys = []\nwhere = 'cost > 0'", "keys = []\nmeasures.n = 'sum(cost)'"]
+    {
+        let text = format!(
+            "streams.wins.fields.cost = 'uint'\nstreams.clicks.fields.id = 'uint'\n\
+             [rollups.both]\nstream = ['wins', 'clicks']\n{setting}"
+        );
+        let error = parse(&text).err().unwrap();
+        assert_eq!(error.message(), "unknown field `cost` in the stream `clicks`");
+    }
+}
+
+#[test]
 fn a_stored_plan_reads_back_the_same() {
     let odd = r#"
         "a \"b\" ${TWO}" = { type = "string", path = "${MACRO}.$${x}.$$${y}" }
