@@ -84,7 +84,7 @@ fn this_build_writes_the_golden_folder() {
 }
 
 fn site_from(version: &str) -> Site {
-    let mut site = Site { now: NOON + 8 * MINUTE, seed: 77, ..Site::new(CONFIG) };
+    let site = Site { now: NOON + 8 * MINUTE, seed: 77, ..Site::new(CONFIG) };
     for (path, bytes) in golden_files(version) {
         let path = Path::new("data").join(path);
         site.disk.create_folder(path.parent().unwrap()).unwrap();

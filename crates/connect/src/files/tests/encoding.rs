@@ -89,7 +89,7 @@ fn the_manifest_describes_its_data_file() {
         "revision": 3,
         "rows": 1,
         "sha256": "184e525796775d5b7d9834218e6fbc0c46f5a5f3bb28219867c41223674034cb",
-        "closed": true,
+        "closed": true, "complete": true, "events": 1,
         "part": 0,
         "parts": 1,
         "waiting_for": [],
