@@ -263,7 +263,7 @@ fn a_sink_with_events_hears_nothing_of_a_run_that_does_not_publish() {
     folder.write("log", lines([impression("a1", "5"), impression("a2", "free")]));
     let run = "run -c config.toml --catalog catalog.toml log";
     folder.bidtally(&format!("{run} --strict")).exits(1).says("1 reject under --strict");
-    folder.bidtally(&format!("{run} --print spend")).exits(0).says("1 booked");
+    folder.bidtally(&format!("{run} --max-rejects 1 --print spend")).exits(0).says("1 booked");
 
     listener.set_nonblocking(true).unwrap();
     assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);

@@ -25,8 +25,12 @@ impl Span {
     /// Grows to hold the time of each record of a batch.
     #[inline]
     pub fn cover(&mut self, batch: &Batch) {
-        let times = (0..batch.rows(0).len()).map(|row| batch.event_time(row));
-        *self = times.fold(*self, |Self(first, last), time| Self(first.min(time), last.max(time)));
+        *self = (0..batch.rows(0).len()).map(|row| batch.event_time(row)).fold(*self, Self::with);
+    }
+
+    #[inline]
+    pub fn with(self, time: Nanos) -> Self {
+        Self(self.0.min(time), self.1.max(time))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -72,8 +72,8 @@ struct Counting {
     plan: Arc<Plan>,
     rows: RowBatch,
     tables: Tables,
-    /// The event times in `tables`, by stream.
-    times: Vec<Span>,
+    /// The times of the rows since the last cut, whether any rollup reads them or not.
+    times: Span,
     extras: Extras,
     events: Outgoing,
     devices: Outgoing,
@@ -287,12 +287,11 @@ impl Shard {
             self.books.checkpoint(&serde_json::to_vec(&mark).expect("its keys are numbers"))
         });
         self.counting.drain();
-        let no_times = vec![Span::EMPTY; self.counting.times.len()];
         let cut = Cut {
             plan: self.counting.plan.clone(),
             covers: Covers::Ledger { sequence: self.mark.sequence.max(self.counted_through) },
             tables: self.counting.tables.cut(),
-            times: mem::replace(&mut self.counting.times, no_times),
+            times: self.counting.cut_times(),
             spills: Vec::new(),
             keys: Vec::new(),
             moves: Default::default(),
@@ -327,7 +326,7 @@ impl Counting {
         Self {
             rows: RowBatch::new(&plan),
             tables: Tables::new(plan.clone(), seed),
-            times: vec![Span::EMPTY; plan.streams.len()],
+            times: Span::EMPTY,
             extras: Extras::default(),
             events: Outgoing::new(Queue::Events),
             devices: Outgoing::new(Queue::Devices),
@@ -345,18 +344,25 @@ impl Counting {
         if self.extras.row_ids {
             self.events.push(row.booked_at, |out| row.put(out));
         }
+        self.times = self.times.with(row.time);
         self.rows.push(row);
         if self.rows.is_full() {
             self.drain();
         }
     }
 
+    /// As [`Cut::times`].
+    fn cut_times(&mut self) -> Vec<Span> {
+        let mut times = vec![Span::EMPTY; self.plan.streams.len()];
+        if let Some(ledger) = &self.plan.ledger {
+            mem::swap(&mut times[ledger.stream], &mut self.times);
+        }
+        times
+    }
+
     fn drain(&mut self) {
         if let Some(ledger) = &self.plan.ledger {
-            self.rows.drain(&mut |batch| {
-                self.times[ledger.stream].cover(batch);
-                self.tables.count(ledger.stream, batch);
-            });
+            self.rows.drain(&mut |batch| self.tables.count(ledger.stream, batch));
         }
     }
 }

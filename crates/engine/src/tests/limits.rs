@@ -133,7 +133,8 @@ fn disk_use_is_flat_over_time() {
         }
         peaks.push((bytes, files));
     }
-    let (bytes, files) = peaks[1];
+    // The catalog's log takes more than an hour to fill and start over.
+    let (bytes, files) = peaks[1].max(peaks[2]);
     assert!(peaks.iter().all(|peak| peak.0 < bytes * 11 / 10 && peak.1 <= files + 2), "{peaks:?}");
     assert!(each_counted(&site, 100, 15));
 }

@@ -81,7 +81,7 @@ impl World {
         let auction = buyer.orders.len() as u64 + self.rng.u64(..12);
         let question = json!({
             "auction": auction.to_string(), "device": (auction % 16).to_string(), "hold": true,
-            "candidates": [{"campaign": format!("c{}", auction % 4), "price": "3"}],
+            "candidates": [{"campaign": format!("c{}", auction % 4), "price": "4"}],
         });
         let question: Question = serde_json::from_value(question).unwrap();
         let mut ledger = ledger.borrow_mut();
