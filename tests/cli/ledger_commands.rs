@@ -207,8 +207,12 @@ fn a_backfill_needs_a_catalog_and_reports_what_waits() {
 
     let run = "run -c config.toml --catalog catalog.toml log";
     folder.bidtally(&format!("{run} --strict")).exits(1).says("2 waiting events under --strict");
+    folder.bidtally(run).exits(1).says("2 of 4 records").says("2 not booked");
     assert_eq!(folder.files("out"), [""; 0]);
-    let done = folder.bidtally(run).exits(0).says("1 booked, 1 duplicate, 2 waiting");
+    let done = folder
+        .bidtally(&format!("{run} --max-rejects 2"))
+        .exits(0)
+        .says("1 booked, 1 duplicate, 2 waiting");
     done.says("spend 0.006 USD").says("campaign `c9`").says("JPY");
     assert_eq!(spend_by_campaign(&folder.rows("out"))["c1"], (1, 0, "0.006".into()));
     assert_eq!(folder.files("data"), [""; 0]);
