@@ -29,7 +29,7 @@ use super::events::{Events, count_events};
 use super::record::{HEAD_BYTES, Kind, Mark, Record};
 use crate::Error;
 use crate::budget::Budget;
-use crate::catalog::Queue;
+use crate::catalog::{Queue, Span};
 use crate::cluster::inbox::Inbox;
 use crate::counter::{Commons, Covers, Cut};
 use crate::folder::Folder;
@@ -72,6 +72,8 @@ struct Counting {
     plan: Arc<Plan>,
     rows: RowBatch,
     tables: Tables,
+    /// The times of the rows since the last cut, whether any rollup reads them or not.
+    times: Span,
     extras: Extras,
     events: Outgoing,
     devices: Outgoing,
@@ -289,6 +291,7 @@ impl Shard {
             plan: self.counting.plan.clone(),
             covers: Covers::Ledger { sequence: self.mark.sequence.max(self.counted_through) },
             tables: self.counting.tables.cut(),
+            times: self.counting.cut_times(),
             spills: Vec::new(),
             keys: Vec::new(),
             moves: Default::default(),
@@ -323,6 +326,7 @@ impl Counting {
         Self {
             rows: RowBatch::new(&plan),
             tables: Tables::new(plan.clone(), seed),
+            times: Span::EMPTY,
             extras: Extras::default(),
             events: Outgoing::new(Queue::Events),
             devices: Outgoing::new(Queue::Devices),
@@ -340,10 +344,20 @@ impl Counting {
         if self.extras.row_ids {
             self.events.push(row.booked_at, |out| row.put(out));
         }
+        self.times = self.times.with(row.time);
         self.rows.push(row);
         if self.rows.is_full() {
             self.drain();
         }
+    }
+
+    /// As [`Cut::times`].
+    fn cut_times(&mut self) -> Vec<Span> {
+        let mut times = vec![Span::EMPTY; self.plan.streams.len()];
+        if let Some(ledger) = &self.plan.ledger {
+            mem::swap(&mut times[ledger.stream], &mut self.times);
+        }
+        times
     }
 
     fn drain(&mut self) {
