@@ -60,7 +60,7 @@ struct Rest<'a> {
     from: &'a str,
     /// The end of that period, which is that of a window. The last window may still be open.
     to: &'a str,
-    /// Windows before this time may have expired.
+    /// Windows before this time may have expired, or may lack events that the rollup missed.
     complete_from: &'a str,
     /// Whether `limit` left rows out.
     truncated: bool,
