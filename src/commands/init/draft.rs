@@ -23,6 +23,8 @@ pub struct Draft<'a> {
     stream: &'static str,
     /// The event's time, and the name of its field.
     time: Option<(EventTime<'a>, String)>,
+    /// Fields of fractions whose names say nothing, where no money was found to sum.
+    pub unsummed: Vec<String>,
     pub fields: Vec<Field<'a>>,
     pub rollups: Vec<Rollup>,
 }
@@ -45,7 +47,8 @@ impl<'a> Draft<'a> {
     /// It starts with the time field, if there is one.
     pub fn new(sample: &'a Sample, kind: &'static str, stream: &'static str) -> Self {
         let (fields, rollups) = (Vec::new(), Vec::new());
-        let mut draft = Self { sample, kind, stream, time: None, fields, rollups };
+        let mut draft =
+            Self { sample, kind, stream, time: None, unsummed: Vec::new(), fields, rollups };
         draft.time = event_time(sample).map(|time| {
             let field = draft.declare(time.column);
             (time, field)
@@ -95,6 +98,10 @@ impl<'a> Draft<'a> {
             });
             let cause = cause.unwrap_or_default();
             warnings.push(format!("found no time field, so records count when they arrive{cause}"));
+        }
+        for name in &self.unsummed {
+            warnings
+                .push(format!("field {name} is not summed; if it is money, add a measure for it"));
         }
         warnings
     }

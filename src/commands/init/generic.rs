@@ -45,6 +45,11 @@ pub fn draft(sample: &Sample) -> Draft<'_> {
         let rollup = rollup(&mut draft, &candidates, each);
         draft.rollups.push(rollup);
     }
+    let has_money = candidates.iter().any(|it| it.words.role() == Role::Money && it.is_summed());
+    let may_be_money = |it: &&Candidate| it.ty == Type::Decimal && it.words.role() == Role::Other;
+    let unsummed =
+        candidates.iter().filter(may_be_money).filter(|it| !has_money && !it.is_summed());
+    draft.unsummed = unsummed.take(KEYS_MAX).map(|it| draft.declare(it.column)).collect();
     let (common, rare): (Vec<_>, Vec<_>) = candidates.iter().partition(|found| found.is_common);
     for candidate in common.into_iter().chain(rare) {
         if draft.fields.len() < FIELDS_MAX {

@@ -4,7 +4,7 @@ use bidtally_plan::Step;
 
 const NAME_CHARS_MAX: usize = 48;
 const MONEY: &str = "amount bid charge charges commission earnings fee fees payout profit sales spent \
-    coste costo coût custo gasto kosten umsatz";
+    betrag coste costo coût custo dépenses gasto gastado importe kosten montant umsatz 費用";
 /// These also end compounds, such as `winprice`.
 const MONEY_ENDINGS: &str = "cost costs price revenue spend";
 /// With one of these, `value` is money, as in `Conv. value`.

@@ -208,3 +208,13 @@ fn measures_and_addresses_are_not_keys() {
     let config = infer(format!("date,Ad name,client,likes,clicks\n{rows}")).1;
     assert_has(&config, &["keys = [\"Ad_name\"]"]);
 }
+
+#[test]
+fn an_amount_under_an_unknown_name_is_not_passed_over_in_silence() {
+    let rows = "2026-01-04;Marke;12,50\n2026-01-05;Marke;7,50\n";
+    let sums = [("total_Ausgegebener_Betrag_EUR", "20")];
+    assert_sums(&format!("Tag;Kampagne;Ausgegebener Betrag (EUR)\n{rows}"), &sums);
+    let folder = Folder::with_config("");
+    folder.write("sample", format!("Tag;Kampagne;Wydatki\n{rows}"));
+    folder.bidtally("init sample").exits(0).says("warning: field Wydatki is not summed");
+}

@@ -1,5 +1,6 @@
 //! Learns from the first rows of a file how its writer ends rows and spells numbers.
 
+use bidtally_expr::Type;
 use bidtally_plan::{DecimalMark, Stream};
 
 use super::dialect::Dialect;
@@ -12,6 +13,7 @@ impl Dialect {
         self.width = self.usual_width(head);
         let (mut rows, mut columns) = (self.rows(head, 0), self.columns.clone());
         let (mut points, mut commas, mut currencies) = (0, 0, Vec::new());
+        let (mut has_whole, mut has_round_thousand) = (false, false);
         while let Some(row) = rows.next_row() {
             if let Some(moved) = self.header_in(&rows, &row, head) {
                 columns = moved;
@@ -21,14 +23,16 @@ impl Dialect {
                 columns.iter().filter(|(field, _)| stream.fields[*field].column.ty.is_number());
             for &(field, column) in numbers.filter(|_| self.fits(&rows, &row)) {
                 let cell = rows.cells.get(column).map_or(&[][..], |cell| cell.raw(head));
+                let is_decimal = stream.fields[field].column.ty == Type::Decimal;
                 if cell.iter().all(u8::is_ascii_digit) {
+                    has_whole |= is_decimal && !matches!(cell, b"" | b"0");
                     continue;
                 }
                 let Some(written) = Written::of(cell) else { continue };
                 match written.evident_mark() {
                     Some(DecimalMark::Point) => points += 1,
                     Some(DecimalMark::Comma) => commas += 1,
-                    None => {}
+                    None => has_round_thousand |= is_decimal && written.may_be_round_thousand(),
                 }
                 if !written.currency.is_empty() {
                     let code = currency_code(written.currency);
@@ -46,6 +50,10 @@ impl Dialect {
             (None, 0, 1..) => FileMark::Known(DecimalMark::Comma),
             // Semicolons are what spreadsheets use where the comma is the decimal mark.
             _ if self.marks.delimiter == b';' => FileMark::Unknown,
+            // A writer of fractions that keeps the zeros of `1.200` would not leave `950` bare.
+            (None, 0, 0) if has_whole && has_round_thousand && self.marks.delimiter != b',' => {
+                FileMark::Unknown
+            }
             (None, 0, 0) => FileMark::LikelyPoint,
             _ if points > commas => FileMark::MostlyPoint,
             _ => FileMark::Unknown,

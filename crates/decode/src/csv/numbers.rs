@@ -149,6 +149,12 @@ impl<'a> Written<'a> {
         if let Shape::Evident(mark) = self.shape()? { Some(mark) } else { None }
     }
 
+    /// Whether it is like `1.200`.
+    pub fn may_be_round_thousand(&self) -> bool {
+        self.digits.ends_with('0')
+            && matches!(self.shape(), Some(Shape::Either(DecimalMark::Point)))
+    }
+
     /// Writes it plainly to `out`, or refuses to guess. `Ok(false)` if it is no number at all.
     pub fn plain(
         &self,
@@ -161,6 +167,12 @@ impl<'a> Written<'a> {
         let mark = match self.shape() {
             Some(Shape::Whole) => DecimalMark::Point,
             Some(Shape::Evident(mark)) if file_mark.allows(mark) => mark,
+            // An amount of money seldom has three places, so `1.200 €` is not taken on trust.
+            Some(Shape::Either(DecimalMark::Point))
+                if !self.currency.is_empty() && !matches!(file_mark, FileMark::Known(_)) =>
+            {
+                return Err(Misfit::DecimalMark);
+            }
             Some(Shape::Either(mark)) => match file_mark.groups(mark, ty, delimiter) {
                 Some(groups) => {
                     if groups {

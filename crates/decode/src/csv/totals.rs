@@ -57,6 +57,8 @@ pub(crate) struct Totals {
     starts_with_total: bool,
     /// The rows like totals that have counted as records.
     doubts: usize,
+    /// The rows that might have been totals, and were not.
+    guesses: usize,
     footer: Footer,
 }
 
@@ -76,21 +78,21 @@ impl Totals {
     fn is_first_total(&self, dialect: &Dialect, head: &[u8], is_whole: bool) -> bool {
         let mut rows = dialect.rows(head, 0);
         while rows.next_row().is_some_and(|row| rows.is_blank(&row)) {}
-        let label = match labels::find(&rows.cells, &[], head) {
-            Some((_, label)) => label,
-            // Meta's first row has its dates, and no campaign.
-            None if rows.cells.iter().any(|cell| cell.raw(head).is_empty()) => Label::Absent,
-            None => return false,
-        };
-        let values = sums::values(dialect, &rows, head);
+        let (cells, values) = (rows.cells.clone(), sums::values(dialect, &rows, head));
+        // Meta's first row has its dates, and no campaign.
+        let label = labels::find(&cells, &[], head).map_or(Label::Absent, |(_, label)| label);
         let mut below = Sums::default();
         below.is_partial = !is_whole;
+        let mut is_labelled = label != Label::Absent;
         while let Some(row) = rows.next_row() {
-            if dialect.fits(&rows, &row) && labels::find(&rows.cells, &[], head).is_none() {
-                below.add(&sums::values(dialect, &rows, head));
-                if !below.are_within(&values, label.sums_min().max(1)) {
-                    return false;
-                }
+            if !dialect.fits(&rows, &row) || has_label(&rows, head) {
+                continue;
+            }
+            is_labelled =
+                is_labelled || labels::is_absent(&cells, &labels::names(&rows.cells, head), head);
+            below.add(&sums::values(dialect, &rows, head));
+            if !is_labelled || !below.are_within(&values, label.sums_min().max(1)) {
+                return false;
             }
         }
         below.match_with(&values, &self.declared(&dialect.columns), label.sums_min())
@@ -123,8 +125,7 @@ impl Totals {
 
     fn may_find(&self, dialect: &Dialect, text: &[u8]) -> bool {
         self.starts_with_total
-            || labels::may_be_in(text, dialect.marks.delimiter)
-            || (self.doubts < DOUBTS_MAX && labels::may_be_absent_in(text, dialect.marks))
+            || labels::may_be_in(text, dialect.marks, self.guesses < DOUBTS_MAX)
             || self.footer.may_be_in(dialect, text)
     }
 
@@ -146,9 +147,13 @@ impl Totals {
             }
             let is_summing = self.doubts < DOUBTS_MAX;
             let values = if is_summing { sums::values(dialect, &rows, text) } else { Vec::new() };
-            let is_absent = || labels::is_absent(&text[row.span.clone()], dialect.marks);
+            let is_absent = || {
+                labels::may_be_absent(&text[row.span.clone()], dialect.marks)
+                    && labels::is_absent(&rows.cells, &self.previous, text)
+            };
             let label = labels::find(&rows.cells, &self.previous, text)
-                .or_else(|| is_absent().then_some((0, Label::Absent)));
+                .or_else(|| is_absent().then_some((0, Label::Absent)))
+                .filter(|(_, label)| !label.is_guess() || self.guesses < DOUBTS_MAX);
             let agrees = |label: Label| {
                 self.sums.iter().any(|sums| sums.match_with(&values, &declared, label.sums_min()))
             };
@@ -163,8 +168,11 @@ impl Totals {
             if let Some((_, Label::Bare)) = label {
                 found.push(Labelled { start, column, topic: Topic::DoubtfulTotal });
             }
+            // Each row that the search finds is a guess, or a file of them would all be summed.
+            let is_found = || labels::may_be_in(&text[row.span.clone()], dialect.marks, true);
+            self.guesses += usize::from(self.guesses < DOUBTS_MAX && is_found());
             if is_summing && dialect.fits(&rows, &row) {
-                self.doubts += usize::from(label.is_some());
+                self.doubts += usize::from(label.is_some_and(|(_, label)| !label.is_guess()));
                 self.sums.iter_mut().for_each(|sums| sums.add(&values));
                 self.previous = labels::names(&rows.cells, text);
             }
@@ -179,9 +187,9 @@ impl Totals {
     }
 }
 
-/// Whether the row just read has a label, whatever its sums.
+/// Whether the row just read has a plain label, whatever its sums.
 pub(super) fn has_label(rows: &Rows, text: &[u8]) -> bool {
-    labels::find(&rows.cells, &[], text).is_some()
+    labels::find(&rows.cells, &[], text).is_some_and(|(_, label)| !label.is_guess())
 }
 
 /// Whether a row with no label holds the sums of the others.

@@ -66,6 +66,9 @@ fn a_number_that_reads_two_ways_follows_its_file_or_is_rejected() {
     check_prices("", "decimal", '\t', &[("1,234", None), ("1.234", Some("1.234"))], UNCLEAR);
     check_prices("", "uint", '\t', &[("12,400", Some("12400")), ("12.000", None)], UNCLEAR);
     check_prices("", "uint", '\t', &[("12.000", Some("12")), ("7.0", Some("7"))], UNCLEAR);
+    let round = [("1.200", None), ("950", Some("950"))];
+    check_prices("", "decimal", '\t', &round, UNCLEAR);
+    check_prices("", "decimal", ',', &[("1.200 €", None), ("950 €", Some("950"))], UNCLEAR);
     let both = [("0.5", Some("0.5")), ("1,234.5", Some("1234.5")), ("1,5", None), ("1,234", None)];
     check_prices("", "decimal", ',', &both, UNCLEAR);
 

@@ -105,3 +105,39 @@ fn any_chunk_size_finds_the_same_totals_in_a_damaged_report() {
         read_every_way(&sales(""), &file, &[1, rng.usize(2..40)]).ok();
     }
 }
+
+#[test]
+fn reach_and_frequency_need_not_add_up() {
+    let rows = "1 Dec,a,800,1.25,1000,10.10\n1 Dec,b,900,2.22,2000,20.20\n";
+    let header = "day,site,reach,frequency,views,price\n";
+    let records = ["a,10.1", "b,20.2"];
+    let first = "1 Dec,,1200,2.5,3000,30.30";
+    check_report(&format!("{header}{first}\n{rows}"), &records, &["2: 1 TotalsRow : 1 Dec"]);
+    let last = format!("{header}{rows},Total,1200,2.5,3000,");
+    check_report(&format!("{last}30.30\n"), &records, &["4: 1 TotalsRow : Total"]);
+    let records = ["a,10.1", "b,20.2", "Total,25.3"];
+    check_report(&format!("{last}25.30\n"), &records, &["4: 1 DoubtfulTotal : Total"]);
+}
+
+#[test]
+fn a_label_may_follow_a_date_or_have_other_words() {
+    let report = "day,site,views,price\n2026-12-01,a,1000,10.10\n2026-12-01,b,2000,20.20\n";
+    for label in
+        ["Total of 2 results", "TOTAL (2)", "Report total", "All campaigns", "Summe", "Итого", ""]
+    {
+        let file = format!("{report}2026-12-01,{label},3000,30.30\n");
+        check(&sales(""), file, &["a,10.1", "b,20.2"], &[]);
+    }
+    check(
+        &sales(""),
+        format!("{report}2026-12-01,Total: Account,9000,99\n"),
+        &["a,10.1", "b,20.2"],
+        &[],
+    );
+    check_report("site,price\na,1\nb,2\nSummer,3\n", &["a,1", "b,2", "Summer,3"], &[]);
+    check_report(
+        "n,site,views,price\n1,,1,1\n2,,2,2\n3,,3,3\n",
+        &["NULL,1", "NULL,2", "NULL,3"],
+        &[],
+    );
+}

@@ -58,6 +58,8 @@ enum Sign {
     Average,
     /// It lies among them, as any other row's might.
     Ordinary,
+    /// It lies between the largest and their sum, as the number of people reached does.
+    Union,
     Outside,
 }
 
@@ -105,9 +107,15 @@ impl Sums {
         if agreeing == signs.len() {
             return agreeing > 0;
         }
+        let unions = if count(Sign::Sum) > 1 { 0 } else { count(Sign::Union) };
+        // Money adds up, so a fraction that falls short of its sum is no union.
+        let is_far_out = |&(at, sign): &(usize, Sign)| match sign {
+            Sign::Union => values[at].is_some_and(|value| value.unit < Decimal::SCALE),
+            _ => sign == Sign::Outside,
+        };
         count(Sign::Sum) > 0
-            && agreeing > count(Sign::Ordinary) + count(Sign::Outside)
-            && !signs.iter().any(|(at, sign)| *sign == Sign::Outside && declared.contains(at))
+            && agreeing > count(Sign::Ordinary) + count(Sign::Outside) + unions
+            && !signs.iter().any(|it| declared.contains(&it.0) && is_far_out(it))
     }
 
     /// `None` if the number is what every row has, such as a zero or an account's id.
@@ -129,6 +137,7 @@ impl Sums {
             (true, true) => Sign::Echo,
             (false, true) if unit < Decimal::SCALE => Sign::Average,
             (false, true) => Sign::Ordinary,
+            (false, false) if (max..sum).contains(&amount) => Sign::Union,
             (false, false) => Sign::Outside,
         })
     }
