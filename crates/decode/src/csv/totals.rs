@@ -9,7 +9,7 @@ mod footer;
 mod labels;
 mod sums;
 
-use bidtally_plan::{DecimalMark, Stream};
+use bidtally_plan::{DecimalMark, Field, OnError, Stream};
 
 use super::dialect::{Columns, Dialect};
 use super::numbers::FileMark;
@@ -43,7 +43,7 @@ impl Labelled {
 /// Follows the rows of one file or body.
 #[derive(Debug, Default)]
 pub(crate) struct Totals {
-    /// By field, whether it is a number.
+    /// By field, whether it is a number that something reads.
     is_number: Vec<bool>,
     /// Rows that have passed and are not in the sums yet.
     kept: Vec<u8>,
@@ -69,7 +69,9 @@ impl Totals {
         if stream.columns.is_some() || dialect.marks.has_directives {
             return None;
         }
-        let is_number = stream.fields.iter().map(|field| field.column.ty.is_number()).collect();
+        let is_read = |field: &Field| field.on_error != OnError::Ignore;
+        let is_number = stream.fields.iter().map(|it| it.column.ty.is_number() && is_read(it));
+        let is_number = is_number.collect();
         let mut totals = Self { is_number, ..Self::default() };
         totals.starts_with_total = totals.is_first_total(dialect, head, is_whole);
         Some(totals)
