@@ -128,6 +128,6 @@ fn a_postback_is_billed_though_its_value_and_its_time_were_not_filled_in() {
     let url = server.stream("events?campaign=c1&device=d");
     Call::get(format!("{url}&type=conversion&ts=%7Btimestamp%7D")).gives(204);
     Call::get(format!("{url}&type=action&name=buy&value=%7Brevenue%7D")).gives(204);
-    Call::get(format!("{url}&type=action&name=buy&event_id=2&value=dear")).fails(400, "value");
+    Call::get(format!("{url}&type=action&name=buy&event_id=2&ts=soon")).fails(400, "ts");
     server.has_totals(json!({ "conversions": 1, "spend": "5" }));
 }

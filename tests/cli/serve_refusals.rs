@@ -203,7 +203,7 @@ fn refusals_hold_no_secret_and_only_readers_see_them() {
     let calls = [
         Call::get(signed.replace("site=a", "site=b")),
         Call::get(signed.replace("hits", "hist")),
-        Call::get(signed.replace('&', "&amp;")),
+        Call::get(signed.replace('&', "&%2338;")),
         Call::get(signed.replace('&', "%26").replace('=', "%3D")),
         Call::get(signed.replace('?', "&")).token("hunter2-ingest"),
         Call::get(server.stream(&format!("hits/{signature}"))),

@@ -116,7 +116,21 @@ fn books(server: &Server) -> Value {
         [format!("accounts/{account}/statement"), format!("campaigns/c{number}")]
     });
     let paths = each.chain(["accounts", "campaigns", "ledger"].map(String::from));
-    Value::Object(paths.map(|path| (path.clone(), server.get(&path))).collect())
+    let mut books = Value::Object(paths.map(|path| (path.clone(), server.get(&path))).collect());
+    drop_forecasts(&mut books);
+    books
+}
+
+/// `expected` goes by the bids that a process was last asked about, so any restart may change it.
+fn drop_forecasts(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_forecasts),
+        Value::Object(members) => {
+            members.remove("expected");
+            members.values_mut().for_each(drop_forecasts);
+        }
+        _ => {}
+    }
 }
 
 fn hits(time: u64, sites: &str) -> String {

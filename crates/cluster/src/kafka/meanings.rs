@@ -52,7 +52,10 @@ pub fn check(settings: &Settings) -> Result<(), StartError> {
     for rollup in &settings.config.plan.rollups {
         let facets = rollup.meaning.0.iter().map(|it| json!([it.stream, it.label, it.digest]));
         let (object, text) = (format!("facets/{:016x}", rollup.id), Value::from_iter(facets));
-        objects.create(&object, text.to_string().as_bytes()).map_err(Failed)?;
+        // A bucket may drop the connection when it refuses a create, so each later node only looks.
+        if !objects.download(&object, &mut std::io::sink()).map_err(Failed)? {
+            objects.create(&object, text.to_string().as_bytes()).map_err(Failed)?;
+        }
     }
     Ok(())
 }
