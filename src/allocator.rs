@@ -14,6 +14,16 @@ const CACHE_LINE_BYTES: usize = 64;
 
 pub struct HugePages;
 
+/// Has glibc merge small blocks as they are freed. By default it merges them all at some later
+/// allocation, which after a large catalog stalls the ledger's thread for tens of milliseconds.
+pub fn merge_freed_blocks_at_once() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this only sets a parameter of the allocator, which may be done at any time.
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_MXFAST, 0);
+    }
+}
+
 #[inline]
 fn advised(block: *mut u8, size: usize) -> *mut u8 {
     if size >= HUGE_PAGE_BYTES && !block.is_null() {

@@ -42,6 +42,8 @@ enum Command {
 fn main() -> ExitCode {
     // A write past `ulimit -f` then fails as on a full disk. Every thread inherits this.
     let _ = nix::sys::signal::SigSet::from(nix::sys::signal::SIGXFSZ).thread_block();
+    #[cfg(target_os = "linux")]
+    allocator::merge_freed_blocks_at_once();
     let outcome = match Command::parse() {
         Command::Demo(args) => commands::demo::run(args),
         Command::Serve(args) => commands::serve::run(args),

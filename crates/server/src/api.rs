@@ -202,6 +202,7 @@ impl Api {
 
 impl Routes for Api {
     type Body = Body;
+    const HAS_LARGE_REPLIES: bool = true;
 
     async fn answer(&self, head: &Parts, body: Incoming, peer: &Peer) -> Response<Body> {
         if let Some(peers) = &self.running.peers

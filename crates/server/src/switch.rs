@@ -109,6 +109,7 @@ impl CurrentApi {
 
 impl Routes for CurrentApi {
     type Body = Body;
+    const HAS_LARGE_REPLIES: bool = true;
 
     async fn answer(&self, head: &Parts, body: Incoming, peer: &Peer) -> Response<Body> {
         let _pass = match self.switch.gate_of(head.uri.path()) {

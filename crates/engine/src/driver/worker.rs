@@ -25,6 +25,8 @@ use crate::worker::Worker;
 const SEAL_AFTER: Duration = Duration::from_millis(50);
 /// The least time from one fsync's start to the next, so long as requests keep the worker busy.
 const GATHER_MAX: Duration = Duration::from_micros(1500);
+/// The least time between fsyncs while the ledger has deferred requests.
+const GATHER_BEHIND_LEDGER: Duration = Duration::from_millis(4);
 const COMMIT_RETRY: Duration = Duration::from_millis(250);
 
 /// What the tasks of one worker's thread share.
@@ -137,6 +139,10 @@ async fn sync_batches(
 ) {
     let (mut may_need_seal, mut last_batch) = (false, Instant::now());
     loop {
+        // Replies then wait for the ledger anyway, and come back too few at a time to share well.
+        if local.shared.ledger.as_ref().is_some_and(|ledger| ledger.has_deferred()) {
+            tokio::time::sleep(GATHER_BEHIND_LEDGER.saturating_sub(last_batch.elapsed())).await;
+        }
         gather(&local, last_batch + GATHER_MAX).await;
         let Some(batch) = local.worker.borrow_mut().take_batch() else {
             if !may_need_seal {

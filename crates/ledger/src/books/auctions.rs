@@ -35,7 +35,7 @@ impl Books {
             return Vec::new();
         }
         let released = if self.remembers_release() { &RELEASED_PLACEHOLDERS[..] } else { &[] };
-        let known = self.campaigns[campaign].exchanges.iter().rev().map(|known| &**known);
+        let known = self.campaigns[campaign].exchanges.iter().rev().map(|known| &*known.name);
         let exchanges: Vec<&str> = if exchange.is_empty() {
             known.chain(released.iter().copied()).collect()
         } else {

@@ -64,7 +64,7 @@ impl Books {
         if !exchange.is_empty() {
             return vec![exchange.into(), String::new()];
         }
-        let known = self.campaigns[campaign].exchanges.iter().map(|known| known.to_string());
+        let known = self.campaigns[campaign].exchanges.iter().map(|known| known.name.to_string());
         [String::new()].into_iter().chain(known).collect()
     }
 

@@ -63,6 +63,7 @@ impl Books {
         for campaign in campaigns() {
             campaign.tally.warm();
             campaign.held.warm();
+            black_box(campaign.exchanges.last().map(|exchange| exchange.name.len()));
             let account = &self.accounts[campaign.account];
             account.held.warm();
             black_box((

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bidtally_expr::{Decimal, Nanos};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::account::Owed;
 use super::asks::Asks;
@@ -23,6 +24,18 @@ use crate::{CampaignSettings, Day, Kind, Model, Money, Pacer, Pacing};
 
 /// How many exchanges a campaign remembers having bought from.
 const EXCHANGES_MAX: usize = 256;
+
+/// An exchange's name, and a hash that spares each notice a load of that name from memory.
+pub struct Exchange {
+    pub name: Box<str>,
+    hash: u64,
+}
+
+impl Exchange {
+    fn new(name: &str) -> Self {
+        Self { name: name.into(), hash: xxh3_64(name.as_bytes()) }
+    }
+}
 
 pub struct Campaign {
     pub id: Arc<str>,
@@ -48,7 +61,7 @@ pub struct Campaign {
     pub holds_until: Seconds,
     /// Where its notices came from, the latest last. An event that names no
     /// exchange is looked for in each.
-    pub exchanges: Vec<Box<str>>,
+    pub exchanges: Vec<Exchange>,
     /// Until when it has a claim that names an auction and no exchange.
     pub bare_claims_until: Seconds,
     /// Until when it remembers a notice that names no exchange.
@@ -220,10 +233,11 @@ impl Campaign {
 
     #[inline]
     pub fn note_exchange(&mut self, exchange: &str) {
-        match self.exchanges.iter().rposition(|known| **known == *exchange) {
+        let hash = xxh3_64(exchange.as_bytes());
+        match self.exchanges.iter().rposition(|known| known.hash == hash) {
             Some(place) => self.exchanges[place..].rotate_left(1),
             None => {
-                self.exchanges.push(exchange.into());
+                self.exchanges.push(Exchange::new(exchange));
                 self.exchanges.drain(..self.exchanges.len().saturating_sub(EXCHANGES_MAX));
             }
         }
@@ -282,7 +296,7 @@ impl Record for Campaign {
             .for_each(|until| out.number(until));
         [self.disputes.start, self.disputes.end].into_iter().for_each(|place| out.number(place));
         out.count(self.exchanges.len());
-        self.exchanges.iter().for_each(|exchange| out.bytes(exchange.as_bytes()));
+        self.exchanges.iter().for_each(|exchange| out.bytes(exchange.name.as_bytes()));
     }
 
     fn take(&mut self, from: &mut Reader) -> Option<()> {
@@ -307,7 +321,7 @@ impl Record for Campaign {
         (self.holds_until, self.bare_claims_until) = (from.number()?, from.number()?);
         self.bare_notices_until = from.number()?;
         self.disputes = from.number()?..from.number()?;
-        let exchanges = (0..from.count()?).map(|_| from.text().map(Box::from));
+        let exchanges = (0..from.count()?).map(|_| from.text().map(Exchange::new));
         self.exchanges = exchanges.collect::<Option<_>>()?;
         Some(())
     }

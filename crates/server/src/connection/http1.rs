@@ -21,11 +21,11 @@ use crate::budget::BUFFER_BYTES;
 use feed::{Feed, Next};
 
 /// Serves a connection from its `unread` bytes onward.
-pub(super) async fn speak(
+pub(super) async fn speak<R: Routes>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     unread: Vec<u8>,
     peer: &Peer,
-    routes: &impl Routes,
+    routes: &R,
 ) -> io::Result<()> {
     let next = &Cell::new(Next::RequestLine);
     let mut feed = Feed::new(stream, unread, next);
@@ -44,7 +44,7 @@ pub(super) async fn speak(
     });
     let mut builder = Builder::new();
     // `half_close` also saves a read, and a fresh buffer for it, while a request awaits its fsync.
-    builder.max_buf_size(BUFFER_BYTES).half_close(true).writev(false);
+    builder.max_buf_size(BUFFER_BYTES).half_close(true).writev(R::HAS_LARGE_REPLIES);
     let outcome = {
         let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut feed), service));
         tokio::select! {

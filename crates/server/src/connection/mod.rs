@@ -44,6 +44,9 @@ pub(crate) trait Routes: 'static {
     /// Whether many replies come due at once, so that it pays to send them together.
     const BATCHES_REPLIES: bool = false;
 
+    /// Whether a reply may be of megabytes, so that copying it behind its head would stall others.
+    const HAS_LARGE_REPLIES: bool = false;
+
     /// Whoever reads the whole body says so to the peer, or an HTTP/1 connection is closed.
     async fn answer(&self, head: &Parts, body: Incoming, peer: &Peer) -> Response<Self::Body>;
 

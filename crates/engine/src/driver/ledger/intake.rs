@@ -120,7 +120,7 @@ impl LedgerHandle {
         answer
     }
 
-    fn has_deferred(&self) -> bool {
+    pub(in crate::driver) fn has_deferred(&self) -> bool {
         let Load { deferred_bytes, huge_requests, .. } = &*self.load;
         deferred_bytes.load(Ordering::SeqCst) + huge_requests.load(Ordering::SeqCst) > 0
     }

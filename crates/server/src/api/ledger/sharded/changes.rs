@@ -25,20 +25,22 @@ impl Shards {
         let mut plan = self.plan(&edits).await?;
         if plan.has_unknown_campaign {
             self.catch_up().await?;
-            plan = self.plan(&edits).await?;
+            let fresh = self.plan(&edits).await?;
+            drop_aside(std::mem::replace(&mut plan, fresh));
         }
         let plan = Arc::new(plan);
         // One call to one shard is whole by itself.
         if edits.is_dry_run || !plan.is_one_call() {
             let differences = self.run(&edits, &plan, true).await?;
             if edits.is_dry_run {
+                drop_aside((edits, plan));
                 return Ok(differences);
             }
+            drop_aside(differences);
         }
         self.register(&edits, &plan).await?;
         let outcome = self.run(&edits, &plan, false).await;
-        // A large catalog takes milliseconds to free.
-        tokio::task::spawn_blocking(move || drop((edits, plan)));
+        drop_aside((edits, plan));
         outcome
     }
 
@@ -76,21 +78,25 @@ impl Shards {
         is_dry_run: bool,
     ) -> Result<Vec<Difference>, Failure> {
         let runs = plan.batches.iter().map(|(&shard, batches)| async move {
-            let mut differences = Vec::new();
+            // Each batch's list stays by itself, since joining them here would hold up bidders.
+            let mut lists = Vec::new();
             for batch in batches {
                 match self.run_batch(shard, edits, batch, is_dry_run).await? {
-                    Ok(more) => differences.extend(more),
+                    Ok(more) => lists.push(more),
                     Err(refusal) => return Ok(Err(refusal)),
                 }
             }
-            Ok::<Verdict, Failure>(Ok(differences))
+            Ok::<_, Failure>(Ok(lists))
         });
         let verdicts = join_all(runs).await.into_iter().collect::<Result<Vec<_>, _>>()?;
         let (edits, conflict) = (edits.clone(), plan.conflict.clone());
         aside(move || {
             let (mut differences, mut refusals) = (Vec::new(), Vec::from_iter(conflict));
             for verdict in verdicts {
-                verdict.map_or_else(|one| refusals.push(one), |more| differences.extend(more));
+                match verdict {
+                    Ok(lists) => differences.extend(lists.into_iter().flatten()),
+                    Err(refusal) => refusals.push(refusal),
+                }
             }
             if let Some(first) = refusals.into_iter().min_by_key(|refusal| refusal.place) {
                 return Err(failure(&edits, first));
@@ -144,4 +150,9 @@ impl Shards {
         })
         .await
     }
+}
+
+/// A large catalog takes many milliseconds to free, which the thread that answers bidders lacks.
+fn drop_aside(value: impl Send + 'static) {
+    tokio::task::spawn_blocking(move || drop(value));
 }
