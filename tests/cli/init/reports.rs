@@ -212,7 +212,7 @@ fn measures_and_addresses_are_not_keys() {
 #[test]
 fn an_amount_under_an_unknown_name_is_not_passed_over_in_silence() {
     let rows = "2026-01-04;Marke;12,50\n2026-01-05;Marke;7,50\n";
-    let sums = [("total_Ausgegebener_Betrag_EUR", "20")];
+    let sums = [("count", "2"), ("total_Ausgegebener_Betrag_EUR", "20")];
     assert_sums(&format!("Tag;Kampagne;Ausgegebener Betrag (EUR)\n{rows}"), &sums);
     let folder = Folder::with_config("");
     folder.write("sample", format!("Tag;Kampagne;Wydatki\n{rows}"));
