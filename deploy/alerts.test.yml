@@ -238,6 +238,23 @@ tests:
               summary: "This edge has counts 7m 0s old that Kafka lacks"
       - { eval_time: 11m, alertname: BidtallyEdgeBacklog, exp_alerts: [] }
 
+  - name: an edge's lost folder is an alert until it is acknowledged
+    interval: 1m
+    input_series:
+      - series: 'bidtally_cluster_losses{job="bidtally", instance="a"}'
+        values: 0 1x60 0x5
+      - series: 'bidtally_cluster_losses{job="bidtally", instance="b"}'
+        values: 0 1x60 0x5
+    alert_rule_test:
+      - { eval_time: 0m, alertname: BidtallyEdgeDataLost, exp_alerts: [] }
+      - eval_time: 60m
+        alertname: BidtallyEdgeDataLost
+        exp_alerts:
+          - exp_labels: { severity: critical, job: bidtally }
+            exp_annotations:
+              summary: "Edges have lost a data folder, and `bidtally status` names them: 1"
+      - { eval_time: 63m, alertname: BidtallyEdgeDataLost, exp_alerts: [] }
+
   - name: a partition that catches up after a handover has no backlog
     interval: 1m
     input_series:

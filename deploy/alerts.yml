@@ -158,6 +158,12 @@ groups:
         annotations:
           summary: "This edge has counts {{ $value | humanizeDuration }} old that Kafka lacks"
 
+      - alert: BidtallyEdgeDataLost
+        expr: max by (job) (bidtally_cluster_losses) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Edges have lost a data folder, and `bidtally status` names them: {{ $value }}"
+
       - alert: BidtallyPartitionBacklog
         expr: bidtally_partition_lag_messages > 1000
         for: 5m

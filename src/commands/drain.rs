@@ -32,6 +32,10 @@ pub struct Args {
     #[arg(long, value_name = "NODE", conflicts_with = "node")]
     lost: Option<String>,
 
+    /// Take an edge's lost data folder out of the status and the alerts, and retire nothing
+    #[arg(long, value_name = "NODE", conflicts_with_all = ["node", "lost", "source", "to"])]
+    acknowledge: Option<String>,
+
     /// Move only this source, and retire nothing
     #[arg(long, value_name = "NAME", requires = "to", conflicts_with_all = ["node", "lost"])]
     source: Option<String>,
@@ -50,6 +54,7 @@ pub fn run(args: Args) -> Result<()> {
     let lines = match (&args.lost, &args.source) {
         (Some(node), _) => describe_loss(node, &report),
         (_, Some(_)) => describe_moves(&report),
+        _ if args.acknowledge.is_some() => vec![describe_progress(&report).0],
         _ => describe_drain(&report),
     };
     for line in lines {
@@ -61,9 +66,12 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Repeats the order until it is done, and gives the last reply.
 fn follow(args: &Args) -> Result<Value> {
-    let node = args.lost.as_ref().or(args.node.as_ref());
+    let node = args.lost.as_ref().or(args.acknowledge.as_ref()).or(args.node.as_ref());
     let lost = args.lost.is_some();
     let mut order = json!({ "node": node, "to": args.to, "source": args.source, "lost": lost });
+    if args.acknowledge.is_some() {
+        order["acknowledge"] = true.into();
+    }
     let (start, mut shown) = (Instant::now(), None::<(String, Instant)>);
     let mut answered_at = None;
     loop {

@@ -65,6 +65,10 @@ pub struct Args {
     #[arg(long, value_name = "BOOL", requires = "rollup")]
     escape_formulas: Option<bool>,
 
+    /// In a cluster, print what there is even if a partition is missing. It still exits with 1
+    #[arg(long, requires = "rollup")]
+    partial: bool,
+
     /// How long the server may take, up to 5m [default: 30s]
     #[arg(long, value_name = "DURATION", requires = "rollup", value_parser = parse_duration)]
     timeout: Option<Duration>,
@@ -140,6 +144,7 @@ impl Args {
             ("limit", self.limit.map(|limit| limit.to_string())),
             ("format", Some(if self.format == Format::Csv { "csv" } else { "json" }.into())),
             ("escape_formulas", self.escape_formulas.map(|escapes| escapes.to_string())),
+            ("partial", self.partial.then(|| "true".into())),
             ("timeout", self.timeout.map(format_duration)),
         ];
         let given = parameters

@@ -210,7 +210,8 @@ fn within_open_files_limit(config: &Config) -> Config {
     // If this fails, the old limit is read back below.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let Some(limit) = getrlimit(Resource::Nofile).current else { return config };
-    let busy_listeners = if config.plan.ledger.is_some() { 2 } else { 1 };
+    let is_edge = config.cluster.as_ref().is_some_and(|cluster| cluster.is_edge);
+    let busy_listeners = if config.plan.ledger.is_some() || is_edge { 2 } else { 1 };
     let room = limit.saturating_sub(kept_back).max(limit / 4) as usize / busy_listeners;
     if room < config.server.max_connections {
         tracing::warn!("the limit of {limit} open files leaves room for {room} connections");

@@ -16,6 +16,8 @@ const OWN: &[Setting] = settings! {
     // Leaves time to load a dead node's partitions within 10 s, so that its parts are not late.
     /// How long a merger may be silent before its partitions move. From 1s to 5m.
     session_timeout: Duration, or "8s";
+    /// How long two nodes' lookups may have different rows before that is a problem in the status.
+    lookup_rollout: Duration, or "5m";
     /// Where other nodes call this one. By default, the API listener's URL.
     advertise: Text;
     /// Of topics that are created. By default the number of brokers that are up, at most 3.

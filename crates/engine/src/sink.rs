@@ -18,6 +18,12 @@ pub trait Sink: Send {
     /// It leaves nothing changed.
     fn connect(&mut self) -> Result<(), SinkError>;
 
+    /// A name that the destination itself keeps, by which a cluster's nodes tell that they reach
+    /// the same one. It gives the destination a name if it has none yet.
+    fn identity(&mut self) -> Result<Option<String>, SinkError> {
+        Ok(None)
+    }
+
     /// Says whether someone else has written the window. It changes nothing.
     fn check(&mut self, target: &Target) -> Result<(), SinkError>;
 

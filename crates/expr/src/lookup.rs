@@ -207,24 +207,36 @@ impl LookupTable {
     /// byte, a `decimal` 16 and other numbers and times 8. Text follows its length, in four bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(self.rows.size_bytes());
-        for row in 0..self.len() {
-            for column in &self.columns {
-                let value = self.rows.get(column, row);
-                bytes.push(u8::from(value != Value::Null));
-                match value {
-                    Value::Null => {}
-                    Value::Uint(number) => bytes.extend(number.to_le_bytes()),
-                    Value::Int(number) | Value::Time(number) => bytes.extend(number.to_le_bytes()),
-                    Value::Decimal(number) => bytes.extend(number.0.to_le_bytes()),
-                    Value::Bool(truth) => bytes.push(truth.into()),
-                    Value::String(text) => {
-                        bytes.extend((text.len() as u32).to_le_bytes());
-                        bytes.extend(text.as_bytes());
-                    }
+        (0..self.len()).for_each(|row| self.write_row(row, &mut bytes));
+        bytes
+    }
+
+    /// A hash of its rows that does not depend on their order, for nodes to compare.
+    pub fn unordered_digest(&self) -> u64 {
+        let mut bytes = Vec::new();
+        (0..self.len()).fold(0, |sum: u64, row| {
+            bytes.clear();
+            self.write_row(row, &mut bytes);
+            sum.wrapping_add(xxhash_rust::xxh3::xxh3_64(&bytes))
+        })
+    }
+
+    fn write_row(&self, row: usize, bytes: &mut Vec<u8>) {
+        for column in &self.columns {
+            let value = self.rows.get(column, row);
+            bytes.push(u8::from(value != Value::Null));
+            match value {
+                Value::Null => {}
+                Value::Uint(number) => bytes.extend(number.to_le_bytes()),
+                Value::Int(number) | Value::Time(number) => bytes.extend(number.to_le_bytes()),
+                Value::Decimal(number) => bytes.extend(number.0.to_le_bytes()),
+                Value::Bool(truth) => bytes.push(truth.into()),
+                Value::String(text) => {
+                    bytes.extend((text.len() as u32).to_le_bytes());
+                    bytes.extend(text.as_bytes());
                 }
             }
         }
-        bytes
     }
 
     /// Adds the rows of [`to_bytes`](Self::to_bytes). `None` if they do not suit its columns.

@@ -45,8 +45,15 @@ export async function read(choice, signal) {
     by: keysOf(choice).join(),
     order: `${choice.measure.name} desc`,
     limit: String(TOP_KEYS),
+    // The page says what an answer lacks. A saved file could not, so that is whole or fails.
+    partial: "true",
   };
-  const forChart = { by: "window_start", order: "-window_start", limit: String(POINTS_MAX) };
+  const forChart = {
+    by: "window_start",
+    order: "-window_start",
+    limit: String(POINTS_MAX),
+    partial: "true",
+  };
   for (let reads = 1; ; reads += 1) {
     const reply = await ask(choice, forTable, signal);
     /** @type {Rows} */

@@ -22,7 +22,7 @@ const TLS_BYTES: usize = 3 * BUFFER_BYTES;
 const HTTP2_BYTES: usize = HTTP2_WINDOW_BYTES + HTTP2_PREPAID_BYTES;
 /// However small the limit, an operator can still reach the API.
 const API_BYTES_MIN: usize = 512 * KIB;
-/// Without a ledger, only operators and monitors call the API.
+/// For an API that only operators and monitors call.
 const API_CONNECTIONS_MAX: usize = 256;
 
 pub(crate) struct Budget {
@@ -32,15 +32,16 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    /// With a ledger, bidders call the API too, each over many connections.
+    /// The API is busy if bidders call it, or other edges with keyed requests. Each of those opens
+    /// many connections.
     pub fn new(
         bytes_max: usize,
         workers: usize,
         settings: &bidtally_plan::Server,
-        has_ledger: bool,
+        is_api_busy: bool,
     ) -> Budget {
         let open_max = settings.max_connections;
-        let (api_bytes, api_open_max) = if has_ledger {
+        let (api_bytes, api_open_max) = if is_api_busy {
             (bytes_max / 3, open_max.max(API_CONNECTIONS_MAX))
         } else {
             (bytes_max / 32, API_CONNECTIONS_MAX)

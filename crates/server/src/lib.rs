@@ -11,6 +11,7 @@ mod connection;
 mod edge;
 mod head;
 mod ingest;
+mod keyed;
 mod listener;
 mod openapi;
 mod operation;

@@ -18,6 +18,7 @@ use crate::api::{DecisionCounts, Rollups, Shards};
 use crate::budget::Budget;
 use crate::edge::Edge;
 use crate::ingest::{CurrentIntake, ReplyTimes};
+use crate::keyed::{Keeper, Keyed};
 use crate::listener::{Listener, Role};
 use crate::peers::{Peers, Trust};
 use crate::replies::Replies;
@@ -129,6 +130,8 @@ pub(crate) struct Running {
     pub edge: Option<Arc<Edge>>,
     /// `None` on a lone node.
     pub shards: Option<Shards>,
+    /// `None` on a lone node.
+    pub keyed: Option<Keyed>,
     /// Whether another engine is to follow this one.
     is_replaced: Arc<AtomicBool>,
 }
@@ -218,7 +221,9 @@ impl Server {
             }
             None => {
                 let reply_times = ReplyTimes::new(engine.workers().len());
-                (Arc::new(budget_for(&engine, settings)), Arc::new(reply_times), Arc::default())
+                let is_edge = self.cluster.as_ref().is_some_and(|(config, _)| config.is_edge);
+                let budget = budget_for(&engine, settings, is_edge);
+                (Arc::new(budget), Arc::new(reply_times), Arc::default())
             }
         };
         let had_ledger = self.running().is_some_and(|old| old.engine.plan().ledger.is_some());
@@ -237,11 +242,17 @@ impl Server {
             let (phase, is_replaced) = (self.phase.subscribe(), is_replaced.clone());
             let is_over =
                 move || phase.borrow().is_stopping() || is_replaced.load(Ordering::SeqCst);
-            Edge::start(&engine, peers.cluster.clone(), peers.config.is_edge, is_over)
+            let (cluster, is_edge) = (peers.cluster.clone(), peers.config.is_edge);
+            let edge = Edge::start(&engine, cluster, is_edge, is_over.clone());
+            if let Some(keyed) = Keyed::new(&engine, peers) {
+                Keeper::start(keyed, edge.clone(), is_over);
+            }
+            edge
         });
         let running = Running {
             rollups: Rollups::new(&engine),
             shards: peers.clone().map(|peers| Shards::new(peers, settings.max_body)),
+            keyed: peers.as_ref().and_then(|peers| Keyed::new(&engine, peers)),
             decisions: self.running().map(|old| old.decisions.clone()).unwrap_or_default(),
             ingest_url: self.ingest.url.clone(),
             engine,
@@ -296,9 +307,9 @@ impl Server {
     }
 }
 
-fn budget_for(engine: &Engine, settings: &bidtally_plan::Server) -> Budget {
+fn budget_for(engine: &Engine, settings: &bidtally_plan::Server, is_edge: bool) -> Budget {
     let (bytes_max, has_ledger) = (engine.in_flight_bytes_max(), engine.plan().ledger.is_some());
-    let budget = Budget::new(bytes_max, engine.workers().len(), settings, has_ledger);
+    let budget = Budget::new(bytes_max, engine.workers().len(), settings, has_ledger || is_edge);
     if budget.bodies.bytes_max() < settings.max_body {
         let size = format_size(budget.bodies.bytes_max() as u64);
         tracing::warn!("memory_limit leaves room for bodies of {size}, less than max_body");

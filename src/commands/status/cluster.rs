@@ -18,6 +18,10 @@ pub fn describe(page: &mut Page, cluster: &Value) {
     partitions(page, cluster);
     let sources = items(&cluster["sources"]).iter().map(|one| source(page, one)).collect();
     page.table(&["source", "reader", "in the config"], sources);
+    for loss in items(&cluster["losses"]) {
+        let (cause, node) = (cell(&loss["cause"]), cell(&loss["node"]));
+        page.problems.push(format!("{cause}; `bidtally drain --acknowledge {node}` clears this"));
+    }
 }
 
 fn node(page: &mut Page, node: &Value, cluster: &Value) -> Vec<String> {
@@ -38,8 +42,15 @@ fn node(page: &mut Page, node: &Value, cluster: &Value) -> Vec<String> {
     } else if !has_left {
         page.problems.push(format!("{what}: silent for {silence}s"));
     }
-    let plan = if node["plan_agrees"] == true { "same" } else { "differs" };
-    if is_up && plan == "differs" {
+    let own = items(&cluster["nodes"]).iter().find(|it| it["node"] == cluster["node"]);
+    let has_other_config = own.is_some_and(|own| own["plan"] != node["plan"]);
+    // Other rows are usual during a roll-out. Once they outlast it, they are among the errors.
+    let plan = match node["plan_agrees"] == true {
+        true => "same".into(),
+        false if has_other_config => "differs".into(),
+        false => format!("differs in the rows of {}", cell(&node["differing_lookups"])),
+    };
+    if is_up && has_other_config {
         page.problems.push(format!("{what}: its plan differs from {}'s", cell(&cluster["node"])));
     }
     let owned = items(&cluster["partitions"]).iter().filter(|it| it["owner"] == node["node"]);
@@ -49,7 +60,7 @@ fn node(page: &mut Page, node: &Value, cluster: &Value) -> Vec<String> {
         _ => "-".into(),
     };
     let (roles, version, url) = (cell(&node["roles"]), cell(&node["version"]), cell(&node["url"]));
-    vec![name, roles, state, plan.into(), owned.count().to_string(), unsent, version, url]
+    vec![name, roles, state, plan, owned.count().to_string(), unsent, version, url]
 }
 
 /// As a merger does that has handed its partitions over.

@@ -23,10 +23,10 @@ fn is_replayed(reply: &Reply) -> bool {
 }
 
 #[test]
-fn a_keyed_request_waits_for_its_edge_and_a_keyless_one_fails_over() {
+fn it_learns_the_owners_of_keys_and_fails_keyless_requests_over() {
     let cluster = Cluster::new(HITS);
-    let (a, mut b) = (cluster.start("a", BOTH), cluster.start("b", EDGE));
-    let c = cluster.start("c", EDGE);
+    let (a, mut b) = (cluster.start("edge-1", BOTH), cluster.start("edge-2", EDGE));
+    let c = cluster.start("edge-3", EDGE);
     cluster.wait_until_serving(&[&a, &b, &c]);
     let port = Port::reserve().unwrap();
     let haproxy = start_haproxy([&a, &b, &c], &port);
@@ -36,39 +36,32 @@ fn a_keyed_request_waits_for_its_edge_and_a_keyless_one_fails_over() {
     };
     let keyed = |key: usize| post("keyed", key).header("Idempotency-Key", &format!("key-{key}"));
     let send_keyless = || (0..KEYS).for_each(|number| drop(post("keyless", number).gives(200)));
-    // The keys that are refused. All others must be known to the edge that they reach.
-    let retry_all = || -> Vec<usize> {
-        let is_refused = |&key: &usize| {
-            let reply = keyed(key).send().unwrap();
-            let is_refused = reply.status == 503 && reply.header("retry-after").is_some();
-            assert!(is_refused || is_replayed(&reply), "key {key}: {}", reply.describe());
-            is_refused
-        };
-        (0..KEYS).filter(is_refused).collect()
-    };
     (0..KEYS).for_each(|key| assert!(!is_replayed(&keyed(key).gives(200))));
-    assert_eq!(retry_all(), [0; 0]);
+
+    // Round robin leads a key to another edge than its owner, and from then on it goes straight.
+    for key in 0..KEYS {
+        let replies = Vec::from_iter((0..6).map(|_| keyed(key).gives(200)));
+        assert!(replies.iter().all(is_replayed));
+        let hops = replies.iter().filter(|reply| reply.header("bidtally-key-owner").is_some());
+        assert!(hops.count() <= 1, "key {key}");
+    }
 
     // Before the balancer knows of the death, and after.
     b.kill();
     send_keyless();
-    let refused = retry_all();
-    assert!((1..KEYS * 2 / 3).contains(&refused.len()), "{refused:?}");
     wait_until("the balancer sees it down", || haproxy.log().contains("edge-2 is DOWN"));
     send_keyless();
-    assert_eq!(retry_all(), refused);
-    keyed(refused[0]).fails(503, "the edge for this Idempotency-Key is down");
-
-    // A balancer that never saw the edge up routes alike.
-    drop(haproxy);
-    let haproxy = start_haproxy([&a, &b, &c], &port);
-    wait_until("the new one sees it down", || haproxy.log().contains("edge-2 is DOWN"));
-    assert_eq!(retry_all(), refused);
+    let is_refused = |&key: &usize| {
+        let reply = keyed(key).send().unwrap();
+        let is_refused = reply.status == 503 && reply.header("retry-after").is_some();
+        assert!(is_refused || is_replayed(&reply), "key {key}: {}", reply.describe());
+        is_refused
+    };
+    let refused = (0..KEYS).filter(is_refused).count();
+    assert!((1..KEYS * 2 / 3).contains(&refused), "{refused}");
 
     b.start();
-    assert_eq!(retry_all(), [0; 0]);
-    wait_until("the balancer sees it up", || haproxy.log().contains("edge-2 is UP"));
-    assert_eq!(retry_all(), [0; 0]);
+    assert_eq!((0..KEYS).filter(is_refused).count(), 0);
     [&a, &b, &c].into_iter().for_each(Node::flush);
     assert_eq!(cluster.totals("sites"), [format!("keyed,{KEYS}"), format!("keyless,{}", 2 * KEYS)]);
 }

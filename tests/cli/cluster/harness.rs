@@ -24,7 +24,7 @@ use bidtally_engine::cluster::{Member, Phase};
 use bidtally_testbed::{Service, System};
 
 pub use self::node::{Node, json_of};
-use crate::support::Folder;
+use crate::support::{Finished, Folder, finish};
 
 pub const EDGE: &[&str] = &["edge"];
 pub const MERGER: &[&str] = &["merger"];
@@ -112,6 +112,26 @@ impl Cluster {
             command.envs(MINIO.aws_env()).env("BUCKET", &self.name);
         }
         command
+    }
+
+    /// Runs a command against a node's API.
+    pub fn bidtally(&self, node: &Node, arguments: &str) -> Finished {
+        let mut command = self.command(&format!("{arguments} --api http://{}", node.api_address()));
+        command.envs(self.token.iter().map(|token| ("BIDTALLY_TOKEN", token)));
+        let ended = finish(&mut command, b"");
+        if !arguments.starts_with("status") {
+            println!("$ bidtally {arguments}\n{}{}", ended.stderr, ended.stdout);
+        }
+        ended
+    }
+
+    /// What `bidtally status` prints, once it exits with `code` and says `wanted`.
+    #[track_caller]
+    pub fn status_says(&self, node: &Node, code: i32, wanted: &str) -> String {
+        eventually(wanted, || match self.bidtally(node, "status") {
+            ended if ended.code == Some(code) && ended.stdout.contains(wanted) => Ok(ended.stdout),
+            ended => Err(ended.stdout + &ended.stderr),
+        })
     }
 
     /// Waits until each of these nodes sees all of them up, and their mergers serving every

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::harness::*;
 use crate::books::{LEDGER, assert_has, impression};
 use crate::server::{Expect, HITS};
+use crate::support::finish;
 
 #[test]
 fn deleted_files_are_saved_again_and_a_shard_whose_state_was_put_back_stops() {
@@ -92,7 +93,7 @@ fn an_edge_refuses_records_at_its_backlog_limit_and_takes_them_again_after() {
 }
 
 #[test]
-fn no_window_waits_for_a_former_edge_and_a_lost_data_folder_is_logged() {
+fn no_window_waits_for_a_former_edge_and_a_lost_data_folder_is_a_problem_until_acknowledged() {
     let cluster = Cluster::new(HITS);
     let (a, mut b) = (cluster.start("a", BOTH), cluster.start("b", EDGE));
     cluster.wait_until_serving(&[&a, &b]);
@@ -119,5 +120,64 @@ fn no_window_waits_for_a_former_edge_and_a_lost_data_folder_is_logged() {
     c.data_dir = "empty".into();
     c.start();
     cluster.wait_until_serving(&[&a, &b, &c]);
-    assert!(c.log().contains("had another data folder, and was not drained"));
+    assert!(c.log().contains("its last one was not drained"));
+
+    // It outlasts restarts, of that edge and of the node that is asked.
+    let losses = |node: &Node| {
+        let metrics = node.api("GET", "/metrics").gives(200).text().into_owned();
+        metrics.lines().find_map(|it| it.strip_prefix("bidtally_cluster_losses ")).map(String::from)
+    };
+    c.restart();
+    b.restart();
+    for node in [&a, &b, &c] {
+        cluster.status_says(node, 1, "`bidtally drain --acknowledge c` clears this");
+        assert_eq!(losses(node).as_deref(), Some("1"));
+    }
+    cluster.bidtally(&a, "drain --acknowledge d").exits(1).says("no node `d`");
+    cluster.bidtally(&a, "drain --acknowledge c").exits(0);
+    for node in [&a, &b, &c] {
+        cluster.status_says(node, 0, "");
+        assert_eq!(losses(node).as_deref(), Some("0"));
+    }
+    c.post("hits", r#"{"site": "x"}"#).header("Idempotency-Key", "k").gives(200);
+}
+
+#[test]
+fn an_edge_that_is_put_back_from_a_copy_stops_and_counts_nothing_again() {
+    let brokers = Brokers::start(1).unwrap();
+    let cluster = Cluster::on(&brokers.addresses(), HITS);
+    let (a, mut b) = (cluster.start("a", MERGER), cluster.start("b", EDGE));
+    cluster.wait_until_serving(&[&a, &b]);
+    let post = |node: &Node, count| node.post("hits", r#"{"site": "x"}"#.repeat(count)).gives(200);
+    post(&b, 100);
+    b.flush();
+
+    // The copies hold 100 records that have not been sent, as a snapshot of a busy disk does.
+    brokers.cut_off();
+    post(&b, 100);
+    b.kill();
+    for copy in ["copy-1", "copy-2"] {
+        let paths = ["data-b", copy].map(|name| cluster.folder.path(name));
+        assert!(Command::new("cp").arg("-a").args(paths).status().unwrap().success());
+    }
+    brokers.restore();
+    b.start();
+    post(&b, 7);
+    b.flush();
+    b.stop();
+
+    b.data_dir = "copy-1".into();
+    finish(&mut b.command("serve"), b"").exits(1).says("copy-1 was put back from a copy");
+    // With Kafka down it cannot know at its start, so it stops once it does.
+    brokers.cut_off();
+    b.data_dir = "copy-2".into();
+    b.start();
+    brokers.restore();
+    b.exits(1);
+    assert!(b.log().contains("copy-2 was put back from a copy"));
+
+    b.data_dir = "data-b".into();
+    b.start();
+    b.flush();
+    assert_eq!(cluster.totals("sites"), ["x,207"]);
 }

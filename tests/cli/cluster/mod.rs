@@ -7,6 +7,7 @@ mod faults;
 #[allow(dead_code, unused_imports, reason = "until every test is written")]
 mod harness;
 mod joining;
+mod keys;
 mod ledger;
 #[cfg(feature = "postgres")]
 mod lookups;
@@ -17,5 +18,6 @@ mod ops;
 mod query;
 mod reload;
 mod reports;
+mod same_sinks;
 mod sinks;
 mod state;

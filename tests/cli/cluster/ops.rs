@@ -7,32 +7,11 @@ use serde_json::{Value, json};
 
 use super::harness::*;
 use crate::server::{Expect, HITS};
-use crate::support::{Finished, finish};
-
-/// Runs a command against a node's API.
-fn bidtally(cluster: &Cluster, node: &Node, arguments: &str) -> Finished {
-    let mut command = cluster.command(&format!("{arguments} --api http://{}", node.api_address()));
-    command.envs(cluster.token.iter().map(|token| ("BIDTALLY_TOKEN", token)));
-    let ended = finish(&mut command, b"");
-    if !arguments.starts_with("status") {
-        println!("$ bidtally {arguments}\n{}{}", ended.stderr, ended.stdout);
-    }
-    ended
-}
 
 #[track_caller]
 fn has(text: &str, wanted: &str) {
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(words.contains(wanted), "{wanted:?} is not in:\n{text}");
-}
-
-/// What `bidtally status` prints, once it exits with `code` and says `wanted`.
-#[track_caller]
-fn status_says(cluster: &Cluster, node: &Node, code: i32, wanted: &str) -> String {
-    eventually(wanted, || match bidtally(cluster, node, "status") {
-        ended if ended.code == Some(code) && ended.stdout.contains(wanted) => Ok(ended.stdout),
-        ended => Err(ended.stdout + &ended.stderr),
-    })
 }
 
 fn readiness(node: &Node) -> Call {
@@ -80,10 +59,10 @@ fn any_node_flushes_and_describes_the_whole_cluster() {
         rejects["rejects"].as_array().unwrap().iter().map(|it| &it["node"]).collect();
     assert_eq!((nodes, &rejects["missing"]), (vec![&json!("b"), &json!("a")], &json!([])));
 
-    let tables = status_says(&cluster, &b, 0, "nothing is wrong");
+    let tables = cluster.status_says(&b, 0, "nothing is wrong");
     println!("{tables}");
     has(&tables, "m merger up same 2");
-    let json: Value = bidtally(&cluster, &b, "status --json").exits(0).stdout.parse().unwrap();
+    let json: Value = cluster.bidtally(&b, "status --json").exits(0).stdout.parse().unwrap();
     assert_eq!((&json["problems"], &json["cluster"]["unowned"]), (&json!([]), &json!([])));
     let pages = [&a, &b, &m].map(|node| node.api("GET", "/metrics").gives(200).text().into_owned());
     for page in &pages {
@@ -98,15 +77,15 @@ fn any_node_flushes_and_describes_the_whole_cluster() {
     }
 
     m.stop();
-    has(&status_says(&cluster, &b, 0, "stopped"), "m merger stopped same 0");
+    has(&cluster.status_says(&b, 0, "stopped"), "m merger stopped same 0");
 
     std::fs::rename(cluster.folder.path("out"), cluster.folder.path("away")).unwrap();
     cluster.folder.write("out", "a file, where the sink needs a folder");
     post(&b, r#"{"site": "z"}"#).gives(200);
     b.api("POST", "/v1/flush").timeout(PATIENCE).fails(503, "the sink `files`");
-    status_says(&cluster, &b, 1, "problem: totals-00");
+    cluster.status_says(&b, 1, "problem: totals-00");
 
-    bidtally(&cluster, &b, "drain").exits(0);
+    cluster.bidtally(&b, "drain").exits(0);
     assert_eq!(json_of(&b.api("GET", "/v1/status")).unwrap()["sources"], json!({}));
 }
 
@@ -119,7 +98,7 @@ fn windows_wait_for_a_silent_edge_until_it_is_back_or_forgotten() {
     cluster.folder.write("in/.keep", "");
     let (a, mut b) = (cluster.start("a", BOTH), cluster.start("b", EDGE));
     cluster.wait_until_serving(&[&a, &b]);
-    bidtally(&cluster, &a, "drain --lost b").exits(1).says("`b` is up");
+    cluster.bidtally(&a, "drain --lost b").exits(1).says("`b` is up");
     cluster.folder.write("in/1.json", r#"{"site": "file"}"#);
     eventually("the file is counted", || {
         a.flush();
@@ -139,7 +118,7 @@ fn windows_wait_for_a_silent_edge_until_it_is_back_or_forgotten() {
     b.post("hits", r#"{"site": "late"}"#).gives(200);
     b.kill();
     until_waiting(true);
-    status_says(&cluster, &a, 1, "problem: node b: silent");
+    cluster.status_says(&a, 1, "problem: node b: silent");
     let flushed = json_of(&a.api("POST", "/v1/flush").timeout(PATIENCE)).unwrap();
     assert_eq!(flushed["waiting_for"], json!(["b"]));
     b.start();
@@ -147,15 +126,15 @@ fn windows_wait_for_a_silent_edge_until_it_is_back_or_forgotten() {
     b.flush();
     assert_eq!(cluster.totals("sites"), ["file,1", "late,1"]);
 
-    status_says(&cluster, &a, 0, "nothing is wrong");
+    cluster.status_says(&a, 0, "nothing is wrong");
     b.kill();
     until_waiting(true);
-    let report = bidtally(&cluster, &a, "drain --lost b").exits(0).stdout;
+    let report = cluster.bidtally(&a, "drain --lost b").exits(0).stdout;
     has(&report, "what it had acknowledged and not sent is lost");
     has(&report, "nobody reads the source drop");
     until_waiting(false);
-    status_says(&cluster, &a, 1, "bidtally drain --lost b --to EDGE");
-    let report = bidtally(&cluster, &a, "drain --lost b --to a").exits(0).stdout;
+    cluster.status_says(&a, 1, "bidtally drain --lost b --to EDGE");
+    let report = cluster.bidtally(&a, "drain --lost b --to a").exits(0).stdout;
     has(&report, "a reads the source drop from the last position noted");
     cluster.folder.write("in/2.json", r#"{"site": "next"}"#);
     eventually("only the new file is counted", || {
@@ -163,5 +142,5 @@ fn windows_wait_for_a_silent_edge_until_it_is_back_or_forgotten() {
         let totals = cluster.totals("sites");
         (totals == ["file,1", "late,1", "next,1"]).then_some(()).ok_or(format!("{totals:?}"))
     });
-    status_says(&cluster, &a, 0, "nothing is wrong");
+    cluster.status_says(&a, 0, "nothing is wrong");
 }

@@ -84,12 +84,14 @@ fn every_node_answers_as_a_lone_one_and_says_what_is_missing() {
     let index_of = |name: &String| name.strip_prefix("totals-").unwrap().parse().unwrap();
     let lost: Vec<u32> = b.partitions().iter().map(index_of).collect();
     b.pause();
-    let answer = ask(&a, "order=-count&limit=1&timeout=3s");
+    let answer = ask(&a, "order=-count&limit=1&timeout=3s&partial=true");
     assert_eq!(answer.unwrap()["missing_parts"], json!(lost));
-    let answer = ask(&a, "by=&per=site&where=count > 1&timeout=3s");
+    let answer = ask(&a, "by=&per=site&where=count > 1&timeout=3s&partial=true");
     assert_eq!(answer.unwrap()["missing_parts"], json!(lost));
     b.kill();
-    let reply = edge.api("GET", &path_of("sales", "by=")).gives(200);
+    edge.api("GET", &path_of("sales", "by=&timeout=1s")).fails(503, "`partial=true`");
+    edge.api("GET", &path_of("sales", "partial=yes")).fails(400, "`partial` is");
+    let reply = edge.api("GET", &path_of("sales", "by=&partial=true&timeout=1s")).gives(200);
     let answer = reply.json().unwrap();
     assert_eq!(answer["missing_parts"], json!(lost), "{answer}");
     assert!(answer["warnings"][0].as_str().unwrap().starts_with("part "), "{answer}");
@@ -113,7 +115,10 @@ fn every_node_answers_as_a_lone_one_and_says_what_is_missing() {
     b.start();
     let moved_to = |wanted: fn(usize) -> bool| {
         eventually("partitions have moved", || {
-            let answer = ask(&edge, "by=")?;
+            if let Ok(answer) = ask(&edge, "by=") {
+                assert_eq!(answer["rows"][0]["count"], 3000, "{answer}");
+            }
+            let answer = ask(&edge, "by=&partial=true")?;
             let is_whole = answer["missing_parts"] == json!([]);
             assert_eq!(answer["rows"][0]["count"] == 3000, is_whole, "{answer}");
             if is_whole && wanted(b.partitions().len()) { Ok(()) } else { Err(answer.to_string()) }

@@ -36,7 +36,7 @@ use setup::Setup;
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "latency", "freshness", "memory", "scaling", "query"])]
+    #[arg(default_values = ["rollups", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "cluster-keys", "latency", "freshness", "memory", "scaling", "query"])]
     suites: Vec<Suite>,
 
     /// The share of the devices, keys and time that suites use, other than `rollups`, `pacing`,
@@ -119,6 +119,8 @@ enum Suite {
     Sql,
     /// The costs of edges and mergers, and the time of handovers, on Kafka and MinIO
     Cluster,
+    /// The cost of idempotency keys in a cluster, with and without the hop to their owner
+    ClusterKeys,
     /// Reply times at half of capacity, beside a control that only appends and fsyncs
     Latency,
     /// The time until a window of 4 million keys is on disk
@@ -145,6 +147,7 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Ship => ship::run(&args.bidtally()?, &folder, &mut targets)?,
             Suite::Sql => sql::run(&args.bidtally()?, &folder, &mut targets)?,
             Suite::Cluster => cluster::run(args, &folder, &mut targets)?,
+            Suite::ClusterKeys => cluster::keys::run(args, &folder, &mut targets)?,
             Suite::Latency => latency::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Freshness => freshness::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Memory => memory::run(&Setup::new(args, &folder)?, &mut targets)?,

@@ -1,5 +1,6 @@
 //! Tells the other nodes about this one, and notices where they are at odds with it.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
@@ -40,9 +41,11 @@ impl Shared {
 
     /// Announces the node until it closes, once its engine runs.
     pub(super) fn keep_announcing(&self, news: &Receiver<()>) {
+        let mut unlike_since = BTreeMap::new();
         while !self.is_closed() {
             if self.cluster_id.get().is_some() && hold(&self.engine).is_some() {
                 self.troubles.set("plan", self.find_other_plans());
+                self.troubles.set("lookups", self.find_other_rows(&mut unlike_since));
                 self.troubles.set("advertise", self.find_distant_peer());
                 let is_silent = self.own_member().is_none();
                 let said = if is_silent { Ok(()) } else { self.announce() };
@@ -109,6 +112,31 @@ impl Shared {
             "this node's plan disagrees with that of `{}`{more} in {tables}; give every node the \
              same config",
             first.member.node
+        ))
+    }
+
+    /// `unlike_since` has when each peer's lookup was first seen to differ. A roll-out makes rows
+    /// differ for a while, so only a difference that lasts is a fault.
+    fn find_other_rows(
+        &self,
+        unlike_since: &mut BTreeMap<(String, String), Instant>,
+    ) -> Option<String> {
+        let (view, now) = (self.control.view(), Instant::now());
+        let earlier = std::mem::take(unlike_since);
+        for heard in view.peers(self.node()).filter(|heard| view.is_up(heard, now)) {
+            for lookup in self.own.member.lookups_unlike(&heard.said.member) {
+                let pair = (heard.said.member.node.clone(), lookup);
+                let since = earlier.get(&pair).copied().unwrap_or(now);
+                unlike_since.insert(pair, since);
+            }
+        }
+        let rollout = self.settings.lookup_rollout;
+        let ((node, lookup), _) =
+            unlike_since.iter().find(|(_, since)| now - **since >= rollout)?;
+        Some(format!(
+            "the lookup `{lookup}` has had other rows here than on `{node}` for over {}; give \
+             every node the same file, and reload it",
+            bidtally_plan::format_duration(rollout)
         ))
     }
 

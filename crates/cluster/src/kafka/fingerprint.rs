@@ -27,6 +27,12 @@ pub fn tables(config: &Config) -> Tables {
     tables
 }
 
+/// The rows of each lookup. They are apart from the tables, since they differ in every roll-out.
+pub fn lookups(config: &Config) -> Tables {
+    let rows = config.plan.lookups.iter().map(|it| (it.name.clone(), it.table.unordered_digest()));
+    rows.map(|(name, digest)| (name, format!("{digest:016x}"))).collect()
+}
+
 /// One hash for them all.
 pub fn of(tables: &Tables) -> String {
     hash(&tables.iter().map(|(name, hash)| format!("{name} {hash}\n")).collect::<String>())

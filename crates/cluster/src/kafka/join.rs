@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
 
-use bidtally_engine::cluster::{Cluster, Topic};
+use bidtally_engine::cluster::{Cluster, LOSS_NOTES, Topic};
 
 use super::announce::{self, name_is_taken};
 use super::control::Record;
@@ -107,9 +107,11 @@ impl Joiner {
         self.check_name()?;
         super::meanings::check(settings)?;
         self.step();
+        super::sinks::prove_all(&shared)?;
+        self.step();
 
         if self.identity.cluster.is_none() {
-            self.report_lost_folder();
+            self.report_lost_folder().map_err(Failed)?;
             settings.state.objects().create(HAS_TOPICS, b"{\"version\":1}\n").map_err(Failed)?;
             let (name, partitions) = (settings.cluster.name.clone(), saved.partitions);
             let cluster = Some(Joined { name, id: saved.id.clone(), partitions });
@@ -118,6 +120,7 @@ impl Joiner {
             self.identity = identity;
         }
         shared.cluster_id.get_or_init(|| saved.id);
+        super::sinks::keep_proving(&shared);
         shared.announce_soon();
         tracing::info!("joined the cluster `{}` as `{}`", settings.cluster.name, shared.node());
         Ok(())
@@ -147,15 +150,21 @@ impl Joiner {
     }
 
     /// Its beats will end the wait for whatever an earlier folder of this name still held.
-    fn report_lost_folder(&self) {
-        let (view, node) = (self.shared.control.view(), self.shared.node());
-        let earlier = view.heard(node).filter(|heard| heard.said.folder != self.identity.folder);
-        if earlier.is_some_and(|heard| heard.said.member.edge.is_some()) {
-            tracing::error!(
-                "the edge `{node}` had another data folder, and was not drained; anything that it \
-                 had acknowledged and not sent is lost, and windows no longer wait for it"
-            );
-        }
+    fn report_lost_folder(&self) -> Result<(), String> {
+        let (control, node) = (&self.shared.control, self.shared.node());
+        let earlier = control.view().heard(node).map(|heard| heard.said.clone());
+        let earlier = earlier.filter(|said| said.folder != self.identity.folder);
+        let Some(backlog) = earlier.and_then(|said| said.member.edge) else { return Ok(()) };
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let words = format!(
+            "the edge `{node}` started on a new data folder at {}, and its last one was not \
+             drained; its idempotency keys are lost, and so is all that it had acknowledged and \
+             not sent: the {} bytes that it last reported, and its last few seconds",
+            bidtally_expr::format_time(now.cast_signed().saturating_mul(1_000_000_000)),
+            backlog.unsent_bytes
+        );
+        tracing::error!("{words}");
+        control.write_and_hear(&[Record::Note(format!("{LOSS_NOTES}{node}"), Some(words))])
     }
 
     /// Says when a topic is changed or deleted. Only the control topic is made again, since nodes

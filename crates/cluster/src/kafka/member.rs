@@ -1,6 +1,6 @@
 //! What a node's threads share, and what the engine and the API see of it.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bidtally_engine::Engine;
 use bidtally_engine::cluster::{
-    Cluster, Directory, Member, Partition, Post, Topic, Whereabouts, farewell,
+    Cluster, Directory, Member, Partition, Post, Posted, Topic, Whereabouts, Witness, farewell,
 };
 use bidtally_plan::Secret;
 
@@ -32,6 +32,8 @@ pub struct Shared {
     pub control: Control,
     pub troubles: Troubles,
     pub holdings: Holdings,
+    /// How many of its sinks have turned out not to be the cluster's.
+    pub stray_sinks: AtomicUsize,
     /// From the saved state.
     pub token: OnceLock<Secret>,
     /// Set once the topics and the saved state are verified. Nothing is sent before.
@@ -58,6 +60,11 @@ impl Shared {
 
     pub fn is_leaving(&self) -> bool {
         self.is_leaving.load(Ordering::SeqCst)
+    }
+
+    /// Whether it may own partitions.
+    pub fn may_merge(&self) -> bool {
+        !self.is_leaving() && self.stray_sinks.load(Ordering::SeqCst) == 0
     }
 
     /// Sleeps, unless the node is leaving.
@@ -115,6 +122,26 @@ impl Post for Shared {
             value: Some(bytes),
         });
         self.producer.send(letters).map(drop)
+    }
+}
+
+impl Shared {
+    /// It is never removed, since a copy of the folder may turn up long after a drain.
+    fn posted_note(&self) -> String {
+        format!("posted/{}", self.own.folder)
+    }
+}
+
+impl Witness for Shared {
+    fn last(&self) -> Result<Option<Posted>, String> {
+        self.check_joined()?;
+        let posted = self.note(&self.posted_note()).map(|text| serde_json::from_str(&text));
+        posted.transpose().map_err(|_| "the note of what this edge has sent is damaged".into())
+    }
+
+    fn record(&self, posted: Posted) -> Result<(), String> {
+        let text = serde_json::to_string(&posted).expect("it is two numbers");
+        self.control.write(&[Record::Note(self.posted_note(), Some(text))]).map(drop)
     }
 }
 
@@ -186,6 +213,14 @@ impl Cluster for Shared {
     fn note(&self, key: &str) -> Option<String> {
         self.cluster_id.get()?;
         self.control.view().notes.get(key).cloned()
+    }
+
+    fn notes_under(&self, prefix: &str) -> Vec<(String, String)> {
+        let view = self.control.view();
+        let from_prefix = view.notes.range(prefix.to_owned()..);
+        from_prefix
+            .map_while(|(key, text)| Some((key.strip_prefix(prefix)?.to_owned(), text.clone())))
+            .collect()
     }
 
     fn forget(&self, node: &str) -> Result<(), String> {

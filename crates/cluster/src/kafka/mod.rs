@@ -6,6 +6,7 @@
 //! | `control` | reads the control topic |
 //! | `announce` | writes this node's record to it |
 //! | `group` | starts and ends partitions as the group says, and renews their leases |
+//! | `proof`, one per sink | checks that a merger's sink is the cluster's |
 //! | `survey` | asks where its partitions end |
 //! | `commit` | commits offsets, which also proves that the node is still a member |
 
@@ -22,6 +23,7 @@ mod node;
 mod producer;
 mod reader;
 mod settings;
+mod sinks;
 mod topics;
 mod troubles;
 

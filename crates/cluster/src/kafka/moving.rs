@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use bidtally_engine::Error;
+use bidtally_engine::cluster::keys::{Address, found_roster};
 use bidtally_engine::cluster::{Moving, Topic};
 
 use super::Settings;
@@ -16,7 +17,7 @@ use super::topics::Topics;
 use crate::StartError::{self, Failed, Mismatch};
 
 /// Does nothing to a folder that is new, or is an edge's already.
-pub fn move_in(settings: &Settings, node: &str) -> Result<(), StartError> {
+pub fn move_in(settings: &Settings, own: &Address) -> Result<(), StartError> {
     let Some(mut folder) = Moving::open(&settings.config).map_err(from_engine)? else {
         return Ok(());
     };
@@ -36,7 +37,7 @@ pub fn move_in(settings: &Settings, node: &str) -> Result<(), StartError> {
     }
     if !folder.is_marked() {
         tracing::info!("moving {data_dir} into the cluster `{}`", settings.cluster.name);
-        found(settings, &mut folder, node).map_err(unfinished)?;
+        found(settings, &mut folder, own).map_err(unfinished)?;
         folder.mark().map_err(from_engine)?;
     }
     settings.state.finish_move().map_err(from_state).map_err(unfinished)?;
@@ -93,7 +94,7 @@ fn is_in_use(settings: &Settings) -> Result<bool, StartError> {
 }
 
 /// Makes the cluster, with all that it takes over from the folder.
-fn found(settings: &Settings, folder: &mut Moving, node: &str) -> Result<(), StartError> {
+fn found(settings: &Settings, folder: &mut Moving, own: &Address) -> Result<(), StartError> {
     let (state, partitions) = (&settings.state, settings.cluster.partitions);
     let topics = Topics::new(settings)?;
     topics.create(&topics.check(settings.client.timeout())?)?;
@@ -104,7 +105,8 @@ fn found(settings: &Settings, folder: &mut Moving, node: &str) -> Result<(), Sta
             settings.cluster.name
         )));
     }
-    folder.seed(&state.objects(), partitions, node).map_err(from_engine)?;
+    folder.seed(&state.objects(), partitions, &own.node).map_err(from_engine)?;
+    found_roster(&*state.objects(), own).map_err(Failed)?;
     with_producer(settings, |producer| {
         let control = Control::new(settings, producer.clone());
         control.write(&[Record::Cluster(folder.id().into())])?;

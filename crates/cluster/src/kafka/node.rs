@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use bidtally_engine::Engine;
+use bidtally_engine::cluster::keys::Address;
 use bidtally_engine::cluster::{Cluster, EdgeSetup, Member};
 use bidtally_store::{Disk, RealDisk};
 
@@ -26,6 +27,7 @@ const CLOSE_WAIT: Duration = Duration::from_secs(2);
 
 /// This process's place in a cluster.
 pub struct Node {
+    address: Address,
     shared: Arc<Shared>,
     /// Hangs up once a merger has left its group.
     group_ended: Receiver<()>,
@@ -39,14 +41,17 @@ impl Node {
     /// A lone node's data folder first moves into the cluster, which cannot wait.
     pub fn start(settings: Settings, api_url: &str, replace: bool) -> Result<Self, StartError> {
         let identity = open_folder(&settings)?;
-        moving::move_in(&settings, &identity.node)?;
+        let (node, folder) = (identity.node.clone(), identity.folder.clone());
+        let address = Address { node, folder, url: settings.advertise.url(api_url) };
+        moving::move_in(&settings, &address)?;
         let tables = fingerprint::tables(&settings.config);
         let member = Member {
             node: identity.node.clone(),
-            url: settings.advertise.url(api_url),
+            url: address.url.clone(),
             roles: settings.roles(),
             version: env!("CARGO_PKG_VERSION").into(),
             plan: fingerprint::of(&tables),
+            lookups: fingerprint::lookups(&settings.config),
             ..Member::default()
         };
         let (folder, host) = (identity.folder.clone(), host_name().unwrap_or_default());
@@ -63,6 +68,7 @@ impl Node {
             news,
             troubles: Default::default(),
             holdings: Default::default(),
+            stray_sinks: 0.into(),
             token: Default::default(),
             cluster_id: Default::default(),
             engine: Mutex::new(None),
@@ -84,7 +90,7 @@ impl Node {
             Joiner { shared: shared.clone(), identity, reader, progress, is_listening: false };
         spawn("join", move || joiner.run()).map_err(Failed)?;
 
-        let node = Self { shared, group_ended, clients_ended };
+        let node = Self { address, shared, group_ended, clients_ended };
         loop {
             match steps.recv_timeout(STEP_WAIT) {
                 Ok(Progress::Step) => {}
@@ -106,8 +112,13 @@ impl Node {
 
     /// For this node's engine.
     pub fn edge_setup(&self) -> EdgeSetup {
-        let (node, directory) = (self.shared.node().into(), self.shared.directory().clone());
-        EdgeSetup { node, post: self.shared.clone(), directory }
+        EdgeSetup {
+            own: self.address.clone(),
+            objects: self.shared.settings.state.objects(),
+            witness: self.shared.clone(),
+            post: self.shared.clone(),
+            directory: self.shared.directory().clone(),
+        }
     }
 
     /// Has the node announce itself and take partitions, now that its engine has recovered.

@@ -38,6 +38,7 @@ pub struct Settings {
     pub(super) replication: Option<u64>,
     pub(super) retention: Duration,
     pub(super) session_timeout: Duration,
+    pub(super) lookup_rollout: Duration,
     pub(super) token: Option<Secret>,
 }
 
@@ -82,6 +83,7 @@ impl Settings {
             replication: section.integer("replication")?,
             retention,
             session_timeout,
+            lookup_rollout: section.duration_or_default("lookup_rollout")?,
             token: read_token(section)?,
         };
         section.finish()?;

@@ -70,6 +70,22 @@ impl Sink for BidderSink {
         hold(&self.mirror).store.check().map_err(SinkError::Failed)
     }
 
+    /// It is the revision of a record that has no counts.
+    fn identity(&mut self) -> Result<Option<String>, SinkError> {
+        // An id of zeros is anonymous, so no device is stored under it.
+        let key = &Key { kind: record::Kind::Device, id: "0".into() };
+        let store = &mut hold(&self.mirror).store;
+        let read = |store: &mut Box<dyn Store>| store.get(&[key])?.pop().unwrap_or(Ok(None));
+        if read(store).map_err(SinkError::Failed)?.is_none() {
+            // Redis's scripts compare numbers as floats, which hold 53 bits.
+            let revision = (bidtally_engine::random_seed() >> 12).cast_signed() + 1;
+            let record = &Record { revision, ..Record::default() };
+            let put = Put { key, record, over_revision_max: 0, ttl: None };
+            store.put(&[put]).map_err(SinkError::Failed)?;
+        }
+        Ok(read(store).map_err(SinkError::Failed)?.map(|record| record.revision.to_string()))
+    }
+
     fn check(&mut self, _target: &Target) -> Result<(), SinkError> {
         Ok(())
     }

@@ -7,6 +7,7 @@ mod columnar;
 mod encode;
 mod encoding;
 mod folder;
+mod identity;
 mod location;
 mod manifest;
 mod marker;

@@ -67,6 +67,10 @@ impl Sink for BucketSink {
         Ok(())
     }
 
+    fn identity(&mut self) -> Result<Option<String>, SinkError> {
+        super::identity::read_or_make(&self.bucket)
+    }
+
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
         let names = Names::of_window(&self.settings, target);
         let window = Window { files: &self.bucket, settings: &self.settings, target };

@@ -59,6 +59,10 @@ impl Sink for FolderSink {
         Err(failed("write to the folder", root)(ErrorKind::NotFound.into()))
     }
 
+    fn identity(&mut self) -> Result<Option<String>, SinkError> {
+        super::identity::read_or_make(&self.folder)
+    }
+
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
         let claim = match target.part.count {
             1 => self.claim(target, &Names::of_window(&self.settings, target))?.0,

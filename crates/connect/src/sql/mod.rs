@@ -13,6 +13,7 @@
 
 mod books;
 mod database;
+mod identity;
 pub(crate) mod login;
 mod names;
 mod rows;

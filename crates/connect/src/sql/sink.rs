@@ -9,7 +9,7 @@ use bidtally_rollup::Totals;
 
 use super::rows::{count, key_hash, time_text};
 use super::windows::Claim;
-use super::{Database, Outcome, Rows, Server, Table, books, schema, windows};
+use super::{Database, Outcome, Rows, Server, Table, books, identity, schema, windows};
 
 const WINDOWS_REMEMBERED_MAX: usize = 4096;
 /// A cluster has a sink for each partition, so each keeps its connection only while it is busy.
@@ -50,6 +50,14 @@ impl Sink for SqlSink {
             self.idle = Some(session);
         }
         if problems.is_empty() { Ok(()) } else { Err(self.failed(&problems.join("\n  "))) }
+    }
+
+    fn identity(&mut self) -> Result<Option<String>, SinkError> {
+        let read = |session: &mut Session| identity::read_or_make(&mut *session.database);
+        let name = self.transact(&[&identity::table()], read);
+        // It is asked only every few seconds, which is no reason to keep a connection.
+        self.idle = None;
+        name
     }
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {

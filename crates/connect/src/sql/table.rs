@@ -7,6 +7,7 @@ use bidtally_plan::{Measure, Rollup};
 pub(super) const WINDOWS: &str = "bidtally_windows";
 pub(super) const ACCOUNTS: &str = "bidtally_accounts";
 pub(super) const CAMPAIGNS: &str = "bidtally_campaigns";
+pub(super) const SINK: &str = "bidtally_sink";
 pub(super) const EVENTS: &str = "bidtally_events";
 
 /// What a column holds.
@@ -127,7 +128,7 @@ impl Table {
 
     /// Whether it holds a rollup's totals.
     pub(super) fn is_rollup(&self) -> bool {
-        ![WINDOWS, ACCOUNTS, CAMPAIGNS, EVENTS].contains(&self.name.as_str())
+        ![WINDOWS, ACCOUNTS, CAMPAIGNS, EVENTS, SINK].contains(&self.name.as_str())
     }
 
     /// Whether a column that it lacks is added, since fields come and go with the config.

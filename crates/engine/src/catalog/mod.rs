@@ -91,6 +91,9 @@ pub(crate) struct Progress {
     /// Oldest first.
     pub key_files: Vec<KeyFile>,
     pub clock: SteadyClock,
+    /// How many letters a sender has posted, over all its starts. It shows up an older copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub letters: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +102,9 @@ pub(crate) struct KeyFile {
     pub keys: u32,
     /// The running time when it last took a key.
     pub last_ms: u64,
+    /// The seed of another data folder, if these keys came from an edge that was drained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

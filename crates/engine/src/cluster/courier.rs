@@ -7,7 +7,7 @@ use bidtally_rollup::Splitter;
 
 use super::message::{BODY_BYTES_MAX, Beat, Content, Message};
 use super::runs::Dealer;
-use super::{Partition, Post, Topic, partition_of};
+use super::{Partition, Post, Posted, Topic, Witness, partition_of};
 use crate::Error;
 use crate::catalog::{Letter, Mail, Queue, Sequences};
 use crate::merger::Merger;
@@ -25,6 +25,8 @@ pub(crate) struct Courier {
     pub name: String,
     pub partitions: u32,
     pub post: Arc<dyn Post>,
+    /// Only an edge has one. A shard's saved state is fenced by its claim.
+    pub witness: Option<Arc<dyn Witness>>,
     /// Since this start.
     pub sent_bytes: u64,
 }
@@ -36,6 +38,9 @@ pub(crate) enum Unsent {
     Post(String),
     #[error(transparent)]
     Store(#[from] Error),
+    /// Trying again is no use.
+    #[error("{0}")]
+    PutBack(String),
 }
 
 /// One attempt at a letter.
@@ -50,11 +55,15 @@ struct Dispatch<'a> {
 
 impl Courier {
     pub fn new(name: String, partitions: u32, post: Arc<dyn Post>) -> Self {
-        Self { name, partitions, post, sent_bytes: 0 }
+        Self { name, partitions, post, witness: None, sent_bytes: 0 }
     }
 
     /// Sends the letter that has been posted, if there is one, and lets go of it.
     pub fn send_letter(&mut self, merger: &Merger) -> Result<(), Unsent> {
+        let unrecorded = self.witness.as_deref().map(|it| check_history(it, merger)).transpose()?;
+        if let Some((witness, posted)) = self.witness.as_ref().zip(unrecorded.flatten()) {
+            witness.record(posted).map_err(Unsent::Post)?;
+        }
         let (mail, first_row) = merger.inspect(|c| (c.mail.clone(), c.first_unsent_row()));
         let Some(Mail { epoch, confirmed, letter: Some(letter) }) = mail else { return Ok(()) };
         let (next, batch) = (confirmed.clone(), Vec::new());
@@ -94,6 +103,32 @@ impl Courier {
         self.sent_bytes += messages.iter().map(|(_, bytes)| bytes.len() as u64).sum::<u64>();
         Ok(())
     }
+}
+
+/// Fails if the data folder has sent letters that it does not remember, since its journal would
+/// then count their records again. Gives the letter that is out, which must be recorded before any
+/// of it is sent.
+pub(crate) fn check_history(
+    witness: &dyn Witness,
+    merger: &Merger,
+) -> Result<Option<Posted>, Unsent> {
+    let (letters, out) = merger.inspect(|catalog| {
+        let letters = catalog.progress.letters.unwrap_or(0);
+        let mail = catalog.mail.as_ref().filter(|mail| mail.letter.is_some());
+        (letters, mail.map(|mail| Posted { letters, epoch: mail.epoch }))
+    });
+    let is_forgotten = |last: Posted| {
+        last.letters > letters || last.letters == letters && out.is_some_and(|out| out != last)
+    };
+    if witness.last().map_err(Unsent::Post)?.is_some_and(is_forgotten) {
+        return Err(Unsent::PutBack(format!(
+            "the data folder {} was put back from a copy: this edge has sent counts since that \
+             copy was made, and would count them again; start it on its latest folder, or if \
+             that is gone, on an empty one",
+            merger.folder().root.display()
+        )));
+    }
+    Ok(out)
 }
 
 impl Dispatch<'_> {

@@ -4,6 +4,8 @@ use std::io::{Read, Write};
 use std::ops::Range;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Partition;
 
 /// Sends messages. Any thread may call it.
@@ -14,6 +16,24 @@ pub trait Post: Send + Sync {
     /// After a failure any of them may be stored, even later. They are then sent again, and
     /// receivers drop the repeats.
     fn send(&self, messages: &[(Partition, Vec<u8>)]) -> Result<(), String>;
+}
+
+/// How far a data folder has got with its letters. This is a stored form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Posted {
+    /// How many it has posted.
+    pub letters: u64,
+    /// Of the start that posted the last. Two copies of a folder never pick the same.
+    pub epoch: u64,
+}
+
+/// Remembers, outside an edge's data folder, how far that folder has sent.
+pub trait Witness: Send + Sync {
+    /// What was last recorded. It never waits, and fails until the node has heard its cluster.
+    fn last(&self) -> Result<Option<Posted>, String>;
+
+    /// Returns once it is stored.
+    fn record(&self, posted: Posted) -> Result<(), String>;
 }
 
 /// Reads one partition. Its owner has a thread for it.

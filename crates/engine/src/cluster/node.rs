@@ -8,7 +8,8 @@ use bidtally_plan::Secret;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Directory, Owned, Partition, PartitionStatus, Phase, Post};
+use super::keys::Address;
+use super::{Directory, Objects, Owned, Partition, PartitionStatus, Phase, Post, Witness};
 
 /// What the API asks of the cluster. Calls that are not said to block answer from memory.
 pub trait Cluster: Send + Sync {
@@ -46,6 +47,9 @@ pub trait Cluster: Send + Sync {
     /// The latest value of a note, as last heard.
     fn note(&self, key: &str) -> Option<String>;
 
+    /// The notes whose keys start with `prefix`, each with the rest of its key, as last heard.
+    fn notes_under(&self, prefix: &str) -> Vec<(String, String)>;
+
     /// Says that a node is gone for good, so that no window waits for it. It blocks.
     fn forget(&self, node: &str) -> Result<(), String>;
 }
@@ -79,6 +83,8 @@ pub struct Member {
     pub version: String,
     /// A fingerprint of what it counts.
     pub plan: String,
+    /// A fingerprint of each lookup's rows, by the lookup's name.
+    pub lookups: BTreeMap<String, String>,
     /// Whether it has spoken lately, and has not said that it stops.
     pub is_up: bool,
     /// How long ago it spoke.
@@ -96,8 +102,12 @@ pub struct Member {
 
 /// Makes an [`Engine`](crate::Engine) send what it counts, in place of merging and publishing it.
 pub struct EdgeSetup {
-    /// This node's name.
-    pub node: String,
+    /// This node.
+    pub own: Address,
+    /// The cluster's saved state, which has the roster of edges.
+    pub objects: Arc<dyn Objects>,
+    /// Knows how far this data folder has sent.
+    pub witness: Arc<dyn Witness>,
     /// Where partials and ad events go. It may fail for as long as it likes.
     pub post: Arc<dyn Post>,
     /// Shared by the node. The events of a campaign that it lacks take a longer way.
@@ -114,14 +124,28 @@ pub struct EdgeStatus {
     pub unsent_seconds: u64,
     /// Since this start, before any compression by Kafka.
     pub sent_bytes: u64,
+    /// Keyed requests that it has passed to their keys' owners, since this start.
+    pub passed_requests: u64,
     /// Why it cannot send, if it cannot.
     pub error: Option<String>,
 }
 
 impl Member {
+    /// The lookups that both nodes have, with different rows.
+    pub fn lookups_unlike(&self, other: &Member) -> Vec<String> {
+        let differs = |(name, rows): &(&String, &String)| {
+            other.lookups.get(*name).is_some_and(|theirs| theirs != *rows)
+        };
+        self.lookups.iter().filter(differs).map(|(name, _)| name.clone()).collect()
+    }
+
     /// Sets `ledger` from the shards that it has not given up.
     pub fn sum_ledger(&mut self) {
         let kept = self.partitions.values().filter(|status| status.phase != Phase::Ended);
         self.ledger = Health::sum(kept.filter_map(|status| status.ledger.as_ref()));
     }
 }
+
+/// The note under this and an edge's name says that the edge lost a data folder, in words. It stays
+/// until an operator acknowledges it.
+pub const LOSS_NOTES: &str = "loss/";

@@ -1,6 +1,6 @@
 //! An edge's courier thread: sends what each round has committed, and then a beat.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::keeper::Part;
 use super::{Engine, FlushError, Shared, die, now, random_seed, spawn_in_background};
 use crate::cluster::courier::{Courier, Unsent};
+use crate::cluster::keys::KeyRouter;
 use crate::cluster::message::{Beat, Content};
 use crate::cluster::{EdgeSetup, EdgeStatus, Topic};
 use crate::{Error, hold};
@@ -26,6 +27,8 @@ pub(super) struct Edge {
     backlog_limit: Option<u64>,
     is_full: AtomicBool,
     is_retired: AtomicBool,
+    pub passed_requests: AtomicU64,
+    pub key_router: Arc<KeyRouter>,
 }
 
 #[derive(Default)]
@@ -44,7 +47,7 @@ struct Round {
 }
 
 impl Edge {
-    pub fn new(config: &ClusterConfig) -> Self {
+    pub fn new(config: &ClusterConfig, key_router: Arc<KeyRouter>) -> Self {
         let start = Round { number: 0, began: now() };
         Self {
             progress: Mutex::new(Progress { committed: start, sent: start, ..Progress::default() }),
@@ -52,6 +55,8 @@ impl Edge {
             backlog_limit: config.backlog_limit,
             is_full: false.into(),
             is_retired: false.into(),
+            passed_requests: 0.into(),
+            key_router,
         }
     }
 
@@ -135,13 +140,14 @@ struct Sender {
 }
 
 pub(super) fn start(
-    EdgeSetup { node, post, .. }: EdgeSetup,
+    EdgeSetup { own, post, witness, .. }: EdgeSetup,
     config: &ClusterConfig,
     shared: Arc<Shared>,
 ) -> Result<JoinHandle<()>, Error> {
     let ledger = shared.merger.plan().ledger.as_ref().map(|_| Topic::Ledger);
     let topics = ledger.into_iter().chain([Topic::Totals]).collect();
-    let courier = Courier::new(node, config.partitions, post);
+    let courier =
+        Courier { witness: Some(witness), ..Courier::new(own.node, config.partitions, post) };
     let mut sender = Sender {
         shared,
         courier,
@@ -163,6 +169,10 @@ impl Sender {
             progress.status.sent_bytes = self.courier.sent_bytes;
             match (&outcome, &progress.status.error) {
                 (Err(Unsent::Store(fatal @ Error::Fatal(_))), _) => die(fatal),
+                (Err(Unsent::PutBack(cause)), _) => {
+                    tracing::error!("{cause}");
+                    std::process::exit(1)
+                }
                 (Err(cause), None) => tracing::error!("{cause}; counts wait in the data folder"),
                 (Ok(()), Some(_)) => tracing::info!("sending works again, and has caught up"),
                 _ => {}
@@ -216,9 +226,11 @@ impl Engine {
 
     /// What it has yet to send, in a cluster. It never waits for I/O.
     pub fn edge_status(&self) -> Option<EdgeStatus> {
-        let progress = hold(&self.0.shared.edge.as_ref()?.progress);
+        let edge = self.0.shared.edge.as_ref()?;
+        let (progress, passed_requests) =
+            (hold(&edge.progress), edge.passed_requests.load(Ordering::Relaxed));
         let age = now().saturating_sub(progress.sent.began).max(0) / 1_000_000_000;
         let unsent_seconds = if progress.status.unsent_bytes > 0 { age as u64 } else { 0 };
-        Some(EdgeStatus { unsent_seconds, ..progress.status.clone() })
+        Some(EdgeStatus { unsent_seconds, passed_requests, ..progress.status.clone() })
     }
 }

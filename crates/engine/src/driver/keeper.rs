@@ -58,6 +58,7 @@ pub(super) enum Part {
     Expiry,
     Compaction,
     Backlog,
+    Roster,
     Halt,
     Feed,
     Saving,

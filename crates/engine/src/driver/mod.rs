@@ -18,6 +18,7 @@ mod cores;
 mod edge;
 mod ingest;
 mod keeper;
+mod keys;
 mod ledger;
 mod meter;
 mod partition;
@@ -44,6 +45,7 @@ use tokio::sync::oneshot;
 
 use crate::budget::Budget;
 use crate::cluster::EdgeSetup;
+use crate::cluster::courier::{Unsent, check_history};
 use crate::merger::{Merger, Scope};
 use crate::recovery::{Recovered, Start, recover};
 use crate::{Error, NamedSink, NamedSource, default_memory_limit, hold};
@@ -168,6 +170,11 @@ impl Engine {
             );
         }
         let recovered = recover(&start, &setup.sinks)?;
+        if let Some(edge) = &setup.edge
+            && let Err(Unsent::PutBack(cause)) = check_history(&*edge.witness, &recovered.merger)
+        {
+            return Err(Error::Unusable(cause));
+        }
         match Self::start_threads(former, setup, &start, recovered, memory_limit) {
             // Some threads may be at work, so the caller must not try again.
             Err(error) if former.is_some() => die(&error),
@@ -183,6 +190,10 @@ impl Engine {
         memory_limit: u64,
     ) -> Result<Self, Error> {
         let edge = edge.zip(config.cluster.as_ref());
+        let open_edge = |(setup, config): &(EdgeSetup, &_)| {
+            keys::open_router(former, setup, start).map(|router| edge::Edge::new(config, router))
+        };
+        let sending = edge.as_ref().map(open_edge).transpose()?;
         let (keeper, events) = mpsc::channel();
         let tallies = Tallies::new(start.workers, start.plan.streams.len());
         let (cores, mut former_sinks) = match former {
@@ -199,7 +210,7 @@ impl Engine {
             merger,
             keeper,
             ledger: handle,
-            edge: edge.as_ref().map(|(_, config)| edge::Edge::new(config)),
+            edge: sending,
             tallies,
             job_turn: Mutex::new(()),
             outbox_wait: outbox_wait(&sinks).max(keeper::ROUND_EVERY_MIN),

@@ -4,6 +4,7 @@
 //! Until the next cut it lives in memory, and the journal would restore it. The cut appends it to a
 //! [`Slice`] on disk, of which memory holds about five bytes a key, or nothing when it is short.
 
+mod handover;
 mod index;
 mod slice;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 use crate::catalog::KeyFile;
 use crate::folder::Files;
 use crate::{Error, hold};
+pub use handover::{KeyPage, PageCursor};
 use index::Index;
 pub(crate) use slice::KeyRecord;
 use slice::Slice;
@@ -25,7 +27,7 @@ use slice::Slice;
 /// What a key takes until it is stored: its record, and its share of two growing hash tables.
 pub(crate) const RECENT_KEY_BYTES: usize = 192;
 /// Ten minutes, and a margin for the coarseness of the running clock.
-const KEEP_MS: u64 = 610_000;
+pub(crate) const KEEP_MS: u64 = 610_000;
 const KEYS_KEPT: u64 = 10_000_000;
 /// Keys are forgotten a slice at a time, so a slice takes keys for only this long.
 const SLICE_MS: u64 = 60_000;
@@ -77,8 +79,7 @@ impl Keys {
 
     /// The seed is secret, so nobody can make a key that collides with one of another stream.
     pub fn hash(&self, stream: &str, key: &[u8]) -> KeyHash {
-        let seed = xxh3_64_with_seed(stream.as_bytes(), self.seed);
-        KeyHash::new(xxh3_128_with_seed(key, seed)).unwrap_or(KeyHash::MIN)
+        hash_with(self.seed, stream, key)
     }
 
     pub fn claim(&self, key: KeyHash) -> Result<Claim, Error> {
@@ -87,7 +88,7 @@ impl Keys {
         if let Some(record) = recent.get(&key) {
             return Ok(record.map_or(Claim::InFlight, Claim::Seen));
         }
-        for slice in self.slices().iter().rev() {
+        for slice in self.slices().iter().rev().filter(|slice| slice.stored.seed.is_none()) {
             if let Some(record) = slice.find(&self.files, key)? {
                 return Ok(Claim::Seen(record));
             }
@@ -106,18 +107,29 @@ impl Keys {
 
     /// Makes keys durable, and takes those that it did out of `records`.
     pub fn store(&self, records: &mut Vec<KeyRecord>, running_ms: u64) -> Result<(), Error> {
+        self.store_under(None, records, running_ms)
+    }
+
+    /// `seed` is that of another data folder, if the keys are inherited.
+    fn store_under(
+        &self,
+        seed: Option<u64>,
+        records: &mut Vec<KeyRecord>,
+        running_ms: u64,
+    ) -> Result<(), Error> {
         let mut open_since_ms = hold(&self.open_since_ms);
         while !records.is_empty() {
             // It stays closed after a failure: a later fsync would not cover the failed write.
             let since_ms = open_since_ms.take().filter(|since| running_ms < since + SLICE_MS);
-            let has_room = self.slices().back().is_some_and(|slice| slice.room() > 0);
+            let takes_them = |slice: &Slice| slice.room() > 0 && slice.stored.seed == seed;
+            let has_room = self.slices().back().is_some_and(takes_them);
             let since_ms = match since_ms.filter(|_| has_room) {
                 Some(since_ms) => since_ms,
-                None => self.start_slice(records.len(), running_ms).map(|()| running_ms)?,
+                None => self.start_slice(seed, records.len(), running_ms).map(|()| running_ms)?,
             };
             let count = self.append(records, running_ms)?;
             *open_since_ms = Some(since_ms);
-            for record in records.drain(..count) {
+            for record in records.drain(..count).filter(|_| seed.is_none()) {
                 self.release(record.key);
             }
         }
@@ -129,7 +141,7 @@ impl Keys {
         Ok(())
     }
 
-    fn start_slice(&self, waiting: usize, running_ms: u64) -> Result<(), Error> {
+    fn start_slice(&self, seed: Option<u64>, waiting: usize, running_ms: u64) -> Result<(), Error> {
         // One that never took a key is left from a failure.
         if let Some(unused) = self.slices_mut().pop_back_if(|slice| slice.stored.keys == 0) {
             self.files.remove(unused.stored.number);
@@ -138,7 +150,7 @@ impl Keys {
         let wanted = (4 * before.max(waiting)).min(Index::keys_within(self.index_bytes_max / 2));
         let capacity = (wanted.min(Index::KEYS_MAX) as u32).max(SLICE_KEYS_MIN);
         self.fit_indexes(Index::bytes_for(capacity))?;
-        let slice = Slice::create(&self.files, capacity, running_ms)?;
+        let slice = Slice::create(&self.files, seed, capacity, running_ms)?;
         self.slices_mut().push_back(slice);
         Ok(())
     }
@@ -176,9 +188,11 @@ impl Keys {
     pub fn expire(&self, running_ms: u64) {
         let Ok(_no_store) = self.open_since_ms.try_lock() else { return };
         let mut slices = self.slices_mut();
-        let mut keys: u64 = slices.iter().map(|slice| u64::from(slice.stored.keys)).sum();
+        // Inherited keys are older than their place here says, so they push no others out.
+        let own_keys = |file: KeyFile| if file.seed.is_none() { u64::from(file.keys) } else { 0 };
+        let mut keys: u64 = slices.iter().map(|slice| own_keys(slice.stored)).sum();
         while let Some(oldest) = slices.front().map(|slice| slice.stored) {
-            keys -= u64::from(oldest.keys);
+            keys -= own_keys(oldest);
             if running_ms < oldest.last_ms + KEEP_MS && keys < KEYS_KEPT {
                 break;
             }
@@ -202,4 +216,9 @@ impl Keys {
     fn slices_mut(&self) -> RwLockWriteGuard<'_, VecDeque<Slice>> {
         self.slices.write().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn hash_with(seed: u64, stream: &str, key: &[u8]) -> KeyHash {
+    let seed = xxh3_64_with_seed(stream.as_bytes(), seed);
+    KeyHash::new(xxh3_128_with_seed(key, seed)).unwrap_or(KeyHash::MIN)
 }

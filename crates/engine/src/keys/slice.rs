@@ -9,6 +9,7 @@
 //! ```
 
 use std::io::{self, ErrorKind, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bidtally_decode::Counts;
@@ -45,7 +46,7 @@ impl KeyRecord {
         Receipt { accepted, filtered, rejected, repeated: true, ..Receipt::default() }
     }
 
-    fn encode(&self) -> [u8; RECORD_BYTES] {
+    pub(super) fn encode(&self) -> [u8; RECORD_BYTES] {
         let mut bytes = [0; RECORD_BYTES];
         bytes[..16].copy_from_slice(&self.key.get().to_le_bytes());
         bytes[16..28].copy_from_slice(self.counts.map(u32::to_le_bytes).as_flattened());
@@ -54,7 +55,7 @@ impl KeyRecord {
         bytes
     }
 
-    fn decode(bytes: &[u8; RECORD_BYTES]) -> io::Result<Self> {
+    pub(super) fn decode(bytes: &[u8; RECORD_BYTES]) -> io::Result<Self> {
         let word = |number: usize| u32::from_le_bytes(bytes.as_chunks().0[number]);
         let key = KeyHash::new(u128::from_le_bytes(bytes.as_chunks().0[0]));
         match key.filter(|_| crc32fast::hash(&bytes[..28]) == word(7)) {
@@ -79,10 +80,15 @@ pub(super) struct Tail {
 }
 
 impl Slice {
-    pub fn create(files: &Files, capacity: u32, running_ms: u64) -> Result<Self, Error> {
+    pub fn create(
+        files: &Files,
+        seed: Option<u64>,
+        capacity: u32,
+        running_ms: u64,
+    ) -> Result<Self, Error> {
         let (number, file) =
             files.write(|file| file.write_at(0, &HEADER).map(|()| file.clone()))?;
-        let stored = KeyFile { number, keys: 0, last_ms: running_ms };
+        let stored = KeyFile { number, keys: 0, last_ms: running_ms, seed };
         Ok(Self { stored, index: Index::new(capacity), file, capacity })
     }
 
@@ -126,6 +132,13 @@ impl Slice {
             self.stored.keys += 1;
         }
         self.stored.last_ms = running_ms;
+    }
+
+    pub fn read(&self, files: &Files, places: Range<u32>) -> Result<Vec<KeyRecord>, Error> {
+        let mut bytes = vec![[0; RECORD_BYTES]; places.len()];
+        let read = self.file.read_at(offset_of(places.start), bytes.as_flattened_mut());
+        let records = read.and_then(|_| bytes.iter().map(KeyRecord::decode).collect());
+        records.map_err(|cause| read_error(files, &self.stored, cause))
     }
 
     pub fn find(&self, files: &Files, key: KeyHash) -> Result<Option<KeyRecord>, Error> {

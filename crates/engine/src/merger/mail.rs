@@ -3,6 +3,7 @@
 use super::Merger;
 use super::compact::FAN_IN_MAX;
 use crate::catalog::{Catalog, Edit, Letter, Queue, Sequences, Urgency};
+use crate::keys::KeyPage;
 use crate::{Error, hold};
 
 /// Bounds what a failure makes a courier send again. One window or file may go past it.
@@ -35,6 +36,17 @@ impl Merger {
     /// Notes that Kafka has the letter, and removes its files.
     pub fn end_letter(&self, confirmed: Sequences) -> Result<(), Error> {
         self.write(&mut self.state(), vec![Edit::Sent { confirmed }], None, Urgency::FreesSpace)
+    }
+
+    /// Makes a drained edge's idempotency keys durable here.
+    pub fn inherit_keys(&self, page: KeyPage) -> Result<(), Error> {
+        self.keys.inherit(page, self.running_ms())?;
+        self.write(&mut self.state(), Vec::new(), None, Urgency::Usual)
+    }
+
+    /// The clock by which idempotency keys expire.
+    pub fn running_ms(&self) -> u64 {
+        self.state().clock.running_ms
     }
 
     /// What a sender has committed and not sent.

@@ -128,6 +128,9 @@ impl State {
         if let Some(covers) = covered {
             progress.cover(covers);
         }
+        if edits.iter().any(|edit| matches!(edit, Edit::Post { .. })) {
+            *progress.letters.get_or_insert(0) += 1;
+        }
         if let Some(log) = &mut self.log {
             log.append(&progress, self.notes.iter().chain(&edits), urgency)?;
         }

@@ -17,7 +17,7 @@ use super::input::{self, invalid};
 use super::internal::Called;
 use crate::edge::{Edge, Leave, Orphan, Progress};
 use crate::openapi::Shape;
-use crate::peers::{self, Answer, Call, Peers};
+use crate::peers::{self, Answer, Call, Peers, blocking};
 use crate::reply::{self, Failure};
 use crate::server::Running;
 
@@ -37,6 +37,10 @@ struct Order {
     source: Option<String>,
     /// Forgets a node whose disk is gone.
     lost: bool,
+    /// Takes the loss of an earlier data folder of `node` out of the status, and drains nothing.
+    // An earlier release refuses an order with this in it, and is never sent one that sets it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    acknowledge: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -80,6 +84,10 @@ pub(super) async fn answer(running: &Running, body: &Bytes) -> Answer {
     let drain = Drain::read(running, body)?;
     let Order { node, source, lost, .. } = &drain.order;
     match (node, source, lost) {
+        (Some(node), None, false) if drain.order.acknowledge => drain.acknowledge(node).await,
+        _ if drain.order.acknowledge => {
+            Err(invalid("`acknowledge` needs `node`, and takes no `source` or `lost`".into()))
+        }
         (Some(node), None, true) => drain.forget(node).await,
         (_, _, true) => Err(invalid("`lost` needs `node`, and takes no `source`".into())),
         (_, Some(source), _) => drain.move_source(source, true).await,
@@ -215,9 +223,27 @@ impl<'a> Drain<'a> {
             self.check_taker(node).await?;
         }
         let (edge, lost, to) = (self.edge.clone(), node.to_owned(), self.order.to.clone());
-        let sources = blocking(move || edge.forget_lost(&lost, to.as_deref())).await?;
+        let router = self.running.engine.key_router().cloned();
+        let forget = move || {
+            router.map_or(Ok(()), |router| router.forget(&lost))?;
+            edge.forget_lost(&lost, to.as_deref())
+        };
+        let sources = blocking(forget).await?;
         let backlog = member.and_then(|member| member.edge);
         Ok(reply::ok(&LostReport { node, done: true, backlog, sources }))
+    }
+
+    async fn acknowledge(&self, node: &str) -> Answer {
+        self.catch_up().await?;
+        let has_loss = self.edge.losses().iter().any(|loss| loss.node == node);
+        if !has_loss && self.member(node).is_none() {
+            return Err(self.unknown(node));
+        }
+        let (edge, name) = (self.edge.clone(), node.to_owned());
+        blocking(move || edge.acknowledge_loss(&name)).await?;
+        let stage = if has_loss { "its loss is acknowledged" } else { "it has no loss on record" };
+        let progress = Progress { done: true, stage: stage.into(), ..Progress::default() };
+        Ok(Report { node, progress, unsent_bytes: 0, is_merger: false }.reply())
     }
 
     /// Asks the taker itself, since nobody looks up while Kafka is down.
@@ -272,13 +298,6 @@ impl Report<'_> {
     fn reply(&self) -> hyper::Response<Bytes> {
         reply::json(if self.progress.done { StatusCode::OK } else { StatusCode::ACCEPTED }, self)
     }
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, String> + Send + 'static,
-) -> Result<T, Failure> {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.unwrap_or_else(|_| Err("the server is stopping".into())).map_err(Failure::unavailable)
 }
 
 fn conflict(cause: impl Into<String>) -> Failure {

@@ -1,5 +1,6 @@
 //! The routes under `/v1/cluster/`, which only other nodes may call.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use super::Api;
 use crate::body::{self, Reader};
 use crate::budget::Claim;
 use crate::connection::{Incoming, Peer};
+use crate::keyed;
 use crate::peers::{ANSWERED, Answer, PREFIX, Peers};
 use crate::replies::Replies;
 use crate::reply::{self, Failure};
@@ -36,6 +38,11 @@ async fn route(called: Called<'_>) -> Answer {
         ("rejects", "") => super::rejects::for_node(&called),
         ("refusals", "") => super::rejects::refusals_for_node(&called),
         ("ledger", rest) => super::ledger::answer_node(called.peers, rest, called.body).await,
+        ("keys", rest) => {
+            let keyed = called.running.keyed.as_ref();
+            let keyed = keyed.ok_or_else(|| Failure::unavailable("it is in no cluster"))?;
+            keyed::answer_node(keyed, rest, called.body).await
+        }
 
         ("rollups", rest) => {
             let Called { running, peers, peer, body, .. } = called;
@@ -65,7 +72,12 @@ impl Api {
             .get_or_init(|| if self.is_late { &nodes.late } else { &nodes.seated }.clone());
         let mut claim = Claim::new(&peer.prepaid, &self.running.budget.bodies);
         body::reserve_head(&mut claim, head).await?;
-        let (settings, route_bytes_max) = (&self.shared.settings, usize::MAX);
+        let mut settings = Cow::Borrowed(&self.shared.settings);
+        if head.uri.path().strip_prefix(PREFIX).is_some_and(|route| route.starts_with("keys/")) {
+            // A body that another edge took at its full size has its key in front of it here.
+            settings.to_mut().max_body += keyed::OVERHEAD_BYTES_MAX;
+        }
+        let (settings, route_bytes_max) = (&*settings, usize::MAX);
         let body = Reader { body, claim: &mut claim, settings, route_bytes_max }.read().await?;
         peer.note_body_read();
         let (running, replies) = (&self.running, &*self.shared.replies);

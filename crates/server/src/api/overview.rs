@@ -10,7 +10,7 @@ use bidtally_ledger::Health;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::edge::{Edge, Leave, Reading};
+use crate::edge::{Edge, Leave, Loss, Reading};
 use crate::peers::Peers;
 
 #[derive(Serialize, JsonSchema)]
@@ -26,6 +26,8 @@ pub(super) struct Overview {
     /// The names of the partitions that have no owner.
     pub unowned: Vec<String>,
     pub sources: Vec<Reading>,
+    /// Data folders that edges have lost, until `bidtally drain --acknowledge` is run for them.
+    pub losses: Vec<Loss>,
     /// Each at its worst, over the partitions that have an owner.
     sinks: BTreeMap<String, SinkHealth>,
     #[serde(skip)]
@@ -36,8 +38,10 @@ pub(super) struct Overview {
 pub(super) struct Node {
     #[serde(flatten)]
     pub member: Member,
-    /// With the node that answers.
+    /// Whether it has the config and the lookups' rows of the node that answers.
     pub plan_agrees: bool,
+    /// The lookups whose rows are not those of the node that answers.
+    differing_lookups: Vec<String>,
     /// `draining` or `drained`.
     drain: Option<&'static str>,
 }
@@ -64,9 +68,12 @@ impl Overview {
             }
         }
         let own = members.iter().find(|member| member.node == cluster.node());
-        let own_plan = own.map(|member| member.plan.clone());
+        let own = own.cloned();
+        let unlike = |member: &Member| own.as_ref().map(|own| own.lookups_unlike(member));
         let node = |member: Member| Node {
-            plan_agrees: own_plan.as_ref().is_none_or(|plan| *plan == member.plan),
+            plan_agrees: own.as_ref().is_none_or(|own| own.plan == member.plan)
+                && unlike(&member).is_none_or(|lookups| lookups.is_empty()),
+            differing_lookups: unlike(&member).unwrap_or_default(),
             drain: match edge.leave_of(&member.node) {
                 Some(Leave::Drained { .. }) => Some("drained"),
                 Some(Leave::Draining) => Some("draining"),
@@ -83,6 +90,7 @@ impl Overview {
             partitions,
             unowned,
             sources: edge.readings(),
+            losses: edge.losses(),
             backlog: engine.edge_status().filter(|_| peers.config.is_edge),
         }
     }

@@ -1,5 +1,6 @@
-//! Forgets a node that is gone for good, and gives its sources a new reader.
+//! Forgets a node that is gone for good, gives its sources a new reader, and keeps losses in view.
 
+use bidtally_engine::cluster::LOSS_NOTES;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -17,7 +18,26 @@ pub(crate) struct Orphan {
     has_position: bool,
 }
 
+/// An edge started on a new data folder, though its last one was not drained.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Loss {
+    pub node: String,
+    /// When that was, and what is gone, in words.
+    cause: String,
+}
+
 impl Edge {
+    /// Those that no operator has acknowledged.
+    pub fn losses(&self) -> Vec<Loss> {
+        let notes = self.cluster.notes_under(LOSS_NOTES).into_iter();
+        notes.map(|(node, cause)| Loss { node, cause }).collect()
+    }
+
+    /// It blocks, and may be repeated.
+    pub fn acknowledge_loss(&self, node: &str) -> Result<(), String> {
+        self.cluster.set_note(&format!("{LOSS_NOTES}{node}"), "")
+    }
+
     /// It blocks, and may be repeated.
     pub fn forget_lost(&self, lost: &str, to: Option<&str>) -> Result<Vec<Orphan>, String> {
         let mut orphans = Vec::new();

@@ -20,7 +20,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::hold;
-pub(crate) use lost::Orphan;
+pub(crate) use lost::{Loss, Orphan};
 use notes::Notes;
 use origin::{Origin, Pulled};
 
@@ -32,6 +32,8 @@ pub(crate) struct Edge {
     is_draining: AtomicBool,
     orders: Mutex<Orders>,
     progress: Mutex<Progress>,
+    /// What keeps its idempotency keys from being handed over.
+    keys_hindrance: Mutex<Option<String>>,
 }
 
 #[derive(Clone, Default)]
@@ -97,7 +99,10 @@ impl Edge {
         let progress =
             Progress { stage: "catching up with the cluster".into(), ..Progress::default() };
         let (is_draining, orders, progress) = (false.into(), Mutex::default(), progress.into());
-        let edge = Arc::new(Edge { cluster, has_role, origins, is_draining, orders, progress });
+        let keys_hindrance = Mutex::default();
+        let edge =
+            Edge { cluster, has_role, origins, is_draining, orders, progress, keys_hindrance };
+        let edge = Arc::new(edge);
         steward::start(edge.clone(), engine.clone(), is_stopping);
         edge
     }
@@ -127,6 +132,10 @@ impl Edge {
 
     pub fn progress(&self) -> Progress {
         hold(&self.progress).clone()
+    }
+
+    pub fn set_keys_hindrance(&self, cause: Option<String>) {
+        *hold(&self.keys_hindrance) = cause;
     }
 
     /// Has this edge hand one source over.

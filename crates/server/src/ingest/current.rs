@@ -52,7 +52,7 @@ impl CurrentIntake {
     }
 }
 
-fn current() -> Rc<Intake> {
+pub(super) fn current() -> Rc<Intake> {
     INTAKE.with_borrow(Clone::clone).expect("it is set before any connection is handed over")
 }
 

@@ -4,6 +4,7 @@ mod admission;
 mod cors;
 mod current;
 mod headers;
+mod keyed;
 mod receipt;
 mod reply_times;
 mod table;
@@ -28,7 +29,8 @@ use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
 use admission::Admission;
 pub(crate) use current::CurrentIntake;
-use receipt::Form;
+pub(crate) use receipt::counts_of;
+use receipt::{Form, Taken};
 pub(crate) use reply_times::{Histogram, ReplyTimes};
 use table::Action;
 pub(crate) use table::OPERATIONS;
@@ -88,7 +90,7 @@ impl Intake {
             Some(true) if head.method == Method::OPTIONS => cors::preflight(head.headers),
             Some(false) if head.method == Method::OPTIONS => self.refuse_preflight(head).into(),
             _ => match self.take(found, head, body, peer).await {
-                Ok((form, receipt)) => form.reply(receipt.as_ref(), spare_headers),
+                Ok((form, taken)) => form.reply(taken.as_ref(), spare_headers),
                 Err(failure) => failure.into(),
             },
         };
@@ -106,7 +108,7 @@ impl Intake {
         head: Head<'_>,
         body: Body<'_>,
         peer: &Peer,
-    ) -> Result<(Form, Option<Receipt>), Failure> {
+    ) -> Result<(Form, Option<Taken>), Failure> {
         let (stream, mut form) =
             self.route(found, head.method).map_err(|failure| self.conceal(head, failure))?;
         let admission = self.admit(stream, head)?;
@@ -164,12 +166,25 @@ impl Intake {
                 Payload::Body { bytes, compression }
             }
         };
-        let request = bidtally_engine::Request { stream, payload, key };
-        let receipt = match self.ingest.submit(request).await {
-            Err(Refusal::Stopping) => Box::pin(self.submit_again(head, payload, key)).await?,
-            outcome => outcome.map_err(refused)?,
+        let taken = match key.filter(|_| self.running.keyed.is_some()) {
+            // Boxed, so that other requests do not carry its size.
+            Some(key) => Box::pin(self.take_keyed(head, stream, payload, key)).await?,
+            None => Taken::Here(self.submit(head, stream, payload, key).await?),
         };
-        Ok((form, Some(receipt)))
+        Ok((form, Some(taken)))
+    }
+
+    async fn submit(
+        &self,
+        head: Head<'_>,
+        stream: usize,
+        payload: Payload<'_>,
+        key: Option<&[u8]>,
+    ) -> Result<Receipt, Failure> {
+        match self.ingest.submit(bidtally_engine::Request { stream, payload, key }).await {
+            Err(Refusal::Stopping) => Box::pin(self.submit_again(head, payload, key)).await,
+            outcome => outcome.map_err(refused),
+        }
     }
 
     /// The query string and the form of a POST, if they are its record and it has no others.
@@ -248,7 +263,7 @@ impl Intake {
     }
 }
 
-fn refused(refusal: Refusal) -> Failure {
+pub(crate) fn refused(refusal: Refusal) -> Failure {
     let status = match refusal {
         Refusal::Body(BodyError::TooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
         Refusal::Body(_) => StatusCode::BAD_REQUEST,

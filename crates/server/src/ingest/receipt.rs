@@ -8,6 +8,7 @@ use hyper::{HeaderMap, Response, StatusCode};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::keyed::Relayed;
 use crate::reply::{JSON, NO_STORE};
 
 const ERRORS_MAX: usize = 10;
@@ -58,26 +59,58 @@ struct RecordNote {
     note: String,
 }
 
+/// What became of a request, at whichever edge it was judged.
+pub(super) enum Taken {
+    Here(Receipt),
+    Elsewhere(Relayed),
+}
+
+impl Taken {
+    fn is_repeated(&self) -> bool {
+        match self {
+            Self::Here(receipt) => receipt.repeated,
+            Self::Elsewhere(relayed) => relayed.is_repeated,
+        }
+    }
+
+    fn is_all_rejected(&self) -> bool {
+        match self {
+            Self::Here(receipt) => receipt.all_rejected(),
+            Self::Elsewhere(relayed) => relayed.is_all_rejected,
+        }
+    }
+
+    fn counts(&self) -> Bytes {
+        match self {
+            Self::Here(receipt) => counts_of(receipt),
+            Self::Elsewhere(relayed) => relayed.counts.clone(),
+        }
+    }
+}
+
 impl Form {
     /// It takes a used header map, to save allocating another.
-    pub fn reply(self, receipt: Option<&Receipt>, mut headers: HeaderMap) -> Response<Bytes> {
+    pub(super) fn reply(self, taken: Option<&Taken>, mut headers: HeaderMap) -> Response<Bytes> {
         headers.clear();
         if self != Form::Counts {
             headers.insert(CACHE_CONTROL, NO_STORE);
         }
-        if receipt.is_some_and(|receipt| receipt.repeated) {
+        if let Some(Taken::Elsewhere(relayed)) = taken {
+            headers.insert(HeaderName::from_static("bidtally-key-owner"), relayed.owner.clone());
+        }
+        if taken.is_some_and(Taken::is_repeated) {
             let name = HeaderName::from_static("idempotent-replayed");
             headers.insert(name, HeaderValue::from_static("true"));
         }
-        let (status, body) = match receipt {
-            Some(receipt) if receipt.all_rejected() => {
+        let (status, body) = match taken {
+            Some(taken) if taken.is_all_rejected() => {
                 headers.insert(CONTENT_TYPE, JSON);
                 headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-                (StatusCode::BAD_REQUEST, counts(receipt))
+                (StatusCode::BAD_REQUEST, taken.counts())
             }
-            Some(receipt) if self == Form::Counts => {
+            Some(taken) if self == Form::Counts => {
                 headers.insert(CONTENT_TYPE, JSON);
-                (StatusCode::OK, counts(receipt))
+                (StatusCode::OK, taken.counts())
             }
             _ if self == Form::Pixel => {
                 headers.insert(CONTENT_TYPE, HeaderValue::from_static("image/gif"));
@@ -92,7 +125,7 @@ impl Form {
     }
 }
 
-fn counts(receipt: &Receipt) -> Bytes {
+pub(crate) fn counts_of(receipt: &Receipt) -> Bytes {
     let Receipt { accepted, filtered, rejected, ref rejects, .. } = *receipt;
     let errors = rejects.iter().take(ERRORS_MAX);
     let errors = errors.map(|one| RecordError { line: one.line, reason: &one.reason }).collect();

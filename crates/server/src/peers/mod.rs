@@ -85,6 +85,11 @@ impl Peers {
         Peers { cluster, config, pool: Pool::new(trust) }
     }
 
+    /// The same, with connections that no other caller waits for.
+    pub fn with_own_connections(&self) -> Peers {
+        Peers::new(self.cluster.clone(), self.config.clone(), self.pool.trust.clone())
+    }
+
     /// Calls one node, once. With no answer from the route by the deadline, it fails with a 503.
     pub async fn call(&self, node: &str, url: &str, call: &Call, deadline: Instant) -> Answer {
         let outcome = timeout_at(deadline, self.attempt(node, url, call)).await;
@@ -143,6 +148,14 @@ impl Peers {
 /// Runs some calls at a time, and gives their outcomes in order.
 pub(crate) async fn all<F: Future>(calls: Vec<F>) -> Vec<F::Output> {
     futures_util::stream::iter(calls).buffered(CALLS_AT_ONCE_MAX).collect().await
+}
+
+/// Runs work that waits for Kafka, the saved state or the disk. Its failure becomes a 503.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, Failure> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.unwrap_or_else(|_| Err("the server is stopping".into())).map_err(Failure::unavailable)
 }
 
 /// The JSON of a successful answer. Any other becomes a failure with its status and cause.

@@ -29,7 +29,7 @@ const IDLE_MAX: Duration = Duration::from_secs(10);
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(3);
 
 pub(super) struct Pool {
-    trust: Trust,
+    pub trust: Trust,
     /// By URL.
     nodes: Mutex<HashMap<String, Arc<Node>>>,
 }

@@ -59,6 +59,9 @@ impl Cluster for Owners {
     fn note(&self, _: &str) -> Option<String> {
         None
     }
+    fn notes_under(&self, _: &str) -> Vec<(String, String)> {
+        Vec::new()
+    }
     fn forget(&self, _: &str) -> Result<(), String> {
         Ok(())
     }

@@ -11,7 +11,7 @@ use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use super::{bidtally, has, readiness, status_says};
+use super::{has, readiness};
 use crate::cluster::harness::*;
 use crate::server::{Expect, HITS, Server};
 
@@ -131,14 +131,14 @@ fn sources_go_from_a_lone_node_to_edges_and_on_with_every_record_counted_once() 
     load.tally.values_mut().for_each(|count| *count = 0);
 
     let mut a = cluster.start("a", BOTH);
-    status_says(&cluster, &a, 1, "`b` is not an edge");
+    cluster.status_says(&a, 1, "`b` is not an edge");
     eventually("a has offered b its share", || {
         let status = json_of(&a.api("GET", "/v1/status"))?;
         (status["cluster"]["sources"][1]["is_taken"] == true)
             .then_some(())
             .ok_or(status.to_string())
     });
-    bidtally(&cluster, &a, "drain").exits(1).says("no other edge is up");
+    cluster.bidtally(&a, "drain").exits(1).says("no other edge is up");
     let mut b = cluster.start("b", EDGE);
     cluster.wait_until_serving(&[&a, &b]);
 
@@ -166,16 +166,16 @@ fn sources_go_from_a_lone_node_to_edges_and_on_with_every_record_counted_once() 
         b.kill();
         b.start();
         eventually("b knows a", || b.members()?.get(1).map(drop).ok_or_else(String::new));
-        let report = bidtally(&cluster, &b, "drain a --to b").exits(0).stdout;
+        let report = cluster.bidtally(&b, "drain a --to b").exits(0).stdout;
         for line in ["b now reads the source drop", "b now reads the source even", "as a merger"] {
             has(&report, line);
         }
-        has(&bidtally(&cluster, &a, "drain").exits(0).stdout, "its data folder can be deleted");
+        has(&cluster.bidtally(&a, "drain").exits(0).stdout, "its data folder can be deleted");
         a.post("hits", "{}").fails(503, "`bidtally drain`");
         readiness(&a).gives(503);
         go_on();
         b.flush();
-        has(&status_says(&cluster, &b, 0, "nothing is wrong"), "a merger drained same 4");
+        has(&cluster.status_says(&b, 0, "nothing is wrong"), "a merger drained same 4");
 
         a.restart();
         cluster.wait_until_serving(&[&a, &b]);
@@ -189,7 +189,7 @@ fn sources_go_from_a_lone_node_to_edges_and_on_with_every_record_counted_once() 
         });
         b.kill();
         b.start();
-        let report = bidtally(&cluster, &a, "drain --source odd --to a").exits(0).stdout;
+        let report = cluster.bidtally(&a, "drain --source odd --to a").exits(0).stdout;
         has(&report, "a now reads the source odd");
         go_on();
     });
@@ -204,17 +204,17 @@ fn a_drain_waits_for_kafka_and_claims_nothing_until_then() {
     cluster.wait_until_serving(&[&a, &m]);
     brokers.cut_off();
     a.post("hits", r#"{"site": "x"}"#).gives(200);
-    status_says(&cluster, &a, 1, "problem: node a");
+    cluster.status_says(&a, 1, "problem: node a");
     readiness(&a).gives(200);
-    let waited = bidtally(&cluster, &a, "drain --timeout 1s").exits(1).says("keep the data folder");
+    let waited = cluster.bidtally(&a, "drain --timeout 1s").exits(1).says("keep the data folder");
     assert_eq!(waited.says("unsent)").stdout, "");
 
     brokers.restore();
-    has(&bidtally(&cluster, &a, "drain").exits(0).stdout, "a is drained");
+    has(&cluster.bidtally(&a, "drain").exits(0).stdout, "a is drained");
     a.kill();
     std::fs::remove_dir_all(cluster.folder.path("data-a")).unwrap();
     m.flush();
     assert_eq!(cluster.totals("sites"), ["x,1"]);
-    status_says(&cluster, &m, 0, "nothing is wrong");
-    has(&bidtally(&cluster, &m, "drain a").exits(0).stdout, "a is drained");
+    cluster.status_says(&m, 0, "nothing is wrong");
+    has(&cluster.bidtally(&m, "drain a").exits(0).stdout, "a is drained");
 }

@@ -2,6 +2,7 @@
 
 mod books;
 mod edge;
+pub mod keys;
 mod rig;
 mod totals;
 

@@ -62,7 +62,7 @@ pub fn run(shared: &Arc<Shared>, reader: &Reader, in_group: Sender<()>) {
     shared.troubles.set("survey", surveying.err());
 
     while !shared.is_leaving() {
-        if !shared.has_caught_up() || hold(&shared.engine).is_none() {
+        if !shared.may_merge() || !shared.has_caught_up() || hold(&shared.engine).is_none() {
             thread::sleep(TICK);
             continue;
         }
@@ -76,7 +76,8 @@ pub fn run(shared: &Arc<Shared>, reader: &Reader, in_group: Sender<()>) {
                 merger.leave();
                 match outcome {
                     // Before the client's drop, which may wait for Kafka.
-                    Ok(()) => return drop(in_group),
+                    Ok(()) if shared.is_leaving() => return drop(in_group),
+                    Ok(()) => continue,
                     Err(failure) => failure,
                 }
             }
@@ -107,17 +108,18 @@ impl<'a> Merger<'a> {
         }
     }
 
-    /// Returns once the node is leaving and has handed everything over.
+    /// Returns once the node may merge no longer, and has handed everything over.
     fn serve(&mut self) -> Result<(), String> {
         loop {
             if let Some(event) = self.membership.poll(TICK)? {
                 self.heed(event);
             }
-            if self.shared.is_leaving() {
+            let must_leave = !self.shared.may_merge();
+            if must_leave {
                 self.hand_over(Vec::from_iter(self.assigned.keys().copied()));
             }
             self.remove_ended();
-            if self.parting.is_empty() && self.shared.is_leaving() {
+            if self.parting.is_empty() && must_leave {
                 return Ok(());
             }
             if self.parting.is_empty() && std::mem::take(&mut self.owes_answer) {

@@ -21,7 +21,10 @@ pub(super) fn render(page: &mut Page, overview: &Overview) {
             page.sample(&format!("{{role=\"{role}\",state=\"{state}\"}}"), found.count());
         }
     }
-    page.family("cluster_nodes_disagreeing", "Nodes that are up with another plan than this one.");
+    page.family(
+        "cluster_nodes_disagreeing",
+        "Nodes that are up with another plan or other lookup rows.",
+    );
     page.sample("", nodes.iter().filter(|node| node.member.is_up && !node.plan_agrees).count());
     page.family("cluster_partitions", "Partitions of totals and of the ledger.");
     page.sample("", partitions.len() + unowned.len());
@@ -29,6 +32,8 @@ pub(super) fn render(page: &mut Page, overview: &Overview) {
     page.sample("", unowned.len());
     page.family("cluster_sources_unread", "Pulled sources whose edge is not up.");
     page.sample("", sources.iter().filter(|source| source.error.is_some()).count());
+    page.family("cluster_losses", "Edges that lost a data folder, until that is acknowledged.");
+    page.sample("", overview.losses.len());
     if let Some(status) = &overview.backlog {
         backlog(page, status);
     }
@@ -44,6 +49,11 @@ fn backlog(page: &mut Page, status: &EdgeStatus) {
     page.sample("", status.unsent_seconds);
     page.family("edge_sent_bytes_total", "Bytes given to Kafka.");
     page.sample("", status.sent_bytes);
+    page.family(
+        "edge_passed_requests_total",
+        "Keyed requests that another edge took for this one.",
+    );
+    page.sample("", status.passed_requests);
 }
 
 fn owned(page: &mut Page, overview: &Overview) {

@@ -106,6 +106,13 @@ impl Gathering<'_> {
             let causes = coverage.warnings.join("; ");
             return Err(Failure::unavailable(format!("no part of the totals answers; {causes}")));
         }
+        if !coverage.missing_parts.is_empty() && !self.asked.takes_partial {
+            return Err(Failure::unavailable(format!(
+                "the answer would lack some keys; {}; ask again, or take what there is with \
+                 `partial=true`",
+                coverage.warnings.join("; ")
+            )));
+        }
         Ok(parts)
     }
 

@@ -45,6 +45,9 @@ pub struct Parameters {
     /// For CSV: whether what a spreadsheet would run gets a leading `'`. By default it does.
     #[schemars(with = "Option<bool>")]
     escape_formulas: Option<String>,
+    /// In a cluster: whether to answer even if a partition is missing. By default that is a 503.
+    #[schemars(with = "Option<bool>")]
+    partial: Option<String>,
     /// A duration of up to `5m`. By default `30s`.
     timeout: Option<String>,
 }
@@ -84,6 +87,7 @@ pub struct Asked {
     pub period: Period,
     pub format: Format,
     pub timeout: Duration,
+    pub takes_partial: bool,
 }
 
 impl Question {
@@ -114,10 +118,13 @@ impl Asked {
         let limit = given(&written.limit).map(str::parse).transpose();
         let limit = limit.map_err(|_| invalid(format!("`limit` is from 1 to {LIMIT_MAX}")))?;
         let (format, timeout) = (read_format(&written)?, read_timeout(given(&written.timeout))?);
+        let takes_partial = given(&written.partial).map_or(Ok(false), str::parse);
+        let takes_partial =
+            takes_partial.map_err(|_| invalid("`partial` is `true` or `false`".into()))?;
         let Parameters { filter, by, per, order, .. } = written;
         let Range { start: from, end: to } = period.starts();
         let question = Question { rollup: rollup.id, from, to, filter, by, per, order, limit };
-        Ok(Asked { question, period, format, timeout })
+        Ok(Asked { question, period, format, timeout, takes_partial })
     }
 }
 

@@ -40,6 +40,10 @@ impl Steward {
             self.enter("stopping its sources".into());
             return Err(None);
         }
+        if self.engine.key_router().is_some_and(|router| !router.is_released()) {
+            self.enter("handing over its idempotency keys".into());
+            return Err(hold(&self.edge.keys_hindrance).clone());
+        }
         if !self.is_retired {
             self.enter("sending what it has counted".into());
             // Otherwise a source may be its own without its knowing.

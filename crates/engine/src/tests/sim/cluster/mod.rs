@@ -1,5 +1,7 @@
-//! The seeded simulation of a cluster: repeated and delayed messages, handovers and former owners.
+//! The seeded simulation of a cluster: repeated and delayed messages, handovers, former owners,
+//! and keyed requests that are retried while edges come and go.
 
+mod edge;
 mod log;
 mod owner;
 mod shelf;
@@ -31,6 +33,10 @@ fn a_cluster_counts_every_acknowledged_record_once_whatever_fails() {
         met(|story| story.refused_revisions),
         met(|story| story.revisions_that_waited),
         met(|story| story.passes_between_shards),
+        met(|story| story.edges - 3),
+        met(|story| story.drains),
+        met(|story| story.passed_to_owners),
+        met(|story| story.repeats_at_earlier_owners),
     ];
     assert!(runs_that_met_each.iter().all(|&runs| runs >= 15), "{runs_that_met_each:?}");
     assert_eq!(run(0), stories[0]);
@@ -38,8 +44,15 @@ fn a_cluster_counts_every_acknowledged_record_once_whatever_fails() {
 
 #[test]
 fn it_catches_a_broken_rule_of_the_cluster() {
-    for sabotage in [Sabotage::SendBeforeSaving, Sabotage::BeatBeforeSending, Sabotage::ReuseEpochs]
-    {
+    for sabotage in [
+        Sabotage::SendBeforeSaving,
+        Sabotage::BeatBeforeSending,
+        Sabotage::ReuseEpochs,
+        Sabotage::AskNoEarlierOwner,
+        Sabotage::IgnoreOtherRosters,
+        Sabotage::IgnoreOldPermits,
+        Sabotage::DrainWithoutKeys,
+    ] {
         let violation = (0..40).find_map(|seed| World::new(seed, Some(sabotage)).run(STEPS).err());
         println!("{sabotage:?}: {violation:?}");
         assert!(violation.is_some(), "no seed noticed {sabotage:?}");

@@ -1,5 +1,7 @@
 //! Edges, a log and the owners of its partitions, under a seeded storm.
 
+mod keyed;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -7,20 +9,22 @@ use bidtally_expr::Nanos;
 use bidtally_ledger::Change;
 use fastrand::Rng;
 
+use super::edge::Edge;
 use super::log::SimLog;
 use super::owner::Owner;
 use super::shelf::Shelf;
-use crate::cluster::courier::Courier;
+use crate::cluster::courier::Unsent;
 use crate::cluster::message::Beat;
 use crate::cluster::vault::memory::MemoryObjects;
 use crate::cluster::{Directory, Partition, Topic, partition_of};
 use crate::merger::Scope;
-use crate::tests::node::Node;
 use crate::tests::sim::buyer::{self, Buyer, What};
 use crate::tests::sim::tally::{self, Tally};
-use crate::tests::{MINUTE, NOON, SECOND, Site, request};
+use crate::tests::{MINUTE, NOON, SECOND, request};
 
 pub const PARTITIONS: u32 = 3;
+/// For each other step, since a key must be retried before much time has passed.
+const KEYED_STEPS: u32 = 3;
 const TOPICS: [Topic; 2] = [Topic::Ledger, Topic::Totals];
 
 /// What outlives every process.
@@ -39,6 +43,10 @@ pub enum Sabotage {
     SendBeforeSaving,
     BeatBeforeSending,
     ReuseEpochs,
+    AskNoEarlierOwner,
+    IgnoreOtherRosters,
+    IgnoreOldPermits,
+    DrainWithoutKeys,
 }
 
 /// How often each thing happened.
@@ -53,21 +61,17 @@ pub struct Story {
     pub refused_revisions: u64,
     pub revisions_that_waited: u64,
     pub passes_between_shards: u64,
-}
-
-struct Edge {
-    site: Site,
-    node: Node,
-    courier: Courier,
-    epoch: u64,
-    through: Nanos,
-    is_silent: bool,
+    pub edges: u64,
+    pub drains: u64,
+    pub passed_to_owners: u64,
+    pub repeats_at_earlier_owners: u64,
 }
 
 pub struct World {
     rng: Rng,
     outside: Outside,
     edges: Vec<Edge>,
+    attempts: Vec<keyed::Attempt>,
     /// Each partition's owners, the latest last.
     owners: Vec<(Partition, Vec<Owner>)>,
     tally: Tally,
@@ -87,25 +91,21 @@ impl World {
             directory: Directory::default(),
             shelf: Shelf::default(),
         };
-        let edge = |index| {
-            let mut site =
-                Site { seed: rng.u64(..1 << 60), workers: 2, ..Site::new(&outside.config) };
-            (site.sinks, site.directory) = (Vec::new(), Some(Arc::default()));
-            let courier = Courier::new(format!("edge-{index}"), PARTITIONS, outside.log.clone());
-            let (node, epoch) = (site.start(), rng.u64(..));
-            Edge { site, node, courier, epoch, through: NOON, is_silent: false }
-        };
-        let edges = (0..3).map(edge).collect();
         let partitions = TOPICS.into_iter().flat_map(|topic| topic.partitions(PARTITIONS));
         let owners = partitions.map(|partition| (partition, Vec::new())).collect();
         let (tally, buyer, story) = (Tally::default(), Buyer::new(), Story::default());
-        Self { rng, outside, edges, owners, tally, buyer, sabotage, story }
+        let (edges, attempts) = Default::default();
+        let mut world =
+            Self { rng, outside, edges, attempts, owners, tally, buyer, sabotage, story };
+        (0..3).for_each(|_| world.add_edge());
+        world
     }
 
     pub fn run(mut self, steps: u32) -> Result<Story, String> {
         self.settle()?;
         for _ in 0..steps {
             self.step()?;
+            (0..KEYED_STEPS).try_for_each(|_| self.keyed_step())?;
         }
         self.outside.log.get().failure_chance = 0.0;
         self.outside.objects.fail(0.0);
@@ -127,12 +127,14 @@ impl World {
     }
 
     fn step(&mut self) -> Result<(), String> {
-        let (edge, partition) = (self.rng.usize(..3), self.rng.usize(..self.owners.len()));
+        let (edge, partition) =
+            (self.rng.usize(..self.edges.len()), self.rng.usize(..self.owners.len()));
         match self.rng.u8(..100) {
+            0..22 if !self.edges[edge].takes_records() => {}
             0..14 => self.send_records(edge)?,
             14..22 => self.send_events(edge),
             22..25 => self.change(),
-            25..40 if !self.edges[edge].is_silent => self.edge_round(edge),
+            25..40 if !self.edges[edge].is_silent => _ = self.edge_round(edge)?,
             40 | 41 => self.restart(edge),
             42 => self.edges[edge].is_silent ^= true,
             43..46 => {
@@ -171,7 +173,8 @@ impl World {
 
     fn send_records(&mut self, edge: usize) -> Result<(), String> {
         let id = self.tally.compose(&mut self.rng, self.outside.now, 0);
-        let sent = &self.tally.sent[id];
+        let sent = &mut self.tally.sent[id];
+        sent.key = None;
         let (request, lane) = (request(sent.stream, &sent.body, None), self.rng.usize(..2));
         let receipt = self.edges[edge].node.send(lane, &request, self.outside.now).unwrap();
         self.story.requests += 1;
@@ -210,31 +213,39 @@ impl World {
         order.is_acknowledged = owners[index].change(change, self.outside.now);
     }
 
-    fn edge_round(&mut self, index: usize) {
-        let Edge { node, courier, epoch, through, .. } = &mut self.edges[index];
+    fn add_edge(&mut self) {
+        let name = format!("edge-{}", self.story.edges);
+        let (seed, epoch) = (self.rng.u64(..1 << 60), self.rng.u64(..));
+        self.edges.push(Edge::new(name, &self.outside, seed, epoch));
+        self.story.edges += 1;
+    }
+
+    /// Says whether all was sent.
+    fn edge_round(&mut self, index: usize) -> Result<bool, String> {
+        let Edge { node, courier, epoch, has_spoken, .. } = &mut self.edges[index];
         node.round(self.outside.now).unwrap();
-        *through = self.outside.now;
         while node.merger.compact().unwrap() {}
         let mut is_sent = false;
         while !is_sent {
             is_sent = node.merger.post(*epoch).unwrap();
-            if courier.send_letter(&node.merger).is_err() {
-                is_sent = self.sabotage == Some(Sabotage::BeatBeforeSending);
-                break;
+            match courier.send_letter(&node.merger) {
+                Ok(()) => {}
+                Err(Unsent::PutBack(false_alarm)) => return Err(false_alarm),
+                Err(_) if self.sabotage == Some(Sabotage::BeatBeforeSending) => break,
+                Err(_) => return Ok(false),
             }
         }
-        if is_sent {
-            let _ =
-                courier.beat(&node.merger, &TOPICS, &Beat { through: *through, ..Beat::default() });
-        }
+        let beat = Beat { through: self.outside.now, ..Beat::default() };
+        *has_spoken |= courier.beat(&node.merger, &TOPICS, &beat).is_ok();
+        Ok(true)
     }
 
     fn restart(&mut self, index: usize) {
         let edge = &mut self.edges[index];
         let has_letter = edge.node.merger.inspect(|catalog| catalog.letter().is_some());
         self.story.restarts_with_a_letter += u64::from(has_letter);
-        (edge.site.now, edge.site.directory) = (self.outside.now, Some(Arc::default()));
-        edge.node = edge.site.restart();
+        self.attempts.retain(|attempt| attempt.at != edge.name());
+        edge.restart(&self.outside);
         if self.sabotage == Some(Sabotage::ReuseEpochs) {
             edge.epoch = index as u64 ^ (edge.epoch & 4) ^ 4;
         } else {
@@ -277,7 +288,7 @@ impl World {
 
     /// With nothing failing, moves all that there is one stage on, as a flush does.
     fn settle(&mut self) -> Result<(), String> {
-        (0..self.edges.len()).for_each(|edge| self.edge_round(edge));
+        (0..self.edges.len()).try_for_each(|edge| self.edge_round(edge).map(drop))?;
         for index in 0..self.owners.len() {
             if self.owners[index].1.is_empty() {
                 self.take_over(index);

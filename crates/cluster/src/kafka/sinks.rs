@@ -1,0 +1,144 @@
+//! Proves that every merger reaches the same sinks. Otherwise each window would be split over them.
+//!
+//! A destination keeps a name of its own, and the saved state says which name each sink has. A
+//! merger that finds another is refused at its start, or later gives its partitions up.
+//!
+//! A destination that is emptied gets a new name. Only one merger may tell the cluster of that, so
+//! that two which reach different places cannot both be taken for right.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use bidtally_engine::cluster::{Cluster, Partition, Topic};
+use bidtally_engine::{NamedSink, Part};
+use bidtally_store::RealDisk;
+use serde::{Deserialize, Serialize};
+
+use super::member::Shared;
+use super::spawn;
+use crate::StartError::{self, Failed, Mismatch};
+
+/// A sink that is down must not keep the node from serving the others, so it is proved later.
+const START_WAIT_MAX: Duration = Duration::from_secs(4);
+const PROVE_EVERY: Duration = Duration::from_secs(5);
+/// Leaves the owner of the first partition time to tell the cluster of a new name.
+const MISMATCHES_MAX: u32 = 3;
+const FIRST: Partition = Partition { topic: Topic::Totals, index: 0 };
+
+/// The object `sinks/NAME`. This is a stored form.
+#[derive(Serialize, Deserialize)]
+struct Noted {
+    version: u32,
+    identity: String,
+    /// The node that noted it.
+    node: String,
+}
+
+/// Fails if a sink that answers is not the cluster's.
+pub fn prove_all(shared: &Arc<Shared>) -> Result<(), StartError> {
+    let (done, outcomes) = mpsc::channel();
+    for mut sink in open(shared) {
+        let (shared, done) = (shared.clone(), done.clone());
+        spawn("proof", move || _ = done.send(prove(&shared, &mut sink, false))).map_err(Failed)?;
+    }
+    drop(done);
+    let deadline = Instant::now() + START_WAIT_MAX;
+    while let Ok(outcome) = outcomes.recv_timeout(deadline.duration_since(Instant::now())) {
+        if let Err(mismatch @ Mismatch(_)) = outcome {
+            return Err(mismatch);
+        }
+    }
+    Ok(())
+}
+
+/// Watches each sink until the node leaves, since a folder can lose its mount at any time.
+pub fn keep_proving(shared: &Arc<Shared>) {
+    for sink in open(shared) {
+        let (watcher, subject) = (shared.clone(), format!("sink {}", sink.name));
+        if let Err(cause) = spawn("proof", move || watch(&watcher, sink)) {
+            shared.troubles.set(&subject, Some(cause));
+        }
+    }
+}
+
+fn open(shared: &Shared) -> Vec<NamedSink> {
+    let settings = &shared.settings;
+    if !settings.cluster.is_merger {
+        return Vec::new();
+    }
+    // The config has been checked, and a partition reports any failure to open its sinks.
+    let mut sinks =
+        bidtally_connect::open_sinks(&settings.config, Arc::new(RealDisk)).unwrap_or_default();
+    let part = Part { index: 0, count: settings.cluster.partitions };
+    sinks.iter_mut().for_each(|named| named.sink.join(part));
+    sinks
+}
+
+fn watch(shared: &Shared, mut sink: NamedSink) {
+    let (subject, mut was_proved, mut mismatches) = (format!("sink {}", sink.name), false, 0);
+    while !shared.is_leaving() {
+        let may_rename = was_proved && shared.holdings.get(FIRST).is_some();
+        match prove(shared, &mut sink, may_rename) {
+            Ok(()) => {
+                if mismatches >= MISMATCHES_MAX {
+                    shared.stray_sinks.fetch_sub(1, Ordering::SeqCst);
+                    shared.troubles.set(&subject, None);
+                }
+                (was_proved, mismatches) = (true, 0);
+            }
+            Err(Mismatch(words)) => {
+                mismatches += 1;
+                if mismatches == MISMATCHES_MAX {
+                    shared.stray_sinks.fetch_add(1, Ordering::SeqCst);
+                    let words = format!("this node takes no partitions, as {words}");
+                    shared.troubles.set(&subject, Some(words));
+                }
+            }
+            // That a sink or the state is down is said by the partitions that it holds up.
+            Err(Failed(_)) => {}
+        }
+        shared.pause(PROVE_EVERY);
+    }
+}
+
+fn prove(shared: &Shared, sink: &mut NamedSink, may_rename: bool) -> Result<(), StartError> {
+    let identity = sink.sink.identity().map_err(|error| Failed(error.to_string()))?;
+    let Some(identity) = identity else { return Ok(()) };
+    let (state, object) = (&shared.settings.state, format!("sinks/{}", sink.name));
+    let own = Noted { version: 1, identity, node: shared.node().into() };
+    let (objects, bytes) = (state.objects(), serde_json::to_vec(&own).expect("it is plain data"));
+    let mut stored = Vec::new();
+    if !objects.download(&object, &mut stored).map_err(Failed)? {
+        if objects.create(&object, &bytes).map_err(Failed)? {
+            return Ok(());
+        }
+        objects.download(&object, &mut stored).map_err(Failed)?;
+    }
+    let noted: Noted = serde_json::from_slice(&stored)
+        .map_err(|_| Mismatch(format!("the object `{object}` in {} is damaged", state.place())))?;
+    if noted.identity == own.identity {
+        return Ok(());
+    }
+    // A copy for bidders is often kept only in memory, and whoever writes to it fills it again.
+    let is_cache = !sink.wants.totals && !sink.wants.events;
+    if may_rename || (is_cache || noted.node == own.node) && !has_busy_peer(shared) {
+        tracing::warn!("the sink `{}` has been emptied, moved or replaced", sink.name);
+        return objects.upload(&object, &mut &bytes[..]).map_err(Failed);
+    }
+    Err(Mismatch(format!(
+        "the sink `{}` is not the same place here as on `{}`, so each window would be split \
+         between them; give every merger the same bucket, shared folder or server. To move the \
+         sink, give it a new name. If it has been emptied, delete the object `{object}` in {}",
+        sink.name,
+        noted.node,
+        state.place()
+    )))
+}
+
+/// Whether another merger may be writing to the sinks.
+fn has_busy_peer(shared: &Shared) -> bool {
+    let (view, now) = (shared.control.view(), Instant::now());
+    let mut peers = view.peers(shared.node());
+    peers.any(|heard| view.is_up(heard, now) && !heard.said.member.partitions.is_empty())
+}
