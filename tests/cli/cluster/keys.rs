@@ -129,23 +129,19 @@ fn a_request_gets_the_same_reply_at_its_owner_and_through_another_edge() {
         &|node| Call::get(node.stream("hits?site=x")),
         &|node| Call::get(node.stream("hits.gif?site=x")),
     ];
-    let (mut key, mut passed) = (0, 0);
-    for request in requests {
+    let mut passed = 0;
+    for (number, request) in requests.into_iter().enumerate() {
         let expected = request(a).send().unwrap();
-        let mut owners = BTreeSet::new();
-        while owners.len() < 2 {
-            key += 1;
-            let send = |node| request(node).header("Idempotency-Key", &format!("k{key}")).send();
-            let reply = send(a).unwrap();
+        for key in 0..8 {
+            let key = format!("k{number}-{key}");
+            let send = |node| request(node).header("Idempotency-Key", &key).send().unwrap();
+            let reply = send(a);
             assert_eq!((reply.status, &reply.body), (expected.status, &expected.body));
-            assert_eq!(is_replayed(&send(b).unwrap()), expected.is_success());
-            let owner = reply.header("bidtally-key-owner").map(String::from);
-            passed += u64::from(owner.is_some());
-            // A body that cannot be read is refused with no word of who read it.
-            owners
-                .insert(owner.or(expected.text().contains("gzip").then(|| (key % 9).to_string())));
+            assert_eq!(is_replayed(&send(b)), expected.is_success());
+            passed += u64::from(reply.header("bidtally-key-owner") == Some("b"));
         }
     }
+    assert!((10..30).contains(&passed), "{passed}");
     assert_eq!(a.member().edge.unwrap().passed_requests, passed);
 }
 

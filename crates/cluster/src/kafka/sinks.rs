@@ -120,9 +120,7 @@ fn prove(shared: &Shared, sink: &mut NamedSink, may_rename: bool) -> Result<(), 
     if noted.identity == own.identity {
         return Ok(());
     }
-    // A copy for bidders is often kept only in memory, and whoever writes to it fills it again.
-    let is_cache = !sink.wants.totals && !sink.wants.events;
-    if may_rename || (is_cache || noted.node == own.node) && !has_busy_peer(shared) {
+    if may_rename || is_free_to_rename(shared, sink, &noted) {
         tracing::warn!("the sink `{}` has been emptied, moved or replaced", sink.name);
         return objects.upload(&object, &mut &bytes[..]).map_err(Failed);
     }
@@ -136,9 +134,13 @@ fn prove(shared: &Shared, sink: &mut NamedSink, may_rename: bool) -> Result<(), 
     )))
 }
 
-/// Whether another merger may be writing to the sinks.
-fn has_busy_peer(shared: &Shared) -> bool {
-    let (view, now) = (shared.control.view(), Instant::now());
-    let mut peers = view.peers(shared.node());
-    peers.any(|heard| view.is_up(heard, now) && !heard.said.member.partitions.is_empty())
+/// Whether a merger that does not own the first partition may note a new name, as after a stop of
+/// the whole cluster.
+fn is_free_to_rename(shared: &Shared, sink: &NamedSink, noted: &Noted) -> bool {
+    let mut others = shared.members();
+    others.retain(|it| it.is_up && it.node != shared.node() && it.roles.contains(&"merger".into()));
+    // A copy for bidders is often kept only in memory, and whoever writes to it fills it again.
+    let is_cache = !sink.wants.totals && !sink.wants.events;
+    is_cache && others.is_empty()
+        || noted.node == shared.node() && others.iter().all(|it| it.partitions.is_empty())
 }

@@ -79,7 +79,7 @@ impl Sink for BidderSink {
         if read(store).map_err(SinkError::Failed)?.is_none() {
             // Redis's scripts compare numbers as floats, which hold 53 bits.
             let revision = (bidtally_engine::random_seed() >> 12).cast_signed() + 1;
-            let record = &Record { revision, ..Record::default() };
+            let record = &Record { revision, expires_ms: Some(0), ..Record::default() };
             let put = Put { key, record, over_revision_max: 0, ttl: None };
             store.put(&[put]).map_err(SinkError::Failed)?;
         }

@@ -223,6 +223,6 @@ mod tests {
         assert_eq!(serde_json::to_string(&joined(&["a"])).unwrap(), stored);
         let roster = joined(&["a", "b", "c"]);
         let owners = keys().take(16).map(|key| roster.owner(&key).unwrap().node.clone());
-        assert_eq!(owners.collect::<String>(), "OWNERS");
+        assert_eq!(owners.collect::<String>(), "cbbcabcabcacbaaa");
     }
 }

@@ -35,7 +35,7 @@ impl World {
                 self.edge_round(self.edges.len() - 1)?;
             }
             34 if self.edges.iter().filter(|edge| edge.takes_records()).count() > 2 => {
-                self.edges[edge].is_draining |= self.rng.bool();
+                self.edges[edge].is_draining |= self.edges[edge].has_spoken && self.rng.bool();
             }
             35..42 => self.drain(edge)?,
             _ => self.advance()?,
