@@ -12,6 +12,7 @@ mod location;
 mod manifest;
 mod marker;
 mod names;
+mod naming;
 mod owner;
 mod parts;
 mod relay;
@@ -24,6 +25,7 @@ mod template;
 mod tests;
 mod to_bucket;
 mod to_folder;
+mod weight;
 
 use std::io;
 use std::path::Path;

@@ -146,8 +146,8 @@ pub(super) fn start(
 ) -> Result<JoinHandle<()>, Error> {
     let ledger = shared.merger.plan().ledger.as_ref().map(|_| Topic::Ledger);
     let topics = ledger.into_iter().chain([Topic::Totals]).collect();
-    let courier =
-        Courier { witness: Some(witness), ..Courier::new(own.node, config.partitions, post) };
+    let mut courier = Courier::new(own.node, config.partitions, post);
+    courier.witness = Some(witness);
     let mut sender = Sender {
         shared,
         courier,
@@ -191,6 +191,7 @@ impl Sender {
         let merger = &self.shared.merger;
         loop {
             let is_all = merger.post(self.epoch)?;
+            self.courier.send_sight(merger)?;
             self.courier.send_letter(merger)?;
             edge.weigh(&self.shared);
             if is_all {
