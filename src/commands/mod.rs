@@ -20,6 +20,7 @@ mod paths;
 pub mod query;
 mod remote;
 pub mod repair;
+pub mod resend;
 pub mod run;
 pub mod schema;
 pub mod serve;

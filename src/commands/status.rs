@@ -79,6 +79,7 @@ fn describe(status: &Value) -> Page {
             });
             rows.push([name.clone()].into_iter().chain(figures).collect());
             page.blame(&format!("{noun} {name}"), &one["error"]);
+            page.blame(&format!("{noun} {name}"), &one["loss"]);
             if let Some(first) = items(&one["taken"]).first() {
                 page.problems.push(format!("{noun} {name}: {}", cell(first)));
             }
@@ -94,7 +95,7 @@ fn describe(status: &Value) -> Page {
         cluster::describe(&mut page, cluster);
     } else {
         section("rollup", "", &["windows", "events"]);
-        section("sink", "", &["writes", "failures", "windows_due", "events_due"]);
+        section("sink", "", &["writes", "failures", "losses", "windows_due", "events_due"]);
     }
     describe_bad_values(&mut page, &status["streams"], here);
     ledger::describe(&mut page, &status["ledger"]);

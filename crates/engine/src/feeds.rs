@@ -3,6 +3,7 @@
 use bidtally_expr::{Nanos, Type, Value};
 use bidtally_ledger::{AccountView, CampaignView};
 use bidtally_plan::Plan;
+use serde::{Deserialize, Serialize};
 
 /// One column of a booked event.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,6 +61,22 @@ impl<'a> EventBatch<'a> {
     pub fn rows(&self) -> impl ExactSizeIterator<Item = &'a [Value<'a>]> + Clone + use<'a> {
         self.values.chunks_exact(self.columns.len())
     }
+}
+
+/// Booked events that a sink has taken, by which it can tell that it has lost some. This is a
+/// stored form.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventMark {
+    /// The writer of the last batch.
+    pub writer: String,
+    /// The number of the last batch.
+    pub number: u64,
+    /// When the first row of the last batch was booked.
+    pub booked_at: Nanos,
+    /// The newest row of any batch, which is the last to go when old rows are deleted.
+    pub row_id: String,
+    /// That row's `event_time`, or when it was booked if that is earlier.
+    pub row_time: Nanos,
 }
 
 /// The accounts and campaigns that have changed since the sink last took some.

@@ -40,17 +40,17 @@ pub use delivery::Delivery;
 pub use driver::queries::Queries;
 pub use driver::{
     DiskStatus, Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, LookupStatus,
-    Reloads, RollupStatus, Setup, SinkStatus, SourceHandle, SourceStatus, Status, StreamStatus,
-    Subject, WorkerHandle, random_seed,
+    Reloads, Resend, Resent, RollupStatus, Setup, SinkStatus, SourceHandle, SourceStatus, Status,
+    StreamStatus, Subject, WorkerHandle, random_seed,
 };
 pub use error::Error;
-pub use feeds::{BookRows, CapOwner, DeviceCount, DeviceRow, EventBatch, EventColumn};
+pub use feeds::{BookRows, CapOwner, DeviceCount, DeviceRow, EventBatch, EventColumn, EventMark};
 pub use holder::{Holder, RUN_PREFIX, Weight};
 pub use machine::{default_memory_limit, default_threads};
 pub use query::StoredTotals;
 pub use recovery::{Loss, export, import, repair};
 pub use request::{Payload, Receipt, Refusal, Request};
-pub use sink::{NamedSink, Part, Revision, Sink, SinkError, Target, Wants};
+pub use sink::{NamedSink, Part, Presence, Revision, Sink, SinkError, Target, Wants};
 pub use source::{Inlet, Lag, NamedSource, Placement, Positions, Source, SourceError};
 
 /// A release build aborts on a panic, so poison is seen only by a test that has already failed.

@@ -4,7 +4,7 @@ use bidtally_expr::Nanos;
 use bidtally_plan::{Batching, Rollup};
 use bidtally_rollup::Totals;
 
-use crate::{BookRows, DeviceRow, EventBatch, Holder, Weight};
+use crate::{BookRows, DeviceRow, EventBatch, EventMark, Holder, Weight};
 
 /// A place that takes totals. It has a thread to itself, so it may block, though not for ever.
 ///
@@ -36,10 +36,35 @@ pub trait Sink: Send {
     /// Makes a revision durable. One that is written again has the same rows.
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError>;
 
-    /// Says whether the revision that it took last is still stored, at the cost of a few small
-    /// reads. A `false` has the window written again, so one that someone else has taken or
-    /// removed counts as intact.
-    fn is_intact(&mut self, _target: &Target, _number: u64) -> Result<bool, SinkError> {
+    /// The most windows that [`write_group`](Self::write_group) takes.
+    fn group_max(&self) -> usize {
+        1
+    }
+
+    /// Writes the whole revisions of several small windows, which share their syncs. Says of each
+    /// whether it is durable. The others go to [`write`](Self::write), which says what is wrong.
+    fn write_group(&mut self, group: &mut [(Revision, Totals)]) -> Vec<bool> {
+        vec![false; group.len()]
+    }
+
+    /// Says what is left of the revision that it took last, at the cost of a few small reads.
+    /// A sink that [wants changes](Wants::changes) gets that revision's rows, if they are still known.
+    fn presence(
+        &mut self,
+        _target: &Target,
+        _number: u64,
+        _totals: Option<&mut Totals>,
+    ) -> Result<Presence, SinkError> {
+        Ok(Presence::Intact)
+    }
+
+    /// Says whether it still has the booked events that it took last.
+    fn has_events(&mut self, _mark: &EventMark) -> Result<bool, SinkError> {
+        Ok(true)
+    }
+
+    /// Says whether it still has an account and a campaign that it took.
+    fn has_books(&mut self) -> Result<bool, SinkError> {
         Ok(true)
     }
 
@@ -62,6 +87,19 @@ pub trait Sink: Send {
     }
 }
 
+/// What is left in a sink of one part of one window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// It is as it was written, or someone else has taken the window.
+    Intact,
+    /// The sink has a record of it, but an older revision or not all its rows.
+    Damaged,
+    /// The window is still this writer's, but the part is not there.
+    Missing,
+    /// There is no record of the window. An operator may have removed it on purpose.
+    Removed,
+}
+
 /// What a sink is sent, and when. The default is whole windows, as they close.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Wants {
@@ -77,6 +115,8 @@ pub struct Wants {
     pub books: bool,
     /// What each device has seen under caps, by `batching`. The same holds.
     pub devices: bool,
+    /// Whether it stores each revision only once, so that a window which is resent needs a new one.
+    pub new_revisions: bool,
     /// How much may gather, and for how long.
     pub batching: Batching,
 }
@@ -84,7 +124,8 @@ pub struct Wants {
 impl Default for Wants {
     fn default() -> Self {
         let (changes, open_windows, events, books, devices, batching) = Default::default();
-        Self { totals: true, changes, open_windows, events, books, devices, batching }
+        let (totals, new_revisions) = (true, false);
+        Self { totals, changes, open_windows, events, books, devices, new_revisions, batching }
     }
 }
 

@@ -11,6 +11,7 @@ mod ledger;
 mod metrics;
 mod overview;
 mod rejects;
+mod resend;
 mod rollups;
 mod route;
 mod status;
@@ -116,6 +117,12 @@ impl Api {
                 let body = self.read(head, body, &mut claim, drain::BODY_BYTES_MAX, peer).await?;
                 drain::answer(running, &body).await?
             }
+            Action::Resend => {
+                let mut claim = Claim::new(&peer.prepaid, &running.budget.bodies);
+                let body = self.read(head, body, &mut claim, resend::BODY_BYTES_MAX, peer).await?;
+                reply::ok(&resend::answer(running, &body).await?)
+            }
+            Action::ResendProgress => reply::ok(&resend::progress(running, &head.uri).await?),
             Action::Status => reply::ok(&status::read(running, replies).await?),
             Action::Metrics => {
                 let page = metrics::render(&status::read(running, replies).await?);

@@ -41,10 +41,24 @@ pub trait Disk: Send + Sync + Debug {
     /// Makes a folder's names durable.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
 
+    /// The file system that holds a folder, if one sync of it can stand for a sync of each file.
+    fn file_system(&self, _folder: &Path) -> Option<Box<dyn FileSystem>> {
+        None
+    }
+
     /// Locks a folder until the result is dropped or the process ends.
     ///
     /// Fails with [`io::ErrorKind::WouldBlock`] if the lock is held and `wait` is false.
     fn lock(&self, folder: &Path, wait: bool) -> io::Result<Box<dyn Send + Sync>>;
+}
+
+/// Makes many changes durable at once. Open it before making them, so that it hears of any that fail.
+pub trait FileSystem {
+    /// Makes a folder and its parents, unless they exist. The next sync makes them durable.
+    fn create_folder(&self, folder: &Path) -> io::Result<()>;
+
+    /// Makes every file and name on it durable, whoever wrote them.
+    fn sync(&self) -> io::Result<()>;
 }
 
 /// An open file. It has no cursor, so threads can share it.

@@ -26,7 +26,7 @@ mod stream;
 mod tests;
 mod unsynced;
 
-pub use disk::{Disk, File};
+pub use disk::{Disk, File, FileSystem};
 pub use real::RealDisk;
 pub use sim::SimDisk;
 pub use stream::{FileReader, FileWriter, read_all};

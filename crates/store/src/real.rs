@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 mod direct;
+#[cfg(target_os = "linux")]
+mod whole;
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -79,6 +81,11 @@ impl Disk for RealDisk {
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
         fs::File::open(or_current(folder))?.sync_all()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn file_system(&self, folder: &Path) -> Option<Box<dyn crate::FileSystem>> {
+        Some(Box::new(whole::Whole::open(or_current(folder))?))
     }
 
     fn lock(&self, folder: &Path, wait: bool) -> io::Result<Box<dyn Send + Sync>> {

@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 
-use bidtally_engine::{Part, Revision, Sink, SinkError, Target};
+use bidtally_engine::{Part, Presence, Revision, Sink, SinkError, Target};
 use bidtally_expr::{Batch, Nanos, Value};
 use bidtally_plan::{Config, Plan};
 use bidtally_rollup::{SegmentWriter, Tables, Totals};
@@ -58,7 +58,10 @@ impl PartWriter {
     pub fn is_intact(&mut self, number: u64) -> bool {
         let Self { plan, sink, writer, part, window, .. } = self;
         let target = Target { rollup: &plan.rollups[0], window: *window, writer, part: *part };
-        sink.is_intact(&target, number).unwrap()
+        matches!(
+            sink.presence(&target, number, None).unwrap(),
+            Presence::Intact | Presence::Removed
+        )
     }
 
     /// Its one row is the site `WRITER-PART`, with as many hits as the revision's number.

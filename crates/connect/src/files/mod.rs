@@ -7,6 +7,7 @@ mod columnar;
 mod encode;
 mod encoding;
 mod folder;
+mod group;
 mod identity;
 mod location;
 mod manifest;
@@ -31,7 +32,7 @@ use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bidtally_engine::{Sink, SinkError};
+use bidtally_engine::{Sink, SinkError, Wants};
 use bidtally_plan::ConfigError;
 
 use crate::{OpenSink, SinkOpening};
@@ -46,7 +47,7 @@ use to_folder::FolderSink;
 pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
     let settings = Settings::read(&mut opening.section)?;
     settings.check_names(opening)?;
-    let wants = settings::wants(opening)?;
+    let wants = Wants { new_revisions: settings.keeps_versions, ..settings::wants(opening)? };
     let (place, destination) = (settings.place(), settings.location.place());
     let sink: Box<dyn Sink> = match settings.location.clone() {
         Location::Folder(root) => Box::new(FolderSink::new(settings, root, opening.disk.clone())),

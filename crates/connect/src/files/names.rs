@@ -1,6 +1,6 @@
 //! What the files of a window or of a batch of events are called, from the sink's folder.
 
-use bidtally_engine::{EventBatch, Target};
+use bidtally_engine::{EventBatch, EventMark, Target};
 use bidtally_expr::{Nanos, Value, format_time};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
@@ -18,6 +18,10 @@ fn run_name(batch: &EventBatch) -> String {
     batch.rows().for_each(|row| hasher.update(row[0].to_string()));
     let digest = hasher.finalize();
     format!("run-{:032x}", u128::from_be_bytes(std::array::from_fn(|byte| digest[byte])))
+}
+
+fn batch_name(writer: &str, number: u64) -> String {
+    format!("{}-{number:012}", utf8_percent_encode(writer, ESCAPED))
 }
 
 pub(super) struct Names {
@@ -49,14 +53,23 @@ impl Names {
 
     /// They depend only on the batch, so one that is repeated replaces itself.
     pub fn of_batch(settings: &Settings, batch: &EventBatch) -> Self {
-        let (time, name) = match batch.values {
+        match batch.values {
             // Nothing in it is this run's own, so another run of the same input finds the file.
-            [_, Value::Time(first), ..] if batch.is_backfill => (*first, run_name(batch)),
-            _ => {
-                let writer = utf8_percent_encode(batch.writer, ESCAPED);
-                (batch.booked_at, format!("{writer}-{:012}", batch.number))
+            [_, Value::Time(first), ..] if batch.is_backfill => {
+                Self::of_events(settings, *first, &run_name(batch))
             }
-        };
+            _ => {
+                Self::of_events(settings, batch.booked_at, &batch_name(batch.writer, batch.number))
+            }
+        }
+    }
+
+    /// Those of the last batch that a server wrote.
+    pub fn of_mark(settings: &Settings, mark: &EventMark) -> Self {
+        Self::of_events(settings, mark.booked_at, &batch_name(&mark.writer, mark.number))
+    }
+
+    fn of_events(settings: &Settings, time: Nanos, name: &str) -> Self {
         let folder = format!("{EVENTS_FOLDER}/date={}", &format_time(time)[..10]);
         let stem = format!("{}Z-{name}", compact(time));
         Self {

@@ -1,9 +1,9 @@
 //! Takes, clears and checks a window that a cluster writes in parts. Folders and buckets share this.
 //!
 //! Parts wait for one another only while one of them clears, and then not for long. So a writer
-//! that was paused may put a file anywhere, at any time. [`Window::is_intact`] finds what it has done.
+//! that was paused may put a file anywhere, at any time. [`Window::presence`] finds what it has done.
 
-use bidtally_engine::{Part, Revision, SinkError, Target};
+use bidtally_engine::{Part, Presence, Revision, SinkError, Target};
 
 use super::marker::{MARKER_VERSION, Marker, PATIENCE, parts_in_use};
 use super::names::Names;
@@ -122,25 +122,30 @@ impl<'a> Window<'a> {
         Err(SinkError::Failed(format!("cannot write {place}: others keep changing it")))
     }
 
-    /// See [`Sink::is_intact`](bidtally_engine::Sink::is_intact).
-    pub fn is_intact(&self, number: u64) -> Result<bool, SinkError> {
-        let Some(owner) = self.claim_on_parts()? else { return Ok(true) };
+    /// See [`Sink::presence`](bidtally_engine::Sink::presence).
+    pub fn presence(&self, number: u64, is_joined: bool) -> Result<Presence, SinkError> {
+        let Some(owner) = self.claim_on_parts()? else { return Ok(Presence::Removed) };
         if !owner.is_of(self.target) {
-            return self.withdraw(&owner, true).map(|()| true);
+            return self.withdraw(&owner, true).map(|()| Presence::Intact);
         }
         let (files, names) = (self.files, self.names(self.target.part.index));
         let stored = manifest_at(files, &names.manifest(), false)?;
         let Some(Claim { manifest, .. }) = stored.filter(|own| own.is_of(self.target)) else {
-            return Ok(false);
+            return Ok(Presence::Missing);
         };
-        if manifest.revision != number || self.settings.keeps_versions {
-            return Ok(manifest.revision == number);
-        }
         let file = names.data_file(None);
-        match files.tag(&file).map_err(failed("read", &files.show(&file)))? {
-            Some(tag) => Ok(manifest.file.is_some() && manifest.tag.is_none_or(|own| own == tag)),
-            None => Ok(manifest.file.is_none() || !files.was_cleared(&names)?),
-        }
+        let is_intact = if !is_joined {
+            // A lone node has no former owner, so a higher revision is from a write of its own.
+            manifest.revision >= number
+        } else if manifest.revision != number || self.settings.keeps_versions {
+            manifest.revision == number
+        } else {
+            match files.tag(&file).map_err(failed("read", &files.show(&file)))? {
+                Some(tag) => manifest.file.is_some() && manifest.tag.is_none_or(|own| own == tag),
+                None => manifest.file.is_none() || !files.was_cleared(&names)?,
+            }
+        };
+        Ok(if is_intact { Presence::Intact } else { Presence::Damaged })
     }
 
     pub fn names(&self, index: u32) -> Names {

@@ -25,7 +25,7 @@ pub(super) struct Staging<'a> {
     disk: &'a dyn Disk,
     pub data: PathBuf,
     pub manifest: PathBuf,
-    _lock: Option<Box<dyn Send + Sync>>,
+    lock: Option<Box<dyn Send + Sync>>,
 }
 
 impl<'a> Staging<'a> {
@@ -45,7 +45,7 @@ impl<'a> Staging<'a> {
                 Err(error) => return Err(failed("lock", &folder)(error)),
                 Ok(lock) => {
                     let (data, manifest) = (folder.join(".data"), folder.join(".manifest"));
-                    return Ok(Self { disk, data, manifest, _lock: Some(lock) });
+                    return Ok(Self { disk, data, manifest, lock: Some(lock) });
                 }
             }
         }
@@ -58,7 +58,24 @@ impl<'a> Staging<'a> {
         let random = [(); 2].map(|()| RandomState::new().hash_one(now));
         let stem = format!(".{}-{:016x}{:016x}", now.as_second(), random[0], random[1]);
         let [data, manifest] = ["data", "manifest"].map(|end| folder.join(format!("{stem}.{end}")));
-        Ok(Self { disk, data, manifest, _lock: None })
+        Ok(Self { disk, data, manifest, lock: None })
+    }
+
+    /// Two more names that no other writer has, for one window of a group.
+    pub fn numbered(&self, index: usize) -> [PathBuf; 2] {
+        [&self.data, &self.manifest].map(|path| {
+            let mut name = path.clone().into_os_string();
+            name.push(format!("-{index}"));
+            PathBuf::from(name)
+        })
+    }
+
+    /// Removes the files that a crash during a group has left in a locked folder.
+    pub fn clear(&self) {
+        let Some(folder) = self.data.parent().filter(|_| self.lock.is_some()) else { return };
+        for name in self.disk.list(folder).unwrap_or_default() {
+            let _ = self.disk.remove(&folder.join(name));
+        }
     }
 
     /// Fills the data file, and returns what `fill` does.

@@ -12,7 +12,7 @@ mod settings;
 use std::path::Path;
 use std::sync::Arc;
 
-use bidtally_engine::{NamedSink, Part, Revision, SinkError, Target};
+use bidtally_engine::{NamedSink, Part, Presence, Revision, SinkError, Target};
 use bidtally_expr::{Batch, Decimal, Nanos, Value};
 use bidtally_plan::{Config, ConfigError, Plan};
 use bidtally_rollup::{SegmentWriter, Tables, Totals};
@@ -93,7 +93,8 @@ impl Writer {
     fn is_intact(&mut self, number: u64) -> bool {
         let rollup = &self.plan.rollups[0];
         let target = Target { rollup, window: self.window, writer: self.name, part: self.part };
-        self.sink.sink.is_intact(&target, number).unwrap()
+        let presence = self.sink.sink.presence(&target, number, None).unwrap();
+        matches!(presence, Presence::Intact | Presence::Removed)
     }
 
     fn replacing(self) -> Self {

@@ -14,7 +14,9 @@
 
 use std::io::{self, ErrorKind, Write};
 
-use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Target, Weight};
+use bidtally_engine::{
+    EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Target, Weight,
+};
 use bidtally_rollup::Totals;
 
 use super::bucket::{Address, Bucket, Seen, Upload};
@@ -84,8 +86,17 @@ impl Sink for BucketSink {
         Window::find(&self.bucket, &self.settings, target)?.weigh(&mut self.claims)
     }
 
-    fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
-        Window::find(&self.bucket, &self.settings, target)?.is_intact(number)
+    fn presence(
+        &mut self,
+        target: &Target,
+        number: u64,
+        _: Option<&mut Totals>,
+    ) -> Result<Presence, SinkError> {
+        Window::find(&self.bucket, &self.settings, target)?.presence(number, self.is_joined)
+    }
+
+    fn has_events(&mut self, mark: &EventMark) -> Result<bool, SinkError> {
+        Ok(self.bucket.fetch(&Names::of_mark(&self.settings, mark).manifest())?.is_some())
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {

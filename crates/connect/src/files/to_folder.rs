@@ -19,7 +19,9 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Target, Weight};
+use bidtally_engine::{
+    EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Target, Weight,
+};
 use bidtally_rollup::Totals;
 use bidtally_store::Disk;
 
@@ -30,7 +32,7 @@ use super::names::Names;
 use super::owner::{Claim, Claims, Entry, Files, check_owner, claims_on};
 use super::parts::Window;
 use super::staging::{self, Staging};
-use super::{Settings, failed, location, probe_name};
+use super::{Settings, failed, group, location, probe_name};
 
 pub(super) struct FolderSink {
     settings: Settings,
@@ -76,8 +78,17 @@ impl Sink for FolderSink {
         Window::find(&self.folder, &self.settings, target)?.weigh(&mut self.claims)
     }
 
-    fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
-        Window::find(&self.folder, &self.settings, target)?.is_intact(number)
+    fn presence(
+        &mut self,
+        target: &Target,
+        number: u64,
+        _: Option<&mut Totals>,
+    ) -> Result<Presence, SinkError> {
+        Window::find(&self.folder, &self.settings, target)?.presence(number, self.folder.is_joined)
+    }
+
+    fn has_events(&mut self, mark: &EventMark) -> Result<bool, SinkError> {
+        Ok(self.folder.fetch(&Names::of_mark(&self.settings, mark).manifest())?.is_some())
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
@@ -143,6 +154,17 @@ impl Sink for FolderSink {
         finished
     }
 
+    fn group_max(&self) -> usize {
+        self.folder.disk.file_system(&self.folder.root).map_or(1, |_| group::WINDOWS_MAX)
+    }
+
+    fn write_group(&mut self, revisions: &mut [(Revision, Totals)]) -> Vec<bool> {
+        let Self { settings, folder, claims, has_swept } = self;
+        let written = stage(folder, has_swept)
+            .and_then(|staging| group::write(folder, settings, claims, &staging, revisions));
+        written.unwrap_or_else(|_| vec![false; revisions.len()])
+    }
+
     /// A batch's names hold its writer, so there is nothing to claim.
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
         let (folder, names) = (&self.folder, Names::of_batch(&self.settings, batch));
@@ -176,7 +198,7 @@ fn stage<'a>(folder: &'a Folder, has_swept: &mut bool) -> Result<Staging<'a>, Si
 }
 
 /// As [`Window::claim`].
-fn look(
+pub(super) fn look(
     window: &Window,
     claims: &mut Claims,
     names: &Names,

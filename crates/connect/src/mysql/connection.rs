@@ -121,6 +121,10 @@ impl Database for Connection {
         if kind == Kind::Int { "CAST(? AS SIGNED)" } else { "?" }.into()
     }
 
+    fn bytes(&self, hex: &str) -> String {
+        format!("x'{hex}'")
+    }
+
     fn quote(&self, name: &str) -> String {
         format!("`{}`", name.replace('`', "``"))
     }

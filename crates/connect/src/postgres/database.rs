@@ -74,6 +74,10 @@ impl Database for Schema {
         format!("${number}::{}", self.type_for(kind))
     }
 
+    fn bytes(&self, hex: &str) -> String {
+        format!("decode('{hex}', 'hex')")
+    }
+
     fn quote(&self, name: &str) -> String {
         quote(name)
     }

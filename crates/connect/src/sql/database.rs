@@ -35,6 +35,9 @@ pub(crate) trait Database: Send {
     /// What stands in a query for a parameter. They count from 1, and are used once, in order.
     fn parameter(&self, number: usize, kind: Kind) -> String;
 
+    /// Bytes as SQL, from their hexadecimal digits.
+    fn bytes(&self, hex: &str) -> String;
+
     /// A column's name as SQL.
     fn quote(&self, name: &str) -> String;
 

@@ -16,6 +16,7 @@ mod database;
 mod identity;
 pub(crate) mod login;
 mod names;
+mod presence;
 mod rows;
 mod schema;
 mod sink;

@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::{BookRows, EventBatch, Part, Revision, Sink, SinkError, Target, Weight};
+use bidtally_engine::{
+    BookRows, EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Target, Weight,
+};
 use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
 
+use super::presence::{self, KeyHash};
 use super::rows::{count, key_hash, time_text};
+use super::table::{ACCOUNTS, CAMPAIGNS};
 use super::windows::Claim;
 use super::{Database, Outcome, Rows, Server, Table, books, identity, schema, windows};
 
@@ -24,8 +28,17 @@ pub(super) struct SqlSink {
     tables: Vec<Table>,
     idle: Option<Session>,
     is_joined: bool,
-    /// By start and rollup, the revision last written to each of the newest windows.
-    written: BTreeMap<(Nanos, u64), u64>,
+    /// By start and rollup, what was last written to each of the newest windows.
+    written: BTreeMap<(Nanos, u64), Written>,
+    /// By table, the id of an account and of a campaign that were written.
+    book_ids: BTreeMap<&'static str, String>,
+}
+
+#[derive(Clone, Copy)]
+struct Written {
+    revision: u64,
+    /// One of the window's keys, if it has any.
+    key: Option<KeyHash>,
 }
 
 struct Session {
@@ -79,11 +92,62 @@ impl Sink for SqlSink {
     }
 
     /// No former owner gets in. But a restore sets a part back, and so does another part that
-    /// takes the window from someone else.
-    fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
-        let claims = self.transact(&[], |session| session.recorded(target))?;
-        let is_own = |claim: &&Claim| claim.is_of(target) && claim.part == target.part.index;
-        Ok(claims.iter().find(is_own).is_none_or(|own| own.revision >= number))
+    /// takes the window from someone else. A `TRUNCATE` leaves the entry and takes the rows.
+    fn presence(
+        &mut self,
+        target: &Target,
+        number: u64,
+        totals: Option<&mut Totals>,
+    ) -> Result<Presence, SinkError> {
+        let mut known = self.written(target).unwrap_or(Written { revision: number, key: None });
+        // A stored piece that cannot be read is no fault of the sink's, and leaves the key unknown.
+        if let (None, Some(Ok(Some(row)))) = (known.key, totals.map(Totals::next_row)) {
+            known.key = Some(key_hash(row.keys(), &mut Vec::new()));
+            self.remember(target, known);
+        }
+        let look = |session: &mut Session| {
+            let claims = session.recorded(target)?;
+            let is_own = |claim: &&Claim| claim.is_of(target) && claim.part == target.part.index;
+            Ok(match (claims.iter().find(is_own), known.key) {
+                (None, _) if claims.is_empty() => Presence::Removed,
+                (None, _) => Presence::Intact,
+                (Some(own), _) if own.revision == 0 => Presence::Missing,
+                (Some(own), _) if own.revision < number => Presence::Damaged,
+                (Some(_), Some(key))
+                    if !(session.has(&Table::of_rollup(target.rollup))?
+                        && presence::has_row(&mut *session.database, target, key)?) =>
+                {
+                    Presence::Damaged
+                }
+                (Some(_), _) => Presence::Intact,
+            })
+        };
+        // A connection remembers the tables that it has found, and one may have been dropped since.
+        let was_connected = self.idle.is_some();
+        match self.transact(&[], look) {
+            Err(_) if was_connected => self.transact(&[], look),
+            outcome => outcome,
+        }
+    }
+
+    fn has_events(&mut self, mark: &EventMark) -> Result<bool, SinkError> {
+        let look = |session: &mut Session| {
+            let has_events = presence::has_events(&mut *session.database, mark)?;
+            session.ready.retain(|_| has_events);
+            Ok(has_events)
+        };
+        self.transact(&[], look)
+    }
+
+    fn has_books(&mut self) -> Result<bool, SinkError> {
+        for (table, id) in self.book_ids.clone() {
+            if !self.transact(&[], |it| presence::has_id(&mut *it.database, table, "id", &id))? {
+                // The next connection finds out whether the table itself is gone.
+                (self.book_ids, self.idle) = (BTreeMap::new(), None);
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn rest(&mut self) {
@@ -92,9 +156,10 @@ impl Sink for SqlSink {
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
         let (target, table) = (&revision.target, Table::of_rollup(revision.target.rollup));
-        let (id, is_joined) = ((target.window, target.rollup.id), self.is_joined);
-        let written = self.written.get(&id).copied().unwrap_or(1);
-        self.transact(&[], |session| {
+        let is_joined = self.is_joined;
+        let written = self.written(target).unwrap_or(Written { revision: 1, key: None });
+        let kept_key = written.key.filter(|_| !revision.is_whole);
+        let first_key = self.transact(&[], |session| {
             let entries = session.prepare_windows()?;
             session.prepare(&table)?;
             let database = &mut *session.database;
@@ -108,11 +173,14 @@ impl Sink for SqlSink {
                     claim.taken(target)
                 }));
             }
-            // As after a restore or a failover. The revision after a failure is whole.
-            if !revision.is_whole && claim.as_ref().is_none_or(|claim| claim.revision < written) {
+            // As after a restore or a `TRUNCATE`. The revision after a failure is whole.
+            let is_behind = claim.as_ref().is_none_or(|claim| claim.revision < written.revision);
+            let has_rows =
+                kept_key.map_or(Ok(true), |key| presence::has_row(database, target, key))?;
+            if !revision.is_whole && (is_behind || !has_rows) {
                 return Err("the database has lost rows of this window".into());
             }
-            write_totals(database, &table, revision, totals, is_joined)?;
+            let first_key = write_totals(database, &table, revision, totals, is_joined)?;
             // One part of several never loses a key, and the other rows are not its own.
             if let Some(claim) = claim.filter(|_| revision.is_whole && target.part.count == 1) {
                 windows::remove_rows(database, target, revision.number)?;
@@ -120,12 +188,9 @@ impl Sink for SqlSink {
                     windows::remove_entries(database, target, 1)?;
                 }
             }
-            windows::record(database, &entries, revision).map(Ok)
+            windows::record(database, &entries, revision).map(|()| Ok(first_key))
         })??;
-        self.written.insert(id, revision.number);
-        if self.written.len() > WINDOWS_REMEMBERED_MAX {
-            self.written.pop_first();
-        }
+        self.remember(target, Written { revision: revision.number, key: kept_key.or(first_key) });
         Ok(())
     }
 
@@ -144,13 +209,32 @@ impl Sink for SqlSink {
 
     fn write_books(&mut self, rows: &BookRows) -> Result<(), SinkError> {
         let tables = [&books::accounts_table(), &books::campaigns_table()];
-        self.transact(&tables, |session| books::write(&mut *session.database, rows))
+        self.transact(&tables, |session| books::write(&mut *session.database, rows))?;
+        // The first ids stay, since a later write would hide a loss that came before it.
+        let account = rows.accounts.first().map(|view| (ACCOUNTS, &*view.id));
+        let campaign = rows.campaigns.first().map(|view| (CAMPAIGNS, &*view.id));
+        for (table, id) in account.into_iter().chain(campaign) {
+            self.book_ids.entry(table).or_insert_with(|| id.to_owned());
+        }
+        Ok(())
     }
 }
 
 impl SqlSink {
     pub fn new(server: Box<dyn Server>, tables: Vec<Table>) -> Self {
-        Self { server, tables, idle: None, is_joined: false, written: BTreeMap::new() }
+        let (written, book_ids) = Default::default();
+        Self { server, tables, idle: None, is_joined: false, written, book_ids }
+    }
+
+    fn written(&self, target: &Target) -> Option<Written> {
+        self.written.get(&(target.window, target.rollup.id)).copied()
+    }
+
+    fn remember(&mut self, target: &Target, written: Written) {
+        self.written.insert((target.window, target.rollup.id), written);
+        if self.written.len() > WINDOWS_REMEMBERED_MAX {
+            self.written.pop_first();
+        }
     }
 
     /// Makes `tables` ready, and then commits all that `work` does, or none of it.
@@ -255,14 +339,15 @@ fn lock(database: &mut dyn Database, revision: &Revision) -> Outcome<Option<Clai
     own.map(Some).ok_or_else(|| "another writer took the window meanwhile".into())
 }
 
+/// Gives the hash of the first key.
 fn write_totals(
     database: &mut dyn Database,
     table: &Table,
     revision: &Revision,
     totals: &mut Totals,
     is_joined: bool,
-) -> Outcome<()> {
-    let mut last_sent = Instant::now();
+) -> Outcome<Option<KeyHash>> {
+    let (mut last_sent, mut first_key) = (Instant::now(), None);
     let (window, number) = (time_text(revision.target.window), count(revision.number));
     let (mut rows, mut scratch) = (Rows::new(table), Vec::new());
     let unreadable = |error| format!("cannot read the stored totals: {error}");
@@ -271,12 +356,14 @@ fn write_totals(
         row.keys().for_each(|key| rows.push(key));
         row.measures().for_each(|total| rows.push_total(total));
         rows.push(number);
-        rows.push_bytes(&key_hash(row.keys(), &mut scratch));
+        let key = key_hash(row.keys(), &mut scratch);
+        first_key.get_or_insert(key);
+        rows.push_bytes(&key);
         rows.send_if_full(table, database)?;
         if is_joined && last_sent.elapsed() >= SEND_EVERY {
             rows.send(table, database)?;
             last_sent = Instant::now();
         }
     }
-    rows.send(table, database)
+    rows.send(table, database).map(|()| first_key)
 }

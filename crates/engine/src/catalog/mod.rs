@@ -28,7 +28,7 @@ use crate::counter::Covers;
 pub(crate) use clock::SteadyClock;
 pub(crate) use log::{Log, Urgency, load};
 pub(crate) use mail::{Letter, Mail, Sequences};
-pub(crate) use outbox::{Batch, Cursor, Outbox, OutboxFile, Queue};
+pub(crate) use outbox::{Batch, Cursor, Holding, Outbox, OutboxFile, Queue};
 pub(crate) use sight::{Sight, Span, Spans};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -178,6 +178,7 @@ pub(crate) struct Piece {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Delivery {
     pub sink: u64,
+    /// It is 0 while the window is to be sent again.
     pub revision: u64,
     /// The revision held all that had arrived by this time.
     pub through: Nanos,
@@ -264,6 +265,11 @@ pub(crate) enum Edit {
         sink: u64,
         next: u64,
     },
+    /// Says what a sink should hold of the booked events.
+    Hold {
+        sink: u64,
+        holding: Holding,
+    },
     /// Moves pieces and ad events into a letter.
     Post {
         epoch: u64,
@@ -340,6 +346,9 @@ impl Catalog {
             | Edit::Claim { queue, .. }
             | Edit::Advance { queue, .. } => {
                 return self.outboxes.entry(*queue).or_default().apply(edit);
+            }
+            Edit::Hold { .. } => {
+                return self.outboxes.entry(Queue::Events).or_default().apply(edit);
             }
             Edit::Post { epoch, letter } => return self.post(*epoch, letter),
             Edit::Sent { confirmed } => return self.end_letter(Some(confirmed)),

@@ -8,6 +8,7 @@ use bidtally_expr::Nanos;
 use serde::{Deserialize, Serialize};
 
 use super::{Edit, Piece};
+use crate::EventMark;
 
 /// Which outbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,6 +30,19 @@ pub(crate) struct Outbox {
     pub files: VecDeque<OutboxFile>,
     /// By the hash of each sink's place. With none, nothing is written.
     pub cursors: BTreeMap<u64, Cursor>,
+    /// By the same hash. Only the outbox of booked events has any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub holdings: BTreeMap<u64, Holding>,
+}
+
+/// What a sink should hold of the booked events, which are not kept once it has them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Holding {
+    pub mark: Option<EventMark>,
+    /// The rows that it has taken since it last lost any.
+    pub rows: u64,
+    /// The most rows that it can have lost, until an operator accepts that.
+    pub lost_rows: u64,
 }
 
 /// The rows of one cut: a segment with one section.
@@ -90,6 +104,7 @@ impl Outbox {
     /// behind of those that leave, since it may be the same one at another address. Returns how
     /// many rows a sink leaves without, if nothing takes over.
     pub fn adopt(&mut self, sinks: &[u64]) -> u64 {
+        self.holdings.retain(|sink, _| sinks.contains(sink));
         let leaving = self.cursors.extract_if(.., |sink, _| !sinks.contains(sink));
         let furthest_behind = leaving.map(|(_, cursor)| cursor).min_by_key(|cursor| cursor.next);
         let start = furthest_behind.unwrap_or(Cursor { next: self.end, batch: None });
@@ -116,6 +131,9 @@ impl Outbox {
                 self.batches = batch.number;
                 self.cursors.entry(sink).or_default().batch = Some(batch);
                 batch.end
+            }
+            Edit::Hold { sink, ref holding } => {
+                return drop(self.holdings.insert(sink, holding.clone()));
             }
             Edit::Advance { sink, next, .. } => {
                 self.cursors.insert(sink, Cursor { next, batch: None });

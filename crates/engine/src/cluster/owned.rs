@@ -93,4 +93,6 @@ pub struct SinkHealth {
     pub behind_seconds: u64,
     /// Whether its last attempt failed.
     pub is_failing: bool,
+    /// The most booked events that it can have lost, until an operator accepts that.
+    pub lost_events: u64,
 }

@@ -6,7 +6,8 @@ use bidtally_rollup::Totals;
 
 use super::{SinkStatus, now};
 use crate::{
-    BookRows, DeviceRow, EventBatch, Part, Revision, Sink, SinkError, Target, Weight, hold,
+    BookRows, DeviceRow, EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Target,
+    Weight, hold,
 };
 
 pub(super) struct Meter {
@@ -58,8 +59,31 @@ impl Sink for Meter {
         self.count(|sink| sink.write(revision, totals))
     }
 
-    fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
-        self.sink.is_intact(target, number)
+    fn group_max(&self) -> usize {
+        self.sink.group_max()
+    }
+
+    fn write_group(&mut self, group: &mut [(Revision, Totals)]) -> Vec<bool> {
+        let written = self.sink.write_group(group);
+        written.iter().filter(|&&is_written| is_written).for_each(|_| _ = self.count(|_| Ok(())));
+        written
+    }
+
+    fn presence(
+        &mut self,
+        target: &Target,
+        number: u64,
+        totals: Option<&mut Totals>,
+    ) -> Result<Presence, SinkError> {
+        self.sink.presence(target, number, totals).inspect_err(|_| hold(&self.status).failures += 1)
+    }
+
+    fn has_events(&mut self, mark: &EventMark) -> Result<bool, SinkError> {
+        self.sink.has_events(mark)
+    }
+
+    fn has_books(&mut self) -> Result<bool, SinkError> {
+        self.sink.has_books()
     }
 
     fn rest(&mut self) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Shared, die, now};
+use super::{Shared, die, now, survive};
 use crate::Wants;
 use crate::catalog::Queue;
 use crate::merger::Scope;
@@ -18,7 +18,14 @@ const RESEND_BOOKS_EVERY: Duration = Duration::from_secs(600);
 /// How often a sink looks whether anything that goes by the clock is due.
 const POLL: Duration = Duration::from_millis(50);
 const AUDIT_EVERY: Duration = Duration::from_secs(1);
-const IDLE: Duration = Duration::from_secs(60);
+/// How often a sink is asked whether it has lost anything. A flush asks too.
+const CHECK_EVERY: Duration = Duration::from_secs(10);
+/// Each partition asks for itself, and keeps a connection for that.
+const CHECK_EVERY_IN_A_CLUSTER: Duration = Duration::from_secs(30);
+/// With very many rollups a round of checks takes longer, since each look may be a paid request.
+const ROLLUPS_CHECKED_PER_SECOND_MAX: usize = 20;
+/// After this, a backlog of windows or a round of checks lets the other feeds have a turn.
+const TURN: Duration = Duration::from_millis(250);
 
 /// In the order in which their failures are shown.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +34,7 @@ enum Task {
     Queue(Queue),
     Books,
     Audit,
+    Check,
     Connect,
 }
 
@@ -50,6 +58,12 @@ pub(super) struct SinkWork {
     last_retry_of_taken: Instant,
     started: Instant,
     last_audit: Instant,
+    /// When the last round of checks began.
+    last_checks: Option<Instant>,
+    /// Whether windows may have fallen due since the last pass over them began.
+    has_order: bool,
+    /// Whether that pass takes in the windows that have been failing.
+    is_retrying: bool,
 }
 
 impl SinkWork {
@@ -67,6 +81,9 @@ impl SinkWork {
             last_retry_of_taken: Instant::now(),
             started: Instant::now(),
             last_audit: Instant::now(),
+            last_checks: None,
+            has_order: false,
+            is_retrying: false,
         }
     }
 
@@ -76,8 +93,7 @@ impl SinkWork {
         match events || books || devices || !self.has_connected {
             _ if self.is_catching_up => Duration::ZERO,
             true => POLL,
-            false if self.shared.merger.part().is_some() => AUDIT_EVERY,
-            false => IDLE,
+            false => AUDIT_EVERY,
         }
     }
 
@@ -85,6 +101,10 @@ impl SinkWork {
     pub fn shortfall(&self) -> Shortfall {
         let failing = self.failing.iter().find(|(task, _)| **task < Task::Audit);
         Shortfall { failure: failing.map(|(_, why)| why.cause.clone()), taken: self.taken.clone() }
+    }
+
+    pub fn losses(&self) -> u64 {
+        self.publisher.losses()
     }
 
     pub fn trouble(&self) -> Option<String> {
@@ -103,13 +123,18 @@ impl SinkWork {
     /// Gives each feed a turn. Windows become due only with an order.
     pub fn pass(&mut self, order: Option<Scope>) {
         let scope = order.unwrap_or(Scope::Timely);
-        self.is_catching_up = false;
-        if order.is_some() {
-            self.pass_windows(scope);
+        self.has_order |= order.is_some();
+        if scope == Scope::Everything {
+            self.check(scope);
         }
-        if self.shared.merger.part().is_some() && self.last_audit.elapsed() >= AUDIT_EVERY {
+        self.pass_windows(scope);
+        if scope == Scope::Timely && self.last_audit.elapsed() >= AUDIT_EVERY {
+            self.last_audit = Instant::now();
             self.audit();
+            self.check(scope);
+            self.has_order |= self.publisher.has_repairs();
         }
+        self.is_catching_up = self.has_order || self.publisher.is_in_pass();
         let queues = [(Queue::Devices, self.wants.devices), (Queue::Events, self.wants.events)];
         for (queue, is_wanted) in queues {
             if is_wanted && self.has_turn(Task::Queue(queue), scope) {
@@ -127,7 +152,9 @@ impl SinkWork {
             && self.has_turn(Task::Books, scope)
             && let Some(ledger) = &self.shared.ledger
         {
-            if scope == Scope::Timely && self.last_whole_books.elapsed() >= RESEND_BOOKS_EVERY {
+            if self.shared.merger.take_request_for_books(self.publisher.index())
+                || (scope == Scope::Timely && self.last_whole_books.elapsed() >= RESEND_BOOKS_EVERY)
+            {
                 self.publisher.forget_books();
                 self.last_whole_books = Instant::now();
             }
@@ -137,26 +164,39 @@ impl SinkWork {
         }
     }
 
+    /// A timely pass goes on at the next turn if it is long. Any other is seen to its end.
     fn pass_windows(&mut self, scope: Scope) {
-        let merger = &self.shared.merger;
-        if !self.has_turn(Task::Windows, scope) {
-            // One window that fails must not delay the others.
-            let fresh = self.publisher.pass_without_retries(merger);
-            self.taken = fresh.unwrap_or_else(|error| die(&error)).taken;
-            return;
-        }
-        if scope != Scope::Timely || self.last_retry_of_taken.elapsed() > RETRY_TAKEN_EVERY {
+        let (merger, start) = (&self.shared.merger, Instant::now());
+        let ended = if scope != Scope::Timely {
+            (self.has_order, self.is_retrying) = (false, true);
             self.publisher.retry_taken();
-            self.last_retry_of_taken = Instant::now();
-        }
-        let shortfall = self.publisher.pass(merger, scope).unwrap_or_else(|error| die(&error));
+            self.last_retry_of_taken = start;
+            self.publisher.pass(merger, scope).map(Some)
+        } else {
+            if !self.publisher.is_in_pass() && std::mem::take(&mut self.has_order) {
+                // While windows that fail sit out their backoff, they must not delay the others.
+                self.is_retrying = self.has_turn(Task::Windows, scope);
+                if self.is_retrying && self.last_retry_of_taken.elapsed() > RETRY_TAKEN_EVERY {
+                    self.publisher.retry_taken();
+                    self.last_retry_of_taken = start;
+                }
+                self.publisher.begin_pass(merger, scope, self.is_retrying);
+            }
+            let mut ended = Ok(None);
+            while ended.is_ok() && self.publisher.is_in_pass() && start.elapsed() < TURN {
+                ended = self.publisher.step(merger);
+            }
+            ended
+        };
+        let Some(shortfall) = ended.unwrap_or_else(|error| die(&error)) else { return };
         self.taken = shortfall.taken;
-        self.note(Task::Windows, shortfall.failure);
+        if self.is_retrying {
+            self.note(Task::Windows, shortfall.failure);
+        }
     }
 
     fn audit(&mut self) {
-        self.last_audit = Instant::now();
-        if !self.has_turn(Task::Audit, Scope::Timely) {
+        if self.shared.merger.part().is_none() || !self.has_turn(Task::Audit, Scope::Timely) {
             return;
         }
         let clock_ms = || self.started.elapsed().as_millis() as u64;
@@ -165,9 +205,40 @@ impl SinkWork {
         if looked != Ok(false) {
             self.note(Task::Audit, looked.err());
         }
-        if self.publisher.has_repairs() {
-            self.pass_windows(Scope::Timely);
+    }
+
+    /// Asks the sink whether it has lost anything: all at once for a flush, and otherwise bit by bit.
+    fn check(&mut self, scope: Scope) {
+        if !self.has_turn(Task::Check, scope) {
+            return;
         }
+        let (merger, start, is_flush) =
+            (&self.shared.merger, Instant::now(), scope != Scope::Timely);
+        let every = merger.part().map_or(CHECK_EVERY, |_| CHECK_EVERY_IN_A_CLUSTER);
+        let mut failure = None;
+        if is_flush
+            || self.failing.contains_key(&Task::Check)
+            || self.last_checks.is_none_or(|at| at.elapsed() >= every)
+        {
+            self.last_checks = Some(start);
+            self.publisher.begin_checks(merger);
+            failure = match self.publisher.check_events(merger) {
+                Ok(Ok(())) => self.publisher.check_books().err(),
+                Ok(Err(error)) => Some(format!("cannot check booked events: {error}")),
+                Err(error) => Some(survive(error)),
+            };
+        }
+        for checks in 0.. {
+            if !is_flush && (checks == ROLLUPS_CHECKED_PER_SECOND_MAX || start.elapsed() > TURN) {
+                break;
+            }
+            let checked = self.publisher.check_next(merger).unwrap_or_else(|error| die(&error));
+            if checked != Ok(true) {
+                failure = failure.or(checked.err());
+                break;
+            }
+        }
+        self.note(Task::Check, failure);
     }
 
     /// A flush or a stop waits for no backoff, and a stop ends all other work.

@@ -164,6 +164,7 @@ impl Desk {
     fn show(&self, work: &SinkWork) {
         let mut status = hold(&self.status);
         (status.error, status.taken) = (work.trouble(), work.shortfall().taken);
+        status.losses = work.losses();
     }
 
     fn next_orders(&self, patience: Duration) -> Orders {

@@ -166,6 +166,13 @@ pub struct SinkStatus {
     pub last_success: Option<u64>,
     /// Why it is failing, if it is.
     pub error: Option<String>,
+    /// How often since this start it was found to have lost windows, accounts or campaigns, which
+    /// were then written again.
+    pub losses: u64,
+    /// The most booked events that it can have lost, until an operator accepts that.
+    pub lost_events: u64,
+    /// The same in words, if it has lost any.
+    pub loss: Option<String>,
     /// The first windows that were left alone because someone else wrote them.
     pub taken: Vec<String>,
 }
@@ -328,6 +335,9 @@ impl Engine {
             status.taken.truncate(TAKEN_SHOWN_MAX);
             status.windows_due = merger.due(index, Scope::Timely).len();
             status.events_due = merger.rows_due(index, Queue::Events);
+            status.lost_events = merger.holding(index).lost_rows;
+            status.loss = (status.lost_events > 0)
+                .then(|| crate::publisher::describe_loss(sink.name(), status.lost_events));
             status.behind_seconds = merger.behind_seconds(index, now());
             (sink.name().to_owned(), status)
         });

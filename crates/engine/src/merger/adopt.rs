@@ -108,7 +108,13 @@ impl Merger {
             });
             let owed = owed.map(|(id, _)| id).collect();
             let news = News::new(subscriber.wants, &owed);
-            Feed { news, owed, subscriber, lacking_since: BTreeMap::new() }
+            Feed {
+                news,
+                owed,
+                subscriber,
+                lacking_since: BTreeMap::new(),
+                again: Default::default(),
+            }
         };
         state.feeds = sinks.into_iter().map(feed).collect();
         let untidy = Untidy { changed_ms: state.clock.running_ms, not_before_ms: 0 };

@@ -3,6 +3,7 @@
 //! Any thread may call it. Files are written outside its lock, and only the catalog inside.
 
 mod adopt;
+mod again;
 mod backup;
 mod compact;
 mod completeness;
@@ -30,6 +31,7 @@ use crate::keys::Keys;
 use crate::segments::Written;
 use crate::{Error, NamedSink, Wants, hold, segments};
 pub(crate) use adopt::meaning_changed;
+pub(crate) use again::Doubt;
 pub(crate) use backup::{BackupTurn, Shelf};
 pub(crate) use partition::{Saved, Seat, Tenure};
 pub(crate) use publish::{Parcel, Scope};

@@ -2,10 +2,11 @@
 
 use bidtally_expr::Nanos;
 
+use super::state::State;
 use super::{Merger, Scope, Subscriber, nanos};
-use crate::Error;
-use crate::catalog::{Batch, Catalog, Cursor, Edit, Outbox, OutboxFile, Queue, Urgency};
+use crate::catalog::{Batch, Catalog, Cursor, Edit, Holding, Outbox, OutboxFile, Queue, Urgency};
 use crate::folder::Files;
+use crate::{Error, EventMark};
 
 impl Merger {
     pub fn outbox_files(&self) -> &Files {
@@ -72,6 +73,57 @@ impl Merger {
         self.write(&mut state, edits, None, Urgency::FreesSpace)
     }
 
+    /// As [`pass_rows`](Self::pass_rows), for a batch of booked events with so many rows.
+    pub fn pass_events(
+        &self,
+        sink: usize,
+        next: u64,
+        mut mark: EventMark,
+        rows: u64,
+    ) -> Result<(), Error> {
+        self.change_holding(sink, Some(next), |holding| {
+            if let Some(earlier) = holding.mark.take().filter(|it| it.row_time > mark.row_time) {
+                (mark.row_id, mark.row_time) = (earlier.row_id, earlier.row_time);
+            }
+            (holding.mark, holding.rows) = (Some(mark), holding.rows + rows);
+        })
+    }
+
+    /// What the sink with this index should hold of the booked events.
+    pub fn holding(&self, sink: usize) -> Holding {
+        self.state().holding(sink)
+    }
+
+    /// Makes it durable that the sink has lost some of the booked events that it took.
+    pub fn note_lost_events(&self, sink: usize) -> Result<(), Error> {
+        self.change_holding(sink, None, |holding| {
+            *holding = Holding { mark: None, rows: 0, lost_rows: holding.lost_rows + holding.rows };
+        })
+    }
+
+    /// Forgets that the sink has lost booked events, and says at most how many they were.
+    pub fn accept_lost_events(&self, sink: usize) -> Result<u64, Error> {
+        let mut rows = self.holding(sink).lost_rows;
+        if rows > 0 {
+            self.change_holding(sink, None, |it| rows = std::mem::take(&mut it.lost_rows))?;
+        }
+        Ok(rows)
+    }
+
+    fn change_holding(
+        &self,
+        sink: usize,
+        next: Option<u64>,
+        change: impl FnOnce(&mut Holding),
+    ) -> Result<(), Error> {
+        let mut state = self.state();
+        let (mut holding, sink) = (state.holding(sink), state.feeds[sink].subscriber.id);
+        change(&mut holding);
+        let mut edits = vec![Edit::Hold { sink, holding }];
+        edits.extend(next.map(|next| Edit::Advance { queue: Queue::Events, sink, next }));
+        self.write(&mut state, edits, None, Urgency::FreesSpace)
+    }
+
     pub(super) fn at_cursor<T>(
         &self,
         sink: usize,
@@ -82,6 +134,14 @@ impl Merger {
         let subscriber = Some(&state.feeds[sink].subscriber).filter(|sink| sink.reads(queue))?;
         let outbox = state.catalog.outboxes.get(&queue)?;
         Some(look(outbox, *outbox.cursors.get(&subscriber.id)?))
+    }
+}
+
+impl State {
+    fn holding(&self, sink: usize) -> Holding {
+        let outbox = self.catalog.outboxes.get(&Queue::Events);
+        let found = outbox.and_then(|outbox| outbox.holdings.get(&self.feeds[sink].subscriber.id));
+        found.cloned().unwrap_or_default()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Decides which windows a sink is due, and numbers their revisions.
 
+use std::cmp::Reverse;
+
 use bidtally_expr::Nanos;
 use bidtally_plan::Rollup;
 use bidtally_store::FileReader;
@@ -11,6 +13,9 @@ use super::{Merger, Subscriber, nanos};
 use crate::Error;
 use crate::catalog::{Delivery, Edit, Forebear, Piece, Urgency, Window, WindowId};
 use crate::segments::Opener;
+
+/// How long a window goes before the backlog once a later one of its rollup has closed.
+const FRESH_FOR: Nanos = 10_000_000_000;
 
 /// Which windows to publish.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,6 +60,48 @@ impl Merger {
         feed.owed.iter().copied().filter(is_due).collect()
     }
 
+    /// Those of the timely windows that go before any backlog, the one that fell due last first.
+    /// They are each rollup's last window to have closed, any that closed just before it, and open
+    /// ones.
+    pub fn fresh(&self, sink: usize) -> Vec<WindowId> {
+        let state = self.state();
+        let (feed, through) = (&state.feeds[sink], state.through);
+        let (is_batch_due, mut fresh) = (feed.news.is_batch_due(&feed.owed, through), Vec::new());
+        for rollup in feed.subscriber.rollups.iter().filter_map(|&id| self.rollup(id)) {
+            let Some(stored) = state.catalog.rollups.get(&rollup.id) else { continue };
+            let mut has_closed_one = false;
+            for (&start, window) in stored.windows.range(..=through).rev() {
+                let ripe = window.end.saturating_add(nanos(rollup.delay));
+                if has_closed_one && ripe < through.saturating_sub(FRESH_FOR) {
+                    break;
+                }
+                has_closed_one |= ripe <= through;
+                let id = WindowId { start, rollup: rollup.id };
+                if feed.is_due(rollup, (id, window), through, is_batch_due, Scope::Timely) {
+                    fresh.push((ripe > through, Reverse(ripe), id));
+                }
+            }
+        }
+        fresh.sort_unstable();
+        fresh.into_iter().map(|(.., id)| id).collect()
+    }
+
+    /// All that arrived before this time has been committed. Windows fall due only as it moves.
+    pub fn through(&self) -> Nanos {
+        self.state().through
+    }
+
+    /// How many of these windows, from the first, have no more than so many bytes between them.
+    pub fn count_within(&self, windows: impl Iterator<Item = WindowId>, bytes_max: u64) -> usize {
+        let (state, mut bytes) = (self.state(), 0);
+        let fits = |&id: &WindowId| {
+            let pieces = state.catalog.window(id).into_iter().flat_map(|window| &window.pieces);
+            bytes += pieces.map(|piece| piece.len).sum::<u64>();
+            bytes <= bytes_max
+        };
+        windows.take_while(fits).count()
+    }
+
     /// The window as it is now, under a number that is higher than `above`. Either
     /// [`delivered`](Self::delivered) or [`undelivered`](Self::undelivered) must follow.
     pub fn parcel(
@@ -74,30 +121,14 @@ impl Merger {
             }
             let mut opener = Opener::new(&self.segments);
             let readers = opener.readers(&window.pieces)?;
-            let (mut number, mut closed, through) = (window.revision, window.closed, state.through);
-            let (has_ended, mut waiting_for) = (window.end <= through, window.waiting_for.clone());
-            let forebears = window.forebears.clone();
-            let (events, mut lacks_events) = (window.events(), window.lacks_events);
-            if window.changed || (has_ended && !closed) || number <= above {
-                let stored = &state.catalog.rollups[&id.rollup];
-                let floor = stored.revision_floor;
-                lacks_events = stored.missed.touch(id.start, window.end);
-                (number, closed) = (number.max(above).max(floor).saturating_add(1), has_ended);
-                if let Some(inbox) = &state.catalog.inbox {
-                    // A new owner's time may start behind its predecessor's.
-                    closed |= window.closed;
-                    number = revision_at(inbox, floor, number);
-                    waiting_for = self.waiting_for(&state, rollup, window.end, closed);
-                }
-                let edit = Edit::Revise {
-                    id,
-                    revision: number,
-                    closed,
-                    waiting_for: waiting_for.clone(),
-                    lacks_events,
-                };
+            if let Some(edit) = self.revise(&state, id, above) {
                 self.write(&mut state, vec![edit], None, Urgency::Usual)?;
             }
+            let Some(window) = state.catalog.window(id) else { return Ok(None) };
+            let &Window { revision: number, closed, lacks_events, .. } = window;
+            let (waiting_for, forebears) = (window.waiting_for.clone(), window.forebears.clone());
+            let (events, through) = (window.events(), state.through);
+            state.feeds[sink].again.begin(id);
             let added = state.feeds[sink].news.restart(id);
             let changes = added.as_ref().and_then(|pieces| opener.readers(pieces).ok());
             self.release(&mut state, added);
@@ -117,20 +148,49 @@ impl Merger {
         }
     }
 
+    /// Gives windows the numbers that their parcels will have, all in one write to the catalog.
+    /// If that has to be made, the windows `ahead` share it.
+    pub fn number(
+        &self,
+        windows: &[WindowId],
+        ahead: impl Iterator<Item = WindowId>,
+    ) -> Result<(), Error> {
+        let mut state = self.state();
+        let revise = |id| self.revise(&state, id, 0);
+        let mut edits: Vec<_> = windows.iter().copied().filter_map(revise).collect();
+        if edits.is_empty() {
+            return Ok(());
+        }
+        edits.extend(ahead.filter_map(revise));
+        self.write(&mut state, edits, None, Urgency::Usual)
+    }
+
+    /// The window's next revision, unless its last one still holds and is higher than `above`.
+    fn revise(&self, state: &State, id: WindowId, above: u64) -> Option<Edit> {
+        let window = state.catalog.window(id)?;
+        let mut closed = window.end <= state.through;
+        if !(window.changed || (closed && !window.closed) || window.revision <= above) {
+            return None;
+        }
+        let stored = &state.catalog.rollups[&id.rollup];
+        let (floor, mut waiting_for) = (stored.revision_floor, window.waiting_for.clone());
+        let mut revision = window.revision.max(above).max(floor).saturating_add(1);
+        if let Some(inbox) = &state.catalog.inbox {
+            // A new owner's time may start behind its predecessor's.
+            closed |= window.closed;
+            revision = revision_at(inbox, floor, revision);
+            waiting_for = self.waiting_for(state, self.rollup(id.rollup)?, window.end, closed);
+        }
+        let lacks_events = stored.missed.touch(id.start, window.end);
+        Some(Edit::Revise { id, revision, closed, waiting_for, lacks_events })
+    }
+
     /// Notes that the sink with this index has a parcel.
     pub fn delivered(&self, sink: usize, parcel: &Parcel) {
         let mut state = self.state();
         let (id, sink_id) = (parcel.id, state.feeds[sink].subscriber.id);
         let delivery = Delivery { sink: sink_id, revision: parcel.number, through: parcel.through };
-        state.note(Edit::Deliver { id, delivery });
-        if state.catalog.window(id).is_some_and(|window| window.is_ahead_of(sink_id)) {
-            state.feeds[sink].lacking_since.insert(id, parcel.through);
-        } else {
-            state.feeds[sink].lacking_since.remove(&id);
-        }
-        if state.catalog.window(id).is_none_or(|w| w.closed && !w.is_ahead_of(sink_id)) {
-            state.feeds[sink].owed.remove(&id);
-        }
+        state.deliver(sink, id, delivery);
     }
 
     /// The stored windows of which the sink with this index has had a revision.
@@ -145,7 +205,7 @@ impl Merger {
     pub fn last_delivered(&self, sink: usize, id: WindowId) -> Option<(&Rollup, u64)> {
         let state = self.state();
         let delivery = state.catalog.window(id)?.delivery(state.feeds[sink].subscriber.id)?;
-        Some((self.rollup(id.rollup)?, delivery.revision))
+        (delivery.revision > 0).then_some((self.rollup(id.rollup)?, delivery.revision))
     }
 
     /// Notes that the sink may have any part of a window, so that it is next sent whole.
@@ -155,9 +215,27 @@ impl Merger {
         self.release(&mut state, added);
     }
 
-    fn release(&self, state: &mut State, pieces: Option<Vec<Piece>>) {
+    pub(super) fn release(&self, state: &mut State, pieces: Option<Vec<Piece>>) {
         let freed = state.release(&pieces.unwrap_or_default());
         freed.into_iter().for_each(|file| self.segments.remove(file));
+    }
+}
+
+impl State {
+    pub(super) fn deliver(&mut self, sink: usize, id: WindowId, delivery: Delivery) {
+        // The sink may have lost this very write by the time that it was asked for again.
+        if self.feeds[sink].again.is_asked(id) {
+            return;
+        }
+        self.note(Edit::Deliver { id, delivery });
+        if self.catalog.window(id).is_some_and(|window| window.is_ahead_of(delivery.sink)) {
+            self.feeds[sink].lacking_since.insert(id, delivery.through);
+        } else {
+            self.feeds[sink].lacking_since.remove(&id);
+        }
+        if self.catalog.window(id).is_none_or(|w| w.closed && !w.is_ahead_of(delivery.sink)) {
+            self.feeds[sink].owed.remove(&id);
+        }
     }
 }
 
@@ -174,6 +252,9 @@ impl Feed {
         let (has_ended, is_ahead) = (window.end <= through, window.is_ahead_of(sink));
         if !is_ahead && (window.closed || !has_ended) {
             return false;
+        }
+        if window.delivery(sink).is_some_and(|last| last.revision == 0) {
+            return true;
         }
         let ripe = window.end.saturating_add(nanos(rollup.delay));
         // A flush before the window was ripe does not hold back its proper publication.

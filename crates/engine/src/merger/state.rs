@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bidtally_expr::Nanos;
 
 use super::Subscriber;
+use super::again::Again;
 use super::news::News;
 use crate::Error;
 use crate::catalog::{
@@ -42,6 +43,7 @@ pub(super) struct Feed {
     pub news: News,
     /// When a window first gained what the sink lacks. Not known for what it lacked at the start.
     pub lacking_since: BTreeMap<WindowId, Nanos>,
+    pub again: Again,
 }
 
 /// Both are running times.

@@ -7,7 +7,7 @@ use bidtally_ledger::{Row, RowValues};
 use bidtally_plan::Plan;
 
 use super::Rows;
-use crate::{EventBatch, EventColumn, Sink, SinkError};
+use crate::{EventBatch, EventColumn, EventMark, Sink, SinkError};
 
 const ID_DIGITS: usize = 32;
 
@@ -36,6 +36,14 @@ impl EventWriter {
     pub fn is_full(&self, rows: &Rows) -> bool {
         let row_bytes = ID_DIGITS + size_of::<Row>() + self.columns.len() * size_of::<Value>();
         rows.len() as u64 >= self.rows_max || rows.bytes() + rows.len() * row_bytes > self.bytes_max
+    }
+
+    /// What a sink can later be asked for of a batch, unless that has no rows.
+    pub fn mark(writer: &str, number: u64, stored: &Rows) -> Option<EventMark> {
+        let rows = || stored.iter().filter_map(|mut row| Row::take(&mut row));
+        let (row_time, id) = rows().map(|row| (row.time.min(row.booked_at), row.id)).max()?;
+        let (booked_at, row_id) = (rows().next()?.booked_at, format!("{id:032x}"));
+        Some(EventMark { writer: writer.into(), number, booked_at, row_id, row_time })
     }
 
     /// With no rows, it writes nothing.

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Publisher;
 use crate::catalog::WindowId;
 use crate::merger::Merger;
-use crate::{Error, Target};
+use crate::{Error, Presence};
 
 const GAP_MS_MIN: u64 = 2000;
 /// The longest gap is thus about an hour.
@@ -120,16 +120,15 @@ impl Publisher {
             && merger.check_tenure().is_ok()
         {
             looks += 1;
-            let Some((rollup, number)) = merger.last_delivered(self.index, id) else {
+            let Some((_, number)) = merger.last_delivered(self.index, id) else {
                 self.audit.forget(id);
                 continue;
             };
             // Even if this look fails, so that one window cannot keep all others from theirs.
             self.audit.plan_next(id, start_ms);
-            let target = Target { rollup, window: id.start, writer: merger.writer(), part };
-            match self.sink.sink.is_intact(&target, number) {
-                Ok(true) => {}
-                Ok(false) => self.repair(merger, id, part.index)?,
+            match self.presence(merger, id, number) {
+                Ok(Presence::Intact | Presence::Removed) => {}
+                Ok(Presence::Damaged | Presence::Missing) => self.repair(merger, id, part.index)?,
                 Err(error) => {
                     self.audit.plan_gap(id, start_ms, 0);
                     return Ok(Err(format!("cannot check {}: {error}", merger.describe(id))));
@@ -141,11 +140,11 @@ impl Publisher {
 
     /// Whether a pass has windows to write again.
     pub fn has_repairs(&self) -> bool {
-        !self.audit.damaged.is_empty()
+        !self.audit.damaged.is_empty() || !self.witnesses.doubted.is_empty()
     }
 
     /// Under a new number, for a loader that has read the wrong file under the old one.
-    fn repair(&mut self, merger: &Merger, id: WindowId, part: u32) -> Result<(), Error> {
+    pub(super) fn repair(&mut self, merger: &Merger, id: WindowId, part: u32) -> Result<(), Error> {
         match merger.renumber(id) {
             Err(fatal @ Error::Fatal(_)) => return Err(fatal),
             // The old number is better than none.

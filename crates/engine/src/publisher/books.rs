@@ -33,6 +33,18 @@ impl Publisher {
         self.watch = Watch::default();
     }
 
+    /// Has the next pass send them all if the sink has lost any.
+    pub fn check_books(&mut self) -> Result<(), String> {
+        let has_books = self.sink.sink.has_books();
+        if !has_books.map_err(|error| format!("cannot check accounts and campaigns: {error}"))? {
+            let name = &self.sink.name;
+            tracing::error!("sink {name} has lost accounts or campaigns, which are written again");
+            self.witnesses.losses += 1;
+            self.forget_books();
+        }
+        Ok(())
+    }
+
     fn send_books(&mut self, desk: &dyn BookDesk, mut watch: Watch) -> Result<Watch, String> {
         let rows_max = self.sink.wants.batching.rows.min(ROWS_PER_WRITE_MAX);
         let mut rows = BookRows::default();

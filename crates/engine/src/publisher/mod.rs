@@ -2,8 +2,10 @@
 
 mod audit;
 mod books;
+mod pass;
 mod queues;
 mod windows;
+mod witnesses;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +16,9 @@ use crate::catalog::{Queue, WindowId};
 use crate::outbox::FileRows;
 use audit::Audit;
 pub(crate) use books::BookDesk;
+use pass::Pass;
+pub(crate) use queues::describe_loss;
+use witnesses::Witnesses;
 
 pub(crate) struct Publisher {
     /// The sink's index in the merger.
@@ -31,6 +36,9 @@ pub(crate) struct Publisher {
     watch: Watch,
     /// Empty unless it is a partition's.
     audit: Audit,
+    /// The pass over windows that has begun and not ended.
+    pass: Option<Pass>,
+    witnesses: Witnesses,
 }
 
 /// What a pass left undone.
@@ -45,7 +53,25 @@ pub(crate) struct Shortfall {
 impl Publisher {
     pub fn new(index: usize, sink: NamedSink, replace: bool, batch_bytes_max: usize) -> Self {
         let (failures, taken, open_files, watch, audit) = Default::default();
-        Self { index, sink, replace, failures, taken, batch_bytes_max, open_files, watch, audit }
+        let (pass, witnesses) = Default::default();
+        Self {
+            index,
+            sink,
+            replace,
+            failures,
+            taken,
+            batch_bytes_max,
+            open_files,
+            watch,
+            audit,
+            pass,
+            witnesses,
+        }
+    }
+
+    /// The sink's index in the merger.
+    pub fn index(&self) -> usize {
+        self.index
     }
 
     pub fn name(&self) -> &str {

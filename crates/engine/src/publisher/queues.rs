@@ -1,6 +1,6 @@
 //! Feeds one sink its outboxes, a batch at a time.
 
-use bidtally_expr::Nanos;
+use bidtally_expr::{Nanos, format_time};
 
 use super::Publisher;
 use crate::catalog::{Cursor, Queue};
@@ -10,6 +10,14 @@ use crate::{DeviceRow, Error, SinkError};
 
 /// As stored. In memory they take about three times as much.
 const DEVICE_BYTES_MAX: usize = 512 << 10;
+
+/// What the log and the status say of a sink that has lost at most so many booked events.
+pub(crate) fn describe_loss(sink: &str, rows: u64) -> String {
+    format!(
+        "it has lost booked events, up to {rows} of them, which are not kept and so cannot be \
+         written again; restore them, and then run `bidtally resend {sink} --accept-loss`"
+    )
+}
 
 impl Publisher {
     /// Sends one batch if it is due, or with any other scope than a timely one, all that is there.
@@ -65,10 +73,33 @@ impl Publisher {
         if let Err(cause) = merger.await_saved() {
             return Ok(Err(SinkError::Failed(cause)));
         }
-        match events.write(&mut *self.sink.sink, merger.writer(), batch.number, &rows) {
-            Ok(()) => merger.pass_rows(self.index, Queue::Events, batch.end).map(Ok),
-            failed => Ok(failed),
+        if let Err(error) = events.write(&mut *self.sink.sink, merger.writer(), batch.number, &rows)
+        {
+            return Ok(Err(error));
         }
+        // A look before the write would miss a loss between the two, which the new mark then hides.
+        if let Err(error) = self.check_events(merger)? {
+            return Ok(Err(error));
+        }
+        match EventWriter::mark(merger.writer(), batch.number, &rows) {
+            Some(mark) => merger.pass_events(self.index, batch.end, mark, rows.len() as u64),
+            None => merger.pass_rows(self.index, Queue::Events, batch.end),
+        }
+        .map(Ok)
+    }
+
+    /// Looks whether the sink still has the booked events that it took, and reports it if not.
+    pub fn check_events(&mut self, merger: &Merger) -> Result<Result<(), SinkError>, Error> {
+        let holding = merger.holding(self.index);
+        let Some(mark) = &holding.mark else { return Ok(Ok(())) };
+        match self.sink.sink.has_events(mark) {
+            Ok(false) => merger.note_lost_events(self.index)?,
+            outcome => return Ok(outcome.map(drop)),
+        }
+        let (name, last) = (&self.sink.name, format_time(mark.booked_at));
+        let loss = describe_loss(name, holding.rows);
+        tracing::error!("sink {name}: {loss}. Its last batch before that was booked at {last}");
+        Ok(Ok(()))
     }
 
     /// Each row has its revision, so a batch need not be the same when it is sent again.

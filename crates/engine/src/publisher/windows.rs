@@ -1,79 +1,62 @@
-//! Feeds one sink the windows that it is due.
+//! Writes windows to one sink, singly or as a group.
 
 use std::io::Read;
 
 use bidtally_rollup::Totals;
 use bidtally_store::FileReader;
 
-use super::{Publisher, Shortfall};
+use super::Publisher;
 use crate::catalog::{Forebear, WindowId};
-use crate::merger::{Merger, Parcel, Scope};
+use crate::merger::{Merger, Parcel};
 use crate::{Error, Part, Revision, SinkError, Target};
 
-/// A pass gives up after this many, since the sink is then most likely down.
-const FAILURES_PER_PASS_MAX: usize = 3;
-
 impl Publisher {
-    /// Has the next pass look again at windows that were taken, in case they have been cleared.
-    pub fn retry_taken(&mut self) {
-        for id in std::mem::take(&mut self.taken).into_keys() {
-            self.failures.insert(id, 1);
-        }
-    }
-
-    /// Sends each window that is due, once. The only error is [`Error::Fatal`].
-    pub fn pass(&mut self, merger: &Merger, scope: Scope) -> Result<Shortfall, Error> {
-        let mut due = merger.due(self.index, scope);
-        if self.has_repairs() {
-            due.retain(|id| !self.audit.damaged.contains(id));
-            due.extend(&self.audit.damaged);
-        }
-        self.send(merger, due)
-    }
-
-    /// As a timely pass, less the windows that have been failing.
-    pub fn pass_without_retries(&mut self, merger: &Merger) -> Result<Shortfall, Error> {
-        let mut due = merger.due(self.index, Scope::Timely);
-        due.retain(|id| !self.failures.contains_key(id));
-        self.send(merger, due)
-    }
-
-    fn send(&mut self, merger: &Merger, mut due: Vec<WindowId>) -> Result<Shortfall, Error> {
-        due.retain(|id| !self.taken.contains_key(id));
-        due.sort_by_key(|id| self.failures.get(id).copied());
-        let mut failures = Vec::new();
-        for id in due {
-            let failure = match self.publish(merger, id) {
-                Ok(Ok(())) => {
-                    self.failures.remove(&id);
-                    if merger.part().is_some() {
-                        self.audit.note_delivery(id);
-                    }
-                    continue;
-                }
-                Ok(Err(taken @ SinkError::Taken { .. })) => {
-                    if self.failures.remove(&id).is_none() {
-                        tracing::error!("sink {}: {taken}", self.sink.name);
-                    }
-                    self.audit.damaged.remove(&id);
-                    self.taken.insert(id, taken.to_string());
-                    continue;
-                }
-                Ok(Err(failure)) => failure.to_string(),
+    /// Writes small windows together, and says of each whether the sink has it. The only error is
+    /// [`Error::Fatal`].
+    pub(super) fn publish_group(
+        &mut self,
+        merger: &Merger,
+        windows: &[WindowId],
+    ) -> Result<Vec<bool>, Error> {
+        let mut parcels = Vec::new();
+        for (index, &id) in windows.iter().enumerate() {
+            let mut parcel = match merger.parcel(self.index, id, 0) {
+                Ok(Some(parcel)) => parcel,
                 Err(fatal @ Error::Fatal(_)) => return Err(fatal),
-                Err(error) => error.to_string(),
+                Ok(None) | Err(_) => continue,
             };
-            *self.failures.entry(id).or_default() += 1;
-            failures.push(format!("{}: {failure}", merger.describe(id)));
-            if failures.len() == FAILURES_PER_PASS_MAX {
-                break;
+            parcel.changes = None;
+            // The rows wait in memory, so that a group keeps no files open.
+            match parcel.readers.drain(..).map(read_all).collect::<Option<Vec<_>>>() {
+                Some(pieces) => parcels.push((index, parcel, pieces)),
+                None => merger.undelivered(self.index, id),
             }
         }
-        let taken = self.taken.values().cloned().collect();
-        Ok(Shortfall { failure: failures.into_iter().next(), taken })
+        let mut group = Vec::new();
+        for (_, parcel, pieces) in &parcels {
+            let inputs = pieces.iter().map(|piece| Box::new(&piece[..]) as _).collect();
+            group.push((revision(merger, parcel, false), Totals::new(parcel.rollup, inputs)));
+        }
+        let written = match merger.check_tenure() {
+            Ok(()) => self.sink.sink.write_group(&mut group),
+            Err(_) => vec![false; group.len()],
+        };
+        let mut delivered = vec![false; windows.len()];
+        for ((index, parcel, _), is_written) in parcels.iter().zip(written) {
+            match is_written {
+                true => merger.delivered(self.index, parcel),
+                false => merger.undelivered(self.index, parcel.id),
+            }
+            delivered[*index] = is_written;
+        }
+        Ok(delivered)
     }
 
-    fn publish(&mut self, merger: &Merger, id: WindowId) -> Result<Result<(), SinkError>, Error> {
+    pub(super) fn publish(
+        &mut self,
+        merger: &Merger,
+        id: WindowId,
+    ) -> Result<Result<(), SinkError>, Error> {
         // Of a restored window, it is not known whether to replace until the sink has been asked.
         let (mut above, mut verdict) = (0, None);
         loop {
@@ -142,28 +125,12 @@ impl Publisher {
         replace: bool,
     ) -> Result<(), SinkError> {
         merger.check_tenure().map_err(SinkError::Failed)?;
-        let part = merger.part().unwrap_or(Part::WHOLE);
-        let target = Target {
-            rollup: parcel.rollup,
-            window: parcel.id.start,
-            writer: merger.writer(),
-            part,
-        };
-        let revision = Revision {
-            target,
-            number: parcel.number,
-            closed: parcel.closed,
-            events: parcel.events,
-            is_complete: !parcel.lacks_events,
-            replace,
-            is_whole: parcel.changes.is_none(),
-            waiting_for: &parcel.waiting_for,
-        };
         let inputs = boxed(std::mem::take(&mut parcel.readers));
-        let mut totals = match parcel.changes.take() {
+        let mut totals = match &mut parcel.changes {
             None => Totals::new(parcel.rollup, inputs),
-            Some(changes) => Totals::sifted(parcel.rollup, inputs, boxed(changes)),
+            Some(changes) => Totals::sifted(parcel.rollup, inputs, boxed(std::mem::take(changes))),
         };
+        let revision = revision(merger, parcel, replace);
         self.sink.sink.write(&revision, &mut totals).map_err(|error| {
             let damage = totals.has_failed().then(|| merger.find_damage(parcel.id)).flatten();
             damage.map_or(error, |damage| SinkError::Failed(damage.to_string()))
@@ -171,6 +138,27 @@ impl Publisher {
     }
 }
 
-fn boxed<'a>(readers: Vec<FileReader>) -> Vec<Box<dyn Read + Send + 'a>> {
+fn revision<'a>(merger: &'a Merger, parcel: &'a Parcel, replace: bool) -> Revision<'a> {
+    let part = merger.part().unwrap_or(Part::WHOLE);
+    let target =
+        Target { rollup: parcel.rollup, window: parcel.id.start, writer: merger.writer(), part };
+    Revision {
+        target,
+        number: parcel.number,
+        closed: parcel.closed,
+        events: parcel.events,
+        is_complete: !parcel.lacks_events,
+        replace,
+        is_whole: parcel.changes.is_none(),
+        waiting_for: &parcel.waiting_for,
+    }
+}
+
+fn read_all(mut reader: FileReader) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.read_to_end(&mut bytes).ok().map(|_| bytes)
+}
+
+pub(super) fn boxed<'a>(readers: Vec<FileReader>) -> Vec<Box<dyn Read + Send + 'a>> {
     readers.into_iter().map(|reader| Box::new(reader) as _).collect()
 }

@@ -101,7 +101,9 @@ fn a_damaged_segment_publishes_nothing_of_its_window_and_holds_up_no_other() {
     assert_eq!((site.rows(NOON).len(), site.rows(site.now).len()), (0, 1));
 
     node.round(site.now + 6 * MINUTE).unwrap();
-    assert_eq!(node.publishers[0].pass_without_retries(&node.merger).unwrap().failure, None);
+    node.publishers[0].begin_pass(&node.merger, crate::merger::Scope::Timely, false);
+    let ended = std::iter::repeat_with(|| node.publishers[0].step(&node.merger).unwrap());
+    assert_eq!(ended.flatten().next().unwrap().failure, None);
     assert!(site.sinks[0].window("sites", site.now).unwrap().closed);
 
     site.disk.kill();

@@ -25,7 +25,8 @@ fn config_in(folder: &TempDir) -> Config {
 fn wanting_all(wait: Duration) -> Recorder {
     let batching = Batching { wait, ..Batching::default() };
     let [totals, changes, open_windows, events, books, devices] = [true; 6];
-    Recorder::wanting(Wants { totals, changes, open_windows, events, books, devices, batching })
+    let rest = Wants { batching, ..Wants::default() };
+    Recorder::wanting(Wants { totals, changes, open_windows, events, books, devices, ..rest })
 }
 
 fn start_with(config: Config, sink: NamedSink) -> Engine {

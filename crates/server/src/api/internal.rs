@@ -35,6 +35,7 @@ async fn route(called: Called<'_>) -> Answer {
         ("drain", "") => super::drain::for_node(called).await,
         ("flush", "edge") => super::flush::edge_for_node(called).await,
         ("flush", "partition") => super::flush::partition_for_node(called).await,
+        ("resend", "") => super::resend::for_node(called).await,
         ("rejects", "") => super::rejects::for_node(&called),
         ("refusals", "") => super::rejects::refusals_for_node(&called),
         ("ledger", rest) => super::ledger::answer_node(called.peers, rest, called.body).await,

@@ -125,10 +125,16 @@ fn sink_health(page: &mut Page, status: &Status, overview: Option<&Overview>) {
     let mut sinks = worst_sinks(overview.into_iter().flat_map(Overview::owned));
     for (name, sink) in &status.sinks {
         let (behind_seconds, is_failing) = (sink.behind_seconds, sink.error.is_some());
-        sinks.insert(name.clone(), SinkHealth { behind_seconds, is_failing });
+        sinks.insert(
+            name.clone(),
+            SinkHealth { behind_seconds, is_failing, lost_events: sink.lost_events },
+        );
     }
     let mut each = page.by("sink", &sinks);
     each.add("sink_up", "0 while the sink is failing.", |one| Some(u8::from(!one.is_failing)));
+    each.add("sink_lost_events", "The most booked events that it can have lost.", |one| {
+        Some(one.lost_events)
+    });
     each.add("sink_behind_seconds", "Time since the oldest thing that it lacks fell due.", |one| {
         Some(one.behind_seconds)
     });
@@ -138,6 +144,9 @@ fn sinks(page: &mut Page, Status { sinks, .. }: &Status) {
     let mut each = page.by("sink", sinks);
     each.add("sink_writes_total", "Writes that the sink took.", |one| Some(one.writes));
     each.add("sink_failures_total", "Attempts that failed.", |one| Some(one.failures));
+    each.add("sink_losses_total", "Losses that were found, and written again.", |one| {
+        Some(one.losses)
+    });
     each.add("sink_windows_due", "Windows that it should have by now.", |one| {
         Some(one.windows_due)
     });

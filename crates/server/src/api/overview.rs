@@ -114,6 +114,7 @@ pub(super) fn worst_sinks<'a>(
     let mut sinks = BTreeMap::<String, SinkHealth>::new();
     for (name, health) in partitions.flat_map(|placed| &placed.status.sinks) {
         let worst = sinks.entry(name.clone()).or_default();
+        worst.lost_events = worst.lost_events.saturating_add(health.lost_events);
         worst.behind_seconds = worst.behind_seconds.max(health.behind_seconds);
         worst.is_failing |= health.is_failing;
     }

@@ -4,7 +4,7 @@ mod gather;
 mod list;
 mod output;
 mod parameters;
-mod period;
+pub(super) mod period;
 mod share;
 
 use std::sync::Arc;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::input::{Awaited, DisputePaging, Paging, Period};
 use super::ledger::{AccountList, Applied, CampaignList, CatalogOptions, DisputeList, Forgotten};
 use super::route::Route;
-use super::{console, drain, flush, index, metrics, rejects, rollups, status};
+use super::{console, drain, flush, index, metrics, rejects, resend, rollups, status};
 use crate::openapi::Shape;
 use crate::operation::{Operation, health, readiness};
 
@@ -22,6 +22,8 @@ pub(crate) enum Action {
     Flush,
     Backup,
     Drain,
+    Resend,
+    ResendProgress,
     Status,
     Metrics,
     Describe,
@@ -315,6 +317,24 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         action: Action::Drain,
         summary: "retires an edge, moves a source, or forgets a lost node",
         shape: drain::shape,
+    },
+    Operation {
+        id: "resend",
+        method: "POST",
+        path: "/v1/resend",
+        scope: Some(Scope::Admin),
+        action: Action::Resend,
+        summary: "has stored windows written to a sink again",
+        shape: resend::shape,
+    },
+    Operation {
+        id: "getResend",
+        method: "GET",
+        path: "/v1/resend",
+        scope: Some(Scope::Read),
+        action: Action::ResendProgress,
+        summary: "how many windows a sink has yet to be sent again: takes sink",
+        shape: resend::shape_of_progress,
     },
     Operation {
         id: "getStatus",

@@ -106,6 +106,12 @@ impl Names {
         }
     }
 
+    pub fn sync_all(&mut self) {
+        self.cached.values().for_each(|inode| hold(inode).sync());
+        self.unsynced.clear();
+        self.durable = self.cached.clone();
+    }
+
     pub fn lose_power(&mut self, rng: &mut Rng) {
         let chance = [0.0, 0.5, 0.5, 1.0][rng.usize(..4)];
         for change in self.unsynced.drain(..) {

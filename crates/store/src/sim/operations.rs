@@ -6,7 +6,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 
 use super::names::SharedInode;
 use super::{SimDisk, State, hold};
-use crate::{Disk, File};
+use crate::{Disk, File, FileSystem};
 
 impl State {
     fn count_operation(&mut self) -> io::Result<()> {
@@ -97,6 +97,10 @@ impl Disk for SimDisk {
         Ok(())
     }
 
+    fn file_system(&self, _: &Path) -> Option<Box<dyn FileSystem>> {
+        Some(Box::new(SimFileSystem(self.clone())))
+    }
+
     fn lock(&self, folder: &Path, wait: bool) -> io::Result<Box<dyn Send + Sync>> {
         let mut state = self.begin()?;
         state.names.require_folder(folder)?;
@@ -111,6 +115,21 @@ impl Disk for SimDisk {
             }
         }
         Ok(Box::new(SimLock { disk: self.clone(), life, folder: folder.to_owned() }))
+    }
+}
+
+struct SimFileSystem(SimDisk);
+
+impl FileSystem for SimFileSystem {
+    fn create_folder(&self, folder: &Path) -> io::Result<()> {
+        self.0.create_folder(folder)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut state = self.0.begin()?;
+        state.roll_sync()?;
+        state.names.sync_all();
+        Ok(())
     }
 }
 

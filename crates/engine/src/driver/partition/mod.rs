@@ -18,7 +18,7 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 
 use super::keeper::Event;
-use super::{FLUSH_WAIT_MAX, FlushError, LedgerHandle, sinks, spawn};
+use super::{FLUSH_WAIT_MAX, FlushError, LedgerHandle, Resend, Resent, resend, sinks, spawn};
 use crate::cluster::{Partition, PartitionSetup, PartitionStatus, Phase};
 use crate::merger::{Merger, Scope};
 use crate::{Error, hold};
@@ -71,6 +71,14 @@ impl Owned {
     pub fn ledger(&self) -> Option<LedgerHandle> {
         // A shard that has stopped reading would let budgets be overspent without end.
         self.serving().filter(|(phase, _)| *phase == Phase::Serving)?.1.shared.ledger.clone()
+    }
+
+    /// As [`Engine::resend`](crate::Engine::resend), for this partition's part. It is `None` while
+    /// the partition does not serve.
+    pub fn resend(&self, sink: &str, order: &Resend) -> Option<Result<Resent, String>> {
+        let (_, serving) = self.serving()?;
+        let outcome = resend::carry_out(&serving.shared.merger, &serving.sinks, sink, order);
+        self.serving().map(|_| outcome)
     }
 
     /// Its windows, while it may answer.

@@ -19,6 +19,7 @@ use crate::driver::{LedgerHandle, Shared, now, survive};
 use crate::hold;
 use crate::ledger::{Stray, all_strays};
 use crate::merger::Scope;
+use crate::publisher::describe_loss;
 use crate::recovery::Start;
 
 const READ_WAIT: Duration = Duration::from_millis(100);
@@ -281,9 +282,13 @@ impl Reader {
         for (index, sink) in self.sinks.iter().enumerate() {
             let status = sink.status();
             let behind_seconds = merger.behind_seconds(index, now());
-            let health = SinkHealth { behind_seconds, is_failing: status.error.is_some() };
+            let (is_failing, lost_events) =
+                (status.error.is_some(), merger.holding(index).lost_rows);
+            let health = SinkHealth { behind_seconds, is_failing, lost_events };
             sinks.insert(sink.name().to_owned(), health);
             let causes = status.error.into_iter().chain(status.taken.into_iter().take(1));
+            let causes =
+                causes.chain((lost_events > 0).then(|| describe_loss(sink.name(), lost_events)));
             errors.extend(causes.map(|cause| format!("sink {}: {cause}", sink.name())));
             windows_due = windows_due.max(merger.due(index, Scope::Timely).len() as u64);
             events_due = events_due.max(merger.rows_due(index, Queue::Events));

@@ -59,8 +59,13 @@ impl Period {
 
     /// The windows to read are those that start in this range.
     pub fn starts(&self) -> Range<Nanos> {
-        let from = self.first_start.unwrap_or(Nanos::MIN).max(self.retained_from);
-        from..self.asked[1].unwrap_or(Nanos::MAX)
+        let asked = self.starts_asked();
+        asked.start.max(self.retained_from)..asked.end
+    }
+
+    /// The same, with any that are past `retain` and still stored.
+    pub fn starts_asked(&self) -> Range<Nanos> {
+        self.first_start.unwrap_or(Nanos::MIN)..self.asked[1].unwrap_or(Nanos::MAX)
     }
 
     /// From the start of the answer's first window to the end of its last, be they empty or not.

@@ -1,0 +1,224 @@
+//! A pass sends one sink each window that it is due, and decides in which order.
+//!
+//! It goes in steps. A step sends the windows that have just closed, and then a little of the
+//! backlog, from the oldest. So neither can keep the other waiting.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use bidtally_expr::Nanos;
+
+use super::{Publisher, Shortfall};
+use crate::catalog::WindowId;
+use crate::merger::{Merger, Scope};
+use crate::{Error, SinkError};
+
+/// A pass gives up after this many, since the sink is then most likely down.
+const FAILURES_PER_PASS_MAX: usize = 3;
+/// Fewer windows than this are written singly, since a sync of a group may wait for other writers.
+const GROUP_MIN: usize = 8;
+/// As stored. It bounds a group's memory, and how long a fresh window waits for one.
+const GROUP_BYTES_MAX: u64 = 1 << 20;
+/// Windows that are written singly still share the catalog's syncs, this many at a time.
+const NUMBERED_AHEAD_MAX: usize = 64;
+/// A sink that never holds what it is sent must not keep a pass from ending.
+const REFILLS_MAX: usize = 3;
+
+#[derive(Default)]
+pub(super) struct Pass {
+    backlog: VecDeque<WindowId>,
+    /// Those that it has dealt with. They may still be in `backlog`.
+    tried: BTreeSet<WindowId>,
+    /// The merger's time when it last sent the fresh windows.
+    fresh_through: Option<Nanos>,
+    /// Whether fresh windows that have failed before are still to get their early turn.
+    may_retry_fresh: bool,
+    has_delivered: bool,
+    /// How often it has found a loss when it would have ended.
+    refills: usize,
+    first_failure: Option<String>,
+    failures: usize,
+}
+
+impl Pass {
+    fn fail(&mut self, cause: String) {
+        self.first_failure.get_or_insert(cause);
+        self.failures += 1;
+    }
+
+    fn has_given_up(&self) -> bool {
+        self.failures >= FAILURES_PER_PASS_MAX
+    }
+}
+
+impl Publisher {
+    /// Has the next pass look again at windows that were taken, in case they have been cleared.
+    pub fn retry_taken(&mut self) {
+        for id in std::mem::take(&mut self.taken).into_keys() {
+            self.failures.insert(id, 1);
+        }
+    }
+
+    /// Sends each window that is due. The only error is [`Error::Fatal`].
+    pub fn pass(&mut self, merger: &Merger, scope: Scope) -> Result<Shortfall, Error> {
+        self.begin_pass(merger, scope, true);
+        loop {
+            if let Some(shortfall) = self.step(merger)? {
+                return Ok(shortfall);
+            }
+        }
+    }
+
+    /// Begins a pass, in place of any that has not ended. Without `retries`, it leaves out the
+    /// windows that have been failing.
+    pub fn begin_pass(&mut self, merger: &Merger, scope: Scope, retries: bool) {
+        self.witnesses.doubted.clear();
+        let mut due = merger.due(self.index, scope);
+        due.retain(|id| !self.audit.damaged.contains(id));
+        due.extend(&self.audit.damaged);
+        due.retain(|id| retries || !self.failures.contains_key(id));
+        due.sort_by_key(|id| self.failures.get(id).copied());
+        self.pass = Some(Pass { backlog: due.into(), may_retry_fresh: retries, ..Pass::default() });
+    }
+
+    pub fn is_in_pass(&self) -> bool {
+        self.pass.is_some()
+    }
+
+    /// Takes the pass one step on, and says what it left undone if that was its last. The only
+    /// error is [`Error::Fatal`].
+    pub fn step(&mut self, merger: &Merger) -> Result<Option<Shortfall>, Error> {
+        let mut pass = self.pass.take().unwrap_or_default();
+        self.send_fresh(merger, &mut pass)?;
+        let mut backlog = std::mem::take(&mut pass.backlog);
+        self.send_some(merger, &mut pass, &mut backlog)?;
+        pass.backlog = backlog;
+        if pass.backlog.is_empty() && !pass.has_given_up() {
+            self.check_displaced(merger)?;
+            pass.refills += usize::from(!self.witnesses.doubted.is_empty());
+        }
+        if pass.refills > REFILLS_MAX {
+            pass.first_failure.get_or_insert("it keeps losing the windows that it is sent".into());
+        } else if !pass.has_given_up() {
+            for id in std::mem::take(&mut self.witnesses.doubted) {
+                // The step that raised the doubt may have settled it too.
+                if merger.last_delivered(self.index, id).is_none() {
+                    pass.tried.remove(&id);
+                    pass.backlog.push_back(id);
+                }
+            }
+        }
+        if pass.backlog.is_empty() || pass.has_given_up() {
+            let taken = self.taken.values().cloned().collect();
+            return Ok(Some(Shortfall { failure: pass.first_failure, taken }));
+        }
+        self.pass = Some(pass);
+        Ok(None)
+    }
+
+    fn send_fresh(&mut self, merger: &Merger, pass: &mut Pass) -> Result<(), Error> {
+        let through = Some(merger.through());
+        if std::mem::replace(&mut pass.fresh_through, through) != through {
+            let mut fresh = VecDeque::from(merger.fresh(self.index));
+            fresh.retain(|id| !self.failures.contains_key(id));
+            fresh.iter().for_each(|id| _ = pass.tried.remove(id));
+            while !fresh.is_empty() && !pass.has_given_up() {
+                self.send_some(merger, pass, &mut fresh)?;
+            }
+        }
+        // After an outage these are the windows that it held up. They wait only for a sign that
+        // the sink is back, and one that fails again does not count against the rest of the pass.
+        if pass.has_delivered
+            && !self.failures.is_empty()
+            && std::mem::take(&mut pass.may_retry_fresh)
+        {
+            let (mut fresh, failures) = (merger.fresh(self.index), pass.failures);
+            fresh.retain(|id| self.failures.contains_key(id));
+            fresh.sort_by_key(|id| self.failures.get(id).copied());
+            for id in fresh {
+                if pass.failures == failures {
+                    self.send_some(merger, pass, &mut VecDeque::from([id]))?;
+                }
+            }
+            pass.failures = failures;
+        }
+        Ok(())
+    }
+
+    /// Sends the first window of a queue, or the first few if they can go as a group.
+    fn send_some(
+        &mut self,
+        merger: &Merger,
+        pass: &mut Pass,
+        queue: &mut VecDeque<WindowId>,
+    ) -> Result<(), Error> {
+        let group_max = if queue.len() < GROUP_MIN { 1 } else { self.sink.sink.group_max() };
+        let small = merger.count_within(queue.iter().copied().take(group_max), GROUP_BYTES_MAX);
+        let count = if small < GROUP_MIN { queue.len().min(1) } else { small };
+        let mut windows = Vec::new();
+        for id in queue.drain(..count) {
+            if pass.has_given_up() || self.taken.contains_key(&id) || !pass.tried.insert(id) {
+                continue;
+            }
+            match self.needs_writing(merger, id) {
+                Ok(Ok(true)) => windows.push(id),
+                Ok(Ok(false)) => _ = self.failures.remove(&id),
+                outcome => self.note_outcome(merger, pass, id, outcome.map(|it| it.map(drop)))?,
+            }
+        }
+        let ahead: BTreeSet<_> = queue.iter().copied().take(NUMBERED_AHEAD_MAX).collect();
+        let is_next = |id: &WindowId| !pass.tried.contains(id) && !self.taken.contains_key(id);
+        // Any other error comes again with the first parcel, and is reported then.
+        if let Err(fatal @ Error::Fatal(_)) =
+            merger.number(&windows, ahead.into_iter().filter(is_next))
+        {
+            return Err(fatal);
+        }
+        let delivered = match windows.len() {
+            ..GROUP_MIN => vec![false; windows.len()],
+            _ => self.publish_group(merger, &windows)?,
+        };
+        for (id, is_delivered) in windows.into_iter().zip(delivered) {
+            if is_delivered {
+                self.note_outcome(merger, pass, id, Ok(Ok(())))?;
+            } else if !pass.has_given_up() {
+                let outcome = self.publish(merger, id);
+                self.note_outcome(merger, pass, id, outcome)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn note_outcome(
+        &mut self,
+        merger: &Merger,
+        pass: &mut Pass,
+        id: WindowId,
+        outcome: Result<Result<(), SinkError>, Error>,
+    ) -> Result<(), Error> {
+        let failure = match outcome {
+            Ok(Ok(())) => {
+                pass.has_delivered = true;
+                self.failures.remove(&id);
+                self.witnesses.note_delivery(id);
+                if merger.part().is_some() {
+                    self.audit.note_delivery(id);
+                }
+                return Ok(());
+            }
+            Ok(Err(taken @ SinkError::Taken { .. })) => {
+                if self.failures.remove(&id).is_none() {
+                    tracing::error!("sink {}: {taken}", self.sink.name);
+                }
+                self.audit.damaged.remove(&id);
+                self.taken.insert(id, taken.to_string());
+                return Ok(());
+            }
+            Ok(Err(failure)) => failure.to_string(),
+            Err(fatal @ Error::Fatal(_)) => return Err(fatal),
+            Err(error) => error.to_string(),
+        };
+        *self.failures.entry(id).or_default() += 1;
+        pass.fail(format!("{}: {failure}", merger.describe(id)));
+        Ok(())
+    }
+}

@@ -1,0 +1,234 @@
+//! Notices that a sink has lost windows, as by a `TRUNCATE`, a restore or a folder that vanished.
+//!
+//! Looking at every window would cost too much, so a few of each rollup stand *witness* for all.
+//! A witness is looked at before it is written again and before another takes its place, so no
+//! write can hide a loss. If one is not intact, all of the rollup's windows are put in doubt, and
+//! each is looked for before it is written again.
+//!
+//! Operators may remove old windows. So a window of which the sink has no record is lost only if
+//! the rollup's newest window has gone too.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use bidtally_expr::Nanos;
+use bidtally_rollup::Totals;
+
+use super::Publisher;
+use super::windows::boxed;
+use crate::catalog::WindowId;
+use crate::merger::{Doubt, Merger};
+use crate::{Error, Part, Presence, SinkError, Target};
+
+#[derive(Default)]
+pub(super) struct Witnesses {
+    /// By the id of each of the plan's rollups that the sink gets.
+    chosen: Option<BTreeMap<u64, Chosen>>,
+    /// The rollups that have been written since they were last checked.
+    written: BTreeSet<u64>,
+    /// The rollups that the round of checks in hand has yet to reach.
+    round: VecDeque<u64>,
+    /// Windows that have been put in doubt, and that no pass has taken up yet.
+    pub doubted: Vec<WindowId>,
+    /// How often the sink was found to have lost something that can be written again.
+    pub losses: u64,
+}
+
+/// The starts of one rollup's witnesses.
+#[derive(Clone, Copy, Default)]
+struct Chosen {
+    /// It is gone after a loss of everything, and stays when old windows are removed.
+    newest: Option<Nanos>,
+    /// It shows a table that was emptied, which an empty window cannot.
+    newest_with_rows: Option<Nanos>,
+    /// It shows a sink that has gone back in time.
+    last_written: Option<Nanos>,
+    /// It becomes `last_written` at the next check.
+    written_since: Option<Nanos>,
+}
+
+impl Chosen {
+    fn starts(self) -> BTreeSet<Nanos> {
+        [self.newest, self.newest_with_rows, self.last_written].into_iter().flatten().collect()
+    }
+
+    /// The witnesses to go on with, once these have been looked at.
+    fn renewed(self, merger: &Merger, sink: usize, rollup: u64) -> Self {
+        let [newest, newest_with_rows] = merger.newest_delivered(sink, rollup);
+        Self {
+            newest: newest.or(self.newest),
+            newest_with_rows,
+            last_written: self.written_since.or(self.last_written),
+            written_since: None,
+        }
+    }
+}
+
+impl Witnesses {
+    pub fn note_delivery(&mut self, id: WindowId) {
+        if let Some(chosen) = self.chosen.as_mut().and_then(|all| all.get_mut(&id.rollup)) {
+            chosen.newest.get_or_insert(id.start);
+            chosen.written_since = Some(id.start);
+            self.written.insert(id.rollup);
+        }
+    }
+}
+
+impl Publisher {
+    /// How often the sink was found to have lost something that is written again.
+    pub fn losses(&self) -> u64 {
+        self.witnesses.losses
+    }
+
+    /// Has [`check_next`](Self::check_next) reach every rollup.
+    pub fn begin_checks(&mut self, merger: &Merger) {
+        let waiting: BTreeSet<_> = self.witnesses.round.iter().copied().collect();
+        let rollups: Vec<_> = self.chosen(merger).keys().copied().collect();
+        self.witnesses.round.extend(rollups.into_iter().filter(|id| !waiting.contains(id)));
+    }
+
+    /// Checks one rollup, and leaves what the sink may have lost to a pass. Says whether there was
+    /// one to check, or why it failed. The only error is [`Error::Fatal`].
+    pub fn check_next(&mut self, merger: &Merger) -> Result<Result<bool, String>, Error> {
+        let Some(rollup) = self.witnesses.round.pop_front() else { return Ok(Ok(false)) };
+        let failure = match self.check_rollup(merger, rollup) {
+            Ok(Ok(())) => return Ok(Ok(true)),
+            Ok(Err(error)) => error.to_string(),
+            Err(fatal @ Error::Fatal(_)) => return Err(fatal),
+            Err(error) => error.to_string(),
+        };
+        self.witnesses.round.push_back(rollup);
+        let name = merger.rollup(rollup).map_or("", |rollup| &rollup.name);
+        Ok(Err(format!("cannot check {name}: {failure}")))
+    }
+
+    /// Checks each rollup that has been written, if its witnesses are no longer the best. One whose
+    /// check fails keeps them. The only error is [`Error::Fatal`].
+    pub(super) fn check_displaced(&mut self, merger: &Merger) -> Result<(), Error> {
+        while let Some(rollup) = self.witnesses.written.pop_first() {
+            let chosen = self.chosen(merger)[&rollup];
+            let best = chosen.renewed(merger, self.index, rollup);
+            if (chosen.newest, chosen.newest_with_rows) == (best.newest, best.newest_with_rows) {
+                continue;
+            }
+            match self.check_rollup(merger, rollup) {
+                Ok(Ok(())) => {}
+                Err(fatal @ Error::Fatal(_)) => return Err(fatal),
+                Ok(Err(_)) | Err(_) => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the looks that must come before a window is written. A window that was only in doubt
+    /// may then turn out to need no write.
+    pub(super) fn needs_writing(
+        &mut self,
+        merger: &Merger,
+        id: WindowId,
+    ) -> Result<Result<bool, SinkError>, Error> {
+        let chosen = self.chosen(merger).get(&id.rollup).copied().unwrap_or_default();
+        if chosen.starts().contains(&id.start)
+            && let Err(error) = self.check_rollup(merger, id.rollup)?
+        {
+            return Ok(Err(error));
+        }
+        let Some(Doubt { had, spares_removed }) = merger.doubt_about(self.index, id) else {
+            return Ok(Ok(true));
+        };
+        let presence = match self.presence(merger, id, had.revision) {
+            Ok(presence) => presence,
+            Err(error) => return Ok(Err(error)),
+        };
+        if presence == Presence::Intact || (presence == Presence::Removed && spares_removed) {
+            merger.clear_doubt(self.index, id);
+            if merger.part().is_some() {
+                self.audit.note_delivery(id);
+            }
+            return Ok(Ok(false));
+        }
+        // A former owner of the partition may have put a wrong file there under the old number.
+        if presence == Presence::Damaged
+            && !self.sink.wants.changes
+            && let Some(part) = merger.part()
+        {
+            self.repair(merger, id, part.index)?;
+        }
+        Ok(Ok(true))
+    }
+
+    /// What is left in the sink of a revision that it has had.
+    pub(super) fn presence(
+        &mut self,
+        merger: &Merger,
+        id: WindowId,
+        number: u64,
+    ) -> Result<Presence, SinkError> {
+        let Some(rollup) = merger.rollup(id.rollup) else { return Ok(Presence::Intact) };
+        merger.check_tenure().map_err(SinkError::Failed)?;
+        let part = merger.part().unwrap_or(Part::WHOLE);
+        let target = Target { rollup, window: id.start, writer: merger.writer(), part };
+        let rows = self.sink.wants.changes.then(|| merger.rows_of(id, number)).flatten();
+        let mut totals = rows.map(|rows| Totals::new(rollup, boxed(rows)));
+        self.sink.sink.presence(&target, number, totals.as_mut())
+    }
+
+    fn check_rollup(
+        &mut self,
+        merger: &Merger,
+        rollup: u64,
+    ) -> Result<Result<(), SinkError>, Error> {
+        let mut chosen = self.chosen(merger)[&rollup];
+        let (mut lost, mut spares_removed) = (None, true);
+        for start in chosen.starts() {
+            let id = WindowId { start, rollup };
+            let Some((_, number)) = merger.last_delivered(self.index, id) else { continue };
+            match self.presence(merger, id, number) {
+                Err(error) => return Ok(Err(error)),
+                Ok(Presence::Removed | Presence::Missing) if chosen.newest == Some(start) => {
+                    (lost, spares_removed) = (Some(id), false);
+                }
+                Ok(Presence::Damaged | Presence::Missing) => lost = Some(id),
+                Ok(Presence::Intact | Presence::Removed) => {}
+            }
+        }
+        if let Some(id) = lost {
+            self.put_in_doubt(merger, id, spares_removed)?;
+            chosen = Chosen::default();
+        }
+        let renewed = chosen.renewed(merger, self.index, rollup);
+        self.chosen(merger).insert(rollup, renewed);
+        self.witnesses.written.remove(&rollup);
+        // A partition's next owner must know of the loss, since the writes that follow hide it.
+        Ok(lost.map_or(Ok(()), |_| merger.await_saved().map_err(SinkError::Failed)))
+    }
+
+    fn put_in_doubt(
+        &mut self,
+        merger: &Merger,
+        lost: WindowId,
+        spares_removed: bool,
+    ) -> Result<(), Error> {
+        let windows = merger.doubt(self.index, lost.rollup, spares_removed)?;
+        let (sink, window, count) = (&self.sink.name, merger.describe(lost), windows.len());
+        let part = merger.part().map(|part| format!("part {} of ", part.index)).unwrap_or_default();
+        let expired = match merger.has_expired_any(lost.rollup) {
+            true => ". Windows that have expired here cannot be written again",
+            false => "",
+        };
+        tracing::error!(
+            "sink {sink} has lost {part}{window}. The rollup's stored windows ({count}) are looked \
+             for, and those that it lacks are written again{expired}"
+        );
+        self.witnesses.doubted.extend(windows);
+        self.witnesses.losses += 1;
+        Ok(())
+    }
+
+    fn chosen(&mut self, merger: &Merger) -> &mut BTreeMap<u64, Chosen> {
+        let sink = self.index;
+        self.witnesses.chosen.get_or_insert_with(|| {
+            let choose = |rollup| (rollup, Chosen::default().renewed(merger, sink, rollup));
+            merger.rollups_fed(sink).into_iter().map(choose).collect()
+        })
+    }
+}
