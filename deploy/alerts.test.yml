@@ -255,6 +255,21 @@ tests:
               summary: "Edges have lost a data folder, and `bidtally status` names them: 1"
       - { eval_time: 63m, alertname: BidtallyEdgeDataLost, exp_alerts: [] }
 
+  - name: events that a sink has lost are an alert until the loss is accepted
+    interval: 1m
+    input_series:
+      - series: 'bidtally_sink_lost_events{job="bidtally", instance="a", sink="rows"}'
+        values: 0 5x60 0x5
+    alert_rule_test:
+      - { eval_time: 0m, alertname: BidtallySinkLostEvents, exp_alerts: [] }
+      - eval_time: 60m
+        alertname: BidtallySinkLostEvents
+        exp_alerts:
+          - exp_labels: { severity: critical, job: bidtally, instance: a, sink: rows }
+            exp_annotations:
+              summary: "Sink rows has lost booked events, up to 5 of them"
+      - { eval_time: 63m, alertname: BidtallySinkLostEvents, exp_alerts: [] }
+
   - name: a partition that catches up after a handover has no backlog
     interval: 1m
     input_series:

@@ -24,6 +24,12 @@ groups:
         annotations:
           summary: "Sink {{ $labels.sink }} is failing, and `bidtally status` says why"
 
+      - alert: BidtallySinkLostEvents
+        expr: bidtally_sink_lost_events > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Sink {{ $labels.sink }} has lost booked events, up to {{ $value }} of them"
+
       - alert: BidtallySourceFailing
         expr: bidtally_source_up == 0
         for: 5m

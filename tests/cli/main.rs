@@ -56,5 +56,6 @@ mod serve_restarts;
 mod serve_tls;
 mod serve_wire;
 mod server;
+mod sink_losses;
 mod support;
 mod yahoo;

@@ -6,6 +6,11 @@ use bidtally_rollup::Totals;
 
 use crate::{BookRows, DeviceRow, EventBatch, EventMark, Holder, Weight};
 
+/// Fewer windows than this are written singly, since a sync of a group may wait for other writers.
+pub(crate) const GROUP_MIN: usize = 8;
+/// As stored. It bounds a group's memory, and how long a window that has just closed waits for one.
+pub(crate) const GROUP_BYTES_MAX: u64 = 1 << 20;
+
 /// A place that takes totals. It has a thread to itself, so it may block, though not for ever.
 ///
 /// Whatever fails is tried again with backoff, and any write may be repeated after a crash.

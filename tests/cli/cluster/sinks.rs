@@ -81,6 +81,34 @@ boto3.client('s3').put_object(Bucket=sys.argv[1], Key=sys.argv[2], Body=sys.argv
 }
 
 #[test]
+#[cfg(feature = "postgres")]
+fn every_part_of_what_a_sink_lost_is_written_again_and_any_node_takes_a_resend() {
+    let database = crate::connect::sql::Database::start(System::Postgres);
+    let plan = format!("{}\n[sinks.db]\n{}", hits_plan("out"), database.keys(&database.url()));
+    let cluster = Cluster::new(&plan);
+    let (a, b) = (cluster.start("a", EDGE), cluster.start("b", MERGER));
+    cluster.wait_until_serving(&[&a, &b]);
+    let hits: String = (0..40).map(|site| HIT.replace('x', &site.to_string())).collect();
+    a.post("hits", hits + &crate::sink_losses::hits_in(1..31)).gives(200);
+    a.flush();
+    let (rows, count) = (cluster.rows("sites"), || database.sql("SELECT count(*) FROM sites"));
+    assert_eq!((rows.len(), count()), (70, vec!["70".into()]));
+
+    fs::rename(cluster.folder.path("out"), cluster.folder.path("former")).unwrap();
+    database.sql("TRUNCATE sites");
+    a.flush();
+    assert_eq!((&cluster.rows("sites"), count()), (&rows, vec!["70".into()]));
+    assert!(b.log().contains("sink db has lost part "), "{}", b.log());
+
+    fs::remove_dir_all(cluster.folder.path("out/sites")).unwrap();
+    a.flush();
+    assert_eq!(cluster.list("out/sites"), [""; 0], "a loader may take data files");
+    cluster.bidtally(&a, "resend csv --to 2026-01-06").exits(0);
+    assert_eq!(cluster.rows("sites"), rows);
+    cluster.bidtally(&a, "resend absent").exits(2).says("no sink `absent`");
+}
+
+#[test]
 fn no_owner_goes_above_a_later_one_and_a_run_replaces_every_part() {
     const LATER: u64 = 1 << 50;
     let cluster = Cluster::new(&hits_plan("out"));

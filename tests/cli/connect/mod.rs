@@ -22,7 +22,7 @@ mod redis;
 #[cfg(feature = "zmq")]
 mod ship;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
-mod sql;
+pub mod sql;
 #[cfg(any(feature = "kafka", feature = "kinesis"))]
 mod streaming;
 #[allow(dead_code, unused_imports, reason = "each set of features uses its own part")]

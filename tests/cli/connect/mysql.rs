@@ -2,7 +2,7 @@
 
 use bidtally_testbed::System;
 
-use super::sql::{Database, access, ledger, ownership, parts, run, shapes, values};
+use super::sql::{Database, access, ledger, losses, ownership, parts, run, shapes, values};
 use super::suite;
 
 fn start() -> Database {
@@ -49,6 +49,13 @@ fn values_and_names_survive_any_settings() {
             .exits(1)
             .says("max_allowed_packet is 524288");
     }
+}
+
+#[test]
+fn losses_are_noticed() {
+    let database = &mut start();
+    losses::lost_windows_are_written_again(database);
+    losses::lost_events_are_reported_and_lost_books_written_again(database);
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod source;
 use bidtally_testbed::System;
 
 use super::sql::{
-    Database, SITES, access, check, hits, ledger, ownership, parts, run, shapes, values,
+    Database, SITES, access, check, hits, ledger, losses, ownership, parts, run, shapes, values,
 };
 use super::suite;
 use crate::backup::sinks::a_restored_node_keeps_fuller_windows;
@@ -44,6 +44,13 @@ fn values_and_names_survive_any_settings() {
     values::long_strings_survive(database);
     values::odd_names_are_quoted(database);
     values::impossible_names_are_refused(database);
+}
+
+#[test]
+fn losses_are_noticed() {
+    let database = &mut start();
+    losses::lost_windows_are_written_again(database);
+    losses::lost_events_are_reported_and_lost_books_written_again(database);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: every contender on every shape, and the ledger, checked and measured.
 
+mod backlog;
 mod bulk;
 mod cluster;
 mod contenders;
@@ -36,7 +37,7 @@ use setup::Setup;
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "cluster-keys", "latency", "freshness", "memory", "scaling", "query"])]
+    #[arg(default_values = ["rollups", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "cluster-keys", "latency", "freshness", "backlog", "memory", "scaling", "query"])]
     suites: Vec<Suite>,
 
     /// The share of the devices, keys and time that suites use, other than `rollups`, `pacing`,
@@ -125,6 +126,8 @@ enum Suite {
     Latency,
     /// The time until a window of 4 million keys is on disk
     Freshness,
+    /// Small windows a second into a folder, and how late a live window is meanwhile
+    Backlog,
     /// Bytes per live key, and an idle server's memory
     Memory,
     /// `run` on 2 cores against 1, and on ten times the input
@@ -150,6 +153,7 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::ClusterKeys => cluster::keys::run(args, &folder, &mut targets)?,
             Suite::Latency => latency::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Freshness => freshness::run(&Setup::new(args, &folder)?, &mut targets)?,
+            Suite::Backlog => backlog::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Memory => memory::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Query => query::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Scaling => scaling::run(&Setup::new(args, &folder)?, &mut targets)?,

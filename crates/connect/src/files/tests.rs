@@ -3,6 +3,7 @@
 mod crashes;
 mod encoding;
 mod events;
+mod groups;
 mod ownership;
 mod parts;
 mod paths;
@@ -12,7 +13,7 @@ mod settings;
 use std::path::Path;
 use std::sync::Arc;
 
-use bidtally_engine::{NamedSink, Part, Presence, Revision, SinkError, Target};
+use bidtally_engine::{NamedSink, Part, Presence, Revision, Sink, SinkError, Target};
 use bidtally_expr::{Batch, Decimal, Nanos, Value};
 use bidtally_plan::{Config, ConfigError, Plan};
 use bidtally_rollup::{SegmentWriter, Tables, Totals};
@@ -117,6 +118,28 @@ impl Writer {
     }
 
     fn write_records(&mut self, number: u64, records: &[Record]) -> Result<(), SinkError> {
+        self.with_revision(number, records, |sink, revision, totals| {
+            sink.write(&revision, &mut totals())
+        })
+    }
+
+    /// Writes the same row to so many windows in a row, as one group.
+    fn write_group(&mut self, number: u64, windows: i64) -> Vec<bool> {
+        self.with_revision(number, &[(number, Some("news"), None)], |sink, first, totals| {
+            let later = |index| {
+                let window = first.target.window + index * 300_000_000_000;
+                (Revision { target: Target { window, ..first.target }, ..first }, totals())
+            };
+            sink.write_group(&mut (0..windows).map(later).collect::<Vec<_>>())
+        })
+    }
+
+    fn with_revision<T>(
+        &mut self,
+        number: u64,
+        records: &[Record],
+        write: impl for<'a> FnOnce(&mut dyn Sink, Revision<'a>, &dyn Fn() -> Totals<'a>) -> T,
+    ) -> T {
         let stream = &self.plan.streams[0];
         let mut batch = Batch::new(&stream.layout);
         for &(id, site, price) in records {
@@ -136,7 +159,8 @@ impl Writer {
         let sections = sections.iter().map(|at| &bytes[at.offset as usize..][..at.len as usize]);
 
         let rollup = &self.plan.rollups[0];
-        let mut totals = Totals::new(rollup, sections.map(|rows| Box::new(rows) as _).collect());
+        let totals =
+            || Totals::new(rollup, sections.clone().map(|rows| Box::new(rows) as _).collect());
         let target = Target { rollup, window: self.window, writer: self.name, part: self.part };
         let revision = Revision {
             target,
@@ -148,7 +172,7 @@ impl Writer {
             is_whole: true,
             waiting_for: &self.waiting_for,
         };
-        self.sink.sink.write(&revision, &mut totals)
+        write(&mut *self.sink.sink, revision, &totals)
     }
 }
 

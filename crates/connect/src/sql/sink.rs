@@ -101,7 +101,7 @@ impl Sink for SqlSink {
     ) -> Result<Presence, SinkError> {
         let mut known = self.written(target).unwrap_or(Written { revision: number, key: None });
         // A stored piece that cannot be read is no fault of the sink's, and leaves the key unknown.
-        if let (None, Some(Ok(Some(row)))) = (known.key, totals.map(Totals::next_row)) {
+        if let Some(Ok(Some(row))) = totals.filter(|_| known.key.is_none()).map(Totals::next_row) {
             known.key = Some(key_hash(row.keys(), &mut Vec::new()));
             self.remember(target, known);
         }

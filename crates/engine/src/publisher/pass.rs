@@ -10,14 +10,11 @@ use bidtally_expr::Nanos;
 use super::{Publisher, Shortfall};
 use crate::catalog::WindowId;
 use crate::merger::{Merger, Scope};
+use crate::sink::{GROUP_BYTES_MAX, GROUP_MIN};
 use crate::{Error, SinkError};
 
 /// A pass gives up after this many, since the sink is then most likely down.
 const FAILURES_PER_PASS_MAX: usize = 3;
-/// Fewer windows than this are written singly, since a sync of a group may wait for other writers.
-const GROUP_MIN: usize = 8;
-/// As stored. It bounds a group's memory, and how long a fresh window waits for one.
-const GROUP_BYTES_MAX: u64 = 1 << 20;
 /// Windows that are written singly still share the catalog's syncs, this many at a time.
 const NUMBERED_AHEAD_MAX: usize = 64;
 /// A sink that never holds what it is sent must not keep a pass from ending.
@@ -30,8 +27,8 @@ pub(super) struct Pass {
     tried: BTreeSet<WindowId>,
     /// The merger's time when it last sent the fresh windows.
     fresh_through: Option<Nanos>,
-    /// Whether fresh windows that have failed before are still to get their early turn.
-    may_retry_fresh: bool,
+    /// Whether fresh windows that have failed before have had their early turn.
+    has_retried_fresh: bool,
     has_delivered: bool,
     /// How often it has found a loss when it would have ended.
     refills: usize,
@@ -68,8 +65,8 @@ impl Publisher {
         }
     }
 
-    /// Begins a pass, in place of any that has not ended. Without `retries`, it leaves out the
-    /// windows that have been failing.
+    /// Begins a pass, in place of any that has not ended. Without `retries`, its backlog leaves
+    /// out the windows that have been failing.
     pub fn begin_pass(&mut self, merger: &Merger, scope: Scope, retries: bool) {
         self.witnesses.doubted.clear();
         let mut due = merger.due(self.index, scope);
@@ -77,7 +74,7 @@ impl Publisher {
         due.extend(&self.audit.damaged);
         due.retain(|id| retries || !self.failures.contains_key(id));
         due.sort_by_key(|id| self.failures.get(id).copied());
-        self.pass = Some(Pass { backlog: due.into(), may_retry_fresh: retries, ..Pass::default() });
+        self.pass = Some(Pass { backlog: due.into(), ..Pass::default() });
     }
 
     pub fn is_in_pass(&self) -> bool {
@@ -129,7 +126,7 @@ impl Publisher {
         // the sink is back, and one that fails again does not count against the rest of the pass.
         if pass.has_delivered
             && !self.failures.is_empty()
-            && std::mem::take(&mut pass.may_retry_fresh)
+            && !std::mem::replace(&mut pass.has_retried_fresh, true)
         {
             let (mut fresh, failures) = (merger.fresh(self.index), pass.failures);
             fresh.retain(|id| self.failures.contains_key(id));

@@ -179,6 +179,8 @@ impl Publisher {
     ) -> Result<Result<(), SinkError>, Error> {
         let mut chosen = self.chosen(merger)[&rollup];
         let (mut lost, mut spares_removed) = (None, true);
+        // A partition's files are out of step after most handovers, and its audit sees to each.
+        let is_audited = merger.part().is_some() && !self.sink.wants.changes;
         for start in chosen.starts() {
             let id = WindowId { start, rollup };
             let Some((_, number)) = merger.last_delivered(self.index, id) else { continue };
@@ -187,6 +189,7 @@ impl Publisher {
                 Ok(Presence::Removed | Presence::Missing) if chosen.newest == Some(start) => {
                     (lost, spares_removed) = (Some(id), false);
                 }
+                Ok(Presence::Damaged) if is_audited => {}
                 Ok(Presence::Damaged | Presence::Missing) => lost = Some(id),
                 Ok(Presence::Intact | Presence::Removed) => {}
             }

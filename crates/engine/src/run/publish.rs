@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use bidtally_expr::Nanos;
 
 use super::{Counted, RunError, Window, on_threads};
+use crate::sink::{GROUP_BYTES_MAX, GROUP_MIN};
 use crate::{NamedSink, Part, Revision, Sink, SinkError, Target, hold};
 
 /// The ends of the time that a run was asked to publish. Either may be open.
@@ -43,6 +44,22 @@ pub struct Publication<'a> {
 }
 
 impl Publication<'_> {
+    /// The first revision of a window.
+    fn revision<'a>(&'a self, window: &Window<'a>) -> Revision<'a> {
+        let &Window { rollup, start, events, .. } = window;
+        Revision {
+            target: Target { rollup, window: start, writer: self.writer, part: Part::WHOLE },
+            number: 1,
+            closed: window.end() <= self.now,
+            events,
+            // Every rollup of a run sees all of its input.
+            is_complete: true,
+            replace: self.replace,
+            is_whole: true,
+            waiting_for: &[],
+        }
+    }
+
     pub(super) fn period_of(&self, window: &Window) -> Period {
         self.periods.get(window.rollup_index).copied().unwrap_or_default()
     }
@@ -72,22 +89,30 @@ impl Counted {
         sinks: &mut [Vec<NamedSink>],
         publication: Publication,
     ) -> Result<Published, RunError> {
-        let published =
-            self.for_each_target(sinks, publication, |NamedSink { sink, .. }, target, window| {
-                let replace = publication.replace;
-                let revision = Revision {
-                    target,
-                    number: if replace { next_number(sink.as_mut(), &target)? } else { 1 },
-                    closed: window.end() <= publication.now,
-                    events: window.events,
-                    // Every rollup of a run sees all of its input.
-                    is_complete: true,
-                    replace,
-                    is_whole: true,
-                    waiting_for: &[],
-                };
-                sink.write(&revision, &mut window.totals())
-            })?;
+        // A window that replaces another needs a look of its own, for its number.
+        let takers = sinks.iter().flatten().filter(|named| named.wants.totals);
+        let group_max = takers.map(|named| named.sink.group_max()).min();
+        let group_max = group_max.filter(|_| !publication.replace).unwrap_or(1);
+        // Groups that were written at once would be in each other's way, at a folder's lock.
+        let group_turn = Mutex::new(());
+        let write = |NamedSink { sink, .. }: &mut NamedSink, windows: &[&Window]| {
+            let bytes: u64 = windows.iter().map(|window| window.bytes()).sum();
+            let mut written = vec![false; windows.len()];
+            if windows.len() >= GROUP_MIN && bytes <= 2 * GROUP_BYTES_MAX {
+                let group = windows.iter().map(|it| (publication.revision(it), it.totals()));
+                let _turn = hold(&group_turn);
+                written = sink.write_group(&mut group.collect::<Vec<_>>());
+            }
+            for (window, _) in windows.iter().zip(written).filter(|(_, is_written)| !is_written) {
+                let mut revision = publication.revision(window);
+                if publication.replace {
+                    revision.number = next_number(sink.as_mut(), &revision.target)?;
+                }
+                sink.write(&revision, &mut window.totals())?;
+            }
+            Ok(())
+        };
+        let published = self.for_each_group(sinks, publication, group_max, write)?;
         let mut events = 0;
         for sink in sinks.iter_mut().take(1).flatten().filter(|sink| sink.wants.events) {
             events = self.publish_events(sink, publication)?;
@@ -102,29 +127,48 @@ impl Counted {
         publication: Publication,
         act: impl Fn(&mut NamedSink, Target, &Window) -> Result<(), SinkError> + Sync,
     ) -> Result<Published, RunError> {
+        self.for_each_group(sinks, publication, 1, |sink, windows| {
+            windows.iter().try_for_each(|it| act(sink, publication.revision(it).target, it))
+        })
+    }
+
+    /// The same, with small windows taken up to `group_max` at a time.
+    fn for_each_group(
+        &self,
+        sinks: &mut [Vec<NamedSink>],
+        publication: Publication,
+        group_max: usize,
+        act: impl Fn(&mut NamedSink, &[&Window]) -> Result<(), SinkError> + Sync,
+    ) -> Result<Published, RunError> {
         let windows = Mutex::new(Some(self.windows()));
-        let next_window = || hold(&windows).as_mut()?.next();
+        let next_group = || {
+            let (mut windows, mut group, mut bytes) = (hold(&windows), Vec::new(), 0);
+            while group.len() < group_max
+                && bytes < GROUP_BYTES_MAX
+                && let Some(window) = windows.as_mut().and_then(Iterator::next)
+            {
+                let window = window.map_err(|cause| self.options.spill_error(cause))?;
+                if publication.period_of(&window).selects(&window) {
+                    bytes += window.bytes();
+                    group.push(window);
+                }
+            }
+            Ok::<_, RunError>(Some(group).filter(|group| !group.is_empty()))
+        };
         let published =
             Mutex::new(Published { windows: vec![0; self.plan.rollups.len()], events: 0 });
+        let takes = |sink: &NamedSink, window: &Window| sink.rollups.contains(&window.rollup_index);
         let work = |sinks: &mut Vec<NamedSink>| {
-            while let Some(window) = next_window() {
-                let window = window.map_err(|cause| self.options.spill_error(cause))?;
-                if !publication.period_of(&window).selects(&window) {
-                    continue;
-                }
-                let target = Target {
-                    rollup: window.rollup,
-                    window: window.start,
-                    writer: publication.writer,
-                    part: Part::WHOLE,
-                };
-                let takes_it = |sink: &NamedSink| sink.rollups.contains(&window.rollup_index);
-                for sink in sinks.iter_mut().filter(|sink| takes_it(sink)) {
-                    act(sink, target, &window)
+            while let Some(group) = next_group()? {
+                for sink in sinks.iter_mut() {
+                    let its_own: Vec<_> = group.iter().filter(|it| takes(sink, it)).collect();
+                    act(sink, &its_own)
                         .map_err(|cause| RunError::Sink { name: sink.name.clone(), cause })?;
                 }
-                hold(&published).windows[window.rollup_index] +=
-                    u64::from(sinks.iter().any(takes_it));
+                for window in &group {
+                    hold(&published).windows[window.rollup_index] +=
+                        u64::from(sinks.iter().any(|sink| takes(sink, window)));
+                }
             }
             Ok(())
         };

@@ -42,6 +42,11 @@ impl<'a> Window<'a> {
         Totals::new(self.rollup, self.sections())
     }
 
+    /// The size of its rows as they are stored.
+    pub(super) fn bytes(&self) -> u64 {
+        self.sections.iter().map(|(_, range)| range.end - range.start).sum()
+    }
+
     pub(super) fn sections(&self) -> Vec<Box<dyn Read + Send + 'a>> {
         self.sections.iter().map(|(spill, range)| spill.read(range.clone())).collect()
     }

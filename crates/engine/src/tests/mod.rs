@@ -1,5 +1,6 @@
 //! The whole engine on one thread, with a simulated clock and disk.
 
+mod backlog;
 mod books;
 mod changes;
 mod cluster;
@@ -10,6 +11,7 @@ mod freshness;
 mod golden;
 mod ledger_lane;
 mod limits;
+mod losses;
 mod node;
 mod outbox;
 mod publishing;

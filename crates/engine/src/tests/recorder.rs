@@ -9,7 +9,8 @@ use bidtally_rollup::Totals;
 
 use super::feeds::Fed;
 use crate::{
-    BookRows, DeviceRow, EventBatch, NamedSink, Revision, Sink, SinkError, Target, Wants, hold,
+    BookRows, DeviceRow, EventBatch, NamedSink, Presence, Revision, Sink, SinkError, Target, Wants,
+    hold,
 };
 
 /// Clones share it.
@@ -21,6 +22,10 @@ pub struct Recorded {
     /// The latest revision, by rollup name and window.
     pub windows: BTreeMap<(String, Nanos), Got>,
     pub writes: u64,
+    /// How many windows it takes as a group, if more than one.
+    pub group_max: usize,
+    /// The size of each group that it has been sent.
+    pub groups: Vec<usize>,
     /// Whether the last revision was whole, and how many rows it had.
     pub last_write: (bool, usize),
     pub partial_writes: u64,
@@ -124,6 +129,31 @@ impl Sink for Recorder {
             }),
             _ => Ok(()),
         }
+    }
+
+    fn group_max(&self) -> usize {
+        self.get().group_max.max(1)
+    }
+
+    fn write_group(&mut self, group: &mut [(Revision, Totals)]) -> Vec<bool> {
+        self.get().groups.push(group.len());
+        group.iter_mut().map(|(revision, totals)| self.write(revision, totals).is_ok()).collect()
+    }
+
+    fn presence(
+        &mut self,
+        target: &Target,
+        number: u64,
+        _: Option<&mut Totals>,
+    ) -> Result<Presence, SinkError> {
+        if self.get().fault == Some(Fault::Down) {
+            return Err(SinkError::Failed("it is down".into()));
+        }
+        Ok(match self.window(&target.rollup.name, target.window) {
+            None => Presence::Removed,
+            Some(got) if got.writer == target.writer && got.number < number => Presence::Damaged,
+            Some(_) => Presence::Intact,
+        })
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {

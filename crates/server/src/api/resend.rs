@@ -44,7 +44,14 @@ struct Order {
 #[serde(deny_unknown_fields)]
 struct Asked {
     /// The name in `[sinks.NAME]`.
+    #[schemars(example = "Asked::example")]
     sink: String,
+}
+
+impl Asked {
+    fn example() -> &'static str {
+        "csv"
+    }
 }
 
 /// The order is stored, and the sink's thread carries it out.
@@ -75,7 +82,7 @@ struct Errand {
 }
 
 pub(super) fn shape(it: &mut Shape) {
-    let example = serde_json::json!({ "sink": "archive", "from": "2026-01-05" });
+    let example = serde_json::json!({ "sink": Asked::example(), "from": "2026-01-05" });
     it.body::<Order>(example).replies::<Report>(200).fails(&[404, 503]);
 }
 

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod ledger;
+pub mod losses;
 pub mod ownership;
 pub mod parts;
 pub mod shapes;
