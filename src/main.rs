@@ -4,7 +4,6 @@
 mod allocator;
 mod commands;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use bidtally_plan::ConfigError;
@@ -27,6 +26,7 @@ enum Command {
     Status(commands::status::Args),
     Query(commands::query::Args),
     Drain(commands::drain::Args),
+    Expire(commands::expire::Args),
     Backup(commands::backup::Args),
     Export(commands::export::Args),
     Import(commands::import::Args),
@@ -52,6 +52,7 @@ fn main() -> ExitCode {
         Command::Status(args) => commands::status::run(args),
         Command::Query(args) => commands::query::run(args),
         Command::Drain(args) => commands::drain::run(args),
+        Command::Expire(args) => commands::expire::run(args),
         Command::Backup(args) => commands::backup::run(args),
         Command::Export(args) => commands::export::run(args),
         Command::Import(args) => commands::import::run(args),
@@ -63,7 +64,10 @@ fn main() -> ExitCode {
         Command::Man(args) => commands::man::run(args, Command::command()),
         Command::Schema(args) => commands::schema::run(args),
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Err(error) = outcome else {
+        commands::log::flush();
+        return ExitCode::SUCCESS;
+    };
     let (text, code) = match error.downcast_ref::<ConfigError>() {
         Some(in_config) => (in_config.to_string(), 2),
         None => (format!("error: {error:#}"), if error.is::<commands::Usage>() { 2 } else { 1 }),
@@ -72,7 +76,6 @@ fn main() -> ExitCode {
         tracing::error!(exit_code = code, "{}", text.strip_prefix("error: ").unwrap_or(&text));
         return ExitCode::from(code);
     }
-    // With standard error closed, the exit code is all that can be said.
-    let _ = writeln!(std::io::stderr(), "{text}");
+    commands::log::write_last(&text);
     ExitCode::from(code)
 }

@@ -20,7 +20,8 @@ use bidtally_plan::{format_duration, parse_duration};
 
 use super::catalog::load_catalog;
 use super::load_config;
-use super::serve::{on_signal, start_logging};
+use super::log;
+use super::serve::on_signal;
 use super::service::Service;
 use bidder::{Bidder, send};
 
@@ -44,7 +45,7 @@ pub struct Args {
 
 /// Fails if the published totals, or the books, are not those of the traffic.
 pub fn run(args: Args) -> Result<()> {
-    start_logging(tracing::Level::WARN);
+    log::start(log::Format::Text, tracing::Level::WARN)?;
     let stop = Arc::new(AtomicBool::new(false));
     let stop_on_signal = stop.clone();
     on_signal(move || stop_on_signal.store(true, Ordering::Relaxed))?;

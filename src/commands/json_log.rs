@@ -33,13 +33,9 @@ pub fn is_on() -> bool {
     IS_ON.load(Ordering::Relaxed)
 }
 
-/// Sends the final error and panics to the log, which must then use the format that this gives.
+/// Sends the final error to the log, which must then use the format that this gives.
 pub fn turn_on() -> JsonLines {
     IS_ON.store(true, Ordering::Relaxed);
-    std::panic::set_hook(Box::new(|panic| {
-        let backtrace = std::backtrace::Backtrace::capture();
-        tracing::error!(thread = std::thread::current().name(), %backtrace, "{panic}");
-    }));
     JsonLines(())
 }
 

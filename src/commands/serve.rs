@@ -8,11 +8,9 @@ use std::{process, thread};
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 use super::service::Service;
-use super::{json_log, load_config};
+use super::{load_config, log};
 
 /// Take records over HTTP, and publish each window as it closes
 #[derive(clap::Args)]
@@ -31,13 +29,7 @@ pub struct Args {
 
     /// How to write the log and the final error
     #[arg(long, value_name = "FORMAT", env = "BIDTALLY_LOG_FORMAT", default_value = "text")]
-    log_format: LogFormat,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
+    log_format: log::Format,
 }
 
 #[derive(PartialEq, Eq)]
@@ -52,12 +44,14 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let reload = stop.clone();
     // First of all, since until then SIGHUP ends the process.
     on_hangup(move || reload.send(Order::Reload).unwrap_or_default())?;
-    start_logging_as(args.log_format, args.log);
+    log::start(args.log_format, args.log)?;
     let config = load_config(&args.config)?;
     on_signal(move || stop.send(Order::Stop).unwrap_or_default())?;
     let mut service = Service::start(config, args.replace)?;
 
     let (ingest, api) = (service.server.ingest_url(), service.server.api_url());
+    // Whoever has waited for the ready line finds the log of the start before it.
+    log::flush();
     // A server whose output nobody reads should still serve.
     let _ = writeln!(std::io::stdout(), "bidtally: ready ingest={ingest} api={api}");
     // Signals that came during a reload make one more between them.
@@ -66,23 +60,6 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     tracing::info!("stopping; a second signal exits at once");
     service.stop()
-}
-
-pub fn start_logging(level: Level) {
-    start_logging_as(LogFormat::Text, level);
-}
-
-fn start_logging_as(format: LogFormat, level: Level) {
-    let logger = tracing_subscriber::fmt().with_max_level(level).with_target(false);
-    // Reporting a failed write would panic once standard error is closed.
-    let logger = logger.with_writer(std::io::stderr).log_internal_errors(false);
-    // It notes each retry, and a failure reaches the log by another way.
-    let buckets = if level > Level::INFO { level } else { level.min(Level::WARN) };
-    let targets = Targets::new().with_default(level).with_target("object_store", buckets);
-    match format {
-        LogFormat::Text => logger.finish().with(targets).init(),
-        LogFormat::Json => logger.event_format(json_log::turn_on()).finish().with(targets).init(),
-    }
 }
 
 /// Calls `stop` on the first SIGTERM or SIGINT, and exits on the second.

@@ -103,6 +103,8 @@ impl Service {
                 tracing::error!("the config is not reloaded, and the old one stays: {cause}")
             }
         }
+        // A script that waits for the status to show the reload then finds it in the log.
+        super::log::flush();
         self.engine.note_reload(refusal.map(without_quotes));
         Ok(())
     }

@@ -78,7 +78,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
     let token = token.map(|token| token.trim().to_owned());
 
-    super::serve::start_logging(log);
+    super::log::start(super::log::Format::Text, log)?;
     super::serve::on_signal(|| STOP.store(true, Ordering::Relaxed))?;
     // Each file stays open. If this fails, those past the limit are logged as unreadable.
     let maximum = getrlimit(Resource::Nofile).maximum;

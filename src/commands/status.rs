@@ -96,11 +96,33 @@ fn describe(status: &Value) -> Page {
         section("rollup", "", &["windows", "events"]);
         section("sink", "", &["writes", "failures", "windows_due", "events_due"]);
     }
+    describe_held(&mut page, status);
     describe_bad_values(&mut page, &status["streams"], here);
     ledger::describe(&mut page, &status["ledger"]);
     refusals::describe(&mut page, &status["refusals"]);
     page.blame("the last reload was refused", &status["reloads"]["error"]);
     page
+}
+
+/// What is kept against the config takes disk without end, until an operator decides.
+fn describe_held(page: &mut Page, status: &Value) {
+    let stores = || items(&status["cluster"]["partitions"]).iter().chain([status]);
+    let counts =
+        |member| stores().filter_map(move |store: &Value| store.get::<&str>(member)?.as_u64());
+    // Each partition has a part of a window, so the most that one holds is a lower bound.
+    if let Some(windows @ 1..) = counts("held_windows").max() {
+        let least = if status["cluster"].is_object() { "at least " } else { "" };
+        page.problems.push(format!(
+            "a shortened retention would drop {least}{}; undo it, or see `bidtally expire`",
+            counted(windows, "stored window")
+        ));
+    }
+    if let rows @ 1.. = counts("held_events").fold(0, u64::saturating_add) {
+        page.problems.push(format!(
+            "a sink has left the config without {}; put it back, or see `bidtally expire`",
+            counted(rows, "booked event")
+        ));
+    }
 }
 
 /// A row for each field that has had bad values which rejected no record.

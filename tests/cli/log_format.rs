@@ -1,8 +1,10 @@
 //! `serve --log-format`.
 
+use std::io::{BufRead, BufReader};
+
 use serde_json::Value;
 
-use crate::server::{HITS, Server, folder_for};
+use crate::server::{Expect, HITS, Server, folder_for, totals};
 use crate::support::{Folder, finish};
 
 /// Asserts that each line is an object with the members that the docs promise.
@@ -45,4 +47,28 @@ fn a_bad_config_is_one_line_of_json_or_the_same_text() {
     let text = finish(command.env("BIDTALLY_LOG_FORMAT", "json"), b"").exits(2).says("`stie`");
     assert_eq!(text.stderr, format!("error: {}\n", line["message"].as_str().unwrap()));
     folder.bidtally("serve -c config.toml --log-format xml").exits(2).says("text, json");
+}
+
+#[test]
+fn a_standard_error_that_nobody_reads_holds_up_no_request() {
+    let folder = folder_for(HITS, "threads = 1");
+    let (stderr, writer) = std::io::pipe().unwrap();
+    let mut command = folder.command("serve -c config.toml --log trace");
+    let server = Server::start_with_stderr(&folder, &mut command, writer.into(), "config.toml");
+    drop(command);
+    // The log quotes the line of a config that is refused, so this fills the pipe and the queue.
+    let good = folder.read("config.toml");
+    folder.write("config.toml", format!("{good}\n{} = 1", "x".repeat(600_000)));
+    for _ in 0..4 {
+        assert!(server.hang_up().is_some());
+        server.post("hits", r#"{"site": "a"}"#).gives(200);
+    }
+    server.flush();
+    assert_eq!(totals(&folder, "sites"), ["a,4"]);
+
+    let mut lines = BufReader::new(stderr).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.contains("lines of the log were dropped")));
+    // Nor does a stop wait for a reader.
+    assert!(server.hang_up().is_some());
+    server.terminate();
 }

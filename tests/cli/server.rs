@@ -58,7 +58,17 @@ impl<'a> Server<'a> {
     /// For servers that share a folder.
     pub fn start_logging_to(folder: &'a Folder, command: &mut Command, log_name: &str) -> Self {
         let log = File::options().create(true).append(true).open(folder.path(log_name));
-        let child = command.stdout(Stdio::piped()).stderr(log.unwrap()).spawn().unwrap();
+        Self::start_with_stderr(folder, command, log.unwrap().into(), log_name)
+    }
+
+    /// `log_name` is the file to show if it fails.
+    pub fn start_with_stderr(
+        folder: &'a Folder,
+        command: &mut Command,
+        stderr: Stdio,
+        log_name: &str,
+    ) -> Self {
+        let child = command.stdout(Stdio::piped()).stderr(stderr).spawn().unwrap();
         let log_name = log_name.to_owned();
         let mut server =
             Self { ingest: String::new(), api: String::new(), folder, log_name, child };

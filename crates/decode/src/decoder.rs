@@ -7,16 +7,17 @@ use std::sync::Arc;
 use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::{Format, Plan};
 
+use crate::BodyError;
 use crate::access_log::AccessLog;
 use crate::bounds::give_back;
 use crate::chunks::{Chunk, Content};
 use crate::csv::{self, Dialect, Totals};
 use crate::json::{Framing, Json, Kernel};
 use crate::packed::{self, Part};
+use crate::query::Parameters;
 use crate::records::{Pass, Records};
 use crate::reject::{Cause, Fault, Report};
 use crate::text::{self, Transcoder};
-use crate::{BodyError, query};
 
 /// Where and when records came in.
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,6 +71,8 @@ pub struct Decoder {
     records: Records,
     json: Json,
     access_log: Option<AccessLog>,
+    /// Made for the first query string, which most streams never get.
+    parameters: Option<Parameters>,
     scratch: Vec<u8>,
     /// Whether rows of totals are left out of a CSV body. In a lookup, `Total` is only a key.
     pub(crate) seeks_totals: bool,
@@ -81,7 +84,14 @@ impl Decoder {
         let json = Json::new(&plan.streams[stream]);
         let access_log = AccessLog::new(&plan.streams[stream]);
         let records = Records::new(plan, stream);
-        Self { records, json, access_log, scratch: Vec::new(), seeks_totals: true }
+        Self {
+            records,
+            json,
+            access_log,
+            parameters: None,
+            scratch: Vec::new(),
+            seeks_totals: true,
+        }
     }
 
     /// Has `check` judge each record that would otherwise be accepted.
@@ -139,7 +149,9 @@ impl Decoder {
     /// Reads a query string, less its `?`, as one record.
     pub fn query(&mut self, query: &[u8], origin: Origin, count: &mut dyn FnMut(&Batch)) -> Report {
         let mut pass = Pass::new(query, 1, origin, count);
-        query::read(&mut self.records, &mut pass, &mut self.scratch);
+        let parameters =
+            self.parameters.get_or_insert_with(|| Parameters::new(&self.records.stream));
+        parameters.read(&mut self.records, &mut pass, &mut self.scratch);
         self.finish(pass)
     }
 

@@ -38,5 +38,5 @@ pub fn as_form<'a>(stream: &Stream, query: &str, body: &'a [u8]) -> Option<&'a s
 fn names_a_field(stream: &Stream, texts: [&str; 2]) -> bool {
     let mut read = stream.fields.iter().filter(|it| matches!(it.source, FieldSource::Path(_)));
     read.clone().next().is_none()
-        || read.any(|field| texts.iter().any(|text| query::find(text.as_bytes(), field).is_some()))
+        || read.any(|field| texts.iter().any(|text| query::names(text.as_bytes(), field)))
 }

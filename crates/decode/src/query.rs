@@ -1,40 +1,97 @@
 //! Query strings: as a record, and inside a URL that a field holds.
 
-use bidtally_plan::{Field, FieldSource};
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use bidtally_plan::{Field, FieldSource, Stream};
+use foldhash::HashMap;
 
 use crate::records::{Pass, Records, is_null};
 use crate::reject::Fault;
 
-/// Reads the input as one record.
-pub(crate) fn read(records: &mut Records, pass: &mut Pass, value: &mut Vec<u8>) {
-    let input = pass.input;
-    let record = records.begin();
-    let mut fault = None;
-    for field in 0..records.stream.fields.len() {
-        let declared = &records.stream.fields[field];
-        let Some(found) = find(input, declared) else { continue };
-        let level = declared.column.level;
-        value.clear();
-        value.extend(form_decoded(found));
-        if is_null(&records.stream, value) {
-            continue;
-        }
-        let row = only_row(records, level, record);
-        if let Err(misfit) = records.set_text(field, row, value) {
-            fault = Some(Fault::Unfit { field, misfit, found, is_json: false });
-            break;
-        }
-    }
-    records.end(pass, 0..input.len(), fault);
+/// Reads query strings as records, in one pass however many fields the stream has.
+#[derive(Debug)]
+pub(crate) struct Parameters {
+    /// The fields that each name gives a value to.
+    fields: HashMap<Vec<u8>, Vec<usize>>,
+    /// Each field that the input names, and where its value lies.
+    found: Vec<(usize, Range<usize>)>,
 }
 
-/// A field's value, still encoded. A parameter is named by the field's path, with or without `[]`.
-pub(crate) fn find<'a>(query: &'a [u8], field: &Field) -> Option<&'a [u8]> {
-    let FieldSource::Path(path) = &field.source else { return None };
-    let bare = || path.text.split("[]").flat_map(str::bytes);
-    last_value(query, |name| {
-        decoded(name).eq(path.text.bytes()) || (field.column.level > 0 && decoded(name).eq(bare()))
-    })
+impl Parameters {
+    pub fn new(stream: &Stream) -> Self {
+        let mut fields = HashMap::<_, Vec<_>>::default();
+        for (index, field) in stream.fields.iter().enumerate() {
+            names_of(field)
+                .for_each(|name| fields.entry(name.into_bytes()).or_default().push(index));
+        }
+        Self { fields, found: Vec::new() }
+    }
+
+    /// Reads the input as one record.
+    pub fn read(&mut self, records: &mut Records, pass: &mut Pass, value: &mut Vec<u8>) {
+        let input = pass.input;
+        self.find_values(input, value);
+        let record = records.begin();
+        let mut fault = None;
+        for (field, place) in self.found.drain(..) {
+            let (found, level) = (&input[place], records.stream.fields[field].column.level);
+            value.clear();
+            value.extend(form_decoded(found));
+            if is_null(&records.stream, value) {
+                continue;
+            }
+            let row = only_row(records, level, record);
+            if let Err(misfit) = records.set_text(field, row, value) {
+                fault = Some(Fault::Unfit { field, misfit, found, is_json: false });
+                break;
+            }
+        }
+        records.end(pass, 0..input.len(), fault);
+    }
+
+    /// Leaves the last value of each field in `found`, in the order of the fields.
+    fn find_values(&mut self, input: &[u8], name: &mut Vec<u8>) {
+        // A body may repeat a name without end, and must not take memory for each time.
+        let found_max = 4 * self.fields.len() + 64;
+        let mut start = 0;
+        for pair in input.split(|byte| *byte == b'&') {
+            let written = pair.split(|byte| *byte == b'=').next().unwrap_or_default();
+            let end = start + pair.len();
+            let place = end.min(start + written.len() + 1)..end;
+            start = end + 1;
+            name.clear();
+            name.extend(decoded(parameter_name(written)));
+            if let Some(fields) = self.fields.get(&name[..]) {
+                self.found.extend(fields.iter().map(|&field| (field, place.clone())));
+            }
+            if self.found.len() > found_max {
+                self.keep_last_values();
+            }
+        }
+        self.keep_last_values();
+    }
+
+    fn keep_last_values(&mut self) {
+        self.found.sort_unstable_by_key(|(field, place)| (*field, Reverse(place.end)));
+        self.found.dedup_by_key(|(field, _)| *field);
+    }
+}
+
+/// A parameter is named by the field's path, with or without `[]`.
+fn names_of(field: &Field) -> impl Iterator<Item = String> {
+    let path = match &field.source {
+        FieldSource::Path(path) => Some(&path.text),
+        FieldSource::Expr(_) => None,
+    };
+    let bare = path.filter(|_| field.column.level > 0).map(|text| text.replace("[]", ""));
+    path.cloned().into_iter().chain(bare)
+}
+
+/// Whether a query string has a parameter for a field.
+pub(crate) fn names(query: &[u8], field: &Field) -> bool {
+    names_of(field)
+        .any(|wanted| last_value(query, |name| decoded(name).eq(wanted.bytes())).is_some())
 }
 
 /// A lone value is an array of one. The batch holds only this record.

@@ -12,6 +12,7 @@ mod packed;
 mod public_data;
 mod queries;
 mod streams;
+mod wide;
 
 use std::io::Write;
 

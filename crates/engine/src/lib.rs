@@ -47,6 +47,7 @@ pub use error::Error;
 pub use feeds::{BookRows, CapOwner, DeviceCount, DeviceRow, EventBatch, EventColumn};
 pub use holder::{Holder, RUN_PREFIX, Weight};
 pub use machine::{default_memory_limit, default_threads};
+pub use merger::{Held, HeldWindows, Release};
 pub use query::StoredTotals;
 pub use recovery::{Loss, export, import, repair};
 pub use request::{Payload, Receipt, Refusal, Request};

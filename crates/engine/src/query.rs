@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bidtally_expr::Nanos;
 use bidtally_rollup::query::{FAN_IN_MAX, Fill, Input, QueryError, Scan, Spill};
@@ -23,6 +24,12 @@ const TRIES_MAX: usize = 32;
 pub struct StoredTotals(pub(crate) Arc<Merger>);
 
 impl StoredTotals {
+    /// How far back a scan's rollup is kept here, which is further than its `retain` while an
+    /// earlier config's promise holds. `None` means for ever. It blocks.
+    pub fn retain(&self, scan: &Scan) -> Option<Duration> {
+        self.0.retain(scan.query().rollup())
+    }
+
     /// Gives a scan the windows that start within `starts`. It blocks. Returns the end of the
     /// latest window that had expired by the time it was done, or of which the rollup has missed
     /// events.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bidtally_expr::{Column, Expr, Function, Layout, Lookup, TimeFormat, Type};
 
+use crate::document::quote;
 use crate::{FieldPath, Ledger, LogFormat, Meaning, Step, Windows};
 
 /// All that decides what a record adds to which totals.
@@ -43,6 +44,26 @@ impl Plan {
     /// the plan it was written with.
     pub fn stored_text(&self) -> &str {
         &self.stored_text
+    }
+
+    /// The part of [`stored_text`](Self::stored_text) that one of its rollups needs. It reads back
+    /// to a rollup of the same id.
+    pub fn stored_text_of(&self, rollup: &Rollup) -> String {
+        let mut streams: Vec<_> = rollup.inputs.iter().map(|input| input.stream).collect();
+        let mut headers = vec!["[server]".to_owned(), format!("[rollups.{}]", quote(&rollup.name))];
+        if let Some(ledger) = &self.ledger
+            && streams.iter().any(|it| *it == ledger.stream || ledger.streams.contains(it))
+        {
+            streams.extend(&ledger.streams);
+            headers.push("[ledger]".into());
+        }
+        let header = |&stream: &usize| format!("[streams.{}]", quote(&self.streams[stream].name));
+        headers.extend(streams.iter().map(header));
+        // No value spans lines, so an empty line always ends a table.
+        let tables = self.stored_text.split("\n\n").filter(|table| {
+            table.starts_with("[lookups.") || headers.iter().any(|it| table.starts_with(it))
+        });
+        tables.collect::<Vec<_>>().join("\n\n")
     }
 }
 

@@ -3,6 +3,7 @@
 mod backup;
 mod console;
 mod drain;
+mod expire;
 mod flush;
 mod index;
 mod input;
@@ -108,6 +109,7 @@ impl Api {
             Action::Rejects => reply::ok(&rejects::list(running, replies, argument).await?),
             Action::Refusals => reply::ok(&rejects::refusals(running, replies, None).await?),
             Action::Flush => reply::ok(&flush::answer(&self.shared, running).await?),
+            Action::Expire => reply::ok(&expire::answer(running, &head.uri).await?),
             Action::Backup => {
                 return backup::answer(running, self.shared.settings.timeouts.idle).await;
             }

@@ -5,6 +5,7 @@ use std::thread;
 
 use super::harness::*;
 use crate::completeness::{ADDED, DATED, HIT, NEXT_DAY, complete_from};
+use crate::history::{DAYS, FOREVER, twenty_days};
 use crate::reload::SetOnDrop;
 use crate::serve_wire::{Wire, post_head};
 use crate::server::{Expect, HITS};
@@ -85,4 +86,38 @@ fn a_window_is_not_complete_if_any_edge_took_its_records_without_the_rollup() {
     cluster.wait_until_serving(&[&a]);
     assert_eq!(complete_from(&a, "added"), "2026-01-07T00:00:00Z");
     assert_eq!(complete_from(&a, "sites"), "1970-01-01T00:00:00Z");
+}
+
+#[test]
+fn a_shorter_keep_drops_no_window_of_a_cluster_until_the_operator_says_so() {
+    let cluster = Cluster::new(DAYS);
+    let (mut a, mut b) = (cluster.start("a", BOTH), cluster.start("b", BOTH));
+    cluster.wait_until_serving(&[&a, &b]);
+    a.post("hits", twenty_days()).gives(200);
+    a.flush();
+    for node in [&mut a, &mut b] {
+        node.plan = node.plan.replace(FOREVER, "");
+        node.command("serve");
+        assert_eq!(node.hang_up(), None);
+    }
+    // This node has never had the longer `keep`.
+    let mut edge = cluster.node("c", EDGE);
+    edge.plan = a.plan.clone();
+    edge.start();
+    let days = |node: &Node| {
+        let answer = json_of(&node.api("GET", "/v1/rollups/sites?by=window_start"))?;
+        Ok(answer["rows"].as_array().unwrap().len())
+    };
+    cluster.wait_until_serving(&[&a, &b, &edge]);
+    cluster.status_says(&edge, 1, "a shortened retention would drop at least");
+    assert_eq!(eventually("a query answers", || days(&edge)), 20);
+    let told = cluster.bidtally(&edge, "expire").exits(0).stdout;
+    assert!(told.contains("would drop 20 windows with 20 events"), "{told}");
+
+    cluster.bidtally(&edge, "expire --yes").exits(0);
+    b.kill();
+    b.start();
+    cluster.wait_until_serving(&[&a, &b, &edge]);
+    assert!(cluster.bidtally(&a, "expire").exits(0).stdout.contains("nothing is kept"));
+    assert_eq!(eventually("a query answers", || days(&a)), 0);
 }

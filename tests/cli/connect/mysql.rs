@@ -2,8 +2,9 @@
 
 use bidtally_testbed::System;
 
-use super::sql::{Database, access, ledger, ownership, parts, run, shapes, values};
+use super::sql::{Database, SITES, access, ledger, ownership, parts, run, shapes, values};
 use super::suite;
+use crate::history::a_snapshot_never_publishes_over_what_came_after;
 
 fn start() -> Database {
     Database::start(System::Mysql)
@@ -86,4 +87,11 @@ fn access_is_checked_and_regained() {
     access::tls_follows_the_url(database);
     access::a_silent_server_times_out(database);
     access::a_closed_idle_connection_is_no_failure(database);
+}
+
+#[test]
+fn a_snapshot_keeps_later_rows() {
+    let database = start();
+    let published = || database.sql("SELECT concat(site, ',', hits) FROM sites ORDER BY site");
+    a_snapshot_never_publishes_over_what_came_after(&database.folder(SITES, ""), published);
 }

@@ -9,6 +9,7 @@ use super::sql::{
 };
 use super::suite;
 use crate::backup::sinks::a_restored_node_keeps_fuller_windows;
+use crate::history::a_snapshot_never_publishes_over_what_came_after;
 
 fn start() -> Database {
     Database::start(System::Postgres)
@@ -113,4 +114,11 @@ fn schemas_encodings_and_host_names_are_checked() {
     database.sql(&format!("CREATE DATABASE {latin} ENCODING LATIN1 LOCALE 'C' TEMPLATE template0"));
     database.name = latin;
     check(&database.folder(SITES, "")).exits(1).says("encoding is LATIN1");
+}
+
+#[test]
+fn a_snapshot_keeps_later_rows() {
+    let database = start();
+    let published = || database.sql("SELECT site || ',' || hits FROM sites ORDER BY site");
+    a_snapshot_never_publishes_over_what_came_after(&database.folder(SITES, ""), published);
 }

@@ -2,6 +2,7 @@
 
 mod bulk;
 mod cluster;
+mod configs;
 mod contenders;
 pub mod dataset;
 mod freshness;
@@ -36,7 +37,7 @@ use setup::Setup;
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "cluster-keys", "latency", "freshness", "memory", "scaling", "query"])]
+    #[arg(default_values = ["rollups", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "cluster-keys", "latency", "freshness", "memory", "scaling", "query", "configs"])]
     suites: Vec<Suite>,
 
     /// The share of the devices, keys and time that suites use, other than `rollups`, `pacing`,
@@ -131,6 +132,8 @@ enum Suite {
     Scaling,
     /// The top 10 of a million keys
     Query,
+    /// The disk and memory of 1,000 streams, and the cost of a value among 500 fields
+    Configs,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -152,6 +155,7 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Freshness => freshness::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Memory => memory::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Query => query::run(&Setup::new(args, &folder)?, &mut targets)?,
+            Suite::Configs => configs::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Scaling => scaling::run(&Setup::new(args, &folder)?, &mut targets)?,
         }
     }

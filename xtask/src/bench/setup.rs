@@ -1,4 +1,4 @@
-//! What `latency`, `freshness`, `memory`, `scaling` and `query` share: the binary, the input and the files.
+//! What the suites that measure one node share: the binary, the input and the files.
 
 use std::fs;
 use std::path::{Path, PathBuf};

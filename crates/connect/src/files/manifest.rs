@@ -5,6 +5,7 @@ use bidtally_expr::format_time;
 use serde::{Deserialize, Serialize};
 
 use super::encoding::Written;
+use super::names::ids_digest;
 use super::naming::Naming;
 
 /// One revision of one window. A member that is absent reads as empty.
@@ -87,9 +88,17 @@ pub(super) fn of_batch(batch: &EventBatch, file: &str, written: Written) -> Vec<
         "batch": batch.number,
         "booked_at": format_time(batch.booked_at),
         "rows": written.rows,
+        "row_ids": ids_digest(batch),
         "sha256": written.sha256,
         "writer": batch.writer,
     }))
+}
+
+/// Whether a stored manifest shows that its batch has other rows than this one.
+pub(super) fn is_of_other_batch(json: &[u8], batch: &EventBatch) -> bool {
+    let stored: serde_json::Value = serde_json::from_slice(json).unwrap_or_default();
+    stored["rows"].as_u64().is_some_and(|rows| rows != batch.rows().len() as u64)
+        || stored["row_ids"].as_str().is_some_and(|ids| ids != ids_digest(batch))
 }
 
 fn json_line(manifest: &impl Serialize) -> Vec<u8> {

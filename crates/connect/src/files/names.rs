@@ -1,23 +1,24 @@
 //! What the files of a window or of a batch of events are called, from the sink's folder.
 
-use bidtally_engine::{EventBatch, Target};
+use bidtally_engine::{EventBatch, SinkError, Target};
 use bidtally_expr::{Nanos, Value, format_time};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 
-use super::Settings;
 use super::naming::{Naming, reading};
+use super::owner::Files;
 use super::template::{EVENTS_FOLDER, compact, stamp};
+use super::{Settings, manifest};
 
 pub(super) const MANIFESTS: &str = "_manifests";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
 
 /// Stands for the ids of a batch's rows.
-fn run_name(batch: &EventBatch) -> String {
+pub(super) fn ids_digest(batch: &EventBatch) -> String {
     let mut hasher = Sha256::new();
     batch.rows().for_each(|row| hasher.update(row[0].to_string()));
     let digest = hasher.finalize();
-    format!("run-{:032x}", u128::from_be_bytes(std::array::from_fn(|byte| digest[byte])))
+    format!("{:032x}", u128::from_be_bytes(std::array::from_fn(|byte| digest[byte])))
 }
 
 pub(super) struct Names {
@@ -51,7 +52,9 @@ impl Names {
     pub fn of_batch(settings: &Settings, batch: &EventBatch) -> Self {
         let (time, name) = match batch.values {
             // Nothing in it is this run's own, so another run of the same input finds the file.
-            [_, Value::Time(first), ..] if batch.is_backfill => (*first, run_name(batch)),
+            [_, Value::Time(first), ..] if batch.is_backfill => {
+                (*first, format!("run-{}", ids_digest(batch)))
+            }
             _ => {
                 let writer = utf8_percent_encode(batch.writer, ESCAPED);
                 (batch.booked_at, format!("{writer}-{:012}", batch.number))
@@ -66,6 +69,24 @@ impl Names {
             stem,
             ending: format!(".{}{}", settings.encoding.extension(), settings.encoding.suffix()),
         }
+    }
+
+    /// The same, unless another batch has them. A data folder that was put back from a snapshot
+    /// gives out the numbers of its lost batches again, and must not write over those.
+    pub fn free_for_batch(
+        files: &dyn Files,
+        settings: &Settings,
+        batch: &EventBatch,
+    ) -> Result<Self, SinkError> {
+        let mut names = Self::of_batch(settings, batch);
+        if !batch.is_backfill
+            && let Some((json, _)) = files.fetch(&names.manifest())?
+            && manifest::is_of_other_batch(&json, batch)
+        {
+            names.stem += &format!("-{}", ids_digest(batch));
+            names.manifest_stem.clone_from(&names.stem);
+        }
+        Ok(names)
     }
 
     pub fn manifest(&self) -> String {

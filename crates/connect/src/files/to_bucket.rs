@@ -117,7 +117,8 @@ impl Sink for BucketSink {
 
     /// A batch's names hold its writer, so there is nothing to claim.
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
-        let (bucket, names) = (&self.bucket, Names::of_batch(&self.settings, batch));
+        let bucket = &self.bucket;
+        let names = Names::free_for_batch(bucket, &self.settings, batch)?;
         let (file, last) = (names.data_file(None), names.manifest());
         let (data_url, url) = (bucket.url_of(&file), bucket.url_of(&last));
         if !self.settings.writes_again(batch)

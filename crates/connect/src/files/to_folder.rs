@@ -145,7 +145,8 @@ impl Sink for FolderSink {
 
     /// A batch's names hold its writer, so there is nothing to claim.
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
-        let (folder, names) = (&self.folder, Names::of_batch(&self.settings, batch));
+        let folder = &self.folder;
+        let names = Names::free_for_batch(folder, &self.settings, batch)?;
         let (file, last) = (names.data_file(None), names.manifest());
         if !self.settings.writes_again(batch) && folder.has(&last)? {
             return folder.sync_if_there(&names.manifest_folder);

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::slice;
 
 use bidtally_plan::{Field, FieldSource, Stream};
+use foldhash::HashMap;
 
 use super::joined::Header;
 use super::numbers::FileMark;
@@ -212,7 +213,11 @@ fn find_header(
     start: usize,
     candidates: impl Iterator<Item = Marks>,
 ) -> Result<(Marks, Vec<String>, usize), BodyError> {
-    let wanted: Vec<_> = wanted_columns(stream).map(|(_, name)| normal(name.as_bytes())).collect();
+    // By each column's name, how many fields read it.
+    let mut wanted = HashMap::<String, usize>::default();
+    for (_, name) in wanted_columns(stream) {
+        *wanted.entry(normal(name.as_bytes())).or_default() += 1;
+    }
     let mut best = None;
     let mut scratch = Vec::new();
     for marks in candidates {
@@ -227,7 +232,8 @@ fn find_header(
             }
         }
         for (index, (names, end)) in found.iter().enumerate() {
-            let named = wanted.iter().filter(|name| names.contains(name)).count();
+            let named = names.iter().filter_map(|name| wanted.get_key_value(name));
+            let named: usize = HashMap::from_iter(named).into_values().sum();
             let below = found.get(index + 1).map_or(names.len(), |(below, _)| below.len());
             let is_title = names.len() == 1 && below > 1;
             let rank = (named, !is_title, Reverse(*end), names.len());
@@ -242,7 +248,7 @@ fn find_header(
     }
     let problem = match best {
         None => "found no header row",
-        Some(((named, ..), (.., true))) if named == wanted.len() => {
+        Some(((named, ..), (.., true))) if named == wanted.values().sum::<usize>() => {
             "the header is below a full row, which may be data; move the header to the top"
         }
         Some((_, (marks, names, end, _))) => return Ok((marks, names, end)),
@@ -251,17 +257,21 @@ fn find_header(
 }
 
 fn bind(stream: &Stream, names: &[String]) -> Result<Columns, BodyError> {
+    // By name, the only column that has it, or `None` if several do.
+    let mut by_name = HashMap::default();
+    for (column, name) in names.iter().enumerate() {
+        by_name.entry(name).and_modify(|only| *only = None).or_insert(Some(column));
+    }
     let mut columns = Vec::new();
     for (field, wanted) in wanted_columns(stream) {
         let name = normal(wanted.as_bytes());
-        let mut matches = (0..names.len()).filter(|column| names[*column] == name);
-        let problem = match (matches.next(), matches.next()) {
-            (Some(column), None) => {
+        let problem = match by_name.get(&name) {
+            Some(&Some(column)) => {
                 columns.push((field, column));
                 continue;
             }
-            (Some(_), Some(_)) => format!("the header has two columns named `{wanted}`"),
-            (None, _) => {
+            Some(None) => format!("the header has two columns named `{wanted}`"),
+            None => {
                 let taken: Vec<_> =
                     wanted_columns(stream).map(|it| normal(it.1.as_bytes())).collect();
                 let spare = names.iter().filter(|name| !taken.contains(name));

@@ -81,6 +81,9 @@ pub(crate) fn read_next(
 
 #[inline(always)]
 fn find(object: &Node, name: &[u8]) -> Next {
+    if let Some(by_name) = &object.by_name {
+        return by_name.get(name).copied().unwrap_or(UNDECLARED);
+    }
     // Names often differ only at the end, and looking there first saves a call to `memcmp`.
     let is_named = |known: &[u8]| known.last() == name.last() && known == name;
     let mut found = object.members.iter().find(|(known, _)| is_named(known));

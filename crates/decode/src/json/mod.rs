@@ -46,6 +46,7 @@ impl Json {
         let tree = Tree::new(stream);
         let mut memory = Memory::default();
         memory.guesses.resize_with(tree.guess_count, Default::default);
+        memory.last_read_in.resize(if tree.is_wide { tree.nodes.len() } else { 0 }, 0);
         memory.arrays.resize_with(stream.layout.level_count(), Default::default);
         for (level, element) in tree.nodes.iter().filter_map(|node| node.each) {
             memory.arrays[level].1 = Unordered::new(&tree, &tree.nodes[element as usize]);

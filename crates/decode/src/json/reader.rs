@@ -11,7 +11,7 @@ use super::scan::Scan;
 use super::skip;
 use super::template::Template;
 use super::token::{self, Broken, Expected, byte, space};
-use super::tree::{GUESSES_PER_OBJECT, Node, NodeId, Role, Tree};
+use super::tree::{Node, NodeId, Role, Tree};
 use super::unordered::Unordered;
 use crate::excerpt;
 use crate::records::Records;
@@ -31,9 +31,21 @@ pub(crate) struct Memory {
     pub guesses: Vec<Guess>,
     /// By level, the quick readers of its elements.
     pub arrays: Vec<(Template, Option<Unordered>)>,
+    /// For a wide tree: how many objects have been begun, and by node, in which it was last read.
+    objects: u64,
+    pub last_read_in: Vec<u64>,
     deferred: Vec<Deferred>,
     unfit: Vec<Unfit>,
     pub unescaped: Vec<u8>,
+}
+
+impl Memory {
+    /// Whether a member whose bit is set has been read since the object of this number began.
+    #[inline(always)]
+    fn is_repeat(&mut self, member: NodeId, object: u64) -> bool {
+        let last = self.last_read_in.get_mut(member as usize);
+        last.is_none_or(|last| mem::replace(last, object) >= object)
+    }
 }
 
 pub(crate) struct Reader<'a, S> {
@@ -95,15 +107,18 @@ impl<'a, S: Scan> Reader<'a, S> {
     fn object(&mut self, object: &Node, place: Place, start: usize) -> Result<usize, Broken> {
         let (scan, input, place) = (self.scan, self.input, place.inside());
         self.deepest = self.deepest.max(place.depth);
-        let (mut at, mut seen, mut position) = (start, 0, 0);
+        // In a wide tree every member seems to be seen already, and its last reading decides.
+        let mut seen = u64::from(self.tree.is_wide);
+        self.memory.objects += seen;
+        let (mut at, mut position, number) = (start, object.first_guess, self.memory.objects);
         loop {
-            let guess = &mut self.memory.guesses[object.first_guess + position];
+            let guess = &mut self.memory.guesses[position];
             let next;
             (next, at) = match guess.check(scan, input, at) {
                 Some(right) => right,
-                None => guess.learn(scan, input, at, position == 0, object)?,
+                None => guess.learn(scan, input, at, position == object.first_guess, object)?,
             };
-            position = (position + 1).min(GUESSES_PER_OBJECT - 1);
+            position = (position + 1).min(object.last_guess);
             if next == CLOSED {
                 return Ok(at);
             }
@@ -112,7 +127,7 @@ impl<'a, S: Scan> Reader<'a, S> {
                 continue;
             }
             let member = self.node(next);
-            if seen & member.sibling_bit != 0 {
+            if seen & member.sibling_bit != 0 && self.memory.is_repeat(next, number) {
                 self.forget(next, place.row, start);
             }
             seen |= member.sibling_bit;

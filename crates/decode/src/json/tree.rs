@@ -2,6 +2,7 @@
 
 use bidtally_expr::{Column, Type};
 use bidtally_plan::{FieldSource, Step, Stream};
+use foldhash::HashMap;
 
 /// An index into [`Tree::nodes`]. The record is node 0.
 pub(crate) type NodeId = u32;
@@ -10,7 +11,8 @@ pub(crate) type NodeId = u32;
 #[derive(Debug, Default)]
 pub(crate) struct Node {
     pub role: Role,
-    /// A bit that tells it from its siblings, to notice repeated members. It may be shared.
+    /// A bit that tells it from its siblings, to notice repeated members. In a
+    /// [wide](Tree::is_wide) tree, all have the same.
     pub sibling_bit: u64,
     /// The fields that take the value here.
     pub fields: Vec<usize>,
@@ -19,6 +21,8 @@ pub(crate) struct Node {
     pub flattened: Vec<(Box<[u8]>, NodeId)>,
     /// A bit for the length of each of those names, modulo 64, to rule most names out at once.
     pub flattened_lengths: u64,
+    /// All its [names](Self::names), if they are too many to look through.
+    pub by_name: Option<Box<HashMap<Box<[u8]>, NodeId>>>,
     /// Whether a path goes on to a member, here or in an element. A string here may hold JSON.
     pub holds_members: bool,
     pub indexes: Vec<(usize, NodeId)>,
@@ -26,6 +30,8 @@ pub(crate) struct Node {
     pub each: Option<(usize, NodeId)>,
     /// Where the guesses for this node's members start.
     pub first_guess: usize,
+    /// The last of them, which all later members share.
+    pub last_guess: usize,
 }
 
 /// The one thing that a node is for, so that the reader can go straight to it.
@@ -42,18 +48,23 @@ pub(crate) enum Role {
     Mixed,
 }
 
-/// Members of one object that get a guess of their own. Later ones share the last.
-pub(crate) const GUESSES_PER_OBJECT: usize = 32;
+/// An object has two guesses for each declared member, since others lie between those, and at least
+/// this many.
+const GUESSES_PER_OBJECT_MIN: usize = 32;
+/// Up to this many names, looking through them is as quick as a hash.
+const NAMES_SEARCHED_MAX: usize = 12;
 
 #[derive(Debug)]
 pub(crate) struct Tree {
     pub nodes: Vec<Node>,
     pub guess_count: usize,
+    /// Whether it has more members than a word has bits.
+    pub is_wide: bool,
 }
 
 impl Tree {
     pub fn new(stream: &Stream) -> Self {
-        let mut tree = Self { nodes: vec![Node::default()], guess_count: 0 };
+        let mut tree = Self { nodes: vec![Node::default()], guess_count: 0, is_wide: false };
         for path in &stream.levels {
             tree.reach(stream, path);
         }
@@ -69,14 +80,20 @@ impl Tree {
         }
         // A flattened name stands beside an outer object's members, so bits run on across the tree.
         let members = tree.nodes.iter().flat_map(|node| &node.members).map(|(_, child)| *child);
-        for (place, member) in members.collect::<Vec<_>>().into_iter().enumerate() {
-            tree.nodes[member as usize].sibling_bit = 1 << (place % 64);
+        let members: Vec<_> = members.collect();
+        tree.is_wide = members.len() > 64;
+        for (place, member) in members.into_iter().enumerate() {
+            tree.nodes[member as usize].sibling_bit = if tree.is_wide { 1 } else { 1 << place };
         }
         for (index, node) in tree.nodes.iter_mut().enumerate() {
             node.role = role(node, stream);
             if index == 0 || !node.members.is_empty() {
                 node.first_guess = tree.guess_count;
-                tree.guess_count += GUESSES_PER_OBJECT;
+                tree.guess_count += (2 * node.names().count()).max(GUESSES_PER_OBJECT_MIN);
+                node.last_guess = tree.guess_count - 1;
+            }
+            if node.names().count() > NAMES_SEARCHED_MAX {
+                node.by_name = Some(Box::new(node.names().cloned().collect()));
             }
         }
         tree

@@ -12,9 +12,12 @@
 //! These types are stored as JSON, by [`Log`]. The names of their fields are part of the format.
 
 mod clock;
+mod lineage;
 mod log;
 mod mail;
 mod outbox;
+mod plans;
+mod retention;
 mod sight;
 
 use std::collections::BTreeMap;
@@ -26,9 +29,11 @@ use crate::Positions;
 use crate::cluster::inbox::Inbox;
 use crate::counter::Covers;
 pub(crate) use clock::SteadyClock;
+pub(crate) use lineage::Vetting;
 pub(crate) use log::{Log, Urgency, load};
 pub(crate) use mail::{Letter, Mail, Sequences};
 pub(crate) use outbox::{Batch, Cursor, Outbox, OutboxFile, Queue};
+pub(crate) use retention::Shortening;
 pub(crate) use sight::{Sight, Span, Spans};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +44,12 @@ pub(crate) struct Catalog {
     pub key_seed: u64,
     /// Rises with each start.
     pub generation: u64,
+    /// When a lone node last started. Format version 1 has neither this nor any [`Vetting`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<Nanos>,
+    /// The plan of the rollups that have none of their own.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub shared_plan: String,
     /// The plan of each generation whose lanes are still to be covered.
     pub plans: BTreeMap<u64, String>,
     /// Hashes of the price keys that those lanes were written with.
@@ -116,12 +127,14 @@ pub(crate) struct KeyFile {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct StoredRollup {
     pub name: String,
-    /// The last plan that it was in, and the sinks that it had. If it leaves the config, those
-    /// sinks still get the windows that it had begun.
+    /// Its part of the last plan that it was in, or nothing while it is in the shared one.
     pub plan: String,
+    /// If it leaves the config, the sinks that it had still get the windows that it had begun.
     pub sinks: Vec<u64>,
     /// How long after its end a window expires. `None` means never.
     pub lifetime: Option<Nanos>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shortening: Option<Shortening>,
     /// Revisions start above this, which an earlier rollup of the same name reached.
     pub revision_floor: u64,
     /// The clock has closed the windows that start before this.
@@ -159,6 +172,9 @@ pub(crate) struct Window {
     pub changed: bool,
     /// What each sink last got, by the hash of the sink's place.
     pub deliveries: Vec<Delivery>,
+    /// Only a lone node has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub vettings: Vec<Vetting>,
     /// One for each restore that it has been through.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub forebears: Vec<Forebear>,
@@ -231,8 +247,27 @@ pub(crate) enum Edit {
         id: WindowId,
         delivery: Delivery,
     },
+    /// Lifts a sink's ceiling, and has the window's next revision pass `above`.
+    Vet {
+        id: WindowId,
+        sink: u64,
+        above: u64,
+    },
+    /// Says that a sink holds a revision above its ceiling.
+    Overtake {
+        id: WindowId,
+        sink: u64,
+    },
     Expire {
         id: WindowId,
+    },
+    /// Puts a rollup's shorter lifetime in force.
+    Shorten {
+        rollup: u64,
+    },
+    /// Drops the rows that are kept for sinks which have left the config.
+    Abandon {
+        queue: Queue,
     },
     Close {
         rollup: u64,
@@ -328,8 +363,11 @@ impl Catalog {
             | Edit::Repack { id, .. }
             | Edit::Revise { id, .. }
             | Edit::Deliver { id, .. }
+            | Edit::Vet { id, .. }
+            | Edit::Overtake { id, .. }
             | Edit::Expire { id } => id.rollup,
             Edit::Close { rollup, .. }
+            | Edit::Shorten { rollup }
             | Edit::SetAside { rollup, .. }
             | Edit::Miss { rollup, .. } => *rollup,
             Edit::Took { stream, times } => {
@@ -338,6 +376,7 @@ impl Catalog {
             }
             Edit::Enqueue { queue, .. }
             | Edit::Claim { queue, .. }
+            | Edit::Abandon { queue }
             | Edit::Advance { queue, .. } => {
                 return self.outboxes.entry(*queue).or_default().apply(edit);
             }
@@ -371,6 +410,8 @@ impl StoredRollup {
                 (window.end, window.changed) = (end, true);
                 window.pieces.extend(piece);
                 window.forebears.iter_mut().for_each(|it| it.has_grown |= piece.is_some());
+                let doubted = window.vettings.iter_mut().filter(|it| it.ceiling.is_some());
+                doubted.for_each(|it| it.has_grown |= piece.is_some());
             }
             Edit::Repack { id, ref pieces } => {
                 self.windows.get_mut(&id.start)?.pieces = pieces.clone()
@@ -387,6 +428,16 @@ impl StoredRollup {
                 deliveries.reserve_exact(1);
                 deliveries.push(delivery);
             }
+            Edit::Vet { id, sink, above } => {
+                let window = self.windows.get_mut(&id.start)?;
+                window.revision = window.revision.max(above);
+                window.set_vetting(Vetting { sink, ..Vetting::default() });
+            }
+            Edit::Overtake { id, sink } => {
+                let window = self.windows.get_mut(&id.start)?;
+                window.set_vetting(Vetting { is_overtaken: true, ..window.vetting(sink) });
+            }
+            Edit::Shorten { .. } => self.shorten(),
             Edit::Expire { id } => {
                 self.expired_through =
                     self.expired_through.max(self.windows.remove(&id.start)?.end);

@@ -1,6 +1,7 @@
 //! The catalog's part of an outbox: its files, and how far each sink has read.
 //!
-//! Rows are numbered upward for good. Only a repair leaves gaps between the files.
+//! Rows are numbered upward for good. There are gaps between the files after a repair, and after
+//! rows that are kept for a sink which has left the config.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -29,6 +30,16 @@ pub(crate) struct Outbox {
     pub files: VecDeque<OutboxFile>,
     /// By the hash of each sink's place. With none, nothing is written.
     pub cursors: BTreeMap<u64, Cursor>,
+    /// The same for sinks that left the config while they lacked rows, which are kept for them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub departed: BTreeMap<u64, Departed>,
+}
+
+/// A sink lacks the rows from its cursor up to `end`, where the outbox ended when it left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Departed {
+    pub cursor: Cursor,
+    pub end: u64,
 }
 
 /// The rows of one cut: a segment with one section.
@@ -80,30 +91,56 @@ impl OutboxFile {
     }
 }
 
+impl Departed {
+    fn lacks(&self, file: &OutboxFile) -> bool {
+        self.cursor.next < file.end() && file.first < self.end
+    }
+}
+
 impl Outbox {
     /// The file with this row, or else the first one after it.
     pub fn file_from(&self, row: u64) -> Option<OutboxFile> {
         self.files.get(self.files.partition_point(|file| file.end() <= row)).copied()
     }
 
-    /// Gives each sink a cursor, and drops the others. A new sink takes over from the furthest
-    /// behind of those that leave, since it may be the same one at another address. Returns how
-    /// many rows a sink leaves without, if nothing takes over.
-    pub fn adopt(&mut self, sinks: &[u64]) -> u64 {
+    /// Gives each sink a cursor, and keeps the rows that the others lack. A sink that comes back
+    /// goes on where it was. A new one takes over from the furthest behind of those that have left,
+    /// since it may be the same one at another address.
+    pub fn adopt(&mut self, sinks: &[u64]) {
+        let end = self.end;
         let leaving = self.cursors.extract_if(.., |sink, _| !sinks.contains(sink));
-        let furthest_behind = leaving.map(|(_, cursor)| cursor).min_by_key(|cursor| cursor.next);
-        let start = furthest_behind.unwrap_or(Cursor { next: self.end, batch: None });
-        let has_heir = sinks.iter().any(|sink| !self.cursors.contains_key(sink));
-        for &sink in sinks {
-            self.cursors.entry(sink).or_insert(start);
+        let lacking = leaving.filter(|(_, cursor)| cursor.next < end);
+        self.departed.extend(lacking.map(|(sink, cursor)| (sink, Departed { cursor, end })));
+        let returning = self.departed.extract_if(.., |sink, _| sinks.contains(sink));
+        self.cursors.extend(returning.map(|(sink, departed)| (sink, departed.cursor)));
+        if sinks.iter().any(|sink| !self.cursors.contains_key(sink)) {
+            let left = std::mem::take(&mut self.departed).into_values().map(|it| it.cursor);
+            let start = left.min_by_key(|cursor| cursor.next);
+            for &sink in sinks {
+                self.cursors
+                    .entry(sink)
+                    .or_insert(start.unwrap_or(Cursor { next: end, batch: None }));
+            }
         }
-        if has_heir { 0 } else { self.end - start.next }
+    }
+
+    /// How many rows are kept for sinks that have left.
+    pub fn rows_held(&self) -> u64 {
+        // A sink leaves between two files, so it lacks each file from some row to its end.
+        let held = |file: &OutboxFile| {
+            let lacking = self.departed.values().filter(|it| it.lacks(file));
+            lacking.map(|it| file.end() - it.cursor.next.max(file.first)).max()
+        };
+        if self.departed.is_empty() { 0 } else { self.files.iter().filter_map(held).sum() }
     }
 
     pub(super) fn trim(&mut self) -> Vec<u64> {
         let needed = self.cursors.values().map(|cursor| cursor.next).min().unwrap_or(self.end);
         let count = self.files.partition_point(|file| file.end() <= needed);
-        self.files.drain(..count).map(|file| file.file).collect()
+        let is_held = |file: &OutboxFile| self.departed.values().any(|it| it.lacks(file));
+        let (held, freed): (Vec<_>, Vec<_>) = self.files.drain(..count).partition(is_held);
+        held.into_iter().rev().for_each(|file| self.files.push_front(file));
+        freed.into_iter().map(|file| file.file).collect()
     }
 
     pub(super) fn apply(&mut self, edit: &Edit) {
@@ -121,6 +158,7 @@ impl Outbox {
                 self.cursors.insert(sink, Cursor { next, batch: None });
                 next
             }
+            Edit::Abandon { .. } => return self.departed.clear(),
             _ => return,
         };
         // Even if a repair has lost the record of some rows, their numbers are not used again.

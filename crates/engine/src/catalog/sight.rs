@@ -4,7 +4,7 @@
 //! its rollup has missed is not complete. Times are kept as a few spans, so they may cover more
 //! than was missed, and never less.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::Plan;
@@ -131,6 +131,7 @@ impl Catalog {
         let with_events = self.windows().filter(|(_, window)| !window.pieces.is_empty());
         let latest = with_events.map(|(id, _)| id.start).fold(now, Nanos::max);
         let texts = self.rollups.values().map(|rollup| &rollup.plan).chain(self.plans.values());
+        let texts = BTreeSet::from_iter(texts).into_iter();
         let read = |text: &String| Some((text.clone(), Plan::from_stored(text).ok()?));
         let plans: BTreeMap<_, _> = texts.filter_map(read).collect();
         let streams = plans.values().flat_map(|plan| &plan.streams);

@@ -75,6 +75,10 @@ pub struct PartitionStatus {
     pub windows_due: u64,
     /// Booked events that wait for a sink.
     pub events_due: u64,
+    /// Stored windows that are past a shortened retention, and are kept until `bidtally expire`.
+    pub held_windows: u64,
+    /// Booked events that are kept for a sink which has left the config, until the same.
+    pub held_events: u64,
     /// What is failing now, in words, its sinks included.
     pub errors: Vec<String>,
     /// The sinks that it feeds, by name.

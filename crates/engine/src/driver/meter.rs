@@ -47,7 +47,10 @@ impl Sink for Meter {
     }
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
-        self.sink.check(target)
+        let outcome = self.sink.check(target);
+        // A write begins with this question, so a sink that is down fails here.
+        hold(&self.status).failures += u64::from(matches!(outcome, Err(SinkError::Failed(_))));
+        outcome
     }
 
     fn weigh(&mut self, target: &Target) -> Result<Weight, SinkError> {

@@ -16,6 +16,7 @@
 mod backup;
 mod cores;
 mod edge;
+mod held;
 mod ingest;
 mod keeper;
 mod keys;
@@ -432,7 +433,11 @@ fn no_thread(error: std::io::Error) -> Error {
 
 /// After a failed fsync nobody can say what is on the disk, so no reply would be true.
 fn die(error: &Error) -> ! {
-    tracing::error!("{error}; exiting, to recover from the journal at the next start");
+    // The log knows a last line by this field, and writes it out before it returns.
+    tracing::error!(
+        exit_code = 1,
+        "{error}; exiting, to recover from the journal at the next start"
+    );
     std::process::exit(1)
 }
 

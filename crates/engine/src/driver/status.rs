@@ -33,6 +33,10 @@ pub struct Status {
     pub disk: Option<DiskStatus>,
     /// What is failing in the data folder now, in words.
     pub errors: Vec<String>,
+    /// Stored windows that are past a shortened retention, and are kept until `bidtally expire`.
+    pub held_windows: u64,
+    /// Booked events that are kept for a sink which has left the config, until the same.
+    pub held_events: u64,
     /// What has come of SIGHUP.
     pub reloads: Reloads,
     /// By name.
@@ -331,13 +335,15 @@ impl Engine {
             status.behind_seconds = merger.behind_seconds(index, now());
             (sink.name().to_owned(), status)
         });
-        let errors = tallies.troubles();
+        let (errors, held) = (tallies.troubles(), self.held());
         Status {
             uptime_seconds: self.0.started.elapsed().as_secs(),
             threads: self.0.workers.len(),
             memory_limit: self.0.memory_limit,
             disk: DiskStatus::of(&merger.folder().root),
             errors,
+            held_windows: held.windows(),
+            held_events: held.event_rows,
             reloads: hold(&tallies.reloads).clone(),
             streams: streams
                 .map(|(index, stream)| (stream.name.clone(), tallies.stream(index)))

@@ -9,7 +9,7 @@ use bidtally_store::journal;
 use super::news::News;
 use super::outbox::adopt_outboxes;
 use super::state::{Feed, Untidy};
-use super::{Merger, Subscriber, nanos, rollup_of};
+use super::{Held, Merger, Subscriber, nanos, rollup_of};
 use crate::Error;
 use crate::catalog::{Catalog, Spans, StoredRollup};
 
@@ -74,12 +74,18 @@ impl Merger {
         let lookups = self.plan.lookups.iter().filter(|_| !lanes.is_empty());
         catalog.lookups = lookups.map(|it| (it.name.clone(), it.table.digest())).collect();
         catalog.plans = BTreeMap::from([(self.generation, self.plan.stored_text().to_owned())]);
+        if catalog.inbox.is_none() && catalog.mail.is_none() {
+            let sinks_of = |rollup| {
+                let its_sinks = sinks.iter().filter(|sink| sink.rollups.contains(&rollup));
+                its_sinks.map(|sink| sink.id).collect()
+            };
+            catalog.set_ceilings(sinks_of, now);
+        }
         for rollup in &self.plan.rollups {
             let is_new = !catalog.rollups.contains_key(&rollup.id);
             let missed = is_new.then(|| self.missed_by_newcomer(rollup, &catalog));
             let stored = adopt_rollup(&mut catalog, rollup, now)?;
             stored.missed.add_all(&missed.unwrap_or_default());
-            stored.plan = self.plan.stored_text().to_owned();
             let its_sinks = sinks.iter().filter(|sink| sink.rollups.contains(&rollup.id));
             stored.sinks = its_sinks.map(|sink| sink.id).collect();
         }
@@ -96,6 +102,11 @@ impl Merger {
             }
         }
         adopt_outboxes(&mut catalog, &sinks);
+        // Each partition holds a share, and `bidtally expire` adds them up.
+        let whose = if catalog.inbox.is_some() { "in one partition, " } else { "" };
+        for line in Held::of(&catalog, now).describe() {
+            tracing::warn!("{whose}{line}; `bidtally expire` lets them go");
+        }
         let needless = catalog.trim_outboxes();
         state.replace(catalog)?;
         needless.into_iter().for_each(|file| self.outbox_files.remove(file));
@@ -139,16 +150,11 @@ fn is_stranded(stored: &StoredRollup, sinks: &[Subscriber]) -> bool {
 /// The stored rollups that are not in `plan`.
 pub(super) fn former_rollups(catalog: &Catalog, plan: &Plan) -> Vec<Rollup> {
     let former = catalog.rollups.iter().filter(|(id, _)| rollup_of(plan, **id).is_none());
-    let read = |(id, stored): (&u64, &StoredRollup)| {
-        rollup_of(&Plan::from_stored(&stored.plan).ok()?, *id).cloned()
-    };
-    former.filter_map(read).collect()
+    former.filter_map(|(&id, stored)| catalog.definition(id, stored)).collect()
 }
 
-/// The error for a rollup that takes the name of the stored one with the id `stored_id`.
-pub(crate) fn meaning_changed(stored_id: u64, stored: &StoredRollup, rollup: &Rollup) -> Error {
-    let plan = Plan::from_stored(&stored.plan).ok();
-    let earlier = plan.as_ref().and_then(|plan| rollup_of(plan, stored_id));
+/// The error for a rollup that takes the name of a stored one, which was defined as `earlier`.
+pub(crate) fn meaning_changed(earlier: Option<Rollup>, rollup: &Rollup) -> Error {
     let change = earlier.map_or("its earlier config cannot be read".into(), |earlier| {
         rollup.meaning.describe_change_from(&earlier.meaning)
     });
@@ -165,6 +171,7 @@ fn adopt_rollup<'a>(
         plan: String::new(),
         sinks: Vec::new(),
         lifetime: rollup.retain.map(|retain| nanos(retain.max(rollup.delay).max(rollup.open_for))),
+        shortening: None,
         revision_floor: 0,
         closed_through: rollup.windows.containing(now.saturating_sub(nanos(rollup.delay))).start,
         expired_through: Nanos::MIN,
@@ -178,18 +185,21 @@ fn adopt_rollup<'a>(
         |&id: &u64, old: &mut StoredRollup| id != rollup.id && old.name == rollup.name;
     let posted = catalog.letter().into_iter().flat_map(|letter| &letter.windows);
     let posted: Vec<_> = posted.map(|(id, _)| id.rollup).collect();
-    for (id, old) in catalog.rollups.extract_if(.., is_namesake) {
+    let namesakes: Vec<_> = catalog.rollups.extract_if(.., is_namesake).collect();
+    for (id, old) in namesakes {
         let is_kept = |end: Nanos| old.lifetime.is_none_or(|life| now < end.saturating_add(life));
         let is_in_cluster = posted.contains(&id) || old.posted_through.is_some_and(is_kept);
         if is_in_cluster || old.windows.values().any(|window| !window.pieces.is_empty()) {
-            return Err(meaning_changed(id, &old, rollup));
+            return Err(meaning_changed(catalog.definition(id, &old), rollup));
         }
         let revisions = old.windows.values().map(|window| window.revision);
         new.revision_floor = revisions.fold(old.revision_floor, u64::max);
         new.expired_through = old.expired_through;
     }
-    let lifetime = new.lifetime;
+    let (lifetime, is_partition) = (new.lifetime, catalog.inbox.is_some());
     let stored = catalog.rollups.entry(rollup.id).or_insert(new);
-    stored.lifetime = lifetime;
+    // A partition with no rows must keep a window for as long as those that have some.
+    let is_in_cluster = is_partition || stored.posted_through.is_some();
+    stored.adopt_lifetime(lifetime, rollup.windows.containing(now).end, is_in_cluster);
     Ok(stored)
 }

@@ -77,8 +77,17 @@ impl Merger {
         for rollup in catalog.rollups.values_mut() {
             rollup.revision_floor = rollup.revision_floor.max(micros);
             for window in rollup.windows.values_mut() {
-                let (writer, revision) = (writer.clone(), window.revision);
-                window.forebears.push(Forebear { writer, revision, has_grown: false });
+                let mut forebear = Forebear {
+                    writer: writer.clone(),
+                    revision: window.revision,
+                    has_grown: false,
+                };
+                // The original may itself have lost some history, whose numbers it has used again.
+                for vetting in window.vettings.iter().filter(|it| it.is_overtaken) {
+                    forebear.revision = forebear.revision.min(vetting.ceiling.unwrap_or(0));
+                    forebear.has_grown |= vetting.has_grown;
+                }
+                window.forebears.push(forebear);
             }
         }
         state.replace(catalog)?;

@@ -102,10 +102,13 @@ pub(super) fn adopt_outboxes(catalog: &mut Catalog, sinks: &[Subscriber]) {
         if readers.is_empty() && !catalog.outboxes.contains_key(&queue) {
             continue;
         }
-        let (rows, what) =
-            (catalog.outboxes.entry(queue).or_default().adopt(&readers), queue.name());
-        if rows > 0 {
+        let outbox = catalog.outboxes.entry(queue).or_default();
+        outbox.adopt(&readers);
+        // Device counts only mirror the books for bidders, so they are not kept as events are.
+        if let (Queue::Devices, rows @ 1..) = (queue, outbox.rows_held()) {
+            let what = queue.name();
             tracing::warn!("a sink has left the config, and never got {rows} rows of {what}");
+            outbox.departed.clear();
         }
     }
 }

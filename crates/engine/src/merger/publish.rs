@@ -98,6 +98,9 @@ impl Merger {
                 };
                 self.write(&mut state, vec![edit], None, Urgency::Usual)?;
             }
+            if state.has_unlogged_vetting() {
+                self.write(&mut state, Vec::new(), None, Urgency::FreesSpace)?;
+            }
             let added = state.feeds[sink].news.restart(id);
             let changes = added.as_ref().and_then(|pieces| opener.readers(pieces).ok());
             self.release(&mut state, added);
@@ -144,7 +147,9 @@ impl Merger {
     /// A stored window's rollup, and the revision of it that the sink last had.
     pub fn last_delivered(&self, sink: usize, id: WindowId) -> Option<(&Rollup, u64)> {
         let state = self.state();
-        let delivery = state.catalog.window(id)?.delivery(state.feeds[sink].subscriber.id)?;
+        let (window, sink) = (state.catalog.window(id)?, state.feeds[sink].subscriber.id);
+        // A sink that is left with a revision from a lost history holds none of this folder's.
+        let delivery = window.delivery(sink).filter(|_| !window.vetting(sink).is_overtaken)?;
         Some((self.rollup(id.rollup)?, delivery.revision))
     }
 

@@ -98,6 +98,12 @@ impl State {
         !self.notes.is_empty()
     }
 
+    /// Whether a ceiling has been lifted only in memory. Nothing may be published until it is
+    /// durable, or a start after a crash would take this folder's own revision for a lost one.
+    pub fn has_unlogged_vetting(&self) -> bool {
+        self.notes.iter().any(|edit| matches!(edit, Edit::Vet { .. }))
+    }
+
     /// Applies an edit now, and logs it with the next write.
     pub fn note(&mut self, edit: Edit) {
         self.catalog.apply(&edit);

@@ -59,7 +59,11 @@ impl Merger {
         let oldest_keys = |files: &[KeyFile]| files.first().map(|file| file.number);
         let listed = oldest_keys(&state.catalog.progress.key_files);
         let keys_expired = listed.is_some() && listed != oldest_keys(&self.keys.stored());
-        let urgency = match (keys_expired || !expired.is_empty(), state.has_notes()) {
+        let rollups = state.catalog.rollups.iter();
+        let kept = rollups.filter(|(_, stored)| stored.has_kept_its_promise(state.clock.trusted));
+        let mut edits: Vec<_> = kept.map(|(&rollup, _)| Edit::Shorten { rollup }).collect();
+        let frees_space = keys_expired || !expired.is_empty() || !edits.is_empty();
+        let urgency = match (frees_space, state.has_notes()) {
             (true, _) => Urgency::FreesSpace,
             (false, true) => Urgency::Usual,
             (false, false) => return Ok(()),
@@ -67,7 +71,7 @@ impl Merger {
         for &(_, end) in &expired {
             self.expired_through.fetch_max(end, Ordering::Relaxed);
         }
-        let edits = expired.into_iter().map(|(id, _)| Edit::Expire { id }).collect();
+        edits.extend(expired.into_iter().map(|(id, _)| Edit::Expire { id }));
         self.write(&mut state, edits, None, urgency)
     }
 }

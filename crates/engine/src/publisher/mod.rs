@@ -2,6 +2,7 @@
 
 mod audit;
 mod books;
+mod lineage;
 mod queues;
 mod windows;
 

@@ -1,6 +1,7 @@
 //! Feeds one sink the windows that it is due.
 
 use std::io::Read;
+use std::ops::ControlFlow;
 
 use bidtally_rollup::Totals;
 use bidtally_store::FileReader;
@@ -74,6 +75,9 @@ impl Publisher {
     }
 
     fn publish(&mut self, merger: &Merger, id: WindowId) -> Result<Result<(), SinkError>, Error> {
+        if let ControlFlow::Break(outcome) = self.vet(merger, id)? {
+            return Ok(outcome);
+        }
         // Of a restored window, it is not known whether to replace until the sink has been asked.
         let (mut above, mut verdict) = (0, None);
         loop {

@@ -261,6 +261,7 @@ fn open(
     rng: &mut Rng,
 ) -> Result<(Arc<Merger>, Arc<Commons>), Error> {
     catalog.generation += 1;
+    catalog.share_plan(&plan);
     let (segments, key_files) = (folder.segments(0), folder.keys(catalog.generation));
     let used: BTreeSet<u64> = catalog.pieces().map(|piece| piece.file).collect();
     let (outbox, queued) =

@@ -8,6 +8,7 @@ mod damage;
 mod feeds;
 mod freshness;
 mod golden;
+mod history;
 mod ledger_lane;
 mod limits;
 mod node;

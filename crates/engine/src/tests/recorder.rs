@@ -116,11 +116,14 @@ impl Sink for Recorder {
     }
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
+        if self.get().fault == Some(Fault::Down) {
+            return Err(SinkError::Failed("it is down".into()));
+        }
         match self.window(&target.rollup.name, target.window) {
             Some(got) if got.writer != target.writer => Err(SinkError::Taken {
                 revision: got.number,
                 place: "the window".into(),
-                holder: Default::default(),
+                holder: crate::Holder { writer: got.writer, ..Default::default() },
             }),
             _ => Ok(()),
         }
@@ -128,9 +131,6 @@ impl Sink for Recorder {
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
         let &Revision { target, number, closed, replace, is_whole, .. } = revision;
-        if self.get().fault == Some(Fault::Down) {
-            return Err(SinkError::Failed("it is down".into()));
-        }
         match self.check(&target) {
             Err(SinkError::Taken { revision, .. }) if replace && number > revision => {}
             checked => checked?,

@@ -33,6 +33,8 @@ async fn route(called: Called<'_>) -> Answer {
     match path.split_once('/').unwrap_or((path, "")) {
         ("ping", "") => Ok(reply::ok(&called.peers.cluster.node())),
         ("drain", "") => super::drain::for_node(called).await,
+        ("expire", "node") => super::expire::for_node(called).await,
+        ("expire", "partition") => super::expire::partition_for_node(called).await,
         ("flush", "edge") => super::flush::edge_for_node(called).await,
         ("flush", "partition") => super::flush::partition_for_node(called).await,
         ("rejects", "") => super::rejects::for_node(&called),

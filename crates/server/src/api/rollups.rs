@@ -126,7 +126,7 @@ impl Rollups {
 
         let work = async {
             let (asked, source) = (&asked, Source { totals, peers });
-            let mut coverage = Coverage::from_time(asked.period.retained_from);
+            let mut coverage = Coverage::whole();
             let mut chosen = Chosen::default();
             if query.needs_groups() {
                 // An owner that hangs may use up this scan's time, which must leave some over.
@@ -163,10 +163,10 @@ impl Rollups {
                 gather::Gathering { rollups: self, peers, query, question, chosen, asked };
             parts = gathering.run(deadline, &mut coverage).await?;
         }
-        let (totals, starts) = (source.totals.clone(), question.from..question.to);
+        let (totals, question) = (source.totals.clone(), question.clone());
         let finished = self.queries.run(query, move |mut scan| {
             if let Some(totals) = totals {
-                coverage.note_expiry(totals.feed(&mut scan, starts)?);
+                coverage.note_expiry(question.feed(&totals, &mut scan)?);
             }
             for part in parts {
                 scan.add_part(Box::new(std::io::Cursor::new(part)))?;

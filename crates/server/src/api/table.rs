@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::input::{Awaited, DisputePaging, Paging, Period};
 use super::ledger::{AccountList, Applied, CampaignList, CatalogOptions, DisputeList, Forgotten};
 use super::route::Route;
-use super::{console, drain, flush, index, metrics, rejects, rollups, status};
+use super::{console, drain, expire, flush, index, metrics, rejects, rollups, status};
 use crate::openapi::Shape;
 use crate::operation::{Operation, health, readiness};
 
@@ -20,6 +20,7 @@ pub(crate) enum Action {
     Rejects,
     Refusals,
     Flush,
+    Expire,
     Backup,
     Drain,
     Status,
@@ -297,6 +298,15 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         action: Action::Flush,
         summary: "publishes everything acknowledged, open windows too",
         shape: |it| _ = it.replies::<flush::Flushed>(200),
+    },
+    Operation {
+        id: "expire",
+        method: "POST",
+        path: "/v1/expire",
+        scope: Some(Scope::Admin),
+        action: Action::Expire,
+        summary: "says what only an earlier config still keeps, and with `confirm` lets it go",
+        shape: |it| _ = it.query::<expire::Parameters>().replies::<expire::Expiry>(200),
     },
     Operation {
         id: "backup",

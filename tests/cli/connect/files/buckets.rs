@@ -155,3 +155,17 @@ fn options_override_the_environment_and_their_faults_are_named() {
     let pasted = [("AWS_ACCESS_KEY_ID", "id\n"), ("AWS_SECRET_ACCESS_KEY", "hunter2")];
     check(&keyless, &pasted).exits(1).says("AWS_ACCESS_KEY_ID holds a line end");
 }
+
+#[test]
+fn a_snapshot_keeps_later_objects() {
+    use crate::history::{DAYS, a_snapshot_never_publishes_over_what_came_after};
+
+    let bucket = Bucket::new();
+    let counting = DAYS[..DAYS.find("sinks").unwrap()].replace("1d", "1h");
+    let plan = format!("{counting}[sinks.files]\ntype = 'files'\n{}", bucket.keys("out"));
+    let folder = crate::server::folder_for(&plan, "");
+    a_snapshot_never_publishes_over_what_came_after(&folder, || {
+        bucket.mirror(&folder);
+        crate::server::totals(&folder, "sites")
+    });
+}

@@ -288,6 +288,7 @@ impl Reader {
             windows_due = windows_due.max(merger.due(index, Scope::Timely).len() as u64);
             events_due = events_due.max(merger.rows_due(index, Queue::Events));
         }
+        let held = merger.held(now());
         let health = self.shared.ledger.as_ref().and_then(LedgerHandle::last_health);
         let silent = self.intake.inbox.behind(now().saturating_sub(SILENCE), true);
         let (end, mut saved_offset) = (self.setup.feed.end().max(self.goal), 0);
@@ -297,6 +298,7 @@ impl Reader {
             (status.phase, status.offset, status.saved_offset) = (self.phase, offset, saved_offset);
             (status.windows_due, status.events_due) = (windows_due, events_due);
             (status.lag, status.errors) = (end.unwrap_or(0).saturating_sub(offset), errors);
+            (status.held_windows, status.held_events) = (held.windows(), held.event_rows);
             (status.sinks, status.ledger) = (sinks, health);
             status.waiting_for = silent.into_iter().map(|(name, _)| name).collect();
         });

@@ -136,6 +136,14 @@ impl Lone {
 /// Refuses what the cluster would lose, or the edge would refuse when there is no way back.
 fn check_catalog(start: &Start, catalog: &Catalog) -> Result<(), Error> {
     for (queue, outbox) in &catalog.outboxes {
+        if let rows @ 1.. = outbox.rows_held() {
+            return Err(Error::Unusable(format!(
+                "{} cannot move to the cluster while it keeps {rows} rows for a sink that has left \
+                 the config; start it once more without `[cluster]`, and put the sink back or run \
+                 `bidtally expire`",
+                start.folder.root.display()
+            )));
+        }
         if let Some(rows @ 1..) = outbox.cursors.values().map(|at| outbox.end - at.next).max() {
             return Err(Error::Unusable(format!(
                 "{} cannot move to the cluster while a sink lacks {rows} rows of its {}; start it \
@@ -145,12 +153,20 @@ fn check_catalog(start: &Start, catalog: &Catalog) -> Result<(), Error> {
             )));
         }
     }
+    let mut vettings = catalog.windows().flat_map(|(_, window)| &window.vettings);
+    if vettings.any(|vetting| vetting.is_overtaken) {
+        return Err(Error::Unusable(format!(
+            "{} cannot move to the cluster, which would publish over windows that a newer copy of \
+             the folder wrote; wait until those have expired, or start the cluster afresh",
+            start.folder.root.display()
+        )));
+    }
     for (id, stored) in &catalog.rollups {
         let mut rollups = start.plan.rollups.iter();
         if let Some(rollup) = rollups.find(|it| it.name == stored.name && it.id != *id)
             && stored.windows.values().any(|window| !window.pieces.is_empty())
         {
-            return Err(meaning_changed(*id, stored, rollup));
+            return Err(meaning_changed(catalog.definition(*id, stored), rollup));
         }
     }
     Ok(())

@@ -46,6 +46,7 @@ impl Moving {
         };
         for partition in Topic::Totals.partitions(partitions) {
             let mut catalog = first_catalog(partition);
+            catalog.shared_plan.clone_from(&whole.shared_plan);
             catalog.rollups = whole.rollups.iter().map(|(&id, it)| (id, heir_of(it))).collect();
             // No window may expire, or pass for complete, before the folder's counts have come.
             catalog.inbox.get_or_insert_default().expect(node);

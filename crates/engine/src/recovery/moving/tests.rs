@@ -111,6 +111,7 @@ fn a_partition_takes_every_stored_window_and_passes_its_revisions() {
         plan: String::new(),
         sinks: Vec::new(),
         lifetime: Some(10),
+        shortening: None,
         revision_floor: 7,
         closed_through: 90,
         expired_through: 50,

@@ -84,6 +84,9 @@ impl Gathering<'_> {
                     coverage.behind_parts.extend(head.behind_parts);
                     coverage.waiting_for.extend(head.waiting_for);
                     coverage.note_expiry(head.expired_through);
+                    if !head.heeds_reach {
+                        coverage.note_expiry(self.asked.period.retained_from);
+                    }
                     coverage.note_windows(head.windows_seen);
                     bytes_left = bytes_left.saturating_sub(part.len());
                     parts.extend((!head.parts.is_empty()).then_some(part));

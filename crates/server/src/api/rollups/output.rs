@@ -110,8 +110,8 @@ pub struct Unread {
 }
 
 impl Coverage {
-    pub fn from_time(retained_from: Nanos) -> Coverage {
-        Coverage { complete_from: retained_from, ..Coverage::default() }
+    pub fn whole() -> Coverage {
+        Coverage { complete_from: Nanos::MIN, ..Coverage::default() }
     }
 
     pub fn note_expiry(&mut self, expired_through: Nanos) {

@@ -3,15 +3,16 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use bidtally_engine::StoredTotals;
 use bidtally_expr::Nanos;
 use bidtally_plan::{Rollup, format_duration, parse_duration};
 use bidtally_rollup::Csv;
-use bidtally_rollup::query::{Clauses, LIMIT_MAX};
+use bidtally_rollup::query::{Clauses, LIMIT_MAX, QueryError, Scan};
 use hyper::Uri;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::period::Period;
+use super::period::{Period, Reach};
 use crate::api::input::{self, invalid};
 use crate::reply::Failure;
 
@@ -74,6 +75,9 @@ pub struct Question {
     per: Option<String>,
     order: Option<String>,
     limit: Option<usize>,
+    /// A node of an earlier release neither sends nor reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reach: Option<Reach>,
 }
 
 #[derive(Clone, Copy)]
@@ -102,6 +106,14 @@ impl Question {
         }
     }
 
+    /// Gives a scan one store's windows. Returns the time before which they may not be complete.
+    pub fn feed(&self, totals: &StoredTotals, scan: &mut Scan) -> Result<Nanos, QueryError> {
+        let Some(reach) = self.reach else { return totals.feed(scan, self.from..self.to) };
+        let retained_from =
+            reach.retained_from(&scan.query().rollup().windows, totals.retain(scan));
+        Ok(totals.feed(scan, reach.asked_from.max(retained_from)..self.to)?.max(retained_from))
+    }
+
     /// The question that finds the groups of `per`, over the same windows.
     pub fn choosing(&self) -> Question {
         let Clauses { filter, by, per, order, limit } = self.clauses().choosing();
@@ -123,7 +135,8 @@ impl Asked {
             takes_partial.map_err(|_| invalid("`partial` is `true` or `false`".into()))?;
         let Parameters { filter, by, per, order, .. } = written;
         let Range { start: from, end: to } = period.starts();
-        let question = Question { rollup: rollup.id, from, to, filter, by, per, order, limit };
+        let (rollup, reach) = (rollup.id, Some(period.reach()));
+        let question = Question { rollup, from, to, filter, by, per, order, limit, reach };
         Ok(Asked { question, period, format, timeout, takes_partial })
     }
 }

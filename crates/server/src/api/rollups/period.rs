@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bidtally_expr::Nanos;
 use bidtally_plan::{Rollup, Windows, parse_duration};
+use serde::{Deserialize, Serialize};
 
 use crate::api::input::invalid;
 use crate::reply::Failure;
@@ -20,6 +21,24 @@ pub struct Period {
     /// The start of the first window that is asked for.
     first_start: Option<Nanos>,
     now: Nanos,
+}
+
+/// What a store needs in order to answer for windows that it keeps beyond the asker's `retain`.
+/// Other nodes are sent it, so its names are part of that format.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Reach {
+    /// The start of the first window that is asked for, whatever is retained.
+    pub asked_from: Nanos,
+    retained_from: Nanos,
+    /// The asker's, so that all partitions begin at the same window.
+    now: Nanos,
+}
+
+impl Reach {
+    /// The start of the oldest window to answer for, in a store that keeps windows for `retain`.
+    pub fn retained_from(&self, windows: &Windows, retain: Option<Duration>) -> Nanos {
+        oldest_retained(windows, retain, self.now).min(self.retained_from)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -51,9 +70,7 @@ impl Period {
                 windows.edge_at_or_after(time)
             }
         });
-        // Partitions drop a window at different moments, so one that is due to go is left out.
-        let oldest = |retain| windows.containing(before(now, retain)).start;
-        let retained_from = rollup.retain.map_or(Nanos::MIN, oldest);
+        let retained_from = oldest_retained(&windows, rollup.retain, now);
         Ok(Period { windows, asked, retained_from, first_start, now })
     }
 
@@ -61,6 +78,11 @@ impl Period {
     pub fn starts(&self) -> Range<Nanos> {
         let from = self.first_start.unwrap_or(Nanos::MIN).max(self.retained_from);
         from..self.asked[1].unwrap_or(Nanos::MAX)
+    }
+
+    pub fn reach(&self) -> Reach {
+        let asked_from = self.first_start.unwrap_or(Nanos::MIN);
+        Reach { asked_from, retained_from: self.retained_from, now: self.now }
     }
 
     /// From the start of the answer's first window to the end of its last, be they empty or not.
@@ -84,6 +106,11 @@ impl Period {
         };
         from.min(to)..to
     }
+}
+
+/// Partitions drop a window at different moments, so one that is due to go is left out.
+fn oldest_retained(windows: &Windows, retain: Option<Duration>, now: Nanos) -> Nanos {
+    retain.map_or(Nanos::MIN, |retain| windows.containing(before(now, retain)).start)
 }
 
 fn before(now: Nanos, ago: Duration) -> Nanos {

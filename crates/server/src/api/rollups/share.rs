@@ -43,6 +43,9 @@ pub struct Head {
     pub behind_parts: Vec<u32>,
     pub waiting_for: BTreeSet<String>,
     pub expired_through: Nanos,
+    /// Whether `expired_through` allows for `retain`, which the question's reach lets it do.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub heeds_reach: bool,
     /// The starts of the first and the last stored window in the question's range.
     pub windows_seen: Option<[Nanos; 2]>,
 }
@@ -95,7 +98,8 @@ impl Ask {
         peers: &Peers,
         query: Arc<Query>,
     ) -> Result<Share, Failure> {
-        let mut head = Head { expired_through: Nanos::MIN, ..Head::default() };
+        let (question, heeds_reach) = (self.question.clone(), self.question.reach.is_some());
+        let mut head = Head { expired_through: Nanos::MIN, heeds_reach, ..Head::default() };
         let mut stored = Vec::new();
         for index in (0..peers.config.partitions).filter(|index| self.parts.contains(index)) {
             let Whereabouts::Here(owned) = peers.cluster.find(partition(index)) else { continue };
@@ -106,11 +110,10 @@ impl Ask {
             head.waiting_for.extend(status.waiting_for);
             stored.push(totals);
         }
-        let starts = self.question.from..self.question.to;
         let bytes_max = self.bytes_max.min(rollups.queries.limits().memory_bytes);
         let share = rollups.queries.run(query, move |mut scan| {
             for totals in stored {
-                let expired_through = totals.feed(&mut scan, starts.clone())?;
+                let expired_through = question.feed(&totals, &mut scan)?;
                 head.expired_through = head.expired_through.max(expired_through);
             }
             head.windows_seen = scan.windows_seen();

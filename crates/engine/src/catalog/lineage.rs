@@ -1,0 +1,75 @@
+//! What tells a data folder that was put back from a snapshot, and so has lost part of its history.
+//!
+//! No start can know that it is not such a folder. So it notes a *ceiling* for each window and sink:
+//! the highest revision that this folder can have put there. Before the window is next written,
+//! the sink is asked. A higher revision under this folder's own name comes from a lost history.
+//!
+//! A ceiling is lifted only by the sink's answer, and durably before anything is written. New
+//! revision numbers never raise it, so it holds however long the folder runs and often it restarts.
+
+use bidtally_expr::Nanos;
+use serde::{Deserialize, Serialize};
+
+use super::{Catalog, Window};
+
+/// What is known of one sink's copy of a window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Vetting {
+    pub sink: u64,
+    /// `None` once the sink has shown, since this start, that it holds nothing higher.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<u64>,
+    /// Whether the window may have rows that a lost history never had.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_grown: bool,
+    /// Whether the sink has been seen to hold a revision above the ceiling.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_overtaken: bool,
+}
+
+impl Catalog {
+    /// Gives each window its ceilings at a start. `sinks_of` lists the sinks that a rollup is about
+    /// to have, and the rollups must still name those that they had.
+    pub fn set_ceilings(&mut self, sinks_of: impl Fn(u64) -> Vec<u64>, now: Nanos) {
+        let last_start = self.started.replace(now);
+        for (&id, rollup) in &mut self.rollups {
+            let sinks = sinks_of(id);
+            for (&start, window) in &mut rollup.windows {
+                for vetting in &mut window.vettings {
+                    vetting.ceiling.get_or_insert(window.revision);
+                }
+                for &sink in &sinks {
+                    if window.vettings.iter().any(|vetting| vetting.sink == sink) {
+                        continue;
+                    }
+                    let mut vetting = window.vetting(sink);
+                    match last_start.filter(|_| rollup.sinks.contains(&sink)) {
+                        // If the last start was the one after a restore, the lost history ended
+                        // before any window that began since.
+                        Some(last_start) => vetting.has_grown &= start < last_start,
+                        // A new sink may be an old one in another format or under another address.
+                        None => {
+                            (vetting.ceiling, vetting.has_grown) = (Some(window.revision), false)
+                        }
+                    }
+                    window.set_vetting(vetting);
+                }
+            }
+        }
+    }
+}
+
+impl Window {
+    /// A window that is newer than this start has never been written by this folder.
+    pub fn vetting(&self, sink: u64) -> Vetting {
+        let known = self.vettings.iter().find(|vetting| vetting.sink == sink).copied();
+        let has_grown = !self.pieces.is_empty();
+        known.unwrap_or(Vetting { sink, ceiling: Some(0), has_grown, is_overtaken: false })
+    }
+
+    pub(super) fn set_vetting(&mut self, vetting: Vetting) {
+        self.vettings.retain(|earlier| earlier.sink != vetting.sink);
+        self.vettings.reserve_exact(1);
+        self.vettings.push(vetting);
+    }
+}
