@@ -99,7 +99,7 @@ impl Merger {
     }
 
     /// Puts in doubt every window of a rollup that the sink has had, and returns them.
-    pub fn doubt(
+    pub fn put_in_doubt(
         &self,
         sink: usize,
         rollup: u64,

@@ -124,6 +124,9 @@ impl Merger {
             if let Some(edit) = self.revise(&state, id, above) {
                 self.write(&mut state, vec![edit], None, Urgency::Usual)?;
             }
+            if state.has_unlogged_vetting() {
+                self.write(&mut state, Vec::new(), None, Urgency::FreesSpace)?;
+            }
             let Some(window) = state.catalog.window(id) else { return Ok(None) };
             let &Window { revision: number, closed, lacks_events, .. } = window;
             let (waiting_for, forebears) = (window.waiting_for.clone(), window.forebears.clone());
@@ -149,19 +152,12 @@ impl Merger {
     }
 
     /// Gives windows the numbers that their parcels will have, all in one write to the catalog.
-    /// If that has to be made, the windows `ahead` share it.
-    pub fn number(
-        &self,
-        windows: &[WindowId],
-        ahead: impl Iterator<Item = WindowId>,
-    ) -> Result<(), Error> {
+    pub fn number(&self, windows: &[WindowId]) -> Result<(), Error> {
         let mut state = self.state();
-        let revise = |id| self.revise(&state, id, 0);
-        let mut edits: Vec<_> = windows.iter().copied().filter_map(revise).collect();
+        let edits: Vec<_> = windows.iter().filter_map(|&id| self.revise(&state, id, 0)).collect();
         if edits.is_empty() {
             return Ok(());
         }
-        edits.extend(ahead.filter_map(revise));
         self.write(&mut state, edits, None, Urgency::Usual)
     }
 
@@ -204,7 +200,9 @@ impl Merger {
     /// A stored window's rollup, and the revision of it that the sink last had.
     pub fn last_delivered(&self, sink: usize, id: WindowId) -> Option<(&Rollup, u64)> {
         let state = self.state();
-        let delivery = state.catalog.window(id)?.delivery(state.feeds[sink].subscriber.id)?;
+        let (window, sink) = (state.catalog.window(id)?, state.feeds[sink].subscriber.id);
+        // A sink that is left with a revision from a lost history holds none of this folder's.
+        let delivery = window.delivery(sink).filter(|_| !window.vetting(sink).is_overtaken)?;
         (delivery.revision > 0).then_some((self.rollup(id.rollup)?, delivery.revision))
     }
 

@@ -2,6 +2,7 @@
 
 mod audit;
 mod books;
+mod lineage;
 mod pass;
 mod queues;
 mod windows;

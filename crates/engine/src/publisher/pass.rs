@@ -4,6 +4,7 @@
 //! backlog, from the oldest. So neither can keep the other waiting.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::ControlFlow;
 
 use bidtally_expr::Nanos;
 
@@ -15,8 +16,6 @@ use crate::{Error, SinkError};
 
 /// A pass gives up after this many, since the sink is then most likely down.
 const FAILURES_PER_PASS_MAX: usize = 3;
-/// Windows that are written singly still share the catalog's syncs, this many at a time.
-const NUMBERED_AHEAD_MAX: usize = 64;
 /// A sink that never holds what it is sent must not keep a pass from ending.
 const REFILLS_MAX: usize = 3;
 
@@ -157,18 +156,14 @@ impl Publisher {
                 continue;
             }
             match self.needs_writing(merger, id) {
-                Ok(Ok(true)) => windows.push(id),
+                Ok(Ok(true)) => match self.vet(merger, id) {
+                    Ok(ControlFlow::Continue(())) => windows.push(id),
+                    Ok(ControlFlow::Break(end)) => self.note_outcome(merger, pass, id, Ok(end))?,
+                    Err(error) => self.note_outcome(merger, pass, id, Err(error))?,
+                },
                 Ok(Ok(false)) => _ = self.failures.remove(&id),
                 outcome => self.note_outcome(merger, pass, id, outcome.map(|it| it.map(drop)))?,
             }
-        }
-        let ahead: BTreeSet<_> = queue.iter().copied().take(NUMBERED_AHEAD_MAX).collect();
-        let is_next = |id: &WindowId| !pass.tried.contains(id) && !self.taken.contains_key(id);
-        // Any other error comes again with the first parcel, and is reported then.
-        if let Err(fatal @ Error::Fatal(_)) =
-            merger.number(&windows, ahead.into_iter().filter(is_next))
-        {
-            return Err(fatal);
         }
         let delivered = match windows.len() {
             ..GROUP_MIN => vec![false; windows.len()],

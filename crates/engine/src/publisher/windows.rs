@@ -18,6 +18,10 @@ impl Publisher {
         merger: &Merger,
         windows: &[WindowId],
     ) -> Result<Vec<bool>, Error> {
+        // Any other error comes again with the first parcel.
+        if let Err(fatal @ Error::Fatal(_)) = merger.number(windows) {
+            return Err(fatal);
+        }
         let mut parcels = Vec::new();
         for (index, &id) in windows.iter().enumerate() {
             let mut parcel = match merger.parcel(self.index, id, 0) {

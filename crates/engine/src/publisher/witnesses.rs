@@ -211,7 +211,7 @@ impl Publisher {
         lost: WindowId,
         spares_removed: bool,
     ) -> Result<(), Error> {
-        let windows = merger.doubt(self.index, lost.rollup, spares_removed)?;
+        let windows = merger.put_in_doubt(self.index, lost.rollup, spares_removed)?;
         let (sink, window, count) = (&self.sink.name, merger.describe(lost), windows.len());
         let part = merger.part().map(|part| format!("part {} of ", part.index)).unwrap_or_default();
         let expired = match merger.has_expired_any(lost.rollup) {

@@ -9,6 +9,7 @@ mod damage;
 mod feeds;
 mod freshness;
 mod golden;
+mod history;
 mod ledger_lane;
 mod limits;
 mod losses;
