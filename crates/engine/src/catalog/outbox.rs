@@ -34,7 +34,7 @@ pub(crate) struct Outbox {
     /// The same for sinks that left the config while they lacked rows, which are kept for them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub departed: BTreeMap<u64, Departed>,
-    /// By the same hash. Only the outbox of booked events has any.
+    /// By the hash of each sink's place. Only the outbox of booked events has any.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub holdings: BTreeMap<u64, Holding>,
 }
