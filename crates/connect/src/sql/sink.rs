@@ -108,19 +108,16 @@ impl Sink for SqlSink {
         let look = |session: &mut Session| {
             let claims = session.recorded(target)?;
             let is_own = |claim: &&Claim| claim.is_of(target) && claim.part == target.part.index;
-            Ok(match (claims.iter().find(is_own), known.key) {
-                (None, _) if claims.is_empty() => Presence::Removed,
-                (None, _) => Presence::Intact,
-                (Some(own), _) if own.revision == 0 => Presence::Missing,
-                (Some(own), _) if own.revision < number => Presence::Damaged,
-                (Some(_), Some(key))
-                    if !(session.has(&Table::of_rollup(target.rollup))?
-                        && presence::has_row(&mut *session.database, target, key)?) =>
-                {
-                    Presence::Damaged
-                }
-                (Some(_), _) => Presence::Intact,
-            })
+            let Some(own) = claims.iter().find(is_own) else {
+                return Ok(if claims.is_empty() { Presence::Removed } else { Presence::Intact });
+            };
+            // The write that makes a table anew drops its entries, which must not pass for removals.
+            if own.revision == 0 || !session.has(&Table::of_rollup(target.rollup))? {
+                return Ok(Presence::Missing);
+            }
+            let has_row = |key| presence::has_row(&mut *session.database, target, key);
+            let is_intact = known.key.map_or(Ok(true), has_row)? && own.revision >= number;
+            Ok(if is_intact { Presence::Intact } else { Presence::Damaged })
         };
         // A connection remembers the tables that it has found, and one may have been dropped since.
         let was_connected = self.idle.is_some();
