@@ -162,7 +162,11 @@ impl Publisher {
                     Err(error) => self.note_outcome(merger, pass, id, Err(error))?,
                 },
                 Ok(Ok(false)) => _ = self.failures.remove(&id),
-                outcome => self.note_outcome(merger, pass, id, outcome.map(|it| it.map(drop)))?,
+                outcome => {
+                    // As after a failed write, it then waits for no batch.
+                    merger.undelivered(self.index, id);
+                    self.note_outcome(merger, pass, id, outcome.map(|it| it.map(drop)))?;
+                }
             }
         }
         let delivered = match windows.len() {

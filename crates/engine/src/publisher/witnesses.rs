@@ -107,7 +107,7 @@ impl Publisher {
         while let Some(rollup) = self.witnesses.written.pop_first() {
             let chosen = self.chosen(merger)[&rollup];
             let best = chosen.renewed(merger, self.index, rollup);
-            if (chosen.newest, chosen.newest_with_rows) == (best.newest, best.newest_with_rows) {
+            if chosen.newest == best.newest && chosen.starts() == best.starts() {
                 continue;
             }
             match self.check_rollup(merger, rollup) {

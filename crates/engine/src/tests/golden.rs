@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use bidtally_store::{Disk, read_all};
 
+use super::recorder::Got;
 use super::{HOUR, MINUTE, NOON, Site, config, request};
 use crate::Payload;
 
@@ -114,12 +115,17 @@ fn the_golden_folders_open_whole() {
 fn check_whole(mut site: Site) {
     site.sinks.push(Default::default());
     let mut node = site.start();
+    // Stands for what the first sink was sent before the crash, which it would otherwise have lost.
+    let sent = Got { writer: node.merger.writer().into(), number: 1, ..Got::default() };
+    for window in [NOON, NOON + 5 * MINUTE] {
+        site.sinks[0].get().windows.insert(("sites".into(), window), sent.clone());
+    }
     for key in ["stored", "journalled"] {
         let receipt = node.send(0, &request(0, "{}", Some(key)), site.now).unwrap();
         assert_eq!((receipt.accepted, receipt.repeated), (2, true));
     }
     node.flush(site.now).unwrap();
-    assert_eq!(site.sinks[0].window("sites", NOON), None, "it had been delivered");
+    assert_eq!(site.sinks[0].window("sites", NOON), Some(sent), "it had been delivered");
     assert_eq!(site.sinks[1].lines("sites", NOON), ["news=2,1.75,1.5,2,2"]);
     assert_eq!(site.rows(NOON + 5 * MINUTE), ["news=4,3.5,1.5,2,2", "sport=1,,,1,1"]);
     assert_eq!(site.sinks[0].window("sites", NOON + 5 * MINUTE).unwrap().number, 2);
