@@ -141,7 +141,8 @@ fn a_snapshot_keeps_later_files() {
 
 #[test]
 fn a_snapshot_keeps_later_batches_of_events() {
-    let folder = folder_for(&format!("{EVENTS_SINK}{LEDGER}"), "");
+    let without_rollups = &LEDGER[..LEDGER.find("[rollups").unwrap()];
+    let folder = folder_for(&format!("{EVENTS_SINK}{without_rollups}"), "");
     let server = Server::with_campaign(&folder, json!({}));
     server.book([impression("before", "2")]);
     // A reload leaves the row in the outbox, where it opens the next batch of both histories.

@@ -56,9 +56,9 @@ fn a_standard_error_that_nobody_reads_holds_up_no_request() {
     let mut command = folder.command("serve -c config.toml --log trace");
     let server = Server::start_with_stderr(&folder, &mut command, writer.into(), "config.toml");
     drop(command);
-    // The log quotes the line of a config that is refused, so this fills the pipe and the queue.
+    // The log quotes a name that is refused, so this fills the pipe and the queue.
     let good = folder.read("config.toml");
-    folder.write("config.toml", format!("{good}\n{} = 1", "x".repeat(600_000)));
+    folder.write("config.toml", format!("{good}\n[streams.'{} ']", "x".repeat(600_000)));
     for _ in 0..4 {
         assert!(server.hang_up().is_some());
         server.post("hits", r#"{"site": "a"}"#).gives(200);

@@ -33,7 +33,8 @@ impl Catalog {
     pub fn set_ceilings(&mut self, sinks_of: impl Fn(u64) -> Vec<u64>, now: Nanos) {
         let last_start = self.started.replace(now);
         for (&id, rollup) in &mut self.rollups {
-            let sinks = sinks_of(id);
+            // A sink that leaves gets its ceilings too, in case it comes back.
+            let sinks = [sinks_of(id), rollup.sinks.clone()].concat();
             for (&start, window) in &mut rollup.windows {
                 for vetting in &mut window.vettings {
                     vetting.ceiling.get_or_insert(window.revision);
@@ -49,7 +50,10 @@ impl Catalog {
                         Some(last_start) => vetting.has_grown &= start < last_start,
                         // A new sink may be an old one in another format or under another address.
                         None => {
-                            (vetting.ceiling, vetting.has_grown) = (Some(window.revision), false)
+                            let overtaken = window.vettings.iter().find(|it| it.is_overtaken);
+                            vetting.ceiling =
+                                overtaken.map_or(Some(window.revision), |it| it.ceiling);
+                            vetting.has_grown = overtaken.is_some_and(|it| it.has_grown);
                         }
                     }
                     window.set_vetting(vetting);
