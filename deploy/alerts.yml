@@ -24,6 +24,12 @@ groups:
         annotations:
           summary: "Sink {{ $labels.sink }} is failing, and `bidtally status` says why"
 
+      - alert: BidtallySinkLostEvents
+        expr: bidtally_sink_lost_events > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Sink {{ $labels.sink }} has lost booked events, up to {{ $value }} of them"
+
       - alert: BidtallySourceFailing
         expr: bidtally_source_up == 0
         for: 5m
@@ -157,6 +163,12 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "This edge has counts {{ $value | humanizeDuration }} old that Kafka lacks"
+
+      - alert: BidtallyEdgeDataLost
+        expr: max by (job) (bidtally_cluster_losses) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Edges have lost a data folder, and `bidtally status` names them: {{ $value }}"
 
       - alert: BidtallyPartitionBacklog
         expr: bidtally_partition_lag_messages > 1000

@@ -103,6 +103,8 @@ impl Service {
                 tracing::error!("the config is not reloaded, and the old one stays: {cause}")
             }
         }
+        // A script that waits for the status to show the reload then finds it in the log.
+        super::log::flush();
         self.engine.note_reload(refusal.map(without_quotes));
         Ok(())
     }
@@ -210,7 +212,8 @@ fn within_open_files_limit(config: &Config) -> Config {
     // If this fails, the old limit is read back below.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let Some(limit) = getrlimit(Resource::Nofile).current else { return config };
-    let busy_listeners = if config.plan.ledger.is_some() { 2 } else { 1 };
+    let is_edge = config.cluster.as_ref().is_some_and(|cluster| cluster.is_edge);
+    let busy_listeners = if config.plan.ledger.is_some() || is_edge { 2 } else { 1 };
     let room = limit.saturating_sub(kept_back).max(limit / 4) as usize / busy_listeners;
     if room < config.server.max_connections {
         tracing::warn!("the limit of {limit} open files leaves room for {room} connections");

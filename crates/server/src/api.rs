@@ -3,6 +3,7 @@
 mod backup;
 mod console;
 mod drain;
+mod expire;
 mod flush;
 mod index;
 mod input;
@@ -11,6 +12,7 @@ mod ledger;
 mod metrics;
 mod overview;
 mod rejects;
+mod resend;
 mod rollups;
 mod route;
 mod status;
@@ -108,6 +110,7 @@ impl Api {
             Action::Rejects => reply::ok(&rejects::list(running, replies, argument).await?),
             Action::Refusals => reply::ok(&rejects::refusals(running, replies, None).await?),
             Action::Flush => reply::ok(&flush::answer(&self.shared, running).await?),
+            Action::Expire => reply::ok(&expire::answer(running, &head.uri).await?),
             Action::Backup => {
                 return backup::answer(running, self.shared.settings.timeouts.idle).await;
             }
@@ -116,6 +119,12 @@ impl Api {
                 let body = self.read(head, body, &mut claim, drain::BODY_BYTES_MAX, peer).await?;
                 drain::answer(running, &body).await?
             }
+            Action::Resend => {
+                let mut claim = Claim::new(&peer.prepaid, &running.budget.bodies);
+                let body = self.read(head, body, &mut claim, resend::BODY_BYTES_MAX, peer).await?;
+                reply::ok(&resend::answer(running, &body).await?)
+            }
+            Action::ResendProgress => reply::ok(&resend::progress(running, &head.uri).await?),
             Action::Status => reply::ok(&status::read(running, replies).await?),
             Action::Metrics => {
                 let page = metrics::render(&status::read(running, replies).await?);

@@ -2,8 +2,9 @@
 
 use bidtally_testbed::System;
 
-use super::sql::{Database, access, ledger, ownership, parts, run, shapes, values};
+use super::sql::{Database, SITES, access, ledger, losses, ownership, parts, run, shapes, values};
 use super::suite;
+use crate::history::a_snapshot_never_publishes_over_what_came_after;
 
 fn start() -> Database {
     Database::start(System::Mysql)
@@ -52,6 +53,13 @@ fn values_and_names_survive_any_settings() {
 }
 
 #[test]
+fn losses_are_noticed() {
+    let database = &mut start();
+    losses::lost_windows_are_written_again(database);
+    losses::lost_events_are_reported_and_lost_books_written_again(database);
+}
+
+#[test]
 fn windows_are_owned_and_written_whole() {
     let database = &mut start();
     ownership::a_window_has_one_writer(database);
@@ -86,4 +94,11 @@ fn access_is_checked_and_regained() {
     access::tls_follows_the_url(database);
     access::a_silent_server_times_out(database);
     access::a_closed_idle_connection_is_no_failure(database);
+}
+
+#[test]
+fn a_snapshot_keeps_later_rows() {
+    let database = start();
+    let published = || database.sql("SELECT concat(site, ',', hits) FROM sites ORDER BY site");
+    a_snapshot_never_publishes_over_what_came_after(&database.folder(SITES, ""), published);
 }

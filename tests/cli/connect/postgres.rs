@@ -5,10 +5,11 @@ mod source;
 use bidtally_testbed::System;
 
 use super::sql::{
-    Database, SITES, access, check, hits, ledger, ownership, parts, run, shapes, values,
+    Database, SITES, access, check, hits, ledger, losses, ownership, parts, run, shapes, values,
 };
 use super::suite;
 use crate::backup::sinks::a_restored_node_keeps_fuller_windows;
+use crate::history::a_snapshot_never_publishes_over_what_came_after;
 
 fn start() -> Database {
     Database::start(System::Postgres)
@@ -44,6 +45,13 @@ fn values_and_names_survive_any_settings() {
     values::long_strings_survive(database);
     values::odd_names_are_quoted(database);
     values::impossible_names_are_refused(database);
+}
+
+#[test]
+fn losses_are_noticed() {
+    let database = &mut start();
+    losses::lost_windows_are_written_again(database);
+    losses::lost_events_are_reported_and_lost_books_written_again(database);
 }
 
 #[test]
@@ -113,4 +121,11 @@ fn schemas_encodings_and_host_names_are_checked() {
     database.sql(&format!("CREATE DATABASE {latin} ENCODING LATIN1 LOCALE 'C' TEMPLATE template0"));
     database.name = latin;
     check(&database.folder(SITES, "")).exits(1).says("encoding is LATIN1");
+}
+
+#[test]
+fn a_snapshot_keeps_later_rows() {
+    let database = start();
+    let published = || database.sql("SELECT site || ',' || hits FROM sites ORDER BY site");
+    a_snapshot_never_publishes_over_what_came_after(&database.folder(SITES, ""), published);
 }

@@ -1,7 +1,9 @@
 //! `cargo xtask bench`: every contender on every shape, and the ledger, checked and measured.
 
+mod backlog;
 mod bulk;
 mod cluster;
+mod configs;
 mod contenders;
 pub mod dataset;
 mod freshness;
@@ -36,7 +38,7 @@ use setup::Setup;
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "latency", "freshness", "memory", "scaling", "query"])]
+    #[arg(default_values = ["rollups", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "cluster-keys", "latency", "freshness", "backlog", "memory", "scaling", "query", "configs"])]
     suites: Vec<Suite>,
 
     /// The share of the devices, keys and time that suites use, other than `rollups`, `pacing`,
@@ -119,16 +121,22 @@ enum Suite {
     Sql,
     /// The costs of edges and mergers, and the time of handovers, on Kafka and MinIO
     Cluster,
+    /// The cost of idempotency keys in a cluster, with and without the hop to their owner
+    ClusterKeys,
     /// Reply times at half of capacity, beside a control that only appends and fsyncs
     Latency,
     /// The time until a window of 4 million keys is on disk
     Freshness,
+    /// Small windows a second into a folder, and how late a live window is meanwhile
+    Backlog,
     /// Bytes per live key, and an idle server's memory
     Memory,
     /// `run` on 2 cores against 1, and on ten times the input
     Scaling,
     /// The top 10 of a million keys
     Query,
+    /// The disk and memory of 1,000 streams, and the cost of a value among 500 fields
+    Configs,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -145,10 +153,13 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Ship => ship::run(&args.bidtally()?, &folder, &mut targets)?,
             Suite::Sql => sql::run(&args.bidtally()?, &folder, &mut targets)?,
             Suite::Cluster => cluster::run(args, &folder, &mut targets)?,
+            Suite::ClusterKeys => cluster::keys::run(args, &folder, &mut targets)?,
             Suite::Latency => latency::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Freshness => freshness::run(&Setup::new(args, &folder)?, &mut targets)?,
+            Suite::Backlog => backlog::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Memory => memory::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Query => query::run(&Setup::new(args, &folder)?, &mut targets)?,
+            Suite::Configs => configs::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Scaling => scaling::run(&Setup::new(args, &folder)?, &mut targets)?,
         }
     }

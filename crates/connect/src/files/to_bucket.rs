@@ -14,7 +14,9 @@
 
 use std::io::{self, ErrorKind, Write};
 
-use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Target, Weight};
+use bidtally_engine::{
+    EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Target, Weight,
+};
 use bidtally_rollup::Totals;
 
 use super::bucket::{Address, Bucket, Seen, Upload};
@@ -67,6 +69,10 @@ impl Sink for BucketSink {
         Ok(())
     }
 
+    fn identity(&mut self) -> Result<Option<String>, SinkError> {
+        super::identity::read_or_make(&self.bucket)
+    }
+
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
         let window = Window::find(&self.bucket, &self.settings, target)?;
         let claim = match target.part.count {
@@ -80,8 +86,17 @@ impl Sink for BucketSink {
         Window::find(&self.bucket, &self.settings, target)?.weigh(&mut self.claims)
     }
 
-    fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
-        Window::find(&self.bucket, &self.settings, target)?.is_intact(number)
+    fn presence(
+        &mut self,
+        target: &Target,
+        number: u64,
+        _: Option<&mut Totals>,
+    ) -> Result<Presence, SinkError> {
+        Window::find(&self.bucket, &self.settings, target)?.presence(number, self.is_joined)
+    }
+
+    fn has_events(&mut self, mark: &EventMark) -> Result<bool, SinkError> {
+        Ok(self.bucket.fetch(&Names::of_mark(&self.settings, mark).manifest())?.is_some())
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
@@ -113,7 +128,8 @@ impl Sink for BucketSink {
 
     /// A batch's names hold its writer, so there is nothing to claim.
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
-        let (bucket, names) = (&self.bucket, Names::of_batch(&self.settings, batch));
+        let bucket = &self.bucket;
+        let names = Names::free_for_batch(bucket, &self.settings, batch)?;
         let (file, last) = (names.data_file(None), names.manifest());
         let (data_url, url) = (bucket.url_of(&file), bucket.url_of(&last));
         if !self.settings.writes_again(batch)

@@ -19,7 +19,9 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Target, Weight};
+use bidtally_engine::{
+    EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Target, Weight,
+};
 use bidtally_rollup::Totals;
 use bidtally_store::Disk;
 
@@ -30,7 +32,7 @@ use super::names::Names;
 use super::owner::{Claim, Claims, Entry, Files, check_owner, claims_on};
 use super::parts::Window;
 use super::staging::{self, Staging};
-use super::{Settings, failed, location, probe_name};
+use super::{Settings, failed, group, location, probe_name};
 
 pub(super) struct FolderSink {
     settings: Settings,
@@ -59,6 +61,10 @@ impl Sink for FolderSink {
         Err(failed("write to the folder", root)(ErrorKind::NotFound.into()))
     }
 
+    fn identity(&mut self) -> Result<Option<String>, SinkError> {
+        super::identity::read_or_make(&self.folder)
+    }
+
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
         let window = Window::find(&self.folder, &self.settings, target)?;
         let claim = match target.part.count {
@@ -72,8 +78,17 @@ impl Sink for FolderSink {
         Window::find(&self.folder, &self.settings, target)?.weigh(&mut self.claims)
     }
 
-    fn is_intact(&mut self, target: &Target, number: u64) -> Result<bool, SinkError> {
-        Window::find(&self.folder, &self.settings, target)?.is_intact(number)
+    fn presence(
+        &mut self,
+        target: &Target,
+        number: u64,
+        _: Option<&mut Totals>,
+    ) -> Result<Presence, SinkError> {
+        Window::find(&self.folder, &self.settings, target)?.presence(number, self.folder.is_joined)
+    }
+
+    fn has_events(&mut self, mark: &EventMark) -> Result<bool, SinkError> {
+        Ok(self.folder.fetch(&Names::of_mark(&self.settings, mark).manifest())?.is_some())
     }
 
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
@@ -139,9 +154,21 @@ impl Sink for FolderSink {
         finished
     }
 
+    fn group_max(&self) -> usize {
+        self.folder.disk.file_system(&self.folder.root).map_or(1, |_| group::WINDOWS_MAX)
+    }
+
+    fn write_group(&mut self, revisions: &mut [(Revision, Totals)]) -> Vec<bool> {
+        let Self { settings, folder, claims, has_swept } = self;
+        let written = stage(folder, has_swept)
+            .and_then(|staging| group::write(folder, settings, claims, &staging, revisions));
+        written.unwrap_or_else(|_| vec![false; revisions.len()])
+    }
+
     /// A batch's names hold its writer, so there is nothing to claim.
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
-        let (folder, names) = (&self.folder, Names::of_batch(&self.settings, batch));
+        let folder = &self.folder;
+        let names = Names::free_for_batch(folder, &self.settings, batch)?;
         let (file, last) = (names.data_file(None), names.manifest());
         if !self.settings.writes_again(batch) && folder.has(&last)? {
             return folder.sync_if_there(&names.manifest_folder);
@@ -172,7 +199,7 @@ fn stage<'a>(folder: &'a Folder, has_swept: &mut bool) -> Result<Staging<'a>, Si
 }
 
 /// As [`Window::claim`].
-fn look(
+pub(super) fn look(
     window: &Window,
     claims: &mut Claims,
     names: &Names,

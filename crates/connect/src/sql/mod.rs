@@ -13,8 +13,10 @@
 
 mod books;
 mod database;
+mod identity;
 pub(crate) mod login;
 mod names;
+mod presence;
 mod rows;
 mod schema;
 mod sink;

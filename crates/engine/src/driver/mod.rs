@@ -16,14 +16,17 @@
 mod backup;
 mod cores;
 mod edge;
+mod held;
 mod ingest;
 mod keeper;
+mod keys;
 mod ledger;
 mod meter;
 mod partition;
 mod pressure;
 pub(crate) mod queries;
 mod reload;
+mod resend;
 mod sink_work;
 mod sinks;
 mod sources;
@@ -44,6 +47,7 @@ use tokio::sync::oneshot;
 
 use crate::budget::Budget;
 use crate::cluster::EdgeSetup;
+use crate::cluster::courier::{Unsent, check_history};
 use crate::merger::{Merger, Scope};
 use crate::recovery::{Recovered, Start, recover};
 use crate::{Error, NamedSink, NamedSource, default_memory_limit, hold};
@@ -54,6 +58,7 @@ use keeper::Event;
 pub use ledger::{LedgerError, LedgerHandle, Subject};
 pub use partition::Owned;
 use reload::Reload;
+pub use resend::{Resend, Resent};
 use sinks::SinkHandle;
 pub use sources::SourceHandle;
 use status::Tallies;
@@ -168,6 +173,11 @@ impl Engine {
             );
         }
         let recovered = recover(&start, &setup.sinks)?;
+        if let Some(edge) = &setup.edge
+            && let Err(Unsent::PutBack(cause)) = check_history(&*edge.witness, &recovered.merger)
+        {
+            return Err(Error::Unusable(cause));
+        }
         match Self::start_threads(former, setup, &start, recovered, memory_limit) {
             // Some threads may be at work, so the caller must not try again.
             Err(error) if former.is_some() => die(&error),
@@ -183,6 +193,10 @@ impl Engine {
         memory_limit: u64,
     ) -> Result<Self, Error> {
         let edge = edge.zip(config.cluster.as_ref());
+        let open_edge = |(setup, config): &(EdgeSetup, &_)| {
+            keys::open_router(former, setup, start).map(|router| edge::Edge::new(config, router))
+        };
+        let sending = edge.as_ref().map(open_edge).transpose()?;
         let (keeper, events) = mpsc::channel();
         let tallies = Tallies::new(start.workers, start.plan.streams.len());
         let (cores, mut former_sinks) = match former {
@@ -199,7 +213,7 @@ impl Engine {
             merger,
             keeper,
             ledger: handle,
-            edge: edge.as_ref().map(|(_, config)| edge::Edge::new(config)),
+            edge: sending,
             tallies,
             job_turn: Mutex::new(()),
             outbox_wait: outbox_wait(&sinks).max(keeper::ROUND_EVERY_MIN),
@@ -421,7 +435,11 @@ fn no_thread(error: std::io::Error) -> Error {
 
 /// After a failed fsync nobody can say what is on the disk, so no reply would be true.
 fn die(error: &Error) -> ! {
-    tracing::error!("{error}; exiting, to recover from the journal at the next start");
+    // The log knows a last line by this field, and writes it out before it returns.
+    tracing::error!(
+        exit_code = 1,
+        "{error}; exiting, to recover from the journal at the next start"
+    );
     std::process::exit(1)
 }
 

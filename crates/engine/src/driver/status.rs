@@ -33,6 +33,10 @@ pub struct Status {
     pub disk: Option<DiskStatus>,
     /// What is failing in the data folder now, in words.
     pub errors: Vec<String>,
+    /// Stored windows that are past a shortened retention, and are kept until `bidtally expire`.
+    pub held_windows: u64,
+    /// Booked events that are kept for a sink which has left the config, until the same.
+    pub held_events: u64,
     /// What has come of SIGHUP.
     pub reloads: Reloads,
     /// By name.
@@ -166,6 +170,13 @@ pub struct SinkStatus {
     pub last_success: Option<u64>,
     /// Why it is failing, if it is.
     pub error: Option<String>,
+    /// How often since this start it was found to have lost windows, accounts or campaigns, which
+    /// were then written again.
+    pub losses: u64,
+    /// The most booked events that it can have lost, until an operator accepts that.
+    pub lost_events: u64,
+    /// The same in words, if it has lost any.
+    pub loss: Option<String>,
     /// The first windows that were left alone because someone else wrote them.
     pub taken: Vec<String>,
 }
@@ -328,16 +339,21 @@ impl Engine {
             status.taken.truncate(TAKEN_SHOWN_MAX);
             status.windows_due = merger.due(index, Scope::Timely).len();
             status.events_due = merger.rows_due(index, Queue::Events);
+            status.lost_events = merger.holding(index).lost_rows;
+            status.loss = (status.lost_events > 0)
+                .then(|| crate::publisher::describe_loss(sink.name(), status.lost_events));
             status.behind_seconds = merger.behind_seconds(index, now());
             (sink.name().to_owned(), status)
         });
-        let errors = tallies.troubles();
+        let (errors, held) = (tallies.troubles(), self.held());
         Status {
             uptime_seconds: self.0.started.elapsed().as_secs(),
             threads: self.0.workers.len(),
             memory_limit: self.0.memory_limit,
             disk: DiskStatus::of(&merger.folder().root),
             errors,
+            held_windows: held.windows(),
+            held_events: held.event_rows,
             reloads: hold(&tallies.reloads).clone(),
             streams: streams
                 .map(|(index, stream)| (stream.name.clone(), tallies.stream(index)))

@@ -3,10 +3,13 @@
 //! Any thread may call it. Files are written outside its lock, and only the catalog inside.
 
 mod adopt;
+mod again;
 mod backup;
 mod compact;
 mod completeness;
 mod freshness;
+mod held;
+mod lineage;
 mod mail;
 mod news;
 mod outbox;
@@ -30,7 +33,9 @@ use crate::keys::Keys;
 use crate::segments::Written;
 use crate::{Error, NamedSink, Wants, hold, segments};
 pub(crate) use adopt::meaning_changed;
+pub(crate) use again::Doubt;
 pub(crate) use backup::{BackupTurn, Shelf};
+pub use held::{Held, HeldWindows, Release};
 pub(crate) use partition::{Saved, Seat, Tenure};
 pub(crate) use publish::{Parcel, Scope};
 use state::State;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bidtally_expr::Nanos;
 
 use super::Subscriber;
+use super::again::Again;
 use super::news::News;
 use crate::Error;
 use crate::catalog::{
@@ -42,6 +43,7 @@ pub(super) struct Feed {
     pub news: News,
     /// When a window first gained what the sink lacks. Not known for what it lacked at the start.
     pub lacking_since: BTreeMap<WindowId, Nanos>,
+    pub again: Again,
 }
 
 /// Both are running times.
@@ -98,6 +100,12 @@ impl State {
         !self.notes.is_empty()
     }
 
+    /// Whether a ceiling has been lifted only in memory. Nothing may be published until it is
+    /// durable, or a start after a crash would take this folder's own revision for a lost one.
+    pub fn has_unlogged_vetting(&self) -> bool {
+        self.notes.iter().any(|edit| matches!(edit, Edit::Vet { .. }))
+    }
+
     /// Applies an edit now, and logs it with the next write.
     pub fn note(&mut self, edit: Edit) {
         self.catalog.apply(&edit);
@@ -127,6 +135,9 @@ impl State {
             Progress { key_files, clock: self.clock, ..self.catalog.progress.clone() };
         if let Some(covers) = covered {
             progress.cover(covers);
+        }
+        if edits.iter().any(|edit| matches!(edit, Edit::Post { .. })) {
+            *progress.letters.get_or_insert(0) += 1;
         }
         if let Some(log) = &mut self.log {
             log.append(&progress, self.notes.iter().chain(&edits), urgency)?;

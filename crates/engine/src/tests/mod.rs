@@ -1,5 +1,6 @@
 //! The whole engine on one thread, with a simulated clock and disk.
 
+mod backlog;
 mod books;
 mod changes;
 mod cluster;
@@ -8,8 +9,10 @@ mod damage;
 mod feeds;
 mod freshness;
 mod golden;
+mod history;
 mod ledger_lane;
 mod limits;
+mod losses;
 mod node;
 mod outbox;
 mod publishing;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::input::{Awaited, DisputePaging, Paging, Period};
 use super::ledger::{AccountList, Applied, CampaignList, CatalogOptions, DisputeList, Forgotten};
 use super::route::Route;
-use super::{console, drain, flush, index, metrics, rejects, rollups, status};
+use super::{console, drain, expire, flush, index, metrics, rejects, resend, rollups, status};
 use crate::openapi::Shape;
 use crate::operation::{Operation, health, readiness};
 
@@ -20,8 +20,11 @@ pub(crate) enum Action {
     Rejects,
     Refusals,
     Flush,
+    Expire,
     Backup,
     Drain,
+    Resend,
+    ResendProgress,
     Status,
     Metrics,
     Describe,
@@ -299,6 +302,15 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         shape: |it| _ = it.replies::<flush::Flushed>(200),
     },
     Operation {
+        id: "expire",
+        method: "POST",
+        path: "/v1/expire",
+        scope: Some(Scope::Admin),
+        action: Action::Expire,
+        summary: "says what only an earlier config still keeps, and with `confirm` lets it go",
+        shape: |it| _ = it.query::<expire::Parameters>().replies::<expire::Expiry>(200),
+    },
+    Operation {
         id: "backup",
         method: "POST",
         path: "/v1/backup",
@@ -315,6 +327,24 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         action: Action::Drain,
         summary: "retires an edge, moves a source, or forgets a lost node",
         shape: drain::shape,
+    },
+    Operation {
+        id: "resend",
+        method: "POST",
+        path: "/v1/resend",
+        scope: Some(Scope::Admin),
+        action: Action::Resend,
+        summary: "has stored windows written to a sink again",
+        shape: resend::shape,
+    },
+    Operation {
+        id: "getResend",
+        method: "GET",
+        path: "/v1/resend",
+        scope: Some(Scope::Read),
+        action: Action::ResendProgress,
+        summary: "how many windows a sink has yet to be sent again: takes sink",
+        shape: resend::shape_of_progress,
     },
     Operation {
         id: "getStatus",

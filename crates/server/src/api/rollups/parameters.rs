@@ -3,15 +3,16 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use bidtally_engine::StoredTotals;
 use bidtally_expr::Nanos;
 use bidtally_plan::{Rollup, format_duration, parse_duration};
 use bidtally_rollup::Csv;
-use bidtally_rollup::query::{Clauses, LIMIT_MAX};
+use bidtally_rollup::query::{Clauses, LIMIT_MAX, QueryError, Scan};
 use hyper::Uri;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::period::Period;
+use super::period::{Period, Reach};
 use crate::api::input::{self, invalid};
 use crate::reply::Failure;
 
@@ -45,6 +46,9 @@ pub struct Parameters {
     /// For CSV: whether what a spreadsheet would run gets a leading `'`. By default it does.
     #[schemars(with = "Option<bool>")]
     escape_formulas: Option<String>,
+    /// In a cluster: whether to answer even if a partition is missing. By default that is a 503.
+    #[schemars(with = "Option<bool>")]
+    partial: Option<String>,
     /// A duration of up to `5m`. By default `30s`.
     timeout: Option<String>,
 }
@@ -71,6 +75,9 @@ pub struct Question {
     per: Option<String>,
     order: Option<String>,
     limit: Option<usize>,
+    /// A node of an earlier release neither sends nor reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reach: Option<Reach>,
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +91,7 @@ pub struct Asked {
     pub period: Period,
     pub format: Format,
     pub timeout: Duration,
+    pub takes_partial: bool,
 }
 
 impl Question {
@@ -96,6 +104,14 @@ impl Question {
             order: order.as_deref(),
             limit: *limit,
         }
+    }
+
+    /// Gives a scan one store's windows. Returns the time before which they may not be complete.
+    pub fn feed(&self, totals: &StoredTotals, scan: &mut Scan) -> Result<Nanos, QueryError> {
+        let Some(reach) = self.reach else { return totals.feed(scan, self.from..self.to) };
+        let retained_from =
+            reach.retained_from(&scan.query().rollup().windows, totals.retain(scan));
+        Ok(totals.feed(scan, reach.asked_from.max(retained_from)..self.to)?.max(retained_from))
     }
 
     /// The question that finds the groups of `per`, over the same windows.
@@ -114,10 +130,14 @@ impl Asked {
         let limit = given(&written.limit).map(str::parse).transpose();
         let limit = limit.map_err(|_| invalid(format!("`limit` is from 1 to {LIMIT_MAX}")))?;
         let (format, timeout) = (read_format(&written)?, read_timeout(given(&written.timeout))?);
+        let takes_partial = given(&written.partial).map_or(Ok(false), str::parse);
+        let takes_partial =
+            takes_partial.map_err(|_| invalid("`partial` is `true` or `false`".into()))?;
         let Parameters { filter, by, per, order, .. } = written;
         let Range { start: from, end: to } = period.starts();
-        let question = Question { rollup: rollup.id, from, to, filter, by, per, order, limit };
-        Ok(Asked { question, period, format, timeout })
+        let (rollup, reach) = (rollup.id, Some(period.reach()));
+        let question = Question { rollup, from, to, filter, by, per, order, limit, reach };
+        Ok(Asked { question, period, format, timeout, takes_partial })
     }
 }
 
