@@ -217,7 +217,8 @@ impl<'a> World<'a> {
             parts.retain(|part| part["window_start"] == start);
             let good = parts.iter().filter(|part| {
                 part["closed"] == true
-                    && part["rows"] != 0
+                    // While an edge is down, each bidder is soon held up by a key that it owns.
+                    && (part["rows"] != 0 || !waiting_for.is_empty())
                     && part["waiting_for"] == json!(waiting_for)
             });
             let is_whole = good.count() == self.cluster.partitions as usize;
