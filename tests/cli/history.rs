@@ -179,16 +179,19 @@ fn a_thousand_streams_make_a_small_catalog() {
     server.post("s999", r#"{"site": "a", "price": 2}"#).gives(200);
     server.flush();
     if let Ok(status) = fs::read_to_string(format!("/proc/{}/status", server.pid().as_raw_pid())) {
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        let peak_kib: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
-        assert!(peak_kib < 100 << 10, "{peak_kib} KiB");
+        let kib = |name: &str| -> u64 {
+            let figure = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+            figure.trim_end_matches("kB").trim().parse().unwrap()
+        };
+        // The code of an unoptimised build is several times as large as a release's.
+        assert!(kib("VmHWM:") - kib("RssFile:") < 80 << 10, "{status}");
     }
     server.terminate();
     assert!(catalog_bytes() < 10 << 20, "{}", catalog_bytes());
 
     // Rollups that have left keep what tells their meaning, and no more.
     let config = folder.read("config.toml");
-    folder.write("config.toml", config.replace("rollups.r", "rollups.renamed"));
+    folder.write("config.toml", config.replace("rollups.r9", "rollups.renamed"));
     Server::start(&folder).terminate();
     assert!(catalog_bytes() < 10 << 20, "{}", catalog_bytes());
     folder.write("config.toml", config.replace("['site']", "['slot']"));
