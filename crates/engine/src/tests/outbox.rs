@@ -118,8 +118,10 @@ fn a_new_sink_starts_with_new_rows_unless_it_takes_anothers_place() {
 
     site.post(&mut node, &impressions(3..4, NOON));
     site.sinks.pop();
-    site.restart();
-    assert_eq!(site.files_in("outbox").len(), 0, "its last sink has left");
+    let node = site.restart();
+    assert_eq!(node.merger.held(NOON).event_rows, 1, "its last sink has left without the row");
+    node.merger.let_go(&Default::default()).unwrap();
+    assert_eq!(site.files_in("outbox").len(), 0);
 }
 
 #[test]
