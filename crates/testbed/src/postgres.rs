@@ -17,7 +17,17 @@ use crate::{PASSWORD, USER, output};
 pub const PACKAGE: &str = "postgresql=18";
 const NOBODY: u32 = 65_534;
 
-pub fn prepare(installed: &Path, site: &Site) -> Result<Launch> {
+/// What a server's data starts as.
+pub enum Seed<'a> {
+    Empty,
+    /// A base backup of the server at a URL.
+    Copy {
+        url: &'a str,
+        is_standby: bool,
+    },
+}
+
+pub fn prepare(installed: &Path, site: &Site, seed: &Seed) -> Result<Launch> {
     let (is_root, mut installed) = (geteuid().is_root(), installed.to_owned());
     fs::write(site.path("password"), PASSWORD)?;
     fs::set_permissions(site.path("key.pem"), Permissions::from_mode(0o600))?;
@@ -40,9 +50,16 @@ pub fn prepare(installed: &Path, site: &Site) -> Result<Launch> {
         command
     };
 
-    let mut initdb = program("initdb");
-    initdb.args(["--username", USER, "--pwfile=password", "--auth=scram-sha-256"]);
-    output(initdb.args(["--encoding=UTF8", "--locale=C", "--no-sync"]))?;
+    if let Seed::Copy { url, is_standby } = *seed {
+        output(program("pg_basebackup").args(["-d", url, "--checkpoint=fast", "--no-sync"]))?;
+        if is_standby {
+            fs::write(site.path("data/standby.signal"), "")?;
+        }
+    } else {
+        let mut initdb = program("initdb");
+        initdb.args(["--username", USER, "--pwfile=password", "--auth=scram-sha-256"]);
+        output(initdb.args(["--encoding=UTF8", "--locale=C", "--no-sync"]))?;
+    }
 
     let port = site.port.number;
     let mut command = program("postgres");
@@ -51,7 +68,7 @@ pub fn prepare(installed: &Path, site: &Site) -> Result<Launch> {
     // Commits outlive the process, though not the machine.
     command.arg("--fsync=off");
     let url = format!("postgres://{USER}:{PASSWORD}@127.0.0.1:{port}/postgres");
-    let ready = Ready::Logs("ready to accept connections");
+    let ready = Ready::Logs("is ready to accept");
     // SIGQUIT needs recovery as a crash does, and unlike SIGKILL leaves no child or shared memory.
     Ok(Launch { command, url, ready, stop: Signal::INT, kill: Signal::QUIT })
 }

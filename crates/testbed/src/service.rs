@@ -67,7 +67,7 @@ impl Service {
         let launch = match system {
             System::Kafka => kafka::prepare(&installed, &site)?,
             System::Mysql => mysql::prepare(&installed, &site)?,
-            System::Postgres => postgres::prepare(&installed, &site)?,
+            System::Postgres => postgres::prepare(&installed, &site, &postgres::Seed::Empty)?,
             System::Valkey => valkey::prepare(&installed, &site),
             System::Minio => aws::prepare_minio(&installed, &site),
             System::Kinesis => aws::prepare_moto(&installed, &site),
@@ -84,6 +84,14 @@ impl Service {
         launch.command.args(["--cluster-enabled", "yes", "--cluster-port", &bus.to_string()]);
         launch.command.args(["--masterauth", crate::PASSWORD, "--repl-diskless-sync-delay", "0"]);
         Ok((Self::launch(system, launch, site)?, bus))
+    }
+
+    /// Starts a physical copy of this PostgreSQL server as it is now. A standby gets nothing more
+    /// from it, and any other copy takes writes on the same timeline, as a disk snapshot would.
+    pub fn copy_postgres(&self, is_standby: bool) -> Result<Self> {
+        let (system, site) = (System::Postgres, Site::new("postgres")?);
+        let seed = postgres::Seed::Copy { url: self.url(), is_standby };
+        Self::launch(system, postgres::prepare(&system.install()?, &site, &seed)?, site)
     }
 
     pub(crate) fn launch(system: System, launch: Launch, site: Site) -> Result<Self> {

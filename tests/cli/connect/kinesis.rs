@@ -1,5 +1,7 @@
 //! The `kinesis` source and sink, against moto.
 
+mod model;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bidtally_client::http::Call;
@@ -149,18 +151,19 @@ fn records_count_once_across_a_split_and_a_merge() {
 }
 
 #[test]
-fn aggregates_are_unpacked_unless_they_are_in_the_wrong_shard() {
+fn aggregates_are_unpacked_and_only_members_of_other_shards_may_be_skipped() {
     let (moto, aggregate) = (Moto::start(), STANDARD.decode(AGGREGATE).unwrap());
-    for (shards, keys, expected) in [
-        (1, "", &["packed,2", "plain,1"][..]),
-        (2, "", &["plain,1"]),
-        (2, "skip_misrouted = false", &["packed,2", "plain,1"]),
+    for (shards, keys, packed, warning) in [
+        (1, "skip_misrouted = true", "packed,2", None),
+        (2, "", "packed,2", Some("counted 1 aggregated records")),
+        (2, "skip_misrouted = true", "packed,1", Some("left out 1 aggregated records")),
     ] {
         let (name, folder) = moto.new_source(shards, keys);
         moto.put(&name, 1, &[&aggregate, hits("plain", 1)[0].as_bytes()]);
         let server = moto.serve(&folder);
-        expect_totals(&folder, &server, expected);
-        assert_eq!(server.log().contains("left out 2 aggregated records"), expected.len() == 1);
+        expect_totals(&folder, &server, &[packed, "plain,1"]);
+        let log = server.log();
+        assert_eq!(log.contains(warning.unwrap_or("aggregated")), warning.is_some(), "{log}");
     }
 }
 

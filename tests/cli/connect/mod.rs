@@ -23,7 +23,7 @@ mod redis;
 mod ship;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod sql;
-#[cfg(any(feature = "kafka", feature = "kinesis"))]
+#[cfg(any(feature = "kafka", feature = "kinesis", feature = "postgres"))]
 mod streaming;
 #[allow(dead_code, unused_imports, reason = "each set of features uses its own part")]
 mod suite;

@@ -1,5 +1,7 @@
 //! The `postgres` sink.
 
+mod failover;
+mod logins;
 mod source;
 
 use bidtally_testbed::System;

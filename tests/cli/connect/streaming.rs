@@ -1,4 +1,4 @@
-//! What the tests of Kafka and Kinesis share: a source of hits, and ways to wait on it.
+//! What the tests of Kafka, Kinesis and PostgreSQL share: a source of hits, and ways to wait on it.
 
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! The keys for SQL databases, and for the stores that bidders read.
 
-use bidtally_plan::Takes::{Duration, List, Text};
+use bidtally_plan::Takes::{Duration, Integer, List, Text};
 use bidtally_plan::{Setting, settings};
 
 use super::{BATCH_ROWS, BATCH_WAIT, Groups};
@@ -34,6 +34,8 @@ const TABLE: &[Setting] = settings! {
     poll_every: Duration, or "500ms";
     /// Tells apart tables of the same name and database on different servers.
     label: Text;
+    /// The first transaction to count, once the source has stopped after a restore and asks for it.
+    resume_at: Integer(0, i64::MAX as u64);
 };
 
 const STORE: &[Setting] = settings! {

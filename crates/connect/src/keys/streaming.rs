@@ -72,7 +72,7 @@ const KINESIS_CLIENT: &[Setting] = settings! {
     endpoint: Text;
     /// For one call, from 1s to 5m.
     timeout: Duration, or "15s";
-    /// The AWS profile. By default, `AWS_PROFILE`.
+    /// The AWS profile, in place of any keys in the environment. By default, `AWS_PROFILE`.
     profile: Text;
     /// With `secret_access_key`, takes the place of AWS's usual chain of credentials.
     access_key_id: Text;
@@ -85,8 +85,9 @@ const KINESIS_CLIENT: &[Setting] = settings! {
 const KINESIS_READING: &[Setting] = settings! {
     /// Where to begin at the first start.
     start: Choice(&["earliest", "latest"]), or "earliest";
-    /// Whether it leaves out an aggregate that is in the wrong shard, which the KPL sends again.
-    skip_misrouted: Bool, or "true";
+    /// Whether it leaves out an aggregate's members that belong in another shard. Only the KPL
+    /// sends them again.
+    skip_misrouted: Bool, or "false";
 };
 
 const ZMQ: &[Setting] = settings! {

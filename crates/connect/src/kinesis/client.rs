@@ -3,7 +3,13 @@
 use std::error::Error;
 use std::time::Duration;
 
+use aws_config::ecs::EcsCredentialsProvider;
+use aws_config::imds::credentials::ImdsCredentialsProvider;
+use aws_config::meta::credentials::CredentialsProviderChain;
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
 use aws_config::timeout::TimeoutConfig;
+use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_config::{BehaviorVersion, Region};
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::config::Credentials;
@@ -13,6 +19,7 @@ use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
 use bidtally_plan::{ConfigError, Section};
 use tokio::runtime::Runtime;
 
+use super::clock::ServerClock;
 use crate::streaming;
 
 pub struct Settings {
@@ -28,6 +35,7 @@ pub struct Settings {
 pub struct Connection {
     pub client: Client,
     pub runtime: Runtime,
+    pub clock: ServerClock,
 }
 
 /// What a stream says of itself.
@@ -79,11 +87,12 @@ impl Settings {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime =
             runtime.map_err(|error| format!("cannot start the Kinesis client: {error}"))?;
-        let http =
-            aws_smithy_http_client::Builder::new().tls_provider(Provider::Rustls(CryptoMode::Ring));
+        let http = aws_smithy_http_client::Builder::new()
+            .tls_provider(Provider::Rustls(CryptoMode::Ring))
+            .build_https();
         let timeouts = TimeoutConfig::builder().operation_timeout(self.timeout).build();
         let mut loader = aws_config::defaults(BehaviorVersion::latest())
-            .http_client(http.build_https())
+            .http_client(http.clone())
             .timeout_config(timeouts);
         if let Some(region) = &self.region {
             loader = loader.region(Region::new(region.clone()));
@@ -103,8 +112,31 @@ impl Settings {
         if let Some(endpoint) = &self.endpoint {
             config = config.endpoint_url(endpoint);
         }
-        Ok(Connection { client: Client::from_conf(config.build()), runtime })
+        if let (Some(profile), None) = (&self.profile, &self.credentials) {
+            let providers = ProviderConfig::without_region()
+                .with_behavior_version(Some(BehaviorVersion::latest()))
+                .with_http_client(http)
+                .with_region(shared.region().cloned());
+            config = config.credentials_provider(profile_credentials(profile, &providers));
+        }
+        let clock = ServerClock::default();
+        let client = Client::from_conf(config.interceptor(clock.clone()).build());
+        Ok(Connection { client, runtime, clock })
     }
+}
+
+/// The usual chain without the keys in the environment, which would otherwise come first. Amazon's
+/// command line leaves them out for `--profile` too.
+fn profile_credentials(name: &str, config: &ProviderConfig) -> CredentialsProviderChain {
+    let profile = ProfileFileCredentialsProvider::builder().configure(config).profile_name(name);
+    let web_identity = WebIdentityTokenCredentialsProvider::builder().configure(config);
+    CredentialsProviderChain::first_try("Profile", profile.build())
+        .or_else("WebIdentityToken", web_identity.build())
+        .or_else("EcsContainer", EcsCredentialsProvider::builder().configure(config).build())
+        .or_else(
+            "Ec2InstanceMetadata",
+            ImdsCredentialsProvider::builder().configure(config).build(),
+        )
 }
 
 pub async fn summarize(client: &Client, stream: &str) -> Result<Summary, String> {

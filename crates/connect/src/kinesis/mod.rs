@@ -2,10 +2,12 @@
 
 mod aggregate;
 mod client;
+mod clock;
 mod pace;
 mod page;
 mod position;
 mod reader;
+mod retention;
 mod shards;
 mod sink;
 mod source;

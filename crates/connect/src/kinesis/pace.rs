@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-const GAP_MIN: Duration = Duration::from_millis(200);
+pub const GAP_MIN: Duration = Duration::from_millis(200);
 /// Leaves most of a quiet shard's reads to others.
 const GAP_CAUGHT_UP: Duration = Duration::from_secs(1);
 const BYTES_PER_SECOND: f64 = (2 << 20) as f64;
@@ -20,18 +20,24 @@ pub struct Setback {
     pub wait: Duration,
     /// Whether it has gone on for long enough to report.
     pub is_trouble: bool,
+    /// Whether the iterator is still good. A new one might have many empty pages to cross again.
+    pub keeps_iterator: bool,
 }
 
 /// `code` is the error's, if Kinesis answered. `in_a_row` counts this failure too.
 pub fn after_failure(code: Option<&str>, in_a_row: u32) -> Setback {
     let doubled = |first: Duration| (first * (1 << in_a_row.clamp(1, 10)) / 2).min(BACKOFF_MAX);
-    match code {
+    let (wait, tolerated, keeps_iterator) = match code {
         // An iterator lasts five minutes, and a full disk can hold a reader up for longer.
-        Some("ExpiredIteratorException") => Setback { wait: GAP_MIN, is_trouble: in_a_row > 2 },
+        Some("ExpiredIteratorException") => (GAP_MIN, 2, false),
         Some("ProvisionedThroughputExceededException" | "KMSThrottlingException") => {
-            Setback { wait: doubled(Duration::from_secs(1)), is_trouble: in_a_row > 3 }
+            (doubled(Duration::from_secs(1)), 3, true)
+        }
+        Some("InvalidArgumentException" | "ResourceNotFoundException") => {
+            (doubled(GAP_MIN), 1, false)
         }
         // A pooled connection that was closed fails once.
-        _ => Setback { wait: doubled(GAP_MIN), is_trouble: in_a_row > 1 },
-    }
+        _ => (doubled(GAP_MIN), 1, true),
+    };
+    Setback { wait, is_trouble: in_a_row > tolerated, keeps_iterator }
 }

@@ -2,10 +2,12 @@
 //!
 //! ```text
 //! stream      its ARN, and when it was made
-//! shardId-N   READ_TO oldest | READ_TO since TIME | READ_TO after SEQUENCE | READ_TO ended
+//! retention   the stream's retention when the positions were last found to be within it
+//! shardId-N   READ_TO oldest | READ_TO since TIME | READ_TO since TIME after SEQUENCE
+//!             | READ_TO after SEQUENCE | READ_TO ended
 //! ```
 //!
-//! Times are Unix milliseconds.
+//! Times are Unix milliseconds, and the retention is in milliseconds too.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,6 +15,7 @@ use std::fmt;
 use bidtally_engine::Positions;
 
 pub const STREAM: &str = "stream";
+pub const RETENTION: &str = "retention";
 
 /// By shard.
 pub type ShardPositions = BTreeMap<String, Position>;
@@ -28,9 +31,27 @@ pub struct Position {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cursor {
     Oldest,
-    Since(i64),
+    /// Nothing before the time is left to read. The sequence number is the last that was read.
+    Since(i64, Option<String>),
     After(String),
     Ended,
+}
+
+impl Cursor {
+    /// The sequence number of the last record that was read.
+    pub fn sequence(&self) -> Option<&str> {
+        match self {
+            Self::After(sequence) | Self::Since(_, Some(sequence)) => Some(sequence),
+            _ => None,
+        }
+    }
+
+    /// Whether the last record that was read is this one or a later one.
+    pub fn has_passed(&self, sequence: &str) -> bool {
+        // They have more digits than any integer type.
+        let read = self.sequence().unwrap_or("0");
+        (read.len(), read) >= (sequence.len(), sequence)
+    }
 }
 
 impl Position {
@@ -38,7 +59,10 @@ impl Position {
         let (read_to_ms, cursor) = text.split_once(' ')?;
         let cursor = match cursor.split_once(' ').unwrap_or((cursor, "")) {
             ("oldest", "") => Cursor::Oldest,
-            ("since", time) => Cursor::Since(time.parse().ok()?),
+            ("since", time) => match time.split_once(" after ") {
+                Some((time, sequence)) => Cursor::Since(time.parse().ok()?, Some(sequence.into())),
+                None => Cursor::Since(time.parse().ok()?, None),
+            },
             ("after", sequence) => Cursor::After(sequence.into()),
             ("ended", "") => Cursor::Ended,
             _ => return None,
@@ -51,7 +75,11 @@ impl Position {
             Some(position) => Ok((shard.clone(), position)),
             None => Err(format!("the stored position of {shard} cannot be read: {text}")),
         };
-        positions.iter().filter(|(part, _)| *part != STREAM).map(parse).collect()
+        positions
+            .iter()
+            .filter(|(part, _)| *part != STREAM && *part != RETENTION)
+            .map(parse)
+            .collect()
     }
 
     /// Whether records may have been trimmed unread, if those before `horizon_ms` are gone.
@@ -65,7 +93,8 @@ impl fmt::Display for Position {
         write!(out, "{} ", self.read_to_ms)?;
         match &self.cursor {
             Cursor::Oldest => write!(out, "oldest"),
-            Cursor::Since(time) => write!(out, "since {time}"),
+            Cursor::Since(time, None) => write!(out, "since {time}"),
+            Cursor::Since(time, Some(sequence)) => write!(out, "since {time} after {sequence}"),
             Cursor::After(sequence) => write!(out, "after {sequence}"),
             Cursor::Ended => write!(out, "ended"),
         }

@@ -10,7 +10,8 @@ use futures_util::future::join_all;
 use super::client::Connection;
 use super::pace;
 use super::page::Page;
-use super::position::{Cursor, Position, STREAM, ShardPositions};
+use super::position::{Cursor, Position, RETENTION, STREAM, ShardPositions};
+use super::retention;
 use super::shards::{self, Shards};
 use super::source::KinesisSource;
 
@@ -19,6 +20,7 @@ const IDLE: Duration = Duration::from_millis(20);
 const STOP_POLL: Duration = Duration::from_millis(200);
 /// Each may give 10 MiB.
 const READS_AT_ONCE: usize = 8;
+const HOUR_MS: i64 = 3_600_000;
 const RECORDS_MAX: i32 = 10_000;
 /// A reader that starts from the oldest record is at the horizon, and needs time to draw ahead.
 const GRACE_WHILE_READING_MS: i64 = 300_000;
@@ -31,6 +33,7 @@ pub struct Reader<'a> {
     shards: Shards,
     retention_ms: i64,
     turns: BTreeMap<String, Turn>,
+    has_told_of_misrouted: bool,
 }
 
 /// How the reading of one shard is going.
@@ -51,8 +54,17 @@ impl<'a> Reader<'a> {
         inlet: &'a mut dyn Inlet,
     ) -> Result<Self, SourceError> {
         let positions = Position::parse_all(inlet.positions()).map_err(SourceError::Failed)?;
-        let (shards, retention_ms, turns) = Default::default();
-        Ok(Self { source, connection, inlet, positions, shards, retention_ms, turns })
+        let (shards, retention_ms, turns, has_told_of_misrouted) = Default::default();
+        Ok(Self {
+            source,
+            connection,
+            inlet,
+            positions,
+            shards,
+            retention_ms,
+            turns,
+            has_told_of_misrouted,
+        })
     }
 
     pub fn read(mut self) -> Result<(), SourceError> {
@@ -97,11 +109,40 @@ impl<'a> Reader<'a> {
             self.positions.remove(&id);
             delivery.forget(id);
         }
+        self.deliver(vec![delivery])?;
+        self.face_new_retention()
+    }
+
+    /// Stores a new retention, but a longer one only once the positions have passed under the old.
+    fn face_new_retention(&mut self) -> Result<(), SourceError> {
+        let stored_ms = self.inlet.positions().get(RETENTION).and_then(|text| text.parse().ok());
+        if stored_ms == Some(self.retention_ms) {
+            return Ok(());
+        }
+        let former_ms = stored_ms.unwrap_or(retention::SHORTEST_MS);
+        let horizon_ms = now_ms().saturating_sub(former_ms);
+        let needed_ms = self.overtaken(horizon_ms).map(|(_, at)| at.read_to_ms).min();
+        if let Some(needed_ms) = needed_ms.filter(|_| former_ms < self.retention_ms) {
+            let listed = self.positions.iter().filter(|(id, _)| self.shards.contains_key(*id));
+            let listed = listed.map(|(id, at)| (id.as_str(), &at.cursor)).collect();
+            let client = &self.connection.client;
+            let search = retention::oldest_kept_ms(self.source, client, listed, needed_ms);
+            let oldest_ms = self.wait_for(search)?.map_err(SourceError::Failed)?;
+            let keeps = format!(
+                "{} only {} hours until its retention was raised",
+                if stored_ms.is_some() { "kept" } else { "may have kept" },
+                former_ms / HOUR_MS,
+            );
+            self.face_losses(horizon_ms.min(oldest_ms), &keeps)?;
+        }
+        let mut delivery = Delivery::new(self.source.stream);
+        delivery.set_position(RETENTION, self.retention_ms.to_string());
         self.deliver(vec![delivery])
     }
 
     fn read_due_shards(&mut self) -> Result<(), SourceError> {
-        self.face_losses()?;
+        let keeps = format!("keeps only {} hours", self.retention_ms / HOUR_MS);
+        self.face_losses(now_ms() - self.retention_ms, &keeps)?;
         let due = self.due_shards();
         if due.is_empty() {
             return self.inlet.pause(IDLE);
@@ -112,6 +153,9 @@ impl<'a> Reader<'a> {
             source.read(client, id, &self.positions[id].cursor, iterator, RECORDS_MAX)
         });
         let answers = self.wait_for(join_all(reads))?;
+        // A clock that runs ahead here must not carry a cursor past records that are yet to come.
+        let asked_at_ms =
+            asked_at_ms.min(self.connection.clock.last_heard_ms().unwrap_or(i64::MAX));
 
         let (mut deliveries, mut has_failed) = (Vec::new(), false);
         for (id, answer) in due.into_iter().zip(answers) {
@@ -122,7 +166,8 @@ impl<'a> Reader<'a> {
                     turn.failures_in_a_row = turn.failures_in_a_row.saturating_add(1);
                     let setback =
                         pace::after_failure(unread.code.as_deref(), turn.failures_in_a_row);
-                    (turn.iterator, turn.not_before) = (None, Some(Instant::now() + setback.wait));
+                    turn.iterator = unread.iterator.filter(|_| setback.keeps_iterator);
+                    turn.not_before = Some(Instant::now() + setback.wait);
                     turn.trouble = setback.is_trouble.then_some(unread.cause);
                     has_failed = true;
                     continue;
@@ -136,23 +181,16 @@ impl<'a> Reader<'a> {
                 behind_ms: Some(behind_ms),
                 ..Turn::default()
             };
-            let hash_keys = if source.skips_misrouted {
-                self.shards[&id].hash_keys.clone()
-            } else {
-                0..=u128::MAX
-            };
+            let (hash_keys, skips_misrouted) =
+                (self.shards[&id].hash_keys.clone(), source.skips_misrouted);
             let position = self.positions.get_mut(&id).expect("a shard that is due has one");
-            let page = Page { shard: &id, hash_keys, answer: &answer, asked_at_ms };
+            let page =
+                Page { shard: &id, hash_keys, skips_misrouted, answer: &answer, asked_at_ms };
             let misrouted = page.unload(source.stream, position, &mut deliveries);
-            if misrouted > 0 {
-                tracing::warn!(
-                    "{id} of `{}`: left out {misrouted} aggregated records that belong in another shard, which the KPL sends again; for other producers set `skip_misrouted = false`",
-                    source.client.stream
-                );
-            }
             if position.cursor == Cursor::Ended {
                 self.turns.remove(&id);
             }
+            self.tell_of_misrouted(&id, misrouted);
         }
         let mut children = Delivery::new(source.stream);
         self.set(shards::begin_ready(&self.shards, &self.positions, asked_at_ms), &mut children);
@@ -160,6 +198,20 @@ impl<'a> Reader<'a> {
         self.deliver(deliveries)?;
         self.report(has_failed);
         Ok(())
+    }
+
+    fn tell_of_misrouted(&mut self, shard: &str, count: usize) {
+        let stream = &self.source.client.stream;
+        if count > 0 && self.source.skips_misrouted {
+            tracing::warn!(
+                "{shard} of `{stream}`: left out {count} aggregated records that belong in another shard, as `skip_misrouted` says"
+            );
+        } else if count > 0 && !std::mem::replace(&mut self.has_told_of_misrouted, true) {
+            // Some producers mix keys in every aggregate, so once is enough.
+            tracing::warn!(
+                "{shard} of `{stream}`: counted {count} aggregated records that belong in another shard. The KPL sends such records again, so if it is the only producer, set `skip_misrouted = true`"
+            );
+        }
     }
 
     /// Those that have waited longest go first.
@@ -174,20 +226,23 @@ impl<'a> Reader<'a> {
         due.into_iter().take(READS_AT_ONCE).map(|(_, id)| id.clone()).collect()
     }
 
-    /// Stops for shards that were last read longer ago than the stream keeps records, or moves on.
-    fn face_losses(&mut self) -> Result<(), SourceError> {
-        let (now_ms, mut moved) = (now_ms(), ShardPositions::new());
-        for (id, position) in &self.positions {
-            let is_reading = self.turns.get(id).is_some_and(|turn| turn.behind_ms.is_some());
+    /// The shards that may have lost unread records, if those before `horizon_ms` are gone.
+    fn overtaken(&self, horizon_ms: i64) -> impl Iterator<Item = (&String, &Position)> {
+        self.positions.iter().filter(move |(id, position)| {
+            let is_reading = self.turns.get(*id).is_some_and(|turn| turn.behind_ms.is_some());
             let grace_ms = if is_reading { GRACE_WHILE_READING_MS } else { 0 };
-            if !position.is_overtaken(now_ms - self.retention_ms - grace_ms) {
-                continue;
-            }
+            position.is_overtaken(horizon_ms.saturating_sub(grace_ms))
+        })
+    }
+
+    /// Stops for shards that the horizon has overtaken, or moves on. `keeps` words the retention.
+    fn face_losses(&mut self, horizon_ms: i64, keeps: &str) -> Result<(), SourceError> {
+        let (now_ms, mut moved) = (now_ms(), ShardPositions::new());
+        for (id, position) in self.overtaken(horizon_ms) {
             let loss = format!(
-                "{id} of `{}` was read up to {}, and the stream keeps only {} hours, so records may have been trimmed before they were read",
+                "{id} of `{}` was read up to {}, and the stream {keeps}, so records may have been trimmed before they were read",
                 self.source.client.stream,
                 bidtally_expr::format_time(position.read_to_ms.saturating_mul(1_000_000)),
-                self.retention_ms / 3_600_000,
             );
             self.source.on_loss.judge(&loss).map_err(SourceError::Failed)?;
             moved.insert(

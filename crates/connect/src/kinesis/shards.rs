@@ -33,17 +33,19 @@ impl Shard {
 
     /// Kinesis says when a shard has ended. An emulator may not, and then the numbers tell.
     fn is_read_out(&self, cursor: &Cursor) -> bool {
-        let read = if let Cursor::After(sequence) = cursor { sequence } else { "0" };
-        // They have more digits than any integer type.
-        let is_reached = |last: &str| (read.len(), read) >= (last.len(), last);
-        *cursor == Cursor::Ended || self.last_sequence.as_deref().is_some_and(is_reached)
+        let last = self.last_sequence.as_deref();
+        *cursor == Cursor::Ended || last.is_some_and(|last| cursor.has_passed(last))
     }
 }
 
 /// Positions that pass over all that has arrived so far.
 pub fn begin_at_latest(shards: &Shards, now_ms: i64) -> ShardPositions {
     let position = |shard: &Shard| Position {
-        cursor: if shard.last_sequence.is_some() { Cursor::Ended } else { Cursor::Since(now_ms) },
+        cursor: if shard.last_sequence.is_some() {
+            Cursor::Ended
+        } else {
+            Cursor::Since(now_ms, None)
+        },
         read_to_ms: now_ms,
     };
     shards.iter().map(|(id, shard)| (id.clone(), position(shard))).collect()

@@ -40,7 +40,8 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
 
 impl Sink for KinesisSink {
     fn connect(&mut self) -> Result<(), SinkError> {
-        let Connection { client, runtime } = self.client.connect().map_err(SinkError::Failed)?;
+        let Connection { client, runtime, .. } =
+            self.client.connect().map_err(SinkError::Failed)?;
         runtime
             .block_on(summarize(&client, &self.client.stream))
             .map(drop)

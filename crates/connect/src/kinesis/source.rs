@@ -4,6 +4,7 @@ use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::config::retry::RetryConfig;
 use aws_sdk_kinesis::error::ProvideErrorMetadata;
 use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
+use aws_sdk_kinesis::operation::get_shard_iterator::builders::GetShardIteratorFluentBuilder;
 use aws_sdk_kinesis::primitives::DateTime;
 use aws_sdk_kinesis::types::ShardIteratorType;
 use bidtally_engine::{Inlet, Source, SourceError};
@@ -29,6 +30,8 @@ pub(super) struct KinesisSource {
 pub(super) struct Unread {
     pub code: Option<String>,
     pub cause: String,
+    /// The iterator that it was tried with, if it got that far.
+    pub iterator: Option<String>,
 }
 
 pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigError> {
@@ -48,7 +51,8 @@ pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigEr
 
 impl Source for KinesisSource {
     fn connect(&mut self) -> Result<(), SourceError> {
-        let Connection { client, runtime } = self.client.connect().map_err(SourceError::Failed)?;
+        let Connection { client, runtime, .. } =
+            self.client.connect().map_err(SourceError::Failed)?;
         let tried = runtime.block_on(async {
             let (_, shards) = self.survey(&client).await?;
             // Reading needs rights of its own, and takes nothing away.
@@ -101,15 +105,13 @@ impl KinesisSource {
         mut iterator: Option<String>,
         records_max: i32,
     ) -> Result<GetRecordsOutput, Unread> {
-        // The SDK's retries would hold up the other shards, and keep to no shard's limits.
-        let once = || aws_sdk_kinesis::Config::builder().retry_config(RetryConfig::disabled());
         if iterator.is_none() {
-            let call = client.get_shard_iterator().stream_name(&self.client.stream).shard_id(shard);
+            let call = self.ask_for_iterator(client, shard);
             let call = match cursor {
                 Cursor::Oldest | Cursor::Ended => {
                     call.shard_iterator_type(ShardIteratorType::TrimHorizon)
                 }
-                Cursor::Since(time) => call
+                Cursor::Since(time, _) => call
                     .shard_iterator_type(ShardIteratorType::AtTimestamp)
                     .timestamp(DateTime::from_millis(*time)),
                 Cursor::After(sequence) => call
@@ -119,9 +121,13 @@ impl KinesisSource {
             let answer = call.customize().config_override(once()).send().await;
             iterator = answer.map_err(|error| self.unread(shard, &error))?.shard_iterator;
         }
-        let call = client.get_records().set_shard_iterator(iterator).limit(records_max);
+        let call = client.get_records().set_shard_iterator(iterator.clone()).limit(records_max);
         let answer = call.customize().config_override(once()).send().await;
-        answer.map_err(|error| self.unread(shard, &error))
+        answer.map_err(|error| Unread { iterator, ..self.unread(shard, &error) })
+    }
+
+    pub fn ask_for_iterator(&self, client: &Client, shard: &str) -> GetShardIteratorFluentBuilder {
+        client.get_shard_iterator().stream_name(&self.client.stream).shard_id(shard)
     }
 
     fn unread(
@@ -130,6 +136,11 @@ impl KinesisSource {
         error: &(impl std::error::Error + ProvideErrorMetadata),
     ) -> Unread {
         let cause = failure(&format!("read {shard} of"), &self.client.stream, error);
-        Unread { code: error.code().map(str::to_owned), cause }
+        Unread { code: error.code().map(str::to_owned), cause, iterator: None }
     }
+}
+
+/// The SDK's retries would hold up the other shards, and keep to no shard's limits.
+fn once() -> aws_sdk_kinesis::config::Builder {
+    aws_sdk_kinesis::Config::builder().retry_config(RetryConfig::disabled())
 }

@@ -54,36 +54,58 @@ fn answer(data: &[&[u8]], is_last: bool, behind_ms: i64) -> GetRecordsOutput {
         .unwrap()
 }
 
-/// The position that follows, the number of deliveries, and the members left out.
-fn unload(answer: &GetRecordsOutput, highest_key: u128) -> (String, usize, usize) {
-    let page = Page { shard: "a", hash_keys: 0..=highest_key, answer, asked_at_ms: 100_000 };
-    let (mut position, mut out) = (Position { cursor: Cursor::Oldest, read_to_ms: 0 }, Vec::new());
-    let misrouted = page.unload(0, &mut position, &mut out);
-    (position.to_string(), out.len(), misrouted)
+/// The position that follows, and the number of deliveries.
+fn unload(position: &str, answer: &GetRecordsOutput) -> (String, usize) {
+    let page = Page {
+        shard: "a",
+        hash_keys: 0..=0,
+        skips_misrouted: false,
+        answer,
+        asked_at_ms: 1_000_000,
+    };
+    let (mut position, mut out) = (Position::parse(position).unwrap(), Vec::new());
+    page.unload(0, &mut position, &mut out);
+    (position.to_string(), out.len())
 }
 
 #[test]
 fn a_page_moves_the_position() {
     let large = vec![b' '; 300_000];
-    assert_eq!(unload(&answer(&[&large, b"{}"], false, 0), 0), ("5000 after 1".into(), 2, 0));
-    assert_eq!(unload(&answer(&[b"{}"], true, 0), 0), ("5000 ended".into(), 1, 0));
-    // An empty page shows how far there is nothing, which is worth storing now and then.
-    assert_eq!(unload(&answer(&[], false, 30_000), 0), ("70000 oldest".into(), 1, 0));
-    assert_eq!(unload(&answer(&[], false, 90_000), 0), ("0 oldest".into(), 0, 0));
+    assert_eq!(unload("0 oldest", &answer(&[&large, b"{}"], false, 0)), ("5000 after 1".into(), 2));
+    assert_eq!(unload("0 oldest", &answer(&[b"{}"], true, 0)), ("5000 ended".into(), 1));
 }
 
 #[test]
-fn an_aggregate_in_the_wrong_shard_is_left_out_whole() {
-    let answer = answer(&[&aggregated(MEMBERS)], false, 0);
-    assert_eq!(unload(&answer, u128::MAX), ("5000 after 0".into(), 1, 0));
-    assert_eq!(unload(&answer, 7), ("5000 after 0".into(), 1, 2));
+fn an_empty_page_moves_the_cursor_now_and_then_and_never_back() {
+    let empty = answer(&[], false, 100_000);
+    for (before, after) in [
+        ("2000000 oldest", "2000000 since 600000"),
+        ("5000 after 7", "900000 since 600000 after 7"),
+        ("800000 since 500000 after 7", "900000 since 600000 after 7"),
+    ] {
+        assert_eq!(unload(before, &empty), (after.into(), 1));
+    }
+    for recent in ["590000 after 7", "890000 since 590000 after 7", "950000 since 950000"] {
+        assert_eq!(unload(recent, &empty), (recent.into(), 0));
+    }
+}
+
+#[test]
+fn a_read_from_a_time_passes_over_what_was_counted() {
+    let (position, two) = ("9 since 3 after 1", [&b"{}"[..]; 2]);
+    assert_eq!(unload(position, &answer(&two, false, 0)), (position.into(), 0));
+    assert_eq!(unload("9 since 3 after 0", &answer(&two, false, 0)), ("5000 after 1".into(), 1));
 }
 
 #[test]
 fn the_stored_form_stays_as_it_is() {
-    for text in
-        ["1 oldest", "2 since 3", "4 after 49590338271490256608559692538361571095", "5 ended"]
-    {
+    for text in [
+        "1 oldest",
+        "2 since 3",
+        "2 since 3 after 4",
+        "4 after 49590338271490256608559692538361571095",
+        "5 ended",
+    ] {
         assert_eq!(Position::parse(text).unwrap().to_string(), text);
     }
     assert_eq!(Position::parse("1 onward"), None);

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Config, Error, Row};
+use tokio_postgres::{Client, Error, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::hosts::Hosts;
 use crate::sql::{Outcome, silence_max};
 
 pub(super) struct Connection {
@@ -27,19 +28,15 @@ struct Driver {
 }
 
 impl Connection {
-    pub fn open(config: &Config, tls: rustls::ClientConfig, timeout: Duration) -> Outcome<Self> {
+    pub fn open(hosts: &Hosts, tls: rustls::ClientConfig, timeout: Duration) -> Outcome<Self> {
         let runtime = Builder::new_current_thread().enable_all().build();
         let driver = Driver { runtime: Some(runtime.map_err(|error| error.to_string())?), timeout };
-        let client = driver.wait(async {
-            let (client, connection) = config.connect(MakeRustlsConnect::new(tls)).await?;
-            tokio::spawn(connection);
-            Ok(client)
-        })?;
+        let client = driver.wait(hosts.connect(MakeRustlsConnect::new(tls)))??;
         Ok(Self { client, is_joined: false, driver })
     }
 
     pub fn wait<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Outcome<T> {
-        self.driver.wait(call)
+        self.driver.wait(call)?.map_err(explain)
     }
 
     /// Overrides whatever in the server's defaults could change a value, or lose a commit.
@@ -81,12 +78,10 @@ fn text_of(row: &Row, index: usize) -> Outcome<String> {
 }
 
 impl Driver {
-    fn wait<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Outcome<T> {
+    fn wait<T>(&self, call: impl Future<Output = T>) -> Outcome<T> {
         let runtime = self.runtime.as_ref().expect("only dropping takes the runtime");
-        match runtime.block_on(async { tokio::time::timeout(self.timeout, call).await }) {
-            Ok(result) => result.map_err(explain),
-            Err(_) => Err("no answer within the `timeout`".into()),
-        }
+        let outcome = runtime.block_on(async { tokio::time::timeout(self.timeout, call).await });
+        outcome.map_err(|_| "no answer within the `timeout`".into())
     }
 }
 

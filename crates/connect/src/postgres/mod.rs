@@ -3,6 +3,7 @@
 mod connection;
 mod database;
 mod describe;
+mod hosts;
 mod server;
 mod source;
 mod tls;

@@ -4,16 +4,19 @@ use std::time::Duration;
 
 use bidtally_plan::{ConfigError, Section};
 use tokio_postgres::Config;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::config::SslMode;
 
 use super::connection::{Connection, explain};
 use super::database::Schema;
+use super::hosts::{Hosts, Role, Target};
 use super::tls;
-use crate::sql::login::{Login, Tls, TlsMode};
+use crate::sql::login::{Login, Tls, TlsMode, decode};
 use crate::sql::{Database, Outcome, Server};
 
+const ROLE: &str = "target_session_attrs";
+
 pub(super) struct Postgres {
-    config: Config,
+    hosts: Hosts,
     tls: Tls,
     timeout: Duration,
     /// `None` leaves it to the search path.
@@ -30,14 +33,23 @@ impl Postgres {
             let help = "write it like \"postgres://USER:PASSWORD@HOST:5432/DATABASE\"";
             section.error("url", message).with_help(help)
         };
-        let pairs = login.parameters.iter();
-        let query: Vec<_> = pairs.map(|(name, text)| format!("{name}={}", text.expose())).collect();
-        let url = format!("{}?{}", login.base.expose(), query.join("&"));
-        let mut config: Config = url.parse().map_err(|error| invalid(explain(error)))?;
-        let hosts = spell_hosts(&config);
-        if hosts.is_empty() {
-            return Err(invalid("the URL names no host".into()));
-        }
+        let parse = |base: &str, left_out: &[&str]| {
+            let pairs = login.parameters.iter().filter(|(name, _)| !left_out.contains(&&**name));
+            let query: Vec<_> =
+                pairs.map(|(name, text)| format!("{name}={}", text.expose())).collect();
+            let url = format!("{base}?{}", query.join("&"));
+            url.parse::<Config>().map_err(|error| invalid(explain(error)))
+        };
+        let targets = Target::list(&parse(login.base.expose(), &[ROLE])?).map_err(invalid)?;
+        let base = without_hosts(login.base.expose());
+        let mut config = parse(&base, &[ROLE, "host", "hostaddr", "port"])?;
+        let role = login.parameters.iter().rfind(|(name, _)| name == ROLE);
+        let role = role.map_or("any".into(), |(_, text)| decode(text.expose()));
+        let roles = Role::parse(&role).ok_or_else(|| {
+            let help =
+                "use `any`, `read-write`, `read-only`, `primary`, `standby` or `prefer-standby`";
+            section.error("url", format!("unknown `{ROLE}`")).with_help(help)
+        })?;
         let database = config.get_dbname().or(config.get_user()).map(str::to_owned);
         let database = database.ok_or_else(|| invalid("the URL names no database".into()))?;
 
@@ -47,6 +59,9 @@ impl Postgres {
         if config.get_application_name().is_none() {
             config.application_name("bidtally");
         }
+        // A lone host gets all of `timeout` for the login, since it may have to wake up first.
+        let usual = (targets.len() > 1).then(|| login.connect_timeout());
+        let login_timeout = config.get_connect_timeout().copied().or(usual);
         if config.get_connect_timeout().is_none() {
             config.connect_timeout(login.connect_timeout());
         }
@@ -55,15 +70,17 @@ impl Postgres {
             TlsMode::Prefer => SslMode::Prefer,
             _ => SslMode::Require,
         });
-        let mut place = format!("postgres://{hosts}/{database}");
+        let names: Vec<_> = targets.iter().map(Target::spell).collect();
+        let mut place = format!("postgres://{}/{database}", names.join(","));
         if let Some(schema) = &schema {
             place += &format!(", schema {schema}");
         }
-        Ok(Self { config, tls: login.tls, timeout: login.timeout, schema, database, place })
+        let hosts = Hosts { common: config, targets, roles, login_timeout };
+        Ok(Self { hosts, tls: login.tls, timeout: login.timeout, schema, database, place })
     }
 
     pub fn open(&self) -> Outcome<Connection> {
-        Connection::open(&self.config, tls::client_config(&self.tls)?, self.timeout)
+        Connection::open(&self.hosts, tls::client_config(&self.tls)?, self.timeout)
     }
 }
 
@@ -89,13 +106,10 @@ pub(super) fn read_name(section: &mut Section, key: &str) -> Result<Option<Strin
     }
 }
 
-fn spell_hosts(config: &Config) -> String {
-    let names = config.get_hosts().iter().map(|host| match host {
-        Host::Tcp(name) => name.to_lowercase(),
-        Host::Unix(folder) => format!("[{}]", folder.display()),
-    });
-    let ports = config.get_ports();
-    let port = |index: usize| ports.get(index).or(ports.first()).copied().unwrap_or(5432);
-    let hosts = names.enumerate().map(|(index, name)| format!("{name}:{}", port(index)));
-    hosts.collect::<Vec<_>>().join(",")
+/// Takes a URL up to its parameters, and leaves its scheme, user, password and database.
+fn without_hosts(base: &str) -> String {
+    let (scheme, rest) = base.split_once("://").unwrap_or_default();
+    let (user, rest) = rest.split_at(rest.find('@').map_or(0, |at| at + 1));
+    let database = rest.find('/').map_or("", |at| &rest[at..]);
+    format!("{scheme}://{user}{database}")
 }

@@ -1,14 +1,24 @@
 //! A TLS client that checks as much of the server's certificate as `sslmode` asks.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    CryptoProvider, WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key,
+};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{
+    CertificateDer, PrivateKeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime,
+};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, PeerMisbehaved, RootCertStore,
+    SignatureScheme,
+};
+use webpki::{EndEntityCert, RawPublicKeyEntity};
 
 use crate::sql::Outcome;
 use crate::sql::login::{Tls, TlsMode};
@@ -27,7 +37,7 @@ pub(super) fn client_config(tls: &Tls) -> Outcome<ClientConfig> {
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let algorithms = provider.signature_verification_algorithms;
     let verifier = Verifier { mode: tls.mode, roots: roots(tls)?, algorithms };
-    let builder = ClientConfig::builder_with_provider(provider)
+    let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?
         .dangerous()
@@ -35,16 +45,34 @@ pub(super) fn client_config(tls: &Tls) -> Outcome<ClientConfig> {
     let mut config = match tls.identity.as_ref().filter(|_| tls.mode != TlsMode::Disable) {
         None => builder.with_no_client_auth(),
         Some((cert, key)) => {
-            let chain = CertificateDer::pem_file_iter(cert).and_then(Iterator::collect);
-            let chain = chain.map_err(|_| "the file in `sslcert` is not PEM")?;
-            let key = PrivateKeyDer::from_pem_file(key);
-            let key = key.map_err(|_| "the file in `sslkey` holds no unencrypted PEM key")?;
-            let config = builder.with_client_auth_cert(chain, key);
-            config.map_err(|error| format!("cannot use `sslcert` and `sslkey`: {error}"))?
+            let identity = SingleCertAndKey::from(identity(cert, key, &provider)?);
+            builder.with_client_cert_resolver(Arc::new(identity))
         }
     };
     config.alpn_protocols = vec![b"postgresql".to_vec()];
     Ok(config)
+}
+
+fn identity(cert: &Path, key: &Path, provider: &CryptoProvider) -> Outcome<CertifiedKey> {
+    let chain = CertificateDer::pem_file_iter(cert).and_then(Iterator::collect);
+    let chain: Vec<_> = chain.map_err(|_| "the file in `sslcert` is not PEM")?;
+    let key = PrivateKeyDer::from_pem_file(key);
+    let key = key.map_err(|_| "the file in `sslkey` holds no unencrypted PEM key")?;
+    let unusable = |error: Error| format!("cannot use `sslcert` and `sslkey`: {error}");
+    let key = provider.key_provider.load_private_key(key).map_err(unusable)?;
+    let first = chain.first().ok_or("the file in `sslcert` holds no PEM certificate")?;
+    let certified = public_key(first).map_err(unusable)?;
+    if key.public_key().is_some_and(|own| own != certified) {
+        return Err("the key in `sslkey` is not that of the certificate in `sslcert`".into());
+    }
+    Ok(CertifiedKey::new(chain, key))
+}
+
+/// The key in a certificate of any version. `openssl x509 -req` long made X.509 version 1, which
+/// only the parser for authorities takes. Nothing is trusted by being read with it.
+fn public_key(certificate: &CertificateDer) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
+    let parsed = webpki::anchor_from_trusted_cert(certificate);
+    Ok(webpki::spki_for_anchor(&parsed.map_err(|_| CertificateError::BadEncoding)?))
 }
 
 fn roots(tls: &Tls) -> Outcome<RootCertStore> {
@@ -73,6 +101,12 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if self.mode >= TlsMode::VerifyCa {
+            if let Err(webpki::Error::UnsupportedCertVersion) = EndEntityCert::try_from(certificate)
+            {
+                let cause = "the server's certificate is of X.509 version 1, which cannot be \
+                             verified: issue it again with a `subjectAltName`";
+                return Err(Error::General(cause.into()));
+            }
             let parsed = ParsedCertificate::try_from(certificate)?;
             let (roots, all) = (&self.roots, self.algorithms.all);
             verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, all)?;
@@ -89,7 +123,17 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let key = public_key(certificate)?;
+        let key = RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+        // A scheme of TLS 1.2 does not name its curve, so it may stand for several algorithms.
+        let (_, algorithms) = (self.algorithms.mapping.iter())
+            .find(|(scheme, _)| *scheme == signature.scheme)
+            .ok_or(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme)?;
+        let bytes = signature.signature();
+        if algorithms.iter().any(|each| key.verify_signature(*each, message, bytes).is_ok()) {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        Err(CertificateError::BadSignature.into())
     }
 
     fn verify_tls13_signature(
@@ -98,7 +142,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        let key = public_key(certificate)?;
+        verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -175,6 +175,6 @@ fn bad_rows_are_rejects_and_another_server_is_noticed() {
         );
         check(&folder).exits(0);
         let server = Server::start(&folder);
-        wait_until("it is noticed", || server.log().contains("which this server has not reached"));
+        wait_until("it is noticed", || server.log().contains("another system identifier"));
     }
 }

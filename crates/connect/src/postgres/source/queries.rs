@@ -1,9 +1,13 @@
 //! Checks the source's table, and words the queries that read it from a position.
 
-use serde::{Deserialize, Serialize};
+use tokio_postgres::Row;
+use tokio_postgres::types::Type;
 
-use super::super::connection::Connection;
+use super::super::connection::{Connection, explain};
 use super::super::{describe, quote};
+use super::cursor::Cursor;
+use super::fork::Status;
+use super::marks::{self, Mark};
 use crate::sql::Outcome;
 
 pub(super) const PAGE_ROWS: usize = 10_000;
@@ -11,31 +15,33 @@ const LAG_ROWS_MAX: usize = 1_000_000;
 /// How much of a record that is too long is read. That is broken JSON, and so becomes a reject.
 const STUB_CHARS: usize = 200;
 
-/// How far the table has been read. Its JSON is part of the stored format.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Cursor {
-    /// The rows of all lower transactions have been read.
+/// The system identifier and the timeline. A checkpoint names a new timeline only some time after
+/// a promotion, but the point of recovery does so at once.
+const CONTROL: &str = "(pg_control_system()).system_identifier::text, \
+    greatest((pg_control_checkpoint()).timeline_id, \
+        (pg_control_recovery()).min_recovery_end_timeline)::text";
+
+/// A row of the table, as the queries give it.
+pub(super) struct TableRow<'a> {
     pub transaction: u64,
-    /// If some of this one's have too, the last one's primary key: each column's name and text.
-    pub after: Vec<(String, String)>,
+    pub key: Vec<String>,
+    pub record: &'a str,
+    xmin: &'a str,
 }
 
-impl Cursor {
-    pub fn to_text(&self) -> String {
-        serde_json::to_string(self).expect("a cursor is plain data")
+impl<'a> TableRow<'a> {
+    pub fn read(row: &'a Row) -> Outcome<Self> {
+        Ok(Self {
+            transaction: number(row.try_get(0).map_err(explain)?)?,
+            key: row.try_get(1).map_err(explain)?,
+            record: row.try_get(2).map_err(explain)?,
+            xmin: row.try_get(3).map_err(explain)?,
+        })
     }
 
-    pub fn parameters(&self) -> Vec<String> {
-        let key = self.after.iter().map(|(_, text)| text.clone());
-        [self.transaction.to_string()].into_iter().chain(key).collect()
-    }
-
-    /// Moves on from a transaction that has no more rows, and says whether it was in one.
-    pub fn leave_transaction(&mut self) -> bool {
-        let was_inside = !self.after.is_empty();
-        self.after.clear();
-        self.transaction = self.transaction.saturating_add(u64::from(was_inside));
-        was_inside
+    /// The mark of the transaction that starts with this row.
+    pub fn mark(&self, server: &Status) -> Mark {
+        Mark::new(self.transaction, &self.key, self.xmin, &server.columns, self.record)
     }
 }
 
@@ -46,11 +52,19 @@ pub(super) struct Queries {
     column: String,
     /// The name and type of each column of the primary key. The server has quoted the types.
     key: Vec<(String, String)>,
+    record_bytes_max: usize,
+    /// SQL for the system identifier and the timeline.
+    control: &'static str,
 }
 
 impl Queries {
     /// `table` is SQL already.
-    pub fn for_table(connection: &Connection, table: &str, column: &str) -> Outcome<Self> {
+    pub fn for_table(
+        connection: &Connection,
+        table: &str,
+        column: &str,
+        record_bytes_max: usize,
+    ) -> Outcome<Self> {
         let Some(found) = describe::table(connection, table)? else {
             return Err(format!("there is no table {table}"));
         };
@@ -72,9 +86,13 @@ impl Queries {
             return Err(format!("the table {table} needs a primary key, {why}"));
         }
         // Fails if the user may not read it.
-        connection.execute(&format!("SELECT * FROM {table} LIMIT 0"))?;
+        connection.execute(&format!("SELECT *, xmin FROM {table} LIMIT 0"))?;
 
-        let queries = Self { table: table.into(), column: quoted, key };
+        // A host may withhold these functions, and the marks then have to do alone.
+        let is_told = connection.execute(&format!("SELECT {CONTROL}")).is_ok();
+        let control = if is_told { CONTROL } else { "''::text, '0'::text" };
+
+        let queries = Self { table: table.into(), column: quoted, key, record_bytes_max, control };
         let indexes = "SELECT count(*) FROM pg_index JOIN pg_attribute ON attrelid = indrelid \
                        WHERE indrelid = to_regclass($1) AND attnum = indkey[0] AND attname = $2";
         if connection.query(indexes, &[table, column])? == [["0"]] {
@@ -85,40 +103,85 @@ impl Queries {
     }
 
     /// Refuses a position from which rows would be skipped or repeated.
-    pub fn check_position(&self, connection: &Connection, cursor: &Cursor) -> Outcome<()> {
+    pub fn check_key(&self, cursor: &Cursor) -> Outcome<()> {
         let is_same_key =
             cursor.after.iter().map(|(name, _)| name).eq(self.key.iter().map(|(name, _)| name));
         if !cursor.after.is_empty() && !is_same_key {
             let table = &self.table;
             return Err(format!("the primary key of {table} changed while it was being read"));
         }
-        let sql = "SELECT (pg_snapshot_xmax(pg_current_snapshot()) < $1::xid8)::text";
-        if connection.query(sql, &[&cursor.transaction.to_string()])? == [["true"]] {
-            return Err(format!(
-                "the table was read up to transaction {}, which this server has not reached. If it \
-                 is another server, give the source a new `label` to read it from the start",
-                cursor.transaction
-            ));
-        }
         Ok(())
     }
 
-    /// Gives each row's transaction, primary key and record. It takes the cursor's parameters.
-    pub fn page(&self, cursor: &Cursor, record_bytes_max: usize) -> String {
+    /// It also locks the table, so that the columns stay the same until the transaction ends.
+    pub fn status(&self, connection: &Connection) -> Outcome<Status> {
+        let Self { table, control, .. } = self;
+        let sql = format!(
+            "SELECT {control}, extract(epoch FROM pg_postmaster_start_time())::text,
+                 pg_is_in_recovery()::text, pg_snapshot_xmin(pg_current_snapshot())::text,
+                 pg_snapshot_xmax(pg_current_snapshot())::text,
+                 (SELECT string_agg(concat_ws(' ', attname, atttypid, atttypmod), ',' ORDER BY attnum)
+                  FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped)
+             WHERE NOT EXISTS (SELECT FROM {table} LIMIT 0)"
+        );
+        let cells = <[String; 7]>::try_from(connection.query(&sql, &[table])?.concat());
+        let [system, timeline, started, is_standby, xmin, xmax, columns] =
+            cells.map_err(|_| "the server did not give its status")?;
+        let (timeline, xmin, xmax) = (number(&timeline)?, number(&xmin)?, number(&xmax)?);
+        let is_standby = is_standby == "true";
+        Ok(Status { system, timeline, started, is_standby, xmin, xmax, columns })
+    }
+
+    /// Gives a page of [`TableRow`]s. It takes the cursor's parameters.
+    pub fn page(&self, cursor: &Cursor) -> String {
+        let ended = format!("{} < pg_snapshot_xmin(pg_current_snapshot())", self.column);
+        self.select(&format!("{} AND {ended}", self.unread(cursor)), PAGE_ROWS, "")
+    }
+
+    /// The mark of the table's highest transaction below an id, as its rows are now.
+    pub fn mark_below(
+        &self,
+        connection: &Connection,
+        below: u64,
+        server: &Status,
+    ) -> Outcome<Option<Mark>> {
         let Self { table, column, .. } = self;
-        let key = self.key.iter().map(|(name, _)| format!("page.{}::text", quote(name)));
+        let highest = format!(
+            "{column} = (SELECT {column} FROM {table} WHERE {column} < $1::xid8 ORDER BY 1 DESC LIMIT 1)"
+        );
+        let count = format!(
+            ", (SELECT count(*) FROM (SELECT FROM {table} AS other
+                WHERE other.{column} = found.part_0 LIMIT {}) AS some_rows)::text",
+            marks::ROWS_MAX
+        );
+        let (sql, below) = (self.select(&highest, 1, &count), below.to_string());
+        let rows = connection.wait(connection.client.query_typed(&sql, &[(&below, Type::TEXT)]))?;
+        let Some(row) = rows.first() else { return Ok(None) };
+        let count = number(row.try_get(4).map_err(explain)?)?;
+        Ok(Some(Mark { rows: count, ..TableRow::read(row)?.mark(server) }))
+    }
+
+    /// Gives the first rows that meet a condition, as [`TableRow`]s with more columns after them.
+    fn select(&self, condition: &str, rows_max: usize, more_columns: &str) -> String {
+        let Self { table, record_bytes_max, .. } = self;
+        // These get names of ours, which none of the table's own can then clash with.
+        let parts: Vec<_> = (0..=self.key.len()).map(|index| format!("part_{index}")).collect();
+        let key = parts[1..].iter().map(|part| format!("found.{part}::text"));
+        let order = parts.iter().map(|part| format!("found.{part}"));
         format!(
-            "SELECT page.{column}::text, ARRAY[{key}],
+            "SELECT found.part_0::text, ARRAY[{key}],
                  CASE WHEN octet_length(record.json) <= {record_bytes_max} THEN record.json
-                 ELSE left(record.json, least({STUB_CHARS}, length(record.json) - 1)) END
-             FROM (SELECT * FROM {table} AS page
-                   WHERE {unread} AND {column} < pg_snapshot_xmin(pg_current_snapshot())
-                   ORDER BY {order} LIMIT {PAGE_ROWS}) AS page,
-                 LATERAL (SELECT row_to_json(page.*)::text AS json OFFSET 0) AS record
+                 ELSE left(record.json, least({STUB_CHARS}, length(record.json) - 1)) END,
+                 found.version::text {more_columns}
+             FROM (SELECT {inner_order}, page.xmin, coalesce(page.*) FROM {table} AS page
+                   WHERE {condition} ORDER BY {inner_order} LIMIT {rows_max})
+                     AS found ({parts}, version, whole),
+                 LATERAL (SELECT row_to_json(found.whole)::text AS json OFFSET 0) AS record
              ORDER BY {order}",
             key = key.collect::<Vec<_>>().join(", "),
-            unread = self.unread(cursor),
-            order = self.order("page."),
+            order = order.collect::<Vec<_>>().join(", "),
+            parts = parts.join(", "),
+            inner_order = self.order("page."),
         )
     }
 
@@ -154,16 +217,6 @@ impl Queries {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_stored_position_stays_as_it_is() {
-        let mut cursor = Cursor { transaction: 7, after: vec![("id".into(), "41".into())] };
-        assert_eq!(cursor.to_text(), r#"{"transaction":7,"after":[["id","41"]]}"#);
-        assert!(cursor.leave_transaction());
-        assert!(!cursor.leave_transaction());
-        assert_eq!(cursor.to_text(), r#"{"transaction":8,"after":[]}"#);
-    }
+fn number(text: &str) -> Outcome<u64> {
+    text.parse().map_err(|_| format!("the server gave {text:?} in place of a number"))
 }
