@@ -15,6 +15,7 @@ pub fn add_key(folder: &Folder, line: &str) {
     folder.write("config.toml", format!("{}{line}\n", folder.read("config.toml")));
 }
 
+#[cfg(any(feature = "kafka", feature = "kinesis"))]
 pub fn hits(site: &str, count: usize) -> Vec<String> {
     vec![format!(r#"{{"site":"{site}"}}"#); count]
 }

@@ -11,7 +11,7 @@ use aws_sdk_kinesis::types::{PutRecordsResultEntry, Record};
 use super::aggregate::{Member, md5, unpack};
 use super::pace::{after_failure, after_page};
 use super::page::Page;
-use super::position::{Cursor, Position};
+use super::position::Position;
 use super::sink::{Call, put_all};
 
 /// Two members: `one` under the partition key `a`, and `two` under the hash key 7, with a tag.

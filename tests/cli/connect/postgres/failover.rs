@@ -85,7 +85,7 @@ fn a_promoted_standby_is_waited_for_and_then_read_from_the_fork() {
     second.sql("SELECT pg_promote()");
     insert(&second, "new", 2);
     expect_totals(&folder, &server, &["lost,20", "new,2", "shared,3"]);
-    assert!(server.log().contains("has been promoted or restored"), "{}", server.log());
+    assert!(server.log().contains("lacks transactions that were read"), "{}", server.log());
     server.kill();
     insert(&second, "new", 30);
     let server = Server::start(&folder);

@@ -43,7 +43,10 @@ fn parents_are_read_to_their_end_before_their_children() {
 #[test]
 fn a_start_at_the_latest_passes_over_closed_shards() {
     let begun = begin_at_latest(&family(), NOW);
-    assert_eq!([&begun["a"].cursor, &begun["e"].cursor], [&Cursor::Ended, &Cursor::Since(NOW)]);
+    assert_eq!(
+        [&begun["a"].cursor, &begun["e"].cursor],
+        [&Cursor::Ended, &Cursor::Since(NOW, None)]
+    );
     assert_eq!(begin_ready(&family(), &begun, NOW), positions(&[]));
 }
 

@@ -188,7 +188,7 @@ mod tests {
 
     #[test]
     fn the_stored_marks_stay_as_they_are() {
-        let text = "2bc:1:HASHES 2:1:HASHES";
+        let text = "2bc:1:87c9:8635fa8f:27705c16 2:1:87c9:8635fa8f:27705c16";
         assert_eq!(spell(&[mark(700), mark(702)]), text);
         assert_eq!(parse(text).unwrap(), [mark(700), mark(702)]);
         assert_eq!(parse("1:2:3"), None);

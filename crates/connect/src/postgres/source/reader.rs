@@ -171,7 +171,7 @@ impl<'a> Reader<'a> {
         self.store_position()?;
         if read_from < end {
             tracing::warn!(
-                "{} has been promoted or restored, and lacks transactions that were read. Their rows stay counted, and {} is read again from transaction {read_from} in place of {end}",
+                "{} lacks transactions that were read, as after a promotion or a restore. Their rows stay counted, and {} is read again from transaction {read_from} in place of {end}",
                 source.server.place(),
                 source.table,
             );
