@@ -64,7 +64,8 @@ impl Chunk {
         if let Content::Csv(dialect, _) = &self.content { &dialect.currencies } else { &[] }
     }
 
-    pub(crate) fn bytes(&self) -> &[u8] {
+    /// Its text.
+    pub fn bytes(&self) -> &[u8] {
         &self.buffer[..self.len]
     }
 }

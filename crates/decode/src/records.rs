@@ -14,6 +14,7 @@ use crate::bounds::{Bounds, give_back};
 use crate::notes::Notes;
 use crate::reject::{Fault, Reject, Report};
 use crate::{Check, Origin, Topic, excerpt, fields};
+pub use fit::is_missing_number;
 use skips::Skips;
 
 /// Enough rows to overlap the tables' cache misses, and few enough to stay in the cache.
@@ -228,12 +229,20 @@ impl Records {
         let record = pass.input[span].trim_ascii_end();
         let mut reason = fault.reason(&self.stream, &self.limits, pass);
         let more_lines = memchr::memchr_iter(b'\n', record).count() as u64;
+        let mut skipped_bytes = if let Fault::Endless { bytes, .. } = fault { *bytes } else { 0 };
         if matches!(fault, Fault::BrokenJson(_)) && (more_lines > 0 || may_hold_others(record)) {
             let (bytes, last_line) = (record.len(), line + more_lines);
             reason += &format!("; skipped {bytes} bytes, to the end of line {last_line}");
+            skipped_bytes = bytes as u64;
         }
         let record = String::from_utf8_lossy(&record[..record.len().min(KEPT_RECORD_BYTES_MAX)]);
-        pass.report.rejects.push(Reject { line, cause, reason, record: record.into_owned() });
+        pass.report.rejects.push(Reject {
+            line,
+            cause,
+            reason,
+            record: record.into_owned(),
+            skipped_bytes,
+        });
     }
 }
 

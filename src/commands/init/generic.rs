@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::net::IpAddr;
 
-use bidtally_expr::Type;
+use bidtally_expr::{Decimal, Type, parse_decimal};
 use bidtally_plan::Step;
 
 use super::draft::{Draft, Rollup};
@@ -13,11 +14,12 @@ use super::types::infer;
 
 /// Those that a rollup uses are declared even past this.
 const FIELDS_MAX: usize = 24;
-/// Only the fullest columns are considered.
+/// Only money, impressions, clicks and the fullest other columns are considered.
 const CANDIDATES_MAX: usize = 500;
 const ARRAYS_MAX: usize = 2;
 const KEYS_MAX: usize = 3;
-const SUMS_MAX: usize = 6;
+/// All money is summed, and this many other columns.
+const COUNTS_MAX: usize = 12;
 const KEY_VALUES_MAX: usize = 100;
 const KEY_BYTES_MAX: usize = 64;
 /// Fewer values than this say nothing of how many there are in all.
@@ -32,15 +34,22 @@ struct Candidate<'a> {
     distinct: usize,
     /// Whether at least half of the events at its level have it.
     is_common: bool,
+    /// Whether the sample's rows are totals already, as in an ad platform's export.
+    is_in_report: bool,
 }
 
 pub fn draft(sample: &Sample) -> Draft<'_> {
-    let mut draft = Draft::new(sample, if sample.is_csv { "CSV" } else { "JSON" }, "events");
-    let candidates = candidates(sample);
+    let mut draft = Draft::new(sample, sample.kind, "events");
+    let candidates = candidates(sample, draft.is_daily());
     for each in [&[][..]].into_iter().chain(arrays(&candidates)) {
         let rollup = rollup(&mut draft, &candidates, each);
         draft.rollups.push(rollup);
     }
+    let has_money = candidates.iter().any(|it| it.words.role() == Role::Money && it.is_summed());
+    let may_be_money = |it: &&Candidate| it.ty == Type::Decimal && it.words.role() == Role::Other;
+    let unsummed =
+        candidates.iter().filter(may_be_money).filter(|it| !has_money && !it.is_summed());
+    draft.unsummed = unsummed.take(KEYS_MAX).map(|it| draft.declare(it.column)).collect();
     let (common, rare): (Vec<_>, Vec<_>) = candidates.iter().partition(|found| found.is_common);
     for candidate in common.into_iter().chain(rare) {
         if draft.fields.len() < FIELDS_MAX {
@@ -51,18 +60,25 @@ pub fn draft(sample: &Sample) -> Draft<'_> {
 }
 
 /// In the sample's order.
-fn candidates(sample: &Sample) -> Vec<Candidate<'_>> {
-    let mut columns: Vec<_> = sample.filled().enumerate().collect();
-    columns.sort_by_key(|(_, column)| Reverse(column.values.len()));
+fn candidates(sample: &Sample, is_daily: bool) -> Vec<Candidate<'_>> {
+    let mut columns: Vec<_> = sample.usable().enumerate().collect();
+    let is_in_report =
+        is_daily || columns.iter().any(|(_, column)| Words::of(&column.steps).is_reported());
+    columns.sort_by_cached_key(|(_, column)| {
+        let words = Words::of(&column.steps);
+        let is_central = words.role() == Role::Money || (words.count() == 1 && words.is_reported());
+        (!is_central, Reverse(column.values.len()))
+    });
     columns.truncate(CANDIDATES_MAX);
     columns.sort_by_key(|(place, _)| *place);
     let candidates = columns.into_iter().map(|(place, column)| Candidate {
         column,
         place,
         words: Words::of(&column.steps),
-        ty: infer(sample, column).ty,
+        ty: infer(column).ty,
         distinct: column.values.iter().collect::<HashSet<_>>().len(),
         is_common: 2 * column.values.len() >= sample.events(column.level()),
+        is_in_report,
     });
     candidates.collect()
 }
@@ -86,19 +102,24 @@ fn rollup<'a>(draft: &mut Draft<'a>, candidates: &[Candidate<'a>], each: &[Step]
     let seen = || candidates.iter().filter(|found| each.starts_with(found.column.level()));
     // A parent's amount would be summed once for each of its elements.
     let summed = seen().filter(|found| found.column.level() == each && found.is_summed());
-    let summed: Vec<_> = summed.take(SUMS_MAX).collect();
+    let mut summed: Vec<_> = summed.collect();
+    // The shorter a name, the more central it is: `Clicks` comes before `Viral card clicks`.
+    summed.sort_by_key(|found| (found.words.role() != Role::Money, found.words.count()));
+    let money = summed.iter().filter(|found| found.words.role() == Role::Money).count();
+    summed.truncate(money + COUNTS_MAX);
+    summed.sort_by_key(|found| found.place);
 
     let mut keys: Vec<_> = seen().filter(|found| found.is_key()).collect();
     keys.sort_by_key(|found| {
         let is_own = found.column.level() == each;
-        let is_named = found.words.is_dimension();
-        (!is_own, !is_named, found.distinct == 1, found.ty != Type::String, found.distinct)
+        let name_rank = (!found.words.is_main_dimension(), !found.words.is_dimension());
+        (!is_own, name_rank, found.distinct == 1, found.ty != Type::String, found.distinct)
     });
     keys.truncate(KEYS_MAX);
     keys.sort_by_key(|found| found.place);
     // Amounts in different currencies must not share a row.
     if summed.iter().any(|found| found.words.role() == Role::Money) {
-        keys.extend(seen().find(|found| found.words.role() == Role::Currency));
+        keys.extend(seen().filter(|found| found.words.role() == Role::Currency));
     }
     let keys = keys.iter().map(|found| draft.declare(found.column)).collect();
 
@@ -121,21 +142,33 @@ fn rollup<'a>(draft: &mut Draft<'a>, candidates: &[Candidate<'a>], each: &[Step]
 
 impl Candidate<'_> {
     fn is_summed(&self) -> bool {
-        self.ty.is_number() && matches!(self.words.role(), Role::Money | Role::Quantity)
+        self.ty.is_number()
+            && match self.words.role() {
+                Role::Money => !(self.is_in_report && self.words.is_bid()),
+                Role::Quantity => true,
+                Role::Event => self.is_in_report || self.column.all(is_flag),
+                _ => false,
+            }
     }
 
     fn is_key(&self) -> bool {
         let (role, count) = (self.words.role(), self.column.values.len());
         let varies = self.distinct > 1 || self.words.is_dimension();
         let repeats = varies && self.distinct <= KEY_VALUES_MAX && 2 * self.distinct <= count;
-        let is_word = role == Role::Other && self.ty == Type::String && !self.looks_unique();
-        let has_few_values = match count < TELLING_VALUES_MIN {
-            true => self.words.is_dimension() || is_word || repeats,
-            false => repeats,
-        };
+        let is_word = role != Role::Id && self.ty == Type::String && !self.looks_unique();
+        let has_few_values = repeats
+            // A report has one row for each campaign or site, so those need not repeat.
+            || (self.is_in_report && self.words.is_main_dimension())
+            || (count < TELLING_VALUES_MIN && (self.words.is_dimension() || is_word));
+        // A report's numbers are measures, even those that have only been zero so far.
+        let is_measure =
+            self.is_in_report && self.ty.is_number() && !self.words.is_main_dimension();
         has_few_values
+            && !is_measure
+            && !self.column.values.iter().take(100).any(|value| is_address(value))
             && self.is_common
-            && matches!(role, Role::Id | Role::Other)
+            && matches!(role, Role::Id | Role::Event | Role::Other)
+            && !self.is_summed()
             && !matches!(self.ty, Type::Decimal | Type::Time)
             && !self.words.is_private()
             && self.words.time_rank().is_none()
@@ -146,4 +179,12 @@ impl Candidate<'_> {
     fn looks_unique(&self) -> bool {
         !self.column.all(|value| value.iter().filter(|byte| byte.is_ascii_digit()).count() < 4)
     }
+}
+
+fn is_flag(value: &[u8]) -> bool {
+    matches!(parse_decimal(value), Some(Decimal(0 | Decimal::SCALE)))
+}
+
+fn is_address(value: &[u8]) -> bool {
+    str::from_utf8(value).is_ok_and(|text| text.parse::<IpAddr>().is_ok())
 }

@@ -68,3 +68,76 @@ fn a_total_is_told_after_more_rows_than_are_kept() {
 fn a_log_with_no_header_has_no_totals() {
     check(&sales("columns = ['site', 'price']"), "a,5\nTotal,5", &["a,5", "Total,5"], &[]);
 }
+
+#[test]
+fn a_row_with_no_label_is_left_out_if_two_columns_are_its_sums() {
+    let (header, rows) = ("site,day,views,price\n", "a,5 Jan,900,12.5\nb,5 Jan,80,7.5\n");
+    let records = ["a,12.5", "b,7.5"];
+    check_report(&format!("{header}{rows},,980,20\n"), &records, &["4: 1 TotalsRow : ,,980,20"]);
+    let note = "2: 1 TotalsRow : ,5 Jan,980,20";
+    check_report(&format!("{header},5 Jan,980,20\n{rows}"), &records, &[note]);
+    check_report(&format!("{header}{rows},,5,20\n"), &["a,12.5", "b,7.5", "NULL,20"], &[]);
+    check_report("site,price\na,1\nb,2\n,3\n", &["a,1", "b,2", "NULL,3"], &[]);
+}
+
+#[test]
+fn the_notes_below_a_table_are_left_out() {
+    let records = ["Brand,12.5", "Generic,7.5"];
+    for gap in ["\n", "\n\n", "\r\n", "\r\n\r\n", "\n\n\n"] {
+        let file =
+            format!("{REPORT}{gap}Report Time:,14:14\nAll rights, such as they are, reserved\n");
+        let line = 4 + gap.matches('\n').count();
+        check_report(&file, &records, &[&format!("{line}: 2 Footer : Report Time:")]);
+    }
+    check_report(&format!("{REPORT}\n\"(c) A, B, C\""), &records, &["5: 1 Footer : (c) A, B, C"]);
+    check(&sales(""), format!("{REPORT}torn,1\n"), &records, &["4: expected 4 columns"]);
+    let other = format!("{REPORT}\n{}", "a,1\n".repeat(42));
+    check(&sales(""), other, &records, &["expected 4 columns"; 2]);
+}
+
+#[test]
+fn any_chunk_size_finds_the_same_totals_in_a_damaged_report() {
+    let report = format!("{REPORT},2700,,20\nx,1,1,1\nSubtotal,1,1,1\n\nNote:,a\nb\n\n{REPORT}");
+    let damage: [&[u8]; 9] = [b"", b"\"", b",", b"\n", b"\r", b"\n\n", b"\0", b"Total", b"Total: "];
+    for seed in 0..1000 {
+        let (rng, mut file) = (&mut Rng::with_seed(seed), report.clone().into_bytes());
+        mutate(rng, &mut file, &damage);
+        read_every_way(&sales(""), &file, &[1, rng.usize(2..40)]).ok();
+    }
+}
+
+#[test]
+fn reach_and_frequency_need_not_add_up() {
+    let rows = "1 Dec,a,800,1.25,1000,10.10\n1 Dec,b,900,2.22,2000,20.20\n";
+    let header = "day,site,reach,frequency,views,price\n";
+    let records = ["a,10.1", "b,20.2"];
+    let first = "1 Dec,,1200,2.5,3000,30.30";
+    check_report(&format!("{header}{first}\n{rows}"), &records, &["2: 1 TotalsRow : 1 Dec"]);
+    let last = format!("{header}{rows},Total,1200,2.5,3000,");
+    check_report(&format!("{last}30.30\n"), &records, &["4: 1 TotalsRow : Total"]);
+    let records = ["a,10.1", "b,20.2", "Total,25.3"];
+    check_report(&format!("{last}25.30\n"), &records, &["4: 1 DoubtfulTotal : Total"]);
+}
+
+#[test]
+fn a_label_may_follow_a_date_or_have_other_words() {
+    let report = "day,site,views,price\n2026-12-01,a,1000,10.10\n2026-12-01,b,2000,20.20\n";
+    for label in
+        ["Total of 2 results", "TOTAL (2)", "Report total", "All campaigns", "Summe", "Итого", ""]
+    {
+        let file = format!("{report}2026-12-01,{label},3000,30.30\n");
+        check(&sales(""), file, &["a,10.1", "b,20.2"], &[]);
+    }
+    check(
+        &sales(""),
+        format!("{report}2026-12-01,Total: Account,9000,99\n"),
+        &["a,10.1", "b,20.2"],
+        &[],
+    );
+    check_report("site,price\na,1\nb,2\nSummer,3\n", &["a,1", "b,2", "Summer,3"], &[]);
+    check_report(
+        "n,site,views,price\n1,,1,1\n2,,2,2\n3,,3,3\n",
+        &["NULL,1", "NULL,2", "NULL,3"],
+        &[],
+    );
+}

@@ -3,7 +3,7 @@
 use bidtally_expr::{Decimal, Type, parse_decimal};
 
 use crate::csv::dialect::Dialect;
-use crate::csv::numbers::Written;
+use crate::csv::numbers::{FileMark, Written};
 use crate::csv::rows::Rows;
 
 /// A cell's number, in billionths.
@@ -17,15 +17,17 @@ pub(super) struct Value {
 /// The number in each cell of the row just read, whether or not a field reads it.
 pub(super) fn values(dialect: &Dialect, rows: &Rows, text: &[u8]) -> Vec<Option<Value>> {
     let (marks, mut plain) = ((dialect.decimal_mark, dialect.marks.delimiter), Vec::new());
-    let mut value = |cell: &[u8]| {
-        let written = Written::of(cell)?;
-        let as_decimal = written.plain(marks, Type::Decimal, &mut plain);
-        as_decimal.or_else(|_| written.plain(marks, Type::Int, &mut plain)).ok()?.then_some(())?;
-        let places = plain.iter().rev().position(|byte| *byte == b'.').unwrap_or(0).min(9);
-        let unit = Decimal::SCALE / 10_i128.pow(places as u32);
-        Some(Value { amount: parse_decimal(&plain)?.0, unit })
-    };
-    rows.cells.iter().map(|cell| value(cell.raw(text))).collect()
+    rows.cells.iter().map(|cell| value(cell.raw(text), marks, &mut plain)).collect()
+}
+
+/// One cell's number, under a file's decimal mark and delimiter. `plain` is scratch space.
+pub(super) fn value(cell: &[u8], marks: (FileMark, u8), plain: &mut Vec<u8>) -> Option<Value> {
+    let written = Written::of(cell)?;
+    let as_decimal = written.plain(marks, Type::Decimal, plain);
+    as_decimal.or_else(|_| written.plain(marks, Type::Int, plain)).ok()?.then_some(())?;
+    let places = plain.iter().rev().position(|byte| *byte == b'.').unwrap_or(0).min(9);
+    let unit = Decimal::SCALE / 10_i128.pow(places as u32);
+    Some(Value { amount: parse_decimal(plain)?.0, unit })
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +58,8 @@ enum Sign {
     Average,
     /// It lies among them, as any other row's might.
     Ordinary,
+    /// It lies between the largest and their sum, as the number of people reached does.
+    Union,
     Outside,
 }
 
@@ -71,21 +75,47 @@ impl Sums {
         }
     }
 
+    /// Whether this many of a row's numbers are still as large as their sums.
+    pub fn are_within(&self, values: &[Option<Value>], columns_min: usize) -> bool {
+        let is_within = |(column, value): &(&Option<Column>, &Option<Value>)| match (column, value)
+        {
+            (_, None) => false,
+            (None, Some(_)) => true,
+            // A later credit may take the sum back down.
+            (Some(it), Some(Value { amount, .. })) => *amount != 0 && it.sum / 2 <= amount.abs(),
+        };
+        self.columns.iter().zip(values).filter(is_within).count() >= columns_min
+    }
+
     /// Whether a row's numbers are these sums. Averages and rates stand among the sums of a report,
     /// so not all must agree, but the `declared` columns may not be far out.
-    pub fn match_with(&self, values: &[Option<Value>], declared: &[usize]) -> bool {
+    pub fn match_with(
+        &self,
+        values: &[Option<Value>],
+        declared: &[usize],
+        sums_min: usize,
+    ) -> bool {
         let pairs = self.columns.iter().zip(values).enumerate();
         let signs: Vec<_> = pairs
             .filter_map(|(at, (column, value))| Some((at, self.sign((*column)?, (*value)?)?)))
             .collect();
         let count = |wanted| signs.iter().filter(|(_, sign)| *sign == wanted).count();
         let agreeing = count(Sign::Sum) + count(Sign::Echo);
+        if count(Sign::Sum) < sums_min {
+            return false;
+        }
         if agreeing == signs.len() {
             return agreeing > 0;
         }
+        let unions = if count(Sign::Sum) > 1 { 0 } else { count(Sign::Union) };
+        // Money adds up, so a fraction that falls short of its sum is no union.
+        let is_far_out = |&(at, sign): &(usize, Sign)| match sign {
+            Sign::Union => values[at].is_some_and(|value| value.unit < Decimal::SCALE),
+            _ => sign == Sign::Outside,
+        };
         count(Sign::Sum) > 0
-            && agreeing > count(Sign::Ordinary) + count(Sign::Outside)
-            && !signs.iter().any(|(at, sign)| *sign == Sign::Outside && declared.contains(at))
+            && agreeing > count(Sign::Ordinary) + count(Sign::Outside) + unions
+            && !signs.iter().any(|it| declared.contains(&it.0) && is_far_out(it))
     }
 
     /// `None` if the number is what every row has, such as a zero or an account's id.
@@ -107,6 +137,7 @@ impl Sums {
             (true, true) => Sign::Echo,
             (false, true) if unit < Decimal::SCALE => Sign::Average,
             (false, true) => Sign::Ordinary,
+            (false, false) if (max..sum).contains(&amount) => Sign::Union,
             (false, false) => Sign::Outside,
         })
     }
