@@ -1,4 +1,4 @@
-//! What the tests of Kafka and Kinesis share: a source of hits, and ways to wait on it.
+//! What the tests of Kafka, Kinesis and PostgreSQL share: a source of hits, and ways to wait on it.
 
 use serde_json::Value;
 
@@ -15,6 +15,7 @@ pub fn add_key(folder: &Folder, line: &str) {
     folder.write("config.toml", format!("{}{line}\n", folder.read("config.toml")));
 }
 
+#[cfg(any(feature = "kafka", feature = "kinesis"))]
 pub fn hits(site: &str, count: usize) -> Vec<String> {
     vec![format!(r#"{{"site":"{site}"}}"#); count]
 }
