@@ -13,6 +13,7 @@ mod kinds;
 mod kinesis;
 #[cfg(feature = "mysql")]
 mod mysql;
+mod oauth;
 mod placement;
 #[cfg(feature = "postgres")]
 mod postgres;

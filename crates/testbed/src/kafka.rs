@@ -13,6 +13,8 @@ use crate::{PASSWORD, USER, output};
 
 const POM: &str = include_str!("kafka.pom.xml");
 const PROPERTIES: &str = include_str!("kafka.properties");
+const GUARDED: &str = include_str!("guarded.properties");
+const TOKEN_JUDGE: &str = include_str!("TokenJudge.java");
 const COPY_DEPENDENCIES: &str =
     "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
 pub const CLUSTER_ID: &str = "YmlkdGFsbHktdGVzdGJlZA";
@@ -49,6 +51,18 @@ pub fn prepare(installed: &Path, site: &Site) -> Result<Launch> {
     Ok(Launch::new(command, url, Ready::Logs("Kafka Server started")))
 }
 
+/// The same, with ACLs and tokens.
+pub fn prepare_guarded(installed: &Path, site: &Site) -> Result<Launch> {
+    let launch = prepare(installed, site)?;
+    fs::write(site.path("server.properties"), properties(site) + GUARDED)?;
+    fs::write(site.path("TokenJudge.java"), TOKEN_JUDGE)?;
+    require("javac", "install a JDK, version 17 or later")?;
+    let mut compiler = Command::new("javac");
+    compiler.args(["-proc:none", "-d", "classes", "-cp"]).arg(installed.join("libs/*"));
+    output(compiler.arg("TokenJudge.java").current_dir(site.folder()))?;
+    Ok(launch)
+}
+
 fn properties(site: &Site) -> String {
     PROPERTIES
         .replace("{port}", &site.port.number.to_string())
@@ -63,6 +77,7 @@ pub fn java(installed: &Path, log_level: &str, class: &str) -> Command {
     let mut java = Command::new("java");
     java.args(["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]);
     java.arg(format!("-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}"));
-    java.arg("-cp").arg(installed.join("libs/*")).arg(class);
+    // `classes` is in the server's own folder, if it has any.
+    java.arg("-cp").arg(installed.join("libs/*:classes")).arg(class);
     java
 }

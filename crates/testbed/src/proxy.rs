@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
@@ -21,6 +21,7 @@ pub struct Proxy {
 
 #[derive(Default)]
 struct Shared {
+    target_port: AtomicU16,
     is_cut: AtomicBool,
     is_dropped: AtomicBool,
     inbound_bytes: AtomicU64,
@@ -32,11 +33,12 @@ impl Proxy {
         let (port, shared) = (Port::reserve()?, Arc::new(Shared::default()));
         let listener = TcpListener::bind(("127.0.0.1", port.number))?;
         let proxy = Self { port, shared: shared.clone() };
+        proxy.set_target(target_port);
         thread::spawn(move || {
             let clients = listener.incoming().take_while(|_| !shared.is_dropped.load(SeqCst));
             for client in clients.flatten() {
                 let shared = shared.clone();
-                thread::spawn(move || shared.relay(&client, target_port));
+                thread::spawn(move || shared.relay(&client));
             }
         });
         Ok(proxy)
@@ -45,6 +47,11 @@ impl Proxy {
     /// Where it listens.
     pub fn port(&self) -> u16 {
         self.port.number
+    }
+
+    /// Sends new connections elsewhere, as a change of DNS does. Open ones stay where they are.
+    pub fn set_target(&self, port: u16) {
+        self.shared.target_port.store(port, SeqCst);
     }
 
     /// While it is cut, nothing passes and nobody is told. What was sent meanwhile arrives late.
@@ -59,8 +66,9 @@ impl Proxy {
 }
 
 impl Shared {
-    fn relay(&self, client: &TcpStream, target_port: u16) {
+    fn relay(&self, client: &TcpStream) {
         self.wait_while_cut();
+        let target_port = self.target_port.load(SeqCst);
         let Ok(target) = TcpStream::connect(("127.0.0.1", target_port)) else { return };
         thread::scope(|scope| {
             scope.spawn(|| self.copy(client, &target, &self.inbound_bytes));

@@ -10,7 +10,7 @@ use url::Url;
 
 use crate::process::{Launch, Process};
 use crate::site::Site;
-use crate::{System, aws, kafka, mysql, note, output, postgres, valkey};
+use crate::{System, aws, install, kafka, mysql, note, output, postgres, valkey};
 
 /// A server that is ready for requests.
 pub struct Service {
@@ -84,6 +84,25 @@ impl Service {
         launch.command.args(["--cluster-enabled", "yes", "--cluster-port", &bus.to_string()]);
         launch.command.args(["--masterauth", crate::PASSWORD, "--repl-diskless-sync-delay", "0"]);
         Ok((Self::launch(system, launch, site)?, bus))
+    }
+
+    /// Starts Redis 6.2, which words the errors of scripts as Redis 5 does, and unlike Valkey.
+    pub fn start_redis_6() -> Result<Self> {
+        let installed = install::conda("redis-6", &["redis-server=6.2"])?;
+        let site = Site::new("redis")?;
+        let launch = valkey::prepare_program(&installed.join("bin/redis-server"), &site);
+        Self::launch(System::Valkey, launch, site)
+    }
+
+    /// Starts a Kafka broker that has ACLs, and also takes OAUTHBEARER on its TLS port.
+    ///
+    /// A client on its plain port may do anything, and so may one with a token. [`USER`](crate::USER)
+    /// has no rights at first. Tokens are unsigned JWTs or those of Amazon MSK, and its
+    /// [log](Self::log) shows each of the latter, and each SASL extension.
+    pub fn start_guarded_kafka() -> Result<Self> {
+        let site = Site::new("kafka")?;
+        let launch = kafka::prepare_guarded(&System::Kafka.install()?, &site)?;
+        Self::launch(System::Kafka, launch, site)
     }
 
     pub(crate) fn launch(system: System, launch: Launch, site: Site) -> Result<Self> {

@@ -5,7 +5,7 @@ mod balancer;
 #[cfg(feature = "postgres")]
 mod faults;
 #[allow(dead_code, unused_imports, reason = "until every test is written")]
-mod harness;
+pub mod harness;
 mod joining;
 mod ledger;
 #[cfg(feature = "postgres")]

@@ -1,6 +1,7 @@
 //! Files in folders and buckets.
 
 mod buckets;
+mod clouds;
 mod formats;
 mod parts;
 mod place;

@@ -1,5 +1,6 @@
 //! The `kafka` source and sink, against Apache Kafka.
 
+mod access;
 mod broker;
 mod sink;
 mod source;

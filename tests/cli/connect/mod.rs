@@ -11,6 +11,7 @@ mod folder;
 mod kafka;
 #[cfg(feature = "kinesis")]
 mod kinesis;
+mod mock;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[allow(dead_code, reason = "each set of features uses its own part")]

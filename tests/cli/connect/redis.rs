@@ -5,7 +5,7 @@ mod cluster;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bidtally_testbed::{Service, System};
+use bidtally_testbed::{PASSWORD, Proxy, Service, System};
 use redis::{ConnectionLike, FromRedisValue};
 use serde_json::{Value, json};
 
@@ -154,6 +154,32 @@ fn a_server_that_comes_back_empty_gets_the_books_again() {
     wait_until("the campaign is back", || valkey.field("campaign", "c1", "status") == "paused");
     wait_until("the account is back", || valkey.field("account", "acme", "balance") == "0");
     wait_until("the log says so", || server.log().contains("all are put back"));
+}
+
+/// The old primary stays up as a replica, and keeps the sink's connection open.
+fn the_sink_follows_a_failover(start: fn() -> Service) {
+    let (old, new) = (Valkey::on(start()), start());
+    let new = Valkey { prefix: old.prefix.clone(), ..Valkey::on(new) };
+    let proxy = Proxy::start(old.service.port()).unwrap();
+    let keys = old.keys().replace(&old.service.address(), &format!("127.0.0.1:{}", proxy.port()));
+    let mut sink = sink(&keys);
+    sink.write_books(&books(1, &["a"], "1")).unwrap();
+
+    proxy.set_target(new.service.port());
+    ask::<()>(&old.service, &["CONFIG", "SET", "masterauth", PASSWORD]);
+    ask::<()>(&old.service, &["REPLICAOF", new.service.host(), &new.service.port().to_string()]);
+    sink.write_books(&books(2, &["a"], "2")).unwrap();
+    assert_eq!(new.field("account", "a", "balance"), "2");
+}
+
+#[test]
+fn a_failover_of_redis_6_is_followed() {
+    the_sink_follows_a_failover(|| Service::start_redis_6().unwrap());
+}
+
+#[test]
+fn a_failover_of_valkey_is_followed() {
+    the_sink_follows_a_failover(|| Service::start_own(System::Valkey).unwrap());
 }
 
 #[test]

@@ -39,6 +39,7 @@ pub struct Letter<'a> {
 }
 
 pub struct Producer {
+    settings: kafka::Settings,
     config: ClientConfig,
     timeout: Duration,
     /// `None` once it is closed.
@@ -59,9 +60,10 @@ impl Producer {
     pub fn new(settings: &kafka::Settings) -> Result<Self, String> {
         let mut config = settings.with_defaults(&DEFAULTS).producer_config();
         config.set("allow.auto.create.topics", "false");
-        let client = Mutex::new(Some(Arc::new(kafka::create(&config, Context::default())?)));
+        let client = Mutex::new(Some(settings.create(&config, Context::default())?));
         let (is_stopping, has_failed) = Default::default();
-        Ok(Self { config, timeout: settings.timeout(), client, is_stopping, has_failed })
+        let (settings, timeout) = (settings.clone(), settings.timeout());
+        Ok(Self { settings, config, timeout, client, is_stopping, has_failed })
     }
 
     /// Gives the highest offset that was stored. It gives up once `timeout` passes with no progress.
@@ -161,8 +163,8 @@ impl Producer {
         if is_spent {
             let mut current = hold(&self.client);
             if current.as_ref().is_some_and(|current| Arc::ptr_eq(current, client)) {
-                match kafka::create(&self.config, Context::default()) {
-                    Ok(fresh) => *current = Some(Arc::new(fresh)),
+                match self.settings.create(&self.config, Context::default()) {
+                    Ok(fresh) => *current = Some(fresh),
                     Err(error) => return error,
                 }
             }

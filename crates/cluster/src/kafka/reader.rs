@@ -59,7 +59,7 @@ struct Cursor {
 impl Reader {
     pub fn new(settings: &Settings, producer: Arc<Producer>, alive: Alive) -> Result<Self, String> {
         let consumer = settings.client.with_defaults(&DEFAULTS).consumer(&settings.group())?;
-        Ok(Self { consumer: Arc::new(consumer), producer, alive })
+        Ok(Self { consumer, producer, alive })
     }
 
     pub fn tap(&self, topic: String, index: u32) -> Arc<Tap> {

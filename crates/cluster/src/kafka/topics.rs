@@ -1,16 +1,17 @@
 //! Makes the cluster's topics, and checks those that exist.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use bidtally_connect::kafka::Listener;
 use bidtally_connect::kafka::rdkafka::admin::{
     AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication,
 };
 use bidtally_connect::kafka::rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use bidtally_connect::kafka::rdkafka::metadata::Metadata;
 use bidtally_connect::kafka::rdkafka::producer::{BaseProducer, Producer};
-use bidtally_connect::kafka::{self, Listener};
 
 use super::{Settings, cause};
 use crate::StartError::{self, Failed, Mismatch};
@@ -30,7 +31,7 @@ pub struct Wanted {
 pub struct Topics<'a> {
     settings: &'a Settings,
     /// Only a client that is polled says why it cannot connect, and an admin client cannot be.
-    inspector: BaseProducer<Listener>,
+    inspector: Arc<BaseProducer<Listener>>,
 }
 
 impl<'a> Topics<'a> {
@@ -171,8 +172,9 @@ impl<'a> Topics<'a> {
         }
     }
 
-    fn admin(&self) -> Result<AdminClient<Listener>, StartError> {
-        kafka::create(&self.settings.client.inspector_config(), Listener::default()).map_err(Failed)
+    fn admin(&self) -> Result<Arc<AdminClient<Listener>>, StartError> {
+        let client = &self.settings.client;
+        client.create(&client.inspector_config(), Listener::default()).map_err(Failed)
     }
 
     fn options(&self) -> AdminOptions {

@@ -32,6 +32,8 @@ use bidtally_engine::{Sink, SinkError};
 use bidtally_plan::ConfigError;
 
 use crate::{OpenSink, SinkOpening};
+#[cfg(feature = "kafka")]
+pub(crate) use bucket::aws_credentials;
 pub use encode::{Csv, Format};
 use location::Location;
 use settings::Settings;

@@ -70,8 +70,9 @@ impl EventWriter {
     pub fn open(client: &Settings, topic: &str, id: String) -> Result<Self, SinkError> {
         let timeout = client.timeout();
         let writer = Writer::open(client, topic, Some(&id)).map_err(SinkError::Failed)?;
-        let failed =
-            |error| writer.explain(format!("cannot start transactions as `{id}`: {error}"));
+        let failed = |error| {
+            writer.explain(format!("cannot start transactions as `{id}`: {}", cause(&error)))
+        };
         writer.producer.init_transactions(timeout).map_err(failed)?;
 
         let consumer = client.consumer(&id).map_err(SinkError::Failed)?;
@@ -89,10 +90,20 @@ impl EventWriter {
             }
         };
         let committed = found.and_then(|found| Mark::find(&found)).map_err(|error| {
-            SinkError::Failed(format!("cannot read the offset of the group `{id}`: {error}"))
+            let cause = cause(&error);
+            SinkError::Failed(format!("cannot read the offset of the group `{id}`: {cause}"))
         })?;
         let group = consumer.group_metadata().expect("the consumer has a group");
         Ok(Self { id, writer, topic: topic.into(), timeout, group, committed })
+    }
+
+    /// Goes through a transaction that holds no message, and aborts it. That takes every right
+    /// that a batch does, but Write on the topic.
+    pub fn rehearse(&self) -> Result<(), SinkError> {
+        self.writer.producer.begin_transaction().map_err(|error| self.failure(&error))?;
+        let outcome = self.send_mark(&Mark { number: 0, rows: String::new() });
+        self.abort();
+        outcome
     }
 
     /// Whether a later batch is in the topic.
@@ -111,16 +122,29 @@ impl EventWriter {
     }
 
     fn transact(&self, batch: &EventBatch, mark: &Mark) -> Result<(), SinkError> {
-        let Self { writer, topic, timeout, group, .. } = self;
-        let failed = |error: KafkaError| {
-            writer.explain(format!("cannot commit events to `{topic}`: {error}"))
-        };
-        writer.producer.begin_transaction().map_err(failed)?;
+        let Self { writer, timeout, .. } = self;
+        writer.producer.begin_transaction().map_err(|error| self.failure(&error))?;
         rows::for_each_event(batch, &mut |key, value| writer.send(key, value))?;
         writer.settle()?;
-        let mark = mark.to_list(topic);
-        writer.producer.send_offsets_to_transaction(&mark, group, *timeout).map_err(failed)?;
-        writer.producer.commit_transaction(*timeout).map_err(failed)
+        self.send_mark(mark)?;
+        writer.producer.commit_transaction(*timeout).map_err(|error| self.failure(&error))
+    }
+
+    fn send_mark(&self, mark: &Mark) -> Result<(), SinkError> {
+        let Self { writer, topic, timeout, group, .. } = self;
+        let sent =
+            writer.producer.send_offsets_to_transaction(&mark.to_list(topic), group, *timeout);
+        sent.map_err(|error| match error.rdkafka_error_code() {
+            Some(Code::TopicAuthorizationFailed) => SinkError::Failed(format!(
+                "cannot commit events to `{topic}`: the user needs the right Read on that topic, \
+                 because each batch's number is stored as a group's offset in it"
+            )),
+            _ => self.failure(&error),
+        })
+    }
+
+    fn failure(&self, error: &KafkaError) -> SinkError {
+        self.writer.explain(format!("cannot commit events to `{}`: {}", self.topic, cause(error)))
     }
 
     /// Only to free readers sooner. If it fails, the next writer or the broker ends the transaction.
@@ -129,4 +153,14 @@ impl EventWriter {
         producer.purge(PurgeConfig::default().queue());
         let _ = producer.flush(ABORT_WAIT).and_then(|()| producer.abort_transaction(ABORT_WAIT));
     }
+}
+
+/// Kafka's refusals do not say which right is missing.
+fn cause(error: &KafkaError) -> String {
+    let right = match error.rdkafka_error_code() {
+        Some(Code::TransactionalIdAuthorizationFailed) => "Write on transactional ids",
+        Some(Code::GroupAuthorizationFailed) => "Read on groups",
+        _ => return error.to_string(),
+    };
+    format!("the user needs the right {right} that start with `transaction_prefix`")
 }

@@ -76,13 +76,16 @@ impl Listener {
     }
 }
 
-/// How many partitions a topic has, or `None` if there is no such topic. `poll` polls the client.
-pub(super) fn count_partitions(
+/// The id of the broker that leads each partition of a topic, for those that have a leader.
+pub(super) type Leaders = BTreeMap<i32, Option<i32>>;
+
+/// Gives `None` if there is no such topic. `poll` polls the client.
+pub(super) fn find_leaders(
     client: &Client<Listener>,
     topic: &str,
     timeout: Duration,
     poll: impl Fn(),
-) -> Result<Option<i32>, String> {
+) -> Result<Option<Leaders>, String> {
     let (start, mut wait) = (Instant::now(), FIRST_WAIT);
     let metadata = loop {
         let answer = client.fetch_metadata(Some(topic), wait);
@@ -101,7 +104,12 @@ pub(super) fn count_partitions(
     client.context().forget();
     let Some(found) = metadata.topics().first() else { return Ok(None) };
     match found.error().map(Code::from) {
-        None => Ok(i32::try_from(found.partitions().len()).ok()),
+        None => {
+            let partitions = found.partitions().iter();
+            Ok(Some(
+                partitions.map(|it| (it.id(), Some(it.leader()).filter(|id| *id >= 0))).collect(),
+            ))
+        }
         Some(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable) => Ok(None),
         Some(code) => Err(format!("cannot use the topic `{topic}`: {code}")),
     }

@@ -1,5 +1,6 @@
 //! Apache Kafka, as a source and as a sink. [`Settings`] makes clients for any other use.
 
+mod bearer;
 mod events;
 mod listener;
 mod offsets;
@@ -13,9 +14,10 @@ mod survey;
 mod tests;
 mod writer;
 
+pub use bearer::KafkaClient;
 pub use listener::Listener;
 pub use rdkafka;
-pub use settings::{Settings, create};
+pub use settings::Settings;
 pub(crate) use sink::sink;
 pub(crate) use source::source;
 

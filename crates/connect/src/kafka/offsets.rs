@@ -3,7 +3,8 @@
 //! ```text
 //! topic id      the id that Kafka gave the topic
 //! partitions    how many it had when the source first saw it
-//! partition N   the next offset to read
+//! partition N   the next offset to read, or `since MS` if it was to start at the latest offset
+//!               at that Unix time, and had no leader to ask
 //! ```
 
 use std::ops::Range;
@@ -22,6 +23,16 @@ pub fn stored(positions: &Positions, part: &str) -> Result<Option<i64>, String> 
     let Some(text) = positions.get(part) else { return Ok(None) };
     let number = text.parse().ok().filter(|number| *number >= 0);
     number.map(Some).ok_or_else(|| format!("the stored position of {part} is not a number: {text}"))
+}
+
+/// The position of a partition that starts with its first message from this time on.
+pub fn since(time_ms: i64) -> String {
+    format!("since {time_ms}")
+}
+
+/// The time in a position that [`since`] made.
+pub fn stored_since(positions: &Positions, part: &str) -> Option<i64> {
+    positions.get(part)?.strip_prefix("since ")?.parse().ok().filter(|time_ms| *time_ms >= 0)
 }
 
 /// Where to read a partition that has no position.

@@ -96,6 +96,10 @@ pub fn read(
             let error = table.error(&key, format!("`{written}` cannot be set as a property"));
             return Err(error.with_help(format!("use {own}")));
         }
+        if name.contains("sasl.oauthbearer.") {
+            let error = table.error(&key, format!("`{written}` cannot be set as a property"));
+            return Err(error.with_help("use the keys that start with `oauth_`"));
+        }
         let value = text(table, &key)?;
         match ClientConfig::new().set(name, &value).create_native_config() {
             Ok(_) => out.push((name.into(), value)),

@@ -13,7 +13,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset};
 
 use super::Listener;
-use super::offsets::{FIRST_COUNT, Start, TOPIC_ID, find_loss, part, stored};
+use super::offsets::{FIRST_COUNT, Start, TOPIC_ID, find_loss, part, since, stored, stored_since};
 use super::source::KafkaSource;
 use super::survey::{self, Survey, list, offsets_in};
 
@@ -31,10 +31,11 @@ pub struct Reader<'a> {
     source: &'a KafkaSource,
     inlet: &'a mut dyn Inlet,
     consumer: Arc<BaseConsumer<Listener>>,
+    started_ms: i64,
     /// The durable offset of each partition that is being read.
     next: Offsets,
     survey: Survey,
-    /// Whether the last survey failed.
+    /// Whether the last survey reached no partition.
     is_cut_off: bool,
     /// Whether anything has been read.
     has_advanced: bool,
@@ -47,7 +48,8 @@ impl<'a> Reader<'a> {
         Ok(Self {
             source,
             inlet,
-            consumer: Arc::new(consumer),
+            consumer,
+            started_ms: jiff::Timestamp::now().as_millisecond(),
             next: Offsets::new(),
             survey: Survey::default(),
             is_cut_off: false,
@@ -144,11 +146,19 @@ impl<'a> Reader<'a> {
 
     /// Starts on partitions that are not yet being read, and says how the source is doing.
     fn heed(&mut self, survey: Result<Survey, String>) -> Result<(), SourceError> {
-        self.is_cut_off = survey.is_err();
+        self.is_cut_off = !survey.as_ref().is_ok_and(|survey| !survey.kept.is_empty());
         let trouble = match survey {
-            Ok(survey) => {
+            Ok(mut survey) => {
+                // A partition that is being read keeps its lag while it has no leader.
+                for (id, kept) in std::mem::take(&mut self.survey.kept) {
+                    if self.next.contains_key(&id) {
+                        survey.kept.entry(id).or_insert(kept);
+                    }
+                }
                 self.survey = survey;
+                self.note_late_starts()?;
                 self.take_on_partitions()?
+                    .or(self.survey.trouble.clone())
                     .or(self.source.check_share(self.survey.partition_count).err())
             }
             Err(trouble) => Some(trouble),
@@ -158,6 +168,30 @@ impl<'a> Reader<'a> {
             self.inlet.report(trouble);
         }
         Ok(())
+    }
+
+    /// A partition that is to start at its latest offset may have no leader to ask for that. This
+    /// stores the time instead, so that what it is sent once it has a leader is not skipped.
+    fn note_late_starts(&mut self) -> Result<(), SourceError> {
+        let first_count = self.first_count().map_err(SourceError::Failed)?;
+        let mut late = self.source.share(self.survey.partition_count);
+        late.retain(|&id| {
+            !self.survey.kept.contains_key(&id)
+                && !self.inlet.positions().contains_key(&part(id))
+                && self.source.start.of_partition(id, first_count) == Start::Latest
+        });
+        if late.is_empty() {
+            return Ok(());
+        }
+        let mut delivery = Delivery::new(self.source.stream);
+        delivery.set_position(FIRST_COUNT, first_count.to_string());
+        late.into_iter().for_each(|id| delivery.set_position(part(id), since(self.started_ms)));
+        self.inlet.deliver(vec![delivery])
+    }
+
+    fn first_count(&self) -> Result<i64, String> {
+        let count = stored(self.inlet.positions(), FIRST_COUNT)?;
+        Ok(count.unwrap_or(self.survey.partition_count.into()))
     }
 
     /// Gives the first loss that keeps a partition from being read. The others carry on.
@@ -193,12 +227,15 @@ impl<'a> Reader<'a> {
     fn find_starts(&self, delivery: &mut Delivery) -> Result<Offsets, String> {
         let KafkaSource { topic, group, start, client, .. } = self.source;
         let positions = self.inlet.positions();
-        let first_count = stored(positions, FIRST_COUNT)?;
-        let first_count = first_count.unwrap_or(self.survey.partition_count.into());
+        let first_count = self.first_count()?;
         delivery.set_position(FIRST_COUNT, first_count.to_string());
 
         let (mut starts, mut of_group) = (Offsets::new(), Vec::new());
         for (&id, kept) in self.survey.kept.iter().filter(|(id, _)| !self.next.contains_key(id)) {
+            if let Some(time_ms) = stored_since(positions, &part(id)) {
+                starts.insert(id, self.first_since(id, time_ms)?.unwrap_or(kept.end).min(kept.end));
+                continue;
+            }
             let next = match (stored(positions, &part(id))?, start.of_partition(id, first_count)) {
                 (Some(next), _) => next,
                 (None, Start::Earliest) => kept.start,
@@ -217,6 +254,15 @@ impl<'a> Reader<'a> {
             starts.extend(found.and_then(|found| offsets_in(&found)).map_err(unreadable)?);
         }
         Ok(starts)
+    }
+
+    /// The offset of a partition's first message from a time on, if it has one.
+    fn first_since(&self, id: i32, time_ms: i64) -> Result<Option<i64>, String> {
+        let KafkaSource { topic, client, .. } = self.source;
+        let asked = list(topic, [(id, Offset::Offset(time_ms))]);
+        let found = self.consumer.offsets_for_times(asked, client.timeout());
+        let failed = |error| format!("cannot find the offsets of `{topic}`: {error}");
+        Ok(found.and_then(|found| offsets_in(&found)).map_err(failed)?.remove(&id))
     }
 
     fn lag(&self) -> u64 {

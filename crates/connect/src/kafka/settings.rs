@@ -1,5 +1,6 @@
 //! How to reach a Kafka cluster, and clients that are set up to lose and repeat nothing.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bidtally_plan::{ConfigError, Section};
@@ -8,17 +9,31 @@ use rdkafka::consumer::BaseConsumer;
 use rdkafka::producer::BaseProducer;
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::{Listener, properties};
+use super::bearer::{Bearer, MSK_KEYS, OAUTH_KEYS};
+use super::{KafkaClient, Listener, properties};
 use crate::streaming;
 
-const MECHANISMS: [(&str, &str); 3] =
-    [("plain", "PLAIN"), ("scram-sha-256", "SCRAM-SHA-256"), ("scram-sha-512", "SCRAM-SHA-512")];
+const MECHANISMS: [(&str, Mechanism); 5] = [
+    ("plain", Mechanism::Password("PLAIN")),
+    ("scram-sha-256", Mechanism::Password("SCRAM-SHA-256")),
+    ("scram-sha-512", Mechanism::Password("SCRAM-SHA-512")),
+    ("oauthbearer", Mechanism::OAuth),
+    ("aws-msk-iam", Mechanism::Msk),
+];
 const TLS_FILES: [(&str, &str); 3] = [
     ("tls_ca", "ssl.ca.location"),
     ("tls_cert", "ssl.certificate.location"),
     ("tls_key", "ssl.key.location"),
 ];
 const TRANSACTION_TIMEOUT_MIN: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mechanism {
+    /// With librdkafka's name for it.
+    Password(&'static str),
+    OAuth,
+    Msk,
+}
 
 /// Brokers, credentials and tuning. It has no `Debug`, since it holds secrets.
 #[derive(Clone)]
@@ -27,6 +42,7 @@ pub struct Settings {
     timeout: Duration,
     /// What the keys for TLS and SASL stand for, and the user's own properties.
     properties: Vec<(String, String)>,
+    bearer: Option<Arc<Bearer>>,
 }
 
 impl Settings {
@@ -34,8 +50,10 @@ impl Settings {
     /// with commas between several.
     pub fn read(section: &mut Section, brokers: &str) -> Result<Self, ConfigError> {
         let mut properties = Vec::new();
-        let has_tls = read_tls(section, &mut properties)?;
-        let protocol = match (read_sasl(section, &mut properties)?, has_tls) {
+        let mechanism = section.choice("sasl", &MECHANISMS)?;
+        let has_tls = read_tls(section, mechanism == Some(Mechanism::Msk), &mut properties)?;
+        let bearer = read_sasl(section, mechanism, brokers, &mut properties)?.map(Arc::new);
+        let protocol = match (mechanism.is_some(), has_tls) {
             (false, false) => "plaintext",
             (false, true) => "ssl",
             (true, false) => "sasl_plaintext",
@@ -43,7 +61,8 @@ impl Settings {
         };
         properties.push(("security.protocol".into(), protocol.into()));
         properties::read(&mut section.table("properties")?, "", &mut properties)?;
-        Ok(Self { brokers: brokers.into(), timeout: streaming::timeout(section)?, properties })
+        let timeout = streaming::timeout(section)?;
+        Ok(Self { brokers: brokers.into(), timeout, properties, bearer })
     }
 
     /// As they were given.
@@ -68,8 +87,8 @@ impl Settings {
     }
 
     /// A consumer of committed messages, which never moves or commits an offset by itself.
-    pub fn consumer(&self, group: &str) -> Result<BaseConsumer<Listener>, String> {
-        create(&self.consumer_config(group), Listener::default())
+    pub fn consumer(&self, group: &str) -> Result<Arc<BaseConsumer<Listener>>, String> {
+        self.create(&self.consumer_config(group), Listener::default())
     }
 
     /// What [`consumer`](Self::consumer) is made from.
@@ -93,13 +112,13 @@ impl Settings {
     pub fn producer(
         &self,
         transactional_id: Option<&str>,
-    ) -> Result<BaseProducer<Listener>, String> {
+    ) -> Result<Arc<BaseProducer<Listener>>, String> {
         let mut config = self.producer_config();
         if let Some(id) = transactional_id {
             let limit = TRANSACTION_TIMEOUT_MIN.max(self.timeout * 2).as_millis();
             config.set("transactional.id", id).set("transaction.timeout.ms", limit.to_string());
         }
-        create(&config, Listener::default())
+        self.create(&config, Listener::default())
     }
 
     /// What [`producer`](Self::producer) is made from.
@@ -113,8 +132,8 @@ impl Settings {
     }
 
     /// A client that only asks about topics, and so never makes one.
-    pub fn inspector(&self) -> Result<BaseProducer<Listener>, String> {
-        create(&self.inspector_config(), Listener::default())
+    pub fn inspector(&self) -> Result<Arc<BaseProducer<Listener>>, String> {
+        self.create(&self.inspector_config(), Listener::default())
     }
 
     /// What [`inspector`](Self::inspector) is made from.
@@ -122,6 +141,19 @@ impl Settings {
         let mut config = self.config(&[]);
         config.set("allow.auto.create.topics", "false");
         config
+    }
+
+    /// Makes a client that can log in. An error holds no secret.
+    pub fn create<C, T>(&self, config: &ClientConfig, context: C) -> Result<Arc<T>, String>
+    where
+        C: ClientContext,
+        T: FromClientConfigAndContext<C> + KafkaClient,
+    {
+        let client = Arc::new(create::<C, T>(config, context)?);
+        if let Some(bearer) = &self.bearer {
+            bearer.supply(Arc::downgrade(&client), self.timeout)?;
+        }
+        Ok(client)
     }
 
     fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
@@ -139,8 +171,7 @@ impl Settings {
     }
 }
 
-/// Makes a client. An error holds no secret.
-pub fn create<C, T>(config: &ClientConfig, context: C) -> Result<T, String>
+fn create<C, T>(config: &ClientConfig, context: C) -> Result<T, String>
 where
     C: ClientContext,
     T: FromClientConfigAndContext<C>,
@@ -161,7 +192,11 @@ where
 }
 
 /// Says whether TLS is on.
-fn read_tls(section: &mut Section, out: &mut Vec<(String, String)>) -> Result<bool, ConfigError> {
+fn read_tls(
+    section: &mut Section,
+    is_msk: bool,
+    out: &mut Vec<(String, String)>,
+) -> Result<bool, ConfigError> {
     let count_before = out.len();
     for (key, property) in TLS_FILES {
         let Some(path) = section.path(key)? else { continue };
@@ -182,23 +217,45 @@ fn read_tls(section: &mut Section, out: &mut Vec<(String, String)>) -> Result<bo
     let has_keys = out.len() > count_before;
     match section.bool("tls")? {
         Some(false) if has_keys => Err(section.error("tls", "the other `tls_` keys need TLS on")),
-        tls => Ok(tls.unwrap_or(has_keys)),
+        Some(false) if is_msk => Err(section.error("tls", "MSK takes IAM only over TLS")),
+        tls => Ok(tls.unwrap_or(has_keys || is_msk)),
     }
 }
 
-/// Says whether SASL is on.
-fn read_sasl(section: &mut Section, out: &mut Vec<(String, String)>) -> Result<bool, ConfigError> {
-    let mechanism = section.choice("sasl", &MECHANISMS)?;
-    let (username, password) = (section.string("username")?, section.secret("password")?);
-    if mechanism.is_none() && username.is_none() && password.is_none() {
-        return Ok(false);
+/// Gives the source of tokens, for a mechanism that has them.
+fn read_sasl(
+    section: &mut Section,
+    mechanism: Option<Mechanism>,
+    brokers: &str,
+    out: &mut Vec<(String, String)>,
+) -> Result<Option<Bearer>, ConfigError> {
+    let has_password = matches!(mechanism, Some(Mechanism::Password(_)));
+    let password_names = "\"plain\", \"scram-sha-256\" or \"scram-sha-512\"";
+    for (keys, applies, names) in [
+        (&["username", "password"][..], has_password, password_names),
+        (&OAUTH_KEYS, mechanism == Some(Mechanism::OAuth), "\"oauthbearer\""),
+        (&MSK_KEYS, mechanism == Some(Mechanism::Msk), "\"aws-msk-iam\""),
+    ] {
+        let Some(key) = keys.iter().find(|key| !applies && section.contains(key)) else { continue };
+        return Err(match mechanism {
+            None => section.missing("sasl").with_help(format!("set it to {names}")),
+            Some(_) => section.error(key, format!("`{key}` applies only if `sasl` is {names}")),
+        });
     }
-    let help = "set it to \"plain\", \"scram-sha-256\" or \"scram-sha-512\"";
-    let mechanism = mechanism.ok_or_else(|| section.missing("sasl").with_help(help))?;
-    let username = username.ok_or_else(|| section.missing("username"))?;
-    let password = password.ok_or_else(|| section.missing("password"))?;
-    out.push(("sasl.mechanisms".into(), mechanism.into()));
-    out.push(("sasl.username".into(), username));
-    out.push(("sasl.password".into(), password.expose().into()));
-    Ok(true)
+    let (name, bearer) = match mechanism {
+        None => return Ok(None),
+        Some(Mechanism::OAuth) => ("OAUTHBEARER", Some(Bearer::read_oauth(section)?)),
+        Some(Mechanism::Msk) => ("OAUTHBEARER", Some(Bearer::read_msk(section, brokers)?)),
+        Some(Mechanism::Password(name)) => {
+            let username =
+                section.string("username")?.ok_or_else(|| section.missing("username"))?;
+            let password =
+                section.secret("password")?.ok_or_else(|| section.missing("password"))?;
+            out.push(("sasl.username".into(), username));
+            out.push(("sasl.password".into(), password.expose().into()));
+            (name, None)
+        }
+    };
+    out.push(("sasl.mechanisms".into(), name.into()));
+    Ok(bearer)
 }

@@ -14,7 +14,7 @@ use crate::{OpenSink, SinkOpening};
 const EVENT_KEYS: [&str; 4] = ["events_topic", "transaction_prefix", "batch_rows", "batch_wait"];
 
 /// Each writer is made when it is first needed, and is kept for as long as it works. Of the copies
-/// that `run` opens, one that is sent no events therefore starts no transaction.
+/// that `run` opens, one that is sent no events therefore fences no other.
 struct KafkaSink {
     client: Settings,
     topic: String,
@@ -24,6 +24,7 @@ struct KafkaSink {
     transaction_prefix: String,
     totals: Option<Writer>,
     events: Option<EventWriter>,
+    has_events: bool,
     is_joined: bool,
 }
 
@@ -53,6 +54,7 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
         transaction_prefix,
         totals: None,
         events: None,
+        has_events: events,
         is_joined: false,
     };
     Ok(OpenSink {
@@ -74,6 +76,13 @@ impl Sink for KafkaSink {
             if !has_topic(&inspector, topic, self.client.timeout()).map_err(SinkError::Failed)? {
                 return Err(SinkError::Failed(no_such_topic(topic)));
             }
+        }
+        // Each partition of a cluster opens the sink, and would repeat this at every handover.
+        if self.has_events && !self.is_joined {
+            // Under a writer's own id, this would fence a server that is running.
+            let now = jiff::Timestamp::now().as_nanosecond();
+            let id = format!("{}-check{now}-{}", self.transaction_prefix, self.events_topic);
+            EventWriter::open(&self.client, &self.events_topic, id)?.rehearse()?;
         }
         Ok(())
     }

@@ -1,16 +1,19 @@
 //! The `kafka` source: its settings, and what the engine calls.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bidtally_engine::{Inlet, Source, SourceError};
 use bidtally_plan::{ConfigError, Section};
-use rdkafka::consumer::Consumer;
+use rdkafka::Offset;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use super::listener::{count_partitions, no_such_topic};
+use super::listener::{find_leaders, no_such_topic};
 use super::offsets::{FIRST_COUNT, Start, TOPIC_ID, part};
 use super::reader::Reader;
-use super::{Settings, read_name, read_url};
+use super::{Listener, Settings, read_name, read_url, survey};
 use crate::streaming::{self, OnLoss};
 use crate::{OpenSource, SourceOpening};
 
@@ -80,10 +83,35 @@ impl KafkaSource {
     }
 
     fn inspect(&self) -> Result<(), String> {
-        let consumer = self.client.consumer(&self.group)?;
+        let (topic, timeout) = (&self.topic, self.client.timeout());
+        let mut config = self.client.consumer_config(&self.group);
+        config.set("enable.partition.eof", "true");
+        let consumer: Arc<BaseConsumer<_>> = self.client.create(&config, Listener::default())?;
         let poll = || while consumer.poll(Duration::from_millis(10)).is_some() {};
-        let count = count_partitions(consumer.client(), &self.topic, self.client.timeout(), poll)?;
-        self.check_share(count.ok_or_else(|| no_such_topic(&self.topic))?)
+        find_leaders(consumer.client(), topic, timeout, poll)?
+            .ok_or_else(|| no_such_topic(topic))?;
+        let survey = survey::take(self, &consumer)?;
+        self.check_share(survey.partition_count)?;
+        survey.trouble.map_or(Ok(()), Err)?;
+        survey.kept.keys().next().map_or(Ok(()), |&id| self.try_to_read(&consumer, id))
+    }
+
+    /// Only a fetch shows whether the topic may be read. This one commits nothing.
+    fn try_to_read(&self, consumer: &BaseConsumer<Listener>, id: i32) -> Result<(), String> {
+        let failed = |cause: String| format!("cannot read the topic `{}`: {cause}", self.topic);
+        let end = survey::list(&self.topic, [(id, Offset::End)]);
+        consumer.assign(&end).map_err(|error| failed(error.to_string()))?;
+        let deadline = Instant::now() + self.client.timeout();
+        while let Some(found) = consumer.poll(deadline.saturating_duration_since(Instant::now())) {
+            match found {
+                Ok(_) | Err(KafkaError::PartitionEOF(_)) => return Ok(()),
+                Err(KafkaError::MessageConsumption(Code::TopicAuthorizationFailed)) => {
+                    return Err(failed("the user needs the right Read on it".into()));
+                }
+                Err(_) => {}
+            }
+        }
+        Err(consumer.context().explain(failed("no answer came in time".into())))
     }
 }
 

@@ -1,12 +1,13 @@
 //! Sends messages to one topic, and accounts for each.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bidtally_engine::SinkError;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use super::listener::{count_partitions, no_such_topic};
+use super::listener::{find_leaders, no_such_topic};
 use super::{Listener, Settings};
 use crate::streaming::rows;
 
@@ -17,7 +18,7 @@ const CREATION_POLL: Duration = Duration::from_millis(200);
 
 /// After any failure it must be dropped, which discards what it has not sent.
 pub struct Writer {
-    pub producer: BaseProducer<Listener>,
+    pub producer: Arc<BaseProducer<Listener>>,
     topic: String,
     timeout: Duration,
 }
@@ -104,5 +105,5 @@ pub fn has_topic(
     timeout: Duration,
 ) -> Result<bool, String> {
     let poll = || producer.poll(Duration::from_millis(10));
-    Ok(count_partitions(producer.client(), topic, timeout, poll)?.is_some())
+    Ok(find_leaders(producer.client(), topic, timeout, poll)?.is_some())
 }

@@ -26,14 +26,34 @@ pub const KAFKA_CLIENT: &[Setting] = settings! {
     tls_key: Text;
     /// The password of `tls_key`.
     tls_key_password: Text;
-    /// Whether TLS is on. By default, it is if any `tls_` key is set.
+    /// Whether TLS is on. By default, it is if any `tls_` key is set, and for `aws-msk-iam`.
     tls: Bool;
-    /// The SASL mechanism, with `username` and `password`.
-    sasl: Choice(&["plain", "scram-sha-256", "scram-sha-512"]);
+    /// The SASL mechanism. The first three take `username` and `password`.
+    sasl: Choice(&["plain", "scram-sha-256", "scram-sha-512", "oauthbearer", "aws-msk-iam"]);
     /// The user for `sasl`.
     username: Text;
     /// The password for `sasl`.
     password: Text;
+    /// For `oauthbearer`: the endpoint that grants tokens for client credentials.
+    oauth_token_url: Text;
+    /// The client's id at `oauth_token_url`.
+    oauth_client_id: Text;
+    /// The client's secret at `oauth_token_url`.
+    oauth_client_secret: Text;
+    /// The scope to ask `oauth_token_url` for.
+    oauth_scope: Text;
+    /// For `oauthbearer`, in place of an endpoint: a file that another program keeps a token in.
+    oauth_token_file: Text;
+    /// For `oauthbearer`: SASL extensions, which are sent with each token.
+    oauth_extensions: Named(&Text);
+    /// For `aws-msk-iam`. By default the one in the brokers' names, or else `AWS_REGION`.
+    region: Text;
+    /// For `aws-msk-iam`. By default, credentials come from the environment or the machine's role.
+    access_key_id: Text;
+    /// The secret of `access_key_id`.
+    secret_access_key: Text;
+    /// The token of temporary credentials.
+    session_token: Text;
     /// Further librdkafka properties.
     properties: Named(&Property);
     /// For one call, or the delivery of one message. From 1s to 5m.

@@ -5,7 +5,6 @@ mod nodes;
 mod store;
 
 use bidtally_plan::ConfigError;
-use redis::RedisConnectionInfo;
 
 use self::access::Access;
 use self::nodes::Nodes;
@@ -30,14 +29,6 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
             section.error("url", "its path must be a database's number, such as `/0`")
         })?,
     };
-    let mut login = RedisConnectionInfo::default().set_db(database.into());
-    if let Some(user) = &settings.user {
-        // The client sends a user only with a password, and a `nopass` user takes any.
-        login = login.set_username(user).set_password("");
-    }
-    if let Some(password) = &settings.password {
-        login = login.set_password(password);
-    }
     let is_tls = settings.scheme == "rediss";
     let ca_file = section.path("ca_file")?;
     if ca_file.is_some() && !is_tls {
@@ -45,7 +36,8 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
     }
 
     let place = format!("redis://{}/{database} under {}", settings.address, settings.prefix);
-    let access = Access { login, is_tls, ca_file, timeout: settings.timeout };
+    let Settings { user, password, timeout, .. } = settings;
+    let access = Access { user, password, database, is_tls, ca_file, timeout };
     let store = RedisStore::new(Nodes::new(settings.address, access), settings.prefix);
     Ok(OpenSink {
         sink: Box::new(BidderSink::new(&opening.sink.name, store)),

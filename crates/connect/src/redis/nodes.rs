@@ -1,17 +1,21 @@
 //! Sends each command to the server that has its key. A lone server is a cluster of one.
 //!
 //! The client crate's pipelines wait out a timeout once for each reply, and those for a cluster
-//! follow no redirection, so this uses its plain connections.
+//! follow no redirection, so this uses plain connections.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 
 use redis::cluster_routing::Slot;
-use redis::{Cmd, Connection, RedisError, Value, cmd};
+use redis::{Cmd, RedisError, Value, cmd};
 
-use super::access::Access;
+use super::access::{Access, Connection};
 use crate::bidders::settings::Address;
+
+/// The codes of replies after which the server may no longer be the one to ask.
+const LOOK_ELSEWHERE: [&str; 6] =
+    ["MOVED", "READONLY", "MASTERDOWN", "CLUSTERDOWN", "LOADING", "NOAUTH"];
 
 /// A command, and the one key that it touches.
 pub struct Request {
@@ -26,6 +30,8 @@ pub struct Nodes {
     primaries: Vec<Address>,
     /// Indexes into `primaries`. A slot that is missing goes to the first.
     owners: HashMap<Slot, usize>,
+    /// The names that nodes announce beside their addresses.
+    hostnames: BTreeMap<Address, String>,
     /// Emptied by any failure, and then `primaries` is asked for again.
     connections: BTreeMap<Address, Connection>,
 }
@@ -33,7 +39,8 @@ pub struct Nodes {
 impl Nodes {
     pub fn new(seed: Address, access: Access) -> Self {
         let primaries = vec![seed.clone()];
-        Self { seed, access, primaries, owners: HashMap::new(), connections: BTreeMap::new() }
+        let (owners, hostnames, connections) = Default::default();
+        Self { seed, access, primaries, owners, hostnames, connections }
     }
 
     /// The replies in order, with the server's errors among them. Commands must be safe to repeat.
@@ -82,7 +89,7 @@ impl Nodes {
                 let to = neighbour(from, host, port);
                 Ok(self.exchange(&to, &[&cmd("ASKING"), command])?.swap_remove(1))
             }
-            (Some("MOVED" | "READONLY" | "CLUSTERDOWN" | "LOADING" | "NOAUTH"), _) => {
+            _ if LOOK_ELSEWHERE.iter().any(|code| has_code(&error, code)) => {
                 Err(self.access.explain(from, &error))
             }
             _ => Ok(reply),
@@ -106,7 +113,9 @@ impl Nodes {
         (self.primaries, self.owners) = Default::default();
         // A lone server answers with an error.
         let ranges = reply[0].as_sequence().unwrap_or_default();
-        for (slots, primary) in ranges.iter().filter_map(|range| primary_of(address, range)) {
+        for range in ranges.iter().filter_map(|range| SlotRange::read(address, range)) {
+            let SlotRange { slots, primary, hostname } = range;
+            self.hostnames.extend(hostname.map(|name| (primary.clone(), name)));
             let owner = self.primaries.iter().position(|known| *known == primary);
             let owner = owner.unwrap_or_else(|| {
                 self.primaries.push(primary);
@@ -124,14 +133,14 @@ impl Nodes {
     fn exchange(&mut self, address: &Address, commands: &[&Cmd]) -> Result<Vec<Value>, String> {
         let connection = match self.connections.entry(address.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(self.access.open(address)?),
+            Entry::Vacant(entry) => {
+                // Many clusters have one certificate, for the name that clients are given.
+                let announced = self.hostnames.get(address).into_iter();
+                let aliases: Vec<_> = announced.chain([&self.seed.host]).map(|it| &**it).collect();
+                entry.insert(self.access.open(address, &aliases)?)
+            }
         };
-        let mut packed = Vec::new();
-        commands.iter().for_each(|command| command.write_packed_command(&mut packed));
-        let sent = connection.send_packed_command(&packed);
-        let replies =
-            sent.and_then(|()| commands.iter().map(|_| connection.recv_response()).collect());
-        replies.map_err(|error| self.access.explain(address, &error))
+        connection.exchange(commands).map_err(|error| self.access.explain(address, &error))
     }
 
     /// Asks each primary the same thing. Call it after [`ask`](Self::ask), which finds them.
@@ -145,15 +154,34 @@ impl Nodes {
     }
 }
 
-/// Reads `[first slot, last slot, [host, port, ...], replicas...]`.
-fn primary_of(asked: &Address, range: &Value) -> Option<(RangeInclusive<u16>, Address)> {
-    let [Value::Int(first), Value::Int(last), primary, ..] = range.as_sequence()? else {
-        return None;
-    };
-    let [host, Value::Int(port), ..] = primary.as_sequence()? else { return None };
-    let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
-    let address = neighbour(asked, &host.unwrap_or_default(), u16::try_from(*port).ok()?);
-    Some((u16::try_from(*first).ok()?..=u16::try_from(*last).ok()?, address))
+/// Before Redis 7, an error inside a script comes as `ERR Error running script ...: -CODE ...`.
+fn has_code(error: &RedisError, code: &str) -> bool {
+    error.code() == Some(code) || error.to_string().contains(&format!(" -{code} "))
+}
+
+/// One element of the reply to `CLUSTER SLOTS`.
+struct SlotRange {
+    slots: RangeInclusive<u16>,
+    primary: Address,
+    hostname: Option<String>,
+}
+
+impl SlotRange {
+    /// Reads `[first slot, last slot, [host, port, id, [name, value, ...]], replicas...]`.
+    fn read(asked: &Address, range: &Value) -> Option<Self> {
+        let [Value::Int(first), Value::Int(last), primary, ..] = range.as_sequence()? else {
+            return None;
+        };
+        let [host, Value::Int(port), rest @ ..] = primary.as_sequence()? else { return None };
+        let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
+        let details: Option<BTreeMap<String, String>> =
+            rest.get(1).and_then(|details| redis::from_redis_value_ref(details).ok());
+        Some(Self {
+            slots: u16::try_from(*first).ok()?..=u16::try_from(*last).ok()?,
+            primary: neighbour(asked, &host.unwrap_or_default(), u16::try_from(*port).ok()?),
+            hostname: details.and_then(|mut details| details.remove("hostname")),
+        })
+    }
 }
 
 /// A node that gives no host means its own.

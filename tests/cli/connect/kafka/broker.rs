@@ -1,5 +1,6 @@
 //! A broker, and what tests do to it with a client of their own.
 
+use std::ops::Deref;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -21,15 +22,27 @@ pub static SHARED: LazyLock<Broker> = LazyLock::new(Broker::start);
 
 pub struct Broker {
     pub service: Service,
+    client: Client,
+}
+
+/// Of the brokers at these addresses.
+pub struct Client(pub String);
+
+impl Deref for Broker {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
 }
 
 impl Broker {
     pub fn start() -> Self {
-        Self { service: Service::start(System::Kafka).unwrap() }
+        Self::on(Service::start(System::Kafka).unwrap())
     }
 
-    pub fn table(&self, topic: &str) -> String {
-        format!("type = 'kafka'\nurl = 'kafka://{}/{topic}'", self.service.address())
+    pub fn on(service: Service) -> Self {
+        Self { client: Client(service.address()), service }
     }
 
     /// With SASL over TLS, unless the broker is not ours.
@@ -43,10 +56,16 @@ impl Broker {
             ca.display()
         )
     }
+}
+
+impl Client {
+    pub fn table(&self, topic: &str) -> String {
+        format!("type = 'kafka'\nurl = 'kafka://{}/{topic}'", self.0)
+    }
 
     fn config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", self.service.address());
+        config.set("bootstrap.servers", &self.0);
         config
     }
 

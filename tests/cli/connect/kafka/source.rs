@@ -1,11 +1,12 @@
 //! Transactions, lag, partitions, starts and losses of the `kafka` source.
 
 use bidtally_connect::kafka::rdkafka::Offset;
+use bidtally_connect::kafka::rdkafka::admin::{NewTopic, TopicReplication};
 use bidtally_connect::kafka::rdkafka::producer::Producer;
-use bidtally_testbed::{PASSWORD, output};
+use bidtally_testbed::{Brokers, PASSWORD, output};
 use rustix::process::Signal;
 
-use super::broker::SHARED;
+use super::broker::{Client, SHARED};
 use crate::connect::streaming::*;
 use crate::connect::suite::{WRONG_PASSWORD, eventually};
 use crate::server::{PATIENCE, Server};
@@ -127,6 +128,41 @@ fn a_topic_that_was_made_again_is_noticed_even_if_it_is_longer() {
 
     add_key(&folder, "on_loss = 'skip'\nstart = 'latest'");
     expect_totals(&folder, &Server::start(&folder), &["new,5", "old,2"]);
+}
+
+#[test]
+fn a_partition_with_no_leader_holds_up_no_other() {
+    let mut brokers = Brokers::start(3).unwrap();
+    let client = Client(brokers.addresses());
+    client.create_as(NewTopic::new("bids", 2, TopicReplication::Variable(&[&[0], &[2]])));
+    client.produce("bids", 0, &hits("led", 2));
+    client.produce("bids", 1, &hits("unled", 3));
+    brokers.broker(2).stop().unwrap();
+
+    let leaderless = "partition 1 of `bids` has no leader";
+    let table = format!("{}\ntimeout = '5s'", client.table("bids"));
+    let folder = folder_with_source(&table);
+    let server = Server::start(&folder);
+    expect_totals(&folder, &server, &["led,2"]);
+    expect_error(&server, leaderless);
+    folder.bidtally("check -c config.toml --connect").exits(1).says(leaderless);
+    let from_latest = folder_with_source(&format!("{table}\nstart = 'latest'"));
+    let late_server = Server::start(&from_latest);
+    expect_error(&late_server, leaderless);
+    late_server.kill();
+
+    brokers.broker(2).resume().unwrap();
+    client.produce("bids", 1, &hits("later", 4));
+    expect_totals(&folder, &server, &["later,4", "led,2", "unled,3"]);
+    expect_status(&server, "the trouble is over", |status| status["error"].is_null());
+    // What came after its first start counts, though it could not then ask where the end was.
+    expect_totals(&from_latest, &Server::start(&from_latest), &["later,4"]);
+
+    // The same holds for a partition that loses its leader while it is being read.
+    brokers.broker(2).stop().unwrap();
+    expect_error(&server, leaderless);
+    client.produce("bids", 0, &hits("led", 1));
+    expect_totals(&folder, &server, &["later,4", "led,3", "unled,3"]);
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! Against a cluster of Valkey nodes.
 
-use bidtally_testbed::Service;
+use bidtally_testbed::{PASSWORD, Service};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-use super::{Valkey, ask};
+use super::{Valkey, ask, table};
 use crate::connect::bidders::direct::{self, books, sink};
-use crate::connect::bidders::{Shelf, fresh_prefix};
+use crate::connect::bidders::{Shelf, assert_fails, fresh_prefix};
 use crate::server::wait_until;
+use crate::support::Folder;
 
 fn says(node: &Service, words: &[&str], text: &str) -> bool {
     ask::<String>(node, words).contains(text)
@@ -64,4 +66,50 @@ fn keys_follow_their_slots_through_a_move_and_a_failover() {
     ask::<()>(&spare, &["CLUSTER", "FAILOVER", "TAKEOVER"]);
     wait_until("it writes to the new primary", || sink.write_books(&books(4, &ids, "4")).is_ok());
     assert!(ids.iter().all(|id| shelf.field("account", id, "balance") == "4"));
+}
+
+#[test]
+fn nodes_that_announce_addresses_may_have_certificates_for_names() {
+    let [(seed, bus), (other, _)] = [(); 2].map(|()| Service::start_valkey_node().unwrap());
+    ask::<()>(&seed, &["CLUSTER", "ADDSLOTSRANGE", "0", "7999"]);
+    ask::<()>(&other, &["CLUSTER", "ADDSLOTSRANGE", "8000", "16383"]);
+    let meet = ["CLUSTER", "MEET", seed.host(), &seed.port().to_string(), &bus.to_string()];
+    ask::<()>(&other, &meet);
+    for node in [&seed, &other] {
+        wait_until("the cluster is up", || says(node, &["CLUSTER", "INFO"], "cluster_state:ok"));
+    }
+
+    let folder = Folder::with_config("");
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(DnType::CommonName, "the cluster's authority");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    folder.write("ca.pem", authority.pem());
+    let certify = |node: &Service, name: &str| {
+        let (key, file) = (KeyPair::generate().unwrap(), format!("{}-{name}.pem", node.port()));
+        let certificate = CertificateParams::new([name.into()]).unwrap();
+        let certificate = certificate.signed_by(&key, &authority).unwrap();
+        folder.write(&file, certificate.pem() + &key.serialize_pem());
+        let path = &folder.path(&file).display().to_string();
+        ask::<()>(node, &["CONFIG", "SET", "tls-cert-file", path, "tls-key-file", path]);
+    };
+    let url = format!("rediss://:{PASSWORD}@localhost:{}", seed.tls_port().unwrap());
+    let keys = format!("{}ca_file = '{}'", table(&url), folder.path("ca.pem").display());
+    let ids: Vec<_> = (0..40).map(|n| n.to_string()).collect();
+    let write = |revision| sink(&keys).write_books(&books(revision, &ids, "1"));
+
+    certify(&seed, "localhost");
+    certify(&other, "localhost");
+    write(1).unwrap();
+    assert!(ask::<u64>(&seed, &["DBSIZE"]) > 0 && ask::<u64>(&other, &["DBSIZE"]) > 0);
+
+    // The same authority is not enough, until the cluster says that the name is this node's.
+    certify(&other, "other.test");
+    assert_fails(write(2), "certificate not valid for name");
+    ask::<()>(&other, &["CONFIG", "SET", "cluster-announce-hostname", "other.test"]);
+    wait_until("the seed knows the name", || says(&seed, &["CLUSTER", "NODES"], "other.test"));
+    write(2).unwrap();
+
+    certify(&other, "127.0.0.1");
+    write(3).unwrap();
 }

@@ -9,6 +9,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use bidtally_connect::kafka::Listener;
 use bidtally_connect::kafka::rdkafka::config::RDKafkaLogLevel;
 use bidtally_connect::kafka::rdkafka::consumer::{
     BaseConsumer, CommitMode, Consumer, ConsumerContext,
@@ -16,7 +17,6 @@ use bidtally_connect::kafka::rdkafka::consumer::{
 use bidtally_connect::kafka::rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use bidtally_connect::kafka::rdkafka::types::RDKafkaRespErr;
 use bidtally_connect::kafka::rdkafka::{ClientContext, TopicPartitionList};
-use bidtally_connect::kafka::{self, Listener};
 use bidtally_engine::cluster::Topic;
 use serde::Deserialize;
 
@@ -86,7 +86,7 @@ impl Membership {
             is_closing: false.into(),
             _alive: alive,
         };
-        let consumer: Arc<BaseConsumer<Context>> = Arc::new(kafka::create(&config, context)?);
+        let consumer: Arc<BaseConsumer<Context>> = client.create(&config, context)?;
         let (commits, wanted) = mpsc::sync_channel(0);
         let membership = Self { consumer: consumer.clone(), commits };
         let subscribed = consumer.subscribe(&[&settings.topic_name(Topic::Totals)]);

@@ -8,6 +8,7 @@ use std::io::{self, ErrorKind};
 use object_store::Error;
 
 use super::Address;
+use super::federation::LoginFailed;
 
 pub(super) const NO_CREDENTIALS: &str =
     "found no credentials in `options` or the environment, and the machine has no role";
@@ -17,6 +18,9 @@ const WORDS_BYTES_MAX: usize = 300;
 
 /// A missing object is [`ErrorKind::NotFound`], and an unmet condition [`ErrorKind::AlreadyExists`].
 pub(super) fn explain(address: &Address, error: &Error) -> io::Error {
+    if let Some(failure) = error.source().filter(|cause| cause.is::<LoginFailed>()) {
+        return io::Error::other(failure.to_string());
+    }
     let whole = error.to_string();
     let code = element(&whole, "Code");
     if matches!(code, Some("NoSuchBucket" | "ContainerNotFound")) {

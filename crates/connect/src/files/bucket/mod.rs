@@ -4,6 +4,9 @@
 
 mod address;
 mod errors;
+mod federation;
+mod google;
+mod logins;
 mod objects;
 mod options;
 mod upload;
@@ -19,6 +22,8 @@ use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
 use tokio::runtime::{Builder, Runtime};
 
 pub(super) use address::{Address, Cloud};
+#[cfg(feature = "kafka")]
+pub(crate) use options::aws_credentials;
 pub(super) use upload::Upload;
 
 /// Uploads go on here while their sink encodes the next part.

@@ -6,10 +6,10 @@ use std::time::Duration;
 use bidtally_plan::{ConfigError, Secret, Section};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3Key};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
-use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::gcp::GoogleConfigKey;
 use object_store::{BackoffConfig, ObjectStore, RetryConfig};
 
-use super::{Address, Cloud};
+use super::{Address, Cloud, google, logins};
 
 /// The engine tries again after these, and shows the failure meanwhile.
 const RETRIES_MAX: usize = 3;
@@ -56,7 +56,7 @@ impl Options {
         secrets.fold(text, |text, secret| text.replace(secret, "***"))
     }
 
-    fn get(&self, wanted: &str) -> Option<&str> {
+    pub(super) fn get(&self, wanted: &str) -> Option<&str> {
         self.0.iter().rfind(|(name, _)| name == wanted).map(|(_, value)| value.expose())
     }
 
@@ -67,23 +67,28 @@ impl Options {
             Cloud::Google => "GOOGLE_",
             Cloud::Azure => "AZURE_",
         };
-        let has_keys = self.0.iter().any(|(name, _)| is_credential(name));
-        let mut all = Vec::new();
+        let mut found = Vec::new();
         for (variable, value) in std::env::vars_os() {
-            let (Some(variable), Some(value)) = (variable.to_str(), value.to_str()) else {
+            let (Ok(variable), Ok(value)) = (variable.into_string(), value.into_string()) else {
                 continue;
             };
             let is_read = variable.starts_with(prefix) || variable == "IDENTITY_ENDPOINT";
             let name = canonical(cloud, &variable.to_ascii_lowercase());
             let Some(name) = name.filter(|_| is_read && !value.is_empty()) else { continue };
-            // A session token that belongs to other keys would spoil those of the config.
-            if has_keys && is_credential(&name) || self.endpoint().is_some() && is_endpoint(&name) {
+            found.push((variable, name, value));
+        }
+        let theirs: Vec<_> = found.iter().map(|(_, name, value)| (&**name, &**value)).collect();
+        let ours: Vec<_> = self.0.iter().map(|(name, value)| (&**name, value.expose())).collect();
+        let mut all = Vec::new();
+        for (variable, name, value) in &found {
+            let has_endpoint = self.endpoint().is_some() && is_endpoint(name);
+            if has_endpoint || !logins::may_join(cloud, name, &theirs, &ours) {
                 continue;
             }
-            if let Some(fault) = fault_in(&name, value) {
+            if let Some(fault) = fault_in(name, value) {
                 return Err(format!("the environment's {variable} {fault}"));
             }
-            all.push((name, Secret::new(value)));
+            all.push((name.clone(), Secret::new(value.as_str())));
         }
         let mut all = Self([all, self.0.clone()].concat());
         if all.0.iter().any(|(name, url)| is_endpoint(name) && url.expose().starts_with("http:")) {
@@ -92,32 +97,19 @@ impl Options {
         Ok(all)
     }
 
-    fn typed<K: std::str::FromStr>(&self) -> impl Iterator<Item = (K, &str)> {
+    pub(super) fn typed<K: std::str::FromStr>(&self) -> impl Iterator<Item = (K, &str)> {
         self.0.iter().filter_map(|(name, value)| Some((name.parse().ok()?, value.expose())))
     }
 }
 
 /// Makes a client, which has not yet called anyone.
 pub(super) fn client(address: &Address) -> Result<Arc<dyn ObjectStore>, String> {
-    // It fails only if another connector has done the same.
-    #[allow(deprecated, reason = "the provider that the server is built with too")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let options = address.options.with_environment(address.cloud)?;
-    let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..Default::default() };
-    let retry = RetryConfig { backoff, max_retries: RETRIES_MAX, retry_timeout: RETRY_FOR };
-    let bucket = &address.bucket;
+    let options = prepare(&address.options, address.cloud)?;
+    let (bucket, retry) = (&address.bucket, retry());
     let built = match address.cloud {
-        Cloud::S3 => {
-            refuse_disabled_metadata(&options)?;
-            let builder = options
-                .typed()
-                .fold(AmazonS3Builder::new(), |builder, (key, to)| builder.with_config(key, to));
-            builder.with_bucket_name(bucket).with_retry(retry).build().map(shared)
-        }
+        Cloud::S3 => s3(&options)?.with_bucket_name(bucket).with_retry(retry).build().map(shared),
         Cloud::Google => {
-            let builder = GoogleCloudStorageBuilder::new();
-            let builder =
-                options.typed().fold(builder, |builder, (key, to)| builder.with_config(key, to));
+            let builder = google::builder(&options)?;
             builder.with_bucket_name(bucket).with_retry(retry).build().map(shared)
         }
         Cloud::Azure => {
@@ -128,6 +120,40 @@ pub(super) fn client(address: &Address) -> Result<Arc<dyn ObjectStore>, String> 
         }
     };
     built.map_err(|error| options.masked(error.to_string()))
+}
+
+/// The credentials that a bucket on S3 would have with no keys in `options`, for another service.
+#[cfg(feature = "kafka")]
+pub(crate) async fn aws_credentials(
+    region: &str,
+) -> Result<Arc<object_store::aws::AwsCredential>, String> {
+    let options = Options(vec![(S3Key::Region.as_ref().into(), Secret::new(region))]);
+    let options = prepare(&options, Cloud::S3)?;
+    let reworded = |words: String| words.replace("`options`", "the config");
+    // No call is made to this bucket, but a client must have one.
+    let address = Address { cloud: Cloud::S3, bucket: "none".into(), prefix: "".into(), options };
+    let failed = |error| reworded(super::errors::explain(&address, &error).to_string());
+    let builder = s3(&address.options).map_err(reworded)?.with_bucket_name(&address.bucket);
+    let client = builder.with_retry(retry()).build().map_err(failed)?;
+    client.credentials().get_credential().await.map_err(failed)
+}
+
+/// Sets up TLS, and gives all the options that a client is made from.
+fn prepare(options: &Options, cloud: Cloud) -> Result<Options, String> {
+    // It fails only if another connector has done the same.
+    #[allow(deprecated, reason = "the provider that the server is built with too")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    options.with_environment(cloud)
+}
+
+fn retry() -> RetryConfig {
+    let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..Default::default() };
+    RetryConfig { backoff, max_retries: RETRIES_MAX, retry_timeout: RETRY_FOR }
+}
+
+fn s3(options: &Options) -> Result<AmazonS3Builder, String> {
+    refuse_disabled_metadata(options)?;
+    Ok(options.typed().fold(AmazonS3Builder::new(), |it, (key, to)| it.with_config(key, to)))
 }
 
 fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {
@@ -151,7 +177,7 @@ fn refuse_disabled_metadata(options: &Options) -> Result<(), String> {
 }
 
 /// Most options have several spellings.
-fn canonical(cloud: Cloud, key: &str) -> Option<String> {
+pub(super) fn canonical(cloud: Cloud, key: &str) -> Option<String> {
     Some(match cloud {
         Cloud::S3 => key.parse::<S3Key>().ok()?.as_ref().to_owned(),
         Cloud::Google if key == "endpoint" => GoogleConfigKey::BaseUrl.as_ref().to_owned(),
@@ -172,12 +198,6 @@ fn is_endpoint(name: &str) -> bool {
     let (s3, s3_only) = (S3Key::Endpoint, S3Key::S3Endpoint);
     let (google, azure) = (GoogleConfigKey::BaseUrl, AzureConfigKey::Endpoint);
     [s3.as_ref(), s3_only.as_ref(), google.as_ref(), azure.as_ref()].contains(&name)
-}
-
-fn is_credential(name: &str) -> bool {
-    ["access_key", "session_token", "service_account", "account_key", "sas_key"]
-        .iter()
-        .any(|word| name.contains(word))
 }
 
 /// The client puts values into URLs and headers, and panics at some that do not fit.
