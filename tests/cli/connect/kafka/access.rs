@@ -16,7 +16,7 @@ use crate::cluster::harness::{BOTH, Cluster};
 use crate::connect::mock::{Mock, response};
 use crate::connect::streaming::*;
 use crate::connect::suite::{WRONG_PASSWORD, eventually};
-use crate::server::{HITS, Server, folder_for, wait_until};
+use crate::server::{Expect, HITS, Server, folder_for, wait_until};
 use crate::support::{Folder, finish};
 
 static GUARDED: LazyLock<Broker> =
