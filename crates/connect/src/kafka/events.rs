@@ -26,6 +26,7 @@ use crate::streaming::rows;
 
 const ABORT_WAIT: Duration = Duration::from_secs(2);
 const COORDINATOR_POLL: Duration = Duration::from_millis(200);
+const ERRORS_POLLED_MAX: usize = 16;
 
 /// After any failure it must be dropped, since a commit may have gone through unheard.
 pub struct EventWriter {
@@ -90,7 +91,12 @@ impl EventWriter {
             }
         };
         let committed = found.and_then(|found| Mark::find(&found)).map_err(|error| {
-            let cause = cause(&error);
+            // A group that is refused has no coordinator, so the call only times out.
+            let polled = std::iter::from_fn(|| consumer.poll(COORDINATOR_POLL)?.err());
+            let refusal = polled
+                .take(ERRORS_POLLED_MAX)
+                .find(|error| error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed));
+            let cause = cause(&refusal.unwrap_or(error));
             SinkError::Failed(format!("cannot read the offset of the group `{id}`: {cause}"))
         })?;
         let group = consumer.group_metadata().expect("the consumer has a group");

@@ -189,7 +189,7 @@ fn expect_check(folder: &Folder, code: i32, words: &str) {
 #[test]
 fn the_check_names_each_right_that_events_need_and_those_are_enough() {
     let topic = &GUARDED.new_topic(1);
-    let login = GUARDED.secure_table(topic, "plain");
+    let login = GUARDED.secure_table(topic, "plain") + "\ntimeout = '5s'";
     let plan = format!("{LEDGER}\n[sinks.tested]\nevents = true\nrollups = []\n{login}");
     let (sink, source) = (folder_for(&plan, ""), folder_with_source(&login));
     grant(&format!("Write --topic {topic}"));
