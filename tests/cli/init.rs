@@ -1,5 +1,8 @@
 //! `bidtally init`: each inferred config is run on its sample.
 
+mod logs;
+mod reports;
+
 use std::io::Write;
 
 use crate::support::{Folder, finish, public_data};
@@ -16,6 +19,17 @@ fn infer(sample: impl AsRef<[u8]>) -> (Folder, String) {
 fn print(folder: &Folder, rollup: &str) -> String {
     let run = format!("run -c config.toml --strict --at 2026-01-05T12:00:00Z --print {rollup}");
     folder.bidtally(&format!("{run} sample")).exits(0).stdout
+}
+
+/// The sum of one column of a printed rollup, none of whose cells is quoted.
+#[track_caller]
+fn total(table: &str, name: &str) -> String {
+    let mut rows = table.lines().map(|row| row.split(','));
+    let column = rows.next().unwrap().position(|known| known == name);
+    let column = column.unwrap_or_else(|| panic!("{name} is not in:\n{table}"));
+    let cells = rows.map(|mut row| row.nth(column).unwrap()).filter(|cell| !cell.is_empty());
+    let millionths = cells.map(|cell| (cell.parse::<f64>().unwrap() * 1e6).round());
+    (millionths.sum::<f64>() / 1e6).to_string()
 }
 
 #[track_caller]
@@ -160,8 +174,15 @@ fn public_samples_give_their_known_totals() {
 fn what_would_mislead_is_warned_of() {
     let folder = Folder::with_config("");
     folder.write("total.csv", "day,cost\n2026-01-04,1\n2026-01-05,2\nTotal,3\n");
-    let done = folder.bidtally("init total.csv").exits(0).says("looks like a total");
-    assert_has(&done.says("2 accepted").stdout, &["time = \"day\""]);
-    folder.write("units.csv", "site,cost\na,$1.50\n");
+    let done = folder.bidtally("init total.csv").exits(0).says("1 row of totals was left out");
+    assert_has(&done.says("2 accepted, 0 filtered, 0 rejected").stdout, &["time = \"day\""]);
+    folder.write("units.csv", "site,cost\na,1.5k\n");
     folder.bidtally("init units.csv").exits(0).says("field cost: not summed").says("no time field");
+    folder.write("serial.csv", "Date,cost\n46036,1\n");
+    folder.bidtally("init serial.csv").exits(0).says("`Date` holds `46036`, which is no time");
+    folder.write("row.csv", format!("day,cost\n,$\n{}", "2026-01-04,1\n".repeat(3)));
+    let done = folder.bidtally("init row.csv").exits(0).says("does not count 1 of the sample's 4");
+    assert_has(&done.stdout, &["time = \"day\""]);
+    folder.write("signs.csv", "site,cost\na,$1\nb,€2\nc,3\n");
+    assert_eq!(folder.bidtally("init signs.csv").exits(1).says("rejects most records").stdout, "");
 }

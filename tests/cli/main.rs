@@ -7,6 +7,7 @@ mod books;
 mod check;
 #[cfg(feature = "kafka")]
 mod cluster;
+mod completeness;
 mod connect;
 mod deploy;
 mod docs;
@@ -36,7 +37,9 @@ mod query_periods;
 mod reload;
 mod run;
 mod run_findings;
+mod run_losses;
 mod run_publish;
+mod run_replace;
 mod run_totals;
 mod serve_access;
 mod serve_counts;

@@ -90,6 +90,8 @@ pub struct Reject {
     pub reason: String,
     /// The record's first 4 KiB, as sent.
     pub record: String,
+    /// The bytes that were skipped, if they may hold other records. Otherwise it is 0.
+    pub skipped_bytes: u64,
 }
 
 /// What became of the records in one body or chunk.
@@ -117,7 +119,8 @@ impl Report {
         let records = if matches!(error, BodyError::Header(_)) { lines.count().max(1) } else { 1 };
         counts.rejected_by_cause[cause as usize] = records as u64;
         let record = String::from_utf8_lossy(&body[..body.len().min(KEPT_RECORD_BYTES_MAX)]).into();
-        let rejects = vec![Reject { line: 1, cause, reason: error.to_string(), record }];
+        let reason = error.to_string();
+        let rejects = vec![Reject { line: 1, cause, reason, record, skipped_bytes: 0 }];
         Self { counts, rejects, notes: Vec::new() }
     }
 

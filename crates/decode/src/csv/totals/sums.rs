@@ -3,7 +3,7 @@
 use bidtally_expr::{Decimal, Type, parse_decimal};
 
 use crate::csv::dialect::Dialect;
-use crate::csv::numbers::Written;
+use crate::csv::numbers::{FileMark, Written};
 use crate::csv::rows::Rows;
 
 /// A cell's number, in billionths.
@@ -17,15 +17,17 @@ pub(super) struct Value {
 /// The number in each cell of the row just read, whether or not a field reads it.
 pub(super) fn values(dialect: &Dialect, rows: &Rows, text: &[u8]) -> Vec<Option<Value>> {
     let (marks, mut plain) = ((dialect.decimal_mark, dialect.marks.delimiter), Vec::new());
-    let mut value = |cell: &[u8]| {
-        let written = Written::of(cell)?;
-        let as_decimal = written.plain(marks, Type::Decimal, &mut plain);
-        as_decimal.or_else(|_| written.plain(marks, Type::Int, &mut plain)).ok()?.then_some(())?;
-        let places = plain.iter().rev().position(|byte| *byte == b'.').unwrap_or(0).min(9);
-        let unit = Decimal::SCALE / 10_i128.pow(places as u32);
-        Some(Value { amount: parse_decimal(&plain)?.0, unit })
-    };
-    rows.cells.iter().map(|cell| value(cell.raw(text))).collect()
+    rows.cells.iter().map(|cell| value(cell.raw(text), marks, &mut plain)).collect()
+}
+
+/// One cell's number, under a file's decimal mark and delimiter. `plain` is scratch space.
+pub(super) fn value(cell: &[u8], marks: (FileMark, u8), plain: &mut Vec<u8>) -> Option<Value> {
+    let written = Written::of(cell)?;
+    let as_decimal = written.plain(marks, Type::Decimal, plain);
+    as_decimal.or_else(|_| written.plain(marks, Type::Int, plain)).ok()?.then_some(())?;
+    let places = plain.iter().rev().position(|byte| *byte == b'.').unwrap_or(0).min(9);
+    let unit = Decimal::SCALE / 10_i128.pow(places as u32);
+    Some(Value { amount: parse_decimal(plain)?.0, unit })
 }
 
 #[derive(Debug, Default)]
@@ -71,15 +73,35 @@ impl Sums {
         }
     }
 
+    /// Whether this many of a row's numbers are still as large as their sums.
+    pub fn are_within(&self, values: &[Option<Value>], columns_min: usize) -> bool {
+        let is_within = |(column, value): &(&Option<Column>, &Option<Value>)| match (column, value)
+        {
+            (_, None) => false,
+            (None, Some(_)) => true,
+            // A later credit may take the sum back down.
+            (Some(it), Some(Value { amount, .. })) => *amount != 0 && it.sum / 2 <= amount.abs(),
+        };
+        self.columns.iter().zip(values).filter(is_within).count() >= columns_min
+    }
+
     /// Whether a row's numbers are these sums. Averages and rates stand among the sums of a report,
     /// so not all must agree, but the `declared` columns may not be far out.
-    pub fn match_with(&self, values: &[Option<Value>], declared: &[usize]) -> bool {
+    pub fn match_with(
+        &self,
+        values: &[Option<Value>],
+        declared: &[usize],
+        sums_min: usize,
+    ) -> bool {
         let pairs = self.columns.iter().zip(values).enumerate();
         let signs: Vec<_> = pairs
             .filter_map(|(at, (column, value))| Some((at, self.sign((*column)?, (*value)?)?)))
             .collect();
         let count = |wanted| signs.iter().filter(|(_, sign)| *sign == wanted).count();
         let agreeing = count(Sign::Sum) + count(Sign::Echo);
+        if count(Sign::Sum) < sums_min {
+            return false;
+        }
         if agreeing == signs.len() {
             return agreeing > 0;
         }
