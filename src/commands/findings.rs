@@ -36,11 +36,13 @@ pub fn check_currencies(findings: &Findings, plan: &Plan, inputs: &[Input]) -> a
         let input = &inputs[number];
         for (field, &code) in found.currencies.iter().enumerate().filter(|(_, code)| **code != 0) {
             let (first_code, first) = *firsts.entry((input.stream, field)).or_insert((code, input));
-            let field = &plan.streams[input.stream].fields[field];
-            if code != first_code && field.on_error != OnError::Ignore {
+            let stream = &plan.streams[input.stream];
+            let field = &stream.fields[field];
+            let is_checked = stream.currency_signs.is_none() && field.on_error != OnError::Ignore;
+            if code != first_code && is_checked {
                 bail!(
                     "{} has one currency sign in {} and another in {}, so nothing was published; \
-                     count each currency in a run of its own",
+                     count each currency in a run of its own, or list the stream's `currency_signs`",
                     field.name,
                     first.name(),
                     input.name()

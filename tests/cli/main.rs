@@ -44,6 +44,7 @@ mod run_replace;
 mod run_totals;
 mod serve_access;
 mod serve_counts;
+mod serve_currencies;
 mod serve_direct;
 mod serve_disk;
 mod serve_forms;

@@ -13,19 +13,24 @@ fn get(query: &[u8]) -> Vec<u8> {
 fn a_raw_quote_space_or_latin1_byte_gives_the_same_value_as_its_escape() {
     let folder = folder_for(HITS, "");
     let server = Server::start(&folder);
-    for query in [
+    let mut http2 = Wire::open(&server.ingest);
+    http2.start_http2(&[]);
+    let queries = [
         &b"site=my \"best\" <site>&slot=1"[..],
         b"site=my%20%22best%22+%3Csite%3E&slot=1",
         b"site=caf\xe9 \x80",
         b"site=caf\xc3\xa9 \xe2\x82\xac ",
         b"site=caf%C3%A9+%E2%82%AC&unread=\xff\"",
-    ] {
+        b"site=caf%E9+%80",
+    ];
+    for (query, stream) in queries.into_iter().zip((1..).step_by(2)) {
         Wire::open(&server.ingest).send(get(query)).expect(200, "GIF");
+        http2.get(stream, &[b"/v1/streams/hits.gif?", query].concat()).expect_data(stream, "GIF");
     }
     let old = b"POST /v1/streams/hits?site=caf\xe9 \x80 HTTP/1.0\r\n\r\n";
     Wire::open(&server.ingest).send(old).expect(204, "");
     server.flush();
-    assert_eq!(totals(&folder, "sites"), [r#""my ""best"" <site>",2"#, "café €,4"]);
+    assert_eq!(totals(&folder, "sites"), [r#""my ""best"" <site>",4"#, "café €,9"]);
 }
 
 #[test]

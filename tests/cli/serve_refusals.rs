@@ -129,10 +129,10 @@ fn requests_that_cannot_be_parsed_are_counted_too() {
     assert!(refusals(&server, "/v1/refusals")[0]["reason"].as_str().unwrap().contains("no TLS"));
 
     let mut wire = Wire::open(&server.ingest);
-    wire.start_http2(&[]).get(1, br#"/v1/streams/hits?site="a""#).next_frame(RESET, 1);
+    wire.start_http2(&[]).get(1, b"/v1/streams/hits?site=a\r\nb").next_frame(RESET, 1);
     shows("400 -");
     wire.get(3, b"/v1/streams/hits.gif?site=a").expect_data(3, "GIF");
-    wire.get(5, b"/v1/streams/hits?site=\xe9").expect_close();
+    wire.frame(HEADERS, END_HEADERS, 5, b"\xff").expect_close();
     shows("400 -");
     let large = server.post("hits", "{}").header("cookie", &cookie).protocol(Protocol::Http2);
     large.gives(431);

@@ -179,7 +179,7 @@ impl<'a> Chunks<'a> {
         let text = &chunk.buffer[..chunk.len];
         let moved = csv::columns_after(dialect, text);
         if let (Some(totals), Content::Csv(_, labelled)) = (&mut self.totals, &mut chunk.content) {
-            *labelled = totals.in_chunk(dialect, text, moved.is_some());
+            *labelled = totals.in_chunk(dialect, text, moved.is_some(), self.is_finished);
         }
         if let Some(columns) = moved {
             Arc::make_mut(dialect).columns = columns;
@@ -213,7 +213,9 @@ impl<'a> Chunks<'a> {
                 // A quote that is still open this far on will not be closed.
                 let last_line =
                     || memchr::memrchr(dialect.marks.line_end, text).filter(|_| is_full);
-                let whole_rows = csv::last_boundary(text, dialect.marks, dialect.width);
+                // A file's last row may be its totals, so it is kept for the chunk that ends it.
+                let rows = if is_full { text } else { text.trim_ascii_end() };
+                let whole_rows = csv::last_boundary(rows, dialect.marks, dialect.width);
                 whole_rows.or(after_nuls).or_else(|| Some(last_line()? + 1))?
             };
             return Some((end, Content::Csv(Arc::clone(dialect), Vec::new())));

@@ -11,7 +11,7 @@ use crate::BodyError;
 use crate::access_log::AccessLog;
 use crate::bounds::give_back;
 use crate::chunks::{Chunk, Content};
-use crate::csv::{self, Dialect, Totals};
+use crate::csv::{self, Dialect, SignStore, Totals};
 use crate::json::{Framing, Json, Kernel};
 use crate::packed::{self, Part};
 use crate::query::Parameters;
@@ -97,6 +97,12 @@ impl Decoder {
     /// Has `check` judge each record that would otherwise be accepted.
     pub fn checked_by(mut self, check: Arc<dyn Check>) -> Self {
         self.records.check = Some(check);
+        self
+    }
+
+    /// Has each field take only the currency sign that `store` keeps for it.
+    pub fn with_signs(mut self, store: Arc<dyn SignStore>) -> Self {
+        self.records.signs.store = Some(store);
         self
     }
 

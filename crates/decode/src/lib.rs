@@ -27,7 +27,7 @@ mod tests;
 mod text;
 
 pub use chunks::{Chunk, Chunks};
-pub use csv::{Table, TableRow};
+pub use csv::{SignStore, Table, TableRow};
 pub use decoder::{Check, Decoder, Origin};
 pub use form::as_form;
 pub use head::Head;

@@ -17,6 +17,8 @@ pub enum Topic {
     TotalsRow,
     /// Rows that were counted although they are labelled as totals, since their sums disagree.
     DoubtfulTotal,
+    /// Last rows that were counted although they hold the sums of the others, for want of a label.
+    UnlabelledTotal,
     /// Lines of notes below a report's table, which were left out.
     Footer,
 }
@@ -73,6 +75,11 @@ impl fmt::Display for Note {
                 out,
                 "{count} row{s} labelled like totals {has} other sums than the rows above, \
                  and {was} counted: \"{example}\""
+            ),
+            Topic::UnlabelledTotal => write!(
+                out,
+                "{count} last row{s} {has} the sums of the rows above, and {was} counted; \
+                 remove a row of totals, or label it Total: \"{example}\""
             ),
         }
     }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use bidtally_plan::{Field, FieldSource, Stream};
+use encoding_rs::WINDOWS_1252;
 use foldhash::HashMap;
 
 use crate::records::{Pass, Records, is_null};
@@ -36,8 +37,7 @@ impl Parameters {
         let mut fault = None;
         for (field, place) in self.found.drain(..) {
             let (found, level) = (&input[place], records.stream.fields[field].column.level);
-            value.clear();
-            value.extend(form_decoded(found));
+            decode_text(found, value);
             if is_null(&records.stream, value) {
                 continue;
             }
@@ -123,9 +123,22 @@ pub(crate) fn url_parameter(url: &[u8], name: &str, value: &mut Vec<u8>) -> bool
     let Some(found) = last_value(query, |known| decoded(known).eq(name.bytes())) else {
         return false;
     };
-    value.clear();
-    value.extend(form_decoded(found));
+    decode_text(found, value);
     true
+}
+
+/// A page in Latin-1 has its browser send `é` as `%E9`, and nobody sends a pixel again. So a byte
+/// that is not part of UTF-8 is read as browsers read Latin-1.
+fn decode_text(encoded: &[u8], text: &mut Vec<u8>) {
+    text.clear();
+    text.extend(form_decoded(encoded));
+    if text.is_ascii() || str::from_utf8(text).is_ok() {
+        return;
+    }
+    for chunk in std::mem::take(text).utf8_chunks() {
+        text.extend(chunk.valid().bytes());
+        text.extend(WINDOWS_1252.decode_without_bom_handling(chunk.invalid()).0.bytes());
+    }
 }
 
 fn last_value(query: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> Option<&[u8]> {

@@ -11,6 +11,7 @@ use bidtally_expr::{Batch, Lookup, Scratch, Value};
 use bidtally_plan::{Plan, Stream, Windows};
 
 use crate::bounds::{Bounds, give_back};
+use crate::csv::Signs;
 use crate::notes::Notes;
 use crate::reject::{Fault, Reject, Report};
 use crate::{Check, Origin, Topic, excerpt, fields};
@@ -62,6 +63,7 @@ pub(crate) struct Records {
     pub limits: Bounds,
     pub batch: Batch,
     pub check: Option<Arc<dyn Check>>,
+    pub signs: Signs,
     /// The rows on each level, and the bytes of text, that belong to accepted records.
     kept_rows: Vec<usize>,
     kept_text: usize,
@@ -86,6 +88,7 @@ impl Records {
             batch: Batch::new(&stream.layout),
             kept_rows: vec![0; stream.layout.level_count()],
             check: None,
+            signs: Signs::default(),
             kept_text: 0,
             early_fields,
             late_fields,

@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 use std::time::Duration;
 
 use bidtally_expr::{EvalError, Nanos, Type, format_time};
-use bidtally_plan::{FieldSource, Stream};
+use bidtally_plan::Stream;
 
 use crate::access_log::Mismatch;
 use crate::bounds::Bounds;
@@ -142,6 +142,8 @@ pub(crate) enum Misfit {
     Nul,
     DecimalMark,
     MixedSigns,
+    /// Its currency sign is not the one of earlier bodies, or of the config.
+    OtherSign,
     SignOnPrice,
     Rounded,
 }
@@ -245,10 +247,7 @@ impl Fault<'_> {
                 let shown = format!("{quote}{}{quote}", excerpt(found));
                 let reason = match misfit {
                     Misfit::NotUtf8 => {
-                        format!(
-                            "{shown} is not {}",
-                            malformation(stream, *field, found, *is_json, pass)
-                        )
+                        format!("{shown} is not {}", malformation(stream, found, *is_json, pass))
                     }
                     _ => misfit.explain(stream, *field, limits, &shown),
                 };
@@ -281,7 +280,7 @@ impl Fault<'_> {
 impl Misfit {
     /// Whether the value may be good, so that it must not quietly become NULL.
     pub fn is_ambiguous(self) -> bool {
-        matches!(self, Self::DecimalMark | Self::MixedSigns | Self::SignOnPrice)
+        matches!(self, Self::DecimalMark | Self::MixedSigns | Self::OtherSign | Self::SignOnPrice)
     }
 
     pub fn explain(self, stream: &Stream, field: usize, limits: &Bounds, found: &str) -> String {
@@ -305,6 +304,13 @@ impl Misfit {
                 "{found} has a currency sign that the rest of its column does not share; \
                  put the currency in a column of its own"
             ),
+            (Self::OtherSign, _) if stream.currency_signs.is_some() => {
+                format!("{found} has a currency sign that is not in the stream's `currency_signs`")
+            }
+            (Self::OtherSign, _) => format!(
+                "{found} could be added to amounts in another currency; \
+                 name the signs to take in the stream's `currency_signs`"
+            ),
             (Self::SignOnPrice, _) => format!(
                 "{found} has a currency sign, which the ledger would have to guess at; \
                  put a code such as USD in the column `currency`"
@@ -314,11 +320,9 @@ impl Misfit {
 }
 
 /// Says what malformed text is not. It advises `encoding` only where that could help.
-fn malformation(stream: &Stream, field: usize, found: &[u8], is_json: bool, pass: &Pass) -> String {
-    let source = &stream.fields[field].source;
-    let is_in_url = matches!(source, FieldSource::Path(path) if path.parameter.is_some());
+fn malformation(stream: &Stream, found: &[u8], is_json: bool, pass: &Pass) -> String {
     match str::from_utf8(found) {
-        Ok(_) if is_json && !is_in_url => "text: a \\u escape is half of a surrogate pair".into(),
+        Ok(_) if is_json => "text: a \\u escape is half of a surrogate pair".into(),
         Ok(_) => "UTF-8 once its escapes are decoded".into(),
         Err(_) if pass.heeds_encoding => {
             format!("{}; for another encoding, set the stream's `encoding`", stream.encoding.name())

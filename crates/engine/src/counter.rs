@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use bidtally_decode::{BodyError, Compression, Decoder, Inflater, Origin, Report};
+use bidtally_decode::{BodyError, Compression, Decoder, Inflater, Origin, Report, SignStore};
 use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::{Plan, PriceKey};
 use bidtally_rollup::Tables;
@@ -32,6 +32,7 @@ const TEXT_BYTES_PER_CUT_MAX: u64 = 768 << 20;
 #[derive(Debug)]
 pub(crate) struct Commons {
     pub segments: Arc<Files>,
+    pub signs: Arc<dyn SignStore>,
     pub large_body_turn: Mutex<()>,
     pub table_bytes_max: usize,
     /// Keys the tables' hashes.
@@ -105,9 +106,11 @@ pub(crate) enum Covers {
 impl Counter {
     pub fn new(plan: Arc<Plan>, price_keys: &[PriceKey], commons: Arc<Commons>) -> Self {
         let streams = 0..plan.input_streams().len();
+        let decoder =
+            |stream| decoder_for(&plan, stream, price_keys).with_signs(commons.signs.clone());
         Self {
             inflater: Inflater::default(),
-            decoders: streams.map(|stream| decoder_for(&plan, stream, price_keys)).collect(),
+            decoders: streams.map(decoder).collect(),
             events: Vec::new(),
             forward: Outgoing::new(Queue::Forward),
             tables: Tables::new(plan.clone(), commons.seed),

@@ -132,6 +132,8 @@ pub struct Stream {
     pub quotes: bool,
     /// `None` means detect it.
     pub decimal_mark: Option<DecimalMark>,
+    /// The currency signs that CSV amounts may have. `None` means the first that each field brings.
+    pub currency_signs: Option<Vec<String>>,
     /// The layout of its lines, if and only if it is an access log.
     pub log_format: Option<LogFormat>,
     /// Applies when the input has no byte-order mark.

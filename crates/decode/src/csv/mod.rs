@@ -5,6 +5,7 @@ mod habits;
 mod joined;
 mod numbers;
 mod rows;
+mod signs;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,8 @@ pub(crate) use dialect::{ABSENT, Dialect, HEAD_BYTES, NO_HEADER_HELP};
 pub(crate) use joined::columns_after;
 pub(crate) use numbers::FileMark;
 pub(crate) use rows::{CELLS_MAX, last_boundary};
+pub use signs::SignStore;
+pub(crate) use signs::Signs;
 pub use table::{Table, TableRow};
 pub(crate) use totals::{Labelled, Totals};
 
@@ -62,7 +65,7 @@ pub(crate) fn read(
             let label = rows.cells.get(found.column).map_or(&[][..], |cell| cell.raw(input));
             let shown = if label.is_empty() { &input[row.span.clone()] } else { label };
             records.note_row(pass, row.span.start, found.topic, shown.trim_ascii());
-            if found.topic != Topic::DoubtfulTotal {
+            if matches!(found.topic, Topic::TotalsRow | Topic::Footer) {
                 continue;
             }
         }
@@ -119,8 +122,11 @@ fn set(
     let is_rewritten = match written.currency {
         "" => Ok(()),
         _ if declared.is_price => Err(Misfit::SignOnPrice),
-        sign if dialect.currencies.get(field) == Some(&numbers::currency_code(sign)) => Ok(()),
-        _ => Err(Misfit::MixedSigns),
+        sign if dialect.currencies.get(field) != Some(&numbers::currency_code(sign)) => {
+            Err(Misfit::MixedSigns)
+        }
+        sign if records.signs.allow(&records.stream, field, sign) => Ok(()),
+        _ => Err(Misfit::OtherSign),
     }
     .and_then(|()| written.plain((dialect.decimal_mark, dialect.marks.delimiter), ty, rewritten));
     match is_rewritten {

@@ -3,7 +3,8 @@
 //! A row is one if it is labelled so and its numbers are the sums of the rows above it, or if it is
 //! labelled as a subtotal, like `Total: Search`, since those sum rows that need not be in the file.
 //! A row with no names in it needs no label if two of its columns are sums. Nothing is summed until
-//! such a row comes, so a file with none costs only a search.
+//! such a row comes, so a file with none costs only a search. A last row of sums under a name that
+//! is no known label may be a record, so it is only noted.
 
 mod footer;
 mod labels;
@@ -31,13 +32,14 @@ pub(crate) struct Labelled {
     pub start: usize,
     /// The column of its label.
     pub column: usize,
-    /// One of [`Labelled::TOPICS`]. A doubtful total still counts as a record.
+    /// One of [`Labelled::TOPICS`]. A doubtful or unlabelled total still counts as a record.
     pub topic: Topic,
 }
 
 impl Labelled {
     /// In the order of their numbers in a packed chunk.
-    pub const TOPICS: [Topic; 3] = [Topic::DoubtfulTotal, Topic::TotalsRow, Topic::Footer];
+    pub const TOPICS: [Topic; 4] =
+        [Topic::DoubtfulTotal, Topic::TotalsRow, Topic::Footer, Topic::UnlabelledTotal];
 }
 
 /// Follows the rows of one file or body.
@@ -102,13 +104,21 @@ impl Totals {
 
     /// The labelled rows of a whole body.
     pub fn in_body(stream: &Stream, dialect: &Dialect, text: &[u8]) -> Vec<Labelled> {
-        let totals = Self::new(stream, dialect, text, true).filter(|it| it.may_find(dialect, text));
-        totals.map_or_else(Vec::new, |mut totals| totals.read(dialect, text))
+        let may_find = |it: &Self| it.may_find(dialect, text) || it.may_end_in_sums(dialect, text);
+        let totals = Self::new(stream, dialect, text, true).filter(may_find);
+        totals.map_or_else(Vec::new, |mut totals| totals.read(dialect, text, true))
     }
 
     /// The labelled rows among the next whole rows of a file.
-    pub fn in_chunk(&mut self, dialect: &Dialect, text: &[u8], has_header: bool) -> Vec<Labelled> {
-        if !has_header && !self.may_find(dialect, text) {
+    pub fn in_chunk(
+        &mut self,
+        dialect: &Dialect,
+        text: &[u8],
+        has_header: bool,
+        is_last: bool,
+    ) -> Vec<Labelled> {
+        let may_end_in_sums = is_last && self.may_end_in_sums(dialect, text);
+        if !(has_header || may_end_in_sums || self.may_find(dialect, text)) {
             self.has_gap |= self.kept.len() + text.len() > KEPT_BYTES_MAX;
             if !self.has_gap {
                 self.kept.extend_from_slice(text);
@@ -117,12 +127,37 @@ impl Totals {
             return Vec::new();
         }
         let (kept, footer) = (std::mem::take(&mut self.kept), std::mem::take(&mut self.footer));
-        self.read(dialect, &kept);
+        self.read(dialect, &kept, false);
         self.footer = footer;
         if std::mem::take(&mut self.has_gap) {
             self.sums.iter_mut().for_each(|sums| sums.is_partial = true);
         }
-        self.read(dialect, text)
+        self.read(dialect, text, is_last)
+    }
+
+    /// Whether the last line may hold the sums of all before it. An ordinary row is soon outweighed,
+    /// so this reads few.
+    fn may_end_in_sums(&self, dialect: &Dialect, text: &[u8]) -> bool {
+        let text = text.trim_ascii_end();
+        let start = memchr::memrchr(dialect.marks.line_end, text).map_or(0, |end| end + 1);
+        let mut last = dialect.rows(text, start);
+        let is_alone = start == 0 && self.kept.is_empty() && self.previous.is_empty();
+        if is_alone || last.next_row().is_none() {
+            return false;
+        }
+        let (values, mut above) = (sums::values(dialect, &last, text), self.sums[0].clone());
+        [&self.kept, &text[..start]].into_iter().all(|text| {
+            let mut rows = dialect.rows(text, 0);
+            while let Some(row) = rows.next_row() {
+                if dialect.fits(&rows, &row) {
+                    above.add(&sums::values(dialect, &rows, text));
+                    if !above.are_within(&values, 1) {
+                        return false;
+                    }
+                }
+            }
+            true
+        })
     }
 
     fn may_find(&self, dialect: &Dialect, text: &[u8]) -> bool {
@@ -131,9 +166,9 @@ impl Totals {
             || self.footer.may_be_in(dialect, text)
     }
 
-    fn read(&mut self, dialect: &Dialect, text: &[u8]) -> Vec<Labelled> {
+    fn read(&mut self, dialect: &Dialect, text: &[u8], is_last: bool) -> Vec<Labelled> {
         let (mut rows, mut found) = (dialect.rows(text, 0), Vec::new());
-        let mut declared = self.declared(&dialect.columns);
+        let (mut declared, mut last_sums) = (self.declared(&dialect.columns), None);
         while let Some(row) = rows.next_row() {
             let start = row.span.start;
             if self.footer.has(dialect, &row, text) && !rows.is_blank(&row) {
@@ -143,6 +178,7 @@ impl Totals {
             if row.width.is_none() || rows.is_blank(&row) {
                 continue;
             }
+            last_sums = None;
             if let Some(moved) = dialect.header_in(&rows, &row, text) {
                 (self.sums, declared) = (Default::default(), self.declared(&moved));
                 continue;
@@ -169,6 +205,9 @@ impl Totals {
             }
             if let Some((_, Label::Bare)) = label {
                 found.push(Labelled { start, column, topic: Topic::DoubtfulTotal });
+            } else if is_last && self.sums[0].are_evident_in(&values, &declared) {
+                let row = Labelled { start, column: 0, topic: Topic::UnlabelledTotal };
+                last_sums = Some((found.len(), row));
             }
             // Each row that the search finds is a guess, or a file of them would all be summed.
             let is_found = || labels::may_be_in(&text[row.span.clone()], dialect.marks, true);
@@ -178,6 +217,9 @@ impl Totals {
                 self.sums.iter_mut().for_each(|sums| sums.add(&values));
                 self.previous = labels::names(&rows.cells, text);
             }
+        }
+        if let Some((place, row)) = last_sums {
+            found.insert(place, row);
         }
         found
     }

@@ -79,13 +79,10 @@ fn other_kinds_of_file_are_named() {
 
 #[test]
 fn encoding_is_advised_only_where_it_could_help() {
-    let plan = plan("", "a = 'string'\n'u?b' = 'string'");
+    let plan = plan("", "a = 'string'");
     let body = |body: &[u8]| read_every_way(&plan, body, &[3]).unwrap();
     for (outcome, end) in [
         (body(br#"{"a":"\ud800"}"#), "is not text: a \\u escape is half of a surrogate pair"),
-        (body(br#"{"u":"?b=%ff"}"#), "is not UTF-8 once its escapes are decoded"),
-        (read_query(&plan, b"a=%ff"), "is not UTF-8 once its escapes are decoded"),
-        (read_query(&plan, b"a=\xff"), "is not well-formed Unicode"),
         (body(b"\xef\xbb\xbf{\"a\":\"\xff\"}"), "is not well-formed Unicode"),
         (body(b"{\"a\":\"\xff\"}"), "set the stream's `encoding`"),
     ] {

@@ -13,6 +13,7 @@ fn parameters_are_form_decoded() {
     for (query, record) in [
         ("a=1&b=x", "1,x"),
         ("other=%ff&&b=x=y&a=1", "1,x=y"),
+        ("a=1&b=%E9%C3%A9%80", "1,éé€"),
         ("%61=1&b=caf%C3%a9+%26%2B", "1,café &+"),
         ("b=100%&a=1", "1,100%"),
         ("b=%zz%4", "NULL,%zz%4"),
@@ -35,7 +36,6 @@ fn a_bad_value_rejects_the_record() {
     for (query, reason) in [
         ("a=${AUCTION_PRICE}", "1: a: expected uint, found \"${AUCTION_PRICE}\""),
         ("b=x", "a: required"),
-        ("a=1&b=%ff", "b: \"%ff\" is not UTF-8"),
         ("a=1&b=%00", "b: \"%00\" holds a NUL"),
         ("a=1&t=2026-01-05T13:00:00+01:00", "t: expected time"),
     ] {

@@ -64,6 +64,9 @@ pub(crate) struct Catalog {
     /// or of format version 1 has `None`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub taken: Option<BTreeMap<String, Spans>>,
+    /// The currency sign that each field first came with, by `STREAM.FIELD`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub currency_signs: BTreeMap<String, String>,
     /// By each source's identity. They stay when it leaves the config, in case it comes back.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub positions: BTreeMap<String, Positions>,
@@ -239,6 +242,10 @@ pub(crate) enum Edit {
         stream: String,
         times: Spans,
     },
+    KeepSign {
+        field: String,
+        sign: String,
+    },
     /// Says that a rollup has not counted some events of these times.
     Miss {
         rollup: u64,
@@ -379,6 +386,9 @@ impl Catalog {
             Edit::Took { stream, times } => {
                 let taken = self.taken.get_or_insert_default();
                 return taken.entry(stream.clone()).or_default().add_all(times);
+            }
+            Edit::KeepSign { field, sign } => {
+                return drop(self.currency_signs.insert(field.clone(), sign.clone()));
             }
             Edit::Enqueue { queue, .. }
             | Edit::Claim { queue, .. }

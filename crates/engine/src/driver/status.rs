@@ -309,7 +309,7 @@ impl Tallies {
             bad_values: by_name(Topic::BadValue),
             skipped_elements: by_name(Topic::SkippedElement),
             totals_rows: count(Topic::TotalsRow),
-            doubtful_totals: count(Topic::DoubtfulTotal),
+            doubtful_totals: count(Topic::DoubtfulTotal) + count(Topic::UnlabelledTotal),
             repeated_requests: sum.repeated,
             refused_requests: 0,
         }

@@ -15,6 +15,7 @@ mod news;
 mod outbox;
 mod partition;
 mod publish;
+mod signs;
 mod state;
 mod upkeep;
 
@@ -38,6 +39,7 @@ pub(crate) use backup::{BackupTurn, Shelf};
 pub use held::{Held, HeldWindows, Release};
 pub(crate) use partition::{Saved, Seat, Tenure};
 pub(crate) use publish::{Parcel, Scope};
+pub(crate) use signs::StoredSigns;
 use state::State;
 
 pub(crate) struct Merger {

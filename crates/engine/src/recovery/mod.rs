@@ -33,7 +33,7 @@ use crate::counter::{Commons, Counter};
 use crate::folder::Folder;
 use crate::keys::Keys;
 use crate::ledger::{DiskStore, Inline};
-use crate::merger::{Merger, Subscriber};
+use crate::merger::{Merger, StoredSigns, Subscriber};
 use crate::worker::Worker;
 use crate::{Error, NamedSink, default_memory_limit, default_threads};
 pub use moving::Moving;
@@ -288,6 +288,7 @@ fn open(
     let merger = Arc::new(Merger::new(folder.clone(), plan, catalog, log, keys));
     let commons = Commons {
         segments: merger.segments().clone(),
+        signs: Arc::new(StoredSigns(merger.clone())),
         large_body_turn: Mutex::new(()),
         table_bytes_max: budget.table_bytes,
         seed: rng.u64(..),

@@ -21,6 +21,8 @@ pub(super) const STREAM: &[Setting] = settings! {
     quotes: Bool, or "true";
     /// CSV only: what starts a number's fraction. By default it is detected.
     decimal_mark: Choice(&[".", ","]);
+    /// CSV only: the currency signs that amounts may have. By default, the first that a field brings.
+    currency_signs: List(&Text);
     /// Access logs only: nginx's `log_format`.
     log_format: Text, or "combined";
     /// Access logs only: nginx's `escape`.

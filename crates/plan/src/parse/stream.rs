@@ -48,6 +48,7 @@ impl Draft {
             delimiter: None,
             quotes: true,
             decimal_mark: None,
+            currency_signs: None,
             log_format: None,
             encoding: encoding_rs::UTF_8,
             nulls: Vec::new(),
@@ -133,6 +134,7 @@ pub(super) fn stream(
         delimiter: section.delimiter("delimiter")?,
         quotes: section.bool_or_default("quotes")?,
         decimal_mark: decimal_mark(&mut section)?,
+        currency_signs: section.strings("currency_signs")?,
         log_format: is_log.then(|| log_format(&mut section)).transpose()?,
         encoding: encoding(&mut section)?,
         nulls: section.strings("nulls")?.unwrap_or(nulls),
@@ -166,7 +168,7 @@ fn format(section: &mut Section) -> Result<Format, ConfigError> {
     for (name, other) in formats.into_iter().filter(|(_, other)| *other != format) {
         let keys: &[&str] = match other {
             Format::Json => &[],
-            Format::Csv => &["columns", "delimiter", "quotes", "decimal_mark"],
+            Format::Csv => &["columns", "delimiter", "quotes", "decimal_mark", "currency_signs"],
             Format::AccessLog => &["log_format", "log_escape"],
         };
         if let Some(key) = keys.iter().find(|key| section.contains(key)) {

@@ -1,5 +1,7 @@
 //! Serves HTTP/2 through the `h2` crate. hyper wraps the same one, but cannot send `100 Continue`.
 
+mod frames;
+mod hpack;
 mod tap;
 
 use std::cell::{Cell, RefCell};

@@ -9,6 +9,7 @@ mod peer;
 mod ring;
 mod socket;
 mod unavailable;
+mod url;
 
 use std::error::Error;
 use std::io;

@@ -141,3 +141,17 @@ fn a_label_may_follow_a_date_or_have_other_words() {
         &[],
     );
 }
+
+#[test]
+fn a_last_row_of_sums_under_an_unknown_label_counts_with_a_warning() {
+    let records = ["Brand,12.5", "Generic,7.5", "Toplam,20"];
+    for end in ["", "\n", "\r\n\r\n"] {
+        let file = format!("{REPORT}Toplam,2700,0.5,20.00{end}");
+        check_report(&file, &records, &["4: 1 UnlabelledTotal : Toplam"]);
+    }
+    let one_column = "site,price\na,1\nb,2\nc,4\nd,8\nRazem,15\n";
+    let records = ["a,1", "b,2", "c,4", "d,8", "Razem,15", "e,1"];
+    check_report(one_column, &records[..5], &["6: 1 UnlabelledTotal : Razem"]);
+    check_report(&format!("{one_column}e,1\n"), &records, &[]);
+    check_report("site,price\na,1\nb,2\nc,3\n", &["a,1", "b,2", "c,3"], &[]);
+}

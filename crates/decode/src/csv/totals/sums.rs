@@ -30,7 +30,7 @@ pub(super) fn value(cell: &[u8], marks: (FileMark, u8), plain: &mut Vec<u8>) -> 
     Some(Value { amount: parse_decimal(plain)?.0, unit })
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Sums {
     columns: Vec<Option<Column>>,
     /// Whether rows were missed, so that each sum is only a lower bound.
@@ -85,6 +85,12 @@ impl Sums {
             (Some(it), Some(Value { amount, .. })) => *amount != 0 && it.sum / 2 <= amount.abs(),
         };
         self.columns.iter().zip(values).filter(is_within).count() >= columns_min
+    }
+
+    /// Whether a row's numbers are these sums, in more columns or over more rows than chance explains.
+    pub fn are_evident_in(&self, values: &[Option<Value>], declared: &[usize]) -> bool {
+        let rows = self.columns.iter().flatten().map(|column| column.rows).max().unwrap_or(0);
+        self.match_with(values, declared, if rows > 3 { 1 } else { 2 })
     }
 
     /// Whether a row's numbers are these sums. Averages and rates stand among the sums of a report,

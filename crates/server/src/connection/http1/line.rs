@@ -1,9 +1,6 @@
-//! Mends a request line whose sender left characters of the URL unescaped.
-//!
-//! An exchange that pastes a page's title into a pixel's URL does not send the pixel again.
+//! Mends an HTTP/1 request line whose URL has unescaped characters.
 
-use encoding_rs::WINDOWS_1252;
-use percent_encoding::percent_encode_byte;
+use crate::connection::url;
 
 /// Whether a request line could start with these bytes. TLS, for one, sends no line end to wait for.
 pub(super) fn may_start_with(bytes: &[u8]) -> bool {
@@ -11,33 +8,11 @@ pub(super) fn may_start_with(bytes: &[u8]) -> bool {
 }
 
 /// The line with its URL escaped, or `None` if it needs no mending or is no request line.
-///
-/// A byte that is not part of UTF-8 is read as browsers read Latin-1, which gives each byte a
-/// character of its own. Spaces around the URL are dropped.
 pub(super) fn mended(line: &[u8]) -> Option<Vec<u8>> {
     let (method, rest) = line.split_at(memchr::memchr(b' ', line)? + 1);
     let (url, version) = rest.split_at(memchr::memrchr(b' ', rest)?);
-    let is_plain = url.iter().fold(true, |all, byte| all & byte.is_ascii() & !needs_escape(*byte));
-    if is_plain || url.contains(&b'\r') || !version.starts_with(b" HTTP/1.") {
-        return None;
-    }
-    let mut mended = method.to_vec();
-    for chunk in url.trim_ascii().utf8_chunks() {
-        for byte in chunk.valid().bytes() {
-            match needs_escape(byte) {
-                true => mended.extend(percent_encode_byte(byte).bytes()),
-                false => mended.push(byte),
-            }
-        }
-        let (latin1, _) = WINDOWS_1252.decode_without_bom_handling(chunk.invalid());
-        mended.extend(latin1.bytes().flat_map(|byte| percent_encode_byte(byte).bytes()));
-    }
-    mended.extend_from_slice(version);
-    Some(mended)
-}
-
-fn needs_escape(byte: u8) -> bool {
-    matches!(byte, 0..=b' ' | b'"' | b'<' | b'>' | 0x7f)
+    let url = url::mended(url).filter(|_| version.starts_with(b" HTTP/1."))?;
+    Some([method, &url, version].concat())
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! Finds the requests that `h2` refuses by itself, which show only in the frames that it writes.
+//! Stands between a socket and `h2`. It mends what comes in, and finds the requests that `h2`
+//! refuses by itself, which show only in the frames that go out.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -11,13 +12,12 @@ use h2::Reason;
 use hyper::StatusCode;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::frames::{Frames, HEAD_BYTES as FRAME_HEAD_BYTES, HEADERS};
 use crate::connection::HEAD_TOO_LARGE;
 use crate::replies::Witness;
 
-const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
 const GOAWAY: u8 = 7;
-const FRAME_HEAD_BYTES: usize = 9;
 /// A frame's head, and enough of its payload to hold any error code.
 const FRAME_START_BYTES: usize = FRAME_HEAD_BYTES + 8;
 const SKIPPED_MAX: usize = 256;
@@ -45,10 +45,13 @@ impl Seen {
     }
 }
 
-/// A stream that first gives back some bytes that were read from it, and watches what is written.
 pub(super) struct Tap<'a, S> {
     stream: S,
+    /// What has come from the stream, and has yet to go through `frames`.
     unread: Bytes,
+    frames: Frames,
+    /// What has gone through `frames`, and has yet to be read.
+    mended: Bytes,
     seen: &'a RefCell<Seen>,
     witness: &'a Witness,
     /// The start of the frame that is being written.
@@ -59,7 +62,8 @@ pub(super) struct Tap<'a, S> {
 impl<'a, S> Tap<'a, S> {
     pub fn new(stream: S, unread: Vec<u8>, seen: &'a RefCell<Seen>, witness: &'a Witness) -> Self {
         let (unread, frame) = (unread.into(), [0; FRAME_START_BYTES]);
-        Tap { stream, unread, seen, witness, frame, frame_bytes_written: 0 }
+        let (frames, mended) = (Frames::new(), Bytes::new());
+        Tap { stream, unread, frames, mended, seen, witness, frame, frame_bytes_written: 0 }
     }
 
     fn watch(&mut self, mut bytes: &[u8]) {
@@ -90,14 +94,12 @@ impl<'a, S> Tap<'a, S> {
         let (status, cause) = match self.frame[3] {
             // The only reply that `h2` makes up is 431.
             HEADERS if is_unseen() => (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, HEAD_TOO_LARGE),
-            RST_STREAM if code_at(0) == Reason::PROTOCOL_ERROR && is_unseen() => (
-                StatusCode::BAD_REQUEST,
-                "an HTTP/2 request was reset as malformed, as for a raw quote or space in its URL",
-            ),
+            RST_STREAM if code_at(0) == Reason::PROTOCOL_ERROR && is_unseen() => {
+                (StatusCode::BAD_REQUEST, "an HTTP/2 request was reset for a malformed head")
+            }
             GOAWAY if code_at(4) != Reason::NO_ERROR => (
                 StatusCode::BAD_REQUEST,
-                "an HTTP/2 connection was closed as malformed, as for a URL that is not UTF-8 or \
-                 headers far over 16 KiB",
+                "an HTTP/2 connection was closed as malformed, as for headers far over 16 KiB",
             ),
             _ => return,
         };
@@ -111,11 +113,26 @@ impl<S: AsyncRead + Unpin> AsyncRead for Tap<'_, S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.unread.is_empty() {
-            return Pin::new(&mut self.stream).poll_read(context, buffer);
+        let (Self { stream, unread, frames, mended, .. }, start) =
+            (&mut *self, buffer.filled().len());
+        while buffer.remaining() > 0 {
+            if !mended.is_empty() {
+                buffer.put_slice(&mended.split_to(mended.len().min(buffer.remaining())));
+            } else if !unread.is_empty() {
+                *mended = frames.next(unread);
+            } else if buffer.filled().len() > start {
+                break;
+            } else {
+                // The caller's buffer is borrowed for the read, so an idle connection needs none.
+                (*unread, *mended) = Default::default();
+                ready!(Pin::new(&mut *stream).poll_read(context, buffer))?;
+                *unread = Bytes::copy_from_slice(&buffer.filled()[start..]);
+                buffer.set_filled(start);
+                if unread.is_empty() {
+                    break;
+                }
+            }
         }
-        let count = self.unread.len().min(buffer.remaining());
-        buffer.put_slice(&self.unread.split_to(count));
         Poll::Ready(Ok(()))
     }
 }
