@@ -133,6 +133,40 @@ pub fn a_snapshot_never_publishes_over_what_came_after(
     assert_eq!(published(), ["a,16", "b,16", "c,6", "d,6"]);
 }
 
+/// The same for a sink with these keys that is a topic, whose messages `read` gives.
+#[cfg(any(feature = "kafka", feature = "kinesis"))]
+pub fn a_restore_keeps_later_messages(table: &str, read: impl Fn() -> Vec<Value>) {
+    let plan = format!(
+        "{}\n[sinks.topic]\n{table}",
+        DAYS[..DAYS.find("sinks.").unwrap()].replace("1d", "1h")
+    );
+    let folder = folder_for(&plan, "");
+    // Compaction keeps the last message of a key, and readers the highest revision.
+    let published = || {
+        let mut last = std::collections::BTreeMap::new();
+        for row in read() {
+            let (site, revision) = (row["site"].as_str().unwrap(), row["revision"].as_u64());
+            let earlier =
+                last.insert(site.to_owned(), (revision, format!("{site},{}", row["count"])));
+            assert!(earlier.is_none_or(|earlier| earlier.0 <= revision), "{row}");
+        }
+        last.into_values().map(|it| it.1).collect::<Vec<_>>()
+    };
+    a_snapshot_never_publishes_over_what_came_after(&folder, published);
+
+    let hit = |site, hour| json!({ "ts": format!("2026-01-05T0{hour}:00:00Z"), "site": site });
+    let server = Server::start(&folder);
+    folder.bidtally(&format!("backup copy --api {}", server.api)).exits(0);
+    server.post("hits", lines(vec![hit("a", 0); 50])).gives(200);
+    server.flush();
+    server.kill();
+    copy(&folder, "copy", "data");
+    let server = Server::start(&folder);
+    server.post("hits", lines([hit("a", 0), hit("b", 1)])).gives(200);
+    server.api("POST", "/v1/flush").timeout(PATIENCE).fails(503, "a newer copy");
+    assert_eq!(published(), ["a,66", "b,17", "c,6", "d,6"]);
+}
+
 #[test]
 fn a_snapshot_keeps_later_files() {
     let folder = folder_for(&DAYS.replace("1d", "1h"), "");

@@ -51,7 +51,7 @@ pub use merger::{Held, HeldWindows, Release};
 pub use query::StoredTotals;
 pub use recovery::{Loss, export, import, repair};
 pub use request::{Payload, Receipt, Refusal, Request};
-pub use sink::{NamedSink, Part, Presence, Revision, Sink, SinkError, Target, Wants};
+pub use sink::{NamedSink, Part, Presence, Revision, Sink, SinkError, Stamp, Target, Wants};
 pub use source::{Inlet, Lag, NamedSource, Placement, Positions, Source, SourceError};
 
 /// A release build aborts on a panic, so poison is seen only by a test that has already failed.

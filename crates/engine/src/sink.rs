@@ -32,6 +32,12 @@ pub trait Sink: Send {
     /// Says whether someone else has written the window. It changes nothing.
     fn check(&mut self, target: &Target) -> Result<(), SinkError>;
 
+    /// Shows `seen` each row of totals that anyone has written from that time on, if it
+    /// [wants](Wants::read_back) that. It changes nothing.
+    fn read_back(&mut self, _since: Nanos, _seen: &mut dyn FnMut(Stamp)) -> Result<(), SinkError> {
+        Ok(())
+    }
+
     /// Says how much it holds of a window that [`check`](Self::check) found taken. It changes
     /// nothing.
     fn weigh(&mut self, _target: &Target) -> Result<Weight, SinkError> {
@@ -92,6 +98,19 @@ pub trait Sink: Send {
     }
 }
 
+/// What a row in a topic says of where it came from. Anyone may have written it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp<'a> {
+    /// The rollup's name.
+    pub rollup: &'a str,
+    /// The window's start.
+    pub window: Nanos,
+    /// As in [`Target`].
+    pub writer: &'a str,
+    /// The revision's number.
+    pub revision: u64,
+}
+
 /// What is left in a sink of one part of one window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
@@ -122,6 +141,8 @@ pub struct Wants {
     pub devices: bool,
     /// Whether it stores each revision only once, so that a window which is resent needs a new one.
     pub new_revisions: bool,
+    /// Whether it cannot be asked about one window, and is [read back](Sink::read_back) instead.
+    pub read_back: bool,
     /// How much may gather, and for how long.
     pub batching: Batching,
 }
@@ -129,8 +150,18 @@ pub struct Wants {
 impl Default for Wants {
     fn default() -> Self {
         let (changes, open_windows, events, books, devices, batching) = Default::default();
-        let (totals, new_revisions) = (true, false);
-        Self { totals, changes, open_windows, events, books, devices, new_revisions, batching }
+        let (totals, new_revisions, read_back) = (true, false, false);
+        Self {
+            totals,
+            changes,
+            open_windows,
+            events,
+            books,
+            devices,
+            new_revisions,
+            read_back,
+            batching,
+        }
     }
 }
 

@@ -3,7 +3,10 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use bidtally_testbed::{Service, System};
+
 use super::harness::*;
+use crate::connect::kafka::broker::Broker;
 use crate::server::{Expect, HITS};
 use crate::support::finish;
 
@@ -69,11 +72,15 @@ fn a_shared_folder_that_is_emptied_stays_the_clusters() {
 
 /// Two servers of one kind, as when every node's URL says `localhost`.
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "redis"))]
-fn another_server_is_refused(system: bidtally_testbed::System, kind: &str) {
-    let servers = [(); 2].map(|()| bidtally_testbed::Service::start_own(system).unwrap());
+fn another_server_is_refused(system: System, kind: &str) {
+    let servers = [(); 2].map(|()| Service::start_own(system).unwrap());
     let [plan, other_plan] = servers.each_ref().map(|server| {
         format!("{}\n[sinks.db]\ntype = '{kind}'\nurl = '{}'", crate::books::LEDGER, server.url())
     });
+    only_the_first_plan_is_taken(plan, other_plan);
+}
+
+fn only_the_first_plan_is_taken(plan: String, other_plan: String) {
     let cluster = Cluster::new(&plan);
     let (a, mut b) = (cluster.start("a", BOTH), cluster.node("b", BOTH));
     cluster.wait_until_serving(&[&a]);
@@ -87,17 +94,27 @@ fn another_server_is_refused(system: bidtally_testbed::System, kind: &str) {
 #[cfg(feature = "postgres")]
 #[test]
 fn another_postgres_is_refused() {
-    another_server_is_refused(bidtally_testbed::System::Postgres, "postgres");
+    another_server_is_refused(System::Postgres, "postgres");
 }
 
 #[cfg(feature = "mysql")]
 #[test]
 fn another_mysql_is_refused() {
-    another_server_is_refused(bidtally_testbed::System::Mysql, "mysql");
+    another_server_is_refused(System::Mysql, "mysql");
 }
 
 #[cfg(feature = "redis")]
 #[test]
 fn another_redis_is_refused() {
-    another_server_is_refused(bidtally_testbed::System::Valkey, "redis");
+    another_server_is_refused(System::Valkey, "redis");
+}
+
+#[test]
+fn another_kafka_is_refused() {
+    let brokers = [(); 2].map(|()| Broker::on(Service::start_own(System::Kafka).unwrap()));
+    let [plan, other_plan] = brokers.each_ref().map(|broker| {
+        broker.create("totals", 1);
+        format!("{HITS}\n[sinks.db]\n{}", broker.table("totals"))
+    });
+    only_the_first_plan_is_taken(plan, other_plan);
 }

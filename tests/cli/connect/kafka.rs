@@ -1,7 +1,7 @@
 //! The `kafka` source and sink, against Apache Kafka.
 
 mod access;
-mod broker;
+pub mod broker;
 mod sink;
 mod source;
 

@@ -207,3 +207,11 @@ fn a_window_of_more_rows_than_one_call_takes_arrives_whole() {
     finish(run.envs(moto.env()), records.as_bytes()).exits(0);
     assert_eq!(moto.read(&name).len(), 1100);
 }
+
+#[test]
+fn a_restore_keeps_later_records() {
+    let moto = Moto::start();
+    let login = "region = 'us-east-1'\naccess_key_id = 'test'\nsecret_access_key = 'test'";
+    let table = format!("{}\n{login}", moto.create_stream("totals", 2));
+    crate::history::a_restore_keeps_later_messages(&table, || moto.read("totals"));
+}

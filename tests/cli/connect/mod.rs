@@ -8,7 +8,7 @@ mod bidders;
 mod files;
 mod folder;
 #[cfg(feature = "kafka")]
-mod kafka;
+pub mod kafka;
 #[cfg(feature = "kinesis")]
 mod kinesis;
 mod mock;

@@ -5,6 +5,7 @@ mod events;
 mod listener;
 mod offsets;
 mod properties;
+mod read_back;
 mod reader;
 mod settings;
 mod sink;

@@ -1,13 +1,18 @@
 //! The `kafka` sink: its settings, and what the engine calls.
 
-use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Target, Wants};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Stamp, Target, Wants};
+use bidtally_expr::Nanos;
 use bidtally_plan::{Batching, ConfigError};
 use bidtally_rollup::Totals;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::events::EventWriter;
-use super::listener::no_such_topic;
+use super::listener::{find_leaders, no_such_topic};
 use super::writer::{Writer, has_topic};
-use super::{Settings, read_name, read_url};
+use super::{Listener, Settings, read_back, read_name, read_url};
 use crate::streaming::rows;
 use crate::{OpenSink, SinkOpening};
 
@@ -26,6 +31,8 @@ struct KafkaSink {
     events: Option<EventWriter>,
     has_events: bool,
     is_joined: bool,
+    /// Only a consumer hears the id of a topic.
+    watcher: Option<Arc<BaseConsumer<Listener>>>,
 }
 
 pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
@@ -56,13 +63,21 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
         events: None,
         has_events: events,
         is_joined: false,
+        watcher: None,
     };
     Ok(OpenSink {
         sink: Box::new(sink),
         place: destination.clone(),
         destination,
-        wants: Wants { changes: true, events, batching, ..Wants::default() },
+        wants: Wants { changes: true, read_back: true, events, batching, ..Wants::default() },
     })
+}
+
+impl KafkaSink {
+    /// A consumer needs a group's name, though it never joins the group or commits to it.
+    fn idle_group(&self) -> String {
+        format!("{}-idle", self.transaction_prefix)
+    }
 }
 
 impl Sink for KafkaSink {
@@ -85,6 +100,26 @@ impl Sink for KafkaSink {
             EventWriter::open(&self.client, &self.events_topic, id)?.rehearse()?;
         }
         Ok(())
+    }
+
+    /// The topic's id is used, since brokers from one container image share their cluster's.
+    fn identity(&mut self) -> Result<Option<String>, SinkError> {
+        let watcher = match self.watcher.take() {
+            Some(watcher) => watcher,
+            None => self.client.consumer(&self.idle_group()).map_err(SinkError::Failed)?,
+        };
+        let (watcher, topic) = (self.watcher.insert(watcher), &self.topics_used[0]);
+        let poll = || drop(watcher.poll(Duration::from_millis(10)));
+        let found = find_leaders(watcher.client(), topic, self.client.timeout(), poll);
+        found.map_err(SinkError::Failed)?.ok_or_else(|| SinkError::Failed(no_such_topic(topic)))?;
+        Ok(watcher.context().topic_id(topic))
+    }
+
+    fn read_back(&mut self, since: Nanos, seen: &mut dyn FnMut(Stamp)) -> Result<(), SinkError> {
+        let group = self.idle_group();
+        let mut seen = |value: &[u8]| rows::stamp_of(value).into_iter().for_each(&mut *seen);
+        read_back::read(&self.client, (&self.topic, &group), since / 1_000_000, &mut seen)
+            .map_err(SinkError::Failed)
     }
 
     /// A topic cannot be asked who wrote a window.

@@ -6,6 +6,7 @@ mod clock;
 mod pace;
 mod page;
 mod position;
+mod read_back;
 mod reader;
 mod retention;
 mod shards;

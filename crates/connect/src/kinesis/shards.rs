@@ -4,6 +4,9 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use aws_sdk_kinesis::Client;
+
+use super::client::failure;
 use super::position::{Cursor, Position, ShardPositions};
 
 /// By id.
@@ -90,4 +93,22 @@ pub fn gone(shards: &Shards, positions: &ShardPositions, horizon_ms: i64) -> Vec
 pub fn after_loss(position: &Position, is_listed: bool, now_ms: i64) -> Position {
     let cursor = if is_listed { position.cursor.clone() } else { Cursor::Ended };
     Position { cursor, read_to_ms: now_ms }
+}
+
+/// All the shards of a stream, closed ones too.
+pub async fn list(client: &Client, stream: &str) -> Result<Shards, String> {
+    let (mut shards, mut token) = (Shards::new(), None);
+    loop {
+        // Kinesis takes a name or a token, and refuses both.
+        let name = token.is_none().then(|| stream.to_owned());
+        let page = client.list_shards().set_stream_name(name).set_next_token(token).send().await;
+        let page = page.map_err(|error| failure("list the shards of", stream, &error))?;
+        for shard in page.shards() {
+            shards.insert(shard.shard_id().into(), Shard::from_listing(shard));
+        }
+        token = page.next_token;
+        if token.is_none() {
+            return Ok(shards);
+        }
+    }
 }

@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 
 use aws_sdk_kinesis::primitives::Blob;
 use aws_sdk_kinesis::types::{PutRecordsRequestEntry as Entry, PutRecordsResultEntry};
-use bidtally_engine::{Revision, Sink, SinkError, Target, Wants};
+use bidtally_engine::{Revision, Sink, SinkError, Stamp, Target, Wants};
+use bidtally_expr::Nanos;
 use bidtally_plan::ConfigError;
 use bidtally_rollup::Totals;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::client::{Connection, Settings, failure, summarize};
+use super::read_back;
 use crate::streaming::rows;
 use crate::{OpenSink, SinkOpening};
 
@@ -25,6 +27,8 @@ const BACKOFF_MAX: Duration = Duration::from_secs(1);
 struct KinesisSink {
     client: Settings,
     connection: Option<Connection>,
+    /// It is asked for only once, since an account may ask only a few times a second.
+    stream_id: Option<String>,
 }
 
 pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
@@ -33,8 +37,8 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
     Ok(OpenSink {
         place: client.place(),
         destination: client.place(),
-        wants: Wants { changes: true, ..Wants::default() },
-        sink: Box::new(KinesisSink { client, connection: None }),
+        wants: Wants { changes: true, read_back: true, ..Wants::default() },
+        sink: Box::new(KinesisSink { client, connection: None, stream_id: None }),
     })
 }
 
@@ -42,10 +46,31 @@ impl Sink for KinesisSink {
     fn connect(&mut self) -> Result<(), SinkError> {
         let Connection { client, runtime, .. } =
             self.client.connect().map_err(SinkError::Failed)?;
-        runtime
-            .block_on(summarize(&client, &self.client.stream))
-            .map(drop)
-            .map_err(SinkError::Failed)
+        let summary = runtime.block_on(summarize(&client, &self.client.stream));
+        self.stream_id = Some(summary.map_err(SinkError::Failed)?.id);
+        Ok(())
+    }
+
+    fn identity(&mut self) -> Result<Option<String>, SinkError> {
+        if self.stream_id.is_none() {
+            self.connect()?;
+        }
+        Ok(self.stream_id.clone())
+    }
+
+    fn read_back(&mut self, since: Nanos, seen: &mut dyn FnMut(Stamp)) -> Result<(), SinkError> {
+        let Connection { client, runtime, .. } =
+            self.client.connect().map_err(SinkError::Failed)?;
+        let mut seen = |value: &[u8]| rows::stamp_of(value).into_iter().for_each(&mut *seen);
+        let stream = &self.client.stream;
+        match runtime.block_on(read_back::read(&client, stream, since / 1_000_000, &mut seen)) {
+            Err(cause) if cause.contains(": AccessDeniedException") => {
+                let rights = "ListShards, GetShardIterator and GetRecords";
+                rows::warn_unreadable(&format!("the stream `{stream}`"), rights);
+                Ok(())
+            }
+            read => read.map_err(SinkError::Failed),
+        }
     }
 
     /// A stream cannot be asked who wrote a window.

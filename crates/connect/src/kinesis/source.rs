@@ -13,7 +13,7 @@ use bidtally_plan::ConfigError;
 use super::client::{Connection, Settings, Summary, failure, summarize};
 use super::position::Cursor;
 use super::reader::Reader;
-use super::shards::{Shard, Shards};
+use super::shards::{self, Shards};
 use crate::streaming::{self, OnLoss};
 use crate::{OpenSource, SourceOpening};
 
@@ -79,21 +79,8 @@ impl KinesisSource {
     /// The stream, and all its shards.
     pub async fn survey(&self, client: &Client) -> Result<(Summary, Shards), String> {
         let stream = &self.client.stream;
-        let (mut shards, mut token) = (Shards::new(), None);
-        loop {
-            // Kinesis takes a name or a token, and refuses both.
-            let name = token.is_none().then(|| stream.clone());
-            let page =
-                client.list_shards().set_stream_name(name).set_next_token(token).send().await;
-            let page = page.map_err(|error| failure("list the shards of", stream, &error))?;
-            for shard in page.shards() {
-                shards.insert(shard.shard_id().into(), Shard::from_listing(shard));
-            }
-            token = page.next_token;
-            if token.is_none() {
-                return Ok((summarize(client, stream).await?, shards));
-            }
-        }
+        let shards = shards::list(client, stream).await?;
+        Ok((summarize(client, stream).await?, shards))
     }
 
     /// One page of a shard, from its iterator if it has one, and otherwise from its cursor.

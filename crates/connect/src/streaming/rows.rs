@@ -5,10 +5,11 @@
 //! value  {"rollup":"sites","revision":2,"_writer":"…","window_start":"…","site":"news","count":7}
 //! ```
 
-use bidtally_engine::{Revision, SinkError, Target};
+use bidtally_engine::{Revision, SinkError, Stamp, Target};
 use bidtally_expr::Value;
 use bidtally_plan::{ConfigError, Rollup};
 use bidtally_rollup::{Total, Totals};
+use serde::Deserialize;
 
 use crate::SinkOpening;
 
@@ -64,6 +65,29 @@ pub fn for_each_row(revision: &Revision, totals: &mut Totals, take: Take) -> Res
         take(&key, &value)?;
     }
     Ok(())
+}
+
+/// The stamp of a message that [`for_each_row`] made. Any other message has none.
+pub fn stamp_of(value: &[u8]) -> Option<Stamp<'_>> {
+    #[derive(Deserialize)]
+    struct Members<'a> {
+        rollup: &'a str,
+        revision: u64,
+        #[serde(rename = "_writer")]
+        writer: &'a str,
+        window_start: &'a str,
+    }
+    let Members { rollup, revision, writer, window_start } = serde_json::from_slice(value).ok()?;
+    let window = window_start.parse::<jiff::Timestamp>().ok()?.as_nanosecond().try_into().ok()?;
+    Some(Stamp { rollup, window, writer, revision })
+}
+
+/// Says that a sink which may only write goes on without reading back. `right` names what it lacks.
+pub fn warn_unreadable(place: &str, right: &str) {
+    tracing::warn!(
+        "cannot read {place} back without {right}, so a data folder that was restored could \
+         publish over later totals there"
+    );
 }
 
 /// Makes a message of each booked event, whose key is its `row_id`.

@@ -6,11 +6,25 @@
 //!
 //! A ceiling is lifted only by the sink's answer, and durably before anything is written. New
 //! revision numbers never raise it, so it holds however long the folder runs and often it restarts.
+//!
+//! A topic cannot be asked about one window. It is read back once after each start instead, from
+//! the last time that the catalog knows of, and the catalog keeps what that finds.
 
 use bidtally_expr::Nanos;
 use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Window};
+
+/// How far a broker's clock may be behind this machine's.
+const CLOCK_SKEW_MAX: Nanos = 60_000_000_000;
+
+/// The part of a topic that a lost history may have written to, and that has not been read back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Unread {
+    pub since: Nanos,
+    /// The writers that this folder is a backup of.
+    pub originals: Vec<String>,
+}
 
 /// What is known of one sink's copy of a window.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,9 +39,20 @@ pub(crate) struct Vetting {
     /// Whether the sink has been seen to hold a revision above the ceiling.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_overtaken: bool,
+    /// That revision, if it was read back from a topic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_revision: Option<u64>,
 }
 
 impl Catalog {
+    /// Has a sink that is a topic read back before it is next written. The clock must still show
+    /// the time of the catalog's last write before this start.
+    pub fn mark_unread(&mut self, sink: u64) {
+        let since = self.progress.clock.trusted.saturating_sub(CLOCK_SKEW_MAX);
+        let unread = self.unread.entry(sink).or_insert(Unread { since, originals: Vec::new() });
+        unread.originals.extend(self.copy_of.iter().map(|original| original.writer.clone()));
+    }
+
     /// Gives each window its ceilings at a start. `sinks_of` lists the sinks that a rollup is about
     /// to have, and the rollups must still name those that they had.
     pub fn set_ceilings(&mut self, sinks_of: impl Fn(u64) -> Vec<u64>, now: Nanos) {
@@ -68,7 +93,7 @@ impl Window {
     pub fn vetting(&self, sink: u64) -> Vetting {
         let known = self.vettings.iter().find(|vetting| vetting.sink == sink).copied();
         let has_grown = !self.pieces.is_empty();
-        known.unwrap_or(Vetting { sink, ceiling: Some(0), has_grown, is_overtaken: false })
+        known.unwrap_or(Vetting { sink, ceiling: Some(0), has_grown, ..Vetting::default() })
     }
 
     pub(super) fn set_vetting(&mut self, vetting: Vetting) {

@@ -29,7 +29,7 @@ use crate::Positions;
 use crate::cluster::inbox::Inbox;
 use crate::counter::Covers;
 pub(crate) use clock::SteadyClock;
-pub(crate) use lineage::Vetting;
+pub(crate) use lineage::{Unread, Vetting};
 pub(crate) use log::{Log, Urgency, load};
 pub(crate) use mail::{Letter, Mail, Sequences};
 pub(crate) use outbox::{Batch, Cursor, Holding, Outbox, OutboxFile, Queue};
@@ -47,6 +47,9 @@ pub(crate) struct Catalog {
     /// When a lone node last started. Format version 1 has neither this nor any [`Vetting`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started: Option<Nanos>,
+    /// By sink, until it has been read back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub unread: BTreeMap<u64, Unread>,
     /// The plan of the rollups that have none of their own.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub shared_plan: String,
@@ -265,6 +268,12 @@ pub(crate) enum Edit {
     Overtake {
         id: WindowId,
         sink: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        lost_revision: Option<u64>,
+    },
+    /// Says that a sink has been read back.
+    ReadBack {
+        sink: u64,
     },
     Expire {
         id: WindowId,
@@ -387,6 +396,7 @@ impl Catalog {
                 let taken = self.taken.get_or_insert_default();
                 return taken.entry(stream.clone()).or_default().add_all(times);
             }
+            Edit::ReadBack { sink } => return drop(self.unread.remove(sink)),
             Edit::KeepSign { field, sign } => {
                 return drop(self.currency_signs.insert(field.clone(), sign.clone()));
             }
@@ -452,9 +462,13 @@ impl StoredRollup {
                 window.revision = window.revision.max(above);
                 window.set_vetting(Vetting { sink, ..Vetting::default() });
             }
-            Edit::Overtake { id, sink } => {
+            Edit::Overtake { id, sink, lost_revision } => {
                 let window = self.windows.get_mut(&id.start)?;
-                window.set_vetting(Vetting { is_overtaken: true, ..window.vetting(sink) });
+                window.set_vetting(Vetting {
+                    is_overtaken: true,
+                    lost_revision,
+                    ..window.vetting(sink)
+                });
             }
             Edit::Shorten { .. } => self.shorten(),
             Edit::Expire { id } => {

@@ -80,6 +80,9 @@ impl Merger {
                 its_sinks.map(|sink| sink.id).collect()
             };
             catalog.set_ceilings(sinks_of, now);
+            // A folder that is starting for the first time has no history to lose.
+            let topics = sinks.iter().filter(|sink| sink.wants.read_back && self.generation > 1);
+            topics.for_each(|sink| catalog.mark_unread(sink.id));
         }
         for rollup in &self.plan.rollups {
             let is_new = !catalog.rollups.contains_key(&rollup.id);

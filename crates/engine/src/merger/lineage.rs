@@ -1,8 +1,10 @@
 //! Notes what sinks answer when they are asked for revisions that this folder never gave out.
 
+use std::collections::BTreeMap;
+
 use super::Merger;
 use crate::Error;
-use crate::catalog::{Edit, Span, Urgency, Vetting, WindowId};
+use crate::catalog::{Edit, Span, Unread, Urgency, Vetting, WindowId};
 
 impl Merger {
     /// What the sink with this index must be asked before it is sent the window, if anything. The
@@ -28,10 +30,48 @@ impl Merger {
         let mut state = self.state();
         let Some(end) = state.catalog.window(id).map(|window| window.end) else { return Ok(()) };
         let edits = vec![
-            Edit::Overtake { id, sink: state.feeds[sink].subscriber.id },
+            Edit::Overtake { id, sink: state.feeds[sink].subscriber.id, lost_revision: None },
             Edit::Miss { rollup: id.rollup, times: Span(id.start, end - 1).into() },
         ];
         self.write(&mut state, edits, None, Urgency::Usual)
+    }
+
+    /// What has yet to be read back of the sink with this index.
+    pub fn unread(&self, sink: usize) -> Option<Unread> {
+        let state = self.state();
+        state.catalog.unread.get(&state.feeds[sink].subscriber.id).cloned()
+    }
+
+    /// Notes the highest revisions that were read back from a sink, of this folder and then of its
+    /// originals. Says how many of those windows come from a lost history.
+    pub fn note_read_back(
+        &self,
+        sink: usize,
+        found: &BTreeMap<WindowId, [u64; 2]>,
+    ) -> Result<usize, Error> {
+        let mut state = self.state();
+        let sink = state.feeds[sink].subscriber.id;
+        let (mut edits, mut lost) = (vec![Edit::ReadBack { sink }], 0);
+        for (&id, &[own, originals]) in found {
+            let stored = state.catalog.rollups.get(&id.rollup);
+            let Some((stored, rollup)) = stored.zip(self.rollup(id.rollup)) else { continue };
+            let (end, window) =
+                (rollup.windows.containing(id.start).end, stored.windows.get(&id.start));
+            let vetting = window.map(|window| window.vetting(sink));
+            let Some(ceiling) = vetting.map_or(Some(0), |it| it.ceiling) else { continue };
+            let is_lost = own > ceiling.max(stored.revision_floor) || originals > ceiling;
+            if !is_lost || stored.has_expired(id.start, end) {
+                continue;
+            }
+            let earlier = vetting.and_then(|it| it.lost_revision);
+            edits.extend(window.is_none().then_some(Edit::Add { id, end, piece: None, rows: 0 }));
+            edits.extend([
+                Edit::Overtake { id, sink, lost_revision: earlier.max(Some(own.max(originals))) },
+                Edit::Miss { rollup: id.rollup, times: Span(id.start, end - 1).into() },
+            ]);
+            lost += 1;
+        }
+        self.write(&mut state, edits, None, Urgency::Usual).map(|()| lost)
     }
 
     /// Has the window's next revision take the place of the sink's, which is numbered `above`.

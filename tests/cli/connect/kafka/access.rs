@@ -211,3 +211,23 @@ fn the_check_names_each_right_that_events_need_and_those_are_enough() {
         rows => Err(format!("{rows:?}")),
     });
 }
+
+#[test]
+fn totals_need_only_write_and_are_read_back_with_read() {
+    let topic = &GUARDED.new_topic(1);
+    let login = GUARDED.secure_table(topic, "plain") + "\ntransaction_prefix = 'ungranted'";
+    let folder = folder_for(&format!("{HITS}\n[sinks.tested]\n{login}"), "");
+    let starts_and_warns = || {
+        folder.write("stderr.log", "");
+        let server = Server::start(&folder);
+        server.post("hits", r#"{"site": "a"}"#).gives(200);
+        server.flush();
+        server.terminate();
+        folder.read("stderr.log").contains("back without Read on it")
+    };
+    grant(&format!("Write --topic {topic}"));
+    expect_check(&folder, 0, "");
+    assert_eq!([starts_and_warns(), starts_and_warns()], [false, true]);
+    grant(&format!("Read --topic {topic}"));
+    wait_until("it reads back", || !starts_and_warns());
+}

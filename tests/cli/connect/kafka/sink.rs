@@ -159,3 +159,10 @@ fn shards_do_not_fence_each_other_and_a_former_owner_repeats_no_batch() {
         if keys == "abcdefg" { Ok(()) } else { Err(keys) }
     });
 }
+
+#[test]
+fn a_restore_keeps_later_messages() {
+    let topic = &SHARED.new_topic(3);
+    let read = || SHARED.read(topic).into_iter().map(|(_, row)| row).collect();
+    crate::history::a_restore_keeps_later_messages(&SHARED.table(topic), read);
+}
