@@ -270,6 +270,21 @@ tests:
               summary: "Sink rows has lost booked events, up to 5 of them"
       - { eval_time: 63m, alertname: BidtallySinkLostEvents, exp_alerts: [] }
 
+  - name: events for expired windows are an alert for an hour
+    interval: 1m
+    input_series:
+      - series: 'bidtally_rollup_expired_events_total{job="prod", rollup="sites"}'
+        values: 3x10 7x80
+    alert_rule_test:
+      - { eval_time: 10m, alertname: BidtallyEventsSetAside, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: BidtallyEventsSetAside
+        exp_alerts:
+          - exp_labels: { severity: warning, job: prod }
+            exp_annotations:
+              summary: "Events came for expired windows in the last hour, and the log names their rollups"
+      - { eval_time: 80m, alertname: BidtallyEventsSetAside, exp_alerts: [] }
+
   - name: a partition that catches up after a handover has no backlog
     interval: 1m
     input_series:

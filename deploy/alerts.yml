@@ -30,6 +30,14 @@ groups:
         annotations:
           summary: "Sink {{ $labels.sink }} has lost booked events, up to {{ $value }} of them"
 
+      - alert: BidtallyEventsSetAside
+        expr: >
+          sum by (job) (increase(bidtally_rollup_expired_events_total[1h])) > 0
+          or sum by (job) (increase(bidtally_partition_expired_events_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Events came for expired windows in the last hour, and the log names their rollups"
+
       - alert: BidtallySourceFailing
         expr: bidtally_source_up == 0
         for: 5m

@@ -115,6 +115,11 @@ pub fn a_snapshot_never_publishes_over_what_came_after(
     server.kill();
     copy(folder, "snapshot", "data");
 
+    let server = Server::start(folder);
+    server.flush();
+    assert!(server.log().contains("it was put back from a copy"), "it is seen before any record");
+    server.kill();
+
     // Its revisions of `b` and `c` would pass the original's, and restarts do not make it forget.
     for _ in 0..2 {
         let server = Server::start(folder);
@@ -126,7 +131,6 @@ pub fn a_snapshot_never_publishes_over_what_came_after(
         folder.bidtally(&format!("status --api {}", server.api)).exits(1);
     }
     assert_eq!(published(), ["a,16", "b,110", "c,100", "d,6"]);
-    assert!(folder.read("stderr.log").contains("it was put back from a copy"));
 
     let server = Server::start_as(folder, &mut folder.command("serve -c config.toml --replace"));
     server.flush();

@@ -106,6 +106,12 @@ impl Decoder {
         self
     }
 
+    /// Rejects as late the records that are dated before a time, whatever the stream's `keep`.
+    pub fn not_before(mut self, time: Nanos) -> Self {
+        self.records.time_min = time;
+        self
+    }
+
     /// Gives up vector instructions. The answers are the same.
     pub fn portable(mut self) -> Self {
         self.json.kernel = Kernel::Portable;

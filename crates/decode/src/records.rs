@@ -7,7 +7,7 @@ mod skips;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bidtally_expr::{Batch, Lookup, Scratch, Value};
+use bidtally_expr::{Batch, Lookup, Nanos, Scratch, Value};
 use bidtally_plan::{Plan, Stream, Windows};
 
 use crate::bounds::{Bounds, give_back};
@@ -64,6 +64,8 @@ pub(crate) struct Records {
     pub batch: Batch,
     pub check: Option<Arc<dyn Check>>,
     pub signs: Signs,
+    /// No rollup could count a record from before this.
+    pub time_min: Nanos,
     /// The rows on each level, and the bytes of text, that belong to accepted records.
     kept_rows: Vec<usize>,
     kept_text: usize,
@@ -89,6 +91,7 @@ impl Records {
             kept_rows: vec![0; stream.layout.level_count()],
             check: None,
             signs: Signs::default(),
+            time_min: Nanos::MIN,
             kept_text: 0,
             early_fields,
             late_fields,

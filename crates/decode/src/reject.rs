@@ -167,6 +167,7 @@ pub(crate) enum Fault<'a> {
     Missing { field: usize },
     Failed { part: Part, error: EvalError },
     Late { time: Nanos, keep: Duration },
+    Expired { time: Nanos },
     Future { time: Nanos },
     Checked(Box<(Cause, String)>),
 }
@@ -197,7 +198,7 @@ impl Fault<'_> {
             Self::Unfit { .. } => Cause::Type,
             Self::Missing { .. } => Cause::Missing,
             Self::Failed { .. } => Cause::Expression,
-            Self::Late { .. } => Cause::Late,
+            Self::Late { .. } | Self::Expired { .. } => Cause::Late,
             Self::Future { .. } => Cause::Future,
             Self::Checked(verdict) => verdict.0,
         }
@@ -267,6 +268,11 @@ impl Fault<'_> {
                 "{time_name}: {} is too late: its window ended more than keep ({}) ago",
                 format_time(*time),
                 bidtally_plan::format_duration(*keep),
+            ),
+            Self::Expired { time } => format!(
+                "{time_name}: {} is too late: windows that old have expired here, under a shorter \
+                 keep; count it with `bidtally run`",
+                format_time(*time),
             ),
             Self::Future { time } => format!(
                 "{time_name}: {} is more than max_future ({}) ahead of the clock",

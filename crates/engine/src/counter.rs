@@ -5,7 +5,9 @@ use std::mem;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use bidtally_decode::{BodyError, Compression, Decoder, Inflater, Origin, Report, SignStore};
+use bidtally_decode::{
+    BodyError, Compression, Decoder, Inflater, Note, Origin, Report, SignStore, Topic,
+};
 use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::{Plan, PriceKey};
 use bidtally_rollup::Tables;
@@ -33,6 +35,8 @@ const TEXT_BYTES_PER_CUT_MAX: u64 = 768 << 20;
 pub(crate) struct Commons {
     pub segments: Arc<Files>,
     pub signs: Arc<dyn SignStore>,
+    /// By rollup, the time before which its windows were gone for good at this start.
+    pub gone_before: BTreeMap<u64, Nanos>,
     pub large_body_turn: Mutex<()>,
     pub table_bytes_max: usize,
     /// Keys the tables' hashes.
@@ -44,6 +48,18 @@ pub(crate) struct Commons {
 }
 
 impl Commons {
+    /// The time before which a stream's records would count nowhere, as after `keep` was raised.
+    /// A later start may have a later one, and its replay then rejects only what it would set aside.
+    fn time_min(&self, plan: &Plan, stream: usize) -> Nanos {
+        if plan.ledger.as_ref().is_some_and(|ledger| ledger.streams.contains(&stream)) {
+            return Nanos::MIN;
+        }
+        let rollups =
+            plan.rollups.iter().filter(|it| it.inputs.iter().any(|it| it.stream == stream));
+        let times = rollups.map(|rollup| self.gone_before.get(&rollup.id).copied());
+        times.min().flatten().unwrap_or(Nanos::MIN)
+    }
+
     pub fn ledger_began(&self) -> Option<Nanos> {
         Some(self.ledger_began.load(Ordering::Relaxed)).filter(|&time| time != 0)
     }
@@ -106,8 +122,11 @@ pub(crate) enum Covers {
 impl Counter {
     pub fn new(plan: Arc<Plan>, price_keys: &[PriceKey], commons: Arc<Commons>) -> Self {
         let streams = 0..plan.input_streams().len();
-        let decoder =
-            |stream| decoder_for(&plan, stream, price_keys).with_signs(commons.signs.clone());
+        let decoder = |stream| {
+            decoder_for(&plan, stream, price_keys)
+                .with_signs(commons.signs.clone())
+                .not_before(commons.time_min(&plan, stream))
+        };
         Self {
             inflater: Inflater::default(),
             decoders: streams.map(decoder).collect(),
@@ -173,6 +192,14 @@ impl Counter {
             let payload = Payload::Body { bytes, compression: Compression::detect(bytes) };
             let report = self.count_payload(entry, payload, label.file.as_deref());
             whole.absorb(report.unwrap_or_else(|error| Report::of_unreadable(bytes, &error)));
+        }
+        // No sender reads a reply here, so the log has to say which file needs a look.
+        let is_doubt =
+            |it: &&Note| matches!(it.topic, Topic::DoubtfulTotal | Topic::UnlabelledTotal);
+        for note in whole.notes.iter().filter(is_doubt) {
+            if let Some(file) = &label.file {
+                tracing::warn!("{}:{}: {note}", file.escape_debug(), note.line);
+            }
         }
         for (part, position) in label.positions {
             self.moves.insert((label.source.clone(), part), position);

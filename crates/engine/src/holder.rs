@@ -1,6 +1,7 @@
 //! Who has written a window that a sink already holds, and how large that window is.
 
 use bidtally_plan::{Function, Measure, Rollup};
+use bidtally_rollup::{Total, Totals};
 
 /// How the name of each `run`, as a writer, starts.
 pub const RUN_PREFIX: &str = "run-";
@@ -79,6 +80,22 @@ pub enum Weight {
 }
 
 impl Weight {
+    /// The sum of one measure over some rows, without their signs.
+    pub fn sum_of(totals: &mut Totals, measure: usize) -> std::io::Result<f64> {
+        let mut sum = 0.0;
+        while let Some(row) = totals.next_row()? {
+            sum += row.measures().nth(measure).map_or(0.0, Self::size_of);
+        }
+        Ok(sum)
+    }
+
+    /// One total without its sign, or 0 if it is no number.
+    pub fn size_of(total: Total) -> f64 {
+        let mut text = Vec::new();
+        total.write_to(&mut text);
+        String::from_utf8_lossy(&text).parse().map_or(0.0, f64::abs)
+    }
+
     /// The index of the measure that best stands for a window's events, if any grows with them.
     pub fn gauge(rollup: &Rollup) -> Option<usize> {
         let rank = |measure: &Measure| match (measure.function, measure.argument) {

@@ -29,6 +29,17 @@ pub trait Sink: Send {
         Ok(None)
     }
 
+    /// Leaves a new proof in a destination that may be copied, name and all, and gives its name.
+    /// Every earlier one but `kept` is removed.
+    fn leave_proof(&mut self, _kept: Option<&str>) -> Result<Option<String>, SinkError> {
+        Ok(None)
+    }
+
+    /// Says whether a proof that another node has left is here.
+    fn has_proof(&mut self, _name: &str) -> Result<bool, SinkError> {
+        Ok(true)
+    }
+
     /// Says whether someone else has written the window. It changes nothing.
     fn check(&mut self, target: &Target) -> Result<(), SinkError>;
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::process::Command;
 
 use bidtally_testbed::{Service, System};
 
@@ -56,14 +57,37 @@ fn a_merger_whose_folder_is_not_shared_is_refused_or_gives_its_partitions_up() {
 }
 
 #[test]
+fn a_merger_on_a_copy_of_the_folder_gives_its_partitions_up() {
+    let cluster = Cluster::new(HITS);
+    let (a, mut b) = (cluster.start("a", BOTH), cluster.node("b", BOTH));
+    cluster.wait_until_serving(&[&a]);
+    let paths = ["out", "copy"].map(|name| cluster.folder.path(name));
+    b.plan = HITS.replace(r#""out""#, r#""copy""#);
+    symlink("out", &paths[1]).unwrap();
+    b.start();
+    cluster.wait_until_serving(&[&a, &b]);
+    let staged = cluster.folder.path("staged");
+    eventually("the folder is copied", || {
+        fs::remove_dir_all(&staged).ok();
+        let copied = finish(Command::new("cp").arg("-a").args([&paths[0], &staged]), b"");
+        (copied.code == Some(0)).then_some(()).ok_or(copied.stderr)
+    });
+    fs::remove_file(&paths[1]).unwrap();
+    fs::rename(staged, &paths[1]).unwrap();
+
+    // A node that joins has the proof renewed at once.
+    let _edge = cluster.start("edge", EDGE);
+    let has_first = b.partitions().contains(&"totals-000".into());
+    let (keeps, yields) = if has_first { (&b, &a) } else { (&a, &b) };
+    cluster.status_says(keeps, 1, &format!("node {}: this node takes no partitions", yields.name));
+}
+
+#[test]
 fn a_shared_folder_that_is_emptied_stays_the_clusters() {
     let cluster = Cluster::new(HITS);
     let (a, mut b) = (cluster.start("a", BOTH), cluster.start("b", BOTH));
     cluster.wait_until_serving(&[&a, &b]);
-    let noted = || cluster.read(&format!("state/{}/sinks/files", cluster.name));
-    let before = noted();
-    fs::remove_dir_all(cluster.folder.path("out")).unwrap();
-    eventually("the new name is noted", || (noted() != before).then_some(()).ok_or(String::new()));
+    fs::rename(cluster.folder.path("out"), cluster.folder.path("gone")).unwrap();
     b.restart();
     cluster.wait_until_serving(&[&a, &b]);
     post_sites(&a);

@@ -123,7 +123,10 @@ impl Shared {
     ) -> Option<String> {
         let (view, now) = (self.control.view(), Instant::now());
         let earlier = std::mem::take(unlike_since);
-        for heard in view.peers(self.node()).filter(|heard| view.is_up(heard, now)) {
+        let mut up = Vec::new();
+        // A peer that is down keeps its time, so that a restart does not begin a new roll-out.
+        for heard in view.peers(self.node()) {
+            up.extend(view.is_up(heard, now).then_some(&heard.said.member.node));
             for lookup in self.own.member.lookups_unlike(&heard.said.member) {
                 let pair = (heard.said.member.node.clone(), lookup);
                 let since = earlier.get(&pair).copied().unwrap_or(now);
@@ -131,8 +134,9 @@ impl Shared {
             }
         }
         let rollout = self.settings.lookup_rollout;
-        let ((node, lookup), _) =
-            unlike_since.iter().find(|(_, since)| now - **since >= rollout)?;
+        let ((node, lookup), _) = unlike_since
+            .iter()
+            .find(|((node, _), since)| up.contains(&node) && now - **since >= rollout)?;
         Some(format!(
             "the lookup `{lookup}` has had other rows here than on `{node}` for over {}; give \
              every node the same file, and reload it",

@@ -107,7 +107,7 @@ impl Joiner {
         self.check_name()?;
         super::meanings::check(settings)?;
         self.step();
-        super::sinks::prove_all(&shared)?;
+        super::sinks::prove_all(&shared, || self.step())?;
         self.step();
 
         if self.identity.cluster.is_none() {

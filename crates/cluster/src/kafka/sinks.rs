@@ -4,14 +4,15 @@
 //! merger that finds another is refused at its start, or later gives its partitions up.
 //!
 //! A destination that is emptied gets a new name. Only one merger may tell the cluster of that, so
-//! that two which reach different places cannot both be taken for right.
+//! that two which reach different places cannot both be taken for right. That merger also
+//! leaves a new proof in a folder from time to time, which tells the folder from its copies.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use bidtally_engine::cluster::{Cluster, Partition, Topic};
-use bidtally_engine::{NamedSink, Part};
+use bidtally_engine::{NamedSink, Part, SinkError};
 use bidtally_store::RealDisk;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,10 @@ const START_WAIT_MAX: Duration = Duration::from_secs(4);
 const PROVE_EVERY: Duration = Duration::from_secs(5);
 /// Leaves the owner of the first partition time to tell the cluster of a new name.
 const MISMATCHES_MAX: u32 = 3;
+/// The same for a start, which may come just after the sink was emptied.
+const NEW_NAME_WAIT: Duration = Duration::from_secs(8);
+const START_RETRY: Duration = Duration::from_millis(500);
+const RENEW_EVERY: Duration = Duration::from_secs(60);
 const FIRST: Partition = Partition { topic: Topic::Totals, index: 0 };
 
 /// The object `sinks/NAME`. This is a stored form.
@@ -33,14 +38,41 @@ struct Noted {
     identity: String,
     /// The node that noted it.
     node: String,
+    proof: Option<String>,
 }
 
-/// Fails if a sink that answers is not the cluster's.
-pub fn prove_all(shared: &Arc<Shared>) -> Result<(), StartError> {
+/// What a merger does about a sink. Only the owner of the first partition does more than compare.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Duty {
+    Compare,
+    /// It notes a new name, if the sink has one.
+    Note,
+    /// It leaves a new proof too.
+    Renew,
+}
+
+/// Fails if a sink that answers is not the cluster's. It calls `step` while it waits.
+pub fn prove_all(shared: &Arc<Shared>, step: impl Fn()) -> Result<(), StartError> {
+    let start = Instant::now();
+    loop {
+        match prove_each(shared) {
+            Err(Mismatch(_))
+                if start.elapsed() < NEW_NAME_WAIT && is_first_owned_elsewhere(shared) =>
+            {
+                step();
+                shared.pause(START_RETRY);
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn prove_each(shared: &Arc<Shared>) -> Result<(), StartError> {
     let (done, outcomes) = mpsc::channel();
     for mut sink in open(shared) {
         let (shared, done) = (shared.clone(), done.clone());
-        spawn("proof", move || _ = done.send(prove(&shared, &mut sink, false))).map_err(Failed)?;
+        spawn("proof", move || _ = done.send(prove(&shared, &mut sink, Duty::Compare)))
+            .map_err(Failed)?;
     }
     drop(done);
     let deadline = Instant::now() + START_WAIT_MAX;
@@ -77,10 +109,19 @@ fn open(shared: &Shared) -> Vec<NamedSink> {
 
 fn watch(shared: &Shared, mut sink: NamedSink) {
     let (subject, mut was_proved, mut mismatches) = (format!("sink {}", sink.name), false, 0);
+    let mut renewed: Option<(Instant, Vec<String>)> = None;
     while !shared.is_leaving() {
-        let may_rename = was_proved && shared.holdings.get(FIRST).is_some();
-        match prove(shared, &mut sink, may_rename) {
+        let nodes = shared.members().into_iter().filter(|it| it.is_up).map(|it| it.node).collect();
+        let duty = match &renewed {
+            _ if !was_proved || shared.holdings.get(FIRST).is_none() => Duty::Compare,
+            Some((time, known)) if time.elapsed() < RENEW_EVERY && *known == nodes => Duty::Note,
+            _ => Duty::Renew,
+        };
+        match prove(shared, &mut sink, duty) {
             Ok(()) => {
+                if duty != Duty::Note {
+                    renewed = (duty == Duty::Renew).then(|| (Instant::now(), nodes));
+                }
                 if mismatches >= MISMATCHES_MAX {
                     shared.stray_sinks.fetch_sub(1, Ordering::SeqCst);
                     shared.troubles.set(&subject, None);
@@ -102,27 +143,42 @@ fn watch(shared: &Shared, mut sink: NamedSink) {
     }
 }
 
-fn prove(shared: &Shared, sink: &mut NamedSink, may_rename: bool) -> Result<(), StartError> {
-    let identity = sink.sink.identity().map_err(|error| Failed(error.to_string()))?;
-    let Some(identity) = identity else { return Ok(()) };
+fn prove(shared: &Shared, sink: &mut NamedSink, duty: Duty) -> Result<(), StartError> {
+    let failed = |error: SinkError| Failed(error.to_string());
+    let Some(identity) = sink.sink.identity().map_err(failed)? else { return Ok(()) };
     let (state, object) = (&shared.settings.state, format!("sinks/{}", sink.name));
-    let own = Noted { version: 1, identity, node: shared.node().into() };
-    let (objects, bytes) = (state.objects(), serde_json::to_vec(&own).expect("it is plain data"));
-    let mut stored = Vec::new();
+    let mut own = Noted { version: 1, identity, node: shared.node().into(), proof: None };
+    let bytes = |noted: &Noted| serde_json::to_vec(noted).expect("it is plain data");
+    let (objects, mut stored) = (state.objects(), Vec::new());
     if !objects.download(&object, &mut stored).map_err(Failed)? {
-        if objects.create(&object, &bytes).map_err(Failed)? {
+        // A newcomer must not put the mergers that are already publishing in the wrong.
+        let is_for_another = duty == Duty::Compare && is_first_owned_elsewhere(shared);
+        if is_for_another || objects.create(&object, &bytes(&own)).map_err(Failed)? {
             return Ok(());
         }
         objects.download(&object, &mut stored).map_err(Failed)?;
     }
     let noted: Noted = serde_json::from_slice(&stored)
         .map_err(|_| Mismatch(format!("the object `{object}` in {} is damaged", state.place())))?;
-    if noted.identity == own.identity {
+    let is_same = noted.identity == own.identity;
+    let is_missing = match &noted.proof {
+        Some(proof) if is_same => !sink.sink.has_proof(proof).map_err(failed)?,
+        _ => false,
+    };
+    if is_same && (duty == Duty::Renew || (duty == Duty::Note && is_missing)) {
+        own.proof = sink.sink.leave_proof(noted.proof.as_deref()).map_err(failed)?;
+        if own.proof.is_some() {
+            objects.upload(&object, &mut &bytes(&own)[..]).map_err(Failed)?;
+        }
         return Ok(());
     }
-    if may_rename || is_free_to_rename(shared, sink, &noted) {
+    // While no other merger can renew it, a proof may only have been lost to a restore.
+    if is_same && !(is_missing && is_first_owned_elsewhere(shared)) {
+        return Ok(());
+    }
+    if !is_same && (duty != Duty::Compare || is_free_to_rename(shared, sink, &noted)) {
         tracing::warn!("the sink `{}` has been emptied, moved or replaced", sink.name);
-        return objects.upload(&object, &mut &bytes[..]).map_err(Failed);
+        return objects.upload(&object, &mut &bytes(&own)[..]).map_err(Failed);
     }
     Err(Mismatch(format!(
         "the sink `{}` is not the same place here as on `{}`, so each window would be split \
@@ -143,4 +199,9 @@ fn is_free_to_rename(shared: &Shared, sink: &NamedSink, noted: &Noted) -> bool {
     let is_cache = !sink.wants.totals && !sink.wants.events;
     is_cache && others.is_empty()
         || noted.node == shared.node() && others.iter().all(|it| it.partitions.is_empty())
+}
+
+fn is_first_owned_elsewhere(shared: &Shared) -> bool {
+    let mut others = shared.members().into_iter().filter(|it| it.is_up && it.node != shared.node());
+    others.any(|member| member.partitions.contains_key(&FIRST.to_string()))
 }

@@ -27,6 +27,7 @@ use bidtally_store::Disk;
 
 use super::encoding::Rows;
 use super::folder::Folder;
+use super::identity;
 use super::manifest::{self, Manifest};
 use super::names::Names;
 use super::owner::{Claim, Claims, Entry, Files, check_owner, claims_on};
@@ -62,7 +63,15 @@ impl Sink for FolderSink {
     }
 
     fn identity(&mut self) -> Result<Option<String>, SinkError> {
-        super::identity::read_or_make(&self.folder)
+        identity::read_or_make(&self.folder)
+    }
+
+    fn leave_proof(&mut self, kept: Option<&str>) -> Result<Option<String>, SinkError> {
+        identity::leave_proof(&self.folder, kept).map(Some)
+    }
+
+    fn has_proof(&mut self, name: &str) -> Result<bool, SinkError> {
+        identity::has_proof(&self.folder, name)
     }
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {

@@ -1,25 +1,67 @@
 //! Looks for single rows that the sink has written, to tell whether a table has lost any.
 
-use bidtally_engine::{EventMark, Target};
+use bidtally_engine::{EventMark, Target, Weight};
 use bidtally_expr::Nanos;
+use bidtally_rollup::Totals;
 
-use super::rows::time_text;
+use super::rows::{count, key_hash, time_text};
 use super::table::EVENTS;
+use super::windows::weigh_rows;
 use super::{Database, Kind, Outcome};
 
 /// Events are not taken to have been deleted for their age until this long after their booking.
 const OLD_AFTER: Nanos = 24 * 60 * 60 * 1_000_000_000;
+/// The share by which a sum of floats may be off.
+const ROUNDING_MAX: f64 = 1e-9;
 
 pub(super) type KeyHash = [u8; 16];
 
-/// Whether the rollup's table has this key in the window. No other part of a cluster has that key,
+/// One row of a window that stands for all of them.
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    pub key: KeyHash,
+    /// The row's revision is at least this.
+    pub revision: u64,
+}
+
+/// What a window's stored totals say of its rows, when no write to it is remembered.
+pub(super) struct Expected {
+    pub sample: Sample,
+    /// The sum of the gauge, if the rollup has one and no other part shares the window.
+    sum: Option<f64>,
+}
+
+impl Expected {
+    /// `None` if there are no rows. A stored piece that cannot be read is no fault of the sink's.
+    pub fn of(target: &Target, totals: &mut Totals) -> Option<Self> {
+        let gauge = Weight::gauge(target.rollup).filter(|_| target.part.count == 1);
+        let first = totals.next_row().ok()??;
+        let sample = Sample { key: key_hash(first.keys(), &mut Vec::new()), revision: 0 };
+        let first = gauge.and_then(|gauge| first.measures().nth(gauge)).map(Weight::size_of);
+        let rest = gauge.and_then(|gauge| Weight::sum_of(totals, gauge).ok());
+        Some(Self { sample, sum: first.zip(rest).map(|(first, rest)| first + rest) })
+    }
+
+    /// Whether the window's rows add up, as they do not in a table that was restored by itself.
+    pub fn is_met(&self, database: &mut dyn Database, target: &Target) -> Outcome<bool> {
+        let Some(sum) = self.sum else { return Ok(true) };
+        Ok(match weigh_rows(database, target)? {
+            Weight::Gauged(found) => (found - sum).abs() <= sum * ROUNDING_MAX,
+            _ => true,
+        })
+    }
+}
+
+/// Whether the rollup's table has this row in the window. No other part of a cluster has its key,
 /// so their rows cannot hide that this part's are gone.
-pub(super) fn has_row(database: &mut dyn Database, target: &Target, key: KeyHash) -> Outcome<bool> {
+pub(super) fn has_row(database: &mut dyn Database, target: &Target, row: Sample) -> Outcome<bool> {
+    let Sample { key, revision } = row;
     let sql = format!(
-        "SELECT '' FROM {} WHERE window_start = {} AND key_hash = {}",
+        "SELECT '' FROM {} WHERE window_start = {} AND key_hash = {} AND revision >= {}",
         database.quote_table(&target.rollup.name),
         database.parameter(1, Kind::Time),
         database.bytes(&format!("{:032x}", u128::from_be_bytes(key))),
+        count(revision),
     );
     Ok(!database.query(&sql, &[&time_text(target.window)])?.is_empty())
 }

@@ -10,7 +10,7 @@ use bidtally_engine::{
 use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
 
-use super::presence::{self, KeyHash};
+use super::presence::{self, Expected, KeyHash, Sample};
 use super::rows::{count, key_hash, time_text};
 use super::table::{ACCOUNTS, CAMPAIGNS};
 use super::windows::Claim;
@@ -37,8 +37,8 @@ pub(super) struct SqlSink {
 #[derive(Clone, Copy)]
 struct Written {
     revision: u64,
-    /// One of the window's keys, if it has any.
-    key: Option<KeyHash>,
+    /// The row that was written last, if the window has any.
+    sample: Option<Sample>,
 }
 
 struct Session {
@@ -99,12 +99,10 @@ impl Sink for SqlSink {
         number: u64,
         totals: Option<&mut Totals>,
     ) -> Result<Presence, SinkError> {
-        let mut known = self.written(target).unwrap_or(Written { revision: number, key: None });
-        // A stored piece that cannot be read is no fault of the sink's, and leaves the key unknown.
-        if let Some(Ok(Some(row))) = totals.filter(|_| known.key.is_none()).map(Totals::next_row) {
-            known.key = Some(key_hash(row.keys(), &mut Vec::new()));
-            self.remember(target, known);
-        }
+        let mut known = self.written(target).unwrap_or(Written { revision: number, sample: None });
+        let totals = totals.filter(|_| known.sample.is_none());
+        let expected = totals.and_then(|totals| Expected::of(target, totals));
+        known.sample = known.sample.or(expected.as_ref().map(|it| it.sample));
         let look = |session: &mut Session| {
             let claims = session.recorded(target)?;
             let is_own = |claim: &&Claim| claim.is_of(target) && claim.part == target.part.index;
@@ -115,16 +113,23 @@ impl Sink for SqlSink {
             if own.revision == 0 || !session.has(&Table::of_rollup(target.rollup))? {
                 return Ok(Presence::Missing);
             }
-            let has_row = |key| presence::has_row(&mut *session.database, target, key);
-            let is_intact = known.key.map_or(Ok(true), has_row)? && own.revision >= number;
+            let database = &mut *session.database;
+            let expected = expected.as_ref().filter(|_| own.revision == number);
+            let is_intact = own.revision >= number
+                && known.sample.map_or(Ok(true), |row| presence::has_row(database, target, row))?
+                && expected.map_or(Ok(true), |it| it.is_met(database, target))?;
             Ok(if is_intact { Presence::Intact } else { Presence::Damaged })
         };
         // A connection remembers the tables that it has found, and one may have been dropped since.
         let was_connected = self.idle.is_some();
-        match self.transact(&[], look) {
+        let presence = match self.transact(&[], look) {
             Err(_) if was_connected => self.transact(&[], look),
             outcome => outcome,
+        }?;
+        if presence == Presence::Intact && expected.is_some() {
+            self.remember(target, known);
         }
+        Ok(presence)
     }
 
     fn has_events(&mut self, mark: &EventMark) -> Result<bool, SinkError> {
@@ -154,8 +159,8 @@ impl Sink for SqlSink {
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
         let (target, table) = (&revision.target, Table::of_rollup(revision.target.rollup));
         let is_joined = self.is_joined;
-        let written = self.written(target).unwrap_or(Written { revision: 1, key: None });
-        let kept_key = written.key.filter(|_| !revision.is_whole);
+        let written = self.written(target).unwrap_or(Written { revision: 1, sample: None });
+        let kept = written.sample.filter(|_| !revision.is_whole);
         let first_key = self.transact(&[], |session| {
             let entries = session.prepare_windows()?;
             session.prepare(&table)?;
@@ -172,8 +177,7 @@ impl Sink for SqlSink {
             }
             // As after a restore or a `TRUNCATE`. The revision after a failure is whole.
             let is_behind = claim.as_ref().is_none_or(|claim| claim.revision < written.revision);
-            let has_rows =
-                kept_key.map_or(Ok(true), |key| presence::has_row(database, target, key))?;
+            let has_rows = kept.map_or(Ok(true), |row| presence::has_row(database, target, row))?;
             if !revision.is_whole && (is_behind || !has_rows) {
                 return Err("the database has lost rows of this window".into());
             }
@@ -187,7 +191,8 @@ impl Sink for SqlSink {
             }
             windows::record(database, &entries, revision).map(|()| Ok(first_key))
         })??;
-        self.remember(target, Written { revision: revision.number, key: kept_key.or(first_key) });
+        let sample = first_key.map(|key| Sample { key, revision: revision.number }).or(kept);
+        self.remember(target, Written { revision: revision.number, sample });
         Ok(())
     }
 

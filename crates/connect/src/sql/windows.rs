@@ -179,6 +179,12 @@ pub(super) fn weigh(database: &mut dyn Database, target: &Target) -> Outcome<Wei
             return Ok(Weight::Events(events.into_iter().fold(0, u64::saturating_add)));
         }
     }
+    weigh_rows(database, target)
+}
+
+/// How much the rollup's own table holds of a window.
+pub(super) fn weigh_rows(database: &mut dyn Database, target: &Target) -> Outcome<Weight> {
+    let (name, window) = (&target.rollup.name, time_text(target.window));
     let gauge = Weight::gauge(target.rollup).map(|index| &target.rollup.measures[index].name);
     let sql = format!(
         "SELECT {} FROM {} WHERE window_start = {} HAVING count(*) > 0",

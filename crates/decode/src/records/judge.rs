@@ -105,7 +105,8 @@ impl Records {
         if !column.is_present(row) {
             return Err(Fault::Missing { field });
         }
-        check_time(row[column.word] as Nanos, &self.stream, &self.windows, origin)
+        let time = check_time(row[column.word] as Nanos, &self.stream, &self.windows, origin)?;
+        if time < self.time_min { Err(Fault::Expired { time }) } else { Ok(time) }
     }
 
     /// Checks the time of each element, and gives the earliest, or with none the arrival time.

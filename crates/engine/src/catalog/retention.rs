@@ -44,6 +44,12 @@ impl StoredRollup {
         both.is_some_and(|(it, promised)| it.promised_through.saturating_add(promised) <= now)
     }
 
+    /// Every window before this time is gone for good.
+    pub fn gone_before(&self) -> Nanos {
+        let oldest = self.windows.keys().next().copied();
+        oldest.map_or(self.expired_through, |oldest| oldest.min(self.expired_through))
+    }
+
     pub(super) fn shorten(&mut self) {
         if let Some(shortening) = self.shortening.take() {
             self.lifetime = Some(shortening.lifetime);

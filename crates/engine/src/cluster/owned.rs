@@ -79,6 +79,8 @@ pub struct PartitionStatus {
     pub held_windows: u64,
     /// Booked events that are kept for a sink which has left the config, until the same.
     pub held_events: u64,
+    /// Events that came for windows which had expired, over all its owners.
+    pub expired_events: u64,
     /// What is failing now, in words, its sinks included.
     pub errors: Vec<String>,
     /// The sinks that it feeds, by name.

@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
+use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
 
 use super::{SinkStatus, now};
 use crate::{
-    BookRows, DeviceRow, EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Target,
-    Weight, hold,
+    BookRows, DeviceRow, EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Stamp,
+    Target, Weight, hold,
 };
 
 pub(super) struct Meter {
@@ -38,6 +39,7 @@ impl Meter {
     }
 }
 
+#[deny(clippy::missing_trait_methods, reason = "a default would hide what the sink can do")]
 impl Sink for Meter {
     fn join(&mut self, part: Part) {
         self.sink.join(part);
@@ -45,6 +47,22 @@ impl Sink for Meter {
 
     fn connect(&mut self) -> Result<(), SinkError> {
         self.sink.connect().inspect_err(|_| hold(&self.status).failures += 1)
+    }
+
+    fn identity(&mut self) -> Result<Option<String>, SinkError> {
+        self.sink.identity()
+    }
+
+    fn leave_proof(&mut self, kept: Option<&str>) -> Result<Option<String>, SinkError> {
+        self.sink.leave_proof(kept)
+    }
+
+    fn has_proof(&mut self, name: &str) -> Result<bool, SinkError> {
+        self.sink.has_proof(name)
+    }
+
+    fn read_back(&mut self, since: Nanos, seen: &mut dyn FnMut(Stamp)) -> Result<(), SinkError> {
+        self.sink.read_back(since, seen).inspect_err(|_| hold(&self.status).failures += 1)
     }
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {

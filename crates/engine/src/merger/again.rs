@@ -154,6 +154,16 @@ impl Merger {
         [newest.filter(|(_, had)| had.revision > 0).map(|it| it.0), with_rows.map(|it| *it.0)]
     }
 
+    /// The start of the window with rows that the sink was sent last.
+    pub fn last_sent(&self, sink: usize, rollup: u64) -> Option<Nanos> {
+        let state = self.state();
+        let sink = state.feeds[sink].subscriber.id;
+        let windows = state.catalog.rollups.get(&rollup)?.windows.iter();
+        let with_rows = windows.filter(|(_, window)| !window.pieces.is_empty());
+        let sent = with_rows.filter_map(|(&start, it)| Some((it.delivery(sink)?.through, start)));
+        sent.max().map(|(_, start)| start)
+    }
+
     /// The rows of a revision, unless the window has changed since or they are hard to come by.
     pub fn rows_of(&self, id: WindowId, revision: u64) -> Option<Vec<FileReader>> {
         let state = self.state();

@@ -9,6 +9,13 @@ use crate::catalog::{Unread, WindowId};
 use crate::merger::Merger;
 use crate::{Error, Holder, Part, SinkError, Stamp, Target};
 
+/// A revision in a sink that this data folder never gave out.
+struct Lost {
+    revision: u64,
+    place: String,
+    holder: Holder,
+}
+
 impl Publisher {
     /// Says to go on and write the window, or else how its turn has ended.
     pub(super) fn vet(
@@ -16,36 +23,80 @@ impl Publisher {
         merger: &Merger,
         id: WindowId,
     ) -> Result<ControlFlow<Result<(), SinkError>>, Error> {
+        let Lost { revision, place, holder } = match self.ask(merger, id)? {
+            Ok(Some(lost)) => lost,
+            Ok(None) => return Ok(ControlFlow::Continue(())),
+            Err(error) => return Ok(ControlFlow::Break(Err(error))),
+        };
+        // A window that has not grown has no row that the sink lacks, so nothing is owed.
+        let has_grown = || merger.doubt(self.index, id).is_some_and(|doubt| doubt.has_grown);
+        let parcel = if has_grown() { None } else { merger.parcel(self.index, id, 0)? };
+        merger.undelivered(self.index, id);
+        if !has_grown() {
+            parcel.inspect(|parcel| merger.delivered(self.index, parcel));
+            return Ok(ControlFlow::Break(Ok(())));
+        }
+        if self.replace {
+            return merger.overrule(self.index, id, revision).map(ControlFlow::Continue);
+        }
+        Ok(ControlFlow::Break(Err(SinkError::Taken { revision, place, holder })))
+    }
+
+    /// Asks about a witness, so that a lost history shows before anything is written. If the witness
+    /// has one, every window is asked about, so that no query calls a short one complete.
+    pub(super) fn look_for_lost_history(
+        &mut self,
+        merger: &Merger,
+        witness: WindowId,
+    ) -> Result<Result<(), SinkError>, Error> {
+        let sink = self.index;
+        let is_unasked = |id| merger.doubt(sink, id).is_some_and(|it| !it.is_overtaken);
+        let mut windows = Vec::from_iter(Some(witness).filter(|&id| is_unasked(id)));
+        while let Some(id) = windows.pop() {
+            match self.ask(merger, id)? {
+                Ok(Some(_)) if id == witness => {
+                    windows = merger.windows_delivered(self.index);
+                    windows.retain(|&id| is_unasked(id));
+                }
+                Ok(_) => {}
+                Err(error) => return Ok(Err(error)),
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// Asks the sink about a window, unless it has shown since this start that it has no later one.
+    fn ask(
+        &mut self,
+        merger: &Merger,
+        id: WindowId,
+    ) -> Result<Result<Option<Lost>, SinkError>, Error> {
         if let Some(unread) = merger.unread(self.index)
             && let Err(error) = self.read_back(merger, &unread)?
         {
-            return Ok(ControlFlow::Break(Err(error)));
+            return Ok(Err(error));
         }
         let Some((doubt, rollup)) = merger.doubt(self.index, id).zip(merger.rollup(id.rollup))
         else {
-            return Ok(ControlFlow::Continue(()));
+            return Ok(Ok(None));
         };
+        if let Some(revision) = doubt.lost_revision {
+            let holder = Holder { is_own: true, ..Holder::default() };
+            return Ok(Ok(Some(Lost { revision, place: merger.describe(id), holder })));
+        }
         // To a writer with no name, every window is someone else's, so the sink says whose it is.
         let target = Target { rollup, window: id.start, writer: "", part: Part::WHOLE };
-        let answer = match doubt.lost_revision {
-            None => self.sink.sink.check(&target),
-            Some(revision) => {
-                let holder = Holder { writer: merger.writer().into(), ..Holder::default() };
-                Err(SinkError::Taken { revision, place: merger.describe(id), holder })
-            }
-        };
-        let is_lost = |revision| doubt.lost_revision.is_some() || Some(revision) > doubt.ceiling;
-        let (revision, place, holder) = match answer {
+        let (revision, place, holder) = match self.sink.sink.check(&target) {
             Err(SinkError::Taken { revision, place, holder })
-                if holder.writer == merger.writer() && is_lost(revision) =>
+                if holder.writer == merger.writer() && Some(revision) > doubt.ceiling =>
             {
                 (revision, place, Holder { is_own: true, ..holder })
             }
             Ok(()) | Err(SinkError::Taken { .. }) => {
                 merger.vetted(self.index, id);
-                return Ok(ControlFlow::Continue(()));
+                return Ok(Ok(None));
             }
-            Err(error) => return Ok(ControlFlow::Break(Err(error))),
+            Err(error) => return Ok(Err(error)),
         };
         if !doubt.is_overtaken {
             merger.overtaken(self.index, id)?;
@@ -55,18 +106,7 @@ impl Publisher {
                 self.sink.name
             );
         }
-        // A window that has not grown has no row that the sink lacks, so nothing is owed.
-        let parcel = if doubt.has_grown { None } else { merger.parcel(self.index, id, 0)? };
-        merger.undelivered(self.index, id);
-        let has_grown = merger.doubt(self.index, id).is_some_and(|doubt| doubt.has_grown);
-        if !has_grown {
-            parcel.inspect(|parcel| merger.delivered(self.index, parcel));
-            return Ok(ControlFlow::Break(Ok(())));
-        }
-        if self.replace {
-            return merger.overrule(self.index, id, revision).map(ControlFlow::Continue);
-        }
-        Ok(ControlFlow::Break(Err(SinkError::Taken { revision, place, holder })))
+        Ok(Ok(Some(Lost { revision, place, holder })))
     }
 
     /// Has the catalog note the windows that a lost history wrote to a topic.

@@ -195,7 +195,9 @@ impl Publisher {
             Ok(Ok(())) => {
                 pass.has_delivered = true;
                 self.failures.remove(&id);
-                self.witnesses.note_delivery(id);
+                let has_rows =
+                    merger.inspect(|all| all.window(id).is_some_and(|it| !it.pieces.is_empty()));
+                self.witnesses.note_delivery(id, has_rows);
                 if merger.part().is_some() {
                     self.audit.note_delivery(id);
                 }

@@ -64,10 +64,11 @@ impl Chosen {
 }
 
 impl Witnesses {
-    pub fn note_delivery(&mut self, id: WindowId) {
+    pub fn note_delivery(&mut self, id: WindowId, has_rows: bool) {
         if let Some(chosen) = self.chosen.as_mut().and_then(|all| all.get_mut(&id.rollup)) {
             chosen.newest.get_or_insert(id.start);
-            chosen.written_since = Some(id.start);
+            // An empty window that closes must not take the place of one that can show more.
+            chosen.written_since = Some(id.start).filter(|_| has_rows).or(chosen.written_since);
             self.written.insert(id.rollup);
         }
     }
@@ -183,6 +184,9 @@ impl Publisher {
         let is_audited = merger.part().is_some() && !self.sink.wants.changes;
         for start in chosen.starts() {
             let id = WindowId { start, rollup };
+            if let Err(error) = self.look_for_lost_history(merger, id)? {
+                return Ok(Err(error));
+            }
             let Some((_, number)) = merger.last_delivered(self.index, id) else { continue };
             match self.presence(merger, id, number) {
                 Err(error) => return Ok(Err(error)),
@@ -230,7 +234,11 @@ impl Publisher {
     fn chosen(&mut self, merger: &Merger) -> &mut BTreeMap<u64, Chosen> {
         let sink = self.index;
         self.witnesses.chosen.get_or_insert_with(|| {
-            let choose = |rollup| (rollup, Chosen::default().renewed(merger, sink, rollup));
+            let choose = |rollup| {
+                let chosen =
+                    Chosen { last_written: merger.last_sent(sink, rollup), ..Chosen::default() };
+                (rollup, chosen.renewed(merger, sink, rollup))
+            };
             merger.rollups_fed(sink).into_iter().map(choose).collect()
         })
     }

@@ -285,10 +285,12 @@ fn open(
     let keys = Keys::new(key_files, catalog.key_seed, budget.key_index_bytes);
     listed.iter().try_for_each(|file| keys.load(file))?;
 
+    let gone_before = catalog.rollups.iter().map(|(&id, it)| (id, it.gone_before())).collect();
     let merger = Arc::new(Merger::new(folder.clone(), plan, catalog, log, keys));
     let commons = Commons {
         segments: merger.segments().clone(),
         signs: Arc::new(StoredSigns(merger.clone())),
+        gone_before,
         large_body_turn: Mutex::new(()),
         table_bytes_max: budget.table_bytes,
         seed: rng.u64(..),

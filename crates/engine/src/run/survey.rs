@@ -1,7 +1,5 @@
 //! Asks the sinks what publishing a run would do to each window, and changes nothing.
 
-use bidtally_rollup::Totals;
-
 use super::{Counted, Publication, Published, RunError, Window};
 use crate::{Holder, NamedSink, SinkError, Weight};
 
@@ -85,7 +83,7 @@ impl Counted {
 fn compare(weight: Weight, window: &Window) -> Result<(Weight, f64), SinkError> {
     match (weight, Weight::gauge(window.rollup)) {
         (Weight::Gauged(sum), Some(gauge)) if sum > 0.0 => {
-            let own = sum_of(&mut window.totals(), gauge);
+            let own = Weight::sum_of(&mut window.totals(), gauge);
             Ok((
                 weight,
                 own.map_err(|it| SinkError::Failed(format!("cannot read the totals: {it}")))?,
@@ -95,14 +93,4 @@ fn compare(weight: Weight, window: &Window) -> Result<(Weight, f64), SinkError> 
         (Weight::Gauged(_), _) => Ok((Weight::Unknown, window.events as f64)),
         _ => Ok((weight, window.events as f64)),
     }
-}
-
-fn sum_of(totals: &mut Totals, measure: usize) -> std::io::Result<f64> {
-    let (mut sum, mut text) = (0.0, Vec::new());
-    while let Some(row) = totals.next_row()? {
-        text.clear();
-        row.measures().nth(measure).inspect(|total| total.write_to(&mut text));
-        sum += String::from_utf8_lossy(&text).parse().map_or(0.0, f64::abs);
-    }
-    Ok(sum)
 }

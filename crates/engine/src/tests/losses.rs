@@ -87,3 +87,18 @@ fn a_write_that_is_on_its_way_does_not_answer_a_resend() {
     node.merger.delivered(0, &parcel);
     assert_eq!(node.merger.due(0, Scope::Timely), [id]);
 }
+
+#[test]
+fn a_sink_that_was_set_back_while_the_node_was_down_is_found_by_its_last_write() {
+    let (mut site, mut node) = published(20);
+    let before = site.sinks[0].get().windows.clone();
+    site.now += MINUTE;
+    site.post(&mut node, &view(7));
+    node.flush(site.now).unwrap();
+    node.merger.tick(site.now, 0).unwrap();
+    site.sinks[0].get().windows.extend(before);
+    let mut node = site.restart();
+    check(&mut node);
+    node.flush(site.now).unwrap();
+    assert_eq!(site.rows(NOON - 7 * MINUTE), ["news=2"]);
+}

@@ -151,7 +151,7 @@ fn a_wrong_leap_of_the_clock_expires_nothing() {
 }
 
 #[test]
-fn an_expired_window_is_never_made_again_and_its_events_are_counted_aside() {
+fn an_expired_window_is_never_made_again_and_its_records_are_late_or_counted_aside() {
     let mut site = Site::new(DATED);
     let mut node = site.start();
     site.post(&mut node, AT_NOON);
@@ -159,6 +159,12 @@ fn an_expired_window_is_never_made_again_and_its_events_are_counted_aside() {
     assert_eq!(site.post(&mut node, AT_NOON).rejected, 1);
 
     site.config = super::config(&DATED.replace("1h", "48h"));
+    let mut node = site.restart();
+    assert_eq!(site.post(&mut node, AT_NOON).rejected, 1);
+
+    // A new rollup can count them.
+    let newcomer = "\nrollups.newcomer = { stream = 'views', keys = [] }";
+    site.config = super::config(&(DATED.replace("1h", "48h") + newcomer));
     let mut node = site.restart();
     assert_eq!(site.post(&mut node, &AT_NOON.repeat(3)).accepted, 3);
     node.flush(site.now).unwrap();

@@ -45,6 +45,23 @@ pub fn lost_windows_are_written_again(database: &mut Database) {
     assert_eq!(database.sql(ROWS), ["31"], "the windows that were dropped stay away");
     folder.bidtally(&format!("resend db --api {}", server.api)).exits(0);
     assert_eq!(database.sql(ROWS), ["43"]);
+
+    // Only the rollup's table goes back, in a window that is not the newest.
+    let mut server = server;
+    for (restarts, hits) in [(false, "44"), (true, "45")] {
+        database.sql("DROP TABLE IF EXISTS earlier; CREATE TABLE earlier AS SELECT * FROM sites");
+        publish(&server, 20..21);
+        let restore = || database.sql("TRUNCATE sites; INSERT INTO sites SELECT * FROM earlier");
+        if restarts {
+            server.terminate();
+            restore();
+            server = Server::start(&folder);
+        } else {
+            restore();
+        }
+        server.flush();
+        assert_eq!(database.sql("SELECT sum(hits) FROM sites"), [hits]);
+    }
 }
 
 pub fn lost_events_are_reported_and_lost_books_written_again(database: &mut Database) {

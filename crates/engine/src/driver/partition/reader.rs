@@ -294,6 +294,7 @@ impl Reader {
             events_due = events_due.max(merger.rows_due(index, Queue::Events));
         }
         let held = merger.held(now());
+        let expired = merger.inspect(|all| all.rollups.values().map(|it| it.expired_events).sum());
         let health = self.shared.ledger.as_ref().and_then(LedgerHandle::last_health);
         let silent = self.intake.inbox.behind(now().saturating_sub(SILENCE), true);
         let (end, mut saved_offset) = (self.setup.feed.end().max(self.goal), 0);
@@ -304,7 +305,7 @@ impl Reader {
             (status.windows_due, status.events_due) = (windows_due, events_due);
             (status.lag, status.errors) = (end.unwrap_or(0).saturating_sub(offset), errors);
             (status.held_windows, status.held_events) = (held.windows(), held.event_rows);
-            (status.sinks, status.ledger) = (sinks, health);
+            (status.sinks, status.ledger, status.expired_events) = (sinks, health, expired);
             status.waiting_for = silent.into_iter().map(|(name, _)| name).collect();
         });
         if self.noted_offset.replace(saved_offset) != Some(saved_offset) {

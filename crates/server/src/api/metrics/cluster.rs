@@ -77,6 +77,9 @@ fn owned(page: &mut Page, overview: &Overview) {
     each.add("partition_windows_due", "Windows that a sink should have by now.", |one| {
         Some(one.windows_due)
     });
+    each.add("partition_expired_events_total", "Events that came for expired windows.", |one| {
+        Some(one.expired_events)
+    });
     each.add("partition_events_due", "Booked events that wait for a sink.", |one| {
         Some(one.events_due)
     });
