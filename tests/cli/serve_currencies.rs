@@ -4,7 +4,7 @@ use crate::server::*;
 
 fn plan(keys: &str) -> String {
     format!(
-        "[streams.spend]\nformat = 'csv'\n{keys}\nfields = {{ site = 'string', cost = 'uint' }}\n\
+        "sinks.files = {{ type = 'files', url = 'out' }}\n[streams.spend]\nformat = 'csv'\n{keys}\nfields = {{ site = 'string', cost = 'uint' }}\n\
          [rollups.sites]\nstream = 'spend'\nkeys = ['site']\nmeasures = {{ cost = 'sum(cost)' }}\n"
     )
 }

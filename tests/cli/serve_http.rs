@@ -132,6 +132,7 @@ fn wrong_routes_and_methods_say_what_is_right() {
         for route in index["routes"].as_object().unwrap().keys() {
             let (method, path) = route.split_once(' ').unwrap();
             let path = path.replace("rollups/NAME", "rollups/sites").replace("NAME", "hits");
+            let path = path.replace("resend", "resend?sink=files");
             server.api(method, &path).protocol(protocol).gives(200);
         }
     }

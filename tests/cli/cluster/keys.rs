@@ -151,7 +151,8 @@ fn keys_hold_through_an_outage_of_kafka_and_a_lost_edge_frees_its_own() {
     let cluster = Cluster::on(&brokers.addresses(), HITS);
     let (mut a, mut b) = (cluster.start("a", BOTH), cluster.start("b", EDGE));
     cluster.wait_until_serving(&[&a, &b]);
-    assert_eq!(send_all(&a), KEYS);
+    // Only the edge that joined last is sure to know that it owns some keys.
+    assert_eq!(send_all(&b), KEYS);
     brokers.cut_off();
     a.kill();
     a.start();

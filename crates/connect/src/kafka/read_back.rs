@@ -11,16 +11,18 @@ use super::survey::{list, offsets_in};
 use super::{Listener, Settings};
 use crate::streaming::rows;
 
+/// A consumer needs a group's name, though it never joins the group and needs no right on it.
+pub const IDLE_GROUP: &str = "idle-bidtally";
 const POLL: Duration = Duration::from_millis(100);
 
 /// Shows `seen` the value of each message from `since_ms` up to the topic's present end.
 pub fn read(
     client: &Settings,
-    (topic, group): (&str, &str),
+    topic: &str,
     since_ms: i64,
     seen: &mut dyn FnMut(&[u8]),
 ) -> Result<(), String> {
-    let (mut config, timeout) = (client.consumer_config(group), client.timeout());
+    let (mut config, timeout) = (client.consumer_config(IDLE_GROUP), client.timeout());
     // Totals are in no transaction, and one that a crash left open must not hide them.
     config.set("isolation.level", "read_uncommitted").set("enable.partition.eof", "true");
     let consumer = client.create::<_, BaseConsumer<Listener>>(&config, Listener::default())?;

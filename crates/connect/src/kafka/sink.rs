@@ -11,8 +11,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::events::EventWriter;
 use super::listener::{find_leaders, no_such_topic};
+use super::read_back::{self, IDLE_GROUP};
 use super::writer::{Writer, has_topic};
-use super::{Listener, Settings, read_back, read_name, read_url};
+use super::{Listener, Settings, read_name, read_url};
 use crate::streaming::rows;
 use crate::{OpenSink, SinkOpening};
 
@@ -73,13 +74,6 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
     })
 }
 
-impl KafkaSink {
-    /// A consumer needs a group's name, though it never joins the group or commits to it.
-    fn idle_group(&self) -> String {
-        format!("{}-idle", self.transaction_prefix)
-    }
-}
-
 impl Sink for KafkaSink {
     fn join(&mut self, _: Part) {
         self.is_joined = true;
@@ -106,7 +100,7 @@ impl Sink for KafkaSink {
     fn identity(&mut self) -> Result<Option<String>, SinkError> {
         let watcher = match self.watcher.take() {
             Some(watcher) => watcher,
-            None => self.client.consumer(&self.idle_group()).map_err(SinkError::Failed)?,
+            None => self.client.consumer(IDLE_GROUP).map_err(SinkError::Failed)?,
         };
         let (watcher, topic) = (self.watcher.insert(watcher), &self.topics_used[0]);
         let poll = || drop(watcher.poll(Duration::from_millis(10)));
@@ -116,9 +110,8 @@ impl Sink for KafkaSink {
     }
 
     fn read_back(&mut self, since: Nanos, seen: &mut dyn FnMut(Stamp)) -> Result<(), SinkError> {
-        let group = self.idle_group();
         let mut seen = |value: &[u8]| rows::stamp_of(value).into_iter().for_each(&mut *seen);
-        read_back::read(&self.client, (&self.topic, &group), since / 1_000_000, &mut seen)
+        read_back::read(&self.client, &self.topic, since / 1_000_000, &mut seen)
             .map_err(SinkError::Failed)
     }
 

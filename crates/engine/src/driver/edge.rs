@@ -170,7 +170,7 @@ impl Sender {
             match (&outcome, &progress.status.error) {
                 (Err(Unsent::Store(fatal @ Error::Fatal(_))), _) => die(fatal),
                 (Err(Unsent::PutBack(cause)), _) => {
-                    tracing::error!("{cause}");
+                    tracing::error!(exit_code = 1, "{cause}");
                     std::process::exit(1)
                 }
                 (Err(cause), None) => tracing::error!("{cause}; counts wait in the data folder"),

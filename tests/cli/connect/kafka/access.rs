@@ -215,7 +215,7 @@ fn the_check_names_each_right_that_events_need_and_those_are_enough() {
 #[test]
 fn totals_need_only_write_and_are_read_back_with_read() {
     let topic = &GUARDED.new_topic(1);
-    let login = GUARDED.secure_table(topic, "plain") + "\ntransaction_prefix = 'ungranted'";
+    let login = GUARDED.secure_table(topic, "plain");
     let folder = folder_for(&format!("{HITS}\n[sinks.tested]\n{login}"), "");
     let starts_and_warns = || {
         folder.write("stderr.log", "");
