@@ -132,8 +132,12 @@ fn wrong_routes_and_methods_say_what_is_right() {
         for route in index["routes"].as_object().unwrap().keys() {
             let (method, path) = route.split_once(' ').unwrap();
             let path = path.replace("rollups/NAME", "rollups/sites").replace("NAME", "hits");
-            let path = path.replace("resend", "resend?sink=files");
-            server.api(method, &path).protocol(protocol).gives(200);
+            let call = match route.as_str() {
+                "GET /v1/resend" => server.api(method, "/v1/resend?sink=files"),
+                "POST /v1/resend" => server.api(method, &path).body(r#"{"sink": "files"}"#),
+                _ => server.api(method, &path),
+            };
+            call.protocol(protocol).gives(200);
         }
     }
 }

@@ -138,7 +138,7 @@ fn a_label_may_follow_a_date_or_have_other_words() {
     check_report(
         "n,site,views,price\n1,,1,1\n2,,2,2\n3,,3,3\n",
         &["NULL,1", "NULL,2", "NULL,3"],
-        &[],
+        &["4: 1 UnlabelledTotal : 3"],
     );
 }
 
