@@ -5,9 +5,7 @@ use std::mem;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use bidtally_decode::{
-    BodyError, Compression, Decoder, Inflater, Note, Origin, Report, SignStore, Topic,
-};
+use bidtally_decode::{BodyError, Compression, Decoder, Inflater, Note, Origin, Report, Topic};
 use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::{Plan, PriceKey};
 use bidtally_rollup::Tables;
@@ -19,6 +17,7 @@ use crate::entry::Entry;
 use crate::folder::Files;
 use crate::keys::{self, KeyRecord};
 use crate::ledger::decoder_for;
+use crate::merger::{Merger, StoredSigns};
 use crate::outbox::Outgoing;
 use crate::segments::{self, Written};
 use crate::{Payload, delivery, hold};
@@ -34,9 +33,6 @@ const TEXT_BYTES_PER_CUT_MAX: u64 = 768 << 20;
 #[derive(Debug)]
 pub(crate) struct Commons {
     pub segments: Arc<Files>,
-    pub signs: Arc<dyn SignStore>,
-    /// By rollup, the time before which its windows were gone for good at this start.
-    pub gone_before: BTreeMap<u64, Nanos>,
     pub large_body_turn: Mutex<()>,
     pub table_bytes_max: usize,
     /// Keys the tables' hashes.
@@ -48,18 +44,6 @@ pub(crate) struct Commons {
 }
 
 impl Commons {
-    /// The time before which a stream's records would count nowhere, as after `keep` was raised.
-    /// A later start may have a later one, and its replay then rejects only what it would set aside.
-    fn time_min(&self, plan: &Plan, stream: usize) -> Nanos {
-        if plan.ledger.as_ref().is_some_and(|ledger| ledger.streams.contains(&stream)) {
-            return Nanos::MIN;
-        }
-        let rollups =
-            plan.rollups.iter().filter(|it| it.inputs.iter().any(|it| it.stream == stream));
-        let times = rollups.map(|rollup| self.gone_before.get(&rollup.id).copied());
-        times.min().flatten().unwrap_or(Nanos::MIN)
-    }
-
     pub fn ledger_began(&self) -> Option<Nanos> {
         Some(self.ledger_began.load(Ordering::Relaxed)).filter(|&time| time != 0)
     }
@@ -120,12 +104,17 @@ pub(crate) enum Covers {
 }
 
 impl Counter {
-    pub fn new(plan: Arc<Plan>, price_keys: &[PriceKey], commons: Arc<Commons>) -> Self {
+    pub fn new(
+        plan: Arc<Plan>,
+        price_keys: &[PriceKey],
+        commons: Arc<Commons>,
+        merger: &Arc<Merger>,
+    ) -> Self {
         let streams = 0..plan.input_streams().len();
         let decoder = |stream| {
             decoder_for(&plan, stream, price_keys)
-                .with_signs(commons.signs.clone())
-                .not_before(commons.time_min(&plan, stream))
+                .with_signs(Arc::new(StoredSigns(merger.clone())))
+                .not_before(merger.inspect(|catalog| catalog.time_min(&plan, stream)))
         };
         Self {
             inflater: Inflater::default(),

@@ -60,6 +60,9 @@ pub(crate) struct Catalog {
     /// The digest of each lookup that they were written with, by name. It names the table's copy.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub lookups: BTreeMap<String, u64>,
+    /// By rollup, the time before which its windows were gone for good when those lanes began.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub gone_before: BTreeMap<u64, Nanos>,
     pub progress: Progress,
     /// By id. One that has left the config stays until its windows expire.
     pub rollups: BTreeMap<u64, StoredRollup>,

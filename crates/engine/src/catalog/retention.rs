@@ -4,9 +4,10 @@
 //! every window that it was promised to. It covers newer windows too, so that no gap opens.
 
 use bidtally_expr::Nanos;
+use bidtally_plan::Plan;
 use serde::{Deserialize, Serialize};
 
-use super::StoredRollup;
+use super::{Catalog, StoredRollup};
 
 /// A lifetime that the config asks for, and that is not in force yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,15 +45,32 @@ impl StoredRollup {
         both.is_some_and(|(it, promised)| it.promised_through.saturating_add(promised) <= now)
     }
 
-    /// Every window before this time is gone for good.
-    pub fn gone_before(&self) -> Nanos {
-        let oldest = self.windows.keys().next().copied();
-        oldest.map_or(self.expired_through, |oldest| oldest.min(self.expired_through))
-    }
-
     pub(super) fn shorten(&mut self) {
         if let Some(shortening) = self.shortening.take() {
             self.lifetime = Some(shortening.lifetime);
         }
+    }
+}
+
+impl Catalog {
+    /// Fixes for new lanes which times are too old to count, so that a replay rejects the same.
+    pub fn note_gone_windows(&mut self) {
+        let gone_before = |stored: &StoredRollup| {
+            let oldest = stored.windows.keys().next().copied();
+            oldest.map_or(stored.expired_through, |oldest| oldest.min(stored.expired_through))
+        };
+        let times = self.rollups.iter().map(|(&id, stored)| (id, gone_before(stored)));
+        self.gone_before = times.filter(|&(_, time)| time > Nanos::MIN).collect();
+    }
+
+    /// The time before which a stream's records would count nowhere, as after `keep` was raised.
+    pub fn time_min(&self, plan: &Plan, stream: usize) -> Nanos {
+        if plan.ledger.as_ref().is_some_and(|ledger| ledger.streams.contains(&stream)) {
+            return Nanos::MIN;
+        }
+        let rollups =
+            plan.rollups.iter().filter(|it| it.inputs.iter().any(|it| it.stream == stream));
+        let times = rollups.map(|rollup| self.gone_before.get(&rollup.id).copied());
+        times.min().flatten().unwrap_or(Nanos::MIN)
     }
 }

@@ -105,6 +105,9 @@ impl Merger {
             }
         }
         adopt_outboxes(&mut catalog, &sinks);
+        if !lanes.is_empty() {
+            catalog.note_gone_windows();
+        }
         // Each partition holds a share, and `bidtally expire` adds them up.
         let whose = if catalog.inbox.is_some() { "in one partition, " } else { "" };
         for line in Held::of(&catalog, now).describe() {

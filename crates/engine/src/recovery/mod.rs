@@ -33,7 +33,7 @@ use crate::counter::{Commons, Counter};
 use crate::folder::Folder;
 use crate::keys::Keys;
 use crate::ledger::{DiskStore, Inline};
-use crate::merger::{Merger, StoredSigns, Subscriber};
+use crate::merger::{Merger, Subscriber};
 use crate::worker::Worker;
 use crate::{Error, NamedSink, default_memory_limit, default_threads};
 pub use moving::Moving;
@@ -132,13 +132,8 @@ pub(crate) fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, E
 
     let lanes = (0..start.workers as u64).map(|worker| merger.generation() << WORKER_BITS | worker);
     let lanes: Vec<u64> = lanes.collect();
-    let mut workers = Vec::new();
-    for &lane in &lanes {
-        let (appender, writer) = create_lane(start, &folder.journal(), lane, rng.u64(..))?;
-        let counter = Counter::new(plan.clone(), &start.price_keys, commons.clone());
-        let worker = Worker::new(lane, appender, counter, merger.clone(), budget.unsynced_bytes);
-        workers.push((worker, writer));
-    }
+    let create = |&lane: &u64| create_lane(start, &folder.journal(), lane, rng.u64(..));
+    let journals: Vec<_> = lanes.iter().map(create).collect::<Result<_, _>>()?;
     let subscribers = sinks.iter().map(|sink| Subscriber::new(plan, sink)).collect();
     lookups::save(folder, plan)?;
     merger.adopt(
@@ -149,6 +144,12 @@ pub(crate) fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, E
     )?;
     merger.succeed_original(start.now)?;
     merger.remove_retired_lanes()?;
+    let mut workers = Vec::new();
+    for (&lane, (appender, writer)) in lanes.iter().zip(journals) {
+        let counter = Counter::new(plan.clone(), &start.price_keys, commons.clone(), &merger);
+        let worker = Worker::new(lane, appender, counter, merger.clone(), budget.unsynced_bytes);
+        workers.push((worker, writer));
+    }
     lookups::remove_others(folder, plan)?;
     let mut ledger = ledger.filter(|_| plan.ledger.is_some());
     if let Some(ledger) = &mut ledger {
@@ -285,12 +286,9 @@ fn open(
     let keys = Keys::new(key_files, catalog.key_seed, budget.key_index_bytes);
     listed.iter().try_for_each(|file| keys.load(file))?;
 
-    let gone_before = catalog.rollups.iter().map(|(&id, it)| (id, it.gone_before())).collect();
     let merger = Arc::new(Merger::new(folder.clone(), plan, catalog, log, keys));
     let commons = Commons {
         segments: merger.segments().clone(),
-        signs: Arc::new(StoredSigns(merger.clone())),
-        gone_before,
         large_body_turn: Mutex::new(()),
         table_bytes_max: budget.table_bytes,
         seed: rng.u64(..),

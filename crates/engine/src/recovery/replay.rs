@@ -25,7 +25,7 @@ pub(super) enum OnDamage {
 
 struct Replay<'a> {
     folder: &'a Folder,
-    merger: &'a Merger,
+    merger: &'a Arc<Merger>,
     commons: &'a Arc<Commons>,
     plans: BTreeMap<u64, Arc<Plan>>,
     /// Those that the lanes were written with, unless the config has lost one.
@@ -64,7 +64,7 @@ pub(super) fn fingerprint(key: &PriceKey) -> u64 {
 /// Replays and commits every lane, and returns the damage that it skipped.
 pub(super) fn all_lanes(
     start: &Start,
-    merger: &Merger,
+    merger: &Arc<Merger>,
     commons: &Arc<Commons>,
     plans: BTreeMap<u64, Arc<Plan>>,
     ledger: Option<&mut Inline>,
@@ -174,6 +174,7 @@ impl Replay<'_> {
             plan.clone(),
             self.price_keys.as_ref().ok_or_else(lost_key)?,
             self.commons.clone(),
+            self.merger,
         ))
     }
 }
