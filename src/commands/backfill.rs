@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::bail;
-use bidtally_engine::run::{Backfill, Booked, Input};
+use bidtally_batch::{Backfill, Booked, Input};
 use bidtally_plan::Config;
 use indicatif::HumanCount;
 

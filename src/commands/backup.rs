@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use bidtally_engine::{Destination, UnpackError, Unpacked};
+use bidtally_state::{Destination, UnpackError, Unpacked};
 
 use super::Usage;
 use super::inputs::counted;

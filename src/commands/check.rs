@@ -13,7 +13,7 @@ use std::thread;
 use anyhow::{Context, bail};
 use bidtally_cluster::Settings;
 use bidtally_connect::{open_sinks, open_sources};
-use bidtally_engine::{NamedSink, NamedSource};
+use bidtally_connector::{NamedSink, NamedSource};
 use bidtally_expr::Nanos;
 use bidtally_plan::{Config, Field, FieldSource, Ledger, Plan, Rollup, Stream, format_duration};
 use bidtally_server::{check_certificates, check_peer_ca};

@@ -14,15 +14,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bidtally_client::http::Call;
-use bidtally_client::load::{self, Options, Report, Source};
-use bidtally_client::workload::{Generator, Request, Shape, Tally};
+use bidtally_load::workload::{Generator, Request, Shape, Tally};
+use bidtally_load::{Options, Report, Source};
 use bidtally_plan::{format_duration, parse_duration};
 
 use super::catalog::load_catalog;
-use super::load_config;
-use super::log;
 use super::serve::on_signal;
 use super::service::Service;
+use super::{load_config, log};
 use bidder::{Bidder, send};
 
 const EXAMPLE: &str = include_str!("../../examples/bids.toml");
@@ -83,7 +82,7 @@ pub fn run(args: Args) -> Result<()> {
         ..Options::new(format!("{ingest}/v1/streams/auctions"))
     };
     let mut announced = BTreeSet::new();
-    let sender = thread::spawn(|| load::run(options));
+    let sender = thread::spawn(|| bidtally_load::run(options));
     let mut spend_said_at = Instant::now();
     while bidder.auctions == 0 || !sender.is_finished() {
         bidder.bid(AUCTIONS_PER_LOOK)?;

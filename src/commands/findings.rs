@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs::File;
 
 use anyhow::bail;
+use bidtally_batch::{Findings, Input};
 use bidtally_decode::{Head, Note, Topic};
-use bidtally_engine::run::{Findings, Input};
 use bidtally_plan::{FieldSource, Format, OnError, Plan, Stream};
 
 use super::inputs::counted;

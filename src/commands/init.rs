@@ -18,8 +18,8 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use bidtally_batch::{Findings, Input, RunError, Summary};
 use bidtally_decode::{Decoder, Head};
-use bidtally_engine::run::{Findings, Input, RunError, Summary};
 use bidtally_plan::{Config, DecimalMark, format_size};
 use encoding_rs::Encoding;
 

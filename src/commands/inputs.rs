@@ -5,8 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use bidtally_batch::{Input, Summary};
 use bidtally_decode::Cause;
-use bidtally_engine::run::{Input, Summary};
 use bidtally_expr::{Nanos, TimeFormat, nearest};
 use bidtally_plan::Plan;
 use indicatif::HumanCount;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use bidtally_client::http::Protocol;
-use bidtally_client::load::{self, Options, Source};
-use bidtally_client::workload::Shape;
+use bidtally_load::workload::Shape;
+use bidtally_load::{Options, Source};
 
 /// Generate traffic at a fixed rate or flat out; print throughput and latency
 #[derive(clap::Args)]
@@ -80,7 +80,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         (None, Some(path)) => Source::BodyFile(path),
         (None, None) => Source::Generated { shape: args.shape, seed: args.seed },
     };
-    let report = load::run(Options {
+    let report = bidtally_load::run(Options {
         source,
         connections: args.connections.into(),
         rate: args.rate,

@@ -98,6 +98,6 @@ fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result
 }
 
 /// A config that does not suit the data folder is the caller's mistake.
-fn engine_error(error: bidtally_engine::Error) -> anyhow::Error {
+fn engine_error(error: bidtally_state::Error) -> anyhow::Error {
     if error.is_config() { Usage(error.to_string()).into() } else { error.into() }
 }

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bidtally_engine::{random_seed, repair};
-use bidtally_store::RealDisk;
+use bidtally_engine::repair;
+use bidtally_store::{RealDisk, random_seed};
 
 use super::load_config;
 

@@ -15,9 +15,9 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context, bail};
+use bidtally_batch::{Counted, Input, Options, Period, RunError};
 use bidtally_connect::files::{Csv, Format};
 use bidtally_connect::open_sinks;
-use bidtally_engine::run::{self, Counted, Input, Options, Period, RunError};
 use bidtally_engine::{default_memory_limit, default_threads};
 use bidtally_expr::Nanos;
 use bidtally_plan::{Plan, Rollup};
@@ -201,7 +201,7 @@ fn count_with_progress(
     bar.set_style(ProgressStyle::with_template(template).expect("both templates are well formed"));
     let bytes_read = &AtomicU64::new(0);
     if bar.is_hidden() {
-        return run::count(plan, inputs, options, bytes_read);
+        return bidtally_batch::count(plan, inputs, options, bytes_read);
     }
     thread::scope(|scope| {
         let (_counting, ended) = mpsc::channel::<()>();
@@ -211,7 +211,7 @@ fn count_with_progress(
             }
             bar.finish_and_clear();
         });
-        run::count(plan, inputs, options, bytes_read)
+        bidtally_batch::count(plan, inputs, options, bytes_read)
     })
 }
 

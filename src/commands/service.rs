@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, bail};
 use bidtally_cluster::{Node, StartError};
-use bidtally_engine::{Engine, Setup};
+use bidtally_engine::{Engine, Role, Setup};
 use bidtally_plan::{Config, Reach};
 use bidtally_server::{Held, Server, ServerError};
 use bidtally_store::{Disk, RealDisk};
@@ -35,7 +35,8 @@ impl Checked {
         let sinks = bidtally_connect::open_sinks(config, disk.clone())?;
         let sources = bidtally_connect::open_sources(config)?;
         let cluster = bidtally_cluster::Settings::read(config)?;
-        let setup = Setup { config: config.clone(), disk, sinks, sources, replace, edge: None };
+        let setup =
+            Setup { config: config.clone(), disk, sinks, sources, replace, role: Role::Lone };
         Ok(Checked { setup, cluster })
     }
 
@@ -50,8 +51,8 @@ impl Checked {
             StartError::Mismatch(words) => anyhow::Error::new(Usage(words)),
             StartError::Failed(_) => error.into(),
         })?;
-        setup.edge = node.as_ref().map(Node::edge_setup);
-        if setup.edge.is_some() {
+        setup.role = node.as_ref().map_or(Role::Lone, Node::role);
+        if node.is_some() {
             // Each partition opens its own.
             setup.sinks.clear();
         }

@@ -1,7 +1,7 @@
 //! `bidtally run` against outside answers: generated traffic, the examples and public data.
 
-use bidtally_client::workload::{Generator, Shape, Tally};
 use bidtally_expr::{Decimal, parse_decimal};
+use bidtally_load::workload::{Generator, Shape, Tally};
 
 use crate::support::{BIDS, Folder, finish, public_data};
 

@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use bidtally_client::load::{self, Options, Report, Source};
-use bidtally_client::workload::{Shape, Tally};
+use bidtally_load::workload::{Shape, Tally};
+use bidtally_load::{Options, Report, Source};
 
 use crate::serve_http::zlib;
 use crate::server::*;
@@ -46,7 +46,7 @@ fn every_shape_matches_the_outside_tally() {
         for (threads, protocol) in [1, 2].into_iter().flat_map(|n| PROTOCOLS.map(|p| (n, p))) {
             let folder = folder_for(BIDS, &format!("threads = {threads}"));
             let server = Server::start(&folder);
-            let report = load::run(Options {
+            let report = bidtally_load::run(Options {
                 source: Source::Generated { shape, seed: 7 },
                 requests: Some(REQUESTS),
                 connections: 16,

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use bidtally_client::http::Call;
-use bidtally_client::load::{self, Options, Source};
+use bidtally_load::{Options, Source};
 
 use crate::serve_wire::*;
 use crate::server::*;
@@ -156,7 +156,7 @@ fn a_flood_of_large_bodies_all_get_through_and_count_once() {
             timeout: PATIENCE,
             ..Options::new(server.stream("hits"))
         };
-        let report = load::run(flood).unwrap();
+        let report = bidtally_load::run(flood).unwrap();
         assert_eq!(report.succeeded, 24, "{report}");
         assert!(report.statuses.keys().all(|status| matches!(status, 200 | 503)), "{report}");
         assert_eq!(server.gauge("body_bytes"), 0);

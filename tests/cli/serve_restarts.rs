@@ -5,8 +5,8 @@ use std::sync::{Barrier, Mutex};
 use std::thread;
 
 use bidtally_client::http::Call;
-use bidtally_client::load::{self, Options};
-use bidtally_client::workload::{Generator, Shape, Tally};
+use bidtally_load::Options;
+use bidtally_load::workload::{Generator, Shape, Tally};
 use rustix::process::Signal;
 
 use crate::serve_counts::{hit, timed_hits};
@@ -25,7 +25,7 @@ fn every_acknowledged_record_survives_kill_9() {
     let folder = folder_for(BIDS, "threads = 2");
     let server = Server::start(&folder);
     let options = Options { requests: Some(500), ..Options::new(&server.ingest) };
-    assert_eq!(load::run(options).unwrap().succeeded, 500);
+    assert_eq!(bidtally_load::run(options).unwrap().succeeded, 500);
     server.kill();
     folder.write("config.toml", folder.read("config.toml").replace("threads = 2", "threads = 1"));
     Server::start(&folder).flush();

@@ -1,6 +1,6 @@
 //! The example config for the Yahoo Streaming Benchmark's job, against its tally.
 
-use bidtally_client::workload::{YahooTally, YahooTraffic};
+use bidtally_load::workload::{YahooTally, YahooTraffic};
 
 use crate::support::Folder;
 

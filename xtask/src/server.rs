@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bidtally_client::http::Call;
-use bidtally_client::load::Report;
+use bidtally_load::Report;
 
 use crate::meter::{Metered, Usage};
 use crate::project;

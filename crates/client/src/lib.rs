@@ -1,10 +1,3 @@
-//! The sending side: the log shipper, generated traffic, a load generator, and HTTP calls.
+//! The HTTP client of commands, the load generator and tests.
 
 pub mod http;
-pub mod load;
-#[cfg(feature = "zmq")]
-pub mod ship;
-pub mod workload;
-
-#[cfg(test)]
-mod mock;

@@ -4,11 +4,10 @@
 
 use std::sync::Arc;
 
-use bidtally_engine::Engine;
-use bidtally_engine::cluster::{Cluster, EdgeSetup};
+use bidtally_engine::{Engine, Role};
 use bidtally_plan::{Config, ConfigError};
 
-use crate::StartError;
+use crate::{Cluster, StartError};
 
 #[derive(Clone)]
 pub enum Settings {}
@@ -41,7 +40,7 @@ impl Node {
         match settings {}
     }
 
-    pub fn edge_setup(&self) -> EdgeSetup {
+    pub fn role(&self) -> Role {
         match *self {}
     }
 

@@ -1,19 +1,43 @@
-//! The engine's channels over Kafka, and its saved state in an object store.
+//! Runs the engine on several machines: edges send what they count, and partitions take it.
+//!
+//! ```text
+//! edge --partials, by key hash------------------------> partition of totals --> sinks
+//! edge --ad events, by account--> ledger shard --partials--^       |
+//!                                      `--> sinks                  `--> saved state
+//! ```
 //!
 //! [`Settings`] is a checked `[cluster]`, and a [`Node`] is this process's place in that cluster.
+//! Only `kafka` knows Kafka, and only `state_url` a bucket. The rest uses the traits of [`protocol`].
+#![allow(
+    missing_docs,
+    reason = "the parts are public only for the simulation, and many names say all"
+)]
 
 #[cfg(not(feature = "kafka"))]
 mod absent;
+mod config_keys;
+pub mod courier;
+mod edge;
 #[cfg(feature = "kafka")]
 mod kafka;
-mod keys;
-pub mod state;
+mod moving;
+pub mod partition;
+pub mod protocol;
+pub mod routing;
+pub mod sources;
+pub mod state_url;
+pub mod vault;
+mod view;
 
 #[cfg(not(feature = "kafka"))]
 pub use absent::{Node, Settings};
+pub use config_keys::KEYS;
+pub use edge::{AtEdge, Edge, EdgeSetup};
 #[cfg(feature = "kafka")]
 pub use kafka::{Node, Settings};
-pub use keys::KEYS;
+pub use moving::Moving;
+pub use partition::{Owned, PartitionSetup, PartitionStatus, Phase, SinkHealth};
+pub use view::{Cluster, EdgeStatus, LOSS_NOTES, Member, Whereabouts};
 
 /// Why a node cannot take its place.
 #[derive(Debug, thiserror::Error)]

@@ -28,7 +28,7 @@ mod zmq;
 
 use std::sync::Arc;
 
-use bidtally_engine::{EventColumn, NamedSink, NamedSource, Placement, Sink, Source, Wants};
+use bidtally_connector::{EventColumn, NamedSink, NamedSource, Placement, Sink, Source, Wants};
 use bidtally_plan::{Config, ConfigError, Section, SinkConfig, SourceConfig};
 use bidtally_store::Disk;
 

@@ -1,6 +1,6 @@
 //! A source's `node`, and the rule that no record has two readers.
 
-use bidtally_engine::{NamedSource, Placement};
+use bidtally_connector::{NamedSource, Placement};
 use bidtally_plan::{ClusterConfig, Config, ConfigError, Section};
 
 pub fn read(section: &mut Section, config: &Config) -> Result<Placement, ConfigError> {

@@ -6,7 +6,7 @@ const MIB: usize = 1 << 20;
 
 /// Bytes that each part of a server may hold.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Budget {
+pub struct Budget {
     /// Request bodies and connections, over all workers.
     pub in_flight_bytes: usize,
     /// The index of idempotency keys.

@@ -1,26 +1,27 @@
 //! Counts journal entries into tables, the same way for a live request and for a replayed one.
 
-use std::collections::BTreeMap;
 use std::mem;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use bidtally_connector::delivery;
 use bidtally_decode::{BodyError, Compression, Decoder, Inflater, Note, Origin, Report, Topic};
 use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::{Plan, PriceKey};
 use bidtally_rollup::Tables;
+use bidtally_state::catalog::{Queue, Span};
+use bidtally_state::cut::{Covers, Cut, Moves};
+use bidtally_state::folder::Files;
+use bidtally_state::keys::KeyRecord;
+use bidtally_state::merger::{Merger, StoredSigns};
+use bidtally_state::outbox::Outgoing;
+use bidtally_state::segments::Written;
+use bidtally_state::{keys, segments};
+use bidtally_store::hold;
 
-use crate::catalog::{Queue, Span};
-use crate::cluster::inbox::Inbox;
-use crate::cluster::{Directory, runs};
+use crate::Payload;
 use crate::entry::Entry;
-use crate::folder::Files;
-use crate::keys::{self, KeyRecord};
-use crate::ledger::decoder_for;
-use crate::merger::{Merger, StoredSigns};
-use crate::outbox::Outgoing;
-use crate::segments::{self, Written};
-use crate::{Payload, delivery, hold};
+use crate::ledger::{Directory, decoder_for, runs};
 
 /// Workers take turns at bodies that inflate past this, so that memory holds one at a time.
 const SMALL_BODY_BYTES_MAX: usize = 4 << 20;
@@ -31,7 +32,7 @@ const TEXT_BYTES_PER_CUT_MAX: u64 = 768 << 20;
 
 /// What the counters of one process share.
 #[derive(Debug)]
-pub(crate) struct Commons {
+pub struct Commons {
     pub segments: Arc<Files>,
     pub large_body_turn: Mutex<()>,
     pub table_bytes_max: usize,
@@ -56,7 +57,7 @@ impl Commons {
     }
 }
 
-pub(crate) struct Counter {
+pub struct Counter {
     plan: Arc<Plan>,
     commons: Arc<Commons>,
     inflater: Inflater,
@@ -74,33 +75,6 @@ pub(crate) struct Counter {
     oldest: Nanos,
     /// The event times since the last cut, by stream.
     times: Vec<Span>,
-}
-
-/// All that was counted from a range of one log. It is committed whole or not at all.
-pub(crate) struct Cut {
-    pub plan: Arc<Plan>,
-    pub covers: Covers,
-    pub tables: Tables,
-    /// The times of its events, by the plan's streams.
-    pub times: Vec<Span>,
-    /// The part that is already on disk.
-    pub spills: Vec<Written>,
-    pub keys: Vec<KeyRecord>,
-    pub moves: Moves,
-    /// Only the ledger and an edge have any.
-    pub outgoing: Vec<Outgoing>,
-    /// What a cluster's shard has taken.
-    pub inbox: Option<Inbox>,
-}
-
-/// The last position of each part that sources have moved, by source and part.
-pub(crate) type Moves = BTreeMap<(String, String), Option<String>>;
-
-/// The end of a cut's range, which must be synced before the cut is committed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Covers {
-    Journal { lane: u64, position: u64 },
-    Ledger { sequence: u64 },
 }
 
 impl Counter {

@@ -2,7 +2,7 @@
 //!
 //! Numbers are little-endian. The idempotency key is stored as its hash, and is zero if there is
 //! none. `began` is when the ledger took its first event, or zero. A source's positions are
-//! in its payload, a [`Delivery`](crate::Delivery).
+//! in its payload, a [`Delivery`](bidtally_connector::Delivery).
 //!
 //! ```text
 //! version u8 | encoding u8 | stream u32 | generation u32 | arrival i64 | key u128 | began i64
@@ -11,12 +11,13 @@
 
 use bidtally_decode::Compression;
 use bidtally_expr::Nanos;
+use bidtally_state::Error;
+use bidtally_state::keys::KeyHash;
 
-use crate::keys::KeyHash;
-use crate::{Error, Payload};
+use crate::Payload;
 
 const VERSION: u8 = 1;
-pub(crate) const HEAD_BYTES: usize = 44;
+pub const HEAD_BYTES: usize = 44;
 
 /// A body's encoding is its index here.
 const COMPRESSIONS: [Compression; 4] =
@@ -25,7 +26,7 @@ const QUERY: u8 = 0x80;
 const DELIVERY: u8 = 0x81;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Entry<'a> {
+pub struct Entry<'a> {
     pub stream: usize,
     /// Names the plan that `stream` indexes.
     pub generation: u64,

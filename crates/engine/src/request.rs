@@ -1,6 +1,7 @@
 //! What a sender hands in, and what it is told.
 
 use bidtally_decode::{BodyError, Compression, Note, Reject, Report};
+use bidtally_state::keys::KeyRecord;
 
 /// Some records for one stream.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +31,7 @@ pub enum Payload<'a> {
 }
 
 impl<'a> Payload<'a> {
-    pub(crate) fn bytes(&self) -> &'a [u8] {
+    pub fn bytes(&self) -> &'a [u8] {
         let (Self::Body { bytes, .. } | Self::Query(bytes) | Self::Delivery(bytes)) = self;
         bytes
     }
@@ -85,4 +86,12 @@ pub enum Refusal {
     /// The engine is stopping. Try again.
     #[error("the server is stopping; try again")]
     Stopping,
+}
+
+/// The reply to a repeat of the request that left this record.
+impl From<KeyRecord> for Receipt {
+    fn from(record: KeyRecord) -> Self {
+        let [accepted, filtered, rejected] = record.counts.map(u64::from);
+        Self { accepted, filtered, rejected, repeated: true, ..Self::default() }
+    }
 }

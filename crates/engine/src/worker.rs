@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use bidtally_decode::{BodyError, Report};
 use bidtally_expr::Nanos;
+use bidtally_state::cut::Cut;
+use bidtally_state::keys::{Claim, KeyRecord};
+use bidtally_state::merger::Merger;
 use bidtally_store::journal::{Appender, Batch, Synced};
 
-use crate::counter::{Counter, Cut};
-use crate::entry::{self, Entry};
-use crate::keys::{Claim, KeyRecord};
+use crate::counter::Counter;
+use crate::entry::Entry;
 use crate::ledger::Events;
-use crate::merger::Merger;
-use crate::{Payload, Receipt, Request};
+use crate::{Payload, Receipt, Request, entry};
 
-pub(crate) struct Worker {
+pub struct Worker {
     lane: u64,
     generation: u64,
     appender: Appender,
@@ -33,7 +34,7 @@ pub(crate) struct Worker {
 
 /// What became of a request.
 #[derive(Debug)]
-pub(crate) enum Outcome {
+pub enum Outcome {
     /// It was read. The reply may go once the journal is synced up to `position`.
     Read { report: Report, position: u64 },
     /// Its key had been seen.
@@ -44,7 +45,7 @@ pub(crate) enum Outcome {
 
 /// What stands in a request's way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Blocker {
+pub enum Blocker {
     /// The journal must sync, or reserve more room.
     Journal,
     /// The disk gave no more room, or could not be read.
@@ -86,7 +87,7 @@ impl Worker {
         let key = request.key.map(|key| keys.hash(&self.counter.plan().streams[stream].name, key));
         match key.map(|key| keys.claim(key)) {
             None | Some(Ok(Claim::New)) => {}
-            Some(Ok(Claim::Seen(record))) => return Ok(Outcome::Repeated(record.receipt())),
+            Some(Ok(Claim::Seen(record))) => return Ok(Outcome::Repeated(record.into())),
             Some(Ok(Claim::InFlight)) => return Ok(Outcome::Blocked(Blocker::Twin)),
             Some(Err(error)) => {
                 tracing::error!("{error}");

@@ -8,7 +8,6 @@ mod api;
 mod body;
 mod budget;
 mod connection;
-mod edge;
 mod head;
 mod ingest;
 mod keyed;
@@ -23,13 +22,7 @@ mod signing;
 mod switch;
 mod tls;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use server::{Server, ServerError};
 pub use signing::{SignError, Signer};
 pub use switch::Held;
 pub use tls::{check_certificates, check_peer_ca};
-
-fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

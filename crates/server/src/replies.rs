@@ -6,13 +6,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use bidtally_store::hold;
 use hyper::header::{HeaderName, ORIGIN, REFERER, USER_AGENT};
 use hyper::{Response, StatusCode};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::head::{Head, Headers};
-use crate::hold;
 use crate::listener::Role;
 use crate::reply::Cause;
 use crate::switch::Switch;

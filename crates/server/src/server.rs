@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use bidtally_cluster::Cluster;
+use bidtally_cluster::sources::Edge;
 use bidtally_engine::Engine;
-use bidtally_engine::cluster::Cluster;
 use bidtally_plan::{ClusterConfig, Config, format_size};
 use tokio::sync::watch;
 
@@ -16,7 +17,6 @@ use crate::Signer;
 use crate::access::Tokens;
 use crate::api::{DecisionCounts, Rollups, Shards};
 use crate::budget::Budget;
-use crate::edge::Edge;
 use crate::ingest::{CurrentIntake, ReplyTimes};
 use crate::keyed::{Keeper, Keyed};
 use crate::listener::{Listener, Role};

@@ -1,4 +1,4 @@
-//! Journal and segment files, behind a disk that tests can fail.
+//! Logs, files and the key-value store, behind a disk that tests can fail.
 //!
 //! ```
 //! use bidtally_store::{Disk, SimDisk, read_all};
@@ -18,16 +18,22 @@
 //! ```
 
 mod disk;
+mod image;
 pub mod journal;
+pub mod key_value;
 mod real;
 mod sim;
 mod stream;
+mod system;
 #[cfg(test)]
 mod tests;
 mod unsynced;
 
 pub use disk::{Disk, File, FileSystem};
+pub use image::Image;
+pub use key_value::DiskStore;
 pub use real::RealDisk;
 pub use sim::SimDisk;
-pub use stream::{FileReader, FileWriter, read_all};
+pub use stream::{FileReader, FileWriter, read_all, take};
+pub use system::{hold, now, random_seed};
 pub use unsynced::Unsynced;

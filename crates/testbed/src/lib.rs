@@ -19,6 +19,7 @@ mod clients;
 mod haproxy;
 mod install;
 mod kafka;
+pub mod mock;
 mod mysql;
 mod postgres;
 mod process;

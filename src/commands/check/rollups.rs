@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::{env, io, slice};
 
+use bidtally_batch::{Backfill, Counted, Input, Options};
 use bidtally_engine::default_memory_limit;
-use bidtally_engine::run::{self, Backfill, Counted, Input, Options};
 use bidtally_expr::{Nanos, Value, format_time};
 use bidtally_plan::{Config, Rollup};
 use bidtally_rollup::Total;
@@ -32,8 +32,12 @@ pub fn describe(config: &Config, input: &Input, arrival: Nanos) -> anyhow::Resul
             backfill: Backfill { price_keys: config.price_keys.clone(), ..Backfill::default() },
         };
         let plan = Arc::new(plan);
-        let totals =
-            run::count(plan.clone(), slice::from_ref(input), &options, &AtomicU64::new(0))?;
+        let totals = bidtally_batch::count(
+            plan.clone(),
+            slice::from_ref(input),
+            &options,
+            &AtomicU64::new(0),
+        )?;
         for rollup in &plan.rollups {
             paragraphs.push(describe_rollup(rollup, &totals)?);
         }

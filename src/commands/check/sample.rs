@@ -9,9 +9,9 @@ use std::slice;
 use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, bail};
+use bidtally_batch::{Input, RunError, Summary};
 use bidtally_decode::Chunk;
 use bidtally_engine::ledger::decoder_for;
-use bidtally_engine::run::{Input, RunError, Summary};
 use bidtally_expr::{Batch, Nanos, Value};
 use bidtally_plan::{Config, Field, FieldSource, Stream};
 use indicatif::HumanCount;

@@ -4,8 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::bail;
+use bidtally_batch::Counted;
 use bidtally_decode::Cause;
-use bidtally_engine::run::Counted;
 use bidtally_plan::Plan;
 use indicatif::HumanCount;
 

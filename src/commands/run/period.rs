@@ -2,7 +2,7 @@
 
 use std::io;
 
-use bidtally_engine::run::{Counted, Period};
+use bidtally_batch::{Counted, Period};
 use bidtally_expr::TimeFormat;
 use bidtally_plan::{Plan, Rollup};
 

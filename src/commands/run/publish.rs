@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::bail;
+use bidtally_batch::{Counted, Period, Publication, Published, Replaced, Step, Window};
 use bidtally_connect::open_sinks;
-use bidtally_engine::run::{Counted, Period, Publication, Published, Replaced, Step, Window};
-use bidtally_engine::{RUN_PREFIX, Weight, random_seed};
+use bidtally_connector::{RUN_PREFIX, Weight};
 use bidtally_expr::{Nanos, format_time};
 use bidtally_plan::{Config, Function, Plan};
-use bidtally_store::RealDisk;
+use bidtally_store::{RealDisk, random_seed};
 use indicatif::HumanCount;
 
 use super::{Args, say};

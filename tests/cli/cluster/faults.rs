@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::cluster::Phase;
+use bidtally_cluster::Phase;
 use bidtally_testbed::{Brokers, Service, System, output};
 use serde_json::json;
 

@@ -20,7 +20,7 @@ use std::sync::{LazyLock, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::cluster::{Member, Phase};
+use bidtally_cluster::{Member, Phase};
 use bidtally_testbed::{Service, System};
 
 pub use self::node::{Node, json_of};

@@ -5,7 +5,7 @@ mod admin;
 use std::fs::{self, File};
 use std::process::Stdio;
 
-use bidtally_engine::cluster::Phase;
+use bidtally_cluster::Phase;
 use bidtally_testbed::{PASSWORD, Proxy, USER};
 use serde_json::json;
 

@@ -6,7 +6,7 @@ mod refusals;
 use std::process::Command;
 use std::time::SystemTime;
 
-use bidtally_engine::cluster::{Member, Phase};
+use bidtally_cluster::{Member, Phase};
 use bidtally_testbed::{Service, System, output};
 use serde_json::{Value, json};
 

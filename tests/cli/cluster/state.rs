@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use bidtally_cluster::state::{State, StateError};
+use bidtally_cluster::state_url::{State, StateError};
 use bidtally_plan::Config;
 
 use super::harness::*;

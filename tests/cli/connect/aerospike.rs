@@ -7,7 +7,7 @@ mod shelf;
 
 use std::time::Duration;
 
-use bidtally_engine::{EventBatch, EventColumn};
+use bidtally_connector::{EventBatch, EventColumn};
 use bidtally_expr::{Decimal, Type, Value};
 use bidtally_testbed::Port;
 use serde_json::json;

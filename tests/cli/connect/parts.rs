@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 
-use bidtally_engine::{Part, Presence, Revision, Sink, SinkError, Target};
+use bidtally_connector::{Part, Presence, Revision, Sink, SinkError, Target};
 use bidtally_expr::{Batch, Nanos, Value};
 use bidtally_plan::{Config, Plan};
 use bidtally_rollup::{SegmentWriter, Tables, Totals};

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use bidtally_client::workload::{Generator, Shape, Tally, write_body};
+use bidtally_load::workload::{Generator, Shape, Tally, write_body};
 
 const SEED: u64 = 1;
 const RECORDS: &str = "records.ndjson";

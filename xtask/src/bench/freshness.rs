@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use bidtally_client::workload::{Rollup, Shape};
+use bidtally_load::workload::{Rollup, Shape};
 
 use super::dataset::Dataset;
 use super::setup::{Manifest, Setup, bids_config, median};

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail};
-use bidtally_client::workload::{Rollup, Shape};
+use bidtally_load::workload::{Rollup, Shape};
 
 use super::dataset::Dataset;
 use super::yahoo::YahooDataset;

@@ -11,9 +11,9 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use bidtally_client::http::Call;
-use bidtally_client::load::Report;
-use bidtally_client::workload::{AdTotals, AdTraffic, write_body};
 use bidtally_expr::parse_decimal;
+use bidtally_load::Report;
+use bidtally_load::workload::{AdTotals, AdTraffic, write_body};
 use serde_json::Value;
 
 use super::Args;

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use bidtally_client::workload::{Rollup, Shape, Tally};
+use bidtally_load::workload::{Rollup, Shape, Tally};
 
 use super::dataset::Dataset;
 use super::setup::{Setup, bids_config};

@@ -26,7 +26,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use bidtally_client::workload::Shape;
+use bidtally_load::workload::Shape;
 
 use crate::project;
 use crate::targets::Targets;

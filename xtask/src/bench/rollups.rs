@@ -4,14 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use bidtally_client::workload::Shape;
+use bidtally_load::workload::Shape;
 
-use super::contenders::{self, Contender, Entrant, floor, serve};
+use super::contenders::{Contender, Entrant, floor, serve};
 use super::dataset::Dataset;
 use super::input::{Input, Workload};
-use super::table::{self, Outcome, Standing};
+use super::table::{Outcome, Standing};
 use super::yahoo::YahooDataset;
-use super::{Args, processor, system_calls};
+use super::{Args, contenders, processor, system_calls, table};
 use crate::meter::Usage;
 use crate::project;
 use crate::targets::Targets;

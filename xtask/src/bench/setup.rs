@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use bidtally_client::workload::{Shape, Tally};
+use bidtally_load::workload::{Shape, Tally};
 use serde::Deserialize;
 
 use super::Args;

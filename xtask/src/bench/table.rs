@@ -119,7 +119,7 @@ pub fn render(outcomes: &[Outcome], requests: u64, rounds: u32, processor: &str)
 
 #[cfg(test)]
 mod tests {
-    use bidtally_client::workload::Shape;
+    use bidtally_load::workload::Shape;
 
     use super::*;
 

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use bidtally_client::workload::{YahooTally, YahooTraffic};
+use bidtally_load::workload::{YahooTally, YahooTraffic};
 
 const SEED: u64 = 1;
 /// It makes the file about as large as the other shapes' files.

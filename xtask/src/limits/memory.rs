@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use bidtally_client::workload::write_body;
+use bidtally_load::workload::write_body;
 
 use super::Bench;
 use crate::meter::{Metered, Usage};
-use crate::server::{self, Server};
+use crate::server;
+use crate::server::Server;
 
 const LIMIT_MIB: u64 = 512;
 const STREAM: &str = r#"

@@ -3,8 +3,8 @@
 //! The shape is the dearest to read, so that the load generator can offer twice as much.
 
 use anyhow::{Context, Result, ensure};
-use bidtally_client::load::Report;
-use bidtally_client::workload::{IMPRESSIONS_PER_REQUEST, Shape};
+use bidtally_load::Report;
+use bidtally_load::workload::{IMPRESSIONS_PER_REQUEST, Shape};
 
 use super::{Bench, MIB};
 use crate::bench::dataset::Dataset;

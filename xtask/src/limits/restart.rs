@@ -6,12 +6,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use bidtally_client::workload::Shape;
+use bidtally_load::workload::Shape;
 
 use super::Bench;
 use crate::bench::dataset::Dataset;
-use crate::project;
-use crate::server::{self, Addresses};
+use crate::server::Addresses;
+use crate::{project, server};
 
 /// They fall at different points between two cuts.
 const KILL_AFTER_MS: [u64; 5] = [6000, 6600, 7200, 7800, 8400];

@@ -150,7 +150,7 @@ mod tests {
     use hyper::Version;
 
     use super::*;
-    use crate::mock::{Answer, Mock};
+    use bidtally_testbed::mock::{Answer, Mock};
 
     #[test]
     fn a_call_carries_everything_both_ways() {

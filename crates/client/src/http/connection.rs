@@ -85,7 +85,7 @@ impl Reply {
 }
 
 /// Dropping it closes the socket, even in the middle of a request.
-pub(crate) struct Connection {
+pub struct Connection {
     sender: Sender,
     driver: AbortHandle,
 }
@@ -96,7 +96,8 @@ enum Sender {
 }
 
 impl Connection {
-    pub(crate) async fn open(endpoint: &Endpoint) -> Result<Connection> {
+    /// Connects, and shakes hands.
+    pub async fn open(endpoint: &Endpoint) -> Result<Connection> {
         Connection::handshake(endpoint)
             .await
             .with_context(|| format!("cannot connect to {endpoint}"))
@@ -132,14 +133,15 @@ impl Connection {
     }
 
     /// Waits until a request can be sent; false if the server has closed the connection.
-    pub(crate) async fn ready(&mut self) -> bool {
+    pub async fn ready(&mut self) -> bool {
         match &mut self.sender {
             Sender::Http1(sender) => sender.ready().await.is_ok(),
             Sender::Http2(sender) => sender.ready().await.is_ok(),
         }
     }
 
-    pub(crate) async fn send(
+    /// Sends a request, and reads its whole reply.
+    pub async fn send(
         &mut self,
         request: Request<Full<Bytes>>,
         reply_bytes_max: usize,

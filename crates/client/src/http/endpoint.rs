@@ -12,7 +12,8 @@ use hyper::{HeaderMap, Method, Request, Uri, Version};
 use super::Protocol;
 use super::tls::Tls;
 
-pub(crate) struct Endpoint {
+/// Where requests go, and the headers that each of them has.
+pub struct Endpoint {
     pub(super) protocol: Protocol,
     pub(super) addresses: Vec<SocketAddr>,
     pub(super) tls: Option<Tls>,
@@ -24,7 +25,7 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     /// Checks `url` and looks up its host. A URL with no path gets `default_path`.
-    pub(crate) fn resolve(url: &str, default_path: &str, protocol: Protocol) -> Result<Endpoint> {
+    pub fn resolve(url: &str, default_path: &str, protocol: Protocol) -> Result<Endpoint> {
         // No message repeats the URL before it is known to hold no password.
         let given: Uri = url.parse().context("the URL is not like http://HOST:PORT/PATH")?;
         let (scheme, authority) = match (given.scheme_str(), given.authority()) {
@@ -57,7 +58,8 @@ impl Endpoint {
         Ok(Endpoint { protocol, addresses, tls, url, target, host: authority.parse()? })
     }
 
-    pub(crate) fn request(
+    /// A request for this endpoint.
+    pub fn request(
         &self,
         method: Method,
         mut headers: HeaderMap,

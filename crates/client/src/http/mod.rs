@@ -7,12 +7,12 @@ mod endpoint;
 mod tls;
 
 pub use call::Call;
-pub(crate) use connection::Connection;
-pub use connection::{Protocol, Reply};
+pub use connection::{Connection, Protocol, Reply};
 pub use download::Download;
-pub(crate) use endpoint::Endpoint;
+pub use endpoint::Endpoint;
 
-pub(crate) fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
+/// A runtime for one thread's calls.
+pub fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {
     use anyhow::Context;
     tokio::runtime::Builder::new_current_thread()
         .enable_all()

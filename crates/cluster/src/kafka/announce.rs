@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::cluster::{Cluster, Member};
+use bidtally_store::hold;
 
 use super::control::{Announcement, Record};
+use super::fingerprint;
 use super::member::Shared;
 use super::reader::Reader;
-use super::{fingerprint, hold};
+use crate::{Cluster, Member};
 
 pub const EVERY: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(500);

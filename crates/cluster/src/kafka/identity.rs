@@ -4,9 +4,8 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::{fs, io};
 
-use bidtally_engine::random_seed;
 use bidtally_plan::ClusterConfig;
-use bidtally_store::{Disk, RealDisk};
+use bidtally_store::{Disk, RealDisk, random_seed};
 use serde::{Deserialize, Serialize};
 
 use crate::StartError;

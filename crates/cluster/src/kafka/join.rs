@@ -5,17 +5,17 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
 
-use bidtally_engine::cluster::{Cluster, LOSS_NOTES, Topic};
-
-use super::announce::{self, name_is_taken};
+use super::announce::name_is_taken;
 use super::control::Record;
 use super::identity::{Identity, Joined, check_partitions};
 use super::member::{JOINING, Shared};
 use super::reader::Reader;
 use super::topics::{Topics, Wanted};
-use super::{Settings, spawn};
-use crate::StartError::{self, Failed, Mismatch};
-use crate::state::{self, StateError};
+use super::{Settings, announce, spawn};
+use crate::StartError::{Failed, Mismatch};
+use crate::protocol::Topic;
+use crate::state_url::StateError;
+use crate::{Cluster, LOSS_NOTES, StartError, state_url};
 
 /// Short, since a start waits for the first attempt.
 const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(3);
@@ -265,7 +265,7 @@ fn check_none_is_lost(
 fn find_saved(
     settings: &Settings,
     identity: &Identity,
-) -> Result<Option<state::Identity>, StartError> {
+) -> Result<Option<state_url::Identity>, StartError> {
     let saved = settings.state.identity().map_err(from_state)?;
     let Some(joined) = &identity.cluster else { return Ok(saved) };
     let found = match &saved {

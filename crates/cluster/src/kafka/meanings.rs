@@ -4,12 +4,13 @@
 //! booked as they stand. Each is a create-only object in the saved state. So are the settings of
 //! each rollup's meaning, from which a refusal says what has changed.
 
-use bidtally_engine::cluster::Objects;
+use bidtally_connector::Objects;
 use bidtally_plan::{Facet, Rollup};
 use serde_json::{Value, json};
 
 use super::Settings;
-use crate::StartError::{self, Failed, Mismatch};
+use crate::StartError;
+use crate::StartError::{Failed, Mismatch};
 
 const LEDGER: &str = "ledger";
 

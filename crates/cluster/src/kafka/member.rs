@@ -7,16 +7,17 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bidtally_engine::Engine;
-use bidtally_engine::cluster::{
-    Cluster, Directory, Member, Partition, Post, Posted, Topic, Whereabouts, Witness, farewell,
-};
+use bidtally_engine::ledger::Directory;
 use bidtally_plan::Secret;
+use bidtally_store::hold;
 
+use super::Settings;
 use super::control::{Announcement, Control, Record};
 use super::group::Holdings;
 use super::producer::{Letter, Producer};
 use super::troubles::Troubles;
-use super::{Settings, hold};
+use crate::protocol::{Partition, Post, Posted, Topic, Witness, farewell};
+use crate::{Cluster, Member, Whereabouts};
 
 /// A merger that is gone holds nothing up, so it leaves the list by itself.
 const MERGER_LISTED_FOR: Duration = Duration::from_hours(24);
@@ -86,7 +87,11 @@ impl Shared {
         let engine = hold(&self.engine).clone();
         let mut member = Member {
             is_up: !self.is_closed(),
-            edge: engine.as_ref().filter(|_| is_edge).and_then(Engine::edge_status),
+            edge: engine
+                .as_ref()
+                .filter(|_| is_edge)
+                .and_then(crate::AtEdge::of)
+                .map(crate::AtEdge::status),
             partitions: self.holdings.statuses(),
             errors: self.errors(),
             ..self.own.member.clone()

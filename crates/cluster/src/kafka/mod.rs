@@ -27,7 +27,6 @@ mod sinks;
 mod topics;
 mod troubles;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use bidtally_connect::kafka::rdkafka::error::KafkaError;
@@ -37,11 +36,6 @@ pub use settings::Settings;
 /// Held with each client, and hung up once all are gone. A process should not exit before that,
 /// since OpenSSL then frees what their threads use.
 type Alive = std::sync::mpsc::Sender<()>;
-
-/// A release build aborts on a panic, so poison is seen only by a test that has already failed.
-fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<(), String> {
     let spawned = thread::Builder::new().name(name.into()).spawn(run);

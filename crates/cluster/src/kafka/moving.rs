@@ -5,16 +5,17 @@
 
 use std::sync::Arc;
 
-use bidtally_engine::Error;
-use bidtally_engine::cluster::keys::{Address, found_roster};
-use bidtally_engine::cluster::{Moving, Topic};
+use bidtally_state::Error;
 
 use super::Settings;
 use super::control::{Control, Record};
 use super::join::from_state;
 use super::producer::Producer;
 use super::topics::Topics;
-use crate::StartError::{self, Failed, Mismatch};
+use crate::StartError::{Failed, Mismatch};
+use crate::protocol::Topic;
+use crate::routing::{Address, found_roster};
+use crate::{Moving, StartError};
 
 /// Does nothing to a folder that is new, or is an edge's already.
 pub fn move_in(settings: &Settings, own: &Address) -> Result<(), StartError> {

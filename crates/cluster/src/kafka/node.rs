@@ -7,10 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
-use bidtally_engine::Engine;
-use bidtally_engine::cluster::keys::Address;
-use bidtally_engine::cluster::{Cluster, EdgeSetup, Member};
-use bidtally_store::{Disk, RealDisk};
+use bidtally_engine::{Engine, Role};
+use bidtally_store::{Disk, RealDisk, hold};
 
 use super::control::{Announcement, Control};
 use super::identity::{Identity, host_name, unique_id};
@@ -18,8 +16,10 @@ use super::join::{Joiner, Progress};
 use super::member::{JOINING, Shared};
 use super::producer::Producer;
 use super::reader::Reader;
-use super::{Settings, fingerprint, group, hold, moving, spawn};
-use crate::StartError::{self, Failed, Mismatch};
+use super::{Settings, fingerprint, group, moving, spawn};
+use crate::StartError::{Failed, Mismatch};
+use crate::routing::Address;
+use crate::{Cluster, EdgeSetup, Member, StartError};
 
 /// How long a start waits for each step of joining, before it leaves the rest to the background.
 const STEP_WAIT: Duration = Duration::from_secs(5);
@@ -111,14 +111,15 @@ impl Node {
     }
 
     /// For this node's engine.
-    pub fn edge_setup(&self) -> EdgeSetup {
-        EdgeSetup {
+    pub fn role(&self) -> Role {
+        let setup = EdgeSetup {
             own: self.address.clone(),
             objects: self.shared.settings.state.objects(),
             witness: self.shared.clone(),
             post: self.shared.clone(),
             directory: self.shared.directory().clone(),
-        }
+        };
+        crate::Edge::role(setup, self.shared.settings.cluster.clone())
     }
 
     /// Has the node announce itself and take partitions, now that its engine has recovered.

@@ -6,15 +6,17 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use bidtally_connect::kafka;
+use bidtally_connect::kafka::Listener;
 use bidtally_connect::kafka::rdkafka::config::RDKafkaLogLevel;
 use bidtally_connect::kafka::rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use bidtally_connect::kafka::rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
 use bidtally_connect::kafka::rdkafka::{ClientConfig, ClientContext, Message};
-use bidtally_connect::kafka::{self, Listener};
+use bidtally_store::hold;
 
-use super::{cause, hold};
+use super::cause;
 
 /// What one caller may have unacknowledged, so that another's messages never queue behind much.
 const WINDOW_BYTES: usize = 4 << 20;

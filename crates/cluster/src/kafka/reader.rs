@@ -14,10 +14,11 @@ use bidtally_connect::kafka::rdkafka::consumer::{BaseConsumer, Consumer};
 use bidtally_connect::kafka::rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use bidtally_connect::kafka::rdkafka::message::BorrowedMessage;
 use bidtally_connect::kafka::rdkafka::{Message, Offset, TopicPartitionList};
-use bidtally_engine::cluster::{Feed, FeedError};
+use bidtally_store::hold;
 
 use super::producer::Producer;
-use super::{Alive, Settings, cause, hold};
+use super::{Alive, Settings, cause};
+use crate::protocol::{Feed, FeedError};
 
 const BATCH_BYTES: usize = 2 << 20;
 const BATCH_MESSAGES: usize = 4096;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bidtally_connect::kafka;
-use bidtally_engine::cluster::{Partition, Topic};
 use bidtally_plan::{ClusterConfig, Config, ConfigError, Secret, Section};
 
 use super::identity::host_name;
-use crate::state::State;
+use crate::protocol::{Partition, Topic};
+use crate::state_url::State;
 
 const TOKEN_BYTES_MIN: usize = 16;
 

@@ -11,14 +11,15 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use bidtally_engine::cluster::{Cluster, Partition, Topic};
-use bidtally_engine::{NamedSink, Part, SinkError};
+use bidtally_connector::{NamedSink, Part, SinkError};
 use bidtally_store::RealDisk;
 use serde::{Deserialize, Serialize};
 
 use super::member::Shared;
 use super::spawn;
-use crate::StartError::{self, Failed, Mismatch};
+use crate::StartError::{Failed, Mismatch};
+use crate::protocol::{Partition, Topic};
+use crate::{Cluster, StartError};
 
 /// A sink that is down must not keep the node from serving the others, so it is proved later.
 const START_WAIT_MAX: Duration = Duration::from_secs(4);

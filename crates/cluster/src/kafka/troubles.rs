@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use super::hold;
+use bidtally_store::hold;
 
 /// The words of one failure vary from try to try, and are logged no more often than this.
 const LOG_EVERY: Duration = Duration::from_secs(10);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aerospike::{Bin, Value};
-use bidtally_engine::EventColumn;
+use bidtally_connector::EventColumn;
 use bidtally_expr::Value as Cell;
 
 use crate::bidders::record::{EXPIRES, Field, Kind, REVISION, Record};

@@ -7,7 +7,7 @@ mod store;
 use std::time::Duration;
 
 use aerospike::AuthMode;
-use bidtally_engine::Wants;
+use bidtally_connector::Wants;
 use bidtally_plan::{ConfigError, Section};
 use url::Url;
 

@@ -6,7 +6,7 @@ use aerospike::expressions::{int_bin, int_val, le};
 use aerospike::operations::scalar;
 use aerospike::{BatchOperation, BatchReadPolicy, BatchWritePolicy, Bin, Bins};
 use aerospike::{Expiration, RecordExistsAction, ResultCode, Value};
-use bidtally_engine::EventBatch;
+use bidtally_connector::EventBatch;
 
 use super::bins;
 use super::cluster::{Cluster, explain};

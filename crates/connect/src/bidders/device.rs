@@ -1,6 +1,6 @@
 //! Works out a device's next record from the stored one and its news.
 
-use bidtally_engine::{CapOwner, DeviceRow};
+use bidtally_connector::{CapOwner, DeviceRow};
 use bidtally_expr::Nanos;
 
 use super::record::{Count, Record, integer};
@@ -81,7 +81,7 @@ fn millis_up(time: Nanos) -> i64 {
 
 #[cfg(test)]
 mod tests {
-    use bidtally_engine::DeviceCount;
+    use bidtally_connector::DeviceCount;
 
     use super::*;
 

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::{BookRows, DeviceRow};
+use bidtally_connector::{BookRows, DeviceRow};
 
-use super::record::{self, Key, Kind, Record, integer};
-use super::{CALL_ROWS_MAX, Put, Store, device};
+use super::record::{Key, Kind, Record, integer};
+use super::{CALL_ROWS_MAX, Put, Store, device, record};
 
 /// How often a device is read again, when another writer has changed it since the last read. Every
 /// shard of a cluster may be writing it, and each round has a winner.

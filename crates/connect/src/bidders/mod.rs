@@ -10,7 +10,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::Duration;
 
-use bidtally_engine::{BookRows, DeviceRow, EventBatch, Part, Revision, Sink, SinkError, Target};
+use bidtally_connector::{
+    BookRows, DeviceRow, EventBatch, Part, Revision, Sink, SinkError, Target,
+};
 use bidtally_rollup::Totals;
 
 use self::mirror::Mirror;
@@ -78,7 +80,7 @@ impl Sink for BidderSink {
         let read = |store: &mut Box<dyn Store>| store.get(&[key])?.pop().unwrap_or(Ok(None));
         if read(store).map_err(SinkError::Failed)?.is_none() {
             // Redis's scripts compare numbers as floats, which hold 53 bits.
-            let revision = (bidtally_engine::random_seed() >> 12).cast_signed() + 1;
+            let revision = (bidtally_store::random_seed() >> 12).cast_signed() + 1;
             let record = &Record { revision, expires_ms: Some(0), ..Record::default() };
             let put = Put { key, record, over_revision_max: 0, ttl: None };
             store.put(&[put]).map_err(SinkError::Failed)?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bidtally_engine::Wants;
+use bidtally_connector::Wants;
 use bidtally_plan::{Batching, ConfigError, Section};
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};

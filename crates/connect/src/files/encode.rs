@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use bidtally_engine::EventBatch;
+use bidtally_connector::EventBatch;
 use bidtally_expr::{Nanos, Value};
 use bidtally_plan::Rollup;
 pub use bidtally_rollup::Csv;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use bidtally_engine::{EventBatch, Target};
+use bidtally_connector::{EventBatch, Target};
 use bidtally_rollup::Totals;
 use flate2::write::GzEncoder;
 use sha2::{Digest, Sha256};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::SinkError;
+use bidtally_connector::SinkError;
 use bidtally_store::{Disk, FileReader, read_all};
 
 use super::bucket::Seen;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use bidtally_engine::{Revision, SinkError};
+use bidtally_connector::{Revision, SinkError};
 use bidtally_rollup::Totals;
 use bidtally_store::FileSystem;
 

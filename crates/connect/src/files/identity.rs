@@ -3,7 +3,8 @@
 //! A copy of a folder has the same name, so a folder also gets proofs: files that are newer than
 //! any copy. Each has a new name, since a shared file system may cache an old file's content.
 
-use bidtally_engine::{SinkError, random_seed};
+use bidtally_connector::SinkError;
+use bidtally_store::random_seed;
 
 use super::failed;
 use super::marker::PATIENCE;

@@ -1,6 +1,6 @@
 //! Manifests: what a data file holds, and who wrote it.
 
-use bidtally_engine::{EventBatch, Revision, Target};
+use bidtally_connector::{EventBatch, Revision, Target};
 use bidtally_expr::format_time;
 use serde::{Deserialize, Serialize};
 

@@ -10,7 +10,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::SinkError;
+use bidtally_connector::SinkError;
 use serde::{Deserialize, Serialize};
 
 use super::bucket::Seen;

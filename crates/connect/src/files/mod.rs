@@ -32,7 +32,7 @@ use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bidtally_engine::{Sink, SinkError, Wants};
+use bidtally_connector::{Sink, SinkError, Wants};
 use bidtally_plan::ConfigError;
 
 use crate::{OpenSink, SinkOpening};

@@ -1,6 +1,6 @@
 //! What the files of a window or of a batch of events are called, from the sink's folder.
 
-use bidtally_engine::{EventBatch, EventMark, SinkError, Target};
+use bidtally_connector::{EventBatch, EventMark, SinkError, Target};
 use bidtally_expr::{Nanos, Value, format_time};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use sha2::{Digest, Sha256};

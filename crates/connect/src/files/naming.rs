@@ -4,7 +4,7 @@
 //! that lacks it was named in UTC. Its window keeps those names for good, whoever writes it next,
 //! since a second file for the window would be counted twice.
 
-use bidtally_engine::{Part, SinkError, Target};
+use bidtally_connector::{Part, SinkError, Target};
 use bidtally_expr::Nanos;
 use bidtally_plan::Rollup;
 use jiff::Timestamp;

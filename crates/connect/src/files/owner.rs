@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use bidtally_engine::{Holder, Revision, SinkError, Target};
+use bidtally_connector::{Holder, Revision, SinkError, Target};
 
 use super::bucket::Seen;
 use super::failed;

@@ -3,7 +3,7 @@
 //! Parts wait for one another only while one of them clears, and then not for long. So a writer
 //! that was paused may put a file anywhere, at any time. [`Window::presence`] finds what it has done.
 
-use bidtally_engine::{Part, Presence, Revision, SinkError, Target};
+use bidtally_connector::{Part, Presence, Revision, SinkError, Target};
 
 use super::marker::{MARKER_VERSION, Marker, PATIENCE, parts_in_use};
 use super::names::Names;
@@ -122,7 +122,7 @@ impl<'a> Window<'a> {
         Err(SinkError::Failed(format!("cannot write {place}: others keep changing it")))
     }
 
-    /// See [`Sink::presence`](bidtally_engine::Sink::presence).
+    /// See [`Sink::presence`](bidtally_connector::Sink::presence).
     pub fn presence(&self, number: u64, is_joined: bool) -> Result<Presence, SinkError> {
         let Some(owner) = self.claim_on_parts()? else { return Ok(Presence::Removed) };
         if !owner.is_of(self.target) {

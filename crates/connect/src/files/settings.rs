@@ -1,14 +1,13 @@
 //! The keys of a `files` sink.
 
-use bidtally_engine::EventBatch;
-use bidtally_engine::Wants;
+use bidtally_connector::{EventBatch, Wants};
 use bidtally_plan::{Batching, ConfigError, Section, SinkConfig};
 use parquet::basic::{Compression as Codec, GzipLevel, ZstdLevel};
 
 use super::columnar::Parquet;
 use super::encoding::{Compression, Encoding};
-use super::template::{self, Template};
-use super::{Csv, Format, Location};
+use super::template::Template;
+use super::{Csv, Format, Location, template};
 use crate::SinkOpening;
 use crate::keys::files::{SINK, USUAL_PATH};
 

@@ -10,7 +10,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use bidtally_engine::SinkError;
+use bidtally_connector::SinkError;
 use bidtally_store::{Disk, FileWriter};
 
 use super::failed;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bidtally_engine::cluster::Objects;
+use bidtally_connector::Objects;
 use bidtally_plan::{ConfigError, Section};
 
 use super::bucket::Bucket;

@@ -13,7 +13,7 @@ mod settings;
 use std::path::Path;
 use std::sync::Arc;
 
-use bidtally_engine::{NamedSink, Part, Presence, Revision, Sink, SinkError, Target};
+use bidtally_connector::{NamedSink, Part, Presence, Revision, Sink, SinkError, Target};
 use bidtally_expr::{Batch, Decimal, Nanos, Value};
 use bidtally_plan::{Config, ConfigError, Plan};
 use bidtally_rollup::{SegmentWriter, Tables, Totals};

@@ -14,18 +14,18 @@
 
 use std::io::{self, ErrorKind, Write};
 
-use bidtally_engine::{
+use bidtally_connector::{
     EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Target, Weight,
 };
 use bidtally_rollup::Totals;
 
 use super::bucket::{Address, Bucket, Seen, Upload};
 use super::encoding::{Rows, Written};
-use super::manifest::{self, Manifest};
+use super::manifest::Manifest;
 use super::names::Names;
 use super::owner::{Claim, Claims, Entry, Files, check_owner};
 use super::parts::Window;
-use super::{Settings, failed, probe_name};
+use super::{Settings, failed, manifest, probe_name};
 
 const MANIFEST_BYTES_MAX: usize = 1 << 20;
 const ATTEMPTS_MAX: usize = 4;

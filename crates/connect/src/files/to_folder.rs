@@ -19,7 +19,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bidtally_engine::{
+use bidtally_connector::{
     EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Target, Weight,
 };
 use bidtally_rollup::Totals;
@@ -27,13 +27,12 @@ use bidtally_store::Disk;
 
 use super::encoding::Rows;
 use super::folder::Folder;
-use super::identity;
-use super::manifest::{self, Manifest};
+use super::manifest::Manifest;
 use super::names::Names;
 use super::owner::{Claim, Claims, Entry, Files, check_owner, claims_on};
 use super::parts::Window;
-use super::staging::{self, Staging};
-use super::{Settings, failed, group, location, probe_name};
+use super::staging::Staging;
+use super::{Settings, failed, group, identity, location, manifest, probe_name, staging};
 
 pub(super) struct FolderSink {
     settings: Settings,

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 
-use bidtally_engine::{SinkError, Weight};
+use bidtally_connector::{SinkError, Weight};
 use flate2::read::GzDecoder;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
@@ -19,7 +19,7 @@ use super::owner::{Claims, claims_on};
 use super::parts::Window;
 
 impl Window<'_> {
-    /// See [`Sink::weigh`](bidtally_engine::Sink::weigh).
+    /// See [`Sink::weigh`](bidtally_connector::Sink::weigh).
     pub fn weigh(&self, claims: &mut Claims) -> Result<Weight, SinkError> {
         let (names, marker) = (self.names(0), self.marker()?.map(|(marker, _)| marker));
         let first =

@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use bidtally_engine::Positions;
+use bidtally_connector::Positions;
 
 pub const TOPIC_ID: &str = "topic id";
 pub const FIRST_COUNT: &str = "partitions";

@@ -7,15 +7,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::{Delivery, Inlet, Lag, SourceError};
+use bidtally_connector::{Delivery, Inlet, Lag, SourceError};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset};
 
-use super::Listener;
 use super::offsets::{FIRST_COUNT, Start, TOPIC_ID, find_loss, part, since, stored, stored_since};
 use super::source::KafkaSource;
-use super::survey::{self, Survey, list, offsets_in};
+use super::survey::{Survey, list, offsets_in};
+use super::{Listener, survey};
 
 const POLL: Duration = Duration::from_millis(100);
 /// These bound what shares one fsync.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_engine::{EventBatch, Part, Revision, Sink, SinkError, Stamp, Target, Wants};
+use bidtally_connector::{EventBatch, Part, Revision, Sink, SinkError, Stamp, Target, Wants};
 use bidtally_expr::Nanos;
 use bidtally_plan::{Batching, ConfigError};
 use bidtally_rollup::Totals;
@@ -11,9 +11,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::events::EventWriter;
 use super::listener::{find_leaders, no_such_topic};
-use super::read_back::{self, IDLE_GROUP};
+use super::read_back::IDLE_GROUP;
 use super::writer::{Writer, has_topic};
-use super::{Listener, Settings, read_name, read_url};
+use super::{Listener, Settings, read_back, read_name, read_url};
 use crate::streaming::rows;
 use crate::{OpenSink, SinkOpening};
 

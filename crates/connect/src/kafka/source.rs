@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::{Inlet, Source, SourceError};
+use bidtally_connector::{Inlet, Source, SourceError};
 use bidtally_plan::{ConfigError, Section};
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -14,8 +14,8 @@ use super::listener::{find_leaders, no_such_topic};
 use super::offsets::{FIRST_COUNT, Start, TOPIC_ID, part};
 use super::reader::Reader;
 use super::{Listener, Settings, read_name, read_url, survey};
-use crate::streaming::{self, OnLoss};
-use crate::{OpenSource, SourceOpening};
+use crate::streaming::OnLoss;
+use crate::{OpenSource, SourceOpening, streaming};
 
 #[derive(Clone)]
 pub(super) struct KafkaSource {

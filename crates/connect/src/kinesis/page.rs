@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
 use aws_sdk_kinesis::types::Record;
-use bidtally_engine::Delivery;
+use bidtally_connector::Delivery;
 
 use super::aggregate;
 use super::position::{Cursor, Position};

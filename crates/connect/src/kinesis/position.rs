@@ -12,7 +12,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use bidtally_engine::Positions;
+use bidtally_connector::Positions;
 
 pub const STREAM: &str = "stream";
 pub const RETENTION: &str = "retention";

@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::{Delivery, Inlet, Lag, SourceError};
+use bidtally_connector::{Delivery, Inlet, Lag, SourceError};
 use futures_util::future::join_all;
 
 use super::client::Connection;
-use super::pace;
 use super::page::Page;
 use super::position::{Cursor, Position, RETENTION, STREAM, ShardPositions};
-use super::retention;
-use super::shards::{self, Shards};
+use super::shards::Shards;
 use super::source::KinesisSource;
+use super::{pace, retention, shards};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(5);
 const IDLE: Duration = Duration::from_millis(20);

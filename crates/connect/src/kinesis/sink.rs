@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use aws_sdk_kinesis::primitives::Blob;
 use aws_sdk_kinesis::types::{PutRecordsRequestEntry as Entry, PutRecordsResultEntry};
-use bidtally_engine::{Revision, Sink, SinkError, Stamp, Target, Wants};
+use bidtally_connector::{Revision, Sink, SinkError, Stamp, Target, Wants};
 use bidtally_expr::Nanos;
 use bidtally_plan::ConfigError;
 use bidtally_rollup::Totals;

@@ -7,15 +7,16 @@ use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
 use aws_sdk_kinesis::operation::get_shard_iterator::builders::GetShardIteratorFluentBuilder;
 use aws_sdk_kinesis::primitives::DateTime;
 use aws_sdk_kinesis::types::ShardIteratorType;
-use bidtally_engine::{Inlet, Source, SourceError};
+use bidtally_connector::{Inlet, Source, SourceError};
 use bidtally_plan::ConfigError;
 
 use super::client::{Connection, Settings, Summary, failure, summarize};
 use super::position::Cursor;
 use super::reader::Reader;
-use super::shards::{self, Shards};
-use crate::streaming::{self, OnLoss};
-use crate::{OpenSource, SourceOpening};
+use super::shards;
+use super::shards::Shards;
+use crate::streaming::OnLoss;
+use crate::{OpenSource, SourceOpening, streaming};
 
 pub(super) struct KinesisSource {
     pub client: Settings,

@@ -1,6 +1,6 @@
 //! The tables of accounts and campaigns.
 
-use bidtally_engine::BookRows;
+use bidtally_connector::BookRows;
 use bidtally_expr::{Decimal, Value};
 use bidtally_ledger::{AccountView, CampaignView, Moment, Money};
 use serde::Serialize;

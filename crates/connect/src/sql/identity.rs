@@ -1,8 +1,8 @@
 //! The table `bidtally_sink`, whose one row names the database so that a cluster's nodes can compare
 //! theirs. Unlike a server's own id, that name stays through a failover or a restore.
 
-use bidtally_engine::random_seed;
 use bidtally_expr::Value;
+use bidtally_store::random_seed;
 
 use super::rows::count;
 use super::table::{Column, SINK};

@@ -23,7 +23,7 @@ mod sink;
 mod table;
 mod windows;
 
-use bidtally_engine::{EventColumn, Wants};
+use bidtally_connector::{EventColumn, Wants};
 use bidtally_plan::{Batching, ConfigError};
 
 pub(crate) use database::{Database, Found, FoundColumn, Outcome, Server, silence_max};

@@ -1,6 +1,6 @@
 //! Looks for single rows that the sink has written, to tell whether a table has lost any.
 
-use bidtally_engine::{EventMark, Target, Weight};
+use bidtally_connector::{EventMark, Target, Weight};
 use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
 

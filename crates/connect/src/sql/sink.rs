@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::{
+use bidtally_connector::{
     BookRows, EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Target, Weight,
 };
 use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
 
-use super::presence::{self, Expected, KeyHash, Sample};
+use super::presence::{Expected, KeyHash, Sample};
 use super::rows::{count, key_hash, time_text};
 use super::table::{ACCOUNTS, CAMPAIGNS};
 use super::windows::Claim;
-use super::{Database, Outcome, Rows, Server, Table, books, identity, schema, windows};
+use super::{Database, Outcome, Rows, Server, Table, books, identity, presence, schema, windows};
 
 const WINDOWS_REMEMBERED_MAX: usize = 4096;
 /// A cluster has a sink for each partition, so each keeps its connection only while it is busy.

@@ -1,6 +1,6 @@
 //! The tables that a sink wants, in terms that both databases share.
 
-use bidtally_engine::EventColumn;
+use bidtally_connector::EventColumn;
 use bidtally_expr::{Function, Type};
 use bidtally_plan::{Measure, Rollup};
 

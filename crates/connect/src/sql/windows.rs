@@ -4,7 +4,7 @@
 //! at once, at revision 0. From then on each part locks only its own, and whoever would take the
 //! window away locks them all, from part 0 up.
 
-use bidtally_engine::{Holder, Revision, SinkError, Target, Weight};
+use bidtally_connector::{Holder, Revision, SinkError, Target, Weight};
 use bidtally_expr::{Value, format_time};
 
 use super::rows::{count, time_text};

@@ -5,7 +5,7 @@
 //! value  {"rollup":"sites","revision":2,"_writer":"…","window_start":"…","site":"news","count":7}
 //! ```
 
-use bidtally_engine::{Revision, SinkError, Stamp, Target};
+use bidtally_connector::{Revision, SinkError, Stamp, Target};
 use bidtally_expr::Value;
 use bidtally_plan::{ConfigError, Rollup};
 use bidtally_rollup::{Total, Totals};
@@ -92,7 +92,7 @@ pub fn warn_unreadable(place: &str, right: &str) {
 
 /// Makes a message of each booked event, whose key is its `row_id`.
 #[cfg(feature = "kafka")]
-pub fn for_each_event(batch: &bidtally_engine::EventBatch, take: Take) -> Result<(), SinkError> {
+pub fn for_each_event(batch: &bidtally_connector::EventBatch, take: Take) -> Result<(), SinkError> {
     let labels: Vec<_> = batch.columns.iter().map(|column| quoted(&column.name) + ":").collect();
     let (mut key, mut value) = (Vec::new(), Vec::new());
     for row in batch.rows() {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use bidtally_engine::{Delivery, Inlet, Source, SourceError};
+use bidtally_connector::{Delivery, Inlet, Source, SourceError};
 
 use super::access::Access;
 use super::sockets::{Endpoint, drain, failed, wait};

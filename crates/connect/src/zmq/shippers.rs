@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bidtally_engine::{Inlet, Source, SourceError};
+use bidtally_connector::{Inlet, Source, SourceError};
 
 use super::sessions::Sessions;
 use super::sockets::{Endpoint, drain, failed, wait};

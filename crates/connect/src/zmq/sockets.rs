@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use bidtally_engine::SourceError;
+use bidtally_connector::SourceError;
 
 /// What one fsync covers, at most, beyond the message that passes the limit.
 const ROUND_BYTES_MAX: usize = 4 << 20;

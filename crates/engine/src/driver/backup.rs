@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::{Engine, FLUSH_WAIT_MAX, WorkerHandle, now, random_seed};
-use crate::ledger::DiskStore;
-use crate::merger::BackupTurn;
-use crate::{Backup, BackupError, Error};
+use bidtally_state::merger::BackupTurn;
+use bidtally_state::{Backup, BackupError, Error};
+use bidtally_store::{DiskStore, now, random_seed};
+
+use super::{Engine, FLUSH_WAIT_MAX, WorkerHandle};
 
 const WORKER_WAIT_MAX: Duration = Duration::from_secs(25);
 
@@ -17,7 +18,7 @@ impl Engine {
     /// the engine from stopping; if another then starts on the folder, reading the copy may fail.
     pub async fn backup(&self) -> Result<Backup, BackupError> {
         let failed = |cause: &dyn std::fmt::Display| BackupError::Failed(cause.to_string());
-        if self.0.shared.edge.is_some() {
+        if self.0.shared.role.shuffle().is_some() {
             return Err(BackupError::Cluster);
         }
         let turn = self.0.shared.merger.backup_turn().ok_or(BackupError::Busy)?;

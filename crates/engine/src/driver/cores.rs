@@ -4,12 +4,13 @@ use std::rc::{Rc, Weak};
 use std::sync::Mutex;
 use std::thread::JoinHandle;
 
+use bidtally_state::Error;
+use bidtally_store::hold;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{JoinSet, LocalSet, spawn_local};
 
 use super::worker::Local;
 use super::{Ingest, NICE_FOR_TOTALS, give_way, no_thread, spawn};
-use crate::{Error, hold};
 
 /// Makes a worker on its thread, with the tasks that serve it.
 pub(super) type Install = Box<dyn FnOnce() -> (Rc<Local>, JoinSet<()>) + Send>;

@@ -4,11 +4,11 @@ use std::rc::Weak;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use bidtally_store::now;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::edge::Edge;
+use super::LedgerHandle;
 use super::worker::Local;
-use super::{LedgerHandle, now};
 use crate::worker::{Blocker, Outcome};
 use crate::{Payload, Receipt, Refusal, Request};
 
@@ -78,7 +78,7 @@ impl Local {
         if self.commit_is_failing.get() {
             return Err(Refusal::DiskFull);
         }
-        if shared.edge.as_ref().is_some_and(Edge::is_full) {
+        if shared.role.shuffle().is_some_and(|shuffle| shuffle.is_full()) {
             return Err(Refusal::BacklogFull);
         }
         if !self.pressure.borrow_mut().admits_next() {
@@ -87,7 +87,7 @@ impl Local {
         let mut deadline = None;
         loop {
             if shared.is_stopping.load(Ordering::SeqCst)
-                || shared.edge.as_ref().is_some_and(Edge::is_retired)
+                || shared.role.shuffle().is_some_and(|shuffle| shuffle.is_retired())
             {
                 return Err(Refusal::Stopping);
             }

@@ -9,15 +9,16 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use bidtally_expr::Nanos;
+use bidtally_state::Error;
+use bidtally_store::now;
 use tokio::sync::oneshot;
 
 use super::sinks::SinkHandle;
-use super::{Shared, WorkerHandle, now, spawn, spawn_in_background, survive};
-use crate::Error;
+use super::{Shared, WorkerHandle, spawn, spawn_in_background, survive};
 
 /// Bounds what a restart replays.
 const ROUND_EVERY_MAX: Duration = Duration::from_secs(3);
-pub(super) const ROUND_EVERY_MIN: Duration = Duration::from_millis(100);
+pub const ROUND_EVERY_MIN: Duration = Duration::from_millis(100);
 /// An edge's ad events reach the books only with its cuts.
 const ROUND_EVERY_FOR_BOOKS: Duration = Duration::from_secs(1);
 /// Each round leaves files, which pile up while an edge cannot send.
@@ -28,7 +29,7 @@ const TICK_MS_MAX: u64 = 5_000;
 
 type Reply = oneshot::Sender<Result<(), String>>;
 
-pub(super) enum Event {
+pub enum Event {
     /// Asks for a round that begins after now.
     WantRound(Reply),
     /// Asks a partition to save its state.
@@ -46,7 +47,7 @@ pub(super) enum Event {
 
 /// A part that can fail by itself, and later mend.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Part {
+pub enum Part {
     Worker(usize),
     Journal(usize),
     LedgerLog,
@@ -83,14 +84,14 @@ struct Keeper {
     last_tick: Instant,
 }
 
-pub(super) fn start(
+pub fn start(
     events: Receiver<Event>,
     shared: Arc<Shared>,
     workers: Vec<WorkerHandle>,
     sinks: Vec<SinkHandle>,
 ) -> Result<[JoinHandle<()>; 2], Error> {
     let (compactor, its_thread) = start_compactor(shared.clone())?;
-    let sends_events = shared.edge.is_some() && shared.merger.plan().ledger.is_some();
+    let sends_events = shared.role.shuffle().is_some() && shared.merger.plan().ledger.is_some();
     let revise_every = shared.merger.plan().rollups.iter().map(|rollup| rollup.revise_every);
     let wants = (0..sinks.len()).map(|sink| shared.merger.wants(sink));
     let waits = wants.filter(|wants| wants.open_windows).map(|wants| wants.batching.wait);
@@ -113,9 +114,7 @@ pub(super) fn start(
 }
 
 /// It works when it is woken, and ends when nobody can wake it.
-pub(super) fn start_compactor(
-    shared: Arc<Shared>,
-) -> Result<(SyncSender<()>, JoinHandle<()>), Error> {
+pub fn start_compactor(shared: Arc<Shared>) -> Result<(SyncSender<()>, JoinHandle<()>), Error> {
     let (wake, wakes) = sync_channel(1);
     let work = move || wakes.iter().for_each(|()| compact(&shared));
     Ok((wake, spawn_in_background("compactor", work)?))
@@ -166,7 +165,7 @@ impl Keeper {
         let until_close = self.shared.merger.next_close(began).saturating_sub(now()).max(0);
         let until_close = Duration::from_nanos(until_close.unsigned_abs());
         let elapsed = instant.elapsed();
-        if self.shared.edge.as_ref().is_some_and(|edge| edge.is_cut_off()) {
+        if self.shared.role.shuffle().is_some_and(|shuffle| shuffle.is_cut_off()) {
             return ROUND_EVERY_CUT_OFF.saturating_sub(elapsed);
         }
         until_close.clamp(
@@ -201,7 +200,7 @@ impl Keeper {
         let outcome = self.shared.merger.advance(round.began).map_err(survive);
         self.shared.tallies.set_trouble(Part::Closing, outcome.clone().err());
         self.sinks.iter().for_each(SinkHandle::wake);
-        self.shared.edge.iter().for_each(|edge| edge.round_ended(&self.shared, round.began));
+        self.shared.role.shuffle().inspect(|it| it.round_ended(&self.shared, round.began));
         for reply in round.replies {
             let _ = reply.send(outcome.clone());
         }
@@ -229,4 +228,4 @@ impl Keeper {
 }
 
 /// What is failing now, in words.
-pub(super) type Troubles = BTreeMap<Part, String>;
+pub type Troubles = BTreeMap<Part, String>;

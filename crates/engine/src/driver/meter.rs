@@ -2,14 +2,15 @@
 
 use std::sync::{Arc, Mutex};
 
+use bidtally_connector::{
+    BookRows, DeviceRow, EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Stamp,
+    Target, Weight,
+};
 use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
+use bidtally_store::{hold, now};
 
-use super::{SinkStatus, now};
-use crate::{
-    BookRows, DeviceRow, EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Stamp,
-    Target, Weight, hold,
-};
+use super::SinkStatus;
 
 pub(super) struct Meter {
     sink: Box<dyn Sink>,

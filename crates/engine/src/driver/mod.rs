@@ -15,59 +15,57 @@
 
 mod backup;
 mod cores;
-mod edge;
+mod fatal;
 mod held;
 mod ingest;
-mod keeper;
-mod keys;
-mod ledger;
+pub mod keeper;
+pub mod ledger;
 mod meter;
-mod partition;
 mod pressure;
-pub(crate) mod queries;
+pub mod queries;
 mod reload;
-mod resend;
+pub mod resend;
+mod role;
 mod sink_work;
-mod sinks;
+pub mod sinks;
 mod sources;
 mod status;
 mod worker;
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use bidtally_expr::Nanos;
+use bidtally_connector::{NamedSink, NamedSource};
 use bidtally_plan::{Config, Plan, format_size};
-use bidtally_store::Disk;
+use bidtally_state::Error;
+use bidtally_state::merger::{Merger, Scope};
+use bidtally_store::{Disk, hold, random_seed};
 use tokio::sync::oneshot;
 
 use crate::budget::Budget;
-use crate::cluster::EdgeSetup;
-use crate::cluster::courier::{Unsent, check_history};
-use crate::merger::{Merger, Scope};
+use crate::default_memory_limit;
 use crate::recovery::{Recovered, Start, recover};
-use crate::{Error, NamedSink, NamedSource, default_memory_limit, hold};
 use cores::Cores;
 pub use cores::WorkerHandle;
+pub use fatal::{await_fatal_error, halt, halt_for, survive};
 pub use ingest::Ingest;
 use keeper::Event;
 pub use ledger::{LedgerError, LedgerHandle, Subject};
-pub use partition::Owned;
 use reload::Reload;
 pub use resend::{Resend, Resent};
+pub use role::{Role, Sending, Shuffle};
 use sinks::SinkHandle;
 pub use sources::SourceHandle;
-use status::Tallies;
+pub use status::Tallies;
 pub use status::{
     DiskStatus, KeptReject, LookupStatus, Reloads, RollupStatus, SinkStatus, SourceStatus, Status,
     StreamStatus,
 };
 
-const FLUSH_WAIT_MAX: Duration = Duration::from_secs(60);
+pub const FLUSH_WAIT_MAX: Duration = Duration::from_secs(60);
 const STOP_WAIT_MAX: Duration = Duration::from_secs(30);
 /// What is not sent in time waits in the data folder.
 const SEND_WAIT_MAX: Duration = Duration::from_secs(5);
@@ -86,8 +84,8 @@ pub struct Setup {
     pub sources: Vec<NamedSource>,
     /// Whether to publish over windows that someone else wrote.
     pub replace: bool,
-    /// In a cluster. It then has no sinks and no ledger of its own, and a flush ends once all is sent.
-    pub edge: Option<EdgeSetup>,
+    /// On an edge, a flush ends once all is sent.
+    pub role: Role,
 }
 
 /// Why some of what was acknowledged is not yet in the sinks. It is still safe in the data folder.
@@ -130,23 +128,47 @@ struct Running {
 }
 
 /// What every thread can see.
-struct Shared {
-    merger: Arc<Merger>,
-    keeper: Sender<Event>,
-    ledger: Option<LedgerHandle>,
-    edge: Option<edge::Edge>,
-    tallies: Tallies,
+pub struct Shared {
+    pub merger: Arc<Merger>,
+    pub keeper: Sender<Event>,
+    pub ledger: Option<LedgerHandle>,
+    pub role: Role,
+    pub tallies: Tallies,
     /// Held while a job of the ledger commits its rows and then its books.
-    job_turn: Mutex<()>,
+    pub job_turn: Mutex<()>,
     /// The ledger cuts by itself once rows for an outbox have waited this long.
     outbox_wait: Duration,
-    is_stopping: AtomicBool,
+    pub is_stopping: AtomicBool,
     reload: Reload,
 }
 
 impl Shared {
+    /// The receiver gets what threads tell whoever coordinates their commits.
+    pub fn new(
+        merger: Arc<Merger>,
+        role: Role,
+        ledger: Option<LedgerHandle>,
+        tallies: Tallies,
+        outbox_wait: Duration,
+    ) -> (Arc<Self>, Receiver<Event>) {
+        let ((keeper, events), (job_turn, is_stopping, reload)) =
+            (mpsc::channel(), Default::default());
+        let shared = Self {
+            merger,
+            keeper,
+            ledger,
+            role,
+            tallies,
+            job_turn,
+            outbox_wait,
+            is_stopping,
+            reload,
+        };
+        (Arc::new(shared), events)
+    }
+
     /// Whether sources and merging are to end.
-    fn is_winding_down(&self) -> bool {
+    pub fn is_winding_down(&self) -> bool {
         self.is_stopping.load(Ordering::SeqCst) || self.reload.has_begun()
     }
 }
@@ -164,7 +186,7 @@ impl Engine {
         server.memory_limit = former.map(|former| former.memory_limit).or(server.memory_limit);
         let memory_limit = server.memory_limit.unwrap_or_else(default_memory_limit);
         let mut start = Start::new(&setup.config, setup.disk.clone(), random_seed());
-        start.directory = setup.edge.as_ref().map(|edge| edge.directory.clone());
+        start.directory = setup.role.shuffle().map(|shuffle| shuffle.directory());
         if start.plan.limits.max_inflated as u64 > memory_limit / 4 {
             tracing::warn!(
                 "max_inflated is over a quarter of memory_limit ({}), so one large body can take \
@@ -173,31 +195,23 @@ impl Engine {
             );
         }
         let recovered = recover(&start, &setup.sinks)?;
-        if let Some(edge) = &setup.edge
-            && let Err(Unsent::PutBack(cause)) = check_history(&*edge.witness, &recovered.merger)
-        {
-            return Err(Error::Unusable(cause));
+        if let Some(shuffle) = setup.role.shuffle() {
+            shuffle.open(&recovered.merger, former.and_then(|it| it.shared.role.shuffle()))?;
         }
         match Self::start_threads(former, setup, &start, recovered, memory_limit) {
             // Some threads may be at work, so the caller must not try again.
-            Err(error) if former.is_some() => die(&error),
+            Err(error) if former.is_some() => halt(&error),
             started => started,
         }
     }
 
     fn start_threads(
         former: Option<&Running>,
-        Setup { config, sinks, sources, replace, edge, .. }: Setup,
+        Setup { sinks, sources, replace, role, .. }: Setup,
         start: &Start,
         Recovered { merger, workers, ledger, lock }: Recovered,
         memory_limit: u64,
     ) -> Result<Self, Error> {
-        let edge = edge.zip(config.cluster.as_ref());
-        let open_edge = |(setup, config): &(EdgeSetup, &_)| {
-            keys::open_router(former, setup, start).map(|router| edge::Edge::new(config, router))
-        };
-        let sending = edge.as_ref().map(open_edge).transpose()?;
-        let (keeper, events) = mpsc::channel();
         let tallies = Tallies::new(start.workers, start.plan.streams.len());
         let (cores, mut former_sinks) = match former {
             None => (Arc::new(Cores::start(start.workers)?), Vec::new()),
@@ -209,17 +223,8 @@ impl Engine {
         former_sinks.retain(|sink| !sink.has_ended());
         let queue = ledger.as_ref().map(|_| LedgerHandle::new(start.budget.unsynced_bytes));
         let handle = queue.as_ref().map(|(handle, _)| handle.clone());
-        let shared = Arc::new(Shared {
-            merger,
-            keeper,
-            ledger: handle,
-            edge: sending,
-            tallies,
-            job_turn: Mutex::new(()),
-            outbox_wait: outbox_wait(&sinks).max(keeper::ROUND_EVERY_MIN),
-            is_stopping: false.into(),
-            reload: Reload::default(),
-        });
+        let outbox_wait = outbox_wait(&sinks).max(keeper::ROUND_EVERY_MIN);
+        let (shared, events) = Shared::new(merger, role, handle, tallies, outbox_wait);
         let (mut handles, mut threads) = (Vec::new(), Vec::new());
         if let Some((ledger, (handle, messages))) = ledger.zip(queue) {
             threads.extend(ledger::start(ledger, &handle, messages, &shared)?);
@@ -237,7 +242,7 @@ impl Engine {
         let sinks = sinks.collect::<Result<Vec<_>, _>>()?;
         threads.extend(keeper::start(events, shared.clone(), handles.clone(), sinks.clone())?);
         let courier =
-            edge.map(|(edge, config)| edge::start(edge, config, shared.clone())).transpose()?;
+            shared.role.shuffle().map(|it| it.clone().start(shared.clone())).transpose()?;
         let sources = sources::start(sources, &handles, courier.is_some(), &shared)?;
         Ok(Self(Arc::new(Running {
             shared,
@@ -265,6 +270,16 @@ impl Engine {
         self.0.shared.ledger.as_ref()
     }
 
+    /// What its threads share.
+    pub fn shared(&self) -> &Shared {
+        &self.0.shared
+    }
+
+    /// Whether an edge refuses records because of `backlog_limit`.
+    pub fn is_backlog_full(&self) -> bool {
+        self.0.shared.role.shuffle().is_some_and(|shuffle| shuffle.is_full())
+    }
+
     /// One per core.
     pub fn workers(&self) -> &[WorkerHandle] {
         &self.0.workers
@@ -282,8 +297,8 @@ impl Engine {
             ledger.await_old_backlog(deadline).await;
         }
         self.commit_all(deadline).await?;
-        if let Some(edge) = &self.0.shared.edge {
-            edge.send_all(deadline).await?;
+        if let Some(shuffle) = self.0.shared.role.shuffle() {
+            shuffle.send_all(deadline).await?;
         }
         self.publish(Scope::Everything, deadline).await
     }
@@ -341,8 +356,8 @@ impl Engine {
     }
 
     async fn send_the_rest(&self) {
-        let Some(edge) = &self.0.shared.edge else { return };
-        let sent = edge.send_all(tokio::time::Instant::now() + SEND_WAIT_MAX).await;
+        let Some(shuffle) = self.0.shared.role.shuffle() else { return };
+        let sent = shuffle.send_all(tokio::time::Instant::now() + SEND_WAIT_MAX).await;
         if let Some(cause) = sent.err().filter(|_| self.0.shared.merger.unsent_bytes() > 0) {
             tracing::warn!("{cause}; the data folder keeps the rest until the next start");
         }
@@ -350,7 +365,7 @@ impl Engine {
 
     /// Says whether it has ended. If Kafka holds it up, it is left behind.
     fn end_courier(&self) -> bool {
-        self.0.shared.edge.iter().for_each(edge::Edge::end);
+        self.0.shared.role.shuffle().inspect(|shuffle| shuffle.end());
         let deadline = Instant::now() + SINKS_WAIT_MAX / 4;
         let has_ended = || self.0.courier.as_ref().is_none_or(JoinHandle::is_finished);
         while !has_ended() && Instant::now() < deadline {
@@ -386,19 +401,9 @@ fn block_on(work: impl Future<Output = Result<(), FlushError>> + Send) -> Result
 }
 
 /// The shortest time for which any sink lets the ledger's rows gather.
-fn outbox_wait(sinks: &[NamedSink]) -> Duration {
+pub fn outbox_wait(sinks: &[NamedSink]) -> Duration {
     let readers = sinks.iter().filter(|sink| sink.wants.events || sink.wants.devices);
     readers.map(|sink| sink.wants.batching.wait).fold(Duration::MAX, Duration::min)
-}
-
-/// A number that nobody outside the process can guess.
-pub fn random_seed() -> u64 {
-    RandomState::new().hash_one(0)
-}
-
-pub(crate) fn now() -> Nanos {
-    let since = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    Nanos::try_from(since.as_nanos()).unwrap_or(Nanos::MAX)
 }
 
 /// Such a thread gets a tenth of a core that it shares with a worker.
@@ -406,12 +411,12 @@ const NICE_IN_BACKGROUND: i32 = 10;
 /// A quarter, for cuts and sinks. Totals wait for them, and so do requests once tables are full.
 const NICE_FOR_TOTALS: i32 = 5;
 
-fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Error> {
+pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Error> {
     thread::Builder::new().name(name.into()).spawn(run).map_err(no_thread)
 }
 
 /// Starts a thread whose work can wait for that of requests.
-fn spawn_in_background(
+pub fn spawn_in_background(
     name: &str,
     run: impl FnOnce() + Send + 'static,
 ) -> Result<JoinHandle<()>, Error> {
@@ -431,22 +436,4 @@ fn give_way(nice: i32) {
 
 fn no_thread(error: std::io::Error) -> Error {
     Error::Unusable(format!("cannot start a thread: {error}"))
-}
-
-/// After a failed fsync nobody can say what is on the disk, so no reply would be true.
-fn die(error: &Error) -> ! {
-    // The log knows a last line by this field, and writes it out before it returns.
-    tracing::error!(
-        exit_code = 1,
-        "{error}; exiting, to recover from the journal at the next start"
-    );
-    std::process::exit(1)
-}
-
-/// Ends the process on a fatal error, and gives the words of any other.
-fn survive(error: Error) -> String {
-    match error {
-        Error::Fatal(_) => die(&error),
-        error => error.to_string(),
-    }
 }

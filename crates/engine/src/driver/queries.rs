@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bidtally_rollup::query::{Limits, Query, QueryError, Scan};
+use bidtally_state::StoredTotals;
 use tokio::sync::{Mutex, Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Engine, FLUSH_WAIT_MAX, FlushError, spawn_in_background};
-use crate::StoredTotals;
 
 const MIB: u64 = 1 << 20;
 const SPILL_BYTES_MAX: u64 = 2048 * MIB;

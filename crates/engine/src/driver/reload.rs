@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use bidtally_plan::Plan;
+use bidtally_state::Error;
+use bidtally_state::merger::Subscriber;
+use bidtally_store::{hold, now};
 
-use super::{Engine, FlushError, SOURCES_WAIT_MAX, STOP_WAIT_MAX, Setup, block_on, now};
-use crate::merger::Subscriber;
-use crate::{Error, hold};
+use super::{Engine, FlushError, SOURCES_WAIT_MAX, STOP_WAIT_MAX, Setup, block_on};
 
 /// What tells an engine's threads of a reload.
 #[derive(Default)]

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use bidtally_expr::Nanos;
+use bidtally_state::merger::Merger;
 use serde::{Deserialize, Serialize};
 
 use super::sinks::SinkHandle;
 use super::{Engine, survive};
-use crate::merger::Merger;
 
 /// What an operator asks of a sink.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ impl Engine {
     }
 }
 
-pub(super) fn carry_out(
+pub fn carry_out(
     merger: &Merger,
     sinks: &[SinkHandle],
     name: &str,

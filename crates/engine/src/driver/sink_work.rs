@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Shared, die, now, survive};
-use crate::Wants;
-use crate::catalog::Queue;
-use crate::merger::Scope;
+use bidtally_connector::Wants;
+use bidtally_state::catalog::Queue;
+use bidtally_state::merger::Scope;
+use bidtally_store::now;
+
+use super::{Shared, halt, survive};
 use crate::publisher::{Publisher, Shortfall};
 
 const BACKOFF_MIN: Duration = Duration::from_millis(500);
@@ -139,7 +141,7 @@ impl SinkWork {
         for (queue, is_wanted) in queues {
             if is_wanted && self.has_turn(Task::Queue(queue), scope) {
                 let sent = self.publisher.pass_queue(&self.shared.merger, queue, scope, now());
-                let sent = sent.unwrap_or_else(|error| die(&error));
+                let sent = sent.unwrap_or_else(|error| halt(&error));
                 self.is_catching_up |= sent == Ok(true);
                 if sent != Ok(false) {
                     self.note(Task::Queue(queue), sent.err());
@@ -188,7 +190,7 @@ impl SinkWork {
             }
             ended
         };
-        let Some(shortfall) = ended.unwrap_or_else(|error| die(&error)) else { return };
+        let Some(shortfall) = ended.unwrap_or_else(|error| halt(&error)) else { return };
         self.taken = shortfall.taken;
         if self.is_retrying {
             self.note(Task::Windows, shortfall.failure);
@@ -201,7 +203,7 @@ impl SinkWork {
         }
         let clock_ms = || self.started.elapsed().as_millis() as u64;
         let looked = self.publisher.audit(&self.shared.merger, &clock_ms);
-        let looked = looked.unwrap_or_else(|error| die(&error));
+        let looked = looked.unwrap_or_else(|error| halt(&error));
         if looked != Ok(false) {
             self.note(Task::Audit, looked.err());
         }
@@ -232,7 +234,7 @@ impl SinkWork {
             if !is_flush && (checks == ROLLUPS_CHECKED_PER_SECOND_MAX || start.elapsed() > TURN) {
                 break;
             }
-            let checked = self.publisher.check_next(merger).unwrap_or_else(|error| die(&error));
+            let checked = self.publisher.check_next(merger).unwrap_or_else(|error| halt(&error));
             if checked != Ok(true) {
                 failure = failure.or(checked.err());
                 break;

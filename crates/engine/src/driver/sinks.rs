@@ -4,20 +4,22 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use bidtally_connector::NamedSink;
+use bidtally_state::Error;
+use bidtally_state::merger::Scope;
+use bidtally_store::hold;
 use tokio::sync::oneshot;
 
 use super::meter::Meter;
 use super::sink_work::SinkWork;
 use super::{FlushError, NICE_FOR_TOTALS, Shared, SinkStatus, give_way, spawn};
-use crate::merger::Scope;
 use crate::publisher::{Publisher, Shortfall};
-use crate::{Error, NamedSink, hold};
 
 const END_POLL: Duration = Duration::from_millis(2);
 const FORMER_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
-pub(super) struct SinkHandle(Arc<Desk>);
+pub struct SinkHandle(Arc<Desk>);
 
 struct Desk {
     name: String,
@@ -38,7 +40,7 @@ struct Orders {
 
 /// It waits for any of `former` that writes to the same place, whose late write could replace a
 /// newer one.
-pub(super) fn start(
+pub fn start(
     index: usize,
     mut sink: NamedSink,
     replace: bool,
@@ -66,7 +68,7 @@ pub(super) fn start(
 }
 
 /// Has each sink make a pass, and gives the first shortfall.
-pub(super) async fn publish(
+pub async fn publish(
     sinks: Vec<&SinkHandle>,
     scope: Scope,
     deadline: tokio::time::Instant,

@@ -6,8 +6,11 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use bidtally_connector::{Delivery, Inlet, Lag, NamedSource, Positions, Source, SourceError};
+use bidtally_state::Error;
+use bidtally_store::hold;
+
 use super::{Shared, SourceStatus, WorkerHandle, spawn};
-use crate::{Delivery, Error, Inlet, Lag, NamedSource, Positions, Source, SourceError, hold};
 pub use control::SourceHandle;
 
 const BACKOFF_MIN: Duration = Duration::from_millis(250);

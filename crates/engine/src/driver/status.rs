@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::sync::Mutex;
 
+use bidtally_connector::Lag;
 use bidtally_decode::{Cause, Counts, Note, Report, Topic};
 use bidtally_expr::{Lookup, MissCounts, Nanos, format_time};
 use bidtally_plan::Plan;
+use bidtally_state::catalog::Queue;
+use bidtally_state::merger::Scope;
+use bidtally_store::{hold, now};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::keeper::{Part, Troubles};
-use super::{Engine, Shared, now};
-use crate::catalog::Queue;
-use crate::merger::Scope;
-use crate::{Lag, hold};
+use super::{Engine, Shared};
 
 /// Each holds at most a few KiB of its record.
 const REJECTS_KEPT_MAX: usize = 100;
@@ -207,7 +208,7 @@ struct Tally {
 #[repr(align(128))]
 struct WorkerTallies(Mutex<Vec<Tally>>);
 
-pub(super) struct Tallies {
+pub struct Tallies {
     workers: Vec<WorkerTallies>,
     /// By stream, newest first.
     rejects: Vec<Mutex<VecDeque<KeptReject>>>,
@@ -230,7 +231,7 @@ impl Tallies {
     }
 
     /// For a partition, which its log lines name.
-    pub fn of(self, partition: crate::cluster::Partition) -> Self {
+    pub fn of(self, partition: impl std::fmt::Display) -> Self {
         Self { label: format!("{partition}: "), ..self }
     }
 

@@ -8,6 +8,7 @@ use std::task::{Poll, Waker};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use bidtally_state::Error;
 use bidtally_store::journal::{Batch, Synced, Writer};
 use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
@@ -17,8 +18,7 @@ use super::cores::{Cores, WorkerHandle};
 use super::keeper::{Event, Part};
 use super::ledger::Booking;
 use super::pressure::{PROBE_EVERY, Pressure};
-use super::{Shared, die, spawn, survive};
-use crate::Error;
+use super::{Shared, halt, spawn, survive};
 use crate::worker::Worker;
 
 /// A lane that has been quiet this long is sealed.
@@ -89,7 +89,7 @@ pub(super) fn start(
     let (to_worker, synced) = unbounded_channel();
     let sync_thread = spawn("sync", move || {
         for batch in batches {
-            let done = writer.write(batch).unwrap_or_else(|e| die(&Error::not_durable(e)));
+            let done = writer.write(batch).unwrap_or_else(|e| halt(&Error::not_durable(e)));
             let _ = to_worker.send(done);
         }
     })?;
@@ -211,7 +211,7 @@ async fn commit_cuts(local: Rc<Local>) {
             let commit =
                 spawn_blocking(move || merger.commit(&mut cut).err().map(|e| (survive(e), cut)));
             let failure =
-                commit.await.unwrap_or_else(|error| die(&Error::Fatal(error.to_string())));
+                commit.await.unwrap_or_else(|error| halt(&Error::Fatal(error.to_string())));
             local.commit_is_failing.set(failure.is_some());
             let Some((cause, uncommitted)) = failure else { break };
             let _ = local

@@ -5,11 +5,11 @@ use bidtally_ledger::Event;
 use super::record::Kind;
 
 /// About a hundred events.
-pub(crate) const SLICE_BYTES: usize = 12 << 10;
+pub const SLICE_BYTES: usize = 12 << 10;
 
 /// The ad events of one request.
 #[derive(Debug, Default)]
-pub(crate) struct Events {
+pub struct Events {
     pub lane: u64,
     /// Where the request ends in that lane.
     pub position: u64,

@@ -4,18 +4,18 @@ use std::io;
 
 use bidtally_expr::Nanos;
 use bidtally_ledger::{Change, Time};
+use bidtally_state::Error;
+use bidtally_state::folder::Folder;
+use bidtally_state::merger::Merger;
 use bidtally_store::journal::Writer;
 
 use super::events::{Events, SLICE_BYTES};
 use super::record::Kind;
 use super::shard::Shard;
-use crate::Error;
-use crate::folder::Folder;
-use crate::merger::Merger;
 use crate::worker::Blocker;
 
 /// A shard, with the disk side of its log.
-pub(crate) struct Inline {
+pub struct Inline {
     pub shard: Shard,
     pub writer: Writer,
     pub folder: Folder,

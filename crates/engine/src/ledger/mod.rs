@@ -1,20 +1,22 @@
 //! The ledger's place in the engine.
 
-mod disk_store;
+mod directory;
 mod events;
 mod inline;
 mod intake;
 mod record;
+pub mod routing;
+pub mod runs;
 mod shard;
 
-pub use disk_store::DiskStore;
-pub(crate) use events::{Events, SLICE_BYTES};
-pub(crate) use inline::Inline;
+pub use directory::Directory;
+pub use events::{Events, SLICE_BYTES};
+pub use inline::Inline;
 pub use intake::decoder_for;
-pub(crate) use record::{Kind, Mark, Record};
-pub(crate) use shard::{Job, Priority, Shard, Stray, all_strays};
+pub use record::{Kind, Mark, Record};
+pub use shard::{Job, Priority, Shard, Stray, all_strays};
 
 /// The books may be half changed, and only a restart can put them right.
-pub(crate) fn unreadable(cause: std::io::Error) -> crate::Error {
-    crate::Error::Fatal(format!("cannot read the ledger's books: {cause}"))
+pub fn unreadable(cause: std::io::Error) -> bidtally_state::Error {
+    bidtally_state::Error::Fatal(format!("cannot read the ledger's books: {cause}"))
 }

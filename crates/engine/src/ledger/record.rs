@@ -10,9 +10,8 @@
 use std::collections::BTreeMap;
 
 use bidtally_ledger::Time;
+use bidtally_state::Error;
 use serde::{Deserialize, Serialize};
-
-use crate::Error;
 
 const VERSION: u8 = 2;
 /// The kinds that version 1 has are numbered below this.
@@ -20,7 +19,7 @@ const KINDS_OF_VERSION_1: u8 = 5;
 pub(super) const HEAD_BYTES: usize = 42;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Record<'a> {
+pub struct Record<'a> {
     /// Counts up from 1, over all starts.
     pub sequence: u64,
     pub time: Time,
@@ -29,7 +28,7 @@ pub(crate) struct Record<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
     /// The ad events of the request that ends at this place in the journal, or the last of them.
     Events {
         lane: u64,
@@ -56,7 +55,7 @@ pub(crate) enum Kind {
 
 /// It is stored with the books, as JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Mark {
+pub struct Mark {
     /// The last record that the books hold.
     pub sequence: u64,
     /// Where the log goes on.
@@ -71,7 +70,7 @@ pub(crate) struct Mark {
 
 /// A request that is being booked in slices.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Unfinished {
+pub struct Unfinished {
     pub lane: u64,
     pub position: u64,
     /// How many of its events the books have.

@@ -22,24 +22,25 @@ use std::sync::Arc;
 use bidtally_ledger::{Books, Change, Checkpoint, Extras, Row, RowBatch, Rows, Store, Time};
 use bidtally_plan::Plan;
 use bidtally_rollup::Tables;
+use bidtally_state::Error;
+use bidtally_state::catalog::{Queue, Span};
+use bidtally_state::cut::{Covers, Cut};
+use bidtally_state::folder::Folder;
+use bidtally_state::inbox::Inbox;
+use bidtally_state::merger::Merger;
+use bidtally_state::outbox::{Outgoing, put_device};
 use bidtally_store::journal::Appender;
+use bidtally_store::key_value::IN_DOUBT;
 
-use super::disk_store::IN_DOUBT;
 use super::events::{Events, count_events};
 use super::record::{HEAD_BYTES, Kind, Mark, Record};
-use crate::Error;
 use crate::budget::Budget;
-use crate::catalog::{Queue, Span};
-use crate::cluster::inbox::Inbox;
-use crate::counter::{Commons, Covers, Cut};
-use crate::folder::Folder;
-use crate::merger::Merger;
-use crate::outbox::{Outgoing, put_device};
-pub(crate) use cluster::{Stray, all_strays};
-pub(crate) use room::Priority;
+use crate::counter::Commons;
+pub use cluster::{Stray, all_strays};
+pub use room::Priority;
 use staged::Staged;
 
-pub(crate) struct Shard {
+pub struct Shard {
     /// Reading them is free to all. Only [`record`](Self::record) may change them.
     pub books: Books,
     pub log: Appender,
@@ -82,7 +83,7 @@ struct Counting {
 }
 
 /// Work for another thread: a cut, and perhaps a checkpoint.
-pub(crate) struct Job {
+pub struct Job {
     /// The log must be synced up to here first.
     pub position: u64,
     cut: Cut,

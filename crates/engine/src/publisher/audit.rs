@@ -6,10 +6,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use bidtally_connector::Presence;
+use bidtally_state::Error;
+use bidtally_state::catalog::WindowId;
+use bidtally_state::merger::Merger;
+
 use super::Publisher;
-use crate::catalog::WindowId;
-use crate::merger::Merger;
-use crate::{Error, Presence};
 
 const GAP_MS_MIN: u64 = 2000;
 /// The longest gap is thus about an hour.

@@ -2,16 +2,16 @@
 
 use std::mem;
 
+use bidtally_connector::BookRows;
 use bidtally_ledger::{Changed, Watch};
 
 use super::Publisher;
-use crate::BookRows;
 
 /// A row takes up to about a kilobyte.
 const ROWS_PER_WRITE_MAX: u64 = 2000;
 
 /// The books, as a publisher reaches them.
-pub(crate) trait BookDesk {
+pub trait BookDesk {
     /// See [`Books::look`](bidtally_ledger::Books::look).
     fn look(&self, watch: Watch) -> Result<(Watch, Changed), String>;
 

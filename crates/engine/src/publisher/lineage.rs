@@ -4,10 +4,12 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use bidtally_connector::{Holder, Part, SinkError, Stamp, Target};
+use bidtally_state::Error;
+use bidtally_state::catalog::{Unread, WindowId};
+use bidtally_state::merger::Merger;
+
 use super::Publisher;
-use crate::catalog::{Unread, WindowId};
-use crate::merger::Merger;
-use crate::{Error, Holder, Part, SinkError, Stamp, Target};
 
 /// A revision in a sink that this data folder never gave out.
 struct Lost {

@@ -10,18 +10,18 @@ mod witnesses;
 
 use std::collections::BTreeMap;
 
+use bidtally_connector::NamedSink;
 use bidtally_ledger::Watch;
+use bidtally_state::catalog::{Queue, WindowId};
+use bidtally_state::outbox::FileRows;
 
-use crate::NamedSink;
-use crate::catalog::{Queue, WindowId};
-use crate::outbox::FileRows;
 use audit::Audit;
-pub(crate) use books::BookDesk;
+pub use books::BookDesk;
 use pass::Pass;
-pub(crate) use queues::describe_loss;
+pub use queues::describe_loss;
 use witnesses::Witnesses;
 
-pub(crate) struct Publisher {
+pub struct Publisher {
     /// The sink's index in the merger.
     index: usize,
     sink: NamedSink,
@@ -44,7 +44,7 @@ pub(crate) struct Publisher {
 
 /// What a pass left undone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Shortfall {
+pub struct Shortfall {
     /// The first failure, which another pass may mend.
     pub failure: Option<String>,
     /// A line for each window that someone else wrote.

@@ -6,13 +6,13 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::ControlFlow;
 
+use bidtally_connector::{GROUP_BYTES_MAX, GROUP_MIN, SinkError};
 use bidtally_expr::Nanos;
+use bidtally_state::Error;
+use bidtally_state::catalog::WindowId;
+use bidtally_state::merger::{Merger, Scope};
 
 use super::{Publisher, Shortfall};
-use crate::catalog::WindowId;
-use crate::merger::{Merger, Scope};
-use crate::sink::{GROUP_BYTES_MAX, GROUP_MIN};
-use crate::{Error, SinkError};
 
 /// A pass gives up after this many, since the sink is then most likely down.
 const FAILURES_PER_PASS_MAX: usize = 3;

@@ -1,18 +1,19 @@
 //! Feeds one sink its outboxes, a batch at a time.
 
+use bidtally_connector::{DeviceRow, SinkError};
 use bidtally_expr::{Nanos, format_time};
+use bidtally_state::Error;
+use bidtally_state::catalog::{Cursor, Queue};
+use bidtally_state::merger::{Merger, Scope};
+use bidtally_state::outbox::{EventWriter, FileRows, Rows, take_device};
 
 use super::Publisher;
-use crate::catalog::{Cursor, Queue};
-use crate::merger::{Merger, Scope};
-use crate::outbox::{EventWriter, FileRows, Rows, take_device};
-use crate::{DeviceRow, Error, SinkError};
 
 /// As stored. In memory they take about three times as much.
 const DEVICE_BYTES_MAX: usize = 512 << 10;
 
 /// What the log and the status say of a sink that has lost at most so many booked events.
-pub(crate) fn describe_loss(sink: &str, rows: u64) -> String {
+pub fn describe_loss(sink: &str, rows: u64) -> String {
     format!(
         "it has lost booked events, up to {rows} of them, which are not kept and so cannot be \
          written again; restore them, and then run `bidtally resend {sink} --accept-loss`"

@@ -2,13 +2,14 @@
 
 use std::io::Read;
 
+use bidtally_connector::{Part, Revision, SinkError, Target};
 use bidtally_rollup::Totals;
+use bidtally_state::Error;
+use bidtally_state::catalog::{Forebear, WindowId};
+use bidtally_state::merger::{Merger, Parcel};
 use bidtally_store::FileReader;
 
 use super::Publisher;
-use crate::catalog::{Forebear, WindowId};
-use crate::merger::{Merger, Parcel};
-use crate::{Error, Part, Revision, SinkError, Target};
 
 impl Publisher {
     /// Writes small windows together, and says of each whether the sink has it. The only error is

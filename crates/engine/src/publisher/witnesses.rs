@@ -10,14 +10,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use bidtally_connector::{Part, Presence, SinkError, Target};
 use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
+use bidtally_state::Error;
+use bidtally_state::catalog::WindowId;
+use bidtally_state::merger::{Doubt, Merger};
 
 use super::Publisher;
 use super::windows::boxed;
-use crate::catalog::WindowId;
-use crate::merger::{Doubt, Merger};
-use crate::{Error, Part, Presence, SinkError, Target};
 
 #[derive(Default)]
 pub(super) struct Witnesses {

@@ -7,18 +7,19 @@ use std::sync::Arc;
 
 use bidtally_ledger::{Books, Change};
 use bidtally_plan::Plan;
-use bidtally_store::journal::{self, Reader};
+use bidtally_state::Error;
+use bidtally_state::merger::Merger;
+use bidtally_store::journal;
+use bidtally_store::journal::Reader;
 use fastrand::Rng;
 
 use super::replay::OnDamage;
 use super::{Loss, Start, create_lane};
-use crate::Error;
 use crate::counter::Commons;
 use crate::ledger::{Inline, Mark, Record, Shard, unreadable};
-use crate::merger::Merger;
 
 /// `plan` is the one that the log was written under.
-pub(super) fn open(
+pub fn open(
     start: &Start,
     plan: Arc<Plan>,
     merger: &Merger,
@@ -144,7 +145,7 @@ pub(super) fn settle(ledger: &mut Inline, merger: &Merger, losses: &[Loss]) -> R
 }
 
 /// Takes up the config's terms, once all that was logged under the old ones is in the books.
-pub(super) fn adopt(ledger: &mut Inline, plan: &Arc<Plan>, merger: &Merger) -> Result<(), Error> {
+pub fn adopt(ledger: &mut Inline, plan: &Arc<Plan>, merger: &Merger) -> Result<(), Error> {
     let Some(settings) = &plan.ledger else { return Ok(()) };
     let books = &mut ledger.shard.books;
     if let Some(kept) = books.currency().filter(|&kept| kept != settings.terms.currency) {

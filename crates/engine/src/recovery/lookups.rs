@@ -7,12 +7,12 @@
 
 use bidtally_expr::{Lookup, LookupTable};
 use bidtally_plan::{LookupFile, Plan};
+use bidtally_state::Error;
+use bidtally_state::folder::{Files, Folder};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Loss;
 use super::replay::OnDamage;
-use crate::Error;
-use crate::folder::{Files, Folder};
 
 const MAGIC: &[u8; 8] = b"bt-table";
 const VERSION: u32 = 1;

@@ -8,38 +8,34 @@
 //!
 //! Each step commits as a running server does, so a crash during recovery is like any other.
 
-mod ledger;
+pub mod ledger;
 mod lookups;
-mod moving;
-mod partition;
 mod repair;
-mod replay;
+pub mod replay;
 mod transfer;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use bidtally_connector::NamedSink;
 use bidtally_expr::Nanos;
 use bidtally_ledger::Store;
 use bidtally_plan::{Config, Plan, PriceKey};
-use bidtally_store::{Disk, journal};
+use bidtally_state::catalog::{Catalog, Log, SteadyClock};
+use bidtally_state::folder::Folder;
+use bidtally_state::keys::Keys;
+use bidtally_state::merger::{Merger, Subscriber};
+use bidtally_state::{Error, catalog};
+use bidtally_store::{Disk, DiskStore, journal};
 use fastrand::Rng;
 
 use crate::budget::Budget;
-use crate::catalog::{self, Catalog, Log, SteadyClock};
-use crate::cluster::Directory;
 use crate::counter::{Commons, Counter};
-use crate::folder::Folder;
-use crate::keys::Keys;
-use crate::ledger::{DiskStore, Inline};
-use crate::merger::{Merger, Subscriber};
+use crate::ledger::{Directory, Inline};
 use crate::worker::Worker;
-use crate::{Error, NamedSink, default_memory_limit, default_threads};
-pub use moving::Moving;
-pub(crate) use partition::{open_partition, sinks_of};
-#[cfg(test)]
-pub(crate) use repair::repair_from;
+use crate::{default_memory_limit, default_threads};
+pub use repair::repair_from;
 pub use repair::{Loss, repair};
 use replay::OnDamage;
 pub use transfer::{export, import};
@@ -50,10 +46,10 @@ const WORKER_BITS: u32 = 16;
 const JOURNAL: journal::Options = journal::Options { file_bytes: 8 << 20, reserve_bytes: 4 << 20 };
 
 /// Opens the ledger's store in a folder, with a cache of so many bytes.
-pub(crate) type OpenStore = Box<dyn Fn(&Path, usize) -> std::io::Result<Arc<dyn Store>>>;
+pub type OpenStore = Box<dyn Fn(&Path, usize) -> std::io::Result<Arc<dyn Store>>>;
 
 /// All that a start takes from outside, so that a simulation can replay it.
-pub(crate) struct Start {
+pub struct Start {
     pub folder: Folder,
     pub plan: Arc<Plan>,
     pub price_keys: Vec<PriceKey>,
@@ -86,7 +82,7 @@ impl Start {
             replay_threads: threads,
             budget: Self::budget_of(config),
             journal: JOURNAL,
-            now: crate::driver::now(),
+            now: bidtally_store::now(),
             seed,
             directory: None,
         }
@@ -101,16 +97,16 @@ impl Start {
 }
 
 /// A data folder after step 3.
-struct Settled {
-    merger: Arc<Merger>,
-    commons: Arc<Commons>,
-    ledger: Option<Inline>,
+pub struct Settled {
+    pub merger: Arc<Merger>,
+    pub commons: Arc<Commons>,
+    pub ledger: Option<Inline>,
     /// The damage that was skipped.
-    losses: Vec<Loss>,
+    pub losses: Vec<Loss>,
 }
 
 /// An engine's parts, for a driver to run.
-pub(crate) struct Recovered {
+pub struct Recovered {
     pub merger: Arc<Merger>,
     pub workers: Vec<(Worker, journal::Writer)>,
     pub ledger: Option<Inline>,
@@ -118,7 +114,7 @@ pub(crate) struct Recovered {
     pub lock: Box<dyn Send + Sync>,
 }
 
-pub(crate) fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, Error> {
+pub fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, Error> {
     let Start { folder, plan, budget, .. } = start;
     let mut rng = Rng::with_seed(start.seed);
     let lock = folder.lock()?;
@@ -177,7 +173,7 @@ fn take_role(start: &Start, catalog: &mut Catalog) -> Result<(), Error> {
     }
 }
 
-fn load_catalog(start: &Start, rng: &mut Rng) -> Result<Catalog, Error> {
+pub fn load_catalog(start: &Start, rng: &mut Rng) -> Result<Catalog, Error> {
     match catalog::load(&start.folder)? {
         None => first_catalog(&start.folder, start.now, rng),
         Some((catalog, 0)) => Ok(catalog),
@@ -189,7 +185,7 @@ fn load_catalog(start: &Start, rng: &mut Rng) -> Result<Catalog, Error> {
 }
 
 /// Steps 1 to 3.
-fn settle(
+pub fn settle(
     start: &Start,
     mut catalog: Catalog,
     on_damage: OnDamage,
@@ -216,7 +212,7 @@ fn settle(
 }
 
 /// A lane has a file before anything names it, so a lane with none has been lost.
-pub(crate) fn create_lane(
+pub fn create_lane(
     start: &Start,
     path: &Path,
     lane: u64,
@@ -253,7 +249,7 @@ fn new_writer(rng: &mut Rng) -> String {
 }
 
 /// Steps 1 and 2.
-fn open(
+pub fn open(
     folder: &Folder,
     plan: Arc<Plan>,
     mut catalog: Catalog,

@@ -7,17 +7,17 @@ use std::sync::Arc;
 
 use bidtally_expr::{Nanos, format_time};
 use bidtally_plan::Config;
+use bidtally_state::catalog::{Catalog, Queue, Span};
+use bidtally_state::folder::{Files, Folder};
+use bidtally_state::keys::Keys;
+use bidtally_state::segments::is_whole;
+use bidtally_state::{Error, catalog};
 use bidtally_store::Disk;
 use bidtally_store::journal::Lost;
 use fastrand::Rng;
 
 use super::replay::OnDamage;
 use super::{Settled, Start, settle};
-use crate::Error;
-use crate::catalog::{self, Catalog, Queue, Span};
-use crate::folder::{Files, Folder};
-use crate::keys::Keys;
-use crate::segments::is_whole;
 
 /// A log's entries that the catalog does not cover are no older than this at its last write.
 const UNCOVERED_MAX: Nanos = 60_000_000_000;
@@ -166,7 +166,7 @@ pub fn repair(config: &Config, disk: Arc<dyn Disk>, seed: u64) -> Result<Vec<Los
     repair_from(&Start::new(config, disk, seed))
 }
 
-pub(crate) fn repair_from(start: &Start) -> Result<Vec<Loss>, Error> {
+pub fn repair_from(start: &Start) -> Result<Vec<Loss>, Error> {
     let folder = &start.folder;
     let no_data = || Error::Unusable(format!("{} holds no catalog", folder.root.display()));
     folder.disk.list(&folder.root).map_err(Error::disk("open", &folder.root))?;

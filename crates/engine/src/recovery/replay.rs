@@ -5,20 +5,22 @@ use std::sync::{Arc, Mutex};
 
 use bidtally_expr::Nanos;
 use bidtally_plan::{Plan, PriceKey};
-use bidtally_store::journal::{self, Reader};
+use bidtally_state::Error;
+use bidtally_state::catalog::Catalog;
+use bidtally_state::cut::Cut;
+use bidtally_state::folder::Folder;
+use bidtally_state::keys::KeyRecord;
+use bidtally_state::merger::Merger;
+use bidtally_store::journal::Reader;
+use bidtally_store::{hold, journal};
 
 use super::{Loss, Start, lookups};
-use crate::catalog::Catalog;
-use crate::counter::{Commons, Counter, Cut};
+use crate::counter::{Commons, Counter};
 use crate::entry::Entry;
-use crate::folder::Folder;
-use crate::keys::KeyRecord;
 use crate::ledger::{Events, Inline};
-use crate::merger::Merger;
-use crate::{Error, hold};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum OnDamage {
+pub enum OnDamage {
     Stop,
     Skip,
 }

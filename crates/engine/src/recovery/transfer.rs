@@ -6,11 +6,11 @@ use std::path::Path;
 use bidtally_ledger::{MARK_KEY, Preview, Store};
 use bidtally_plan::Config;
 use bidtally_rollup::{SectionReader, SegmentWriter, read_index};
+use bidtally_state::Error;
 use bidtally_store::{Disk, FileReader, RealDisk};
 
 use super::replay::OnDamage;
 use super::{Settled, Start, load_catalog, settle, take_role};
-use crate::Error;
 use crate::ledger::{Inline, unreadable};
 
 /// Stands where a rollup's id would. The books' values carry their own version.
@@ -18,7 +18,7 @@ const LABEL: u64 = u64::from_le_bytes(*b"bt-books");
 
 /// Writes all of the books of a server that is stopped, and returns the number of records.
 pub fn export(config: &Config, out: &mut dyn Write) -> Result<u64, Error> {
-    let start = Start::new(config, std::sync::Arc::new(RealDisk), crate::random_seed());
+    let start = Start::new(config, std::sync::Arc::new(RealDisk), bidtally_store::random_seed());
     let books = start.folder.books();
     start.folder.disk.list(&books).map_err(Error::disk("find books in", &books))?;
     let (_lock, ledger) = open(&start)?;
@@ -28,7 +28,7 @@ pub fn export(config: &Config, out: &mut dyn Write) -> Result<u64, Error> {
 
 /// Reads an export into a data folder whose books are empty, whole or not at all.
 pub fn import(config: &Config, file: &Path) -> Result<u64, Error> {
-    let start = Start::new(config, std::sync::Arc::new(RealDisk), crate::random_seed());
+    let start = Start::new(config, std::sync::Arc::new(RealDisk), bidtally_store::random_seed());
     let failed = |error| Error::Unusable(format!("cannot import {}: {error}", file.display()));
     // Opening the data folder writes to it, so the file is judged first.
     let configured = &start.plan.ledger.as_ref().ok_or_else(no_ledger)?.terms.currency;

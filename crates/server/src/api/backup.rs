@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::body::Body;
-use bidtally_engine::{Backup, BackupError};
+use bidtally_state::{Backup, BackupError};
 use bytes::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{Response, StatusCode};
@@ -13,7 +13,8 @@ use tokio::task::spawn_blocking;
 
 use crate::budget::BUFFER_BYTES;
 use crate::connection::LongReply;
-use crate::reply::{self, Failure};
+use crate::reply;
+use crate::reply::Failure;
 use crate::server::Running;
 
 /// Enough that the disk is read while the socket is written.

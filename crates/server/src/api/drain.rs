@@ -5,7 +5,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_engine::cluster::{EdgeStatus, Member};
+use bidtally_cluster::AtEdge;
+use bidtally_cluster::sources::{Edge, Leave, Orphan, Progress};
+use bidtally_cluster::{EdgeStatus, Member};
 use bidtally_plan::ClusterConfig;
 use bytes::Bytes;
 use hyper::StatusCode;
@@ -13,13 +15,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::input::{self, invalid};
+use super::input;
+use super::input::invalid;
 use super::internal::Called;
-use crate::edge::{Edge, Leave, Orphan, Progress};
 use crate::openapi::Shape;
-use crate::peers::{self, Answer, Call, Peers, blocking};
-use crate::reply::{self, Failure};
+use crate::peers::{Answer, Call, Peers, blocking};
+use crate::reply::Failure;
 use crate::server::Running;
+use crate::{peers, reply};
 
 pub(super) const BODY_BYTES_MAX: usize = 4 << 10;
 const PING_WAIT_MAX: Duration = Duration::from_secs(5);
@@ -131,7 +134,8 @@ impl<'a> Drain<'a> {
             self.check_taker(node).await?;
         }
         self.edge.drain(to.clone());
-        let (mut progress, backlog) = (self.edge.progress(), self.running.engine.edge_status());
+        let (mut progress, backlog) =
+            (self.edge.progress(), AtEdge::of(&self.running.engine).map(AtEdge::status));
         let backlog = backlog.unwrap_or_default();
         progress.error = progress.error.or(backlog.error).filter(|_| !progress.done);
         let (unsent_bytes, is_merger) = (backlog.unsent_bytes, self.peers.config.is_merger);
@@ -223,7 +227,7 @@ impl<'a> Drain<'a> {
             self.check_taker(node).await?;
         }
         let (edge, lost, to) = (self.edge.clone(), node.to_owned(), self.order.to.clone());
-        let router = self.running.engine.key_router().cloned();
+        let router = AtEdge::of(&self.running.engine).map(|edge| edge.key_router.clone());
         let forget = move || {
             router.map_or(Ok(()), |router| router.forget(&lost))?;
             edge.forget_lost(&lost, to.as_deref())

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bidtally_engine::cluster::{Member, Owned, Partition, Topic};
-use bidtally_engine::{Engine, Held, Release};
+use bidtally_cluster::protocol::{Partition, Topic};
+use bidtally_cluster::{Member, Owned};
+use bidtally_engine::Engine;
+use bidtally_state::{Held, Release};
 use hyper::Uri;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,9 +14,10 @@ use tokio::time::Instant;
 
 use super::input;
 use super::internal::Called;
-use crate::peers::{self, Answer, Call, Peers, blocking};
-use crate::reply::{self, Failure};
+use crate::peers::{Answer, Call, Peers, blocking};
+use crate::reply::Failure;
 use crate::server::Running;
+use crate::{peers, reply};
 
 const WAIT_MAX: Duration = Duration::from_secs(20);
 const NODES_WAIT_MAX: Duration = Duration::from_secs(5);

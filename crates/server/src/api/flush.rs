@@ -4,7 +4,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_engine::cluster::{Member, Owned, Partition, Phase, Topic};
+use bidtally_cluster::protocol::{Partition, Topic};
+use bidtally_cluster::sources::is_edge;
+use bidtally_cluster::{Member, Owned, Phase};
 use bidtally_engine::{Engine, FlushError};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -13,10 +15,10 @@ use tokio::time::Instant;
 
 use super::input;
 use super::internal::Called;
-use crate::edge::is_edge;
-use crate::peers::{self, Answer, Call, Peers};
-use crate::reply::{self, Failure};
+use crate::peers::{Answer, Call, Peers};
+use crate::reply::Failure;
 use crate::server::{Running, Shared};
+use crate::{peers, reply};
 
 const WAIT_MAX: Duration = Duration::from_secs(60);
 const OTHER_EDGES_WAIT_MAX: Duration = Duration::from_secs(10);

@@ -9,7 +9,7 @@ mod ledger;
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use bidtally_engine::cluster::SinkHealth;
+use bidtally_cluster::SinkHealth;
 use bidtally_engine::{Status, StreamStatus};
 
 use super::overview::{Overview, worst_sinks};

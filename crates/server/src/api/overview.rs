@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use bidtally_cluster::AtEdge;
+use bidtally_cluster::protocol::{Partition, Topic};
+use bidtally_cluster::sources::{Edge, Leave, Loss, Reading};
+use bidtally_cluster::{EdgeStatus, Member, PartitionStatus, SinkHealth, Whereabouts};
 use bidtally_engine::Engine;
-use bidtally_engine::cluster::{
-    EdgeStatus, Member, Partition, PartitionStatus, SinkHealth, Topic, Whereabouts,
-};
 use bidtally_ledger::Health;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::edge::{Edge, Leave, Loss, Reading};
 use crate::peers::Peers;
 
 #[derive(Serialize, JsonSchema)]
@@ -91,7 +91,7 @@ impl Overview {
             unowned,
             sources: edge.readings(),
             losses: edge.losses(),
-            backlog: engine.edge_status().filter(|_| peers.config.is_edge),
+            backlog: AtEdge::of(engine).map(AtEdge::status).filter(|_| peers.config.is_edge),
         }
     }
 

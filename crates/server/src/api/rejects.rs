@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use bidtally_engine::cluster::Member;
+use bidtally_cluster::Member;
+use bidtally_cluster::sources::is_edge;
 use bidtally_engine::{Engine, KeptReject};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,11 +14,11 @@ use tokio::time::Instant;
 
 use super::input;
 use super::internal::Called;
-use crate::edge::is_edge;
-use crate::peers::{self, Answer, Call, Peers};
+use crate::peers::{Answer, Call, Peers};
 use crate::replies::{KeptRefusal, REFUSALS_KEPT_MAX, Replies};
-use crate::reply::{self, Failure};
+use crate::reply::Failure;
 use crate::server::Running;
+use crate::{peers, reply};
 
 const WAIT_MAX: Duration = Duration::from_secs(5);
 /// As many as one node keeps.

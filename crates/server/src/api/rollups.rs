@@ -11,9 +11,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use bidtally_engine::{Engine, Queries, StoredTotals};
+use bidtally_engine::{Engine, Queries};
 use bidtally_plan::{Plan, Rollup, format_duration};
-use bidtally_rollup::query::{self, Chosen, Query, QueryError};
+use bidtally_rollup::query;
+use bidtally_rollup::query::{Chosen, Query, QueryError};
+use bidtally_state::StoredTotals;
 use hyper::{StatusCode, Uri};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};

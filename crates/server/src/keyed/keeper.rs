@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use bidtally_engine::cluster::keys::{Address, PageCursor, Roster};
+use bidtally_cluster::routing::{Address, PageCursor, Roster};
+use bidtally_cluster::sources::Edge;
 use tokio::runtime::Runtime;
 use tokio::time::Instant;
 
 use super::{Keyed, OWNER_WAIT_MAX};
-use crate::edge::Edge;
-use crate::peers::{self, Call};
+use crate::peers;
+use crate::peers::Call;
 use crate::reply::Failure;
 
 /// Tells all nodes of a new roster. Counting is right without it, so Kafka may be down.
@@ -60,7 +61,7 @@ impl Keeper {
             return Err("this node has yet to join its cluster".into());
         }
         self.noted().map_or(Ok(()), |roster| self.keyed.router.adopt(roster))?;
-        self.keyed.engine.tend_roster(self.edge.refusal().is_none())
+        self.keyed.edge().tend_roster(self.edge.refusal().is_none())
     }
 
     fn noted(&self) -> Option<Roster> {
@@ -88,7 +89,7 @@ impl Keeper {
 
     fn send_keys(&self, runtime: &Runtime, heir: &Address) -> Result<(), String> {
         let mut cursor = PageCursor::default();
-        while let Some(page) = self.keyed.engine.key_page(&mut cursor)? {
+        while let Some(page) = self.keyed.edge().key_page(&mut cursor)? {
             let call = Call::new(format!("keys/inherit/{}", heir.folder), page.encode());
             let deadline = Instant::now() + OWNER_WAIT_MAX;
             let answer = self.keyed.peers.call(&heir.node, &heir.url, &call, deadline);

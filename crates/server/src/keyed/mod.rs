@@ -10,13 +10,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-use bidtally_engine::cluster::keys::{Address, KeyRouter, Permit, Recall, Roster, Route};
+use bidtally_cluster::AtEdge;
+use bidtally_cluster::routing::{Address, KeyRouter, Permit, Recall, Roster, Route};
 use bidtally_engine::{Engine, Payload, Receipt};
 use bytes::Bytes;
 use hyper::StatusCode;
 use tokio::time::Instant;
 
-use crate::peers::{self, Call, Peers};
+use crate::peers;
+use crate::peers::{Call, Peers};
 use crate::reply::Failure;
 pub(crate) use keeper::Keeper;
 pub(crate) use owner::answer_node;
@@ -61,9 +63,13 @@ fn not_yet(cause: impl Into<String>) -> Failure {
 impl Keyed {
     /// `None` on a lone node.
     pub fn new(engine: &Engine, peers: &Peers) -> Option<Keyed> {
-        let router = engine.key_router()?.clone();
+        let router = AtEdge::of(engine)?.key_router.clone();
         let peers = peers.with_own_connections();
         Some(Keyed { engine: engine.clone(), router, peers, turns: 0.into() })
+    }
+
+    fn edge(&self) -> AtEdge<'_> {
+        AtEdge::of(&self.engine).expect("only an edge's engine gets one of these")
     }
 
     /// It calls nobody, unless this edge has only lately come to own the key.
@@ -103,14 +109,14 @@ impl Keyed {
     ) -> Result<Relayed, Failure> {
         let call = Call::new("keys/take", wire::encode_request(stream, key, payload));
         let reply = self.call(owner, &call, OWNER_WAIT_MAX).await?;
-        self.engine.note_passed_request();
+        self.edge().note_passed_request();
         Relayed::decode(&owner.node, reply).ok_or_else(|| unreadable(owner))
     }
 
     fn recall(&self, question: &Question) -> Result<Option<Remembered>, Failure> {
         let Question { folder, version, stream, key } = question;
         let is_meant = *folder == self.router.own().folder;
-        match self.engine.recall_key(*version, stream, key).map_err(Failure::unavailable)? {
+        match self.edge().recall_key(*version, stream, key).map_err(Failure::unavailable)? {
             Recall::Seen(receipt) => Ok(Some(receipt.into())),
             Recall::Unknown if is_meant => Ok(None),
             Recall::OtherRoster | Recall::Unknown => Err(other_roster()),

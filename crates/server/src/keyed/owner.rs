@@ -2,7 +2,8 @@
 
 use std::sync::atomic::Ordering;
 
-use bidtally_engine::cluster::keys::KeyPage;
+use bidtally_cluster::AtEdge;
+use bidtally_cluster::routing::KeyPage;
 use bidtally_engine::{Receipt, Refusal, Request};
 use bytes::Bytes;
 use hyper::StatusCode;
@@ -12,8 +13,9 @@ use tokio::sync::oneshot;
 use super::wire::{Relayed, decode_request};
 use super::{Keyed, Verdict, not_yet, other_roster};
 use crate::ingest::refused;
-use crate::peers::{self, Answer};
-use crate::reply::{self, Failure};
+use crate::peers::Answer;
+use crate::reply::Failure;
+use crate::{peers, reply};
 
 /// `route` is what follows `keys/`.
 pub(crate) async fn answer_node(keyed: &Keyed, route: &str, body: Bytes) -> Answer {
@@ -30,7 +32,8 @@ pub(crate) async fn answer_node(keyed: &Keyed, route: &str, body: Bytes) -> Answ
         ("inherit", folder) if folder == keyed.router.own().folder => {
             let (engine, page) =
                 (keyed.engine.clone(), KeyPage::decode(&body).ok_or_else(damaged)?);
-            peers::blocking(move || engine.inherit_keys(page)).await?;
+            let inherit = move || AtEdge::of(&engine).ok_or("it is no edge")?.inherit_keys(page);
+            peers::blocking(inherit).await?;
             Ok(reply::ok(&true))
         }
         _ => Err(other_roster()),

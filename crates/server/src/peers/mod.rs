@@ -10,7 +10,7 @@ mod trust;
 
 use std::sync::Arc;
 
-use bidtally_engine::cluster::Cluster;
+use bidtally_cluster::Cluster;
 use bidtally_plan::ClusterConfig;
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -21,8 +21,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
-use crate::access;
-use crate::reply::{self, Failure};
+use crate::reply::Failure;
+use crate::{access, reply};
 pub(crate) use owner::moved;
 use pool::Pool;
 pub(crate) use trust::Trust;

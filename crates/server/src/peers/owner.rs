@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use bidtally_engine::cluster::{Owned, Partition, Phase, Whereabouts};
+use bidtally_cluster::protocol::Partition;
+use bidtally_cluster::{Owned, Phase, Whereabouts};
 use hyper::StatusCode;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 

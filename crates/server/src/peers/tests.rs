@@ -5,8 +5,11 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use bidtally_engine::cluster::{Directory, Member, Partition, Topic, Whereabouts};
+use bidtally_cluster::protocol::{Partition, Topic};
+use bidtally_cluster::{Member, Whereabouts};
+use bidtally_engine::ledger::Directory;
 use bidtally_plan::{Config, Secret, TlsFiles};
+use bidtally_store::hold;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -14,7 +17,6 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use super::*;
-use crate::hold;
 use crate::tls::Certificates;
 
 const PARTITION: Partition = Partition { topic: Topic::Ledger, index: 0 };

@@ -8,11 +8,12 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::{fmt, io};
 
 use fastrand::Rng;
 
+use crate::hold;
 use names::Names;
 
 /// A disk for simulations. Clones share it. The same seed and calls give the same outcome.
@@ -160,9 +161,4 @@ impl State {
         self.locked.clear();
         self.dies_at_operation = None;
     }
-}
-
-/// Ignores poison, so that a failed assertion in a test is not buried under a second panic.
-fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

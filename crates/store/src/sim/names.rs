@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 
-use super::hold;
 use super::inode::Inode;
+use crate::hold;
 
 pub(super) type SharedInode = Arc<Mutex<Inode>>;
 type Entries = BTreeMap<PathBuf, SharedInode>;

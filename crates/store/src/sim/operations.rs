@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, MutexGuard, PoisonError};
 
 use super::names::SharedInode;
-use super::{SimDisk, State, hold};
-use crate::{Disk, File, FileSystem};
+use super::{SimDisk, State};
+use crate::{Disk, File, FileSystem, hold};
 
 impl State {
     fn count_operation(&mut self) -> io::Result<()> {

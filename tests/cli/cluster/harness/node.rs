@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::process::Command;
 
 use bidtally_client::http::Call;
-use bidtally_engine::cluster::Member;
+use bidtally_cluster::Member;
 use bidtally_testbed::Port;
 use rustix::process::Signal;
 use serde_json::Value;

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use bidtally_engine::{BookRows, CapOwner, DeviceCount, DeviceRow, Part, Sink};
+use bidtally_connector::{BookRows, CapOwner, DeviceCount, DeviceRow, Part, Sink};
 use bidtally_ledger::{AccountView, CampaignSettings, CampaignView, Money, Reason, Status};
 use serde_json::json;
 

@@ -6,7 +6,7 @@ pub mod serving;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_engine::{NamedSink, SinkError};
+use bidtally_connector::{NamedSink, SinkError};
 use bidtally_plan::{Config, ConfigError};
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use bidtally_engine::SinkError;
+use bidtally_connector::SinkError;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bidtally_connect::kafka::rdkafka::admin::{NewTopic, TopicReplication};
-use bidtally_engine::{EventBatch, EventColumn, Part, Sink};
+use bidtally_connector::{EventBatch, EventColumn, Part, Sink};
 use bidtally_expr::{Type, Value};
 use bidtally_plan::Config;
 use serde_json::json;

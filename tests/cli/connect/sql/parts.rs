@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use bidtally_engine::SinkError;
+use bidtally_connector::SinkError;
 
 use super::Database;
 use crate::connect::parts::{PartWriter, Valve, assert_taken, at_once};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bidtally_client::http::Call;
-use bidtally_client::workload::{AdTraffic, write_body};
+use bidtally_load::workload::{AdTraffic, write_body};
 use serde_json::{Value, json};
 
 use super::rig::{PARTITIONS, Servers, flush, wait_until, wait_until_serving};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use bidtally_client::workload::Shape;
+use bidtally_load::workload::Shape;
 
 use super::rig::{PARTITIONS, Servers, flush, wait_until_serving};
 use super::{Args, FOR_SIZING, median};

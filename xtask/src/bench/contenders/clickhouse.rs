@@ -7,10 +7,10 @@
 use std::path::Path;
 
 use anyhow::Result;
-use bidtally_client::workload::Shape;
+use bidtally_load::workload::Shape;
 
-use super::peer::{self, Peer};
-use super::{Contender, Role};
+use super::peer::Peer;
+use super::{Contender, Role, peer};
 use crate::bench::input::Workload;
 
 const PACKAGES: [&str; 2] = ["chdb==4.5.1", "chdb-core==26.11.1"];

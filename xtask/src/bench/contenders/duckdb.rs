@@ -7,10 +7,10 @@
 use std::path::Path;
 
 use anyhow::Result;
-use bidtally_client::workload::Shape;
+use bidtally_load::workload::Shape;
 
-use super::peer::{self, Peer};
-use super::{Contender, Role};
+use super::peer::Peer;
+use super::{Contender, Role, peer};
 use crate::bench::input::Workload;
 
 /// Installs DuckDB unless it is there; one contender per query.

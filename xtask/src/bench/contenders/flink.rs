@@ -4,10 +4,10 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use bidtally_client::workload::Shape;
+use bidtally_load::workload::Shape;
 
-use super::peer::{self, Peer};
-use super::{Contender, Role};
+use super::peer::Peer;
+use super::{Contender, Role, peer};
 use crate::bench::input::Workload;
 use crate::project;
 

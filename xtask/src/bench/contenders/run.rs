@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use bidtally_client::workload::Shape;
+use bidtally_load::workload::Shape;
 
 use super::{Contender, Role};
 use crate::bench::input::{Input, Workload};

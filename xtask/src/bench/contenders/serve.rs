@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use bidtally_client::workload::Shape;
+use bidtally_load::workload::Shape;
 
 use super::{Contender, Role, load_flags};
 use crate::bench::input::{Input, Workload};

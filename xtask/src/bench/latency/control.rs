@@ -7,8 +7,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use bidtally_client::load::Latency;
-use bidtally_client::workload::read_bodies;
+use bidtally_load::Latency;
+use bidtally_load::workload::read_bodies;
 
 /// Appends `requests` of the bodies, in turn, to a new file at `log`.
 pub fn run(bodies: &Path, requests: u64, rate: u64, log: &Path) -> Result<Latency> {

@@ -6,12 +6,13 @@ use std::collections::HashMap;
 use std::net::TcpListener;
 
 use anyhow::{Context, Result, ensure};
-use bidtally_client::load::{Latency, Report};
-use bidtally_client::workload::{Rollup, Shape};
+use bidtally_load::workload::{Rollup, Shape};
+use bidtally_load::{Latency, Report};
 
 use super::dataset::Dataset;
 use super::setup::{Setup, bids_config};
-use crate::server::{self, Server};
+use crate::server;
+use crate::server::Server;
 use crate::targets::Targets;
 
 const REQUESTS_MIN: u64 = 3_000_000;

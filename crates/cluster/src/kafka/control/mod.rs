@@ -9,15 +9,17 @@ use std::time::{Duration, Instant, SystemTime};
 
 use bidtally_connect::kafka::rdkafka::Message;
 use bidtally_connect::kafka::rdkafka::message::BorrowedMessage;
-use bidtally_engine::cluster::{Directory, FeedError};
+use bidtally_engine::ledger::Directory;
+use bidtally_store::hold;
 pub use records::{Announcement, Record};
 pub use view::View;
 
+use super::Settings;
 use super::identity::unique_id;
 use super::producer::{Letter, Producer};
 use super::reader::{Reader, Tap};
 use super::troubles::Troubles;
-use super::{Settings, hold};
+use crate::protocol::FeedError;
 
 const READ_WAIT: Duration = Duration::from_millis(200);
 /// Three announcements.

@@ -9,10 +9,10 @@
 //!
 //! A key that is used once is never compacted away, so every reader agrees on which came first.
 
-use bidtally_engine::cluster::Member;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Member;
 use crate::kafka::fingerprint::Tables;
 
 const VERSION: u32 = 1;

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
-use bidtally_engine::cluster::{Directory, Member, Phase};
+use bidtally_engine::ledger::Directory;
 
 use super::records::{Announcement, Record};
+use crate::{Member, Phase};
 
 /// A longer silence on the whole topic is Kafka's or this node's own, and is held against no peer.
 const GAP_MAX: Duration = Duration::from_secs(3);
@@ -127,7 +128,7 @@ impl Heard {
 
 #[cfg(test)]
 mod tests {
-    use bidtally_engine::cluster::PartitionStatus;
+    use crate::PartitionStatus;
 
     use super::*;
 

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use bidtally_engine::cluster::{Cluster, Owned, Partition, PartitionSetup, PartitionStatus};
-use bidtally_store::RealDisk;
+use bidtally_store::{RealDisk, hold};
 
 use super::FOLDER;
-use crate::kafka::hold;
 use crate::kafka::member::Shared;
 use crate::kafka::reader::{Reader, Tap, TapFeed};
+use crate::protocol::Partition;
+use crate::{Cluster, Owned, PartitionSetup, PartitionStatus};
 
 #[derive(Default)]
 pub struct Holdings {

@@ -17,11 +17,12 @@ use bidtally_connect::kafka::rdkafka::consumer::{
 use bidtally_connect::kafka::rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use bidtally_connect::kafka::rdkafka::types::RDKafkaRespErr;
 use bidtally_connect::kafka::rdkafka::{ClientContext, TopicPartitionList};
-use bidtally_engine::cluster::Topic;
+use bidtally_store::hold;
 use serde::Deserialize;
 
 use super::HANDOVER_WAIT_MAX;
-use crate::kafka::{Alive, Settings, cause, hold, spawn};
+use crate::kafka::{Alive, Settings, cause, spawn};
+use crate::protocol::Topic;
 
 const HEARTBEAT_MAX: Duration = Duration::from_millis(400);
 

@@ -13,13 +13,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bidtally_connect::kafka::rdkafka::{Offset, TopicPartitionList};
-use bidtally_engine::cluster::{Cluster, Partition, Phase};
+use bidtally_store::hold;
 pub use holdings::Holdings;
 use membership::{Event, Membership, heartbeat};
 
-use super::hold;
 use super::member::Shared;
 use super::reader::Reader;
+use crate::protocol::Partition;
+use crate::{Cluster, Phase};
 
 /// Under the data folder.
 pub const FOLDER: &str = "partitions";

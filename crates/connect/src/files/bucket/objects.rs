@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 
-use bidtally_engine::cluster::Objects;
+use bidtally_connector::Objects;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use object_store::{Error, ObjectStoreExt};

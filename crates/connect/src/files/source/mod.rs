@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
-use bidtally_engine::{Delivery, Inlet, Lag, Source, SourceError};
+use bidtally_connector::{Delivery, Inlet, Lag, Source, SourceError};
 use bidtally_plan::ConfigError;
 
 use super::Location;

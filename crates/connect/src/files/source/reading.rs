@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use bidtally_connector::{Delivery, Inlet, SourceError};
 use bidtally_decode::{BodyError, Chunk, Chunks};
-use bidtally_engine::{Delivery, Inlet, SourceError};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::objects::{Object, Objects, changed};

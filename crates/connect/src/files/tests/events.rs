@@ -1,6 +1,6 @@
 //! Batches of booked events.
 
-use bidtally_engine::{EventBatch, EventColumn};
+use bidtally_connector::{EventBatch, EventColumn};
 use bidtally_expr::Type;
 
 use super::*;

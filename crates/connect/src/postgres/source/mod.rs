@@ -12,7 +12,7 @@ mod reader;
 
 use std::time::Duration;
 
-use bidtally_engine::{Inlet, Source, SourceError};
+use bidtally_connector::{Inlet, Source, SourceError};
 use bidtally_plan::{ConfigError, Format};
 
 use super::connection::Connection;

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::{Delivery, Inlet, Lag, SourceError};
+use bidtally_connector::{Delivery, Inlet, Lag, SourceError};
 use futures_util::TryStreamExt;
 use tokio_postgres::types::Type;
 

@@ -6,10 +6,10 @@
 use std::collections::VecDeque;
 
 use bidtally_ledger::{Change, Draft, Refused, Time};
+use bidtally_state::Error;
 use tokio::sync::oneshot;
 
 use super::work::{Reply, Subject};
-use crate::Error;
 use crate::ledger::{Kind, Priority, Shard, unreadable};
 
 /// So that one slice delays no decision for long.
@@ -17,7 +17,7 @@ const CHANGES_PER_SLICE: usize = 32;
 
 type Outcome = Result<(), Refused>;
 
-pub(in crate::driver) struct Amendment {
+pub struct Amendment {
     pub(super) subject: Subject,
     /// Whether it has had a slice, after which no other may have one until it ends.
     pub(super) has_begun: bool,

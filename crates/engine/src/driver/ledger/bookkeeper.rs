@@ -14,14 +14,15 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, Sender};
 
 use bidtally_ledger::Time;
+use bidtally_state::Error;
 use bidtally_store::journal::Batch;
+use bidtally_store::{now, random_seed};
 use fastrand::Rng;
 
 use super::Signs;
 use super::work::{Message, Reply, Subject, Work};
-use crate::Error;
 use crate::driver::keeper::Event;
-use crate::driver::{Shared, die, now, random_seed};
+use crate::driver::{Shared, halt};
 use crate::ledger::{Job, Kind, Priority, Shard, unreadable};
 use bulk::Bulk;
 use handing::Handing;
@@ -75,7 +76,7 @@ impl Bookkeeper {
 
     pub fn run(mut self, messages: &Receiver<Message>) {
         loop {
-            let has_more = self.take_turn().unwrap_or_else(|error| die(&error));
+            let has_more = self.take_turn().unwrap_or_else(|error| halt(&error));
             let first = if has_more { None } else { messages.recv_timeout(self.patience()).ok() };
             for message in first.into_iter().chain(messages.try_iter()) {
                 match message {

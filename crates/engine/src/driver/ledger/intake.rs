@@ -37,7 +37,7 @@ enum Class {
 }
 
 /// One request's events. Dropping it says that they are booked.
-pub(in crate::driver) struct Forwarded {
+pub struct Forwarded {
     pub(super) events: Events,
     /// The ledger's thread may turn a deferred request into one that is owed.
     pub(super) is_deferred: bool,
@@ -47,7 +47,7 @@ pub(in crate::driver) struct Forwarded {
 }
 
 /// Tells when a deferred request is booked.
-pub(in crate::driver) struct Booking(oneshot::Receiver<()>);
+pub struct Booking(oneshot::Receiver<()>);
 
 impl Load {
     /// The counter that a request of this class and size adds to, and how much it adds.
@@ -75,7 +75,7 @@ impl Booking {
 
 impl LedgerHandle {
     /// Queues a request's events. If it gives a booking, the reply must wait for that.
-    pub(in crate::driver) fn forward(&self, events: Events) -> Option<Booking> {
+    pub fn forward(&self, events: Events) -> Option<Booking> {
         let (load, bytes) = (self.load.clone(), events.bytes.len());
         let would_pass = events.keeps_order && self.has_deferred();
         let class = match load.owed_bytes.load(Ordering::SeqCst) + bytes {
@@ -93,7 +93,7 @@ impl LedgerHandle {
 
     /// Returns once the request may be acknowledged. It is durable already, so if the ledger is
     /// stuck, its sender is answered all the same, and later reads wait for it.
-    pub(in crate::driver) async fn await_booking(&self, Booking(mut booked): Booking) {
+    pub async fn await_booking(&self, Booking(mut booked): Booking) {
         let deadline = Instant::now() + WAIT_MAX;
         while tokio::time::timeout(DISK_POLL, &mut booked).await.is_err() {
             if self.check_disk().is_err() || Instant::now() >= deadline {
@@ -103,14 +103,14 @@ impl LedgerHandle {
     }
 
     /// As [`await_booking`](Self::await_booking), for every request that is deferred now.
-    pub(in crate::driver) async fn await_deferred(&self) {
+    pub async fn await_deferred(&self) {
         if self.has_deferred() {
             self.await_booking(Booking(self.ask_to_catch_up())).await;
         }
     }
 
     /// Returns once the events forwarded so far are durable in the ledger's log, or it has ended.
-    pub(in crate::driver) async fn catch_up(&self) -> bool {
+    pub async fn catch_up(&self) -> bool {
         self.ask_to_catch_up().await.is_ok()
     }
 
@@ -120,13 +120,13 @@ impl LedgerHandle {
         answer
     }
 
-    pub(in crate::driver) fn has_deferred(&self) -> bool {
+    pub fn has_deferred(&self) -> bool {
         let Load { deferred_bytes, huge_requests, .. } = &*self.load;
         deferred_bytes.load(Ordering::SeqCst) + huge_requests.load(Ordering::SeqCst) > 0
     }
 
     /// Whether a worker must wait before it takes a body of ad events of this size.
-    pub(in crate::driver) fn is_behind(&self, body_bytes: usize) -> bool {
+    pub fn is_behind(&self, body_bytes: usize) -> bool {
         let Load { deferred_bytes, huge_requests, .. } = &*self.load;
         let huge_requests_max = usize::from(body_bytes <= MODEST_BODY_BYTES_MAX);
         deferred_bytes.load(Ordering::Relaxed) > self.queued_bytes_max

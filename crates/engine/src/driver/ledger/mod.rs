@@ -17,14 +17,15 @@ use bidtally_expr::Nanos;
 use bidtally_ledger::{
     Answer, Books, Change, Changed, Draft, Health, Question, Refused, Store, Watch,
 };
+use bidtally_store::hold;
 use tokio::sync::oneshot;
 
+use crate::Refusal;
 use crate::publisher::BookDesk;
-use crate::{Refusal, hold};
 use amendment::Amendment;
-pub(super) use intake::Booking;
+pub use intake::Booking;
 use intake::Load;
-pub(super) use threads::start;
+pub use threads::start;
 pub use work::Subject;
 use work::{Look, Message, Work};
 
@@ -66,7 +67,7 @@ struct Signs {
 }
 
 impl LedgerHandle {
-    pub(super) fn new(queued_bytes_max: usize) -> (Self, Receiver<Message>) {
+    pub fn new(queued_bytes_max: usize) -> (Self, Receiver<Message>) {
         let (queue, messages) = mpsc::channel();
         let (load, signs) = Default::default();
         (Self { queue, load, queued_bytes_max, signs }, messages)
@@ -134,13 +135,13 @@ impl LedgerHandle {
     }
 
     /// It is about a second old. `None` until the first survey has ended.
-    pub(super) fn last_health(&self) -> Option<Health> {
+    pub fn last_health(&self) -> Option<Health> {
         hold(&self.signs.health).clone()
     }
 
     /// A backlog that a change makes is booked before that change is answered. One that the books
     /// had at their start has nobody waiting for it, so a flush must.
-    pub(super) async fn await_old_backlog(&self, deadline: tokio::time::Instant) {
+    pub async fn await_old_backlog(&self, deadline: tokio::time::Instant) {
         while self.signs.has_old_backlog.load(Ordering::SeqCst)
             && self.check_disk().is_ok()
             && tokio::time::Instant::now() < deadline
@@ -150,16 +151,16 @@ impl LedgerHandle {
     }
 
     /// With its log full, the queue stands still, so nobody is kept waiting in it.
-    pub(super) fn check_disk(&self) -> Result<(), LedgerError> {
+    pub fn check_disk(&self) -> Result<(), LedgerError> {
         let is_short = self.signs.is_short_of_disk.load(Ordering::Relaxed);
         if is_short { Err(LedgerError::Unavailable(Refusal::DiskFull)) } else { Ok(()) }
     }
 
-    pub(super) fn cut(&self) {
+    pub fn cut(&self) {
         self.send(Work::Cut);
     }
 
-    pub(super) fn end(&self) {
+    pub fn end(&self) {
         let _ = self.queue.send(Message::End);
     }
 
@@ -170,7 +171,7 @@ impl LedgerHandle {
 
 impl LedgerHandle {
     /// The books' store, and how far the log is synced. No commit relies on more than that.
-    pub(super) fn tail(&self) -> Result<(Arc<dyn Store>, u64), String> {
+    pub fn tail(&self) -> Result<(Arc<dyn Store>, u64), String> {
         self.wait_for(Work::Tail)
     }
 

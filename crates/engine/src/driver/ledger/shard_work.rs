@@ -6,19 +6,19 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Instant;
 
+use bidtally_connector::Part;
 use bidtally_ledger::Time;
+use bidtally_state::Error;
+use bidtally_state::inbox::Inbox;
 
 use super::LedgerHandle;
 use super::work::{Message, Work};
-use crate::cluster::Directory;
-use crate::cluster::inbox::Inbox;
-use crate::cluster::runs::Run;
-use crate::ledger::{Shard, Stray};
-use crate::{Error, Part};
+use crate::ledger::runs::Run;
+use crate::ledger::{Directory, Shard, Stray};
 
 /// It is done a step at a time, and questions are answered between the steps. Its last part gets
 /// the result.
-pub(in crate::driver) enum Errand {
+pub enum Errand {
     Take(VecDeque<Run>, Inbox, Sender<()>),
     FindStrays(Arc<Directory>, Part, Sender<(Vec<Stray>, bool)>),
     PassOn(Vec<Stray>, Option<Instant>, Sender<Vec<Stray>>),
@@ -62,12 +62,12 @@ impl Errand {
 
 impl LedgerHandle {
     /// Books runs, which bring the shard to this inbox.
-    pub(in crate::driver) fn take(&self, runs: Vec<Run>, inbox: Inbox) -> Receiver<()> {
+    pub fn take(&self, runs: Vec<Run>, inbox: Inbox) -> Receiver<()> {
         self.errand(|reply| Errand::Take(runs.into(), inbox, reply))
     }
 
     /// See [`Shard::strays`].
-    pub(in crate::driver) fn find_strays(
+    pub fn find_strays(
         &self,
         directory: Arc<Directory>,
         part: Part,
@@ -77,21 +77,17 @@ impl LedgerHandle {
 
     /// Puts the waiting events of these campaigns in the outbox, and gives back the campaigns that
     /// are left at the deadline.
-    pub(in crate::driver) fn pass_on(
-        &self,
-        strays: Vec<Stray>,
-        deadline: Option<Instant>,
-    ) -> Receiver<Vec<Stray>> {
+    pub fn pass_on(&self, strays: Vec<Stray>, deadline: Option<Instant>) -> Receiver<Vec<Stray>> {
         self.errand(|reply| Errand::PassOn(strays, deadline, reply))
     }
 
     /// Has it refuse all later questions and changes, so that the last save holds every hold.
-    pub(in crate::driver) fn close(&self) {
+    pub fn close(&self) {
         self.send(Work::Close);
     }
 
     /// Says that the saved state has the records up to this one.
-    pub(in crate::driver) fn note_saved(&self, sequence: u64) {
+    pub fn note_saved(&self, sequence: u64) {
         let _ = self.queue.send(Message::Saved(sequence));
     }
 

@@ -7,21 +7,22 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use bidtally_ledger::Store;
+use bidtally_state::Error;
+use bidtally_state::folder::Folder;
+use bidtally_store::hold;
 use bidtally_store::journal::Batch;
 
 use super::LedgerHandle;
 use super::bookkeeper::Bookkeeper;
 use super::work::Message;
 use crate::driver::keeper::{Event, Part};
-use crate::driver::{Shared, die, spawn, spawn_in_background, survive};
-use crate::folder::Folder;
+use crate::driver::{Shared, halt, spawn, spawn_in_background, survive};
 use crate::ledger::{Inline, Job};
-use crate::{Error, hold};
 
 const JOB_RETRY: Duration = Duration::from_millis(250);
 const TIDY_EVERY: Duration = Duration::from_secs(60);
 
-pub(in crate::driver) fn start(
+pub fn start(
     Inline { shard, mut writer, folder }: Inline,
     handle: &LedgerHandle,
     messages: Receiver<Message>,
@@ -31,7 +32,7 @@ pub(in crate::driver) fn start(
     let (queue, signs) = (handle.queue.clone(), handle.signs.clone());
     let sync = spawn("ledger-sync", move || {
         for batch in batches {
-            let done = writer.write(batch).unwrap_or_else(|e| die(&Error::not_durable(e)));
+            let done = writer.write(batch).unwrap_or_else(|e| halt(&Error::not_durable(e)));
             signs.is_short_of_disk.store(done.no_room().is_some(), Ordering::Relaxed);
             let _ = queue.send(Message::Synced(done));
         }

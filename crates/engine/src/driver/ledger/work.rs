@@ -18,7 +18,7 @@ use crate::ledger::Job;
 pub(super) type Reply = Box<dyn FnOnce() + Send>;
 pub(super) type Look = Box<dyn FnOnce(&mut Books, Nanos) -> io::Result<Reply> + Send>;
 
-pub(in crate::driver) enum Message {
+pub enum Message {
     Work(Work),
     Synced(Synced),
     JobDone(Box<Job>),
@@ -27,7 +27,7 @@ pub(in crate::driver) enum Message {
     End,
 }
 
-pub(in crate::driver) enum Work {
+pub enum Work {
     Events(Forwarded),
     /// The requests that were deferred are now acknowledged, so later work must see them.
     StopDeferring,

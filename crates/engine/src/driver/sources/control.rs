@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
+use bidtally_connector::{Delivery, Placement, Positions};
+use bidtally_store::hold;
 use tokio::sync::oneshot;
 
 use super::{Gate, STOP_POLL};
 use crate::driver::{Engine, FLUSH_WAIT_MAX, SourceStatus, WorkerHandle};
-use crate::{Delivery, Placement, Positions, hold};
 
 /// One of the config's sources. On an edge it reads nothing until it is opened.
 pub struct SourceHandle {
@@ -47,14 +48,14 @@ impl SourceHandle {
     }
 
     /// `None` if it is another edge's.
-    pub(in crate::driver) fn status(&self) -> Option<SourceStatus> {
+    pub fn status(&self) -> Option<SourceStatus> {
         let (status, hindrance) = (hold(&self.status).clone(), hold(&self.hindrance).clone());
         let is_here = *hold(&self.gate) != Gate::Closed || hindrance.is_some();
         is_here.then(|| SourceStatus { error: hindrance.or(status.error), ..status })
     }
 
     /// Lets it take leave of its system. One that is stuck in a call has nothing left to lose.
-    pub(in crate::driver) fn wait_for_end(&self, deadline: Instant) {
+    pub fn wait_for_end(&self, deadline: Instant) {
         while !self.thread.is_finished() && Instant::now() < deadline {
             thread::sleep(STOP_POLL);
         }

@@ -2,16 +2,17 @@
 //!
 //! Its log is never replayed there. Each job stores the books, with the inbox that they match.
 
+use bidtally_connector::Part;
 use bidtally_expr::Nanos;
 use bidtally_ledger::Time;
+use bidtally_state::Error;
+use bidtally_state::inbox::Inbox;
 
 use super::Shard;
-use crate::cluster::inbox::Inbox;
-use crate::cluster::runs::{self, Run};
-use crate::cluster::{Directory, partition_of};
 use crate::ledger::record::Kind;
-use crate::ledger::unreadable;
-use crate::{Error, Part};
+use crate::ledger::routing::partition_of;
+use crate::ledger::runs::Run;
+use crate::ledger::{Directory, runs, unreadable};
 
 /// The books forget nothing that a silent edge may still send a copy of, for up to this long.
 const SILENCE_MAX: Nanos = 24 * 3600 * 1_000_000_000;
@@ -19,10 +20,10 @@ const SILENCE_MAX: Nanos = 24 * 3600 * 1_000_000_000;
 const PASSED_PER_STEP_MAX: usize = 256;
 
 /// A campaign whose events may wait in this shard, and its account, which is another's.
-pub(crate) type Stray = (String, String);
+pub type Stray = (String, String);
 
 /// Every campaign that is another shard's. It may take long, so the shard's thread never calls it.
-pub(crate) fn all_strays(directory: &Directory, part: Part) -> Vec<Stray> {
+pub fn all_strays(directory: &Directory, part: Part) -> Vec<Stray> {
     let entries = directory.entries();
     entries.iter().filter_map(|(campaign, account)| stray(campaign, account, part)).collect()
 }

@@ -16,7 +16,7 @@ const OVERDRAFT_DIVISOR: usize = 8;
 
 /// What a record is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Priority {
+pub enum Priority {
     /// Decisions wait behind it.
     Urgent,
     /// It is a slice of bulk work.

@@ -7,7 +7,7 @@ use bidtally_ledger::Change;
 
 /// The bodies of the staged records, oldest first.
 #[derive(Default)]
-pub(crate) struct Staged {
+pub struct Staged {
     bodies: VecDeque<Vec<u8>>,
     /// Whether some have been made, so that all must be.
     is_committed: bool,

@@ -7,7 +7,7 @@ mod reach;
 
 use std::sync::Arc;
 
-use bidtally_engine::cluster::partition_of;
+use bidtally_engine::ledger::routing::partition_of;
 use bidtally_ledger::{Change, Overview, Question, Reason};
 use bytes::Bytes;
 use hyper::http::request::Parts;
@@ -18,9 +18,11 @@ use tokio::time::Instant;
 use super::{
     AccountList, Answer, Applied, CampaignList, DecisionCounts, edits, forgotten, ok, ok_aside,
 };
-use crate::api::input::{self, Awaited, DisputePaging, Paging, Period, invalid, json};
+use crate::api::input;
+use crate::api::input::{Awaited, DisputePaging, Paging, Period, invalid, json};
 use crate::api::route::Route;
-use crate::peers::{self, Peers};
+use crate::peers;
+use crate::peers::Peers;
 use crate::reply::Failure;
 pub(in crate::api) use asks::answer_node;
 use asks::{Ask, Listing};

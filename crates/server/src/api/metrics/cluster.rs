@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use bidtally_engine::cluster::{EdgeStatus, Phase};
+use bidtally_cluster::{EdgeStatus, Phase};
 
 use super::Page;
 use crate::api::overview::Overview;

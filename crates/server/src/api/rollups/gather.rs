@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_engine::cluster::Whereabouts;
+use bidtally_cluster::Whereabouts;
 use bidtally_rollup::query::{Chosen, Query};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
@@ -15,7 +15,8 @@ use super::output::{Coverage, listed};
 use super::parameters::{Asked, Question};
 use super::share::{Ask, Share, partition};
 use super::{Rollups, too_slow};
-use crate::peers::{self, Peers};
+use crate::peers;
+use crate::peers::Peers;
 use crate::reply::Failure;
 
 /// How long a query waits for a part to have an owner that answers.

@@ -3,17 +3,18 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use bidtally_engine::StoredTotals;
 use bidtally_expr::Nanos;
 use bidtally_plan::{Rollup, format_duration, parse_duration};
 use bidtally_rollup::Csv;
 use bidtally_rollup::query::{Clauses, LIMIT_MAX, QueryError, Scan};
+use bidtally_state::StoredTotals;
 use hyper::Uri;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::period::{Period, Reach};
-use crate::api::input::{self, invalid};
+use crate::api::input;
+use crate::api::input::invalid;
 use crate::reply::Failure;
 
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);

@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_engine::cluster::{Partition, Phase, Topic, Whereabouts};
+use bidtally_cluster::protocol::{Partition, Topic};
+use bidtally_cluster::{Phase, Whereabouts};
 use bidtally_expr::Nanos;
 use bidtally_rollup::query::{Chosen, Query};
 use bytes::Bytes;
@@ -20,7 +21,8 @@ use super::parameters::{Question, TIMEOUT_MAX};
 use super::{Rollups, too_slow};
 use crate::api::input;
 use crate::peers::{Answer, Call, Peers};
-use crate::reply::{self, Failure};
+use crate::reply;
+use crate::reply::Failure;
 
 /// It covers the bodies both ways.
 const VERSION: &str = "v2";

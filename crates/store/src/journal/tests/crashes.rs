@@ -93,7 +93,7 @@ fn trim_keeps_what_is_not_covered_and_the_newest_file() {
 fn a_removed_lane_stays_removed_and_others_stay() {
     for seed in 0..20 {
         let mut lane = Lane::new(seed, SMALL);
-        assert_eq!(lanes(&lane.disk, folder()).unwrap(), []);
+        assert_eq!(lanes(&lane.disk, folder()).unwrap(), [0_u64; 0]);
         lane.write_batch(&[&[7; 3000]]);
         for name in ["0000000000000001-next.tmp", "2a-0.log", "notes"] {
             lane.disk.create(&folder().join(name)).unwrap();

@@ -5,14 +5,14 @@
 use std::collections::VecDeque;
 
 use bidtally_ledger::Change;
+use bidtally_state::Error;
+use bidtally_store::now;
 
 use super::Bookkeeper;
-use crate::Error;
 use crate::driver::ledger::amendment::Amendment;
 use crate::driver::ledger::intake::{Forwarded, OWED_BYTES_MAX};
 use crate::driver::ledger::shard_work::Errand;
 use crate::driver::ledger::work::{Reply, Work};
-use crate::driver::now;
 use crate::ledger::{Priority, SLICE_BYTES};
 
 #[derive(Default)]

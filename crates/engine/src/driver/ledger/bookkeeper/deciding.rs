@@ -3,12 +3,12 @@
 use std::mem;
 
 use bidtally_ledger::{Answer, Decision, Question, Reason, Refused};
+use bidtally_state::Error;
+use bidtally_store::now;
 use tokio::sync::oneshot;
 
 use super::Bookkeeper;
-use crate::Error;
 use crate::driver::ledger::work::Work;
-use crate::driver::now;
 use crate::ledger::{Kind, Priority, unreadable};
 
 /// More than any hold takes.

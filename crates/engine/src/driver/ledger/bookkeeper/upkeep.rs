@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use bidtally_ledger::{Change, Survey};
+use bidtally_state::Error;
+use bidtally_store::{hold, now};
 use tokio::sync::oneshot;
 
 use super::Bookkeeper;
 use crate::driver::keeper::Part;
-use crate::driver::now;
 use crate::ledger::{Priority, unreadable};
-use crate::{Error, hold};
 
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 /// Lets the books forget while no event comes.

@@ -1,6 +1,7 @@
 //! What a node asks of one shard, and how the shard's owner answers. Each is safe to repeat.
 
-use bidtally_engine::cluster::{Owned, Partition, Topic};
+use bidtally_cluster::Owned;
+use bidtally_cluster::protocol::{Partition, Topic};
 use bidtally_engine::{LedgerHandle, Subject};
 use bidtally_ledger::{Change, Decision, Draft, Edits, Page, Question, Stage};
 use bytes::Bytes;
@@ -9,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::api::input::{Days, DisputePage, json};
-use crate::api::ledger::{self, Answer, aside, ok};
+use crate::api::ledger;
+use crate::api::ledger::{Answer, aside, ok};
 use crate::peers::{Call, Peers, moved};
 use crate::reply::Failure;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use bidtally_engine::cluster::Whereabouts;
+use bidtally_cluster::Whereabouts;
 use bidtally_ledger::{Change, Question};
 use futures_util::{StreamExt, stream};
 use hyper::StatusCode;

@@ -1,0 +1,9 @@
+//! What nodes send each other through Kafka, and the traits that stand for Kafka.
+
+mod links;
+pub mod message;
+mod partition;
+
+pub use links::{Feed, FeedError, Post, Posted, Witness};
+pub use message::farewell;
+pub use partition::{Partition, Topic};

@@ -1,0 +1,20 @@
+//! The hash that spreads keys over partitions, and accounts over shards.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+/// The partition of an account's id, or of a row's encoded key. It is part of the stored format.
+///
+/// ```
+/// assert!(bidtally_engine::ledger::routing::partition_of(b"acme", 16) < 16);
+/// ```
+pub fn partition_of(key: &[u8], partitions: u32) -> u32 {
+    partition_of_hash(routing_hash(key), partitions)
+}
+
+pub fn routing_hash(key: &[u8]) -> u32 {
+    (xxh3_64(key) >> 32) as u32
+}
+
+pub fn partition_of_hash(hash: u32, partitions: u32) -> u32 {
+    ((u64::from(hash) * u64::from(partitions)) >> 32) as u32
+}

@@ -1,0 +1,86 @@
+//! The shipper's half of the protocol, which `docs/ship.md` gives byte by byte.
+
+use crate::lines::{LINE_BYTES_MAX, Rules};
+use crate::tracker::Batch;
+
+const VERSION: u16 = 1;
+/// The one refusal that another handshake puts right.
+const STALE: u8 = 6;
+
+pub type SessionKey = [u8; 16];
+
+pub enum Reply {
+    Welcome(Welcome),
+    /// Every batch up to this number is in the journal.
+    Ack(u64),
+    Stale(String),
+    Refused(String),
+}
+
+pub struct Welcome {
+    pub session: SessionKey,
+    pub rules: Rules,
+    pub positions: Vec<(String, String)>,
+}
+
+pub fn hello(stream: &str, name: &str, token: &str) -> Vec<u8> {
+    let mut out = [&b"H"[..], &VERSION.to_le_bytes()].concat();
+    [stream, name, token].iter().for_each(|text| put_text(&mut out, text));
+    out
+}
+
+/// `lines` is the batch's text, compressed.
+pub fn batch(name: &str, session: SessionKey, number: u64, batch: &Batch, lines: &[u8]) -> Vec<u8> {
+    let mut out = vec![b'B'];
+    put_text(&mut out, name);
+    out.extend(session);
+    out.extend(number.to_le_bytes());
+    put_text(&mut out, &batch.file);
+    out.extend((batch.moves.len() as u32).to_le_bytes());
+    for (key, position) in &batch.moves {
+        put_text(&mut out, key);
+        put_text(&mut out, position);
+    }
+    out.extend_from_slice(lines);
+    out
+}
+
+pub fn reply(mut bytes: &[u8]) -> Option<Reply> {
+    let bytes = &mut bytes;
+    Some(match take(bytes)? {
+        [b'W'] => {
+            let (session, [flags]) = (take(bytes)?, take(bytes)?);
+            let text_bytes_max = u32::from_le_bytes(take(bytes)?) as usize;
+            let rules = Rules {
+                needs_header: flags & 1 != 0,
+                has_quotes: flags & 2 != 0,
+                line_bytes_max: (text_bytes_max / 2).clamp(1, LINE_BYTES_MAX),
+            };
+            let count = u32::from_le_bytes(take(bytes)?);
+            let positions = (0..count).map(|_| Some((take_text(bytes)?, take_text(bytes)?)));
+            Reply::Welcome(Welcome { session, rules, positions: positions.collect::<Option<_>>()? })
+        }
+        [b'A'] => Reply::Ack(u64::from_le_bytes(take(bytes)?)),
+        [b'R'] => match (take(bytes)?, take_text(bytes)?.replace(char::is_control, " ")) {
+            ([STALE], cause) => Reply::Stale(cause),
+            (_, cause) => Reply::Refused(cause),
+        },
+        _ => return None,
+    })
+}
+
+/// What is too long is cut, and the server then refuses it by name.
+fn put_text(out: &mut Vec<u8>, text: &str) {
+    let text = &text[..text.floor_char_boundary(u16::MAX.into())];
+    out.extend((text.len() as u16).to_le_bytes());
+    out.extend_from_slice(text.as_bytes());
+}
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}
+
+fn take_text(bytes: &mut &[u8]) -> Option<String> {
+    let len = usize::from(u16::from_le_bytes(take(bytes)?));
+    String::from_utf8(bytes.split_off(..len)?.to_vec()).ok()
+}

@@ -1,0 +1,72 @@
+//! One edge of the simulated cluster, with all that outlives its process.
+
+use std::sync::{Arc, Mutex};
+
+use bidtally_cluster::courier::Courier;
+use bidtally_cluster::protocol::{Posted, Witness};
+use bidtally_cluster::routing::{Address, KeyRouter};
+use bidtally_store::hold;
+
+use super::world::{Outside, PARTITIONS};
+use crate::Site;
+use crate::node::Node;
+
+pub struct Edge {
+    pub site: Site,
+    pub node: Node,
+    pub courier: Courier,
+    pub router: KeyRouter,
+    pub epoch: u64,
+    pub is_silent: bool,
+    /// Whether every partition has had a beat of it. Until then it takes no records.
+    pub has_spoken: bool,
+    pub is_draining: bool,
+}
+
+#[derive(Default)]
+struct SimWitness(Mutex<Option<Posted>>);
+
+impl Witness for SimWitness {
+    fn last(&self) -> Result<Option<Posted>, String> {
+        Ok(*hold(&self.0))
+    }
+
+    fn record(&self, posted: Posted) -> Result<(), String> {
+        *hold(&self.0) = Some(posted);
+        Ok(())
+    }
+}
+
+impl Edge {
+    pub fn new(name: String, outside: &Outside, seed: u64, epoch: u64) -> Self {
+        let mut site = Site { seed, workers: 2, now: outside.now, ..Site::new(&outside.config) };
+        (site.sinks, site.directory) = (Vec::new(), Some(Arc::default()));
+        let mut courier = Courier::new(name.clone(), PARTITIONS, outside.log.clone());
+        courier.witness = Some(Arc::new(SimWitness::default()));
+        let node = site.start();
+        let own = Address { node: name, folder: format!("{seed:x}"), url: String::new() };
+        let router = open_router(own, &node, outside);
+        let (is_silent, has_spoken, is_draining) = Default::default();
+        Self { site, node, courier, router, epoch, is_silent, has_spoken, is_draining }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.router.own().node
+    }
+
+    pub fn takes_records(&self) -> bool {
+        self.has_spoken && !self.is_draining
+    }
+
+    /// Cuts its power, and starts it again. That undoes a drain.
+    pub fn restart(&mut self, outside: &Outside) {
+        (self.site.now, self.site.directory) = (outside.now, Some(Arc::default()));
+        self.node = self.site.restart();
+        self.router = open_router(self.router.own().clone(), &self.node, outside);
+        self.is_draining = false;
+    }
+}
+
+fn open_router(own: Address, node: &Node, outside: &Outside) -> KeyRouter {
+    KeyRouter::open(own, Arc::new(outside.objects.clone()), node.merger.folder().clone()).unwrap()
+}

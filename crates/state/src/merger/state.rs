@@ -1,0 +1,224 @@
+//! The catalog, and the lists of work that follow from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bidtally_expr::Nanos;
+
+use super::Subscriber;
+use super::again::Again;
+use super::news::News;
+use crate::Error;
+use crate::catalog::{
+    Catalog, Edit, KeyFile, Letter, Log, Piece, Progress, SteadyClock, Urgency, WindowId,
+};
+use crate::cut::Covers;
+
+pub(super) struct State {
+    pub catalog: Catalog,
+    /// A partition has none.
+    log: Option<Log>,
+    /// The data folder has gone to another merger.
+    is_closed: bool,
+    /// How often the catalog has changed since this start.
+    pub changes: u64,
+    /// Windows whose last revision may have waited for a sender.
+    pub awaiting: BTreeSet<WindowId>,
+    /// Newer than the catalog's.
+    pub clock: SteadyClock,
+    /// All that arrived before this time has been committed.
+    pub through: Nanos,
+    pub feeds: Vec<Feed>,
+    /// Windows that may need compacting.
+    pub untidy: BTreeMap<WindowId, Untidy>,
+    /// Applied, and not yet in the log. A crash that loses one only repeats some work.
+    notes: Vec<Edit>,
+    /// Those of the catalog, and those that the feeds' news keep.
+    pieces_by_file: BTreeMap<u64, usize>,
+}
+
+/// A sink, and the windows that it has not had in their final form.
+pub(super) struct Feed {
+    pub subscriber: Subscriber,
+    pub owed: BTreeSet<WindowId>,
+    pub news: News,
+    /// When a window first gained what the sink lacks. Not known for what it lacked at the start.
+    pub lacking_since: BTreeMap<WindowId, Nanos>,
+    pub again: Again,
+}
+
+/// Both are running times.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Untidy {
+    pub changed_ms: u64,
+    /// Set after a failure.
+    pub not_before_ms: u64,
+}
+
+/// Files that the catalog has stopped naming.
+pub(super) struct Freed {
+    pub segments: Vec<u64>,
+    pub key_files: Vec<u64>,
+    pub outbox_files: Vec<u64>,
+}
+
+impl State {
+    pub fn new(catalog: Catalog, log: Option<Log>) -> Self {
+        let mut pieces_by_file = BTreeMap::new();
+        for piece in catalog.pieces() {
+            *pieces_by_file.entry(piece.file).or_default() += 1;
+        }
+        let awaiting = catalog.windows().filter(|(_, window)| !window.waiting_for.is_empty());
+        Self {
+            is_closed: false,
+            changes: 0,
+            awaiting: awaiting.map(|(id, _)| id).collect(),
+            clock: catalog.progress.clock,
+            through: Nanos::MIN,
+            feeds: Vec::new(),
+            untidy: BTreeMap::new(),
+            notes: Vec::new(),
+            pieces_by_file,
+            catalog,
+            log,
+        }
+    }
+
+    pub fn close(&mut self) {
+        (self.is_closed, self.log) = (true, None);
+    }
+
+    fn check_open(&self) -> Result<(), Error> {
+        let refusal = || Error::Unusable("the config has been reloaded since this began".into());
+        if self.is_closed { Err(refusal()) } else { Ok(()) }
+    }
+
+    pub fn uses(&self, file: u64) -> bool {
+        self.pieces_by_file.contains_key(&file)
+    }
+
+    pub fn has_notes(&self) -> bool {
+        !self.notes.is_empty()
+    }
+
+    /// Whether a ceiling has been lifted only in memory. Nothing may be published until it is
+    /// durable, or a start after a crash would take this folder's own revision for a lost one.
+    pub fn has_unlogged_vetting(&self) -> bool {
+        self.notes.iter().any(|edit| matches!(edit, Edit::Vet { .. }))
+    }
+
+    /// Applies an edit now, and logs it with the next write.
+    pub fn note(&mut self, edit: Edit) {
+        self.catalog.apply(&edit);
+        self.notes.push(edit);
+    }
+
+    /// Replaces the catalog with one that names the same files.
+    pub fn replace(&mut self, catalog: Catalog) -> Result<(), Error> {
+        self.check_open()?;
+        self.log.iter_mut().try_for_each(|log| log.restart(&catalog))?;
+        self.changes += 1;
+        self.catalog = catalog;
+        self.notes.clear();
+        Ok(())
+    }
+
+    /// Changes nothing unless the log has taken it.
+    pub fn write(
+        &mut self,
+        edits: Vec<Edit>,
+        covered: Option<Covers>,
+        key_files: Vec<KeyFile>,
+        urgency: Urgency,
+    ) -> Result<Freed, Error> {
+        self.check_open()?;
+        let mut progress =
+            Progress { key_files, clock: self.clock, ..self.catalog.progress.clone() };
+        if let Some(covers) = covered {
+            progress.cover(covers);
+        }
+        if edits.iter().any(|edit| matches!(edit, Edit::Post { .. })) {
+            *progress.letters.get_or_insert(0) += 1;
+        }
+        if let Some(log) = &mut self.log {
+            log.append(&progress, self.notes.iter().chain(&edits), urgency)?;
+        }
+        self.changes += 1;
+        self.notes.clear();
+
+        let earlier = std::mem::replace(&mut self.catalog.progress, progress);
+        let mut key_files: Vec<_> = earlier.key_files.iter().map(|file| file.number).collect();
+        key_files.retain(|&n| !self.catalog.progress.key_files.iter().any(|file| file.number == n));
+        let mut freed = Freed { segments: Vec::new(), key_files, outbox_files: Vec::new() };
+        for edit in &edits {
+            self.track(edit, &mut freed.segments);
+            self.catalog.apply(edit);
+        }
+        freed.outbox_files = self.catalog.trim_outboxes();
+        if let Some(log) = self.log.as_mut().filter(|log| log.is_long()) {
+            match log.restart(&self.catalog) {
+                Ok(()) | Err(Error::Disk { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(freed)
+    }
+
+    /// Brings the lists up to an edit that is about to be applied.
+    fn track(&mut self, edit: &Edit, freed: &mut Vec<u64>) {
+        let pieces_of = |id| self.catalog.window(id).map_or(&[][..], |window| &window.pieces);
+        let (mut gained, mut lost) = (Vec::<Piece>::new(), Vec::new());
+        match *edit {
+            Edit::Add { id, piece, rows, .. } => {
+                gained.extend(piece);
+                for feed in &mut self.feeds {
+                    if feed.subscriber.rollups.contains(&id.rollup) {
+                        feed.owed.insert(id);
+                        let window = self.catalog.window(id);
+                        if window.is_none_or(|window| !window.is_ahead_of(feed.subscriber.id)) {
+                            feed.lacking_since.insert(id, self.through);
+                        }
+                        let Some(piece) = piece else { continue };
+                        gained.push(piece);
+                        lost.extend(feed.news.add(id, piece, rows, self.through));
+                    }
+                }
+                self.untidy.entry(id).or_default().changed_ms = self.clock.running_ms;
+            }
+            Edit::Repack { id, ref pieces } => {
+                gained.extend(pieces);
+                lost.extend(pieces_of(id));
+            }
+            Edit::Expire { id } => {
+                self.untidy.remove(&id);
+                self.feeds.iter_mut().for_each(|feed| _ = feed.lacking_since.remove(&id));
+                lost.extend(pieces_of(id));
+                lost.extend(self.feeds.iter_mut().flat_map(|feed| feed.news.remove(id)).flatten());
+            }
+            Edit::Sent { .. } => {
+                lost.extend(self.catalog.letter().into_iter().flat_map(Letter::pieces))
+            }
+            Edit::Revise { id, ref waiting_for, .. } if !waiting_for.is_empty() => {
+                self.awaiting.insert(id);
+            }
+            _ => return,
+        }
+        for piece in gained {
+            *self.pieces_by_file.entry(piece.file).or_default() += 1;
+        }
+        freed.extend(self.release(&lost));
+    }
+
+    /// Lets go of pieces, and returns the files that nothing needs any more.
+    pub fn release(&mut self, pieces: &[Piece]) -> Vec<u64> {
+        let mut freed = Vec::new();
+        for piece in pieces {
+            let count = self.pieces_by_file.entry(piece.file).or_insert(1);
+            *count -= 1;
+            if *count == 0 {
+                self.pieces_by_file.remove(&piece.file);
+                freed.push(piece.file);
+            }
+        }
+        freed
+    }
+}

@@ -1,0 +1,108 @@
+//! Hands a merger's windows to a query.
+//!
+//! The merger's lock is held only to copy a list, and files are opened outside it. An open file
+//! outlives its removal, so a window whose pieces are all open is whole.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bidtally_expr::Nanos;
+use bidtally_rollup::query::{FAN_IN_MAX, Fill, Input, QueryError, Scan, Spill};
+use bidtally_store::{FileReader, FileWriter};
+
+use crate::catalog::{Piece, WindowId};
+use crate::folder::Files;
+use crate::merger::Merger;
+use crate::segments::Opener;
+
+/// Each try but the first follows a compaction of the window, which leaves it fewer pieces.
+const TRIES_MAX: usize = 32;
+
+/// The open and stored windows of a lone node, or of one partition.
+#[derive(Clone)]
+pub struct StoredTotals(pub Arc<Merger>);
+
+impl StoredTotals {
+    /// How far back a scan's rollup is kept here, which is further than its `retain` while an
+    /// earlier config's promise holds. `None` means for ever. It blocks.
+    pub fn retain(&self, scan: &Scan) -> Option<Duration> {
+        self.0.retain(scan.query().rollup())
+    }
+
+    /// Gives a scan the windows that start within `starts`. It blocks. Returns the end of the
+    /// latest window that had expired by the time it was done, or of which the rollup has missed
+    /// events.
+    pub fn feed(&self, scan: &mut Scan, starts: Range<Nanos>) -> Result<Nanos, QueryError> {
+        let rollup = scan.query().rollup().id;
+        let mut starts: Vec<Nanos> = self.0.inspect(|catalog| {
+            let stored = catalog.rollups.get(&rollup).filter(|_| !starts.is_empty());
+            let windows =
+                stored.into_iter().flat_map(|stored| stored.windows.range(starts.clone()));
+            windows.filter(|(_, window)| !window.pieces.is_empty()).map(|(&at, _)| at).collect()
+        });
+        if scan.query().is_newest_first() {
+            starts.reverse();
+        }
+        for start in starts {
+            if scan.wants(start)? {
+                let id = WindowId { start, rollup };
+                let inputs = self.open_window(scan, id, self.pieces(id))?;
+                scan.add_window(start, inputs)?;
+            }
+        }
+        let windows = &scan.query().rollup().windows;
+        let complete_from = self.0.inspect(|catalog| {
+            let stored = catalog.rollups.get(&rollup)?;
+            let missed_through = stored.missed.latest().map(|time| windows.containing(time).end);
+            missed_through.max(Some(stored.expired_through))
+        });
+        Ok(complete_from.unwrap_or(Nanos::MIN))
+    }
+
+    /// Smallest first, and none if the window has expired.
+    pub fn pieces(&self, id: WindowId) -> Vec<Piece> {
+        let pieces = self.0.inspect(|catalog| Some(catalog.window(id)?.pieces.clone()));
+        let mut pieces = pieces.unwrap_or_default();
+        pieces.sort_by_key(|piece| piece.len);
+        pieces
+    }
+
+    /// Opens `pieces`, or what the window has now if compaction or expiry has removed one.
+    pub fn open_window(
+        &self,
+        scan: &mut Scan,
+        id: WindowId,
+        mut pieces: Vec<Piece>,
+    ) -> Result<Vec<Input>, QueryError> {
+        let failed = |cause| QueryError::Failed(format!("{}: {cause}", self.0.describe(id)));
+        'tries: for _ in 0..TRIES_MAX {
+            let mut inputs = Vec::<Input>::new();
+            for piece in std::mem::take(&mut pieces) {
+                if inputs.len() == FAN_IN_MAX {
+                    inputs = vec![scan.combine(id.start, inputs)?];
+                }
+                match Opener::new(self.0.segments()).reader(&piece) {
+                    Ok(reader) => inputs.push(Box::new(reader)),
+                    Err(error) => {
+                        pieces = self.pieces(id);
+                        if pieces.contains(&piece) {
+                            return Err(failed(error.to_string()));
+                        }
+                        continue 'tries;
+                    }
+                }
+            }
+            return Ok(inputs);
+        }
+        Err(failed("it changes faster than it can be read".into()))
+    }
+}
+
+impl Spill for Files {
+    fn store(&self, fill: Fill) -> Result<Input, QueryError> {
+        let file = self.temporary().map_err(|error| QueryError::Failed(error.to_string()))?;
+        let range = fill(&mut FileWriter::new(file.clone()))?;
+        Ok(Box::new(FileReader::new(file, range)))
+    }
+}

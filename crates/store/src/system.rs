@@ -1,0 +1,22 @@
+//! The little that every layer takes from the process: the time, a seed and a lock.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+/// Nanoseconds since 1970, by the wall clock.
+pub fn now() -> i64 {
+    let since = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    i64::try_from(since.as_nanos()).unwrap_or(i64::MAX)
+}
+
+/// A number that nobody outside the process can guess.
+pub fn random_seed() -> u64 {
+    RandomState::new().hash_one(0)
+}
+
+/// Locks a mutex, even a poisoned one. A release build aborts on a panic, so poison is seen only by
+/// a test that has already failed.
+pub fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
