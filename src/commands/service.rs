@@ -68,6 +68,7 @@ impl Service {
     /// Listens first, so that probes get an answer during recovery.
     pub fn start(config: Config, replace: bool) -> anyhow::Result<Service> {
         let checked = Checked::new(&config, replace)?;
+        exit_on_fatal_error()?;
         let server =
             Server::bind(&within_open_files_limit(&config)).map_err(|error| match error {
                 ServerError::Tls { .. } => anyhow::Error::new(Usage(error.to_string())),
@@ -221,4 +222,16 @@ fn within_open_files_limit(config: &Config) -> Config {
         config.server.max_connections = room;
     }
     config
+}
+
+/// Ends the process as soon as any thread of the engine meets an error that it cannot survive.
+fn exit_on_fatal_error() -> anyhow::Result<()> {
+    let watch = || {
+        let cause = bidtally_engine::await_fatal_error();
+        // The log knows a last line by this field, and writes it out before it returns.
+        tracing::error!(exit_code = 1, "{cause}");
+        std::process::exit(1)
+    };
+    let watcher = std::thread::Builder::new().name("fatal".into()).spawn::<_, ()>(watch);
+    watcher.map(drop).context("cannot start a thread")
 }

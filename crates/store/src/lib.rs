@@ -17,6 +17,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod backoff;
 mod disk;
 mod image;
 pub mod journal;
@@ -29,6 +30,7 @@ mod system;
 mod tests;
 mod unsynced;
 
+pub use backoff::Backoff;
 pub use disk::{Disk, File, FileSystem};
 pub use image::Image;
 pub use key_value::DiskStore;

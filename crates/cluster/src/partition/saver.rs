@@ -11,7 +11,7 @@ use bidtally_expr::Nanos;
 use bidtally_plan::ClusterConfig;
 use bidtally_state::folder::BOOKS;
 use bidtally_state::merger::Tenure;
-use bidtally_store::{DiskStore, Image, hold, random_seed};
+use bidtally_store::{Backoff, DiskStore, Image, hold, random_seed};
 use tokio::sync::oneshot;
 
 use super::tenancy::{Ending, Tenancy};
@@ -24,8 +24,7 @@ use crate::vault::{Vault, VaultError};
 const ROUND_EVERY: Duration = Duration::from_secs(3);
 const RECHECK_EVERY: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
-const BACKOFF_MIN: Duration = Duration::from_millis(500);
-const BACKOFF_MAX: Duration = Duration::from_secs(4);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(4));
 
 pub(super) struct Saver {
     vault: Vault,
@@ -80,7 +79,7 @@ impl Saver {
     }
 
     pub fn run(mut self, events: &Receiver<Event>) {
-        let mut backoff = Duration::ZERO;
+        let mut backoff = BACKOFF;
         while !self.is_ended {
             if self.may_save() && self.is_due() && self.tenancy.check().is_ok() {
                 let replies = mem::take(&mut self.replies);
@@ -91,12 +90,12 @@ impl Saver {
                 );
                 if outcome.is_err() {
                     self.is_save_wanted = true;
-                    backoff = (backoff * 2).clamp(BACKOFF_MIN, BACKOFF_MAX);
+                    backoff.fail();
                 } else {
-                    backoff = Duration::ZERO;
+                    backoff.reset();
                 }
                 replies.into_iter().for_each(|reply| _ = reply.send(outcome.clone()));
-                self.tenancy.pause(backoff);
+                self.tenancy.pause(backoff.wait());
             }
             self.listen(events, if self.is_save_wanted { POLL / 20 } else { POLL });
         }

@@ -9,6 +9,7 @@ use bidtally_connector::{Revision, Sink, SinkError, Stamp, Target, Wants};
 use bidtally_expr::Nanos;
 use bidtally_plan::ConfigError;
 use bidtally_rollup::Totals;
+use bidtally_store::Backoff;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::client::{Connection, Settings, failure, summarize};
@@ -20,9 +21,8 @@ use crate::{OpenSink, SinkOpening};
 const CALL_RECORDS_MAX: usize = 500;
 const CALL_BYTES_MAX: usize = 5 << 20;
 const RECORD_BYTES_MAX: usize = 1 << 20;
-const BACKOFF_MIN: Duration = Duration::from_millis(100);
 /// A shard's allowance is renewed every second.
-const BACKOFF_MAX: Duration = Duration::from_secs(1);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 
 struct KinesisSink {
     client: Settings,
@@ -141,7 +141,7 @@ pub(super) fn put_all(
     patience: Duration,
     mut send: impl FnMut(&[Entry]) -> Result<Vec<PutRecordsResultEntry>, String>,
 ) -> Result<(), String> {
-    let (mut backoff, mut last_progress) = (BACKOFF_MIN, Instant::now());
+    let (mut backoff, mut last_progress) = (BACKOFF, Instant::now());
     while !entries.is_empty() {
         let results = send(&entries)?;
         if results.len() != entries.len() {
@@ -167,8 +167,7 @@ pub(super) fn put_all(
                 entries.len()
             ));
         }
-        thread::sleep(backoff);
-        backoff = (backoff * 2).min(BACKOFF_MAX);
+        thread::sleep(backoff.fail());
     }
     Ok(())
 }

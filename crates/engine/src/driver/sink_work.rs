@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 use bidtally_connector::Wants;
 use bidtally_state::catalog::Queue;
 use bidtally_state::merger::Scope;
-use bidtally_store::now;
+use bidtally_store::{Backoff, now};
 
 use super::{Shared, halt, survive};
 use crate::publisher::{Publisher, Shortfall};
 
-const BACKOFF_MIN: Duration = Duration::from_millis(500);
-const BACKOFF_MAX: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 const RETRY_TAKEN_EVERY: Duration = Duration::from_secs(60);
 /// Mends a store that has lost its rows with no write failing, as a cache may.
 const RESEND_BOOKS_EVERY: Duration = Duration::from_secs(600);
@@ -43,7 +42,7 @@ enum Task {
 struct Failing {
     cause: String,
     at: Instant,
-    backoff: Duration,
+    backoff: Backoff,
 }
 
 pub(super) struct SinkWork {
@@ -245,7 +244,8 @@ impl SinkWork {
 
     /// A flush or a stop waits for no backoff, and a stop ends all other work.
     fn has_turn(&self, task: Task, scope: Scope) -> bool {
-        let has_rested = self.failing.get(&task).is_none_or(|why| why.at.elapsed() >= why.backoff);
+        let has_rested =
+            self.failing.get(&task).is_none_or(|why| why.at.elapsed() >= why.backoff.wait());
         scope != Scope::Timely || (has_rested && !self.shared.is_winding_down())
     }
 
@@ -256,12 +256,12 @@ impl SinkWork {
             if self.shared.merger.check_tenure().is_ok() {
                 tracing::error!("sink {name}: {cause}; it will be tried again");
             }
-            let backoff = earlier.map_or(Duration::ZERO, |why| why.backoff * 2);
-            let backoff = backoff.clamp(BACKOFF_MIN, BACKOFF_MAX);
+            let mut backoff = earlier.map_or(BACKOFF, |why| why.backoff);
+            backoff.fail();
             self.failing.insert(task, Failing { cause, at: Instant::now(), backoff });
         } else if earlier.is_some() {
             // The sink may be back, so the others need not sit out their backoff.
-            self.failing.values_mut().for_each(|why| why.backoff = Duration::ZERO);
+            self.failing.values_mut().for_each(|why| why.backoff.reset());
         }
     }
 }

@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 
 use bidtally_connector::{Delivery, Inlet, Lag, NamedSource, Positions, Source, SourceError};
 use bidtally_state::Error;
-use bidtally_store::hold;
+use bidtally_store::{Backoff, hold};
 
 use super::{Shared, SourceStatus, WorkerHandle, spawn};
 pub use control::SourceHandle;
 
-const BACKOFF_MIN: Duration = Duration::from_millis(250);
-const BACKOFF_MAX: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 const STOP_POLL: Duration = Duration::from_millis(20);
 const CLOSED_POLL: Duration = Duration::from_millis(100);
 
@@ -37,7 +36,7 @@ struct Reader {
     gate: Arc<Mutex<Gate>>,
     shared: Arc<Shared>,
     worker: WorkerHandle,
-    backoff: Duration,
+    backoff: Backoff,
 }
 
 /// The shares of one topic get the same worker, since they store their positions together.
@@ -63,7 +62,7 @@ pub(super) fn start(
             gate: Arc::new(Mutex::new(if is_edge { Gate::Closed } else { Gate::Open })),
             shared: shared.clone(),
             worker: workers[first % workers.len()].clone(),
-            backoff: Duration::ZERO,
+            backoff: BACKOFF,
         };
         handles.push(SourceHandle {
             name,
@@ -95,17 +94,17 @@ impl Reader {
                 self.positions.remove(part);
             }
             self.read(source);
-            (self.positions, self.backoff) = Default::default();
+            (self.positions, self.backoff) = (Positions::new(), BACKOFF);
             hold(&self.status).error = None;
             *hold(&self.gate) = Gate::Closed;
         }
     }
 
     fn read(&mut self, source: &mut dyn Source) {
-        while self.pause(self.backoff).is_ok() {
+        while self.pause(self.backoff.wait()).is_ok() {
             let Err(SourceError::Failed(cause)) = source.run(self) else { return };
             self.report(Some(cause));
-            self.backoff = (self.backoff * 2).clamp(BACKOFF_MIN, BACKOFF_MAX);
+            self.backoff.fail();
         }
     }
 }
@@ -160,7 +159,7 @@ impl Inlet for Reader {
         }
         match trouble {
             Some(_) => status.failures += 1,
-            None => self.backoff = Duration::ZERO,
+            None => self.backoff.reset(),
         }
         status.error = trouble;
     }

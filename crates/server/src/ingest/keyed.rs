@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bidtally_engine::Payload;
+use bidtally_store::Backoff;
 use tokio::time::{Instant, sleep};
 
 use super::receipt::Taken;
@@ -13,8 +14,7 @@ use crate::reply::Failure;
 
 /// How long a request waits for a change of the roster to spread, or for a reload.
 const PATIENCE: Duration = Duration::from_secs(3);
-const BACKOFF_MIN: Duration = Duration::from_millis(2);
-const BACKOFF_MAX: Duration = Duration::from_millis(100);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(100));
 
 impl Intake {
     pub(super) async fn take_keyed(
@@ -24,16 +24,15 @@ impl Intake {
         payload: Payload<'_>,
         key: &[u8],
     ) -> Result<Taken, Failure> {
-        let (deadline, mut backoff) = (Instant::now() + PATIENCE, BACKOFF_MIN);
+        let (deadline, mut backoff) = (Instant::now() + PATIENCE, BACKOFF);
         loop {
             match self.try_keyed(head, stream, payload, key).await {
                 Err(failure) if is_passing(&failure) && Instant::now() >= deadline => {
                     return Err(Failure::unavailable(failure.into_cause()));
                 }
-                Err(failure) if is_passing(&failure) => sleep(backoff).await,
+                Err(failure) if is_passing(&failure) => sleep(backoff.fail()).await,
                 outcome => return outcome,
             }
-            backoff = (backoff * 2).min(BACKOFF_MAX);
         }
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bidtally_cluster::protocol::Partition;
 use bidtally_cluster::{Owned, Phase, Whereabouts};
+use bidtally_store::Backoff;
 use hyper::StatusCode;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -11,8 +12,7 @@ use super::{Answer, Call, Miss, Peers, cause_of};
 use crate::reply::Failure;
 
 const MOVED: StatusCode = StatusCode::MISDIRECTED_REQUEST;
-const BACKOFF_MIN: Duration = Duration::from_millis(5);
-const BACKOFF_MAX: Duration = Duration::from_millis(200);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(200));
 const OWNER_POLL: Duration = Duration::from_millis(250);
 
 /// Makes [`Peers::at_owner`] look for the owner again, and try again.
@@ -44,19 +44,18 @@ impl Peers {
         deadline: Instant,
         here: impl Fn(Owned) -> F,
     ) -> Answer {
-        let mut backoff = BACKOFF_MIN;
+        let mut backoff = BACKOFF;
         let cause = loop {
             let cause = match self.try_owner(partition, call, deadline, &here).await {
                 Ok(answer) => return answer,
                 Err(Miss::Lasting(cause)) => break cause,
                 Err(Miss::Passing(cause)) => cause,
             };
-            let next_try = Instant::now() + backoff;
+            let next_try = Instant::now() + backoff.fail();
             if next_try >= deadline {
                 break cause;
             }
             sleep_until(next_try).await;
-            backoff = (backoff * 2).min(BACKOFF_MAX);
         };
         Err(Failure::unavailable(format!("{partition} is unavailable: {cause}")))
     }
