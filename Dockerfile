@@ -1,4 +1,4 @@
-# bidtally with every feature. docs/operations.md says how to run it.
+# bidtally with every feature. docs/how-to/operations.md says how to run it.
 
 # This image has the C++ compiler, make and headers that the connectors need.
 FROM rust:1.95-bookworm AS build

@@ -1,6 +1,7 @@
 //! Holds the manual to the real binary: its tutorials are followed, and its configs are checked.
 
 mod configs;
+mod links;
 mod schema;
 mod tutorials;
 
@@ -19,6 +20,17 @@ struct Block {
 
 fn in_project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The pages of the manual, by their paths from the project's folder.
+fn pages() -> Vec<String> {
+    let pages_in = |group: &str| {
+        let folder = format!("docs/{group}");
+        let entries = fs::read_dir(in_project(&folder)).unwrap();
+        entries.map(move |entry| format!("{folder}/{}", entry.unwrap().file_name().display()))
+    };
+    let files = ["tutorials", "how-to", "reference", "design"].into_iter().flat_map(pages_in);
+    files.filter(|name| name.ends_with(".md")).collect()
 }
 
 fn blocks_of(page: &str) -> Vec<Block> {

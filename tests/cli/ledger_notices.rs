@@ -8,7 +8,7 @@ use crate::ledger_fields::BARE;
 use crate::serve_forms::form;
 use crate::server::*;
 
-const MANUAL: &str = include_str!("../../docs/notices.md");
+const MANUAL: &str = include_str!("../../docs/how-to/notices.md");
 
 /// The manual's template of that name, as the bidder fills it in.
 fn url(server: &Server, name: &str, auction: &str) -> String {

@@ -16,7 +16,7 @@ const LEDGER: &str = include_str!("../../examples/ledger.toml");
 const ALERTS: &str = include_str!("../../deploy/alerts.yml");
 const ALERT_TESTS: &str = include_str!("../../deploy/alerts.test.yml");
 const DASHBOARD: &str = include_str!("../../deploy/grafana.json");
-const MANUAL: &str = include_str!("../../docs/monitoring.md");
+const MANUAL: &str = include_str!("../../docs/how-to/monitoring.md");
 /// How the names start that only a cluster's nodes have.
 const CLUSTER_ONLY: [&str; 3] = ["cluster_", "edge_", "partition_"];
 

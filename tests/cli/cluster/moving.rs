@@ -1,4 +1,4 @@
-//! Follows docs/cluster-move.md, with its config and its commands, from one node to two.
+//! Follows docs/how-to/cluster-move.md, with its config and its commands, from one node to two.
 
 mod crashes;
 mod refusals;
@@ -15,7 +15,7 @@ use crate::books::{LEDGER, assert_has, event, impression, spend_by_campaign};
 use crate::server::{Expect, Server, counts};
 use crate::support::finish;
 
-const PAGE: &str = include_str!("../../../docs/cluster-move.md");
+const PAGE: &str = include_str!("../../../docs/how-to/cluster-move.md");
 const LISTENERS: &str = "[server]\ningest_listen = '127.0.0.1:0'\napi_listen = '127.0.0.1:0'\n\
     threads = 1\nmemory_limit = '1GiB'\n";
 const SITES: &str = "

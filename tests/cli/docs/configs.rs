@@ -9,7 +9,7 @@ use crate::support::{Finished, Folder, finish};
 
 /// Blocks that are no config as they stand: the page, how the block starts, and the table that it
 /// belongs in. Every other block is checked as it is, or joined to the base.
-const LOOSE_KEYS: [(&str, &str, &str); 1] = [("docs/output.md", "path = ", "[sinks.csv]")];
+const LOOSE_KEYS: [(&str, &str, &str); 1] = [("docs/reference/output.md", "path = ", "[sinks.csv]")];
 
 /// The base of a fragment is this example and `BASE_EXTRAS`, which has what fragments refer to.
 const LEDGER: &str = include_str!("../../../examples/ledger.toml");
@@ -47,10 +47,8 @@ const HAS_EVERY_FEATURE: bool = cfg!(all(
 ));
 
 pub(super) fn toml_blocks() -> Vec<Block> {
-    let mut pages = vec!["README.md".to_owned()];
-    let names = fs::read_dir(in_project("docs")).unwrap().map(|entry| entry.unwrap().file_name());
-    pages.extend(names.map(|name| format!("docs/{}", name.display())));
-    pages.retain(|page| page.ends_with(".md"));
+    let mut pages = super::pages();
+    pages.push("README.md".to_owned());
     let blocks = pages.iter().flat_map(|page| blocks_of(page));
     let blocks: Vec<_> = blocks.filter(|block| block.language == "toml").collect();
     assert!(blocks.len() >= 30, "only {} blocks were found", blocks.len());

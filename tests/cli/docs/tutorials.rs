@@ -16,12 +16,12 @@ const FREE_PORTS: &str = "[server]\ningest_listen = '127.0.0.1:0'\napi_listen = 
 
 #[test]
 fn the_counting_tutorial_goes_as_written() {
-    follow("docs/tutorial-counting.md");
+    follow("docs/tutorials/counting.md");
 }
 
 #[test]
 fn the_books_tutorial_goes_as_written() {
-    follow("docs/tutorial-books.md");
+    follow("docs/tutorials/books.md");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{dist, project};
 
-/// One of each kind of file that docs/install.md promises.
+/// One of each kind of file that docs/how-to/install.md promises.
 const PROMISED: &[&str] = &[
     "BUILD.txt",
     "LICENSE",
@@ -25,7 +25,7 @@ const PROMISED: &[&str] = &[
     "bidtally.schema.json",
     "completions/bidtally.bash",
     "deploy/bidtally.service",
-    "docs/config.md",
+    "docs/reference/config.md",
     "examples/bids.toml",
     "man/man1/bidtally.1",
 ];
@@ -57,7 +57,7 @@ fn check(source: &str, install: fn(&Path) -> Result<PathBuf>) -> Result<()> {
     Ok(())
 }
 
-/// Does as docs/install.md says.
+/// Does as docs/how-to/install.md says.
 fn from_archive(folder: &Path) -> Result<PathBuf> {
     let args = dist::Args { profile: "dev".into(), features: None, out: Some(folder.into()) };
     let archive = dist::make(&args)?;

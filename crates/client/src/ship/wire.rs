@@ -1,4 +1,4 @@
-//! The shipper's half of the protocol, which `docs/ship.md` gives byte by byte.
+//! The shipper's half of the protocol, which `docs/how-to/ship.md` gives byte by byte.
 
 use super::lines::{LINE_BYTES_MAX, Rules};
 use super::tracker::Batch;

@@ -1,4 +1,4 @@
-//! The layout that bidders read, whichever server holds it. `docs/bidders.md` describes it.
+//! The layout that bidders read, whichever server holds it. `docs/how-to/bidders.md` describes it.
 
 use std::collections::BTreeMap;
 

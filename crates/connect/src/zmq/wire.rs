@@ -1,4 +1,4 @@
-//! The server's half of the protocol, which `docs/ship.md` gives byte by byte.
+//! The server's half of the protocol, which `docs/how-to/ship.md` gives byte by byte.
 
 const VERSION: u16 = 1;
 pub const MESSAGE_BYTES_MAX: usize = 4 << 20;

@@ -1,4 +1,4 @@
-"""Peers of the `zmq` source, which follow docs/ship.md. Usage: ROLE URL [TOKEN]."""
+"""Peers of the `zmq` source, which follow docs/how-to/ship.md. Usage: ROLE URL [TOKEN]."""
 
 import gzip
 import struct

@@ -19,7 +19,7 @@ fn the_examples_and_the_reference_parse() {
         .map(|path| std::fs::read_to_string(path).unwrap())
         .collect();
     assert!(texts.len() >= 3);
-    let reference = std::fs::read_to_string(project.join("docs/config.md")).unwrap();
+    let reference = std::fs::read_to_string(project.join("docs/reference/config.md")).unwrap();
     let first_example = reference.split("```").nth(1).unwrap().strip_prefix("toml\n").unwrap();
     texts.push(first_example.into());
     for text in texts {
