@@ -1,15 +1,14 @@
 //! Gives every TOML block of the README and the docs to the binary, which connects to nothing.
 
-use std::fs;
-
 use toml::{Table, Value};
 
-use super::{Block, blocks_of, in_project};
+use super::{Block, blocks_of};
 use crate::support::{Finished, Folder, finish};
 
 /// Blocks that are no config as they stand: the page, how the block starts, and the table that it
 /// belongs in. Every other block is checked as it is, or joined to the base.
-const LOOSE_KEYS: [(&str, &str, &str); 1] = [("docs/reference/output.md", "path = ", "[sinks.csv]")];
+const LOOSE_KEYS: [(&str, &str, &str); 1] =
+    [("docs/reference/output.md", "path = ", "[sinks.csv]")];
 
 /// The base of a fragment is this example and `BASE_EXTRAS`, which has what fragments refer to.
 const LEDGER: &str = include_str!("../../../examples/ledger.toml");

@@ -27,8 +27,10 @@ fn every_link_leads_somewhere() {
         let links = prose(&text).flat_map(|line| line.split("](").skip(1));
         for link in links.filter_map(|rest| Some(rest.split_once(')')?.0)) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { path.clone() } else { path.with_file_name("").join(file) };
-            let has_heading = |text: String| prose(&text).filter_map(anchor).any(|it| it == heading);
+            let target =
+                if file.is_empty() { path.clone() } else { path.with_file_name("").join(file) };
+            let has_heading =
+                |text: String| prose(&text).filter_map(anchor).any(|it| it == heading);
             let is_there = match heading {
                 "" => target.exists(),
                 _ => fs::read_to_string(target).is_ok_and(has_heading),
