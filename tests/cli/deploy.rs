@@ -1,6 +1,5 @@
 //! The systemd unit, the Dockerfile and their config, as far as they can be tried with no engine.
 
-use std::io::{self, ErrorKind, Write};
 use std::process::Command;
 
 use crate::server::{Expect, Server};
@@ -37,18 +36,14 @@ fn the_unit_and_the_image_start_a_server_with_the_sample_config() {
 }
 
 #[test]
+#[ignore = "needs systemd-analyze"]
 fn systemd_finds_no_fault_in_the_unit() {
     let folder = Folder::with_config("");
     let unit = UNIT.replace("/usr/local/bin/bidtally", env!("CARGO_BIN_EXE_bidtally"));
     folder.write("bidtally.service", unit);
     let mut verify = Command::new("systemd-analyze");
-    let output = match verify.arg("verify").arg(folder.path("bidtally.service")).output() {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            let note = b"skipped a test of the unit: systemd-analyze is missing\n";
-            return io::stderr().write_all(note).unwrap();
-        }
-        output => output.unwrap(),
-    };
+    let output = verify.arg("verify").arg(folder.path("bidtally.service")).output();
+    let output = output.expect("systemd-analyze must be installed");
     // An unknown key is only warned of.
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && !said.contains("bidtally.service"), "{said}");

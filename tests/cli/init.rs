@@ -157,8 +157,9 @@ fn bad_records_are_listed_and_bad_samples_are_refused() {
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_DATA"]
 fn public_samples_give_their_known_totals() {
-    let Some(data) = public_data("") else { return };
+    let data = public_data("");
     let read = |name: &str| std::fs::read(data.join(name)).unwrap();
     let sum = |csv: String, from_end: usize| -> u64 {
         let cell = |row: &str| row.rsplit(',').nth(from_end).unwrap().parse::<u64>().unwrap();

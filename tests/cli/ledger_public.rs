@@ -52,8 +52,9 @@ url = "out"
 "#;
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_DATA"]
 fn ipinyou_gives_its_known_books_from_files_and_over_http() {
-    let Some(samples) = public_data("ipinyou") else { return };
+    let samples = public_data("ipinyou");
     let folder = folder_for(IPINYOU, "");
     let files = ["impressions.tsv.gz", "clicks.tsv"];
     files.iter().for_each(|file| folder.write(file, fs::read(samples.join(file)).unwrap()));
@@ -78,8 +79,9 @@ fn ipinyou_gives_its_known_books_from_files_and_over_http() {
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_DATA"]
 fn googles_prices_are_decrypted_and_the_keys_are_never_shown() {
-    let Some(path) = public_data("encrypted-prices.tsv") else { return };
+    let path = public_data("encrypted-prices.tsv");
     let table = fs::read_to_string(path).unwrap();
     let rows: Vec<Vec<_>> = table.lines().skip(1).map(|row| row.split('\t').collect()).collect();
     let pair = |row: &Vec<&str>| {

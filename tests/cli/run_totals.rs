@@ -69,8 +69,9 @@ fn the_delivery_example_reports_by_new_yorks_days() {
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_DATA"]
 fn the_openrtb_example_reads_the_specifications_requests() {
-    let Some(samples) = public_data("openrtb-2.6") else { return };
+    let samples = public_data("openrtb-2.6");
     let folder = Folder::with_config(include_str!("../../examples/openrtb.toml"));
     let files = std::fs::read_dir(samples).unwrap().map(|entry| entry.unwrap().path());
     let requests =
@@ -90,8 +91,9 @@ pub fn column_sum(rows: &[String], from_last: usize) -> String {
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_DATA"]
 fn prebid_auctions_give_their_known_totals() {
-    let Some(auctions) = public_data("prebid/auctions.ndjson.gz") else { return };
+    let auctions = public_data("prebid/auctions.ndjson.gz");
     let folder = Folder::with_config(
         r#"
         [streams.auctions.fields]
@@ -116,8 +118,9 @@ fn prebid_auctions_give_their_known_totals() {
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_DATA"]
 fn ipinyou_logs_give_their_known_totals() {
-    let Some(logs) = public_data("ipinyou") else { return };
+    let logs = public_data("ipinyou");
     let folder = Folder::with_config(
         r#"
         [streams.log]

@@ -66,29 +66,27 @@ url = "out"
 "#;
 
 /// Posts a file as one body, and returns the published rows.
-fn rows_from(file: &str, plan: &str, stream: &str, records: u64) -> Option<Vec<String>> {
-    let body = fs::read(public_data(file)?).unwrap();
+fn rows_from(file: &str, plan: &str, stream: &str, records: u64) -> Vec<String> {
+    let body = fs::read(public_data(file)).unwrap();
     let folder = folder_for(plan, "");
     let server = Server::start(&folder);
     assert_eq!(counts(&server.post(stream, body).gives(200)), [records, 0, 0]);
     server.flush();
-    Some(folder.rows("out"))
+    folder.rows("out")
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_DATA"]
 fn prebid_auctions_give_their_known_totals() {
-    let Some(rows) = rows_from("prebid/auctions.ndjson.gz", PREBID, "auctions", 1339) else {
-        return;
-    };
+    let rows = rows_from("prebid/auctions.ndjson.gz", PREBID, "auctions", 1339);
     assert_eq!(rows.len(), 191);
     assert_eq!([column_sum(&rows, 3), column_sum(&rows, 2)], ["1418", "23492.345999738"]);
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_DATA"]
 fn ipinyou_impressions_give_their_known_totals() {
-    let Some(rows) = rows_from("ipinyou/impressions.tsv.gz", IPINYOU, "log", 10_000) else {
-        return;
-    };
+    let rows = rows_from("ipinyou/impressions.tsv.gz", IPINYOU, "log", 10_000);
     assert_eq!(rows.len(), 6);
     assert_eq!([column_sum(&rows, 3), column_sum(&rows, 1)], ["10000", "875.561"]);
 }

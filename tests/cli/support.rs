@@ -115,13 +115,8 @@ impl Finished {
     }
 }
 
-/// A file of the public sample data, or `None` and a note that the test is skipped.
-pub fn public_data(name: &str) -> Option<PathBuf> {
-    let folder = env::var_os("BIDTALLY_TEST_DATA");
-    if folder.is_none() {
-        // Written directly, since the harness hides what a passing test prints.
-        let note = format!("skipped a test of {name}: BIDTALLY_TEST_DATA is not set\n");
-        std::io::stderr().write_all(note.as_bytes()).unwrap();
-    }
-    Some(Path::new(&folder?).join(name))
+/// A file of the public sample data. Mark its test `#[ignore = "needs BIDTALLY_TEST_DATA"]`.
+pub fn public_data(name: &str) -> PathBuf {
+    let folder = env::var_os("BIDTALLY_TEST_DATA").expect("BIDTALLY_TEST_DATA must be set");
+    Path::new(&folder).join(name)
 }

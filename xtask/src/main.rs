@@ -20,8 +20,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
-    /// Install the test servers, check formatting and lints, then run every test
-    Test,
+    /// Install what the tests need, check formatting and lints, run every test, and sum up
+    Test(checks::Args),
     /// Build the release archive, and its SHA-256 file
     Dist(dist::Args),
     /// Install a dev build from an archive and with `cargo install --git`, and run each one's demo
@@ -39,7 +39,7 @@ enum Chore {
 
 fn main() -> ExitCode {
     let outcome = match Chore::parse() {
-        Chore::Test => checks::run(),
+        Chore::Test(args) => checks::run(&args),
         Chore::Dist(args) => dist::run(&args),
         Chore::Installs => installs::run(),
         Chore::Servers(args) => servers::run(&args),

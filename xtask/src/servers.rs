@@ -1,6 +1,6 @@
 //! `cargo xtask servers`: real servers for work by hand.
 
-use std::{env, thread};
+use std::thread;
 
 use anyhow::Result;
 use bidtally_testbed::{Service, System};
@@ -32,18 +32,4 @@ pub fn run(args: &Args) -> Result<()> {
     loop {
         thread::park();
     }
-}
-
-/// Installs what tests need, but for the servers that the environment names.
-pub fn install() -> Result<()> {
-    for system in System::INSTALLABLE {
-        if env::var_os(system.variable()).is_none() {
-            system.install()?;
-        }
-    }
-    bidtally_testbed::Haproxy::install()?;
-    bidtally_testbed::jsonschema()?;
-    bidtally_testbed::promtool()?;
-    bidtally_testbed::schemathesis()?;
-    bidtally_testbed::python().map(drop)
 }

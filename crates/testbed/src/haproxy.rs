@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::install::{once, require};
+use crate::install::{is_on_path, once};
 use crate::output;
 use crate::process::{Launch, Process, Ready};
 
@@ -30,7 +30,7 @@ impl Haproxy {
 
     /// Installs it unless it is there, and gives the command that runs it.
     pub fn install() -> Result<Command> {
-        if require("haproxy", "").is_ok() {
+        if is_on_path("haproxy") {
             return Ok(Command::new("haproxy"));
         }
         let folder = once("haproxy", "haproxy", unpack)

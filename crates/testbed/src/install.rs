@@ -5,9 +5,15 @@ use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::{System, note, output};
+use crate::{System, micromamba, note, output};
+
+/// While this variable is set, asking for a program that is not installed yet fails at once.
+pub const NO_INSTALLS: &str = "BIDTALLY_TEST_NO_INSTALLS";
+/// In the error for such a program, these words come before its name, which ends the line.
+/// `cargo xtask test` looks for them, to tell a test that could not run from one that failed.
+pub const NOT_INSTALLED: &str = "installs are turned off, and this is not installed: ";
 
 const PYTHON_PACKAGES: [&str; 3] = ["moto[server]==5.2.7", "pyzmq==27.3.0", "duckdb==2.0.1"];
 const JSONSCHEMA: &str = "jsonschema==4.26.0";
@@ -42,6 +48,16 @@ pub fn schemathesis() -> Result<PathBuf> {
     Ok(folder.join("bin/schemathesis"))
 }
 
+/// The folder of Redis 6.2.
+pub fn redis_6() -> Result<PathBuf> {
+    conda("redis-6", &["redis-server=6.2"]).context("cannot install Redis 6")
+}
+
+/// A folder that holds `node` and `npm`, for a machine whose own are missing or too old.
+pub fn node() -> Result<PathBuf> {
+    Ok(conda("node-22", &["nodejs=22"]).context("cannot install Node.js")?.join("bin"))
+}
+
 pub fn python_packages() -> Result<PathBuf> {
     venv("python", &PYTHON_PACKAGES)
 }
@@ -61,18 +77,28 @@ pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
 }
 
 pub fn conda_create(folder: &Path, packages: &[&str]) -> Result<()> {
-    require("micromamba", "install it as its manual says")?;
-    let mut create = Command::new("micromamba");
+    let mut create = micromamba()?;
     create.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
     output(create.arg("--prefix").arg(folder).args(packages)).map(drop)
 }
 
+/// Whether a folder of the `PATH` holds a program.
+pub fn is_on_path(program: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).any(|folder| folder.join(program).is_file())
+}
+
 /// Fails with `advice` unless a program is on the `PATH`.
 pub fn require(program: &str, advice: &str) -> Result<()> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    if !env::split_paths(&path).any(|folder| folder.join(program).is_file()) {
+    if !is_on_path(program) {
+        refuse_if_installs_are_off(program)?;
         bail!("`{program}` is missing: {advice}");
     }
+    Ok(())
+}
+
+fn refuse_if_installs_are_off(name: &str) -> Result<()> {
+    ensure!(env::var_os(NO_INSTALLS).is_none(), "{NOT_INSTALLED}{name}");
     Ok(())
 }
 
@@ -89,6 +115,7 @@ pub fn once(name: &str, recipe: &str, make: impl FnOnce(&Path) -> Result<()>) ->
     if fs::read_to_string(&receipt).is_ok_and(|text| text == recipe) {
         return Ok(folder);
     }
+    refuse_if_installs_are_off(name)?;
     note(&format!("installing {}", folder.display()));
     match fs::remove_dir_all(&folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}

@@ -21,8 +21,8 @@ pub const CLUSTER_ID: &str = "YmlkdGFsbHktdGVzdGJlZA";
 
 /// Leaves the jars in `libs`, and formatted storage in `data` for each server to copy.
 pub fn install() -> Result<PathBuf> {
+    require("java", "install a JDK, version 17 or later")?;
     once("kafka-4", &format!("{POM}{USER}:{PASSWORD}"), |folder| {
-        require("java", "install a JDK, version 17 or later")?;
         require("mvn", "install Maven")?;
         fs::create_dir(folder)?;
         fs::write(folder.join("pom.xml"), POM)?;

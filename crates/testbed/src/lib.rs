@@ -19,6 +19,7 @@ mod clients;
 mod haproxy;
 mod install;
 mod kafka;
+mod micromamba;
 mod mysql;
 mod postgres;
 mod process;
@@ -32,7 +33,11 @@ use std::io::Write;
 
 pub use brokers::Brokers;
 pub use haproxy::Haproxy;
-pub use install::{jsonschema, program, python, ruff, schemathesis};
+pub use install::{
+    NO_INSTALLS, NOT_INSTALLED, is_on_path, jsonschema, node, program, python, redis_6, ruff,
+    schemathesis,
+};
+pub use micromamba::micromamba;
 pub use process::output;
 pub use promtool::promtool;
 pub use proxy::Proxy;

@@ -6,12 +6,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::install::{once, require};
+use crate::install::{is_on_path, once};
 use crate::output;
 
 /// Installs it unless it is there, and gives the program.
 pub fn promtool() -> Result<PathBuf> {
-    if require("promtool", "").is_ok() {
+    if is_on_path("promtool") {
         return Ok("promtool".into());
     }
     let folder = once("promtool", "promtool", unpack)

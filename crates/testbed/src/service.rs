@@ -41,13 +41,10 @@ impl Service {
         })
     }
 
-    /// The server that `BIDTALLY_TEST_AEROSPIKE` names, or `None` and a note that `test` is skipped.
-    pub fn aerospike(test: &str) -> Result<Option<Self>> {
+    /// The server that `BIDTALLY_TEST_AEROSPIKE` names. It fails if that is not set.
+    pub fn aerospike() -> Result<Self> {
         let service = Self::from_environment(System::Aerospike)?;
-        if service.is_none() {
-            note(&format!("skipped {test}: {} is not set", System::Aerospike.variable()));
-        }
-        Ok(service)
+        service.with_context(|| format!("{} must be set", System::Aerospike.variable()))
     }
 
     fn from_environment(system: System) -> Result<Option<Self>> {
@@ -96,7 +93,7 @@ impl Service {
 
     /// Starts Redis 6.2, which words the errors of scripts as Redis 5 does, and unlike Valkey.
     pub fn start_redis_6() -> Result<Self> {
-        let installed = install::conda("redis-6", &["redis-server=6.2"])?;
+        let installed = install::redis_6()?;
         let site = Site::new("redis")?;
         let launch = valkey::prepare_program(&installed.join("bin/redis-server"), &site);
         Self::launch(System::Valkey, launch, site)

@@ -19,21 +19,24 @@ use super::suite;
 use crate::server::wait_until;
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_AEROSPIKE"]
 fn suite_of_books() {
-    Aerospike::find().iter_mut().for_each(suite::books);
+    suite::books(&mut Aerospike::find());
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_AEROSPIKE"]
 fn suite_of_devices() {
-    Aerospike::find().iter_mut().for_each(suite::devices);
+    suite::devices(&mut Aerospike::find());
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_AEROSPIKE"]
 fn suite_of_events() {
-    Aerospike::find().iter_mut().for_each(suite::events);
+    suite::events(&mut Aerospike::find());
 }
 
-super::bidders::shared_cases!(Aerospike::find());
+super::bidders::shared_cases!(Aerospike::find(), #[ignore = "needs BIDTALLY_TEST_AEROSPIKE"]);
 
 fn columns(columns: &[(&str, Type)]) -> Vec<EventColumn> {
     columns.iter().map(|&(name, ty)| EventColumn { name: name.into(), ty }).collect()
@@ -52,8 +55,9 @@ fn batch<'a>(columns: &'a [EventColumn], values: &'a [Value<'a>]) -> EventBatch<
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_AEROSPIKE"]
 fn every_value_of_an_event_survives_and_is_written_once() {
-    let Some(shelf) = Aerospike::find() else { return };
+    let shelf = Aerospike::find();
     let cells = [
         ("row_id", Type::String, Value::String("r1")),
         ("event_time", Type::Time, Value::Time(1_767_225_600_000_000_001)),
@@ -83,8 +87,9 @@ fn every_value_of_an_event_survives_and_is_written_once() {
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_AEROSPIKE"]
 fn one_row_that_fails_in_a_batch_fails_the_write() {
-    let Some(shelf) = Aerospike::find() else { return };
+    let shelf = Aerospike::find();
     let columns = columns(&[("row_id", Type::String), ("note", Type::String)]);
     let huge = "x".repeat(9 << 20);
     let values = ["r1", "small", "r2", &huge, "r3", "small"].map(Value::String);
@@ -95,8 +100,9 @@ fn one_row_that_fails_in_a_batch_fails_the_write() {
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_AEROSPIKE and BIDTALLY_TEST_AEROSPIKE_NO_TTL"]
 fn a_namespace_with_no_nsup_period_is_named() {
-    let Some(shelf) = Aerospike::find_without_ttl() else { return };
+    let shelf = Aerospike::find_without_ttl();
     let mut sink = sink(&shelf.keys());
     assert_fails(sink.connect(), "nsup-period");
     // The client sends one row alone, and two as a batch.
@@ -108,8 +114,9 @@ fn a_namespace_with_no_nsup_period_is_named() {
 
 /// It asks the most of the sink when that namespace is held in memory, as a restart empties it.
 #[test]
+#[ignore = "needs BIDTALLY_TEST_AEROSPIKE and BIDTALLY_TEST_AEROSPIKE_NO_TTL"]
 fn the_books_are_there_after_a_restart() {
-    let Some(mut shelf) = Aerospike::find_without_ttl() else { return };
+    let mut shelf = Aerospike::find_without_ttl();
     let mut sink = sink(&shelf.keys());
     sink.write_books(&books(1, &["a", "b"], "1")).unwrap();
     shelf.restart(&mut || {});
@@ -117,16 +124,18 @@ fn the_books_are_there_after_a_restart() {
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_AEROSPIKE"]
 fn a_write_names_a_missing_namespace() {
-    let Some(mut shelf) = Aerospike::find() else { return };
+    let mut shelf = Aerospike::find();
     shelf.namespace = "absent".into();
     let result = sink(&shelf.keys()).write_books(&books(1, &["a"], "1"));
     assert_fails(result, "there is no namespace `absent`");
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_AEROSPIKE"]
 fn another_seed_stands_in_for_one_that_is_down() {
-    let Some(shelf) = Aerospike::find() else { return };
+    let shelf = Aerospike::find();
     let (address, closed) = (shelf.service.address(), Port::reserve().unwrap());
     let keys = shelf.keys().replace(&address, &format!("127.0.0.1:{}", closed.number));
     assert_fails(sink(&keys).connect(), "refused");

@@ -141,7 +141,7 @@ fn suite_of_devices() {
     suite::devices(&mut Valkey::start());
 }
 
-super::bidders::shared_cases!(Some(Valkey::start()));
+super::bidders::shared_cases!(Valkey::start());
 
 #[test]
 fn a_server_that_comes_back_empty_gets_the_books_again() {

@@ -5,22 +5,20 @@ use std::path::PathBuf;
 
 use super::*;
 
-/// The name and bytes of each file in a folder, or `None` if there is no data.
-fn files(folder: &str) -> Option<Vec<(String, Vec<u8>)>> {
-    let Some(root) = std::env::var_os("BIDTALLY_TEST_DATA") else {
-        println!("skipped: BIDTALLY_TEST_DATA is not set");
-        return None;
-    };
+/// The name and bytes of each file in a folder.
+fn files(folder: &str) -> Vec<(String, Vec<u8>)> {
+    let root = std::env::var_os("BIDTALLY_TEST_DATA").expect("BIDTALLY_TEST_DATA must be set");
     let entries = fs::read_dir(PathBuf::from(root).join(folder)).unwrap().map(Result::unwrap);
     let read = |entry: fs::DirEntry| {
         (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap())
     };
-    Some(entries.map(read).collect())
+    entries.map(read).collect()
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_DATA"]
 fn jsontestsuite_passes() {
-    let Some(files) = files("jsontestsuite") else { return };
+    let files = files("jsontestsuite");
     let lenient = |path: &str| format!("'{path}' = {{ type = 'string', on_error = 'null' }}\n");
     let declared = ["case", "case[]", "case[][]", "case[0]", "case.a"].map(lenient).concat();
     let mut verdicts = [0; 2];
@@ -41,8 +39,9 @@ fn jsontestsuite_passes() {
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_DATA"]
 fn each_pretty_printed_openrtb_example_is_one_record() {
-    let Some(files) = files("openrtb-2.6") else { return };
+    let files = files("openrtb-2.6");
     assert_eq!(files.len(), 9);
     for (_, file) in files {
         let example: serde_json::Value = serde_json::from_slice(&file).unwrap();

@@ -1,14 +1,14 @@
 //! A prefix in an Aerospike namespace, as the suites see it.
 
+use std::env;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use std::{env, thread};
 
 use aerospike::{
     AdminPolicy, AuthMode, Bin, Bins, Client, ClientPolicy, Key, PartitionFilter, QueryPolicy,
 };
 use aerospike::{ReadPolicy, Record, ResultCode, Statement, Value as Stored, WritePolicy};
-use bidtally_testbed::{Service, note};
+use bidtally_testbed::Service;
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
@@ -34,25 +34,21 @@ pub struct Aerospike {
 }
 
 impl Aerospike {
-    pub fn find() -> Option<Self> {
-        let service = Service::aerospike(thread::current().name().unwrap()).unwrap()?;
+    pub fn find() -> Self {
+        let service = Service::aerospike().unwrap();
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let client = connect(&runtime, &service);
         let namespace = Some(service.database()).filter(|name| !name.is_empty()).unwrap_or("test");
         let (namespace, prefix) = (namespace.to_owned(), fresh_prefix());
-        Some(Self { service, namespace, prefix, client, runtime, _turn })
+        Self { service, namespace, prefix, client, runtime, _turn }
     }
 
     /// In the namespace that has no `nsup-period`.
-    pub fn find_without_ttl() -> Option<Self> {
-        const VARIABLE: &str = "BIDTALLY_TEST_AEROSPIKE_NO_TTL";
-        let shelf = Self::find()?;
-        let Ok(namespace) = env::var(VARIABLE) else {
-            note(&format!("skipped a namespace with no nsup-period: {VARIABLE} is not set"));
-            return None;
-        };
-        Some(Self { namespace, ..shelf })
+    pub fn find_without_ttl() -> Self {
+        let namespace = env::var("BIDTALLY_TEST_AEROSPIKE_NO_TTL");
+        let namespace = namespace.expect("BIDTALLY_TEST_AEROSPIKE_NO_TTL must be set");
+        Self { namespace, ..Self::find() }
     }
 
     pub fn restart(&mut self, while_down: &mut dyn FnMut()) {

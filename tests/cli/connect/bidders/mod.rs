@@ -65,10 +65,13 @@ pub fn assert_refused(config: &str, cause: &str) {
     assert!(!error.contains("hunter2"), "{error}");
 }
 
-/// A test of each shared case, on the shelf that an expression gives, if it gives one.
+/// A test of each shared case, on the shelf that an expression gives. An attribute may follow.
 macro_rules! shared_cases {
     ($shelf:expr) => {
-        crate::connect::bidders::shared_cases!($shelf;
+        crate::connect::bidders::shared_cases!($shelf, #[cfg(test)]);
+    };
+    ($shelf:expr, #[$attribute:meta]) => {
+        crate::connect::bidders::shared_cases!($shelf, #[$attribute];
             direct::books_are_exact_and_never_go_back,
             direct::any_text_is_an_id_of_its_own,
             direct::a_forgotten_device_stays_forgotten,
@@ -80,12 +83,11 @@ macro_rules! shared_cases {
             serving::a_bidder_sees_caps_and_budgets_fill
         );
     };
-    ($shelf:expr; $($module:ident::$case:ident),+) => {$(
+    ($shelf:expr, #[$attribute:meta]; $($module:ident::$case:ident),+) => {$(
         #[test]
+        #[$attribute]
         fn $case() {
-            if let Some(shelf) = $shelf {
-                crate::connect::bidders::$module::$case(&shelf);
-            }
+            crate::connect::bidders::$module::$case(&$shelf);
         }
     )+};
 }

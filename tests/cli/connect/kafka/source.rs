@@ -3,7 +3,7 @@
 use bidtally_connect::kafka::rdkafka::Offset;
 use bidtally_connect::kafka::rdkafka::admin::{NewTopic, TopicReplication};
 use bidtally_connect::kafka::rdkafka::producer::Producer;
-use bidtally_testbed::{Brokers, PASSWORD, output};
+use bidtally_testbed::{Brokers, PASSWORD, Service, System, output};
 use rustix::process::Signal;
 
 use super::broker::{Client, SHARED};
@@ -167,10 +167,11 @@ fn a_partition_with_no_leader_holds_up_no_other() {
 
 #[test]
 fn a_wrong_password_is_named_in_the_log() {
-    if !SHARED.service.is_own() {
-        return bidtally_testbed::note("skipped a wrong Kafka password: the broker is not ours");
-    }
-    let table = SHARED.secure_table("any", "scram-sha-256").replace(PASSWORD, WRONG_PASSWORD);
+    // A broker that the environment names may take no passwords.
+    let start_own = || super::broker::Broker::on(Service::start_own(System::Kafka).unwrap());
+    let own = (!SHARED.service.is_own()).then(start_own);
+    let broker = own.as_ref().unwrap_or(&SHARED);
+    let table = broker.secure_table("any", "scram-sha-256").replace(PASSWORD, WRONG_PASSWORD);
     let folder = folder_with_source(&format!("{table}\n[sinks.tested]\n{table}"));
     let server = Server::start(&folder);
     expect_error(&server, "Authentication failed");

@@ -119,10 +119,9 @@ fn a_quantity_is_a_multiplier_from_zero_up_or_none() {
 }
 
 #[test]
+#[ignore = "needs BIDTALLY_TEST_DATA"]
 fn googles_examples_decrypt_and_tampered_ones_do_not() {
-    let Some(root) = std::env::var_os("BIDTALLY_TEST_DATA") else {
-        return println!("skipped: BIDTALLY_TEST_DATA is not set");
-    };
+    let root = std::env::var_os("BIDTALLY_TEST_DATA").expect("BIDTALLY_TEST_DATA must be set");
     let table = std::fs::read_to_string(Path::new(&root).join("encrypted-prices.tsv")).unwrap();
     assert!(table.lines().count() > 1);
     for line in table.lines().skip(1) {

@@ -69,8 +69,9 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "needs io_uring"]
     fn it_sends_what_plain_writes_do_and_waits_for_no_socket() {
-        let Ok(mut ring) = Ring::new() else { return eprintln!("skipped: no io_uring here") };
+        let mut ring = Ring::new().expect("the kernel must allow io_uring");
         for bytes in [vec![7; 100], vec![8; 4 << 20]] {
             let plain = sockets().map(|(mut writer, _reader)| writer.write(&bytes).unwrap_or(0));
             let sockets = sockets();
