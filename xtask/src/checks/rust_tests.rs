@@ -125,7 +125,7 @@ impl RustTests {
         };
         let results = libtest::read(&stdout);
         if results.passed > 0 {
-            summary.add(format!("{suite} ({})", results.passed), Verdict::Passed);
+            summary.add(format!("{} of the {suite}", results.passed), Verdict::Passed);
         }
         for (program, names) in &results.lacking {
             let why = format!("{program} is not installed");
