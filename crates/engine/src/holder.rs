@@ -103,7 +103,7 @@ impl Weight {
             (Function::Sum, _) => Some(1),
             (Function::Count, _) => Some(2),
             (Function::CountDistinct | Function::ApproxCountDistinct, _) => Some(3),
-            _ => None,
+            (Function::Min | Function::Max | Function::Avg, _) => None,
         };
         let ranked = rollup.measures.iter().enumerate();
         ranked.filter_map(|(index, measure)| Some((rank(measure)?, index))).min().map(|it| it.1)

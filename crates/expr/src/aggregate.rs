@@ -1,53 +1,103 @@
-//! A measure: one aggregate function, its argument and its filter.
+//! The table of aggregate functions, and a measure: one such function, its argument and filter.
 
 use sqlparser::ast;
 
 use crate::compile::{self, Call, Lowering};
-use crate::{CompileError, Expr, Scope, nearest};
+use crate::{CompileError, Expr, Scope, Type, nearest};
 
-/// How a measure combines events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Function {
+/// Makes the enum and its list from one table, so that no function can be missing from either.
+macro_rules! aggregate_functions {
+    ($($(#[$doc:meta])* $variant:ident => $definition:expr,)*) => {
+        /// How a measure combines events.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Function {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Function {
+            const ALL: &[Function] = &[$(Function::$variant),*];
+
+            fn definition(self) -> Definition {
+                match self {
+                    $(Function::$variant => $definition,)*
+                }
+            }
+        }
+    };
+}
+
+// `rollup` keeps each function's state, and does not compile until a new one has its own.
+aggregate_functions! {
     /// `count(*)` or `count(x)`.
-    Count,
+    Count => Definition("count", Takes::Any, Gives::Count),
     /// `sum(x)`.
-    Sum,
+    Sum => Definition("sum", Takes::Number, Gives::Sum),
     /// `min(x)`.
-    Min,
+    Min => Definition("min", Takes::Any, Gives::ArgumentType),
     /// `max(x)`.
-    Max,
+    Max => Definition("max", Takes::Any, Gives::ArgumentType),
     /// `avg(x)`.
-    Avg,
+    Avg => Definition("avg", Takes::Number, Gives::Decimal),
     /// `count(DISTINCT x)`.
-    CountDistinct,
+    CountDistinct => Definition("count_distinct", Takes::Any, Gives::Count),
     /// `approx_count_distinct(x)`.
-    ApproxCountDistinct,
+    ApproxCountDistinct => Definition("approx_count_distinct", Takes::Any, Gives::Count),
+}
+
+/// An aggregate function's name, the type of its argument, and the type of its totals.
+struct Definition(&'static str, Takes, Gives);
+
+enum Takes {
+    Any,
+    Number,
+}
+
+enum Gives {
+    Count,
+    /// A wide integer for integers, and a decimal for decimals.
+    Sum,
+    Decimal,
+    ArgumentType,
+}
+
+/// The type of a measure's totals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TotalType {
+    /// A count, which is never NULL.
+    Count,
+    /// A sum of `uint` or `int`, which may pass 64 bits, or NULL.
+    IntegerSum,
+    /// A value of this type, or NULL.
+    Value(Type),
 }
 
 impl Function {
-    /// Those that SQL calls by their [`name`](Self::name).
-    pub(crate) const CALLABLE: [Function; 6] =
-        [Self::Count, Self::Sum, Self::Min, Self::Max, Self::Avg, Self::ApproxCountDistinct];
-
-    /// A name that never changes, so stored ids may hash it.
+    /// The function's name. Rollup ids hash it, so it never changes.
     pub fn name(self) -> &'static str {
-        match self {
-            Function::Count => "count",
-            Function::Sum => "sum",
-            Function::Min => "min",
-            Function::Max => "max",
-            Function::Avg => "avg",
-            Function::CountDistinct => "count_distinct",
-            Function::ApproxCountDistinct => "approx_count_distinct",
+        self.definition().0
+    }
+
+    /// The type of the function's totals over an argument of this type.
+    pub fn total_type(self, argument: Type) -> TotalType {
+        match self.definition().2 {
+            Gives::Count => TotalType::Count,
+            Gives::Sum if argument != Type::Decimal => TotalType::IntegerSum,
+            Gives::Sum | Gives::Decimal => TotalType::Value(Type::Decimal),
+            Gives::ArgumentType => TotalType::Value(argument),
         }
     }
 
+    /// The functions that SQL calls by their [`name`](Self::name).
+    fn callable() -> impl Iterator<Item = Function> {
+        Self::ALL.iter().copied().filter(|function| *function != Function::CountDistinct)
+    }
+
     pub(crate) fn from_name(name: &str) -> Option<Function> {
-        Self::CALLABLE.into_iter().find(|function| function.name() == name)
+        Self::callable().find(|function| function.name() == name)
     }
 }
 
-/// A compiled measure. The level of its argument sees that of its filter, or the reverse.
+/// A compiled measure. Its argument and its filter never read two unrelated arrays.
 ///
 /// ```
 /// use bidtally_expr::{Aggregate, Function, Layout, Scope, Type};
@@ -107,8 +157,8 @@ fn function_of(call: &Call) -> Result<Function, CompileError> {
         }
         Some(function) => Ok(function),
         None => {
-            let names = Function::CALLABLE.map(Function::name);
-            let help = match nearest(name, names) {
+            let names: Vec<_> = Function::callable().map(Function::name).collect();
+            let help = match nearest(name, names.iter().copied()) {
                 _ if name == "count_distinct" => "write `count(DISTINCT x)`".to_owned(),
                 Some(near) => format!("did you mean `{near}`?"),
                 None => format!("a measure calls one of {}", names.join(", ")),
@@ -119,10 +169,10 @@ fn function_of(call: &Call) -> Result<Function, CompileError> {
 }
 
 fn checked(function: Function, argument: Expr) -> Result<Expr, CompileError> {
-    let name = function.name();
+    let Definition(name, takes, _) = function.definition();
     match argument.ty() {
         None => Err(CompileError::new("the measure's argument is always NULL")),
-        Some(ty) if matches!(function, Function::Sum | Function::Avg) && !ty.is_number() => {
+        Some(ty) if matches!(takes, Takes::Number) && !ty.is_number() => {
             Err(CompileError::new(format!("`{name}` takes a number, not {ty}"))
                 .with_help("convert it with CAST, or count with `count(*) FILTER (WHERE ...)`"))
         }

@@ -6,6 +6,7 @@ mod compile;
 mod decimal;
 mod eval;
 mod expr;
+mod functions;
 mod lookup;
 mod meaning;
 mod number;
@@ -15,7 +16,7 @@ mod time;
 mod tree;
 mod value;
 
-pub use aggregate::{Aggregate, Function};
+pub use aggregate::{Aggregate, Function, TotalType};
 pub use batch::{Batch, Column, Effect, Layout, Rows};
 pub use compile::{CompileError, Scope, nearest};
 pub use decimal::Decimal;

@@ -38,10 +38,7 @@ pub(crate) fn of_node(node: &Node, describe: &dyn Fn(&Column) -> String) -> Stri
                 operand.as_deref().map(of).into_iter().chain(branches).chain([of(otherwise)]),
             )
         }
-        Kind::Coalesce(operands) => call("coalesce", operands),
-        Kind::NullIf(operands) => call("nullif", &**operands),
-        Kind::Lower(operand) => list("lower", [of(operand)]),
-        Kind::Upper(operand) => list("upper", [of(operand)]),
+        Kind::Call { name, arguments, .. } => call(name, arguments),
         Kind::Cast(operand, cast) => list(&of_cast(cast), [of(operand)]),
         Kind::Lookup(key, probe) => list(&probe.meaning, [of(key)]),
     }

@@ -6,11 +6,12 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use crate::functions::Implementation;
 use crate::{Column, Decimal, LookupTable, Nanos, TimeFormat, Type};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
-    /// `None` if it can only be NULL.
+    /// `None` if the node can only be NULL.
     pub ty: Option<Type>,
     pub kind: Kind,
 }
@@ -30,7 +31,7 @@ pub(crate) enum Kind {
     IsDistinct(Box<[Node; 2]>),
     /// The operand, then the low and high bounds.
     Between(Box<[Node; 3]>),
-    /// `literals` is sorted, and leaves NULL to `others`.
+    /// `literals` holds the literal items but NULL, sorted. `others` holds the remaining items.
     In {
         operand: Box<Node>,
         literals: Vec<Literal>,
@@ -49,12 +50,14 @@ pub(crate) enum Kind {
         branches: Vec<[Node; 2]>,
         otherwise: Box<Node>,
     },
-    Coalesce(Vec<Node>),
-    NullIf(Box<[Node; 2]>),
-    Lower(Box<Node>),
-    Upper(Box<Node>),
+    /// A call of one of the [`FUNCTIONS`](crate::functions::FUNCTIONS).
+    Call {
+        name: &'static str,
+        implementation: Implementation,
+        arguments: Vec<Node>,
+    },
     Cast(Box<Node>, Box<Cast>),
-    /// The key, and where it is sought.
+    /// The key, and the lookup column that is read for it.
     Lookup(Box<Node>, Box<Probe>),
 }
 
@@ -65,7 +68,7 @@ pub(crate) struct Probe {
     /// The lookup's place among those of the scope.
     pub lookup: usize,
     pub column: usize,
-    /// It names the table, its key and the column, and says nothing of the rows.
+    /// Canonical text for rollup ids. It names the table, its key and the column, but no rows.
     pub meaning: String,
 }
 

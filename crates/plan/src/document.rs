@@ -27,7 +27,7 @@ type Span = Range<usize>;
 struct Source {
     path: PathBuf,
     text: String,
-    /// What they must not quote.
+    /// The places of secrets, which errors must not quote.
     hidden: Vec<Span>,
 }
 
@@ -72,23 +72,24 @@ pub(crate) fn read(
             return Err(source.error(span, &format!("invalid TOML: {}", error.message())));
         }
     };
-    let mut reader = Reader { env, hidden: Vec::new(), failure: None };
-    let entries = reader.table(&table, &mut Vec::new());
-    source.hidden = reader.hidden;
-    match reader.failure {
+    let mut builder = TreeBuilder { env, hidden: Vec::new(), failure: None };
+    let entries = builder.table(&table, &mut Vec::new());
+    source.hidden = builder.hidden;
+    match builder.failure {
         Some((span, failure)) => Err(source.error(span, &failure.message).with_help(failure.help)),
         None => Ok(Section::root(source, entries)),
     }
 }
 
-/// Reads on after a failure, because reporting it needs the place of every secret.
-struct Reader<'a> {
+/// Turns parsed TOML into the tree. It goes on after a failure, because the error must hide every
+/// secret in the lines that it quotes.
+struct TreeBuilder<'a> {
     env: &'a dyn Fn(&str) -> Option<String>,
     hidden: Vec<Span>,
     failure: Option<(Span, environment::Failure)>,
 }
 
-impl Reader<'_> {
+impl TreeBuilder<'_> {
     fn table<'t>(&mut self, table: &'t DeTable<'_>, keys: &mut Vec<&'t str>) -> Arc<[Entry]> {
         let mut written: Vec<_> = table.iter().collect();
         written.sort_by_key(|(key, _)| key.span().start);

@@ -4,7 +4,7 @@
 //! A column stands in it as a hash of its definition, so it takes in just the fields that a rollup
 //! uses, however deeply and in whatever order they were declared.
 
-use bidtally_expr::{Aggregate, Column, Expr, Function, Type};
+use bidtally_expr::{Aggregate, Column, Expr, Type};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::document::quote;
@@ -77,7 +77,7 @@ impl Definitions {
             add(&format!("the key `{name}`"), format!("key {}", self.expression(Some(key))));
         }
         for (name, measure) in measures {
-            let function = function_name(measure.function);
+            let function = measure.function.name();
             let argument = self.expression(measure.argument.as_ref());
             let filter = self.expression(measure.filter.as_ref());
             add(
@@ -115,16 +115,4 @@ pub(crate) fn rollup_id<'a>(
     }
     inputs.sort();
     xxh3_64((text + &inputs.concat()).as_bytes())
-}
-
-fn function_name(function: Function) -> &'static str {
-    match function {
-        Function::Count => "count",
-        Function::Sum => "sum",
-        Function::Min => "min",
-        Function::Max => "max",
-        Function::Avg => "avg",
-        Function::CountDistinct => "count_distinct",
-        Function::ApproxCountDistinct => "approx_count_distinct",
-    }
 }

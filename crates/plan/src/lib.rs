@@ -15,7 +15,7 @@ mod plan;
 mod units;
 mod windows;
 
-pub use bidtally_expr::Function;
+pub use bidtally_expr::{Function, TotalType};
 pub use change::Reach;
 pub use cluster::ClusterConfig;
 pub use config::{

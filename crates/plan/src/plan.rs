@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bidtally_expr::{Column, Expr, Function, Layout, Lookup, TimeFormat, Type};
+use bidtally_expr::{Column, Expr, Function, Layout, Lookup, TimeFormat, TotalType, Type};
 
 use crate::document::quote;
 use crate::{FieldPath, Ledger, LogFormat, Meaning, Step, Windows};
@@ -96,7 +96,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// To follow "the stream is".
+    /// The format as error messages name it, after "the stream is".
     pub fn describe(self) -> &'static str {
         match self {
             Self::Json => "JSON",
@@ -126,17 +126,17 @@ pub struct Stream {
     pub public: bool,
     /// The names of the columns, for CSV with no header row.
     pub columns: Option<Vec<String>>,
-    /// `None` means detect it.
+    /// The delimiter of CSV cells. `None` means detect it.
     pub delimiter: Option<u8>,
     /// Whether CSV cells may be quoted. If not, a quote is text.
     pub quotes: bool,
-    /// `None` means detect it.
+    /// The decimal mark of CSV numbers. `None` means detect it.
     pub decimal_mark: Option<DecimalMark>,
     /// The currency signs that CSV amounts may have. `None` means the first that each field brings.
     pub currency_signs: Option<Vec<String>>,
     /// The layout of its lines, if and only if it is an access log.
     pub log_format: Option<LogFormat>,
-    /// Applies when the input has no byte-order mark.
+    /// The encoding of input that has no byte-order mark.
     pub encoding: &'static encoding_rs::Encoding,
     /// Texts that mean NULL. In JSON, they do only where they fit no field's type.
     pub nulls: Vec<String>,
@@ -199,16 +199,16 @@ pub struct Field {
     pub is_implied: bool,
 }
 
-/// What a value that does not fit its field costs.
+/// What is dropped when a value does not fit its field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnError {
-    /// Its record.
+    /// The whole record is rejected.
     Reject,
-    /// The element of the array that it lies in.
+    /// The array element that holds the value is skipped.
     Skip,
-    /// Itself: it becomes NULL. A number that may be good but reads two ways still rejects.
+    /// The value becomes NULL. A number that can be read in two ways still rejects its record.
     Null,
-    /// Nothing, since nothing reads the field.
+    /// Nothing is dropped, since nothing reads the field.
     Ignore,
 }
 
@@ -231,7 +231,7 @@ pub struct Derived {
     pub label: String,
     /// Where its value goes.
     pub column: Column,
-    /// Of the column's type.
+    /// What is computed. It has the column's type.
     pub expr: Expr,
 }
 
@@ -288,6 +288,18 @@ pub struct Measure {
     pub function: Function,
     /// `None` only for plain `count(*)`. With a `FILTER`, that counts a bool that is TRUE or NULL.
     pub argument: Option<Type>,
+}
+
+impl Measure {
+    /// The type of the values that it combines. Plain `count(*)` counts a TRUE for each event.
+    pub fn argument_type(&self) -> Type {
+        self.argument.unwrap_or(Type::Bool)
+    }
+
+    /// The type of its totals.
+    pub fn total_type(&self) -> TotalType {
+        self.function.total_type(self.argument_type())
+    }
 }
 
 /// Where a rollup finds its values in one stream. Every column lies on `level` or an ancestor.

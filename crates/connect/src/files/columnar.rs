@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use bidtally_expr::{Type, Value};
-use bidtally_plan::{Function, Measure, Rollup};
+use bidtally_plan::{Measure, Rollup, TotalType};
 use bidtally_rollup::Total;
 use bytes::Bytes;
 use parquet::basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical};
@@ -71,11 +71,10 @@ impl Parquet {
 }
 
 fn columns_of(rollup: &Rollup) -> impl Iterator<Item = (&str, Kind)> {
-    let kind = |measure: &Measure| match (measure.function, measure.argument) {
-        (Function::Sum, Some(Type::Uint | Type::Int)) => Kind::IntegerSum,
-        (Function::Sum | Function::Avg, Some(_)) => Kind::Of(Type::Decimal),
-        (Function::Min | Function::Max, Some(ty)) => Kind::Of(ty),
-        _ => Kind::Count,
+    let kind = |measure: &Measure| match measure.total_type() {
+        TotalType::Count => Kind::Count,
+        TotalType::IntegerSum => Kind::IntegerSum,
+        TotalType::Value(ty) => Kind::Of(ty),
     };
     let keys = rollup.keys.iter().map(|key| (&*key.name, Kind::Of(key.ty)));
     let measures = rollup.measures.iter().map(move |measure| (&*measure.name, kind(measure)));

@@ -1,7 +1,7 @@
 //! The tables that a sink wants, in terms that both databases share.
 
 use bidtally_engine::EventColumn;
-use bidtally_expr::{Function, Type};
+use bidtally_expr::{TotalType, Type};
 use bidtally_plan::{Measure, Rollup};
 
 pub(super) const WINDOWS: &str = "bidtally_windows";
@@ -76,11 +76,10 @@ impl Column {
     }
 
     fn of_measure(measure: &Measure) -> Self {
-        let kind = match (measure.function, measure.argument) {
-            (Function::Avg, _) | (Function::Sum, Some(Type::Decimal)) => Kind::Decimal,
-            (Function::Sum, _) => Kind::Sum,
-            (Function::Min | Function::Max, Some(ty)) => Kind::of(ty),
-            _ => return Self::changing(&measure.name, Kind::Int),
+        let kind = match measure.total_type() {
+            TotalType::IntegerSum => Kind::Sum,
+            TotalType::Value(ty) => Kind::of(ty),
+            TotalType::Count => return Self::changing(&measure.name, Kind::Int),
         };
         Self::changing(&measure.name, kind).or_null()
     }

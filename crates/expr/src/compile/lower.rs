@@ -3,12 +3,11 @@
 use sqlparser::ast::{self, BinaryOperator, CastKind, InTarget, UnaryOperator};
 
 use super::{Call, CompileError, DEPTH_MAX, Scope, lookup, nearest, type_name, typing};
+use crate::functions::{self, Definition, FUNCTIONS};
 use crate::tree::{Comparison, Kind, Node, Operator, Rules, Scalar};
 use crate::{Expr, Function, TimeFormat, Type, parse_decimal, parse_uint};
 
 type Lowered = Result<Node, CompileError>;
-
-const FUNCTIONS: [&str; 5] = ["coalesce", "nullif", "lookup", "lower", "upper"];
 
 /// Lowers expressions that will be evaluated on the same rows.
 pub(crate) struct Lowering<'a> {
@@ -20,7 +19,7 @@ pub(crate) struct Lowering<'a> {
     deepest: (&'a str, usize),
     /// Whether `_arrival`, `_stream` and `_file` exist.
     has_record: bool,
-    /// How text is read as a time, which gives the zone of one that has no offset.
+    /// How text is read as a time, including the zone of a time that has no offset.
     times: TimeFormat,
 }
 
@@ -212,36 +211,27 @@ impl<'a> Lowering<'a> {
     }
 
     fn call(&mut self, call: Call) -> Lowered {
-        if !FUNCTIONS.contains(&call.name.as_str()) {
+        let Some(&(name, definition)) = FUNCTIONS.iter().find(|(name, _)| *name == call.name)
+        else {
             return Err(unknown_function(&call.name));
-        }
-        let name = call.name.to_uppercase();
+        };
+        let shown = name.to_uppercase();
         if call.is_distinct || call.filter.is_some() || call.arguments.iter().any(Option::is_none) {
-            return Err(CompileError::new(format!("{name} does not take DISTINCT, FILTER or `*`")));
+            return Err(CompileError::new(format!(
+                "{shown} does not take DISTINCT, FILTER or `*`"
+            )));
         }
-        if name == "LOOKUP" {
-            let [Some(target), Some(key)] = call.arguments[..] else {
-                return Err(lookup::misuse());
-            };
-            return lookup::node(self.scope.lookups, target, self.node(key)?);
-        }
-        let mut arguments = self.nodes(call.arguments.into_iter().flatten())?;
-        let takes = |count| CompileError::new(format!("{name} takes {count}"));
-        match name.as_str() {
-            "COALESCE" if arguments.is_empty() => Err(takes("at least one argument")),
-            "COALESCE" => {
-                let ty = typing::unify("COALESCE", &mut arguments, &self.times)?;
-                Ok(Node { ty, kind: Kind::Coalesce(arguments) })
+        match definition {
+            Definition::Lookup => {
+                let [Some(target), Some(key)] = call.arguments[..] else {
+                    return Err(lookup::misuse());
+                };
+                lookup::node(self.scope.lookups, target, self.node(key)?)
             }
-            "NULLIF" => typing::null_if(
-                arguments.try_into().map_err(|_| takes("two arguments"))?,
-                &self.times,
-            ),
-            _ => {
-                let [text] = arguments.try_into().map_err(|_| takes("one argument"))?;
-                let text = Box::new(typing::expect(Type::String, &name, text)?);
-                let kind = if name == "LOWER" { Kind::Lower(text) } else { Kind::Upper(text) };
-                Ok(Node::new(Type::String, kind))
+            Definition::Computed(signature, implementation) => {
+                let mut arguments = self.nodes(call.arguments.into_iter().flatten())?;
+                let ty = typing::call(&shown, signature, &mut arguments, &self.times)?;
+                Ok(Node { ty, kind: Kind::Call { name, implementation, arguments } })
             }
         }
     }
@@ -302,11 +292,9 @@ fn unknown_function(name: &str) -> CompileError {
     if Function::from_name(name).is_some() {
         return CompileError::new(format!("`{name}` can only be the outermost call of a measure"));
     }
-    let help = match nearest(name, FUNCTIONS) {
+    let help = match nearest(name, FUNCTIONS.iter().map(|(name, _)| *name)) {
         Some(near) => format!("did you mean `{near}`?"),
-        None => {
-            "the functions are CAST, TRY_CAST, COALESCE, NULLIF, LOOKUP, LOWER and UPPER".to_owned()
-        }
+        None => format!("the functions are CAST, TRY_CAST, {}", functions::listed()),
     };
     CompileError::new(format!("unknown function `{name}`")).with_help(help)
 }

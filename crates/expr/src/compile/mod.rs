@@ -7,7 +7,7 @@ mod parse;
 mod type_name;
 mod typing;
 
-use crate::{Column, Layout, Lookup};
+use crate::{Column, Layout, Lookup, functions};
 pub(crate) use call::Call;
 pub(crate) use lower::Lowering;
 pub(crate) use parse::with_parsed;
@@ -52,10 +52,11 @@ impl CompileError {
     }
 
     fn unsupported() -> Self {
-        Self::new("this form of SQL is not supported").with_help(
+        Self::new("this form of SQL is not supported").with_help(format!(
             "expressions have comparisons, AND, OR, NOT, IN, BETWEEN, LIKE, IS NULL, + - * /, ||, \
-             CASE, CAST, COALESCE, NULLIF, LOOKUP, LOWER and UPPER",
-        )
+             CASE, CAST, {}",
+            functions::listed()
+        ))
     }
 }
 

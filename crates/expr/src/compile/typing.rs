@@ -5,10 +5,11 @@ use std::fmt::Display;
 
 use super::CompileError;
 use crate::eval::{self, like};
+use crate::functions::Signature;
 use crate::tree::{Cast, Kind, Node, Operator, Rules, Scalar};
 use crate::{TimeFormat, Type};
 
-/// Checks that `user` gets an operand of the one type that it takes.
+/// Checks that an operand has the type `ty`. `user` names the operator or function in the error.
 pub(super) fn expect(ty: Type, user: impl Display, node: Node) -> Result<Node, CompileError> {
     let found = node.ty.unwrap_or(ty);
     if found == ty {
@@ -31,7 +32,7 @@ pub(super) fn fit_time(node: Node, times: &TimeFormat) -> Result<Node, CompileEr
     cast(node, Cast { to: Type::Time, rules: Rules::Fit, digits: None, format: times.clone() })
 }
 
-/// A literal is converted at once, so one that does not fit is found before any record comes.
+/// Builds a cast. A literal is converted now, so that a bad one fails before any record comes.
 pub(crate) fn cast(node: Node, cast: Cast) -> Result<Node, CompileError> {
     let to = cast.to;
     let Some(from) = node.ty else { return Ok(Node::new(to, node.kind)) };
@@ -59,7 +60,7 @@ pub(crate) fn cast(node: Node, cast: Cast) -> Result<Node, CompileError> {
     Ok(Node::literal(to, literal))
 }
 
-/// The type that holds both, if they are alike.
+/// The type that holds the values of both types, if there is one.
 fn wider(left: Type, right: Type) -> Option<Type> {
     match (left, right) {
         _ if left == right => Some(left),
@@ -97,11 +98,7 @@ fn check_comparable(nodes: &mut [Node], times: &TimeFormat) -> Result<(), Compil
 }
 
 /// Brings the possible results of `user` to one type.
-pub(super) fn unify(
-    user: &str,
-    nodes: &mut [Node],
-    times: &TimeFormat,
-) -> Result<Option<Type>, CompileError> {
+fn unify(user: &str, nodes: &mut [Node], times: &TimeFormat) -> Result<Option<Type>, CompileError> {
     let ty = common_type(nodes, times, |left, right| {
         format!("{user} cannot give both {left} and {right}")
     })?;
@@ -123,9 +120,34 @@ pub(super) fn comparing<const N: usize>(
     Ok(Node::new(Type::Bool, kind(Box::new(operands))))
 }
 
-pub(super) fn null_if(mut operands: [Node; 2], times: &TimeFormat) -> Result<Node, CompileError> {
-    check_comparable(&mut operands, times)?;
-    Ok(Node { ty: operands[0].ty, kind: Kind::NullIf(Box::new(operands)) })
+/// Checks the arguments of a call of the function `name`, and returns the type of its result.
+pub(super) fn call(
+    name: &str,
+    signature: Signature,
+    arguments: &mut [Node],
+    times: &TimeFormat,
+) -> Result<Option<Type>, CompileError> {
+    let takes = |count: &str| Err(CompileError::new(format!("{name} takes {count}")));
+    match signature {
+        Signature::OneOfArguments if arguments.is_empty() => takes("at least one argument"),
+        Signature::OneOfArguments => unify(name, arguments, times),
+        Signature::FirstOfComparablePair if arguments.len() != 2 => takes("two arguments"),
+        Signature::FirstOfComparablePair => {
+            check_comparable(arguments, times)?;
+            Ok(arguments[0].ty)
+        }
+        Signature::Fixed(types, _) if arguments.len() != types.len() => match types.len() {
+            1 => takes("one argument"),
+            2 => takes("two arguments"),
+            count => takes(&format!("{count} arguments")),
+        },
+        Signature::Fixed(types, result) => {
+            for (argument, &ty) in arguments.iter_mut().zip(types) {
+                *argument = expect(ty, name, std::mem::replace(argument, Node::NULL))?;
+            }
+            Ok(Some(result))
+        }
+    }
 }
 
 pub(super) fn in_list(

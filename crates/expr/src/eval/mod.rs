@@ -11,9 +11,10 @@ use crate::tree::{Literal, Node, Scalar};
 use crate::{Batch, Column, Expr, Layout, Nanos, Type, Value};
 pub use misses::{Miss, MissCounts, MissTally, Misses};
 use text::Text;
-use walk::Evaluator;
+pub(crate) use walk::{Evaluated, Evaluator};
 
-/// Each element of an array may compute a long text, so the input's size alone bounds nothing.
+/// The most text that a batch may hold. Each element of an array may compute a long text, so
+/// a limit on the input's size is not enough.
 const BATCH_TEXT_BYTES_MAX: usize = 256 << 20;
 
 /// What an expression knows of a record besides its fields.

@@ -11,7 +11,7 @@ const TEXT_BYTES_MAX: usize = 1 << 20;
 
 /// Where a string is.
 #[derive(Clone, Copy)]
-pub(super) enum Text<'a> {
+pub(crate) enum Text<'a> {
     /// In the batch, as a string cell gives it.
     Cell(u64),
     /// In the tree or the context.
@@ -32,7 +32,7 @@ impl<'a> Text<'a> {
 }
 
 impl<'a> Evaluator<'a, '_> {
-    /// A value with its text at hand.
+    /// The same value, with its text as a `&str`.
     #[inline(always)]
     pub fn view<'s>(&'s self, value: Datum<'s>) -> Scalar<&'s str> {
         value.map(|text| text.resolve(self.batch, &self.scratch.stack))
@@ -45,7 +45,7 @@ impl<'a> Evaluator<'a, '_> {
             match self.value(operand)? {
                 Scalar::Text(Text::Cell(cell)) => self.scratch.stack += self.batch.text(cell),
                 Scalar::Text(Text::Borrowed(text)) => self.scratch.stack += text,
-                // It was computed right where it belongs.
+                // Computed text is already on the stack, right after the earlier operands.
                 Scalar::Text(Text::Stacked { .. }) => {}
                 _ => return Ok(Scalar::Null),
             }
@@ -54,25 +54,18 @@ impl<'a> Evaluator<'a, '_> {
         Ok(joined)
     }
 
-    /// Maps each character by itself, so texts that differ only in case have one lower case.
-    pub fn change_case(&mut self, operand: &'a Node, upper: bool) -> Evaluated<'a> {
+    /// Computes one text from another, or NULL from NULL. `write` is given an empty buffer.
+    #[inline]
+    pub fn map_text(
+        &mut self,
+        operand: &'a Node,
+        write: impl FnOnce(&str, &mut String),
+    ) -> Evaluated<'a> {
         let start = self.scratch.stack.len();
         let Scalar::Text(text) = self.value(operand)? else { return Ok(Scalar::Null) };
         let text = text.resolve(self.batch, &self.scratch.stack);
-        let changed = &mut self.scratch.spare;
-        changed.clear();
-        match (text.is_ascii(), upper) {
-            (true, true) => {
-                changed.push_str(text);
-                changed.make_ascii_uppercase();
-            }
-            (true, false) => {
-                changed.push_str(text);
-                changed.make_ascii_lowercase();
-            }
-            (false, true) => changed.extend(text.chars().flat_map(char::to_uppercase)),
-            (false, false) => changed.extend(text.chars().flat_map(char::to_lowercase)),
-        }
+        self.scratch.spare.clear();
+        write(text, &mut self.scratch.spare);
         self.scratch.stack.truncate(start);
         self.scratch.stack += &self.scratch.spare;
         self.stacked_from(start)

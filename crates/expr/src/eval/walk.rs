@@ -6,14 +6,14 @@ use super::{Context, EvalError, Scratch, Text, direct, like};
 use crate::tree::{Kind, Literal, Node, Operator, Probe, Scalar};
 use crate::{Batch, Column, Type, Value};
 
-pub(super) type Datum<'a> = Scalar<Text<'a>>;
-pub(super) type Evaluated<'a> = Result<Datum<'a>, EvalError>;
+pub(crate) type Datum<'a> = Scalar<Text<'a>>;
+pub(crate) type Evaluated<'a> = Result<Datum<'a>, EvalError>;
 
 /// TRUE, FALSE, or `None` for NULL.
 pub(super) type Truth = Option<bool>;
 
-/// Results borrow the tree and the context but not the batch, so they can be stored in it.
-pub(super) struct Evaluator<'a, 'b> {
+/// Evaluates nodes on one row. Results do not borrow the batch, so they can be stored in it.
+pub(crate) struct Evaluator<'a, 'b> {
     pub batch: &'b Batch,
     pub scratch: &'b mut Scratch,
     level: usize,
@@ -34,7 +34,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
         Self { batch, scratch, level, row, context }
     }
 
-    /// Adds to the text stack its result, if that is computed text, and nothing else.
+    /// Evaluates a node. If the result is computed text, only that is left on the text stack.
     #[inline]
     pub fn value(&mut self, node: &'a Node) -> Evaluated<'a> {
         match &node.kind {
@@ -83,19 +83,12 @@ impl<'a, 'b> Evaluator<'a, 'b> {
                 return arithmetic(*operator, self.value(&operands[0])?, self.value(&operands[1])?);
             }
             Kind::Concat(operands) => return self.concat(operands),
-            Kind::Lower(operand) => return self.change_case(operand, false),
-            Kind::Upper(operand) => return self.change_case(operand, true),
+            Kind::Call { implementation, arguments, .. } => return implementation(self, arguments),
             Kind::Cast(operand, cast) => return self.cast(operand, cast),
             Kind::Lookup(key, probe) => return self.look_up(key, probe),
-            Kind::Coalesce(operands) => return self.coalesce(operands),
             Kind::Case { operand, branches, otherwise } => {
                 let chosen = self.choose(operand.as_deref(), branches)?;
                 return self.value(chosen.unwrap_or(otherwise));
-            }
-            Kind::NullIf(operands) => {
-                let value = self.value(&operands[0])?;
-                let is_equal = self.order(value, &operands[1])? == Some(Ordering::Equal);
-                return Ok(if is_equal { Scalar::Null } else { value });
             }
             Kind::Not(operand) => self.truth(operand)?.map(|truth| !truth),
             Kind::And(operands) => self.until(false, operands)?,
@@ -129,7 +122,11 @@ impl<'a, 'b> Evaluator<'a, 'b> {
 
     /// How `left` compares with the value of `right`. `None` if either is NULL.
     #[inline]
-    fn order(&mut self, left: Datum<'a>, right: &'a Node) -> Result<Option<Ordering>, EvalError> {
+    pub fn order(
+        &mut self,
+        left: Datum<'a>,
+        right: &'a Node,
+    ) -> Result<Option<Ordering>, EvalError> {
         let height = self.scratch.stack.len();
         let right = self.value(right)?;
         let order = self.view(left).compare(self.view(right));
@@ -201,7 +198,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
     fn look_up(&mut self, key: &'a Node, probe: &'a Probe) -> Evaluated<'a> {
         let key = self.value(key)?;
         let Some(row) = probe.table.find(self.view(key)) else {
-            // The key's text may lie in the scratch space too.
+            // The misses are moved out for the call, since the key may borrow the scratch space.
             let mut misses = std::mem::take(&mut self.scratch.misses);
             misses.add(probe.lookup, self.view(key));
             self.scratch.misses = misses;
@@ -216,16 +213,6 @@ impl<'a, 'b> Evaluator<'a, 'b> {
             Value::Bool(truth) => Scalar::Bool(truth),
             Value::Time(time) => Scalar::Time(time),
         })
-    }
-
-    fn coalesce(&mut self, operands: &'a [Node]) -> Evaluated<'a> {
-        for operand in operands {
-            let value = self.value(operand)?;
-            if !value.is_null() {
-                return Ok(value);
-            }
-        }
-        Ok(Scalar::Null)
     }
 
     /// The result of the first branch of a `CASE` that applies.

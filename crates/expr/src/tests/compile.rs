@@ -228,3 +228,17 @@ fn syntax_errors_leave_out_the_parsers_own_place() {
         );
     }
 }
+
+#[test]
+fn errors_list_the_functions_of_the_tables() {
+    let layout = Layout::default();
+    let scope = Scope { layout: &layout, fields: &[], lookups: &[] };
+    assert_eq!(
+        Expr::compile("soundex('a')", &scope).unwrap_err().help.unwrap(),
+        "the functions are CAST, TRY_CAST, COALESCE, NULLIF, LOOKUP, LOWER and UPPER"
+    );
+    assert_eq!(
+        Aggregate::compile("median(1)", &scope).unwrap_err().help.unwrap(),
+        "a measure calls one of count, sum, min, max, avg, approx_count_distinct"
+    );
+}

@@ -107,14 +107,14 @@ impl States {
         self.0[measure].total()
     }
 
-    /// About what it has allocated.
+    /// Roughly how many bytes the states have allocated.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         let own_bytes = |state: &State| match state {
-            // Once encoded, and once as text.
+            // The value is held twice: encoded, and as text.
             State::Extreme(extreme) => 2 * extreme.encoded.capacity(),
             State::Sketch(sketch) => sketch.heap_bytes(),
-            _ => 0,
+            State::Count(_) | State::Sum(..) | State::Avg(..) | State::Distinct(_) => 0,
         };
         size_of_val(&self.0[..]) + self.0.iter().map(own_bytes).sum::<usize>()
     }
@@ -128,7 +128,7 @@ fn absorb_count(count: &mut i64, stored: &mut &[u8]) -> Option<()> {
 
 impl State {
     fn new(measure: &Measure) -> Self {
-        let Some(ty) = measure.argument else { return Self::Count(0) };
+        let ty = measure.argument_type();
         match measure.function {
             Function::Count => Self::Count(0),
             Function::Sum => Self::Sum(Sum::default(), ty),
@@ -167,7 +167,7 @@ impl State {
     #[inline(always)]
     fn total(&self) -> Total<'_> {
         let total = match self {
-            // An event can be taken back from a rollup that was added after it was counted.
+            // A count is negative if an event was taken back that is older than the rollup.
             Self::Count(count) => Some(Total::Count((*count).max(0) as u64)),
             Self::Distinct(count) => Some(Total::Count(*count)),
             Self::Sum(sum, Type::Decimal) => {

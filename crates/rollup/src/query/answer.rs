@@ -1,7 +1,7 @@
 //! The final rows of a query, as CSV or JSON.
 
-use bidtally_expr::{Decimal, Type, Value};
-use bidtally_plan::Function;
+use bidtally_expr::{Decimal, Value};
+use bidtally_plan::{Measure, TotalType};
 
 use super::ranking::{Ranked, too_large};
 use super::rows::misfit;
@@ -87,7 +87,7 @@ impl<'a> Answer<'a> {
         let reader = |column: usize| {
             let measure = column.checked_sub(query.first_measure());
             let measure = measure.map(|measure| &query.rollup.measures[measure]);
-            (Cell::new(query.columns[column].1.ty), measure.map(|one| (one.function, one.argument)))
+            (Cell::new(query.columns[column].1.ty), measure.map(Measure::total_type))
         };
         let mut readers: Vec<_> = query.output().map(reader).collect();
         for row in self.rows {
@@ -106,14 +106,13 @@ impl<'a> Answer<'a> {
     }
 }
 
-/// Undoes the ranking's encoding of a total.
-fn total_of(value: Value<'_>, measure: Option<(Function, Option<Type>)>) -> Total<'_> {
-    match (measure, value) {
-        (None | Some((Function::Min | Function::Max, _)), _) => Total::Value(value),
-        (Some((Function::Sum, Some(Type::Uint | Type::Int))), Value::Decimal(Decimal(sum))) => {
-            Total::Integer(sum)
+/// Undoes the ranking's encoding of a total. `ty` is `None` for a column that is not a measure.
+fn total_of(value: Value<'_>, ty: Option<TotalType>) -> Total<'_> {
+    match (ty, value) {
+        (Some(TotalType::Count), Value::Uint(count)) => Total::Count(count),
+        (Some(TotalType::IntegerSum), Value::Decimal(Decimal(sum))) => Total::Integer(sum),
+        (None | Some(TotalType::Count | TotalType::IntegerSum | TotalType::Value(_)), _) => {
+            Total::Value(value)
         }
-        (_, Value::Uint(count)) => Total::Count(count),
-        _ => Total::Value(value),
     }
 }

@@ -28,7 +28,7 @@ mod scan;
 use std::io::{self, Read};
 
 use bidtally_expr::{Expr, Layout, Type};
-use bidtally_plan::{Function, Measure, Rollup};
+use bidtally_plan::{Measure, Rollup, TotalType};
 
 pub use answer::Answer;
 pub use chosen::Chosen;
@@ -76,10 +76,10 @@ pub struct Query {
     columns: Vec<(String, bidtally_expr::Column)>,
     layout: Layout,
     by: Vec<usize>,
-    /// It ends with the rest of `by`, so no two rows tie.
+    /// The sort order. It ends with the rest of `by`, so no two rows tie.
     order: Vec<Sort>,
     limit: Option<usize>,
-    /// The terms of `where` that read no key or measure, those that read a key, and a measure.
+    /// The terms of `where`, split by what they read: only the window, a key, or a measure.
     window_filter: Vec<Expr>,
     key_filter: Vec<Expr>,
     total_filter: Vec<Expr>,
@@ -97,10 +97,10 @@ struct Sort {
 /// Why a query has no answer, classed by what the caller should do.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum QueryError {
-    /// Correct it.
+    /// The query is wrong, and must be corrected.
     #[error("{0}")]
     Invalid(String),
-    /// Narrow it.
+    /// The query passes a limit, and must be narrowed.
     #[error("{0}")]
     TooLarge(String),
     /// The caller asked it to stop.
@@ -118,7 +118,7 @@ impl From<io::Error> for QueryError {
 }
 
 impl Query {
-    /// What it asks of.
+    /// The rollup that is queried.
     pub fn rollup(&self) -> &Rollup {
         &self.rollup
     }
@@ -146,8 +146,8 @@ impl Query {
         self.by.iter().copied().chain(self.first_measure()..self.columns.len())
     }
 
-    /// If so, no two partitions have rows of one group. The grand total is left out, since it has
-    /// a row even when no partition does.
+    /// Whether `by` keeps every key, so that no two partitions have rows of one group. It is false
+    /// for the grand total, which has a row even when no partition does.
     fn keeps_every_key(&self) -> bool {
         !self.by.is_empty() && (1..self.first_measure()).all(|key| self.by.contains(&key))
     }
@@ -161,9 +161,9 @@ impl Query {
 
 /// The type of a measure's totals. A sum of integers may pass 64 bits, so it is a decimal.
 pub fn type_of(measure: &Measure) -> Type {
-    match (measure.function, measure.argument) {
-        (Function::Sum | Function::Avg, _) => Type::Decimal,
-        (Function::Min | Function::Max, Some(ty)) => ty,
-        _ => Type::Uint,
+    match measure.total_type() {
+        TotalType::Count => Type::Uint,
+        TotalType::IntegerSum => Type::Decimal,
+        TotalType::Value(ty) => ty,
     }
 }

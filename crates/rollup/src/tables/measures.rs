@@ -51,18 +51,18 @@ pub struct Targets<'a> {
 }
 
 impl MeasureState {
-    /// Takes its words from the end of a row of `row_words`, which it lengthens.
+    /// Places the measure's state at the end of the row, and adds its length to `row_words`.
     pub fn new(measure: &Measure, row_words: &mut usize, seed: u64) -> Self {
-        let extreme = |ty, better| (Kind::Extreme(ty, better), 1 + words_of(ty));
-        let (kind, words) = match (measure.function, measure.argument) {
-            (Function::Count, _) | (_, None) => (Kind::Count, 1),
-            (Function::Sum | Function::Avg, _) => (Kind::Sum, 3),
-            (Function::Min, Some(ty)) => extreme(ty, Ordering::Less),
-            (Function::Max, Some(ty)) => extreme(ty, Ordering::Greater),
-            (Function::CountDistinct, Some(ty)) => {
+        let ty = measure.argument_type();
+        let (kind, words) = match measure.function {
+            Function::Count => (Kind::Count, 1),
+            Function::Sum | Function::Avg => (Kind::Sum, 3),
+            Function::Min => (Kind::Extreme(ty, Ordering::Less), 1 + words_of(ty)),
+            Function::Max => (Kind::Extreme(ty, Ordering::Greater), 1 + words_of(ty)),
+            Function::CountDistinct => {
                 (Kind::Distinct(ty, WordTable::new(1 + words_of(ty), 0, seed)), 0)
             }
-            (Function::ApproxCountDistinct, _) => (Kind::Approximate(Sketches::default()), 1),
+            Function::ApproxCountDistinct => (Kind::Approximate(Sketches::default()), 1),
         };
         *row_words += words;
         Self { at: *row_words - words, kind }
@@ -72,7 +72,7 @@ impl MeasureState {
     pub fn distinct_values(&self) -> Option<(Type, &WordTable)> {
         match &self.kind {
             Kind::Distinct(ty, values) => Some((*ty, values)),
-            _ => None,
+            Kind::Count | Kind::Sum | Kind::Extreme(..) | Kind::Approximate(_) => None,
         }
     }
 

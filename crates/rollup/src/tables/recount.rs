@@ -12,15 +12,19 @@ use super::count::RollupTables;
 use crate::merge;
 use crate::segment::{Section, SegmentWriter};
 
-/// It has no bit of a mask, so it is NULL in every row.
+/// A column that is NULL in every row, because its presence mask is empty.
 const NULL_COLUMN: Column = Column { level: 0, ty: Type::Bool, word: 0, mask_word: 0, mask: 0 };
 
-/// The input with a NULL argument for each measure that `effect` leaves alone, if it changes any.
+/// The input, with a NULL argument for each measure that `effect` leaves alone.
+/// `None` if `effect` changes no measure.
 pub fn narrowed(rollup: &Rollup, input: &Input, effect: Effect) -> Option<Input> {
     let is_changed = |measure: usize| {
         let is_money = input.money_sums.contains(&measure);
-        let function = rollup.measures[measure].function;
-        let can_subtract = matches!(function, Function::Count | Function::Sum | Function::Avg);
+        let can_subtract = match rollup.measures[measure].function {
+            Function::Count | Function::Sum | Function::Avg => true,
+            Function::Min | Function::Max => false,
+            Function::CountDistinct | Function::ApproxCountDistinct => false,
+        };
         match effect {
             Effect::Add => true,
             Effect::AddMoney => is_money,

@@ -25,11 +25,6 @@ impl Section {
         self.duration(key)?.ok_or_else(|| self.missing(key))
     }
 
-    /// [`size`](Self::size), for a key that has a default.
-    pub fn size_or_default(&mut self, key: &str) -> Result<u64, ConfigError> {
-        self.size(key)?.ok_or_else(|| self.missing(key))
-    }
-
     /// [`choice`](Self::choice), for a key that has a default.
     pub fn choice_or_default<T: Clone>(
         &mut self,

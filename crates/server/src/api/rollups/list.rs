@@ -1,6 +1,6 @@
 //! What `GET /v1/rollups` lists.
 
-use bidtally_plan::{Function, Measure, Plan, Rollup, format_duration};
+use bidtally_plan::{Measure, Plan, Rollup, TotalType, format_duration};
 use bidtally_rollup::query::type_of;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -60,7 +60,7 @@ fn rollup(plan: &Plan, rollup: &Rollup) -> RollupOutline {
 }
 
 fn measure(measure: &Measure) -> MeasureOutline {
-    let summed = measure.argument.filter(|_| measure.function == Function::Sum);
+    let summed = measure.argument.filter(|_| measure.total_type() == TotalType::IntegerSum);
     let ty = summed.unwrap_or(type_of(measure));
     MeasureOutline { name: measure.name.clone(), function: measure.function.name(), ty: ty.name() }
 }
