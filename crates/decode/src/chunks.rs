@@ -3,16 +3,14 @@
 //! However a file is split, its records read as they would in one piece.
 
 use std::io::{self, BufReader, Cursor, Read};
-use std::sync::Arc;
 
-use bidtally_plan::{Format, Limits, Stream};
+use bidtally_plan::{Limits, Stream};
 use encoding_rs::Encoding;
 
-use crate::csv::{self, Dialect, Labelled, Totals};
-use crate::json::{self, Framing};
-use crate::packed::{self, Part};
+use crate::format::{self, ChunkContext, InputFormat, Rest};
+use crate::packed::{self, ChunkStart};
 use crate::text::{self, Transcoder};
-use crate::{BodyError, Compression, inflate};
+use crate::{BodyError, Compression, csv, inflate};
 
 /// Some whole records of a file. Reuse one, and its buffer stays in its core's cache.
 #[derive(Debug, Default)]
@@ -22,26 +20,26 @@ pub struct Chunk {
     len: usize,
     /// Where it starts in the file's text.
     offset: u64,
-    pub(crate) first_line: u64,
-    pub(crate) heeds_encoding: bool,
+    pub(crate) start: ChunkStart,
     pub(crate) content: Content,
+    /// The file's line end, if only that shows a record to be whole.
+    line_end: Option<u8>,
+    currencies: Vec<u32>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub(crate) enum Content {
-    /// The framing at the chunk's start and end.
-    Json([Framing; 2]),
-    /// With the rows that look like totals.
-    Csv(Arc<Dialect>, Vec<Labelled>),
-    /// Of an access log.
-    Lines,
+    Records(ChunkContext),
     /// The start of one record that is too long to hold.
-    Oversize { bytes: u64, next_line: u64 },
+    Oversize {
+        bytes: u64,
+        next_line: u64,
+    },
 }
 
 impl Default for Content {
     fn default() -> Self {
-        Self::Json([Framing::Outside; 2])
+        Self::Records(None)
     }
 }
 
@@ -49,19 +47,15 @@ impl Chunk {
     /// The file's last line, if this chunk ends with it and it may have been cut short: it has no
     /// line end, and no quote that shows its last value to be whole. JSON shows that by itself.
     pub fn unended_line(&self) -> Option<u64> {
-        let line_end = match &self.content {
-            Content::Csv(dialect, _) => dialect.marks.line_end,
-            Content::Lines => b'\n',
-            Content::Json(_) | Content::Oversize { .. } => return None,
-        };
+        let line_end = self.line_end?;
         let is_ended = matches!(self.bytes().last()?, b'\n' | b'\r' | b'"' | 0);
         let ends = || memchr::memchr_iter(line_end, self.bytes()).count() as u64;
-        (!is_ended).then(|| self.first_line + ends())
+        (!is_ended).then(|| self.start.line + ends())
     }
 
-    /// The code of the currency sign that each field has in this file, or 0. It may end early.
+    /// By field, the code of its currency sign in this file, or 0. Trailing fields may be missing.
     pub fn currencies(&self) -> &[u32] {
-        if let Content::Csv(dialect, _) = &self.content { &dialect.currencies } else { &[] }
+        &self.currencies
     }
 
     /// Its text.
@@ -82,12 +76,7 @@ pub struct Chunks<'a> {
     next_line: u64,
     chunk_bytes: usize,
     record_bytes_max: usize,
-    framing: Framing,
-    dialect: Option<Arc<Dialect>>,
-    totals: Option<Totals>,
-    is_access_log: bool,
-    /// What a body needs of a CSV file's head.
-    top: Vec<u8>,
+    format: Box<dyn InputFormat>,
 }
 
 impl<'a> Chunks<'a> {
@@ -115,30 +104,22 @@ impl<'a> Chunks<'a> {
             next_line: 1,
             chunk_bytes: chunk_bytes.max(1),
             record_bytes_max: limits.max_inflated,
-            framing: Framing::Outside,
-            dialect: None,
-            totals: None,
-            is_access_log: stream.format == Format::AccessLog,
-            top: Vec::new(),
+            format: (format::of(stream).new)(stream),
         };
-        if matches!(stream.format, Format::Csv) {
-            chunks.read_header(stream)?;
-        }
+        chunks.read_header(stream)?;
         Ok(chunks)
     }
 
     fn read_header(&mut self, stream: &Stream) -> Result<(), BodyError> {
-        let mut head = Chunk::default();
-        self.fill(&mut head, csv::HEAD_BYTES)?;
+        let (mut head, head_bytes) = (Chunk::default(), self.format.head_bytes());
+        self.fill(&mut head, head_bytes)?;
         while let nuls @ 1.. = text::nuls_at(head.bytes(), 0) {
             head.buffer.copy_within(nuls..head.len, 0);
             (head.len, self.offset) = (head.len - nuls, self.offset + nuls as u64);
-            self.fill(&mut head, csv::HEAD_BYTES)?;
+            self.fill(&mut head, head_bytes)?;
         }
-        if let Some((dialect, start)) = Dialect::detect(stream, head.bytes())? {
-            self.totals = Totals::new(stream, &dialect, &head.bytes()[start..], self.is_finished);
-            self.top = packed::top_of(&dialect, &head.bytes()[..start]);
-            self.dialect = Some(Arc::new(dialect));
+        let rest = if self.is_finished { Rest::Nothing } else { Rest::More };
+        if let Some(start) = self.format.read_header(stream, head.bytes(), rest)? {
             self.split(&mut head, start);
         }
         Ok(())
@@ -152,17 +133,22 @@ impl<'a> Chunks<'a> {
         chunk.buffer[..self.carry.len()].copy_from_slice(&self.carry);
         chunk.len = self.carry.len();
         chunk.offset = self.offset;
-        chunk.first_line = self.next_line;
-        chunk.heeds_encoding = self.heeds_encoding;
+        chunk.start = ChunkStart { line: self.next_line, heeds_encoding: self.heeds_encoding };
+        chunk.line_end = None;
+        chunk.currencies.clear();
         // Room for the longest record, and the start of the next to show where it ends.
         let wanted_max = self.record_bytes_max + self.chunk_bytes + 64;
         let mut wanted = self.chunk_bytes;
         loop {
             self.fill(chunk, wanted)?;
-            if let Some((end, content)) = self.boundary(chunk.bytes(), wanted == wanted_max) {
-                chunk.content = content;
+            let more = if wanted == wanted_max { Rest::MoreThanFits } else { Rest::More };
+            let rest = if self.is_finished { Rest::Nothing } else { more };
+            if let Some((end, context)) = self.format.split(chunk.bytes(), rest) {
+                chunk.content = Content::Records(context);
+                chunk.line_end =
+                    (!self.format.detects_truncation()).then(|| self.format.line_end());
+                chunk.currencies.extend(self.format.currencies());
                 self.split(chunk, end);
-                self.follow_rows(chunk);
                 return Ok(end > 0);
             }
             if wanted == wanted_max {
@@ -173,81 +159,25 @@ impl<'a> Chunks<'a> {
         }
     }
 
-    /// Does for a chunk of CSV what needs all the rows before it: finds totals, and later headers.
-    fn follow_rows(&mut self, chunk: &mut Chunk) {
-        let Some(dialect) = &mut self.dialect else { return };
-        let text = &chunk.buffer[..chunk.len];
-        let moved = csv::columns_after(dialect, text);
-        if let (Some(totals), Content::Csv(_, labelled)) = (&mut self.totals, &mut chunk.content) {
-            *labelled = totals.in_chunk(dialect, text, moved.is_some(), self.is_finished);
-        }
-        if let Some(columns) = moved {
-            Arc::make_mut(dialect).columns = columns;
-        }
-    }
-
     /// Where the last chunk ended, in bytes of the file's text once inflated and in UTF-8.
     pub fn offset(&self) -> u64 {
         self.offset
     }
 
-    /// A chunk as a body that [`Decoder::body`](crate::Decoder::body) reads as the chunk would be.
+    /// Packs a chunk as a message, for [`Decoder::message`](crate::Decoder::message) to read.
     /// It leaves out what lies before `from`, an [`offset`](Self::offset) of an earlier reading.
     pub fn body(&self, chunk: &Chunk, from: u64) -> Vec<u8> {
         let skipped = from.saturating_sub(chunk.offset).try_into().unwrap_or(usize::MAX);
-        Part::of(chunk, skipped).pack(&self.top)
+        packed::pack(&*self.format, chunk, skipped)
     }
 
-    fn boundary(&mut self, text: &[u8], is_full: bool) -> Option<(usize, Content)> {
-        // More NULs than a record could hold may stand before a line.
-        let after_nuls = Some(text::nuls_at(text, 0)).filter(|nuls| *nuls > 0);
-        if self.is_access_log {
-            let last_line = || memchr::memrchr(b'\n', text).map(|end| end + 1).or(after_nuls);
-            let end = if self.is_finished { text.len() } else { last_line()? };
-            return Some((end, Content::Lines));
-        }
-        if let Some(dialect) = &self.dialect {
-            let end = if self.is_finished {
-                text.len()
-            } else {
-                // A quote that is still open this far on will not be closed.
-                let last_line =
-                    || memchr::memrchr(dialect.marks.line_end, text).filter(|_| is_full);
-                // A file's last row may be its totals, so it is kept for the chunk that ends it.
-                let rows = if is_full { text } else { text.trim_ascii_end() };
-                let whole_rows = csv::last_boundary(rows, dialect.marks, dialect.width);
-                whole_rows.or(after_nuls).or_else(|| Some(last_line()? + 1))?
-            };
-            return Some((end, Content::Csv(Arc::clone(dialect), Vec::new())));
-        }
-        let (end, framing) = match self.is_finished {
-            true => (text.len(), Framing::Outside),
-            false => json::last_boundary(text, self.framing).or_else(|| {
-                // A record that is still open this far on is broken. So may each line in it be,
-                // and reading this far again for each would take quadratic time.
-                let last_line = is_full.then(|| memchr::memmem::rfind(text, b"\n{"))??;
-                Some((last_line + 1, Framing::Outside))
-            })?,
-        };
-        Some((end, Content::Json([std::mem::replace(&mut self.framing, framing), framing])))
-    }
-
-    /// Reads on, keeping nothing, to where the next record starts.
+    /// Skips a record that is too long, and leaves only its first bytes in the chunk.
     fn skip_oversize(&mut self, chunk: &mut Chunk) -> Result<(), BodyError> {
         const SHOWN_BYTES: usize = 256;
         let shown = chunk.bytes()[..chunk.len.min(SHOWN_BYTES)].to_vec();
-        self.framing = Framing::Outside;
         let mut bytes = 0;
         loop {
-            let next = match &self.dialect {
-                Some(dialect) => {
-                    memchr::memchr(dialect.marks.line_end, chunk.bytes()).map(|end| end + 1)
-                }
-                None if self.is_access_log => {
-                    memchr::memchr(b'\n', chunk.bytes()).map(|end| end + 1)
-                }
-                None => json::next_line_with_brace(chunk.bytes(), 0),
-            };
+            let next = self.format.resume(chunk.bytes());
             if let Some(next) = next.or(self.is_finished.then_some(chunk.len)) {
                 self.split(chunk, next);
                 bytes += next as u64;
@@ -271,8 +201,7 @@ impl<'a> Chunks<'a> {
         self.carry.extend_from_slice(&chunk.bytes()[end..]);
         chunk.len = end;
         self.offset += end as u64;
-        let line_end = self.dialect.as_ref().map_or(b'\n', |dialect| dialect.marks.line_end);
-        self.next_line += memchr::memchr_iter(line_end, chunk.bytes()).count() as u64;
+        self.next_line += memchr::memchr_iter(self.format.line_end(), chunk.bytes()).count() as u64;
     }
 
     fn fill(&mut self, chunk: &mut Chunk, wanted: usize) -> Result<(), BodyError> {

@@ -5,15 +5,14 @@ use std::io::Read;
 use std::sync::Arc;
 
 use bidtally_expr::{Batch, Nanos};
-use bidtally_plan::{Format, Plan};
+use bidtally_plan::Plan;
 
 use crate::BodyError;
-use crate::access_log::AccessLog;
 use crate::bounds::give_back;
 use crate::chunks::{Chunk, Content};
-use crate::csv::{self, Dialect, SignStore, Totals};
-use crate::json::{Framing, Json, Kernel};
-use crate::packed::{self, Part};
+use crate::csv::SignStore;
+use crate::format::{self, InputFormat};
+use crate::packed::{self, ChunkStart};
 use crate::query::Parameters;
 use crate::records::{Pass, Records};
 use crate::reject::{Cause, Fault, Report};
@@ -69,29 +68,18 @@ pub trait Check: Debug + Send + Sync {
 #[derive(Debug)]
 pub struct Decoder {
     records: Records,
-    json: Json,
-    access_log: Option<AccessLog>,
-    /// Made for the first query string, which most streams never get.
+    pub(crate) format: Box<dyn InputFormat>,
+    /// The reader of query strings. It is made on first use, since most streams get none.
     parameters: Option<Parameters>,
     scratch: Vec<u8>,
-    /// Whether rows of totals are left out of a CSV body. In a lookup, `Total` is only a key.
-    pub(crate) seeks_totals: bool,
 }
 
 impl Decoder {
     /// A decoder for one of the plan's streams, with the best instructions of this processor.
     pub fn new(plan: &Plan, stream: usize) -> Self {
-        let json = Json::new(&plan.streams[stream]);
-        let access_log = AccessLog::new(&plan.streams[stream]);
         let records = Records::new(plan, stream);
-        Self {
-            records,
-            json,
-            access_log,
-            parameters: None,
-            scratch: Vec::new(),
-            seeks_totals: true,
-        }
+        let format = (format::of(&records.stream).new)(&records.stream);
+        Self { records, format, parameters: None, scratch: Vec::new() }
     }
 
     /// Has `check` judge each record that would otherwise be accepted.
@@ -114,7 +102,7 @@ impl Decoder {
 
     /// Gives up vector instructions. The answers are the same.
     pub fn portable(mut self) -> Self {
-        self.json.kernel = Kernel::Portable;
+        self.format.make_portable();
         self
     }
 
@@ -125,10 +113,6 @@ impl Decoder {
         origin: Origin,
         count: &mut dyn FnMut(&Batch),
     ) -> Result<Report, BodyError> {
-        if let Some(packed) = body.strip_prefix(packed::MAGIC) {
-            let part = Part::unpack(&self.records.stream, packed);
-            return Ok(self.part(part.ok_or(BodyError::Unreadable("not text"))?, origin, count));
-        }
         let (encoding, mark_len) = text::detect(body, self.records.stream.encoding)?;
         let mut input = &body[mark_len..];
         let mut transcoded = Vec::new();
@@ -144,18 +128,24 @@ impl Decoder {
         }
         let mut pass = Pass::new(input, 1, origin, count);
         pass.heeds_encoding = mark_len == 0 && encoding == self.records.stream.encoding;
-        match self.records.stream.format {
-            Format::Json => self.json.read([Framing::Outside; 2], &mut self.records, &mut pass),
-            Format::AccessLog => self.read_lines(&mut pass),
-            Format::Csv => {
-                if let Some((dialect, start)) = Dialect::detect(&self.records.stream, input)? {
-                    let text = if self.seeks_totals { &input[start..] } else { &[] };
-                    let labelled = Totals::in_body(&self.records.stream, &dialect, text);
-                    csv::read(&dialect, start, &labelled, &mut self.records, &mut pass);
-                }
-            }
-        }
+        self.format.read_body(&mut self.records, &mut pass)?;
         Ok(self.finish(pass))
+    }
+
+    /// Reads an inflated message of a source: a [body](Self::body), or a chunk of a file that
+    /// [`Chunks::body`](crate::Chunks::body) has packed.
+    pub fn message(
+        &mut self,
+        message: &[u8],
+        origin: Origin,
+        count: &mut dyn FnMut(&Batch),
+    ) -> Result<Report, BodyError> {
+        let Some(packed) = message.strip_prefix(packed::MAGIC) else {
+            return self.body(message, origin, count);
+        };
+        let (text, start, content) = packed::unpack(&*self.format, &self.records.stream, packed)
+            .ok_or(BodyError::Unreadable("not text"))?;
+        Ok(self.read_chunk(text, start, &content, origin, count))
     }
 
     /// Reads a query string, less its `?`, as one record.
@@ -174,30 +164,27 @@ impl Decoder {
         origin: Origin,
         count: &mut dyn FnMut(&Batch),
     ) -> Report {
-        self.part(Part::of(chunk, 0), origin, count)
+        self.read_chunk(chunk.bytes(), chunk.start, &chunk.content, origin, count)
     }
 
-    fn part(&mut self, part: Part, origin: Origin, count: &mut dyn FnMut(&Batch)) -> Report {
-        let input = part.text;
-        let mut pass = Pass::new(input, part.first_line, origin, count);
-        pass.heeds_encoding = part.heeds_encoding;
-        match &part.content {
-            Content::Json(framing) => self.json.read(*framing, &mut self.records, &mut pass),
-            Content::Csv(dialect, labelled) => {
-                csv::read(dialect, 0, labelled, &mut self.records, &mut pass);
-            }
-            Content::Lines => self.read_lines(&mut pass),
+    fn read_chunk(
+        &mut self,
+        input: &[u8],
+        start: ChunkStart,
+        content: &Content,
+        origin: Origin,
+        count: &mut dyn FnMut(&Batch),
+    ) -> Report {
+        let mut pass = Pass::new(input, start.line, origin, count);
+        pass.heeds_encoding = start.heeds_encoding;
+        match content {
+            Content::Records(context) => self.format.read(context, &mut self.records, &mut pass),
             &Content::Oversize { bytes, next_line } => {
                 let fault = Fault::Endless { bytes, next_line };
                 self.records.end(&mut pass, 0..input.len(), Some(fault))
             }
         }
         self.finish(pass)
-    }
-
-    fn read_lines(&mut self, pass: &mut Pass) {
-        let log = self.access_log.as_ref().expect("only an access log is read as lines");
-        log.read(&mut self.records, pass, &mut self.scratch);
     }
 
     fn finish(&mut self, mut pass: Pass) -> Report {

@@ -1,8 +1,8 @@
 //! Tells a form from a body of records, which `curl -d` and many libraries label as a form too.
 
-use bidtally_plan::{FieldSource, Format, Stream};
+use bidtally_plan::{FieldSource, Stream};
 
-use crate::{access_log, csv, query};
+use crate::{format, query};
 
 /// The text of a body that is labelled as a form, if it is one.
 ///
@@ -26,15 +26,11 @@ pub fn as_form<'a>(stream: &Stream, query: &str, body: &'a [u8]) -> Option<&'a s
         return None;
     }
     let form = str::from_utf8(body).ok().filter(|form| !form.contains(['\n', '\r', '\0']))?;
-    let is_in_format = match stream.format {
-        Format::Json => false,
-        Format::Csv => csv::is_header_or_row(stream, body),
-        Format::AccessLog => access_log::is_line(stream, body),
-    };
+    let is_in_format = (format::of(stream).is_record)(stream, body);
     (!is_in_format && names_a_field(stream, [form, query])).then_some(form)
 }
 
-/// A stream that reads no field at all takes any parameters.
+/// Whether either text names a field of the stream. Always true if the stream reads no field.
 fn names_a_field(stream: &Stream, texts: [&str; 2]) -> bool {
     let mut read = stream.fields.iter().filter(|it| matches!(it.source, FieldSource::Path(_)));
     read.clone().next().is_none()

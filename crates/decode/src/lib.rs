@@ -11,6 +11,7 @@ mod csv;
 mod decoder;
 mod fields;
 mod form;
+mod format;
 mod head;
 mod inflate;
 mod json;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use bidtally_expr::{Batch, LookupTable, RowError};
 use bidtally_plan::{Field, LookupFile};
 
+use crate::csv::Csv;
 use crate::{BodyError, Cause, Check, Decoder, Origin, csv, excerpt, text};
 
 /// Takes each row as the decoder judges it, so that a refusal gets the row's line.
@@ -40,7 +41,7 @@ pub fn read_lookup(file: &LookupFile, bytes: &[u8]) -> Result<LookupTable, Strin
     let table = Mutex::new(file.empty_table());
     let filler = Arc::new(Filler { fields: stream.fields.clone(), table });
     let mut decoder = Decoder::new(&file.reader, 0).checked_by(filler.clone());
-    decoder.seeks_totals = false;
+    decoder.format = Box::new(Csv::for_lookup());
     let read = match bytes.len() {
         ..=LookupFile::BYTES_MAX => decoder.body(bytes, Origin::default(), &mut |_| {}),
         _ => Err(BodyError::TooLarge { bytes_max: LookupFile::BYTES_MAX }),

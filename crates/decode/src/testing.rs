@@ -79,6 +79,13 @@ pub fn read_body(plan: &Plan, decoder: &mut Decoder, body: &[u8]) -> Result<Outc
     Ok(Outcome { report, ..outcome })
 }
 
+pub fn read_message(plan: &Plan, message: &[u8]) -> Result<Outcome, BodyError> {
+    let mut outcome = Outcome::default();
+    let mut add = |batch: &Batch| outcome.add(&plan.streams[0], batch);
+    let report = Decoder::new(plan, 0).message(message, ORIGIN, &mut add)?;
+    Ok(Outcome { report, ..outcome })
+}
+
 pub fn read_query(plan: &Plan, query: &[u8]) -> Outcome {
     let mut outcome = Outcome::default();
     let mut add = |batch: &Batch| outcome.add(&plan.streams[0], batch);
@@ -86,7 +93,7 @@ pub fn read_query(plan: &Plan, query: &[u8]) -> Outcome {
     Outcome { report, ..outcome }
 }
 
-/// Two decoders take the chunks in turn, as two threads would. One is handed them as bodies.
+/// Two decoders take the chunks in turn, as two threads would. One is handed them packed.
 pub fn read_file(plan: &Plan, file: &[u8], chunk_bytes: usize) -> Result<Outcome, BodyError> {
     let stream = &plan.streams[0];
     let mut chunks = Chunks::open(stream, &plan.limits, file, chunk_bytes)?;
@@ -97,7 +104,7 @@ pub fn read_file(plan: &Plan, file: &[u8], chunk_bytes: usize) -> Result<Outcome
         let mut add = |batch: &Batch| outcome.add(stream, batch);
         let report = match turn {
             0 => decoders[0].chunk(&chunk, ORIGIN, &mut add),
-            _ => decoders[1].body(&chunks.body(&chunk, 0), ORIGIN, &mut add)?,
+            _ => decoders[1].message(&chunks.body(&chunk, 0), ORIGIN, &mut add)?,
         };
         outcome.report.absorb(report);
     }
@@ -112,8 +119,11 @@ pub fn read_every_way(plan: &Plan, input: &[u8], chunk_sizes: &[usize]) -> Resul
     let first = in_words(read_body(plan, &mut best, input));
     assert_eq!(in_words(read_body(plan, &mut best, input)), first, "again: {}", shown());
     assert_eq!(in_words(read_body(plan, &mut portable, input)), first, "portable: {}", shown());
-    // Only a body can be a packed chunk.
-    for &size in chunk_sizes.iter().filter(|_| !input.starts_with(b"\0\0chunk ")) {
+    if input.starts_with(b"\0\0chunk ") {
+        // A source's message that starts like this is unpacked, which must not panic.
+        let _ = read_message(plan, input);
+    }
+    for &size in chunk_sizes {
         assert_eq!(in_words(read_file(plan, input, size)), first, "chunks of {size}: {}", shown());
     }
     first

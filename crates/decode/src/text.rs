@@ -47,11 +47,18 @@ pub(crate) fn nuls_at(text: &[u8], at: usize) -> usize {
     text[at..].iter().take_while(|byte| **byte == 0).count()
 }
 
+/// The end of the NULs that start a text, if it has any. There may be more of them than a record
+/// could hold, so a file can be split there.
+pub(crate) fn after_nuls(text: &[u8]) -> Option<usize> {
+    Some(nuls_at(text, 0)).filter(|nuls| *nuls > 0)
+}
+
 pub(crate) fn needs_transcoding(encoding: &'static Encoding) -> bool {
     encoding != UTF_8
 }
 
-/// Reads as UTF-8. What is malformed stays so, since a stand-in would make distinct keys equal.
+/// Converts text to UTF-8. Malformed input stays malformed, because a replacement character would
+/// make distinct keys equal.
 pub(crate) struct Transcoder<R> {
     inner: R,
     decoder: Option<encoding_rs::Decoder>,

@@ -241,7 +241,8 @@ impl Counter {
         };
         let mut read = |inflater: &mut Inflater, bytes_max| {
             let text = inflater.inflate(compression, bytes, bytes_max)?;
-            let report = match decoder.body(text, origin, &mut count) {
+            let decode = if is_delivery { Decoder::message } else { Decoder::body };
+            let report = match decode(decoder, text, origin, &mut count) {
                 // Here the reject can still quote text, and not compressed bytes.
                 Err(error @ BodyError::Header(_)) if is_delivery => {
                     Report::of_unreadable(text, &error)

@@ -8,20 +8,14 @@ use bidtally_plan::{FieldSource, LogFormat, Stream};
 
 pub(crate) use line::Mismatch;
 
+use crate::bounds::give_back;
+use crate::format::{ChunkContext, InputFormat};
 use crate::records::{Pass, Records, is_null};
 use crate::reject::Fault;
 use crate::text::{UTF8_BOM, nuls_at};
 
 /// Variables that hold a query string with no `?` before it.
 const BARE_QUERIES: [&str; 3] = ["args", "query_string", "request_body"];
-
-/// Whether the text fits the stream's `log_format`.
-pub(crate) fn is_line(stream: &Stream, text: &[u8]) -> bool {
-    stream
-        .log_format
-        .as_ref()
-        .is_some_and(|it| line::split(it, text, false, &mut Vec::new()).is_ok())
-}
 
 /// The reader of one stream's lines.
 #[derive(Debug)]
@@ -30,6 +24,8 @@ pub(crate) struct AccessLog {
     readings: Vec<Reading>,
     /// Whether the last variable stands for whatever else a line has.
     takes_rest: bool,
+    /// Scratch space for one value.
+    text: Vec<u8>,
 }
 
 /// Where a field's value lies.
@@ -41,10 +37,9 @@ struct Reading {
     needs_mark: bool,
 }
 
-impl AccessLog {
-    /// `None` for a stream of another format.
-    pub fn new(stream: &Stream) -> Option<Self> {
-        let format = stream.log_format.clone()?;
+impl InputFormat for AccessLog {
+    fn new(stream: &Stream) -> Self {
+        let format = stream.log_format.clone().expect("an access log has a `log_format`");
         let mut readings = Vec::new();
         for (field, declared) in stream.fields.iter().enumerate() {
             let FieldSource::Path(path) = &declared.source else { continue };
@@ -52,14 +47,18 @@ impl AccessLog {
             let is_bare = BARE_QUERIES.contains(&format.slots[slot].variable());
             readings.push(Reading { field, slot, needs_mark: is_bare && path.parameter.is_some() });
         }
-        let last = format.slots.last()?;
+        let last = format.slots.last().expect("a `log_format` has a variable");
         let is_read = readings.iter().any(|reading| reading.slot + 1 == format.slots.len());
         let takes_rest = last.end.is_empty() && (!is_read || last.variable() == "rest");
-        Some(Self { format, readings, takes_rest })
+        Self { format, readings, takes_rest, text: Vec::new() }
     }
 
-    /// Reads each line that is not blank. `text` is scratch space.
-    pub fn read(&self, records: &mut Records, pass: &mut Pass, text: &mut Vec<u8>) {
+    fn is_record(stream: &Stream, line: &[u8]) -> bool {
+        let fits = |format| line::split(format, line, false, &mut Vec::new()).is_ok();
+        stream.log_format.as_ref().is_some_and(fits)
+    }
+
+    fn read(&mut self, _: &ChunkContext, records: &mut Records, pass: &mut Pass) {
         let (input, mut next) = (pass.input, 0);
         let mut values = Vec::with_capacity(self.format.slots.len());
         for end in memchr::memchr_iter(b'\n', input).chain([input.len()]) {
@@ -78,19 +77,21 @@ impl AccessLog {
             {
                 Some(Fault::Mismatch(mismatch))
             } else {
-                self.set_fields(records, &values, text).err()
+                self.set_fields(records, &values).err()
             };
             records.end(pass, span, fault);
         }
+        give_back(&mut self.text);
     }
+}
 
+impl AccessLog {
     fn set_fields<'a>(
-        &self,
+        &mut self,
         records: &mut Records,
         values: &[&'a [u8]],
-        text: &mut Vec<u8>,
     ) -> Result<(), Fault<'a>> {
-        let record = records.begin();
+        let (record, text) = (records.begin(), &mut self.text);
         for &Reading { field, slot, needs_mark } in &self.readings {
             let found = values[slot];
             let is_escaped = self.format.is_escaped && memchr::memchr(b'\\', found).is_some();

@@ -1,5 +1,6 @@
 //! CSV text to records.
 
+mod context;
 mod dialect;
 mod habits;
 mod joined;
@@ -11,34 +12,136 @@ mod table;
 mod tests;
 mod totals;
 
+use std::sync::Arc;
+
 use bidtally_expr::Type;
 use bidtally_plan::Stream;
 
-pub(crate) use dialect::{ABSENT, Dialect, HEAD_BYTES, NO_HEADER_HELP};
-pub(crate) use joined::columns_after;
-pub(crate) use numbers::FileMark;
-pub(crate) use rows::{CELLS_MAX, last_boundary};
+pub(crate) use dialect::{HEAD_BYTES, NO_HEADER_HELP};
 pub use signs::SignStore;
 pub(crate) use signs::Signs;
 pub use table::{Table, TableRow};
-pub(crate) use totals::{Labelled, Totals};
 
-use crate::Topic;
+use crate::format::{ChunkContext, InputFormat, Rest, context_as};
 use crate::records::{Pass, Records, is_null};
 use crate::reject::{Fault, Misfit};
+use crate::{BodyError, Topic, text};
+use context::CsvContext;
+use dialect::Dialect;
 use numbers::Written;
 use rows::Rows;
+use totals::{Labelled, Totals};
 
-/// Whether a lone line is the stream's header or, if it has `columns`, a row of their width.
-pub(crate) fn is_header_or_row(stream: &Stream, line: &[u8]) -> bool {
-    let Ok(Some((dialect, start))) = Dialect::detect(stream, line) else { return false };
-    let width = Some(dialect.names.len());
-    let row = Rows::new(line, start, dialect.marks, width).next_row();
-    stream.columns.is_none() || row.is_some_and(|row| row.width == width)
+/// The CSV format. Only an instance that splits a file has a dialect, totals and a top.
+#[derive(Debug, Default)]
+pub(crate) struct Csv {
+    /// Whether rows that look like totals are read from a body as ordinary records.
+    keeps_totals: bool,
+    dialect: Option<Arc<Dialect>>,
+    totals: Option<Totals>,
+    /// The part of the file's head that each packed chunk repeats.
+    top: Vec<u8>,
+}
+
+impl Csv {
+    /// In a lookup's file, `Total` is a key like any other.
+    pub fn for_lookup() -> Self {
+        Self { keeps_totals: true, ..Self::default() }
+    }
+}
+
+impl InputFormat for Csv {
+    fn new(_: &Stream) -> Self {
+        Self::default()
+    }
+
+    /// Whether the line is the stream's header or, if it has `columns`, a row of their width.
+    fn is_record(stream: &Stream, line: &[u8]) -> bool {
+        let Ok(Some((dialect, start))) = Dialect::detect(stream, line) else { return false };
+        let width = Some(dialect.names.len());
+        let row = Rows::new(line, start, dialect.marks, width).next_row();
+        stream.columns.is_none() || row.is_some_and(|row| row.width == width)
+    }
+
+    fn read(&mut self, context: &ChunkContext, records: &mut Records, pass: &mut Pass) {
+        if let Some(CsvContext { dialect, labelled }) = context_as(context) {
+            read_rows(dialect, 0, labelled, records, pass);
+        }
+    }
+
+    fn read_body(&mut self, records: &mut Records, pass: &mut Pass) -> Result<(), BodyError> {
+        if let Some((dialect, start)) = Dialect::detect(&records.stream, pass.input)? {
+            let text = if self.keeps_totals { &[] } else { &pass.input[start..] };
+            let labelled = Totals::in_body(&records.stream, &dialect, text);
+            read_rows(&dialect, start, &labelled, records, pass);
+        }
+        Ok(())
+    }
+
+    fn head_bytes(&self) -> usize {
+        HEAD_BYTES
+    }
+
+    fn read_header(
+        &mut self,
+        stream: &Stream,
+        head: &[u8],
+        rest: Rest,
+    ) -> Result<Option<usize>, BodyError> {
+        let Some((dialect, start)) = Dialect::detect(stream, head)? else { return Ok(None) };
+        self.totals = Totals::new(stream, &dialect, &head[start..], rest == Rest::Nothing);
+        self.top = context::top_of(&dialect, &head[..start]);
+        self.dialect = Some(Arc::new(dialect));
+        Ok(Some(start))
+    }
+
+    fn line_end(&self) -> u8 {
+        self.dialect.as_ref().map_or(b'\n', |dialect| dialect.marks.line_end)
+    }
+
+    fn currencies(&self) -> &[u32] {
+        self.dialect.as_ref().map_or(&[], |dialect| &dialect.currencies)
+    }
+
+    /// Also finds totals and later headers, since both depend on all the rows before the chunk.
+    fn split(&mut self, text: &[u8], rest: Rest) -> Option<(usize, ChunkContext)> {
+        // Only a blank file has no dialect.
+        let Some(dialect) = &mut self.dialect else { return Some((text.len(), None)) };
+        let whole_rows = |rows| {
+            rows::last_boundary(rows, dialect.marks, dialect.width)
+                .or_else(|| text::after_nuls(text))
+        };
+        let end = match rest {
+            Rest::Nothing => text.len(),
+            // A file's last row may be its totals, so it is kept for the chunk that ends it.
+            Rest::More => whole_rows(text.trim_ascii_end())?,
+            // A quote that is still open this far on will not be closed.
+            Rest::MoreThanFits => whole_rows(text)
+                .or_else(|| Some(memchr::memrchr(dialect.marks.line_end, text)? + 1))?,
+        };
+        let moved = joined::columns_after(dialect, &text[..end]);
+        let labelled = self.totals.as_mut().map_or_else(Vec::new, |totals| {
+            totals.in_chunk(dialect, &text[..end], moved.is_some(), rest == Rest::Nothing)
+        });
+        let context = CsvContext { dialect: Arc::clone(dialect), labelled };
+        if let Some(columns) = moved {
+            Arc::make_mut(dialect).columns = columns;
+        }
+        Some((end, Some(Box::new(context))))
+    }
+
+    fn pack(&self, context: &ChunkContext, skipped: &[u8]) -> (Vec<u64>, &[u8]) {
+        let numbers = context_as(context).map(|it: &CsvContext| it.pack(skipped, self.top.len()));
+        (numbers.unwrap_or_default(), &self.top)
+    }
+
+    fn unpack(&self, stream: &Stream, numbers: &[u64], text: &mut &[u8]) -> Option<ChunkContext> {
+        Some(Some(Box::new(CsvContext::unpack(stream, numbers, text)?)))
+    }
 }
 
 /// Reads the rows from `start`. `labelled` lists those that look like totals, counted from there.
-pub(crate) fn read(
+fn read_rows(
     dialect: &Dialect,
     start: usize,
     labelled: &[Labelled],

@@ -18,31 +18,36 @@ use std::ops::Range;
 
 use bidtally_plan::Stream;
 
-pub(crate) use framing::{Framing, next_line_with_brace};
-pub(crate) use scan::Kernel;
+pub(crate) use framing::Framing;
 pub use survey::Found;
 pub(crate) use survey::survey;
 pub(crate) use token::Broken;
 
 use crate::bounds::give_back;
+use crate::format::{ChunkContext, InputFormat, Rest, context_as};
 use crate::records::{Pass, Records};
 use crate::reject::Fault;
 use framing::Visitor;
-use reader::{Memory, Reader};
-use scan::{Portable, Scan};
+use reader::{Memory, RecordReader};
+use scan::{Kernel, Portable, Scan};
 use tree::Tree;
 use unordered::Unordered;
 
-/// The JSON side of a decoder: the stream's paths, and the layout learned from its records.
+/// In the order of their numbers in a packed chunk.
+const FRAMINGS: [Framing; 2] = [Framing::Outside, Framing::InArray];
+
+/// The JSON format: the stream's paths, and the layout learned from its records.
 #[derive(Debug)]
 pub(crate) struct Json {
-    pub kernel: Kernel,
+    kernel: Kernel,
     tree: Tree,
     memory: Memory,
+    /// While a file is split, the framing at the end of the last chunk.
+    framing: Framing,
 }
 
-impl Json {
-    pub fn new(stream: &Stream) -> Self {
+impl InputFormat for Json {
+    fn new(stream: &Stream) -> Self {
         let tree = Tree::new(stream);
         let mut memory = Memory::default();
         memory.guesses.resize_with(tree.guess_count, Default::default);
@@ -51,10 +56,15 @@ impl Json {
         for (level, element) in tree.nodes.iter().filter_map(|node| node.each) {
             memory.arrays[level].1 = Unordered::new(&tree, &tree.nodes[element as usize]);
         }
-        Self { kernel: Kernel::best(), tree, memory }
+        Self { kernel: Kernel::best(), tree, memory, framing: Framing::Outside }
     }
 
-    pub fn read(&mut self, framing: [Framing; 2], records: &mut Records, pass: &mut Pass) {
+    fn is_record(_: &Stream, _: &[u8]) -> bool {
+        false
+    }
+
+    fn read(&mut self, context: &ChunkContext, records: &mut Records, pass: &mut Pass) {
+        let framing = framing_of(context);
         match self.kernel {
             Kernel::Portable => self.read_with(Portable, framing, records, pass),
             #[cfg(target_arch = "x86_64")]
@@ -63,6 +73,49 @@ impl Json {
         give_back(&mut self.memory.unescaped);
     }
 
+    fn make_portable(&mut self) {
+        self.kernel = Kernel::Portable;
+    }
+
+    fn detects_truncation(&self) -> bool {
+        true
+    }
+
+    fn split(&mut self, text: &[u8], rest: Rest) -> Option<(usize, ChunkContext)> {
+        let (end, framing) = match rest {
+            Rest::Nothing => (text.len(), Framing::Outside),
+            Rest::More => last_boundary(text, self.framing)?,
+            // A record that is still open this far on is broken. So may each line in it be, and
+            // reading this far again for each would take quadratic time.
+            Rest::MoreThanFits => last_boundary(text, self.framing)
+                .or_else(|| Some((memchr::memmem::rfind(text, b"\n{")? + 1, Framing::Outside)))?,
+        };
+        Some((end, Some(Box::new([std::mem::replace(&mut self.framing, framing), framing]))))
+    }
+
+    fn resume(&mut self, text: &[u8]) -> Option<usize> {
+        self.framing = Framing::Outside;
+        framing::next_line_with_brace(text, 0)
+    }
+
+    fn pack(&self, context: &ChunkContext, skipped: &[u8]) -> (Vec<u64>, &[u8]) {
+        let [start, end] = framing_of(context);
+        let start = if skipped.is_empty() { start } else { Framing::Outside };
+        (vec![0, start as u64, end as u64], &[])
+    }
+
+    fn unpack(&self, _: &Stream, numbers: &[u64], _: &mut &[u8]) -> Option<ChunkContext> {
+        let &[0, start, end] = numbers else { return None };
+        Some(Some(Box::new([*FRAMINGS.get(start as usize)?, *FRAMINGS.get(end as usize)?])))
+    }
+}
+
+/// The context of a chunk of JSON is the framing at its start and at its end.
+fn framing_of(context: &ChunkContext) -> [Framing; 2] {
+    context_as(context).copied().unwrap_or([Framing::Outside; 2])
+}
+
+impl Json {
     fn read_with(
         &mut self,
         scan: impl Scan,
@@ -71,7 +124,7 @@ impl Json {
         pass: &mut Pass,
     ) {
         let (input, tree, memory) = (pass.input, &self.tree, &mut self.memory);
-        let reader = Reader { scan, input, tree, memory, records, deepest: 0, elements: 0 };
+        let reader = RecordReader { scan, input, tree, memory, records, deepest: 0, elements: 0 };
         let mut visitor = Reading { reader, pass };
         scan.enter(
             #[inline(always)]
@@ -90,7 +143,7 @@ pub(crate) fn last_boundary(input: &[u8], framing: Framing) -> Option<(usize, Fr
 }
 
 struct Reading<'a, 'b, 'c, S> {
-    reader: Reader<'a, S>,
+    reader: RecordReader<'a, S>,
     pass: &'b mut Pass<'c>,
 }
 

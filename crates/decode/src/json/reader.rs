@@ -48,7 +48,7 @@ impl Memory {
     }
 }
 
-pub(crate) struct Reader<'a, S> {
+pub(crate) struct RecordReader<'a, S> {
     pub scan: S,
     pub input: &'a [u8],
     pub tree: &'a Tree,
@@ -71,7 +71,7 @@ impl Place {
     }
 }
 
-impl<'a, S: Scan> Reader<'a, S> {
+impl<'a, S: Scan> RecordReader<'a, S> {
     /// Reads the object at `at` into a new row. Returns its end, and what rejects it if anything.
     #[inline(always)]
     pub fn record(&mut self, at: usize) -> Result<(usize, Option<Fault<'a>>), Broken> {
@@ -222,7 +222,7 @@ impl<'a, S: Scan> Reader<'a, S> {
         let outer = mem::take(&mut self.memory.unfit);
         let Self { tree, deepest, elements, .. } = *self;
         let (memory, records) = (&mut *self.memory, &mut *self.records);
-        let mut inner = Reader { scan, input, tree, memory, records, deepest, elements };
+        let mut inner = RecordReader { scan, input, tree, memory, records, deepest, elements };
         let read = inner.contents(node, place, 0);
         (self.deepest, self.elements) = (inner.deepest, inner.elements);
         let misfits = mem::replace(&mut self.memory.unfit, outer);

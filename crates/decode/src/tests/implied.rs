@@ -1,7 +1,6 @@
 //! The fields that the ledger reads from a stream that does not declare them.
 
 use super::*;
-use crate::Decoder;
 
 /// It implies `currency` and `quantity`, which follow the eight fields that it declares.
 fn ledger_plan(keys: &str, source: &dyn Fn(&str) -> String) -> Plan {
@@ -40,7 +39,7 @@ fn each_header_of_joined_files_may_have_the_column_or_lack_it() {
 fn a_packed_chunk_that_places_only_the_declared_columns_is_read() {
     let plan = ledger_plan("format = 'csv'", &str::to_owned);
     let body = b"\0\0chunk 2 1 2 30 2 1 2\nsep=,\ncampaign,price,currency\nx,c,1\n";
-    let outcome = read_body(&plan, &mut Decoder::new(&plan, 0), body).unwrap();
+    let outcome = read_message(&plan, body).unwrap();
     check_outcome(&outcome, &[",,,,,,c,1,NULL,NULL"], &[]);
 }
 

@@ -2,7 +2,7 @@
 
 use super::{MINUTE, NOON, SECOND, Site, VIEWS, config, request};
 use crate::worker::{Blocker, Outcome};
-use crate::{Error, Receipt};
+use crate::{Delivery, Error, Payload, Receipt, Request};
 
 const NEWS: &str = r#"{"site": "news"}"#;
 
@@ -40,6 +40,24 @@ fn the_journal_replays_under_the_plan_and_the_time_that_it_was_written_with() {
     site.now += 20 * MINUTE;
     site.restart().flush(site.now).unwrap();
     assert_eq!(site.rows(NOON), ["news=1"]);
+}
+
+#[test]
+fn only_a_delivery_holds_packed_chunks_and_a_replay_agrees() {
+    // Once unpacked, such a chunk is the start of a record that is too long, and counts nothing.
+    let oversize = |site: &str| format!("\0\0chunk 1 1 1 99 2\n{{\"site\": \"{site}\"}}");
+    let mut site = Site::new(VIEWS);
+    let mut node = site.start();
+    let mut delivery = Delivery::new(0);
+    delivery.push(format!("\0\0chunk 1 1 0 0 0\n{NEWS}").as_bytes());
+    delivery.push(oversize("delivered").as_bytes());
+    let delivered =
+        Request { stream: 0, payload: Payload::Delivery(&delivery.encode()), key: None };
+    node.send(0, &delivered, site.now).unwrap();
+    site.post(&mut node, &oversize("posted"));
+
+    site.restart().flush(site.now).unwrap();
+    assert_eq!(site.rows(NOON), ["news=1", "posted=1"]);
 }
 
 #[test]
