@@ -7,7 +7,7 @@ use std::{env, io};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::{System, micromamba, note, output};
+use crate::{System, note, output};
 
 /// While this variable is set, asking for a program that is not installed yet fails at once.
 pub const NO_INSTALLS: &str = "BIDTALLY_TEST_NO_INSTALLS";
@@ -77,7 +77,8 @@ pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
 }
 
 pub fn conda_create(folder: &Path, packages: &[&str]) -> Result<()> {
-    let mut create = micromamba()?;
+    require("micromamba", "install it as its manual says")?;
+    let mut create = Command::new("micromamba");
     create.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
     output(create.arg("--prefix").arg(folder).args(packages)).map(drop)
 }

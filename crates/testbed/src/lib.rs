@@ -20,7 +20,6 @@ mod haproxy;
 mod install;
 mod kafka;
 pub mod mock;
-mod micromamba;
 mod mysql;
 mod postgres;
 mod process;
@@ -38,7 +37,6 @@ pub use install::{
     NO_INSTALLS, NOT_INSTALLED, is_on_path, jsonschema, node, program, python, redis_6, ruff,
     schemathesis,
 };
-pub use micromamba::micromamba;
 pub use process::output;
 pub use promtool::promtool;
 pub use proxy::Proxy;

@@ -103,8 +103,6 @@ fn missing() -> Vec<&'static str> {
     let for_tests = lacking(&[
         ("git", is_on_path("git")),
         ("curl", is_on_path("curl")),
-        // It unpacks micromamba.
-        ("bzip2", is_on_path("bzip2") || is_on_path("micromamba")),
         ("default-jdk-headless", is_on_path("java") && is_on_path("javac")),
         ("maven", is_on_path("mvn")),
         ("python3-venv", has_venv),
