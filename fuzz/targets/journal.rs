@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use bidtally_store::journal::{Error, Reader};
+use bidtally_store::journal::{Error, LaneReader};
 use bidtally_store::{Disk, SimDisk};
 
 const LANE: u64 = 1;
@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     }
 
     let mut last = u64::from(*from);
-    let mut reader = Reader::open(disk, folder, LANE, last).expect("the disk is sound");
+    let mut reader = LaneReader::open(disk, folder, LANE, last).expect("the disk is sound");
     for _ in 0..10 * data.len() + 10 {
         match reader.next_entry() {
             Ok(Some((_, end))) => assert!(std::mem::replace(&mut last, end) < end),

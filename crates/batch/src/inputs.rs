@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 use bidtally_decode::{BodyError, Chunk, Chunks, Origin};
 use bidtally_expr::Nanos;
 use bidtally_plan::Plan;
-use bidtally_store::hold;
+use bidtally_store::lock;
 
 use crate::RunError;
 
@@ -138,7 +138,7 @@ impl<'a> Queue<'a> {
         if self.is_stopped() {
             return None;
         }
-        let mut started = hold(&self.started);
+        let mut started = lock(&self.started);
         let is_unfinished = |shared: Arc<Shared>| !shared.is_finished.load(Relaxed);
         started.unfinished.retain(|shared| shared.upgrade().is_some_and(is_unfinished));
         let mut unstarted = self.inputs.iter().enumerate().skip(started.count);
@@ -157,7 +157,7 @@ impl<'a> Queue<'a> {
 
     /// Fills `chunk` with the input's next records, or returns `false` if there are none.
     pub fn next_chunk(&self, shared: &Shared<'a>, chunk: &mut Chunk) -> Result<bool, RunError> {
-        let mut chunks = hold(&shared.chunks);
+        let mut chunks = lock(&shared.chunks);
         if shared.is_finished.load(Relaxed) || self.is_stopped() {
             return Ok(false);
         }

@@ -6,7 +6,7 @@ use bidtally_connector::{
     GROUP_BYTES_MAX, GROUP_MIN, NamedSink, Part, Revision, Sink, SinkError, Target,
 };
 use bidtally_expr::Nanos;
-use bidtally_store::hold;
+use bidtally_store::lock;
 
 use crate::{Counted, RunError, Window, on_threads};
 
@@ -102,7 +102,7 @@ impl Counted {
             let mut written = vec![false; windows.len()];
             if windows.len() >= GROUP_MIN && bytes <= 2 * GROUP_BYTES_MAX {
                 let group = windows.iter().map(|it| (publication.revision(it), it.totals()));
-                let _turn = hold(&group_turn);
+                let _turn = lock(&group_turn);
                 written = sink.write_group(&mut group.collect::<Vec<_>>());
             }
             for (window, _) in windows.iter().zip(written).filter(|(_, is_written)| !is_written) {
@@ -144,7 +144,7 @@ impl Counted {
     ) -> Result<Published, RunError> {
         let windows = Mutex::new(Some(self.windows()));
         let next_group = || {
-            let (mut windows, mut group, mut bytes) = (hold(&windows), Vec::new(), 0);
+            let (mut windows, mut group, mut bytes) = (lock(&windows), Vec::new(), 0);
             while group.len() < group_max
                 && bytes < GROUP_BYTES_MAX
                 && let Some(window) = windows.as_mut().and_then(Iterator::next)
@@ -168,16 +168,16 @@ impl Counted {
                         .map_err(|cause| RunError::Sink { name: sink.name.clone(), cause })?;
                 }
                 for window in &group {
-                    hold(&published).windows[window.rollup_index] +=
+                    lock(&published).windows[window.rollup_index] +=
                         u64::from(sinks.iter().any(|sink| takes(sink, window)));
                 }
             }
             Ok(())
         };
         on_threads(sinks.iter_mut().collect(), |sinks| {
-            work(sinks).inspect_err(|_| *hold(&windows) = None)
+            work(sinks).inspect_err(|_| *lock(&windows) = None)
         })?;
-        Ok(hold(&published).clone())
+        Ok(lock(&published).clone())
     }
 }
 

@@ -113,7 +113,7 @@ impl<'a> Worker<'a> {
     #[cold]
     fn spill(&mut self) -> io::Result<()> {
         let mut level = self.take_level(0)?;
-        level.spills.push(level.file.append_tables(self.plan, &self.tables.cut())?);
+        level.spills.push(level.file.append_tables(self.plan, &self.tables.take())?);
         let mut height = 0;
         // The tables are empty now, so the merge has their memory.
         while level.spills.len() == self.budget.fan_in {

@@ -7,7 +7,8 @@
 //! ```
 //!
 //! [`Settings`] is a checked `[cluster]`, and a [`Node`] is this process's place in that cluster.
-//! Only `kafka` knows Kafka, and only `state_url` a bucket. The rest uses the traits of [`protocol`].
+//! Only `kafka` knows Kafka, and only `state_url` a bucket. The rest uses the traits of
+//! [`protocol`].
 #![allow(
     missing_docs,
     reason = "the parts are public only for the simulation, and many names say all"
@@ -16,7 +17,6 @@
 #[cfg(not(feature = "kafka"))]
 mod absent;
 mod config_keys;
-pub mod courier;
 mod edge;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -24,9 +24,10 @@ mod moving;
 pub mod partition;
 pub mod protocol;
 pub mod routing;
+pub mod shuffle_writer;
+pub mod snapshot_store;
 pub mod sources;
 pub mod state_url;
-pub mod vault;
 mod view;
 
 #[cfg(not(feature = "kafka"))]

@@ -1,7 +1,7 @@
 //! What the engine asks of a place that records come from, and what it offers in return.
 //!
 //! A source's positions go into the journal entry of the records that they cover, and into the
-//! catalog with the cut that covers that entry. A crash therefore neither skips nor repeats.
+//! manifest with the checkpoint that covers that entry. A crash therefore neither skips nor repeats.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -13,7 +13,7 @@ pub struct Budget {
     pub key_index_bytes: usize,
     /// One worker's journal entries that await their fsync.
     pub unsynced_bytes: usize,
-    /// One worker's tables. It may hold as much again in a cut that is being written.
+    /// One worker's tables. It may hold as much again in a checkpoint that is being written.
     pub table_bytes: usize,
     /// The cache and the filters of the ledger's store.
     pub ledger_cache_bytes: usize,

@@ -9,15 +9,15 @@ use bidtally_decode::{BodyError, Compression, Decoder, Inflater, Note, Origin, R
 use bidtally_expr::{Batch, Nanos};
 use bidtally_plan::{Plan, PriceKey};
 use bidtally_rollup::Tables;
-use bidtally_state::catalog::{Queue, Span};
-use bidtally_state::cut::{Covers, Cut, Moves};
+use bidtally_state::checkpoint::{Checkpoint, Covers, Moves};
 use bidtally_state::folder::Files;
-use bidtally_state::keys::KeyRecord;
-use bidtally_state::merger::{Merger, StoredSigns};
+use bidtally_state::idempotency::KeyRecord;
+use bidtally_state::manifest::{Queue, Span};
 use bidtally_state::outbox::Outgoing;
 use bidtally_state::segments::Written;
-use bidtally_state::{keys, segments};
-use bidtally_store::hold;
+use bidtally_state::window_store::{StoredSigns, WindowStore};
+use bidtally_state::{idempotency, segments};
+use bidtally_store::lock;
 
 use crate::Payload;
 use crate::entry::Entry;
@@ -28,11 +28,11 @@ const SMALL_BODY_BYTES_MAX: usize = 4 << 20;
 /// A body of more batches than this may outgrow the tables all by itself.
 const SMALL_BODY_BATCHES_MAX: usize = 8;
 /// Bounds the work of a replay.
-const TEXT_BYTES_PER_CUT_MAX: u64 = 768 << 20;
+const TEXT_BYTES_PER_CHECKPOINT_MAX: u64 = 768 << 20;
 
 /// What the counters of one process share.
 #[derive(Debug)]
-pub struct Commons {
+pub struct CounterContext {
     pub segments: Arc<Files>,
     pub large_body_turn: Mutex<()>,
     pub table_bytes_max: usize,
@@ -40,11 +40,11 @@ pub struct Commons {
     pub seed: u64,
     /// Zero until the ledger has taken an event.
     pub ledger_began: AtomicI64,
-    /// An edge has one, and its ad events leave with its cuts.
+    /// An edge has one, and its ad events leave with its checkpoints.
     pub directory: Option<Arc<Directory>>,
 }
 
-impl Commons {
+impl CounterContext {
     pub fn ledger_began(&self) -> Option<Nanos> {
         Some(self.ledger_began.load(Ordering::Relaxed)).filter(|&time| time != 0)
     }
@@ -59,21 +59,21 @@ impl Commons {
 
 pub struct Counter {
     plan: Arc<Plan>,
-    commons: Arc<Commons>,
+    counter_context: Arc<CounterContext>,
     inflater: Inflater,
     decoders: Vec<Decoder>,
     /// The ad events of the last entry.
     events: Vec<u8>,
-    /// An edge's ad events since the last cut.
+    /// An edge's ad events since the last checkpoint.
     forward: Outgoing,
     tables: Tables,
     spills: Vec<Written>,
     keys: Vec<KeyRecord>,
     moves: Moves,
     text_bytes: u64,
-    /// The earliest event time since the last cut.
+    /// The earliest event time since the last checkpoint.
     oldest: Nanos,
-    /// The event times since the last cut, by stream.
+    /// The event times since the last checkpoint, by stream.
     times: Vec<Span>,
 }
 
@@ -81,21 +81,21 @@ impl Counter {
     pub fn new(
         plan: Arc<Plan>,
         price_keys: &[PriceKey],
-        commons: Arc<Commons>,
-        merger: &Arc<Merger>,
+        counter_context: Arc<CounterContext>,
+        window_store: &Arc<WindowStore>,
     ) -> Self {
         let streams = 0..plan.input_streams().len();
         let decoder = |stream| {
             decoder_for(&plan, stream, price_keys)
-                .with_signs(Arc::new(StoredSigns(merger.clone())))
-                .not_before(merger.inspect(|catalog| catalog.time_min(&plan, stream)))
+                .with_signs(Arc::new(StoredSigns(window_store.clone())))
+                .not_before(window_store.inspect(|manifest| manifest.time_min(&plan, stream)))
         };
         Self {
             inflater: Inflater::default(),
             decoders: streams.map(decoder).collect(),
             events: Vec::new(),
             forward: Outgoing::new(Queue::Forward),
-            tables: Tables::new(plan.clone(), commons.seed),
+            tables: Tables::new(plan.clone(), counter_context.seed),
             spills: Vec::new(),
             keys: Vec::new(),
             moves: Moves::new(),
@@ -103,7 +103,7 @@ impl Counter {
             oldest: Nanos::MAX,
             times: vec![Span::EMPTY; plan.streams.len()],
             plan,
-            commons,
+            counter_context,
         }
     }
 
@@ -111,8 +111,8 @@ impl Counter {
         &self.plan
     }
 
-    pub fn commons(&self) -> &Commons {
-        &self.commons
+    pub fn counter_context(&self) -> &CounterContext {
+        &self.counter_context
     }
 
     /// The ad events of the entry that was just counted, if it had any.
@@ -124,20 +124,21 @@ impl Counter {
         self.oldest
     }
 
-    /// Whether it must be cut before it counts more.
+    /// Whether it must be checkpointed before it counts more.
     pub fn is_full(&self) -> bool {
         let bytes = self.tables.memory_bytes()
             + self.forward.memory_bytes()
-            + self.keys.len() * keys::RECENT_KEY_BYTES;
-        bytes > self.commons.table_bytes_max
-            || self.text_bytes > TEXT_BYTES_PER_CUT_MAX
+            + self.keys.len() * idempotency::RECENT_KEY_BYTES;
+        bytes > self.counter_context.table_bytes_max
+            || self.text_bytes > TEXT_BYTES_PER_CHECKPOINT_MAX
             || !self.spills.is_empty()
     }
 
     /// Counts the entry's good records. After an error, nothing has been counted.
     pub fn count(&mut self, entry: &Entry) -> Result<Report, BodyError> {
         let report = self.count_payload(entry, entry.payload, None)?;
-        if let Some(directory) = self.commons.directory.as_ref().filter(|_| !self.events.is_empty())
+        if let Some(directory) =
+            self.counter_context.directory.as_ref().filter(|_| !self.events.is_empty())
         {
             let row = |out: &mut _| runs::put_row(directory, entry.arrival, &self.events, out);
             self.forward.push(entry.arrival, row);
@@ -177,7 +178,7 @@ impl Counter {
         payload: Payload,
         file: Option<&str>,
     ) -> Result<Report, BodyError> {
-        let Self { commons, inflater, tables, spills, oldest, times, events, .. } = self;
+        let Self { counter_context, inflater, tables, spills, oldest, times, events, .. } = self;
         let times = &mut times[entry.stream];
         let decoder = &mut self.decoders[entry.stream];
         let origin = Origin {
@@ -192,12 +193,13 @@ impl Counter {
         let mut count = |batch: &Batch| {
             batches += 1;
             let is_large = batches > SMALL_BODY_BATCHES_MAX || is_delivery;
-            if is_large && may_spill && tables.memory_bytes() > commons.table_bytes_max {
-                // If the disk refuses, memory is the only place left for a body that is half counted.
-                match segments::write(&commons.segments, |out| tables.write(out)) {
+            if is_large && may_spill && tables.memory_bytes() > counter_context.table_bytes_max {
+                // If the disk refuses, memory is the only place left for a body that is half
+                // counted.
+                match segments::write(&counter_context.segments, |out| tables.write(out)) {
                     Ok(written) => {
                         spills.push(written);
-                        tables.cut();
+                        tables.take();
                     }
                     Err(_) => may_spill = false,
                 }
@@ -229,7 +231,7 @@ impl Counter {
         let bytes_max = self.plan.limits.max_inflated;
         match read(inflater, bytes_max.min(SMALL_BODY_BYTES_MAX)) {
             Err(BodyError::TooLarge { .. }) if bytes_max > SMALL_BODY_BYTES_MAX => {
-                let _turn = hold(&commons.large_body_turn);
+                let _turn = lock(&counter_context.large_body_turn);
                 let report = read(inflater, bytes_max);
                 inflater.shrink();
                 report
@@ -238,20 +240,20 @@ impl Counter {
         }
     }
 
-    /// Has the next cut store a key.
+    /// Has the next checkpoint store a key.
     pub fn remember(&mut self, record: KeyRecord) {
         self.keys.push(record);
     }
 
     /// Takes all that has been counted, which reaches up to `position` in `lane`.
-    pub fn cut(&mut self, lane: u64, position: u64) -> Cut {
+    pub fn checkpoint(&mut self, lane: u64, position: u64) -> Checkpoint {
         (self.text_bytes, self.oldest) = (0, Nanos::MAX);
         let (spills, keys) = (mem::take(&mut self.spills), mem::take(&mut self.keys));
         let covers = Covers::Journal { lane, position };
         let moves = mem::take(&mut self.moves);
-        let (plan, tables) = (self.plan.clone(), self.tables.cut());
-        let outgoing = self.forward.cut().into_iter().collect();
+        let (plan, tables) = (self.plan.clone(), self.tables.take());
+        let outgoing = self.forward.checkpoint().into_iter().collect();
         let times = mem::replace(&mut self.times, vec![Span::EMPTY; plan.streams.len()]);
-        Cut { plan, covers, tables, times, spills, keys, moves, outgoing, inbox: None }
+        Checkpoint { plan, covers, tables, times, spills, keys, moves, outgoing, inbox: None }
     }
 }

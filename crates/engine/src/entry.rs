@@ -12,7 +12,7 @@
 use bidtally_decode::Compression;
 use bidtally_expr::Nanos;
 use bidtally_state::Error;
-use bidtally_state::keys::KeyHash;
+use bidtally_state::idempotency::KeyHash;
 
 use crate::Payload;
 

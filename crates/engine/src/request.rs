@@ -1,7 +1,7 @@
 //! What a sender hands in, and what it is told.
 
 use bidtally_decode::{BodyError, Compression, Note, Reject, Report};
-use bidtally_state::keys::KeyRecord;
+use bidtally_state::idempotency::KeyRecord;
 
 /// Some records for one stream.
 #[derive(Clone, Copy, Debug)]

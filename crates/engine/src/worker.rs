@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use bidtally_decode::{BodyError, Report};
 use bidtally_expr::Nanos;
-use bidtally_state::cut::Cut;
-use bidtally_state::keys::{Claim, KeyRecord};
-use bidtally_state::merger::Merger;
+use bidtally_state::checkpoint::Checkpoint;
+use bidtally_state::idempotency::{Claim, KeyRecord};
+use bidtally_state::window_store::WindowStore;
 use bidtally_store::journal::{Appender, Batch, Synced};
 
 use crate::counter::Counter;
@@ -22,7 +22,7 @@ pub struct Worker {
     generation: u64,
     appender: Appender,
     counter: Counter,
-    merger: Arc<Merger>,
+    window_store: Arc<WindowStore>,
     /// Keys whose entries await their fsync, each with the position that it needs.
     unsynced_keys: VecDeque<(u64, KeyRecord)>,
     /// Ad events that the driver has yet to forward.
@@ -50,12 +50,12 @@ pub enum Blocker {
     Journal,
     /// The disk gave no more room, or could not be read.
     Disk,
-    /// The tables must be cut.
+    /// The tables must be checkpointed.
     Tables,
     /// The ledger must catch up.
     Ledger,
     /// A request with the same key has not been answered yet.
-    Twin,
+    DuplicateInFlight,
 }
 
 impl Worker {
@@ -63,15 +63,15 @@ impl Worker {
         lane: u64,
         appender: Appender,
         counter: Counter,
-        merger: Arc<Merger>,
+        window_store: Arc<WindowStore>,
         unsynced_bytes_max: usize,
     ) -> Self {
         Self {
             lane,
-            generation: merger.generation(),
+            generation: window_store.generation(),
             appender,
             counter,
-            merger,
+            window_store,
             unsynced_keys: VecDeque::new(),
             events: VecDeque::new(),
             event_bytes: 0,
@@ -83,12 +83,12 @@ impl Worker {
     /// Everything that could refuse a request is asked first: once counted, it cannot be undone.
     pub fn submit(&mut self, request: &Request, now: Nanos) -> Result<Outcome, BodyError> {
         let &Request { stream, payload, .. } = request;
-        let keys = self.merger.keys();
+        let keys = self.window_store.keys();
         let key = request.key.map(|key| keys.hash(&self.counter.plan().streams[stream].name, key));
         match key.map(|key| keys.claim(key)) {
             None | Some(Ok(Claim::New)) => {}
             Some(Ok(Claim::Seen(record))) => return Ok(Outcome::Repeated(record.into())),
-            Some(Ok(Claim::InFlight)) => return Ok(Outcome::Blocked(Blocker::Twin)),
+            Some(Ok(Claim::InFlight)) => return Ok(Outcome::Blocked(Blocker::DuplicateInFlight)),
             Some(Err(error)) => {
                 tracing::error!("{error}");
                 return Ok(Outcome::Blocked(Blocker::Disk));
@@ -96,13 +96,14 @@ impl Worker {
         }
 
         // A clock that was set far back must not put records into windows that have expired.
-        let arrival = now.max(self.merger.expired_through());
-        let (generation, ledger_began) = (self.generation, self.counter.commons().ledger_began());
+        let arrival = now.max(self.window_store.expired_through());
+        let (generation, ledger_began) =
+            (self.generation, self.counter.counter_context().ledger_began());
         let entry = Entry { stream, generation, arrival, key, ledger_began, payload };
         let outcome = self.take(&entry);
         let was_appended = matches!(outcome, Ok(Outcome::Read { position: 1.., .. }));
         if let Some(key) = key.filter(|_| !was_appended) {
-            self.merger.keys().release(key);
+            self.window_store.keys().release(key);
         }
         outcome
     }
@@ -133,7 +134,7 @@ impl Worker {
             });
         }
         if self.counter.oldest() < oldest {
-            self.merger.await_events(self.lane, position, self.counter.oldest());
+            self.window_store.await_events(self.lane, position, self.counter.oldest());
         }
         if let Some(key) = entry.key {
             let record = KeyRecord::new(key, counts);
@@ -154,7 +155,7 @@ impl Worker {
         self.is_full().then_some(Blocker::Tables)
     }
 
-    /// Whether it takes no more requests until it is cut.
+    /// Whether it takes no more requests until it is checkpointed.
     pub fn is_full(&self) -> bool {
         self.counter.is_full()
     }
@@ -172,13 +173,13 @@ impl Worker {
         self.is_short_of_disk
     }
 
-    /// The cut, and the position that must be synced before it is committed.
-    pub fn cut(&mut self) -> (Cut, u64) {
-        (self.counter.cut(self.lane, self.appender.end()), self.appender.end())
+    /// The checkpoint, and the position that must be synced before it is committed.
+    pub fn checkpoint(&mut self) -> (Checkpoint, u64) {
+        (self.counter.checkpoint(self.lane, self.appender.end()), self.appender.end())
     }
 
     /// The next ad events that are durable. They must reach the ledger's queue before their reply
-    /// goes, and its log before their cut is committed.
+    /// goes, and its log before their checkpoint is committed.
     pub fn next_events(&mut self) -> Option<Events> {
         let events =
             self.events.pop_front_if(|events| events.position <= self.appender.synced())?;
@@ -210,7 +211,7 @@ impl Worker {
         self.appender.finish_batch(done);
         let synced = self.synced();
         while let Some((_, record)) = self.unsynced_keys.pop_front_if(|key| key.0 <= synced) {
-            self.merger.keys().confirm(record);
+            self.window_store.keys().confirm(record);
         }
     }
 }

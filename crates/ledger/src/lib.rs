@@ -26,7 +26,7 @@ pub use intake::{Intake, Unfit};
 pub use memory_store::MemoryStore;
 pub use pacing::{Day, Pacer};
 pub use placeholder::is_placeholder;
-pub use records::Checkpoint;
+pub use records::BooksCheckpoint;
 pub use records::key::MARK_KEY;
 pub use row_values::RowValues;
 pub use rows::{Row, RowBatch};

@@ -1,12 +1,12 @@
 //! Even pacing: makes a day's budget last the day, and spends it by the day's end.
 //!
-//! A [`Course`] plans the spend for each moment. Once a tick, the pass rate is set to what would
+//! A [`SpendPlan`] plans the spend for each moment. Once a tick, the pass rate is set to what would
 //! follow the plan, given what is on offer and what share of it turns into spend. Between ticks,
 //! two ceilings keep a spike from running ahead.
 //!
 //! Floats are enough here: pacing only refuses bids, and the budget itself is checked exactly.
 
-mod course;
+mod spend_plan;
 mod supply;
 mod takings;
 #[cfg(test)]
@@ -17,7 +17,7 @@ use std::ops::Range;
 use bidtally_expr::{Decimal, Nanos};
 use fastrand::Rng;
 
-use course::Course;
+use spend_plan::SpendPlan;
 use supply::Supply;
 use takings::Takings;
 
@@ -57,7 +57,7 @@ pub struct Day {
 /// The controller of one campaign's pass rate.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pacer {
-    course: Course,
+    spend_plan: SpendPlan,
     supply: Supply,
     takings: Takings,
     ticked_at: Nanos,
@@ -75,7 +75,7 @@ impl Pacer {
             return false;
         }
         let (budget, held) = (float(day.budget), float(day.held));
-        let room = self.course.planned(now) - float(day.spent);
+        let room = self.spend_plan.planned(now) - float(day.spent);
         // One bid may always pass the plan, or a budget of a few bids would never be spent.
         let fits = |open: f64, excess: f64| open <= room + (budget * excess - own).max(0.0);
         if !fits(held, HELD_EXCESS_MAX) || !fits(self.takings.expected(), EXPECTED_EXCESS_MAX) {
@@ -97,12 +97,12 @@ impl Pacer {
         let is_whole = spent + float(day.held) < budget * NEARLY_SPENT && day.span.contains(&now);
         self.supply.tick(now, elapsed, is_whole);
         self.takings.tick(elapsed, spent);
-        self.course.bend(now, &self.supply, self.takings.share());
+        self.spend_plan.bend(now, &self.supply, self.takings.share());
 
-        let gap = self.course.planned(now) - spent - self.takings.expected();
+        let gap = self.spend_plan.planned(now) - spent - self.takings.expected();
         let seconds_left = seconds(now, day.span.end).max(1.0);
-        let wanted = self.course.slope(now) + gap / CLOSING_SECONDS.min(seconds_left);
-        let even = self.course.even_slope().max((budget - spent) / seconds_left);
+        let wanted = self.spend_plan.slope(now) + gap / CLOSING_SECONDS.min(seconds_left);
+        let even = self.spend_plan.even_slope().max((budget - spent) / seconds_left);
         let wanted = wanted.min(CATCH_UP_MAX * even);
         let possible = self.supply.per_second() * self.takings.share();
         self.refusal_rate = match wanted {
@@ -119,9 +119,9 @@ impl Pacer {
 
     /// What the plan has spent by `now`.
     pub fn planned(&self, now: Nanos, day: &Day) -> Decimal {
-        let planned = match self.is_on_course(now, day) {
-            true => self.course.planned(now),
-            false => Course::new(now, day).planned(now),
+        let planned = match self.is_on_spend_plan(now, day) {
+            true => self.spend_plan.planned(now),
+            false => SpendPlan::new(now, day).planned(now),
         };
         Decimal(planned as i128).min(day.budget)
     }
@@ -130,7 +130,7 @@ impl Pacer {
     pub fn put(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.ticked_at.to_le_bytes());
         put_floats(out, [self.refusal_rate]);
-        self.course.put(out);
+        self.spend_plan.put(out);
         self.supply.put(out);
         self.takings.put(out);
     }
@@ -142,22 +142,22 @@ impl Pacer {
         Some(Pacer {
             ticked_at,
             refusal_rate: refusal_rate.clamp(0.0, 1.0),
-            course: Course::take(bytes)?,
+            spend_plan: SpendPlan::take(bytes)?,
             supply: Supply::take(bytes)?,
             takings: Takings::take(bytes)?,
         })
     }
 
-    fn is_on_course(&self, now: Nanos, day: &Day) -> bool {
-        self.course.is_for(day) && now.abs_diff(self.ticked_at) <= STEP_MAX.unsigned_abs()
+    fn is_on_spend_plan(&self, now: Nanos, day: &Day) -> bool {
+        self.spend_plan.is_for(day) && now.abs_diff(self.ticked_at) <= STEP_MAX.unsigned_abs()
     }
 
     /// Plans anew for a new day, a new budget or a step of the clock.
     fn follow(&mut self, now: Nanos, day: &Day) {
-        if self.is_on_course(now, day) {
+        if self.is_on_spend_plan(now, day) {
             return;
         }
-        self.course = Course::new(now, day);
+        self.spend_plan = SpendPlan::new(now, day);
         self.takings.count_from(float(day.spent));
         self.ticked_at = now;
         // Yesterday ended with nothing to spend, which says nothing about today.

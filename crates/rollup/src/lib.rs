@@ -27,7 +27,7 @@
 //! tables.count(0, &batch);
 //!
 //! let mut writer = SegmentWriter::new(Vec::new());
-//! tables.cut().write(&mut writer)?;
+//! tables.take().write(&mut writer)?;
 //! let (segment, sections) = writer.finish()?;
 //!
 //! let section = &segment[sections[0].offset as usize..][..sections[0].len as usize];

@@ -30,7 +30,7 @@ use hyper::{Response, StatusCode};
 use percent_encoding::percent_decode_str;
 
 use crate::access::demand_local;
-use crate::body::{self, Reader};
+use crate::body::{self, BodyReader};
 use crate::budget::Claim;
 use crate::connection::{Incoming, Peer, Routes, Unavailable};
 use crate::openapi::{self, Site};
@@ -159,7 +159,7 @@ impl Api {
     ) -> Result<Bytes, Failure> {
         body::reserve_head(claim, head).await?;
         let settings = &self.shared.settings;
-        let body = Reader { body, claim, settings, route_bytes_max }.read().await?;
+        let body = BodyReader { body, claim, settings, route_bytes_max }.read().await?;
         peer.note_body_read();
         Ok(body)
     }

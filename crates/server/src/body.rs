@@ -32,7 +32,7 @@ const STREAM_BYTES: usize = 2 << 10;
 /// What HTTP/2 itself reckons that a header costs beyond its text.
 const HEADER_BYTES: usize = 32;
 
-pub(crate) struct Reader<'a, 'b> {
+pub(crate) struct BodyReader<'a, 'b> {
     pub body: Incoming,
     pub claim: &'a mut Claim<'b>,
     pub settings: &'a Server,
@@ -48,7 +48,7 @@ struct Lap {
     shortages: Option<usize>,
 }
 
-impl Reader<'_, '_> {
+impl BodyReader<'_, '_> {
     pub async fn read(mut self) -> Result<Bytes, Failure> {
         let declared = self.body.size_hint().exact().map(|length| length as usize);
         self.check_size(declared.unwrap_or(0))?;
@@ -136,7 +136,8 @@ pub(crate) fn too_long(bytes_max: usize, limit: &str) -> Failure {
     Failure::new(StatusCode::PAYLOAD_TOO_LARGE, cause)
 }
 
-/// Claims the memory of an HTTP/2 request, less its body. In HTTP/1 the connection's buffer holds it.
+/// Claims the memory of an HTTP/2 request, less its body. In HTTP/1 the connection's buffer holds
+/// it.
 pub(crate) async fn reserve_head(claim: &mut Claim<'_>, head: &Parts) -> Result<(), Failure> {
     if head.version != Version::HTTP_2 {
         return Ok(());

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use bidtally_store::hold;
+use bidtally_store::lock;
 use hyper::header::{HeaderName, ORIGIN, REFERER, USER_AGENT};
 use hyper::{Response, StatusCode};
 use schemars::JsonSchema;
@@ -78,12 +78,12 @@ impl Replies {
     }
 
     pub fn refused(&self, aim: &Aim) -> u64 {
-        hold(&self.refused).get(aim).map_or(0, |refused| refused.count)
+        lock(&self.refused).get(aim).map_or(0, |refused| refused.count)
     }
 
     /// The kept refusals of one stream, or all that are kept.
     pub fn kept(&self, stream: Option<&str>) -> Vec<KeptRefusal> {
-        let refused = hold(&self.refused);
+        let refused = lock(&self.refused);
         let all = refused.values().flat_map(|refused| &refused.kept);
         all.filter(|one| stream.is_none() || one.stream.as_deref() == stream).cloned().collect()
     }
@@ -153,7 +153,7 @@ impl Witness {
             origin: origin.or(referer).and_then(|url| scrub::site(&url)).map(|it| masked(&it)),
             user_agent: user_agent.map(|text| masked(&text)),
         };
-        let mut refused = hold(&self.switch.replies.refused);
+        let mut refused = lock(&self.switch.replies.refused);
         let Refused { count, kept } = refused.entry(aim).or_default();
         *count += 1;
         kept.truncate(REFUSALS_KEPT_MAX - 1);

@@ -18,7 +18,7 @@ use crate::access::Tokens;
 use crate::api::{DecisionCounts, Rollups, Shards};
 use crate::budget::Budget;
 use crate::ingest::{CurrentIntake, ReplyTimes};
-use crate::keyed::{Keeper, Keyed};
+use crate::keyed::{Keyed, RosterThread};
 use crate::listener::{Listener, Role};
 use crate::peers::{Peers, Trust};
 use crate::replies::Replies;
@@ -245,7 +245,7 @@ impl Server {
             let (cluster, is_edge) = (peers.cluster.clone(), peers.config.is_edge);
             let edge = Edge::start(&engine, cluster, is_edge, is_over.clone());
             if let Some(keyed) = Keyed::new(&engine, peers) {
-                Keeper::start(keyed, edge.clone(), is_over);
+                RosterThread::start(keyed, edge.clone(), is_over);
             }
             edge
         });

@@ -36,7 +36,7 @@ fn start_with_a_campaign(more: &str) -> (Site, Node) {
     let ledger = node.ledger.clone().unwrap();
     let inline = &mut ledger.borrow_mut().inline;
     for change in serde_json::from_str::<Catalog>(catalog).unwrap().changes() {
-        inline.change(&node.merger, NOON, &change).unwrap();
+        inline.change(&node.window_store, NOON, &change).unwrap();
     }
     inline.sync().unwrap();
     let node = site.restart();
@@ -68,7 +68,8 @@ fn a_window_of_spend_outlasts_its_retain_only_while_an_event_can_still_be_booked
     site.config = config(&[STREAM, &ledger, "dedup_for = '1h'"].concat());
     let mut node = site.restart();
     let is_stored = |node: &Node| {
-        node.merger.inspect(|it| it.rollups.values().any(|one| one.windows.contains_key(&NOON)))
+        node.window_store
+            .inspect(|it| it.rollups.values().any(|one| one.windows.contains_key(&NOON)))
     };
     site.post(&mut node, &impression("a1"));
     site.run_for(&mut node, 2 * HOUR, MINUTE);
@@ -116,7 +117,7 @@ fn damage_to_the_ledgers_log_stops_the_start_and_a_repair_salvages_the_rest() {
     let (mut site, mut node) = start_with_a_campaign("");
     for auction in ["first", "second", "third"] {
         site.post(&mut node, &impression(auction));
-        node.lanes[0].checkpoint(&node.merger, NOON).unwrap();
+        node.lanes[0].checkpoint(&node.window_store, NOON).unwrap();
     }
     site.damage("ledger/log", "second", 0);
     site.damage_found();
@@ -153,10 +154,10 @@ fn a_crash_at_any_record_of_a_catalog_leaves_all_of_it_or_none() {
         let ledger = node.ledger.clone().unwrap();
         for (kind, body) in &records[..logged] {
             let inline = &mut ledger.borrow_mut().inline;
-            inline.make_way(&node.merger, body.len()).unwrap();
+            inline.make_way(&node.window_store, body.len()).unwrap();
             inline.shard.record(Time { now: NOON, trusted: NOON }, *kind, body.as_bytes()).unwrap();
             // A checkpoint is asked for at every step, and must not keep half of the catalog.
-            inline.commit(&node.merger, true).unwrap();
+            inline.commit(&node.window_store, true).unwrap();
         }
         for _ in 0..2 {
             let ledger = site.restart().ledger.unwrap();

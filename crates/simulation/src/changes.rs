@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bidtally_connector::Wants;
 use bidtally_plan::Batching;
-use bidtally_state::merger::Scope;
+use bidtally_state::window_store::Scope;
 
 use crate::node::Node;
 use crate::recorder::{Fault, Recorder};

@@ -1,17 +1,17 @@
-//! An edge's letters and a partition's intake, one case at a time.
+//! An edge's shuffle batches and a partition's intake, one case at a time.
 
 use std::sync::Arc;
 
-use bidtally_cluster::courier::Courier;
 use bidtally_cluster::partition::intake::{Intake, Taken};
 use bidtally_cluster::protocol::message::{Content, Message};
 use bidtally_cluster::protocol::{Partition, Topic};
+use bidtally_cluster::shuffle_writer::ShuffleWriter;
 use bidtally_engine::Loss;
 use bidtally_engine::ledger::routing::partition_of;
 use bidtally_engine::recovery::repair_from;
 use bidtally_rollup::Totals;
 use bidtally_state::Error;
-use bidtally_state::inbox::Beat;
+use bidtally_state::inbox::Heartbeat;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::sim::cluster::SimLog;
@@ -22,7 +22,7 @@ const FIRST: Partition = Partition { topic: Topic::Totals, index: 0 };
 struct Edge {
     site: Site,
     node: Node,
-    courier: Courier,
+    shuffle_writer: ShuffleWriter,
     log: Arc<SimLog>,
 }
 
@@ -31,19 +31,19 @@ impl Edge {
         let mut site =
             Site { sinks: Vec::new(), directory: Some(Arc::default()), ..Site::new(text) };
         let log = Arc::new(SimLog::new(1));
-        let courier = Courier::new("edge".into(), partitions, log.clone());
-        Self { node: site.start(), site, courier, log }
+        let shuffle_writer = ShuffleWriter::new("edge".into(), partitions, log.clone());
+        Self { node: site.start(), site, shuffle_writer, log }
     }
 
     fn post(&mut self, body: &str) {
         self.site.post(&mut self.node, body);
         self.node.round(self.site.now).unwrap();
-        assert!(self.node.merger.post(7).unwrap());
+        assert!(self.node.window_store.post(7).unwrap());
     }
 
     fn send(&mut self, body: &str) {
         self.post(body);
-        self.courier.send_letter(&self.node.merger).unwrap();
+        self.shuffle_writer.send_shuffle_batch(&self.node.window_store).unwrap();
     }
 
     fn messages(&self) -> Vec<(u64, Vec<u8>)> {
@@ -52,7 +52,7 @@ impl Edge {
 
     fn intake(&self, keys: &str) -> Intake {
         let cluster = config(&format!("{VIEWS}[cluster]\n{keys}")).cluster.unwrap();
-        Intake::new(FIRST, Default::default(), self.node.merger.rollup_ids(), &cluster)
+        Intake::new(FIRST, Default::default(), self.node.window_store.rollup_ids(), &cluster)
     }
 
     /// The first rollup's rows in some sections.
@@ -75,8 +75,8 @@ impl Edge {
     }
 }
 
-fn beat(sender: &str, through: i64) -> Vec<u8> {
-    let content = Content::Beat(Beat { through, ..Beat::default() });
+fn heartbeat(sender: &str, through: i64) -> Vec<u8> {
+    let content = Content::Heartbeat(Heartbeat { through, ..Heartbeat::default() });
     Message { sender, epoch: 0, confirmed: 0, content }.encode()
 }
 
@@ -84,12 +84,12 @@ fn beat(sender: &str, through: i64) -> Vec<u8> {
 fn messages_and_the_hash_keep_their_format() {
     let hex = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     assert_eq!(
-        hex(beat("e", 258)),
+        hex(heartbeat("e", 258)),
         "01807d438f02016500000000000000000000000000000000000201000000000000"
     );
     assert_eq!(["acme", "a0", ""].map(|id| partition_of(id.as_bytes(), 1000)), [268, 151, 175]);
 
-    // A release that split a letter otherwise could not send an earlier release's again.
+    // A release that split a shuffle batch otherwise could not send an earlier release's again.
     let ads = "streams.ads.fields = { type = 'string', campaign = 'string', auction = 'uint' }\n\
                ledger.streams = ['ads']\n\
                rollups.auctions = { stream = 'ads', keys = ['auction'] }";
@@ -152,7 +152,7 @@ fn a_loss_stops_a_partition_unless_it_may_skip() {
 fn no_cut_short_message_is_taken_or_panics() {
     let mut edge = Edge::new(VIEWS, 1);
     edge.send(r#"{"site":"a"}"#);
-    for whole in [edge.messages().remove(0).1, beat("edge", NOON)] {
+    for whole in [edge.messages().remove(0).1, heartbeat("edge", NOON)] {
         for (len, topic) in (5..whole.len()).flat_map(|n| [(n, Topic::Totals), (n, Topic::Ledger)])
         {
             let mut message = whole[..len].to_vec();
@@ -177,12 +177,12 @@ fn a_delayed_beat_undoes_no_farewell() {
         (intake.inbox.behind(NOON + HOUR, true).len(), intake.through(NOON + MINUTE))
     };
     let (patient, prompt) = ((1, NOON + 54 * SECOND), (0, NOON + MINUTE));
-    assert_eq!(hear(beat("a", NOON - SECOND)), patient);
+    assert_eq!(hear(heartbeat("a", NOON - SECOND)), patient);
     assert_eq!(hear(farewell.encode()), prompt);
-    assert_eq!(hear(beat("a", NOON - 1)), prompt);
-    assert_eq!(hear(beat("a", NOON + SECOND)), patient);
-    assert_eq!(hear(beat("a", NOON + 2 * HOUR)), prompt);
-    assert_eq!(hear(beat("a", NOON + SECOND)), patient, "its clock was put right");
+    assert_eq!(hear(heartbeat("a", NOON - 1)), prompt);
+    assert_eq!(hear(heartbeat("a", NOON + SECOND)), patient);
+    assert_eq!(hear(heartbeat("a", NOON + 2 * HOUR)), prompt);
+    assert_eq!(hear(heartbeat("a", NOON + SECOND)), patient, "its clock was put right");
 }
 
 #[test]
@@ -194,7 +194,9 @@ fn an_edge_keeps_unsent_windows_past_their_time_and_its_folder_stays_an_edges() 
     let mut taken = Taken::default();
     edge.intake("").take(&edge.messages(), NOON, &mut taken).unwrap();
     assert_eq!([0..1, 1..2].map(|section| edge.rows(&taken, section)), [["a 1"], ["b 1"]]);
-    assert!(edge.node.merger.unsent_bytes() == 0 && edge.site.files_in("segments").is_empty());
+    assert!(
+        edge.node.window_store.unsent_bytes() == 0 && edge.site.files_in("segments").is_empty()
+    );
 
     edge.site.disk.power_loss();
     edge.site.config = config(&VIEWS.replace(r#"["site"]"#, "[]"));

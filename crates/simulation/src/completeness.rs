@@ -39,7 +39,7 @@ fn an_added_rollup_lacks_what_came_before_it_even_if_that_was_only_in_the_journa
     let mut node = site.start();
     [-3, -3, -3].into_iter().for_each(|hour| site.view_at(&mut node, hour));
     node.round(site.now).unwrap();
-    // This one is dated ahead of the clock, and no cut has it.
+    // This one is dated ahead of the clock, and no checkpoint has it.
     site.view_at(&mut node, 1);
 
     let other = "rollups.other = { stream = 'clicks', keys = [], window = '1h' }";

@@ -102,8 +102,12 @@ fn a_damaged_segment_publishes_nothing_of_its_window_and_holds_up_no_other() {
     assert_eq!((site.rows(NOON).len(), site.rows(site.now).len()), (0, 1));
 
     node.round(site.now + 6 * MINUTE).unwrap();
-    node.publishers[0].begin_pass(&node.merger, bidtally_state::merger::Scope::Timely, false);
-    let ended = std::iter::repeat_with(|| node.publishers[0].step(&node.merger).unwrap());
+    node.publishers[0].begin_pass(
+        &node.window_store,
+        bidtally_state::window_store::Scope::Timely,
+        false,
+    );
+    let ended = std::iter::repeat_with(|| node.publishers[0].step(&node.window_store).unwrap());
     assert_eq!(ended.flatten().next().unwrap().failure, None);
     assert!(site.sinks[0].window("sites", site.now).unwrap().closed);
 
@@ -130,7 +134,7 @@ fn a_missing_segment_or_a_damaged_key_file_stops_the_start() {
     site.restart();
 }
 
-fn site_with_three_cuts() -> Site {
+fn site_with_three_checkpoints() -> Site {
     let mut site = Site::new(VIEWS);
     let mut node = site.start();
     for name in ["first", "second", "third"] {
@@ -144,7 +148,7 @@ fn site_with_three_cuts() -> Site {
 #[test]
 fn damage_to_any_one_record_of_the_catalog_loses_nothing() {
     for nth in 0..8 {
-        let mut site = site_with_three_cuts();
+        let mut site = site_with_three_checkpoints();
         site.damage("catalog", "sequence", nth);
         site.restart().flush(NOON).unwrap();
         assert_eq!(site.rows(NOON), ["first=1", "second=1", "third=1"]);
@@ -153,10 +157,10 @@ fn damage_to_any_one_record_of_the_catalog_loses_nothing() {
 
 #[test]
 fn damage_to_both_copies_of_a_record_counts_nothing_twice() {
-    let mut site = site_with_three_cuts();
+    let mut site = site_with_three_checkpoints();
     (0..2).for_each(|_| site.damage("catalog", r#""sequence":2"#, 0));
     site.damage_found();
-    assert_eq!(site.repair(), [Loss::Catalog]);
+    assert_eq!(site.repair(), [Loss::Manifest]);
     assert_eq!(site.files_in("damaged").len(), 1);
     site.restart().flush(NOON).unwrap();
     assert_eq!(site.rows(NOON), ["first=1", "third=1"]);
@@ -164,7 +168,7 @@ fn damage_to_both_copies_of_a_record_counts_nothing_twice() {
 
 #[test]
 fn a_folder_with_no_catalog_is_never_taken_for_a_new_one() {
-    let mut site = site_with_three_cuts();
+    let mut site = site_with_three_checkpoints();
     (0..2).for_each(|_| site.damage("catalog", "snapshot", 0));
     assert!(site.try_start().err().unwrap().to_string().contains("beyond repair"));
     site.files_in("catalog").iter().for_each(|path| site.disk.remove(path).unwrap());
@@ -174,7 +178,7 @@ fn a_folder_with_no_catalog_is_never_taken_for_a_new_one() {
 
 #[test]
 fn a_repair_leaves_a_whole_window_in_its_sink_and_gives_no_number_to_two_contents() {
-    let mut site = site_with_three_cuts();
+    let mut site = site_with_three_checkpoints();
     let mut node = site.start();
     node.live(NOON + 6 * MINUTE, 0).unwrap();
     site.disk.kill();
@@ -189,7 +193,7 @@ fn a_repair_leaves_a_whole_window_in_its_sink_and_gives_no_number_to_two_content
 #[test]
 fn a_journal_or_a_catalog_that_is_cut_short_stops_the_start() {
     for (folder, text) in [("journal", "third"), ("catalog", r#""sequence":3"#)] {
-        let mut site = site_with_three_cuts();
+        let mut site = site_with_three_checkpoints();
         let path = site.files_in(folder).pop().unwrap();
         let bytes = read_all(&site.disk, &path).unwrap();
         let len = bytes.windows(text.len()).position(|at| at == text.as_bytes()).unwrap();

@@ -11,7 +11,7 @@ const DATED: &str = r#"
 const AT_NOON: &str = r#"{"site": "news", "at": "2026-01-05T12:00:00Z"}"#;
 
 fn behind(site: &Site, node: &Node, sink: usize) -> u64 {
-    node.merger.behind_seconds(sink, site.now)
+    node.window_store.behind_seconds(sink, site.now)
 }
 
 #[test]

@@ -31,7 +31,8 @@ fn golden_folder(version: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("golden").join(version)
 }
 
-/// A published window, a merged piece, a cut, a stored key, and a journal with a key and a query.
+/// A published window, a merged sorted run, a checkpoint, a stored key, and a journal with a key
+/// and a query.
 fn crashed_site() -> Site {
     let mut site = Site::new(CONFIG);
     let mut node = site.start();
@@ -39,7 +40,7 @@ fn crashed_site() -> Site {
     site.run_for(&mut node, 7 * MINUTE, MINUTE);
     node.send(0, &request(0, NEWS, Some("stored")), site.now).unwrap();
     node.flush(site.now).unwrap();
-    node.merger.tick(site.now, 0).unwrap();
+    node.window_store.tick(site.now, 0).unwrap();
     node.send(0, &request(0, NEWS, Some("journalled")), site.now).unwrap();
     let query = bidtally_engine::Request {
         stream: 0,
@@ -74,7 +75,8 @@ fn golden_files(version: &str) -> Vec<(PathBuf, Vec<u8>)> {
     paths.into_iter().map(file).collect()
 }
 
-/// If this fails, the format has changed: raise its version, keep the old folder, and add a new one.
+/// If this fails, the format has changed: raise its version, keep the old folder, and add a new
+/// one.
 #[test]
 fn this_build_writes_the_golden_folder() {
     let files = files_of(&crashed_site());
@@ -119,7 +121,7 @@ fn check_whole(mut site: Site) {
     site.sinks.push(Default::default());
     let mut node = site.start();
     // Stands for what the first sink was sent before the crash, which it would otherwise have lost.
-    let sent = Got { writer: node.merger.writer().into(), number: 1, ..Got::default() };
+    let sent = Got { writer: node.window_store.writer().into(), number: 1, ..Got::default() };
     for window in [NOON, NOON + 5 * MINUTE] {
         site.sinks[0].get().windows.insert(("sites".into(), window), sent.clone());
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bidtally_plan::Plan;
 use bidtally_state::Release;
-use bidtally_state::catalog::{Edit, Outbox, OutboxFile, Queue};
+use bidtally_state::manifest::{Edit, Outbox, OutboxFile, Queue};
 use bidtally_store::{Disk, SimDisk, read_all};
 
 use crate::node::Node;
@@ -32,7 +32,8 @@ fn shortened(from: &str, to: &str) -> (Site, Node) {
 }
 
 fn stored_events(node: &Node) -> u64 {
-    node.merger.inspect(|catalog| catalog.windows().map(|(_, window)| window.events()).sum())
+    node.window_store
+        .inspect(|manifest| manifest.windows().map(|(_, window)| window.events()).sum())
 }
 
 #[test]
@@ -40,11 +41,11 @@ fn a_promise_outlasts_restarts_until_it_is_let_go() {
     let (mut site, mut node) = shortened("forever", "1h");
     for _ in 0..3 {
         site.run_for(&mut node, 10 * HOUR, HOUR);
-        assert_eq!((stored_events(&node), node.merger.held(site.now).windows()), (1, 1));
+        assert_eq!((stored_events(&node), node.window_store.held(site.now).windows()), (1, 1));
         drop(node);
         node = site.restart();
     }
-    node.merger.let_go(&Release::default()).unwrap();
+    node.window_store.let_go(&Release::default()).unwrap();
     drop(node);
     let mut node = site.restart();
     site.run_for(&mut node, 3 * HOUR, HOUR);
@@ -58,8 +59,8 @@ fn a_shorter_retention_comes_into_force_once_the_promise_has_run_out() {
     assert_eq!(stored_events(&node), 1);
     site.run_for(&mut node, 3 * MINUTE, MINUTE);
     assert_eq!(stored_events(&node), 0);
-    assert!(node.merger.held(site.now).rollups.is_empty());
-    assert!(node.merger.inspect(|catalog| catalog.windows().count()) <= 2);
+    assert!(node.window_store.held(site.now).rollups.is_empty());
+    assert!(node.window_store.inspect(|manifest| manifest.windows().count()) <= 2);
 }
 
 #[test]
@@ -68,7 +69,7 @@ fn undoing_the_change_leaves_nothing_to_let_go() {
     drop(node);
     site.config = config(&keeping("forever"));
     let mut node = site.restart();
-    node.merger.let_go(&Release::default()).unwrap();
+    node.window_store.let_go(&Release::default()).unwrap();
     site.run_for(&mut node, 10 * HOUR, HOUR);
     assert_eq!(stored_events(&node), 1);
 }
@@ -76,20 +77,20 @@ fn undoing_the_change_leaves_nothing_to_let_go() {
 #[test]
 fn only_the_rows_that_a_departed_sink_lacks_are_kept_for_it() {
     let mut outbox = Outbox::default();
-    let (queue, mut catalog) = (Queue::Events, bidtally_state::catalog::Catalog::default());
+    let (queue, mut manifest) = (Queue::Events, bidtally_state::manifest::Manifest::default());
     outbox.adopt(&[1, 2]);
-    catalog.outboxes.insert(queue, outbox);
+    manifest.outboxes.insert(queue, outbox);
     for file in 0..4 {
         if file == 2 {
-            catalog.apply(&Edit::Advance { queue, sink: 2, next: 13 });
-            catalog.outboxes.get_mut(&queue).unwrap().adopt(&[1]);
+            manifest.apply(&Edit::Advance { queue, sink: 2, next: 13 });
+            manifest.outboxes.get_mut(&queue).unwrap().adopt(&[1]);
         }
         let file = OutboxFile { file, offset: 0, len: 1, first: 10 * file, rows: 10, booked_at: 0 };
-        catalog.apply(&Edit::Enqueue { queue, file });
+        manifest.apply(&Edit::Enqueue { queue, file });
     }
-    catalog.apply(&Edit::Advance { queue, sink: 1, next: 40 });
-    assert_eq!(catalog.trim_outboxes(), [0, 2, 3]);
-    let outbox = catalog.outboxes.get_mut(&queue).unwrap();
+    manifest.apply(&Edit::Advance { queue, sink: 1, next: 40 });
+    assert_eq!(manifest.trim_outboxes(), [0, 2, 3]);
+    let outbox = manifest.outboxes.get_mut(&queue).unwrap();
     assert_eq!(outbox.rows_held(), 7);
     outbox.adopt(&[1, 3]);
     assert_eq!((outbox.cursors[&3].next, outbox.rows_held()), (13, 0));

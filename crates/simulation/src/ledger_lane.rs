@@ -10,7 +10,7 @@ use bidtally_engine::publisher::BookDesk;
 use bidtally_expr::Nanos;
 use bidtally_ledger::{Change, Changed, MemoryStore, Store, Time, Visit, Watch};
 use bidtally_state::Error;
-use bidtally_state::merger::Merger;
+use bidtally_state::window_store::WindowStore;
 use bidtally_store::{Disk, SimDisk};
 
 /// Commits whole or not at all, and fails when the simulated disk does, before or after.
@@ -52,7 +52,7 @@ pub struct LedgerLane {
 /// A lane, as a publisher reaches it.
 pub struct SimDesk<'a> {
     pub lane: &'a RefCell<LedgerLane>,
-    pub merger: &'a Merger,
+    pub window_store: &'a WindowStore,
     pub now: Nanos,
     /// What would have ended the process.
     pub fatal: Cell<Option<Error>>,
@@ -69,10 +69,10 @@ impl BookDesk for SimDesk<'_> {
         let mut revise = || {
             // The real threads would clear the way meanwhile.
             if lane.inline.shard.blocker(0).is_some() {
-                lane.commit(self.merger)?;
-                lane.inline.make_way(self.merger, 0)?;
+                lane.commit(self.window_store)?;
+                lane.inline.make_way(self.window_store, 0)?;
             }
-            assert!(lane.try_record(self.merger, self.now, Kind::Revision, &[])?);
+            assert!(lane.try_record(self.window_store, self.now, Kind::Revision, &[])?);
             lane.inline.sync().map(|()| lane.inline.shard.books.revision())
         };
         revise().map_err(|error| {
@@ -100,7 +100,7 @@ impl LedgerLane {
     /// Logs and applies a record, unless something is in the way.
     pub fn try_record(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         now: Nanos,
         kind: Kind,
         body: &[u8],
@@ -109,16 +109,16 @@ impl LedgerLane {
         if shard.blocker(body.len()).is_some() {
             return Ok(false);
         }
-        shard.record(Time { now, trusted: merger.trusted() }, kind, body).map(|()| true)
+        shard.record(Time { now, trusted: window_store.trusted() }, kind, body).map(|()| true)
     }
 
-    /// Does the next piece of work, and says whether it could.
-    pub fn work(&mut self, merger: &Merger, now: Nanos) -> Result<bool, Error> {
+    /// Does the next sorted run of work, and says whether it could.
+    pub fn work(&mut self, window_store: &WindowStore, now: Nanos) -> Result<bool, Error> {
         self.turns += 1;
         let is_turn_of_queue = self.turns.is_multiple_of(2) && !self.queue.is_empty();
         if self.inline.shard.books.has_backlog() && !is_turn_of_queue {
             let body = serde_json::to_vec(&Change::Resume).unwrap();
-            return self.try_record(merger, now, Kind::Change, &body);
+            return self.try_record(window_store, now, Kind::Change, &body);
         }
         // Every third request is deferred, and then booked an event at a time among later ones.
         let is_deferred = !is_turn_of_queue && !self.deferred.is_empty();
@@ -126,7 +126,7 @@ impl LedgerLane {
         let Some(mut events) = from.pop_front() else { return Ok(false) };
         let first_bytes = if events.position.is_multiple_of(3) { 0 } else { usize::MAX };
         let (kind, body) = events.next_slice(if is_deferred { 1 } else { first_bytes });
-        let is_done = self.try_record(merger, events.arrival, kind, body)?;
+        let is_done = self.try_record(window_store, events.arrival, kind, body)?;
         events.booked_bytes += if is_done { body.len() } else { 0 };
         if !is_done && !is_deferred {
             self.queue.push_front(events);
@@ -136,15 +136,15 @@ impl LedgerLane {
         Ok(is_done)
     }
 
-    pub fn begin_job(&mut self, wants_checkpoint: bool) {
-        self.job = self.job.take().or_else(|| self.inline.shard.begin_job(wants_checkpoint));
+    pub fn begin_job(&mut self, wants_books: bool) {
+        self.job = self.job.take().or_else(|| self.inline.shard.begin_job(wants_books));
     }
 
     /// Runs the job that is out, if the log is synced up to it.
-    pub fn run_job(&mut self, merger: &Merger) -> Result<(), Error> {
+    pub fn run_job(&mut self, window_store: &WindowStore) -> Result<(), Error> {
         let Inline { shard, folder, .. } = &mut self.inline;
         if let Some(job) = self.job.as_mut().filter(|job| job.position <= shard.log.synced()) {
-            job.run(merger, folder)?;
+            job.run(window_store, folder)?;
             shard.finish_job(job);
             self.job = None;
         }
@@ -152,10 +152,10 @@ impl LedgerLane {
     }
 
     /// Books all that is queued or has waited, and syncs the log.
-    pub fn catch_up(&mut self, merger: &Merger, now: Nanos) -> Result<(), Error> {
+    pub fn catch_up(&mut self, window_store: &WindowStore, now: Nanos) -> Result<(), Error> {
         while !self.has_no_events() || self.inline.shard.books.has_backlog() {
-            if !self.work(merger, now)? {
-                self.commit(merger)?;
+            if !self.work(window_store, now)? {
+                self.commit(window_store)?;
                 let body_bytes = self
                     .queue
                     .iter()
@@ -163,17 +163,17 @@ impl LedgerLane {
                     .map(Events::bytes_left)
                     .max()
                     .unwrap_or(0);
-                self.inline.make_way(merger, body_bytes.max(64))?;
+                self.inline.make_way(window_store, body_bytes.max(64))?;
             }
         }
         self.inline.sync()
     }
 
     /// Commits every row so far.
-    pub fn commit(&mut self, merger: &Merger) -> Result<(), Error> {
+    pub fn commit(&mut self, window_store: &WindowStore) -> Result<(), Error> {
         self.inline.sync()?;
-        self.run_job(merger)?;
+        self.run_job(window_store)?;
         self.begin_job(false);
-        self.run_job(merger)
+        self.run_job(window_store)
     }
 }

@@ -21,7 +21,7 @@ fn full_tables_take_nothing_until_they_are_cut() {
     let outcome = node.lanes[0].worker.submit(&request(0, "{}", None), NOON).unwrap();
     assert!(matches!(outcome, Outcome::Blocked(Blocker::Tables)), "{outcome:?}");
 
-    // Far more pieces than anything reads at once, and no compaction to help.
+    // Far more sorted runs than anything reads at once, and no compaction to help.
     for _ in 1..250 {
         site.post(&mut node, &sites(0..500));
     }
@@ -91,7 +91,7 @@ fn expiry_frees_a_full_disk_for_the_counts_that_are_stuck() {
     let mut minutes_stuck = 0;
     while node.round(site.now).is_err() {
         (site.now, minutes_stuck) = (site.now + MINUTE, minutes_stuck + 1);
-        node.merger.tick(site.now, 60_000).unwrap();
+        node.window_store.tick(site.now, 60_000).unwrap();
         assert!(minutes_stuck <= 56, "the first window should have expired");
     }
     assert_eq!(minutes_stuck, 56);
@@ -112,7 +112,7 @@ fn a_window_does_not_expire_while_a_worker_holds_records_for_it() {
     site.post(&mut node, view);
     site.run_for(&mut node, HOUR, MINUTE);
     site.post(&mut node, view);
-    node.merger.tick(NOON + 5 * HOUR, 4 * 3_600_000).unwrap();
+    node.window_store.tick(NOON + 5 * HOUR, 4 * 3_600_000).unwrap();
     node.flush(NOON + 5 * HOUR).unwrap();
     assert_eq!(site.rows(NOON), ["news=2"]);
 }
@@ -134,7 +134,7 @@ fn disk_use_is_flat_over_time() {
         }
         peaks.push((bytes, files));
     }
-    // The catalog's log takes more than an hour to fill and start over.
+    // The manifest's log takes more than an hour to fill and start over.
     let (bytes, files) = peaks[1].max(peaks[2]);
     assert!(peaks.iter().all(|peak| peak.0 < bytes * 11 / 10 && peak.1 <= files + 2), "{peaks:?}");
     assert!(each_counted(&site, 100, 15));

@@ -1,6 +1,6 @@
 //! A sink that loses windows is sent them again, and so is one for which an operator asks.
 
-use bidtally_state::merger::Scope;
+use bidtally_state::window_store::Scope;
 
 use crate::backlog::{held, view, with_backlog};
 use crate::node::Node;
@@ -13,8 +13,8 @@ fn published(windows: i64) -> (Site, Node) {
 }
 
 fn check(node: &mut Node) {
-    node.publishers[0].begin_checks(&node.merger);
-    while node.publishers[0].check_next(&node.merger).unwrap().unwrap() {}
+    node.publishers[0].begin_checks(&node.window_store);
+    while node.publishers[0].check_next(&node.window_store).unwrap().unwrap() {}
 }
 
 fn drop_old_windows(site: &Site) {
@@ -36,13 +36,13 @@ fn no_write_after_a_loss_hides_it() {
 #[test]
 fn a_loss_while_the_node_is_down_is_found_and_a_crash_does_not_forget_it() {
     let (mut site, node) = published(20);
-    node.merger.tick(site.now, 0).unwrap();
+    node.window_store.tick(site.now, 0).unwrap();
     site.sinks[0].get().windows.clear();
     let mut node = site.restart();
     node.round(site.now).unwrap();
     check(&mut node);
-    node.publishers[0].begin_pass(&node.merger, Scope::Timely, true);
-    node.publishers[0].step(&node.merger).unwrap();
+    node.publishers[0].begin_pass(&node.window_store, Scope::Timely, true);
+    node.publishers[0].step(&node.window_store).unwrap();
     assert_eq!((site.rows(NOON - MINUTE).len(), held(&site)), (1, 2));
     site.restart().flush(site.now).unwrap();
     assert_eq!(held(&site), 20);
@@ -72,21 +72,21 @@ fn a_resend_outlives_a_crash_and_takes_only_its_period() {
     let (mut site, node) = published(20);
     drop_old_windows(&site);
     let period = (site.config.plan.rollups[0].id, NOON - 12 * MINUTE..NOON - 10 * MINUTE);
-    assert_eq!(node.merger.resend(0, &[period]).unwrap(), 2);
+    assert_eq!(node.window_store.resend(0, &[period]).unwrap(), 2);
     let mut node = site.restart();
-    assert_eq!(node.merger.left_to_resend(0), 2);
+    assert_eq!(node.window_store.left_to_resend(0), 2);
     node.flush(site.now).unwrap();
-    assert_eq!((held(&site), node.merger.left_to_resend(0)), (7, 0));
+    assert_eq!((held(&site), node.window_store.left_to_resend(0)), (7, 0));
 }
 
 #[test]
 fn a_write_that_is_on_its_way_does_not_answer_a_resend() {
     let (site, node) = published(1);
-    let id = node.merger.windows_delivered(0)[0];
-    let parcel = node.merger.parcel(0, id, 0).unwrap().unwrap();
-    node.merger.resend(0, &[(id.rollup, 0..site.now)]).unwrap();
-    node.merger.delivered(0, &parcel);
-    assert_eq!(node.merger.due(0, Scope::Timely), [id]);
+    let id = node.window_store.windows_delivered(0)[0];
+    let prepared_revision = node.window_store.prepared_revision(0, id, 0).unwrap().unwrap();
+    node.window_store.resend(0, &[(id.rollup, 0..site.now)]).unwrap();
+    node.window_store.delivered(0, &prepared_revision);
+    assert_eq!(node.window_store.due(0, Scope::Timely), [id]);
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_sink_that_was_set_back_while_the_node_was_down_is_found_by_its_last_write()
     site.now += MINUTE;
     site.post(&mut node, &view(7));
     node.flush(site.now).unwrap();
-    node.merger.tick(site.now, 0).unwrap();
+    node.window_store.tick(site.now, 0).unwrap();
     site.sinks[0].get().windows.extend(before);
     let mut node = site.restart();
     check(&mut node);

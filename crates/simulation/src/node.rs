@@ -11,15 +11,15 @@ use bidtally_engine::worker::{Blocker, Outcome, Worker};
 use bidtally_engine::{Receipt, Request};
 use bidtally_expr::Nanos;
 use bidtally_state::Error;
-use bidtally_state::catalog::Queue;
-use bidtally_state::cut::Cut;
-use bidtally_state::merger::{Merger, Scope};
+use bidtally_state::checkpoint::Checkpoint;
+use bidtally_state::manifest::Queue;
+use bidtally_state::window_store::{Scope, WindowStore};
 use bidtally_store::journal::{Batch, Synced, Writer};
 
 use crate::ledger_lane::{LedgerLane, SimDesk};
 
 pub struct Node {
-    pub merger: Arc<Merger>,
+    pub window_store: Arc<WindowStore>,
     pub lanes: Vec<Lane>,
     pub ledger: Option<Rc<RefCell<LedgerLane>>>,
     pub publishers: Vec<Publisher>,
@@ -33,7 +33,7 @@ pub struct Lane {
     batch: Option<Batch>,
     synced: Option<Synced>,
     /// With the position that it waits for.
-    pub cut: Option<(Cut, u64)>,
+    pub checkpoint: Option<(Checkpoint, u64)>,
     ledger: Option<Rc<RefCell<LedgerLane>>>,
 }
 
@@ -60,43 +60,47 @@ impl Lane {
         Ok(())
     }
 
-    /// Commits the cut that is out, if its range is synced, and says whether it did.
-    pub fn commit(&mut self, merger: &Merger) -> Result<bool, Error> {
+    /// Commits the checkpoint that is out, if its range is synced, and says whether it did.
+    pub fn commit(&mut self, window_store: &WindowStore) -> Result<bool, Error> {
         let synced = self.worker.synced();
         let is_logged = self.ledger.as_ref().is_none_or(|ledger| ledger.borrow().has_caught_up());
-        let Some((cut, _)) = self.cut.as_mut().filter(|cut| is_logged && cut.1 <= synced) else {
+        let Some((checkpoint, _)) =
+            self.checkpoint.as_mut().filter(|checkpoint| is_logged && checkpoint.1 <= synced)
+        else {
             return Ok(false);
         };
-        merger.commit(cut)?;
-        self.cut = None;
+        window_store.commit(checkpoint)?;
+        self.checkpoint = None;
         Ok(true)
     }
 
     /// Commits all that the worker has counted.
-    pub fn checkpoint(&mut self, merger: &Merger, now: Nanos) -> Result<(), Error> {
+    pub fn checkpoint(&mut self, window_store: &WindowStore, now: Nanos) -> Result<(), Error> {
         self.sync()?;
-        self.ledger.iter().try_for_each(|ledger| ledger.borrow_mut().catch_up(merger, now))?;
-        self.commit(merger)?;
-        self.cut = Some(self.worker.cut());
-        self.commit(merger).map(drop)
+        self.ledger
+            .iter()
+            .try_for_each(|ledger| ledger.borrow_mut().catch_up(window_store, now))?;
+        self.commit(window_store)?;
+        self.checkpoint = Some(self.worker.checkpoint());
+        self.commit(window_store).map(drop)
     }
 }
 
 impl Node {
     pub fn start(start: &Start, sinks: Vec<NamedSink>, replace: bool) -> Result<Self, Error> {
-        let Recovered { merger, workers, ledger, lock } = recover(start, &sinks)?;
+        let Recovered { window_store, workers, ledger, lock } = recover(start, &sinks)?;
         let ledger = ledger.map(|inline| Rc::new(RefCell::new(LedgerLane::new(inline))));
         let lane = |(worker, writer)| Lane {
             worker,
             writer,
             batch: None,
             synced: None,
-            cut: None,
+            checkpoint: None,
             ledger: ledger.clone(),
         };
         let publishers = sinks.into_iter().enumerate();
         Ok(Self {
-            merger,
+            window_store,
             lanes: workers.into_iter().map(lane).collect(),
             publishers: publishers
                 .map(|(index, sink)| Publisher::new(index, sink, replace, start.budget.batch_bytes))
@@ -117,7 +121,7 @@ impl Node {
                 }
                 Outcome::Repeated(receipt) => return Ok(receipt),
                 Outcome::Blocked(blocker) if attempt == 3 => return Err(blocker),
-                Outcome::Blocked(Blocker::Tables) => drop(lane.checkpoint(&self.merger, now)),
+                Outcome::Blocked(Blocker::Tables) => drop(lane.checkpoint(&self.window_store, now)),
                 Outcome::Blocked(_) => lane.sync().unwrap(),
             }
         }
@@ -125,13 +129,16 @@ impl Node {
     }
 
     pub fn round(&mut self, now: Nanos) -> Result<(), Error> {
-        self.lanes.iter_mut().try_for_each(|lane| lane.checkpoint(&self.merger, now))?;
-        self.ledger.iter().try_for_each(|ledger| ledger.borrow_mut().commit(&self.merger))?;
-        self.merger.advance(now)
+        self.lanes.iter_mut().try_for_each(|lane| lane.checkpoint(&self.window_store, now))?;
+        self.ledger.iter().try_for_each(|ledger| ledger.borrow_mut().commit(&self.window_store))?;
+        self.window_store.advance(now)
     }
 
     pub fn publish(&mut self, scope: Scope) -> Result<Vec<Shortfall>, Error> {
-        self.publishers.iter_mut().map(|publisher| publisher.pass(&self.merger, scope)).collect()
+        self.publishers
+            .iter_mut()
+            .map(|publisher| publisher.pass(&self.window_store, scope))
+            .collect()
     }
 
     pub fn flush(&mut self, now: Nanos) -> Result<Vec<Shortfall>, Error> {
@@ -147,13 +154,13 @@ impl Node {
 
     /// Gives each of a sink's other feeds a turn, and returns the first failure.
     pub fn feed(&mut self, sink: usize, scope: Scope, now: Nanos) -> Result<Option<String>, Error> {
-        let (merger, publisher) = (&*self.merger, &mut self.publishers[sink]);
+        let (window_store, publisher) = (&*self.window_store, &mut self.publishers[sink]);
         let mut failure = None;
         for queue in [Queue::Devices, Queue::Events] {
-            failure = failure.or(publisher.pass_queue(merger, queue, scope, now)?.err());
+            failure = failure.or(publisher.pass_queue(window_store, queue, scope, now)?.err());
         }
-        if let Some(lane) = self.ledger.as_deref().filter(|_| merger.wants(sink).books) {
-            let desk = SimDesk { lane, merger, now, fatal: Default::default() };
+        if let Some(lane) = self.ledger.as_deref().filter(|_| window_store.wants(sink).books) {
+            let desk = SimDesk { lane, window_store, now, fatal: Default::default() };
             failure = failure.or(publisher.pass_books(&desk).err());
             desk.fatal.take().map_or(Ok(()), Err)?;
         }
@@ -167,8 +174,8 @@ impl Node {
         for sink in 0..self.publishers.len() {
             self.feed(sink, Scope::Timely, now)?;
         }
-        self.merger.tick(now, elapsed_ms)?;
-        while self.merger.compact()? {}
+        self.window_store.tick(now, elapsed_ms)?;
+        while self.window_store.compact()? {}
         Ok(())
     }
 }

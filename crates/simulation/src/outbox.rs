@@ -7,8 +7,8 @@ use bidtally_connector::{CapOwner, DeviceCount, EventColumn, Wants};
 use bidtally_engine::Loss;
 use bidtally_ledger::Catalog;
 use bidtally_plan::Batching;
-use bidtally_state::catalog::Queue;
-use bidtally_state::merger::Scope;
+use bidtally_state::manifest::Queue;
+use bidtally_state::window_store::Scope;
 use bidtally_store::read_all;
 
 use crate::node::Node;
@@ -49,7 +49,7 @@ fn start(text: &str, sinks: Vec<Recorder>) -> (Site, Node) {
     let node = site.start();
     for change in catalog().changes() {
         let ledger = node.ledger.as_ref().unwrap();
-        ledger.borrow_mut().inline.change(&node.merger, NOON, &change).unwrap();
+        ledger.borrow_mut().inline.change(&node.window_store, NOON, &change).unwrap();
     }
     (site, node)
 }
@@ -90,7 +90,10 @@ fn rows_wait_on_disk_until_every_sink_has_them() {
         site.run_for(&mut node, MINUTE, MINUTE);
     }
     assert_eq!(auctions(&site.sinks[0]).len(), 60);
-    assert_eq!((site.files_in("outbox").len(), node.merger.rows_due(1, Queue::Events)), (60, 60));
+    assert_eq!(
+        (site.files_in("outbox").len(), node.window_store.rows_due(1, Queue::Events)),
+        (60, 60)
+    );
     site.sinks[1].get().fault = None;
     site.restart().flush(site.now).unwrap();
     assert_eq!(auctions(&site.sinks[1]), Vec::from_iter(0..60));
@@ -120,8 +123,12 @@ fn a_new_sink_starts_with_new_rows_unless_it_takes_anothers_place() {
     site.post(&mut node, &impressions(3..4, NOON));
     site.sinks.pop();
     let node = site.restart();
-    assert_eq!(node.merger.held(NOON).event_rows, 1, "its last sink has left without the row");
-    node.merger.let_go(&Default::default()).unwrap();
+    assert_eq!(
+        node.window_store.held(NOON).event_rows,
+        1,
+        "its last sink has left without the row"
+    );
+    node.window_store.let_go(&Default::default()).unwrap();
     assert_eq!(site.files_in("outbox").len(), 0);
 }
 
@@ -223,12 +230,19 @@ fn this_build_writes_the_golden_outbox() {
     site.post(&mut node, &impressions(0..2, NOON));
     node.round(NOON).unwrap();
     let forget = bidtally_ledger::Change::ForgetDevice { id: "d".into() };
-    node.ledger.as_ref().unwrap().borrow_mut().inline.change(&node.merger, NOON, &forget).unwrap();
+    node.ledger
+        .as_ref()
+        .unwrap()
+        .borrow_mut()
+        .inline
+        .change(&node.window_store, NOON, &forget)
+        .unwrap();
     node.round(NOON).unwrap();
     sink.get().fault = Some(Fault::Down);
     assert!(node.feed(0, Scope::Everything, NOON).unwrap().is_some());
 
-    let mut text = node.merger.inspect(|catalog| serde_json::to_string(&catalog.outboxes)).unwrap();
+    let mut text =
+        node.window_store.inspect(|manifest| serde_json::to_string(&manifest.outboxes)).unwrap();
     for path in site.files_in("outbox") {
         text += &format!("\n{} ", path.display());
         text.extend(read_all(&site.disk, &path).unwrap().iter().map(|byte| format!("{byte:02x}")));

@@ -1,6 +1,6 @@
 //! When windows are published, and what happens when a sink will not take them.
 
-use bidtally_state::merger::Scope;
+use bidtally_state::window_store::Scope;
 
 use crate::recorder::{Fault, Recorder};
 use crate::{HOUR, MINUTE, NOON, SECOND, Site, VIEWS};
@@ -91,7 +91,7 @@ fn a_failing_sink_delays_only_itself_and_no_window_expires_without_it() {
     let mut node = site.restart();
     site.run_for(&mut node, 2 * MINUTE, MINUTE);
     assert_eq!(site.sinks[1].lines("sites", NOON), ["news=1"]);
-    assert!(node.merger.expired_through() > NOON);
+    assert!(node.window_store.expired_through() > NOON);
 }
 
 #[test]
@@ -170,7 +170,7 @@ fn an_expired_window_is_never_made_again_and_its_records_are_late_or_counted_asi
     assert_eq!(site.post(&mut node, &AT_NOON.repeat(3)).accepted, 3);
     node.flush(site.now).unwrap();
     assert_eq!(site.rows(NOON), ["news=1"]);
-    let rollups = node.merger.inspect(|catalog| catalog.rollups.clone());
+    let rollups = node.window_store.inspect(|manifest| manifest.rollups.clone());
     assert_eq!(rollups.values().map(|rollup| rollup.expired_events).sum::<u64>(), 3);
 }
 

@@ -9,7 +9,7 @@ use bidtally_connector::{
 use bidtally_expr::Nanos;
 use bidtally_plan::Plan;
 use bidtally_rollup::Totals;
-use bidtally_store::hold;
+use bidtally_store::lock;
 
 use crate::feeds::Fed;
 
@@ -75,7 +75,7 @@ impl Recorder {
     }
 
     pub fn get(&self) -> MutexGuard<'_, Recorded> {
-        hold(&self.0)
+        lock(&self.0)
     }
 
     pub fn named(&self, index: usize, plan: &Plan) -> NamedSink {

@@ -127,7 +127,7 @@ fn a_retry_that_races_its_request_waits_and_counts_nothing() {
     site.post(&mut node, NEWS);
     let keyed = request(0, NEWS, Some("k"));
     assert!(matches!(node.lanes[0].worker.submit(&keyed, NOON), Ok(Outcome::Read { .. })));
-    assert_eq!(node.send(1, &keyed, NOON), Err(Blocker::Twin));
+    assert_eq!(node.send(1, &keyed, NOON), Err(Blocker::DuplicateInFlight));
     node.lanes[0].sync().unwrap();
     assert!(node.send(1, &keyed, NOON).unwrap().repeated);
     node.flush(NOON).unwrap();

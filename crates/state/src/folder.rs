@@ -1,7 +1,7 @@
 //! The layout of a data folder.
 //!
 //! ```text
-//! catalog/   what is stored, and how far each journal lane is covered
+//! manifest/   what is stored, and how far each journal lane is covered
 //! journal/   accepted requests, a lane per worker and start
 //! segments/  partials, and what they are merged into
 //! keys/      idempotency keys
@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use bidtally_store::{Disk, File, hold};
+use bidtally_store::{Disk, File, lock};
 
 use crate::Error;
 
@@ -35,7 +35,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn catalog(&self) -> PathBuf {
+    pub fn manifest(&self) -> PathBuf {
         self.root.join("catalog")
     }
 
@@ -195,7 +195,7 @@ impl Files {
 
     /// A file that stays is removed at the next start.
     pub fn remove(&self, number: u64) {
-        if let Some(is_needless) = hold(&self.pins).get_mut(&number) {
+        if let Some(is_needless) = lock(&self.pins).get_mut(&number) {
             *is_needless = true;
             return;
         }
@@ -204,18 +204,18 @@ impl Files {
 
     /// Puts off the file's removal until it is unpinned.
     pub fn pin(&self, number: u64) {
-        hold(&self.pins).insert(number, false);
+        lock(&self.pins).insert(number, false);
     }
 
     pub fn unpin(&self, number: u64) {
-        let is_needless = hold(&self.pins).remove(&number);
+        let is_needless = lock(&self.pins).remove(&number);
         if is_needless == Some(true) {
             self.remove(number);
         }
     }
 
     pub fn unpin_all(&self) {
-        let pins = std::mem::take(&mut *hold(&self.pins));
+        let pins = std::mem::take(&mut *lock(&self.pins));
         pins.into_iter().filter(|pin| pin.1).for_each(|(number, _)| self.remove(number));
     }
 

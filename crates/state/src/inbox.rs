@@ -54,7 +54,7 @@ pub struct Envelope<'a> {
 
 /// Says that the sender has sent all that arrived before a time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Beat {
+pub struct Heartbeat {
     pub is_shard: bool,
     pub through: Nanos,
     /// The edges that a shard has not heard from as far as that, and how far it has.
@@ -135,7 +135,8 @@ impl Inbox {
 
     fn epoch(&mut self, envelope: Envelope, now: Nanos) -> &mut Epoch {
         if !self.epochs.contains_key(&envelope.epoch) {
-            // A sender's latest is always kept, since it may send its letter again at any time.
+            // A sender's latest is always kept, since it may send its shuffle batch again at any
+            // time.
             self.epochs.retain(|_, old| {
                 old.sender != envelope.sender || now.saturating_sub(old.heard_at) < EPOCH_KEPT
             });
@@ -149,12 +150,13 @@ impl Inbox {
     pub fn hear(
         &mut self,
         sender: &str,
-        &Beat { is_shard, through, ref laggards }: &Beat,
+        &Heartbeat { is_shard, through, ref laggards }: &Heartbeat,
         now: Nanos,
     ) {
         let senders = if is_shard { &mut self.shards } else { &mut self.edges };
         let heard = senders.entry(sender.into()).or_default();
-        // A delayed beat undoes nothing, but one from a clock that ran far ahead must not stand.
+        // A delayed heartbeat undoes nothing, but one from a clock that ran far ahead must not
+        // stand.
         if through > heard.through || heard.through > now.saturating_add(CLOCK_LEAD_MAX) {
             *heard = Heard { through, has_left: false, laggards: laggards.clone() };
         }

@@ -1,22 +1,22 @@
-//! What a data folder holds: the catalog, stored windows, the outbox and idempotency keys.
+//! What a data folder holds: the manifest, stored windows, the outbox and idempotency keys.
 //!
-//! [`merger::Merger`] is the way in, and one write to the [`catalog`] commits any change. Nothing
-//! here starts a thread or reads a clock.
+//! [`window_store::WindowStore`] is the way in, and one write to the [`manifest`] commits any
+//! change. Nothing here starts a thread or reads a clock.
 #![allow(missing_docs, reason = "items are public only for the engine, and many names say all")]
 
 mod backup;
-pub mod catalog;
-pub mod cut;
+pub mod checkpoint;
 mod error;
 pub mod folder;
+pub mod idempotency;
 pub mod inbox;
-pub mod keys;
-pub mod merger;
+pub mod manifest;
 pub mod outbox;
 mod query;
 pub mod segments;
+pub mod window_store;
 
 pub use backup::{Backup, BackupError, Destination, UnpackError, Unpacked};
 pub use error::Error;
-pub use merger::{Held, HeldWindows, Release};
 pub use query::StoredTotals;
+pub use window_store::{Held, HeldWindows, Release};

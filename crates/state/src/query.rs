@@ -1,7 +1,7 @@
-//! Hands a merger's windows to a query.
+//! Hands a window store's windows to a query.
 //!
-//! The merger's lock is held only to copy a list, and files are opened outside it. An open file
-//! outlives its removal, so a window whose pieces are all open is whole.
+//! The window store's lock is held only to copy a list, and files are opened outside it. An open
+//! file outlives its removal, so a window whose sorted runs are all open is whole.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,17 +11,17 @@ use bidtally_expr::Nanos;
 use bidtally_rollup::query::{FAN_IN_MAX, Fill, Input, QueryError, Scan, Spill};
 use bidtally_store::{FileReader, FileWriter};
 
-use crate::catalog::{Piece, WindowId};
 use crate::folder::Files;
-use crate::merger::Merger;
+use crate::manifest::{SortedRun, WindowId};
 use crate::segments::Opener;
+use crate::window_store::WindowStore;
 
-/// Each try but the first follows a compaction of the window, which leaves it fewer pieces.
+/// Each try but the first follows a compaction of the window, which leaves it fewer sorted runs.
 const TRIES_MAX: usize = 32;
 
 /// The open and stored windows of a lone node, or of one partition.
 #[derive(Clone)]
-pub struct StoredTotals(pub Arc<Merger>);
+pub struct StoredTotals(pub Arc<WindowStore>);
 
 impl StoredTotals {
     /// How far back a scan's rollup is kept here, which is further than its `retain` while an
@@ -35,11 +35,14 @@ impl StoredTotals {
     /// events.
     pub fn feed(&self, scan: &mut Scan, starts: Range<Nanos>) -> Result<Nanos, QueryError> {
         let rollup = scan.query().rollup().id;
-        let mut starts: Vec<Nanos> = self.0.inspect(|catalog| {
-            let stored = catalog.rollups.get(&rollup).filter(|_| !starts.is_empty());
+        let mut starts: Vec<Nanos> = self.0.inspect(|manifest| {
+            let stored = manifest.rollups.get(&rollup).filter(|_| !starts.is_empty());
             let windows =
                 stored.into_iter().flat_map(|stored| stored.windows.range(starts.clone()));
-            windows.filter(|(_, window)| !window.pieces.is_empty()).map(|(&at, _)| at).collect()
+            windows
+                .filter(|(_, window)| !window.sorted_runs.is_empty())
+                .map(|(&at, _)| at)
+                .collect()
         });
         if scan.query().is_newest_first() {
             starts.reverse();
@@ -47,13 +50,13 @@ impl StoredTotals {
         for start in starts {
             if scan.wants(start)? {
                 let id = WindowId { start, rollup };
-                let inputs = self.open_window(scan, id, self.pieces(id))?;
+                let inputs = self.open_window(scan, id, self.sorted_runs(id))?;
                 scan.add_window(start, inputs)?;
             }
         }
         let windows = &scan.query().rollup().windows;
-        let complete_from = self.0.inspect(|catalog| {
-            let stored = catalog.rollups.get(&rollup)?;
+        let complete_from = self.0.inspect(|manifest| {
+            let stored = manifest.rollups.get(&rollup)?;
             let missed_through = stored.missed.latest().map(|time| windows.containing(time).end);
             missed_through.max(Some(stored.expired_through))
         });
@@ -61,32 +64,32 @@ impl StoredTotals {
     }
 
     /// Smallest first, and none if the window has expired.
-    pub fn pieces(&self, id: WindowId) -> Vec<Piece> {
-        let pieces = self.0.inspect(|catalog| Some(catalog.window(id)?.pieces.clone()));
-        let mut pieces = pieces.unwrap_or_default();
-        pieces.sort_by_key(|piece| piece.len);
-        pieces
+    pub fn sorted_runs(&self, id: WindowId) -> Vec<SortedRun> {
+        let sorted_runs = self.0.inspect(|manifest| Some(manifest.window(id)?.sorted_runs.clone()));
+        let mut sorted_runs = sorted_runs.unwrap_or_default();
+        sorted_runs.sort_by_key(|sorted_run| sorted_run.len);
+        sorted_runs
     }
 
-    /// Opens `pieces`, or what the window has now if compaction or expiry has removed one.
+    /// Opens `sorted_runs`, or what the window has now if compaction or expiry has removed one.
     pub fn open_window(
         &self,
         scan: &mut Scan,
         id: WindowId,
-        mut pieces: Vec<Piece>,
+        mut sorted_runs: Vec<SortedRun>,
     ) -> Result<Vec<Input>, QueryError> {
         let failed = |cause| QueryError::Failed(format!("{}: {cause}", self.0.describe(id)));
         'tries: for _ in 0..TRIES_MAX {
             let mut inputs = Vec::<Input>::new();
-            for piece in std::mem::take(&mut pieces) {
+            for sorted_run in std::mem::take(&mut sorted_runs) {
                 if inputs.len() == FAN_IN_MAX {
                     inputs = vec![scan.combine(id.start, inputs)?];
                 }
-                match Opener::new(self.0.segments()).reader(&piece) {
+                match Opener::new(self.0.segments()).reader(&sorted_run) {
                     Ok(reader) => inputs.push(Box::new(reader)),
                     Err(error) => {
-                        pieces = self.pieces(id);
-                        if pieces.contains(&piece) {
+                        sorted_runs = self.sorted_runs(id);
+                        if sorted_runs.contains(&sorted_run) {
                             return Err(failed(error.to_string()));
                         }
                         continue 'tries;

@@ -1,4 +1,4 @@
-//! Writes segment files, and opens the pieces in them.
+//! Writes segment files, and opens the sorted runs in them.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -9,10 +9,10 @@ use bidtally_rollup::{Section, SectionReader, SegmentWriter};
 use bidtally_store::{File, FileReader, FileWriter};
 
 use crate::Error;
-use crate::catalog::Piece;
 use crate::folder::Files;
+use crate::manifest::SortedRun;
 
-/// A durable segment. It counts for nothing until the catalog names it.
+/// A durable segment. It counts for nothing until the manifest names it.
 #[derive(Debug)]
 pub struct Written {
     pub file: u64,
@@ -46,22 +46,25 @@ impl<'a> Opener<'a> {
         self.open.len()
     }
 
-    pub fn reader(&mut self, piece: &Piece) -> Result<FileReader, Error> {
-        let file = match self.open.entry(piece.file) {
+    pub fn reader(&mut self, sorted_run: &SortedRun) -> Result<FileReader, Error> {
+        let file = match self.open.entry(sorted_run.file) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(self.files.open(piece.file)?),
+            Entry::Vacant(entry) => entry.insert(self.files.open(sorted_run.file)?),
         };
-        Ok(FileReader::new(file.clone(), piece.offset..piece.offset.saturating_add(piece.len)))
+        Ok(FileReader::new(
+            file.clone(),
+            sorted_run.offset..sorted_run.offset.saturating_add(sorted_run.len),
+        ))
     }
 
-    pub fn readers(&mut self, pieces: &[Piece]) -> Result<Vec<FileReader>, Error> {
-        pieces.iter().map(|piece| self.reader(piece)).collect()
+    pub fn readers(&mut self, sorted_runs: &[SortedRun]) -> Result<Vec<FileReader>, Error> {
+        sorted_runs.iter().map(|sorted_run| self.reader(sorted_run)).collect()
     }
 }
 
-/// Reads a piece through, and says whether it passes its checksums.
-pub fn is_whole(files: &Files, piece: &Piece) -> Result<bool, Error> {
-    let reader = match Opener::new(files).reader(piece) {
+/// Reads a sorted run through, and says whether it passes its checksums.
+pub fn is_whole(files: &Files, sorted_run: &SortedRun) -> Result<bool, Error> {
+    let reader = match Opener::new(files).reader(sorted_run) {
         Err(Error::Damaged(_)) => return Ok(false),
         reader => reader?,
     };
@@ -72,6 +75,6 @@ pub fn is_whole(files: &Files, piece: &Piece) -> Result<bool, Error> {
     match read {
         Ok(()) => Ok(true),
         Err(cause) if cause.kind() == io::ErrorKind::InvalidData => Ok(false),
-        Err(cause) => Err(Error::disk("read", &files.path(piece.file))(cause)),
+        Err(cause) => Err(Error::disk("read", &files.path(sorted_run.file))(cause)),
     }
 }

@@ -9,8 +9,8 @@
 mod expiry;
 mod files;
 mod filter;
-mod image;
 mod policy;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -27,7 +27,7 @@ use lsm_tree::config::{PartitioningPolicy, PinningPolicy, RestartIntervalPolicy}
 use lsm_tree::{AbstractTree, AnyTree, Cache, Config, DescriptorTable};
 use lsm_tree::{SeqNo, SequenceNumberCounter, TableId};
 
-use crate::{Disk, RealDisk, hold};
+use crate::{Disk, RealDisk, lock};
 use expiry::Expiry;
 use policy::{Level, Merge};
 use view::View;
@@ -106,7 +106,7 @@ impl DiskStore {
 
     /// Shows readers the tree as it is. Old filters go before new ones come, to bound memory.
     fn refresh(&self) -> lsm_tree::Result<()> {
-        let _refreshing = hold(&self.refreshing);
+        let _refreshing = lock(&self.refreshing);
         let show = |view: View| {
             let mut shown = self.view.write().unwrap_or_else(PoisonError::into_inner);
             let old = std::mem::replace(&mut *shown, Arc::new(view));
@@ -193,7 +193,7 @@ impl DiskStore {
 
     /// Makes one run of level 0's, below it, if there are `runs_min` and a level is free.
     fn empty_level_zero(&self, runs_min: usize) -> lsm_tree::Result<bool> {
-        let _level_zero = hold(&self.level_zero);
+        let _level_zero = lock(&self.level_zero);
         let levels = self.levels();
         match policy::free_level(&levels).filter(|_| levels[0].runs >= runs_min) {
             Some(free) => self.compact(PullDown(0, free)).map(|()| true),
@@ -241,7 +241,7 @@ impl Store for DiskStore {
         fill: &mut dyn FnMut(Visit) -> io::Result<()>,
     ) -> io::Result<()> {
         self.write(|| {
-            let _level_zero = hold(&self.level_zero);
+            let _level_zero = lock(&self.level_zero);
             if self.tree.l0_run_count() >= policy::LEVEL_ZERO_RUNS_MAX {
                 self.compact(PullDown(0, 0))?;
             }
@@ -253,7 +253,7 @@ impl Store for DiskStore {
     }
 
     fn tidy(&self) -> io::Result<bool> {
-        let _tidying = hold(&self.tidying);
+        let _tidying = lock(&self.tidying);
         self.write(|| {
             let forgotten = self.expiry.forgotten();
             let is_sweep = self.expiry.is_sweep_due(self.view().oldest_written_at());

@@ -19,11 +19,11 @@
 
 mod backoff;
 mod disk;
-mod image;
 pub mod journal;
 pub mod key_value;
 mod real;
 mod sim;
+mod snapshot;
 mod stream;
 mod system;
 #[cfg(test)]
@@ -32,10 +32,10 @@ mod unsynced;
 
 pub use backoff::Backoff;
 pub use disk::{Disk, File, FileSystem};
-pub use image::Image;
 pub use key_value::DiskStore;
 pub use real::RealDisk;
 pub use sim::SimDisk;
+pub use snapshot::Snapshot;
 pub use stream::{FileReader, FileWriter, read_all, take};
-pub use system::{hold, now, random_seed};
+pub use system::{lock, now, random_seed};
 pub use unsynced::Unsynced;

@@ -17,6 +17,6 @@ pub fn random_seed() -> u64 {
 
 /// Locks a mutex, even a poisoned one. A release build aborts on a panic, so poison is seen only by
 /// a test that has already failed.
-pub fn hold<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

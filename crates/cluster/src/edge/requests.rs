@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use bidtally_engine::driver::keeper::Part;
+use bidtally_engine::driver::coordinator::Component;
 use bidtally_engine::driver::survive;
 use bidtally_engine::{Engine, FlushError};
-use bidtally_store::{hold, now};
+use bidtally_store::{lock, now};
 
 use super::Edge;
 use crate::EdgeStatus;
@@ -37,7 +37,7 @@ impl<'a> AtEdge<'a> {
 
     /// What it has yet to send. It never waits for I/O.
     pub fn status(self) -> EdgeStatus {
-        let progress = hold(&self.edge.progress);
+        let progress = lock(&self.edge.progress);
         let passed_requests = self.edge.passed_requests.load(Ordering::Relaxed);
         let age = now().saturating_sub(progress.sent.began).max(0) / 1_000_000_000;
         let unsent_seconds = if progress.status.unsent_bytes > 0 { age as u64 } else { 0 };
@@ -52,7 +52,7 @@ impl<'a> AtEdge<'a> {
     /// Answers a key's owner, whose roster has this version.
     pub fn recall_key(self, version: u64, stream: &str, key: &[u8]) -> Result<Recall, String> {
         let shared = self.engine.shared();
-        let recall = self.key_router.recall(shared.merger.keys(), version, (stream, key));
+        let recall = self.key_router.recall(shared.window_store.keys(), version, (stream, key));
         // After a reload, the next engine has keys that this one lacks.
         if shared.is_stopping.load(Ordering::SeqCst) {
             return Ok(Recall::Busy);
@@ -63,18 +63,21 @@ impl<'a> AtEdge<'a> {
     /// Keeps this node's entry in the roster true. It blocks, and the status shows a failure.
     pub fn tend_roster(self, takes_keys: bool) -> Result<(), String> {
         let shared = self.engine.shared();
-        let tended =
-            self.key_router.tend(shared.merger.keys(), shared.merger.running_ms(), takes_keys);
+        let tended = self.key_router.tend(
+            shared.window_store.keys(),
+            shared.window_store.running_ms(),
+            takes_keys,
+        );
         let tended = tended.map_err(|cause| {
             format!("cannot update the roster of edges that take idempotency keys: {cause}")
         });
-        shared.tallies.set_trouble(Part::Roster, tended.clone().err());
+        shared.metrics.set_problem(Component::Roster, tended.clone().err());
         tended
     }
 
     /// The next stored keys, for the edge that takes them over in a drain. It blocks.
     pub fn key_page(self, cursor: &mut PageCursor) -> Result<Option<KeyPage>, String> {
-        self.engine.shared().merger.keys().page(cursor).map_err(|error| error.to_string())
+        self.engine.shared().window_store.keys().page(cursor).map_err(|error| error.to_string())
     }
 
     /// Stores keys of an edge that is being drained. It blocks.
@@ -82,6 +85,6 @@ impl<'a> AtEdge<'a> {
         if self.engine.shared().is_winding_down() {
             return Err("it is stopping or reloading".into());
         }
-        self.engine.shared().merger.inherit_keys(page).map_err(survive)
+        self.engine.shared().window_store.inherit_keys(page).map_err(survive)
     }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use bidtally_store::hold;
+use bidtally_store::lock;
 
 use super::control::{Announcement, Record};
 use super::fingerprint;
 use super::member::Shared;
-use super::reader::Reader;
+use super::reader::PartitionFeed;
 use crate::{Cluster, Member};
 
 pub const EVERY: Duration = Duration::from_secs(2);
@@ -19,24 +19,24 @@ const WORDS_BYTES_MAX: usize = 64 << 10;
 
 impl Shared {
     /// Reads the control topic until the node closes.
-    pub(super) fn keep_listening(&self, reader: &Reader) {
+    pub(super) fn keep_listening(&self, reader: &PartitionFeed) {
         let mut listening = self.control.listen(reader);
         let mut twin_heard_at: Option<Instant> = None;
         while !self.is_closed() {
-            let outcome = self.control.read((reader, &mut listening), &self.troubles, |record| {
+            let outcome = self.control.read((reader, &mut listening), &self.problems, |record| {
                 let Some(twin) = self.twin_in(record) else { return };
                 // A single record may be a late one from this node's own last run.
                 if twin_heard_at.replace(Instant::now()).is_some() {
-                    self.troubles.set("name", Some(name_is_taken(&twin.member)));
+                    self.problems.set("name", Some(name_is_taken(&twin.member)));
                 }
             });
             if twin_heard_at.take_if(|at| at.elapsed() > EVERY * 3).is_some() {
-                self.troubles.set("name", None);
+                self.problems.set("name", None);
             }
             if outcome.is_err() {
                 std::thread::sleep(RETRY);
             }
-            self.troubles.set("control", outcome.err());
+            self.problems.set("control", outcome.err());
         }
     }
 
@@ -44,20 +44,20 @@ impl Shared {
     pub(super) fn keep_announcing(&self, news: &Receiver<()>) {
         let mut unlike_since = BTreeMap::new();
         while !self.is_closed() {
-            if self.cluster_id.get().is_some() && hold(&self.engine).is_some() {
-                self.troubles.set("plan", self.find_other_plans());
-                self.troubles.set("lookups", self.find_other_rows(&mut unlike_since));
-                self.troubles.set("advertise", self.find_distant_peer());
+            if self.cluster_id.get().is_some() && lock(&self.engine).is_some() {
+                self.problems.set("plan", self.find_other_plans());
+                self.problems.set("lookups", self.find_other_rows(&mut unlike_since));
+                self.problems.set("advertise", self.find_distant_peer());
                 let is_silent = self.own_member().is_none();
                 let said = if is_silent { Ok(()) } else { self.announce() };
-                self.troubles.set("announcing", said.and_then(|()| self.restore()).err());
+                self.problems.set("announcing", said.and_then(|()| self.restore()).err());
             }
             let _ = news.recv_timeout(EVERY);
         }
     }
 
     pub(super) fn announce(&self) -> Result<(), String> {
-        let _turn = hold(&self.announcing);
+        let _turn = lock(&self.announcing);
         let said = self.own_member().map(|mut member| {
             shorten(&mut member);
             Box::new(Announcement { member, ..self.own.clone() })

@@ -9,7 +9,7 @@ use super::announce::name_is_taken;
 use super::control::Record;
 use super::identity::{Identity, Joined, check_partitions};
 use super::member::{JOINING, Shared};
-use super::reader::Reader;
+use super::reader::PartitionFeed;
 use super::topics::{Topics, Wanted};
 use super::{Settings, announce, spawn};
 use crate::StartError::{Failed, Mismatch};
@@ -39,7 +39,7 @@ pub enum Progress {
 pub struct Joiner {
     pub shared: Arc<Shared>,
     pub identity: Identity,
-    pub reader: Reader,
+    pub reader: PartitionFeed,
     pub progress: Sender<Progress>,
     pub is_listening: bool,
 }
@@ -56,12 +56,12 @@ impl Joiner {
             let is_heard = self.progress.send(Progress::Ended(Err(error))).is_ok();
             // A start that hears of a mismatch says so itself, as it exits.
             if !is_heard || pause == RETRY {
-                shared.troubles.set(JOINING, Some(words));
+                shared.problems.set(JOINING, Some(words));
             }
             self.pause(pause);
             wait = shared.settings.client.timeout();
         }
-        shared.troubles.set(JOINING, None);
+        shared.problems.set(JOINING, None);
         let _ = self.progress.send(Progress::Ended(Ok(())));
         self.watch();
     }
@@ -149,7 +149,7 @@ impl Joiner {
         Ok(())
     }
 
-    /// Its beats will end the wait for whatever an earlier folder of this name still held.
+    /// Its heartbeats will end the wait for whatever an earlier folder of this name still held.
     fn report_lost_folder(&self) -> Result<(), String> {
         let (control, node) = (&self.shared.control, self.shared.node());
         let earlier = control.view().heard(node).map(|heard| heard.said.clone());
@@ -173,7 +173,7 @@ impl Joiner {
         let shared = &self.shared;
         let mut checked_at = Instant::now();
         while self.pause(WATCH_EVERY) {
-            let is_well = !shared.producer.take_failure() && shared.troubles.all().is_empty();
+            let is_well = !shared.producer.take_failure() && shared.problems.all().is_empty();
             if is_well && checked_at.elapsed() < WATCH_WHEN_WELL_EVERY {
                 continue;
             }
@@ -189,7 +189,7 @@ impl Joiner {
             });
             // That Kafka is down is said by those that it holds up.
             if !matches!(mended, Err(Failed(_))) {
-                shared.troubles.set("topics", mended.err().map(|error| error.to_string()));
+                shared.problems.set("topics", mended.err().map(|error| error.to_string()));
             }
         }
     }

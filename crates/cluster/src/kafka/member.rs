@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use bidtally_engine::Engine;
 use bidtally_engine::ledger::Directory;
 use bidtally_plan::Secret;
-use bidtally_store::hold;
+use bidtally_store::lock;
 
 use super::Settings;
 use super::control::{Announcement, Control, Record};
 use super::group::Holdings;
-use super::producer::{Letter, Producer};
-use super::troubles::Troubles;
+use super::problems::Problems;
+use super::producer::{Producer, ShuffleBatch};
 use crate::protocol::{Partition, Post, Posted, Topic, Witness, farewell};
 use crate::{Cluster, Member, Whereabouts};
 
@@ -31,7 +31,7 @@ pub struct Shared {
     pub replace: bool,
     pub producer: Arc<Producer>,
     pub control: Control,
-    pub troubles: Troubles,
+    pub problems: Problems,
     pub holdings: Holdings,
     /// How many of its sinks have turned out not to be the cluster's.
     pub stray_sinks: AtomicUsize,
@@ -84,7 +84,7 @@ impl Shared {
             return None;
         }
         let is_edge = self.settings.cluster.is_edge && !is_forgotten;
-        let engine = hold(&self.engine).clone();
+        let engine = lock(&self.engine).clone();
         let mut member = Member {
             is_up: !self.is_closed(),
             edge: engine
@@ -111,7 +111,7 @@ impl Shared {
         if self.cluster_id.get().is_some() {
             return Ok(());
         }
-        Err(self.troubles.get(JOINING).unwrap_or("this node has yet to join its cluster".into()))
+        Err(self.problems.get(JOINING).unwrap_or("this node has yet to join its cluster".into()))
     }
 }
 
@@ -120,13 +120,13 @@ impl Post for Shared {
         self.check_joined()?;
         let [totals, ledger] =
             [Topic::Totals, Topic::Ledger].map(|it| self.settings.topic_name(it));
-        let letters = messages.iter().map(|(partition, bytes)| Letter {
+        let shuffle_batches = messages.iter().map(|(partition, bytes)| ShuffleBatch {
             topic: if partition.topic == Topic::Totals { &totals } else { &ledger },
             partition: partition.index,
             key: None,
             value: Some(bytes),
         });
-        self.producer.send(letters).map(drop)
+        self.producer.send(shuffle_batches).map(drop)
     }
 }
 
@@ -192,7 +192,7 @@ impl Cluster for Shared {
     }
 
     fn errors(&self) -> Vec<String> {
-        self.troubles.all()
+        self.problems.all()
     }
 
     fn catch_up(&self) -> Result<(), String> {

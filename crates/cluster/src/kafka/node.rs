@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use bidtally_engine::{Engine, Role};
-use bidtally_store::{Disk, RealDisk, hold};
+use bidtally_store::{Disk, RealDisk, lock};
 
 use super::control::{Announcement, Control};
 use super::identity::{Identity, host_name, unique_id};
 use super::join::{Joiner, Progress};
 use super::member::{JOINING, Shared};
 use super::producer::Producer;
-use super::reader::Reader;
+use super::reader::PartitionFeed;
 use super::{Settings, fingerprint, group, moving, spawn};
 use crate::StartError::{Failed, Mismatch};
 use crate::routing::Address;
@@ -57,7 +57,7 @@ impl Node {
         let (folder, host) = (identity.folder.clone(), host_name().unwrap_or_default());
         let producer = Arc::new(Producer::new(&settings.client).map_err(Mismatch)?);
         let (alive, clients_ended) = mpsc::channel();
-        let reader = Reader::new(&settings, producer.clone(), alive).map_err(Mismatch)?;
+        let reader = PartitionFeed::new(&settings, producer.clone(), alive).map_err(Mismatch)?;
         let (news, has_news) = mpsc::sync_channel(1);
         let shared = Arc::new(Shared {
             own: Announcement { member, process: unique_id(), folder, host, tables },
@@ -66,7 +66,7 @@ impl Node {
             replace,
             producer,
             news,
-            troubles: Default::default(),
+            problems: Default::default(),
             holdings: Default::default(),
             stray_sinks: 0.into(),
             token: Default::default(),
@@ -99,10 +99,10 @@ impl Node {
                 Err(_) => {
                     let words = "this node has not joined its cluster: Kafka or the state store \
                                  is slow to answer";
-                    node.shared.troubles.set(JOINING, Some(words.into()));
+                    node.shared.problems.set(JOINING, Some(words.into()));
                     // It may have joined just now.
                     if node.shared.has_caught_up() {
-                        node.shared.troubles.set(JOINING, None);
+                        node.shared.problems.set(JOINING, None);
                     }
                     return Ok(node);
                 }
@@ -124,7 +124,7 @@ impl Node {
 
     /// Has the node announce itself and take partitions, now that its engine has recovered.
     pub fn serve(&self, engine: Engine) -> Arc<dyn Cluster> {
-        *hold(&self.shared.engine) = Some(engine);
+        *lock(&self.shared.engine) = Some(engine);
         self.shared.announce_soon();
         self.shared.clone()
     }
@@ -151,11 +151,11 @@ impl Drop for Node {
         shared.is_closed.store(true, Ordering::SeqCst);
         let (working, ended) = mpsc::channel::<()>();
         let _ = spawn("close", move || {
-            let has_served = hold(&shared.engine).is_some();
+            let has_served = lock(&shared.engine).is_some();
             if has_served && shared.has_caught_up() {
                 let _ = shared.announce();
             }
-            hold(&shared.engine).take();
+            lock(&shared.engine).take();
             shared.announce_soon();
             shared.producer.close();
             drop(working);

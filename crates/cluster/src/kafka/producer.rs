@@ -14,7 +14,7 @@ use bidtally_connect::kafka::rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
 use bidtally_connect::kafka::rdkafka::{ClientConfig, ClientContext, Message};
-use bidtally_store::hold;
+use bidtally_store::lock;
 
 use super::cause;
 
@@ -32,7 +32,7 @@ const DEFAULTS: [(&str, &str); 4] = [
     ("message.max.bytes", "1114112"),
 ];
 
-pub struct Letter<'a> {
+pub struct ShuffleBatch<'a> {
     pub topic: &'a str,
     pub partition: u32,
     pub key: Option<&'a str>,
@@ -68,9 +68,14 @@ impl Producer {
         Ok(Self { settings, config, timeout, client, is_stopping, has_failed })
     }
 
-    /// Gives the highest offset that was stored. It gives up once `timeout` passes with no progress.
-    pub fn send<'a>(&self, letters: impl IntoIterator<Item = Letter<'a>>) -> Result<u64, String> {
-        self.deliver(letters).inspect_err(|_| self.has_failed.store(true, Ordering::Relaxed))
+    /// Gives the highest offset that was stored. It gives up once `timeout` passes with no
+    /// progress.
+    pub fn send<'a>(
+        &self,
+        shuffle_batches: impl IntoIterator<Item = ShuffleBatch<'a>>,
+    ) -> Result<u64, String> {
+        self.deliver(shuffle_batches)
+            .inspect_err(|_| self.has_failed.store(true, Ordering::Relaxed))
     }
 
     /// Whether anything could not be sent since the last call.
@@ -78,22 +83,25 @@ impl Producer {
         self.has_failed.swap(false, Ordering::Relaxed)
     }
 
-    fn deliver<'a>(&self, letters: impl IntoIterator<Item = Letter<'a>>) -> Result<u64, String> {
+    fn deliver<'a>(
+        &self,
+        shuffle_batches: impl IntoIterator<Item = ShuffleBatch<'a>>,
+    ) -> Result<u64, String> {
         let client = self.client()?;
         let (reporter, reports) = mpsc::channel();
-        let mut letters = letters.into_iter().peekable();
+        let mut shuffle_batches = shuffle_batches.into_iter().peekable();
         let (mut count_out, mut bytes_out, mut highest) = (0, 0, 0);
-        while letters.peek().is_some() || count_out > 0 {
-            if let Some(letter) = letters.next_if(|_| bytes_out < WINDOW_BYTES) {
+        while shuffle_batches.peek().is_some() || count_out > 0 {
+            if let Some(shuffle_batch) = shuffle_batches.next_if(|_| bytes_out < WINDOW_BYTES) {
                 let mut record =
-                    BaseRecord::with_opaque_to(letter.topic, Box::new(reporter.clone()))
-                        .partition(letter.partition.cast_signed());
-                (record.key, record.payload) = (letter.key, letter.value);
+                    BaseRecord::with_opaque_to(shuffle_batch.topic, Box::new(reporter.clone()))
+                        .partition(shuffle_batch.partition.cast_signed());
+                (record.key, record.payload) = (shuffle_batch.key, shuffle_batch.value);
                 client
                     .send(record)
-                    .map_err(|(error, _)| self.fail(&client, letter.topic, &error))?;
+                    .map_err(|(error, _)| self.fail(&client, shuffle_batch.topic, &error))?;
                 count_out += 1;
-                bytes_out += letter.value.map_or(0, <[u8]>::len);
+                bytes_out += shuffle_batch.value.map_or(0, <[u8]>::len);
                 continue;
             }
             let report = self.next_report(&client, &reports)?;
@@ -136,12 +144,12 @@ impl Producer {
     }
 
     pub fn close(&self) {
-        let client = hold(&self.client).take();
+        let client = lock(&self.client).take();
         drop(client);
     }
 
     fn client(&self) -> Result<Arc<Client>, String> {
-        hold(&self.client).clone().ok_or_else(|| "the node is stopping".into())
+        lock(&self.client).clone().ok_or_else(|| "the node is stopping".into())
     }
 
     fn next_report(&self, client: &Client, reports: &Receiver<Report>) -> Result<Report, String> {
@@ -163,7 +171,7 @@ impl Producer {
         let is_spent = client.client().fatal_error().is_some()
             || matches!(code, Some(Code::UnknownTopic | Code::UnknownPartition));
         if is_spent {
-            let mut current = hold(&self.client);
+            let mut current = lock(&self.client);
             if current.as_ref().is_some_and(|current| Arc::ptr_eq(current, client)) {
                 match self.settings.create(&self.config, Context::default()) {
                     Ok(fresh) => *current = Some(fresh),

@@ -1,6 +1,7 @@
 //! One consumer reads every partition, each through a queue of its own.
 //!
-//! It is in no group, since the client pauses all of a member's partitions while any is handed over.
+//! It is in no group, since the client pauses all of a member's partitions while any is handed
+//! over.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,7 +15,7 @@ use bidtally_connect::kafka::rdkafka::consumer::{BaseConsumer, Consumer};
 use bidtally_connect::kafka::rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use bidtally_connect::kafka::rdkafka::message::BorrowedMessage;
 use bidtally_connect::kafka::rdkafka::{Message, Offset, TopicPartitionList};
-use bidtally_store::hold;
+use bidtally_store::lock;
 
 use super::producer::Producer;
 use super::{Alive, Settings, cause};
@@ -34,7 +35,7 @@ const DEFAULTS: [(&str, &str); 4] = [
 ];
 
 #[derive(Clone)]
-pub struct Reader {
+pub struct PartitionFeed {
     consumer: Arc<BaseConsumer<Listener>>,
     producer: Arc<Producer>,
     pub alive: Alive,
@@ -42,7 +43,7 @@ pub struct Reader {
 
 /// Reads one partition. There must be only one open for each.
 pub struct Tap {
-    reader: Reader,
+    reader: PartitionFeed,
     topic: String,
     index: u32,
     cursor: Mutex<Option<Cursor>>,
@@ -57,7 +58,7 @@ struct Cursor {
     has_read: bool,
 }
 
-impl Reader {
+impl PartitionFeed {
     pub fn new(settings: &Settings, producer: Arc<Producer>, alive: Alive) -> Result<Self, String> {
         let consumer = settings.client.with_defaults(&DEFAULTS).consumer(&settings.group())?;
         Ok(Self { consumer, producer, alive })
@@ -119,13 +120,13 @@ impl Tap {
 
     pub fn bounds(&self) -> Result<Range<u64>, String> {
         let bounds = self.reader.producer.bounds(&self.topic, self.index)?;
-        *hold(&self.end) = Some(bounds.end);
+        *lock(&self.end) = Some(bounds.end);
         Ok(bounds)
     }
 
     /// The offset that the owner has said its saved state covers.
     pub fn saved(&self) -> Option<u64> {
-        *hold(&self.saved)
+        *lock(&self.saved)
     }
 
     pub fn add_to(&self, list: &mut TopicPartitionList, offset: Offset) {
@@ -135,7 +136,7 @@ impl Tap {
 
     /// Drops what has been fetched and not yet read.
     pub fn rewind(&self) {
-        self.release(&mut hold(&self.cursor));
+        self.release(&mut lock(&self.cursor));
     }
 
     /// Frees the partition for another tap, even if a former owner still holds this one.
@@ -152,7 +153,7 @@ impl Tap {
     ) -> Result<Vec<(u64, T)>, KafkaError> {
         // Checked before the lock too, so that a busy reader cannot keep `close` from it.
         self.check_open()?;
-        let mut slot = hold(&self.cursor);
+        let mut slot = lock(&self.cursor);
         self.check_open()?;
         if slot.as_ref().is_some_and(|cursor| cursor.next != from) {
             self.release(&mut slot);
@@ -221,7 +222,7 @@ impl Tap {
     }
 
     fn note_end(&self, end: u64) {
-        let mut known = hold(&self.end);
+        let mut known = lock(&self.end);
         *known = Some(end).max(*known);
     }
 
@@ -258,10 +259,10 @@ impl Feed for TapFeed {
     }
 
     fn end(&self) -> Option<u64> {
-        *hold(&self.0.end)
+        *lock(&self.0.end)
     }
 
     fn note_saved(&mut self, next: u64) {
-        *hold(&self.0.saved) = Some(next);
+        *lock(&self.0.saved) = Some(next);
     }
 }

@@ -90,7 +90,7 @@ pub fn keep_proving(shared: &Arc<Shared>) {
     for sink in open(shared) {
         let (watcher, subject) = (shared.clone(), format!("sink {}", sink.name));
         if let Err(cause) = spawn("proof", move || watch(&watcher, sink)) {
-            shared.troubles.set(&subject, Some(cause));
+            shared.problems.set(&subject, Some(cause));
         }
     }
 }
@@ -125,7 +125,7 @@ fn watch(shared: &Shared, mut sink: NamedSink) {
                 }
                 if mismatches >= MISMATCHES_MAX {
                     shared.stray_sinks.fetch_sub(1, Ordering::SeqCst);
-                    shared.troubles.set(&subject, None);
+                    shared.problems.set(&subject, None);
                 }
                 (was_proved, mismatches) = (true, 0);
             }
@@ -134,7 +134,7 @@ fn watch(shared: &Shared, mut sink: NamedSink) {
                 if mismatches == MISMATCHES_MAX {
                     shared.stray_sinks.fetch_add(1, Ordering::SeqCst);
                     let words = format!("this node takes no partitions, as {words}");
-                    shared.troubles.set(&subject, Some(words));
+                    shared.problems.set(&subject, Some(words));
                 }
             }
             // That a sink or the state is down is said by the partitions that it holds up.

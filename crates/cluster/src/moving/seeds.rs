@@ -10,19 +10,19 @@ use bidtally_engine::ledger::Mark;
 use bidtally_engine::ledger::routing::partition_of;
 use bidtally_ledger::{Portion, Split};
 use bidtally_state::Error;
-use bidtally_state::catalog::{Catalog, StoredRollup};
 use bidtally_state::folder::BOOKS;
-use bidtally_store::{DiskStore, Image, random_seed};
+use bidtally_state::manifest::{Manifest, StoredRollup};
+use bidtally_store::{DiskStore, Snapshot, random_seed};
 
 use super::{Moving, remove_folder};
-use crate::partition::open::first_partition_catalog;
+use crate::partition::open::first_partition_manifest;
 use crate::protocol::{Partition, Topic};
-use crate::vault::Vault;
+use crate::snapshot_store::SnapshotStore;
 
 const TRANSFER_THREADS: usize = 8;
 /// Nothing reads a portion here.
 const CACHE_BYTES: usize = 1 << 20;
-/// Of a shard's log. From its first record on, the catalog knows that there are books to miss.
+/// Of a shard's log. From its first record on, the manifest knows that there are books to miss.
 const FIRST_SEQUENCE: u64 = 1;
 
 impl Moving {
@@ -35,37 +35,43 @@ impl Moving {
         node: &str,
     ) -> Result<(), Error> {
         let Some(lone) = &mut self.lone else { return Ok(()) };
-        let whole = lone.merger.inspect(Catalog::clone);
-        let first_catalog = |partition| {
-            let mut catalog = first_partition_catalog(partition, &self.id, self.start.now);
-            catalog.progress.clock = whole.progress.clock;
-            catalog.taken.clone_from(&whole.taken);
-            catalog
+        let whole = lone.window_store.inspect(Manifest::clone);
+        let first_manifest = |partition| {
+            let mut manifest = first_partition_manifest(partition, &self.id, self.start.now);
+            manifest.progress.clock = whole.progress.clock;
+            manifest.taken.clone_from(&whole.taken);
+            manifest
         };
-        let save = |partition, image: &Image| {
-            Vault::start_over(objects.clone(), partition, node, TRANSFER_THREADS, random_seed())
-                .and_then(|mut vault| vault.save(image))
-                .map_err(|error| Error::Unusable(format!("cannot save {partition}: {error}")))
+        let save = |partition, snapshot: &Snapshot| {
+            SnapshotStore::start_over(
+                objects.clone(),
+                partition,
+                node,
+                TRANSFER_THREADS,
+                random_seed(),
+            )
+            .and_then(|mut snapshot_store| snapshot_store.save(snapshot))
+            .map_err(|error| Error::Unusable(format!("cannot save {partition}: {error}")))
         };
         for partition in Topic::Totals.partitions(partitions) {
-            let mut catalog = first_catalog(partition);
-            catalog.shared_plan.clone_from(&whole.shared_plan);
-            catalog.rollups = whole.rollups.iter().map(|(&id, it)| (id, heir_of(it))).collect();
+            let mut manifest = first_manifest(partition);
+            manifest.shared_plan.clone_from(&whole.shared_plan);
+            manifest.rollups = whole.rollups.iter().map(|(&id, it)| (id, heir_of(it))).collect();
             // No window may expire, or pass for complete, before the folder's counts have come.
-            catalog.inbox.get_or_insert_default().expect(node);
-            save(partition, &Image { head: catalog.to_head(), ..Image::default() })?;
+            manifest.inbox.get_or_insert_default().expect(node);
+            save(partition, &Snapshot { head: manifest.to_head(), ..Snapshot::default() })?;
         }
 
         let Some(books) = &mut lone.books else { return Ok(()) };
         let scratch = self.start.folder.moving().join("books");
         for partition in Topic::Ledger.partitions(partitions) {
             remove_folder(&scratch)?;
-            let mut catalog = first_catalog(partition);
-            catalog.progress.ledger = FIRST_SEQUENCE;
-            let mut image = Image { head: catalog.to_head(), ..Image::default() };
-            add_portion(books, (partition, partitions), &scratch, &mut image)
+            let mut manifest = first_manifest(partition);
+            manifest.progress.ledger = FIRST_SEQUENCE;
+            let mut snapshot = Snapshot { head: manifest.to_head(), ..Snapshot::default() };
+            add_portion(books, (partition, partitions), &scratch, &mut snapshot)
                 .map_err(Error::disk("split the books into", &scratch))?;
-            save(partition, &image)?;
+            save(partition, &snapshot)?;
             tracing::info!("{partition}: its accounts are saved");
         }
         remove_folder(&scratch)
@@ -90,11 +96,11 @@ fn add_portion(
     books: &mut Split,
     (partition, partitions): (Partition, u32),
     scratch: &Path,
-    image: &mut Image,
+    snapshot: &mut Snapshot,
 ) -> io::Result<()> {
     let store = DiskStore::open(scratch, CACHE_BYTES)?;
     let mark = serde_json::to_vec(&Mark { sequence: FIRST_SEQUENCE, ..Mark::default() })?;
     let owns = |id: &str| partition_of(id.as_bytes(), partitions) == partition.index;
     books.write(Portion { owns: &owns, has_counts: partition.index == 0, mark: &mark }, &store)?;
-    store.fill_image(BOOKS, image, &|_| false)
+    store.fill_snapshot(BOOKS, snapshot, &|_| false)
 }

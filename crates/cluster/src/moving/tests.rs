@@ -9,7 +9,7 @@ use bidtally_engine::recovery::{Start, recover};
 use bidtally_ledger::Catalog as Entries;
 use bidtally_plan::Config;
 use bidtally_state::Error;
-use bidtally_state::catalog::{StoredRollup, Window};
+use bidtally_state::manifest::{StoredRollup, Window};
 use bidtally_store::{RealDisk, random_seed};
 use serde_json::json;
 
@@ -17,8 +17,8 @@ use super::Moving;
 use super::seeds::heir_of;
 use crate::partition::open::open_partition;
 use crate::protocol::{Partition, Topic};
-use crate::vault::Vault;
-use crate::vault::memory::MemoryObjects;
+use crate::snapshot_store::SnapshotStore;
+use crate::snapshot_store::memory::MemoryObjects;
 
 const PLAN: &str = r#"
     server = { threads = 1, memory_limit = "1GiB" }
@@ -46,7 +46,7 @@ fn deposit(config: &Config, id: u32) -> Result<(), Error> {
         let deposits = json!([{"id": id.to_string(), "amount": "1"}]);
         let entries = json!({"accounts": {account: {"deposits": deposits}}});
         for change in serde_json::from_value::<Entries>(entries).unwrap().changes() {
-            ledger.change(&node.merger, start.now, &change)?;
+            ledger.change(&node.window_store, start.now, &change)?;
         }
     }
     ledger.sync()
@@ -57,7 +57,7 @@ fn balances(config: &Config, objects: &Arc<dyn Objects>, shard: Partition) -> Ve
     let (folder, mut start) = (tempfile::tempdir().unwrap(), start(config));
     start.folder.root = folder.path().into();
     let place = (&RealDisk as _, folder.path());
-    let (_, head) = Vault::take_over(objects.clone(), shard, "b", place, 1, 1).unwrap();
+    let (_, head) = SnapshotStore::take_over(objects.clone(), shard, "b", place, 1, 1).unwrap();
     let (_, ledger) = open_partition(&start, (shard, "id"), head.as_deref(), &[]).unwrap();
     let accounts = ledger.unwrap().shard.books.accounts(None, 10, start.now).unwrap().items;
     accounts.iter().map(|account| format!("{}={}", account.id, account.balance)).collect()

@@ -7,15 +7,15 @@ use bidtally_engine::ledger::runs::Run;
 use bidtally_expr::Nanos;
 use bidtally_plan::ClusterConfig;
 use bidtally_rollup::{Section, read_index};
-use bidtally_state::inbox::{Beat, Halt, Inbox};
-use bidtally_state::merger::Partials;
+use bidtally_state::inbox::{Halt, Heartbeat, Inbox};
+use bidtally_state::window_store::Partials;
 
 use crate::protocol::message::{Content, Message};
 use crate::protocol::{Partition, Topic};
 
 /// How long a window waits for a silent sender, past its delay.
 const PATIENCE: Nanos = 6_000_000_000;
-/// How long a shard waits for a silent edge. Its beat must still come within the above.
+/// How long a shard waits for a silent edge. Its heartbeat must still come within the above.
 const SHARD_PATIENCE: Nanos = 3_000_000_000;
 
 /// One partition's reader.
@@ -92,9 +92,9 @@ impl Intake {
     }
 
     /// What a shard may say once it has sent all that it has booked so far.
-    pub fn beat(&self, now: Nanos) -> Beat {
+    pub fn heartbeat(&self, now: Nanos) -> Heartbeat {
         let through = self.inbox.through(now, SHARD_PATIENCE);
-        Beat { is_shard: true, through, laggards: self.inbox.behind(through, false) }
+        Heartbeat { is_shard: true, through, laggards: self.inbox.behind(through, false) }
     }
 
     /// Fails if the next message is not among the offsets that Kafka has kept.
@@ -131,9 +131,12 @@ impl Intake {
     fn take_one(&mut self, bytes: &[u8], now: Nanos, taken: &mut Taken) -> Result<(), Halt> {
         let unreadable = |cause| Halt::Loss(format!("a message cannot be read: {cause}"));
         let message = Message::decode(bytes).map_err(unreadable)?;
-        if let Content::Sight(json) = message.content {
-            let sight = serde_json::from_slice(json);
-            taken.partials.sights.push(sight.map_err(|cause| unreadable(cause.to_string()))?);
+        if let Content::SeenTimes(json) = message.content {
+            let seen_times = serde_json::from_slice(json);
+            taken
+                .partials
+                .seen_times
+                .push(seen_times.map_err(|cause| unreadable(cause.to_string()))?);
         }
         if let (Content::Receipt(saved), Some((loaded, end))) = (&message.content, self.taken_over)
             && *saved > loaded

@@ -6,19 +6,19 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
-use bidtally_engine::driver::keeper::Part;
+use bidtally_engine::driver::coordinator::Component;
 use bidtally_engine::driver::sinks::SinkHandle;
 use bidtally_engine::driver::{LedgerHandle, Shared, sinks, survive};
-use bidtally_engine::ledger::{Stray, all_strays};
+use bidtally_engine::ledger::{MisroutedCampaign, all_misrouted_campaigns};
 use bidtally_engine::publisher::describe_loss;
 use bidtally_engine::recovery::Start;
 use bidtally_expr::Nanos;
-use bidtally_state::catalog::Queue;
-use bidtally_state::merger::Scope;
-use bidtally_store::{hold, now};
+use bidtally_state::manifest::Queue;
+use bidtally_state::window_store::Scope;
+use bidtally_store::{lock, now};
 use tokio::sync::oneshot;
 
-use super::tenancy::{Serving, Tenancy};
+use super::ownership::{Ownership, Serving};
 use crate::partition::intake::{Intake, Taken};
 use crate::protocol::FeedError;
 use crate::{PartitionSetup, Phase, SinkHealth};
@@ -35,11 +35,11 @@ const THOROUGH_EVERY: Duration = Duration::from_secs(30);
 /// A sender is shown as waited for after this much silence.
 const SILENCE: Nanos = 6_000_000_000;
 
-pub(super) struct Reader {
+pub(super) struct PartitionThread {
     setup: PartitionSetup,
     intake: Intake,
     shared: Arc<Shared>,
-    tenancy: Arc<Tenancy>,
+    ownership: Arc<Ownership>,
     compactor: Option<SyncSender<()>>,
     sinks: Vec<SinkHandle>,
     phase: Phase,
@@ -51,15 +51,15 @@ pub(super) struct Reader {
     last_tick: Instant,
     last_thorough: Option<Instant>,
     /// The campaigns whose events are being passed on, between reads.
-    strays: Vec<Stray>,
+    misrouted_campaigns: Vec<MisroutedCampaign>,
 }
 
-impl Reader {
+impl PartitionThread {
     pub fn new(
         setup: PartitionSetup,
         intake: Intake,
         shared: Arc<Shared>,
-        tenancy: Arc<Tenancy>,
+        ownership: Arc<Ownership>,
         compactor: Option<SyncSender<()>>,
     ) -> Self {
         let (sinks, goal, flushes, noted_offset, last_thorough) = Default::default();
@@ -67,7 +67,7 @@ impl Reader {
             setup,
             intake,
             shared,
-            tenancy,
+            ownership,
             compactor,
             sinks,
             phase: Phase::CatchingUp,
@@ -76,15 +76,15 @@ impl Reader {
             noted_offset,
             last_tick: Instant::now(),
             last_thorough,
-            strays: Vec::new(),
+            misrouted_campaigns: Vec::new(),
         }
     }
 
     /// Returns once the partition is ending, and its sinks have had a moment to finish.
     pub fn run(mut self) {
-        while self.tenancy.ending().is_none() {
+        while self.ownership.ending().is_none() {
             let failure = self.ask_for_ends().and_then(|()| self.read()).err();
-            self.shared.tallies.set_trouble(Part::Feed, failure.clone());
+            self.shared.metrics.set_problem(Component::Feed, failure.clone());
             if self.phase == Phase::CatchingUp && self.goal.is_some_and(|goal| self.has(goal)) {
                 self.serve(Phase::Serving);
             }
@@ -93,12 +93,12 @@ impl Reader {
             }
             self.tick();
             if failure.is_some() {
-                self.tenancy.pause(TICK);
+                self.ownership.pause(TICK);
             }
-            while self.phase == Phase::Stopped && !self.tenancy.pause(TICK) {
-                let cause = self.shared.tallies.troubles().join("; ");
+            while self.phase == Phase::Stopped && !self.ownership.pause(TICK) {
+                let cause = self.shared.metrics.problems().join("; ");
                 self.flushes.drain(..).for_each(|(_, reply)| _ = reply.send(Err(cause.clone())));
-                self.tenancy.fail_flushes(&cause);
+                self.ownership.fail_flushes(&cause);
                 self.show();
             }
         }
@@ -112,7 +112,7 @@ impl Reader {
     }
 
     fn ask_for_ends(&mut self) -> Result<(), String> {
-        let flushes = mem::take(&mut hold(&self.tenancy.state).flushes);
+        let flushes = mem::take(&mut lock(&self.ownership.state).flushes);
         if flushes.is_empty() && self.goal.is_some() {
             return Ok(());
         }
@@ -121,12 +121,12 @@ impl Reader {
             Err(cause) => {
                 // A broker may be changing places, so they wait for as long as their callers do.
                 let waiting = flushes.into_iter().filter(|reply| !reply.is_closed());
-                hold(&self.tenancy.state).flushes.extend(waiting);
+                lock(&self.ownership.state).flushes.extend(waiting);
                 return Err(cause);
             }
         };
         if self.goal.is_none() {
-            let loaded = self.shared.merger.inspect(|catalog| catalog.progress.ledger);
+            let loaded = self.shared.window_store.inspect(|manifest| manifest.progress.ledger);
             (self.goal, self.intake.taken_over) = (Some(bounds.end), Some((loaded, bounds.end)));
         }
         self.flushes.extend(flushes.into_iter().map(|reply| (bounds.end, reply)));
@@ -167,11 +167,12 @@ impl Reader {
             let done = ledger.take(taken.runs, self.intake.inbox.clone());
             return self.await_ledger(&done).unwrap_or_default();
         }
-        while let Err(error) = self.shared.merger.take_partials(&taken.partials, &self.intake.inbox)
+        while let Err(error) =
+            self.shared.window_store.take_partials(&taken.partials, &self.intake.inbox)
         {
-            self.shared.tallies.set_trouble(Part::Closing, Some(survive(error)));
+            self.shared.metrics.set_problem(Component::Closing, Some(survive(error)));
             self.show();
-            if self.tenancy.pause(TICK) {
+            if self.ownership.pause(TICK) {
                 return;
             }
         }
@@ -182,21 +183,21 @@ impl Reader {
     fn await_ledger<T>(&mut self, result: &Receiver<T>) -> Option<T> {
         loop {
             match result.recv_timeout(TICK) {
-                Err(RecvTimeoutError::Timeout) if self.tenancy.ending().is_none() => self.show(),
+                Err(RecvTimeoutError::Timeout) if self.ownership.ending().is_none() => self.show(),
                 outcome => return outcome.ok(),
             }
         }
     }
 
     fn stop(&mut self, cause: String) {
-        self.shared.tallies.set_trouble(Part::Halt, Some(cause));
+        self.shared.metrics.set_problem(Component::Halt, Some(cause));
         self.serve(Phase::Stopped);
     }
 
     fn serve(&mut self, phase: Phase) {
         if phase == Phase::Serving {
             let PartitionSetup { config, replace, partition, sinks, .. } = &mut self.setup;
-            let partitions = self.shared.merger.part().map_or(1, |part| part.count);
+            let partitions = self.shared.window_store.part().map_or(1, |part| part.count);
             let budget = Start::budget_of(config).of_partition(partitions);
             for (index, sink) in sinks.drain(..).enumerate() {
                 let started =
@@ -209,27 +210,30 @@ impl Reader {
             tracing::info!("{partition}: serving from offset {}", self.intake.inbox.offset);
         }
         let serving = Serving { shared: self.shared.clone(), sinks: self.sinks.clone() };
-        self.tenancy.change(|state| state.serving = Some(Arc::new(serving)));
+        self.ownership.change(|state| state.serving = Some(Arc::new(serving)));
         self.phase = phase;
         self.show();
     }
 
     /// Moves time on as far as the senders have been heard, and answers flushes.
     fn advance(&mut self) {
-        if self.tenancy.ending().is_some() {
+        if self.ownership.ending().is_some() {
             return;
         }
         let offset = self.intake.inbox.offset;
         let flushes: Vec<_> = self.flushes.extract_if(.., |(end, _)| *end <= offset).collect();
         let mut outcome = Ok(());
         if self.shared.ledger.is_none() {
-            outcome = self.shared.merger.advance(self.intake.through(now())).map_err(survive);
-            self.shared.tallies.set_trouble(Part::Closing, outcome.clone().err());
+            outcome = self.shared.window_store.advance(self.intake.through(now())).map_err(survive);
+            self.shared.metrics.set_problem(Component::Closing, outcome.clone().err());
         } else {
-            if !flushes.is_empty() || !self.strays.is_empty() || self.last_tick.elapsed() >= TICK {
+            if !flushes.is_empty()
+                || !self.misrouted_campaigns.is_empty()
+                || self.last_tick.elapsed() >= TICK
+            {
                 self.pass_on(!flushes.is_empty());
             }
-            hold(&self.tenancy.state).beat = Some(self.intake.beat(now()));
+            lock(&self.ownership.state).heartbeat = Some(self.intake.heartbeat(now()));
         }
         flushes.into_iter().for_each(|(_, reply)| _ = reply.send(outcome.clone()));
     }
@@ -238,27 +242,32 @@ impl Reader {
     /// flush, it stops after a tick, so that other accounts' events are read in between.
     fn pass_on(&mut self, is_for_flush: bool) {
         let Some(ledger) = self.shared.ledger.clone() else { return };
-        if is_for_flush || self.strays.is_empty() {
-            self.strays = self.find_strays(&ledger, is_for_flush).unwrap_or_default();
+        if is_for_flush || self.misrouted_campaigns.is_empty() {
+            self.misrouted_campaigns =
+                self.find_misrouted_campaigns(&ledger, is_for_flush).unwrap_or_default();
         }
-        if !self.strays.is_empty() {
+        if !self.misrouted_campaigns.is_empty() {
             let deadline = (!is_for_flush).then(|| Instant::now() + TICK);
-            let left = ledger.pass_on(mem::take(&mut self.strays), deadline);
-            self.strays = self.await_ledger(&left).unwrap_or_default();
+            let left = ledger.pass_on(mem::take(&mut self.misrouted_campaigns), deadline);
+            self.misrouted_campaigns = self.await_ledger(&left).unwrap_or_default();
         }
     }
 
-    fn find_strays(&mut self, ledger: &LedgerHandle, is_for_flush: bool) -> Option<Vec<Stray>> {
-        let (directory, part) = (self.setup.directory.clone(), self.shared.merger.part()?);
+    fn find_misrouted_campaigns(
+        &mut self,
+        ledger: &LedgerHandle,
+        is_for_flush: bool,
+    ) -> Option<Vec<MisroutedCampaign>> {
+        let (directory, part) = (self.setup.directory.clone(), self.shared.window_store.part()?);
         let (listed, has_unlisted) =
-            self.await_ledger(&ledger.find_strays(directory.clone(), part))?;
+            self.await_ledger(&ledger.find_misrouted_campaigns(directory.clone(), part))?;
         let is_thorough =
             is_for_flush || self.last_thorough.is_none_or(|at| at.elapsed() >= THOROUGH_EVERY);
         if !(has_unlisted && is_thorough) {
             return Some(listed);
         }
         self.last_thorough = Some(Instant::now());
-        Some(all_strays(&directory, part))
+        Some(all_misrouted_campaigns(&directory, part))
     }
 
     fn tick(&mut self) {
@@ -268,8 +277,8 @@ impl Reader {
         }
         let elapsed_ms = elapsed.as_millis() as u64;
         self.last_tick += Duration::from_millis(elapsed_ms);
-        let outcome = self.shared.merger.tick(now(), elapsed_ms.min(TICK_MS_MAX));
-        self.shared.tallies.set_trouble(Part::Expiry, outcome.map_err(survive).err());
+        let outcome = self.shared.window_store.tick(now(), elapsed_ms.min(TICK_MS_MAX));
+        self.shared.metrics.set_problem(Component::Expiry, outcome.map_err(survive).err());
         if self.shared.ledger.is_none() {
             self.sinks.iter().for_each(SinkHandle::wake);
         }
@@ -277,30 +286,31 @@ impl Reader {
     }
 
     fn show(&mut self) {
-        let (merger, offset) = (&self.shared.merger, self.intake.inbox.offset);
-        let mut errors = self.shared.tallies.troubles();
+        let (window_store, offset) = (&self.shared.window_store, self.intake.inbox.offset);
+        let mut errors = self.shared.metrics.problems();
         let (mut windows_due, mut events_due) = (0, 0);
         let mut sinks = BTreeMap::new();
         for (index, sink) in self.sinks.iter().enumerate() {
             let status = sink.status();
-            let behind_seconds = merger.behind_seconds(index, now());
+            let behind_seconds = window_store.behind_seconds(index, now());
             let (is_failing, lost_events) =
-                (status.error.is_some(), merger.holding(index).lost_rows);
+                (status.error.is_some(), window_store.holding(index).lost_rows);
             let health = SinkHealth { behind_seconds, is_failing, lost_events };
             sinks.insert(sink.name().to_owned(), health);
             let causes = status.error.into_iter().chain(status.taken.into_iter().take(1));
             let causes =
                 causes.chain((lost_events > 0).then(|| describe_loss(sink.name(), lost_events)));
             errors.extend(causes.map(|cause| format!("sink {}: {cause}", sink.name())));
-            windows_due = windows_due.max(merger.due(index, Scope::Timely).len() as u64);
-            events_due = events_due.max(merger.rows_due(index, Queue::Events));
+            windows_due = windows_due.max(window_store.due(index, Scope::Timely).len() as u64);
+            events_due = events_due.max(window_store.rows_due(index, Queue::Events));
         }
-        let held = merger.held(now());
-        let expired = merger.inspect(|all| all.rollups.values().map(|it| it.expired_events).sum());
+        let held = window_store.held(now());
+        let expired =
+            window_store.inspect(|all| all.rollups.values().map(|it| it.expired_events).sum());
         let health = self.shared.ledger.as_ref().and_then(LedgerHandle::last_health);
         let silent = self.intake.inbox.behind(now().saturating_sub(SILENCE), true);
         let (end, mut saved_offset) = (self.setup.feed.end().max(self.goal), 0);
-        self.tenancy.change(|state| {
+        self.ownership.change(|state| {
             saved_offset = state.saved.offset;
             let status = &mut state.status;
             (status.phase, status.offset, status.saved_offset) = (self.phase, offset, saved_offset);

@@ -1,24 +1,25 @@
-//! Saves a partition's state. For a ledger shard, a round is a cut, a save, and then the sending.
+//! Saves a partition's state. For a ledger shard, a round is a checkpoint, a save, and then the
+//! sending.
 
 use std::mem;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use bidtally_engine::driver::keeper::{Event, Part};
+use bidtally_engine::driver::coordinator::{Component, Event};
 use bidtally_engine::driver::{LedgerHandle, Shared, survive};
 use bidtally_expr::Nanos;
 use bidtally_plan::ClusterConfig;
 use bidtally_state::folder::BOOKS;
-use bidtally_state::merger::Tenure;
-use bidtally_store::{Backoff, DiskStore, Image, hold, random_seed};
+use bidtally_state::window_store::Lease;
+use bidtally_store::{Backoff, DiskStore, Snapshot, lock, random_seed};
 use tokio::sync::oneshot;
 
-use super::tenancy::{Ending, Tenancy};
-use crate::courier::Courier;
+use super::ownership::{Ending, Ownership};
 use crate::protocol::Topic;
 use crate::protocol::message::Content;
-use crate::vault::{Vault, VaultError};
+use crate::shuffle_writer::ShuffleWriter;
+use crate::snapshot_store::{SnapshotStore, SnapshotStoreError};
 
 /// Bounds the holds that a crash loses.
 const ROUND_EVERY: Duration = Duration::from_secs(3);
@@ -27,53 +28,53 @@ const POLL: Duration = Duration::from_millis(100);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(4));
 
 pub(super) struct Saver {
-    vault: Vault,
+    snapshot_store: SnapshotStore,
     store: Option<Arc<DiskStore>>,
-    courier: Courier,
+    shuffle_writer: ShuffleWriter,
     epoch: u64,
     shared: Arc<Shared>,
-    tenancy: Arc<Tenancy>,
+    ownership: Arc<Ownership>,
     save_every: Duration,
     last_save: Option<Instant>,
     last_round: Option<Instant>,
     last_recheck: Option<Instant>,
     /// The last record that it has sent a receipt for.
     receipted: u64,
-    /// How far its last beat reached.
-    beaten_through: Nanos,
+    /// How far its last heartbeat reached.
+    heartbeat_through: Nanos,
     is_save_wanted: bool,
     replies: Vec<oneshot::Sender<Result<(), String>>>,
-    is_cut_out: bool,
+    is_checkpoint_out: bool,
     is_ended: bool,
 }
 
 impl Saver {
     pub fn new(
-        vault: Vault,
+        snapshot_store: SnapshotStore,
         store: Option<Arc<DiskStore>>,
-        courier: Courier,
+        shuffle_writer: ShuffleWriter,
         config: &ClusterConfig,
         shared: Arc<Shared>,
-        tenancy: Arc<Tenancy>,
+        ownership: Arc<Ownership>,
     ) -> Self {
-        let (last_save, last_round, is_save_wanted, replies, is_cut_out, is_ended) =
+        let (last_save, last_round, is_save_wanted, replies, is_checkpoint_out, is_ended) =
             Default::default();
         Self {
-            vault,
+            snapshot_store,
             store,
-            courier,
+            shuffle_writer,
             epoch: random_seed(),
             shared,
-            tenancy,
+            ownership,
             save_every: config.save_every,
             last_save,
             last_round,
             last_recheck: Some(Instant::now()),
             receipted: 0,
-            beaten_through: 0,
+            heartbeat_through: 0,
             is_save_wanted,
             replies,
-            is_cut_out,
+            is_checkpoint_out,
             is_ended,
         }
     }
@@ -81,12 +82,12 @@ impl Saver {
     pub fn run(mut self, events: &Receiver<Event>) {
         let mut backoff = BACKOFF;
         while !self.is_ended {
-            if self.may_save() && self.is_due() && self.tenancy.check().is_ok() {
+            if self.may_save() && self.is_due() && self.ownership.check().is_ok() {
                 let replies = mem::take(&mut self.replies);
                 let outcome = self.round(events);
-                self.shared.tallies.set_trouble(
-                    Part::Saving,
-                    outcome.clone().err().filter(|_| self.tenancy.ending().is_none()),
+                self.shared.metrics.set_problem(
+                    Component::Saving,
+                    outcome.clone().err().filter(|_| self.ownership.ending().is_none()),
                 );
                 if outcome.is_err() {
                     self.is_save_wanted = true;
@@ -95,18 +96,18 @@ impl Saver {
                     backoff.reset();
                 }
                 replies.into_iter().for_each(|reply| _ = reply.send(outcome.clone()));
-                self.tenancy.pause(backoff.wait());
+                self.ownership.pause(backoff.wait());
             }
             self.listen(events, if self.is_save_wanted { POLL / 20 } else { POLL });
         }
-        if self.tenancy.ending() == Some(Ending::HandOver) && self.may_save() {
+        if self.ownership.ending() == Some(Ending::HandOver) && self.may_save() {
             self.last_recheck = None;
             self.shared.ledger.iter().for_each(LedgerHandle::close);
-            match self.cut(events).and_then(|()| self.save()) {
-                Ok(()) => tracing::info!("{}: handed over", self.tenancy.partition),
+            match self.checkpoint(events).and_then(|()| self.save()) {
+                Ok(()) => tracing::info!("{}: handed over", self.ownership.partition),
                 Err(cause) => tracing::warn!(
                     "{}: {cause}; its next owner starts from an earlier save",
-                    self.tenancy.partition
+                    self.ownership.partition
                 ),
             }
         }
@@ -119,9 +120,9 @@ impl Saver {
             match event {
                 Event::WantRound(reply) => self.replies.push(reply),
                 Event::WantSave => self.is_save_wanted = true,
-                Event::Committed { is_for_round, .. } => self.is_cut_out &= !is_for_round,
+                Event::Committed { is_for_round, .. } => self.is_checkpoint_out &= !is_for_round,
                 Event::CommitFailed { part, cause } => {
-                    self.shared.tallies.set_trouble(part, Some(cause));
+                    self.shared.metrics.set_problem(part, Some(cause));
                 }
                 Event::End => self.is_ended = true,
             }
@@ -130,7 +131,7 @@ impl Saver {
 
     /// Until a shard has caught up, it cannot tell that its state has not gone back.
     fn may_save(&self) -> bool {
-        self.shared.ledger.is_none() || hold(&self.tenancy.state).beat.is_some()
+        self.shared.ledger.is_none() || lock(&self.ownership.state).heartbeat.is_some()
     }
 
     fn is_due(&self) -> bool {
@@ -140,9 +141,10 @@ impl Saver {
         if self.shared.ledger.is_none() {
             return self.is_save_overdue();
         }
-        let through = hold(&self.tenancy.state).beat.as_ref().map(|beat| beat.through);
+        let through =
+            lock(&self.ownership.state).heartbeat.as_ref().map(|heartbeat| heartbeat.through);
         self.last_round.is_none_or(|at| at.elapsed() >= ROUND_EVERY)
-            || through >= Some(self.shared.merger.next_close(self.beaten_through))
+            || through >= Some(self.shared.window_store.next_close(self.heartbeat_through))
     }
 
     fn is_save_overdue(&self) -> bool {
@@ -155,39 +157,50 @@ impl Saver {
             return self.save();
         }
         self.last_round = Some(Instant::now());
-        let (merger, beat) = (self.shared.merger.clone(), hold(&self.tenancy.state).beat.clone());
-        self.cut(events)?;
+        let (window_store, heartbeat) =
+            (self.shared.window_store.clone(), lock(&self.ownership.state).heartbeat.clone());
+        self.checkpoint(events)?;
         loop {
-            let is_all = merger.post(self.epoch).map_err(survive)?;
-            let saved = hold(&self.tenancy.state).saved.sequence;
-            must_save |= merger.inspect(|c| c.letter().is_some() || c.progress.ledger != saved);
+            let is_all = window_store.post(self.epoch).map_err(survive)?;
+            let saved = lock(&self.ownership.state).saved.sequence;
+            must_save |=
+                window_store.inspect(|c| c.shuffle_batch().is_some() || c.progress.ledger != saved);
             if mem::take(&mut must_save) {
                 self.save()?;
             }
-            self.tenancy.check()?;
+            self.ownership.check()?;
             self.send_receipt()?;
-            self.courier.send_sight(&merger).map_err(|unsent| unsent.to_string())?;
-            self.courier.send_letter(&merger).map_err(|unsent| unsent.to_string())?;
+            self.shuffle_writer
+                .send_seen_times(&window_store)
+                .map_err(|unsent| unsent.to_string())?;
+            self.shuffle_writer
+                .send_shuffle_batch(&window_store)
+                .map_err(|unsent| unsent.to_string())?;
             if is_all {
                 break;
             }
         }
-        // A round that only saves a change sends no beat, since those go to every partition.
+        // A round that only saves a change sends no heartbeat, since those go to every partition.
         let is_news = |through: Nanos| {
-            through.abs_diff(self.beaten_through) >= ROUND_EVERY.as_nanos() as u64 / 3
-                || through >= merger.next_close(self.beaten_through)
+            through.abs_diff(self.heartbeat_through) >= ROUND_EVERY.as_nanos() as u64 / 3
+                || through >= window_store.next_close(self.heartbeat_through)
         };
-        let Some(beat) = beat.filter(|beat| is_news(beat.through)) else { return Ok(()) };
-        self.courier.beat(&merger, &[Topic::Totals], &beat).map_err(|unsent| unsent.to_string())?;
-        self.beaten_through = beat.through;
+        let Some(heartbeat) = heartbeat.filter(|heartbeat| is_news(heartbeat.through)) else {
+            return Ok(());
+        };
+        self.shuffle_writer
+            .heartbeat(&window_store, &[Topic::Totals], &heartbeat)
+            .map_err(|unsent| unsent.to_string())?;
+        self.heartbeat_through = heartbeat.through;
         Ok(())
     }
 
     fn send_receipt(&mut self) -> Result<(), String> {
-        let saved = hold(&self.tenancy.state).saved.sequence;
+        let saved = lock(&self.ownership.state).saved.sequence;
         if saved != self.receipted {
-            let sent =
-                self.courier.tell([self.tenancy.partition].into_iter(), Content::Receipt(saved));
+            let sent = self
+                .shuffle_writer
+                .tell([self.ownership.partition].into_iter(), Content::Receipt(saved));
             sent.map_err(|unsent| unsent.to_string())?;
             self.receipted = saved;
         }
@@ -195,12 +208,12 @@ impl Saver {
     }
 
     /// Returns once a shard has committed all that it had booked.
-    fn cut(&mut self, events: &Receiver<Event>) -> Result<(), String> {
+    fn checkpoint(&mut self, events: &Receiver<Event>) -> Result<(), String> {
         let Some(ledger) = &self.shared.ledger else { return Ok(()) };
-        ledger.cut();
-        self.is_cut_out = true;
-        while self.is_cut_out {
-            if self.tenancy.ending() == Some(Ending::Abandon) {
+        ledger.checkpoint();
+        self.is_checkpoint_out = true;
+        while self.is_checkpoint_out {
+            if self.ownership.ending() == Some(Ending::Abandon) {
                 return Err("it has been abandoned".into());
             }
             self.listen(events, POLL);
@@ -211,37 +224,39 @@ impl Saver {
     fn save(&mut self) -> Result<(), String> {
         if self.last_recheck.is_none_or(|at| at.elapsed() >= RECHECK_EVERY) {
             let missing =
-                self.vault.recheck().map_err(|e| format!("cannot save its state: {e}"))?;
+                self.snapshot_store.recheck().map_err(|e| format!("cannot save its state: {e}"))?;
             self.last_recheck = Some(Instant::now());
             if missing > 0 {
-                let partition = self.tenancy.partition;
+                let partition = self.ownership.partition;
                 tracing::warn!(
                     "{partition}: {missing} of its saved files are gone, and are uploaded again"
                 );
             }
         }
-        let (mut image, is_kept) = (Image::default(), |path: &str| self.vault.has(path));
-        let turn = hold(&self.shared.job_turn);
+        let (mut snapshot, is_kept) =
+            (Snapshot::default(), |path: &str| self.snapshot_store.has(path));
+        let turn = lock(&self.shared.job_turn);
         if let Some(store) = &self.store {
-            let filled = store.fill_image(BOOKS, &mut image, &is_kept);
+            let filled = store.fill_snapshot(BOOKS, &mut snapshot, &is_kept);
             filled.map_err(|cause| format!("cannot read the books' files: {cause}"))?;
         }
-        let saved = self.shared.merger.fill_image(&mut image, &is_kept).map_err(survive)?;
+        let saved =
+            self.shared.window_store.fill_snapshot(&mut snapshot, &is_kept).map_err(survive)?;
         drop(turn);
-        if self.tenancy.ending() == Some(Ending::Abandon) {
+        if self.ownership.ending() == Some(Ending::Abandon) {
             return Err("it has been abandoned".into());
         }
-        match self.vault.save(&image) {
+        match self.snapshot_store.save(&snapshot) {
             Ok(()) => {}
-            Err(fenced @ VaultError::Fenced) => {
-                tracing::warn!("{}: {fenced}", self.tenancy.partition);
-                self.tenancy.end(Ending::Abandon);
+            Err(fenced @ SnapshotStoreError::Fenced) => {
+                tracing::warn!("{}: {fenced}", self.ownership.partition);
+                self.ownership.end(Ending::Abandon);
                 return Err(fenced.to_string());
             }
             Err(cause) => return Err(format!("cannot save its state: {cause}")),
         }
         self.last_save = Some(Instant::now());
-        self.tenancy.change(|state| state.saved = saved);
+        self.ownership.change(|state| state.saved = saved);
         self.shared.ledger.iter().for_each(|ledger| ledger.note_saved(saved.sequence));
         Ok(())
     }

@@ -7,28 +7,28 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use bidtally_connector::Part;
-use bidtally_engine::driver::keeper::Event;
-use bidtally_engine::driver::{LedgerHandle, Shared, keeper, ledger, outbox_wait, spawn};
-use bidtally_engine::driver::{Role, Tallies};
+use bidtally_engine::driver::coordinator::Event;
+use bidtally_engine::driver::{LedgerHandle, Shared, coordinator, ledger, outbox_wait, spawn};
+use bidtally_engine::driver::{Metrics, Role};
 use bidtally_engine::recovery::Start;
 use bidtally_plan::ClusterConfig;
 use bidtally_state::Error;
-use bidtally_state::merger::Seat;
+use bidtally_state::window_store::PartitionLease;
 use bidtally_store::{DiskStore, RealDisk, Unsynced, random_seed};
 
-use super::reader::Reader;
+use super::ownership::{Ending, Ownership};
+use super::reader::PartitionThread;
 use super::saver::Saver;
-use super::tenancy::{Ending, Tenancy};
-use crate::courier::Courier;
 use crate::partition::intake::Intake;
 use crate::partition::open::{open_partition, sinks_of};
 use crate::protocol::Topic;
-use crate::vault::{Vault, VaultError};
+use crate::shuffle_writer::ShuffleWriter;
+use crate::snapshot_store::{SnapshotStore, SnapshotStoreError};
 use crate::{PartitionSetup, Phase};
 
 const RETRY: Duration = Duration::from_secs(1);
 const TRANSFER_THREADS: usize = 8;
-/// Each cut of a shard is saved to the object store.
+/// Each checkpoint of a shard is saved to the object store.
 const OUTBOX_WAIT_MIN: Duration = Duration::from_secs(1);
 
 /// Why a takeover failed, and whether another attempt could do better.
@@ -45,19 +45,20 @@ struct Started {
     compactor: Option<mpsc::SyncSender<()>>,
 }
 
-pub(super) fn run(mut setup: PartitionSetup, tenancy: &Arc<Tenancy>) {
+pub(super) fn run(mut setup: PartitionSetup, ownership: &Arc<Ownership>) {
     let (config, folder) = (setup.config.clone(), setup.folder.clone());
     let cluster = config.cluster.as_ref().expect("only a cluster has partitions");
     setup.sinks = sinks_of(setup.partition.topic, setup.sinks);
     let mut threads = Vec::new();
-    if let Some(started) = take_over_in_time(&setup, cluster, tenancy) {
+    if let Some(started) = take_over_in_time(&setup, cluster, ownership) {
         let Started { shared, saver, compactor, .. } = started;
         threads = started.threads;
-        let inbox = shared.merger.inspect(|catalog| catalog.inbox.clone()).unwrap_or_default();
-        let intake = Intake::new(setup.partition, inbox, shared.merger.rollup_ids(), cluster);
-        Reader::new(setup, intake, shared.clone(), tenancy.clone(), compactor).run();
-        let _ = shared.keeper.send(Event::End);
-        if tenancy.ending() == Some(Ending::HandOver) {
+        let inbox =
+            shared.window_store.inspect(|manifest| manifest.inbox.clone()).unwrap_or_default();
+        let intake = Intake::new(setup.partition, inbox, shared.window_store.rollup_ids(), cluster);
+        PartitionThread::new(setup, intake, shared.clone(), ownership.clone(), compactor).run();
+        let _ = shared.coordinator.send(Event::End);
+        if ownership.ending() == Some(Ending::HandOver) {
             saver.join().expect("the saver does not panic");
         } else {
             threads.push(saver);
@@ -65,7 +66,7 @@ pub(super) fn run(mut setup: PartitionSetup, tenancy: &Arc<Tenancy>) {
         shared.is_stopping.store(true, Ordering::SeqCst);
         shared.ledger.iter().for_each(LedgerHandle::end);
     }
-    tenancy.change(|state| {
+    ownership.change(|state| {
         (state.status.phase, state.serving, state.saver) = (Phase::Ended, None, None);
     });
     threads.into_iter().for_each(|thread| thread.join().expect("its threads do not panic"));
@@ -76,28 +77,28 @@ pub(super) fn run(mut setup: PartitionSetup, tenancy: &Arc<Tenancy>) {
 fn take_over_in_time(
     setup: &PartitionSetup,
     cluster: &ClusterConfig,
-    tenancy: &Arc<Tenancy>,
+    ownership: &Arc<Ownership>,
 ) -> Option<Started> {
     let is_decided =
-        |state: &super::tenancy::State| state.ending.is_some() || state.holds().is_ok();
-    while tenancy.ending().is_none() {
-        if !tenancy.wait(Instant::now() + RETRY, is_decided) || tenancy.ending().is_some() {
+        |state: &super::ownership::State| state.ending.is_some() || state.holds().is_ok();
+    while ownership.ending().is_none() {
+        if !ownership.wait(Instant::now() + RETRY, is_decided) || ownership.ending().is_some() {
             continue;
         }
-        let Setback { cause, is_final } = match take_over(setup, cluster, tenancy) {
+        let Setback { cause, is_final } = match take_over(setup, cluster, ownership) {
             Ok(started) => return Some(started),
             Err(setback) => setback,
         };
         let errors = vec![format!("cannot take it over: {cause}")];
-        tenancy.change(|state| {
+        ownership.change(|state| {
             if state.status.errors != errors {
                 tracing::error!("{}: {}", setup.partition, errors[0]);
             }
             state.status.errors = errors;
             state.status.phase = if is_final { Phase::Stopped } else { Phase::Loading };
         });
-        while !tenancy.pause(RETRY) && is_final {
-            tenancy.fail_flushes(&cause);
+        while !ownership.pause(RETRY) && is_final {
+            ownership.fail_flushes(&cause);
         }
     }
     None
@@ -106,15 +107,21 @@ fn take_over_in_time(
 fn take_over(
     setup: &PartitionSetup,
     cluster: &ClusterConfig,
-    tenancy: &Arc<Tenancy>,
+    ownership: &Arc<Ownership>,
 ) -> Result<Started, Setback> {
     let PartitionSetup { config, partition, cluster_id, node, folder, objects, sinks, .. } = setup;
     let _ = fs::remove_dir_all(folder);
     fs::create_dir_all(folder).map_err(Error::disk("create", folder))?;
     let disk = Unsynced(RealDisk);
     let (objects, seed) = (objects.clone(), random_seed());
-    let (vault, head) =
-        Vault::take_over(objects, *partition, node, (&disk, folder), TRANSFER_THREADS, seed)?;
+    let (snapshot_store, head) = SnapshotStore::take_over(
+        objects,
+        *partition,
+        node,
+        (&disk, folder),
+        TRANSFER_THREADS,
+        seed,
+    )?;
 
     let mut start = Start::new(config, Arc::new(disk), random_seed());
     start.folder.root.clone_from(folder);
@@ -127,24 +134,25 @@ fn take_over(
         let opened = store.insert(Arc::new(opened.map_err(Error::disk("open", &path))?)).clone();
         start.open_store = Box::new(move |_, _| Ok(opened.clone()));
     }
-    let (merger, shard) = open_partition(&start, (*partition, cluster_id), head.as_deref(), sinks)?;
+    let (window_store, shard) =
+        open_partition(&start, (*partition, cluster_id), head.as_deref(), sinks)?;
     let part = Part { index: partition.index, count: cluster.partitions };
-    merger.take_seat(Seat { part, tenure: tenancy.clone() });
+    window_store.take_lease(PartitionLease { part, lease: ownership.clone() });
     for (campaign, account) in shard.iter().flat_map(|shard| shard.shard.books.campaign_accounts())
     {
         setup.directory.learn(campaign, account);
     }
 
     let queue = shard.as_ref().map(|_| LedgerHandle::new(start.budget.unsynced_bytes));
-    let offset = merger.inspect(|catalog| catalog.offset());
-    let (handle, tallies) =
-        (queue.as_ref().map(|it| it.0.clone()), Tallies::new(0, 0).of(partition));
+    let offset = window_store.inspect(|manifest| manifest.offset());
+    let (handle, metrics) =
+        (queue.as_ref().map(|it| it.0.clone()), Metrics::new(0, 0).of(partition));
     let outbox_wait = outbox_wait(sinks).max(OUTBOX_WAIT_MIN);
-    let (shared, events) = Shared::new(merger, Role::Partition, handle, tallies, outbox_wait);
-    tenancy.change(|state| {
-        (state.status.claim, state.status.phase) = (vault.claim(), Phase::CatchingUp);
+    let (shared, events) = Shared::new(window_store, Role::Partition, handle, metrics, outbox_wait);
+    ownership.change(|state| {
+        (state.status.claim, state.status.phase) = (snapshot_store.claim(), Phase::CatchingUp);
         (state.status.offset, state.saved.offset) = (offset, offset);
-        (state.status.errors, state.saver) = (Vec::new(), Some(shared.keeper.clone()));
+        (state.status.errors, state.saver) = (Vec::new(), Some(shared.coordinator.clone()));
     });
     let (mut threads, mut compactor) = (Vec::new(), None);
     match shard.zip(queue) {
@@ -152,13 +160,21 @@ fn take_over(
             threads.extend(ledger::start(shard, &handle, messages, &shared)?);
         }
         None => {
-            let (wake, thread) = keeper::start_compactor(shared.clone())?;
+            let (wake, thread) = coordinator::start_compactor(shared.clone())?;
             threads.push(thread);
             compactor = Some(wake);
         }
     }
-    let courier = Courier::new(partition.to_string(), cluster.partitions, setup.post.clone());
-    let saver = Saver::new(vault, store, courier, cluster, shared.clone(), tenancy.clone());
+    let shuffle_writer =
+        ShuffleWriter::new(partition.to_string(), cluster.partitions, setup.post.clone());
+    let saver = Saver::new(
+        snapshot_store,
+        store,
+        shuffle_writer,
+        cluster,
+        shared.clone(),
+        ownership.clone(),
+    );
     let saver = spawn("saver", move || saver.run(&events))?;
     tracing::info!("{partition}: taken over at offset {offset}");
     Ok(Started { shared, saver, threads, compactor })
@@ -170,8 +186,11 @@ impl From<Error> for Setback {
     }
 }
 
-impl From<VaultError> for Setback {
-    fn from(error: VaultError) -> Self {
-        Self { is_final: matches!(error, VaultError::Unusable(_)), cause: error.to_string() }
+impl From<SnapshotStoreError> for Setback {
+    fn from(error: SnapshotStoreError) -> Self {
+        Self {
+            is_final: matches!(error, SnapshotStoreError::Unusable(_)),
+            cause: error.to_string(),
+        }
     }
 }

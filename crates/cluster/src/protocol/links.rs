@@ -17,11 +17,12 @@ pub trait Post: Send + Sync {
     fn send(&self, messages: &[(Partition, Vec<u8>)]) -> Result<(), String>;
 }
 
-/// How far a data folder has got with its letters. This is a stored form.
+/// How far a data folder has got with its shuffle batches. This is a stored form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Posted {
     /// How many it has posted.
-    pub letters: u64,
+    #[serde(rename = "letters")]
+    pub shuffle_batches: u64,
     /// Of the start that posted the last. Two copies of a folder never pick the same.
     pub epoch: u64,
 }

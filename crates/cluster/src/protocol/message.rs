@@ -7,19 +7,19 @@
 //! rest of a
 //!   part     sequence u64 | body, which goes on in the next message
 //!   body     sequence u64 | body
-//!   beat     is_shard u8 | through i64 | (edge | through i64)*
+//!   heartbeat     is_shard u8 | through i64 | (edge | through i64)*
 //!   farewell time i64
 //!   receipt  sequence u64
-//!   sight    0 u64 | JSON
+//!   times    0 u64 | JSON
 //! sender     length u8, then UTF-8; an edge's name is the same
 //! ```
 //!
 //! A body for a partition of totals is a segment. One for a ledger shard is [runs](super::runs).
 //!
-//! A sight has the kind of a receipt, so a node that does not know of sights passes over it.
+//! Seen times have the kind of a receipt, so a node that does not know of them passes them over.
 
 use bidtally_expr::Nanos;
-use bidtally_state::inbox::{Beat, Envelope, Halt, Inbox};
+use bidtally_state::inbox::{Envelope, Halt, Heartbeat, Inbox};
 use bidtally_store::take;
 
 const VERSION: u8 = 1;
@@ -44,13 +44,14 @@ pub enum Content<'a> {
         bytes: &'a [u8],
         goes_on: bool,
     },
-    Beat(Beat),
+    Heartbeat(Heartbeat),
     /// The sender is gone for good, as of this time.
     Farewell(Nanos),
     /// From a shard to its own partition: its saved state has the records up to this one.
     Receipt(u64),
-    /// Which events the sender's rollups have missed: a [`Sight`](bidtally_state::catalog::Sight).
-    Sight(&'a [u8]),
+    /// Which events the sender's rollups have missed: a
+    /// [`SeenTimes`](bidtally_state::manifest::SeenTimes).
+    SeenTimes(&'a [u8]),
 }
 
 impl<'a> Message<'a> {
@@ -58,9 +59,9 @@ impl<'a> Message<'a> {
         let kind = match self.content {
             Content::Body { goes_on: true, .. } => 0,
             Content::Body { .. } => 1,
-            Content::Beat(_) => 2,
+            Content::Heartbeat(_) => 2,
             Content::Farewell(_) => 3,
-            Content::Receipt(_) | Content::Sight(_) => 4,
+            Content::Receipt(_) | Content::SeenTimes(_) => 4,
         };
         let mut out = vec![VERSION, 0, 0, 0, 0, kind];
         put_name(&mut out, self.sender);
@@ -70,7 +71,7 @@ impl<'a> Message<'a> {
                 out.extend(sequence.to_le_bytes());
                 out.extend_from_slice(bytes);
             }
-            Content::Beat(Beat { is_shard, through, laggards }) => {
+            Content::Heartbeat(Heartbeat { is_shard, through, laggards }) => {
                 out.push((*is_shard).into());
                 out.extend(through.to_le_bytes());
                 for (edge, through) in laggards {
@@ -80,7 +81,7 @@ impl<'a> Message<'a> {
             }
             Content::Farewell(time) => out.extend(time.to_le_bytes()),
             Content::Receipt(sequence) => out.extend(sequence.to_le_bytes()),
-            Content::Sight(json) => out.extend([&[0; 8], *json].concat()),
+            Content::SeenTimes(json) => out.extend([&[0; 8], *json].concat()),
         }
         let checksum = crc32fast::hash(&out[CHECKED_FROM..]);
         out[1..CHECKED_FROM].copy_from_slice(&checksum.to_le_bytes());
@@ -116,11 +117,11 @@ impl<'a> Message<'a> {
                 while !rest.is_empty() {
                     laggards.push((take_name(rest)?.to_owned(), Nanos::from_le_bytes(take(rest)?)));
                 }
-                Content::Beat(Beat { is_shard, through, laggards })
+                Content::Heartbeat(Heartbeat { is_shard, through, laggards })
             }
             3 => Content::Farewell(Nanos::from_le_bytes(take(rest)?)),
             4 => match u64::from_le_bytes(take(rest)?) {
-                0 if !rest.is_empty() => Content::Sight(rest),
+                0 if !rest.is_empty() => Content::SeenTimes(rest),
                 sequence => Content::Receipt(sequence),
             },
             _ => return None,
@@ -164,8 +165,8 @@ impl Message<'_> {
             Content::Body { sequence, bytes, goes_on } => {
                 inbox.take_body(self.envelope(), (sequence, bytes, goes_on), now, accept)?;
             }
-            Content::Receipt(_) | Content::Sight(_) => {}
-            Content::Beat(ref beat) => inbox.hear(self.sender, beat, now),
+            Content::Receipt(_) | Content::SeenTimes(_) => {}
+            Content::Heartbeat(ref heartbeat) => inbox.hear(self.sender, heartbeat, now),
             Content::Farewell(time) => inbox.note_farewell(self.sender, time),
         }
         inbox.note_activity(self.epoch, now);

@@ -8,8 +8,8 @@ use bidtally_connector::Objects;
 use bidtally_engine::Receipt;
 use bidtally_state::Error;
 use bidtally_state::folder::Folder;
-use bidtally_state::keys::{Claim, KEEP_MS, Keys};
-use bidtally_store::hold;
+use bidtally_state::idempotency::{Claim, KEEP_MS, Keys};
+use bidtally_store::lock;
 
 use super::{Address, Roster, store};
 
@@ -109,12 +109,12 @@ impl KeyRouter {
 
     /// Goes by this roster from now on, if it is newer. It blocks.
     pub fn adopt(&self, roster: Roster) -> Result<(), String> {
-        let _turn = hold(&self.adopting);
+        let _turn = lock(&self.adopting);
         if roster.version <= self.current().version {
             return Ok(());
         }
         store::save(&self.folder, &roster).map_err(|error| error.to_string())?;
-        let mut former = hold(&self.former);
+        let mut former = lock(&self.former);
         let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
         former.push(Arc::downgrade(&std::mem::replace(&mut *current, Arc::new(roster))));
         Ok(())
@@ -163,7 +163,7 @@ impl KeyRouter {
 
     /// Keeps this node's entry in the roster true. It reaches the store only to change it.
     pub fn tend(&self, keys: &Keys, running_ms: u64, takes_keys: bool) -> Result<(), String> {
-        let (mut upkeep, own) = (hold(&self.upkeep), &self.own);
+        let (mut upkeep, own) = (lock(&self.upkeep), &self.own);
         if upkeep.has_entered && self.current().has_twin_of(own) {
             // Otherwise the two would replace each other without end.
             return Err("another process has this node's name or a copy of its data folder".into());
@@ -198,7 +198,7 @@ impl KeyRouter {
     }
 
     fn has_old_permits(&self) -> bool {
-        let mut former = hold(&self.former);
+        let mut former = lock(&self.former);
         former.retain(|roster| roster.strong_count() > 0);
         !former.is_empty()
     }

@@ -103,7 +103,7 @@ impl Node<'_> {
         self.unsent.borrow_mut().push((part, offset));
     }
 
-    /// One round of a steward. Gives how many sources it read.
+    /// One round of a assigner. Gives how many sources it read.
     fn tend(&self, origin: &Origin, heir: Option<&str>) -> Result<usize, String> {
         let (tending, mut count) = (Tending { origin, site: self, notes: self.world }, 0);
         for source in &origin.sources {

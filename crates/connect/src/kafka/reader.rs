@@ -27,7 +27,7 @@ const RECOMMIT_EVERY: Duration = Duration::from_secs(15);
 
 type Offsets = BTreeMap<i32, i64>;
 
-pub struct Reader<'a> {
+pub struct TopicReader<'a> {
     source: &'a KafkaSource,
     inlet: &'a mut dyn Inlet,
     consumer: Arc<BaseConsumer<Listener>>,
@@ -42,7 +42,7 @@ pub struct Reader<'a> {
     committed: (Offsets, Instant),
 }
 
-impl<'a> Reader<'a> {
+impl<'a> TopicReader<'a> {
     pub fn new(source: &'a KafkaSource, inlet: &'a mut dyn Inlet) -> Result<Self, SourceError> {
         let consumer = source.client.consumer(&source.group).map_err(SourceError::Failed)?;
         Ok(Self {

@@ -12,7 +12,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::listener::{find_leaders, no_such_topic};
 use super::offsets::{FIRST_COUNT, Start, TOPIC_ID, part};
-use super::reader::Reader;
+use super::reader::TopicReader;
 use super::{Listener, Settings, read_name, read_url, survey};
 use crate::streaming::OnLoss;
 use crate::{OpenSource, SourceOpening, streaming};
@@ -122,7 +122,7 @@ impl Source for KafkaSource {
 
     fn run(&mut self, inlet: &mut dyn Inlet) -> Result<(), SourceError> {
         loop {
-            Reader::new(self, inlet)?.read_until_topic_is_replaced()?;
+            TopicReader::new(self, inlet)?.read_until_topic_is_replaced()?;
         }
     }
 }

@@ -24,7 +24,7 @@ const RECORDS_MAX: i32 = 10_000;
 /// A reader that starts from the oldest record is at the horizon, and needs time to draw ahead.
 const GRACE_WHILE_READING_MS: i64 = 300_000;
 
-pub struct Reader<'a> {
+pub struct ShardReader<'a> {
     source: &'a KinesisSource,
     connection: &'a Connection,
     inlet: &'a mut dyn Inlet,
@@ -46,7 +46,7 @@ struct Turn {
     trouble: Option<String>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ShardReader<'a> {
     pub fn new(
         source: &'a KinesisSource,
         connection: &'a Connection,

@@ -12,7 +12,7 @@ use bidtally_plan::ConfigError;
 
 use super::client::{Connection, Settings, Summary, failure, summarize};
 use super::position::Cursor;
-use super::reader::Reader;
+use super::reader::ShardReader;
 use super::shards;
 use super::shards::Shards;
 use crate::streaming::OnLoss;
@@ -72,7 +72,7 @@ impl Source for KinesisSource {
 
     fn run(&mut self, inlet: &mut dyn Inlet) -> Result<(), SourceError> {
         let connection = self.client.connect().map_err(SourceError::Failed)?;
-        Reader::new(self, &connection, inlet)?.read()
+        ShardReader::new(self, &connection, inlet)?.read()
     }
 }
 

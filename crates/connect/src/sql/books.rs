@@ -10,16 +10,16 @@ use super::table::{ACCOUNTS, CAMPAIGNS, Column};
 use super::{Database, Kind, Outcome, Rows, Table};
 
 /// A column between `id` and `revision`, and how to read it from an account or a campaign.
-type Field<View> = (&'static str, Reader<View>);
+type Field<View> = (&'static str, Getter<View>);
 
-enum Reader<View> {
+enum Getter<View> {
     Always(Kind, fn(&View) -> Value<'_>),
     Sometimes(Kind, fn(&View) -> Option<Value<'_>>),
     /// Text, as the API writes it.
     Spelled(fn(&View) -> String),
 }
 
-use Reader::{Always, Sometimes, Spelled};
+use Getter::{Always, Sometimes, Spelled};
 
 const ACCOUNT_FIELDS: &[Field<AccountView>] = &[
     ("currency", Always(Kind::Text, |view| Value::String(&view.currency))),

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use bidtally_state::merger::BackupTurn;
+use bidtally_state::window_store::BackupTurn;
 use bidtally_state::{Backup, BackupError, Error};
 use bidtally_store::{DiskStore, now, random_seed};
 
@@ -21,7 +21,7 @@ impl Engine {
         if self.0.shared.role.shuffle().is_some() {
             return Err(BackupError::Cluster);
         }
-        let turn = self.0.shared.merger.backup_turn().ok_or(BackupError::Busy)?;
+        let turn = self.0.shared.window_store.backup_turn().ok_or(BackupError::Busy)?;
         // This has the ledger's log synced past every hold, and leaves a restore little to replay.
         let deadline = tokio::time::Instant::now() + FLUSH_WAIT_MAX;
         self.commit_all(deadline).await.map_err(|error| failed(&error))?;
@@ -31,9 +31,9 @@ impl Engine {
     }
 
     fn pin(&self, turn: BackupTurn) -> Result<Backup, Error> {
-        let (merger, mut backup) = (&self.0.shared.merger, Backup::new(turn));
-        let folder = merger.folder();
-        let _no_trimming = merger.pause_trimming();
+        let (window_store, mut backup) = (&self.0.shared.window_store, Backup::new(turn));
+        let folder = window_store.folder();
+        let _no_trimming = window_store.pause_trimming();
 
         match self.ledger() {
             Some(ledger) => {
@@ -46,10 +46,10 @@ impl Engine {
                 backup.add_idle(&folder.ledger_log())?;
             }
         }
-        let lanes = backup.add_catalog(now(), random_seed())?;
+        let lanes = backup.add_manifest(now(), random_seed())?;
         if let Some(ledger) = self.ledger() {
             let (_, end) = ledger.tail().map_err(Error::Unusable)?;
-            backup.add_lane(&folder.ledger_log(), merger.generation(), 0..end)?;
+            backup.add_lane(&folder.ledger_log(), window_store.generation(), 0..end)?;
         }
         // Lanes are numbered in the order of their workers.
         for ((lane, covered), worker) in lanes.into_iter().zip(self.workers()) {

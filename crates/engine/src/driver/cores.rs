@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::thread::JoinHandle;
 
 use bidtally_state::Error;
-use bidtally_store::hold;
+use bidtally_store::lock;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::{JoinSet, LocalSet, spawn_local};
 
@@ -31,7 +31,7 @@ pub struct WorkerHandle {
 enum Command {
     Install(Install),
     Spawn(u64, Box<dyn FnOnce(Ingest) + Send>),
-    Cut(u64),
+    Checkpoint(u64),
     Uninstall,
     End,
 }
@@ -64,7 +64,7 @@ impl Cores {
 
     pub fn end(&self) {
         self.commands.iter().for_each(|commands| _ = commands.send(Command::End));
-        for thread in hold(&self.threads).drain(..) {
+        for thread in lock(&self.threads).drain(..) {
             thread.join().expect("a worker's thread does not panic");
         }
     }
@@ -81,9 +81,9 @@ impl WorkerHandle {
         let _ = self.commands.send(Command::Spawn(self.generation, start));
     }
 
-    /// Asks for a cut, which the worker reports to the keeper once it is committed.
-    pub(super) fn cut(&self) {
-        let _ = self.commands.send(Command::Cut(self.generation));
+    /// Asks for a checkpoint, which the worker reports to the coordinator once it is committed.
+    pub(super) fn checkpoint(&self) {
+        let _ = self.commands.send(Command::Checkpoint(self.generation));
     }
 }
 
@@ -92,14 +92,16 @@ async fn obey(mut commands: UnboundedReceiver<Command>) {
     while let Some(command) = commands.recv().await {
         let worker_of = |generation| {
             let local = installed.as_ref().map(|(local, _)| local);
-            local.filter(|local| local.shared.merger.generation() == generation)
+            local.filter(|local| local.shared.window_store.generation() == generation)
         };
         match command {
             Command::Install(install) => installed = Some(install()),
             Command::Spawn(generation, start) => {
                 start(Ingest::new(worker_of(generation).map_or_else(Weak::new, Rc::downgrade)));
             }
-            Command::Cut(generation) => worker_of(generation).iter().for_each(|it| it.want_cut()),
+            Command::Checkpoint(generation) => {
+                worker_of(generation).iter().for_each(|it| it.want_checkpoint())
+            }
             Command::Uninstall => installed = None,
             Command::End => return,
         }

@@ -8,11 +8,11 @@ use super::{Engine, survive};
 impl Engine {
     /// What its own data folder holds. It blocks.
     pub fn held(&self) -> Held {
-        self.0.shared.merger.held(now())
+        self.0.shared.window_store.held(now())
     }
 
     /// Lets go durably, or says why it cannot. It blocks.
     pub fn let_go(&self, release: &Release) -> Result<(), String> {
-        self.0.shared.merger.let_go(release).map_err(survive)
+        self.0.shared.window_store.let_go(release).map_err(survive)
     }
 }

@@ -14,7 +14,7 @@ use crate::{Payload, Receipt, Refusal, Request};
 
 /// A blocked request waits this long before its sender is told to retry.
 const BLOCKED_MAX: Duration = Duration::from_secs(1);
-/// A twin or the ledger is on another thread, which sends no word.
+/// How often to look again while a request waits for the ledger, or for another with its key.
 const POLL: Duration = Duration::from_millis(2);
 const DELIVERY_RETRY: Duration = Duration::from_millis(20);
 
@@ -73,7 +73,7 @@ impl Ingest {
 impl Local {
     /// Counts a request, and gives the position that must be synced before anyone is told.
     async fn offer(&self, request: &Request<'_>) -> Result<(Receipt, u64), Refusal> {
-        let Local { index, shared, worker, has_batch, has_cut, .. } = self;
+        let Local { index, shared, worker, has_batch, has_checkpoint, .. } = self;
         // Any space that comes free must go to the counts that are already in hand.
         if self.commit_is_failing.get() {
             return Err(Refusal::DiskFull);
@@ -100,17 +100,17 @@ impl Local {
             };
             match outcome {
                 Outcome::Read { report, position } => {
-                    shared.tallies.read(*index, request.stream, &report, arrival);
+                    shared.metrics.read(*index, request.stream, &report, arrival);
                     if position > 0 {
                         has_batch.notify_one();
                     }
                     if worker.borrow().is_full() {
-                        has_cut.notify_one();
+                        has_checkpoint.notify_one();
                     }
                     return Ok((report.into(), position));
                 }
                 Outcome::Repeated(receipt) => {
-                    shared.tallies.repeated(*index, request.stream);
+                    shared.metrics.repeated(*index, request.stream);
                     if let Some(ledger) = ledger {
                         // The first copy may be durable, and not yet booked.
                         Box::pin(ledger.await_deferred()).await;
@@ -125,7 +125,7 @@ impl Local {
     /// The ledger, if it reads this stream.
     fn ledger_of(&self, stream: usize) -> Option<&LedgerHandle> {
         let ledger = self.shared.ledger.as_ref()?;
-        self.shared.merger.plan().ledger.as_ref()?.streams.contains(&stream).then_some(ledger)
+        self.shared.window_store.plan().ledger.as_ref()?.streams.contains(&stream).then_some(ledger)
     }
 
     async fn wait(&self, blocker: Blocker, deadline: &mut Option<Instant>) -> Result<(), Refusal> {
@@ -136,8 +136,8 @@ impl Local {
             Blocker::Disk if has_waited => return Err(Refusal::DiskFull),
             _ if Instant::now() >= deadline => return Err(Refusal::Overloaded),
             Blocker::Disk | Blocker::Journal => self.has_batch.notify_one(),
-            Blocker::Tables => self.has_cut.notify_one(),
-            Blocker::Twin | Blocker::Ledger => {
+            Blocker::Tables => self.has_checkpoint.notify_one(),
+            Blocker::DuplicateInFlight | Blocker::Ledger => {
                 sleep(POLL).await;
                 return Ok(());
             }

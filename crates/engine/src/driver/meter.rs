@@ -8,7 +8,7 @@ use bidtally_connector::{
 };
 use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
-use bidtally_store::{hold, now};
+use bidtally_store::{lock, now};
 
 use super::SinkStatus;
 
@@ -27,7 +27,7 @@ impl Meter {
         write: impl FnOnce(&mut dyn Sink) -> Result<(), SinkError>,
     ) -> Result<(), SinkError> {
         let outcome = write(&mut *self.sink);
-        let mut status = hold(&self.status);
+        let mut status = lock(&self.status);
         match outcome {
             Ok(()) => {
                 status.writes += 1;
@@ -47,7 +47,7 @@ impl Sink for Meter {
     }
 
     fn connect(&mut self) -> Result<(), SinkError> {
-        self.sink.connect().inspect_err(|_| hold(&self.status).failures += 1)
+        self.sink.connect().inspect_err(|_| lock(&self.status).failures += 1)
     }
 
     fn identity(&mut self) -> Result<Option<String>, SinkError> {
@@ -63,13 +63,13 @@ impl Sink for Meter {
     }
 
     fn read_back(&mut self, since: Nanos, seen: &mut dyn FnMut(Stamp)) -> Result<(), SinkError> {
-        self.sink.read_back(since, seen).inspect_err(|_| hold(&self.status).failures += 1)
+        self.sink.read_back(since, seen).inspect_err(|_| lock(&self.status).failures += 1)
     }
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
         let outcome = self.sink.check(target);
         // A write begins with this question, so a sink that is down fails here.
-        hold(&self.status).failures += u64::from(matches!(outcome, Err(SinkError::Failed(_))));
+        lock(&self.status).failures += u64::from(matches!(outcome, Err(SinkError::Failed(_))));
         outcome
     }
 
@@ -97,7 +97,7 @@ impl Sink for Meter {
         number: u64,
         totals: Option<&mut Totals>,
     ) -> Result<Presence, SinkError> {
-        self.sink.presence(target, number, totals).inspect_err(|_| hold(&self.status).failures += 1)
+        self.sink.presence(target, number, totals).inspect_err(|_| lock(&self.status).failures += 1)
     }
 
     fn has_events(&mut self, mark: &EventMark) -> Result<bool, SinkError> {

@@ -13,7 +13,8 @@ use super::{Engine, FLUSH_WAIT_MAX, FlushError, spawn_in_background};
 
 const MIB: u64 = 1 << 20;
 const SPILL_BYTES_MAX: u64 = 2048 * MIB;
-/// After a round of cuts that a query asked for, the next waits this many times as long as it took.
+/// After a round of checkpoints that a query asked for, the next waits this many times as long as
+/// it took.
 const REST_RATIO: u32 = 9;
 const REST_MAX: Duration = Duration::from_millis(100);
 
@@ -60,7 +61,7 @@ impl Queries {
     }
 
     /// A lone node's totals, once they hold all that it acknowledged before the call. Callers that
-    /// wait together share one round of cuts.
+    /// wait together share one round of checkpoints.
     pub async fn fresh_totals(&self) -> Result<StoredTotals, FlushError> {
         let called = Instant::now();
         let mut last_round = self.last_round.lock().await;
@@ -73,7 +74,7 @@ impl Queries {
             let rests_until = Instant::now() + (asked.elapsed() * REST_RATIO).min(REST_MAX);
             *last_round = Some(Round { asked, rests_until });
         }
-        Ok(StoredTotals(self.engine.0.shared.merger.clone()))
+        Ok(StoredTotals(self.engine.0.shared.window_store.clone()))
     }
 
     /// Waits for a free thread, and has it do `work`. Dropping the future stops the scan.
@@ -85,7 +86,7 @@ impl Queries {
         let thread = self.threads.clone().acquire_owned().await.expect("it is never closed");
         let stop = Arc::new(AtomicBool::new(false));
         let _stop_on_drop = StopOnDrop(stop.clone());
-        let (limits, files) = (self.limits, self.engine.0.shared.merger.segments().clone());
+        let (limits, files) = (self.limits, self.engine.0.shared.window_store.segments().clone());
         let (reply, answer) = oneshot::channel();
         spawn_in_background("query", move || {
             let outcome = work(Scan::new(&query, limits, &*files, &stop));

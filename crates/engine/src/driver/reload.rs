@@ -9,8 +9,8 @@ use std::time::Instant;
 
 use bidtally_plan::Plan;
 use bidtally_state::Error;
-use bidtally_state::merger::Subscriber;
-use bidtally_store::{hold, now};
+use bidtally_state::window_store::Subscriber;
+use bidtally_store::{lock, now};
 
 use super::{Engine, FlushError, SOURCES_WAIT_MAX, STOP_WAIT_MAX, Setup, block_on};
 
@@ -39,7 +39,7 @@ impl Engine {
             return Err(Error::CurrencyChanged(kept));
         }
         let sinks: Vec<_> = setup.sinks.iter().map(|sink| Subscriber::new(plan, sink)).collect();
-        self.0.shared.merger.check_plan(plan, &sinks, now())
+        self.0.shared.window_store.check_plan(plan, &sinks, now())
     }
 
     /// Stores all that has been acknowledged. It blocks.
@@ -54,10 +54,10 @@ impl Engine {
         let deadline = Instant::now() + SOURCES_WAIT_MAX;
         self.end_sinks();
         self.0.sources.iter().for_each(|source| source.wait_for_end(deadline));
-        shared.merger.wait_for_compaction();
-        drop(hold(&shared.reload.tidy_turn));
-        self.end_courier();
-        // This leaves little for the last cut, which will report any failure.
+        shared.window_store.wait_for_compaction();
+        drop(lock(&shared.reload.tidy_turn));
+        self.end_shuffle_writer();
+        // This leaves little for the last checkpoint, which will report any failure.
         let _ = self.store_all();
     }
 
@@ -67,9 +67,9 @@ impl Engine {
         self.0.shared.is_stopping.store(true, Ordering::SeqCst);
         self.store_all()?;
         self.end_threads();
-        let closed = self.0.shared.merger.close();
+        let closed = self.0.shared.window_store.close();
         closed.map_err(|error| FlushError::Store(error.to_string()))?;
-        hold(&self.0.lock).take();
+        lock(&self.0.lock).take();
         Ok(())
     }
 
@@ -81,6 +81,6 @@ impl Engine {
 
     /// Has the status show how a reload went. `refusal` says why the config was not taken.
     pub fn note_reload(&self, refusal: Option<String>) {
-        self.0.shared.tallies.note_reload(refusal);
+        self.0.shared.metrics.note_reload(refusal);
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bidtally_expr::Nanos;
-use bidtally_state::merger::Merger;
+use bidtally_state::window_store::WindowStore;
 use serde::{Deserialize, Serialize};
 
 use super::sinks::SinkHandle;
@@ -46,12 +46,12 @@ pub struct Resent {
 impl Engine {
     /// Returns once the order is durable, and not once the sink has the windows. It blocks.
     pub fn resend(&self, sink: &str, order: &Resend) -> Result<Resent, String> {
-        carry_out(&self.0.shared.merger, &self.0.sinks, sink, order)
+        carry_out(&self.0.shared.window_store, &self.0.sinks, sink, order)
     }
 }
 
 pub fn carry_out(
-    merger: &Merger,
+    window_store: &WindowStore,
     sinks: &[SinkHandle],
     name: &str,
     order: &Resend,
@@ -62,23 +62,23 @@ pub fn carry_out(
     let mut resent = Resent { is_known: true, ..Resent::default() };
     match order {
         Resend::Stored { periods, books } => {
-            let fed = merger.rollups_fed(index);
+            let fed = window_store.rollups_fed(index);
             resent.gets_rollups = periods.iter().any(|(rollup, _)| fed.contains(rollup));
-            resent.windows = merger.resend(index, periods).map_err(survive)? as u64;
+            resent.windows = window_store.resend(index, periods).map_err(survive)? as u64;
             if *books {
-                merger.resend_books(index);
+                window_store.resend_books(index);
             }
             sinks[index].wake();
         }
         Resend::Progress => {}
         Resend::AcceptLoss => {
-            resent.lost_events = merger.accept_lost_events(index).map_err(survive)?;
+            resent.lost_events = window_store.accept_lost_events(index).map_err(survive)?;
         }
     }
     if resent.windows + resent.lost_events > 0 {
-        merger.await_saved()?;
+        window_store.await_saved()?;
     }
     let status = sinks[index].status();
     resent.error = status.error.or(status.taken.into_iter().next());
-    Ok(Resent { left: merger.left_to_resend(index) as u64, ..resent })
+    Ok(Resent { left: window_store.left_to_resend(index) as u64, ..resent })
 }

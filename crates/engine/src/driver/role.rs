@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 
 use bidtally_expr::Nanos;
 use bidtally_state::Error;
-use bidtally_state::merger::Merger;
+use bidtally_state::window_store::WindowStore;
 use tokio::time::Instant;
 
 use super::{FlushError, Shared};
@@ -39,7 +39,11 @@ pub trait Shuffle: Any + Send + Sync {
     fn directory(&self) -> Arc<Directory>;
 
     /// Fails unless the recovered folder may send. `former` is the shuffle before a reload.
-    fn open(&self, merger: &Merger, former: Option<&Arc<dyn Shuffle>>) -> Result<(), Error>;
+    fn open(
+        &self,
+        window_store: &WindowStore,
+        former: Option<&Arc<dyn Shuffle>>,
+    ) -> Result<(), Error>;
 
     /// Starts the thread that sends.
     fn start(self: Arc<Self>, shared: Arc<Shared>) -> Result<JoinHandle<()>, Error>;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bidtally_connector::Wants;
-use bidtally_state::catalog::Queue;
-use bidtally_state::merger::Scope;
+use bidtally_state::manifest::Queue;
+use bidtally_state::window_store::Scope;
 use bidtally_store::{Backoff, now};
 
 use super::{Shared, halt, survive};
@@ -108,7 +108,7 @@ impl SinkWork {
         self.publisher.losses()
     }
 
-    pub fn trouble(&self) -> Option<String> {
+    pub fn problem(&self) -> Option<String> {
         self.failing.values().next().map(|why| why.cause.clone())
     }
 
@@ -139,7 +139,8 @@ impl SinkWork {
         let queues = [(Queue::Devices, self.wants.devices), (Queue::Events, self.wants.events)];
         for (queue, is_wanted) in queues {
             if is_wanted && self.has_turn(Task::Queue(queue), scope) {
-                let sent = self.publisher.pass_queue(&self.shared.merger, queue, scope, now());
+                let sent =
+                    self.publisher.pass_queue(&self.shared.window_store, queue, scope, now());
                 let sent = sent.unwrap_or_else(|error| halt(&error));
                 self.is_catching_up |= sent == Ok(true);
                 if sent != Ok(false) {
@@ -153,7 +154,7 @@ impl SinkWork {
             && self.has_turn(Task::Books, scope)
             && let Some(ledger) = &self.shared.ledger
         {
-            if self.shared.merger.take_request_for_books(self.publisher.index())
+            if self.shared.window_store.take_request_for_books(self.publisher.index())
                 || (scope == Scope::Timely && self.last_whole_books.elapsed() >= RESEND_BOOKS_EVERY)
             {
                 self.publisher.forget_books();
@@ -167,12 +168,12 @@ impl SinkWork {
 
     /// A timely pass goes on at the next turn if it is long. Any other is seen to its end.
     fn pass_windows(&mut self, scope: Scope) {
-        let (merger, start) = (&self.shared.merger, Instant::now());
+        let (window_store, start) = (&self.shared.window_store, Instant::now());
         let ended = if scope != Scope::Timely {
             (self.has_order, self.is_retrying) = (false, true);
             self.publisher.retry_taken();
             self.last_retry_of_taken = start;
-            self.publisher.pass(merger, scope).map(Some)
+            self.publisher.pass(window_store, scope).map(Some)
         } else {
             if !self.publisher.is_in_pass() && std::mem::take(&mut self.has_order) {
                 // While windows that fail sit out their backoff, they must not delay the others.
@@ -181,11 +182,11 @@ impl SinkWork {
                     self.publisher.retry_taken();
                     self.last_retry_of_taken = start;
                 }
-                self.publisher.begin_pass(merger, scope, self.is_retrying);
+                self.publisher.begin_pass(window_store, scope, self.is_retrying);
             }
             let mut ended = Ok(None);
             while ended.is_ok() && self.publisher.is_in_pass() && start.elapsed() < TURN {
-                ended = self.publisher.step(merger);
+                ended = self.publisher.step(window_store);
             }
             ended
         };
@@ -197,33 +198,34 @@ impl SinkWork {
     }
 
     fn audit(&mut self) {
-        if self.shared.merger.part().is_none() || !self.has_turn(Task::Audit, Scope::Timely) {
+        if self.shared.window_store.part().is_none() || !self.has_turn(Task::Audit, Scope::Timely) {
             return;
         }
         let clock_ms = || self.started.elapsed().as_millis() as u64;
-        let looked = self.publisher.audit(&self.shared.merger, &clock_ms);
+        let looked = self.publisher.audit(&self.shared.window_store, &clock_ms);
         let looked = looked.unwrap_or_else(|error| halt(&error));
         if looked != Ok(false) {
             self.note(Task::Audit, looked.err());
         }
     }
 
-    /// Asks the sink whether it has lost anything: all at once for a flush, and otherwise bit by bit.
+    /// Asks the sink whether it has lost anything: all at once for a flush, and otherwise bit by
+    /// bit.
     fn check(&mut self, scope: Scope) {
         if !self.has_turn(Task::Check, scope) {
             return;
         }
-        let (merger, start, is_flush) =
-            (&self.shared.merger, Instant::now(), scope != Scope::Timely);
-        let every = merger.part().map_or(CHECK_EVERY, |_| CHECK_EVERY_IN_A_CLUSTER);
+        let (window_store, start, is_flush) =
+            (&self.shared.window_store, Instant::now(), scope != Scope::Timely);
+        let every = window_store.part().map_or(CHECK_EVERY, |_| CHECK_EVERY_IN_A_CLUSTER);
         let mut failure = None;
         if is_flush
             || self.failing.contains_key(&Task::Check)
             || self.last_checks.is_none_or(|at| at.elapsed() >= every)
         {
             self.last_checks = Some(start);
-            self.publisher.begin_checks(merger);
-            failure = match self.publisher.check_events(merger) {
+            self.publisher.begin_checks(window_store);
+            failure = match self.publisher.check_events(window_store) {
                 Ok(Ok(())) => self.publisher.check_books().err(),
                 Ok(Err(error)) => Some(format!("cannot check booked events: {error}")),
                 Err(error) => Some(survive(error)),
@@ -233,7 +235,8 @@ impl SinkWork {
             if !is_flush && (checks == ROLLUPS_CHECKED_PER_SECOND_MAX || start.elapsed() > TURN) {
                 break;
             }
-            let checked = self.publisher.check_next(merger).unwrap_or_else(|error| halt(&error));
+            let checked =
+                self.publisher.check_next(window_store).unwrap_or_else(|error| halt(&error));
             if checked != Ok(true) {
                 failure = failure.or(checked.err());
                 break;
@@ -253,7 +256,7 @@ impl SinkWork {
         let (name, earlier) = (self.publisher.name(), self.failing.remove(&task));
         if let Some(cause) = failure {
             // A partition's next owner writes what a handover cuts short.
-            if self.shared.merger.check_tenure().is_ok() {
+            if self.shared.window_store.check_lease().is_ok() {
                 tracing::error!("sink {name}: {cause}; it will be tried again");
             }
             let mut backoff = earlier.map_or(BACKOFF, |why| why.backoff);

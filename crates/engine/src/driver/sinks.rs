@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use bidtally_connector::NamedSink;
 use bidtally_state::Error;
-use bidtally_state::merger::Scope;
-use bidtally_store::hold;
+use bidtally_state::window_store::Scope;
+use bidtally_store::lock;
 use tokio::sync::oneshot;
 
 use super::meter::Meter;
@@ -48,7 +48,7 @@ pub fn start(
     shared: &Arc<Shared>,
     former: &[SinkHandle],
 ) -> Result<SinkHandle, Error> {
-    if let Some(part) = shared.merger.part() {
+    if let Some(part) = shared.window_store.part() {
         sink.sink.join(part);
     }
     let (orders, has_orders, status, thread) = Default::default();
@@ -57,13 +57,13 @@ pub fn start(
     let desk = Arc::new(Desk { name, place, orders, has_orders, status, thread });
     let sink = NamedSink { sink: Box::new(Meter::new(sink.sink, desk.status.clone())), ..sink };
     let publisher = Publisher::new(index, sink, replace, batch_bytes);
-    let work = SinkWork::new(publisher, shared.merger.wants(index), shared.clone());
+    let work = SinkWork::new(publisher, shared.window_store.wants(index), shared.clone());
     let its_desk = desk.clone();
     let serve = move || {
         give_way(NICE_FOR_TOTALS);
         its_desk.serve(former, work);
     };
-    *hold(&desk.thread) = Some(spawn("sink", serve)?);
+    *lock(&desk.thread) = Some(spawn("sink", serve)?);
     Ok(SinkHandle(desk))
 }
 
@@ -94,9 +94,9 @@ impl SinkHandle {
         &self.0.name
     }
 
-    /// All but what is due, which the merger knows.
+    /// The sink's status, except for what is due to it, which only the window store knows.
     pub fn status(&self) -> SinkStatus {
-        hold(&self.0.status).clone()
+        lock(&self.0.status).clone()
     }
 
     /// Says that windows may be due.
@@ -131,11 +131,11 @@ impl SinkHandle {
     }
 
     pub fn has_ended(&self) -> bool {
-        hold(&self.0.thread).as_ref().is_none_or(JoinHandle::is_finished)
+        lock(&self.0.thread).as_ref().is_none_or(JoinHandle::is_finished)
     }
 
     fn order(&self, change: impl FnOnce(&mut Orders)) {
-        change(&mut hold(&self.0.orders));
+        change(&mut lock(&self.0.orders));
         self.0.has_orders.notify_one();
     }
 }
@@ -143,7 +143,7 @@ impl SinkHandle {
 impl Desk {
     fn serve(&self, former: Vec<SinkHandle>, mut work: SinkWork) {
         for sink in former {
-            hold(&self.status).error = Some("a call from before the reload has yet to end".into());
+            lock(&self.status).error = Some("a call from before the reload has yet to end".into());
             while !sink.has_ended() {
                 thread::sleep(FORMER_POLL);
             }
@@ -164,14 +164,14 @@ impl Desk {
     }
 
     fn show(&self, work: &SinkWork) {
-        let mut status = hold(&self.status);
-        (status.error, status.taken) = (work.trouble(), work.shortfall().taken);
+        let mut status = lock(&self.status);
+        (status.error, status.taken) = (work.problem(), work.shortfall().taken);
         status.losses = work.losses();
     }
 
     fn next_orders(&self, patience: Duration) -> Orders {
         let is_idle = |orders: &mut Orders| orders.scope.is_none() && !orders.is_ended;
-        let waited = self.has_orders.wait_timeout_while(hold(&self.orders), patience, is_idle);
+        let waited = self.has_orders.wait_timeout_while(lock(&self.orders), patience, is_idle);
         let (mut orders, _) = waited.unwrap_or_else(PoisonError::into_inner);
         let replies = std::mem::take(&mut orders.replies);
         Orders { scope: orders.scope.take(), replies, is_ended: orders.is_ended }

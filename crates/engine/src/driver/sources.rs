@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use bidtally_connector::{Delivery, Inlet, Lag, NamedSource, Positions, Source, SourceError};
 use bidtally_state::Error;
-use bidtally_store::{Backoff, hold};
+use bidtally_store::{Backoff, lock};
 
 use super::{Shared, SourceStatus, WorkerHandle, spawn};
 pub use control::SourceHandle;
@@ -26,7 +26,7 @@ enum Gate {
     Closed,
 }
 
-struct Reader {
+struct SourceThread {
     name: String,
     identity: String,
     /// The parts of that identity that other sources read.
@@ -53,7 +53,7 @@ pub(super) fn start(
         let first = shares.iter().position(|(other, _)| *other == identity).unwrap_or(0);
         let siblings = shares.iter().filter(|(other, _)| *other == identity);
         let parts = siblings.flat_map(|(_, share)| share).cloned();
-        let mut reader = Reader {
+        let mut reader = SourceThread {
             name: name.clone(),
             identity: identity.clone(),
             foreign_parts: parts.filter(|part| !placement.share.contains(part)).collect(),
@@ -79,13 +79,16 @@ pub(super) fn start(
 }
 
 fn committed(shared: &Shared, identity: &str) -> Positions {
-    shared.merger.inspect(|catalog| catalog.positions.get(identity).cloned()).unwrap_or_default()
+    shared
+        .window_store
+        .inspect(|manifest| manifest.positions.get(identity).cloned())
+        .unwrap_or_default()
 }
 
-impl Reader {
+impl SourceThread {
     fn read_while_open(&mut self, source: &mut dyn Source) {
         while !self.shared.is_winding_down() {
-            if *hold(&self.gate) == Gate::Closed {
+            if *lock(&self.gate) == Gate::Closed {
                 thread::sleep(CLOSED_POLL);
                 continue;
             }
@@ -95,8 +98,8 @@ impl Reader {
             }
             self.read(source);
             (self.positions, self.backoff) = (Positions::new(), BACKOFF);
-            hold(&self.status).error = None;
-            *hold(&self.gate) = Gate::Closed;
+            lock(&self.status).error = None;
+            *lock(&self.gate) = Gate::Closed;
         }
     }
 
@@ -109,7 +112,7 @@ impl Reader {
     }
 }
 
-impl Inlet for Reader {
+impl Inlet for SourceThread {
     fn positions(&self) -> &Positions {
         &self.positions
     }
@@ -127,7 +130,7 @@ impl Inlet for Reader {
             let _ = reply.send(ingest.deliver(&entries).await);
         });
         let records = answer.recv().ok().flatten().ok_or(SourceError::Stopped)?;
-        hold(&self.status).records += records;
+        lock(&self.status).records += records;
         for (part, position) in deliveries.into_iter().flat_map(|each| each.label.positions) {
             match position {
                 Some(position) => self.positions.insert(part, position),
@@ -139,7 +142,7 @@ impl Inlet for Reader {
 
     fn pause(&self, time: Duration) -> Result<(), SourceError> {
         let start = Instant::now();
-        while !self.shared.is_winding_down() && *hold(&self.gate) == Gate::Open {
+        while !self.shared.is_winding_down() && *lock(&self.gate) == Gate::Open {
             match time.saturating_sub(start.elapsed()) {
                 Duration::ZERO => return Ok(()),
                 left => thread::sleep(left.min(STOP_POLL)),
@@ -148,23 +151,23 @@ impl Inlet for Reader {
         Err(SourceError::Stopped)
     }
 
-    fn report(&mut self, trouble: Option<String>) {
-        let mut status = hold(&self.status);
-        match &trouble {
+    fn report(&mut self, problem: Option<String>) {
+        let mut status = lock(&self.status);
+        match &problem {
             Some(cause) if status.error.as_ref() != Some(cause) => {
                 tracing::error!("source {}: {cause}; it will be tried again", self.name);
             }
             None if status.error.is_some() => tracing::info!("source {} works again", self.name),
             _ => {}
         }
-        match trouble {
+        match problem {
             Some(_) => status.failures += 1,
             None => self.backoff.reset(),
         }
-        status.error = trouble;
+        status.error = problem;
     }
 
     fn report_lag(&mut self, lag: Lag) {
-        hold(&self.status).lag = lag;
+        lock(&self.status).lag = lag;
     }
 }

@@ -8,13 +8,13 @@ use bidtally_connector::Lag;
 use bidtally_decode::{Cause, Counts, Note, Report, Topic};
 use bidtally_expr::{Lookup, MissCounts, Nanos, format_time};
 use bidtally_plan::Plan;
-use bidtally_state::catalog::Queue;
-use bidtally_state::merger::Scope;
-use bidtally_store::{hold, now};
+use bidtally_state::manifest::Queue;
+use bidtally_state::window_store::Scope;
+use bidtally_store::{lock, now};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::keeper::{Part, Troubles};
+use super::coordinator::{Component, Problems};
 use super::{Engine, Shared};
 
 /// Each holds at most a few KiB of its record.
@@ -206,25 +206,25 @@ struct Tally {
 
 /// Keeps one worker's lock off its neighbours' cache lines.
 #[repr(align(128))]
-struct WorkerTallies(Mutex<Vec<Tally>>);
+struct WorkerMetrics(Mutex<Vec<Tally>>);
 
-pub struct Tallies {
-    workers: Vec<WorkerTallies>,
+pub struct Metrics {
+    workers: Vec<WorkerMetrics>,
     /// By stream, newest first.
     rejects: Vec<Mutex<VecDeque<KeptReject>>>,
-    troubles: Mutex<Troubles>,
+    problems: Mutex<Problems>,
     reloads: Mutex<Reloads>,
     /// Starts each line that it logs.
     label: String,
 }
 
-impl Tallies {
+impl Metrics {
     pub fn new(workers: usize, streams: usize) -> Self {
-        let tallies = |_| WorkerTallies(Mutex::new(vec![Tally::default(); streams]));
+        let metrics = |_| WorkerMetrics(Mutex::new(vec![Tally::default(); streams]));
         Self {
-            workers: (0..workers).map(tallies).collect(),
+            workers: (0..workers).map(metrics).collect(),
             rejects: (0..streams).map(|_| Mutex::default()).collect(),
-            troubles: Mutex::default(),
+            problems: Mutex::default(),
             reloads: Mutex::default(),
             label: String::new(),
         }
@@ -237,30 +237,30 @@ impl Tallies {
 
     /// Takes over the figures of the streams that are still in `plan`.
     pub fn continue_from(&self, former: &Shared, plan: &Plan) {
-        for (old, stream) in former.merger.plan().streams.iter().enumerate() {
+        for (old, stream) in former.window_store.plan().streams.iter().enumerate() {
             let Some(new) = plan.stream_index(&stream.name) else { continue };
-            *hold(&self.rejects[new]) = hold(&former.tallies.rejects[old]).clone();
-            for (to, from) in self.workers.iter().zip(&former.tallies.workers) {
-                hold(&to.0)[new] = hold(&from.0)[old].clone();
+            *lock(&self.rejects[new]) = lock(&former.metrics.rejects[old]).clone();
+            for (to, from) in self.workers.iter().zip(&former.metrics.workers) {
+                lock(&to.0)[new] = lock(&from.0)[old].clone();
             }
         }
-        *hold(&self.reloads) = hold(&former.tallies.reloads).clone();
+        *lock(&self.reloads) = lock(&former.metrics.reloads).clone();
     }
 
     pub fn note_reload(&self, refusal: Option<String>) {
-        let mut reloads = hold(&self.reloads);
+        let mut reloads = lock(&self.reloads);
         reloads.done += u64::from(refusal.is_none());
         reloads.refused += u64::from(refusal.is_some());
         reloads.error = refusal;
     }
 
-    pub fn troubles(&self) -> Vec<String> {
-        hold(&self.troubles).values().cloned().collect()
+    pub fn problems(&self) -> Vec<String> {
+        lock(&self.problems).values().cloned().collect()
     }
 
     pub fn read(&self, worker: usize, stream: usize, report: &Report, arrival: Nanos) {
         {
-            let tally = &mut hold(&self.workers[worker].0)[stream];
+            let tally = &mut lock(&self.workers[worker].0)[stream];
             tally.counts += report.counts;
             report.notes.iter().for_each(|note| note.add_to(&mut tally.notes));
         }
@@ -268,7 +268,7 @@ impl Tallies {
             return;
         }
         let time = format_time(arrival);
-        let mut kept = hold(&self.rejects[stream]);
+        let mut kept = lock(&self.rejects[stream]);
         for reject in &report.rejects {
             kept.truncate(REJECTS_KEPT_MAX - 1);
             let (reason, record) = (reject.reason.clone(), reject.record.clone());
@@ -278,22 +278,22 @@ impl Tallies {
     }
 
     pub fn repeated(&self, worker: usize, stream: usize) {
-        hold(&self.workers[worker].0)[stream].repeated += 1;
+        lock(&self.workers[worker].0)[stream].repeated += 1;
     }
 
     /// Logs when a part starts to fail, and not at each retry.
-    pub fn set_trouble(&self, part: Part, trouble: Option<String>) {
-        let mut troubles = hold(&self.troubles);
-        let Some(trouble) = trouble else { return drop(troubles.remove(&part)) };
-        if !troubles.contains_key(&part) {
-            tracing::error!("{}{trouble}", self.label);
+    pub fn set_problem(&self, part: Component, problem: Option<String>) {
+        let mut problems = lock(&self.problems);
+        let Some(problem) = problem else { return drop(problems.remove(&part)) };
+        if !problems.contains_key(&part) {
+            tracing::error!("{}{problem}", self.label);
         }
-        troubles.insert(part, trouble);
+        problems.insert(part, problem);
     }
 
     fn stream(&self, stream: usize) -> StreamStatus {
         let mut sum = Tally::default();
-        for tally in self.workers.iter().map(|worker| hold(&worker.0)[stream].clone()) {
+        for tally in self.workers.iter().map(|worker| lock(&worker.0)[stream].clone()) {
             sum.counts += tally.counts;
             tally.notes.iter().for_each(|note| note.add_to(&mut sum.notes));
             sum.repeated += tally.repeated;
@@ -320,44 +320,50 @@ impl Tallies {
 impl Engine {
     /// A stream's most recent rejects since this start, newest first.
     pub fn rejects(&self, stream: usize) -> Vec<KeptReject> {
-        hold(&self.0.shared.tallies.rejects[stream]).iter().cloned().collect()
+        lock(&self.0.shared.metrics.rejects[stream]).iter().cloned().collect()
     }
 
     /// Whether the disk is refusing what requests need.
     pub fn is_short_of_disk(&self) -> bool {
-        let troubles = hold(&self.0.shared.tallies.troubles);
-        troubles.keys().any(|part| {
-            matches!(part, Part::Worker(_) | Part::Journal(_) | Part::LedgerLog | Part::LedgerCut)
+        let problems = lock(&self.0.shared.metrics.problems);
+        problems.keys().any(|part| {
+            matches!(
+                part,
+                Component::Worker(_)
+                    | Component::Journal(_)
+                    | Component::LedgerLog
+                    | Component::LedgerCheckpoint
+            )
         })
     }
 
-    /// How it is doing. This may wait for an fsync of the catalog.
+    /// How it is doing. This may wait for an fsync of the manifest.
     pub fn status(&self) -> Status {
-        let (merger, tallies) = (&self.0.shared.merger, &self.0.shared.tallies);
+        let (window_store, metrics) = (&self.0.shared.window_store, &self.0.shared.metrics);
         let streams = self.plan().input_streams().iter().enumerate();
         let sinks = self.0.sinks.iter().enumerate().map(|(index, sink)| {
             let mut status = sink.status();
             status.taken.truncate(TAKEN_SHOWN_MAX);
-            status.windows_due = merger.due(index, Scope::Timely).len();
-            status.events_due = merger.rows_due(index, Queue::Events);
-            status.lost_events = merger.holding(index).lost_rows;
+            status.windows_due = window_store.due(index, Scope::Timely).len();
+            status.events_due = window_store.rows_due(index, Queue::Events);
+            status.lost_events = window_store.holding(index).lost_rows;
             status.loss = (status.lost_events > 0)
                 .then(|| crate::publisher::describe_loss(sink.name(), status.lost_events));
-            status.behind_seconds = merger.behind_seconds(index, now());
+            status.behind_seconds = window_store.behind_seconds(index, now());
             (sink.name().to_owned(), status)
         });
-        let (errors, held) = (tallies.troubles(), self.held());
+        let (errors, held) = (metrics.problems(), self.held());
         Status {
             uptime_seconds: self.0.started.elapsed().as_secs(),
             threads: self.0.workers.len(),
             memory_limit: self.0.memory_limit,
-            disk: DiskStatus::of(&merger.folder().root),
+            disk: DiskStatus::of(&window_store.folder().root),
             errors,
             held_windows: held.windows(),
             held_events: held.event_rows,
-            reloads: hold(&tallies.reloads).clone(),
+            reloads: lock(&metrics.reloads).clone(),
             streams: streams
-                .map(|(index, stream)| (stream.name.clone(), tallies.stream(index)))
+                .map(|(index, stream)| (stream.name.clone(), metrics.stream(index)))
                 .collect(),
             lookups: self.plan().lookups.iter().map(LookupStatus::of).collect(),
             rollups: self.rollup_statuses(),
@@ -372,15 +378,15 @@ impl Engine {
     }
 
     fn rollup_statuses(&self) -> BTreeMap<String, RollupStatus> {
-        self.0.shared.merger.inspect(|catalog| {
+        self.0.shared.window_store.inspect(|manifest| {
             let stored =
-                self.plan().rollups.iter().filter_map(|rollup| catalog.rollups.get(&rollup.id));
+                self.plan().rollups.iter().filter_map(|rollup| manifest.rollups.get(&rollup.id));
             let statuses = stored.map(|stored| {
-                let pieces = || stored.windows.values().flat_map(|window| &window.pieces);
+                let sorted_runs = || stored.windows.values().flat_map(|window| &window.sorted_runs);
                 let status = RollupStatus {
                     windows: stored.windows.len(),
-                    events: pieces().map(|piece| piece.events).sum(),
-                    stored_bytes: pieces().map(|piece| piece.len).sum(),
+                    events: sorted_runs().map(|sorted_run| sorted_run.events).sum(),
+                    stored_bytes: sorted_runs().map(|sorted_run| sorted_run.len).sum(),
                     expired_events: stored.expired_events,
                 };
                 (stored.name.clone(), status)

@@ -1,4 +1,4 @@
-//! The tasks on a worker's thread that hand batches and cuts to other threads.
+//! The tasks on a worker's thread that hand batches and checkpoints to other threads.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -14,8 +14,8 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::{JoinSet, spawn_blocking};
 
+use super::coordinator::{Component, Event};
 use super::cores::{Cores, WorkerHandle};
-use super::keeper::{Event, Part};
 use super::ledger::Booking;
 use super::pressure::{PROBE_EVERY, Pressure};
 use super::{Shared, halt, spawn, survive};
@@ -36,11 +36,11 @@ pub(super) struct Local {
     pub worker: RefCell<Worker>,
     pub pressure: RefCell<Pressure>,
     pub has_batch: Notify,
-    pub has_cut: Notify,
-    /// A batch or a cut has gone, so a blocked request may now pass.
+    pub has_checkpoint: Notify,
+    /// A batch or a checkpoint has gone, so a blocked request may now pass.
     pub has_moved: Notify,
     pub commit_is_failing: Cell<bool>,
-    round_wants_cut: Cell<bool>,
+    round_wants_checkpoint: Cell<bool>,
     /// Each with the position that it waits for.
     waiting: RefCell<Vec<(u64, Waker)>>,
     /// The requests that the ledger has deferred, each with its position.
@@ -48,9 +48,9 @@ pub(super) struct Local {
 }
 
 impl Local {
-    pub fn want_cut(&self) {
-        self.round_wants_cut.set(true);
-        self.has_cut.notify_one();
+    pub fn want_checkpoint(&self) {
+        self.round_wants_checkpoint.set(true);
+        self.has_checkpoint.notify_one();
     }
 
     /// Returns once the journal is durable up to `position`.
@@ -94,7 +94,7 @@ pub(super) fn start(
         }
     })?;
 
-    let generation = shared.merger.generation();
+    let generation = shared.window_store.generation();
     let install = move || {
         let local = Rc::new(Local {
             index,
@@ -102,16 +102,16 @@ pub(super) fn start(
             worker: RefCell::new(worker),
             pressure: RefCell::default(),
             has_batch: Notify::new(),
-            has_cut: Notify::new(),
+            has_checkpoint: Notify::new(),
             has_moved: Notify::new(),
             commit_is_failing: Cell::new(false),
-            round_wants_cut: Cell::new(false),
+            round_wants_checkpoint: Cell::new(false),
             waiting: RefCell::default(),
             bookings: RefCell::default(),
         });
         let mut tasks = JoinSet::new();
         tasks.spawn_local(sync_batches(local.clone(), to_sync, synced));
-        tasks.spawn_local(commit_cuts(local.clone()));
+        tasks.spawn_local(commit_checkpoints(local.clone()));
         tasks.spawn_local(time_the_queue(local.clone()));
         (local, tasks)
     };
@@ -159,8 +159,8 @@ async fn sync_batches(
 
         let mut worker = local.worker.borrow_mut();
         if done.no_room().is_some() || worker.is_short_of_disk() {
-            let trouble = done.no_room().map(|cause| format!("the journal cannot grow: {cause}"));
-            local.shared.tallies.set_trouble(Part::Journal(local.index), trouble);
+            let problem = done.no_room().map(|cause| format!("the journal cannot grow: {cause}"));
+            local.shared.metrics.set_problem(Component::Journal(local.index), problem);
         }
         worker.finish_batch(done);
         if let Some(ledger) = &local.shared.ledger {
@@ -190,15 +190,15 @@ async fn gather(local: &Local, deadline: Instant) {
     }
 }
 
-/// One cut is out at a time, which bounds the memory of a worker's tables.
-async fn commit_cuts(local: Rc<Local>) {
+/// One checkpoint is out at a time, which bounds the memory of a worker's tables.
+async fn commit_checkpoints(local: Rc<Local>) {
     loop {
-        let is_for_round = local.round_wants_cut.take();
+        let is_for_round = local.round_wants_checkpoint.take();
         if !is_for_round && !local.worker.borrow().is_full() {
-            local.has_cut.notified().await;
+            local.has_checkpoint.notified().await;
             continue;
         }
-        let (mut cut, position) = local.worker.borrow_mut().cut();
+        let (mut checkpoint, position) = local.worker.borrow_mut().checkpoint();
         local.has_moved.notify_waiters();
         local.synced(position).await;
         if let Some(ledger) = &local.shared.ledger
@@ -207,23 +207,24 @@ async fn commit_cuts(local: Rc<Local>) {
             return;
         }
         loop {
-            let merger = local.shared.merger.clone();
-            let commit =
-                spawn_blocking(move || merger.commit(&mut cut).err().map(|e| (survive(e), cut)));
+            let window_store = local.shared.window_store.clone();
+            let commit = spawn_blocking(move || {
+                window_store.commit(&mut checkpoint).err().map(|e| (survive(e), checkpoint))
+            });
             let failure =
                 commit.await.unwrap_or_else(|error| halt(&Error::Fatal(error.to_string())));
             local.commit_is_failing.set(failure.is_some());
             let Some((cause, uncommitted)) = failure else { break };
             let _ = local
                 .shared
-                .keeper
-                .send(Event::CommitFailed { part: Part::Worker(local.index), cause });
-            cut = uncommitted;
+                .coordinator
+                .send(Event::CommitFailed { part: Component::Worker(local.index), cause });
+            checkpoint = uncommitted;
             tokio::time::sleep(COMMIT_RETRY).await;
         }
         let _ = local
             .shared
-            .keeper
-            .send(Event::Committed { part: Part::Worker(local.index), is_for_round });
+            .coordinator
+            .send(Event::Committed { part: Component::Worker(local.index), is_for_round });
     }
 }

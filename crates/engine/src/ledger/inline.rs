@@ -6,7 +6,7 @@ use bidtally_expr::Nanos;
 use bidtally_ledger::{Change, Time};
 use bidtally_state::Error;
 use bidtally_state::folder::Folder;
-use bidtally_state::merger::Merger;
+use bidtally_state::window_store::WindowStore;
 use bidtally_store::journal::Writer;
 
 use super::events::{Events, SLICE_BYTES};
@@ -32,24 +32,24 @@ impl Inline {
     }
 
     /// Commits the rows so far and, if that is asked for or needed, the books.
-    pub fn commit(&mut self, merger: &Merger, wants_checkpoint: bool) -> Result<(), Error> {
+    pub fn commit(&mut self, window_store: &WindowStore, wants_books: bool) -> Result<(), Error> {
         self.sync()?;
-        let Some(mut job) = self.shard.begin_job(wants_checkpoint) else { return Ok(()) };
-        job.run(merger, &self.folder)?;
+        let Some(mut job) = self.shard.begin_job(wants_books) else { return Ok(()) };
+        job.run(window_store, &self.folder)?;
         self.shard.finish_job(&job);
         Ok(())
     }
 
     /// Clears the way for a record of this size.
-    pub fn make_way(&mut self, merger: &Merger, body_bytes: usize) -> Result<(), Error> {
+    pub fn make_way(&mut self, window_store: &WindowStore, body_bytes: usize) -> Result<(), Error> {
         match self.shard.blocker(body_bytes) {
             None => return Ok(()),
-            Some(Blocker::Tables) => self.commit(merger, false)?,
+            Some(Blocker::Tables) => self.commit(window_store, false)?,
             Some(_) => self.sync()?,
         }
         match self.shard.blocker(body_bytes) {
             None => Ok(()),
-            Some(Blocker::Tables) => self.commit(merger, false),
+            Some(Blocker::Tables) => self.commit(window_store, false),
             Some(_) => Err(Error::disk("grow", &self.folder.ledger_log())(
                 io::ErrorKind::StorageFull.into(),
             )),
@@ -57,32 +57,37 @@ impl Inline {
     }
 
     /// Makes a change, if it passes its check.
-    pub fn change(&mut self, merger: &Merger, now: Nanos, change: &Change) -> Result<(), Error> {
+    pub fn change(
+        &mut self,
+        window_store: &WindowStore,
+        now: Nanos,
+        change: &Change,
+    ) -> Result<(), Error> {
         let body = serde_json::to_vec(change).expect("a change is plain data");
-        self.make_way(merger, body.len())?;
-        self.shard.record(Time { now, trusted: merger.trusted() }, Kind::Change, &body)
+        self.make_way(window_store, body.len())?;
+        self.shard.record(Time { now, trusted: window_store.trusted() }, Kind::Change, &body)
     }
 
     /// Ends the changes that a crash left staged: it makes all of them, or none.
-    pub fn end_staged(&mut self, merger: &Merger, now: Nanos) -> Result<(), Error> {
+    pub fn end_staged(&mut self, window_store: &WindowStore, now: Nanos) -> Result<(), Error> {
         while self.shard.staged.is_committed() {
-            self.make_way(merger, 0)?;
-            self.shard.record(Time { now, trusted: merger.trusted() }, Kind::Applied, &[])?;
+            self.make_way(window_store, 0)?;
+            self.shard.record(Time { now, trusted: window_store.trusted() }, Kind::Applied, &[])?;
         }
         self.shard.staged.abandon();
         Ok(())
     }
 
     /// Books those of a request's events that the books lack.
-    pub fn forward(&mut self, merger: &Merger, mut events: Events) -> Result<(), Error> {
+    pub fn forward(&mut self, window_store: &WindowStore, mut events: Events) -> Result<(), Error> {
         let Some(booked) = self.shard.booked_events(events.lane, events.position) else {
             return Ok(());
         };
         events.skip(booked);
         while events.bytes_left() > 0 {
             let (kind, body) = events.next_slice(SLICE_BYTES);
-            self.make_way(merger, body.len())?;
-            let time = Time { now: events.arrival, trusted: merger.trusted() };
+            self.make_way(window_store, body.len())?;
+            let time = Time { now: events.arrival, trusted: window_store.trusted() };
             self.shard.record(time, kind, body)?;
             events.booked_bytes += body.len();
         }

@@ -3,13 +3,14 @@
 //! # Invariants
 //!
 //! 1. The books change only by a record of the log, so a replay gives the same books and rows.
-//! 2. A worker forwards events once they are durable in its journal, and its cut is committed only
-//!    once they are durable in this log. A record notes its source, so none is forwarded twice.
+//! 2. A worker forwards events once they are durable in its journal, and its checkpoint is
+//!    committed only once they are durable in this log. A record notes its source, so none is
+//!    forwarded twice.
 //! 3. A [`Job`] runs after the log is synced up to it. It commits the rows first and the books
-//!    second, so a replay from the books' mark meets every row that the catalog lacks.
+//!    second, so a replay from the books' mark meets every row that the manifest lacks.
 //! 4. The first records of one lane's requests come in the lane's order. A request that is booked
 //!    in slices is named in the mark until its last, so a replay of the journal books the rest.
-//! 5. No checkpoint is taken while changes are staged, so a replay meets all of them or none.
+//! 5. The books take no checkpoint while changes are staged, so a replay meets all of them or none.
 
 mod cluster;
 mod room;
@@ -19,24 +20,24 @@ use std::io;
 use std::mem;
 use std::sync::Arc;
 
-use bidtally_ledger::{Books, Change, Checkpoint, Extras, Row, RowBatch, Rows, Store, Time};
+use bidtally_ledger::{Books, BooksCheckpoint, Change, Extras, Row, RowBatch, Rows, Store, Time};
 use bidtally_plan::Plan;
 use bidtally_rollup::Tables;
 use bidtally_state::Error;
-use bidtally_state::catalog::{Queue, Span};
-use bidtally_state::cut::{Covers, Cut};
+use bidtally_state::checkpoint::{Checkpoint, Covers};
 use bidtally_state::folder::Folder;
 use bidtally_state::inbox::Inbox;
-use bidtally_state::merger::Merger;
+use bidtally_state::manifest::{Queue, Span};
 use bidtally_state::outbox::{Outgoing, put_device};
+use bidtally_state::window_store::WindowStore;
 use bidtally_store::journal::Appender;
 use bidtally_store::key_value::IN_DOUBT;
 
 use super::events::{Events, count_events};
 use super::record::{HEAD_BYTES, Kind, Mark, Record};
 use crate::budget::Budget;
-use crate::counter::Commons;
-pub use cluster::{Stray, all_strays};
+use crate::counter::CounterContext;
+pub use cluster::{MisroutedCampaign, all_misrouted_campaigns};
 pub use room::Priority;
 use staged::Staged;
 
@@ -46,19 +47,19 @@ pub struct Shard {
     pub log: Appender,
     pub is_short_of_disk: bool,
     store: Arc<dyn Store>,
-    commons: Arc<Commons>,
+    counter_context: Arc<CounterContext>,
     budget: Budget,
     /// Kept up to date, but for its position.
     mark: Mark,
     /// While an older lane is being replayed, the log goes on there.
     pub replaying: Option<(u64, u64)>,
-    /// The log's position at the last checkpoint.
+    /// The log's position at the books' last checkpoint.
     checkpointed: u64,
     /// The holds and events that were logged beyond the budget for memory, since the last job.
     overdraft_bytes: usize,
     pub staged: Staged,
     counting: Counting,
-    /// The catalog already has the rows of the records up to this one.
+    /// The manifest already has the rows of the records up to this one.
     counted_through: u64,
     has_job_out: bool,
     /// In a cluster, what the books have taken.
@@ -73,7 +74,7 @@ struct Counting {
     plan: Arc<Plan>,
     rows: RowBatch,
     tables: Tables,
-    /// The times of the rows since the last cut, whether any rollup reads them or not.
+    /// The times of the rows since the last checkpoint, whether any rollup reads them or not.
     times: Span,
     extras: Extras,
     events: Outgoing,
@@ -82,14 +83,14 @@ struct Counting {
     forward: Outgoing,
 }
 
-/// Work for another thread: a cut, and perhaps a checkpoint.
+/// Work for another thread: a checkpoint of the counted rows, and perhaps one of the books.
 pub struct Job {
     /// The log must be synced up to here first.
     pub position: u64,
-    cut: Cut,
-    checkpoint: Option<Arc<Checkpoint>>,
+    checkpoint: Checkpoint,
+    books: Option<Arc<BooksCheckpoint>>,
     store: Arc<dyn Store>,
-    /// The lane and position before which the checkpoint makes the log needless.
+    /// The lane and position before which the books' checkpoint makes the log needless.
     trim: (u64, u64),
 }
 
@@ -101,18 +102,18 @@ impl Shard {
         log: Appender,
         mark: Mark,
         plan: Arc<Plan>,
-        commons: Arc<Commons>,
+        counter_context: Arc<CounterContext>,
         budget: Budget,
     ) -> Self {
-        commons.note_ledger_began(books.began());
-        let counting = Counting::new(plan, commons.seed);
+        counter_context.note_ledger_began(books.began());
+        let counting = Counting::new(plan, counter_context.seed);
         let (is_short_of_disk, checkpointed, counted_through, has_job_out) = Default::default();
         Self {
             books,
             log,
             is_short_of_disk,
             store,
-            commons,
+            counter_context,
             budget,
             mark,
             replaying: None,
@@ -151,21 +152,21 @@ impl Shard {
         self.mark.sequence = sequence;
     }
 
-    /// Counts under another plan from now on. All rows so far must have been cut.
+    /// Counts under another plan from now on. All rows so far must have been checkpointed.
     pub fn adopt(&mut self, plan: Arc<Plan>, retired_lanes: impl Fn(u64) -> bool) {
         self.mark.forget_lanes(retired_lanes);
-        self.counting = Counting::new(plan, self.commons.seed);
+        self.counting = Counting::new(plan, self.counter_context.seed);
     }
 
-    /// Fills the outboxes that have a sink. All rows so far must have been cut.
-    pub fn feed_outboxes(&mut self, merger: &Merger) {
+    /// Fills the outboxes that have a sink. All rows so far must have been checkpointed.
+    pub fn feed_outboxes(&mut self, window_store: &WindowStore) {
         let (row_ids, device_news) =
-            (merger.is_read(Queue::Events), merger.is_read(Queue::Devices));
+            (window_store.is_read(Queue::Events), window_store.is_read(Queue::Devices));
         self.counting.extras = Extras { row_ids, device_news };
         self.books.set_extras(self.counting.extras);
     }
 
-    /// Whether the next cut has rows for an outbox.
+    /// Whether the next checkpoint has rows for an outbox.
     pub fn has_outgoing(&self) -> bool {
         !(self.counting.events.is_empty() && self.counting.devices.is_empty())
     }
@@ -255,7 +256,7 @@ impl Shard {
         for news in books.take_device_news().filter(|_| is_new) {
             counting.devices.push(time.now, |out| put_device(&news, out));
         }
-        self.commons.note_ledger_began(self.books.began());
+        self.counter_context.note_ledger_began(self.books.began());
         applied.map_err(super::unreadable)
     }
 
@@ -268,31 +269,32 @@ impl Shard {
         self.has_job_out
     }
 
-    /// Whether a job that began now would have a checkpoint.
-    pub fn would_checkpoint(&self, is_wanted: bool) -> bool {
-        let is_due = self.needs_checkpoint() || (self.has_inbox() && self.has_unsaved_records());
+    /// Whether a job that began now would checkpoint the books.
+    pub fn would_checkpoint_books(&self, is_wanted: bool) -> bool {
+        let is_due =
+            self.books_need_checkpoint() || (self.has_inbox() && self.has_unsaved_records());
         (is_wanted || is_due) && self.staged.is_empty() && !self.is_taking
     }
 
-    /// One job is out at a time. It has a checkpoint if that is asked for or needed.
-    pub fn begin_job(&mut self, wants_checkpoint: bool) -> Option<Job> {
+    /// One job is out at a time. It checkpoints the books if that is asked for or needed.
+    pub fn begin_job(&mut self, wants_books: bool) -> Option<Job> {
         if self.is_between_states() || mem::replace(&mut self.has_job_out, true) {
             return None;
         }
         self.overdraft_bytes = 0;
         let position = self.log.end();
         let (lane, goes_on_at) = self.replaying.unwrap_or((self.mark.lane, position));
-        let checkpoint = self.would_checkpoint(wants_checkpoint).then(|| {
+        let books = self.would_checkpoint_books(wants_books).then(|| {
             self.checkpointed = position;
             let mark = Mark { lane, position: goes_on_at, ..self.mark.clone() };
             self.books.checkpoint(&serde_json::to_vec(&mark).expect("its keys are numbers"))
         });
         self.counting.drain();
-        let cut = Cut {
+        let checkpoint = Checkpoint {
             plan: self.counting.plan.clone(),
             covers: Covers::Ledger { sequence: self.mark.sequence.max(self.counted_through) },
-            tables: self.counting.tables.cut(),
-            times: self.counting.cut_times(),
+            tables: self.counting.tables.take(),
+            times: self.counting.checkpoint_times(),
             spills: Vec::new(),
             keys: Vec::new(),
             moves: Default::default(),
@@ -302,16 +304,22 @@ impl Shard {
                 &mut self.counting.forward,
             ]
             .into_iter()
-            .filter_map(Outgoing::cut)
+            .filter_map(Outgoing::checkpoint)
             .collect(),
             inbox: self.inbox.clone(),
         };
-        Some(Job { position, cut, checkpoint, store: self.store.clone(), trim: (lane, goes_on_at) })
+        Some(Job {
+            position,
+            checkpoint,
+            books,
+            store: self.store.clone(),
+            trim: (lane, goes_on_at),
+        })
     }
 
     pub fn finish_job(&mut self, job: &Job) {
         self.has_job_out = false;
-        if job.checkpoint.is_some() {
+        if job.books.is_some() {
             self.books.checkpoint_done();
         }
     }
@@ -352,8 +360,8 @@ impl Counting {
         }
     }
 
-    /// As [`Cut::times`].
-    fn cut_times(&mut self) -> Vec<Span> {
+    /// As [`Checkpoint::times`].
+    fn checkpoint_times(&mut self) -> Vec<Span> {
         let mut times = vec![Span::EMPTY; self.plan.streams.len()];
         if let Some(ledger) = &self.plan.ledger {
             mem::swap(&mut times[ledger.stream], &mut self.times);
@@ -370,14 +378,14 @@ impl Counting {
 
 impl Job {
     /// After [`Error::Disk`] it may be run again.
-    pub fn run(&mut self, merger: &Merger, folder: &Folder) -> Result<(), Error> {
-        merger.commit(&mut self.cut)?;
-        let Some(checkpoint) = &self.checkpoint else { return Ok(()) };
-        checkpoint.commit(&*self.store).map_err(|cause| match cause.kind() {
+    pub fn run(&mut self, window_store: &WindowStore, folder: &Folder) -> Result<(), Error> {
+        window_store.commit(&mut self.checkpoint)?;
+        let Some(books) = &self.books else { return Ok(()) };
+        books.commit(&*self.store).map_err(|cause| match cause.kind() {
             IN_DOUBT => Error::not_durable(cause),
             _ => Error::disk("write", &folder.books())(cause),
         })?;
-        merger.trim(&folder.ledger_log(), self.trim.0, self.trim.1);
+        window_store.trim(&folder.ledger_log(), self.trim.0, self.trim.1);
         Ok(())
     }
 }

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bidtally_connector::Presence;
 use bidtally_state::Error;
-use bidtally_state::catalog::WindowId;
-use bidtally_state::merger::Merger;
+use bidtally_state::manifest::WindowId;
+use bidtally_state::window_store::WindowStore;
 
 use super::Publisher;
 
@@ -105,35 +105,37 @@ impl Publisher {
     /// [`Error::Fatal`].
     pub fn audit(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         clock_ms: &dyn Fn() -> u64,
     ) -> Result<Result<bool, String>, Error> {
         self.sink.sink.rest();
-        let Some(part) = merger.part() else { return Ok(Ok(false)) };
+        let Some(part) = window_store.part() else { return Ok(Ok(false)) };
         let start_ms = clock_ms();
         if !std::mem::replace(&mut self.audit.has_begun, true) {
-            self.audit.take_over(merger.windows_delivered(self.index), start_ms);
+            self.audit.take_over(window_store.windows_delivered(self.index), start_ms);
         }
         self.audit.plan_deliveries(start_ms);
         let mut looks = 0;
         while looks < LOOKS_PER_PASS_MAX
             && clock_ms() < start_ms + PASS_MS_MAX
             && let Some(id) = self.audit.most_due(start_ms)
-            && merger.check_tenure().is_ok()
+            && window_store.check_lease().is_ok()
         {
             looks += 1;
-            let Some((_, number)) = merger.last_delivered(self.index, id) else {
+            let Some((_, number)) = window_store.last_delivered(self.index, id) else {
                 self.audit.forget(id);
                 continue;
             };
             // Even if this look fails, so that one window cannot keep all others from theirs.
             self.audit.plan_next(id, start_ms);
-            match self.presence(merger, id, number) {
+            match self.presence(window_store, id, number) {
                 Ok(Presence::Intact | Presence::Removed) => {}
-                Ok(Presence::Damaged | Presence::Missing) => self.repair(merger, id, part.index)?,
+                Ok(Presence::Damaged | Presence::Missing) => {
+                    self.repair(window_store, id, part.index)?
+                }
                 Err(error) => {
                     self.audit.plan_gap(id, start_ms, 0);
-                    return Ok(Err(format!("cannot check {}: {error}", merger.describe(id))));
+                    return Ok(Err(format!("cannot check {}: {error}", window_store.describe(id))));
                 }
             }
         }
@@ -146,14 +148,19 @@ impl Publisher {
     }
 
     /// Under a new number, for a loader that has read the wrong file under the old one.
-    pub(super) fn repair(&mut self, merger: &Merger, id: WindowId, part: u32) -> Result<(), Error> {
-        match merger.renumber(id) {
+    pub(super) fn repair(
+        &mut self,
+        window_store: &WindowStore,
+        id: WindowId,
+        part: u32,
+    ) -> Result<(), Error> {
+        match window_store.renumber(id) {
             Err(fatal @ Error::Fatal(_)) => return Err(fatal),
             // The old number is better than none.
-            Ok(()) | Err(_) => merger.undelivered(self.index, id),
+            Ok(()) | Err(_) => window_store.undelivered(self.index, id),
         }
         if !self.taken.contains_key(&id) && self.audit.damaged.insert(id) {
-            let (sink, window) = (&self.sink.name, merger.describe(id));
+            let (sink, window) = (&self.sink.name, window_store.describe(id));
             tracing::warn!(
                 "sink {sink}: part {part} of {window} is not as it was left, and is written again"
             );

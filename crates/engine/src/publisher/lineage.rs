@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 
 use bidtally_connector::{Holder, Part, SinkError, Stamp, Target};
 use bidtally_state::Error;
-use bidtally_state::catalog::{Unread, WindowId};
-use bidtally_state::merger::Merger;
+use bidtally_state::manifest::{Unread, WindowId};
+use bidtally_state::window_store::WindowStore;
 
 use super::Publisher;
 
@@ -22,42 +22,44 @@ impl Publisher {
     /// Says to go on and write the window, or else how its turn has ended.
     pub(super) fn vet(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         id: WindowId,
     ) -> Result<ControlFlow<Result<(), SinkError>>, Error> {
-        let Lost { revision, place, holder } = match self.ask(merger, id)? {
+        let Lost { revision, place, holder } = match self.ask(window_store, id)? {
             Ok(Some(lost)) => lost,
             Ok(None) => return Ok(ControlFlow::Continue(())),
             Err(error) => return Ok(ControlFlow::Break(Err(error))),
         };
         // A window that has not grown has no row that the sink lacks, so nothing is owed.
-        let has_grown = || merger.doubt(self.index, id).is_some_and(|doubt| doubt.has_grown);
-        let parcel = if has_grown() { None } else { merger.parcel(self.index, id, 0)? };
-        merger.undelivered(self.index, id);
+        let has_grown = || window_store.doubt(self.index, id).is_some_and(|doubt| doubt.has_grown);
+        let prepared_revision =
+            if has_grown() { None } else { window_store.prepared_revision(self.index, id, 0)? };
+        window_store.undelivered(self.index, id);
         if !has_grown() {
-            parcel.inspect(|parcel| merger.delivered(self.index, parcel));
+            prepared_revision
+                .inspect(|prepared_revision| window_store.delivered(self.index, prepared_revision));
             return Ok(ControlFlow::Break(Ok(())));
         }
         if self.replace {
-            return merger.overrule(self.index, id, revision).map(ControlFlow::Continue);
+            return window_store.overrule(self.index, id, revision).map(ControlFlow::Continue);
         }
         Ok(ControlFlow::Break(Err(SinkError::Taken { revision, place, holder })))
     }
 
-    /// Asks about a witness, so that a lost history shows before anything is written. If the witness
-    /// has one, every window is asked about, so that no query calls a short one complete.
+    /// Asks about a witness, so that a lost history shows before anything is written. If the
+    /// witness has one, every window is asked about, so that no query calls a short one complete.
     pub(super) fn look_for_lost_history(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         witness: WindowId,
     ) -> Result<Result<(), SinkError>, Error> {
         let sink = self.index;
-        let is_unasked = |id| merger.doubt(sink, id).is_some_and(|it| !it.is_overtaken);
+        let is_unasked = |id| window_store.doubt(sink, id).is_some_and(|it| !it.is_overtaken);
         let mut windows = Vec::from_iter(Some(witness).filter(|&id| is_unasked(id)));
         while let Some(id) = windows.pop() {
-            match self.ask(merger, id)? {
+            match self.ask(window_store, id)? {
                 Ok(Some(_)) if id == witness => {
-                    windows = merger.windows_delivered(self.index);
+                    windows = window_store.windows_delivered(self.index);
                     windows.retain(|&id| is_unasked(id));
                 }
                 Ok(_) => {}
@@ -70,38 +72,39 @@ impl Publisher {
     /// Asks the sink about a window, unless it has shown since this start that it has no later one.
     fn ask(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         id: WindowId,
     ) -> Result<Result<Option<Lost>, SinkError>, Error> {
-        if let Some(unread) = merger.unread(self.index)
-            && let Err(error) = self.read_back(merger, &unread)?
+        if let Some(unread) = window_store.unread(self.index)
+            && let Err(error) = self.read_back(window_store, &unread)?
         {
             return Ok(Err(error));
         }
-        let Some((doubt, rollup)) = merger.doubt(self.index, id).zip(merger.rollup(id.rollup))
+        let Some((doubt, rollup)) =
+            window_store.doubt(self.index, id).zip(window_store.rollup(id.rollup))
         else {
             return Ok(Ok(None));
         };
         if let Some(revision) = doubt.lost_revision {
             let holder = Holder { is_own: true, ..Holder::default() };
-            return Ok(Ok(Some(Lost { revision, place: merger.describe(id), holder })));
+            return Ok(Ok(Some(Lost { revision, place: window_store.describe(id), holder })));
         }
         // To a writer with no name, every window is someone else's, so the sink says whose it is.
         let target = Target { rollup, window: id.start, writer: "", part: Part::WHOLE };
         let (revision, place, holder) = match self.sink.sink.check(&target) {
             Err(SinkError::Taken { revision, place, holder })
-                if holder.writer == merger.writer() && Some(revision) > doubt.ceiling =>
+                if holder.writer == window_store.writer() && Some(revision) > doubt.ceiling =>
             {
                 (revision, place, Holder { is_own: true, ..holder })
             }
             Ok(()) | Err(SinkError::Taken { .. }) => {
-                merger.vetted(self.index, id);
+                window_store.vetted(self.index, id);
                 return Ok(Ok(None));
             }
             Err(error) => return Ok(Err(error)),
         };
         if !doubt.is_overtaken {
-            merger.overtaken(self.index, id)?;
+            window_store.overtaken(self.index, id)?;
             tracing::warn!(
                 "sink {}: {place} has the revision {revision}, which this data folder never gave \
                  out; it was put back from a copy, and lacks what was acknowledged after that",
@@ -111,19 +114,22 @@ impl Publisher {
         Ok(Ok(Some(Lost { revision, place, holder })))
     }
 
-    /// Has the catalog note the windows that a lost history wrote to a topic.
+    /// Has the manifest note the windows that a lost history wrote to a topic.
     fn read_back(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         unread: &Unread,
     ) -> Result<Result<(), SinkError>, Error> {
-        let rollups = merger.rollups_fed(self.index).into_iter().filter_map(|id| merger.rollup(id));
+        let rollups = window_store
+            .rollups_fed(self.index)
+            .into_iter()
+            .filter_map(|id| window_store.rollup(id));
         let rollups: BTreeMap<_, _> = rollups.map(|rollup| (&*rollup.name, rollup)).collect();
         let mut found = BTreeMap::<_, [u64; 2]>::new();
         let mut seen = |Stamp { rollup, window, writer, revision }: Stamp| {
             let is_original = unread.originals.iter().any(|original| original == writer);
             if let Some(rollup) = rollups.get(rollup)
-                && (is_original || writer == merger.writer())
+                && (is_original || writer == window_store.writer())
                 && rollup.windows.containing(window).start == window
             {
                 let highest = found.entry(WindowId { start: window, rollup: rollup.id });
@@ -134,7 +140,7 @@ impl Publisher {
         if let Err(error) = self.sink.sink.read_back(unread.since, &mut seen) {
             return Ok(Err(error));
         }
-        if let lost @ 1.. = merger.note_read_back(self.index, &found)? {
+        if let lost @ 1.. = window_store.note_read_back(self.index, &found)? {
             tracing::warn!(
                 "sink {}: it has revisions that this data folder never gave out, of {lost} of its \
                  windows; it was put back from a copy, and lacks what was acknowledged after that",

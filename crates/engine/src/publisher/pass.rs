@@ -9,8 +9,8 @@ use std::ops::ControlFlow;
 use bidtally_connector::{GROUP_BYTES_MAX, GROUP_MIN, SinkError};
 use bidtally_expr::Nanos;
 use bidtally_state::Error;
-use bidtally_state::catalog::WindowId;
-use bidtally_state::merger::{Merger, Scope};
+use bidtally_state::manifest::WindowId;
+use bidtally_state::window_store::{Scope, WindowStore};
 
 use super::{Publisher, Shortfall};
 
@@ -24,7 +24,7 @@ pub(super) struct Pass {
     backlog: VecDeque<WindowId>,
     /// Those that it has dealt with. They may still be in `backlog`.
     tried: BTreeSet<WindowId>,
-    /// The merger's time when it last sent the fresh windows.
+    /// The window store's time when it last sent the fresh windows.
     fresh_through: Option<Nanos>,
     /// Whether fresh windows that have failed before have had their early turn.
     has_retried_fresh: bool,
@@ -55,10 +55,10 @@ impl Publisher {
     }
 
     /// Sends each window that is due. The only error is [`Error::Fatal`].
-    pub fn pass(&mut self, merger: &Merger, scope: Scope) -> Result<Shortfall, Error> {
-        self.begin_pass(merger, scope, true);
+    pub fn pass(&mut self, window_store: &WindowStore, scope: Scope) -> Result<Shortfall, Error> {
+        self.begin_pass(window_store, scope, true);
         loop {
-            if let Some(shortfall) = self.step(merger)? {
+            if let Some(shortfall) = self.step(window_store)? {
                 return Ok(shortfall);
             }
         }
@@ -66,9 +66,9 @@ impl Publisher {
 
     /// Begins a pass, in place of any that has not ended. Without `retries`, its backlog leaves
     /// out the windows that have been failing.
-    pub fn begin_pass(&mut self, merger: &Merger, scope: Scope, retries: bool) {
+    pub fn begin_pass(&mut self, window_store: &WindowStore, scope: Scope, retries: bool) {
         self.witnesses.doubted.clear();
-        let mut due = merger.due(self.index, scope);
+        let mut due = window_store.due(self.index, scope);
         due.retain(|id| !self.audit.damaged.contains(id));
         due.extend(&self.audit.damaged);
         due.retain(|id| retries || !self.failures.contains_key(id));
@@ -82,14 +82,14 @@ impl Publisher {
 
     /// Takes the pass one step on, and says what it left undone if that was its last. The only
     /// error is [`Error::Fatal`].
-    pub fn step(&mut self, merger: &Merger) -> Result<Option<Shortfall>, Error> {
+    pub fn step(&mut self, window_store: &WindowStore) -> Result<Option<Shortfall>, Error> {
         let mut pass = self.pass.take().unwrap_or_default();
-        self.send_fresh(merger, &mut pass)?;
+        self.send_fresh(window_store, &mut pass)?;
         let mut backlog = std::mem::take(&mut pass.backlog);
-        self.send_some(merger, &mut pass, &mut backlog)?;
+        self.send_some(window_store, &mut pass, &mut backlog)?;
         pass.backlog = backlog;
         if pass.backlog.is_empty() && !pass.has_given_up() {
-            self.check_displaced(merger)?;
+            self.check_displaced(window_store)?;
             pass.refills += usize::from(!self.witnesses.doubted.is_empty());
         }
         if pass.refills > REFILLS_MAX {
@@ -97,7 +97,7 @@ impl Publisher {
         } else if !pass.has_given_up() {
             for id in std::mem::take(&mut self.witnesses.doubted) {
                 // The step that raised the doubt may have settled it too.
-                if merger.last_delivered(self.index, id).is_none() {
+                if window_store.last_delivered(self.index, id).is_none() {
                     pass.tried.remove(&id);
                     pass.backlog.push_back(id);
                 }
@@ -111,14 +111,14 @@ impl Publisher {
         Ok(None)
     }
 
-    fn send_fresh(&mut self, merger: &Merger, pass: &mut Pass) -> Result<(), Error> {
-        let through = Some(merger.through());
+    fn send_fresh(&mut self, window_store: &WindowStore, pass: &mut Pass) -> Result<(), Error> {
+        let through = Some(window_store.through());
         if std::mem::replace(&mut pass.fresh_through, through) != through {
-            let mut fresh = VecDeque::from(merger.fresh(self.index));
+            let mut fresh = VecDeque::from(window_store.fresh(self.index));
             fresh.retain(|id| !self.failures.contains_key(id));
             fresh.iter().for_each(|id| _ = pass.tried.remove(id));
             while !fresh.is_empty() && !pass.has_given_up() {
-                self.send_some(merger, pass, &mut fresh)?;
+                self.send_some(window_store, pass, &mut fresh)?;
             }
         }
         // After an outage these are the windows that it held up. They wait only for a sign that
@@ -127,12 +127,12 @@ impl Publisher {
             && !self.failures.is_empty()
             && !std::mem::replace(&mut pass.has_retried_fresh, true)
         {
-            let (mut fresh, failures) = (merger.fresh(self.index), pass.failures);
+            let (mut fresh, failures) = (window_store.fresh(self.index), pass.failures);
             fresh.retain(|id| self.failures.contains_key(id));
             fresh.sort_by_key(|id| self.failures.get(id).copied());
             for id in fresh {
                 if pass.failures == failures {
-                    self.send_some(merger, pass, &mut VecDeque::from([id]))?;
+                    self.send_some(window_store, pass, &mut VecDeque::from([id]))?;
                 }
             }
             pass.failures = failures;
@@ -143,42 +143,45 @@ impl Publisher {
     /// Sends the first window of a queue, or the first few if they can go as a group.
     fn send_some(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         pass: &mut Pass,
         queue: &mut VecDeque<WindowId>,
     ) -> Result<(), Error> {
         let group_max = if queue.len() < GROUP_MIN { 1 } else { self.sink.sink.group_max() };
-        let small = merger.count_within(queue.iter().copied().take(group_max), GROUP_BYTES_MAX);
+        let small =
+            window_store.count_within(queue.iter().copied().take(group_max), GROUP_BYTES_MAX);
         let count = if small < GROUP_MIN { queue.len().min(1) } else { small };
         let mut windows = Vec::new();
         for id in queue.drain(..count) {
             if pass.has_given_up() || self.taken.contains_key(&id) || !pass.tried.insert(id) {
                 continue;
             }
-            match self.needs_writing(merger, id) {
-                Ok(Ok(true)) => match self.vet(merger, id) {
+            match self.needs_writing(window_store, id) {
+                Ok(Ok(true)) => match self.vet(window_store, id) {
                     Ok(ControlFlow::Continue(())) => windows.push(id),
-                    Ok(ControlFlow::Break(end)) => self.note_outcome(merger, pass, id, Ok(end))?,
-                    Err(error) => self.note_outcome(merger, pass, id, Err(error))?,
+                    Ok(ControlFlow::Break(end)) => {
+                        self.note_outcome(window_store, pass, id, Ok(end))?
+                    }
+                    Err(error) => self.note_outcome(window_store, pass, id, Err(error))?,
                 },
                 Ok(Ok(false)) => _ = self.failures.remove(&id),
                 outcome => {
                     // As after a failed write, it then waits for no batch.
-                    merger.undelivered(self.index, id);
-                    self.note_outcome(merger, pass, id, outcome.map(|it| it.map(drop)))?;
+                    window_store.undelivered(self.index, id);
+                    self.note_outcome(window_store, pass, id, outcome.map(|it| it.map(drop)))?;
                 }
             }
         }
         let delivered = match windows.len() {
             ..GROUP_MIN => vec![false; windows.len()],
-            _ => self.publish_group(merger, &windows)?,
+            _ => self.publish_group(window_store, &windows)?,
         };
         for (id, is_delivered) in windows.into_iter().zip(delivered) {
             if is_delivered {
-                self.note_outcome(merger, pass, id, Ok(Ok(())))?;
+                self.note_outcome(window_store, pass, id, Ok(Ok(())))?;
             } else if !pass.has_given_up() {
-                let outcome = self.publish(merger, id);
-                self.note_outcome(merger, pass, id, outcome)?;
+                let outcome = self.publish(window_store, id);
+                self.note_outcome(window_store, pass, id, outcome)?;
             }
         }
         Ok(())
@@ -186,7 +189,7 @@ impl Publisher {
 
     fn note_outcome(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         pass: &mut Pass,
         id: WindowId,
         outcome: Result<Result<(), SinkError>, Error>,
@@ -195,10 +198,10 @@ impl Publisher {
             Ok(Ok(())) => {
                 pass.has_delivered = true;
                 self.failures.remove(&id);
-                let has_rows =
-                    merger.inspect(|all| all.window(id).is_some_and(|it| !it.pieces.is_empty()));
+                let has_rows = window_store
+                    .inspect(|all| all.window(id).is_some_and(|it| !it.sorted_runs.is_empty()));
                 self.witnesses.note_delivery(id, has_rows);
-                if merger.part().is_some() {
+                if window_store.part().is_some() {
                     self.audit.note_delivery(id);
                 }
                 return Ok(());
@@ -216,7 +219,7 @@ impl Publisher {
             Err(error) => error.to_string(),
         };
         *self.failures.entry(id).or_default() += 1;
-        pass.fail(format!("{}: {failure}", merger.describe(id)));
+        pass.fail(format!("{}: {failure}", window_store.describe(id)));
         Ok(())
     }
 }

@@ -3,9 +3,9 @@
 use bidtally_connector::{DeviceRow, SinkError};
 use bidtally_expr::{Nanos, format_time};
 use bidtally_state::Error;
-use bidtally_state::catalog::{Cursor, Queue};
-use bidtally_state::merger::{Merger, Scope};
+use bidtally_state::manifest::{Cursor, Queue};
 use bidtally_state::outbox::{EventWriter, FileRows, Rows, take_device};
+use bidtally_state::window_store::{Scope, WindowStore};
 
 use super::Publisher;
 
@@ -25,21 +25,21 @@ impl Publisher {
     /// Says whether it sent any, or why it failed. The only error is [`Error::Fatal`].
     pub fn pass_queue(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         queue: Queue,
         scope: Scope,
         now: Nanos,
     ) -> Result<Result<bool, String>, Error> {
         let mut goal = None;
-        while let Some((cursor, end)) = merger.batch_due(self.index, queue, scope, now) {
+        while let Some((cursor, end)) = window_store.batch_due(self.index, queue, scope, now) {
             // Rows that come meanwhile must not keep a flush from ending.
             if goal.is_some_and(|goal| scope == Scope::Timely || cursor.next >= goal) {
                 break;
             }
             goal.get_or_insert(end);
             let sent = match queue {
-                Queue::Events => self.send_events(merger, cursor, end),
-                Queue::Devices => self.send_devices(merger, cursor, end, now),
+                Queue::Events => self.send_events(window_store, cursor, end),
+                Queue::Devices => self.send_devices(window_store, cursor, end, now),
                 Queue::Forward => break,
             };
             let failure = match sent {
@@ -55,46 +55,52 @@ impl Publisher {
 
     fn send_events(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         cursor: Cursor,
         end: u64,
     ) -> Result<Result<(), SinkError>, Error> {
         let rows_max = self.sink.wants.batching.rows;
-        let events = EventWriter::new(merger.plan(), rows_max, self.batch_bytes_max);
+        let events = EventWriter::new(window_store.plan(), rows_max, self.batch_bytes_max);
         let (rows, batch) = match cursor.batch {
-            Some(batch) => {
-                (self.read(merger, Queue::Events, cursor.next..batch.end, |_| false)?.0, batch)
-            }
+            Some(batch) => (
+                self.read(window_store, Queue::Events, cursor.next..batch.end, |_| false)?.0,
+                batch,
+            ),
             None => {
                 let is_full = |rows: &Rows| events.is_full(rows);
-                let (rows, end) = self.read(merger, Queue::Events, cursor.next..end, is_full)?;
-                (rows, merger.claim(self.index, Queue::Events, end)?)
+                let (rows, end) =
+                    self.read(window_store, Queue::Events, cursor.next..end, is_full)?;
+                (rows, window_store.claim(self.index, Queue::Events, end)?)
             }
         };
-        if let Err(cause) = merger.await_saved() {
+        if let Err(cause) = window_store.await_saved() {
             return Ok(Err(SinkError::Failed(cause)));
         }
-        if let Err(error) = events.write(&mut *self.sink.sink, merger.writer(), batch.number, &rows)
+        if let Err(error) =
+            events.write(&mut *self.sink.sink, window_store.writer(), batch.number, &rows)
         {
             return Ok(Err(error));
         }
         // A look before the write would miss a loss between the two, which the new mark then hides.
-        if let Err(error) = self.check_events(merger)? {
+        if let Err(error) = self.check_events(window_store)? {
             return Ok(Err(error));
         }
-        match EventWriter::mark(merger.writer(), batch.number, &rows) {
-            Some(mark) => merger.pass_events(self.index, batch.end, mark, rows.len() as u64),
-            None => merger.pass_rows(self.index, Queue::Events, batch.end),
+        match EventWriter::mark(window_store.writer(), batch.number, &rows) {
+            Some(mark) => window_store.pass_events(self.index, batch.end, mark, rows.len() as u64),
+            None => window_store.pass_rows(self.index, Queue::Events, batch.end),
         }
         .map(Ok)
     }
 
     /// Looks whether the sink still has the booked events that it took, and reports it if not.
-    pub fn check_events(&mut self, merger: &Merger) -> Result<Result<(), SinkError>, Error> {
-        let holding = merger.holding(self.index);
+    pub fn check_events(
+        &mut self,
+        window_store: &WindowStore,
+    ) -> Result<Result<(), SinkError>, Error> {
+        let holding = window_store.holding(self.index);
         let Some(mark) = &holding.mark else { return Ok(Ok(())) };
         match self.sink.sink.has_events(mark) {
-            Ok(false) => merger.note_lost_events(self.index)?,
+            Ok(false) => window_store.note_lost_events(self.index)?,
             outcome => return Ok(outcome.map(drop)),
         }
         let (name, last) = (&self.sink.name, format_time(mark.booked_at));
@@ -106,7 +112,7 @@ impl Publisher {
     /// Each row has its revision, so a batch need not be the same when it is sent again.
     fn send_devices(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         cursor: Cursor,
         end: u64,
         now: Nanos,
@@ -114,19 +120,19 @@ impl Publisher {
         let rows_max = self.sink.wants.batching.rows;
         let is_full =
             |rows: &Rows| rows.len() as u64 >= rows_max || rows.bytes() > DEVICE_BYTES_MAX;
-        let (stored, end) = self.read(merger, Queue::Devices, cursor.next..end, is_full)?;
+        let (stored, end) = self.read(window_store, Queue::Devices, cursor.next..end, is_full)?;
         let Some(mut rows) = stored.iter().map(take_device).collect::<Option<Vec<DeviceRow>>>()
         else {
             return Ok(Err(SinkError::Failed("a stored row is malformed".into())));
         };
-        if let Err(cause) = merger.await_saved() {
+        if let Err(cause) = window_store.await_saved() {
             return Ok(Err(SinkError::Failed(cause)));
         }
         // A clock that leaps ahead must not drop what still counts.
-        let surely_past = now.min(merger.trusted());
+        let surely_past = now.min(window_store.trusted());
         rows.retain(|row| row.count.as_ref().is_none_or(|count| count.expires > surely_past));
         match if rows.is_empty() { Ok(()) } else { self.sink.sink.write_devices(&rows) } {
-            Ok(()) => merger.pass_rows(self.index, Queue::Devices, end).map(Ok),
+            Ok(()) => window_store.pass_rows(self.index, Queue::Devices, end).map(Ok),
             failed => Ok(failed),
         }
     }
@@ -134,17 +140,18 @@ impl Publisher {
     /// Reads a range of rows until it has enough, and returns them with the number after the last.
     fn read(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         queue: Queue,
         range: std::ops::Range<u64>,
         is_full: impl Fn(&Rows) -> bool,
     ) -> Result<(Rows, u64), Error> {
-        let (files, mut next, mut rows) = (merger.outbox_files(), range.start, Rows::default());
+        let (files, mut next, mut rows) =
+            (window_store.outbox_files(), range.start, Rows::default());
         let mut open = self.open_files.remove(&queue).filter(|open| open.next == next);
         while next < range.end && (rows.is_empty() || !is_full(&rows)) {
             let mut file = match open.take() {
                 Some(file) => file,
-                None => match merger.outbox_file_from(queue, next) {
+                None => match window_store.outbox_file_from(queue, next) {
                     Some(file) if file.first < range.end => {
                         FileRows::open(files, queue, file, next)?
                     }

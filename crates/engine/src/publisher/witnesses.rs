@@ -14,8 +14,8 @@ use bidtally_connector::{Part, Presence, SinkError, Target};
 use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
 use bidtally_state::Error;
-use bidtally_state::catalog::WindowId;
-use bidtally_state::merger::{Doubt, Merger};
+use bidtally_state::manifest::WindowId;
+use bidtally_state::window_store::{Doubt, WindowStore};
 
 use super::Publisher;
 use super::windows::boxed;
@@ -53,8 +53,8 @@ impl Chosen {
     }
 
     /// The witnesses to go on with, once these have been looked at.
-    fn renewed(self, merger: &Merger, sink: usize, rollup: u64) -> Self {
-        let [newest, newest_with_rows] = merger.newest_delivered(sink, rollup);
+    fn renewed(self, window_store: &WindowStore, sink: usize, rollup: u64) -> Self {
+        let [newest, newest_with_rows] = window_store.newest_delivered(sink, rollup);
         Self {
             newest: newest.or(self.newest),
             newest_with_rows,
@@ -82,37 +82,40 @@ impl Publisher {
     }
 
     /// Has [`check_next`](Self::check_next) reach every rollup.
-    pub fn begin_checks(&mut self, merger: &Merger) {
+    pub fn begin_checks(&mut self, window_store: &WindowStore) {
         let waiting: BTreeSet<_> = self.witnesses.round.iter().copied().collect();
-        let rollups: Vec<_> = self.chosen(merger).keys().copied().collect();
+        let rollups: Vec<_> = self.chosen(window_store).keys().copied().collect();
         self.witnesses.round.extend(rollups.into_iter().filter(|id| !waiting.contains(id)));
     }
 
     /// Checks one rollup, and leaves what the sink may have lost to a pass. Says whether there was
     /// one to check, or why it failed. The only error is [`Error::Fatal`].
-    pub fn check_next(&mut self, merger: &Merger) -> Result<Result<bool, String>, Error> {
+    pub fn check_next(
+        &mut self,
+        window_store: &WindowStore,
+    ) -> Result<Result<bool, String>, Error> {
         let Some(rollup) = self.witnesses.round.pop_front() else { return Ok(Ok(false)) };
-        let failure = match self.check_rollup(merger, rollup) {
+        let failure = match self.check_rollup(window_store, rollup) {
             Ok(Ok(())) => return Ok(Ok(true)),
             Ok(Err(error)) => error.to_string(),
             Err(fatal @ Error::Fatal(_)) => return Err(fatal),
             Err(error) => error.to_string(),
         };
         self.witnesses.round.push_back(rollup);
-        let name = merger.rollup(rollup).map_or("", |rollup| &rollup.name);
+        let name = window_store.rollup(rollup).map_or("", |rollup| &rollup.name);
         Ok(Err(format!("cannot check {name}: {failure}")))
     }
 
     /// Checks each rollup that has been written, if its witnesses are no longer the best. One whose
     /// check fails keeps them. The only error is [`Error::Fatal`].
-    pub(super) fn check_displaced(&mut self, merger: &Merger) -> Result<(), Error> {
+    pub(super) fn check_displaced(&mut self, window_store: &WindowStore) -> Result<(), Error> {
         while let Some(rollup) = self.witnesses.written.pop_first() {
-            let chosen = self.chosen(merger)[&rollup];
-            let best = chosen.renewed(merger, self.index, rollup);
+            let chosen = self.chosen(window_store)[&rollup];
+            let best = chosen.renewed(window_store, self.index, rollup);
             if chosen.newest == best.newest && chosen.starts() == best.starts() {
                 continue;
             }
-            match self.check_rollup(merger, rollup) {
+            match self.check_rollup(window_store, rollup) {
                 Ok(Ok(())) => {}
                 Err(fatal @ Error::Fatal(_)) => return Err(fatal),
                 Ok(Err(_)) | Err(_) => break,
@@ -125,25 +128,25 @@ impl Publisher {
     /// may then turn out to need no write.
     pub(super) fn needs_writing(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         id: WindowId,
     ) -> Result<Result<bool, SinkError>, Error> {
-        let chosen = self.chosen(merger).get(&id.rollup).copied().unwrap_or_default();
+        let chosen = self.chosen(window_store).get(&id.rollup).copied().unwrap_or_default();
         if chosen.starts().contains(&id.start)
-            && let Err(error) = self.check_rollup(merger, id.rollup)?
+            && let Err(error) = self.check_rollup(window_store, id.rollup)?
         {
             return Ok(Err(error));
         }
-        let Some(Doubt { had, spares_removed }) = merger.doubt_about(self.index, id) else {
+        let Some(Doubt { had, spares_removed }) = window_store.doubt_about(self.index, id) else {
             return Ok(Ok(true));
         };
-        let presence = match self.presence(merger, id, had.revision) {
+        let presence = match self.presence(window_store, id, had.revision) {
             Ok(presence) => presence,
             Err(error) => return Ok(Err(error)),
         };
         if presence == Presence::Intact || (presence == Presence::Removed && spares_removed) {
-            merger.clear_doubt(self.index, id);
-            if merger.part().is_some() {
+            window_store.clear_doubt(self.index, id);
+            if window_store.part().is_some() {
                 self.audit.note_delivery(id);
             }
             return Ok(Ok(false));
@@ -151,9 +154,9 @@ impl Publisher {
         // A former owner of the partition may have put a wrong file there under the old number.
         if presence == Presence::Damaged
             && !self.sink.wants.changes
-            && let Some(part) = merger.part()
+            && let Some(part) = window_store.part()
         {
-            self.repair(merger, id, part.index)?;
+            self.repair(window_store, id, part.index)?;
         }
         Ok(Ok(true))
     }
@@ -161,35 +164,35 @@ impl Publisher {
     /// What is left in the sink of a revision that it has had.
     pub(super) fn presence(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         id: WindowId,
         number: u64,
     ) -> Result<Presence, SinkError> {
-        let Some(rollup) = merger.rollup(id.rollup) else { return Ok(Presence::Intact) };
-        merger.check_tenure().map_err(SinkError::Failed)?;
-        let part = merger.part().unwrap_or(Part::WHOLE);
-        let target = Target { rollup, window: id.start, writer: merger.writer(), part };
-        let rows = self.sink.wants.changes.then(|| merger.rows_of(id, number)).flatten();
+        let Some(rollup) = window_store.rollup(id.rollup) else { return Ok(Presence::Intact) };
+        window_store.check_lease().map_err(SinkError::Failed)?;
+        let part = window_store.part().unwrap_or(Part::WHOLE);
+        let target = Target { rollup, window: id.start, writer: window_store.writer(), part };
+        let rows = self.sink.wants.changes.then(|| window_store.rows_of(id, number)).flatten();
         let mut totals = rows.map(|rows| Totals::new(rollup, boxed(rows)));
         self.sink.sink.presence(&target, number, totals.as_mut())
     }
 
     fn check_rollup(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         rollup: u64,
     ) -> Result<Result<(), SinkError>, Error> {
-        let mut chosen = self.chosen(merger)[&rollup];
+        let mut chosen = self.chosen(window_store)[&rollup];
         let (mut lost, mut spares_removed) = (None, true);
         // A partition's files are out of step after most handovers, and its audit sees to each.
-        let is_audited = merger.part().is_some() && !self.sink.wants.changes;
+        let is_audited = window_store.part().is_some() && !self.sink.wants.changes;
         for start in chosen.starts() {
             let id = WindowId { start, rollup };
-            if let Err(error) = self.look_for_lost_history(merger, id)? {
+            if let Err(error) = self.look_for_lost_history(window_store, id)? {
                 return Ok(Err(error));
             }
-            let Some((_, number)) = merger.last_delivered(self.index, id) else { continue };
-            match self.presence(merger, id, number) {
+            let Some((_, number)) = window_store.last_delivered(self.index, id) else { continue };
+            match self.presence(window_store, id, number) {
                 Err(error) => return Ok(Err(error)),
                 Ok(Presence::Removed | Presence::Missing) if chosen.newest == Some(start) => {
                     (lost, spares_removed) = (Some(id), false);
@@ -200,26 +203,27 @@ impl Publisher {
             }
         }
         if let Some(id) = lost {
-            self.put_in_doubt(merger, id, spares_removed)?;
+            self.put_in_doubt(window_store, id, spares_removed)?;
             chosen = Chosen::default();
         }
-        let renewed = chosen.renewed(merger, self.index, rollup);
-        self.chosen(merger).insert(rollup, renewed);
+        let renewed = chosen.renewed(window_store, self.index, rollup);
+        self.chosen(window_store).insert(rollup, renewed);
         self.witnesses.written.remove(&rollup);
         // A partition's next owner must know of the loss, since the writes that follow hide it.
-        Ok(lost.map_or(Ok(()), |_| merger.await_saved().map_err(SinkError::Failed)))
+        Ok(lost.map_or(Ok(()), |_| window_store.await_saved().map_err(SinkError::Failed)))
     }
 
     fn put_in_doubt(
         &mut self,
-        merger: &Merger,
+        window_store: &WindowStore,
         lost: WindowId,
         spares_removed: bool,
     ) -> Result<(), Error> {
-        let windows = merger.put_in_doubt(self.index, lost.rollup, spares_removed)?;
-        let (sink, window, count) = (&self.sink.name, merger.describe(lost), windows.len());
-        let part = merger.part().map(|part| format!("part {} of ", part.index)).unwrap_or_default();
-        let expired = match merger.has_expired_any(lost.rollup) {
+        let windows = window_store.put_in_doubt(self.index, lost.rollup, spares_removed)?;
+        let (sink, window, count) = (&self.sink.name, window_store.describe(lost), windows.len());
+        let part =
+            window_store.part().map(|part| format!("part {} of ", part.index)).unwrap_or_default();
+        let expired = match window_store.has_expired_any(lost.rollup) {
             true => ". Windows that have expired here cannot be written again",
             false => "",
         };
@@ -232,15 +236,17 @@ impl Publisher {
         Ok(())
     }
 
-    fn chosen(&mut self, merger: &Merger) -> &mut BTreeMap<u64, Chosen> {
+    fn chosen(&mut self, window_store: &WindowStore) -> &mut BTreeMap<u64, Chosen> {
         let sink = self.index;
         self.witnesses.chosen.get_or_insert_with(|| {
             let choose = |rollup| {
-                let chosen =
-                    Chosen { last_written: merger.last_sent(sink, rollup), ..Chosen::default() };
-                (rollup, chosen.renewed(merger, sink, rollup))
+                let chosen = Chosen {
+                    last_written: window_store.last_sent(sink, rollup),
+                    ..Chosen::default()
+                };
+                (rollup, chosen.renewed(window_store, sink, rollup))
             };
-            merger.rollups_fed(sink).into_iter().map(choose).collect()
+            window_store.rollups_fed(sink).into_iter().map(choose).collect()
         })
     }
 }

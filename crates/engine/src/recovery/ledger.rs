@@ -8,22 +8,22 @@ use std::sync::Arc;
 use bidtally_ledger::{Books, Change};
 use bidtally_plan::Plan;
 use bidtally_state::Error;
-use bidtally_state::merger::Merger;
+use bidtally_state::window_store::WindowStore;
 use bidtally_store::journal;
-use bidtally_store::journal::Reader;
+use bidtally_store::journal::LaneReader;
 use fastrand::Rng;
 
 use super::replay::OnDamage;
 use super::{Loss, Start, create_lane};
-use crate::counter::Commons;
+use crate::counter::CounterContext;
 use crate::ledger::{Inline, Mark, Record, Shard, unreadable};
 
 /// `plan` is the one that the log was written under.
 pub fn open(
     start: &Start,
     plan: Arc<Plan>,
-    merger: &Merger,
-    commons: &Arc<Commons>,
+    window_store: &WindowStore,
+    counter_context: &Arc<CounterContext>,
     on_damage: OnDamage,
     losses: &mut Vec<Loss>,
     rng: &mut Rng,
@@ -32,7 +32,7 @@ pub fn open(
     let store = (start.open_store)(&path, start.budget.ledger_cache_bytes)
         .map_err(Error::disk("open", &path))?;
     let (books, mark) = Books::open(store.clone(), rng.u64(..)).map_err(unreadable)?;
-    let counted = merger.inspect(|catalog| catalog.progress.ledger);
+    let counted = window_store.inspect(|manifest| manifest.progress.ledger);
     let stored: Option<Mark> = match &mark[..] {
         [] => None,
         mark => Some(serde_json::from_slice(mark).map_err(|error| unreadable(error.into()))?),
@@ -45,16 +45,16 @@ pub fn open(
         )));
     }
 
-    let (log_path, lane) = (folder.ledger_log(), merger.generation());
+    let (log_path, lane) = (folder.ledger_log(), window_store.generation());
     let earlier =
         journal::lanes(&*folder.disk, &log_path).map_err(Error::disk("list", &log_path))?;
     let (log, writer) = create_lane(start, &log_path, lane, rng.u64(..))?;
     let mark = Mark { lane, ..stored.clone().unwrap_or_default() };
-    let shard = Shard::new(books, store, log, mark, plan, commons.clone(), start.budget);
+    let shard = Shard::new(books, store, log, mark, plan, counter_context.clone(), start.budget);
     let mut ledger = Inline { shard, writer, folder: folder.clone() };
     ledger.shard.skip_rows_through(counted);
-    // The catalog still names the sinks that the log was written for.
-    ledger.shard.feed_outboxes(merger);
+    // The manifest still names the sinks that the log was written for.
+    ledger.shard.feed_outboxes(window_store);
 
     let mut lose = |loss: Loss| match on_damage {
         OnDamage::Stop => Err(Error::Damaged(loss.to_string())),
@@ -63,13 +63,13 @@ pub fn open(
             Ok(())
         }
     };
-    // A partition's log is of no use to its next owner: the books are stored with every cut.
-    let has_log = merger.inspect(|catalog| catalog.inbox.is_none());
+    // A partition's log is of no use to its next owner: the books are stored with every checkpoint.
+    let has_log = window_store.inspect(|manifest| manifest.inbox.is_none());
     if let Some(mark) = stored.as_ref().filter(|_| has_log) {
         if !earlier.contains(&mark.lane) {
             lose(Loss::Lane { folder: log_path.clone(), lane: mark.lane })?;
         }
-        let mut records = Replay { ledger: &mut ledger, merger, on_damage, lose: &mut lose };
+        let mut records = Replay { ledger: &mut ledger, window_store, on_damage, lose: &mut lose };
         for &lane in earlier.iter().filter(|&&lane| lane >= mark.lane) {
             records.lane(lane, if lane == mark.lane { mark.position } else { 0 })?;
         }
@@ -79,20 +79,20 @@ pub fn open(
         lose(Loss::Ledger { records })?;
         ledger.shard.skip_to(counted);
     }
-    ledger.end_staged(merger, start.now)?;
+    ledger.end_staged(window_store, start.now)?;
     // New books must be stored before their log holds anything, or it would not be replayed.
     if let Some(settings) = start.plan.ledger.as_ref().filter(|_| stored.is_none()) {
         ledger.shard.books.set_terms(&settings.terms);
-        ledger.commit(merger, true)?;
-        // From its first record on, the catalog knows that there are books to miss.
-        ledger.change(merger, start.now, &Change::Tick)?;
+        ledger.commit(window_store, true)?;
+        // From its first record on, the manifest knows that there are books to miss.
+        ledger.change(window_store, start.now, &Change::Tick)?;
     }
     Ok(ledger)
 }
 
 struct Replay<'a> {
     ledger: &'a mut Inline,
-    merger: &'a Merger,
+    window_store: &'a WindowStore,
     on_damage: OnDamage,
     lose: &'a mut dyn FnMut(Loss) -> Result<(), Error>,
 }
@@ -100,7 +100,7 @@ struct Replay<'a> {
 impl Replay<'_> {
     fn lane(&mut self, lane: u64, from: u64) -> Result<(), Error> {
         let folder = &self.ledger.folder;
-        let mut reader = Reader::open(folder.disk.clone(), &folder.ledger_log(), lane, from)?;
+        let mut reader = LaneReader::open(folder.disk.clone(), &folder.ledger_log(), lane, from)?;
         let mut position = from;
         loop {
             let (record, end) = match reader.next_entry() {
@@ -125,35 +125,43 @@ impl Replay<'_> {
             if missing > 0 {
                 (self.lose)(Loss::Ledger { records: missing })?;
             }
-            self.ledger.make_way(self.merger, record.body.len())?;
+            self.ledger.make_way(self.window_store, record.body.len())?;
             self.ledger.shard.apply(record)?;
         }
     }
 }
 
 /// Stores the books whole, and removes the lanes of the log before the one in use.
-pub(super) fn settle(ledger: &mut Inline, merger: &Merger, losses: &[Loss]) -> Result<(), Error> {
-    ledger.commit(merger, true)?;
+pub(super) fn settle(
+    ledger: &mut Inline,
+    window_store: &WindowStore,
+    losses: &[Loss],
+) -> Result<(), Error> {
+    ledger.commit(window_store, true)?;
     let damaged = losses.iter().filter_map(Loss::path);
     damaged
         .filter(|path| path.starts_with(ledger.folder.ledger_log()))
         .for_each(|path| ledger.folder.set_aside(path));
     let (disk, path) = (&*ledger.folder.disk, ledger.folder.ledger_log());
     let lanes = journal::lanes(disk, &path).map_err(Error::disk("list", &path))?;
-    let mut old = lanes.into_iter().filter(|&lane| lane < merger.generation());
+    let mut old = lanes.into_iter().filter(|&lane| lane < window_store.generation());
     old.try_for_each(|lane| journal::remove(disk, &path, lane)).map_err(Error::disk("clear", &path))
 }
 
 /// Takes up the config's terms, once all that was logged under the old ones is in the books.
-pub fn adopt(ledger: &mut Inline, plan: &Arc<Plan>, merger: &Merger) -> Result<(), Error> {
+pub fn adopt(
+    ledger: &mut Inline,
+    plan: &Arc<Plan>,
+    window_store: &WindowStore,
+) -> Result<(), Error> {
     let Some(settings) = &plan.ledger else { return Ok(()) };
     let books = &mut ledger.shard.books;
     if let Some(kept) = books.currency().filter(|&kept| kept != settings.terms.currency) {
         return Err(Error::CurrencyChanged(kept.to_owned()));
     }
     books.set_terms(&settings.terms);
-    let named = merger.inspect(|catalog| catalog.progress.lanes.clone());
+    let named = window_store.inspect(|manifest| manifest.progress.lanes.clone());
     ledger.shard.adopt(plan.clone(), |lane| !named.contains_key(&lane));
-    ledger.shard.feed_outboxes(merger);
-    ledger.commit(merger, true)
+    ledger.shard.feed_outboxes(window_store);
+    ledger.commit(window_store, true)
 }

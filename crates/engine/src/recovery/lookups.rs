@@ -2,7 +2,7 @@
 //!
 //! A copy is `lookups/DIGEST.table`: `bt-table`, the version in four bytes, little-endian, and then
 //! [`LookupTable::to_bytes`]. The digest is the XXH3 of those last bytes, and so is their checksum.
-//! A copy is durable before the catalog names it, and goes at the first start that has no use for
+//! A copy is durable before the manifest names it, and goes at the first start that has no use for
 //! it. A table that has not changed is not written again.
 
 use bidtally_expr::{Lookup, LookupTable};
@@ -38,7 +38,7 @@ pub(super) fn save(folder: &Folder, plan: &Plan) -> Result<(), Error> {
     Ok(())
 }
 
-/// Removes the copies of all other tables. The catalog must have stopped naming them.
+/// Removes the copies of all other tables. The manifest must have stopped naming them.
 pub(super) fn remove_others(folder: &Folder, plan: &Plan) -> Result<(), Error> {
     let is_used = |digest| plan.lookups.iter().any(|lookup| lookup.table.digest() == digest);
     folder.lookups().remove_others(is_used)

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use bidtally_expr::{Nanos, format_time};
 use bidtally_plan::Config;
-use bidtally_state::catalog::{Catalog, Queue, Span};
 use bidtally_state::folder::{Files, Folder};
-use bidtally_state::keys::Keys;
+use bidtally_state::idempotency::Keys;
+use bidtally_state::manifest::{Manifest, Queue, Span};
 use bidtally_state::segments::is_whole;
-use bidtally_state::{Error, catalog};
+use bidtally_state::{Error, manifest};
 use bidtally_store::Disk;
 use bidtally_store::journal::Lost;
 use fastrand::Rng;
@@ -19,7 +19,7 @@ use fastrand::Rng;
 use super::replay::OnDamage;
 use super::{Settled, Start, settle};
 
-/// A log's entries that the catalog does not cover are no older than this at its last write.
+/// A log's entries that the manifest does not cover are no older than this at its last write.
 const UNCOVERED_MAX: Nanos = 60_000_000_000;
 
 /// Something that a repair could not bring back.
@@ -87,8 +87,8 @@ pub enum Loss {
         /// How many.
         records: u64,
     },
-    /// Both copies of some of the catalog's records.
-    Catalog,
+    /// Both copies of some of the manifest's records.
+    Manifest,
 }
 
 impl fmt::Display for Loss {
@@ -151,7 +151,7 @@ impl fmt::Display for Loss {
                 out,
                 "{records} records of the ledger's log are gone, so the books lack their events, changes or holds"
             ),
-            Self::Catalog => write!(
+            Self::Manifest => write!(
                 out,
                 "records of the catalog; any window may lack events, so keep a copy of the output before starting"
             ),
@@ -171,31 +171,31 @@ pub fn repair_from(start: &Start) -> Result<Vec<Loss>, Error> {
     let no_data = || Error::Unusable(format!("{} holds no catalog", folder.root.display()));
     folder.disk.list(&folder.root).map_err(Error::disk("open", &folder.root))?;
     let _lock = folder.lock()?;
-    let (mut catalog, lost_records) = catalog::load(folder)?.ok_or_else(no_data)?;
+    let (mut manifest, lost_records) = manifest::load(folder)?.ok_or_else(no_data)?;
 
     let mut losses = Vec::new();
     if lost_records > 0 {
-        losses.push(Loss::Catalog);
-        skip_revisions(&mut catalog, lost_records);
-        doubt_every_window(&mut catalog, start.now);
+        losses.push(Loss::Manifest);
+        skip_revisions(&mut manifest, lost_records);
+        doubt_every_window(&mut manifest, start.now);
     }
-    let uncovered_from = catalog.progress.clock.trusted.saturating_sub(UNCOVERED_MAX);
+    let uncovered_from = manifest.progress.clock.trusted.saturating_sub(UNCOVERED_MAX);
     let segments = folder.segments(0);
-    drop_damaged_letter(folder, &mut catalog, &mut losses)?;
-    drop_damaged_pieces(&segments, &mut catalog, &mut losses)?;
-    drop_damaged_keys(folder, &mut catalog, &mut losses)?;
-    drop_damaged_outbox_files(folder, &mut catalog, lost_records, &mut losses)?;
+    drop_damaged_shuffle_batch(folder, &mut manifest, &mut losses)?;
+    drop_damaged_sorted_runs(&segments, &mut manifest, &mut losses)?;
+    drop_damaged_keys(folder, &mut manifest, &mut losses)?;
+    drop_damaged_outbox_files(folder, &mut manifest, lost_records, &mut losses)?;
     // With records lost, a file that nothing names may be the only copy of some events.
     for file in segments.numbers()? {
         let path = segments.path(file);
         let is_suspect = lost_records > 0 || losses.iter().any(|loss| loss.path() == Some(&path));
-        if is_suspect && !catalog.pieces().any(|piece| piece.file == file) {
+        if is_suspect && !manifest.sorted_runs().any(|sorted_run| sorted_run.file == file) {
             folder.set_aside(&path);
         }
     }
 
-    let Settled { merger, ledger, losses: skipped, .. } =
-        settle(start, catalog, OnDamage::Skip, &mut Rng::with_seed(start.seed))?;
+    let Settled { window_store, ledger, losses: skipped, .. } =
+        settle(start, manifest, OnDamage::Skip, &mut Rng::with_seed(start.seed))?;
     if let Some(Err(cause)) =
         ledger.map(|ledger| ledger.shard.store().scan(&[], &mut |_, _| Ok(())))
     {
@@ -207,11 +207,11 @@ pub fn repair_from(start: &Start) -> Result<Vec<Loss>, Error> {
         )));
     }
     for times in skipped.iter().filter_map(|loss| loss.arrivals(Span(uncovered_from, start.now))) {
-        merger.note_loss(times)?;
+        window_store.note_loss(times)?;
     }
-    merger.retire_lanes()?;
+    window_store.retire_lanes()?;
     skipped.iter().filter_map(Loss::path).for_each(|path| folder.set_aside(path));
-    merger.remove_retired_lanes()?;
+    window_store.remove_retired_lanes()?;
     losses.extend(skipped);
     Ok(losses)
 }
@@ -237,64 +237,65 @@ impl Loss {
             | Self::Unsent { path }
             | Self::Lookup { path, .. }
             | Self::Keys { path, .. } => Some(path),
-            Self::Lane { .. } | Self::Ledger { .. } | Self::Catalog => None,
+            Self::Lane { .. } | Self::Ledger { .. } | Self::Manifest => None,
         }
     }
 }
 
 /// Each lost record may have given out a revision, which must not be given out again.
-fn skip_revisions(catalog: &mut Catalog, lost_records: u64) {
-    for rollup in catalog.rollups.values_mut() {
+fn skip_revisions(manifest: &mut Manifest, lost_records: u64) {
+    for rollup in manifest.rollups.values_mut() {
         let revisions = rollup.windows.values().map(|window| window.revision);
         rollup.revision_floor = revisions.fold(rollup.revision_floor, u64::max) + lost_records;
     }
 }
 
 /// Later revisions say that they are not complete. Sinks keep what they have, which may be more.
-fn doubt_every_window(catalog: &mut Catalog, now: Nanos) {
-    catalog.note_loss(Span(Nanos::MIN, now));
-    let windows = catalog.rollups.values_mut().flat_map(|rollup| rollup.windows.values_mut());
+fn doubt_every_window(manifest: &mut Manifest, now: Nanos) {
+    manifest.note_loss(Span(Nanos::MIN, now));
+    let windows = manifest.rollups.values_mut().flat_map(|rollup| rollup.windows.values_mut());
     windows.for_each(|window| window.lacks_events = true);
 }
 
-/// Any part of a letter may have been sent, so the rest cannot go again under other numbers.
-fn drop_damaged_letter(
+/// Any part of a shuffle batch may have been sent, so the rest cannot go again under other numbers.
+fn drop_damaged_shuffle_batch(
     folder: &Folder,
-    catalog: &mut Catalog,
+    manifest: &mut Manifest,
     losses: &mut Vec<Loss>,
 ) -> Result<(), Error> {
-    let Some(letter) = catalog.letter() else { return Ok(()) };
+    let Some(shuffle_batch) = manifest.shuffle_batch() else { return Ok(()) };
     let (segments, outbox, earlier_losses) = (folder.segments(0), folder.outbox(0), losses.len());
-    let events = catalog.outboxes.get(&Queue::Forward).into_iter().flat_map(|rows| &rows.files);
-    let events = events.filter(|file| file.first < letter.events_end);
-    let pieces = letter.pieces().map(|&piece| (&segments, piece));
-    for (files, piece) in pieces.chain(events.map(|file| (&outbox, file.piece()))) {
-        if !is_whole(files, &piece)? {
-            losses.push(Loss::Unsent { path: files.path(piece.file) });
+    let events = manifest.outboxes.get(&Queue::Forward).into_iter().flat_map(|rows| &rows.files);
+    let events = events.filter(|file| file.first < shuffle_batch.events_end);
+    let sorted_runs = shuffle_batch.sorted_runs().map(|&sorted_run| (&segments, sorted_run));
+    for (files, sorted_run) in sorted_runs.chain(events.map(|file| (&outbox, file.sorted_run()))) {
+        if !is_whole(files, &sorted_run)? {
+            losses.push(Loss::Unsent { path: files.path(sorted_run.file) });
         }
     }
     if losses.len() > earlier_losses {
-        for id in letter.windows.iter().map(|(id, _)| *id).collect::<Vec<_>>() {
-            let rollup = catalog.rollups.entry(id.rollup);
+        for id in shuffle_batch.windows.iter().map(|(id, _)| *id).collect::<Vec<_>>() {
+            let rollup = manifest.rollups.entry(id.rollup);
             rollup.and_modify(|rollup| rollup.missed.add(Span(id.start, id.start)));
         }
-        catalog.end_letter(None);
-        catalog.trim_outboxes();
+        manifest.end_shuffle_batch(None);
+        manifest.trim_outboxes();
     }
     Ok(())
 }
 
-/// A window that loses a piece gets a new number, but a sink that has it whole is not sent that.
-fn drop_damaged_pieces(
+/// A window that loses a sorted run gets a new number, but a sink that has it whole is not sent
+/// that.
+fn drop_damaged_sorted_runs(
     files: &Files,
-    catalog: &mut Catalog,
+    manifest: &mut Manifest,
     losses: &mut Vec<Loss>,
 ) -> Result<(), Error> {
-    for rollup in catalog.rollups.values_mut() {
+    for rollup in manifest.rollups.values_mut() {
         for (&start, window) in &mut rollup.windows {
-            for piece in std::mem::take(&mut window.pieces) {
-                if is_whole(files, &piece)? {
-                    window.pieces.push(piece);
+            for sorted_run in std::mem::take(&mut window.sorted_runs) {
+                if is_whole(files, &sorted_run)? {
+                    window.sorted_runs.push(sorted_run);
                     continue;
                 }
                 for delivery in &mut window.deliveries {
@@ -303,8 +304,13 @@ fn drop_damaged_pieces(
                 window.revision += 1;
                 window.lacks_events = true;
                 rollup.missed.add(Span(start, start));
-                let (path, rollup) = (files.path(piece.file), rollup.name.clone());
-                losses.push(Loss::Events { path, rollup, window: start, events: piece.events });
+                let (path, rollup) = (files.path(sorted_run.file), rollup.name.clone());
+                losses.push(Loss::Events {
+                    path,
+                    rollup,
+                    window: start,
+                    events: sorted_run.events,
+                });
             }
         }
     }
@@ -313,16 +319,16 @@ fn drop_damaged_pieces(
 
 fn drop_damaged_outbox_files(
     folder: &Folder,
-    catalog: &mut Catalog,
+    manifest: &mut Manifest,
     lost_records: u64,
     losses: &mut Vec<Loss>,
 ) -> Result<(), Error> {
     let (files, earlier_losses) = (folder.outbox(0), losses.len());
-    for (queue, outbox) in &mut catalog.outboxes {
+    for (queue, outbox) in &mut manifest.outboxes {
         // Each lost record may have given out a batch's number.
         outbox.batches += lost_records;
         for file in std::mem::take(&mut outbox.files) {
-            if is_whole(&files, &file.piece())? {
+            if is_whole(&files, &file.sorted_run())? {
                 outbox.files.push_back(file);
             } else {
                 let path = files.path(file.file);
@@ -334,7 +340,7 @@ fn drop_damaged_outbox_files(
         }
     }
     if lost_records > 0 || losses.len() > earlier_losses {
-        let named: BTreeSet<u64> = catalog.outbox_files().map(|file| file.file).collect();
+        let named: BTreeSet<u64> = manifest.outbox_files().map(|file| file.file).collect();
         let unnamed = files.numbers()?.into_iter().filter(|file| !named.contains(file));
         unnamed.for_each(|file| folder.set_aside(&files.path(file)));
     }
@@ -343,13 +349,13 @@ fn drop_damaged_outbox_files(
 
 fn drop_damaged_keys(
     folder: &Folder,
-    catalog: &mut Catalog,
+    manifest: &mut Manifest,
     losses: &mut Vec<Loss>,
 ) -> Result<(), Error> {
-    for file in std::mem::take(&mut catalog.progress.key_files) {
-        let keys = Keys::new(folder.keys(0), catalog.key_seed, usize::MAX);
+    for file in std::mem::take(&mut manifest.progress.key_files) {
+        let keys = Keys::new(folder.keys(0), manifest.key_seed, usize::MAX);
         match keys.load(&file) {
-            Ok(()) => catalog.progress.key_files.push(file),
+            Ok(()) => manifest.progress.key_files.push(file),
             Err(Error::Damaged(_)) => {
                 losses.push(Loss::Keys { path: keys.files().path(file.number), keys: file.keys });
             }

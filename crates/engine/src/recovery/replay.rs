@@ -1,4 +1,4 @@
-//! Counts again the journal entries that no committed cut covers.
+//! Counts again the journal entries that no committed checkpoint covers.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -6,16 +6,16 @@ use std::sync::{Arc, Mutex};
 use bidtally_expr::Nanos;
 use bidtally_plan::{Plan, PriceKey};
 use bidtally_state::Error;
-use bidtally_state::catalog::Catalog;
-use bidtally_state::cut::Cut;
+use bidtally_state::checkpoint::Checkpoint;
 use bidtally_state::folder::Folder;
-use bidtally_state::keys::KeyRecord;
-use bidtally_state::merger::Merger;
-use bidtally_store::journal::Reader;
-use bidtally_store::{hold, journal};
+use bidtally_state::idempotency::KeyRecord;
+use bidtally_state::manifest::Manifest;
+use bidtally_state::window_store::WindowStore;
+use bidtally_store::journal::LaneReader;
+use bidtally_store::{journal, lock};
 
 use super::{Loss, Start, lookups};
-use crate::counter::{Commons, Counter};
+use crate::counter::{Counter, CounterContext};
 use crate::entry::Entry;
 use crate::ledger::{Events, Inline};
 
@@ -27,8 +27,8 @@ pub enum OnDamage {
 
 struct Replay<'a> {
     folder: &'a Folder,
-    merger: &'a Arc<Merger>,
-    commons: &'a Arc<Commons>,
+    window_store: &'a Arc<WindowStore>,
+    counter_context: &'a Arc<CounterContext>,
     plans: BTreeMap<u64, Arc<Plan>>,
     /// Those that the lanes were written with, unless the config has lost one.
     price_keys: Option<Vec<PriceKey>>,
@@ -39,15 +39,15 @@ struct Replay<'a> {
 /// The plan of each generation that has lanes, with the rows that its lookups had.
 pub(super) fn stored_plans(
     start: &Start,
-    catalog: &Catalog,
+    manifest: &Manifest,
     on_damage: OnDamage,
     losses: &mut Vec<Loss>,
 ) -> Result<BTreeMap<u64, Arc<Plan>>, Error> {
     let mut plans = BTreeMap::new();
-    for (&generation, text) in &catalog.plans {
+    for (&generation, text) in &manifest.plans {
         let mut failure = None;
         let plan = Plan::from_stored_with(text, &mut |file| {
-            let digest = *catalog.lookups.get(&file.name).ok_or("the catalog names no copy")?;
+            let digest = *manifest.lookups.get(&file.name).ok_or("the catalog names no copy")?;
             lookups::restore((&start.folder, &start.plan), (file, digest), on_damage, losses)
                 .map_err(|error| failure.insert(error).to_string())
         });
@@ -66,22 +66,24 @@ pub(super) fn fingerprint(key: &PriceKey) -> u64 {
 /// Replays and commits every lane, and returns the damage that it skipped.
 pub(super) fn all_lanes(
     start: &Start,
-    merger: &Arc<Merger>,
-    commons: &Arc<Commons>,
+    window_store: &Arc<WindowStore>,
+    counter_context: &Arc<CounterContext>,
     plans: BTreeMap<u64, Arc<Plan>>,
     ledger: Option<&mut Inline>,
     on_damage: OnDamage,
 ) -> Result<Vec<Loss>, Error> {
-    let (lanes, stored) = merger.inspect(|c| (c.progress.lanes.clone(), c.price_keys.clone()));
+    let (lanes, stored) =
+        window_store.inspect(|c| (c.progress.lanes.clone(), c.price_keys.clone()));
     let key =
         |&stored: &u64| start.price_keys.iter().find(|key| fingerprint(key) == stored).cloned();
     let (price_keys, ledger) = (stored.iter().map(key).collect(), ledger.map(Mutex::new));
     let (folder, threads) = (&start.folder, start.replay_threads);
-    let replay = Replay { folder, merger, commons, plans, price_keys, ledger, on_damage };
+    let replay =
+        Replay { folder, window_store, counter_context, plans, price_keys, ledger, on_damage };
 
     let helpers = threads.min(lanes.len()).saturating_sub(1);
     let lanes = Mutex::new(lanes);
-    let next_lane = || hold(&lanes).pop_first();
+    let next_lane = || lock(&lanes).pop_first();
     let work = || {
         let mut losses = Vec::new();
         while let Some((lane, covered)) = next_lane() {
@@ -112,7 +114,7 @@ impl Replay<'_> {
             }
         }
 
-        let mut reader = Reader::open(disk.clone(), &path, lane, covered)?;
+        let mut reader = LaneReader::open(disk.clone(), &path, lane, covered)?;
         let mut current: Option<(u64, Counter)> = None;
         let (mut position, mut last_arrival) = (covered, None::<Nanos>);
         let mut undated = losses.len();
@@ -135,11 +137,11 @@ impl Replay<'_> {
             }
             (undated, last_arrival) = (losses.len(), Some(entry.arrival));
 
-            let must_cut = |(generation, counter): &mut (u64, Counter)| {
+            let must_checkpoint = |(generation, counter): &mut (u64, Counter)| {
                 *generation != entry.generation || counter.is_full()
             };
-            if let Some((_, mut counter)) = current.take_if(must_cut) {
-                self.commit(counter.cut(lane, position))?;
+            if let Some((_, mut counter)) = current.take_if(must_checkpoint) {
+                self.commit(counter.checkpoint(lane, position))?;
             }
             let (_, counter) = match &mut current {
                 Some(current) => current,
@@ -150,18 +152,18 @@ impl Replay<'_> {
             if let Some((bytes, ledger)) = counter.take_events().zip(self.ledger.as_ref()) {
                 let arrival = entry.arrival;
                 let events = Events { lane, position, arrival, bytes, ..Events::default() };
-                hold(ledger).forward(self.merger, events)?;
+                lock(ledger).forward(self.window_store, events)?;
             }
         }
         match current {
-            Some((_, mut counter)) => self.commit(counter.cut(lane, position)),
+            Some((_, mut counter)) => self.commit(counter.checkpoint(lane, position)),
             None => Ok(()),
         }
     }
 
-    fn commit(&self, mut cut: Cut) -> Result<(), Error> {
-        self.ledger.iter().try_for_each(|ledger| hold(ledger).sync())?;
-        self.merger.commit(&mut cut)
+    fn commit(&self, mut checkpoint: Checkpoint) -> Result<(), Error> {
+        self.ledger.iter().try_for_each(|ledger| lock(ledger).sync())?;
+        self.window_store.commit(&mut checkpoint)
     }
 
     fn counter_for(&self, entry: &Entry) -> Result<Counter, Error> {
@@ -175,8 +177,8 @@ impl Replay<'_> {
         Ok(Counter::new(
             plan.clone(),
             self.price_keys.as_ref().ok_or_else(lost_key)?,
-            self.commons.clone(),
-            self.merger,
+            self.counter_context.clone(),
+            self.window_store,
         ))
     }
 }

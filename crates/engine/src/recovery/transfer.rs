@@ -10,7 +10,7 @@ use bidtally_state::Error;
 use bidtally_store::{Disk, FileReader, RealDisk};
 
 use super::replay::OnDamage;
-use super::{Settled, Start, load_catalog, settle, take_role};
+use super::{Settled, Start, load_manifest, settle, take_role};
 use crate::ledger::{Inline, unreadable};
 
 /// Stands where a rollup's id would. The books' values carry their own version.
@@ -54,11 +54,11 @@ fn open(start: &Start) -> Result<(Box<dyn Send + Sync>, Inline), Error> {
     start.plan.ledger.as_ref().ok_or_else(no_ledger)?;
     let lock = start.folder.lock()?;
     let mut rng = fastrand::Rng::with_seed(start.seed);
-    let mut catalog = load_catalog(start, &mut rng)?;
-    take_role(start, &mut catalog)?;
-    let Settled { merger, ledger, .. } = settle(start, catalog, OnDamage::Stop, &mut rng)?;
-    merger.retire_lanes()?;
-    merger.remove_retired_lanes()?;
+    let mut manifest = load_manifest(start, &mut rng)?;
+    take_role(start, &mut manifest)?;
+    let Settled { window_store, ledger, .. } = settle(start, manifest, OnDamage::Stop, &mut rng)?;
+    window_store.retire_lanes()?;
+    window_store.remove_retired_lanes()?;
     Ok((lock, ledger.ok_or_else(no_ledger)?))
 }
 

@@ -46,7 +46,7 @@ impl Books {
     fn copies_of(&mut self, action: &Claim, links: &[Key]) -> io::Result<Vec<Claim>> {
         let (has_id, mut serials) = (!action.event_id.is_empty(), Vec::new());
         for &key in links {
-            let pointers = self.trail(key)?.claims.into_iter();
+            let pointers = self.touch_history(key)?.claims.into_iter();
             let near = pointers.filter(|other| {
                 has_id || other.time.abs_diff(action.time) <= RETRY_SPAN.unsigned_abs()
             });
@@ -63,7 +63,7 @@ impl Books {
     fn install_of(&mut self, action: &Claim) -> io::Result<(Option<Credit>, bool)> {
         let mut serials = Vec::new();
         for key in self.anchors(action) {
-            serials.extend(self.trail(key)?.serials(false));
+            serials.extend(self.touch_history(key)?.serials(false));
         }
         let installs = self.load_claims(serials)?;
         let follows = |install: &Claim| {

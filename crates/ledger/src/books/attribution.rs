@@ -7,7 +7,7 @@ use super::{Books, Rows};
 use crate::records::codec::{nanos, seconds};
 use crate::records::key::{Family, Key};
 use crate::state::claim::{Claim, Standing};
-use crate::state::trail::{Pointer, RUNS_MAX};
+use crate::state::touch_history::{Pointer, RUNS_MAX};
 use crate::{Event, Kind, Money};
 
 /// How many of a device's touches keep their own times, unless campaigns of one app compete.
@@ -48,7 +48,7 @@ impl Books {
             self.count_duplicate(booking)?;
             let auction = &scratch.auction.record;
             let lacks_device = auction.clicked_by.is_none() && !event.device.is_empty();
-            let Some(time) = auction.trail.clicks.first().filter(|_| lacks_device) else {
+            let Some(time) = auction.touch_history.clicks.first().filter(|_| lacks_device) else {
                 return Ok(());
             };
             // This copy names the device that the first one left out.
@@ -63,7 +63,7 @@ impl Books {
         }
         let spend = self.campaigns[campaign].fee(Kind::Click, "");
         if !spend.is_zero() {
-            let shown = auction.trail.views.first().unwrap_or(event.time);
+            let shown = auction.touch_history.views.first().unwrap_or(event.time);
             self.campaigns.edit(campaign).prospects.add_outcome(now, Some(shown), event.time);
         }
         self.post_event(booking, [Money::ZERO, spend], rows)?;
@@ -93,31 +93,32 @@ impl Books {
         let until = booking.until(window.saturating_add(terms.dedup_for));
         let campaign = &self.campaigns[number];
         let (has_app, account) = (campaign.settings.app.is_some(), campaign.account);
-        for trail in scratch.trails() {
-            let touches = if is_click { &mut trail.clicks } else { &mut trail.views };
+        for touch_history in scratch.touch_histories() {
+            let touches =
+                if is_click { &mut touch_history.clicks } else { &mut touch_history.views };
             touches.add(event.time, (window, if has_app { RUNS_MAX } else { APART_MAX }), until);
         }
-        scratch.save_trails(&mut self.records);
+        scratch.save_touch_histories(&mut self.records);
 
         // Any claim on the auction may now learn its device.
         let (due, serial) = (&mut scratch.due, |pointer: &Pointer| pointer.serial);
-        due.extend(scratch.auction.record.trail.claims.iter().map(serial));
+        due.extend(scratch.auction.record.touch_history.claims.iter().map(serial));
         let follows = |pointer: &&Pointer| {
             !pointer.is_action
                 && (0..=nanos(window)).contains(&pointer.time.saturating_sub(event.time))
         };
-        due.extend(scratch.device.record.trail.claims.iter().filter(follows).map(serial));
+        due.extend(scratch.device.record.touch_history.claims.iter().filter(follows).map(serial));
         if campaign.bare_claims_until > seconds(self.records.forgotten()) {
             let key = self.auction_key(number, "", event.auction);
             if Some(key) != scratch.auction.key {
-                due.extend(self.trail(key)?.claims.iter().map(serial));
+                due.extend(self.touch_history(key)?.claims.iter().map(serial));
             }
         }
         if let Some(device) = device.filter(|_| has_app) {
             let (key, shared) = (device.in_account(account), &mut scratch.other_device);
             self.records.load(key, shared)?;
             shared.add_touch_by(number, until);
-            due.extend(shared.trail.claims.iter().filter(follows).map(serial));
+            due.extend(shared.touch_history.claims.iter().filter(follows).map(serial));
             self.records.save(key, shared);
         }
         Ok(())

@@ -16,7 +16,7 @@ use crate::records::key::{Family, Key};
 use crate::state::auction::Auction;
 use crate::state::claim::{Claim, Link, Standing};
 use crate::state::device::Device;
-use crate::state::trail::{Pointer, Trail};
+use crate::state::touch_history::{Pointer, TouchHistory};
 use crate::{Kind, kept_fields};
 
 /// How many conversions, and how many actions, one id points to.
@@ -141,8 +141,9 @@ impl Books {
             (self.auction_keys(claim.campaign, &claim.exchange, &claim.auction), None);
         for (place, &key) in keys.iter().enumerate() {
             let auction = self.records.find::<Auction>(key)?.unwrap_or_default();
-            if auction.trail.has_touches() {
-                let touch = auction.trail.best_touch(claim.campaign, claim.time, &self.terms);
+            if auction.touch_history.has_touches() {
+                let touch =
+                    auction.touch_history.best_touch(claim.campaign, claim.time, &self.terms);
                 claim.has_bare_auction = best.is_none() && place + 1 == keys.len();
                 best = best.max(Some((touch, auction.clicked_by.or(auction.sold_to))));
             }
@@ -166,8 +167,8 @@ impl Books {
             rivals.extend(touched_by.filter(|&other| self.share_installs(claim.campaign, other)));
         }
         for rival in rivals {
-            let trail = self.trail(device.in_campaign(rival))?;
-            claim.touch = claim.touch.max(trail.best_touch(rival, claim.time, &self.terms));
+            let touch_history = self.touch_history(device.in_campaign(rival))?;
+            claim.touch = claim.touch.max(touch_history.best_touch(rival, claim.time, &self.terms));
         }
         Ok(())
     }
@@ -193,11 +194,11 @@ impl Books {
         keys
     }
 
-    pub(super) fn trail(&mut self, key: Key) -> io::Result<Trail> {
+    pub(super) fn touch_history(&mut self, key: Key) -> io::Result<TouchHistory> {
         Ok(if key.is_in(Family::Auction) {
-            self.records.find::<Auction>(key)?.unwrap_or_default().trail
+            self.records.find::<Auction>(key)?.unwrap_or_default().touch_history
         } else if key.is_in(Family::Device) {
-            self.records.find::<Device>(key)?.unwrap_or_default().trail
+            self.records.find::<Device>(key)?.unwrap_or_default().touch_history
         } else {
             self.records.find::<Link>(key)?.unwrap_or_default().0
         })
@@ -212,11 +213,11 @@ impl Books {
         }
         for key in self.anchors(claim).into_iter().chain(links) {
             if key.is_in(Family::Auction) {
-                self.point(key, claim, |auction: &mut Auction| &mut auction.trail)?;
+                self.point(key, claim, |auction: &mut Auction| &mut auction.touch_history)?;
             } else if !key.is_in(Family::Device) {
-                self.point(key, claim, |Link(trail): &mut Link| trail)?;
+                self.point(key, claim, |Link(touch_history): &mut Link| touch_history)?;
             } else if !claim.is_forgotten {
-                self.point(key, claim, |device: &mut Device| &mut device.trail)?;
+                self.point(key, claim, |device: &mut Device| &mut device.touch_history)?;
             }
         }
         Ok(())
@@ -226,25 +227,28 @@ impl Books {
         &mut self,
         key: Key,
         claim: &Claim,
-        trail_of: fn(&mut R) -> &mut Trail,
+        touch_history_of: fn(&mut R) -> &mut TouchHistory,
     ) -> io::Result<()> {
         let mut record = self.records.find::<R>(key)?.unwrap_or_default();
-        let (trail, is_action) = (trail_of(&mut record), claim.kind == Kind::Action);
+        let (touch_history, is_action) =
+            (touch_history_of(&mut record), claim.kind == Kind::Action);
         let pointer =
             Pointer { serial: claim.serial, time: claim.time, is_action, until: claim.until };
-        if let Some(known) = trail.claims.iter_mut().find(|known| known.serial == claim.serial) {
+        if let Some(known) =
+            touch_history.claims.iter_mut().find(|known| known.serial == claim.serial)
+        {
             *known = pointer;
-        } else if self.make_room(trail, claim)? {
-            trail.claims.push(pointer);
+        } else if self.make_room(touch_history, claim)? {
+            touch_history.claims.push(pointer);
         }
         self.records.save(key, &record);
         Ok(())
     }
 
     /// Each kind has its own room, so that no flood of actions shuts out their conversion.
-    fn make_room(&mut self, trail: &mut Trail, claim: &Claim) -> io::Result<bool> {
+    fn make_room(&mut self, touch_history: &mut TouchHistory, claim: &Claim) -> io::Result<bool> {
         let is_action = claim.kind == Kind::Action;
-        let serials: Vec<_> = trail.serials(is_action).collect();
+        let serials: Vec<_> = touch_history.serials(is_action).collect();
         if serials.len() < if is_action { ACTIONS_MAX } else { CONVERSIONS_MAX } {
             return Ok(true);
         }
@@ -261,7 +265,7 @@ impl Books {
             serials.iter().take(CONVERSIONS_MAX).filter(|_| claim.standing != Standing::Duplicate)
         {
             if self.load_claim(serial)?.is_none_or(|other| !is_needed(self, &other)) {
-                trail.claims.retain(|pointer| pointer.serial != serial);
+                touch_history.claims.retain(|pointer| pointer.serial != serial);
                 return Ok(true);
             }
         }

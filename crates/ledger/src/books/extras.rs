@@ -7,7 +7,7 @@ use bidtally_expr::Nanos;
 use super::posting::{Booking, Scratch};
 use super::{Books, Time};
 use crate::Cap;
-use crate::records::codec::{Reader, Record, Writer, nanos};
+use crate::records::codec::{Record, RecordDecoder, Writer, nanos};
 
 /// Leaves room below 2^53, whatever the clock says.
 const CLOCK_MICROS_MAX: i64 = 1 << 52;
@@ -133,7 +133,7 @@ impl Record for Revision {
         out.number(self.0);
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         self.0 = from.number()?;
         Some(())
     }

@@ -11,7 +11,7 @@ use crate::records::codec::expiry;
 use crate::records::key::DEVICE_PREFIX_LEN;
 use crate::state::claim::Standing;
 use crate::state::device::Device;
-use crate::state::trail::{Pointer, Trail};
+use crate::state::touch_history::{Pointer, TouchHistory};
 use crate::{Kind, device_id};
 
 impl Books {
@@ -38,17 +38,22 @@ impl Books {
         for key in keys {
             self.records.load(key, record)?;
             let mut left = Device::default();
-            left.trail = self.trace_of_installs(now, &record.trail)?;
+            left.touch_history = self.trace_of_installs(now, &record.touch_history)?;
             self.records.save(key, &left);
         }
         Ok(())
     }
 
-    /// What stays of a forgotten device's trail, under the hash of its id: that it installed, for
-    /// as long as a retry of that postback could be billed again.
-    fn trace_of_installs(&mut self, now: Nanos, trail: &Trail) -> io::Result<Trail> {
-        let (last, mut trace) = (expiry(self.present(now), self.install_span()), Trail::default());
-        for &pointer in &trail.claims {
+    /// What stays of a forgotten device's touch history, under the hash of its id: that it
+    /// installed, for as long as a retry of that postback could be billed again.
+    fn trace_of_installs(
+        &mut self,
+        now: Nanos,
+        touch_history: &TouchHistory,
+    ) -> io::Result<TouchHistory> {
+        let (last, mut trace) =
+            (expiry(self.present(now), self.install_span()), TouchHistory::default());
+        for &pointer in &touch_history.claims {
             let Some(mut claim) = self.load_claim(pointer.serial)? else { continue };
             let is_counted = claim.credit.is_some()
                 || matches!(claim.standing, Standing::Billed | Standing::Reversed);
@@ -61,7 +66,7 @@ impl Books {
             }
         }
         if !self.is_replaying_release() {
-            trace.install = trail.install.map(|(time, until)| (time, until.min(last)));
+            trace.install = touch_history.install.map(|(time, until)| (time, until.min(last)));
             trace.is_install_forgotten = true;
         }
         Ok(trace)

@@ -13,7 +13,7 @@ use bidtally_expr::Nanos;
 use super::posting::{Booking, Scratch};
 use super::{Books, Time};
 use crate::event::take_array;
-use crate::records::codec::{NEVER, Reader, SECOND, Seconds, Writer, expiry, seconds};
+use crate::records::codec::{NEVER, RecordDecoder, SECOND, Seconds, Writer, expiry, seconds};
 use crate::records::key::{Family, Key};
 use crate::state::device::{Device, Slot};
 use crate::state::holds::{Hold, Live, exp_end, hold_end};
@@ -33,7 +33,7 @@ pub(super) fn put_request(key: Key, hold: &Hold) -> Vec<u8> {
 
 fn take_request(mut request: &[u8]) -> Option<(Key, Hold)> {
     let key = Key::from_bytes(&take_array::<16>(&mut request)?)?;
-    Some((key, Hold::take(&mut Reader::new(request, 0)?)?))
+    Some((key, Hold::take(&mut RecordDecoder::new(request, 0)?)?))
 }
 
 /// When a hold starts or is extended, and for how long.

@@ -38,10 +38,10 @@ impl Books {
             }
             let keys = [self.anchors(claim), self.install_links(claim)].concat();
             for key in keys.into_iter().filter(|&key| visited.insert(key)) {
-                let trail = self.trail(key)?;
-                claims.extend(
-                    self.load_claims(trail.serials(false).filter(|&serial| known.insert(serial)))?,
-                );
+                let touch_history = self.touch_history(key)?;
+                claims.extend(self.load_claims(
+                    touch_history.serials(false).filter(|&serial| known.insert(serial)),
+                )?);
             }
             next += 1;
         }
@@ -90,7 +90,8 @@ impl Books {
         let mut installs: Vec<Vec<usize>> = Vec::new();
         for place in order {
             let is_home = |install: &&mut Vec<usize>| {
-                // A second device on one click is no witness: it would join that device's own install.
+                // A second device on one click is no witness: it would join that device's own
+                // install.
                 let first = &claims[install[0]];
                 let agrees = |other: &&Claim| {
                     first.any_device().is_none()
@@ -179,7 +180,7 @@ impl Books {
                 && (claim.credit, claim.shown_to) != (before.credit, before.shown_to)
             {
                 for key in self.anchors(claim) {
-                    due.extend(self.trail(key)?.serials(true));
+                    due.extend(self.touch_history(key)?.serials(true));
                 }
             }
             let links = self.install_links(claim);

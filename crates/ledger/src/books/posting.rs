@@ -15,7 +15,7 @@ use crate::state::auction::Auction;
 use crate::state::calendar::{DayNumber, Place};
 use crate::state::device::Device;
 use crate::state::holds::AuctionHolds;
-use crate::state::trail::Trail;
+use crate::state::touch_history::TouchHistory;
 use crate::state::usage::{Period, Usage};
 use crate::{Event, Kind, Money, Row, Totals};
 
@@ -34,15 +34,15 @@ pub struct Scratch {
 
 impl Scratch {
     #[inline]
-    pub fn save_trails(&self, records: &mut Records) {
+    pub fn save_touch_histories(&self, records: &mut Records) {
         self.auction.save(records);
         self.device.save(records);
     }
 
-    /// The trails of the auction and the device, as far as the event names them.
-    pub fn trails(&mut self) -> impl Iterator<Item = &mut Trail> {
-        let auction = self.auction.key.map(|_| &mut self.auction.record.trail);
-        auction.into_iter().chain(self.device.key.map(|_| &mut self.device.record.trail))
+    /// The touch histories of the auction and the device, as far as the event names them.
+    pub fn touch_histories(&mut self) -> impl Iterator<Item = &mut TouchHistory> {
+        let auction = self.auction.key.map(|_| &mut self.auction.record.touch_history);
+        auction.into_iter().chain(self.device.key.map(|_| &mut self.device.record.touch_history))
     }
 }
 

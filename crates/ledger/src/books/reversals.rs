@@ -203,7 +203,7 @@ impl Books {
             named.name.clone_from(paid);
         }
         for key in [self.anchors(&named), self.action_links(&named)].concat() {
-            serials.extend(self.trail(key)?.serials(true));
+            serials.extend(self.touch_history(key)?.serials(true));
         }
         let mut found = self.load_claims(serials)?;
         found.retain(|action| {

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::Books;
 use super::pricing::Lot;
-use crate::records::codec::{Reader, Record, Seconds, Writer};
+use crate::records::codec::{Record, RecordDecoder, Seconds, Writer};
 use crate::records::key::Family;
 use crate::state::sale::Sale;
 use crate::{Entry, Event, Kind};
@@ -84,7 +84,7 @@ impl Record for Twins {
         out.number(self.count);
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         (self.count, self.until) = (from.number()?, from.expiry());
         Some(())
     }

@@ -42,7 +42,7 @@ pub trait Record {
     fn put(&self, out: &mut Writer);
 
     /// Fills a cleared record, leaving out the parts that have expired.
-    fn take(&mut self, from: &mut Reader) -> Option<()>;
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()>;
 
     /// Makes it what an absent record means. One that is never reused need not.
     fn clear(&mut self) {}
@@ -57,7 +57,7 @@ impl Record for Blob {
         out.rest().extend_from_slice(&self.0);
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         self.0.extend_from_slice(std::mem::take(from.rest()));
         Some(())
     }
@@ -149,14 +149,14 @@ impl<'a> Writer<'a> {
 }
 
 /// Reads what [`Writer`]'s method of the same name wrote.
-pub struct Reader<'a> {
+pub struct RecordDecoder<'a> {
     bytes: &'a [u8],
     expiry: Seconds,
     forgotten: Seconds,
     time: Nanos,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> RecordDecoder<'a> {
     #[inline]
     pub fn new(value: &'a [u8], forgotten: Seconds) -> Option<Self> {
         let (expiry, bytes) = value.split_first_chunk()?;

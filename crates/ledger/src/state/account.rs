@@ -10,7 +10,7 @@ use super::calendar::{DayNumber, DaySet, date_of, utc_day};
 use super::device::History;
 use super::holds::Held;
 use crate::records::Records;
-use crate::records::codec::{Reader, Record, Writer};
+use crate::records::codec::{Record, RecordDecoder, Writer};
 use crate::records::key::{Family, Key};
 use crate::{AccountSettings, Entry, EntryKind, Moment, Money, StatementDay};
 
@@ -168,7 +168,7 @@ impl Record for Account {
         self.days.put(out);
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         (self.deposits, self.spend) = (Money(from.amount()?), Money(from.amount()?));
         self.held = Held::take(from)?;
         self.days = DaySet::take(from)?;
@@ -183,7 +183,7 @@ impl Record for Movements {
         out.number(self.entries);
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         (self.deposits, self.spend) = (Money(from.amount()?), Money(from.amount()?));
         self.entries = from.number()?;
         Some(())
@@ -202,15 +202,15 @@ impl Record for Entry {
         }
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         let [is_adjustment, is_dated, has_subject] = from.flags()?;
         self.kind = if is_adjustment { EntryKind::Adjustment } else { EntryKind::Deposit };
         (self.amount, self.booked_at) = (Money(from.amount()?), Moment(from.time()?));
         for text in [&mut self.id, &mut self.campaign, &mut self.reason] {
             *text = from.text()?.into();
         }
-        self.time = from.optional(is_dated, Reader::time)?.map(Moment);
-        self.subject = from.optional(has_subject, Reader::number)?.unwrap_or_default();
+        self.time = from.optional(is_dated, RecordDecoder::time)?.map(Moment);
+        self.subject = from.optional(has_subject, RecordDecoder::number)?.unwrap_or_default();
         Some(())
     }
 }

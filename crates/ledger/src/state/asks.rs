@@ -3,7 +3,7 @@
 use bidtally_expr::Nanos;
 
 use super::sale::Bid;
-use crate::records::codec::{Reader, SECOND, Writer};
+use crate::records::codec::{RecordDecoder, SECOND, Writer};
 
 /// Recent is this turn of the clock and the one before.
 const TURN: Nanos = 300 * SECOND;
@@ -62,7 +62,7 @@ impl Asks {
         }
     }
 
-    pub fn take(&mut self, from: &mut Reader) -> Option<()> {
+    pub fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         let stored = from.flags::<2>()?;
         self.turn = from.signed()?;
         for (turn, is_stored) in self.turns.iter_mut().zip(stored) {

@@ -1,8 +1,8 @@
 //! What a campaign remembers of one auction.
 
 use super::sale::{Bid, Quote, Reserve, Sale, Tariff};
-use super::trail::Trail;
-use crate::records::codec::{Reader, Record, Seconds, Writer};
+use super::touch_history::TouchHistory;
+use crate::records::codec::{Record, RecordDecoder, Seconds, Writer};
 use crate::records::key::Key;
 use crate::{Kind, Quantity};
 
@@ -32,7 +32,7 @@ pub struct Auction {
     pub exchange: Option<u64>,
     /// Whether the released format counted a click for it, which may have had an unread id.
     pub has_released_click: bool,
-    pub trail: Trail,
+    pub touch_history: TouchHistory,
 }
 
 impl Auction {
@@ -54,7 +54,7 @@ impl Auction {
             || self.bid.is_some()
             || self.open_until != 0
             || self.audited_until != 0
-            || self.trail.has_touches()
+            || self.touch_history.has_touches()
     }
 
     /// Says whether it is the highest so far. A bid of zero says nothing of the price.
@@ -77,10 +77,10 @@ impl Auction {
     /// Reads the two parts that only the released format wrote.
     fn take_released(
         &mut self,
-        from: &mut Reader,
+        from: &mut RecordDecoder,
         [has_cost, is_unpriced]: [bool; 2],
     ) -> Option<()> {
-        self.win_price = from.optional(has_cost, Reader::money)?.map(Quote::of_cost);
+        self.win_price = from.optional(has_cost, RecordDecoder::money)?.map(Quote::of_cost);
         if is_unpriced {
             let (time, day) = (from.time()?, from.signed()?);
             let tariff = Tariff { markup: from.amount()?, ..Tariff::default() };
@@ -90,7 +90,7 @@ impl Auction {
         Some(())
     }
 
-    fn take_money(&mut self, from: &mut Reader) -> Option<()> {
+    fn take_money(&mut self, from: &mut RecordDecoder) -> Option<()> {
         let [
             has_bid,
             has_price,
@@ -111,14 +111,14 @@ impl Auction {
             self.fields.extend_from_slice(from.bytes()?);
         }
         self.reserve = from.optional(has_reserve, Reserve::take)?;
-        self.open_until = from.optional(is_open, Reader::until)?.unwrap_or_default();
-        self.sold_to = from.optional(was_sold, Reader::device)?;
-        self.clicked_by = from.optional(was_clicked, Reader::device)?;
+        self.open_until = from.optional(is_open, RecordDecoder::until)?.unwrap_or_default();
+        self.sold_to = from.optional(was_sold, RecordDecoder::device)?;
+        self.clicked_by = from.optional(was_clicked, RecordDecoder::device)?;
         let [is_audited, has_exchange, has_released_click] =
             if from.rest().is_empty() { [false; 3] } else { from.flags()? };
-        self.audited_until = from.optional(is_audited, Reader::until)?.unwrap_or_default();
+        self.audited_until = from.optional(is_audited, RecordDecoder::until)?.unwrap_or_default();
         (self.exchange, self.has_released_click) =
-            (from.optional(has_exchange, Reader::number)?, has_released_click);
+            (from.optional(has_exchange, RecordDecoder::number)?, has_released_click);
         Some(())
     }
 }
@@ -126,18 +126,22 @@ impl Auction {
 impl Record for Auction {
     #[inline]
     fn expiry(&self) -> Seconds {
-        let rest =
-            self.trail.expiry().max(self.bid_until).max(self.open_until).max(self.audited_until);
+        let rest = self
+            .touch_history
+            .expiry()
+            .max(self.bid_until)
+            .max(self.open_until)
+            .max(self.audited_until);
         self.seen.into_iter().fold(rest, Seconds::max)
     }
 
     fn put(&self, out: &mut Writer) {
         let [bid, win, loss, impression, click] = self.seen.map(|until| until != 0);
-        let has_trail = self.trail.expiry() != 0;
-        out.flags([bid, win, loss, impression, click, false, false, has_trail]);
+        let has_touch_history = self.touch_history.expiry() != 0;
+        out.flags([bid, win, loss, impression, click, false, false, has_touch_history]);
         self.seen.into_iter().filter(|&until| until != 0).for_each(|until| out.until(until));
-        if has_trail {
-            self.trail.put(out);
+        if has_touch_history {
+            self.touch_history.put(out);
         }
         let parts = [
             self.bid.is_some(),
@@ -150,7 +154,7 @@ impl Record for Auction {
             self.clicked_by.is_some(),
         ];
         let rare = [self.audited_until != 0, self.exchange.is_some(), self.has_released_click];
-        // A record with a click and nothing after its trail is of the released format.
+        // A record with a click and nothing after its touch history is of the released format.
         if !parts.contains(&true) && !rare.contains(&true) && !click {
             return;
         }
@@ -179,14 +183,14 @@ impl Record for Auction {
         self.exchange.iter().for_each(|&hash| out.number(hash));
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
-        let [seen @ .., has_cost, is_unpriced, has_trail] = from.flags::<8>()?;
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
+        let [seen @ .., has_cost, is_unpriced, has_touch_history] = from.flags::<8>()?;
         for (until, is_stored) in self.seen.iter_mut().zip(seen) {
             *until = if is_stored { from.until()? } else { 0 };
         }
         self.take_released(from, [has_cost, is_unpriced])?;
-        if has_trail {
-            self.trail.take(from)?;
+        if has_touch_history {
+            self.touch_history.take(from)?;
         }
         if from.rest().is_empty() {
             self.has_released_click = self.has_seen(Kind::Click);
@@ -210,6 +214,6 @@ impl Record for Auction {
         (self.sale, self.reserve, self.sold_to, self.clicked_by) = (None, None, None, None);
         (self.exchange, self.has_released_click) = (None, false);
         self.fields.clear();
-        self.trail.clear();
+        self.touch_history.clear();
     }
 }

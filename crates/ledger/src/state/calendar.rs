@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use jiff::civil::{Date, date};
 use jiff::tz::TimeZone;
 
-use crate::records::codec::{Reader, SECOND, Writer};
+use crate::records::codec::{RecordDecoder, SECOND, Writer};
 
 /// Days since 1970-01-01.
 pub type DayNumber = i32;
@@ -135,7 +135,7 @@ impl DaySet {
         }
     }
 
-    pub fn take(from: &mut Reader) -> Option<Self> {
+    pub fn take(from: &mut RecordDecoder) -> Option<Self> {
         let runs = (0..from.count()?).map(|_| Some(from.signed()?..=from.signed()?));
         Some(Self { runs: runs.collect::<Option<_>>()? })
     }

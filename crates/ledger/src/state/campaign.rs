@@ -18,7 +18,7 @@ use super::tally::Tally;
 use super::usage::Usage;
 use crate::api::time_zone;
 use crate::records::Records;
-use crate::records::codec::{Reader, Record, Seconds, Writer};
+use crate::records::codec::{Record, RecordDecoder, Seconds, Writer};
 use crate::records::key::{Family, Key};
 use crate::{CampaignSettings, Day, Kind, Model, Money, Pacer, Pacing};
 
@@ -299,7 +299,7 @@ impl Record for Campaign {
         self.exchanges.iter().for_each(|exchange| out.bytes(exchange.name.as_bytes()));
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         self.tally.take(from)?;
         self.held = Held::take(from)?;
         self.waiting = from.number()?;

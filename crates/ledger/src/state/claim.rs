@@ -4,8 +4,8 @@
 use bidtally_expr::Nanos;
 
 use super::calendar::DayNumber;
-use super::trail::Trail;
-use crate::records::codec::{Reader, Record, Seconds, Writer};
+use super::touch_history::TouchHistory;
+use crate::records::codec::{Record, RecordDecoder, Seconds, Writer};
 use crate::records::key::Key;
 use crate::{Kind, Money};
 
@@ -65,7 +65,7 @@ pub struct Claim {
     pub is_forgotten: bool,
     /// Whether it repeats the install of another device, whose actions are then not its own.
     pub is_stranger: bool,
-    /// The best so far. It is kept here, since the trails forget sooner.
+    /// The best so far. It is kept here, since the touch histories forget sooner.
     pub touch: Option<Touch>,
     /// Of a conversion: the install that it tells of.
     pub credit: Option<Credit>,
@@ -159,7 +159,7 @@ impl Record for Claim {
         out.amount(self.spend.0);
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         [
             self.is_timed_by_arrival,
             self.has_bare_auction,
@@ -176,14 +176,18 @@ impl Record for Claim {
             *text = from.text()?.into();
         }
         self.fields = from.bytes()?.into();
-        self.device = from.optional(has_device, Reader::device)?;
-        self.shown_to = from.optional(was_shown, Reader::device)?;
+        self.device = from.optional(has_device, RecordDecoder::device)?;
+        self.shown_to = from.optional(was_shown, RecordDecoder::device)?;
         self.touch = from.optional(has_touch, |from| {
             Some(Touch { is_click, time: from.time()?, campaign: from.number()? })
         })?;
         self.credit = from.optional(has_credit, |from| {
             let (campaign, time) = (from.number()?, from.time()?);
-            Some(Credit { campaign, time, touched: from.optional(was_touched, Reader::time)? })
+            Some(Credit {
+                campaign,
+                time,
+                touched: from.optional(was_touched, RecordDecoder::time)?,
+            })
         })?;
         (self.counted_in, self.spend) = ((from.number()?, from.signed()?), from.money()?);
         Some(())
@@ -192,7 +196,7 @@ impl Record for Claim {
 
 /// Points to the claims that share an id which is neither an auction nor a device.
 #[derive(Default)]
-pub struct Link(pub Trail);
+pub struct Link(pub TouchHistory);
 
 impl Record for Link {
     fn expiry(&self) -> Seconds {
@@ -203,7 +207,7 @@ impl Record for Link {
         self.0.put(out);
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         self.0.take(from)
     }
 }

@@ -6,9 +6,9 @@ use bidtally_expr::Nanos;
 
 use super::calendar::DayNumber;
 use super::holds::Live;
-use super::trail::Trail;
+use super::touch_history::TouchHistory;
 use crate::Cap;
-use crate::records::codec::{Reader, Record, Seconds, Writer, nanos};
+use crate::records::codec::{Record, RecordDecoder, Seconds, Writer, nanos};
 
 /// So that a cap that is added later has something to go by.
 const IMPRESSIONS_MIN: usize = 5;
@@ -46,7 +46,7 @@ pub struct Device {
     pub counted_on: Option<DayNumber>,
     slots: Vec<Slot>,
     slots_until: Seconds,
-    pub trail: Trail,
+    pub touch_history: TouchHistory,
     /// Its id as it was sent. Kept events refer to it here, so that forgetting it is one removal.
     pub id: Vec<u8>,
     /// The id lasts at least until then, and as long as the rest does.
@@ -108,8 +108,11 @@ impl Record for Device {
     #[inline]
     fn expiry(&self) -> Seconds {
         let slots_until = if self.slots.is_empty() { 0 } else { self.slots_until };
-        let own =
-            self.impressions_until.max(slots_until).max(self.id_until).max(self.trail.expiry());
+        let own = self
+            .impressions_until
+            .max(slots_until)
+            .max(self.id_until)
+            .max(self.touch_history.expiry());
         self.touched_by.iter().fold(own, |latest, &(_, until)| latest.max(until))
     }
 
@@ -144,10 +147,10 @@ impl Record for Device {
             out.number(campaign);
             out.until(until);
         }
-        self.trail.put(out);
+        self.touch_history.put(out);
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         let [has_impressions, is_counted, has_slots, has_id, was_touched] = from.flags()?;
         if has_impressions {
             self.impressions_until = from.until()?;
@@ -177,7 +180,7 @@ impl Record for Device {
             let (campaign, until) = (from.number()?, from.until()?);
             self.touched_by.extend((until != 0).then_some((campaign, until)));
         }
-        self.trail.take(from)
+        self.touch_history.take(from)
     }
 
     #[inline]
@@ -188,6 +191,6 @@ impl Record for Device {
         self.touched_by.clear();
         (self.impressions_until, self.counted_on, self.slots_until, self.id_until) =
             (0, None, 0, 0);
-        self.trail.clear();
+        self.touch_history.clear();
     }
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use bidtally_expr::Nanos;
 
 use crate::event::take_array;
-use crate::records::codec::{Reader, SECOND, Writer};
+use crate::records::codec::{RecordDecoder, SECOND, Writer};
 
 const HOUR: f64 = 3600.0;
 const DAY: f64 = 24.0 * HOUR;
@@ -267,7 +267,7 @@ impl Forecast {
         floats.for_each(|float| out.rest().extend_from_slice(&float.to_le_bytes()));
     }
 
-    pub fn take(from: &mut Reader) -> Option<Self> {
+    pub fn take(from: &mut RecordDecoder) -> Option<Self> {
         let (count, mut new) = (from.count()?, Self::default());
         let mut float = || Some(f64::from_le_bytes(take_array(from.rest())?));
         let Self {

@@ -7,7 +7,7 @@ use bidtally_expr::Nanos;
 use bidtally_plan::Terms;
 
 use crate::EventCounts;
-use crate::records::codec::{Reader, Record, Seconds, Writer};
+use crate::records::codec::{Record, RecordDecoder, Seconds, Writer};
 
 /// Of every stored form of this crate, holds in the log included.
 pub const VERSION: u32 = 2;
@@ -21,7 +21,8 @@ pub enum Upgrade {
     /// They began in today's.
     #[default]
     Needless,
-    /// The end of their log may have yet to be replayed, which takes the rules it was written under.
+    /// The end of their log may have yet to be replayed, which takes the rules it was written
+    /// under.
     Replaying,
     /// The next step finishes it.
     Due,
@@ -94,7 +95,7 @@ impl Record for Head {
         }
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         self.version = from.number()?;
         if self.check_version().is_err() {
             // The caller names the version, which says more than "damaged".
@@ -150,7 +151,7 @@ impl Record for Terms {
         out.amount(self.max_cpm.unwrap_or_default());
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         self.currency = from.text()?.into();
         for _ in 0..from.count()? {
             self.rates.insert(from.text()?.into(), from.amount()?);
@@ -186,7 +187,7 @@ impl Record for StoredSettings {
         out.bytes(&self.json);
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         (self.id, self.json) = (from.text()?.into(), from.bytes()?.into());
         Some(())
     }

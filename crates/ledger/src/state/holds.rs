@@ -9,7 +9,9 @@ use bidtally_plan::Terms;
 use super::sale::Bid;
 use crate::Money;
 use crate::event::take_array;
-use crate::records::codec::{Reader, Record, SECOND, Seconds, Writer, expiry, nanos, seconds};
+use crate::records::codec::{
+    Record, RecordDecoder, SECOND, Seconds, Writer, expiry, nanos, seconds,
+};
 use crate::records::key::Key;
 
 /// A clock that is set back by less frees no hold.
@@ -154,7 +156,7 @@ impl Held {
         }
     }
 
-    pub fn take(from: &mut Reader) -> Option<Self> {
+    pub fn take(from: &mut RecordDecoder) -> Option<Self> {
         let (mut held, mut end, mut since) = (Self::default(), 0u32, 0u64);
         for _ in 0..from.count()? {
             end = end.checked_add(from.number()?)?;
@@ -185,7 +187,8 @@ pub struct Hold {
     pub end: Seconds,
     /// Rises with each hold that is taken or extended. It also names the hold's cap slots.
     pub serial: u64,
-    /// Whether it has yet to be settled or freed. Either way, the auction takes no other until its end.
+    /// Whether it has yet to be settled or freed. Either way, the auction takes no other until its
+    /// end.
     pub is_open: bool,
     pub is_won: bool,
     pub has_campaign_slot: bool,
@@ -230,7 +233,7 @@ impl Hold {
         out.rest().extend(self.device.iter().flat_map(|device| device.bytes()));
     }
 
-    pub fn take(from: &mut Reader) -> Option<Self> {
+    pub fn take(from: &mut RecordDecoder) -> Option<Self> {
         let [
             is_open,
             is_won,
@@ -245,8 +248,8 @@ impl Hold {
             campaign: from.number()?,
             exchange: from.number()?,
             bid: Bid { cpm: from.money()?, quantity: from.quantity(has_quantity)? },
-            exp: from.optional(has_more, Reader::number)?.unwrap_or_default(),
-            raised_to: from.optional(has_more, Reader::money)?.unwrap_or_default(),
+            exp: from.optional(has_more, RecordDecoder::number)?.unwrap_or_default(),
+            raised_to: from.optional(has_more, RecordDecoder::money)?.unwrap_or_default(),
             is_scaled,
             amount: Money(from.amount()?),
             end: from.number()?,
@@ -281,7 +284,7 @@ impl Record for AuctionHolds {
         self.holds.iter().for_each(|hold| hold.put(out));
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         self.until = from.expiry();
         while !from.rest().is_empty() {
             self.holds.push(Hold::take(from)?);

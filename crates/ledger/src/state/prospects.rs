@@ -7,7 +7,7 @@ use bidtally_expr::{Decimal, Nanos};
 use super::forecast::{Forecast, Guess};
 use super::holds::{Held, Live};
 use super::usage::Period;
-use crate::records::codec::{Reader, SECOND, Seconds, Writer};
+use crate::records::codec::{RecordDecoder, SECOND, Seconds, Writer};
 use crate::{Model, Money};
 
 /// Late impressions are allowed for this far beyond their mean, and then by `LATE_DEVIATIONS`
@@ -179,7 +179,7 @@ impl Prospects {
         self.outcomes.iter().chain(&self.lapses).for_each(|forecast| forecast.put(out));
     }
 
-    pub fn take(&mut self, from: &mut Reader) -> Option<()> {
+    pub fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         let stored = from.flags::<2>()?;
         for (forecast, is_stored) in [&mut self.outcomes, &mut self.lapses].into_iter().zip(stored)
         {

@@ -1,7 +1,7 @@
 //! The records that only the released format wrote. They are read until they expire.
 
 use super::calendar::DayNumber;
-use crate::records::codec::{Reader, Record, Seconds, Writer};
+use crate::records::codec::{Record, RecordDecoder, Seconds, Writer};
 
 /// Says that an event came, and no more.
 #[derive(Default)]
@@ -14,7 +14,7 @@ impl Record for Seen {
 
     fn put(&self, _: &mut Writer) {}
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         self.0 = from.expiry();
         Some(())
     }
@@ -39,7 +39,7 @@ impl Record for Pending {
         out.bytes(&self.event);
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         (self.until, self.day) = (from.expiry(), from.signed()?);
         self.event.extend_from_slice(from.bytes()?);
         Some(())

@@ -4,7 +4,7 @@ use bidtally_expr::{Decimal, Nanos};
 
 use super::calendar::DayNumber;
 use super::usage::Usage;
-use crate::records::codec::{Reader, Record, Writer};
+use crate::records::codec::{Record, RecordDecoder, Writer};
 use crate::{Dispute, Moment, Money, Quantity};
 
 /// A CPM in the ledger's currency, and the multiplier that it was offered for.
@@ -85,7 +85,7 @@ impl Bid {
         self.quantity.iter().for_each(|quantity| out.amount(quantity.0));
     }
 
-    pub fn take(from: &mut Reader) -> Option<Self> {
+    pub fn take(from: &mut RecordDecoder) -> Option<Self> {
         let [has_quantity] = from.flags()?;
         Some(Self { cpm: from.money()?, quantity: from.quantity(has_quantity)? })
     }
@@ -118,7 +118,7 @@ impl Quote {
         out.amount((self.cpm - self.cost.times(1000)).0);
     }
 
-    pub fn take(from: &mut Reader) -> Option<Self> {
+    pub fn take(from: &mut RecordDecoder) -> Option<Self> {
         let Self { cpm, cost } = Self::of_cost(from.money()?);
         Some(Self { cpm: cpm + from.money()?, cost })
     }
@@ -171,7 +171,7 @@ impl Sale {
         out.number(self.corrections);
     }
 
-    pub fn take(from: &mut Reader) -> Option<Self> {
+    pub fn take(from: &mut RecordDecoder) -> Option<Self> {
         let [
             has_price,
             has_quantity,
@@ -188,9 +188,9 @@ impl Sale {
             tariff: Tariff { markup: from.amount()?, fee_cpm: from.money()? },
             price: from.optional(has_price, Quote::take)?,
             quantity: from.quantity(has_quantity)?,
-            cost: from.optional(has_cost, Reader::money)?,
+            cost: from.optional(has_cost, RecordDecoder::money)?,
             spend: from.money()?,
-            dispute: from.optional(is_disputed, Reader::number)?,
+            dispute: from.optional(is_disputed, RecordDecoder::number)?,
             corrections: from.number()?,
             is_settled,
             is_reversed,
@@ -207,7 +207,7 @@ impl Reserve {
         self.usage.put(out);
     }
 
-    pub fn take(from: &mut Reader) -> Option<Self> {
+    pub fn take(from: &mut RecordDecoder) -> Option<Self> {
         Some(Self { time: from.time()?, day: from.signed()?, usage: Usage::take(from)? })
     }
 }
@@ -221,11 +221,11 @@ impl Record for Dispute {
         [self.price].iter().chain(&self.bid).for_each(|cpm| out.amount(cpm.0));
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         let [has_bid] = from.flags()?;
         (self.auction, self.exchange) = (from.text()?.into(), from.text()?.into());
         (self.time, self.price) = (Moment(from.time()?), from.money()?);
-        self.bid = from.optional(has_bid, Reader::money)?;
+        self.bid = from.optional(has_bid, RecordDecoder::money)?;
         Some(())
     }
 }

@@ -8,7 +8,7 @@ use bidtally_expr::Nanos;
 use super::calendar::{DayNumber, DaySet, Place};
 use super::uniques::{LIFETIME, Owner, Uniques};
 use super::usage::{Carried, Period, Usage};
-use crate::records::codec::{Reader, Record, SECOND, Writer};
+use crate::records::codec::{Record, RecordDecoder, SECOND, Writer};
 use crate::records::key::{Family, Key};
 use crate::records::{Records, damaged};
 use crate::{Budget, Money, Totals};
@@ -265,7 +265,7 @@ impl Tally {
         self.days.put(out);
     }
 
-    pub fn take(&mut self, from: &mut Reader) -> Option<()> {
+    pub fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         self.totals = take_totals(from)?;
         self.uniques.take(from)?;
         self.days = DaySet::take(from)?;
@@ -281,7 +281,7 @@ impl Tally {
         self.carried.iter().for_each(|carried| carried.put(out));
     }
 
-    pub fn take_usage(&mut self, from: &mut Reader) -> Option<()> {
+    pub fn take_usage(&mut self, from: &mut RecordDecoder) -> Option<()> {
         (self.totals.disputed, self.usage) = (from.number()?, Usage::take(from)?);
         self.carried = (0..from.count()?).map(|_| Carried::take(from)).collect::<Option<_>>()?;
         Some(())
@@ -320,7 +320,7 @@ impl Record for OpenDay {
         self.hours.iter().for_each(|(_, usage)| Usage { spend: Money::ZERO, ..*usage }.put(out));
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         self.totals = take_totals(from)?;
         self.uniques.take(from)?;
         for _ in 0..from.count()? {
@@ -359,7 +359,7 @@ fn put_totals(totals: &Totals, out: &mut Writer) {
     }
 }
 
-fn take_totals(from: &mut Reader) -> Option<Totals> {
+fn take_totals(from: &mut RecordDecoder) -> Option<Totals> {
     Some(Totals {
         bids: from.number()?,
         wins: from.number()?,

@@ -10,7 +10,7 @@ use bidtally_expr::Value;
 use bidtally_rollup::sketch::{Sketch, entry_of, put_entries};
 
 use super::calendar::DayNumber;
-use crate::records::codec::{Blob, NEVER, Reader, Writer};
+use crate::records::codec::{Blob, NEVER, RecordDecoder, Writer};
 use crate::records::key::{Family, Key};
 use crate::records::{Records, damaged};
 
@@ -118,7 +118,7 @@ impl Uniques {
         out.rest().extend(self.tail.iter().flat_map(|entry| entry.to_le_bytes()));
     }
 
-    pub fn take(&mut self, from: &mut Reader) -> Option<()> {
+    pub fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         (self.chunks, self.sketch_bytes) = (from.number()?, from.number()?);
         self.estimate = from.number::<u64>()?.checked_sub(1);
         let len = from.count()?.checked_mul(size_of::<u32>())?;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bidtally_expr::Nanos;
 
 use crate::Money;
-use crate::records::codec::{Reader, Writer};
+use crate::records::codec::{RecordDecoder, Writer};
 
 /// A period's usage, or a change to it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -84,7 +84,7 @@ impl Usage {
         out.signed(self.blind);
     }
 
-    pub fn take(from: &mut Reader) -> Option<Self> {
+    pub fn take(from: &mut RecordDecoder) -> Option<Self> {
         Some(Self {
             spend: from.money()?,
             unpriced: from.money()?,
@@ -103,7 +103,7 @@ impl Carried {
         self.usage.put(out);
     }
 
-    pub fn take(from: &mut Reader) -> Option<Self> {
+    pub fn take(from: &mut RecordDecoder) -> Option<Self> {
         let period = if from.flags()? == [true] { Period::Hour } else { Period::Day };
         Some(Self { period, span: from.time()?..from.time()?, usage: Usage::take(from)? })
     }

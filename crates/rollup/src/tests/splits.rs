@@ -103,7 +103,7 @@ fn count_in_parts(rng: &mut Rng, plan: &Arc<Plan>, batches: &[(usize, Batch)]) -
         let worker = rng.choice(&mut workers).unwrap();
         worker.count(*stream, batch);
         if rng.bool() {
-            cuts.push(worker.cut());
+            cuts.push(worker.take());
             assert!(worker.is_empty());
         }
     }

@@ -31,7 +31,7 @@ fn memory_covers_rows_strings_distinct_values_and_sketches() {
         let mut tables = count_records(&plan_with(keys, measure), records);
         let used = tables.memory_bytes();
         assert!(bytes.contains(&used), "{used} bytes for [{keys}] {measure}");
-        assert_eq!(tables.cut().memory_bytes(), used);
+        assert_eq!(tables.take().memory_bytes(), used);
         assert_eq!(tables.memory_bytes(), 0);
     }
 }

@@ -9,7 +9,7 @@ use hyper::http::request::Parts;
 use hyper::{Response, StatusCode, Uri};
 
 use super::Api;
-use crate::body::{self, Reader};
+use crate::body::{self, BodyReader};
 use crate::budget::Claim;
 use crate::connection::{Incoming, Peer};
 use crate::keyed;
@@ -81,7 +81,7 @@ impl Api {
             settings.to_mut().max_body += keyed::OVERHEAD_BYTES_MAX;
         }
         let (settings, route_bytes_max) = (&*settings, usize::MAX);
-        let body = Reader { body, claim: &mut claim, settings, route_bytes_max }.read().await?;
+        let body = BodyReader { body, claim: &mut claim, settings, route_bytes_max }.read().await?;
         peer.note_body_read();
         let (running, replies) = (&self.running, &*self.shared.replies);
         let answer = route(Called { running, peers, replies, peer, uri: &head.uri, body }).await;

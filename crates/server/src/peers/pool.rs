@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use bidtally_store::hold;
+use bidtally_store::lock;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
@@ -82,7 +82,7 @@ impl Pool {
     }
 
     fn node(&self, url: &str) -> Result<Arc<Node>, Miss> {
-        let mut nodes = hold(&self.nodes);
+        let mut nodes = lock(&self.nodes);
         if let Some(node) = nodes.get(url) {
             return Ok(node.clone());
         }
@@ -119,7 +119,7 @@ impl Node {
     }
 
     fn fresh_idle(&self) -> MutexGuard<'_, Vec<Connection>> {
-        let (mut idle, now) = (hold(&self.idle), Instant::now());
+        let (mut idle, now) = (lock(&self.idle), Instant::now());
         let stale = idle.partition_point(|connection| connection.used_at + IDLE_MAX < now);
         idle.drain(..stale);
         idle
@@ -161,7 +161,7 @@ impl Node {
             }
         })?;
         connection.used_at = Instant::now();
-        hold(&self.idle).push(connection);
+        lock(&self.idle).push(connection);
         Ok(Response::from_parts(head, body.to_bytes()))
     }
 }

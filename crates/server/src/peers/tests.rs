@@ -9,7 +9,7 @@ use bidtally_cluster::protocol::{Partition, Topic};
 use bidtally_cluster::{Member, Whereabouts};
 use bidtally_engine::ledger::Directory;
 use bidtally_plan::{Config, Secret, TlsFiles};
-use bidtally_store::hold;
+use bidtally_store::lock;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -36,7 +36,7 @@ impl Cluster for Owners {
         &self.1
     }
     fn find(&self, _: Partition) -> Whereabouts {
-        let mut owners = hold(&self.0);
+        let mut owners = lock(&self.0);
         let owner = if owners.len() > 1 { owners.remove(0) } else { owners[0].clone() };
         owner.map_or(Whereabouts::Nowhere, |url| Whereabouts::At { node: url.clone(), url })
     }

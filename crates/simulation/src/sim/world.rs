@@ -8,7 +8,7 @@ use bidtally_engine::publisher::Shortfall;
 use bidtally_engine::worker::{Blocker, Outcome};
 use bidtally_plan::Batching;
 use bidtally_state::Error;
-use bidtally_state::merger::Scope;
+use bidtally_state::window_store::Scope;
 use bidtally_store::SimDisk;
 use fastrand::Rng;
 
@@ -128,7 +128,7 @@ impl World {
             Err(Stop::Violation(violation)) => return Err(violation),
             Ok(false) | Err(Stop::Crash) => return Err("a flush failed with no fault".into()),
         }
-        self.story.runs_with_expiry = (node.merger.expired_through() > 0).into();
+        self.story.runs_with_expiry = (node.window_store.expired_through() > 0).into();
         let sink = self.site.sinks[1].get();
         self.story.partial_writes = sink.partial_writes;
         self.story.repeated_batches = sink.fed.repeated_batches;
@@ -197,20 +197,21 @@ impl World {
             20..25 => self.read_source(node),
             25..60 => drop(self.survive(lane.step_batch())?),
             60..62 => lane.worker.seal(),
-            62..70 if lane.cut.is_none() => lane.cut = Some(lane.worker.cut()),
-            62..79 => drop(self.survive(lane.commit(&node.merger))?),
+            62..70 if lane.checkpoint.is_none() => lane.checkpoint = Some(lane.worker.checkpoint()),
+            62..79 => drop(self.survive(lane.commit(&node.window_store))?),
             79..83 => drop(self.survive(node.round(now))?),
             83..88 => {
                 let sink = self.rng.usize(..node.publishers.len());
                 let scope = if self.rng.u8(..8) == 0 { Scope::Ended } else { Scope::Timely };
-                let shortfall = self.survive(node.publishers[sink].pass(&node.merger, scope))?;
+                let shortfall =
+                    self.survive(node.publishers[sink].pass(&node.window_store, scope))?;
                 self.story.sink_failures +=
                     u64::from(shortfall.is_some_and(|s| s.failure.is_some()));
                 self.survive(node.feed(sink, scope, now))?;
             }
             88..92 => {
                 self.story.compactions +=
-                    u64::from(self.survive(node.merger.compact())? == Some(true))
+                    u64::from(self.survive(node.window_store.compact())? == Some(true))
             }
             92 => drop(self.flush(node)?),
             93 => self.heal(),
@@ -222,7 +223,7 @@ impl World {
                 };
                 self.running_ms += elapsed_ms;
                 self.site.now += elapsed_ms as i64 * SECOND / 1000;
-                self.survive(node.merger.tick(self.site.now, elapsed_ms))?;
+                self.survive(node.window_store.tick(self.site.now, elapsed_ms))?;
             }
         }
         self.reply(node)
@@ -266,7 +267,7 @@ impl World {
                 self.story.repeats += 1;
                 self.tally.answered(id, &receipt).map_err(Stop::Violation)?;
             }
-            Outcome::Blocked(Blocker::Twin) => self.story.races += 1,
+            Outcome::Blocked(Blocker::DuplicateInFlight) => self.story.races += 1,
             Outcome::Blocked(Blocker::Disk) => self.story.refused_for_disk += 1,
             Outcome::Blocked(_) => {}
         }
@@ -290,7 +291,7 @@ impl World {
         self.reply(node)?;
         let rollups = &self.site.config.plan.rollups;
         let expired =
-            node.merger.inspect(|c| [0, 1].map(|n| c.rollups[&rollups[n].id].expired_events));
+            node.window_store.inspect(|c| [0, 1].map(|n| c.rollups[&rollups[n].id].expired_events));
         if expired != [0, 0] && !self.clock_went_back {
             return Err(Stop::Violation("a window expired under records that came in time".into()));
         }

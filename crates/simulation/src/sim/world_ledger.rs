@@ -24,7 +24,7 @@ impl World {
         let (Some(buyer), Some(ledger)) = (&mut self.buyer, node.ledger.clone()) else {
             return Ok(());
         };
-        let (merger, now) = (node.merger.clone(), self.site.now);
+        let (window_store, now) = (node.window_store.clone(), self.site.now);
         match self.rng.u8(..100) {
             0..25 => {
                 let order = buyer.compose_events(&mut self.rng);
@@ -36,10 +36,10 @@ impl World {
                 self.place(node, order, 0)?;
             }
             32..38 => self.decide(node)?,
-            38..65 => drop(self.survive(ledger.borrow_mut().work(&merger, now))?),
+            38..65 => drop(self.survive(ledger.borrow_mut().work(&window_store, now))?),
             65..80 => drop(self.survive(ledger.borrow_mut().inline.sync())?),
             80..87 => ledger.borrow_mut().begin_job(self.rng.u8(..3) == 0),
-            _ => drop(self.survive(ledger.borrow_mut().run_job(&merger))?),
+            _ => drop(self.survive(ledger.borrow_mut().run_job(&window_store))?),
         }
         self.check_books(node)
     }
@@ -66,7 +66,10 @@ impl World {
                     return Err(Stop::Violation(format!("{change:?} was refused: {refused}")));
                 }
                 let body = serde_json::to_vec(change).unwrap();
-                if !ledger.try_record(&node.merger, self.site.now, Kind::Change, &body).unwrap() {
+                if !ledger
+                    .try_record(&node.window_store, self.site.now, Kind::Change, &body)
+                    .unwrap()
+                {
                     return Ok(());
                 }
                 Placed { order, lane: None, position: ledger.inline.shard.log.end() }
@@ -92,7 +95,7 @@ impl World {
             decided.unwrap().map_err(|refused| Stop::Violation(refused.to_string()))?
         {
             self.story.holds += u64::from(
-                ledger.try_record(&node.merger, self.site.now, Kind::Hold, &hold).unwrap(),
+                ledger.try_record(&node.window_store, self.site.now, Kind::Hold, &hold).unwrap(),
             );
         }
         Ok(())
@@ -121,7 +124,7 @@ impl World {
             self.check_books(node)?;
         }
         let (Some(buyer), Some(ledger)) = (&self.buyer, &node.ledger) else { return Ok(()) };
-        ledger.borrow_mut().catch_up(&node.merger, self.site.now).unwrap();
+        ledger.borrow_mut().catch_up(&node.window_store, self.site.now).unwrap();
         buyer
             .check_finally(&mut [&mut ledger.borrow_mut().inline.shard.books], self.site.now)
             .map_err(Stop::Violation)

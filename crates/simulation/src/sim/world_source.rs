@@ -1,4 +1,4 @@
-//! A source that reads numbered messages, and knows its place only from the catalog.
+//! A source that reads numbered messages, and knows its place only from the manifest.
 
 use std::collections::VecDeque;
 
@@ -56,7 +56,8 @@ impl World {
 
     /// The tally then expects each message before the stored position once, and none after it.
     pub(super) fn resume_source(&mut self, node: &Node) -> Result<(), String> {
-        let stored = node.merger.inspect(|c| c.positions.get(IDENTITY)?.get(PART)?.parse().ok());
+        let stored =
+            node.window_store.inspect(|c| c.positions.get(IDENTITY)?.get(PART)?.parse().ok());
         let (stored, Topic { read, durable, .. }) = (stored.unwrap_or(0), &self.topic);
         if !(*durable..=*read).contains(&stored) {
             return Err(format!("a source had got to {durable}..={read}, and resumes at {stored}"));

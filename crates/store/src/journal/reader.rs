@@ -12,7 +12,7 @@ use super::log_file::LogFile;
 use crate::Disk;
 
 /// Reads a lane that is no longer written. It holds one entry or 256 KiB, whichever is more.
-pub struct Reader {
+pub struct LaneReader {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
     lane: u64,
@@ -26,7 +26,7 @@ pub struct Reader {
     damage: Option<(Lost, &'static str)>,
 }
 
-/// What [`Reader::skip_damage`] passed over.
+/// What [`LaneReader::skip_damage`] passed over.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lost {
     /// The damaged or missing file.
@@ -40,7 +40,7 @@ pub struct Lost {
     pub positions: Range<u64>,
 }
 
-impl Reader {
+impl LaneReader {
     /// Reads the entries after `from`, which is 0 or a position that the lane's appender gave.
     ///
     /// `from` may lie past all that survives, and then there are no entries.
@@ -119,7 +119,8 @@ impl Reader {
         };
 
         let (mut search_from, mut tail) = (self.position.saturating_add(1), self.position);
-        // A batch that reaches into the next file, or past the last position, was not written by us.
+        // A batch that reaches into the next file, or past the last position, was not written by
+        // us.
         let end_max = next_start.unwrap_or(u64::MAX - 1);
         if let Some(header) = file.batch_at(self.position)?.filter(|batch| batch.end() <= end_max) {
             if header.end() <= self.from {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use fastrand::Rng;
 
 use super::inode::Inode;
-use crate::hold;
+use crate::lock;
 
 pub(super) type SharedInode = Arc<Mutex<Inode>>;
 type Entries = BTreeMap<PathBuf, SharedInode>;
@@ -54,7 +54,7 @@ impl Names {
 
     pub fn create(&mut self, path: &Path) -> io::Result<SharedInode> {
         if let Some(inode) = self.cached.get(path) {
-            hold(inode).truncate();
+            lock(inode).truncate();
             return Ok(inode.clone());
         }
         let inode = SharedInode::default();
@@ -107,7 +107,7 @@ impl Names {
     }
 
     pub fn sync_all(&mut self) {
-        self.cached.values().for_each(|inode| hold(inode).sync());
+        self.cached.values().for_each(|inode| lock(inode).sync());
         self.unsynced.clear();
         self.durable = self.cached.clone();
     }
@@ -121,14 +121,14 @@ impl Names {
         }
         self.cached = self.durable.clone();
         for (path, inode) in &self.cached {
-            let mut inode = hold(inode);
+            let mut inode = lock(inode);
             inode.path.clone_from(path);
             inode.lose_power(rng);
         }
     }
 
     pub fn used_bytes(&self) -> u64 {
-        self.cached.values().map(|inode| hold(inode).size()).sum()
+        self.cached.values().map(|inode| lock(inode).size()).sum()
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
@@ -140,7 +140,7 @@ impl Names {
             return Err(ErrorKind::IsADirectory.into());
         }
         self.require_folder(path.parent().ok_or(ErrorKind::IsADirectory)?)?;
-        hold(&inode).path = path.to_owned();
+        lock(&inode).path = path.to_owned();
         self.cached.insert(path.to_owned(), inode.clone());
         self.unsynced.push(Change { path: path.to_owned(), inode, is_removal: false });
         Ok(())

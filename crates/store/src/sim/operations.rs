@@ -6,7 +6,7 @@ use std::sync::{Arc, MutexGuard, PoisonError};
 
 use super::names::SharedInode;
 use super::{SimDisk, State};
-use crate::{Disk, File, FileSystem, hold};
+use crate::{Disk, File, FileSystem, lock};
 
 impl State {
     fn count_operation(&mut self) -> io::Result<()> {
@@ -36,7 +36,7 @@ impl State {
     fn size_max(&self, inode: &SharedInode) -> u64 {
         let Some(capacity) = self.capacity_bytes else { return u64::MAX };
         let free = capacity.saturating_sub(self.names.used_bytes());
-        hold(inode).size().saturating_add(free)
+        lock(inode).size().saturating_add(free)
     }
 }
 
@@ -181,24 +181,24 @@ impl File for SimFile {
         let fitting = room.min(bytes.len() as u64) as usize;
         let outcome = state.roll_write();
         let applied = if outcome.is_ok() { fitting } else { state.rng.usize(..=fitting) };
-        hold(&self.inode).write(offset, &bytes[..applied]);
+        lock(&self.inode).write(offset, &bytes[..applied]);
         outcome?;
         if fitting < bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let _state = self.begin()?;
-        Ok(hold(&self.inode).read(offset, buffer))
+        Ok(lock(&self.inode).read(offset, buffer))
     }
 
     fn size(&self) -> io::Result<u64> {
         let _state = self.begin()?;
-        Ok(hold(&self.inode).size())
+        Ok(lock(&self.inode).size())
     }
 
     fn tag(&self) -> io::Result<String> {
         let _state = self.begin()?;
-        Ok(hold(&self.inode).tag())
+        Ok(lock(&self.inode).tag())
     }
 
     fn reserve(&self, len: u64) -> io::Result<()> {
@@ -207,13 +207,13 @@ impl File for SimFile {
         if len > state.size_max(&self.inode) {
             return Err(ErrorKind::StorageFull.into());
         }
-        hold(&self.inode).reserve(len);
+        lock(&self.inode).reserve(len);
         Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
         let mut state = self.begin()?;
-        let mut inode = hold(&self.inode);
+        let mut inode = lock(&self.inode);
         if state.skips_sync(&inode.path) {
             return Ok(());
         }

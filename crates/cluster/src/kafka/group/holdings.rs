@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use bidtally_store::{RealDisk, hold};
+use bidtally_store::{RealDisk, lock};
 
 use super::FOLDER;
 use crate::kafka::member::Shared;
-use crate::kafka::reader::{Reader, Tap, TapFeed};
+use crate::kafka::reader::{PartitionFeed, Tap, TapFeed};
 use crate::protocol::Partition;
 use crate::{Cluster, Owned, PartitionSetup, PartitionStatus};
 
@@ -27,11 +27,11 @@ pub struct Holding {
 
 impl Holdings {
     pub fn get(&self, partition: Partition) -> Option<Owned> {
-        hold(&self.held).get(&partition).map(|holding| holding.owned.clone())
+        lock(&self.held).get(&partition).map(|holding| holding.owned.clone())
     }
 
     pub fn all(&self) -> Vec<Holding> {
-        hold(&self.held).values().cloned().collect()
+        lock(&self.held).values().cloned().collect()
     }
 
     pub fn statuses(&self) -> BTreeMap<String, PartitionStatus> {
@@ -42,7 +42,7 @@ impl Holdings {
     pub(super) fn start(
         &self,
         shared: &Arc<Shared>,
-        reader: &Reader,
+        reader: &PartitionFeed,
         partition: Partition,
     ) -> Result<(), String> {
         let settings = &shared.settings;
@@ -63,14 +63,14 @@ impl Holdings {
             replace: shared.replace,
         };
         let owned = Owned::start(setup).map_err(|error| error.to_string())?;
-        hold(&self.held).insert(partition, Holding { owned, tap });
+        lock(&self.held).insert(partition, Holding { owned, tap });
         Ok(())
     }
 
     /// Ends them with nothing more saved. One that has ended already is only removed.
     pub(super) fn remove(&self, partitions: impl IntoIterator<Item = Partition>) {
         let removed: Vec<_> = {
-            let mut held = hold(&self.held);
+            let mut held = lock(&self.held);
             partitions.into_iter().filter_map(|partition| held.remove(&partition)).collect()
         };
         removed.iter().for_each(|holding| holding.owned.abandon());

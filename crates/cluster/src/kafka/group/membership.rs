@@ -17,7 +17,7 @@ use bidtally_connect::kafka::rdkafka::consumer::{
 use bidtally_connect::kafka::rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use bidtally_connect::kafka::rdkafka::types::RDKafkaRespErr;
 use bidtally_connect::kafka::rdkafka::{ClientContext, TopicPartitionList};
-use bidtally_store::hold;
+use bidtally_store::lock;
 use serde::Deserialize;
 
 use super::HANDOVER_WAIT_MAX;
@@ -106,10 +106,10 @@ impl Membership {
             if error.rdkafka_error_code() == Some(Code::InvalidSessionTimeout) {
                 let words = "`session_timeout` is outside the brokers' \
                              `group.min.session.timeout.ms` and `group.max.session.timeout.ms`";
-                hold(&context.heard).refusal = Some(words.into());
+                lock(&context.heard).refusal = Some(words.into());
             }
         }
-        Ok(hold(&context.events).pop_front())
+        Ok(lock(&context.events).pop_front())
     }
 
     pub fn accept(&self) {
@@ -125,7 +125,7 @@ impl Membership {
     }
 
     pub fn heard(&self) -> Heard {
-        hold(&self.consumer.context().heard).clone()
+        lock(&self.consumer.context().heard).clone()
     }
 
     pub fn explain(&self, failure: String) -> String {
@@ -144,7 +144,7 @@ impl Membership {
     pub fn leave(&self, wait: Duration) {
         let (context, start) = (self.consumer.context(), Instant::now());
         context.is_closing.store(true, Ordering::SeqCst);
-        let unanswered = hold(&context.events).pop_front();
+        let unanswered = lock(&context.events).pop_front();
         match unanswered {
             Some(Event::Assigned(_)) => self.accept(),
             Some(_) => self.let_go(),
@@ -168,7 +168,7 @@ fn commit(consumer: &BaseConsumer<Context>, wanted: &Receiver<TopicPartitionList
     for offsets in wanted {
         let sent_at = Instant::now();
         let outcome = consumer.commit(&offsets, CommitMode::Sync);
-        let mut heard = hold(&consumer.context().heard);
+        let mut heard = lock(&consumer.context().heard);
         match outcome {
             Ok(()) => heard.confirmed_at = Some(sent_at),
             Err(error) => tracing::debug!("kafka: cannot commit offsets: {}", cause(&error)),
@@ -196,7 +196,7 @@ impl ClientContext for Context {
             join_state: String,
         }
         let Ok(Statistics { cgrp }) = serde_json::from_slice(json) else { return };
-        let mut heard = hold(&self.heard);
+        let mut heard = lock(&self.heard);
         if cgrp.state == "up" {
             heard.connected_at = Instant::now();
             if cgrp.join_state == "steady" {
@@ -225,7 +225,7 @@ impl ConsumerContext for Context {
             return;
         }
         let partitions = list.elements().iter().map(|element| element.partition()).collect();
-        hold(&self.events).push_back(match is_assigned {
+        lock(&self.events).push_back(match is_assigned {
             true => Event::Assigned(partitions),
             false if consumer.assignment_lost() => Event::Lost,
             false => Event::Revoked(partitions),

@@ -26,7 +26,7 @@ const REMARKED_MAX: usize = 1024;
 /// In a table with no index, each of those marks takes a scan.
 const REMARKING_TIME_MAX: Duration = Duration::from_secs(5);
 
-pub(super) struct Reader<'a> {
+pub(super) struct TableReader<'a> {
     source: &'a TableSource,
     connection: Connection,
     queries: Queries,
@@ -37,7 +37,7 @@ pub(super) struct Reader<'a> {
     checked: Option<(String, u64, String)>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> TableReader<'a> {
     pub fn open(source: &'a TableSource, inlet: &'a mut dyn Inlet) -> Result<Self, SourceError> {
         let failed = |cause| source.failed(cause);
         let (connection, queries) = source.open().map_err(failed)?;

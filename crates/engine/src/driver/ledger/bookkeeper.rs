@@ -21,7 +21,7 @@ use fastrand::Rng;
 
 use super::Signs;
 use super::work::{Message, Reply, Subject, Work};
-use crate::driver::keeper::Event;
+use crate::driver::coordinator::Event;
 use crate::driver::{Shared, halt};
 use crate::ledger::{Job, Kind, Priority, Shard, unreadable};
 use bulk::Bulk;
@@ -120,7 +120,7 @@ impl Bookkeeper {
 
     /// Does the work or passes it on. It gives the work back if the log or memory has no room.
     fn attempt(&mut self, work: Work) -> Result<Option<Work>, Error> {
-        let is_refused = self.is_closed && !matches!(work, Work::Cut | Work::Errand(_));
+        let is_refused = self.is_closed && !matches!(work, Work::Checkpoint | Work::ShardTask(_));
         if is_refused || work.is_abandoned() {
             return Ok(None);
         }
@@ -132,7 +132,7 @@ impl Bookkeeper {
                 self.set_aside.push_back(work);
             }
             Work::Amend(amendment) => self.bulk.amendments.push_back(amendment),
-            Work::Errand(errand) => self.bulk.errands.push_back(errand),
+            Work::ShardTask(shard_task) => self.bulk.shard_tasks.push_back(shard_task),
             Work::Decide(question, reply) => return self.decide(question, reply),
             Work::Read(ref subject, ..) | Work::Confirm(ref subject, _)
                 if self.is_unsettled(subject) =>
@@ -161,7 +161,7 @@ impl Bookkeeper {
                 // Not the log's end, which may come to lie inside a batch.
                 let _ = reply.send((self.shard.store().clone(), self.shard.log.synced()));
             }
-            Work::Cut => self.handing.want_cut(),
+            Work::Checkpoint => self.handing.want_checkpoint(),
             Work::Close => self.is_closed = true,
         }
         Ok(None)
@@ -173,10 +173,10 @@ impl Bookkeeper {
     }
 
     fn time(&self, now: i64) -> Time {
-        Time { now, trusted: self.shard.hold_back(self.shared.merger.trusted()) }
+        Time { now, trusted: self.shard.hold_back(self.shared.window_store.trusted()) }
     }
 
-    fn tell_keeper(&self, event: Event) {
-        let _ = self.shared.keeper.send(event);
+    fn tell_coordinator(&self, event: Event) {
+        let _ = self.shared.coordinator.send(event);
     }
 }

@@ -14,22 +14,22 @@ use bidtally_state::inbox::Inbox;
 use super::LedgerHandle;
 use super::work::{Message, Work};
 use crate::ledger::runs::Run;
-use crate::ledger::{Directory, Shard, Stray};
+use crate::ledger::{Directory, MisroutedCampaign, Shard};
 
 /// It is done a step at a time, and questions are answered between the steps. Its last part gets
 /// the result.
-pub enum Errand {
+pub enum ShardTask {
     Take(VecDeque<Run>, Inbox, Sender<()>),
-    FindStrays(Arc<Directory>, Part, Sender<(Vec<Stray>, bool)>),
-    PassOn(Vec<Stray>, Option<Instant>, Sender<Vec<Stray>>),
+    FindMisroutedCampaigns(Arc<Directory>, Part, Sender<(Vec<MisroutedCampaign>, bool)>),
+    PassOn(Vec<MisroutedCampaign>, Option<Instant>, Sender<Vec<MisroutedCampaign>>),
 }
 
-impl Errand {
+impl ShardTask {
     /// The size of the record that its next step logs, if it logs one.
     pub fn next_bytes(&self) -> Option<usize> {
         match self {
             Self::Take(runs, ..) => runs.front().map(|run| run.events.len()),
-            Self::FindStrays(..) => None,
+            Self::FindMisroutedCampaigns(..) => None,
             Self::PassOn(..) => Some(0),
         }
     }
@@ -45,15 +45,17 @@ impl Errand {
                 shard.hear(mem::take(inbox));
                 let _ = reply.send(());
             }
-            Self::FindStrays(directory, part, reply) => {
-                let _ = reply.send(shard.strays(directory, *part));
+            Self::FindMisroutedCampaigns(directory, part, reply) => {
+                let _ = reply.send(shard.misrouted_campaigns(directory, *part));
             }
-            Self::PassOn(strays, deadline, reply) => {
-                shard.pass_on(strays, time)?;
-                if !strays.is_empty() && deadline.is_none_or(|end| Instant::now() < end) {
+            Self::PassOn(misrouted_campaigns, deadline, reply) => {
+                shard.pass_on(misrouted_campaigns, time)?;
+                if !misrouted_campaigns.is_empty()
+                    && deadline.is_none_or(|end| Instant::now() < end)
+                {
                     return Ok(true);
                 }
-                let _ = reply.send(mem::take(strays));
+                let _ = reply.send(mem::take(misrouted_campaigns));
             }
         }
         Ok(false)
@@ -63,25 +65,29 @@ impl Errand {
 impl LedgerHandle {
     /// Books runs, which bring the shard to this inbox.
     pub fn take(&self, runs: Vec<Run>, inbox: Inbox) -> Receiver<()> {
-        self.errand(|reply| Errand::Take(runs.into(), inbox, reply))
+        self.shard_task(|reply| ShardTask::Take(runs.into(), inbox, reply))
     }
 
-    /// See [`Shard::strays`].
-    pub fn find_strays(
+    /// See [`Shard::misrouted_campaigns`].
+    pub fn find_misrouted_campaigns(
         &self,
         directory: Arc<Directory>,
         part: Part,
-    ) -> Receiver<(Vec<Stray>, bool)> {
-        self.errand(|reply| Errand::FindStrays(directory, part, reply))
+    ) -> Receiver<(Vec<MisroutedCampaign>, bool)> {
+        self.shard_task(|reply| ShardTask::FindMisroutedCampaigns(directory, part, reply))
     }
 
     /// Puts the waiting events of these campaigns in the outbox, and gives back the campaigns that
     /// are left at the deadline.
-    pub fn pass_on(&self, strays: Vec<Stray>, deadline: Option<Instant>) -> Receiver<Vec<Stray>> {
-        self.errand(|reply| Errand::PassOn(strays, deadline, reply))
+    pub fn pass_on(
+        &self,
+        misrouted_campaigns: Vec<MisroutedCampaign>,
+        deadline: Option<Instant>,
+    ) -> Receiver<Vec<MisroutedCampaign>> {
+        self.shard_task(|reply| ShardTask::PassOn(misrouted_campaigns, deadline, reply))
     }
 
-    /// Has it refuse all later questions and changes, so that the last save holds every hold.
+    /// Has it refuse all later questions and changes, so that the last save holds every lock.
     pub fn close(&self) {
         self.send(Work::Close);
     }
@@ -91,9 +97,9 @@ impl LedgerHandle {
         let _ = self.queue.send(Message::Saved(sequence));
     }
 
-    fn errand<T>(&self, errand: impl FnOnce(Sender<T>) -> Errand) -> Receiver<T> {
+    fn shard_task<T>(&self, shard_task: impl FnOnce(Sender<T>) -> ShardTask) -> Receiver<T> {
         let (reply, result) = mpsc::channel();
-        self.send(Work::Errand(Box::new(errand(reply))));
+        self.send(Work::ShardTask(Box::new(shard_task(reply))));
         result
     }
 }

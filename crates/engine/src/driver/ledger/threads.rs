@@ -9,13 +9,13 @@ use std::time::Duration;
 use bidtally_ledger::Store;
 use bidtally_state::Error;
 use bidtally_state::folder::Folder;
-use bidtally_store::hold;
 use bidtally_store::journal::Batch;
+use bidtally_store::lock;
 
 use super::LedgerHandle;
 use super::bookkeeper::Bookkeeper;
 use super::work::Message;
-use crate::driver::keeper::{Event, Part};
+use crate::driver::coordinator::{Component, Event};
 use crate::driver::{Shared, halt, spawn, spawn_in_background, survive};
 use crate::ledger::{Inline, Job};
 
@@ -48,7 +48,7 @@ pub fn start(
 
     let (to_job, jobs) = mpsc::channel::<(Box<Job>, bool)>();
     let (queue, its_shared) = (handle.queue.clone(), shared.clone());
-    let job = spawn_in_background("ledger-cut", move || {
+    let job = spawn_in_background("ledger-commit", move || {
         for (mut job, is_done) in jobs {
             // A job comes back when it is done, since freeing a checkpoint takes a while.
             if !is_done {
@@ -64,27 +64,27 @@ pub fn start(
 }
 
 fn run_job(job: &mut Job, folder: &Folder, shared: &Shared) {
-    let _turn = hold(&shared.job_turn);
-    while let Err(error) = job.run(&shared.merger, folder) {
-        // Nobody needs an abandoned shard's cut, and its disk may never mend.
-        if shared.merger.part().is_some() && shared.is_stopping.load(Ordering::SeqCst) {
+    let _turn = lock(&shared.job_turn);
+    while let Err(error) = job.run(&shared.window_store, folder) {
+        // Nobody needs an abandoned shard's checkpoint, and its disk may never mend.
+        if shared.window_store.part().is_some() && shared.is_stopping.load(Ordering::SeqCst) {
             return;
         }
         let _ = shared
-            .keeper
-            .send(Event::CommitFailed { part: Part::LedgerCut, cause: survive(error) });
+            .coordinator
+            .send(Event::CommitFailed { part: Component::LedgerCheckpoint, cause: survive(error) });
         thread::sleep(JOB_RETRY);
     }
-    shared.tallies.set_trouble(Part::LedgerCut, None);
+    shared.metrics.set_problem(Component::LedgerCheckpoint, None);
 }
 
 fn tidy(store: &dyn Store, shared: &Shared) {
-    let _turn = hold(&shared.reload.tidy_turn);
+    let _turn = lock(&shared.reload.tidy_turn);
     while !shared.is_winding_down() {
         let outcome = store.tidy();
-        let trouble =
+        let problem =
             outcome.as_ref().err().map(|error| format!("cannot compact the books: {error}"));
-        shared.tallies.set_trouble(Part::LedgerTidy, trouble);
+        shared.metrics.set_problem(Component::LedgerTidy, problem);
         if !matches!(outcome, Ok(true)) {
             return;
         }

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use super::amendment::Amendment;
 use super::intake::Forwarded;
-use super::shard_work::Errand;
+use super::shard_work::ShardTask;
 use crate::ledger::Job;
 
 /// Sends a reply that was worked out earlier.
@@ -45,9 +45,9 @@ pub enum Work {
     Survey(oneshot::Sender<()>),
     Revise(Sender<u64>),
     Tail(Sender<(Arc<dyn Store>, u64)>),
-    /// The keeper's round has reached the ledger.
-    Cut,
-    Errand(Box<Errand>),
+    /// The coordinator's round has reached the ledger.
+    Checkpoint,
+    ShardTask(Box<ShardTask>),
     Close,
 }
 

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
 use bidtally_connector::{Delivery, Placement, Positions};
-use bidtally_store::hold;
+use bidtally_store::lock;
 use tokio::sync::oneshot;
 
 use super::{Gate, STOP_POLL};
@@ -31,7 +31,7 @@ pub struct SourceHandle {
 impl SourceHandle {
     /// Asks it to stop reading, and says whether it has.
     pub fn close(&self) -> bool {
-        let mut gate = hold(&self.gate);
+        let mut gate = lock(&self.gate);
         if *gate == Gate::Open {
             *gate = Gate::Closing;
         }
@@ -40,7 +40,7 @@ impl SourceHandle {
 
     /// Says what keeps it from being read here, or handed over.
     pub fn set_hindrance(&self, cause: Option<String>) {
-        let mut hindrance = hold(&self.hindrance);
+        let mut hindrance = lock(&self.hindrance);
         if let Some(cause) = cause.as_ref().filter(|_| *hindrance != cause) {
             tracing::warn!("source {}: {cause}", self.name);
         }
@@ -49,8 +49,8 @@ impl SourceHandle {
 
     /// `None` if it is another edge's.
     pub fn status(&self) -> Option<SourceStatus> {
-        let (status, hindrance) = (hold(&self.status).clone(), hold(&self.hindrance).clone());
-        let is_here = *hold(&self.gate) != Gate::Closed || hindrance.is_some();
+        let (status, hindrance) = (lock(&self.status).clone(), lock(&self.hindrance).clone());
+        let is_here = *lock(&self.gate) != Gate::Closed || hindrance.is_some();
         is_here.then(|| SourceStatus { error: hindrance.or(status.error), ..status })
     }
 
@@ -70,14 +70,14 @@ impl Engine {
 
     /// Has a source read on from its stored positions. It does nothing to one that has yet to stop.
     pub async fn open_source(&self, source: &SourceHandle) -> Result<(), String> {
-        if *hold(&source.gate) == Gate::Closed {
+        if *lock(&source.gate) == Gate::Closed {
             self.commit_positions().await?;
-            *hold(&source.gate) = Gate::Open;
+            *lock(&source.gate) = Gate::Open;
         }
         Ok(())
     }
 
-    /// What is stored under an identity, as of the last cut. This may wait for an fsync.
+    /// What is stored under an identity, as of the last checkpoint. This may wait for an fsync.
     pub fn positions(&self, identity: &str) -> Positions {
         super::committed(&self.0.shared, identity)
     }

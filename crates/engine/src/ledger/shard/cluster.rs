@@ -20,15 +20,18 @@ const SILENCE_MAX: Nanos = 24 * 3600 * 1_000_000_000;
 const PASSED_PER_STEP_MAX: usize = 256;
 
 /// A campaign whose events may wait in this shard, and its account, which is another's.
-pub type Stray = (String, String);
+pub type MisroutedCampaign = (String, String);
 
 /// Every campaign that is another shard's. It may take long, so the shard's thread never calls it.
-pub fn all_strays(directory: &Directory, part: Part) -> Vec<Stray> {
+pub fn all_misrouted_campaigns(directory: &Directory, part: Part) -> Vec<MisroutedCampaign> {
     let entries = directory.entries();
-    entries.iter().filter_map(|(campaign, account)| stray(campaign, account, part)).collect()
+    entries
+        .iter()
+        .filter_map(|(campaign, account)| misrouted_campaign(campaign, account, part))
+        .collect()
 }
 
-fn stray(campaign: &str, account: &str, part: Part) -> Option<Stray> {
+fn misrouted_campaign(campaign: &str, account: &str, part: Part) -> Option<MisroutedCampaign> {
     let is_foreign = partition_of(account.as_bytes(), part.count) != part.index;
     is_foreign.then(|| (campaign.into(), account.into()))
 }
@@ -65,22 +68,33 @@ impl Shard {
     }
 
     /// The campaigns that events wait for here, and that are now known to be another shard's. It
-    /// also says whether events wait for campaigns that the books do not list: see [`all_strays`].
-    pub fn strays(&self, directory: &Directory, part: Part) -> (Vec<Stray>, bool) {
+    /// also says whether events wait for campaigns that the books do not list: see
+    /// [`all_misrouted_campaigns`].
+    pub fn misrouted_campaigns(
+        &self,
+        directory: &Directory,
+        part: Part,
+    ) -> (Vec<MisroutedCampaign>, bool) {
         let (campaigns, has_unlisted) = self.books.awaited_campaigns();
         let accounts = directory.accounts();
-        let stray = |campaign: &String| stray(campaign, accounts.get(campaign.as_str())?, part);
-        (campaigns.iter().filter_map(stray).collect(), has_unlisted)
+        let misrouted_campaign = |campaign: &String| {
+            misrouted_campaign(campaign, accounts.get(campaign.as_str())?, part)
+        };
+        (campaigns.iter().filter_map(misrouted_campaign).collect(), has_unlisted)
     }
 
     /// Moves some waiting events to the outbox, and drops each campaign that has no more.
-    pub fn pass_on(&mut self, strays: &mut Vec<Stray>, time: Time) -> Result<(), Error> {
+    pub fn pass_on(
+        &mut self,
+        misrouted_campaigns: &mut Vec<MisroutedCampaign>,
+        time: Time,
+    ) -> Result<(), Error> {
         let (mut row, mut event, mut has_events) = (Vec::new(), Vec::new(), false);
         runs::put_head(time.now, true, &mut row);
         for _ in 0..PASSED_PER_STEP_MAX {
-            let Some((campaign, account)) = strays.last() else { break };
+            let Some((campaign, account)) = misrouted_campaigns.last() else { break };
             if !self.books.take_waiting(campaign, &mut event).map_err(unreadable)? {
-                strays.pop();
+                misrouted_campaigns.pop();
             } else if !event.is_empty() {
                 runs::put_event(account, &event, &mut row);
                 has_events = true;

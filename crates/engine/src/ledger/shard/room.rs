@@ -56,19 +56,20 @@ impl Shard {
 
     /// Whether it needs a job, and one could relieve it now.
     pub fn is_full(&self) -> bool {
-        let can_relieve = (self.needs_checkpoint() && self.staged.is_empty()) || self.needs_cut();
+        let can_relieve =
+            (self.books_need_checkpoint() && self.staged.is_empty()) || self.rows_need_checkpoint();
         can_relieve && !self.is_between_states()
     }
 
     pub(super) fn is_over_budget(&self) -> bool {
-        self.needs_checkpoint() || self.needs_cut()
+        self.books_need_checkpoint() || self.rows_need_checkpoint()
     }
 
-    fn needs_cut(&self) -> bool {
+    fn rows_need_checkpoint(&self) -> bool {
         self.counting.memory_bytes() > self.budget.table_bytes
     }
 
-    pub(super) fn needs_checkpoint(&self) -> bool {
+    pub(super) fn books_need_checkpoint(&self) -> bool {
         self.has_unsaved_records()
             && (self.books.dirty_bytes() > self.budget.ledger_dirty_bytes
                 || self.log.end() - self.checkpointed > LOG_BYTES_PER_CHECKPOINT)

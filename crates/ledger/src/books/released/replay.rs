@@ -16,7 +16,7 @@ use crate::records::damaged;
 use crate::records::key::Key;
 use crate::state::claim::Standing;
 use crate::state::released::{Pending, Seen};
-use crate::state::trail::{Pointer, Trail};
+use crate::state::touch_history::{Pointer, TouchHistory};
 use crate::state::waiting::{Want, unpack};
 use crate::{Attribution, Event, Kind, Money, Price};
 
@@ -154,11 +154,13 @@ impl Books {
         let is_action = event.kind == Kind::Action;
         self.load_auction(booking, scratch)?;
         self.load_device(booking, scratch)?;
-        let is_repeat = match (self.seen_key(booking), scratch.trails().last()) {
+        let is_repeat = match (self.seen_key(booking), scratch.touch_histories().last()) {
             (Some(key), _) => self.mark_seen(booking, key)?,
-            (None, Some(trail)) => {
-                std::mem::replace(&mut trail.converted_until, booking.until(self.terms.dedup_for))
-                    != 0
+            (None, Some(touch_history)) => {
+                std::mem::replace(
+                    &mut touch_history.converted_until,
+                    booking.until(self.terms.dedup_for),
+                ) != 0
             }
             (None, None) => false,
         };
@@ -172,29 +174,31 @@ impl Books {
         }
         self.recount((campaign, day), event.kind, Standing::Unattributed, 1)?;
         let room = if is_action { PENDING_ACTIONS_MAX } else { PENDING_CONVERSIONS_MAX };
-        if scratch.trails().count() > 0
-            && scratch.trails().all(|trail| trail.serials(is_action).count() < room)
+        if scratch.touch_histories().count() > 0
+            && scratch
+                .touch_histories()
+                .all(|touch_history| touch_history.serials(is_action).count() < room)
         {
             let grace =
                 if self.campaigns[campaign].waiting > 0 { UNPRICED_FOR } else { <_>::default() };
             let until = booking.until(self.terms.dedup_for.saturating_add(grace));
             let pointer =
                 Pointer { serial: self.head.next_serial(), time: event.time, is_action, until };
-            scratch.trails().for_each(|trail| trail.claims.push(pointer));
+            scratch.touch_histories().for_each(|touch_history| touch_history.claims.push(pointer));
             let mut pending = Pending { until, day, event: Vec::new() };
             event.put(&mut pending.event);
             self.records.save(pending_key(pointer.serial), &pending);
         }
-        scratch.save_trails(&mut self.records);
+        scratch.save_touch_histories(&mut self.records);
         Ok(())
     }
 
     fn was_attributed(&self, event: &Event, scratch: &mut Scratch) -> bool {
-        let attributes = |trail: &mut Trail| match event.kind {
-            Kind::Action => trail.install_before(event.time, &self.terms).is_some(),
-            _ => trail.best_touch(0, event.time, &self.terms).is_some(),
+        let attributes = |touch_history: &mut TouchHistory| match event.kind {
+            Kind::Action => touch_history.install_before(event.time, &self.terms).is_some(),
+            _ => touch_history.best_touch(0, event.time, &self.terms).is_some(),
         };
-        scratch.trails().any(attributes)
+        scratch.touch_histories().any(attributes)
     }
 
     fn attribute_as_released(
@@ -209,14 +213,14 @@ impl Books {
                 booking.until(self.terms.action_window.saturating_add(self.terms.dedup_for)),
                 Vec::new(),
             );
-            for trail in scratch.trails() {
-                let (known, known_until) = trail.install.unwrap_or((time, until));
-                trail.install = Some((known.max(time), known_until.max(until)));
-                due.extend(trail.serials(true));
+            for touch_history in scratch.touch_histories() {
+                let (known, known_until) = touch_history.install.unwrap_or((time, until));
+                touch_history.install = Some((known.max(time), known_until.max(until)));
+                due.extend(touch_history.serials(true));
             }
             scratch.due.extend(due);
         }
-        scratch.save_trails(&mut self.records);
+        scratch.save_touch_histories(&mut self.records);
         // An action's name had to match in case too.
         let campaign = &self.campaigns[booking.campaign];
         let name =
@@ -246,9 +250,9 @@ impl Books {
                     Standing::Unattributed,
                     -1,
                 )?;
-                scratch
-                    .trails()
-                    .for_each(|trail| trail.claims.retain(|pointer| pointer.serial != serial));
+                scratch.touch_histories().for_each(|touch_history| {
+                    touch_history.claims.retain(|pointer| pointer.serial != serial)
+                });
                 self.attribute_as_released(&booking, scratch, rows)?;
             }
         }

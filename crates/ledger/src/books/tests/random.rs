@@ -103,7 +103,7 @@ pub(super) fn ask(desk: &mut Desk, bid: &Event, price: Money) -> Decision {
 }
 
 /// Moves a checkpoint on by a stage, or crashes, or does nothing.
-fn disturb(desk: &mut Desk, out: &mut Option<Arc<Checkpoint>>, rng: &mut Rng) {
+fn disturb(desk: &mut Desk, out: &mut Option<Arc<BooksCheckpoint>>, rng: &mut Rng) {
     match (rng.u8(..24), out.take()) {
         (0, _) => desk.crash(),
         (1..4, None) => *out = Some(desk.freeze()),

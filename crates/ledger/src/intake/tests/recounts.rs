@@ -61,7 +61,7 @@ fn cut(config: &Config, rows: &[Row]) -> Vec<u8> {
     let mut batch = RowBatch::new(&config.plan);
     rows.iter().for_each(|row| batch.push(row));
     batch.drain(&mut |batch| tables.count(1, batch));
-    let (taken, mut writer) = (tables.cut(), SegmentWriter::new(Vec::new()));
+    let (taken, mut writer) = (tables.take(), SegmentWriter::new(Vec::new()));
     assert!(tables.is_empty() && !taken.is_empty());
     taken.write(&mut writer).unwrap();
     writer.finish().unwrap().0

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Arrival, Dropped, Ends, Waiting};
-use crate::records::codec::{Reader, Record, Writer};
+use crate::records::codec::{Record, RecordDecoder, Writer};
 use crate::records::key::Key;
 
 impl Record for Waiting {
@@ -29,7 +29,7 @@ impl Record for Waiting {
         }
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         for queues in &mut self.wants {
             queues.events = from.number()?;
             for _ in 0..from.count()? {
@@ -68,7 +68,7 @@ impl Record for Ends {
         out.number(self.logged_to);
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         (self.head, self.tail) = (from.number()?, from.number()?);
         if !from.rest().is_empty() {
             (self.gaps, self.logged_to) = (from.number()?, from.number()?);
@@ -83,7 +83,7 @@ impl Record for Arrival {
         out.number(self.before);
     }
 
-    fn take(&mut self, from: &mut Reader) -> Option<()> {
+    fn take(&mut self, from: &mut RecordDecoder) -> Option<()> {
         (self.queue, self.before) = (Key::from_bytes(from.bytes()?)?, from.number()?);
         Some(())
     }

@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Mutex};
 
-use bidtally_cluster::courier::Courier;
 use bidtally_cluster::protocol::{Posted, Witness};
 use bidtally_cluster::routing::{Address, KeyRouter};
-use bidtally_store::hold;
+use bidtally_cluster::shuffle_writer::ShuffleWriter;
+use bidtally_store::lock;
 
 use super::world::{Outside, PARTITIONS};
 use crate::Site;
@@ -14,11 +14,11 @@ use crate::node::Node;
 pub struct Edge {
     pub site: Site,
     pub node: Node,
-    pub courier: Courier,
+    pub shuffle_writer: ShuffleWriter,
     pub router: KeyRouter,
     pub epoch: u64,
     pub is_silent: bool,
-    /// Whether every partition has had a beat of it. Until then it takes no records.
+    /// Whether every partition has had a heartbeat of it. Until then it takes no records.
     pub has_spoken: bool,
     pub is_draining: bool,
 }
@@ -28,11 +28,11 @@ struct SimWitness(Mutex<Option<Posted>>);
 
 impl Witness for SimWitness {
     fn last(&self) -> Result<Option<Posted>, String> {
-        Ok(*hold(&self.0))
+        Ok(*lock(&self.0))
     }
 
     fn record(&self, posted: Posted) -> Result<(), String> {
-        *hold(&self.0) = Some(posted);
+        *lock(&self.0) = Some(posted);
         Ok(())
     }
 }
@@ -41,13 +41,13 @@ impl Edge {
     pub fn new(name: String, outside: &Outside, seed: u64, epoch: u64) -> Self {
         let mut site = Site { seed, workers: 2, now: outside.now, ..Site::new(&outside.config) };
         (site.sinks, site.directory) = (Vec::new(), Some(Arc::default()));
-        let mut courier = Courier::new(name.clone(), PARTITIONS, outside.log.clone());
-        courier.witness = Some(Arc::new(SimWitness::default()));
+        let mut shuffle_writer = ShuffleWriter::new(name.clone(), PARTITIONS, outside.log.clone());
+        shuffle_writer.witness = Some(Arc::new(SimWitness::default()));
         let node = site.start();
         let own = Address { node: name, folder: format!("{seed:x}"), url: String::new() };
         let router = open_router(own, &node, outside);
         let (is_silent, has_spoken, is_draining) = Default::default();
-        Self { site, node, courier, router, epoch, is_silent, has_spoken, is_draining }
+        Self { site, node, shuffle_writer, router, epoch, is_silent, has_spoken, is_draining }
     }
 
     pub fn name(&self) -> &str {
@@ -68,5 +68,6 @@ impl Edge {
 }
 
 fn open_router(own: Address, node: &Node, outside: &Outside) -> KeyRouter {
-    KeyRouter::open(own, Arc::new(outside.objects.clone()), node.merger.folder().clone()).unwrap()
+    KeyRouter::open(own, Arc::new(outside.objects.clone()), node.window_store.folder().clone())
+        .unwrap()
 }

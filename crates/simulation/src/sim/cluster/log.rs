@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 
 use bidtally_cluster::protocol::{Partition, Post};
-use bidtally_store::hold;
+use bidtally_store::lock;
 use fastrand::Rng;
 
 pub struct SimLog(Mutex<Log>);
@@ -29,7 +29,7 @@ impl SimLog {
     }
 
     pub fn get(&self) -> MutexGuard<'_, Log> {
-        hold(&self.0)
+        lock(&self.0)
     }
 }
 

@@ -5,21 +5,21 @@ mod keyed;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use bidtally_cluster::courier::Unsent;
 use bidtally_cluster::protocol::{Partition, Topic};
-use bidtally_cluster::vault::memory::MemoryObjects;
+use bidtally_cluster::shuffle_writer::Unsent;
+use bidtally_cluster::snapshot_store::memory::MemoryObjects;
 use bidtally_engine::ledger::Directory;
 use bidtally_engine::ledger::routing::partition_of;
 use bidtally_expr::Nanos;
 use bidtally_ledger::Change;
-use bidtally_state::inbox::Beat;
-use bidtally_state::merger::Scope;
+use bidtally_state::inbox::Heartbeat;
+use bidtally_state::window_store::Scope;
 use fastrand::Rng;
 
 use super::edge::Edge;
 use super::log::SimLog;
 use super::owner::Owner;
-use super::shelf::Shelf;
+use super::shared_sink::SharedSink;
 use crate::sim::buyer::{Buyer, What};
 use crate::sim::tally::Tally;
 use crate::sim::{buyer, tally};
@@ -37,14 +37,14 @@ pub struct Outside {
     pub log: Arc<SimLog>,
     pub objects: MemoryObjects,
     pub directory: Directory,
-    pub shelf: Shelf,
+    pub shared_sink: SharedSink,
 }
 
 /// A rule that a run breaks on purpose, to show that the checks notice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sabotage {
     SendBeforeSaving,
-    BeatBeforeSending,
+    HeartbeatBeforeSending,
     ReuseEpochs,
     AskNoEarlierOwner,
     IgnoreOtherRosters,
@@ -58,7 +58,7 @@ pub struct Story {
     pub requests: u64,
     pub repeated: u64,
     pub delayed: u64,
-    pub restarts_with_a_letter: u64,
+    pub restarts_with_a_shuffle_batch: u64,
     pub handovers: u64,
     pub steps_of_former_owners: u64,
     pub refused_revisions: u64,
@@ -92,7 +92,7 @@ impl World {
             log: Arc::new(SimLog::new(rng.u64(..))),
             objects: MemoryObjects::new(rng.u64(..)),
             directory: Directory::default(),
-            shelf: Shelf::default(),
+            shared_sink: SharedSink::default(),
         };
         let partitions = TOPICS.into_iter().flat_map(|topic| topic.partitions(PARTITIONS));
         let owners = partitions.map(|partition| (partition, Vec::new())).collect();
@@ -121,7 +121,7 @@ impl World {
         }
         (0..3).try_for_each(|_| self.settle())?;
         self.check()?;
-        let shelved = self.outside.shelf.get();
+        let shelved = self.outside.shared_sink.get();
         Ok(Story {
             refused_revisions: shelved.refusals,
             revisions_that_waited: shelved.waits,
@@ -169,9 +169,10 @@ impl World {
         };
         self.outside.now += time;
         let (now, elapsed_ms) = (self.outside.now, time as u64 / 1_000_000);
-        let owners = self.owners.iter().flat_map(|(_, owners)| owners).map(|owner| &owner.merger);
-        let mergers = self.edges.iter().map(|edge| &edge.node.merger).chain(owners);
-        mergers.for_each(|merger| merger.tick(now, elapsed_ms).unwrap());
+        let owners =
+            self.owners.iter().flat_map(|(_, owners)| owners).map(|owner| &owner.window_store);
+        let mergers = self.edges.iter().map(|edge| &edge.node.window_store).chain(owners);
+        mergers.for_each(|window_store| window_store.tick(now, elapsed_ms).unwrap());
     }
 
     fn send_records(&mut self, edge: usize) -> Result<(), String> {
@@ -225,28 +226,29 @@ impl World {
 
     /// Says whether all was sent.
     fn edge_round(&mut self, index: usize) -> Result<bool, String> {
-        let Edge { node, courier, epoch, has_spoken, .. } = &mut self.edges[index];
+        let Edge { node, shuffle_writer, epoch, has_spoken, .. } = &mut self.edges[index];
         node.round(self.outside.now).unwrap();
-        while node.merger.compact().unwrap() {}
+        while node.window_store.compact().unwrap() {}
         let mut is_sent = false;
         while !is_sent {
-            is_sent = node.merger.post(*epoch).unwrap();
-            match courier.send_letter(&node.merger) {
+            is_sent = node.window_store.post(*epoch).unwrap();
+            match shuffle_writer.send_shuffle_batch(&node.window_store) {
                 Ok(()) => {}
                 Err(Unsent::PutBack(false_alarm)) => return Err(false_alarm),
-                Err(_) if self.sabotage == Some(Sabotage::BeatBeforeSending) => break,
+                Err(_) if self.sabotage == Some(Sabotage::HeartbeatBeforeSending) => break,
                 Err(_) => return Ok(false),
             }
         }
-        let beat = Beat { through: self.outside.now, ..Beat::default() };
-        *has_spoken |= courier.beat(&node.merger, &TOPICS, &beat).is_ok();
+        let heartbeat = Heartbeat { through: self.outside.now, ..Heartbeat::default() };
+        *has_spoken |= shuffle_writer.heartbeat(&node.window_store, &TOPICS, &heartbeat).is_ok();
         Ok(true)
     }
 
     fn restart(&mut self, index: usize) {
         let edge = &mut self.edges[index];
-        let has_letter = edge.node.merger.inspect(|catalog| catalog.letter().is_some());
-        self.story.restarts_with_a_letter += u64::from(has_letter);
+        let has_shuffle_batch =
+            edge.node.window_store.inspect(|manifest| manifest.shuffle_batch().is_some());
+        self.story.restarts_with_a_shuffle_batch += u64::from(has_shuffle_batch);
         self.attempts.retain(|attempt| attempt.at != edge.name());
         edge.restart(&self.outside);
         if self.sabotage == Some(Sabotage::ReuseEpochs) {
@@ -303,7 +305,7 @@ impl World {
                 owner.live(&self.outside, Scope::Everything, 0);
                 owner.round(self.outside.now, false);
                 assert!(owner.save());
-                if owner.merger.rows_due(0, bidtally_state::catalog::Queue::Events) == 0 {
+                if owner.window_store.rows_due(0, bidtally_state::manifest::Queue::Events) == 0 {
                     break;
                 }
             }
@@ -312,7 +314,7 @@ impl World {
     }
 
     fn check(&mut self) -> Result<(), String> {
-        let (shelved, now) = (self.outside.shelf.get(), self.outside.now);
+        let (shelved, now) = (self.outside.shared_sink.get(), self.outside.now);
         let joined = shelved.joined(PARTITIONS);
         self.tally.check(&joined, [0, 0])?;
         let shards = self.owners.iter_mut().flat_map(|(_, owners)| &mut owners[0].shard);

@@ -17,7 +17,7 @@ fn seven_batches() -> Lane {
 }
 
 fn salvage(lane: &Lane, from: u64) -> (Vec<Entry>, Vec<Lost>) {
-    let mut reader = Reader::open(Arc::new(lane.disk.clone()), folder(), LANE, from).unwrap();
+    let mut reader = LaneReader::open(Arc::new(lane.disk.clone()), folder(), LANE, from).unwrap();
     let (mut entries, mut losses) = (Vec::new(), Vec::new());
     loop {
         match reader.next_entry() {

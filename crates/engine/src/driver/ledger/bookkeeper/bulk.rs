@@ -1,4 +1,4 @@
-//! The work that may be long: deferred requests, changes, waiting events and a shard's errands.
+//! The work that may be long: deferred requests, changes, waiting events and a shard's shard tasks.
 //!
 //! The four take turns, a slice each, so none has to wait for another to end.
 
@@ -11,7 +11,7 @@ use bidtally_store::now;
 use super::Bookkeeper;
 use crate::driver::ledger::amendment::Amendment;
 use crate::driver::ledger::intake::{Forwarded, OWED_BYTES_MAX};
-use crate::driver::ledger::shard_work::Errand;
+use crate::driver::ledger::shard_work::ShardTask;
 use crate::driver::ledger::work::{Reply, Work};
 use crate::ledger::{Priority, SLICE_BYTES};
 
@@ -19,7 +19,7 @@ use crate::ledger::{Priority, SLICE_BYTES};
 pub(super) struct Bulk {
     /// The first is under way, and the others wait for it to end.
     pub amendments: VecDeque<Box<Amendment>>,
-    pub errands: VecDeque<Box<Errand>>,
+    pub shard_tasks: VecDeque<Box<ShardTask>>,
     /// Whether waiting events had expired at the last look.
     pub has_expired: bool,
     /// Oldest first.
@@ -39,7 +39,7 @@ enum Deferred {
 type Slicer = fn(&mut Bookkeeper) -> Result<bool, Error>;
 
 const SLICERS: [Slicer; 4] =
-    [Bookkeeper::book_deferred, Bookkeeper::amend, Bookkeeper::resume, Bookkeeper::run_errand];
+    [Bookkeeper::book_deferred, Bookkeeper::amend, Bookkeeper::resume, Bookkeeper::run_shard_task];
 
 impl Bookkeeper {
     /// Says whether there was a slice to do, and room for it.
@@ -166,9 +166,9 @@ impl Bookkeeper {
         Ok(self.note_room(had_room))
     }
 
-    fn run_errand(&mut self) -> Result<bool, Error> {
-        let Some(errand) = self.bulk.errands.front() else { return Ok(false) };
-        if let Some(bytes) = errand.next_bytes() {
+    fn run_shard_task(&mut self) -> Result<bool, Error> {
+        let Some(shard_task) = self.bulk.shard_tasks.front() else { return Ok(false) };
+        if let Some(bytes) = shard_task.next_bytes() {
             let priority = if self.shard.is_taking() { Priority::Underway } else { Priority::Bulk };
             if priority == Priority::Bulk && self.handing.is_job_waiting() {
                 return Ok(false);
@@ -178,8 +178,8 @@ impl Bookkeeper {
             }
         }
         let time = self.time(now());
-        if !self.bulk.errands[0].step(&mut self.shard, time)? {
-            self.bulk.errands.pop_front();
+        if !self.bulk.shard_tasks[0].step(&mut self.shard, time)? {
+            self.bulk.shard_tasks.pop_front();
         }
         Ok(true)
     }

@@ -9,16 +9,17 @@ use std::time::{Duration, Instant};
 use bidtally_store::journal::{Batch, Synced};
 
 use super::Bookkeeper;
-use crate::driver::keeper::{Event, Part};
+use crate::driver::coordinator::{Component, Event};
 use crate::driver::ledger::work::Reply;
 use crate::ledger::Job;
 
 /// With nobody waiting for it, a record waits this long for others to share its fsync.
 const SYNC_AFTER: Duration = Duration::from_millis(10);
 const SEAL_AFTER: Duration = Duration::from_millis(50);
-const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
-/// A round waits for the deferred requests that came before it. Meanwhile the ledger cuts by itself.
-const CUT_WHILE_DEFERRING_EVERY: Duration = Duration::from_secs(3);
+const BOOKS_CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
+/// A round waits for the deferred requests that came before it. Meanwhile the ledger checkpoints by
+/// itself.
+const CHECKPOINT_WHILE_DEFERRING_EVERY: Duration = Duration::from_secs(3);
 const DISK_RETRY: Duration = Duration::from_millis(100);
 
 pub(super) struct Handing {
@@ -31,7 +32,7 @@ pub(super) struct Handing {
     to_job: Sender<(Box<Job>, bool)>,
     /// Begun, and waiting for the log's fsync.
     job: Option<Job>,
-    round_wants_cut: bool,
+    round_wants_checkpoint: bool,
     job_is_for_round: bool,
     is_job_waiting: bool,
     /// While a checkpoint is being prepared, how many accounts and campaigns are left.
@@ -39,8 +40,8 @@ pub(super) struct Handing {
     may_need_seal: bool,
     last_sync: Instant,
     last_job: Instant,
-    last_checkpoint: Instant,
-    /// Since when there have been rows for an outbox that no cut has taken.
+    last_books_checkpoint: Instant,
+    /// Since when there have been rows for an outbox that no checkpoint has taken.
     outgoing_since: Option<Instant>,
 }
 
@@ -53,20 +54,20 @@ impl Handing {
             to_sync,
             to_job,
             job: None,
-            round_wants_cut: false,
+            round_wants_checkpoint: false,
             job_is_for_round: false,
             is_job_waiting: false,
             unprepared: None,
             may_need_seal: false,
             last_sync: Instant::now(),
             last_job: Instant::now(),
-            last_checkpoint: Instant::now(),
+            last_books_checkpoint: Instant::now(),
             outgoing_since: None,
         }
     }
 
-    pub fn want_cut(&mut self) {
-        self.round_wants_cut = true;
+    pub fn want_checkpoint(&mut self) {
+        self.round_wants_checkpoint = true;
     }
 
     /// Whether a job is due, and waits only for this thread. New bulk work must then let it begin.
@@ -84,7 +85,7 @@ impl Bookkeeper {
             reply();
         } else {
             if self.handing.unsaved_replies.iter().all(|waiting| waiting.0 < sequence) {
-                self.tell_keeper(Event::WantSave);
+                self.tell_coordinator(Event::WantSave);
             }
             self.handing.unsaved_replies.push((sequence, reply));
         }
@@ -92,10 +93,10 @@ impl Bookkeeper {
 
     pub(super) fn note_synced(&mut self, done: Synced) {
         if done.no_room().is_some() || self.shard.is_short_of_disk {
-            let trouble =
+            let problem =
                 done.no_room().map(|cause| format!("the ledger's log cannot grow: {cause}"));
-            self.shard.is_short_of_disk = trouble.is_some();
-            self.shared.tallies.set_trouble(Part::LedgerLog, trouble);
+            self.shard.is_short_of_disk = problem.is_some();
+            self.shared.metrics.set_problem(Component::LedgerLog, problem);
         }
         self.shard.log.finish_batch(done);
     }
@@ -104,7 +105,7 @@ impl Bookkeeper {
         self.shard.finish_job(&job);
         let _ = self.handing.to_job.send((job, true));
         let is_for_round = mem::take(&mut self.handing.job_is_for_round);
-        self.tell_keeper(Event::Committed { part: Part::LedgerCut, is_for_round });
+        self.tell_coordinator(Event::Committed { part: Component::LedgerCheckpoint, is_for_round });
     }
 
     pub(super) fn note_saved(&mut self, sequence: u64) {
@@ -127,17 +128,17 @@ impl Bookkeeper {
         has_job_work
     }
 
-    /// Begins a job if one is due. If it has a checkpoint, that is first prepared in slices.
+    /// Begins a job if one is due. If it checkpoints the books, that is first prepared in slices.
     fn advance_job(&mut self) -> bool {
         let (shard, handing) = (&mut self.shard, &mut self.handing);
         let is_outbox_due = shard.has_outgoing()
             && handing.outgoing_since.get_or_insert_with(Instant::now).elapsed()
                 >= self.shared.outbox_wait;
         let is_preparing = handing.unprepared.is_some();
-        let is_round_late =
-            self.bulk.has_deferred() && handing.last_job.elapsed() >= CUT_WHILE_DEFERRING_EVERY;
+        let is_round_late = self.bulk.has_deferred()
+            && handing.last_job.elapsed() >= CHECKPOINT_WHILE_DEFERRING_EVERY;
         let is_due = is_preparing
-            || handing.round_wants_cut
+            || handing.round_wants_checkpoint
             || is_round_late
             || is_outbox_due
             || shard.is_full();
@@ -147,21 +148,22 @@ impl Bookkeeper {
         }
 
         let is_stopping = self.shared.is_stopping.load(Ordering::Relaxed);
-        let is_time = is_stopping || handing.last_checkpoint.elapsed() >= CHECKPOINT_EVERY;
-        let wants_checkpoint = is_preparing || (is_time && shard.has_unsaved_records());
-        if shard.would_checkpoint(wants_checkpoint) {
+        let is_time =
+            is_stopping || handing.last_books_checkpoint.elapsed() >= BOOKS_CHECKPOINT_EVERY;
+        let wants_books = is_preparing || (is_time && shard.has_unsaved_records());
+        if shard.would_checkpoint_books(wants_books) {
             let left = shard.books.prepare_checkpoint(handing.unprepared);
             handing.unprepared = (left > 0).then_some(left);
             if left > 0 {
                 return true;
             }
         }
-        let Some(job) = shard.begin_job(wants_checkpoint) else { return false };
+        let Some(job) = shard.begin_job(wants_books) else { return false };
         if !shard.has_unsaved_records() {
-            handing.last_checkpoint = Instant::now();
+            handing.last_books_checkpoint = Instant::now();
         }
         (handing.outgoing_since, handing.unprepared, handing.is_job_waiting) = (None, None, false);
-        handing.job_is_for_round = mem::take(&mut handing.round_wants_cut);
+        handing.job_is_for_round = mem::take(&mut handing.round_wants_checkpoint);
         (handing.job, handing.last_job) = (Some(job), Instant::now());
         true
     }

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use bidtally_ledger::{Change, Survey};
 use bidtally_state::Error;
-use bidtally_store::{hold, now};
+use bidtally_store::{lock, now};
 use tokio::sync::oneshot;
 
 use super::Bookkeeper;
-use crate::driver::keeper::Part;
+use crate::driver::coordinator::Component;
 use crate::ledger::{Priority, unreadable};
 
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
@@ -58,7 +58,7 @@ impl Bookkeeper {
         if let Some((under_way, _)) = survey
             && let Some(health) = books.survey(under_way, now()).map_err(unreadable)?
         {
-            *hold(&self.signs.health) = Some(health);
+            *lock(&self.signs.health) = Some(health);
             *survey = None;
         }
         Ok(pacing_from.is_some() || survey.is_some() || next_survey.is_some())
@@ -73,10 +73,10 @@ impl Bookkeeper {
         self.queue.retain(|work| !work.is_abandoned());
         self.set_aside.retain(|work| !work.is_abandoned());
         let failed = self.shard.failed_values();
-        let trouble = (failed > 0).then(|| {
+        let problem = (failed > 0).then(|| {
             format!("{failed} values in rollups of the ledger could not be computed, and are NULL")
         });
-        self.shared.tallies.set_trouble(Part::LedgerRows, trouble);
+        self.shared.metrics.set_problem(Component::LedgerRows, problem);
         if self.upkeep.last_tick.elapsed() >= TICK_EVERY
             && self.shard.try_change(time, &Change::Tick, Priority::Urgent)?
         {

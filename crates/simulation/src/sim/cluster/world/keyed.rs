@@ -79,9 +79,10 @@ impl World {
 
     fn tend(&mut self, index: usize) {
         let edge = &self.edges[index];
-        let merger = &edge.node.merger;
+        let window_store = &edge.node.window_store;
         // The object store may fail, and a later step then tries again.
-        let _ = edge.router.tend(merger.keys(), merger.running_ms(), edge.takes_records());
+        let _ =
+            edge.router.tend(window_store.keys(), window_store.running_ms(), edge.takes_records());
     }
 
     /// Moves one attempt a step on. One that is not put back has ended, with or without a reply.
@@ -126,9 +127,9 @@ impl World {
     ) -> Result<bool, String> {
         let Some(there) = self.place_of(&permit.holders[which].node) else { return Ok(false) };
         let (sent, holder) = (&self.tally.sent[id], &self.edges[there]);
-        let stream = &holder.node.merger.plan().streams[sent.stream].name;
+        let stream = &holder.node.window_store.plan().streams[sent.stream].name;
         let key = (stream.as_str(), sent.key.as_deref().unwrap_or_default().as_bytes());
-        let recall = holder.router.recall(holder.node.merger.keys(), permit.version(), key);
+        let recall = holder.router.recall(holder.node.window_store.keys(), permit.version(), key);
         Ok(match recall.map_err(|error| error.to_string())? {
             _ if self.sabotage == Some(Sabotage::AskNoEarlierOwner) => true,
             Recall::Unknown => true,
@@ -175,7 +176,7 @@ impl World {
         // A farewell that fails half way would leave a live edge that nothing waits for.
         let chance = std::mem::take(&mut self.outside.log.get().failure_chance);
         let mut edge = self.edges.remove(index);
-        edge.courier.tell(partitions, Content::Farewell(self.outside.now)).unwrap();
+        edge.shuffle_writer.tell(partitions, Content::Farewell(self.outside.now)).unwrap();
         self.outside.log.get().failure_chance = chance;
         self.story.drains += 1;
         Ok(())
@@ -190,9 +191,9 @@ impl World {
         };
         self.edges[index].node.round(self.outside.now).unwrap();
         let (giver, mut cursor) = (&self.edges[index], PageCursor::default());
-        while let Some(page) = giver.node.merger.keys().page(&mut cursor).unwrap() {
+        while let Some(page) = giver.node.window_store.keys().page(&mut cursor).unwrap() {
             if self.sabotage != Some(Sabotage::DrainWithoutKeys) {
-                self.edges[there].node.merger.inherit_keys(page).unwrap();
+                self.edges[there].node.window_store.inherit_keys(page).unwrap();
             }
         }
         let _ = giver.router.bequeath(&heir);

@@ -1,0 +1,266 @@
+//! An edge's shuffle writer thread: sends what each round has committed, and then a heartbeat.
+
+mod requests;
+
+use std::any::Any;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use bidtally_connector::Objects;
+use bidtally_engine::FlushError;
+use bidtally_engine::driver::coordinator::Component;
+use bidtally_engine::driver::{
+    Role, Sending, Shared, Shuffle, halt, halt_for, spawn_in_background,
+};
+use bidtally_engine::ledger::Directory;
+use bidtally_expr::Nanos;
+use bidtally_plan::{ClusterConfig, format_size};
+use bidtally_state::Error;
+use bidtally_state::inbox::Heartbeat;
+use bidtally_state::window_store::WindowStore;
+use bidtally_store::{lock, now, random_seed};
+use tokio::time::Instant;
+
+use crate::EdgeStatus;
+use crate::protocol::message::Content;
+use crate::protocol::{Post, Topic, Witness};
+use crate::routing::{Address, KeyRouter};
+use crate::shuffle_writer::{ShuffleWriter, Unsent, check_history};
+pub use requests::AtEdge;
+
+const RETRY: Duration = Duration::from_millis(500);
+const POLL: Duration = Duration::from_millis(5);
+
+/// What an edge needs of its cluster.
+pub struct EdgeSetup {
+    /// This node.
+    pub own: Address,
+    /// The cluster's saved state, which has the roster of edges.
+    pub objects: Arc<dyn Objects>,
+    /// Knows how far this data folder has sent.
+    pub witness: Arc<dyn Witness>,
+    /// Where partials and ad events go. It may fail for as long as it likes.
+    pub post: Arc<dyn Post>,
+    /// Shared by the node. The events of a campaign that it lacks take a longer way.
+    pub directory: Arc<Directory>,
+}
+
+/// What the shuffle writer shares with the other threads.
+pub struct Edge {
+    setup: EdgeSetup,
+    config: ClusterConfig,
+    progress: Mutex<Progress>,
+    has_news: Condvar,
+    is_full: AtomicBool,
+    is_retired: AtomicBool,
+    passed_requests: AtomicU64,
+    /// Set once the data folder is open. It outlives a reload, so that its permits do.
+    key_router: OnceLock<Arc<KeyRouter>>,
+}
+
+#[derive(Default)]
+struct Progress {
+    committed: Round,
+    sent: Round,
+    failures: u64,
+    is_ended: bool,
+    status: EdgeStatus,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Round {
+    number: u64,
+    began: Nanos,
+}
+
+impl Shuffle for Edge {
+    fn directory(&self) -> Arc<Directory> {
+        self.setup.directory.clone()
+    }
+
+    fn open(
+        &self,
+        window_store: &WindowStore,
+        former: Option<&Arc<dyn Shuffle>>,
+    ) -> Result<(), Error> {
+        let EdgeSetup { own, objects, witness, .. } = &self.setup;
+        if let Err(Unsent::PutBack(cause)) = check_history(&**witness, window_store) {
+            return Err(Error::Unusable(cause));
+        }
+        let router = match former.and_then(Self::of).and_then(|former| former.key_router.get()) {
+            Some(router) => router.clone(),
+            None => {
+                KeyRouter::open(own.clone(), objects.clone(), window_store.folder().clone())?.into()
+            }
+        };
+        self.key_router.get_or_init(|| router);
+        Ok(())
+    }
+
+    fn start(self: Arc<Self>, shared: Arc<Shared>) -> Result<JoinHandle<()>, Error> {
+        let EdgeSetup { own, post, witness, .. } = &self.setup;
+        let ledger = shared.window_store.plan().ledger.as_ref().map(|_| Topic::Ledger);
+        let topics = ledger.into_iter().chain([Topic::Totals]).collect();
+        let mut shuffle_writer =
+            ShuffleWriter::new(own.node.clone(), self.config.partitions, post.clone());
+        shuffle_writer.witness = Some(witness.clone());
+        let (epoch, has_said_farewell) = (random_seed(), false);
+        let mut sender = Sender { shared, shuffle_writer, epoch, topics, has_said_farewell };
+        spawn_in_background("shuffle", move || sender.run(&self))
+    }
+
+    fn round_ended(&self, shared: &Shared, began: Nanos) {
+        self.weigh(shared);
+        let mut progress = lock(&self.progress);
+        progress.committed = Round { number: progress.committed.number + 1, began };
+        self.has_news.notify_one();
+    }
+
+    fn send_all(&self, deadline: Instant) -> Sending<'_> {
+        Box::pin(self.await_sent(deadline))
+    }
+
+    fn is_full(&self) -> bool {
+        self.is_full.load(Ordering::Relaxed)
+    }
+
+    fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::SeqCst)
+    }
+
+    fn is_cut_off(&self) -> bool {
+        lock(&self.progress).status.error.is_some()
+    }
+
+    fn end(&self) {
+        lock(&self.progress).is_ended = true;
+        self.has_news.notify_one();
+    }
+}
+
+impl Edge {
+    /// The role that makes an engine send what it counts, in place of merging and publishing it.
+    pub fn role(setup: EdgeSetup, config: ClusterConfig) -> Role {
+        let (has_news, is_full, is_retired, passed_requests, key_router) = Default::default();
+        let start = Round { number: 0, began: now() };
+        let progress =
+            Mutex::new(Progress { committed: start, sent: start, ..Progress::default() });
+        Role::Edge(Arc::new(Self {
+            setup,
+            config,
+            progress,
+            has_news,
+            is_full,
+            is_retired,
+            passed_requests,
+            key_router,
+        }))
+    }
+
+    fn of(shuffle: &Arc<dyn Shuffle>) -> Option<&Self> {
+        (&**shuffle as &dyn Any).downcast_ref()
+    }
+
+    fn weigh(&self, shared: &Shared) {
+        let bytes = shared.window_store.unsent_bytes();
+        lock(&self.progress).status.unsent_bytes = bytes;
+        let reached = self.config.backlog_limit.filter(|&limit| bytes > limit);
+        self.is_full.store(reached.is_some(), Ordering::Relaxed);
+        let problem = reached.map(|limit| {
+            let limit = format_size(limit);
+            format!("what is unsent has passed backlog_limit ({limit}), so records are refused")
+        });
+        shared.metrics.set_problem(Component::Backlog, problem);
+    }
+
+    async fn await_sent(&self, deadline: Instant) -> Result<(), FlushError> {
+        let look = || {
+            let progress = lock(&self.progress);
+            (progress.committed.number, progress.sent.number, progress.failures)
+        };
+        let (wanted, _, earlier_failures) = look();
+        loop {
+            let (_, sent, failures) = look();
+            if sent >= wanted {
+                return Ok(());
+            }
+            // The first may be of an attempt that began while Kafka was still down.
+            if failures > earlier_failures + 1 || Instant::now() >= deadline {
+                let cause = lock(&self.progress).status.error.clone();
+                return Err(FlushError::Cluster(cause.unwrap_or("Kafka is not keeping up".into())));
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// `None` once it is to end. On a full disk no round ends, and only sending frees it.
+    fn next_round(&self) -> Option<Round> {
+        let is_idle =
+            |p: &mut Progress| !p.is_ended && (p.sent == p.committed || p.status.error.is_some());
+        let waited = self.has_news.wait_timeout_while(lock(&self.progress), RETRY, is_idle);
+        let (progress, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        (!progress.is_ended).then_some(progress.committed)
+    }
+}
+
+struct Sender {
+    shared: Arc<Shared>,
+    shuffle_writer: ShuffleWriter,
+    epoch: u64,
+    topics: Vec<Topic>,
+    has_said_farewell: bool,
+}
+
+impl Sender {
+    fn run(&mut self, edge: &Edge) {
+        while let Some(round) = edge.next_round() {
+            let outcome = self.send(edge, round);
+            let mut progress = lock(&edge.progress);
+            progress.status.sent_bytes = self.shuffle_writer.sent_bytes;
+            match (&outcome, &progress.status.error) {
+                (Err(Unsent::Store(fatal @ Error::Fatal(_))), _) => halt(fatal),
+                (Err(Unsent::PutBack(cause)), _) => halt_for(cause.clone()),
+                (Err(cause), None) => tracing::error!("{cause}; counts wait in the data folder"),
+                (Ok(()), Some(_)) => tracing::info!("sending works again, and has caught up"),
+                _ => {}
+            }
+            match outcome {
+                Ok(()) => (progress.sent, progress.status.error) = (round, None),
+                Err(cause) => {
+                    progress.failures += 1;
+                    progress.status.error = Some(cause.to_string());
+                }
+            }
+        }
+    }
+
+    fn send(&mut self, edge: &Edge, round: Round) -> Result<(), Unsent> {
+        let window_store = &self.shared.window_store;
+        loop {
+            let is_all = window_store.post(self.epoch)?;
+            self.shuffle_writer.send_seen_times(window_store)?;
+            self.shuffle_writer.send_shuffle_batch(window_store)?;
+            edge.weigh(&self.shared);
+            if is_all {
+                break;
+            }
+        }
+        // It may have been an edge, for which windows would wait for ever.
+        if !edge.config.is_edge && !self.has_said_farewell {
+            let count = self.shuffle_writer.partitions;
+            let partitions = self.topics.iter().flat_map(|topic| topic.partitions(count));
+            self.shuffle_writer.tell(partitions, Content::Farewell(now()))?;
+            self.has_said_farewell = true;
+        }
+        if !edge.config.is_edge || edge.is_retired() || lock(&edge.progress).sent == round {
+            return Ok(());
+        }
+        self.shuffle_writer.heartbeat(
+            window_store,
+            &self.topics,
+            &Heartbeat { through: round.began, ..Heartbeat::default() },
+        )
+    }
+}

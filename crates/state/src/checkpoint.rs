@@ -1,0 +1,40 @@
+//! What a worker or the ledger hands over to be committed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bidtally_plan::Plan;
+use bidtally_rollup::Tables;
+
+use crate::idempotency::KeyRecord;
+use crate::inbox::Inbox;
+use crate::manifest::Span;
+use crate::outbox::Outgoing;
+use crate::segments::Written;
+
+/// All that was counted from a range of one log. It is committed whole or not at all.
+pub struct Checkpoint {
+    pub plan: Arc<Plan>,
+    pub covers: Covers,
+    pub tables: Tables,
+    /// The times of its events, by the plan's streams.
+    pub times: Vec<Span>,
+    /// The part that is already on disk.
+    pub spills: Vec<Written>,
+    pub keys: Vec<KeyRecord>,
+    pub moves: Moves,
+    /// Only the ledger and an edge have any.
+    pub outgoing: Vec<Outgoing>,
+    /// What a cluster's shard has taken.
+    pub inbox: Option<Inbox>,
+}
+
+/// The last position of each part that sources have moved, by source and part.
+pub type Moves = BTreeMap<(String, String), Option<String>>;
+
+/// The end of a checkpoint's range, which must be synced before the checkpoint is committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Covers {
+    Journal { lane: u64, position: u64 },
+    Ledger { sequence: u64 },
+}

@@ -1,0 +1,94 @@
+//! The manifest's part of a sender: the shuffle batch that it is sending, and its sequence numbers.
+//!
+//! A sender keeps its counts as windows, and its ad events in an outbox. Posting moves some of them
+//! into a shuffle batch, which is durable before any of it is sent. A shuffle batch always splits
+//! into the same messages under the same numbers, so after a crash it is sent again and receivers
+//! drop repeats.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cursor, Manifest, Queue, SortedRun, WindowId};
+
+/// The one reader of [`Queue::Forward`].
+pub const SHUFFLE_WRITER: u64 = 0;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShuffleState {
+    /// Each start that posts a shuffle batch picks a new one, and numbers its messages from 0. So a
+    /// data folder that was copied or put back never reuses a number for other rows.
+    pub epoch: u64,
+    /// Kafka has every message of the epoch before these.
+    pub confirmed: Sequences,
+    #[serde(rename = "letter")]
+    pub shuffle_batch: Option<ShuffleBatch>,
+}
+
+/// The next number for each partition. One that is not listed is at 0.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sequences {
+    pub totals: Vec<u64>,
+    pub ledger: Vec<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShuffleBatch {
+    /// These sorted runs have left their windows.
+    pub windows: Vec<(WindowId, Vec<SortedRun>)>,
+    /// It has the rows of [`Queue::Forward`] from the shuffle writer's cursor up to this one.
+    pub events_end: u64,
+}
+
+impl ShuffleBatch {
+    pub fn sorted_runs(&self) -> impl Iterator<Item = &SortedRun> {
+        self.windows.iter().flat_map(|(_, sorted_runs)| sorted_runs)
+    }
+}
+
+impl Manifest {
+    /// Makes it a sender's, unless it is.
+    pub fn start_sending(&mut self) {
+        self.shuffle.get_or_insert_default();
+        self.outboxes.entry(Queue::Forward).or_default().adopt(&[SHUFFLE_WRITER]);
+    }
+
+    pub fn shuffle_batch(&self) -> Option<&ShuffleBatch> {
+        self.shuffle.as_ref()?.shuffle_batch.as_ref()
+    }
+
+    /// The first row of [`Queue::Forward`] that has not been sent.
+    pub fn first_unsent_row(&self) -> u64 {
+        let cursor =
+            self.outboxes.get(&Queue::Forward).and_then(|rows| rows.cursors.get(&SHUFFLE_WRITER));
+        cursor.map_or(0, |cursor| cursor.next)
+    }
+
+    pub(super) fn post(&mut self, epoch: u64, shuffle_batch: &ShuffleBatch) {
+        for (id, sorted_runs) in &shuffle_batch.windows {
+            let Some(rollup) = self.rollups.get_mut(&id.rollup) else { continue };
+            let Some(window) = rollup.windows.get_mut(&id.start) else { continue };
+            window.sorted_runs.retain(|sorted_run| !sorted_runs.contains(sorted_run));
+            if !sorted_runs.is_empty() {
+                rollup.posted_through = rollup.posted_through.max(Some(window.end));
+            }
+            if window.sorted_runs.is_empty() {
+                rollup.windows.remove(&id.start);
+            }
+        }
+        let shuffle = self.shuffle.get_or_insert_default();
+        if shuffle.epoch != epoch {
+            *shuffle = ShuffleState { epoch, ..ShuffleState::default() };
+        }
+        shuffle.shuffle_batch = Some(shuffle_batch.clone());
+    }
+
+    /// Lets go of the shuffle batch. With no numbers, it is given up.
+    pub fn end_shuffle_batch(&mut self, confirmed: Option<&Sequences>) {
+        let Some(shuffle) = &mut self.shuffle else { return };
+        let Some(shuffle_batch) = shuffle.shuffle_batch.take() else { return };
+        if let Some(confirmed) = confirmed {
+            shuffle.confirmed = confirmed.clone();
+        }
+        let cursor = Cursor { next: shuffle_batch.events_end, batch: None };
+        self.outboxes.entry(Queue::Forward).or_default().cursors.insert(SHUFFLE_WRITER, cursor);
+    }
+}

@@ -1,0 +1,177 @@
+//! A partition's side of the window store: takes partials, and gives snapshots of its state to be
+//! saved.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bidtally_connector::Part;
+use bidtally_expr::Nanos;
+use bidtally_plan::Rollup;
+use bidtally_rollup::Section;
+use bidtally_store::Snapshot;
+
+use super::state::State;
+use super::{WindowStore, add_sections, nanos};
+use crate::Error;
+use crate::inbox::Inbox;
+use crate::manifest::{Edit, SeenTimes, Urgency, WindowId};
+use crate::segments::Written;
+
+/// Revisions at one offset have the same rows. They differ in what their manifests say.
+const REVISIONS_PER_OFFSET: u64 = 1024;
+
+/// What a partition asks of its owner before anything leaves it.
+pub trait Lease: Send + Sync {
+    /// Fails if another merger may own it by now.
+    fn check(&self) -> Result<(), String>;
+
+    /// Returns once the saved state has this many changes of the manifest.
+    fn await_saved(&self, changes: u64) -> Result<(), String>;
+}
+
+/// Which partition a window store belongs to, and the lease under which it may publish.
+pub struct PartitionLease {
+    pub part: Part,
+    pub lease: Arc<dyn Lease>,
+}
+
+/// The partial totals that some messages brought to a partition.
+#[derive(Default)]
+pub struct Partials {
+    /// Segments, one after another.
+    pub segments: Vec<u8>,
+    /// Their offsets count from the start of `segments`.
+    pub sections: Vec<Section>,
+    pub seen_times: Vec<SeenTimes>,
+}
+
+/// What a snapshot holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Saved {
+    /// Of the manifest, since the takeover.
+    pub changes: u64,
+    /// The next message.
+    pub offset: u64,
+    /// The last record of a shard's log.
+    pub sequence: u64,
+}
+
+impl WindowStore {
+    /// Makes it a partition's, before any thread uses it.
+    pub fn take_lease(&self, partition_lease: PartitionLease) {
+        let _ = self.partition_lease.set(partition_lease);
+    }
+
+    /// `None` unless it is a partition's.
+    pub fn part(&self) -> Option<Part> {
+        self.partition_lease.get().map(|partition_lease| partition_lease.part)
+    }
+
+    /// Fails if it must not publish now.
+    pub fn check_lease(&self) -> Result<(), String> {
+        self.partition_lease.get().map_or(Ok(()), |partition_lease| partition_lease.lease.check())
+    }
+
+    /// Returns once no handover could take back what has been committed.
+    pub fn await_saved(&self) -> Result<(), String> {
+        let Some(partition_lease) = self.partition_lease.get() else { return Ok(()) };
+        let changes = self.state().changes;
+        partition_lease.lease.await_saved(changes)
+    }
+
+    /// Adds partials to their windows, together with the inbox that they bring it to.
+    pub fn take_partials(&self, taken: &Partials, inbox: &Inbox) -> Result<(), Error> {
+        let mut written = None;
+        if taken.sections.iter().any(|section| section.rows > 0) {
+            written = Some(self.segments.write(|file| file.write_at(0, &taken.segments))?.0);
+        }
+        let mut state = self.state();
+        let partials = Written { file: written.unwrap_or(0), sections: taken.sections.clone() };
+        let mut edits = vec![Edit::Take(Box::new(inbox.clone()))];
+        let rollup = |id| self.rollup(id).expect("the intake takes only known rollups");
+        taken
+            .seen_times
+            .iter()
+            .for_each(|seen_times| self.note_seen_times(seen_times, &state.manifest, &mut edits));
+        add_sections(&partials, rollup, &state.manifest, &mut edits);
+        self.write(&mut state, edits, None, Urgency::Usual)?;
+        written.filter(|&file| !state.uses(file)).inspect(|&file| self.segments.remove(file));
+        Ok(())
+    }
+
+    /// The ids of the plan's rollups, and of those that have left it.
+    pub fn rollup_ids(&self) -> Vec<u64> {
+        self.plan.rollups.iter().chain(&self.former).map(|rollup| rollup.id).collect()
+    }
+
+    /// Adds the manifest and its files to a snapshot. `is_kept` says which are saved already.
+    pub fn fill_snapshot(
+        &self,
+        snapshot: &mut Snapshot,
+        is_kept: &dyn Fn(&str) -> bool,
+    ) -> Result<Saved, Error> {
+        let state = self.state();
+        let manifest = &state.manifest;
+        let segments =
+            manifest.sorted_runs().map(|sorted_run| sorted_run.file).collect::<BTreeSet<_>>();
+        let segments = segments.into_iter().map(|file| (&*self.segments, file));
+        let queued = manifest.outbox_files().map(|file| (&self.outbox_files, file.file));
+        for (files, number) in segments.chain(queued) {
+            match files.path_in_root(number) {
+                path if is_kept(&path) => drop(snapshot.kept.insert(path)),
+                path => drop(snapshot.files.insert(path, files.open(number)?)),
+            }
+        }
+        snapshot.head = manifest.to_head();
+        let (offset, sequence) = (manifest.offset(), manifest.progress.ledger);
+        Ok(Saved { changes: state.changes, offset, sequence })
+    }
+
+    /// The senders whose counts a window may lack. An open one waits for nobody yet.
+    pub(super) fn waiting_for(
+        &self,
+        state: &State,
+        rollup: &Rollup,
+        end: Nanos,
+        is_closed: bool,
+    ) -> Vec<String> {
+        let Some(inbox) = state.manifest.inbox.as_ref().filter(|_| is_closed) else {
+            return Vec::new();
+        };
+        let books = self.plan.ledger.as_ref().map(|ledger| ledger.stream);
+        let is_booked = rollup.inputs.iter().any(|input| Some(input.stream) == books);
+        let time = end.saturating_add(nanos(rollup.delay)).min(state.through.max(end));
+        inbox.behind(time, is_booked).into_iter().map(|(name, _)| name).collect()
+    }
+
+    /// Has each window revised that no longer waits for the senders that its last revision named.
+    pub(super) fn review_waits(&self, state: &mut State, edits: &mut Vec<Edit>) {
+        let mut awaiting = std::mem::take(&mut state.awaiting);
+        awaiting.retain(|&id| {
+            let (window, rollup) = (state.manifest.window(id), self.rollup(id.rollup));
+            let Some((window, rollup)) = window.zip(rollup) else { return false };
+            if !window.changed
+                && self.waiting_for(state, rollup, window.end, true) != window.waiting_for
+            {
+                edits.push(Edit::Add { id, end: window.end, sorted_run: None, rows: 0 });
+            }
+            !window.waiting_for.is_empty()
+        });
+        state.awaiting = awaiting;
+    }
+
+    /// Has a window's next revision take a new number, and go whole to every sink.
+    pub fn renumber(&self, id: WindowId) -> Result<(), Error> {
+        let mut state = self.state();
+        let Some(end) = state.manifest.window(id).map(|window| window.end) else { return Ok(()) };
+        let edits = vec![Edit::Add { id, end, sorted_run: None, rows: 0 }];
+        self.write(&mut state, edits, None, Urgency::Usual)
+    }
+}
+
+/// Ties a number to the partition's offset, so that it rises across owners and a former owner
+/// never passes a later one.
+pub(super) fn revision_at(inbox: &Inbox, floor: u64, wanted: u64) -> u64 {
+    let least = inbox.offset.saturating_mul(REVISIONS_PER_OFFSET).saturating_add(floor);
+    wanted.clamp(least, least.saturating_add(REVISIONS_PER_OFFSET - 1))
+}
