@@ -12,6 +12,7 @@ pub mod open;
 mod ownership;
 mod reader;
 mod saver;
+pub mod shard_round;
 mod status;
 mod takeover;
 

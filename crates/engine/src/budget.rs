@@ -19,6 +19,10 @@ pub struct Budget {
     pub ledger_cache_bytes: usize,
     /// Changes to the books since their last checkpoint. As much again may be on its way to disk.
     pub ledger_dirty_bytes: usize,
+    /// Acknowledged events that the books may lack: a few milliseconds of booking.
+    pub ledger_owed_bytes: usize,
+    /// The events that are booked between two looks at the ledger's queue.
+    pub ledger_slice_bytes: usize,
     /// One sink's batch of events. The sink may hold as much again.
     pub batch_bytes: usize,
 }
@@ -68,6 +72,8 @@ impl Budget {
             table_bytes,
             ledger_cache_bytes,
             ledger_dirty_bytes,
+            ledger_owed_bytes: 128 << 10,
+            ledger_slice_bytes: crate::ledger::SLICE_BYTES,
             batch_bytes,
         }
     }

@@ -222,9 +222,9 @@ impl Engine {
             }
         };
         former_sinks.retain(|sink| !sink.has_ended());
-        let queue = ledger.as_ref().map(|_| LedgerHandle::new(start.budget.unsynced_bytes));
+        let queue = ledger.as_ref().map(|_| LedgerHandle::new(start.budget));
         let handle = queue.as_ref().map(|(handle, _)| handle.clone());
-        let outbox_wait = outbox_wait(&sinks).max(coordinator::ROUND_EVERY_MIN);
+        let outbox_wait = outbox_wait(&sinks).max(crate::rounds::EVERY_MIN);
         let (shared, events) = Shared::new(window_store, role, handle, metrics, outbox_wait);
         let (mut handles, mut threads) = (Vec::new(), Vec::new());
         if let Some((ledger, (handle, messages))) = ledger.zip(queue) {

@@ -17,6 +17,7 @@ mod machine;
 pub mod publisher;
 pub mod recovery;
 mod request;
+pub mod rounds;
 pub mod worker;
 
 pub use driver::queries::Queries;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bidtally_engine::Loss;
 use bidtally_engine::ledger::{Kind, Mark, Record};
+use bidtally_engine::recovery::recover;
 use bidtally_ledger::{Catalog, Time};
 use bidtally_state::Error;
 use bidtally_store::Disk;
@@ -31,14 +32,9 @@ const LEDGER: &str = r#"
 
 fn start_with_a_campaign(more: &str) -> (Site, Node) {
     let mut site = Site::new(&[STREAM, LEDGER, more].concat());
-    let node = site.start();
+    let mut node = site.start();
     let catalog = r#"{"accounts": {"acme": {}}, "campaigns": {"c1": {"account": "acme"}}}"#;
-    let ledger = node.ledger.clone().unwrap();
-    let inline = &mut ledger.borrow_mut().inline;
-    for change in serde_json::from_str::<Catalog>(catalog).unwrap().changes() {
-        inline.change(&node.window_store, NOON, &change).unwrap();
-    }
-    inline.sync().unwrap();
+    node.change(serde_json::from_str::<Catalog>(catalog).unwrap().changes(), NOON);
     let node = site.restart();
     (site, node)
 }
@@ -150,10 +146,10 @@ fn a_crash_at_any_record_of_a_catalog_leaves_all_of_it_or_none() {
     let applied = || (Kind::Applied, String::new());
     let records = [staged("x"), staged("y"), staged("z"), applied(), applied(), applied()];
     for logged in 0..=records.len() {
-        let (mut site, node) = start_with_a_campaign("");
-        let ledger = node.ledger.clone().unwrap();
+        let (mut site, _) = start_with_a_campaign("");
+        let node = recover(&site.next_start(), &[]).unwrap();
+        let mut inline = node.ledger.unwrap();
         for (kind, body) in &records[..logged] {
-            let inline = &mut ledger.borrow_mut().inline;
             inline.make_way(&node.window_store, body.len()).unwrap();
             inline.shard.record(Time { now: NOON, trusted: NOON }, *kind, body.as_bytes()).unwrap();
             // A checkpoint is asked for at every step, and must not keep half of the catalog.
@@ -161,7 +157,8 @@ fn a_crash_at_any_record_of_a_catalog_leaves_all_of_it_or_none() {
         }
         for _ in 0..2 {
             let ledger = site.restart().ledger.unwrap();
-            let campaigns = ledger.borrow_mut().inline.shard.books.overview().unwrap().campaigns;
+            let campaigns =
+                ledger.borrow_mut().bookkeeper.shard.books.overview().unwrap().campaigns;
             assert_eq!(campaigns, if logged > 3 { 4 } else { 1 }, "after {logged} records");
         }
     }

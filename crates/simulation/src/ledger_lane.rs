@@ -1,17 +1,37 @@
-//! The ledger's part of the second driver, and the store that stands in for the real one.
+//! Carries out the effects of the ledger's real queue one at a time, in place of its threads.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
 
-use bidtally_engine::ledger::{Events, Inline, Job, Kind};
+use bidtally_engine::LedgerHandle;
+use bidtally_engine::budget::Budget;
+use bidtally_engine::driver::coordinator::Event;
+use bidtally_engine::driver::ledger::{Amendment, Bookkeeper, Effect, Message, Work};
+use bidtally_engine::ledger::{Inline, Job};
 use bidtally_engine::publisher::BookDesk;
 use bidtally_expr::Nanos;
-use bidtally_ledger::{Change, Changed, MemoryStore, Store, Time, Visit, Watch};
+use bidtally_ledger::{
+    Answer, Change, Changed, MemoryStore, Question, Refused, Store, Visit, Watch,
+};
 use bidtally_state::Error;
+use bidtally_state::folder::Folder;
 use bidtally_state::window_store::WindowStore;
-use bidtally_store::{Disk, SimDisk};
+use bidtally_store::journal::{Batch, Writer};
+use bidtally_store::{Disk, Moment, SimDisk};
+use tokio::sync::oneshot;
+
+const TURN: Duration = Duration::from_millis(4);
+const OUTBOX_WAIT: Duration = Duration::from_secs(60);
+/// Far more than any work of these tests takes, unless the queue has stalled.
+const TURNS_MAX: usize = 20_000;
+/// Enough turns for the log to try again for room.
+const TURNS_SHORT_OF_DISK_MAX: usize = 60;
+
+pub type Asked<T> = oneshot::Receiver<Result<T, Refused>>;
 
 /// Commits whole or not at all, and fails when the simulated disk does, before or after.
 pub struct SimStore {
@@ -40,140 +60,146 @@ impl Store for SimStore {
     }
 }
 
-/// A shard, and the work that waits for what would be its threads.
+/// A shard's queue, and the effects that wait for what would be its other threads.
 pub struct LedgerLane {
-    pub inline: Inline,
-    pub queue: VecDeque<Events>,
-    deferred: VecDeque<Events>,
-    turns: u64,
-    job: Option<Job>,
+    pub bookkeeper: Bookkeeper,
+    pub handle: LedgerHandle,
+    pub steady: Duration,
+    /// Checkpoints that a round asked for, and that it has not been told of yet.
+    pub committed_for_round: usize,
+    /// A broken rule, which the simulation must catch: nothing is read while there is a backlog.
+    pub is_deaf_in_backlog: bool,
+    messages: Receiver<Message>,
+    window_store: Arc<WindowStore>,
+    writer: Writer,
+    folder: Folder,
+    batches: VecDeque<Batch>,
+    job: Option<Box<Job>>,
+}
+
+impl LedgerLane {
+    pub fn new(inline: Inline, window_store: Arc<WindowStore>, budget: Budget, seed: u64) -> Self {
+        let (Inline { shard, writer, folder }, (handle, messages)) =
+            (inline, LedgerHandle::new(budget));
+        let start = (Moment::default(), seed);
+        Self {
+            bookkeeper: Bookkeeper::new(shard, window_store.clone(), &handle, OUTBOX_WAIT, start),
+            handle,
+            steady: Duration::ZERO,
+            committed_for_round: 0,
+            is_deaf_in_backlog: false,
+            messages,
+            window_store,
+            writer,
+            folder,
+            batches: VecDeque::new(),
+            job: None,
+        }
+    }
+
+    pub fn change(&self, changes: Vec<Change>) -> Asked<()> {
+        let (reply, answer) = oneshot::channel();
+        self.handle.send(Work::Amend(Amendment::of_changes(changes, reply)));
+        answer
+    }
+
+    pub fn decide(&self, question: Question) -> Asked<Answer> {
+        let (reply, answer) = oneshot::channel();
+        self.handle.send(Work::Decide(question, reply));
+        answer
+    }
+
+    /// One turn of the ledger's thread. Says whether another may have work.
+    pub fn turn(&mut self, wall: Nanos) -> Result<bool, Error> {
+        if !(self.is_deaf_in_backlog && self.bookkeeper.shard.books.has_backlog()) {
+            self.messages.try_iter().for_each(|message| _ = self.bookkeeper.receive(message));
+        }
+        self.steady += TURN;
+        let has_more = self.bookkeeper.take_turn(Moment { wall, steady: self.steady })?;
+        for effect in self.bookkeeper.effects.drain(..) {
+            match effect {
+                Effect::Sync(batch) => self.batches.push_back(batch),
+                Effect::Run(job) => assert!(self.job.replace(job).is_none(), "two jobs are out"),
+                Effect::Tell(Event::Committed { is_for_round, .. }) => {
+                    self.committed_for_round += usize::from(is_for_round);
+                }
+                Effect::Free(_) | Effect::Tell(_) | Effect::Report(..) => {}
+            }
+        }
+        Ok(has_more)
+    }
+
+    /// Writes the batch of the log that is out, and says whether there was one.
+    pub fn sync(&mut self) -> Result<bool, Error> {
+        let Some(batch) = self.batches.pop_front() else { return Ok(false) };
+        let done = self.writer.write(batch).map_err(Error::not_durable)?;
+        Ok(self.bookkeeper.receive(Message::Synced(done)))
+    }
+
+    /// Runs the job that is out, and says whether there was one.
+    pub fn run_job(&mut self) -> Result<bool, Error> {
+        let Some(job) = &mut self.job else { return Ok(false) };
+        job.run(&self.window_store, &self.folder)?;
+        Ok(self.job.take().is_some_and(|job| self.bookkeeper.receive(Message::JobDone(job))))
+    }
+
+    /// Has all of the threads work until `done` gives something. It is told whether they are idle.
+    pub fn run_until<T>(
+        &mut self,
+        now: Nanos,
+        mut done: impl FnMut(&mut Self, bool) -> Option<T>,
+    ) -> Result<T, Error> {
+        for turn in 0..TURNS_MAX {
+            let is_busy = self.turn(now)? | self.sync()? | self.run_job()?;
+            let shard = &self.bookkeeper.shard;
+            let (is_synced, is_short) = (shard.log.unsynced_bytes() == 0, shard.is_short_of_disk);
+            if let Some(result) = done(self, !is_busy && is_synced && !is_short) {
+                return Ok(result);
+            }
+            if is_short && turn >= TURNS_SHORT_OF_DISK_MAX {
+                let full = io::ErrorKind::StorageFull.into();
+                return Err(Error::disk("grow", &self.folder.ledger_log())(full));
+            }
+        }
+        Err(Error::Unusable("the ledger's queue has stalled".into()))
+    }
+
+    /// Does all that is queued or has waited, and syncs the log.
+    pub fn settle(&mut self, now: Nanos) -> Result<(), Error> {
+        let mut caught_up = self.handle.ask_to_catch_up();
+        self.run_until(now, |_, _| caught_up.try_recv().ok())?;
+        self.run_until(now, |lane, is_idle| {
+            (is_idle && !lane.bookkeeper.shard.books.has_backlog()).then_some(())
+        })
+    }
 }
 
 /// A lane, as a publisher reaches it.
 pub struct SimDesk<'a> {
     pub lane: &'a RefCell<LedgerLane>,
-    pub window_store: &'a WindowStore,
     pub now: Nanos,
-    /// What would have ended the process.
+    /// What would have ended the process, or shows a broken rule.
     pub fatal: Cell<Option<Error>>,
 }
 
-impl BookDesk for SimDesk<'_> {
-    fn look(&self, mut watch: Watch) -> Result<(Watch, Changed), String> {
-        let changed = self.lane.borrow_mut().inline.shard.books.look(&mut watch, self.now).unwrap();
-        Ok((watch, changed))
-    }
-
-    fn revise(&self) -> Result<u64, String> {
-        let mut lane = self.lane.borrow_mut();
-        let mut revise = || {
-            // The real threads would clear the way meanwhile.
-            if lane.inline.shard.blocker(0).is_some() {
-                lane.commit(self.window_store)?;
-                lane.inline.make_way(self.window_store, 0)?;
-            }
-            assert!(lane.try_record(self.window_store, self.now, Kind::Revision, &[])?);
-            lane.inline.sync().map(|()| lane.inline.shard.books.revision())
-        };
-        revise().map_err(|error| {
+impl SimDesk<'_> {
+    fn wait_for<T>(&self, work: impl FnOnce(Sender<T>) -> Work) -> Result<T, String> {
+        let ((reply, answer), mut lane) = (mpsc::channel(), self.lane.borrow_mut());
+        lane.handle.send(work(reply));
+        lane.run_until(self.now, |_, _| answer.try_recv().ok()).map_err(|error| {
             let words = error.to_string();
-            self.fatal.set(Some(error).filter(|error| matches!(error, Error::Fatal(_))));
+            self.fatal.set(Some(error).filter(|error| !matches!(error, Error::Disk { .. })));
             words
         })
     }
 }
 
-impl LedgerLane {
-    pub fn new(inline: Inline) -> Self {
-        Self { inline, queue: VecDeque::new(), deferred: VecDeque::new(), turns: 0, job: None }
+impl BookDesk for SimDesk<'_> {
+    fn look(&self, watch: Watch) -> Result<(Watch, Changed), String> {
+        self.wait_for(|reply| Work::Watch(watch, reply))
     }
 
-    /// Whether every event that was forwarded is durable in the log.
-    pub fn has_caught_up(&self) -> bool {
-        self.has_no_events() && self.inline.shard.log.unsynced_bytes() == 0
-    }
-
-    fn has_no_events(&self) -> bool {
-        self.queue.is_empty() && self.deferred.is_empty()
-    }
-
-    /// Logs and applies a record, unless something is in the way.
-    pub fn try_record(
-        &mut self,
-        window_store: &WindowStore,
-        now: Nanos,
-        kind: Kind,
-        body: &[u8],
-    ) -> Result<bool, Error> {
-        let shard = &mut self.inline.shard;
-        if shard.blocker(body.len()).is_some() {
-            return Ok(false);
-        }
-        shard.record(Time { now, trusted: window_store.trusted() }, kind, body).map(|()| true)
-    }
-
-    /// Does the next sorted run of work, and says whether it could.
-    pub fn work(&mut self, window_store: &WindowStore, now: Nanos) -> Result<bool, Error> {
-        self.turns += 1;
-        let is_turn_of_queue = self.turns.is_multiple_of(2) && !self.queue.is_empty();
-        if self.inline.shard.books.has_backlog() && !is_turn_of_queue {
-            let body = serde_json::to_vec(&Change::Resume).unwrap();
-            return self.try_record(window_store, now, Kind::Change, &body);
-        }
-        // Every third request is deferred, and then booked an event at a time among later ones.
-        let is_deferred = !is_turn_of_queue && !self.deferred.is_empty();
-        let from = if is_deferred { &mut self.deferred } else { &mut self.queue };
-        let Some(mut events) = from.pop_front() else { return Ok(false) };
-        let first_bytes = if events.position.is_multiple_of(3) { 0 } else { usize::MAX };
-        let (kind, body) = events.next_slice(if is_deferred { 1 } else { first_bytes });
-        let is_done = self.try_record(window_store, events.arrival, kind, body)?;
-        events.booked_bytes += if is_done { body.len() } else { 0 };
-        if !is_done && !is_deferred {
-            self.queue.push_front(events);
-        } else if events.bytes_left() > 0 {
-            self.deferred.push_back(events);
-        }
-        Ok(is_done)
-    }
-
-    pub fn begin_job(&mut self, wants_books: bool) {
-        self.job = self.job.take().or_else(|| self.inline.shard.begin_job(wants_books));
-    }
-
-    /// Runs the job that is out, if the log is synced up to it.
-    pub fn run_job(&mut self, window_store: &WindowStore) -> Result<(), Error> {
-        let Inline { shard, folder, .. } = &mut self.inline;
-        if let Some(job) = self.job.as_mut().filter(|job| job.position <= shard.log.synced()) {
-            job.run(window_store, folder)?;
-            shard.finish_job(job);
-            self.job = None;
-        }
-        Ok(())
-    }
-
-    /// Books all that is queued or has waited, and syncs the log.
-    pub fn catch_up(&mut self, window_store: &WindowStore, now: Nanos) -> Result<(), Error> {
-        while !self.has_no_events() || self.inline.shard.books.has_backlog() {
-            if !self.work(window_store, now)? {
-                self.commit(window_store)?;
-                let body_bytes = self
-                    .queue
-                    .iter()
-                    .chain(&self.deferred)
-                    .map(Events::bytes_left)
-                    .max()
-                    .unwrap_or(0);
-                self.inline.make_way(window_store, body_bytes.max(64))?;
-            }
-        }
-        self.inline.sync()
-    }
-
-    /// Commits every row so far.
-    pub fn commit(&mut self, window_store: &WindowStore) -> Result<(), Error> {
-        self.inline.sync()?;
-        self.run_job(window_store)?;
-        self.begin_job(false);
-        self.run_job(window_store)
+    fn revise(&self) -> Result<u64, String> {
+        self.wait_for(Work::Revise)
     }
 }

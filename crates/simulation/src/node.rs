@@ -1,20 +1,26 @@
-//! The second driver: one process of the engine, stepped by hand.
+//! One process of the engine. Its real parts decide what comes next, and tests pick which of the
+//! threads' steps is taken when.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bidtally_connector::NamedSink;
 use bidtally_engine::publisher::{Publisher, Shortfall};
 use bidtally_engine::recovery::{Recovered, Start, recover};
+use bidtally_engine::rounds::{Next, Rounds};
 use bidtally_engine::worker::{Blocker, Outcome, Worker};
 use bidtally_engine::{Receipt, Request};
 use bidtally_expr::Nanos;
+use bidtally_ledger::Change;
 use bidtally_state::Error;
 use bidtally_state::checkpoint::Checkpoint;
 use bidtally_state::manifest::Queue;
 use bidtally_state::window_store::{Scope, WindowStore};
+use bidtally_store::Moment;
 use bidtally_store::journal::{Batch, Synced, Writer};
+use tokio::sync::oneshot;
 
 use crate::ledger_lane::{LedgerLane, SimDesk};
 
@@ -23,6 +29,9 @@ pub struct Node {
     pub lanes: Vec<Lane>,
     pub ledger: Option<Rc<RefCell<LedgerLane>>>,
     pub publishers: Vec<Publisher>,
+    /// Each who asks for a round is answered through a flag.
+    rounds: Rounds<Rc<Cell<bool>>>,
+    steady: Duration,
     _lock: Box<dyn Send + Sync>,
 }
 
@@ -34,6 +43,12 @@ pub struct Lane {
     synced: Option<Synced>,
     /// With the position that it waits for.
     pub checkpoint: Option<(Checkpoint, u64)>,
+    round_wants_checkpoint: bool,
+    is_for_round: bool,
+    /// Checkpoints that a round asked for, and that it has not been told of yet.
+    committed_for_round: usize,
+    /// Answers once the ledger's log has the events of the checkpoint that is out.
+    caught_up: Option<oneshot::Receiver<()>>,
     ledger: Option<Rc<RefCell<LedgerLane>>>,
 }
 
@@ -43,7 +58,8 @@ impl Lane {
         if let Some(synced) = self.synced.take() {
             self.worker.finish_batch(synced);
             if let Some(ledger) = &self.ledger {
-                ledger.borrow_mut().queue.extend(std::iter::from_fn(|| self.worker.next_events()));
+                let events = std::iter::from_fn(|| self.worker.next_events());
+                events.for_each(|events| _ = ledger.borrow().handle.forward(events));
             }
         } else if let Some(batch) = self.batch.take() {
             let written = self.writer.write(batch);
@@ -60,42 +76,69 @@ impl Lane {
         Ok(())
     }
 
-    /// Commits the checkpoint that is out, if its range is synced, and says whether it did.
+    /// Takes a checkpoint, unless one is out.
+    pub fn begin_checkpoint(&mut self) {
+        if self.checkpoint.is_none() {
+            self.checkpoint = Some(self.worker.checkpoint());
+            self.is_for_round = std::mem::take(&mut self.round_wants_checkpoint);
+        }
+    }
+
+    /// Commits the checkpoint that is out, once its range is durable in the journal and in the
+    /// ledger's log. Says whether it did.
     pub fn commit(&mut self, window_store: &WindowStore) -> Result<bool, Error> {
         let synced = self.worker.synced();
-        let is_logged = self.ledger.as_ref().is_none_or(|ledger| ledger.borrow().has_caught_up());
-        let Some((checkpoint, _)) =
-            self.checkpoint.as_mut().filter(|checkpoint| is_logged && checkpoint.1 <= synced)
-        else {
+        let Some((checkpoint, _)) = self.checkpoint.as_mut().filter(|it| it.1 <= synced) else {
             return Ok(false);
         };
+        if let Some(ledger) = &self.ledger
+            && self
+                .caught_up
+                .get_or_insert_with(|| ledger.borrow().handle.ask_to_catch_up())
+                .is_empty()
+        {
+            return Ok(false);
+        }
         window_store.commit(checkpoint)?;
-        self.checkpoint = None;
+        (self.checkpoint, self.caught_up) = (None, None);
+        self.committed_for_round += usize::from(std::mem::take(&mut self.is_for_round));
         Ok(true)
     }
 
     /// Commits all that the worker has counted.
     pub fn checkpoint(&mut self, window_store: &WindowStore, now: Nanos) -> Result<(), Error> {
         self.sync()?;
-        self.ledger
-            .iter()
-            .try_for_each(|ledger| ledger.borrow_mut().catch_up(window_store, now))?;
-        self.commit(window_store)?;
-        self.checkpoint = Some(self.worker.checkpoint());
-        self.commit(window_store).map(drop)
+        self.finish_checkpoint(window_store, now)?;
+        self.begin_checkpoint();
+        self.finish_checkpoint(window_store, now)
+    }
+
+    fn finish_checkpoint(&mut self, window_store: &WindowStore, now: Nanos) -> Result<(), Error> {
+        if self.checkpoint.is_some() && !self.commit(window_store)? {
+            self.ledger.iter().try_for_each(|ledger| ledger.borrow_mut().settle(now))?;
+            self.commit(window_store)?;
+        }
+        Ok(())
     }
 }
 
 impl Node {
     pub fn start(start: &Start, sinks: Vec<NamedSink>, replace: bool) -> Result<Self, Error> {
         let Recovered { window_store, workers, ledger, lock } = recover(start, &sinks)?;
-        let ledger = ledger.map(|inline| Rc::new(RefCell::new(LedgerLane::new(inline))));
+        let rounds = Rounds::new(&window_store, workers.len(), sinks.len(), ledger.is_some());
+        let ledger = ledger
+            .map(|inline| LedgerLane::new(inline, window_store.clone(), start.budget, start.seed));
+        let ledger = ledger.map(|lane| Rc::new(RefCell::new(lane)));
         let lane = |(worker, writer)| Lane {
             worker,
             writer,
             batch: None,
             synced: None,
             checkpoint: None,
+            round_wants_checkpoint: false,
+            is_for_round: false,
+            committed_for_round: 0,
+            caught_up: None,
             ledger: ledger.clone(),
         };
         let publishers = sinks.into_iter().enumerate();
@@ -106,6 +149,8 @@ impl Node {
                 .map(|(index, sink)| Publisher::new(index, sink, replace, start.budget.batch_bytes))
                 .collect(),
             ledger,
+            rounds,
+            steady: Duration::ZERO,
             _lock: lock,
         })
     }
@@ -128,10 +173,65 @@ impl Node {
         unreachable!()
     }
 
+    /// Makes changes to the books, and waits for their reply.
+    pub fn change(&mut self, changes: Vec<Change>, now: Nanos) {
+        let mut ledger = self.ledger.as_ref().unwrap().borrow_mut();
+        let mut answer = ledger.change(changes);
+        ledger.run_until(now, |_, _| answer.try_recv().ok()).unwrap().unwrap();
+    }
+
+    /// Moves the clock that never steps.
+    pub fn pass_time(&mut self, elapsed: Duration) {
+        self.steady += elapsed;
+        self.ledger.iter().for_each(|ledger| ledger.borrow_mut().steady += elapsed);
+    }
+
+    /// One step of the coordinator: it hears of the checkpoints that were committed or, if there
+    /// are none, begins a round if one is due.
+    pub fn coordinate(&mut self, wall: Nanos) -> Result<(), Error> {
+        let lanes = self.lanes.iter_mut().map(|lane| std::mem::take(&mut lane.committed_for_round));
+        let ledger =
+            self.ledger.iter().map(|it| std::mem::take(&mut it.borrow_mut().committed_for_round));
+        let committed: usize = lanes.chain(ledger).sum();
+        for _ in 0..committed {
+            match self.rounds.committed() {
+                Next::Wait => {}
+                Next::CheckpointLedger => {
+                    self.ledger.iter().for_each(|it| it.borrow().handle.checkpoint())
+                }
+                Next::End { began, replies } => {
+                    self.window_store.advance(began)?;
+                    replies.iter().for_each(|is_done| is_done.set(true));
+                }
+            }
+        }
+        let now = Moment { wall, steady: self.steady };
+        if committed == 0 && self.rounds.begin_if_due(&self.window_store, now, false) {
+            self.lanes.iter_mut().for_each(|lane| lane.round_wants_checkpoint = true);
+        }
+        Ok(())
+    }
+
+    /// Books all that has come, asks for a round as a flush does, and sees it through.
     pub fn round(&mut self, now: Nanos) -> Result<(), Error> {
-        self.lanes.iter_mut().try_for_each(|lane| lane.checkpoint(&self.window_store, now))?;
-        self.ledger.iter().try_for_each(|ledger| ledger.borrow_mut().commit(&self.window_store))?;
-        self.window_store.advance(now)
+        if let Some(ledger) = &self.ledger {
+            self.lanes.iter_mut().try_for_each(Lane::sync)?;
+            ledger.borrow_mut().settle(now)?;
+        }
+        let is_done = Rc::new(Cell::new(false));
+        self.rounds.want(is_done.clone());
+        // A round that is under way must end first, and each takes a few steps.
+        for _ in 0..12 {
+            self.coordinate(now)?;
+            if is_done.get() {
+                return Ok(());
+            }
+            let mut asked =
+                self.lanes.iter_mut().filter(|it| it.round_wants_checkpoint || it.is_for_round);
+            asked.try_for_each(|lane| lane.checkpoint(&self.window_store, now))?;
+            self.ledger.iter().try_for_each(|ledger| ledger.borrow_mut().settle(now))?;
+        }
+        Err(Error::Unusable("a round has stalled".into()))
     }
 
     pub fn publish(&mut self, scope: Scope) -> Result<Vec<Shortfall>, Error> {
@@ -160,7 +260,7 @@ impl Node {
             failure = failure.or(publisher.pass_queue(window_store, queue, scope, now)?.err());
         }
         if let Some(lane) = self.ledger.as_deref().filter(|_| window_store.wants(sink).books) {
-            let desk = SimDesk { lane, window_store, now, fatal: Default::default() };
+            let desk = SimDesk { lane, now, fatal: Default::default() };
             failure = failure.or(publisher.pass_books(&desk).err());
             desk.fatal.take().map_or(Ok(()), Err)?;
         }

@@ -46,11 +46,8 @@ fn events_sink(rows: u64) -> Recorder {
 
 fn start(text: &str, sinks: Vec<Recorder>) -> (Site, Node) {
     let mut site = Site { sinks, ..Site::new(text) };
-    let node = site.start();
-    for change in catalog().changes() {
-        let ledger = node.ledger.as_ref().unwrap();
-        ledger.borrow_mut().inline.change(&node.window_store, NOON, &change).unwrap();
-    }
+    let mut node = site.start();
+    node.change(catalog().changes(), NOON);
     (site, node)
 }
 
@@ -230,13 +227,7 @@ fn this_build_writes_the_golden_outbox() {
     site.post(&mut node, &impressions(0..2, NOON));
     node.round(NOON).unwrap();
     let forget = bidtally_ledger::Change::ForgetDevice { id: "d".into() };
-    node.ledger
-        .as_ref()
-        .unwrap()
-        .borrow_mut()
-        .inline
-        .change(&node.window_store, NOON, &forget)
-        .unwrap();
+    node.change(vec![forget], NOON);
     node.round(NOON).unwrap();
     sink.get().fault = Some(Fault::Down);
     assert!(node.feed(0, Scope::Everything, NOON).unwrap().is_some());

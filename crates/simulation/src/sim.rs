@@ -2,6 +2,7 @@
 
 mod buyer;
 pub(super) mod cluster;
+mod stalls;
 mod tally;
 mod world;
 mod world_ledger;

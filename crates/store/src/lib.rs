@@ -37,5 +37,5 @@ pub use real::RealDisk;
 pub use sim::SimDisk;
 pub use snapshot::Snapshot;
 pub use stream::{FileReader, FileWriter, read_all, take};
-pub use system::{lock, now, random_seed};
+pub use system::{Moment, lock, now, random_seed};
 pub use unsynced::Unsynced;

@@ -1,8 +1,30 @@
 //! The little that every layer takes from the process: the time, a seed and a lock.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+
+/// One reading of both clocks. Code that is handed these can be run by a simulation.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moment {
+    /// As [`now`] gives it. This clock may step either way.
+    pub wall: i64,
+    /// Since some earlier time, by a clock that never steps.
+    pub steady: Duration,
+}
+
+impl Moment {
+    /// By the real clocks.
+    pub fn now() -> Self {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        Self { wall: now(), steady: START.elapsed() }
+    }
+
+    /// How long ago the steady clock showed `earlier`.
+    pub fn since(self, earlier: Duration) -> Duration {
+        self.steady.saturating_sub(earlier)
+    }
+}
 
 /// Nanoseconds since 1970, by the wall clock.
 pub fn now() -> i64 {

@@ -1,17 +1,65 @@
-//! Opens a partition from the files of its saved state. Nothing is replayed: Kafka has the rest.
+//! Takes a partition over from its last snapshot. Nothing is replayed: Kafka has the rest.
 
 use std::sync::Arc;
 
 use bidtally_connector::{NamedSink, Wants};
+use bidtally_connector::{Objects, Part};
 use bidtally_engine::ledger::Inline;
 use bidtally_engine::recovery::replay::OnDamage;
 use bidtally_engine::recovery::{Start, ledger, open};
+use bidtally_plan::ClusterConfig;
 use bidtally_state::Error;
 use bidtally_state::manifest::{Manifest, SteadyClock};
+use bidtally_state::window_store::{Lease, PartitionLease};
 use bidtally_state::window_store::{Subscriber, WindowStore};
 use fastrand::Rng;
 
+use super::intake::Intake;
 use crate::protocol::{Partition, Topic};
+use crate::snapshot_store::{SnapshotStore, SnapshotStoreError};
+
+/// Who is taking which partition over, and where its snapshots are.
+pub struct Claim<'a> {
+    pub partition: Partition,
+    pub cluster: &'a ClusterConfig,
+    pub cluster_id: &'a str,
+    pub node: &'a str,
+    pub objects: Arc<dyn Objects>,
+    pub lease: Arc<dyn Lease>,
+    /// How many files are fetched or saved at a time.
+    pub transfers: usize,
+}
+
+/// A partition as its last snapshot left it. No earlier owner can save another.
+pub struct TakenOver {
+    pub snapshot_store: SnapshotStore,
+    pub window_store: Arc<WindowStore>,
+    /// Only a partition of the ledger has one.
+    pub shard: Option<Inline>,
+    pub intake: Intake,
+}
+
+/// Why a takeover failed, and whether another attempt could do better.
+#[derive(Debug)]
+pub struct Setback {
+    pub cause: String,
+    pub is_final: bool,
+}
+
+/// Claims a partition, fetches its snapshot into the empty folder of `start`, and opens that.
+pub fn take_over(start: &Start, claim: Claim, sinks: &[NamedSink]) -> Result<TakenOver, Setback> {
+    let Claim { partition, cluster, cluster_id, node, objects, lease, transfers } = claim;
+    let folder = (&*start.folder.disk, &*start.folder.root);
+    let (snapshot_store, head) =
+        SnapshotStore::take_over(objects, partition, node, folder, transfers, !start.seed)?;
+    let (window_store, shard) =
+        open_partition(start, (partition, cluster_id), head.as_deref(), sinks)?;
+    let part = Part { index: partition.index, count: cluster.partitions };
+    window_store.take_lease(PartitionLease { part, lease });
+    let inbox = window_store.inspect(|manifest| manifest.inbox.clone()).unwrap_or_default();
+    let intake = Intake::new(partition, inbox, window_store.rollup_ids(), cluster);
+    Ok(TakenOver { snapshot_store, window_store, shard, intake })
+}
 
 /// Keeps the sinks that a partition feeds, each wanting only what this kind of partition has.
 pub fn sinks_of(topic: Topic, mut sinks: Vec<NamedSink>) -> Vec<NamedSink> {
@@ -79,4 +127,19 @@ pub fn first_partition_manifest(partition: Partition, cluster_id: &str, now: i64
         manifest.start_sending();
     }
     manifest
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self { is_final: !matches!(error, Error::Disk { .. }), cause: error.to_string() }
+    }
+}
+
+impl From<SnapshotStoreError> for Setback {
+    fn from(error: SnapshotStoreError) -> Self {
+        Self {
+            is_final: matches!(error, SnapshotStoreError::Unusable(_)),
+            cause: error.to_string(),
+        }
+    }
 }

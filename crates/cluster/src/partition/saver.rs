@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use bidtally_engine::driver::coordinator::{Component, Event};
 use bidtally_engine::driver::{LedgerHandle, Shared, survive};
-use bidtally_expr::Nanos;
 use bidtally_plan::ClusterConfig;
 use bidtally_state::folder::BOOKS;
 use bidtally_state::window_store::Lease;
@@ -16,8 +15,7 @@ use bidtally_store::{Backoff, DiskStore, Snapshot, lock, random_seed};
 use tokio::sync::oneshot;
 
 use super::ownership::{Ending, Ownership};
-use crate::protocol::Topic;
-use crate::protocol::message::Content;
+use super::shard_round::{SavedState, ShardSender};
 use crate::shuffle_writer::ShuffleWriter;
 use crate::snapshot_store::{SnapshotStore, SnapshotStoreError};
 
@@ -30,18 +28,13 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from
 pub(super) struct Saver {
     snapshot_store: SnapshotStore,
     store: Option<Arc<DiskStore>>,
-    shuffle_writer: ShuffleWriter,
-    epoch: u64,
+    sender: Option<ShardSender>,
     shared: Arc<Shared>,
     ownership: Arc<Ownership>,
     save_every: Duration,
     last_save: Option<Instant>,
     last_round: Option<Instant>,
     last_recheck: Option<Instant>,
-    /// The last record that it has sent a receipt for.
-    receipted: u64,
-    /// How far its last heartbeat reached.
-    heartbeat_through: Nanos,
     is_save_wanted: bool,
     replies: Vec<oneshot::Sender<Result<(), String>>>,
     is_checkpoint_out: bool,
@@ -62,16 +55,13 @@ impl Saver {
         Self {
             snapshot_store,
             store,
-            shuffle_writer,
-            epoch: random_seed(),
+            sender: Some(ShardSender::new(ownership.partition, shuffle_writer, random_seed())),
             shared,
             ownership,
             save_every: config.save_every,
             last_save,
             last_round,
             last_recheck: Some(Instant::now()),
-            receipted: 0,
-            heartbeat_through: 0,
             is_save_wanted,
             replies,
             is_checkpoint_out,
@@ -144,7 +134,12 @@ impl Saver {
         let through =
             lock(&self.ownership.state).heartbeat.as_ref().map(|heartbeat| heartbeat.through);
         self.last_round.is_none_or(|at| at.elapsed() >= ROUND_EVERY)
-            || through >= Some(self.shared.window_store.next_close(self.heartbeat_through))
+            || through
+                >= Some(
+                    self.shared
+                        .window_store
+                        .next_close(self.sender.as_ref().map_or(0, |it| it.heartbeat_through)),
+                )
     }
 
     fn is_save_overdue(&self) -> bool {
@@ -152,7 +147,7 @@ impl Saver {
     }
 
     fn round(&mut self, events: &Receiver<Event>) -> Result<(), String> {
-        let mut must_save = mem::take(&mut self.is_save_wanted) || self.is_save_overdue();
+        let must_save = mem::take(&mut self.is_save_wanted) || self.is_save_overdue();
         if self.shared.ledger.is_none() {
             return self.save();
         }
@@ -160,51 +155,11 @@ impl Saver {
         let (window_store, heartbeat) =
             (self.shared.window_store.clone(), lock(&self.ownership.state).heartbeat.clone());
         self.checkpoint(events)?;
-        loop {
-            let is_all = window_store.post(self.epoch).map_err(survive)?;
-            let saved = lock(&self.ownership.state).saved.sequence;
-            must_save |=
-                window_store.inspect(|c| c.shuffle_batch().is_some() || c.progress.ledger != saved);
-            if mem::take(&mut must_save) {
-                self.save()?;
-            }
-            self.ownership.check()?;
-            self.send_receipt()?;
-            self.shuffle_writer
-                .send_seen_times(&window_store)
-                .map_err(|unsent| unsent.to_string())?;
-            self.shuffle_writer
-                .send_shuffle_batch(&window_store)
-                .map_err(|unsent| unsent.to_string())?;
-            if is_all {
-                break;
-            }
-        }
-        // A round that only saves a change sends no heartbeat, since those go to every partition.
-        let is_news = |through: Nanos| {
-            through.abs_diff(self.heartbeat_through) >= ROUND_EVERY.as_nanos() as u64 / 3
-                || through >= window_store.next_close(self.heartbeat_through)
-        };
-        let Some(heartbeat) = heartbeat.filter(|heartbeat| is_news(heartbeat.through)) else {
-            return Ok(());
-        };
-        self.shuffle_writer
-            .heartbeat(&window_store, &[Topic::Totals], &heartbeat)
-            .map_err(|unsent| unsent.to_string())?;
-        self.heartbeat_through = heartbeat.through;
-        Ok(())
-    }
-
-    fn send_receipt(&mut self) -> Result<(), String> {
-        let saved = lock(&self.ownership.state).saved.sequence;
-        if saved != self.receipted {
-            let sent = self
-                .shuffle_writer
-                .tell([self.ownership.partition].into_iter(), Content::Receipt(saved));
-            sent.map_err(|unsent| unsent.to_string())?;
-            self.receipted = saved;
-        }
-        Ok(())
+        let mut sender =
+            self.sender.take().expect("only a round takes the sender, and puts it back");
+        let outcome = sender.send_round(&window_store, self, must_save, heartbeat);
+        self.sender = Some(sender);
+        outcome
     }
 
     /// Returns once a shard has committed all that it had booked.
@@ -219,6 +174,12 @@ impl Saver {
             self.listen(events, POLL);
         }
         Ok(())
+    }
+}
+
+impl SavedState for Saver {
+    fn sequence(&self) -> u64 {
+        lock(&self.ownership.state).saved.sequence
     }
 
     fn save(&mut self) -> Result<(), String> {

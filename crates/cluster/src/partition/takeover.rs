@@ -1,29 +1,26 @@
 //! A partition's life on this node: fetches its state, starts its threads, and ends them.
 
+use std::any::Any;
 use std::fs;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use bidtally_connector::Part;
 use bidtally_engine::driver::coordinator::Event;
 use bidtally_engine::driver::{LedgerHandle, Shared, coordinator, ledger, outbox_wait, spawn};
 use bidtally_engine::driver::{Metrics, Role};
 use bidtally_engine::recovery::Start;
 use bidtally_plan::ClusterConfig;
 use bidtally_state::Error;
-use bidtally_state::window_store::PartitionLease;
 use bidtally_store::{DiskStore, RealDisk, Unsynced, random_seed};
 
 use super::ownership::{Ending, Ownership};
 use super::reader::PartitionThread;
 use super::saver::Saver;
 use crate::partition::intake::Intake;
-use crate::partition::open::{open_partition, sinks_of};
-use crate::protocol::Topic;
+use crate::partition::open::{self, Claim, Setback, TakenOver, sinks_of};
 use crate::shuffle_writer::ShuffleWriter;
-use crate::snapshot_store::{SnapshotStore, SnapshotStoreError};
 use crate::{PartitionSetup, Phase};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -31,15 +28,10 @@ const TRANSFER_THREADS: usize = 8;
 /// Each checkpoint of a shard is saved to the object store.
 const OUTBOX_WAIT_MIN: Duration = Duration::from_secs(1);
 
-/// Why a takeover failed, and whether another attempt could do better.
-struct Setback {
-    cause: String,
-    is_final: bool,
-}
-
 /// A partition whose threads run.
 struct Started {
     shared: Arc<Shared>,
+    intake: Intake,
     saver: JoinHandle<()>,
     threads: Vec<JoinHandle<()>>,
     compactor: Option<mpsc::SyncSender<()>>,
@@ -51,11 +43,8 @@ pub(super) fn run(mut setup: PartitionSetup, ownership: &Arc<Ownership>) {
     setup.sinks = sinks_of(setup.partition.topic, setup.sinks);
     let mut threads = Vec::new();
     if let Some(started) = take_over_in_time(&setup, cluster, ownership) {
-        let Started { shared, saver, compactor, .. } = started;
+        let Started { shared, intake, saver, compactor, .. } = started;
         threads = started.threads;
-        let inbox =
-            shared.window_store.inspect(|manifest| manifest.inbox.clone()).unwrap_or_default();
-        let intake = Intake::new(setup.partition, inbox, shared.window_store.rollup_ids(), cluster);
         PartitionThread::new(setup, intake, shared.clone(), ownership.clone(), compactor).run();
         let _ = shared.coordinator.send(Event::End);
         if ownership.ending() == Some(Ending::HandOver) {
@@ -112,38 +101,24 @@ fn take_over(
     let PartitionSetup { config, partition, cluster_id, node, folder, objects, sinks, .. } = setup;
     let _ = fs::remove_dir_all(folder);
     fs::create_dir_all(folder).map_err(Error::disk("create", folder))?;
-    let disk = Unsynced(RealDisk);
-    let (objects, seed) = (objects.clone(), random_seed());
-    let (snapshot_store, head) = SnapshotStore::take_over(
-        objects,
-        *partition,
-        node,
-        (&disk, folder),
-        TRANSFER_THREADS,
-        seed,
-    )?;
-
-    let mut start = Start::new(config, Arc::new(disk), random_seed());
+    let mut start = Start::new(config, Arc::new(Unsynced(RealDisk)), random_seed());
     start.folder.root.clone_from(folder);
     start.budget = start.budget.of_partition(cluster.partitions);
     start.journal.reserve_bytes = 1 << 20;
-    let mut store = None;
-    if partition.topic == Topic::Ledger {
-        let path = start.folder.books();
-        let opened = DiskStore::open(&path, start.budget.ledger_cache_bytes);
-        let opened = store.insert(Arc::new(opened.map_err(Error::disk("open", &path))?)).clone();
-        start.open_store = Box::new(move |_, _| Ok(opened.clone()));
-    }
-    let (window_store, shard) =
-        open_partition(&start, (*partition, cluster_id), head.as_deref(), sinks)?;
-    let part = Part { index: partition.index, count: cluster.partitions };
-    window_store.take_lease(PartitionLease { part, lease: ownership.clone() });
+    let (objects, lease, transfers) = (objects.clone(), ownership.clone(), TRANSFER_THREADS);
+    let claim =
+        Claim { partition: *partition, cluster, cluster_id, node, objects, lease, transfers };
+    let TakenOver { snapshot_store, window_store, shard, intake } =
+        open::take_over(&start, claim, sinks)?;
+    let store =
+        shard.as_ref().map(|inline| inline.shard.store().clone() as Arc<dyn Any + Send + Sync>);
+    let store = store.map(|store| store.downcast::<DiskStore>().expect("books are opened on disk"));
     for (campaign, account) in shard.iter().flat_map(|shard| shard.shard.books.campaign_accounts())
     {
         setup.directory.learn(campaign, account);
     }
 
-    let queue = shard.as_ref().map(|_| LedgerHandle::new(start.budget.unsynced_bytes));
+    let queue = shard.as_ref().map(|_| LedgerHandle::new(start.budget));
     let offset = window_store.inspect(|manifest| manifest.offset());
     let (handle, metrics) =
         (queue.as_ref().map(|it| it.0.clone()), Metrics::new(0, 0).of(partition));
@@ -177,20 +152,5 @@ fn take_over(
     );
     let saver = spawn("saver", move || saver.run(&events))?;
     tracing::info!("{partition}: taken over at offset {offset}");
-    Ok(Started { shared, saver, threads, compactor })
-}
-
-impl From<Error> for Setback {
-    fn from(error: Error) -> Self {
-        Self { is_final: !matches!(error, Error::Disk { .. }), cause: error.to_string() }
-    }
-}
-
-impl From<SnapshotStoreError> for Setback {
-    fn from(error: SnapshotStoreError) -> Self {
-        Self {
-            is_final: matches!(error, SnapshotStoreError::Unusable(_)),
-            cause: error.to_string(),
-        }
-    }
+    Ok(Started { shared, intake, saver, threads, compactor })
 }

@@ -1,7 +1,4 @@
-//! Keeps time: asks every worker for a checkpoint, and then tells the window store and the sinks.
-//!
-//! A round is one checkpoint by each worker, and then the ledger. Once it is over, all that arrived
-//! before it began is stored.
+//! The thread that keeps time: it carries out [`Rounds`], and closes and expires windows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,21 +6,14 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use bidtally_expr::Nanos;
 use bidtally_state::Error;
-use bidtally_store::now;
+use bidtally_store::{Moment, now};
 use tokio::sync::oneshot;
 
 use super::sinks::SinkHandle;
-use super::{Shared, WorkerHandle, spawn, spawn_in_background, survive};
+use super::{LedgerHandle, Shared, WorkerHandle, spawn, spawn_in_background, survive};
+use crate::rounds::{Next, Rounds};
 
-/// Bounds what a restart replays.
-const ROUND_EVERY_MAX: Duration = Duration::from_secs(3);
-pub const ROUND_EVERY_MIN: Duration = Duration::from_millis(100);
-/// An edge's ad events reach the books only with its checkpoints.
-const ROUND_EVERY_FOR_BOOKS: Duration = Duration::from_secs(1);
-/// Each round leaves files, which pile up while an edge cannot send.
-const ROUND_EVERY_CUT_OFF: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(250);
 /// A longer gap between ticks means a stalled process, which was not serving anyone.
 const TICK_MS_MAX: u64 = 5_000;
@@ -66,22 +56,12 @@ pub enum Component {
     Saving,
 }
 
-struct Round {
-    began: Nanos,
-    checkpoints_left: usize,
-    replies: Vec<Reply>,
-}
-
 struct Coordinator {
     shared: Arc<Shared>,
     workers: Vec<WorkerHandle>,
     sinks: Vec<SinkHandle>,
     compactor: SyncSender<()>,
-    round: Option<Round>,
-    next_replies: Vec<Reply>,
-    /// When the last round began, by the clock that never steps and by the wall clock.
-    last_round: Option<(Instant, Nanos)>,
-    round_every: Duration,
+    rounds: Rounds<Reply>,
     last_tick: Instant,
 }
 
@@ -92,26 +72,10 @@ pub fn start(
     sinks: Vec<SinkHandle>,
 ) -> Result<[JoinHandle<()>; 2], Error> {
     let (compactor, its_thread) = start_compactor(shared.clone())?;
-    let sends_events =
-        shared.role.shuffle().is_some() && shared.window_store.plan().ledger.is_some();
-    let revise_every = shared.window_store.plan().rollups.iter().map(|rollup| rollup.revise_every);
-    let wants = (0..sinks.len()).map(|sink| shared.window_store.wants(sink));
-    let waits = wants.filter(|wants| wants.open_windows).map(|wants| wants.batching.wait);
-    let coordinator = Coordinator {
-        round_every: revise_every
-            .chain(waits)
-            .chain(sends_events.then_some(ROUND_EVERY_FOR_BOOKS))
-            .fold(ROUND_EVERY_MAX, Duration::min)
-            .max(ROUND_EVERY_MIN),
-        shared: shared.clone(),
-        workers,
-        sinks,
-        compactor,
-        round: None,
-        next_replies: Vec::new(),
-        last_round: None,
-        last_tick: Instant::now(),
-    };
+    let has_ledger = shared.ledger.is_some();
+    let rounds = Rounds::new(&shared.window_store, workers.len(), sinks.len(), has_ledger);
+    let coordinator =
+        Coordinator { shared, workers, sinks, compactor, rounds, last_tick: Instant::now() };
     Ok([spawn("coordinator", move || coordinator.run(&events))?, its_thread])
 }
 
@@ -138,19 +102,25 @@ fn compact(shared: &Shared) {
 impl Coordinator {
     fn run(mut self, events: &Receiver<Event>) {
         loop {
-            if self.round.is_none() && self.until_round().is_zero() {
-                self.begin_round();
-            }
             self.tick();
-            let wait = if self.round.is_some() { TICK } else { TICK.min(self.until_round()) };
+            let (store, now) = (&self.shared.window_store, Moment::now());
+            let is_cut_off = self.shared.role.shuffle().is_some_and(|shuffle| shuffle.is_cut_off());
+            if self.rounds.begin_if_due(store, now, is_cut_off) {
+                self.workers.iter().for_each(WorkerHandle::checkpoint);
+            }
+            let wait =
+                self.rounds.until_next(store, now, is_cut_off).map_or(TICK, |it| it.min(TICK));
             match events.recv_timeout(wait) {
-                Ok(Event::WantRound(reply)) => self.next_replies.push(reply),
-                Ok(Event::Committed { part, is_for_round }) => self.committed(part, is_for_round),
-                Ok(Event::CommitFailed { part, cause }) => {
-                    let waiting = self.round.iter_mut().flat_map(|round| round.replies.drain(..));
-                    for reply in waiting.chain(self.next_replies.drain(..)) {
-                        let _ = reply.send(Err(cause.clone()));
+                Ok(Event::WantRound(reply)) => self.rounds.want(reply),
+                Ok(Event::Committed { part, is_for_round }) => {
+                    self.shared.metrics.set_problem(part, None);
+                    let _ = self.compactor.try_send(());
+                    if is_for_round {
+                        self.advance_round();
                     }
+                }
+                Ok(Event::CommitFailed { part, cause }) => {
+                    self.rounds.fail().for_each(|reply| _ = reply.send(Err(cause.clone())));
                     self.shared.metrics.set_problem(part, Some(cause));
                 }
                 Ok(Event::WantSave) | Err(RecvTimeoutError::Timeout) => {}
@@ -159,54 +129,17 @@ impl Coordinator {
         }
     }
 
-    fn until_round(&self) -> Duration {
-        let Some((instant, began)) = self.last_round.filter(|_| self.next_replies.is_empty())
-        else {
-            return Duration::ZERO;
-        };
-        let until_close = self.shared.window_store.next_close(began).saturating_sub(now()).max(0);
-        let until_close = Duration::from_nanos(until_close.unsigned_abs());
-        let elapsed = instant.elapsed();
-        if self.shared.role.shuffle().is_some_and(|shuffle| shuffle.is_cut_off()) {
-            return ROUND_EVERY_CUT_OFF.saturating_sub(elapsed);
-        }
-        until_close.clamp(
-            ROUND_EVERY_MIN.saturating_sub(elapsed),
-            self.round_every.saturating_sub(elapsed),
-        )
-    }
-
-    fn begin_round(&mut self) {
-        let (began, replies) = (now(), std::mem::take(&mut self.next_replies));
-        self.last_round = Some((Instant::now(), began));
-        self.round = Some(Round {
-            began,
-            checkpoints_left: self.workers.len() + self.shared.ledger.iter().len(),
-            replies,
-        });
-        self.workers.iter().for_each(WorkerHandle::checkpoint);
-    }
-
-    fn committed(&mut self, part: Component, is_for_round: bool) {
-        self.shared.metrics.set_problem(part, None);
-        let _ = self.compactor.try_send(());
-        let is_over = |round: &mut Round| {
-            round.checkpoints_left -= usize::from(is_for_round);
-            // The ledger checkpoints last, when it has all the events of the workers' checkpoints.
-            if let (Some(ledger), 1, true) =
-                (&self.shared.ledger, round.checkpoints_left, is_for_round)
-            {
-                ledger.checkpoint();
+    fn advance_round(&mut self) {
+        match self.rounds.committed() {
+            Next::Wait => {}
+            Next::CheckpointLedger => self.shared.ledger.iter().for_each(LedgerHandle::checkpoint),
+            Next::End { began, replies } => {
+                let outcome = self.shared.window_store.advance(began).map_err(survive);
+                self.shared.metrics.set_problem(Component::Closing, outcome.clone().err());
+                self.sinks.iter().for_each(SinkHandle::wake);
+                self.shared.role.shuffle().inspect(|it| it.round_ended(&self.shared, began));
+                replies.into_iter().for_each(|reply| _ = reply.send(outcome.clone()));
             }
-            round.checkpoints_left == 0
-        };
-        let Some(round) = self.round.take_if(is_over) else { return };
-        let outcome = self.shared.window_store.advance(round.began).map_err(survive);
-        self.shared.metrics.set_problem(Component::Closing, outcome.clone().err());
-        self.sinks.iter().for_each(SinkHandle::wake);
-        self.shared.role.shuffle().inspect(|it| it.round_ended(&self.shared, round.began));
-        for reply in round.replies {
-            let _ = reply.send(outcome.clone());
         }
     }
 

@@ -21,13 +21,15 @@ use bidtally_store::lock;
 use tokio::sync::oneshot;
 
 use crate::Refusal;
+use crate::budget::Budget;
 use crate::publisher::BookDesk;
-use amendment::Amendment;
+pub use amendment::Amendment;
+pub use bookkeeper::{Bookkeeper, Effect};
 pub use intake::Booking;
 use intake::Load;
 pub use threads::start;
-pub use work::Subject;
-use work::{Look, Message, Work};
+use work::Look;
+pub use work::{Message, Subject, Work};
 
 /// A bidder has long since moved on.
 const DECIDE_WAIT_MAX: Duration = Duration::from_secs(1);
@@ -52,7 +54,7 @@ pub enum LedgerError {
 pub struct LedgerHandle {
     queue: Sender<Message>,
     load: Arc<Load>,
-    queued_bytes_max: usize,
+    budget: Budget,
     signs: Arc<Signs>,
 }
 
@@ -67,10 +69,10 @@ struct Signs {
 }
 
 impl LedgerHandle {
-    pub fn new(queued_bytes_max: usize) -> (Self, Receiver<Message>) {
+    pub fn new(budget: Budget) -> (Self, Receiver<Message>) {
         let (queue, messages) = mpsc::channel();
         let (load, signs) = Default::default();
-        (Self { queue, load, queued_bytes_max, signs }, messages)
+        (Self { queue, load, budget, signs }, messages)
     }
 
     /// Makes changes in order, up to the first that is refused. It returns once they are durable,
@@ -164,7 +166,8 @@ impl LedgerHandle {
         let _ = self.queue.send(Message::End);
     }
 
-    fn send(&self, work: Work) {
+    /// Puts work at the end of the queue.
+    pub fn send(&self, work: Work) {
         let _ = self.queue.send(Message::Work(work));
     }
 }

@@ -6,6 +6,7 @@ use bidtally_connector::Wants;
 use bidtally_engine::Receipt;
 use bidtally_engine::publisher::Shortfall;
 use bidtally_engine::worker::{Blocker, Outcome};
+use bidtally_ledger::Answer;
 use bidtally_plan::Batching;
 use bidtally_state::Error;
 use bidtally_state::window_store::Scope;
@@ -17,6 +18,7 @@ use super::buyer::Buyer;
 use super::tally::{CONFIG, Tally};
 use super::world_ledger::Placed;
 use super::world_source::Topic;
+use crate::ledger_lane::Asked;
 use crate::node::Node;
 use crate::recorder::{Fault, Recorder};
 use crate::{HOUR, SECOND, Site, request};
@@ -67,6 +69,7 @@ pub struct World {
     waiting: Vec<Waiting>,
     pub(super) buyer: Option<Buyer>,
     pub(super) placed: Vec<Placed>,
+    pub(super) decisions: Vec<Asked<Answer>>,
     running_ms: u64,
     /// One step in this many is a fault.
     fault_rarity: u32,
@@ -100,6 +103,7 @@ impl World {
             waiting,
             buyer,
             placed,
+            decisions: Vec::new(),
             running_ms: 0,
             fault_rarity,
             clock_went_back: false,
@@ -145,6 +149,8 @@ impl World {
             site.budget.table_bytes = [24 << 10, 1 << 20][rng.usize(..2)];
             site.budget.key_index_bytes = [0, 1 << 20][rng.usize(..2)];
             site.budget.ledger_dirty_bytes = [0, 1 << 30, 1 << 30][rng.usize(..3)];
+            site.budget.ledger_owed_bytes = [0, 300, 1 << 20][rng.usize(..3)];
+            site.budget.ledger_slice_bytes = [1, 1 << 20][rng.usize(..2)];
             site.journal.file_bytes = rng.u64(200..20_000);
             site.budget.batch_bytes = [2 << 10, 1 << 20][rng.usize(..2)];
             for sink in &site.sinks {
@@ -169,6 +175,7 @@ impl World {
     fn crash(&mut self) {
         self.story.crashes += 1;
         self.placed.clear();
+        self.decisions.clear();
         for waiting in self.waiting.drain(..) {
             self.tally.unanswered(waiting.id);
         }
@@ -197,9 +204,10 @@ impl World {
             20..25 => self.read_source(node),
             25..60 => drop(self.survive(lane.step_batch())?),
             60..62 => lane.worker.seal(),
-            62..70 if lane.checkpoint.is_none() => lane.checkpoint = Some(lane.worker.checkpoint()),
-            62..79 => drop(self.survive(lane.commit(&node.window_store))?),
-            79..83 => drop(self.survive(node.round(now))?),
+            62..68 if lane.checkpoint.is_none() => lane.begin_checkpoint(),
+            62..76 => drop(self.survive(lane.commit(&node.window_store))?),
+            76..80 => drop(self.survive(node.coordinate(now))?),
+            80..83 => drop(self.survive(node.round(now))?),
             83..88 => {
                 let sink = self.rng.usize(..node.publishers.len());
                 let scope = if self.rng.u8(..8) == 0 { Scope::Ended } else { Scope::Timely };
@@ -222,6 +230,7 @@ impl World {
                     self.rng.u64(..20_000)
                 };
                 self.running_ms += elapsed_ms;
+                node.pass_time(Duration::from_millis(elapsed_ms));
                 self.site.now += elapsed_ms as i64 * SECOND / 1000;
                 self.survive(node.window_store.tick(self.site.now, elapsed_ms))?;
             }
@@ -299,7 +308,7 @@ impl World {
             if shortfall.failure.is_none() {
                 self.tally.check(&sink.get(), expired).map_err(Stop::Violation)?;
                 if let Some(ledger) = &node.ledger {
-                    let books = &mut ledger.borrow_mut().inline.shard.books;
+                    let books = &mut ledger.borrow_mut().bookkeeper.shard.books;
                     let (now, sink) = (self.site.now, sink.get());
                     Buyer::check_rollup(&mut [books], now, &sink).map_err(Stop::Violation)?;
                     sink.fed.check(sink.wants, books, now).map_err(Stop::Violation)?;

@@ -1,6 +1,5 @@
 //! The steps of a world that keeps books.
 
-use bidtally_engine::ledger::Kind;
 use bidtally_engine::worker::Outcome;
 use bidtally_ledger::Question;
 use serde_json::json;
@@ -8,15 +7,19 @@ use serde_json::json;
 use super::buyer;
 use super::buyer::{Buyer, What};
 use super::world::{Stop, World};
+use crate::ledger_lane::Asked;
 use crate::node::Node;
 use crate::request;
 
-/// An order that was taken, and waits for its fsync.
+/// An order that was taken, and waits for its reply.
 pub struct Placed {
     order: usize,
-    /// A worker's, or else the ledger's own log.
-    lane: Option<usize>,
-    position: u64,
+    awaits: Awaited,
+}
+
+enum Awaited {
+    Journal { lane: usize, position: u64 },
+    Change(Asked<()>),
 }
 
 impl World {
@@ -24,7 +27,7 @@ impl World {
         let (Some(buyer), Some(ledger)) = (&mut self.buyer, node.ledger.clone()) else {
             return Ok(());
         };
-        let (window_store, now) = (node.window_store.clone(), self.site.now);
+        let now = self.site.now;
         match self.rng.u8(..100) {
             0..25 => {
                 let order = buyer.compose_events(&mut self.rng);
@@ -35,18 +38,17 @@ impl World {
                 let order = buyer.compose_change(&mut self.rng);
                 self.place(node, order, 0)?;
             }
-            32..38 => self.decide(node)?,
-            38..65 => drop(self.survive(ledger.borrow_mut().work(&window_store, now))?),
-            65..80 => drop(self.survive(ledger.borrow_mut().inline.sync())?),
-            80..87 => ledger.borrow_mut().begin_job(self.rng.u8(..3) == 0),
-            _ => drop(self.survive(ledger.borrow_mut().run_job(&window_store))?),
+            32..38 => self.decide(node),
+            38..72 => drop(self.survive(ledger.borrow_mut().turn(now))?),
+            72..88 => drop(self.survive(ledger.borrow_mut().sync())?),
+            _ => drop(self.survive(ledger.borrow_mut().run_job())?),
         }
         self.check_books(node)
     }
 
     fn place(&mut self, node: &mut Node, order: usize, lane: usize) -> Result<(), Stop> {
         let (Some(buyer), Some(ledger)) = (&mut self.buyer, &node.ledger) else { return Ok(()) };
-        let placed = match &buyer.orders[order].what {
+        let awaits = match &buyer.orders[order].what {
             What::Events(body, events) => {
                 match node.lanes[lane]
                     .worker
@@ -55,33 +57,22 @@ impl World {
                 {
                     Outcome::Read { report, position } => {
                         assert_eq!(report.counts.accepted, events.len() as u64, "{report:?}");
-                        Placed { order, lane: Some(lane), position }
+                        Awaited::Journal { lane, position }
                     }
                     _ => return Ok(()),
                 }
             }
             What::Change(change) => {
-                let mut ledger = ledger.borrow_mut();
-                if let Err(refused) = ledger.inline.shard.books.check(change).unwrap() {
-                    return Err(Stop::Violation(format!("{change:?} was refused: {refused}")));
-                }
-                let body = serde_json::to_vec(change).unwrap();
-                if !ledger
-                    .try_record(&node.window_store, self.site.now, Kind::Change, &body)
-                    .unwrap()
-                {
-                    return Ok(());
-                }
-                Placed { order, lane: None, position: ledger.inline.shard.log.end() }
+                Awaited::Change(ledger.borrow().change(vec![(**change).clone()]))
             }
         };
         buyer.orders[order].attempts += 1;
-        self.placed.push(placed);
+        self.placed.push(Placed { order, awaits });
         Ok(())
     }
 
-    fn decide(&mut self, node: &Node) -> Result<(), Stop> {
-        let (Some(buyer), Some(ledger)) = (&self.buyer, &node.ledger) else { return Ok(()) };
+    fn decide(&mut self, node: &Node) {
+        let (Some(buyer), Some(ledger)) = (&self.buyer, &node.ledger) else { return };
         let auction = buyer.orders.len() as u64 + self.rng.u64(..12);
         // No impression costs more than this bid, so none is disputed.
         let question = json!({
@@ -89,27 +80,27 @@ impl World {
             "candidates": [{"campaign": format!("c{}", auction % 4), "price": "7"}],
         });
         let question: Question = serde_json::from_value(question).unwrap();
-        let mut ledger = ledger.borrow_mut();
-        let decided = ledger.inline.shard.books.decide(self.site.now, &question, &mut self.rng);
-        if let (_, Some(hold)) =
-            decided.unwrap().map_err(|refused| Stop::Violation(refused.to_string()))?
-        {
-            self.story.holds += u64::from(
-                ledger.try_record(&node.window_store, self.site.now, Kind::Hold, &hold).unwrap(),
-            );
-        }
-        Ok(())
+        self.decisions.push(ledger.borrow().decide(question));
     }
 
     /// Sends the replies that are due, and checks what must always hold.
     pub(super) fn check_books(&mut self, node: &Node) -> Result<(), Stop> {
         let (Some(buyer), Some(ledger)) = (&mut self.buyer, &node.ledger) else { return Ok(()) };
-        let shard = &mut ledger.borrow_mut().inline.shard;
-        let synced = |lane: Option<usize>| {
-            lane.map_or(shard.log.synced(), |lane| node.lanes[lane].worker.synced())
+        let shard = &mut ledger.borrow_mut().bookkeeper.shard;
+        let refused = |refused| Stop::Violation(format!("the ledger refused: {refused}"));
+        let is_answered = |placed: &mut Placed| match &placed.awaits {
+            Awaited::Journal { lane, position } => *position <= node.lanes[*lane].worker.synced(),
+            Awaited::Change(answer) => !answer.is_empty(),
         };
-        for placed in self.placed.extract_if(.., |placed| placed.position <= synced(placed.lane)) {
-            buyer.orders[placed.order].is_acknowledged = true;
+        for Placed { order, awaits } in self.placed.extract_if(.., is_answered) {
+            if let Awaited::Change(mut answer) = awaits {
+                answer.try_recv().unwrap().map_err(refused)?;
+            }
+            buyer.orders[order].is_acknowledged = true;
+        }
+        for mut answer in self.decisions.extract_if(.., |answer| !answer.is_empty()) {
+            self.story.holds +=
+                u64::from(answer.try_recv().unwrap().map_err(refused)?.decisions[0].held);
         }
         let is_durable = shard.log.unsynced_bytes() == 0;
         buyer.check_always(&mut shard.books, self.site.now, is_durable).map_err(Stop::Violation)
@@ -124,9 +115,9 @@ impl World {
             self.check_books(node)?;
         }
         let (Some(buyer), Some(ledger)) = (&self.buyer, &node.ledger) else { return Ok(()) };
-        ledger.borrow_mut().catch_up(&node.window_store, self.site.now).unwrap();
+        ledger.borrow_mut().settle(self.site.now).unwrap();
         buyer
-            .check_finally(&mut [&mut ledger.borrow_mut().inline.shard.books], self.site.now)
+            .check_finally(&mut [&mut ledger.borrow_mut().bookkeeper.shard.books], self.site.now)
             .map_err(Stop::Violation)
     }
 }

@@ -36,7 +36,7 @@ enum Stage {
 }
 
 impl Amendment {
-    pub(super) fn of_changes(changes: Vec<Change>, reply: oneshot::Sender<Outcome>) -> Box<Self> {
+    pub fn of_changes(changes: Vec<Change>, reply: oneshot::Sender<Outcome>) -> Box<Self> {
         let subject =
             if let [only] = &changes[..] { Subject::of_change(only) } else { Subject::All };
         Box::new(Self { subject, has_begun: false, stage: Stage::OneByOne(changes.into()), reply })

@@ -1,28 +1,33 @@
-//! The ledger's thread. Each turn it empties its queue, and then does one slice of bulk work.
+//! Orders a shard's work. Each turn it empties its queue, and then does one slice of bulk work.
 //!
 //! The queue holds only what is quick, so no decision waits for longer than about one slice. Work
 //! that must see the end of some bulk work is set aside until then, and the queue goes on.
+//!
+//! This is a state machine: it is handed messages and the time, and gives [`Effect`]s. A thread
+//! carries those out, or else the simulation does.
 
 mod bulk;
 mod deciding;
+mod durability;
 mod handing;
 mod upkeep;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{Receiver, Sender};
+use std::time::Duration;
 
 use bidtally_ledger::Time;
 use bidtally_state::Error;
+use bidtally_state::window_store::WindowStore;
+use bidtally_store::Moment;
 use bidtally_store::journal::Batch;
-use bidtally_store::{now, random_seed};
 use fastrand::Rng;
 
-use super::Signs;
 use super::work::{Message, Reply, Subject, Work};
-use crate::driver::coordinator::Event;
-use crate::driver::{Shared, halt};
+use super::{LedgerHandle, Signs};
+use crate::budget::Budget;
+use crate::driver::coordinator::{Component, Event};
 use crate::ledger::{Job, Kind, Priority, Shard, unreadable};
 use bulk::Bulk;
 use handing::Handing;
@@ -31,9 +36,30 @@ use upkeep::Upkeep;
 /// How many of the works that were set aside are tried again after each slice.
 const RETRIED_PER_SLICE_MAX: usize = 4;
 
-pub(super) struct Bookkeeper {
-    shard: Shard,
-    shared: Arc<Shared>,
+/// Slow work that a turn leaves to others.
+pub enum Effect {
+    /// Write and sync this part of the log, and then send [`Message::Synced`].
+    Sync(Batch),
+    /// Run this job until it succeeds, and then send [`Message::JobDone`].
+    Run(Box<Job>),
+    /// Drop this finished job, which takes a while.
+    Free(Box<Job>),
+    /// Pass this on to the coordinator.
+    Tell(Event),
+    /// Show that a part is failing for this cause, or that it works again.
+    Report(Component, Option<String>),
+}
+
+pub struct Bookkeeper {
+    pub shard: Shard,
+    /// For the caller to take after each turn.
+    pub effects: Vec<Effect>,
+    /// Whether the engine is stopping, so that the next job checkpoints the books.
+    pub is_stopping: bool,
+    window_store: Arc<WindowStore>,
+    budget: Budget,
+    /// The time of this turn.
+    now: Moment,
     signs: Arc<Signs>,
     queue: VecDeque<Work>,
     /// Work that waits for a backlog to be booked, or for a catalog to be whole.
@@ -50,48 +76,50 @@ pub(super) struct Bookkeeper {
 }
 
 impl Bookkeeper {
+    /// Rows for an outbox are checkpointed after `outbox_wait`, even if no round comes.
     pub fn new(
         shard: Shard,
-        shared: Arc<Shared>,
-        signs: Arc<Signs>,
-        to_sync: Sender<Batch>,
-        to_job: Sender<(Box<Job>, bool)>,
+        window_store: Arc<WindowStore>,
+        handle: &LedgerHandle,
+        outbox_wait: Duration,
+        (now, seed): (Moment, u64),
     ) -> Self {
-        signs.has_old_backlog.store(shard.books.has_backlog(), Ordering::SeqCst);
+        handle.signs.has_old_backlog.store(shard.books.has_backlog(), Ordering::SeqCst);
         Self {
+            handing: Handing::new(durability::of(&shard), outbox_wait, now.steady),
             shard,
-            shared,
-            signs,
+            effects: Vec::new(),
+            is_stopping: false,
+            window_store,
+            budget: handle.budget,
+            now,
+            signs: handle.signs.clone(),
             queue: VecDeque::new(),
             set_aside: VecDeque::new(),
             bulk: Bulk::default(),
-            upkeep: Upkeep::new(),
-            handing: Handing::new(to_sync, to_job),
+            upkeep: Upkeep::new(now.steady),
             last_change: 0,
             is_closed: false,
             is_blocked: false,
-            rng: Rng::with_seed(random_seed()),
+            rng: Rng::with_seed(seed),
         }
     }
 
-    pub fn run(mut self, messages: &Receiver<Message>) {
-        loop {
-            let has_more = self.take_turn().unwrap_or_else(|error| halt(&error));
-            let first = if has_more { None } else { messages.recv_timeout(self.patience()).ok() };
-            for message in first.into_iter().chain(messages.try_iter()) {
-                match message {
-                    Message::Work(work) => self.queue.push_back(work),
-                    Message::Synced(done) => self.note_synced(done),
-                    Message::JobDone(job) => self.note_job_done(job),
-                    Message::Saved(sequence) => self.note_saved(sequence),
-                    Message::End => return,
-                }
-            }
+    /// Takes a message for the next turn, and says whether there is to be one.
+    pub fn receive(&mut self, message: Message) -> bool {
+        match message {
+            Message::Work(work) => self.queue.push_back(work),
+            Message::Synced(done) => self.note_synced(done),
+            Message::JobDone(job) => self.note_job_done(job),
+            Message::Saved(sequence) => self.handing.durability.note_saved(sequence),
+            Message::End => return false,
         }
+        true
     }
 
     /// Says whether the next turn may have work even if no message comes.
-    fn take_turn(&mut self) -> Result<bool, Error> {
+    pub fn take_turn(&mut self, now: Moment) -> Result<bool, Error> {
+        self.now = now;
         self.is_blocked = false;
         while let Some(work) = self.queue.pop_front() {
             if let Some(blocked) = self.attempt(work)? {
@@ -140,19 +168,20 @@ impl Bookkeeper {
                 self.set_aside.push_back(work);
             }
             Work::Read(_, look, _) => {
-                let reply = look(&mut self.shard.books, now()).map_err(unreadable)?;
+                let reply = look(&mut self.shard.books, self.now.wall).map_err(unreadable)?;
                 self.reply_when_durable(self.last_change, reply);
             }
             Work::Confirm(_, reply) => self.reply_when_durable(self.last_change, reply),
             Work::Watch(..) if self.is_unsettled(&Subject::All) => self.set_aside.push_back(work),
             Work::Watch(mut watch, reply) => {
-                let changed = self.shard.books.look(&mut watch, now()).map_err(unreadable)?;
+                let changed =
+                    self.shard.books.look(&mut watch, self.now.wall).map_err(unreadable)?;
                 let _ = reply.send((watch, changed));
             }
             Work::Survey(done) => self.upkeep.want_survey(Some(done)),
             Work::Revise(_) if !self.shard.has_way(0, Priority::Urgent) => return Ok(Some(work)),
             Work::Revise(reply) => {
-                self.shard.record(self.time(now()), Kind::Revision, &[])?;
+                self.shard.record(self.time(self.now.wall), Kind::Revision, &[])?;
                 let revision = self.shard.books.revision();
                 let reply: Reply = Box::new(move || _ = reply.send(revision));
                 self.reply_when_durable(self.shard.sequence(), reply);
@@ -173,10 +202,6 @@ impl Bookkeeper {
     }
 
     fn time(&self, now: i64) -> Time {
-        Time { now, trusted: self.shard.hold_back(self.shared.window_store.trusted()) }
-    }
-
-    fn tell_coordinator(&self, event: Event) {
-        let _ = self.shared.coordinator.send(event);
+        Time { now, trusted: self.shard.hold_back(self.window_store.trusted()) }
     }
 }

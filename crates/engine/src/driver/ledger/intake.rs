@@ -14,8 +14,6 @@ use super::work::Work;
 use super::{LedgerHandle, WAIT_MAX};
 use crate::ledger::Events;
 
-/// Acknowledged events that the books may lack: a few milliseconds of booking.
-pub(super) const OWED_BYTES_MAX: usize = 128 << 10;
 /// A body of up to this size, as sent, is taken even while one huge request is being booked.
 const MODEST_BODY_BYTES_MAX: usize = 1 << 20;
 const DISK_POLL: Duration = Duration::from_millis(100);
@@ -79,8 +77,8 @@ impl LedgerHandle {
         let (load, bytes) = (self.load.clone(), events.bytes.len());
         let would_pass = events.keeps_order && self.has_deferred();
         let class = match load.owed_bytes.load(Ordering::SeqCst) + bytes {
-            ..=OWED_BYTES_MAX if !would_pass => Class::Owed,
-            _ if bytes > self.queued_bytes_max / 2 => Class::Huge,
+            owed if owed <= self.budget.ledger_owed_bytes && !would_pass => Class::Owed,
+            _ if bytes > self.budget.unsynced_bytes / 2 => Class::Huge,
             _ => Class::Deferred,
         };
         let (counter, share) = load.share(class, bytes);
@@ -114,7 +112,8 @@ impl LedgerHandle {
         self.ask_to_catch_up().await.is_ok()
     }
 
-    fn ask_to_catch_up(&self) -> oneshot::Receiver<()> {
+    /// As [`catch_up`](Self::catch_up), for a caller that looks for the answer itself.
+    pub fn ask_to_catch_up(&self) -> oneshot::Receiver<()> {
         let (reply, answer) = oneshot::channel();
         self.send(Work::CatchUp(Box::new(move || _ = reply.send(()))));
         answer
@@ -129,7 +128,7 @@ impl LedgerHandle {
     pub fn is_behind(&self, body_bytes: usize) -> bool {
         let Load { deferred_bytes, huge_requests, .. } = &*self.load;
         let huge_requests_max = usize::from(body_bytes <= MODEST_BODY_BYTES_MAX);
-        deferred_bytes.load(Ordering::Relaxed) > self.queued_bytes_max
+        deferred_bytes.load(Ordering::Relaxed) > self.budget.unsynced_bytes
             || huge_requests.load(Ordering::Relaxed) > huge_requests_max
     }
 }

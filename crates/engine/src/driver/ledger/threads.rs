@@ -10,10 +10,10 @@ use bidtally_ledger::Store;
 use bidtally_state::Error;
 use bidtally_state::folder::Folder;
 use bidtally_store::journal::Batch;
-use bidtally_store::lock;
+use bidtally_store::{Moment, lock, random_seed};
 
 use super::LedgerHandle;
-use super::bookkeeper::Bookkeeper;
+use super::bookkeeper::{Bookkeeper, Effect};
 use super::work::Message;
 use crate::driver::coordinator::{Component, Event};
 use crate::driver::{Shared, halt, spawn, spawn_in_background, survive};
@@ -59,8 +59,30 @@ pub fn start(
         }
     })?;
 
-    let bookkeeper = Bookkeeper::new(shard, shared.clone(), handle.signs.clone(), to_sync, to_job);
-    Ok([spawn("ledger", move || bookkeeper.run(&messages))?, sync, job, tidy])
+    let (window_store, start) = (shared.window_store.clone(), (Moment::now(), random_seed()));
+    let mut bookkeeper = Bookkeeper::new(shard, window_store, handle, shared.outbox_wait, start);
+    let shared = shared.clone();
+    let take_turns = move || {
+        loop {
+            bookkeeper.is_stopping = shared.is_stopping.load(Ordering::Relaxed);
+            let has_more = bookkeeper.take_turn(Moment::now()).unwrap_or_else(|error| halt(&error));
+            for effect in bookkeeper.effects.drain(..) {
+                match effect {
+                    Effect::Sync(batch) => _ = to_sync.send(batch),
+                    Effect::Run(job) => _ = to_job.send((job, false)),
+                    Effect::Free(job) => _ = to_job.send((job, true)),
+                    Effect::Tell(event) => _ = shared.coordinator.send(event),
+                    Effect::Report(part, problem) => shared.metrics.set_problem(part, problem),
+                }
+            }
+            let first =
+                if has_more { None } else { messages.recv_timeout(bookkeeper.patience()).ok() };
+            if !first.into_iter().chain(messages.try_iter()).all(|it| bookkeeper.receive(it)) {
+                return;
+            }
+        }
+    };
+    Ok([spawn("ledger", take_turns)?, sync, job, tidy])
 }
 
 fn run_job(job: &mut Job, folder: &Folder, shared: &Shared) {

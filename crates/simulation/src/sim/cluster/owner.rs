@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bidtally_cluster::partition::intake::{Intake, Taken};
-use bidtally_cluster::partition::open::{open_partition, sinks_of};
-use bidtally_cluster::protocol::message::Content;
-use bidtally_cluster::protocol::{Partition, Topic};
+use bidtally_cluster::partition::open::{Claim, TakenOver, sinks_of, take_over};
+use bidtally_cluster::partition::shard_round::{SavedState, ShardSender};
+use bidtally_cluster::protocol::Partition;
 use bidtally_cluster::shuffle_writer::ShuffleWriter;
 use bidtally_cluster::snapshot_store::SnapshotStore;
 use bidtally_connector::Part;
@@ -16,7 +16,7 @@ use bidtally_engine::publisher::Publisher;
 use bidtally_expr::Nanos;
 use bidtally_ledger::{Change, MemoryStore, Store, Time};
 use bidtally_state::manifest::Queue;
-use bidtally_state::window_store::{Lease, PartitionLease, Scope, WindowStore};
+use bidtally_state::window_store::{Lease, Scope, WindowStore};
 use bidtally_store::{Disk, Snapshot, read_all};
 
 use super::world::{Outside, PARTITIONS};
@@ -33,8 +33,8 @@ pub struct Owner {
     snapshot_store: SnapshotStore,
     books: Arc<MemoryStore>,
     saved: Arc<SavedChanges>,
-    shuffle_writer: ShuffleWriter,
-    epoch: u64,
+    saved_sequence: u64,
+    sender: Option<ShardSender>,
     publisher: Publisher,
 }
 
@@ -55,42 +55,45 @@ impl Owner {
     /// `None` if the object store fails.
     pub fn take_over(partition: Partition, outside: &Outside, seed: u64) -> Option<Self> {
         let mut site = Site { now: outside.now, seed, ..Site::new(&outside.config) };
-        let (start, objects) = (site.next_start(), Arc::new(outside.objects.clone()));
-        let folder = (&site.disk as &dyn Disk, Path::new("data"));
-        site.disk.create_folder(folder.1).unwrap();
-        let (snapshot_store, head) =
-            SnapshotStore::take_over(objects, partition, "merger", folder, 1, seed).ok()?;
-        if let Ok(json) = read_all(&site.disk, &folder.1.join(BOOKS_FILE)) {
-            let rows: Vec<(Vec<u8>, Vec<u8>)> = serde_json::from_slice(&json).unwrap();
-            let fill =
-                &mut |put: bidtally_ledger::Visit| rows.iter().try_for_each(|(k, v)| put(k, v));
-            site.books.commit(Nanos::MIN, fill).unwrap();
-        }
+        let mut start = site.next_start();
+        site.disk.create_folder(&start.folder.root).unwrap();
+        let (disk, books, open_store) = (site.disk.clone(), site.books.clone(), start.open_store);
+        start.open_store = Box::new(move |path, cache_bytes| {
+            if let Ok(json) = read_all(&disk, &Path::new("data").join(BOOKS_FILE)) {
+                let rows: Vec<(Vec<u8>, Vec<u8>)> = serde_json::from_slice(&json).unwrap();
+                books
+                    .commit(Nanos::MIN, &mut |put| rows.iter().try_for_each(|(k, v)| put(k, v)))?;
+            }
+            open_store(path, cache_bytes)
+        });
 
         let mut sinks = sinks_of(partition.topic, vec![outside.shared_sink.named(&start.plan)]);
-        let (window_store, shard) =
-            open_partition(&start, (partition, "cluster"), head.as_deref(), &sinks).unwrap();
         let saved = Arc::<SavedChanges>::default();
-        let part = Part { index: partition.index, count: PARTITIONS };
-        window_store.take_lease(PartitionLease { part, lease: saved.clone() });
-        let inbox = window_store.inspect(|manifest| manifest.inbox.clone()).unwrap();
-        let cluster = site.config.cluster.as_ref().unwrap();
+        let claim = Claim {
+            partition,
+            cluster: site.config.cluster.as_ref().unwrap(),
+            cluster_id: "cluster",
+            node: "merger",
+            objects: Arc::new(outside.objects.clone()),
+            lease: saved.clone(),
+            transfers: 1,
+        };
+        let TakenOver { snapshot_store, window_store, shard, intake } =
+            match take_over(&start, claim, &sinks) {
+                Ok(taken_over) => taken_over,
+                Err(setback) if setback.is_final => panic!("{partition}: {}", setback.cause),
+                Err(_) => return None,
+            };
         let goal = outside.log.get().end(partition);
         let taken_over = Some((window_store.inspect(|manifest| manifest.progress.ledger), goal));
+        let writer = ShuffleWriter::new(partition.to_string(), PARTITIONS, outside.log.clone());
         Some(Self {
-            intake: Intake {
-                taken_over,
-                ..Intake::new(partition, inbox, window_store.rollup_ids(), cluster)
-            },
+            intake: Intake { taken_over, ..intake },
             goal,
-            shuffle_writer: ShuffleWriter::new(
-                partition.to_string(),
-                PARTITIONS,
-                outside.log.clone(),
-            ),
+            sender: Some(ShardSender::new(partition, writer, seed)),
             publisher: Publisher::new(0, sinks.remove(0), false, 1 << 20),
             books: site.books.clone(),
-            epoch: seed,
+            saved_sequence: 0,
             window_store,
             shard,
             snapshot_store,
@@ -178,6 +181,7 @@ impl Owner {
             .unwrap();
         let is_saved = self.snapshot_store.save(&snapshot).is_ok();
         self.saved.0.fetch_max(if is_saved { saved.changes } else { 0 }, Ordering::Relaxed);
+        self.saved_sequence = if is_saved { saved.sequence } else { self.saved_sequence };
         is_saved
     }
 
@@ -186,13 +190,23 @@ impl Owner {
         let heartbeat = self.is_serving().then(|| self.intake.heartbeat(now));
         let Some(inline) = &mut self.shard else { return };
         inline.commit(&self.window_store, false).unwrap();
-        let is_all = self.window_store.post(self.epoch).unwrap();
-        let receipt = Content::Receipt(inline.shard.sequence());
-        let own = [self.intake.partition].into_iter();
-        let is_sent = (is_hasty || (self.save() && self.shuffle_writer.tell(own, receipt).is_ok()))
-            && self.shuffle_writer.send_shuffle_batch(&self.window_store).is_ok();
-        if let Some(heartbeat) = heartbeat.filter(|_| is_sent && is_all) {
-            let _ = self.shuffle_writer.heartbeat(&self.window_store, &[Topic::Totals], &heartbeat);
-        }
+        let (store, mut sender) = (self.window_store.clone(), self.sender.take().unwrap());
+        let _ = sender.send_round(&store, &mut Saving { owner: self, is_hasty }, false, heartbeat);
+        self.sender = Some(sender);
+    }
+}
+
+struct Saving<'a> {
+    owner: &'a mut Owner,
+    is_hasty: bool,
+}
+
+impl SavedState for Saving<'_> {
+    fn save(&mut self) -> Result<(), String> {
+        (self.is_hasty || self.owner.save()).then_some(()).ok_or("it is not saved".into())
+    }
+
+    fn sequence(&self) -> u64 {
+        self.owner.saved_sequence
     }
 }

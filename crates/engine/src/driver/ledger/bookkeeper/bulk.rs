@@ -1,4 +1,4 @@
-//! The work that may be long: deferred requests, changes, waiting events and a shard's shard tasks.
+//! The work that may be long: deferred requests, changes, waiting events and a cluster's shard tasks.
 //!
 //! The four take turns, a slice each, so none has to wait for another to end.
 
@@ -6,14 +6,13 @@ use std::collections::VecDeque;
 
 use bidtally_ledger::Change;
 use bidtally_state::Error;
-use bidtally_store::now;
 
 use super::Bookkeeper;
 use crate::driver::ledger::amendment::Amendment;
-use crate::driver::ledger::intake::{Forwarded, OWED_BYTES_MAX};
+use crate::driver::ledger::intake::Forwarded;
 use crate::driver::ledger::shard_work::ShardTask;
 use crate::driver::ledger::work::{Reply, Work};
-use crate::ledger::{Priority, SLICE_BYTES};
+use crate::ledger::Priority;
 
 #[derive(Default)]
 pub(super) struct Bulk {
@@ -76,7 +75,7 @@ impl Bookkeeper {
         while request.events.bytes_left() > 0 {
             if !self.shard.try_slice(
                 &mut request.events,
-                (OWED_BYTES_MAX, Priority::Urgent),
+                (self.budget.ledger_owed_bytes, Priority::Urgent),
                 trusted,
             )? {
                 return Ok(Some(request));
@@ -113,10 +112,13 @@ impl Bookkeeper {
         if self.bulk.deferred.is_empty() || self.handing.is_job_waiting() {
             return Ok(false);
         }
-        let (place, trusted) = (self.bulk.pick_deferred(), self.time(now()).trusted);
+        let (place, trusted) = (self.bulk.pick_deferred(), self.time(self.now.wall).trusted);
         let Deferred::Request(request) = &mut self.bulk.deferred[place] else { return Ok(false) };
-        let had_room =
-            self.shard.try_slice(&mut request.events, (SLICE_BYTES, Priority::Bulk), trusted)?;
+        let had_room = self.shard.try_slice(
+            &mut request.events,
+            (self.budget.ledger_slice_bytes, Priority::Bulk),
+            trusted,
+        )?;
         if request.events.bytes_left() == 0 {
             self.bulk.deferred.remove(place);
             self.answer_caught_up();
@@ -138,7 +140,7 @@ impl Bookkeeper {
             self.set_aside.push_back(Work::Amend(amendment));
             return Ok(true);
         }
-        let (time, before) = (self.time(now()), self.shard.sequence());
+        let (time, before) = (self.time(self.now.wall), self.shard.sequence());
         let had_room = amendment.step(&mut self.shard, time)?;
         // Staging changes nothing that a read could see.
         let is_staging = !self.shard.staged.is_empty() && !self.shard.staged.is_committed();
@@ -160,7 +162,7 @@ impl Bookkeeper {
         if !has_work || self.handing.is_job_waiting() {
             return Ok(false);
         }
-        let time = self.time(now());
+        let time = self.time(self.now.wall);
         let had_room = self.shard.try_change(time, &Change::Resume, Priority::Bulk)?;
         self.bulk.has_expired = self.bulk.has_expired && self.shard.books.has_expired(time);
         Ok(self.note_room(had_room))
@@ -177,7 +179,7 @@ impl Bookkeeper {
                 return Ok(self.note_room(false));
             }
         }
-        let time = self.time(now());
+        let time = self.time(self.now.wall);
         if !self.bulk.shard_tasks[0].step(&mut self.shard, time)? {
             self.bulk.shard_tasks.pop_front();
         }

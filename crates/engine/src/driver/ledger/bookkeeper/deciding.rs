@@ -4,7 +4,6 @@ use std::mem;
 
 use bidtally_ledger::{Answer, Decision, Question, Reason, Refused};
 use bidtally_state::Error;
-use bidtally_store::now;
 use tokio::sync::oneshot;
 
 use super::Bookkeeper;
@@ -35,7 +34,7 @@ impl Bookkeeper {
             left_out = leave_out(&mut question, &is_behind);
         }
 
-        let now = now();
+        let now = self.now.wall;
         let decided = self.shard.books.decide(now, &question, &mut self.rng).map_err(unreadable)?;
         let (answer, hold) = match decided {
             Ok((mut answer, hold)) => {

@@ -1,13 +1,13 @@
-//! What the ledger's thread does once a second: pacing, a survey, and a look for expired events.
+//! What the ledger does once a second: pacing, a survey, and a look for expired events.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bidtally_ledger::{Change, Survey};
 use bidtally_state::Error;
-use bidtally_store::{lock, now};
+use bidtally_store::{Moment, lock};
 use tokio::sync::oneshot;
 
-use super::Bookkeeper;
+use super::{Bookkeeper, Effect};
 use crate::driver::coordinator::Component;
 use crate::ledger::{Priority, unreadable};
 
@@ -19,8 +19,8 @@ const TICK_EVERY: Duration = Duration::from_secs(600);
 type Askers = Vec<oneshot::Sender<()>>;
 
 pub(super) struct Upkeep {
-    last_upkeep: Instant,
-    last_tick: Instant,
+    last_upkeep: Duration,
+    last_tick: Duration,
     /// Where the pass over the pacers goes on, while one is under way.
     pacing_from: Option<u32>,
     survey: Option<(Survey, Askers)>,
@@ -29,8 +29,8 @@ pub(super) struct Upkeep {
 }
 
 impl Upkeep {
-    pub fn new() -> Self {
-        let (start, next_survey) = (Instant::now(), Some(Vec::new()));
+    pub fn new(start: Duration) -> Self {
+        let next_survey = Some(Vec::new());
         Self { last_upkeep: start, last_tick: start, pacing_from: None, survey: None, next_survey }
     }
 
@@ -38,25 +38,25 @@ impl Upkeep {
         self.next_survey.get_or_insert_default().extend(asker);
     }
 
-    pub fn until_due(&self) -> Duration {
-        UPKEEP_EVERY.saturating_sub(self.last_upkeep.elapsed())
+    pub fn until_due(&self, now: Moment) -> Duration {
+        UPKEEP_EVERY.saturating_sub(now.since(self.last_upkeep))
     }
 }
 
 impl Bookkeeper {
     /// Does a slice of each pass over the campaigns, and says whether there is more.
     pub(super) fn keep_up(&mut self) -> Result<bool, Error> {
-        if self.upkeep.until_due().is_zero() {
+        if self.upkeep.until_due(self.now).is_zero() {
             self.begin_upkeep()?;
         }
         let (books, Upkeep { pacing_from, survey, next_survey, .. }) =
             (&mut self.shard.books, &mut self.upkeep);
-        *pacing_from = pacing_from.and_then(|from| books.pace_slice(from, now()));
+        *pacing_from = pacing_from.and_then(|from| books.pace_slice(from, self.now.wall));
         if survey.is_none() {
             *survey = next_survey.take().map(|askers| (Survey::default(), askers));
         }
         if let Some((under_way, _)) = survey
-            && let Some(health) = books.survey(under_way, now()).map_err(unreadable)?
+            && let Some(health) = books.survey(under_way, self.now.wall).map_err(unreadable)?
         {
             *lock(&self.signs.health) = Some(health);
             *survey = None;
@@ -65,8 +65,8 @@ impl Bookkeeper {
     }
 
     fn begin_upkeep(&mut self) -> Result<(), Error> {
-        let time = self.time(now());
-        self.upkeep.last_upkeep = Instant::now();
+        let time = self.time(self.now.wall);
+        self.upkeep.last_upkeep = self.now.steady;
         self.upkeep.pacing_from.get_or_insert(0);
         self.upkeep.want_survey(None);
         self.bulk.has_expired = self.shard.books.has_expired(time);
@@ -76,11 +76,11 @@ impl Bookkeeper {
         let problem = (failed > 0).then(|| {
             format!("{failed} values in rollups of the ledger could not be computed, and are NULL")
         });
-        self.shared.metrics.set_problem(Component::LedgerRows, problem);
-        if self.upkeep.last_tick.elapsed() >= TICK_EVERY
+        self.effects.push(Effect::Report(Component::LedgerRows, problem));
+        if self.now.since(self.upkeep.last_tick) >= TICK_EVERY
             && self.shard.try_change(time, &Change::Tick, Priority::Urgent)?
         {
-            self.upkeep.last_tick = Instant::now();
+            self.upkeep.last_tick = self.now.steady;
         }
         Ok(())
     }

@@ -1,0 +1,90 @@
+//! The order in which a ledger shard saves and sends.
+//!
+//! A shard's books depend on more than Kafka's order, so another owner could book them otherwise.
+//! Nothing therefore leaves a shard until a snapshot covers it.
+
+use std::mem;
+
+use bidtally_engine::driver::survive;
+use bidtally_expr::Nanos;
+use bidtally_state::inbox::Heartbeat;
+use bidtally_state::window_store::WindowStore;
+
+use crate::protocol::message::Content;
+use crate::protocol::{Partition, Topic};
+use crate::shuffle_writer::{ShuffleWriter, Unsent};
+
+/// A heartbeat goes to every partition, so a round sends one only if it reaches this much further.
+const HEARTBEAT_STEP_MIN: u64 = 1_000_000_000;
+
+/// A shard's snapshots, as a round uses them.
+pub trait SavedState {
+    /// Saves all that has been committed.
+    fn save(&mut self) -> Result<(), String>;
+
+    /// The last record of the shard's log that a snapshot covers.
+    fn sequence(&self) -> u64;
+}
+
+/// What a shard has sent since it was taken over.
+pub struct ShardSender {
+    partition: Partition,
+    writer: ShuffleWriter,
+    epoch: u64,
+    /// The last record that it has sent a receipt for.
+    receipted: u64,
+    /// How far its last heartbeat reached.
+    pub heartbeat_through: Nanos,
+}
+
+impl ShardSender {
+    /// No other start of any sender may have the same `epoch`.
+    pub fn new(partition: Partition, writer: ShuffleWriter, epoch: u64) -> Self {
+        Self { partition, writer, epoch, receipted: 0, heartbeat_through: 0 }
+    }
+
+    /// Saves and sends what the shard has committed. `heartbeat` must be from before that commit.
+    pub fn send_round(
+        &mut self,
+        store: &WindowStore,
+        saved: &mut dyn SavedState,
+        mut must_save: bool,
+        heartbeat: Option<Heartbeat>,
+    ) -> Result<(), String> {
+        loop {
+            let is_all = store.post(self.epoch).map_err(survive)?;
+            must_save |= store.inspect(|manifest| {
+                manifest.shuffle_batch().is_some() || manifest.progress.ledger != saved.sequence()
+            });
+            if mem::take(&mut must_save) {
+                saved.save()?;
+            }
+            store.check_lease()?;
+            self.send_saved(store, saved.sequence()).map_err(|unsent| unsent.to_string())?;
+            if is_all {
+                break;
+            }
+        }
+        let is_news = |it: &Heartbeat| {
+            it.through.abs_diff(self.heartbeat_through) >= HEARTBEAT_STEP_MIN
+                || it.through >= store.next_close(self.heartbeat_through)
+        };
+        if let Some(heartbeat) = heartbeat.filter(is_news) {
+            let sent = self.writer.heartbeat(store, &[Topic::Totals], &heartbeat);
+            sent.map_err(|unsent| unsent.to_string())?;
+            self.heartbeat_through = heartbeat.through;
+        }
+        Ok(())
+    }
+
+    /// The receipt goes to the shard's own partition. By it, a later owner sees that the saved
+    /// state has gone back.
+    fn send_saved(&mut self, store: &WindowStore, sequence: u64) -> Result<(), Unsent> {
+        if sequence != self.receipted {
+            self.writer.tell([self.partition].into_iter(), Content::Receipt(sequence))?;
+            self.receipted = sequence;
+        }
+        self.writer.send_seen_times(store)?;
+        self.writer.send_shuffle_batch(store)
+    }
+}
