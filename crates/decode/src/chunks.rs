@@ -30,7 +30,7 @@ pub struct Chunk {
 #[derive(Debug)]
 pub(crate) enum Content {
     Records(ChunkContext),
-    /// The start of one record that is too long to lock.
+    /// The start of one record that is too long to hold.
     Oversize {
         bytes: u64,
         next_line: u64,

@@ -90,7 +90,7 @@ pub struct Reject {
     pub reason: String,
     /// The record's first 4 KiB, as sent.
     pub record: String,
-    /// The bytes that were skipped, if they may lock other records. Otherwise it is 0.
+    /// The bytes that were skipped, if they may hold other records. Otherwise it is 0.
     pub skipped_bytes: u64,
 }
 

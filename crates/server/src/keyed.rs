@@ -130,7 +130,7 @@ impl Keyed {
         let needed = |cause: &str| format!("the key needs the edge `{node}`: {cause}");
         let answer = self.peers.call(node, &to.url, call, Instant::now() + wait).await;
         let response = answer.map_err(|failure| {
-            // The cause may lock an address, which is no business of a sender's.
+            // The cause may hold an address, which is no business of a sender's.
             tracing::debug!("{}", needed(&failure.into_cause()));
             Failure::unavailable(needed("it does not answer; send the request again"))
         })?;

@@ -1,4 +1,4 @@
-//! Tier 2: commits checkpoints, and keeps each window's sorted runs until every sink has them and they
+//! Commits checkpoints, and keeps each window's sorted runs until every sink has them and they
 //! expire.
 //!
 //! Any thread may call it. Files are written outside its lock, and only the manifest inside.
@@ -89,7 +89,7 @@ impl Subscriber {
 }
 
 impl WindowStore {
-    /// `log` must hold `catalog`.
+    /// `log` must hold `manifest`.
     pub fn new(
         folder: Folder,
         plan: Arc<Plan>,

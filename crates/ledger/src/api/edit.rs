@@ -113,7 +113,7 @@ impl Condition {
         };
         let cause = match (self.if_match.as_ref().map(lists), settings) {
             (Some(false), Some(_)) => "has changed since that `ETag` was read: read it again",
-            (Some(false), None) => "does not exist, so `If-Match` cannot lock",
+            (Some(false), None) => "does not exist, so `If-Match` cannot hold",
             _ if self.if_none_match.as_ref().is_some_and(lists) => "exists already",
             _ => return Ok(()),
         };

@@ -132,7 +132,7 @@ impl Question {
         if self.hold && self.auction.as_deref().is_none_or(|id| id.is_empty() || is_placeholder(id))
         {
             let cause =
-                "`lock` needs an `auction` that is no placeholder, by which events settle it";
+                "`hold` needs an `auction` that is no placeholder, by which events settle it";
             return Err(cause.into());
         }
         if self.exp.is_some_and(|exp| exp > EXP_MAX) {

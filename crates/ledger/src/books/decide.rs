@@ -72,7 +72,7 @@ impl Books {
                 }
                 None if standing.len() < HOLDS_PER_AUCTION_MAX => vacancy = Some((key, exchange)),
                 None => {
-                    let cause = format!("{HOLDS_PER_AUCTION_MAX} exchanges lock this auction id");
+                    let cause = format!("{HOLDS_PER_AUCTION_MAX} exchanges hold this auction id");
                     return Ok(Err(Refused::Conflict(cause)));
                 }
             }

@@ -154,7 +154,7 @@ impl Log {
 }
 
 impl Manifest {
-    /// As a partition's snapshot or a backup holds it: one snapshot.
+    /// The whole manifest in one record, as a partition's snapshot or a backup holds it.
     pub fn to_head(&self) -> Vec<u8> {
         let content = Content::Snapshot(Cow::Borrowed(self));
         let record = Record { version: HEAD_VERSION, sequence: 0, content };

@@ -36,7 +36,7 @@ struct Job<'a> {
 }
 
 impl WindowStore {
-    /// Does one sorted run of work, and says whether there was any.
+    /// Does one piece of work, and says whether there was any.
     pub fn compact(&self) -> Result<bool, Error> {
         let _turn = lock(&self.compaction_turn);
         let jobs = self.pick_jobs(&mut self.state())?;

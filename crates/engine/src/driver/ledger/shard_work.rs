@@ -87,7 +87,7 @@ impl LedgerHandle {
         self.shard_task(|reply| ShardTask::PassOn(misrouted_campaigns, deadline, reply))
     }
 
-    /// Has it refuse all later questions and changes, so that the last save holds every lock.
+    /// Has it refuse all later questions and changes, so that the last save has every hold.
     pub fn close(&self) {
         self.send(Work::Close);
     }
