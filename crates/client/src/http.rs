@@ -1,4 +1,4 @@
-//! HTTP/1.1 and HTTP/2: one blocking call, and the connection that the load generator shares.
+//! HTTP/1.1 and HTTP/2: one blocking call, and the connection that nodes and the load generator use.
 
 mod call;
 mod connection;
@@ -7,9 +7,10 @@ mod endpoint;
 mod tls;
 
 pub use call::Call;
-pub use connection::{Connection, Protocol, Reply};
+pub use connection::{Connection, Protocol, Reply, TooLong};
 pub use download::Download;
 pub use endpoint::Endpoint;
+pub use tls::Trust;
 
 /// A runtime for one thread's calls.
 pub fn runtime() -> anyhow::Result<tokio::runtime::Runtime> {

@@ -1,3 +1,3 @@
-//! The HTTP client of commands, the load generator and tests.
+//! The HTTP client of commands, nodes, the load generator and tests.
 
 pub mod http;

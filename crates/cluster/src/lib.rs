@@ -20,10 +20,13 @@ mod config_keys;
 mod edge;
 #[cfg(feature = "kafka")]
 mod kafka;
+pub mod keyed;
 mod moving;
 pub mod partition;
+pub mod peers;
 pub mod protocol;
 pub mod routing;
+pub mod sharded;
 pub mod shuffle_writer;
 pub mod snapshot_store;
 pub mod sources;

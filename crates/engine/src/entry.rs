@@ -13,6 +13,7 @@ use bidtally_decode::Compression;
 use bidtally_expr::Nanos;
 use bidtally_state::Error;
 use bidtally_state::idempotency::KeyHash;
+use bidtally_store::codec::take;
 
 use crate::Payload;
 
@@ -80,12 +81,6 @@ impl<'a> Entry<'a> {
         };
         Some(Self { stream, generation, arrival, key, ledger_began, payload })
     }
-}
-
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    let (taken, rest) = bytes.split_first_chunk()?;
-    *bytes = rest;
-    Some(*taken)
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ use std::ops::Range;
 use bidtally_expr::{Decimal, Nanos};
 use fastrand::Rng;
 
+use crate::event::take_array;
 use spend_plan::SpendPlan;
 use supply::Supply;
 use takings::Takings;
@@ -137,7 +138,7 @@ impl Pacer {
 
     /// Reads what [`Pacer::put`] wrote off the front of `bytes`.
     pub fn take(bytes: &mut &[u8]) -> Option<Pacer> {
-        let ticked_at = Nanos::from_le_bytes(take_bytes(bytes)?);
+        let ticked_at = Nanos::from_le_bytes(take_array(bytes)?);
         let [refusal_rate] = take_floats(bytes)?;
         Some(Pacer {
             ticked_at,
@@ -189,13 +190,7 @@ fn put_floats<const N: usize>(out: &mut Vec<u8>, floats: [f64; N]) {
 fn take_floats<const N: usize>(bytes: &mut &[u8]) -> Option<[f64; N]> {
     let mut floats = [0.0; N];
     for float in &mut floats {
-        *float = Some(f64::from_le_bytes(take_bytes(bytes)?)).filter(|float| float.is_finite())?;
+        *float = Some(f64::from_le_bytes(take_array(bytes)?)).filter(|float| float.is_finite())?;
     }
     Some(floats)
-}
-
-fn take_bytes<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    let (first, rest) = bytes.split_first_chunk()?;
-    *bytes = rest;
-    Some(*first)
 }

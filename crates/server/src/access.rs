@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 
 use bidtally_plan::{Scope, Secret, Token};
+use bidtally_routes::reply::Failure;
 use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN, USER_AGENT};
 use hyper::http::uri::Authority;
-use hyper::{HeaderMap, Method, StatusCode};
+use hyper::{Method, StatusCode};
 use ring::digest::{Digest, SHA256, digest};
 use subtle::{ConditionallySelectable, ConstantTimeEq};
 
 use crate::head::{Head, Headers};
-use crate::reply::Failure;
 
 static HOST_NAME: HeaderName = HOST;
 static ORIGIN_NAME: HeaderName = ORIGIN;
@@ -69,21 +69,9 @@ pub(crate) fn scope_name(scope: Scope) -> String {
     format!("{scope:?}").to_lowercase()
 }
 
-/// Passes only the token that nodes show each other.
-pub(crate) fn demand_node(headers: &HeaderMap, token: &Secret) -> Result<(), Failure> {
-    let known = digest(&SHA256, token.expose().as_bytes());
-    let offered = bearer(headers.into()).filter(|offered| !offered.is_empty());
-    if offered.is_some_and(|it| digest(&SHA256, it).as_ref().ct_eq(known.as_ref()).into()) {
-        return Ok(());
-    }
-    let cause = "this route is for the cluster's own nodes, and needs their token";
-    Err(Failure::new(StatusCode::UNAUTHORIZED, cause))
-}
-
 fn bearer(headers: Headers<'_>) -> Option<&[u8]> {
     static NAME: HeaderName = AUTHORIZATION;
-    let (scheme, token) = headers.all(&NAME).next()?.split_at_checked(7)?;
-    scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
+    bidtally_routes::input::bearer(headers.all(&NAME).next()?)
 }
 
 /// Keeps web pages from an API with no token. A page that points its own name at 127.0.0.1 shows

@@ -6,15 +6,12 @@ mod drain;
 mod expire;
 mod flush;
 mod index;
-mod input;
 mod internal;
-mod ledger;
 mod metrics;
 mod overview;
 mod rejects;
 mod resend;
 mod rollups;
-mod route;
 mod status;
 mod table;
 
@@ -22,6 +19,9 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use axum::body::Body;
+use bidtally_cluster::peers;
+use bidtally_routes::ledger::{self, Route};
+use bidtally_routes::reply::{self, Failure};
 use bytes::Bytes;
 use hyper::header::{CONTENT_TYPE, HOST, HeaderValue};
 use hyper::http::request::Parts;
@@ -34,12 +34,9 @@ use crate::body::{self, BodyReader};
 use crate::budget::Claim;
 use crate::connection::{Incoming, Peer, Routes, Unavailable};
 use crate::openapi::{self, Site};
-use crate::reply::{self, Failure};
+use crate::operation;
 use crate::server::{Running, Shared};
-use crate::{operation, peers};
-pub(crate) use ledger::{DecisionCounts, Shards};
 pub(crate) use rollups::Rollups;
-use route::Route;
 use table::Action;
 pub(crate) use table::OPERATIONS;
 
@@ -180,7 +177,7 @@ impl Api {
         }
         let response = match shards {
             // Boxed, so that a lone node's requests do not carry its size.
-            Some(shards) => Box::pin(shards.answer(route, head, body, decisions)).await,
+            Some(shards) => Box::pin(ledger::answer(shards, route, head, body, decisions)).await,
             None => {
                 ledger::answer(engine.ledger().ok_or_else(no_ledger)?, route, head, body, decisions)
                     .await
@@ -194,7 +191,7 @@ impl Api {
         let in_headers = || Authority::try_from(head.headers.get(HOST)?.as_bytes()).ok();
         let authority = head.uri.authority().cloned().or_else(in_headers);
         let (shared, running) = (self.shared.clone(), self.running.clone());
-        ledger::aside(move || {
+        reply::aside(move || {
             let plan = running.engine.plan();
             Ok(reply::ok(&openapi::document(&Site {
                 plan,

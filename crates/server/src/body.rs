@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use bidtally_plan::{Server, format_duration};
+use bidtally_routes::reply::Failure;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Body;
@@ -15,7 +16,6 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::budget::Claim;
 use crate::connection::Incoming;
-use crate::reply::Failure;
 
 const PACE_PERIOD: Duration = Duration::from_millis(500);
 /// While others lack memory, a body that holds some must bring this many bytes in each period,

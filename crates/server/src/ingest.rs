@@ -13,8 +13,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bidtally_decode::{BodyError, Compression, as_form};
+use bidtally_decode::{Compression, as_form};
 use bidtally_engine::{Ingest, Payload, Receipt, Refusal};
+use bidtally_routes::receipt::refused;
+use bidtally_routes::reply::{self, Failure};
 use bytes::Bytes;
 use hyper::body::Body as _;
 use hyper::http::request::Parts;
@@ -25,11 +27,9 @@ use crate::budget::Claim;
 use crate::connection::{Incoming, Peer};
 use crate::head::Head;
 use crate::operation::{self, Found};
-use crate::reply::{self, Failure};
 use crate::server::{Running, Shared};
 use admission::Admission;
 pub(crate) use current::CurrentIntake;
-pub(crate) use receipt::counts_of;
 use receipt::{Form, Taken};
 pub(crate) use reply_times::{Histogram, ReplyTimes};
 use table::Action;
@@ -262,15 +262,4 @@ impl Intake {
             Action::Health | Action::Readiness => Err(no_such_route()),
         }
     }
-}
-
-pub(crate) fn refused(refusal: Refusal) -> Failure {
-    let status = match refusal {
-        Refusal::Body(BodyError::TooLarge { .. }) => StatusCode::PAYLOAD_TOO_LARGE,
-        Refusal::Body(_) => StatusCode::BAD_REQUEST,
-        Refusal::Overloaded | Refusal::DiskFull | Refusal::BacklogFull | Refusal::Stopping => {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
-    };
-    Failure::new(status, refusal.to_string())
 }

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 
 use bidtally_plan::Scope;
+use bidtally_routes::reply::{Failure, Health};
 use hyper::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 
 use crate::openapi::Shape;
-use crate::reply::{Failure, Health};
 
 /// One method on one path. `A` tells its listener what to do.
 pub(crate) struct Operation<A> {

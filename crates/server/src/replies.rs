@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use bidtally_routes::reply::Cause;
 use bidtally_store::lock;
 use hyper::header::{HeaderName, ORIGIN, REFERER, USER_AGENT};
 use hyper::{Response, StatusCode};
@@ -14,7 +15,6 @@ use serde::Serialize;
 
 use crate::head::{Head, Headers};
 use crate::listener::Role;
-use crate::reply::Cause;
 use crate::switch::Switch;
 
 /// For each [`Aim`], so that a flood of one kind hides no other.

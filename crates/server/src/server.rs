@@ -7,20 +7,23 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use bidtally_client::http::Trust;
 use bidtally_cluster::Cluster;
+use bidtally_cluster::keyed::{Keyed, RosterThread};
+use bidtally_cluster::peers::Peers;
+use bidtally_cluster::sharded::Shards;
 use bidtally_cluster::sources::Edge;
 use bidtally_engine::Engine;
 use bidtally_plan::{ClusterConfig, Config, format_size};
+use bidtally_routes::ledger::DecisionCounts;
 use tokio::sync::watch;
 
 use crate::Signer;
 use crate::access::Tokens;
-use crate::api::{DecisionCounts, Rollups, Shards};
+use crate::api::Rollups;
 use crate::budget::Budget;
 use crate::ingest::{CurrentIntake, ReplyTimes};
-use crate::keyed::{Keyed, RosterThread};
 use crate::listener::{Listener, Role};
-use crate::peers::{Peers, Trust};
 use crate::replies::Replies;
 use crate::switch::{Held, Switch};
 

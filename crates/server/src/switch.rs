@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
+use bidtally_cluster::peers;
 use hyper::Response;
 use hyper::http::request::Parts;
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, watch};
 
 use crate::api::Api;
 use crate::connection::{Incoming, Peer, Routes};
-use crate::peers;
 use crate::replies::Replies;
 use crate::server::{Phase, Shared};
 

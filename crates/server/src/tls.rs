@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
+use bidtally_client::http::Trust;
 use bidtally_plan::{Config, Server, TlsFiles};
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
@@ -15,7 +16,6 @@ use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
 
 use crate::ServerError;
-use crate::peers::Trust;
 
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
 const FILE_BYTES_MAX: u64 = 1 << 20;
@@ -56,7 +56,11 @@ pub fn check_peer_ca(config: &Config) -> Result<(), ServerError> {
 
 pub(crate) fn load_trust(config: &Config) -> Result<Trust, ServerError> {
     let path = config.cluster.as_ref().and_then(|cluster| cluster.peer_ca.as_deref());
-    Trust::load(path).map_err(|cause| ServerError::Tls { key: "peer_ca".into(), cause })
+    let Some(path) = path else { return Ok(Trust::system("`peer_ca`")) };
+    let failed = |cause| ServerError::Tls { key: "peer_ca".into(), cause };
+    let pem = read_file(path).map_err(|error| failed(format!("cannot read the file: {error}")))?;
+    let trust = Trust::of_pem(&pem, "`peer_ca`");
+    trust.ok_or_else(|| failed("the file is not a list of PEM certificates".into()))
 }
 
 impl Certificates {
@@ -101,11 +105,11 @@ impl Certificates {
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build")]
-pub(crate) fn provider() -> CryptoProvider {
+fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-pub(crate) fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
+fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(FILE_BYTES_MAX).read_to_end(&mut bytes)?;
     Ok(bytes)

@@ -1,5 +1,7 @@
 //! The shipper's half of the protocol, which `docs/how-to/ship.md` gives byte by byte.
 
+use bidtally_store::codec::take;
+
 use crate::lines::{LINE_BYTES_MAX, Rules};
 use crate::tracker::Batch;
 
@@ -74,10 +76,6 @@ fn put_text(out: &mut Vec<u8>, text: &str) {
     let text = &text[..text.floor_char_boundary(u16::MAX.into())];
     out.extend((text.len() as u16).to_le_bytes());
     out.extend_from_slice(text.as_bytes());
-}
-
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    bytes.split_off(..N)?.try_into().ok()
 }
 
 fn take_text(bytes: &mut &[u8]) -> Option<String> {

@@ -18,6 +18,7 @@
 //! ```
 
 mod backoff;
+pub mod codec;
 mod disk;
 pub mod journal;
 pub mod key_value;
@@ -36,6 +37,6 @@ pub use key_value::DiskStore;
 pub use real::RealDisk;
 pub use sim::SimDisk;
 pub use snapshot::Snapshot;
-pub use stream::{FileReader, FileWriter, read_all, take};
+pub use stream::{FileReader, FileWriter, read_all};
 pub use system::{Moment, lock, now, random_seed};
 pub use unsynced::Unsynced;

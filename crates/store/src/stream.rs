@@ -94,8 +94,3 @@ pub fn read_all(disk: &dyn Disk, path: &Path) -> io::Result<Vec<u8>> {
     FileReader::new(file, 0..size).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
-
-/// Takes so many bytes off the front of a slice, if it has them.
-pub fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    bytes.split_off(..N)?.try_into().ok()
-}

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper::{HeaderMap, Request, Response, StatusCode};
@@ -27,6 +27,11 @@ pub enum Protocol {
     Http2,
 }
 
+/// A reply was longer than its caller allows, and would be so again.
+#[derive(Debug, thiserror::Error)]
+#[error("the reply is longer than {0} bytes")]
+pub struct TooLong(usize);
+
 /// A server's whole answer.
 #[derive(Clone, Debug)]
 pub struct Reply {
@@ -41,10 +46,13 @@ pub struct Reply {
 impl Reply {
     pub(super) async fn read(response: Response<Incoming>, bytes_max: usize) -> Result<Reply> {
         let (head, body) = response.into_parts();
-        let body = Limited::new(body, bytes_max)
-            .collect()
-            .await
-            .map_err(|error| anyhow!("cannot read the reply: {error}"))?;
+        let body =
+            Limited::new(body, bytes_max).collect().await.map_err(|error| match error
+                .is::<LengthLimitError>(
+            ) {
+                true => anyhow!(TooLong(bytes_max)),
+                false => anyhow!("cannot read the reply: {error}"),
+            })?;
         Ok(Reply { status: head.status.as_u16(), headers: head.headers, body: body.to_bytes() })
     }
 
@@ -104,7 +112,10 @@ impl Connection {
     }
 
     async fn handshake(endpoint: &Endpoint) -> Result<Connection> {
-        let socket = TcpStream::connect(endpoint.addresses.as_slice()).await?;
+        let socket = match endpoint.addresses.as_slice() {
+            [] => TcpStream::connect(&endpoint.host_and_port).await?,
+            addresses => TcpStream::connect(addresses).await?,
+        };
         socket.set_nodelay(true)?;
         match &endpoint.tls {
             None => Connection::speak(socket, endpoint.protocol).await,
@@ -130,6 +141,14 @@ impl Connection {
                 Connection { sender: Sender::Http2(sender), driver }
             }
         })
+    }
+
+    /// Whether it is already known that the server has closed the connection.
+    pub fn is_closed(&self) -> bool {
+        match &self.sender {
+            Sender::Http1(sender) => sender.is_closed(),
+            Sender::Http2(sender) => sender.is_closed(),
+        }
     }
 
     /// Waits until a request can be sent; false if the server has closed the connection.

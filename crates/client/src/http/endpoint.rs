@@ -10,11 +10,13 @@ use hyper::header::{HOST, HeaderValue};
 use hyper::{HeaderMap, Method, Request, Uri, Version};
 
 use super::Protocol;
-use super::tls::Tls;
+use super::tls::{Tls, Trust};
 
 /// Where requests go, and the headers that each of them has.
 pub struct Endpoint {
     pub(super) protocol: Protocol,
+    pub(super) host_and_port: (String, u16),
+    /// Empty if the host is to be looked up for each connection.
     pub(super) addresses: Vec<SocketAddr>,
     pub(super) tls: Option<Tls>,
     url: Uri,
@@ -26,6 +28,21 @@ pub struct Endpoint {
 impl Endpoint {
     /// Checks `url` and looks up its host. A URL with no path gets `default_path`.
     pub fn resolve(url: &str, default_path: &str, protocol: Protocol) -> Result<Endpoint> {
+        let mut endpoint =
+            Endpoint::parse(url, default_path, protocol, &Trust::system("SSL_CERT_FILE"))?;
+        let found = endpoint.host_and_port.to_socket_addrs();
+        let found =
+            found.with_context(|| format!("cannot find the host {}", endpoint.host_and_port.0))?;
+        endpoint.addresses = found.collect();
+        Ok(endpoint)
+    }
+
+    /// An HTTP/1.1 server whose address may change, so that each connection looks it up.
+    pub fn unresolved(url: &str, trust: &Trust) -> Result<Endpoint> {
+        Endpoint::parse(url, "/", Protocol::Http1, trust)
+    }
+
+    fn parse(url: &str, default_path: &str, protocol: Protocol, trust: &Trust) -> Result<Endpoint> {
         // No message repeats the URL before it is known to hold no password.
         let given: Uri = url.parse().context("the URL is not like http://HOST:PORT/PATH")?;
         let (scheme, authority) = match (given.scheme_str(), given.authority()) {
@@ -42,11 +59,8 @@ impl Endpoint {
             None => bail!("the port of {authority} is not a number up to 65535"),
         };
         let host = host.trim_matches(['[', ']']);
-        let tls = is_secure.then(|| Tls::new(host, protocol)).transpose()?;
-        let addresses = (host, port)
-            .to_socket_addrs()
-            .with_context(|| format!("cannot find the host {host}"))?
-            .collect();
+        let tls = is_secure.then(|| Tls::new(host, protocol, trust)).transpose()?;
+        let (host_and_port, addresses) = ((host.to_owned(), port), Vec::new());
 
         let path = if given.path() == "/" { default_path } else { given.path() };
         let path = given.query().map_or(path.to_owned(), |query| format!("{path}?{query}"));
@@ -55,7 +69,20 @@ impl Endpoint {
             Protocol::Http1 => path.parse()?,
             Protocol::Http2 => url.clone(),
         };
-        Ok(Endpoint { protocol, addresses, tls, url, target, host: authority.parse()? })
+        Ok(Endpoint {
+            protocol,
+            host_and_port,
+            addresses,
+            tls,
+            url,
+            target,
+            host: authority.parse()?,
+        })
+    }
+
+    /// The value of `Host` in its requests.
+    pub fn host_header(&self) -> HeaderValue {
+        self.host.clone()
     }
 
     /// A request for this endpoint.

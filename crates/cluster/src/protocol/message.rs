@@ -20,7 +20,7 @@
 
 use bidtally_expr::Nanos;
 use bidtally_state::inbox::{Envelope, Halt, Heartbeat, Inbox};
-use bidtally_store::take;
+use bidtally_store::codec::{self, take};
 
 const VERSION: u8 = 1;
 const CHECKED_FROM: usize = 5;
@@ -83,7 +83,7 @@ impl<'a> Message<'a> {
             Content::Receipt(sequence) => out.extend(sequence.to_le_bytes()),
             Content::SeenTimes(json) => out.extend([&[0; 8], *json].concat()),
         }
-        let checksum = crc32fast::hash(&out[CHECKED_FROM..]);
+        let checksum = codec::checksum(&[&out[CHECKED_FROM..]]);
         out[1..CHECKED_FROM].copy_from_slice(&checksum.to_le_bytes());
         out
     }
@@ -93,7 +93,7 @@ impl<'a> Message<'a> {
         let foreign = || "it is damaged, or not one of bidtally's".to_owned();
         let ([version, checksum @ ..], rest) =
             bytes.split_first_chunk::<CHECKED_FROM>().ok_or_else(foreign)?;
-        if crc32fast::hash(rest).to_le_bytes() != *checksum {
+        if codec::checksum(&[rest]).to_le_bytes() != *checksum {
             return Err(foreign());
         }
         if *version != VERSION {

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use bidtally_store::Snapshot;
+use bidtally_store::codec::take;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -129,10 +130,8 @@ fn decode_state(body: &[u8]) -> Option<State> {
 }
 
 fn take_part<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (len, after) = rest.split_first_chunk()?;
-    let (part, after) = after.split_at_checked(usize::try_from(u64::from_le_bytes(*len)).ok()?)?;
-    *rest = after;
-    Some(part)
+    let len = usize::try_from(u64::from_le_bytes(take(rest)?)).ok()?;
+    rest.split_off(..len)
 }
 
 /// Whether a path stays below the folder that it is joined to.

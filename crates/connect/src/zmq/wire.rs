@@ -1,5 +1,7 @@
 //! The server's half of the protocol, which `docs/how-to/ship.md` gives byte by byte.
 
+use bidtally_store::codec::take;
+
 const VERSION: u16 = 1;
 pub const MESSAGE_BYTES_MAX: usize = 4 << 20;
 pub const TEXT_BYTES_MAX: usize = 2 << 20;
@@ -106,10 +108,6 @@ pub fn refusal(Refusal(code, cause): &Refusal) -> Vec<u8> {
 fn put_text(out: &mut Vec<u8>, text: &str) {
     out.extend((text.len() as u16).to_le_bytes());
     out.extend_from_slice(text.as_bytes());
-}
-
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    bytes.split_off(..N)?.try_into().ok()
 }
 
 fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a str> {

@@ -11,7 +11,7 @@
 
 use bidtally_expr::Nanos;
 use bidtally_ledger::Event;
-use bidtally_store::take;
+use bidtally_store::codec::take;
 
 use super::Directory;
 use super::routing::{partition_of_hash, routing_hash};

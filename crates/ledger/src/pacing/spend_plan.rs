@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bidtally_expr::{Decimal, Nanos};
 
-use super::{Day, SECOND, Supply, float, put_floats, seconds, take_bytes, take_floats};
+use super::{Day, SECOND, Supply, float, put_floats, seconds, take_array, take_floats};
 
 /// How far the plan runs ahead of a straight line, as a share of what it has to spend. This
 /// carries a thin evening that no history foretold.
@@ -104,9 +104,9 @@ impl SpendPlan {
     }
 
     pub fn take(bytes: &mut &[u8]) -> Option<SpendPlan> {
-        let mut time = || take_bytes(bytes).map(Nanos::from_le_bytes);
+        let mut time = || take_array(bytes).map(Nanos::from_le_bytes);
         let (span, from, bent_at) = (time()?..time()?, time()?, time()?);
-        let budget = Decimal(i128::from_le_bytes(take_bytes(bytes)?));
+        let budget = Decimal(i128::from_le_bytes(take_array(bytes)?));
         let [spent_before, bend] = take_floats(bytes)?;
         Some(SpendPlan { span, budget, from, spent_before, bend, bent_at })
     }

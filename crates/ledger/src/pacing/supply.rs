@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bidtally_expr::Nanos;
 
-use super::{SECOND, faded, put_floats, seconds, take_bytes, take_floats};
+use super::{SECOND, faded, put_floats, seconds, take_array, take_floats};
 
 const HOUR: Nanos = 3600 * SECOND;
 
@@ -87,10 +87,10 @@ impl Supply {
 
     pub fn take(bytes: &mut &[u8]) -> Option<Supply> {
         let [since_tick, per_second, hour_offered, hour_seconds] = take_floats(bytes)?;
-        let hour = i64::from_le_bytes(take_bytes(bytes)?);
+        let hour = i64::from_le_bytes(take_array(bytes)?);
         let mut by_hour = [None; 24];
         for usual in &mut by_hour {
-            let stored = f32::from_le_bytes(take_bytes(bytes)?);
+            let stored = f32::from_le_bytes(take_array(bytes)?);
             *usual = (0.0..=f32::MAX).contains(&stored).then_some(stored);
         }
         Some(Supply { since_tick, per_second, hour, hour_offered, hour_seconds, by_hour })

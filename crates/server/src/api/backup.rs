@@ -4,6 +4,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::body::Body;
+use bidtally_routes::reply;
+use bidtally_routes::reply::Failure;
 use bidtally_state::{Backup, BackupError};
 use bytes::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
@@ -13,8 +15,6 @@ use tokio::task::spawn_blocking;
 
 use crate::budget::BUFFER_BYTES;
 use crate::connection::LongReply;
-use crate::reply;
-use crate::reply::Failure;
 use crate::server::Running;
 
 /// Enough that the disk is read while the socket is written.

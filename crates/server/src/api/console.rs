@@ -1,5 +1,6 @@
 //! The console's static files, which are built into the binary and hold no data.
 
+use bidtally_routes::reply;
 use bytes::Bytes;
 use hyper::header::{
     ACCEPT, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue, REFERRER_POLICY, VARY,
@@ -7,7 +8,6 @@ use hyper::header::{
 use hyper::{HeaderMap, Response, StatusCode};
 
 use crate::openapi::Shape;
-use crate::reply;
 
 /// Keys and rejects are strangers' text. Trusted Types make the browser refuse to parse any string
 /// as markup, should the console's code ever try.

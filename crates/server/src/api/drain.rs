@@ -5,24 +5,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_cluster::AtEdge;
+use bidtally_cluster::peers::{Call, Peers, blocking};
 use bidtally_cluster::sources::{Edge, Leave, Orphan, Progress};
-use bidtally_cluster::{EdgeStatus, Member};
+use bidtally_cluster::{AtEdge, EdgeStatus, Member, peers};
 use bidtally_plan::ClusterConfig;
+use bidtally_routes::input;
+use bidtally_routes::input::invalid;
+use bidtally_routes::reply;
+use bidtally_routes::reply::{Answer, Failure};
 use bytes::Bytes;
 use hyper::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::input;
-use super::input::invalid;
 use super::internal::Called;
 use crate::openapi::Shape;
-use crate::peers::{Answer, Call, Peers, blocking};
-use crate::reply::Failure;
 use crate::server::Running;
-use crate::{peers, reply};
 
 pub(super) const BODY_BYTES_MAX: usize = 4 << 10;
 const PING_WAIT_MAX: Duration = Duration::from_secs(5);

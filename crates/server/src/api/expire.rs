@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bidtally_cluster::peers::{Call, Peers, blocking};
 use bidtally_cluster::protocol::{Partition, Topic};
-use bidtally_cluster::{Member, Owned};
+use bidtally_cluster::{Member, Owned, peers};
 use bidtally_engine::Engine;
+use bidtally_routes::input;
+use bidtally_routes::reply;
+use bidtally_routes::reply::{Answer, Failure};
 use bidtally_state::{Held, Release};
 use hyper::Uri;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::input;
 use super::internal::Called;
-use crate::peers::{Answer, Call, Peers, blocking};
-use crate::reply::Failure;
 use crate::server::Running;
-use crate::{peers, reply};
 
 const WAIT_MAX: Duration = Duration::from_secs(20);
 const NODES_WAIT_MAX: Duration = Duration::from_secs(5);

@@ -4,21 +4,21 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bidtally_cluster::peers::{Call, Peers};
 use bidtally_cluster::protocol::{Partition, Topic};
 use bidtally_cluster::sources::is_edge;
-use bidtally_cluster::{Member, Owned, Phase};
+use bidtally_cluster::{Member, Owned, Phase, peers};
 use bidtally_engine::{Engine, FlushError};
+use bidtally_routes::input;
+use bidtally_routes::reply;
+use bidtally_routes::reply::{Answer, Failure};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use tokio::time::Instant;
 
-use super::input;
 use super::internal::Called;
-use crate::peers::{Answer, Call, Peers};
-use crate::reply::Failure;
 use crate::server::{Running, Shared};
-use crate::{peers, reply};
 
 const WAIT_MAX: Duration = Duration::from_secs(60);
 const OTHER_EDGES_WAIT_MAX: Duration = Duration::from_secs(10);

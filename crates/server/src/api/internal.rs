@@ -3,6 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use bidtally_cluster::peers::{ANSWERED, PREFIX, Peers};
+use bidtally_cluster::{keyed, sharded};
+use bidtally_routes::reply::{self, Answer, Failure};
 use bytes::Bytes;
 use hyper::header::HeaderValue;
 use hyper::http::request::Parts;
@@ -12,10 +15,7 @@ use super::Api;
 use crate::body::{self, BodyReader};
 use crate::budget::Claim;
 use crate::connection::{Incoming, Peer};
-use crate::keyed;
-use crate::peers::{ANSWERED, Answer, PREFIX, Peers};
 use crate::replies::Replies;
-use crate::reply::{self, Failure};
 use crate::server::Running;
 
 /// A call that has passed the gate.
@@ -40,7 +40,7 @@ async fn route(called: Called<'_>) -> Answer {
         ("resend", "") => super::resend::for_node(called).await,
         ("rejects", "") => super::rejects::for_node(&called),
         ("refusals", "") => super::rejects::refusals_for_node(&called),
-        ("ledger", rest) => super::ledger::answer_node(called.peers, rest, called.body).await,
+        ("ledger", rest) => sharded::answer_node(called.peers, rest, called.body).await,
         ("keys", rest) => {
             let keyed = called.running.keyed.as_ref();
             let keyed = keyed.ok_or_else(|| Failure::unavailable("it is in no cluster"))?;

@@ -2,16 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use bidtally_cluster::AtEdge;
+use bidtally_cluster::peers::Peers;
 use bidtally_cluster::protocol::{Partition, Topic};
 use bidtally_cluster::sources::{Edge, Leave, Loss, Reading};
-use bidtally_cluster::{EdgeStatus, Member, PartitionStatus, SinkHealth, Whereabouts};
+use bidtally_cluster::{AtEdge, EdgeStatus, Member, PartitionStatus, SinkHealth, Whereabouts};
 use bidtally_engine::Engine;
 use bidtally_ledger::Health;
 use schemars::JsonSchema;
 use serde::Serialize;
-
-use crate::peers::Peers;
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "ClusterStatus")]

@@ -4,21 +4,21 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use bidtally_cluster::Member;
+use bidtally_cluster::peers::{Call, Peers};
 use bidtally_cluster::sources::is_edge;
+use bidtally_cluster::{Member, peers};
 use bidtally_engine::{Engine, KeptReject};
+use bidtally_routes::input;
+use bidtally_routes::reply;
+use bidtally_routes::reply::{Answer, Failure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
-use super::input;
 use super::internal::Called;
-use crate::peers::{Answer, Call, Peers};
 use crate::replies::{KeptRefusal, REFUSALS_KEPT_MAX, Replies};
-use crate::reply::Failure;
 use crate::server::Running;
-use crate::{peers, reply};
 
 const WAIT_MAX: Duration = Duration::from_secs(5);
 /// As many as one node keeps.

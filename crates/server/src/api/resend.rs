@@ -2,26 +2,25 @@
 
 use std::time::Duration;
 
-use bidtally_cluster::Owned;
+use bidtally_cluster::peers::Call;
 use bidtally_cluster::protocol::{Partition, Topic};
+use bidtally_cluster::{Owned, peers};
 use bidtally_engine::{Resend, Resent};
 use bidtally_expr::Nanos;
 use bidtally_plan::Rollup;
+use bidtally_routes::input;
+use bidtally_routes::input::invalid;
+use bidtally_routes::reply;
+use bidtally_routes::reply::{Answer, Failure, aside};
 use hyper::{StatusCode, Uri};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::input;
-use super::input::invalid;
 use super::internal::Called;
-use super::ledger::aside;
 use super::rollups::period::Period;
 use crate::openapi::Shape;
-use crate::peers::{Answer, Call};
-use crate::reply::Failure;
 use crate::server::Running;
-use crate::{peers, reply};
 
 pub(super) const BODY_BYTES_MAX: usize = 4 << 10;
 const WAIT_MAX: Duration = Duration::from_secs(45);

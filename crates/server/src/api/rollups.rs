@@ -11,20 +11,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
+use bidtally_cluster::peers::Peers;
 use bidtally_engine::{Engine, Queries};
 use bidtally_plan::{Plan, Rollup, format_duration};
 use bidtally_rollup::query;
 use bidtally_rollup::query::{Chosen, Query, QueryError};
+use bidtally_routes::reply::Failure;
 use bidtally_state::StoredTotals;
 use hyper::{StatusCode, Uri};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Answer, Api, input};
+use super::{Answer, Api};
 use crate::connection::Peer;
 use crate::openapi::Shape;
-use crate::peers::Peers;
-use crate::reply::Failure;
 pub(super) use list::{RollupList, describe};
 use output::{Coverage, Rendered};
 use parameters::{Asked, Question};
@@ -201,15 +201,4 @@ fn too_slow(timeout: Duration) -> Failure {
         format_duration(timeout)
     );
     Failure::new(StatusCode::GATEWAY_TIMEOUT, cause)
-}
-
-impl From<QueryError> for Failure {
-    fn from(error: QueryError) -> Failure {
-        match error {
-            QueryError::Invalid(cause) => input::invalid(cause),
-            QueryError::TooLarge(cause) => Failure::new(StatusCode::UNPROCESSABLE_ENTITY, cause),
-            QueryError::Stopped => Failure::unavailable(error.to_string()),
-            QueryError::Failed(cause) => Failure::new(StatusCode::INTERNAL_SERVER_ERROR, cause),
-        }
-    }
 }

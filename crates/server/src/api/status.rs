@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bidtally_engine::Status;
 use bidtally_ledger::Health;
+use bidtally_routes::reply::Failure;
 use hyper::StatusCode;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -14,7 +15,6 @@ use super::overview::Overview;
 use crate::ingest::Histogram;
 use crate::listener::Role;
 use crate::replies::{Aim, Replies};
-use crate::reply::Failure;
 use crate::server::Running;
 
 /// The state of one node.

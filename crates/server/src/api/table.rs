@@ -2,11 +2,12 @@
 
 use bidtally_ledger::{self as books, Manner};
 use bidtally_plan::Scope;
+use bidtally_routes::input::{Awaited, DisputePaging, Paging, Period};
+use bidtally_routes::ledger::{
+    AccountList, Applied, CampaignList, CatalogOptions, DisputeList, Forgotten, Route,
+};
 use serde_json::{Map, Value, json};
 
-use super::input::{Awaited, DisputePaging, Paging, Period};
-use super::ledger::{AccountList, Applied, CampaignList, CatalogOptions, DisputeList, Forgotten};
-use super::route::Route;
 use super::{console, drain, expire, flush, index, metrics, rejects, resend, rollups, status};
 use crate::openapi::Shape;
 use crate::operation::{Operation, health, readiness};

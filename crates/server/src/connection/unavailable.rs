@@ -1,5 +1,6 @@
 //! The answer of a connection that cannot be served.
 
+use bidtally_routes::reply::{self, Failure};
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::http::request::Parts;
@@ -7,7 +8,6 @@ use hyper::{Response, StatusCode};
 
 use super::{Incoming, Peer, Routes};
 use crate::head::Head;
-use crate::reply::{self, Failure};
 
 /// Why a connection takes no more work.
 #[derive(Clone, Copy)]

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use bidtally_routes::reply::Failure;
 use hyper::StatusCode;
 
 use super::Intake;
 use super::table::SCOPE;
 use crate::access::demand_no_page;
 use crate::head::Head;
-use crate::reply::Failure;
 use crate::signing::without_signature;
 
 /// How far a request's head admits it.

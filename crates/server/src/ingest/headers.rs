@@ -1,11 +1,11 @@
 //! The request headers that ingest reads.
 
 use bidtally_decode::Compression;
+use bidtally_routes::reply::Failure;
 use hyper::StatusCode;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HeaderName};
 
 use crate::head::Headers;
-use crate::reply::Failure;
 
 pub(super) const FORM_TYPE: &str = "application/x-www-form-urlencoded";
 

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use bidtally_cluster::keyed::{Verdict, is_passing};
 use bidtally_engine::Payload;
+use bidtally_routes::reply::Failure;
 use bidtally_store::Backoff;
 use tokio::time::{Instant, sleep};
 
 use super::receipt::Taken;
 use super::{Intake, current};
 use crate::head::Head;
-use crate::keyed::{Verdict, is_passing};
-use crate::reply::Failure;
 
 /// How long a request waits for a change of the roster to spread, or for a reload.
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -1,17 +1,13 @@
 //! The reply to a request that the engine has judged.
 
-use bidtally_decode::{Note, Topic};
+use bidtally_cluster::keyed::Relayed;
 use bidtally_engine::Receipt;
+use bidtally_routes::receipt::counts_of;
+use bidtally_routes::reply::{JSON, NO_STORE};
 use bytes::Bytes;
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::{HeaderMap, Response, StatusCode};
-use schemars::JsonSchema;
-use serde::Serialize;
 
-use crate::keyed::Relayed;
-use crate::reply::{JSON, NO_STORE};
-
-const ERRORS_MAX: usize = 10;
 /// One transparent dot.
 const GIF: &[u8] = b"GIF89a\x01\0\x01\0\x80\0\0\0\0\0\xff\xff\xff!\xf9\x04\x01\0\0\0\0\
                      ,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;";
@@ -22,41 +18,6 @@ pub(crate) enum Form {
     Counts,
     Empty,
     Pixel,
-}
-
-/// What became of a request's records.
-#[derive(Serialize, JsonSchema)]
-#[schemars(rename = "Receipt")]
-pub(super) struct Counts<'a> {
-    /// Stored.
-    accepted: u64,
-    /// Left out by the stream's `where`.
-    filtered: u64,
-    rejected: u64,
-    /// The first ten rejects.
-    errors: Vec<RecordError<'a>>,
-    /// What was passed over without rejecting a record. Only if anything was.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    notes: Vec<RecordNote>,
-    /// Only if every record was rejected.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
-}
-
-/// Why one record was rejected.
-#[derive(Serialize, JsonSchema)]
-struct RecordError<'a> {
-    /// The line of the body that it starts on.
-    line: u64,
-    reason: &'a str,
-}
-
-/// Bad values that became NULL, skipped elements, or rows like totals.
-#[derive(Serialize, JsonSchema)]
-struct RecordNote {
-    /// The line of the body where it first happened.
-    line: u64,
-    note: String,
 }
 
 /// What became of a request, at whichever edge it was judged.
@@ -123,22 +84,4 @@ impl Form {
         *response.headers_mut() = headers;
         response
     }
-}
-
-pub(crate) fn counts_of(receipt: &Receipt) -> Bytes {
-    let Receipt { accepted, filtered, rejected, ref rejects, .. } = *receipt;
-    let errors = rejects.iter().take(ERRORS_MAX);
-    let errors = errors.map(|one| RecordError { line: one.line, reason: &one.reason }).collect();
-    let first = rejects.first().filter(|_| receipt.all_rejected());
-    let error =
-        first.map(|one| format!("every record was rejected; line {}: {}", one.line, one.reason));
-    // What a lookup holds is no business of a sender's.
-    let is_told = |note: &&Note| !matches!(note.topic, Topic::LookupMiss | Topic::LookupNull);
-    let notes = receipt.notes.iter().filter(is_told).take(ERRORS_MAX);
-    let notes = notes.map(|one| RecordNote { line: one.line, note: one.to_string() }).collect();
-    let mut json =
-        serde_json::to_vec(&Counts { accepted, filtered, rejected, errors, notes, error })
-            .expect("replies hold only what JSON can");
-    json.push(b'\n');
-    json.into()
 }

@@ -1,10 +1,11 @@
 //! Every route of the ingest listener.
 
 use bidtally_plan::Scope;
+use bidtally_routes::receipt::Counts;
 use serde_json::json;
 
 use super::headers::FORM_TYPE;
-use super::receipt::{Counts, Form};
+use super::receipt::Form;
 use crate::openapi::Shape;
 use crate::operation::{Operation, health, readiness};
 

@@ -1,11 +1,11 @@
 //! The words in which an operation says what it reads and writes.
 
 use bidtally_plan::Plan;
+use bidtally_routes::reply::ErrorBody;
 use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use super::Schemas;
-use crate::reply::ErrorBody;
 
 const JSON: &str = "application/json";
 

@@ -10,6 +10,8 @@
 
 use std::io::{self, ErrorKind, Read};
 
+use bidtally_store::codec::checksum;
+
 pub(super) const HEADER: [u8; 8] = *b"BTBK\x01\0\0\0";
 pub(super) const PAYLOAD_BYTES_MAX: usize = 256 << 10;
 
@@ -28,7 +30,7 @@ pub(super) enum Kind {
 pub(super) fn put(out: &mut Vec<u8>, kind: Kind, payload: &[u8]) {
     out.push(kind as u8);
     out.extend((payload.len() as u32).to_le_bytes());
-    out.extend(checksum(kind as u8, payload).to_le_bytes());
+    out.extend(checksum(&[&[kind as u8], payload]).to_le_bytes());
     out.extend_from_slice(payload);
 }
 
@@ -59,7 +61,7 @@ pub(super) fn take(from: &mut dyn Read, payload: &mut Vec<u8>) -> io::Result<Kin
     from.read_exact(payload)?;
     let kinds = [Kind::File, Kind::Data, Kind::Failed, Kind::End];
     let known = kinds.into_iter().find(|&known| known as u8 == kind);
-    let good = known.filter(|_| checksum(kind, payload) == expected);
+    let good = known.filter(|_| checksum(&[&[kind], payload]) == expected);
     good.ok_or_else(|| malformed("a frame fails its checksum"))
 }
 
@@ -70,11 +72,4 @@ pub(super) fn malformed(cause: &str) -> io::Error {
 fn take_array<const N: usize>(from: &mut dyn Read) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     from.read_exact(&mut bytes).map(|()| bytes)
-}
-
-fn checksum(kind: u8, payload: &[u8]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(&[kind]);
-    hasher.update(payload);
-    hasher.finalize()
 }

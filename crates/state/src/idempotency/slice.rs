@@ -13,6 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bidtally_decode::Counts;
+use bidtally_store::codec::{seal, unseal};
 use bidtally_store::{File, FileReader};
 
 use super::KeyHash;
@@ -42,18 +43,13 @@ impl KeyRecord {
     }
 
     pub(super) fn encode(&self) -> [u8; RECORD_BYTES] {
-        let mut bytes = [0; RECORD_BYTES];
-        bytes[..16].copy_from_slice(&self.key.get().to_le_bytes());
-        bytes[16..28].copy_from_slice(self.counts.map(u32::to_le_bytes).as_flattened());
-        let checksum = crc32fast::hash(&bytes[..28]);
-        bytes[28..].copy_from_slice(&checksum.to_le_bytes());
-        bytes
+        seal(&[&self.key.get().to_le_bytes(), self.counts.map(u32::to_le_bytes).as_flattened()])
     }
 
     pub(super) fn decode(bytes: &[u8; RECORD_BYTES]) -> io::Result<Self> {
         let word = |number: usize| u32::from_le_bytes(bytes.as_chunks().0[number]);
         let key = KeyHash::new(u128::from_le_bytes(bytes.as_chunks().0[0]));
-        match key.filter(|_| crc32fast::hash(&bytes[..28]) == word(7)) {
+        match key.filter(|_| unseal(bytes).is_some()) {
             Some(key) => Ok(Self { key, counts: [4, 5, 6].map(word) }),
             None => Err(io::Error::new(ErrorKind::InvalidData, "a record fails its checksum")),
         }

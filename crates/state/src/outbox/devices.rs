@@ -8,6 +8,7 @@
 use bidtally_connector::{CapOwner, DeviceCount, DeviceRow};
 use bidtally_expr::Nanos;
 use bidtally_ledger::DeviceNews;
+use bidtally_store::codec::take;
 
 pub fn put_device(news: &DeviceNews, out: &mut Vec<u8>) {
     out.extend_from_slice(&news.revision.to_le_bytes());
@@ -40,8 +41,4 @@ fn take_count(bytes: &mut &[u8], owner: fn(String) -> CapOwner) -> Option<Device
     let len = u32::from_le_bytes(take(bytes)?) as usize;
     let owner = owner(str::from_utf8(bytes.split_off(..len)?).ok()?.into());
     Some(DeviceCount { owner, impressions, capped_until, expires })
-}
-
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    bytes.split_off(..N)?.try_into().ok()
 }

@@ -1,5 +1,7 @@
 //! The bytes of file and batch headers.
 
+use crate::codec::{seal, take, unseal};
+
 pub(super) const VERSION: u32 = 1;
 pub(super) const FILE_HEADER_BYTES: u64 = 40;
 pub(super) const BATCH_HEADER_BYTES: u64 = 32;
@@ -16,7 +18,7 @@ pub(super) struct FileHeader {
 
 impl FileHeader {
     pub fn encode(&self) -> [u8; FILE_HEADER_BYTES as usize] {
-        with_checksum(&[
+        seal(&[
             MAGIC,
             &self.version.to_le_bytes(),
             &self.lane.to_le_bytes(),
@@ -45,7 +47,7 @@ pub(super) struct BatchHeader {
 
 impl BatchHeader {
     pub fn encode(&self) -> [u8; BATCH_HEADER_BYTES as usize] {
-        with_checksum(&[
+        seal(&[
             &self.salt.to_le_bytes(),
             &self.synced.to_le_bytes(),
             &self.body_bytes.to_le_bytes(),
@@ -69,26 +71,7 @@ impl BatchHeader {
     }
 }
 
-fn with_checksum<const N: usize>(fields: &[&[u8]]) -> [u8; N] {
-    let mut header = [0; N];
-    let mut filled = 0;
-    for field in fields {
-        header[filled..filled + field.len()].copy_from_slice(field);
-        filled += field.len();
-    }
-    let checksum = crc32fast::hash(&header[..filled]);
-    header[filled..].copy_from_slice(&checksum.to_le_bytes());
-    header
-}
-
 /// The fields of the header that `bytes` starts with, if its checksum holds.
 fn checked(bytes: &[u8], header_bytes: u64) -> Option<&[u8]> {
-    let (fields, checksum) = bytes.get(..header_bytes as usize)?.split_last_chunk()?;
-    (crc32fast::hash(fields) == u32::from_le_bytes(*checksum)).then_some(fields)
-}
-
-fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    let (field, rest) = bytes.split_first_chunk()?;
-    *bytes = rest;
-    Some(*field)
+    unseal(bytes.get(..header_bytes as usize)?)
 }

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_cluster::Whereabouts;
+use bidtally_cluster::peers::Peers;
+use bidtally_cluster::{Whereabouts, peers};
 use bidtally_rollup::query::{Chosen, Query};
+use bidtally_routes::reply::Failure;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use hyper::StatusCode;
@@ -15,9 +17,6 @@ use super::output::{Coverage, listed};
 use super::parameters::{Asked, Question};
 use super::share::{Ask, Share, partition};
 use super::{Rollups, too_slow};
-use crate::peers;
-use crate::peers::Peers;
-use crate::reply::Failure;
 
 /// How long a query waits for a part to have an owner that answers.
 const PATIENCE: Duration = Duration::from_secs(3);

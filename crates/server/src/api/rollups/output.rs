@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 
 use bidtally_expr::{Nanos, format_time};
 use bidtally_rollup::query::{Answer, QueryError};
+use bidtally_routes::reply::{self, Failure};
 use bytes::Bytes;
 use hyper::body::{Body, Frame, SizeHint};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
@@ -21,7 +22,6 @@ use super::parameters::Format;
 use super::period::Period;
 use crate::budget::BUFFER_BYTES;
 use crate::openapi::Shape;
-use crate::reply::{self, Failure};
 
 const CSV: HeaderValue = HeaderValue::from_static("text/csv; charset=utf-8");
 

@@ -7,15 +7,15 @@ use bidtally_expr::Nanos;
 use bidtally_plan::{Rollup, format_duration, parse_duration};
 use bidtally_rollup::Csv;
 use bidtally_rollup::query::{Clauses, LIMIT_MAX, QueryError, Scan};
+use bidtally_routes::input;
+use bidtally_routes::input::invalid;
+use bidtally_routes::reply::Failure;
 use bidtally_state::StoredTotals;
 use hyper::Uri;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::period::{Period, Reach};
-use crate::api::input;
-use crate::api::input::invalid;
-use crate::reply::Failure;
 
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
 pub const TIMEOUT_MAX: Duration = Duration::from_secs(300);

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use bidtally_expr::Nanos;
 use bidtally_plan::{Rollup, Windows, parse_duration};
+use bidtally_routes::input::invalid;
+use bidtally_routes::reply::Failure;
 use serde::{Deserialize, Serialize};
-
-use crate::api::input::invalid;
-use crate::reply::Failure;
 
 /// A query's `from` and `to`, read on its rollup's clock.
 #[derive(Clone)]

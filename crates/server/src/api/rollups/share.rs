@@ -7,10 +7,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bidtally_cluster::peers::{Call, Peers};
 use bidtally_cluster::protocol::{Partition, Topic};
 use bidtally_cluster::{Phase, Whereabouts};
 use bidtally_expr::Nanos;
 use bidtally_rollup::query::{Chosen, Query};
+use bidtally_routes::input;
+use bidtally_routes::reply;
+use bidtally_routes::reply::{Answer, Failure};
 use bytes::Bytes;
 use hyper::StatusCode;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
@@ -19,10 +23,6 @@ use tokio::time::timeout;
 
 use super::parameters::{Question, TIMEOUT_MAX};
 use super::{Rollups, too_slow};
-use crate::api::input;
-use crate::peers::{Answer, Call, Peers};
-use crate::reply;
-use crate::reply::Failure;
 
 /// It covers the bodies both ways.
 const VERSION: &str = "v2";

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use bidtally_cluster::Whereabouts;
 use bidtally_ledger::{Change, Question};
+use bidtally_routes::reply::{Answer, Failure, aside};
 use futures_util::{StreamExt, stream};
 use hyper::StatusCode;
 use serde::de::DeserializeOwned;
@@ -15,9 +15,8 @@ use tokio::time::{Instant, timeout_at};
 use super::Shards;
 use super::asks::{Ask, Decided, decide_call, partition};
 use super::decide::Heard;
-use crate::api::ledger::{Answer, aside};
+use crate::Whereabouts;
 use crate::peers;
-use crate::reply::Failure;
 
 /// For anything but a decision. It outlasts a handover.
 const PATIENCE: Duration = Duration::from_secs(15);

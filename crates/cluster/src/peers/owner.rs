@@ -2,21 +2,21 @@
 
 use std::time::Duration;
 
-use bidtally_cluster::protocol::Partition;
-use bidtally_cluster::{Owned, Phase, Whereabouts};
+use bidtally_routes::reply::Failure;
 use bidtally_store::Backoff;
 use hyper::StatusCode;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::{Answer, Call, Miss, Peers, cause_of};
-use crate::reply::Failure;
+use crate::protocol::Partition;
+use crate::{Owned, Phase, Whereabouts};
 
 const MOVED: StatusCode = StatusCode::MISDIRECTED_REQUEST;
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(200));
 const OWNER_POLL: Duration = Duration::from_millis(250);
 
 /// Makes [`Peers::at_owner`] look for the owner again, and try again.
-pub(crate) fn moved(cause: impl Into<String>) -> Failure {
+pub fn moved(cause: impl Into<String>) -> Failure {
     Failure::new(MOVED, cause)
 }
 

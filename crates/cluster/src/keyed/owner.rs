@@ -2,9 +2,10 @@
 
 use std::sync::atomic::Ordering;
 
-use bidtally_cluster::AtEdge;
-use bidtally_cluster::routing::KeyPage;
 use bidtally_engine::{Receipt, Refusal, Request};
+use bidtally_routes::receipt::refused;
+use bidtally_routes::reply;
+use bidtally_routes::reply::{Answer, Failure};
 use bytes::Bytes;
 use hyper::StatusCode;
 use serde::de::DeserializeOwned;
@@ -12,13 +13,12 @@ use tokio::sync::oneshot;
 
 use super::wire::{Relayed, decode_request};
 use super::{Keyed, Verdict, not_yet, other_roster};
-use crate::ingest::refused;
-use crate::peers::Answer;
-use crate::reply::Failure;
-use crate::{peers, reply};
+use crate::AtEdge;
+use crate::peers;
+use crate::routing::KeyPage;
 
 /// `route` is what follows `keys/`.
-pub(crate) async fn answer_node(keyed: &Keyed, route: &str, body: Bytes) -> Answer {
+pub async fn answer_node(keyed: &Keyed, route: &str, body: Bytes) -> Answer {
     match route.split_once('/').unwrap_or((route, "")) {
         ("take", "") => {
             let receipt = keyed.take(body).await?;

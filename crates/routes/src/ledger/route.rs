@@ -7,7 +7,8 @@ const BODY_BYTES_MAX: usize = 64 << 10;
 
 /// Each id is decoded.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Route {
+#[allow(missing_docs, reason = "the table of operations describes each route")]
+pub enum Route {
     Decide,
     Overview,
     DropWaiting,
@@ -28,6 +29,7 @@ pub(crate) enum Route {
 }
 
 impl Route {
+    /// The most that its body may have, besides `max_body`.
     pub fn body_bytes_max(&self) -> usize {
         if *self == Route::Catalog { usize::MAX } else { BODY_BYTES_MAX }
     }

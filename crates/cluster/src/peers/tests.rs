@@ -5,19 +5,20 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use bidtally_cluster::protocol::{Partition, Topic};
-use bidtally_cluster::{Member, Whereabouts};
 use bidtally_engine::ledger::Directory;
-use bidtally_plan::{Config, Secret, TlsFiles};
+use bidtally_plan::{Config, Secret};
 use bidtally_store::lock;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use super::*;
-use crate::tls::Certificates;
+use crate::protocol::{Partition, Topic};
+use crate::{Member, Whereabouts};
 
 const PARTITION: Partition = Partition { topic: Topic::Ledger, index: 0 };
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -131,7 +132,7 @@ async fn a_call_follows_its_partition_and_keeps_its_connection() {
     let (starting, paused) = (node(Habit::Starting, None).await, node(Habit::Paused, None).await);
     let owner = node(Habit::Answers(503), None).await;
     let owners = [Some(&former), None, Some(&starting), Some(&paused), Some(&owner)];
-    let peers = peers(&owners, Trust::default());
+    let peers = peers(&owners, Trust::system("a"));
     for _ in 0..3 {
         assert_eq!(ask(&peers, &Call::new("a", "b"), PATIENCE).await, Ok(503));
     }
@@ -141,41 +142,41 @@ async fn a_call_follows_its_partition_and_keeps_its_connection() {
 #[tokio::test]
 async fn a_call_is_bounded_in_time_and_size() {
     let (call, soon) = (Call::new("a", ""), Duration::from_millis(30));
-    let error = ask(&peers(&[None], Trust::default()), &call, soon).await.unwrap_err();
+    let error = ask(&peers(&[None], Trust::system("a")), &call, soon).await.unwrap_err();
     assert_eq!(error, "ledger-000 is unavailable: it has no owner now");
     let paused = node(Habit::Paused, None).await;
-    let error = ask(&peers(&[Some(&paused)], Trust::default()), &call, soon).await.unwrap_err();
+    let error = ask(&peers(&[Some(&paused)], Trust::system("a")), &call, soon).await.unwrap_err();
     assert!(error.contains("no reply in time"), "{error}");
 
     let (owner, call) =
         (node(Habit::Answers(200), None).await, Call { reply_bytes_max: 5, ..call });
-    let error = ask(&peers(&[Some(&owner)], Trust::default()), &call, PATIENCE).await.unwrap_err();
+    let error =
+        ask(&peers(&[Some(&owner)], Trust::system("a")), &call, PATIENCE).await.unwrap_err();
     assert!(error.contains("longer than 5 bytes"), "{error}");
 }
 
 #[tokio::test]
 async fn only_a_certificate_under_peer_ca_is_trusted() {
-    let folder = tempfile::tempdir().unwrap();
-    let [own, other] = ["own", "other"].map(|name| {
-        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
-        let [cert, key] = ["crt", "key"].map(|end| folder.path().join(format!("{name}.{end}")));
-        std::fs::write(&cert, made.cert.pem()).unwrap();
-        std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
-        TlsFiles { cert, key }
-    });
-    let tls = Certificates::load("api", own.clone()).unwrap().acceptor();
+    let make = || rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (own, other) = (make(), make());
+    let key = PrivatePkcs8KeyDer::from(own.signing_key.serialize_der()).into();
+    #[allow(deprecated, reason = "the provider that the server is built with")]
+    let config =
+        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let tls = Arc::new(config.with_single_cert(vec![own.cert.der().clone()], key).unwrap()).into();
     let (owner, call) = (node(Habit::Answers(200), Some(tls)).await, Call::new("a", ""));
-    let trusting = |files: &TlsFiles| peers(&[], Trust::load(Some(&files.cert)).unwrap());
+    let trusting = |pem: String| peers(&[], Trust::of_pem(pem.as_bytes(), "a").unwrap());
     let deadline = Instant::now() + PATIENCE;
-    assert!(trusting(&own).call("b", &owner.url, &call, deadline).await.is_ok());
-    let refused = trusting(&other).call("b", &owner.url, &call, deadline).await;
+    assert!(trusting(own.cert.pem()).call("b", &owner.url, &call, deadline).await.is_ok());
+    let refused = trusting(other.cert.pem()).call("b", &owner.url, &call, deadline).await;
     assert!(refused.unwrap_err().into_cause().contains("TLS failed"));
-    assert!(Trust::load(Some(&own.key)).is_err());
+    assert!(Trust::of_pem(own.signing_key.serialize_pem().as_bytes(), "a").is_none());
 }
 
 #[test]
 fn the_gate_takes_only_the_nodes_token_for_this_node() {
-    let peers = peers(&[], Trust::default());
+    let peers = peers(&[], Trust::system("a"));
     for (token, to, status) in [
         (Some("Bearer nodes-only"), "here", 200),
         (Some("Bearer nodes-only"), "there", 503),

@@ -4,21 +4,21 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use bidtally_cluster::routing::{Address, PageCursor, Roster};
-use bidtally_cluster::sources::Edge;
+use bidtally_routes::reply::Failure;
 use tokio::runtime::Runtime;
 use tokio::time::Instant;
 
 use super::{Keyed, OWNER_WAIT_MAX};
 use crate::peers;
 use crate::peers::Call;
-use crate::reply::Failure;
+use crate::routing::{Address, PageCursor, Roster};
+use crate::sources::Edge;
 
 /// Tells all nodes of a new roster. Counting is right without it, so Kafka may be down.
 const NOTE: &str = "roster";
 const ROUND_EVERY: Duration = Duration::from_millis(200);
 
-pub(crate) struct RosterThread {
+pub struct RosterThread {
     keyed: Keyed,
     edge: Arc<Edge>,
 }

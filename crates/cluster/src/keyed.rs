@@ -1,6 +1,6 @@
 //! Takes a request that has an `Idempotency-Key` to the edge that owns the key.
 //!
-//! The engine's [`KeyRouter`] decides who must be asked what. This module makes those calls.
+//! The [`KeyRouter`] decides who must be asked what. This module makes those calls.
 
 mod owner;
 mod roster_thread;
@@ -10,19 +10,19 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
-use bidtally_cluster::AtEdge;
-use bidtally_cluster::routing::{Address, KeyRouter, Permit, Recall, Roster, Route};
 use bidtally_engine::{Engine, Payload, Receipt};
+use bidtally_routes::reply::Failure;
 use bytes::Bytes;
 use hyper::StatusCode;
 use tokio::time::Instant;
 
+use crate::AtEdge;
 use crate::peers;
 use crate::peers::{Call, Peers};
-use crate::reply::Failure;
-pub(crate) use owner::answer_node;
-pub(crate) use roster_thread::RosterThread;
-pub(crate) use wire::{OVERHEAD_BYTES_MAX, Relayed};
+use crate::routing::{Address, KeyRouter, Permit, Recall, Roster, Route};
+pub use owner::answer_node;
+pub use roster_thread::RosterThread;
+pub use wire::{OVERHEAD_BYTES_MAX, Relayed};
 use wire::{Question, Remembered};
 
 /// A node answers with this to have the caller compare rosters with it, and try again shortly.
@@ -32,7 +32,7 @@ const QUESTION_WAIT_MAX: Duration = Duration::from_secs(2);
 const OWNER_WAIT_MAX: Duration = Duration::from_secs(10);
 
 /// One node's dealings with the owners of keys.
-pub(crate) struct Keyed {
+pub struct Keyed {
     engine: Engine,
     router: Arc<KeyRouter>,
     /// These connections are its own, so that a flood of records delays no other call.
@@ -42,7 +42,7 @@ pub(crate) struct Keyed {
 }
 
 /// What is to become of a keyed request.
-pub(crate) enum Verdict {
+pub enum Verdict {
     /// This edge is to count it, and must keep the permit until it has.
     Count(Permit),
     /// An earlier owner has counted it.
@@ -52,7 +52,7 @@ pub(crate) enum Verdict {
 }
 
 /// Whether the same request may well succeed in a moment, as while a change of the roster spreads.
-pub(crate) fn is_passing(failure: &Failure) -> bool {
+pub fn is_passing(failure: &Failure) -> bool {
     failure.status() == NOT_YET
 }
 

@@ -10,9 +10,8 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use bidtally_ledger::{Answer, Decision, Question, Reason, Stage};
+use bidtally_routes::reply::Failure;
 use futures_util::future::join_all;
-
-use crate::reply::Failure;
 
 /// `None` from a shard that did not answer.
 pub(super) type Heard = Result<Option<Answer>, Failure>;

@@ -8,19 +8,18 @@ mod batches;
 use std::sync::Arc;
 
 use bidtally_ledger::{Adjustment, Change, Difference, Edit, Edits, Refused, RefusedEdit};
+use bidtally_routes::ledger::edits::{Verdict, failure};
+use bidtally_routes::reply::{Failure, aside};
 use futures_util::future::join_all;
 use hyper::StatusCode;
 
 use super::asks::Ask;
 use super::{Shards, shard_of};
-use crate::api::ledger::aside;
-use crate::api::ledger::edits::{Verdict, failure};
-use crate::reply::Failure;
 use batches::{Batch, Plan};
 
 impl Shards {
     /// Makes a catalog's edits, or one. Every shard checks its part before any makes a change.
-    pub(super) async fn edit(&self, edits: Edits) -> Result<Vec<Difference>, Failure> {
+    pub(super) async fn edit_everywhere(&self, edits: Edits) -> Result<Vec<Difference>, Failure> {
         let edits = Arc::new(edits);
         let mut plan = self.plan(&edits).await?;
         if plan.has_unknown_campaign {
@@ -51,7 +50,6 @@ impl Shards {
     ) -> Result<(), Failure> {
         let campaign = adjustment.campaign.clone();
         let change = Change::Adjustment { account: account.into(), adjustment };
-        change.check()?;
         match self.apply(self.shard_of(account), vec![change]).await {
             // The shard lacks the campaign, which another may have.
             Err(unknown) if unknown.status() == StatusCode::BAD_REQUEST => {

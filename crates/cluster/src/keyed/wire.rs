@@ -7,14 +7,13 @@
 
 use bidtally_decode::Compression;
 use bidtally_engine::{Payload, Receipt};
+use bidtally_routes::receipt::counts_of;
 use bytes::Bytes;
 use hyper::header::HeaderValue;
 use serde::{Deserialize, Serialize};
 
-use crate::ingest::counts_of;
-
 /// How far a call may go past `max_body`. It holds any key, query string or page of keys.
-pub(crate) const OVERHEAD_BYTES_MAX: usize = 1 << 20;
+pub const OVERHEAD_BYTES_MAX: usize = 1 << 20;
 
 /// A body's encoding is its index here.
 const COMPRESSIONS: [Compression; 4] =
@@ -45,7 +44,7 @@ pub(super) struct Question {
 pub(super) struct Remembered(u64, u64, u64);
 
 /// What a key's owner said of a request.
-pub(crate) struct Relayed {
+pub struct Relayed {
     pub owner: HeaderValue,
     pub is_repeated: bool,
     pub is_all_rejected: bool,

@@ -27,7 +27,7 @@ const REASONS: [Reason; 10] = [
 ];
 
 /// Candidates since this start. Those that were allowed have no reason.
-pub(crate) struct DecisionCounts(Mutex<BTreeMap<Option<Reason>, u64>>);
+pub struct DecisionCounts(Mutex<BTreeMap<Option<Reason>, u64>>);
 
 impl Default for DecisionCounts {
     fn default() -> Self {
@@ -61,7 +61,7 @@ impl DecisionCounts {
     }
 
     /// By the reason as `decide` spells it, or `allowed`.
-    pub(in crate::api) fn by_name(&self) -> BTreeMap<String, u64> {
+    pub fn by_name(&self) -> BTreeMap<String, u64> {
         let name = |reason: &Option<Reason>| match json!(reason) {
             Value::String(name) => name,
             _ => "allowed".to_owned(),

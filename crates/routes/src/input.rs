@@ -1,25 +1,26 @@
 //! Reads JSON bodies and query strings, with errors that name the field.
 
 use bidtally_ledger::DateSchema;
-use hyper::{StatusCode, Uri};
+use hyper::Uri;
 use jiff::civil::Date;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::reply::Failure;
+pub use crate::reply::invalid;
 
 const LIMIT_DEFAULT: usize = 100;
 const LIMIT_MAX: usize = 1000;
-/// An error may quote what was sent.
-const CAUSE_BYTES_MAX: usize = 1000;
 
-pub(super) fn invalid(mut cause: String) -> Failure {
-    cause.truncate(cause.floor_char_boundary(CAUSE_BYTES_MAX));
-    Failure::new(StatusCode::BAD_REQUEST, cause)
+/// The token in the value of an `Authorization` header.
+pub fn bearer(value: &[u8]) -> Option<&[u8]> {
+    let (scheme, token) = value.split_at_checked(7)?;
+    scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
 }
 
-pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+/// Reads a body that is a JSON object.
+pub fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     // serde would also fill a struct from an array, by position.
     if body.trim_ascii_start().first() != Some(&b'{') {
@@ -36,7 +37,8 @@ pub(super) fn json<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     })
 }
 
-pub(super) fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Failure> {
+/// Reads a query string.
+pub fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Failure> {
     match axum::extract::Query::try_from_uri(uri) {
         Ok(query) => Ok(query.0),
         Err(error) => {
@@ -50,7 +52,7 @@ pub(super) fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, Failure> {
 /// The query of a list.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Paging {
+pub struct Paging {
     /// The `next` of the page before.
     pub after: Option<String>,
     /// By default 100.
@@ -61,11 +63,11 @@ pub(super) struct Paging {
 }
 
 impl Paging {
-    pub fn limit(&self) -> Result<usize, Failure> {
+    pub(crate) fn limit(&self) -> Result<usize, Failure> {
         checked_limit(self.limit)
     }
 
-    pub fn limit_of_accounts(&self) -> Result<usize, Failure> {
+    pub(crate) fn limit_of_accounts(&self) -> Result<usize, Failure> {
         match self.account {
             Some(_) => Err(invalid("only the list of campaigns takes `account`".into())),
             None => self.limit(),
@@ -76,7 +78,7 @@ impl Paging {
 /// The query of a list of disputes.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct DisputePaging {
+pub struct DisputePaging {
     /// The `next` of the page before.
     after: Option<String>,
     /// By default 100.
@@ -85,10 +87,10 @@ pub(super) struct DisputePaging {
 }
 
 /// Where a page of disputes starts, and how long it is.
-pub(super) type DisputePage = (Option<u64>, usize);
+pub type DisputePage = (Option<u64>, usize);
 
 impl DisputePaging {
-    pub fn page(&self) -> Result<DisputePage, Failure> {
+    pub(crate) fn page(&self) -> Result<DisputePage, Failure> {
         let after = self.after.as_deref().filter(|after| !after.is_empty()).map(str::parse);
         let wrong = |_| invalid("`after` is the `next` of the page before".into());
         Ok((after.transpose().map_err(wrong)?, checked_limit(self.limit)?))
@@ -105,7 +107,7 @@ fn checked_limit(limit: Option<usize>) -> Result<usize, Failure> {
 /// The query that names some waiting events.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Awaited {
+pub struct Awaited {
     /// The id of the campaign that they wait for.
     #[schemars(length(min = 1), example = "Awaited::example")]
     pub campaign: String,
@@ -118,12 +120,12 @@ impl Awaited {
 }
 
 /// From one UTC day until just before another.
-pub(super) type Days = (Option<Date>, Option<Date>);
+pub type Days = (Option<Date>, Option<Date>);
 
 /// The query of a statement.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Period {
+pub struct Period {
     /// The first UTC day.
     #[schemars(with = "Option<DateSchema>")]
     from: Option<String>,
@@ -133,7 +135,7 @@ pub(super) struct Period {
 }
 
 impl Period {
-    pub fn days(&self) -> Result<Days, Failure> {
+    pub(crate) fn days(&self) -> Result<Days, Failure> {
         let read = |name, text: &Option<String>| {
             let Some(text) = text.as_deref().filter(|text| !text.is_empty()) else {
                 return Ok(None);

@@ -1,13 +1,12 @@
-//! Reads a `PUT`, a `PATCH` or a catalog as edits, and has one set of books make them.
+//! Reads a `PUT`, a `PATCH` or a catalog as edits.
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use bidtally_decode::{BodyError, Compression, Inflater};
-use bidtally_engine::LedgerHandle;
 use bidtally_ledger::{
-    AccountPatch, AccountView, CampaignPatch, CampaignView, Catalog, Condition, Difference, Draft,
-    Edit, Edits, Manner, RefusedEdit,
+    AccountPatch, AccountView, CampaignPatch, CampaignView, Catalog, Condition, Difference, Edit,
+    Edits, Manner, RefusedEdit,
 };
 use bytes::Bytes;
 use hyper::header::{HeaderName, IF_MATCH, IF_NONE_MATCH};
@@ -18,17 +17,17 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::aside;
-use crate::api::input::{self, invalid, json};
+use crate::input::{self, invalid, json};
 use crate::reply::Failure;
+use crate::reply::aside;
 
 /// What edits change, or the one that was refused.
-pub(super) type Verdict = Result<Vec<Difference>, RefusedEdit>;
+pub type Verdict = Result<Vec<Difference>, RefusedEdit>;
 
 /// The query of a catalog.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(in crate::api) struct CatalogOptions {
+pub struct CatalogOptions {
     /// Whether the settings that an entry leaves out go back to their defaults.
     replace: Option<bool>,
     /// Whether to check the catalog and list its `changes`, but make none.
@@ -78,7 +77,7 @@ pub(super) async fn of_catalog(head: &Parts, body: Bytes) -> Result<Edits, Failu
 }
 
 /// A catalog must come in one request to be applied whole, so a large one comes compressed.
-pub(in crate::api) async fn inflated(body: Bytes, bytes_max: usize) -> Result<Bytes, Failure> {
+pub async fn inflated(body: Bytes, bytes_max: usize) -> Result<Bytes, Failure> {
     let compression = Compression::detect(&body);
     if compression == Compression::None {
         return Ok(body);
@@ -93,18 +92,8 @@ pub(in crate::api) async fn inflated(body: Bytes, bytes_max: usize) -> Result<By
     .await
 }
 
-/// Makes all of the edits, or none.
-pub(super) async fn make(ledger: &LedgerHandle, edits: Edits) -> Result<Vec<Difference>, Failure> {
-    let draft = ledger.edit(Draft::new(edits)).await?;
-    aside(move || {
-        let (edits, verdict) = draft.finish();
-        verdict.map_err(|refusal| failure(&edits, refusal))
-    })
-    .await
-}
-
 /// A catalog's refusal starts with the entry's path.
-pub(super) fn failure(edits: &Edits, RefusedEdit { place, refused }: RefusedEdit) -> Failure {
+pub fn failure(edits: &Edits, RefusedEdit { place, refused }: RefusedEdit) -> Failure {
     match (edits.manner, edits.list.get(place)) {
         (Manner::Merge | Manner::Replace, Some(edit)) => refused.at(&edit.path()).into(),
         _ => refused.into(),

@@ -1,19 +1,18 @@
 //! What a node asks of one shard, and how the shard's owner answers. Each is safe to repeat.
 
-use bidtally_cluster::Owned;
-use bidtally_cluster::protocol::{Partition, Topic};
-use bidtally_engine::{LedgerHandle, Subject};
+use bidtally_engine::LedgerHandle;
 use bidtally_ledger::{Change, Decision, Draft, Edits, Page, Question, Stage};
+use bidtally_routes::input::{Days, DisputePage, json};
+use bidtally_routes::ledger::{Item, Ledger, account_page, campaign_page};
+use bidtally_routes::reply::{Answer, Failure, aside, ok};
 use bytes::Bytes;
 use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::api::input::{Days, DisputePage, json};
-use crate::api::ledger;
-use crate::api::ledger::{Answer, aside, ok};
+use crate::Owned;
 use crate::peers::{Call, Peers, moved};
-use crate::reply::Failure;
+use crate::protocol::{Partition, Topic};
 
 /// A step of each route. It covers the bodies both ways.
 const VERSION: &str = "v1";
@@ -79,13 +78,13 @@ pub(super) fn decide_call(shard: u32, question: Question) -> Call {
 }
 
 /// Answers another node, from a shard that is here. `route` follows `ledger/`.
-pub(in crate::api) async fn answer_node(peers: &Peers, route: &str, body: Bytes) -> Answer {
+pub async fn answer_node(peers: &Peers, route: &str, body: Bytes) -> Answer {
     let owned = |shard: &str| peers.owned(partition(shard.parse().unwrap_or(u32::MAX)));
     match route.strip_prefix(VERSION).and_then(|route| route.rsplit_once('/')) {
         Some(("/decide", shard)) => {
             let (books, Decide { stage, question }) = (books_of(&owned(shard)?)?, json(&body)?);
             let answer = books.decide(Question { stage, ..question }).await?;
-            ok(&Decided { decisions: answer.decisions, has_hold: answer.has_hold })
+            Ok(ok(&Decided { decisions: answer.decisions, has_hold: answer.has_hold }))
         }
         Some(("/ask", shard)) => {
             let owned = owned(shard)?;
@@ -119,28 +118,23 @@ impl Ask {
 
     async fn answer(self, handle: &LedgerHandle) -> Answer {
         match self {
-            Ask::Overview {} => ledger::overview(handle).await,
-            Ask::Account(id) => ledger::account(handle, id).await,
-            Ask::Statement(id, days) => ledger::statement(handle, id, days).await,
-            Ask::Campaign(id) => ledger::campaign(handle, id).await,
-            Ask::Disputes(id, page) => ledger::disputes(handle, id, page).await,
+            Ask::Overview {} => Ok(ok(&handle.overview().await?)),
+            Ask::Account(id) => handle.show(Item::Account(id)).await,
+            Ask::Statement(id, days) => handle.show(Item::Statement(id, days)).await,
+            Ask::Campaign(id) => handle.show(Item::Campaign(id)).await,
+            Ask::Disputes(id, page) => handle.show(Item::Disputes(id, page)).await,
             Ask::Accounts { after, limit } => {
-                let page =
-                    handle.read(move |books, now| books.accounts(after.as_deref(), limit, now));
-                listing(page.await?, |account| &account.id).await
+                listing(account_page(handle, after, limit).await?, |account| &account.id).await
             }
             Ask::Campaigns { after, limit, account } => {
-                let subject = account.clone().map_or(Subject::All, Subject::Account);
-                let page = handle.read_about(subject, move |books, now| {
-                    books.campaigns(after.as_deref(), limit, account.as_deref(), now)
-                });
-                listing(page.await?, |campaign| &campaign.id).await
+                let page = campaign_page(handle, after, limit, account).await?;
+                listing(page, |campaign| &campaign.id).await
             }
             Ask::Edit(edits) => {
                 let draft = handle.edit(Draft::new(edits)).await?;
-                aside(move || ok(&draft.finish().1)).await
+                aside(move || Ok(ok(&draft.finish().1))).await
             }
-            Ask::Apply(changes) => ok(&handle.change(changes).await?),
+            Ask::Apply(changes) => Ok(ok(&handle.change(changes).await?)),
         }
     }
 }
@@ -149,7 +143,7 @@ async fn listing<T: Serialize + Send + 'static>(page: Page<T>, id_of: fn(&T) -> 
     aside(move || {
         let spell = |item| to_raw_value(item).expect("views hold only what JSON can");
         let items = page.items.iter().map(|item| (id_of(item).clone(), spell(item))).collect();
-        ok(&Listing { items, has_more: page.next.is_some() })
+        Ok(ok(&Listing { items, has_more: page.next.is_some() }))
     })
     .await
 }
@@ -167,7 +161,7 @@ impl Listing {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::ledger::edits::Verdict;
+    use bidtally_routes::ledger::edits::Verdict;
 
     /// Reads it, and writes the same bytes.
     #[track_caller]

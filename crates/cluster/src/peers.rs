@@ -6,41 +6,39 @@ mod owner;
 mod pool;
 #[cfg(test)]
 mod tests;
-mod trust;
 
 use std::sync::Arc;
 
-use bidtally_cluster::Cluster;
+use bidtally_client::http::{Reply, Trust};
 use bidtally_plan::ClusterConfig;
+use bidtally_routes::reply::{Answer, Failure};
+use bidtally_routes::{input, reply};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http_body_util::Full;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, ETAG, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
+use ring::digest::{SHA256, digest};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use subtle::ConstantTimeEq;
 use tokio::time::{Instant, timeout_at};
 
-use crate::reply::Failure;
-use crate::{access, reply};
-pub(crate) use owner::moved;
+use crate::Cluster;
+pub use owner::moved;
 use pool::Pool;
-pub(crate) use trust::Trust;
 
-pub(crate) const PREFIX: &str = "/v1/cluster/";
+pub const PREFIX: &str = "/v1/cluster/";
 /// On a call, the node that it is meant for, since another may have taken its address.
 const TO: HeaderName = HeaderName::from_static("bidtally-to");
 /// On a reply that a route gave, and not the gate, a proxy or a server that is starting.
-pub(crate) const ANSWERED: HeaderName = HeaderName::from_static("bidtally-answered");
+pub const ANSWERED: HeaderName = HeaderName::from_static("bidtally-answered");
 const REPLY_BYTES_DEFAULT: usize = 16 << 20;
 const CALLS_AT_ONCE_MAX: usize = 32;
 const NO_TOKEN: &str = "this node has yet to read the cluster's token from `state_url`";
 
-/// A reply of any status, or why there is none.
-pub(crate) type Answer = Result<Response<Bytes>, Failure>;
-
 /// This node's way to the others.
-pub(crate) struct Peers {
+pub struct Peers {
     pub cluster: Arc<dyn Cluster>,
     pub config: ClusterConfig,
     pool: Pool,
@@ -48,7 +46,7 @@ pub(crate) struct Peers {
 
 /// A `POST` to another node.
 #[derive(Clone)]
-pub(crate) struct Call {
+pub struct Call {
     /// What follows `/v1/cluster/`, with any query. Users' text belongs in the body.
     pub route: String,
     pub body: Bytes,
@@ -102,7 +100,13 @@ impl Peers {
     /// Passes only a request that has the nodes' token, and is meant for this node.
     pub fn admit(&self, headers: &HeaderMap) -> Result<(), Failure> {
         let token = self.cluster.token().ok_or_else(|| Failure::unavailable(NO_TOKEN))?;
-        access::demand_node(headers, &token)?;
+        let known = digest(&SHA256, token.expose().as_bytes());
+        let offered = headers.get(AUTHORIZATION).and_then(|value| input::bearer(value.as_bytes()));
+        let is_known = |it: &[u8]| digest(&SHA256, it).as_ref().ct_eq(known.as_ref()).into();
+        if !offered.is_some_and(|offered| !offered.is_empty() && is_known(offered)) {
+            let cause = "this route is for the cluster's own nodes, and needs their token";
+            return Err(Failure::new(StatusCode::UNAUTHORIZED, cause));
+        }
         let node = self.cluster.node();
         match headers.get(TO) {
             Some(to) if to != node => {
@@ -123,19 +127,20 @@ impl Peers {
                 .body(Full::new(call.body.clone()))
                 .map_err(|error| Miss::Lasting(format!("cannot make the call: {error}")))
         };
-        let (head, body) = self.pool.send(url, request, call).await?.into_parts();
+        let Reply { status, headers, body } = self.pool.send(url, request, call).await?;
+        let status = StatusCode::from_u16(status).expect("hyper has checked the status");
         // Headers about the connection must not reach the user's.
-        let mut response = reply::bytes(head.status, body);
+        let mut response = reply::bytes(status, body);
         for name in [CONTENT_TYPE, ETAG] {
-            if let Some(value) = head.headers.get(&name) {
+            if let Some(value) = headers.get(&name) {
                 response.headers_mut().insert(name, value.clone());
             }
         }
-        if head.status == StatusCode::SERVICE_UNAVAILABLE {
+        if status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert("retry-after", HeaderValue::from_static("1"));
         }
-        match head.status {
-            _ if head.headers.contains_key(ANSWERED) => Ok(response),
+        match status {
+            _ if headers.contains_key(ANSWERED) => Ok(response),
             StatusCode::UNAUTHORIZED => Err(Miss::Lasting(
                 "it refuses this node's token; do both have the same `state_url`?".into(),
             )),
@@ -146,20 +151,19 @@ impl Peers {
 }
 
 /// Runs some calls at a time, and gives their outcomes in order.
-pub(crate) async fn all<F: Future>(calls: Vec<F>) -> Vec<F::Output> {
+pub async fn all<F: Future>(calls: Vec<F>) -> Vec<F::Output> {
     futures_util::stream::iter(calls).buffered(CALLS_AT_ONCE_MAX).collect().await
 }
 
 /// Runs work that waits for Kafka, the saved state or the disk. Its failure becomes a 503.
-pub(crate) async fn blocking<T: Send + 'static>(
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, String> + Send + 'static,
 ) -> Result<T, Failure> {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.unwrap_or_else(|_| Err("the server is stopping".into())).map_err(Failure::unavailable)
+    reply::aside(|| work().map_err(Failure::unavailable)).await
 }
 
 /// The JSON of a successful answer. Any other becomes a failure with its status and cause.
-pub(crate) fn read<T: DeserializeOwned>(answer: Answer) -> Result<T, Failure> {
+pub fn read<T: DeserializeOwned>(answer: Answer) -> Result<T, Failure> {
     let response = answer?;
     if !response.status().is_success() {
         return Err(Failure::new(response.status(), cause_of(&response)));
@@ -169,7 +173,7 @@ pub(crate) fn read<T: DeserializeOwned>(answer: Answer) -> Result<T, Failure> {
     })
 }
 
-pub(crate) fn cause_of(response: &Response<Bytes>) -> String {
+pub fn cause_of(response: &Response<Bytes>) -> String {
     #[derive(serde::Deserialize)]
     struct Body {
         error: String,

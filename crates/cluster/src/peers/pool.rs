@@ -1,0 +1,124 @@
+//! Kept-alive HTTP/1.1 connections to each node. One carries one call at a time, so a long reply
+//! never delays a decision.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use bidtally_client::http::{Connection, Endpoint, Reply, TooLong};
+use bidtally_store::lock;
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::Request;
+use hyper::header::HOST;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+use super::{Call, Miss, Trust};
+
+/// To one node. Further calls wait their turn.
+const CONNECTIONS_MAX: usize = 128;
+/// Of those, for calls that are not urgent. They may all be waiting for an object store.
+const UNHURRIED_MAX: usize = 96;
+/// Each counts against the limit of the other node, so those of a burst are not kept long.
+const IDLE_MAX: Duration = Duration::from_secs(10);
+const CONNECT_WAIT_MAX: Duration = Duration::from_secs(3);
+
+pub(super) struct Pool {
+    pub trust: Trust,
+    /// By URL.
+    nodes: Mutex<HashMap<String, Arc<Node>>>,
+}
+
+struct Node {
+    endpoint: Endpoint,
+    turns: Semaphore,
+    unhurried_turns: Semaphore,
+    /// The last used is last.
+    idle: Mutex<Vec<Idle>>,
+}
+
+struct Idle {
+    connection: Connection,
+    since: Instant,
+}
+
+impl Pool {
+    pub fn new(trust: Trust) -> Pool {
+        Pool { trust, nodes: Mutex::default() }
+    }
+
+    /// The caller sets the deadline, by dropping this.
+    pub async fn send(
+        &self,
+        url: &str,
+        request: impl Fn() -> Result<Request<Full<Bytes>>, Miss>,
+        &Call { reply_bytes_max, is_urgent, .. }: &Call,
+    ) -> Result<Reply, Miss> {
+        let node = self.node(url)?;
+        let _unhurried = if is_urgent { None } else { Some(node.unhurried_turns.acquire().await) };
+        let _turn = node.turns.acquire().await;
+        if let Some(kept) = node.take_idle() {
+            match node.exchange(kept, request()?, reply_bytes_max).await {
+                // The node may have closed it just now.
+                Err(Miss::Passing(_)) => {}
+                outcome => return outcome,
+            }
+        }
+        let slow = |_| Miss::Passing(format!("cannot connect to {url}: it takes too long"));
+        let opened = timeout(CONNECT_WAIT_MAX, Connection::open(&node.endpoint)).await;
+        let fresh = opened.map_err(slow)?.map_err(|error| Miss::Passing(format!("{error:#}")))?;
+        node.exchange(fresh, request()?, reply_bytes_max).await
+    }
+
+    fn node(&self, url: &str) -> Result<Arc<Node>, Miss> {
+        let mut nodes = lock(&self.nodes);
+        if let Some(node) = nodes.get(url) {
+            return Ok(node.clone());
+        }
+        // Addresses come and go with the nodes.
+        nodes.retain(|_, node| Arc::strong_count(node) > 1 || !node.fresh_idle().is_empty());
+        let endpoint = Endpoint::unresolved(url, &self.trust);
+        let node = Node {
+            endpoint: endpoint.map_err(|error| Miss::Lasting(format!("{error:#}")))?,
+            turns: Semaphore::new(CONNECTIONS_MAX),
+            unhurried_turns: Semaphore::new(UNHURRIED_MAX),
+            idle: Mutex::default(),
+        };
+        Ok(nodes.entry(url.into()).or_insert(Arc::new(node)).clone())
+    }
+}
+
+impl Node {
+    fn fresh_idle(&self) -> MutexGuard<'_, Vec<Idle>> {
+        let (mut idle, now) = (lock(&self.idle), Instant::now());
+        let stale = idle.partition_point(|idle| idle.since + IDLE_MAX < now);
+        idle.drain(..stale);
+        idle
+    }
+
+    fn take_idle(&self) -> Option<Connection> {
+        let mut idle = self.fresh_idle();
+        std::iter::from_fn(|| idle.pop()).map(|idle| idle.connection).find(|it| !it.is_closed())
+    }
+
+    async fn exchange(
+        &self,
+        mut connection: Connection,
+        mut request: Request<Full<Bytes>>,
+        reply_bytes_max: usize,
+    ) -> Result<Reply, Miss> {
+        request.headers_mut().insert(HOST, self.endpoint.host_header());
+        if !connection.ready().await {
+            return Err(Miss::Passing("the call broke: the connection is closed".into()));
+        }
+        let reply = connection.send(request, reply_bytes_max).await.map_err(|error| match error
+            .is::<TooLong>(
+        ) {
+            true => Miss::Lasting(error.to_string()),
+            false => Miss::Passing(format!("the call broke: {error:#}")),
+        })?;
+        lock(&self.idle).push(Idle { connection, since: Instant::now() });
+        Ok(reply)
+    }
+}
