@@ -18,10 +18,10 @@ use anyhow::{Context, bail};
 use bidtally_batch::{Counted, Input, Options, Period, RunError};
 use bidtally_connect::files::{Csv, Format};
 use bidtally_connect::open_sinks;
-use bidtally_engine::{default_memory_limit, default_threads};
 use bidtally_expr::Nanos;
 use bidtally_plan::{Plan, Rollup};
 use bidtally_store::RealDisk;
+use bidtally_store::machine::{default_memory_limit, default_threads};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::backfill::{describe_booked, load_backfill};

@@ -207,7 +207,7 @@ fn differences(before: &[String], after: &[String]) -> String {
 
 /// Raises the limit as far as it goes, and keeps connections from taking the engine's descriptors.
 fn within_open_files_limit(config: &Config) -> Config {
-    let threads = config.server.threads.unwrap_or_else(bidtally_engine::default_threads);
+    let threads = config.server.threads.unwrap_or_else(bidtally_store::machine::default_threads);
     let kept_back = (16 * threads as u64).max(1024);
     let mut config = config.clone();
     let maximum = getrlimit(Resource::Nofile).maximum;

@@ -175,7 +175,7 @@ fn check_manifest(start: &Start, manifest: &Manifest) -> Result<(), Error> {
 
 /// Says whether the books have any account or event.
 fn check_books(start: &Start, ledger: &mut Inline) -> Result<bool, Error> {
-    let books = &mut ledger.shard.books;
+    let books = &mut ledger.shard.operator.books;
     let configured = start.plan.ledger.as_ref().map(|ledger| ledger.terms.currency.as_str());
     if let Some(kept) = books.currency().filter(|&kept| Some(kept) != configured) {
         return Err(Error::CurrencyChanged(kept.to_owned()));

@@ -73,7 +73,7 @@ impl Budget {
             ledger_cache_bytes,
             ledger_dirty_bytes,
             ledger_owed_bytes: 128 << 10,
-            ledger_slice_bytes: crate::ledger::SLICE_BYTES,
+            ledger_slice_bytes: crate::shard::SLICE_BYTES,
             batch_bytes,
         }
     }

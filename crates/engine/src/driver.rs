@@ -42,11 +42,11 @@ use bidtally_connector::{NamedSink, NamedSource};
 use bidtally_plan::{Config, Plan, format_size};
 use bidtally_state::Error;
 use bidtally_state::window_store::{Scope, WindowStore};
+use bidtally_store::machine::default_memory_limit;
 use bidtally_store::{Disk, lock, random_seed};
 use tokio::sync::oneshot;
 
 use crate::budget::Budget;
-use crate::default_memory_limit;
 use crate::recovery::{Recovered, Start, recover};
 use coordinator::Event;
 use cores::Cores;

@@ -1,20 +1,21 @@
 //! The ledger's place in the engine.
 
 mod directory;
-mod events;
-mod inline;
 mod intake;
-mod record;
+mod operator;
+mod partition;
 pub mod routing;
 pub mod runs;
-mod shard;
+mod staged;
 
+use crate::shard;
 pub use directory::Directory;
-pub use events::{Events, SLICE_BYTES};
-pub use inline::Inline;
 pub use intake::decoder_for;
-pub use record::{Kind, Mark, Record};
-pub use shard::{Job, MisroutedCampaign, Priority, Shard, all_misrouted_campaigns};
+pub use operator::LedgerOperator;
+pub use partition::{MisroutedCampaign, all_misrouted_campaigns};
+
+pub type Shard = shard::Shard<LedgerOperator>;
+pub type Inline = shard::Inline<LedgerOperator>;
 
 /// The books may be half changed, and only a restart can put them right.
 pub fn unreadable(cause: std::io::Error) -> bidtally_state::Error {

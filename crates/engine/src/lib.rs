@@ -13,11 +13,11 @@ pub mod counter;
 pub mod driver;
 mod entry;
 pub mod ledger;
-mod machine;
 pub mod publisher;
 pub mod recovery;
 mod request;
 pub mod rounds;
+pub mod shard;
 pub mod worker;
 
 pub use driver::queries::Queries;
@@ -26,6 +26,5 @@ pub use driver::{
     Reloads, Resend, Resent, Role, RollupStatus, Setup, SinkStatus, SourceHandle, SourceStatus,
     Status, StreamStatus, Subject, WorkerHandle, await_fatal_error,
 };
-pub use machine::{default_memory_limit, default_threads};
 pub use recovery::{Loss, export, import, repair};
 pub use request::{Payload, Receipt, Refusal, Request};

@@ -25,9 +25,11 @@ use bidtally_ledger::Store;
 use bidtally_plan::{Config, Plan, PriceKey};
 use bidtally_state::folder::Folder;
 use bidtally_state::idempotency::Keys;
+pub use bidtally_state::loss::Loss;
 use bidtally_state::manifest::{Log, Manifest, SteadyClock};
 use bidtally_state::window_store::{Subscriber, WindowStore};
 use bidtally_state::{Error, manifest};
+use bidtally_store::machine::{default_memory_limit, default_threads};
 use bidtally_store::{Disk, DiskStore, journal};
 use fastrand::Rng;
 
@@ -35,9 +37,8 @@ use crate::budget::Budget;
 use crate::counter::{Counter, CounterContext};
 use crate::ledger::{Directory, Inline};
 use crate::worker::Worker;
-use crate::{default_memory_limit, default_threads};
+pub use repair::repair;
 pub use repair::repair_from;
-pub use repair::{Loss, repair};
 use replay::OnDamage;
 pub use transfer::{export, import};
 
@@ -162,7 +163,7 @@ pub fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, Error> {
 /// A folder that has been an edge's stays one, since the rest of its totals are in the cluster.
 fn take_role(start: &Start, manifest: &mut Manifest) -> Result<(), Error> {
     let refuse = |cause| Err(Error::Unusable(format!("{} {cause}", start.folder.root.display())));
-    match (start.directory.is_some(), manifest.shuffle.is_some()) {
+    match (start.directory.is_some(), manifest.role().is_sender()) {
         (false, true) => refuse(
             "is the data folder of a cluster's node, but the config has no `[cluster]`; put that \
              back, or use another `data_dir`",
@@ -290,8 +291,8 @@ pub fn open(
         }
     }
 
-    let log =
-        manifest.inbox.is_none().then(|| Log::start(folder, &manifest, rng.u64(..))).transpose()?;
+    let has_log = !manifest.role().is_partition();
+    let log = has_log.then(|| Log::start(folder, &manifest, rng.u64(..))).transpose()?;
     for (files, used) in &named {
         files.create_folder()?;
         files.remove_others(|file| used.contains(&file))?;

@@ -14,7 +14,7 @@ use bidtally_store::journal::{Appender, Batch, Synced};
 
 use crate::counter::Counter;
 use crate::entry::Entry;
-use crate::ledger::Events;
+use crate::shard::Events;
 use crate::{Payload, Receipt, Request, entry};
 
 pub struct Worker {

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use bidtally_plan::{Scope, Secret, Token};
+use bidtally_plan::{Scope, Token};
 use bidtally_routes::reply::Failure;
 use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN, USER_AGENT};
 use hyper::http::uri::Authority;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bidtally_engine::Loss;
-use bidtally_engine::ledger::{Kind, Mark, Record};
 use bidtally_engine::recovery::recover;
+use bidtally_engine::shard::{Kind, Mark, Record};
 use bidtally_ledger::{Catalog, Time};
 use bidtally_state::Error;
 use bidtally_store::Disk;
@@ -158,7 +158,7 @@ fn a_crash_at_any_record_of_a_catalog_leaves_all_of_it_or_none() {
         for _ in 0..2 {
             let ledger = site.restart().ledger.unwrap();
             let campaigns =
-                ledger.borrow_mut().bookkeeper.shard.books.overview().unwrap().campaigns;
+                ledger.borrow_mut().bookkeeper.shard.operator.books.overview().unwrap().campaigns;
             assert_eq!(campaigns, if logged > 3 { 4 } else { 1 }, "after {logged} records");
         }
     }

@@ -11,8 +11,9 @@ use bidtally_engine::LedgerHandle;
 use bidtally_engine::budget::Budget;
 use bidtally_engine::driver::coordinator::Event;
 use bidtally_engine::driver::ledger::{Amendment, Bookkeeper, Effect, Message, Work};
-use bidtally_engine::ledger::{Inline, Job};
+use bidtally_engine::ledger::Inline;
 use bidtally_engine::publisher::BookDesk;
+use bidtally_engine::shard::Job;
 use bidtally_expr::Nanos;
 use bidtally_ledger::{
     Answer, Change, Changed, MemoryStore, Question, Refused, Store, Visit, Watch,
@@ -111,7 +112,7 @@ impl LedgerLane {
 
     /// One turn of the ledger's thread. Says whether another may have work.
     pub fn turn(&mut self, wall: Nanos) -> Result<bool, Error> {
-        if !(self.is_deaf_in_backlog && self.bookkeeper.shard.books.has_backlog()) {
+        if !(self.is_deaf_in_backlog && self.bookkeeper.shard.operator.books.has_backlog()) {
             self.messages.try_iter().for_each(|message| _ = self.bookkeeper.receive(message));
         }
         self.steady += TURN;
@@ -169,7 +170,7 @@ impl LedgerLane {
         let mut caught_up = self.handle.ask_to_catch_up();
         self.run_until(now, |_, _| caught_up.try_recv().ok())?;
         self.run_until(now, |lane, is_idle| {
-            (is_idle && !lane.bookkeeper.shard.books.has_backlog()).then_some(())
+            (is_idle && !lane.bookkeeper.shard.operator.books.has_backlog()).then_some(())
         })
     }
 }

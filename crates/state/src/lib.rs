@@ -10,9 +10,11 @@ mod error;
 pub mod folder;
 pub mod idempotency;
 pub mod inbox;
+pub mod loss;
 pub mod manifest;
 pub mod outbox;
 mod query;
+pub mod repair;
 pub mod segments;
 pub mod window_store;
 

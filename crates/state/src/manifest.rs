@@ -18,6 +18,7 @@ mod log;
 mod outbox;
 mod plans;
 mod retention;
+mod role;
 mod seen_times;
 mod shuffle;
 
@@ -34,6 +35,7 @@ pub use lineage::{RevisionCheck, Unread};
 pub use log::{Log, Urgency, load};
 pub use outbox::{Cursor, Holding, Outbox, OutboxBatch, OutboxFile, Queue};
 pub use retention::Shortening;
+pub use role::StoredRole;
 pub use seen_times::{SeenTimes, Span, Spans};
 pub use shuffle::{Sequences, ShuffleBatch, ShuffleState};
 

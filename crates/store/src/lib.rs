@@ -22,6 +22,7 @@ pub mod codec;
 mod disk;
 pub mod journal;
 pub mod key_value;
+pub mod machine;
 mod real;
 mod sim;
 mod snapshot;

@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicU64;
 use std::{env, io, slice};
 
 use bidtally_batch::{Backfill, Counted, Input, Options};
-use bidtally_engine::default_memory_limit;
 use bidtally_expr::{Nanos, Value, format_time};
 use bidtally_plan::{Config, Rollup};
 use bidtally_rollup::Total;
+use bidtally_store::machine::default_memory_limit;
 
 use super::sample::spell;
 use crate::commands::inputs::counted;

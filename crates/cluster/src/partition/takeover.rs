@@ -113,7 +113,8 @@ fn take_over(
     let store =
         shard.as_ref().map(|inline| inline.shard.store().clone() as Arc<dyn Any + Send + Sync>);
     let store = store.map(|store| store.downcast::<DiskStore>().expect("books are opened on disk"));
-    for (campaign, account) in shard.iter().flat_map(|shard| shard.shard.books.campaign_accounts())
+    for (campaign, account) in
+        shard.iter().flat_map(|shard| shard.shard.operator.books.campaign_accounts())
     {
         setup.directory.learn(campaign, account);
     }

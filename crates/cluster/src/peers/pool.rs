@@ -80,7 +80,8 @@ impl Pool {
         nodes.retain(|_, node| Arc::strong_count(node) > 1 || !node.fresh_idle().is_empty());
         let endpoint = Endpoint::unresolved(url, &self.trust);
         let node = Node {
-            endpoint: endpoint.map_err(|error| Miss::Lasting(format!("{error:#}")))?,
+            // The partition may move to a node that can be reached.
+            endpoint: endpoint.map_err(|error| Miss::Passing(format!("{error:#}")))?,
             turns: Semaphore::new(CONNECTIONS_MAX),
             unhurried_turns: Semaphore::new(UNHURRIED_MAX),
             idle: Mutex::default(),

@@ -16,7 +16,8 @@ use fastrand::Rng;
 use super::replay::OnDamage;
 use super::{Loss, Start, create_lane};
 use crate::counter::CounterContext;
-use crate::ledger::{Inline, Mark, Record, Shard, unreadable};
+use crate::ledger::{Inline, LedgerOperator, Shard, unreadable};
+use crate::shard::{Mark, Record};
 
 /// `plan` is the one that the log was written under.
 pub fn open(
@@ -50,11 +51,12 @@ pub fn open(
         journal::lanes(&*folder.disk, &log_path).map_err(Error::disk("list", &log_path))?;
     let (log, writer) = create_lane(start, &log_path, lane, rng.u64(..))?;
     let mark = Mark { lane, ..stored.clone().unwrap_or_default() };
-    let shard = Shard::new(books, store, log, mark, plan, counter_context.clone(), start.budget);
+    let operator = LedgerOperator::new(books, &plan, counter_context.clone());
+    let shard = Shard::new(operator, store, log, mark, plan, counter_context.seed, start.budget);
     let mut ledger = Inline { shard, writer, folder: folder.clone() };
     ledger.shard.skip_rows_through(counted);
     // The manifest still names the sinks that the log was written for.
-    ledger.shard.feed_outboxes(window_store);
+    ledger.shard.operator.feed_outboxes(window_store);
 
     let mut lose = |loss: Loss| match on_damage {
         OnDamage::Stop => Err(Error::Damaged(loss.to_string())),
@@ -64,7 +66,7 @@ pub fn open(
         }
     };
     // A partition's log is of no use to its next owner: the books are stored with every checkpoint.
-    let has_log = window_store.inspect(|manifest| manifest.inbox.is_none());
+    let has_log = window_store.inspect(|manifest| !manifest.role().is_partition());
     if let Some(mark) = stored.as_ref().filter(|_| has_log) {
         if !earlier.contains(&mark.lane) {
             lose(Loss::Lane { folder: log_path.clone(), lane: mark.lane })?;
@@ -82,7 +84,7 @@ pub fn open(
     ledger.end_staged(window_store, start.now)?;
     // New books must be stored before their log holds anything, or it would not be replayed.
     if let Some(settings) = start.plan.ledger.as_ref().filter(|_| stored.is_none()) {
-        ledger.shard.books.set_terms(&settings.terms);
+        ledger.shard.operator.books.set_terms(&settings.terms);
         ledger.commit(window_store, true)?;
         // From its first record on, the manifest knows that there are books to miss.
         ledger.change(window_store, start.now, &Change::Tick)?;
@@ -155,13 +157,13 @@ pub fn adopt(
     window_store: &WindowStore,
 ) -> Result<(), Error> {
     let Some(settings) = &plan.ledger else { return Ok(()) };
-    let books = &mut ledger.shard.books;
+    let books = &mut ledger.shard.operator.books;
     if let Some(kept) = books.currency().filter(|&kept| kept != settings.terms.currency) {
         return Err(Error::CurrencyChanged(kept.to_owned()));
     }
     books.set_terms(&settings.terms);
     let named = window_store.inspect(|manifest| manifest.progress.lanes.clone());
     ledger.shard.adopt(plan.clone(), |lane| !named.contains_key(&lane));
-    ledger.shard.feed_outboxes(window_store);
+    ledger.shard.operator.feed_outboxes(window_store);
     ledger.commit(window_store, true)
 }

@@ -17,7 +17,8 @@ use bidtally_store::{journal, lock};
 use super::{Loss, Start, lookups};
 use crate::counter::{Counter, CounterContext};
 use crate::entry::Entry;
-use crate::ledger::{Events, Inline};
+use crate::ledger::Inline;
+use crate::shard::Events;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OnDamage {

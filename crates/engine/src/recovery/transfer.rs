@@ -38,7 +38,7 @@ pub fn import(config: &Config, file: &Path) -> Result<u64, Error> {
     }
 
     let (_lock, mut ledger) = open(&start)?;
-    let books = &mut ledger.shard.books;
+    let books = &mut ledger.shard.operator.books;
     if books.began().is_some()
         || !books.accounts(None, 1, start.now).map_err(unreadable)?.items.is_empty()
     {

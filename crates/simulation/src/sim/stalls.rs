@@ -38,7 +38,7 @@ fn run(seed: u64, is_deaf_in_backlog: bool) -> Result<u32, String> {
     let made = ledger.change(catalog(json!({ "campaigns": { "late": { "account": "busy" } } })));
     let (mut asked, mut has_asked_for_checkpoint) = (0, false);
     while made.is_empty() {
-        let books = &ledger.bookkeeper.shard.books;
+        let books = &ledger.bookkeeper.shard.operator.books;
         if books.has_backlog() && rng.bool() {
             let question = json!({ "candidates": [{ "campaign": "c", "price": "1" }] });
             let answer = ledger.decide(serde_json::from_value(question).unwrap());
@@ -51,11 +51,11 @@ fn run(seed: u64, is_deaf_in_backlog: bool) -> Result<u32, String> {
             }
             asked += 1;
         }
-        let had_backlog = ledger.bookkeeper.shard.books.has_backlog();
+        let had_backlog = ledger.bookkeeper.shard.operator.books.has_backlog();
         ledger.turn(NOON).unwrap();
         ledger.sync().unwrap();
         ledger.run_job().unwrap();
-        let has_ended = had_backlog && !ledger.bookkeeper.shard.books.has_backlog();
+        let has_ended = had_backlog && !ledger.bookkeeper.shard.operator.books.has_backlog();
         if has_ended && has_asked_for_checkpoint && ledger.committed_for_round == 0 {
             return Err("a round waited for a backlog".into());
         }

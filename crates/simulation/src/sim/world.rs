@@ -308,7 +308,7 @@ impl World {
             if shortfall.failure.is_none() {
                 self.tally.check(&sink.get(), expired).map_err(Stop::Violation)?;
                 if let Some(ledger) = &node.ledger {
-                    let books = &mut ledger.borrow_mut().bookkeeper.shard.books;
+                    let books = &mut ledger.borrow_mut().bookkeeper.shard.operator.books;
                     let (now, sink) = (self.site.now, sink.get());
                     Buyer::check_rollup(&mut [books], now, &sink).map_err(Stop::Violation)?;
                     sink.fed.check(sink.wants, books, now).map_err(Stop::Violation)?;

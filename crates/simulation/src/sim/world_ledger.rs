@@ -103,7 +103,9 @@ impl World {
                 u64::from(answer.try_recv().unwrap().map_err(refused)?.decisions[0].held);
         }
         let is_durable = shard.log.unsynced_bytes() == 0;
-        buyer.check_always(&mut shard.books, self.site.now, is_durable).map_err(Stop::Violation)
+        buyer
+            .check_always(&mut shard.operator.books, self.site.now, is_durable)
+            .map_err(Stop::Violation)
     }
 
     /// With no fault left: sends again each order that got no reply, and checks the whole books.
@@ -117,7 +119,10 @@ impl World {
         let (Some(buyer), Some(ledger)) = (&self.buyer, &node.ledger) else { return Ok(()) };
         ledger.borrow_mut().settle(self.site.now).unwrap();
         buyer
-            .check_finally(&mut [&mut ledger.borrow_mut().bookkeeper.shard.books], self.site.now)
+            .check_finally(
+                &mut [&mut ledger.borrow_mut().bookkeeper.shard.operator.books],
+                self.site.now,
+            )
             .map_err(Stop::Violation)
     }
 }

@@ -163,7 +163,7 @@ impl Manifest {
 
     pub fn from_head(head: &[u8]) -> Result<Self, Error> {
         match parse(head)?.map(|record| record.content) {
-            Some(Content::Snapshot(manifest)) if manifest.inbox.is_some() => {
+            Some(Content::Snapshot(manifest)) if manifest.role().is_partition() => {
                 Ok(manifest.into_owned())
             }
             _ => Err(Error::Unusable("its saved catalog is malformed".into())),

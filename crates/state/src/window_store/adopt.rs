@@ -11,7 +11,7 @@ use super::outbox::adopt_outboxes;
 use super::state::{Feed, Untidy};
 use super::{Held, Subscriber, WindowStore, nanos, rollup_of};
 use crate::Error;
-use crate::manifest::{Manifest, Spans, StoredRollup};
+use crate::manifest::{Manifest, Spans, StoredRole, StoredRollup};
 
 impl WindowStore {
     /// Forgets every lane. All their entries must have been committed.
@@ -74,7 +74,7 @@ impl WindowStore {
         let lookups = self.plan.lookups.iter().filter(|_| !lanes.is_empty());
         manifest.lookups = lookups.map(|it| (it.name.clone(), it.table.digest())).collect();
         manifest.plans = BTreeMap::from([(self.generation, self.plan.stored_text().to_owned())]);
-        if manifest.inbox.is_none() && manifest.shuffle.is_none() {
+        if manifest.role() == StoredRole::Lone {
             let sinks_of = |rollup| {
                 let its_sinks = sinks.iter().filter(|sink| sink.rollups.contains(&rollup));
                 its_sinks.map(|sink| sink.id).collect()
@@ -109,7 +109,7 @@ impl WindowStore {
             manifest.note_gone_windows();
         }
         // Each partition holds a share, and `bidtally expire` adds them up.
-        let whose = if manifest.inbox.is_some() { "in one partition, " } else { "" };
+        let whose = if manifest.role().is_partition() { "in one partition, " } else { "" };
         for line in Held::of(&manifest, now).describe() {
             tracing::warn!("{whose}{line}; `bidtally expire` lets them go");
         }
@@ -209,7 +209,7 @@ fn adopt_rollup<'a>(
         new.revision_floor = revisions.fold(old.revision_floor, u64::max);
         new.expired_through = old.expired_through;
     }
-    let (lifetime, is_partition) = (new.lifetime, manifest.inbox.is_some());
+    let (lifetime, is_partition) = (new.lifetime, manifest.role().is_partition());
     let stored = manifest.rollups.entry(rollup.id).or_insert(new);
     // A partition with no rows must keep a window for as long as those that have some.
     let is_in_cluster = is_partition || stored.posted_through.is_some();

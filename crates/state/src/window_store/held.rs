@@ -55,7 +55,7 @@ impl Release {
 impl Held {
     pub(super) fn of(manifest: &Manifest, now: Nanos) -> Self {
         // A sender's windows leave only by being sent.
-        let stored = manifest.rollups.values().filter(|_| manifest.shuffle.is_none());
+        let stored = manifest.rollups.values().filter(|_| !manifest.role().is_sender());
         let held =
             |stored: &StoredRollup| Some((stored.name.clone(), HeldWindows::of(stored, now)?));
         let event_rows = manifest.outboxes.get(&Queue::Events).map_or(0, Outbox::rows_held);

@@ -12,8 +12,11 @@ impl WindowStore {
     pub fn doubt(&self, sink: usize, id: WindowId) -> Option<RevisionCheck> {
         let state = self.state();
         // A partition's revisions follow its offsets, which no restore takes back.
-        let stored =
-            state.manifest.rollups.get(&id.rollup).filter(|_| state.manifest.inbox.is_none())?;
+        let stored = state
+            .manifest
+            .rollups
+            .get(&id.rollup)
+            .filter(|_| !state.manifest.role().is_partition())?;
         let revision_check =
             stored.windows.get(&id.start)?.revision_check(state.feeds[sink].subscriber.id);
         Some(RevisionCheck {

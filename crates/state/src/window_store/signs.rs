@@ -24,7 +24,7 @@ impl SignStore for StoredSigns {
         let (mut state, field) = (self.0.state(), format!("{stream}.{field}"));
         let kept = state.manifest.currency_signs.get(&field).cloned();
         // An edge cannot tell which sign the other edges have been sent.
-        if kept.is_some() || state.manifest.shuffle.is_some() {
+        if kept.is_some() || state.manifest.role().is_sender() {
             return kept;
         }
         let edit = Edit::KeepSign { field, sign: offered.into() };

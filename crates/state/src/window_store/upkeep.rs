@@ -101,7 +101,7 @@ fn close_windows(rollup: &Rollup, stored: &StoredRollup, through: Nanos, edits: 
 /// Windows that are old enough and that no sink is owed, each with its end.
 fn expired_windows(state: &State, oldest_awaited: Nanos) -> Vec<(WindowId, Nanos)> {
     // A sender's windows leave only by being sent.
-    if state.manifest.shuffle.is_some() {
+    if state.manifest.role().is_sender() {
         return Vec::new();
     }
     let heard = state.manifest.inbox.as_ref().map_or(Nanos::MAX, |inbox| inbox.complete_through());

@@ -10,7 +10,8 @@ use bidtally_state::Error;
 use tokio::sync::oneshot;
 
 use super::work::{Reply, Subject};
-use crate::ledger::{Kind, Priority, Shard, unreadable};
+use crate::ledger::{Shard, unreadable};
+use crate::shard::{Kind, Priority};
 
 /// So that one slice delays no decision for long.
 const CHANGES_PER_SLICE: usize = 32;
@@ -77,14 +78,15 @@ impl Amendment {
         self.has_begun = true;
         match &mut self.stage {
             Stage::Drafting(draft, _) => {
-                let steps = (0..CHANGES_PER_SLICE).try_for_each(|_| draft.step(&mut shard.books));
+                let steps =
+                    (0..CHANGES_PER_SLICE).try_for_each(|_| draft.step(&mut shard.operator.books));
                 steps.map_err(unreadable)?;
                 if draft.is_done() {
                     self.end_draft();
                 }
             }
             Stage::OneByOne(changes) => {
-                let checked = changes.front().map(|change| shard.books.check(change));
+                let checked = changes.front().map(|change| shard.operator.books.check(change));
                 let checked = checked.transpose().map_err(unreadable)?;
                 if checked != Some(Ok(())) {
                     self.stage = Stage::Ended(checked.unwrap_or(Ok(())));
@@ -99,8 +101,11 @@ impl Amendment {
                 let count = changes.len().min(CHANGES_PER_SLICE);
                 let body = serde_json::to_vec(&changes.make_contiguous()[..count]);
                 let body = body.expect("a change is plain data");
-                let priority =
-                    if shard.staged.is_empty() { Priority::Bulk } else { Priority::Underway };
+                let priority = if shard.operator.staged.is_empty() {
+                    Priority::Bulk
+                } else {
+                    Priority::Underway
+                };
                 if !shard.has_way(body.len(), priority) {
                     return Ok(false);
                 }
@@ -115,7 +120,7 @@ impl Amendment {
                     return Ok(false);
                 }
                 shard.record(time, Kind::Applied, &[])?;
-                if shard.staged.is_empty() {
+                if shard.operator.staged.is_empty() {
                     self.stage = Stage::Ended(Ok(()));
                 }
             }

@@ -28,7 +28,8 @@ use super::work::{Message, Reply, Subject, Work};
 use super::{LedgerHandle, Signs};
 use crate::budget::Budget;
 use crate::driver::coordinator::{Component, Event};
-use crate::ledger::{Job, Kind, Priority, Shard, unreadable};
+use crate::ledger::{Shard, unreadable};
+use crate::shard::{Job, Kind, Priority};
 use bulk::Bulk;
 use handing::Handing;
 use upkeep::Upkeep;
@@ -84,7 +85,7 @@ impl Bookkeeper {
         outbox_wait: Duration,
         (now, seed): (Moment, u64),
     ) -> Self {
-        handle.signs.has_old_backlog.store(shard.books.has_backlog(), Ordering::SeqCst);
+        handle.signs.has_old_backlog.store(shard.operator.books.has_backlog(), Ordering::SeqCst);
         Self {
             handing: Handing::new(durability::of(&shard), outbox_wait, now.steady),
             shard,
@@ -131,7 +132,9 @@ impl Bookkeeper {
         let has_upkeep = self.keep_up()?;
         let has_sliced = self.do_slice()?;
         if has_sliced {
-            self.signs.has_old_backlog.fetch_and(self.shard.books.has_backlog(), Ordering::SeqCst);
+            self.signs
+                .has_old_backlog
+                .fetch_and(self.shard.operator.books.has_backlog(), Ordering::SeqCst);
             self.retry_set_aside();
         }
         let has_job_work = self.hand_out();
@@ -140,7 +143,7 @@ impl Bookkeeper {
 
     fn retry_set_aside(&mut self) {
         let mut count = self.set_aside.len();
-        if self.shard.books.has_backlog() || self.shard.staged.is_committed() {
+        if self.shard.operator.books.has_backlog() || self.shard.operator.staged.is_committed() {
             count = count.min(RETRIED_PER_SLICE_MAX);
         }
         self.queue.extend(self.set_aside.drain(..count));
@@ -156,7 +159,9 @@ impl Bookkeeper {
             Work::Events(request) => return Ok(self.take_events(request)?.map(Work::Events)),
             Work::StopDeferring => self.stop_deferring(),
             Work::CatchUp(reply) => self.catch_up(reply),
-            Work::Amend(ref amendment) if amendment.subject.has_backlog(&self.shard.books) => {
+            Work::Amend(ref amendment)
+                if amendment.subject.has_backlog(&self.shard.operator.books) =>
+            {
                 self.set_aside.push_back(work);
             }
             Work::Amend(amendment) => self.bulk.amendments.push_back(amendment),
@@ -168,21 +173,26 @@ impl Bookkeeper {
                 self.set_aside.push_back(work);
             }
             Work::Read(_, look, _) => {
-                let reply = look(&mut self.shard.books, self.now.wall).map_err(unreadable)?;
+                let reply =
+                    look(&mut self.shard.operator.books, self.now.wall).map_err(unreadable)?;
                 self.reply_when_durable(self.last_change, reply);
             }
             Work::Confirm(_, reply) => self.reply_when_durable(self.last_change, reply),
             Work::Watch(..) if self.is_unsettled(&Subject::All) => self.set_aside.push_back(work),
             Work::Watch(mut watch, reply) => {
-                let changed =
-                    self.shard.books.look(&mut watch, self.now.wall).map_err(unreadable)?;
+                let changed = self
+                    .shard
+                    .operator
+                    .books
+                    .look(&mut watch, self.now.wall)
+                    .map_err(unreadable)?;
                 let _ = reply.send((watch, changed));
             }
             Work::Survey(done) => self.upkeep.want_survey(Some(done)),
             Work::Revise(_) if !self.shard.has_way(0, Priority::Urgent) => return Ok(Some(work)),
             Work::Revise(reply) => {
                 self.shard.record(self.time(self.now.wall), Kind::Revision, &[])?;
-                let revision = self.shard.books.revision();
+                let revision = self.shard.operator.books.revision();
                 let reply: Reply = Box::new(move || _ = reply.send(revision));
                 self.reply_when_durable(self.shard.sequence(), reply);
             }
@@ -198,7 +208,7 @@ impl Bookkeeper {
 
     /// Whether a look at it now could miss acknowledged events, or see half of a catalog.
     fn is_unsettled(&self, subject: &Subject) -> bool {
-        self.shard.staged.is_committed() || subject.has_backlog(&self.shard.books)
+        self.shard.operator.staged.is_committed() || subject.has_backlog(&self.shard.operator.books)
     }
 
     fn time(&self, now: i64) -> Time {

@@ -12,7 +12,7 @@ use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::work::Work;
 use super::{LedgerHandle, WAIT_MAX};
-use crate::ledger::Events;
+use crate::shard::Events;
 
 /// A body of up to this size, as sent, is taken even while one huge request is being booked.
 const MODEST_BODY_BYTES_MAX: usize = 1 << 20;

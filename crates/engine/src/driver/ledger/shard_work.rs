@@ -38,7 +38,9 @@ impl ShardTask {
     pub fn step(&mut self, shard: &mut Shard, time: Time) -> Result<bool, Error> {
         match self {
             Self::Take(runs, inbox, reply) => {
-                runs.pop_front().map_or(Ok(()), |run| shard.take_run(&run, time.trusted))?;
+                runs.pop_front().map_or(Ok(()), |run| {
+                    shard.take_events((run.arrival, run.has_waited), &run.events, time.trusted)
+                })?;
                 if !runs.is_empty() {
                     return Ok(true);
                 }

@@ -17,7 +17,8 @@ use super::bookkeeper::{Bookkeeper, Effect};
 use super::work::Message;
 use crate::driver::coordinator::{Component, Event};
 use crate::driver::{Shared, halt, spawn, spawn_in_background, survive};
-use crate::ledger::{Inline, Job};
+use crate::ledger::Inline;
+use crate::shard::Job;
 
 const JOB_RETRY: Duration = Duration::from_millis(250);
 const TIDY_EVERY: Duration = Duration::from_secs(60);

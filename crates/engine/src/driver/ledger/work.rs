@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::amendment::Amendment;
 use super::intake::Forwarded;
 use super::shard_work::ShardTask;
-use crate::ledger::Job;
+use crate::shard::Job;
 
 /// Sends a reply that was worked out earlier.
 pub(super) type Reply = Box<dyn FnOnce() + Send>;

@@ -119,7 +119,14 @@ impl Owner {
         };
         for run in &taken.runs {
             inline.make_way(&self.window_store, run.events.len()).unwrap();
-            inline.shard.take_run(run, self.window_store.trusted()).unwrap();
+            inline
+                .shard
+                .take_events(
+                    (run.arrival, run.has_waited),
+                    &run.events,
+                    self.window_store.trusted(),
+                )
+                .unwrap();
         }
         inline.shard.hear(self.intake.inbox.clone());
         Ok(())
@@ -152,11 +159,11 @@ impl Owner {
     pub fn change(&mut self, change: &Change, now: Nanos) -> bool {
         let is_serving = self.is_serving();
         let inline = self.shard.as_mut().unwrap();
-        if !is_serving || inline.shard.books.check(change).unwrap().is_err() {
+        if !is_serving || inline.shard.operator.books.check(change).unwrap().is_err() {
             return false;
         }
         inline.change(&self.window_store, now, change).unwrap();
-        while inline.shard.books.has_backlog() {
+        while inline.shard.operator.books.has_backlog() {
             inline.change(&self.window_store, now, &Change::Resume).unwrap();
         }
         self.save()

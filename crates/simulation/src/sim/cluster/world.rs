@@ -278,8 +278,9 @@ impl World {
             owner.read(outside, self.rng.usize(1..40))?;
         }
         let scope = if self.rng.u8(..5) == 0 { Scope::Everything } else { Scope::Timely };
-        let waiting =
-            |owner: &Owner| owner.shard.as_ref().map(|s| s.shard.books.awaited_campaigns());
+        let waiting = |owner: &Owner| {
+            owner.shard.as_ref().map(|s| s.shard.operator.books.awaited_campaigns())
+        };
         let before = waiting(owner);
         owner.live(outside, scope, 0);
         self.story.passes_between_shards += u64::from(waiting(owner) != before);
@@ -318,7 +319,7 @@ impl World {
         let joined = shelved.joined(PARTITIONS);
         self.tally.check(&joined, [0, 0])?;
         let shards = self.owners.iter_mut().flat_map(|(_, owners)| &mut owners[0].shard);
-        let books = &mut shards.map(|inline| &mut inline.shard.books).collect::<Vec<_>>();
+        let books = &mut shards.map(|inline| &mut inline.shard.operator.books).collect::<Vec<_>>();
         self.buyer.check_finally(books, now)?;
         Buyer::check_rollup(books, now, &joined)?;
 

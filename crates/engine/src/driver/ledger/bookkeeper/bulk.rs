@@ -12,7 +12,7 @@ use crate::driver::ledger::amendment::Amendment;
 use crate::driver::ledger::intake::Forwarded;
 use crate::driver::ledger::shard_work::ShardTask;
 use crate::driver::ledger::work::{Reply, Work};
-use crate::ledger::Priority;
+use crate::shard::Priority;
 
 #[derive(Default)]
 pub(super) struct Bulk {
@@ -127,7 +127,7 @@ impl Bookkeeper {
     }
 
     fn amend(&mut self) -> Result<bool, Error> {
-        let is_staged = !self.shard.staged.is_empty();
+        let is_staged = !self.shard.operator.staged.is_empty();
         if self.bulk.amendments.is_empty() || (self.handing.is_job_waiting() && !is_staged) {
             return Ok(false);
         }
@@ -136,14 +136,15 @@ impl Bookkeeper {
             return Ok(true);
         }
         // The one before may have made a backlog, which must be booked by the present settings.
-        if !amendment.has_begun && amendment.subject.has_backlog(&self.shard.books) {
+        if !amendment.has_begun && amendment.subject.has_backlog(&self.shard.operator.books) {
             self.set_aside.push_back(Work::Amend(amendment));
             return Ok(true);
         }
         let (time, before) = (self.time(self.now.wall), self.shard.sequence());
         let had_room = amendment.step(&mut self.shard, time)?;
         // Staging changes nothing that a read could see.
-        let is_staging = !self.shard.staged.is_empty() && !self.shard.staged.is_committed();
+        let is_staging =
+            !self.shard.operator.staged.is_empty() && !self.shard.operator.staged.is_committed();
         if self.shard.sequence() > before && !is_staging {
             self.last_change = self.shard.sequence();
         }
@@ -158,13 +159,14 @@ impl Bookkeeper {
 
     /// Books waiting events that need wait no longer, or removes those that have expired.
     fn resume(&mut self) -> Result<bool, Error> {
-        let has_work = self.shard.books.has_backlog() || self.bulk.has_expired;
+        let has_work = self.shard.operator.books.has_backlog() || self.bulk.has_expired;
         if !has_work || self.handing.is_job_waiting() {
             return Ok(false);
         }
         let time = self.time(self.now.wall);
         let had_room = self.shard.try_change(time, &Change::Resume, Priority::Bulk)?;
-        self.bulk.has_expired = self.bulk.has_expired && self.shard.books.has_expired(time);
+        self.bulk.has_expired =
+            self.bulk.has_expired && self.shard.operator.books.has_expired(time);
         Ok(self.note_room(had_room))
     }
 

@@ -8,7 +8,8 @@ use tokio::sync::oneshot;
 
 use super::Bookkeeper;
 use crate::driver::ledger::work::Work;
-use crate::ledger::{Kind, Priority, unreadable};
+use crate::ledger::unreadable;
+use crate::shard::{Kind, Priority};
 
 /// More than any hold takes.
 const HOLD_BYTES_MAX: usize = 8 << 10;
@@ -24,8 +25,8 @@ impl Bookkeeper {
             return Ok(Some(Work::Decide(question, reply)));
         }
         let mut left_out = Vec::new();
-        if self.shard.books.has_backlog() && question.check().is_ok() {
-            let is_behind = self.shard.books.candidates_with_backlog(&question.candidates);
+        if self.shard.operator.books.has_backlog() && question.check().is_ok() {
+            let is_behind = self.shard.operator.books.candidates_with_backlog(&question.candidates);
             // To wait would hold up the other candidates. In a cluster, other shards may have some.
             if is_behind.contains(&true) && !is_behind.contains(&false) && !self.shard.has_inbox() {
                 self.set_aside.push_back(Work::Decide(question, reply));
@@ -35,7 +36,8 @@ impl Bookkeeper {
         }
 
         let now = self.now.wall;
-        let decided = self.shard.books.decide(now, &question, &mut self.rng).map_err(unreadable)?;
+        let decided =
+            self.shard.operator.books.decide(now, &question, &mut self.rng).map_err(unreadable)?;
         let (answer, hold) = match decided {
             Ok((mut answer, hold)) => {
                 for (place, decision) in left_out {

@@ -10,7 +10,7 @@ use super::durability::Durability;
 use super::{Bookkeeper, Effect};
 use crate::driver::coordinator::{Component, Event};
 use crate::driver::ledger::work::Reply;
-use crate::ledger::Job;
+use crate::shard::Job;
 
 /// With nobody waiting for it, a record waits this long for others to share its fsync.
 const SYNC_AFTER: Duration = Duration::from_millis(10);
@@ -141,8 +141,8 @@ impl Bookkeeper {
         let is_time = self.is_stopping
             || self.now.since(handing.last_books_checkpoint) >= BOOKS_CHECKPOINT_EVERY;
         let wants_books = is_preparing || (is_time && shard.has_unsaved_records());
-        if shard.would_checkpoint_books(wants_books) {
-            let left = shard.books.prepare_checkpoint(handing.unprepared);
+        if shard.would_checkpoint_state(wants_books) {
+            let left = shard.operator.books.prepare_checkpoint(handing.unprepared);
             handing.unprepared = (left > 0).then_some(left);
             if left > 0 {
                 return true;

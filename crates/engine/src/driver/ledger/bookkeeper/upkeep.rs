@@ -9,7 +9,8 @@ use tokio::sync::oneshot;
 
 use super::{Bookkeeper, Effect};
 use crate::driver::coordinator::Component;
-use crate::ledger::{Priority, unreadable};
+use crate::ledger::unreadable;
+use crate::shard::Priority;
 
 const UPKEEP_EVERY: Duration = Duration::from_secs(1);
 /// Lets the books forget while no event comes.
@@ -50,7 +51,7 @@ impl Bookkeeper {
             self.begin_upkeep()?;
         }
         let (books, Upkeep { pacing_from, survey, next_survey, .. }) =
-            (&mut self.shard.books, &mut self.upkeep);
+            (&mut self.shard.operator.books, &mut self.upkeep);
         *pacing_from = pacing_from.and_then(|from| books.pace_slice(from, self.now.wall));
         if survey.is_none() {
             *survey = next_survey.take().map(|askers| (Survey::default(), askers));
@@ -69,10 +70,10 @@ impl Bookkeeper {
         self.upkeep.last_upkeep = self.now.steady;
         self.upkeep.pacing_from.get_or_insert(0);
         self.upkeep.want_survey(None);
-        self.bulk.has_expired = self.shard.books.has_expired(time);
+        self.bulk.has_expired = self.shard.operator.books.has_expired(time);
         self.queue.retain(|work| !work.is_abandoned());
         self.set_aside.retain(|work| !work.is_abandoned());
-        let failed = self.shard.failed_values();
+        let failed = self.shard.operator.failed_values();
         let problem = (failed > 0).then(|| {
             format!("{failed} values in rollups of the ledger could not be computed, and are NULL")
         });

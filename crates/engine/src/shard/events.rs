@@ -1,13 +1,12 @@
-//! One request's ad events, on their way into the books whole or in slices.
+//! One request's events, on their way into an operator whole or in slices.
 
-use bidtally_ledger::Event;
-
+use super::Operator;
 use super::record::Kind;
 
 /// About a hundred events.
 pub const SLICE_BYTES: usize = 12 << 10;
 
-/// The ad events of one request.
+/// The events of one request.
 #[derive(Debug, Default)]
 pub struct Events {
     pub lane: u64,
@@ -17,7 +16,7 @@ pub struct Events {
     pub bytes: Vec<u8>,
     /// Whether they must not pass earlier requests, as those of a source must not.
     pub keeps_order: bool,
-    /// How much of `bytes` the books have.
+    /// How much of `bytes` the state has.
     pub booked_bytes: usize,
 }
 
@@ -28,24 +27,24 @@ impl Events {
 
     /// The kind and the body of the next record. The body ends with the event that reaches
     /// `bytes_min`, so with 0 it is empty and only notes that the request has yet to be booked.
-    pub fn next_slice(&self, bytes_min: usize) -> (Kind, &[u8]) {
+    pub fn next_slice<O: Operator>(&self, bytes_min: usize) -> (Kind, &[u8]) {
         let (lane, position, left) = (self.lane, self.position, &self.bytes[self.booked_bytes..]);
         let mut rest = if left.len() <= bytes_min { &[] } else { left };
-        while left.len() - rest.len() < bytes_min && Event::take(&mut rest).is_some() {}
+        while left.len() - rest.len() < bytes_min && O::skip_event(&mut rest) {}
         match rest {
             [] => (Kind::Events { lane, position }, left),
             _ => (Kind::Slice { lane, position }, &left[..left.len() - rest.len()]),
         }
     }
 
-    /// Passes over the first events, which the books had before a crash.
-    pub fn skip(&mut self, count: u64) {
+    /// Passes over the first events, which the state had before a crash.
+    pub fn skip<O: Operator>(&mut self, count: u64) {
         let mut rest = &self.bytes[..];
-        (0..count).map_while(|_| Event::take(&mut rest)).for_each(drop);
+        (0..count).take_while(|_| O::skip_event(&mut rest)).for_each(drop);
         self.booked_bytes = self.bytes.len() - rest.len();
     }
 }
 
-pub(super) fn count_events(mut bytes: &[u8]) -> u64 {
-    std::iter::from_fn(|| Event::take(&mut bytes)).count() as u64
+pub(super) fn count_events<O: Operator>(mut bytes: &[u8]) -> u64 {
+    std::iter::from_fn(|| O::skip_event(&mut bytes).then_some(())).count() as u64
 }

@@ -1,4 +1,4 @@
-//! A record of the ledger's log, and the mark that says how much of the log a checkpoint holds.
+//! A record of a shard's log, and the mark that says how much of the log a checkpoint holds.
 //!
 //! Numbers are little-endian. Only a record of events has a source, and it is zero otherwise. A
 //! record has the first version that knows its kind.
@@ -53,17 +53,17 @@ pub enum Kind {
     Applied,
 }
 
-/// It is stored with the books, as JSON.
+/// It is stored with the state, as JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Mark {
-    /// The last record that the books hold.
+    /// The last record that the state holds.
     pub sequence: u64,
     /// Where the log goes on.
     pub lane: u64,
     pub position: u64,
-    /// How far the books have the events of each lane of the journal.
+    /// How far the state has the events of each lane of the journal.
     pub sources: BTreeMap<u64, u64>,
-    /// The requests within `sources` of which the books lack some events.
+    /// The requests within `sources` of which the state lacks some events.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unfinished: Vec<Unfinished>,
 }
@@ -73,12 +73,12 @@ pub struct Mark {
 pub struct Unfinished {
     pub lane: u64,
     pub position: u64,
-    /// How many of its events the books have.
+    /// How many of its events the state has.
     pub events: u64,
 }
 
 impl Mark {
-    /// How many events the books have of the request that ends at this place. `None` means all.
+    /// How many events the state has of the request that ends at this place. `None` means all.
     pub fn booked_events(&self, lane: u64, position: u64) -> Option<u64> {
         if self.sources.get(&lane).is_none_or(|&booked| booked < position) {
             return Some(0);
@@ -86,7 +86,7 @@ impl Mark {
         self.find_unfinished(lane, position).map(|place| self.unfinished[place].events)
     }
 
-    /// Notes that the books have so many more events of a request, and still lack some.
+    /// Notes that the state has so many more events of a request, and still lack some.
     pub fn note_slice(&mut self, lane: u64, position: u64, events: u64) {
         self.reach(lane, position);
         match self.find_unfinished(lane, position) {
@@ -95,7 +95,7 @@ impl Mark {
         }
     }
 
-    /// Notes that the books have all the events of a request.
+    /// Notes that the state has all the events of a request.
     pub fn note_whole(&mut self, lane: u64, position: u64) {
         self.reach(lane, position);
         if let Some(place) = self.find_unfinished(lane, position) {

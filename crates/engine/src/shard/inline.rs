@@ -2,26 +2,24 @@
 
 use std::io;
 
-use bidtally_expr::Nanos;
-use bidtally_ledger::{Change, Time};
+use bidtally_ledger::Time;
 use bidtally_state::Error;
 use bidtally_state::folder::Folder;
 use bidtally_state::window_store::WindowStore;
 use bidtally_store::journal::Writer;
 
 use super::events::{Events, SLICE_BYTES};
-use super::record::Kind;
-use super::shard::Shard;
+use super::{Operator, Shard};
 use crate::worker::Blocker;
 
 /// A shard, with the disk side of its log.
-pub struct Inline {
-    pub shard: Shard,
+pub struct Inline<O> {
+    pub shard: Shard<O>,
     pub writer: Writer,
     pub folder: Folder,
 }
 
-impl Inline {
+impl<O: Operator> Inline<O> {
     pub fn sync(&mut self) -> Result<(), Error> {
         while let Some(batch) = self.shard.log.take_batch() {
             let done = self.writer.write(batch).map_err(Error::not_durable)?;
@@ -31,10 +29,10 @@ impl Inline {
         Ok(())
     }
 
-    /// Commits the rows so far and, if that is asked for or needed, the books.
-    pub fn commit(&mut self, window_store: &WindowStore, wants_books: bool) -> Result<(), Error> {
+    /// Commits the rows so far and, if that is asked for or needed, the state.
+    pub fn commit(&mut self, window_store: &WindowStore, wants_state: bool) -> Result<(), Error> {
         self.sync()?;
-        let Some(mut job) = self.shard.begin_job(wants_books) else { return Ok(()) };
+        let Some(mut job) = self.shard.begin_job(wants_state) else { return Ok(()) };
         job.run(window_store, &self.folder)?;
         self.shard.finish_job(&job);
         Ok(())
@@ -56,36 +54,14 @@ impl Inline {
         }
     }
 
-    /// Makes a change, if it passes its check.
-    pub fn change(
-        &mut self,
-        window_store: &WindowStore,
-        now: Nanos,
-        change: &Change,
-    ) -> Result<(), Error> {
-        let body = serde_json::to_vec(change).expect("a change is plain data");
-        self.make_way(window_store, body.len())?;
-        self.shard.record(Time { now, trusted: window_store.trusted() }, Kind::Change, &body)
-    }
-
-    /// Ends the changes that a crash left staged: it makes all of them, or none.
-    pub fn end_staged(&mut self, window_store: &WindowStore, now: Nanos) -> Result<(), Error> {
-        while self.shard.staged.is_committed() {
-            self.make_way(window_store, 0)?;
-            self.shard.record(Time { now, trusted: window_store.trusted() }, Kind::Applied, &[])?;
-        }
-        self.shard.staged.abandon();
-        Ok(())
-    }
-
-    /// Books those of a request's events that the books lack.
+    /// Applies those of a request's events that the state lacks.
     pub fn forward(&mut self, window_store: &WindowStore, mut events: Events) -> Result<(), Error> {
         let Some(booked) = self.shard.booked_events(events.lane, events.position) else {
             return Ok(());
         };
-        events.skip(booked);
+        events.skip::<O>(booked);
         while events.bytes_left() > 0 {
-            let (kind, body) = events.next_slice(SLICE_BYTES);
+            let (kind, body) = events.next_slice::<O>(SLICE_BYTES);
             self.make_way(window_store, body.len())?;
             let time = Time { now: events.arrival, trusted: window_store.trusted() };
             self.shard.record(time, kind, body)?;

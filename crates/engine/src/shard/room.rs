@@ -3,8 +3,7 @@
 //! Bulk work stops first. That leaves room for holds and small requests while the log is synced or
 //! a checkpoint is written, so that one account's bulk work makes no decision wait for the disk.
 
-use super::Shard;
-use crate::ledger::record::HEAD_BYTES;
+use super::{HEAD_BYTES, Operator, Shard};
 use crate::worker::Blocker;
 
 /// Bounds the work of a replay, which is about twice this at most.
@@ -25,7 +24,7 @@ pub enum Priority {
     Underway,
 }
 
-impl Shard {
+impl<O: Operator> Shard<O> {
     /// What stands in the way of a record of this size, for a caller that does one thing at a time.
     pub fn blocker(&mut self, body_bytes: usize) -> Option<Blocker> {
         let in_log = self.log_blocker(body_bytes, self.budget.unsynced_bytes);
@@ -56,22 +55,22 @@ impl Shard {
 
     /// Whether it needs a job, and one could relieve it now.
     pub fn is_full(&self) -> bool {
-        let can_relieve =
-            (self.books_need_checkpoint() && self.staged.is_empty()) || self.rows_need_checkpoint();
+        let can_relieve = (self.state_needs_checkpoint() && !self.operator.is_in_transaction())
+            || self.rows_need_checkpoint();
         can_relieve && !self.is_between_states()
     }
 
     pub(super) fn is_over_budget(&self) -> bool {
-        self.books_need_checkpoint() || self.rows_need_checkpoint()
+        self.state_needs_checkpoint() || self.rows_need_checkpoint()
     }
 
     fn rows_need_checkpoint(&self) -> bool {
-        self.counting.memory_bytes() > self.budget.table_bytes
+        self.output.memory_bytes() > self.budget.table_bytes
     }
 
-    pub(super) fn books_need_checkpoint(&self) -> bool {
+    pub(super) fn state_needs_checkpoint(&self) -> bool {
         self.has_unsaved_records()
-            && (self.books.dirty_bytes() > self.budget.ledger_dirty_bytes
+            && (self.operator.dirty_bytes() > self.budget.ledger_dirty_bytes
                 || self.log.end() - self.checkpointed > LOG_BYTES_PER_CHECKPOINT)
     }
 

@@ -1,4 +1,4 @@
-//! Changes that are in the log, and have yet to be made. See [`Kind::Staged`](super::Kind::Staged).
+//! Changes that are in the log, and have yet to be made. See `Kind::Staged`.
 
 use std::collections::VecDeque;
 use std::io;
