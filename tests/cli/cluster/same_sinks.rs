@@ -85,11 +85,15 @@ fn a_merger_on_a_copy_of_the_folder_gives_its_partitions_up() {
 #[test]
 fn a_shared_folder_that_is_emptied_stays_the_clusters() {
     let cluster = Cluster::new(HITS);
-    let (a, mut b) = (cluster.start("a", BOTH), cluster.start("b", BOTH));
+    let (mut a, mut b) = (cluster.start("a", BOTH), cluster.start("b", BOTH));
     cluster.wait_until_serving(&[&a, &b]);
-    fs::rename(cluster.folder.path("out"), cluster.folder.path("gone")).unwrap();
-    b.restart();
-    cluster.wait_until_serving(&[&a, &b]);
+    // Only the first partition's owner can tell the cluster of a new name, and it may be restarting.
+    for (gone, restarts_first_owner) in [("gone1", true), ("gone2", false)] {
+        let a_has_first = a.partitions().contains(&"totals-000".into());
+        fs::rename(cluster.folder.path("out"), cluster.folder.path(gone)).unwrap();
+        if a_has_first == restarts_first_owner { &mut a } else { &mut b }.restart();
+        cluster.wait_until_serving(&[&a, &b]);
+    }
     post_sites(&a);
     assert_eq!(cluster.totals("sites").len(), 100);
 }

@@ -19,7 +19,7 @@ use super::member::Shared;
 use super::spawn;
 use crate::StartError::{Failed, Mismatch};
 use crate::protocol::{Partition, Topic};
-use crate::{Cluster, StartError};
+use crate::{Cluster, Member, StartError};
 
 /// A sink that is down must not keep the node from serving the others, so it is proved later.
 const START_WAIT_MAX: Duration = Duration::from_secs(4);
@@ -28,6 +28,8 @@ const PROVE_EVERY: Duration = Duration::from_secs(5);
 const MISMATCHES_MAX: u32 = 3;
 /// The same for a start, which may come just after the sink was emptied.
 const NEW_NAME_WAIT: Duration = Duration::from_secs(8);
+/// A node that restarts may have just given up the first partition, which another has yet to take.
+const HANDOVER_WAIT: Duration = Duration::from_secs(15);
 const START_RETRY: Duration = Duration::from_millis(500);
 const RENEW_EVERY: Duration = Duration::from_secs(60);
 const FIRST: Partition = Partition { topic: Topic::Totals, index: 0 };
@@ -54,17 +56,21 @@ enum Duty {
 
 /// Fails if a sink that answers is not the cluster's. It calls `step` while it waits.
 pub fn prove_all(shared: &Arc<Shared>, step: impl Fn()) -> Result<(), StartError> {
-    let start = Instant::now();
+    let (start, mut owned_since) = (Instant::now(), None);
     loop {
-        match prove_each(shared) {
-            Err(Mismatch(_))
-                if start.elapsed() < NEW_NAME_WAIT && is_first_owned_elsewhere(shared) =>
-            {
-                step();
-                shared.pause(START_RETRY);
-            }
-            outcome => return outcome,
+        let outcome = prove_each(shared);
+        if is_first_owned_elsewhere(shared) {
+            owned_since.get_or_insert_with(Instant::now);
         }
+        let may_be_renamed = match owned_since {
+            Some(since) => since.elapsed() < NEW_NAME_WAIT,
+            None => start.elapsed() < HANDOVER_WAIT && !other_mergers(shared).is_empty(),
+        };
+        if !(may_be_renamed && matches!(outcome, Err(Mismatch(_)))) {
+            return outcome;
+        }
+        step();
+        shared.pause(START_RETRY);
     }
 }
 
@@ -194,12 +200,17 @@ fn prove(shared: &Shared, sink: &mut NamedSink, duty: Duty) -> Result<(), StartE
 /// Whether a merger that does not own the first partition may note a new name, as after a stop of
 /// the whole cluster.
 fn is_free_to_rename(shared: &Shared, sink: &NamedSink, noted: &Noted) -> bool {
-    let mut others = shared.members();
-    others.retain(|it| it.is_up && it.node != shared.node() && it.roles.contains(&"merger".into()));
+    let others = other_mergers(shared);
     // A copy for bidders is often kept only in memory, and whoever writes to it fills it again.
     let is_cache = !sink.wants.totals && !sink.wants.events;
     is_cache && others.is_empty()
         || noted.node == shared.node() && others.iter().all(|it| it.partitions.is_empty())
+}
+
+fn other_mergers(shared: &Shared) -> Vec<Member> {
+    let mut others = shared.members();
+    others.retain(|it| it.is_up && it.node != shared.node() && it.roles.contains(&"merger".into()));
+    others
 }
 
 fn is_first_owned_elsewhere(shared: &Shared) -> bool {
