@@ -47,7 +47,7 @@
 //!
 //! ```
 //! use bidtally_store::SimDisk;
-//! use bidtally_store::journal::{self, Options, Reader};
+//! use bidtally_store::journal::{self, LaneReader, Options};
 //! use std::{path::Path, sync::Arc};
 //!
 //! let (disk, folder) = (Arc::new(SimDisk::new(1)), Path::new("journal"));
@@ -63,7 +63,7 @@
 //! assert_eq!(appender.synced(), position);
 //!
 //! disk.power_loss();
-//! let mut reader = Reader::open(disk, folder, 1, 0)?;
+//! let mut reader = LaneReader::open(disk, folder, 1, 0)?;
 //! assert_eq!(reader.next_entry()?, Some((&b"hello"[..], position)));
 //! assert_eq!(reader.next_entry()?, None);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
