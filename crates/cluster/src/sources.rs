@@ -61,8 +61,14 @@ pub struct Progress {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub enum Leave {
-    Draining,
-    Drained { sources: BTreeMap<String, String> },
+    Draining {
+        /// The sources that it handed over. It has them once only its farewell is left to do.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        sources: Option<BTreeMap<String, String>>,
+    },
+    Drained {
+        sources: BTreeMap<String, String>,
+    },
     Lost,
 }
 

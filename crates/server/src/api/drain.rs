@@ -166,23 +166,23 @@ impl<'a> Drain<'a> {
     }
 
     async fn forward(&self, node: &str) -> Answer {
-        let progress = match (self.member(node), self.edge.leave_of(node)) {
-            (Some(member), Some(Leave::Drained { .. })) if member.is_up => {
-                return self.call(&member).await;
-            }
-            (_, Some(Leave::Drained { .. })) => {
-                // It may have been started again since.
-                self.catch_up().await?;
-                let Some(Leave::Drained { sources }) = self.edge.leave_of(node) else {
-                    return Err(Failure::unavailable(format!("`{node}` has just come back")));
-                };
+        let handed_over = || match (self.member(node), self.edge.leave_of(node)) {
+            (Some(member), _) if member.is_up => None,
+            (_, Some(Leave::Drained { sources })) => Some(sources),
+            (None, Some(Leave::Draining { sources })) => sources,
+            _ => None,
+        };
+        if handed_over().is_some() {
+            // It may have been started again since.
+            self.catch_up().await?;
+        }
+        let progress = match (handed_over(), self.member(node), self.edge.leave_of(node)) {
+            (Some(sources), ..) => {
                 Progress { done: true, stage: "drained".into(), error: None, sources }
             }
-            (Some(member), _) => return self.call(&member).await,
-            (None, Some(Leave::Draining)) => {
-                Progress { stage: "leaving the cluster".into(), ..Progress::default() }
-            }
-            (None, _) => return Err(self.unknown(node)),
+            (_, Some(member), _) => return self.call(&member).await,
+            (_, _, Some(Leave::Draining { .. })) => return Err(is_down(node)),
+            _ => return Err(self.unknown(node)),
         };
         Ok(Report { node, progress, unsent_bytes: 0, is_merger: false }.reply())
     }
@@ -191,14 +191,7 @@ impl<'a> Drain<'a> {
         let (call, deadline) =
             (Call::json("drain", &self.order), Instant::now() + FORWARD_WAIT_MAX);
         let answer = self.peers.call(&member.node, &member.url, &call, deadline).await;
-        answer.map_err(|failure| match member.is_up {
-            true => failure,
-            false => Failure::unavailable(format!(
-                "`{0}` is down, and only it can send what it holds; start it, or if its disk is \
-                 gone run `bidtally drain --lost {0}`",
-                member.node
-            )),
-        })
+        answer.map_err(|failure| if member.is_up { failure } else { is_down(&member.node) })
     }
 
     async fn forget(&self, node: &str) -> Answer {
@@ -305,4 +298,11 @@ impl Report<'_> {
 
 fn conflict(cause: impl Into<String>) -> Failure {
     Failure::new(StatusCode::CONFLICT, cause)
+}
+
+fn is_down(node: &str) -> Failure {
+    Failure::unavailable(format!(
+        "`{node}` is down, and only it can send what it holds; start it, or if its disk is gone \
+         run `bidtally drain --lost {node}`"
+    ))
 }

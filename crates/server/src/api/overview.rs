@@ -74,7 +74,7 @@ impl Overview {
             differing_lookups: unlike(&member).unwrap_or_default(),
             drain: match edge.leave_of(&member.node) {
                 Some(Leave::Drained { .. }) => Some("drained"),
-                Some(Leave::Draining) => Some("draining"),
+                Some(Leave::Draining { .. }) => Some("draining"),
                 _ => (member.node == cluster.node() && edge.is_draining()).then_some("draining"),
             },
             member,

@@ -217,4 +217,17 @@ fn a_drain_waits_for_kafka_and_claims_nothing_until_then() {
     assert_eq!(cluster.totals("sites"), ["x,1"]);
     cluster.status_says(&m, 0, "nothing is wrong");
     has(&cluster.bidtally(&m, "drain a").exits(0).stdout, "a is drained");
+
+    // An edge that is killed just after it left the list of members leaves this note.
+    let producer: BaseProducer =
+        ClientConfig::new().set("bootstrap.servers", brokers.addresses()).create().unwrap();
+    let topic = format!("{}.control", cluster.name);
+    let note = r#"{"version":1,"state":"draining","sources":{}}"#;
+    let value = serde_json::json!({ "version": 1, "is": note }).to_string();
+    producer.send(BaseRecord::to(&topic).key("note/leave/k").payload(&value)).unwrap();
+    producer.flush(std::time::Duration::from_secs(30)).unwrap();
+    eventually("the note", || {
+        let drained = cluster.bidtally(&m, "drain k --timeout 1s");
+        drained.stdout.contains("k is drained").then_some(()).ok_or(drained.stderr)
+    });
 }

@@ -28,8 +28,8 @@ impl Assigner {
         left: Vec<(String, Wait)>,
     ) -> Result<BTreeMap<String, String>, Wait> {
         let node = self.node().to_owned();
-        if round.heard.is_ok() {
-            self.edge.set_leave(&node, Some(&Leave::Draining))?;
+        if round.heard.is_ok() && !self.is_retired {
+            self.edge.set_leave(&node, Some(&Leave::Draining { sources: None }))?;
         }
         if let Some((name, wait)) = left.into_iter().next() {
             self.enter(format!("handing over the source `{name}`"));
@@ -60,6 +60,8 @@ impl Assigner {
         round.heard.clone()?;
         let sources = self.handed_over()?;
         self.enter("leaving the cluster".into());
+        // If the edge dies once it is off the list of members, this tells others that it is done.
+        self.edge.set_leave(&node, Some(&Leave::Draining { sources: Some(sources.clone()) }))?;
         self.edge.cluster.forget(&node)?;
         self.edge.set_leave(&node, Some(&Leave::Drained { sources: sources.clone() }))?;
         Ok(sources)
