@@ -9,16 +9,17 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use bidtally_connector::Objects;
-use bidtally_engine::FlushError;
 use bidtally_engine::driver::coordinator::Component;
 use bidtally_engine::driver::{
     Role, Sending, Shared, Shuffle, halt, halt_for, spawn_in_background,
 };
 use bidtally_engine::ledger::Directory;
+use bidtally_engine::{FlushError, Refusal};
 use bidtally_expr::Nanos;
 use bidtally_plan::{ClusterConfig, format_size};
 use bidtally_state::Error;
 use bidtally_state::inbox::Heartbeat;
+use bidtally_state::manifest::{History, Manifest};
 use bidtally_state::window_store::WindowStore;
 use bidtally_store::{lock, now, random_seed};
 use tokio::time::Instant;
@@ -27,7 +28,7 @@ use crate::EdgeStatus;
 use crate::protocol::message::Content;
 use crate::protocol::{Post, Topic, Witness};
 use crate::routing::{Address, KeyRouter};
-use crate::shuffle_writer::{ShuffleWriter, Unsent, check_history};
+use crate::shuffle_writer::{ShuffleWriter, Unsent, history};
 pub use requests::AtEdge;
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -86,8 +87,17 @@ impl Shuffle for Edge {
         former: Option<&Arc<dyn Shuffle>>,
     ) -> Result<(), Error> {
         let EdgeSetup { own, objects, witness, .. } = &self.setup;
-        if let Err(Unsent::PutBack(cause)) = check_history(&**witness, window_store) {
-            return Err(Error::Unusable(cause));
+        let may_hold_own_counts = || {
+            let History { offline_starts, is_put_back } = window_store.inspect(Manifest::history);
+            !offline_starts.is_empty() || is_put_back && window_store.unsent_bytes() > 0
+        };
+        match history::check(&**witness, window_store) {
+            Err(Unsent::PutBack(cause)) if !may_hold_own_counts() => {
+                return Err(Error::Unusable(cause));
+            }
+            Err(Unsent::PutBack(_)) => self.is_retired.store(true, Ordering::SeqCst),
+            Err(_) if former.is_none() => window_store.mark_offline_start(random_seed())?,
+            _ => {}
         }
         let router = match former.and_then(Self::of).and_then(|former| former.key_router.get()) {
             Some(router) => router.clone(),
@@ -107,7 +117,8 @@ impl Shuffle for Edge {
             ShuffleWriter::new(own.node.clone(), self.config.partitions, post.clone());
         shuffle_writer.witness = Some(witness.clone());
         let (epoch, has_said_farewell) = (random_seed(), false);
-        let mut sender = Sender { shared, shuffle_writer, epoch, topics, has_said_farewell };
+        let mut sender =
+            Sender { shared, shuffle_writer, epoch, topics, has_said_farewell, put_back: None };
         spawn_in_background("shuffle", move || sender.run(&self))
     }
 
@@ -122,12 +133,9 @@ impl Shuffle for Edge {
         Box::pin(self.await_sent(deadline))
     }
 
-    fn is_full(&self) -> bool {
-        self.is_full.load(Ordering::Relaxed)
-    }
-
-    fn is_retired(&self) -> bool {
-        self.is_retired.load(Ordering::SeqCst)
+    fn refusal(&self) -> Option<Refusal> {
+        let is_full = || self.is_full.load(Ordering::Relaxed).then_some(Refusal::BacklogFull);
+        self.is_retired.load(Ordering::SeqCst).then_some(Refusal::Stopping).or_else(is_full)
     }
 
     fn is_cut_off(&self) -> bool {
@@ -211,6 +219,8 @@ struct Sender {
     epoch: u64,
     topics: Vec<Topic>,
     has_said_farewell: bool,
+    /// Why the edge must stop once it has sent its own counts, and when it ceased to take records.
+    put_back: Option<(String, Nanos)>,
 }
 
 impl Sender {
@@ -238,6 +248,17 @@ impl Sender {
 
     fn send(&mut self, edge: &Edge, round: Round) -> Result<(), Unsent> {
         let window_store = &self.shared.window_store;
+        if self.put_back.is_none() && !window_store.inspect(Manifest::history).is_checked() {
+            match history::settle(&*edge.setup.witness, window_store) {
+                Err(Unsent::PutBack(cause)) => {
+                    tracing::error!("{cause}; it first sends what it took after it was put back");
+                    edge.is_retired.store(true, Ordering::SeqCst);
+                    // The latest folder may still turn up, and must find its own note unchanged.
+                    (self.shuffle_writer.witness, self.put_back) = (None, Some((cause, now())));
+                }
+                settled => settled?,
+            }
+        }
         loop {
             let is_all = window_store.post(self.epoch)?;
             self.shuffle_writer.send_seen_times(window_store)?;
@@ -247,6 +268,9 @@ impl Sender {
                 break;
             }
         }
+        if let Some((cause, _)) = self.put_back.take_if(|(_, since)| *since < round.began) {
+            return Err(Unsent::PutBack(cause));
+        }
         // It may have been an edge, for which windows would wait for ever.
         if !edge.config.is_edge && !self.has_said_farewell {
             let count = self.shuffle_writer.partitions;
@@ -254,7 +278,8 @@ impl Sender {
             self.shuffle_writer.tell(partitions, Content::Farewell(now()))?;
             self.has_said_farewell = true;
         }
-        if !edge.config.is_edge || edge.is_retired() || lock(&edge.progress).sent == round {
+        let is_retired = edge.is_retired.load(Ordering::SeqCst);
+        if !edge.config.is_edge || is_retired || lock(&edge.progress).sent == round {
             return Ok(());
         }
         self.shuffle_writer.heartbeat(

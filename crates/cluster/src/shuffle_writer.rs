@@ -1,5 +1,7 @@
 //! Splits a sender's shuffle batch into numbered messages, and sends them and its heartbeats.
 
+pub mod history;
+
 use std::io;
 use std::sync::Arc;
 
@@ -14,7 +16,7 @@ use bidtally_state::segments::Opener;
 use bidtally_state::window_store::WindowStore;
 
 use crate::protocol::message::{BODY_BYTES_MAX, Content, Message};
-use crate::protocol::{Partition, Post, Posted, Topic, Witness};
+use crate::protocol::{Partition, Post, Topic, Witness};
 
 /// What the bodies that are being filled hold between them. Where a body ends is part of the
 /// stored format, as are the two limits below.
@@ -77,13 +79,14 @@ impl ShuffleWriter {
     /// Sends the shuffle batch that has been posted, if there is one, and lets go of it.
     pub fn send_shuffle_batch(&mut self, window_store: &WindowStore) -> Result<(), Unsent> {
         let unrecorded =
-            self.witness.as_deref().map(|it| check_history(it, window_store)).transpose()?;
+            self.witness.as_deref().map(|it| history::check(it, window_store)).transpose()?;
         if let Some((witness, posted)) = self.witness.as_ref().zip(unrecorded.flatten()) {
             witness.record(posted).map_err(Unsent::Post)?;
         }
         let (shuffle, first_row) =
             window_store.inspect(|c| (c.shuffle.clone(), c.first_unsent_row()));
-        let Some(ShuffleState { epoch, confirmed, shuffle_batch: Some(shuffle_batch) }) = shuffle
+        let Some(ShuffleState { epoch, confirmed, shuffle_batch: Some(shuffle_batch), .. }) =
+            shuffle
         else {
             return Ok(());
         };
@@ -131,33 +134,6 @@ impl ShuffleWriter {
         self.sent_bytes += messages.iter().map(|(_, bytes)| bytes.len() as u64).sum::<u64>();
         Ok(())
     }
-}
-
-/// Fails if the data folder has sent shuffle batches that it does not remember, since its journal
-/// would then count their records again. Gives the shuffle batch that is out, which must be
-/// recorded before any of it is sent.
-pub fn check_history(
-    witness: &dyn Witness,
-    window_store: &WindowStore,
-) -> Result<Option<Posted>, Unsent> {
-    let (shuffle_batches, out) = window_store.inspect(|manifest| {
-        let shuffle_batches = manifest.progress.shuffle_batches.unwrap_or(0);
-        let shuffle = manifest.shuffle.as_ref().filter(|shuffle| shuffle.shuffle_batch.is_some());
-        (shuffle_batches, shuffle.map(|shuffle| Posted { shuffle_batches, epoch: shuffle.epoch }))
-    });
-    let is_forgotten = |last: Posted| {
-        last.shuffle_batches > shuffle_batches
-            || last.shuffle_batches == shuffle_batches && out.is_some_and(|out| out != last)
-    };
-    if witness.last().map_err(Unsent::Post)?.is_some_and(is_forgotten) {
-        return Err(Unsent::PutBack(format!(
-            "the data folder {} was put back from a copy: this edge has sent counts since that \
-             copy was made, and would count them again; start it on its latest folder, or if \
-             that is gone, on an empty one",
-            window_store.folder().root.display()
-        )));
-    }
-    Ok(out)
 }
 
 impl Dispatch<'_> {

@@ -25,7 +25,7 @@ pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigEr
     let url = section.required_string("url")?;
     let kind = section.choice_or_default("socket", &SOCKETS)?;
     let connects = section.bool_or_default("connect")?;
-    placement.listens = !connects;
+    (placement.listens, placement.is_fleeting) = (!connects, true);
     let topics = section.strings("topics")?;
     if connects && kind == zmq::ROUTER {
         return Err(section.error("connect", "only a `pull` or `sub` socket can connect"));

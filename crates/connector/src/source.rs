@@ -40,6 +40,8 @@ pub struct Placement {
     pub node: Option<String>,
     /// Whether senders come to it. It then stays at its address, and is never handed over.
     pub listens: bool,
+    /// Whether a message is gone once it is sent, so that none can be read twice.
+    pub is_fleeting: bool,
     /// The parts that it reads, where other sources may read the rest. Empty means all.
     pub share: Vec<String>,
     /// The positions that every share needs beside its own.

@@ -276,11 +276,6 @@ impl Engine {
         &self.0.shared
     }
 
-    /// Whether an edge refuses records because of `backlog_limit`.
-    pub fn is_backlog_full(&self) -> bool {
-        self.0.shared.role.shuffle().is_some_and(|shuffle| shuffle.is_full())
-    }
-
     /// One per core.
     pub fn workers(&self) -> &[WorkerHandle] {
         &self.0.workers

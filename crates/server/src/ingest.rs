@@ -233,8 +233,8 @@ impl Intake {
 
     fn check_ready(&self) -> Result<(), Failure> {
         self.check_role()?;
-        if self.running.engine.is_backlog_full() {
-            Err(refused(Refusal::BacklogFull))
+        if let Some(refusal) = self.running.engine.shared().role.refusal() {
+            Err(refused(refusal))
         } else if self.running.engine.is_short_of_disk() {
             Err(refused(Refusal::DiskFull))
         } else {

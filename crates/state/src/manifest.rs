@@ -37,7 +37,7 @@ pub use outbox::{Cursor, Holding, Outbox, OutboxBatch, OutboxFile, Queue};
 pub use retention::Shortening;
 pub use role::StoredRole;
 pub use seen_times::{SeenTimes, Span, Spans};
-pub use shuffle::{Sequences, ShuffleBatch, ShuffleState};
+pub use shuffle::{History, OfflineStart, SHUFFLE_WRITER, Sequences, ShuffleBatch, ShuffleState};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -345,6 +345,8 @@ pub enum Edit {
     Sent {
         confirmed: Sequences,
     },
+    /// Says what an edge knows of its data folder's history.
+    History(History),
     /// Says what a partition has taken.
     Take(Box<Inbox>),
 }
@@ -426,6 +428,9 @@ impl Manifest {
             }
             Edit::Post { epoch, shuffle_batch } => return self.post(*epoch, shuffle_batch),
             Edit::Sent { confirmed } => return self.end_shuffle_batch(Some(confirmed)),
+            Edit::History(history) => {
+                return self.shuffle.get_or_insert_default().history = history.clone();
+            }
             Edit::Take(inbox) => return self.inbox = Some(Inbox::clone(inbox)),
             Edit::Move { source, part, position } => {
                 let positions = self.positions.entry(source.clone()).or_default();

@@ -156,10 +156,12 @@ fn an_edge_that_is_put_back_from_a_copy_stops_and_counts_nothing_again() {
     brokers.cut_off();
     post(&b, 100);
     b.kill();
-    for copy in ["copy-1", "copy-2"] {
-        let paths = ["data-b", copy].map(|name| cluster.folder.path(name));
+    let copy = |from, to| {
+        let paths = [from, to].map(|name| cluster.folder.path(name));
         assert!(Command::new("cp").arg("-a").args(paths).status().unwrap().success());
-    }
+    };
+    copy("data-b", "copy-1");
+    copy("data-b", "copy-2");
     brokers.restore();
     b.start();
     post(&b, 7);
@@ -168,16 +170,30 @@ fn an_edge_that_is_put_back_from_a_copy_stops_and_counts_nothing_again() {
 
     b.data_dir = "copy-1".into();
     finish(&mut b.command("serve"), b"").exits(1).says("copy-1 was put back from a copy");
-    // With Kafka down it cannot know at its start, so it stops once it does.
+    // With Kafka down it cannot know at its start. It sends what it took itself, and then stops.
     brokers.cut_off();
     b.data_dir = "copy-2".into();
     b.start();
+    post(&b, 1000);
+    b.kill();
+    copy("copy-2", "copy-3");
+    b.start();
+    post(&b, 2000);
     brokers.restore();
     b.exits(1);
     assert!(b.log().contains("copy-2 was put back from a copy"));
+    finish(&mut b.command("serve"), b"").exits(1).says("copy-2 was put back from a copy");
+    // This copy was made in an outage, and its first 1,100 records have been sent since.
+    brokers.cut_off();
+    b.data_dir = "copy-3".into();
+    b.start();
+    post(&b, 10_000);
+    b.kill();
+    brokers.restore();
+    finish(&mut b.command("serve"), b"").exits(1).says("copy-3 was put back from a copy");
 
     b.data_dir = "data-b".into();
     b.start();
     b.flush();
-    assert_eq!(cluster.totals("sites"), ["x,207"]);
+    assert_eq!(cluster.totals("sites"), ["x,13207"]);
 }

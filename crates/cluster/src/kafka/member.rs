@@ -148,6 +148,14 @@ impl Witness for Shared {
         let text = serde_json::to_string(&posted).expect("it is two numbers");
         self.control.write(&[Record::Note(self.posted_note(), Some(text))]).map(drop)
     }
+
+    fn knows_start(&self, id: u64) -> bool {
+        self.note(&format!("start/{id:x}")).is_some()
+    }
+
+    fn record_starts(&self, ids: &[u64]) -> Result<(), String> {
+        ids.iter().try_for_each(|id| self.set_note(&format!("start/{id:x}"), self.node()))
+    }
 }
 
 impl Cluster for Shared {

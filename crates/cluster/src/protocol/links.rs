@@ -34,6 +34,12 @@ pub trait Witness: Send + Sync {
 
     /// Returns once it is stored.
     fn record(&self, posted: Posted) -> Result<(), String>;
+
+    /// Whether an offline start has been recorded. It is asked only after `last` has succeeded.
+    fn knows_start(&self, id: u64) -> bool;
+
+    /// Returns once these offline starts are stored.
+    fn record_starts(&self, ids: &[u64]) -> Result<(), String>;
 }
 
 /// Reads one partition. Its owner has a thread for it.

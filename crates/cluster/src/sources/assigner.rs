@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use bidtally_connector::Positions;
 use bidtally_engine::{Engine, SourceHandle};
+use bidtally_state::manifest::Manifest;
 use bidtally_store::lock;
 use tokio::runtime::Runtime;
 
@@ -97,8 +98,19 @@ impl Assigner {
             round.takers = self.takers();
         }
         let mut left = Vec::new();
+        let is_latest = self.engine.shared().window_store.inspect(Manifest::history).is_checked();
         for origin in edge.origins.iter().filter(|_| edge.has_role) {
-            left.extend(self.tend(origin, &round));
+            let handles = || origin.sources.iter().map(|source| self.handle(&source.name));
+            // A folder that was put back from a copy would read again from its old positions.
+            if is_latest || handles().all(|source| source.placement.is_fleeting) {
+                left.extend(self.tend(origin, &round));
+                continue;
+            }
+            let cause = "it waits for the cluster to confirm that this data folder is the latest";
+            for source in handles() {
+                source.set_hindrance(Some(cause.into()));
+                left.push((source.name.clone(), Some(cause.into())));
+            }
         }
         if is_leaving {
             self.drain(&round, left);

@@ -52,7 +52,7 @@ pub struct Tending<'a> {
 impl Pulled {
     /// `None` for a source that listens.
     pub fn of(name: &str, placement: &Placement) -> Option<Pulled> {
-        let Placement { node, listens, share, common } = placement.clone();
+        let Placement { node, listens, share, common, .. } = placement.clone();
         let slots = if share.is_empty() { vec![WHOLE.into()] } else { share };
         Some(Pulled { name: name.into(), node: node.filter(|_| !listens)?, slots, common })
     }

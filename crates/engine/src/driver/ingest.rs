@@ -78,19 +78,15 @@ impl Local {
         if self.commit_is_failing.get() {
             return Err(Refusal::DiskFull);
         }
-        if shared.role.shuffle().is_some_and(|shuffle| shuffle.is_full()) {
-            return Err(Refusal::BacklogFull);
-        }
         if !self.pressure.borrow_mut().admits_next() {
             return Err(Refusal::Overloaded);
         }
         let mut deadline = None;
         loop {
-            if shared.is_stopping.load(Ordering::SeqCst)
-                || shared.role.shuffle().is_some_and(|shuffle| shuffle.is_retired())
-            {
+            if shared.is_stopping.load(Ordering::SeqCst) {
                 return Err(Refusal::Stopping);
             }
+            shared.role.refusal().map_or(Ok(()), Err)?;
             let arrival = now();
             let ledger = self.ledger_of(request.stream);
             let body_bytes = request.payload.bytes().len();

@@ -11,6 +11,7 @@ use bidtally_state::window_store::WindowStore;
 use tokio::time::Instant;
 
 use super::{FlushError, Shared};
+use crate::Refusal;
 use crate::ledger::Directory;
 
 /// What becomes of the counts that are committed to a data folder.
@@ -30,6 +31,11 @@ impl Role {
             Self::Edge(shuffle) => Some(shuffle),
             Self::Lone | Self::Partition => None,
         }
+    }
+
+    /// Why an edge takes no records now, if it takes none.
+    pub fn refusal(&self) -> Option<Refusal> {
+        self.shuffle()?.refusal()
     }
 }
 
@@ -54,11 +60,8 @@ pub trait Shuffle: Any + Send + Sync {
     /// Returns once all that was committed before the call has been sent.
     fn send_all(&self, deadline: Instant) -> Sending<'_>;
 
-    /// Whether so much is unsent that records must be refused.
-    fn is_full(&self) -> bool;
-
-    /// Whether the edge has been drained, and takes no records for good.
-    fn is_retired(&self) -> bool;
+    /// Records are refused while too much is unsent, and for good once the edge is retired.
+    fn refusal(&self) -> Option<Refusal>;
 
     /// Whether its last attempt to send failed.
     fn is_cut_off(&self) -> bool;

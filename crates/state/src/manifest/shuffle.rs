@@ -21,6 +21,35 @@ pub struct ShuffleState {
     pub confirmed: Sequences,
     #[serde(rename = "letter")]
     pub shuffle_batch: Option<ShuffleBatch>,
+    #[serde(default, skip_serializing_if = "History::is_checked")]
+    pub history: History,
+}
+
+/// What an edge knows of whether its data folder is the latest, or was put back from a copy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    /// The starts since the cluster last confirmed that the folder is the latest, oldest first.
+    pub offline_starts: Vec<OfflineStart>,
+    /// Whether the folder is a copy. It then holds only what it took after it was put back.
+    pub is_put_back: bool,
+}
+
+/// A start at which an edge could not ask its cluster. Counts from before it are kept apart from
+/// later ones, since the folder that was copied may have sent the earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OfflineStart {
+    /// A random number.
+    pub id: u64,
+    /// The sorted runs of earlier counts are in files below this one.
+    pub first_file: u64,
+    /// The earlier rows of [`Queue::Forward`] are below this one.
+    pub first_row: u64,
+}
+
+impl History {
+    pub fn is_checked(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The next number for each partition. One that is not listed is at 0.
@@ -51,6 +80,10 @@ impl Manifest {
         self.outboxes.entry(Queue::Forward).or_default().adopt(&[SHUFFLE_WRITER]);
     }
 
+    pub fn history(&self) -> History {
+        self.shuffle.as_ref().map(|shuffle| shuffle.history.clone()).unwrap_or_default()
+    }
+
     pub fn shuffle_batch(&self) -> Option<&ShuffleBatch> {
         self.shuffle.as_ref()?.shuffle_batch.as_ref()
     }
@@ -76,7 +109,7 @@ impl Manifest {
         }
         let shuffle = self.shuffle.get_or_insert_default();
         if shuffle.epoch != epoch {
-            *shuffle = ShuffleState { epoch, ..ShuffleState::default() };
+            (shuffle.epoch, shuffle.confirmed) = (epoch, Sequences::default());
         }
         shuffle.shuffle_batch = Some(shuffle_batch.clone());
     }

@@ -9,6 +9,7 @@ use bidtally_plan::Rollup;
 use bidtally_store::{FileReader, lock};
 
 use super::WindowStore;
+use super::shuffle::runs_from;
 use super::state::State;
 use crate::manifest::{Edit, SortedRun, Urgency, WindowId};
 use crate::segments::{Opener, Written};
@@ -66,6 +67,8 @@ impl WindowStore {
         let running_ms = state.clock.running_ms;
         let mut opener = Opener::new(&self.segments);
         let (mut jobs, mut bytes, mut tidy) = (Vec::new(), 0, Vec::new());
+        // Counts from before an offline start must stay apart from later ones.
+        let first_file = state.manifest.history().offline_starts.last().map(|it| it.first_file);
         for (&id, untidy) in &mut state.untidy {
             let (Some(window), Some(rollup)) = (state.manifest.window(id), self.rollup(id.rollup))
             else {
@@ -76,7 +79,7 @@ impl WindowStore {
                 continue;
             }
             let is_quiet = running_ms >= untidy.changed_ms + QUIET_MS;
-            let sorted_runs = choose(&window.sorted_runs, is_quiet);
+            let sorted_runs = choose(runs_from(window, first_file.unwrap_or(0)), is_quiet);
             if sorted_runs.is_empty() {
                 tidy.extend(is_quiet.then_some(id));
                 continue;
@@ -152,11 +155,10 @@ fn retry_at(running_ms: u64, error: &Error) -> u64 {
 }
 
 /// The sorted runs that are worth merging now.
-fn choose(sorted_runs: &[SortedRun], is_quiet: bool) -> Vec<SortedRun> {
+fn choose(mut sorted_runs: Vec<SortedRun>, is_quiet: bool) -> Vec<SortedRun> {
     if !is_quiet && sorted_runs.len() < FAN_IN_MIN {
         return Vec::new();
     }
-    let mut sorted_runs = sorted_runs.to_vec();
     sorted_runs.sort_by_key(|sorted_run| sorted_run.len);
     if is_quiet {
         // A few late records are no reason to rewrite a large window.

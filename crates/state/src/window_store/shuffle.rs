@@ -7,7 +7,10 @@ use super::WindowStore;
 use super::compact::FAN_IN_MAX;
 use crate::Error;
 use crate::idempotency::KeyPage;
-use crate::manifest::{Edit, Manifest, Queue, Sequences, ShuffleBatch, Urgency};
+use crate::manifest::{
+    Edit, History, Manifest, OfflineStart, Queue, SHUFFLE_WRITER, Sequences, ShuffleBatch,
+    SortedRun, Urgency, Window,
+};
 
 /// Bounds what a failure makes a shuffle writer send again. One window or file may go past it.
 const SHUFFLE_BATCH_BYTES_MAX: u64 = 32 << 20;
@@ -44,6 +47,45 @@ impl WindowStore {
         self.write(&mut self.state(), vec![Edit::Sent { confirmed }], None, Urgency::FreesSpace)
     }
 
+    /// Keeps all that is committed apart from what this start will take.
+    pub fn mark_offline_start(&self, id: u64) -> Result<(), Error> {
+        let mut state = self.state();
+        let manifest = &state.manifest;
+        let first_file = manifest.sorted_runs().map(|run| run.file + 1).max().unwrap_or(0);
+        let (first_row, mut history) = (end_row(manifest), manifest.history());
+        // A start that took nothing needs no mark, so a loop of crashes adds none.
+        history
+            .offline_starts
+            .pop_if(|it| (it.first_file, it.first_row) == (first_file, first_row));
+        history.offline_starts.push(OfflineStart { id, first_file, first_row });
+        self.write(&mut state, vec![Edit::History(history)], None, Urgency::FreesSpace)
+    }
+
+    /// Notes that the cluster knows of every offline start.
+    pub fn forget_offline_starts(&self) -> Result<(), Error> {
+        let mut state = self.state();
+        let history = History { offline_starts: Vec::new(), ..state.manifest.history() };
+        self.write(&mut state, vec![Edit::History(history)], None, Urgency::FreesSpace)
+    }
+
+    /// Notes that the folder is a copy, and drops the counts from before `own`, the first start
+    /// since it was put back. With no such start, it drops them all.
+    pub fn drop_copied_counts(&self, own: Option<&OfflineStart>) -> Result<(), Error> {
+        let _turn = lock(&self.compaction_turn);
+        let mut state = self.state();
+        let manifest = &state.manifest;
+        let first_file = own.map_or(u64::MAX, |start| start.first_file);
+        let next = own.map_or(end_row(manifest), |start| start.first_row);
+        let mut edits = vec![
+            Edit::History(History { is_put_back: true, ..manifest.history() }),
+            Edit::Sent { confirmed: Sequences::default() },
+            Edit::Advance { queue: Queue::Forward, sink: SHUFFLE_WRITER, next },
+        ];
+        let keep = |(id, window)| Edit::Repack { id, sorted_runs: runs_from(window, first_file) };
+        edits.extend(manifest.windows().map(keep));
+        self.write(&mut state, edits, None, Urgency::FreesSpace)
+    }
+
     /// Makes a drained edge's idempotency keys durable here.
     pub fn inherit_keys(&self, page: KeyPage) -> Result<(), Error> {
         self.keys.inherit(page, self.running_ms())?;
@@ -66,6 +108,15 @@ impl WindowStore {
                 .sum()
         })
     }
+}
+
+/// The window's sorted runs that are in `first_file` or a later file.
+pub(super) fn runs_from(window: &Window, first_file: u64) -> Vec<SortedRun> {
+    window.sorted_runs.iter().filter(|run| run.file >= first_file).copied().collect()
+}
+
+fn end_row(manifest: &Manifest) -> u64 {
+    manifest.outboxes.get(&Queue::Forward).map_or(0, |rows| rows.end)
 }
 
 fn is_posted(manifest: &Manifest) -> bool {

@@ -24,7 +24,7 @@ pub struct Edge {
 }
 
 #[derive(Default)]
-struct SimWitness(Mutex<Option<Posted>>);
+struct SimWitness(Mutex<Option<Posted>>, Mutex<Vec<u64>>);
 
 impl Witness for SimWitness {
     fn last(&self) -> Result<Option<Posted>, String> {
@@ -33,6 +33,15 @@ impl Witness for SimWitness {
 
     fn record(&self, posted: Posted) -> Result<(), String> {
         *lock(&self.0) = Some(posted);
+        Ok(())
+    }
+
+    fn knows_start(&self, id: u64) -> bool {
+        lock(&self.1).contains(&id)
+    }
+
+    fn record_starts(&self, ids: &[u64]) -> Result<(), String> {
+        lock(&self.1).extend(ids);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bidtally_cluster::protocol::{Partition, Topic};
-use bidtally_cluster::shuffle_writer::Unsent;
+use bidtally_cluster::shuffle_writer::{Unsent, history};
 use bidtally_cluster::snapshot_store::memory::MemoryObjects;
 use bidtally_engine::ledger::Directory;
 use bidtally_engine::ledger::routing::partition_of;
@@ -229,6 +229,8 @@ impl World {
         let Edge { node, shuffle_writer, epoch, has_spoken, .. } = &mut self.edges[index];
         node.round(self.outside.now).unwrap();
         while node.window_store.compact().unwrap() {}
+        let witness = shuffle_writer.witness.as_deref().unwrap();
+        history::settle(witness, &node.window_store).map_err(|it| it.to_string())?;
         let mut is_sent = false;
         while !is_sent {
             is_sent = node.window_store.post(*epoch).unwrap();
@@ -251,6 +253,7 @@ impl World {
         self.story.restarts_with_a_shuffle_batch += u64::from(has_shuffle_batch);
         self.attempts.retain(|attempt| attempt.at != edge.name());
         edge.restart(&self.outside);
+        edge.node.window_store.mark_offline_start(edge.epoch).unwrap();
         if self.sabotage == Some(Sabotage::ReuseEpochs) {
             edge.epoch = index as u64 ^ (edge.epoch & 4) ^ 4;
         } else {
