@@ -181,6 +181,9 @@ pub struct Window {
     /// The senders whose counts that revision may lack.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waiting_for: Vec<String>,
+    /// Whether a partition closed that revision before `delay` had passed, for a flush.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_early: bool,
     /// Whether that revision said that the rollup had missed events of the window.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_events: bool,
@@ -253,6 +256,8 @@ pub enum Edit {
         waiting_for: Vec<String>,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         lacks_events: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_early: bool,
     },
     /// Says that a stream has taken events of these times.
     Took {
@@ -465,10 +470,10 @@ impl StoredRollup {
             Edit::Repack { id, ref sorted_runs } => {
                 self.windows.get_mut(&id.start)?.sorted_runs = sorted_runs.clone()
             }
-            Edit::Revise { id, revision, closed, ref waiting_for, lacks_events } => {
+            Edit::Revise { id, revision, closed, ref waiting_for, lacks_events, is_early } => {
                 let window = self.windows.get_mut(&id.start)?;
                 window.waiting_for.clone_from(waiting_for);
-                window.lacks_events = lacks_events;
+                (window.lacks_events, window.is_early) = (lacks_events, is_early);
                 (window.revision, window.closed, window.changed) = (revision, closed, false);
             }
             Edit::Deliver { id, delivery } => {
@@ -507,6 +512,11 @@ impl StoredRollup {
 impl Window {
     pub fn events(&self) -> u64 {
         self.sorted_runs.iter().map(|sorted_run| sorted_run.events).fold(0, u64::saturating_add)
+    }
+
+    /// Whether a partition may have to revise it though it takes no more rows.
+    pub fn is_provisional(&self) -> bool {
+        self.is_early || !self.waiting_for.is_empty()
     }
 
     pub fn delivery(&self, sink: u64) -> Option<&Delivered> {

@@ -145,17 +145,20 @@ impl WindowStore {
     }
 
     /// Has each window revised that no longer waits for the senders that its last revision named.
+    /// An early revision is renewed once `delay` has passed, because a former owner may have
+    /// replaced it with one that waits.
     pub(super) fn review_waits(&self, state: &mut State, edits: &mut Vec<Edit>) {
         let mut awaiting = std::mem::take(&mut state.awaiting);
         awaiting.retain(|&id| {
             let (window, rollup) = (state.manifest.window(id), self.rollup(id.rollup));
             let Some((window, rollup)) = window.zip(rollup) else { return false };
-            if !window.changed
-                && self.waiting_for(state, rollup, window.end, true) != window.waiting_for
+            let is_ripe = window.end.saturating_add(nanos(rollup.delay)) <= state.through;
+            let waiting_for = self.waiting_for(state, rollup, window.end, true);
+            if !window.changed && (waiting_for != window.waiting_for || window.is_early && is_ripe)
             {
                 edits.push(Edit::Add { id, end: window.end, sorted_run: None, rows: 0 });
             }
-            !window.waiting_for.is_empty()
+            window.is_provisional()
         });
         state.awaiting = awaiting;
     }

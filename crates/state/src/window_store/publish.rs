@@ -174,14 +174,17 @@ impl WindowStore {
         let stored = &state.manifest.rollups[&id.rollup];
         let (floor, mut waiting_for) = (stored.revision_floor, window.waiting_for.clone());
         let mut revision = window.revision.max(above).max(floor).saturating_add(1);
+        let mut is_early = false;
         if let Some(inbox) = &state.manifest.inbox {
+            let rollup = self.rollup(id.rollup)?;
             // A new owner's time may start behind its predecessor's.
             closed |= window.closed;
             revision = revision_at(inbox, floor, revision);
-            waiting_for = self.waiting_for(state, self.rollup(id.rollup)?, window.end, closed);
+            waiting_for = self.waiting_for(state, rollup, window.end, closed);
+            is_early = closed && state.through < window.end.saturating_add(nanos(rollup.delay));
         }
         let lacks_events = stored.missed.touch(id.start, window.end);
-        Some(Edit::Revise { id, revision, closed, waiting_for, lacks_events })
+        Some(Edit::Revise { id, revision, closed, waiting_for, lacks_events, is_early })
     }
 
     /// Notes that the sink with this index has a prepared revision.

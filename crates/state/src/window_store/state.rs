@@ -21,7 +21,7 @@ pub(super) struct State {
     is_closed: bool,
     /// How often the manifest has changed since this start.
     pub changes: u64,
-    /// Windows whose last revision may have waited for a sender.
+    /// Windows whose last revision may be provisional.
     pub awaiting: BTreeSet<WindowId>,
     /// Newer than the manifest's.
     pub clock: SteadyClock,
@@ -67,7 +67,7 @@ impl State {
         for sorted_run in manifest.sorted_runs() {
             *sorted_runs_by_file.entry(sorted_run.file).or_default() += 1;
         }
-        let awaiting = manifest.windows().filter(|(_, window)| !window.waiting_for.is_empty());
+        let awaiting = manifest.windows().filter(|(_, window)| window.is_provisional());
         Self {
             is_closed: false,
             changes: 0,
@@ -199,7 +199,9 @@ impl State {
             Edit::Sent { .. } => lost.extend(
                 self.manifest.shuffle_batch().into_iter().flat_map(ShuffleBatch::sorted_runs),
             ),
-            Edit::Revise { id, ref waiting_for, .. } if !waiting_for.is_empty() => {
+            Edit::Revise { id, ref waiting_for, is_early, .. }
+                if is_early || !waiting_for.is_empty() =>
+            {
                 self.awaiting.insert(id);
             }
             _ => return,
