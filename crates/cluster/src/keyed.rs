@@ -61,11 +61,11 @@ fn not_yet(cause: impl Into<String>) -> Failure {
 }
 
 impl Keyed {
-    /// `None` on a lone node.
-    pub fn new(engine: &Engine, peers: &Peers) -> Option<Keyed> {
-        let router = AtEdge::of(engine)?.key_router.clone();
+    pub fn new(engine: &Engine, peers: &Peers) -> Keyed {
+        let router =
+            AtEdge::of(engine).expect("each node of a cluster can send").key_router.clone();
         let peers = peers.with_own_connections();
-        Some(Keyed { engine: engine.clone(), router, peers, turns: 0.into() })
+        Keyed { engine: engine.clone(), router, peers, turns: 0.into() }
     }
 
     fn edge(&self) -> AtEdge<'_> {

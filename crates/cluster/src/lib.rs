@@ -16,6 +16,7 @@
 
 #[cfg(not(feature = "kafka"))]
 mod absent;
+pub mod api;
 mod config_keys;
 mod edge;
 #[cfg(feature = "kafka")]
@@ -26,7 +27,7 @@ pub mod partition;
 pub mod peers;
 pub mod protocol;
 pub mod routing;
-pub mod sharded;
+mod sharded;
 pub mod shuffle_writer;
 pub mod snapshot_store;
 pub mod sources;

@@ -8,6 +8,7 @@ mod pool;
 mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bidtally_client::http::{Reply, Trust};
 use bidtally_plan::ClusterConfig;
@@ -24,7 +25,8 @@ use serde::de::DeserializeOwned;
 use subtle::ConstantTimeEq;
 use tokio::time::{Instant, timeout_at};
 
-use crate::Cluster;
+use crate::{Cluster, Member};
+pub use bidtally_routes::reply::blocking;
 pub use owner::moved;
 use pool::Pool;
 
@@ -97,6 +99,23 @@ impl Peers {
         })
     }
 
+    /// Calls each other node that `is_asked`. One that is down, or gives no reply, has `None`.
+    pub async fn ask_others<T: DeserializeOwned>(
+        &self,
+        is_asked: impl Fn(&Member) -> bool,
+        call: &Call,
+        wait: Duration,
+    ) -> Vec<(String, Option<T>)> {
+        let (mut others, deadline) = (self.cluster.members(), Instant::now() + wait);
+        others.retain(|member| is_asked(member) && member.node != self.cluster.node());
+        let ask = async |Member { node, url, is_up, .. }| {
+            let reply =
+                if is_up { read(self.call(&node, &url, call, deadline).await).ok() } else { None };
+            (node, reply)
+        };
+        all(others.into_iter().map(&ask).collect()).await
+    }
+
     /// Passes only a request that has the nodes' token, and is meant for this node.
     pub fn admit(&self, headers: &HeaderMap) -> Result<(), Failure> {
         let token = self.cluster.token().ok_or_else(|| Failure::unavailable(NO_TOKEN))?;
@@ -153,13 +172,6 @@ impl Peers {
 /// Runs some calls at a time, and gives their outcomes in order.
 pub async fn all<F: Future>(calls: Vec<F>) -> Vec<F::Output> {
     futures_util::stream::iter(calls).buffered(CALLS_AT_ONCE_MAX).collect().await
-}
-
-/// Runs work that waits for Kafka, the saved state or the disk. Its failure becomes a 503.
-pub async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, String> + Send + 'static,
-) -> Result<T, Failure> {
-    reply::aside(|| work().map_err(Failure::unavailable)).await
 }
 
 /// The JSON of a successful answer. Any other becomes a failure with its status and cause.

@@ -17,7 +17,6 @@ mod backup;
 pub mod coordinator;
 mod cores;
 mod fatal;
-mod held;
 mod ingest;
 pub mod ledger;
 mod meter;

@@ -165,6 +165,13 @@ pub async fn aside<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(stopping)?
 }
 
+/// Runs work that waits for Kafka, the saved state or the disk. Its failure becomes a 503.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, String> + Send + 'static,
+) -> Result<T, Failure> {
+    aside(|| work().map_err(Failure::unavailable)).await
+}
+
 /// As [`ok`], for a value that may be large.
 pub async fn ok_aside(value: impl Serialize + Send + 'static) -> Answer {
     aside(move || Ok(ok(&value))).await

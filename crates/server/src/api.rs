@@ -2,26 +2,24 @@
 
 mod backup;
 mod console;
-mod drain;
-mod expire;
-mod flush;
 mod index;
 mod internal;
 mod metrics;
-mod overview;
 mod rejects;
-mod resend;
-mod rollups;
 mod status;
 mod table;
+mod unread;
 
 use std::cell::OnceCell;
+use std::pin::pin;
 use std::sync::Arc;
 
 use axum::body::Body;
+use bidtally_cluster::api::drain;
 use bidtally_cluster::peers;
 use bidtally_routes::ledger::{self, Route};
 use bidtally_routes::reply::{self, Failure};
+use bidtally_routes::totals::{Flushed, Totals, expire, query, resend};
 use bytes::Bytes;
 use hyper::header::{CONTENT_TYPE, HOST, HeaderValue};
 use hyper::http::request::Parts;
@@ -36,9 +34,11 @@ use crate::connection::{Incoming, Peer, Routes, Unavailable};
 use crate::openapi::{self, Site};
 use crate::operation;
 use crate::server::{Running, Shared};
-pub(crate) use rollups::Rollups;
 use table::Action;
 pub(crate) use table::OPERATIONS;
+
+/// Of the body of a drain or a resend.
+const ORDER_BYTES_MAX: usize = 4 << 10;
 
 type Answer = Result<Response<Body>, Failure>;
 
@@ -88,11 +88,16 @@ impl Api {
             return self.ask_ledger(route(argument.into_owned()), head, body, peer).await;
         }
         // Boxed, so that a bidder's requests do not carry its size.
-        Box::pin(self.act(operation.action, &argument, head, body, peer)).await
+        let (action, Running { engine, cluster, .. }) = (operation.action, &*self.running);
+        match cluster {
+            Some(cluster) => Box::pin(self.act(cluster, action, &argument, head, body, peer)).await,
+            None => Box::pin(self.act(engine, action, &argument, head, body, peer)).await,
+        }
     }
 
     async fn act(
         &self,
+        totals: &impl Totals,
         action: Action,
         argument: &str,
         head: &Parts,
@@ -100,28 +105,35 @@ impl Api {
         peer: &Peer,
     ) -> Answer {
         let (running, replies) = (&self.running, &self.shared.replies);
+        let plan = running.engine.plan();
         let response = match action {
             Action::Ledger(_) => return Err(no_such_route(head)),
-            Action::Rollups => reply::ok(&rollups::describe(running.engine.plan())),
-            Action::Query => return self.query(argument, &head.uri, peer).await,
+            Action::Rollups => reply::ok(&query::describe(plan)),
             Action::Rejects => reply::ok(&rejects::list(running, replies, argument).await?),
             Action::Refusals => reply::ok(&rejects::refusals(running, replies, None).await?),
-            Action::Flush => reply::ok(&flush::answer(&self.shared, running).await?),
-            Action::Expire => reply::ok(&expire::answer(running, &head.uri).await?),
+            Action::Flush => reply::ok(&self.flush().await?),
+            Action::Query => {
+                let answer = running.rollups.answer(totals, argument, &head.uri);
+                let answer = peer.unless_gone(answer).await?;
+                return Ok(unread::admit(answer, &running.unread)?.map(Body::new));
+            }
+            Action::Expire => reply::ok(&expire::answer(totals, plan, &head.uri).await?),
             Action::Backup => {
                 return backup::answer(running, self.shared.settings.timeouts.idle).await;
             }
             Action::Drain => {
                 let mut claim = Claim::new(&peer.prepaid, &running.budget.bodies);
-                let body = self.read(head, body, &mut claim, drain::BODY_BYTES_MAX, peer).await?;
-                drain::answer(running, &body).await?
+                let body = self.read(head, body, &mut claim, ORDER_BYTES_MAX, peer).await?;
+                let cause = "this server is in no cluster; stop it with SIGTERM";
+                let alone = || Failure::new(StatusCode::CONFLICT, cause);
+                drain::answer(running.cluster.as_ref().ok_or_else(alone)?, &body).await?
             }
             Action::Resend => {
                 let mut claim = Claim::new(&peer.prepaid, &running.budget.bodies);
-                let body = self.read(head, body, &mut claim, resend::BODY_BYTES_MAX, peer).await?;
-                reply::ok(&resend::answer(running, &body).await?)
+                let body = self.read(head, body, &mut claim, ORDER_BYTES_MAX, peer).await?;
+                reply::ok(&resend::answer(totals, plan, &body).await?)
             }
-            Action::ResendProgress => reply::ok(&resend::progress(running, &head.uri).await?),
+            Action::ResendProgress => reply::ok(&resend::progress(totals, &head.uri).await?),
             Action::Status => reply::ok(&status::read(running, replies).await?),
             Action::Metrics => {
                 let page = metrics::render(&status::read(running, replies).await?);
@@ -135,8 +147,8 @@ impl Api {
                 match console::find(head.uri.path(), &head.headers) {
                     Some(file) => file.reply(),
                     None if matches!(action, Action::Index) => {
-                        let has_ledger = running.engine.plan().ledger.is_some();
-                        reply::ok(&index::describe(has_ledger, running.peers.is_some()))
+                        let has_ledger = plan.ledger.is_some();
+                        reply::ok(&index::describe(has_ledger, running.cluster.is_some()))
                     }
                     None => return self.admit(head, false).and(Err(no_such_route(head))),
                 }
@@ -144,6 +156,25 @@ impl Api {
             Action::Probe => reply::healthy(&head.method),
         };
         Ok(response.map(Body::from))
+    }
+
+    /// It starts again after a reload, which may be what removes the sink that it waits for.
+    async fn flush(&self) -> Result<Flushed, Failure> {
+        let once = async |running: &Running| match &running.cluster {
+            Some(cluster) => cluster.flush().await,
+            None => Totals::flush(&running.engine).await,
+        };
+        let mut running = self.running.clone();
+        loop {
+            let mut next = pin!(self.shared.engine_after(running.clone()));
+            running = tokio::select! {
+                outcome = once(&running) => match outcome {
+                    Err(_) if running.is_replaced() => next.await,
+                    outcome => return outcome,
+                },
+                next = &mut next => next,
+            };
+        }
     }
 
     async fn read(
@@ -162,7 +193,7 @@ impl Api {
     }
 
     async fn ask_ledger(&self, route: Route, head: &Parts, body: Incoming, peer: &Peer) -> Answer {
-        let Running { engine, budget, shards, decisions, .. } = &*self.running;
+        let Running { engine, budget, cluster, decisions, .. } = &*self.running;
         let no_ledger = || {
             let cause = "this server keeps no ledger: its config has no `[ledger]`";
             Failure::new(StatusCode::NOT_FOUND, cause)
@@ -175,9 +206,9 @@ impl Api {
         if route == Route::Catalog {
             body = ledger::inflated(body, engine.plan().limits.max_inflated).await?;
         }
-        let response = match shards {
+        let response = match cluster {
             // Boxed, so that a lone node's requests do not carry its size.
-            Some(shards) => Box::pin(ledger::answer(shards, route, head, body, decisions)).await,
+            Some(it) => Box::pin(ledger::answer(&it.shards, route, head, body, decisions)).await,
             None => {
                 ledger::answer(engine.ledger().ok_or_else(no_ledger)?, route, head, body, decisions)
                     .await
@@ -211,10 +242,10 @@ impl Routes for Api {
     const HAS_LARGE_REPLIES: bool = true;
 
     async fn answer(&self, head: &Parts, body: Incoming, peer: &Peer) -> Response<Body> {
-        if let Some(peers) = &self.running.peers
+        if let Some(cluster) = &self.running.cluster
             && head.uri.path().starts_with(peers::PREFIX)
         {
-            let answer = self.answer_node(peers, head, body, peer).await;
+            let answer = self.answer_node(cluster, head, body, peer).await;
             return answer.unwrap_or_else(Response::from).map(Body::from);
         }
         if self.is_late {

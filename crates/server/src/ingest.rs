@@ -167,7 +167,7 @@ impl Intake {
                 Payload::Body { bytes, compression }
             }
         };
-        let taken = match key.filter(|_| self.running.keyed.is_some()) {
+        let taken = match key.filter(|_| self.running.cluster.is_some()) {
             // Boxed, so that other requests do not carry its size.
             Some(key) => Box::pin(self.take_keyed(head, stream, payload, key)).await?,
             None => Taken::Here(self.submit(head, stream, payload, key).await?),
@@ -227,7 +227,7 @@ impl Intake {
     }
 
     fn check_role(&self) -> Result<(), Failure> {
-        let refusal = self.running.edge.as_ref().and_then(|edge| edge.refusal());
+        let refusal = self.running.cluster.as_ref().and_then(|cluster| cluster.edge.refusal());
         refusal.map_or(Ok(()), |cause| Err(Failure::unavailable(cause)))
     }
 

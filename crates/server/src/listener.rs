@@ -143,7 +143,7 @@ impl Acceptor {
                 (phase.clone(), self.switch.shared())
             };
             let for_nodes = match (&phase, self.role) {
-                (Phase::Draining(running), Role::Api) if running.peers.is_some() => {
+                (Phase::Draining(running), Role::Api) if running.cluster.is_some() => {
                     Some(running.clone())
                 }
                 _ => None,

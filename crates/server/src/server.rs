@@ -9,18 +9,16 @@ use std::time::{Duration, Instant};
 
 use bidtally_client::http::Trust;
 use bidtally_cluster::Cluster;
-use bidtally_cluster::keyed::{Keyed, RosterThread};
+use bidtally_cluster::api::ClusterApi;
 use bidtally_cluster::peers::Peers;
-use bidtally_cluster::sharded::Shards;
-use bidtally_cluster::sources::Edge;
 use bidtally_engine::Engine;
 use bidtally_plan::{ClusterConfig, Config, format_size};
 use bidtally_routes::ledger::DecisionCounts;
-use tokio::sync::watch;
+use bidtally_routes::totals::query::Rollups;
+use tokio::sync::{Semaphore, watch};
 
 use crate::Signer;
 use crate::access::Tokens;
-use crate::api::Rollups;
 use crate::budget::Budget;
 use crate::ingest::{CurrentIntake, ReplyTimes};
 use crate::listener::{Listener, Role};
@@ -126,15 +124,11 @@ pub(crate) struct Running {
     pub reply_times: Arc<ReplyTimes>,
     pub decisions: Arc<DecisionCounts>,
     pub ingest_url: String,
+    /// Has a permit for each byte of answers that clients have yet to read.
+    pub unread: Arc<Semaphore>,
     /// `None` on a lone node.
-    pub peers: Option<Arc<Peers>>,
+    pub cluster: Option<ClusterApi>,
     pub node_connections: Arc<NodeConnections>,
-    /// `None` on a lone node.
-    pub edge: Option<Arc<Edge>>,
-    /// `None` on a lone node.
-    pub shards: Option<Shards>,
-    /// `None` on a lone node.
-    pub keyed: Option<Keyed>,
     /// Whether another engine is to follow this one.
     is_replaced: Arc<AtomicBool>,
 }
@@ -197,7 +191,7 @@ impl Server {
         let held = self.switch.hold_others(self.drain_timeout());
         let held = held.ok_or("a query or another call to the API has outlasted drain_timeout")?;
         let running = self.running().ok_or("the server is not serving")?;
-        if running.edge.as_ref().is_some_and(|edge| edge.is_draining()) {
+        if running.cluster.as_ref().is_some_and(|cluster| cluster.edge.is_draining()) {
             return Err("this edge is being retired by `bidtally drain`");
         }
         running.is_replaced.store(true, Ordering::SeqCst);
@@ -237,32 +231,30 @@ impl Server {
             let count = budget.api.open_max();
             tracing::info!("the API has room for {count} connections");
         }
-        let peers = cluster.zip(self.cluster.clone());
-        let peers =
-            peers.map(|(cluster, (config, trust))| Arc::new(Peers::new(cluster, config, trust)));
         let is_replaced = Arc::<AtomicBool>::default();
-        let edge = peers.as_ref().map(|peers| {
+        let cluster = cluster.zip(self.cluster.clone()).map(|(cluster, (config, trust))| {
             let (phase, is_replaced) = (self.phase.subscribe(), is_replaced.clone());
             let is_over =
                 move || phase.borrow().is_stopping() || is_replaced.load(Ordering::SeqCst);
-            let (cluster, is_edge) = (peers.cluster.clone(), peers.config.is_edge);
-            let edge = Edge::start(&engine, cluster, is_edge, is_over.clone());
-            if let Some(keyed) = Keyed::new(&engine, peers) {
-                RosterThread::start(keyed, edge.clone(), is_over);
-            }
-            edge
+            ClusterApi::start(
+                &engine,
+                Peers::new(cluster, config, trust),
+                settings.max_body,
+                is_over,
+            )
         });
+        let rollups = Rollups::new(&engine);
+        let unread_bytes_max =
+            rollups.queries.limits().memory_bytes * rollups.queries.at_once_max();
         let running = Running {
-            rollups: Rollups::new(&engine),
-            shards: peers.clone().map(|peers| Shards::new(peers, settings.max_body)),
-            keyed: peers.as_ref().and_then(|peers| Keyed::new(&engine, peers)),
+            rollups,
+            unread: Arc::new(Semaphore::new(unread_bytes_max)),
             decisions: self.running().map(|old| old.decisions.clone()).unwrap_or_default(),
             ingest_url: self.ingest.url.clone(),
             engine,
             budget,
             reply_times,
-            peers,
-            edge,
+            cluster,
             node_connections,
             is_replaced,
         };

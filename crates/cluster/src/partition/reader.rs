@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
-use bidtally_engine::driver::coordinator::Component;
+use bidtally_engine::driver::coordinator::{Component, TICK, tick};
 use bidtally_engine::driver::sinks::SinkHandle;
 use bidtally_engine::driver::{LedgerHandle, Shared, sinks, survive};
 use bidtally_engine::ledger::{MisroutedCampaign, all_misrouted_campaigns};
@@ -27,8 +27,6 @@ const READ_WAIT: Duration = Duration::from_millis(100);
 /// Lets partials gather, so that a file holds several.
 const GATHER: Duration = Duration::from_millis(50);
 const GATHERED_BYTES_MAX: usize = 4 << 20;
-const TICK: Duration = Duration::from_millis(250);
-const TICK_MS_MAX: u64 = 5_000;
 const SINKS_WAIT_MAX: Duration = Duration::from_secs(1);
 /// Events of more campaigns than the books list wait at most this long to be passed on.
 const THOROUGH_EVERY: Duration = Duration::from_secs(30);
@@ -271,14 +269,9 @@ impl PartitionThread {
     }
 
     fn tick(&mut self) {
-        let elapsed = self.last_tick.elapsed();
-        if elapsed < TICK {
+        if !tick(&self.shared, &mut self.last_tick) {
             return;
         }
-        let elapsed_ms = elapsed.as_millis() as u64;
-        self.last_tick += Duration::from_millis(elapsed_ms);
-        let outcome = self.shared.window_store.tick(now(), elapsed_ms.min(TICK_MS_MAX));
-        self.shared.metrics.set_problem(Component::Expiry, outcome.map_err(survive).err());
         if self.shared.ledger.is_none() {
             self.sinks.iter().for_each(SinkHandle::wake);
         }

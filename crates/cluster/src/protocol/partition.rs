@@ -24,6 +24,8 @@ pub struct Partition {
 }
 
 impl Topic {
+    pub const ALL: [Topic; 2] = [Topic::Totals, Topic::Ledger];
+
     /// As topics, saved state and reports spell it.
     pub fn name(self) -> &'static str {
         match self {

@@ -14,7 +14,7 @@ use super::sinks::SinkHandle;
 use super::{LedgerHandle, Shared, WorkerHandle, spawn, spawn_in_background, survive};
 use crate::rounds::{Next, Rounds};
 
-const TICK: Duration = Duration::from_millis(250);
+pub const TICK: Duration = Duration::from_millis(250);
 /// A longer gap between ticks means a stalled process, which was not serving anyone.
 const TICK_MS_MAX: u64 = 5_000;
 
@@ -144,13 +144,9 @@ impl Coordinator {
     }
 
     fn tick(&mut self) {
-        let elapsed = self.last_tick.elapsed();
-        if elapsed < TICK {
+        if !tick(&self.shared, &mut self.last_tick) {
             return;
         }
-        let elapsed_ms = elapsed.as_millis() as u64;
-        self.last_tick += Duration::from_millis(elapsed_ms);
-        let outcome = self.shared.window_store.tick(now(), elapsed_ms.min(TICK_MS_MAX));
         let expired_through = self.shared.window_store.expired_through();
         let is_behind = (now() < expired_through).then(|| {
             let time = bidtally_expr::format_time(expired_through);
@@ -160,8 +156,20 @@ impl Coordinator {
             )
         });
         self.shared.metrics.set_problem(Component::Clock, is_behind);
-        self.shared.metrics.set_problem(Component::Expiry, outcome.map_err(survive).err());
     }
+}
+
+/// Moves the store's clock on and expires windows, if a tick has passed. Says whether one had.
+pub fn tick(shared: &Shared, last_tick: &mut Instant) -> bool {
+    let elapsed = last_tick.elapsed();
+    if elapsed < TICK {
+        return false;
+    }
+    let elapsed_ms = elapsed.as_millis() as u64;
+    *last_tick += Duration::from_millis(elapsed_ms);
+    let outcome = shared.window_store.tick(now(), elapsed_ms.min(TICK_MS_MAX));
+    shared.metrics.set_problem(Component::Expiry, outcome.map_err(survive).err());
+    true
 }
 
 /// What is failing now, in words.

@@ -352,7 +352,7 @@ impl Engine {
             status.behind_seconds = window_store.behind_seconds(index, now());
             (sink.name().to_owned(), status)
         });
-        let (errors, held) = (metrics.problems(), self.held());
+        let (errors, held) = (metrics.problems(), self.0.shared.window_store.held(now()));
         Status {
             uptime_seconds: self.0.started.elapsed().as_secs(),
             threads: self.0.workers.len(),

@@ -12,9 +12,9 @@ use std::fmt::{Display, Write};
 use bidtally_cluster::SinkHealth;
 use bidtally_engine::{Status, StreamStatus};
 
-use super::overview::{Overview, worst_sinks};
 use super::status::{HttpStatus, ServerStatus};
 use crate::ingest::Histogram;
+use bidtally_cluster::api::overview::{Overview, worst_sinks};
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");

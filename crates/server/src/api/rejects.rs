@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use bidtally_cluster::peers::{Call, Peers};
+use bidtally_cluster::api::ClusterApi;
+use bidtally_cluster::peers::Call;
 use bidtally_cluster::sources::is_edge;
 use bidtally_cluster::{Member, peers};
 use bidtally_engine::{Engine, KeptReject};
@@ -14,9 +15,7 @@ use bidtally_routes::reply::{Answer, Failure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tokio::time::Instant;
 
-use super::internal::Called;
 use crate::replies::{KeptRefusal, REFUSALS_KEPT_MAX, Replies};
 use crate::server::Running;
 
@@ -80,14 +79,14 @@ pub(super) async fn list(
     replies: &Replies,
     stream: &str,
 ) -> Result<RejectList, Failure> {
-    let Running { engine, peers, .. } = running;
+    let engine = &running.engine;
     if engine.plan().stream_index(stream).is_none() {
         return Err(Failure::unknown_stream(stream, engine.plan()));
     }
     let call = Call::json("rejects", &Question { stream: Some(stream.into()) });
     let own = peers::read(Ok(reply::ok(&rejects_of(engine, stream))))?;
     let ((mut rejects, missing), refused) = tokio::join!(
-        gather(peers.as_deref(), is_edge, &call, own),
+        gather(running, is_edge, &call, own),
         refusals(running, replies, Some(stream))
     );
     rejects.truncate(REJECTS_SHOWN_MAX);
@@ -106,7 +105,7 @@ pub(super) async fn refusals(
     let own = peers::read(Ok(reply::ok(&replies.kept(stream))))?;
     // A node that is no edge refuses whatever records are sent to it.
     let is_asked = |member: &Member| is_edge(member) || member.is_up;
-    let (mut refusals, missing) = gather(running.peers.as_deref(), is_asked, &call, own).await;
+    let (mut refusals, missing) = gather(running, is_asked, &call, own).await;
     let mut counts = [0; 2];
     refusals.retain(|refusal| {
         let count = &mut counts[usize::from(refusal.get("stream").is_some_and(Value::is_string))];
@@ -118,24 +117,19 @@ pub(super) async fn refusals(
 
 /// This node's entries and those of the others that are asked, newest first.
 async fn gather(
-    peers: Option<&Peers>,
+    running: &Running,
     is_asked: impl Fn(&Member) -> bool,
     call: &Call,
     own: Entries,
 ) -> (Entries, Missing) {
-    let Some(peers) = peers else { return (newest_first(own), None) };
-    let (node, deadline) = (peers.cluster.node(), Instant::now() + WAIT_MAX);
-    let mut others = peers.cluster.members();
-    others.retain(|member| is_asked(member) && member.node != node);
-    let answers =
-        peers::all(others.iter().map(|other| ask(peers, other, call, deadline)).collect());
-    let names = others.iter().map(|member| member.node.as_str());
-
+    let Some(ClusterApi { peers, .. }) = &running.cluster else { return (newest_first(own), None) };
+    let mut answers = peers.ask_others(is_asked, call, WAIT_MAX).await;
+    answers.push((peers.cluster.node().into(), Some(own)));
     let (mut entries, mut missing) = (Vec::new(), BTreeSet::new());
-    for (node, answer) in names.zip(answers.await).chain([(node, Some(own))]) {
-        missing.extend(answer.is_none().then(|| node.to_owned()));
+    for (node, answer) in answers {
+        missing.extend(answer.is_none().then(|| node.clone()));
         for mut entry in answer.unwrap_or_default() {
-            entry.insert("node".into(), node.into());
+            entry.insert("node".into(), node.as_str().into());
             entries.push(entry);
         }
     }
@@ -150,21 +144,14 @@ fn newest_first(mut entries: Entries) -> Entries {
     entries
 }
 
-async fn ask(peers: &Peers, other: &Member, call: &Call, deadline: Instant) -> Option<Entries> {
-    if !other.is_up {
-        return None;
-    }
-    peers::read(peers.call(&other.node, &other.url, call, deadline).await).ok()
+pub(super) fn for_node(engine: &Engine, body: &[u8]) -> Answer {
+    let Question { stream } = input::json(body)?;
+    Ok(reply::ok(&rejects_of(engine, &stream.unwrap_or_default())))
 }
 
-pub(super) fn for_node(called: &Called) -> Answer {
-    let Question { stream } = input::json(&called.body)?;
-    Ok(reply::ok(&rejects_of(&called.running.engine, &stream.unwrap_or_default())))
-}
-
-pub(super) fn refusals_for_node(called: &Called) -> Answer {
-    let Question { stream } = input::json(&called.body)?;
-    Ok(reply::ok(&called.replies.kept(stream.as_deref())))
+pub(super) fn refusals_for_node(replies: &Replies, body: &[u8]) -> Answer {
+    let Question { stream } = input::json(body)?;
+    Ok(reply::ok(&replies.kept(stream.as_deref())))
 }
 
 fn rejects_of(engine: &Engine, name: &str) -> Vec<KeptReject> {

@@ -11,11 +11,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::metrics::VERSION;
-use super::overview::Overview;
 use crate::ingest::Histogram;
 use crate::listener::Role;
 use crate::replies::{Aim, Replies};
 use crate::server::Running;
+use bidtally_cluster::api::overview::Overview;
 
 /// The state of one node.
 #[derive(Serialize, JsonSchema)]
@@ -62,9 +62,8 @@ pub(super) async fn read(
         None => None,
     };
     let status = tokio::task::spawn_blocking(move || {
-        let Running { engine, peers, edge, budget, reply_times, decisions, .. } = &*running;
-        let cluster = peers.as_ref().zip(edge.as_ref());
-        let cluster = cluster.map(|(peers, edge)| Overview::of(engine, peers, edge));
+        let Running { engine, cluster, budget, reply_times, decisions, .. } = &*running;
+        let cluster = cluster.as_ref().map(Overview::of);
         let mut status = engine.status();
         for (name, stream) in &mut status.streams {
             stream.refused_requests = replies.refused(&Aim::Stream(name.clone()));

@@ -1,14 +1,16 @@
 //! Every public route of the API listener. `GET /` and `/openapi.json` are made from this.
 
+use bidtally_cluster::api::drain;
 use bidtally_ledger::{self as books, Manner};
 use bidtally_plan::Scope;
 use bidtally_routes::input::{Awaited, DisputePaging, Paging, Period};
 use bidtally_routes::ledger::{
     AccountList, Applied, CampaignList, CatalogOptions, DisputeList, Forgotten, Route,
 };
+use bidtally_routes::totals::{Flushed, expire, query, resend};
 use serde_json::{Map, Value, json};
 
-use super::{console, drain, expire, flush, index, metrics, rejects, resend, rollups, status};
+use super::{console, index, metrics, rejects, status};
 use crate::openapi::Shape;
 use crate::operation::{Operation, health, readiness};
 
@@ -264,7 +266,7 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         scope: Some(Scope::Read),
         action: Action::Rollups,
         summary: "lists the rollups, with their keys, measures and windows",
-        shape: |it| _ = it.replies::<rollups::RollupList>(200),
+        shape: |it| _ = it.replies::<query::RollupList>(200),
     },
     Operation {
         id: "queryRollup",
@@ -273,7 +275,18 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         scope: Some(Scope::Read),
         action: Action::Query,
         summary: "a rollup's rows: takes from, to, where, by, order, limit, format",
-        shape: rollups::shape_of_query,
+        shape: |it| {
+            let names = it.plan.rollups.iter().map(|rollup| rollup.name.as_str());
+            it.argument("A rollup of the config.", names).query::<query::Parameters>();
+            it.replies::<query::Rows>(200).replies_as("text/csv");
+            for name in query::HEADERS {
+                it.sets(200, name, "As the JSON member of that name, and left out if it is empty.");
+            }
+            for (name, description) in query::READINGS {
+                it.sets(200, name, description);
+            }
+            it.fails(&[422, 500, 502, 504]);
+        },
     },
     Operation {
         id: "listRejects",
@@ -300,7 +313,7 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         scope: Some(Scope::Admin),
         action: Action::Flush,
         summary: "publishes everything acknowledged, open windows too",
-        shape: |it| _ = it.replies::<flush::Flushed>(200),
+        shape: |it| _ = it.replies::<Flushed>(200),
     },
     Operation {
         id: "expire",
@@ -327,7 +340,15 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         scope: Some(Scope::Admin),
         action: Action::Drain,
         summary: "retires an edge, moves a source, or forgets a lost node",
-        shape: drain::shape,
+        shape: |it| {
+            it.about("Only in a cluster: a lone node answers 409.")
+                .body::<drain::Order>(serde_json::json!({ "node": "edge-2", "to": "edge-1" }))
+                .body_is_optional()
+                .replies::<drain::LostReport>(200)
+                .replies::<drain::Report>(200)
+                .replies::<drain::Report>(202)
+                .fails(&[404, 409, 502]);
+        },
     },
     Operation {
         id: "resend",
@@ -336,7 +357,10 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         scope: Some(Scope::Admin),
         action: Action::Resend,
         summary: "has stored windows written to a sink again",
-        shape: resend::shape,
+        shape: |it| {
+            let example = serde_json::json!({ "sink": "csv", "from": "2026-01-05" });
+            it.body::<resend::Order>(example).replies::<resend::Report>(200).fails(&[404, 503]);
+        },
     },
     Operation {
         id: "getResend",
@@ -345,7 +369,9 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         scope: Some(Scope::Read),
         action: Action::ResendProgress,
         summary: "how many windows a sink has yet to be sent again: takes sink",
-        shape: resend::shape_of_progress,
+        shape: |it| {
+            _ = it.query::<resend::Asked>().replies::<resend::Progress>(200).fails(&[404, 503])
+        },
     },
     Operation {
         id: "getStatus",

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bidtally_cluster::api::ClusterApi;
 use bidtally_cluster::keyed::{Verdict, is_passing};
 use bidtally_engine::Payload;
 use bidtally_routes::reply::Failure;
@@ -46,7 +47,7 @@ impl Intake {
         // After a reload, only the engine that is in force knows this edge's keys.
         let latest = current::current();
         let name = &self.running.engine.plan().streams[stream].name;
-        let Some(keyed) = &latest.running.keyed else {
+        let Some(ClusterApi { keyed, .. }) = &latest.running.cluster else {
             return self.submit(head, stream, payload, Some(key)).await.map(Taken::Here);
         };
         match keyed.judge(name, key).await? {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use bidtally_cluster::{EdgeStatus, Phase};
 
 use super::Page;
-use crate::api::overview::Overview;
+use bidtally_cluster::api::overview::Overview;
 
 pub(super) fn render(page: &mut Page, overview: &Overview) {
     let Overview { errors, nodes, partitions, unowned, sources, .. } = overview;

@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use crate::input;
+use crate::input::invalid;
+use crate::reply::Failure;
 use bidtally_expr::Nanos;
 use bidtally_plan::{Rollup, format_duration, parse_duration};
 use bidtally_rollup::Csv;
 use bidtally_rollup::query::{Clauses, LIMIT_MAX, QueryError, Scan};
-use bidtally_routes::input;
-use bidtally_routes::input::invalid;
-use bidtally_routes::reply::Failure;
 use bidtally_state::StoredTotals;
 use hyper::Uri;
 use schemars::JsonSchema;
@@ -126,7 +126,7 @@ impl Question {
 impl Asked {
     pub fn read(uri: &Uri, rollup: &Rollup) -> Result<Asked, Failure> {
         let written: Parameters = input::query(uri)?;
-        let now = Nanos::try_from(jiff::Timestamp::now().as_nanosecond()).unwrap_or(Nanos::MAX);
+        let now = bidtally_store::now();
         let period = Period::read(given(&written.from), given(&written.to), rollup, now)?;
         let limit = given(&written.limit).map(str::parse).transpose();
         let limit = limit.map_err(|_| invalid(format!("`limit` is from 1 to {LIMIT_MAX}")))?;

@@ -1,22 +1,18 @@
 //! Asks each owner of totals for its share of a query, again and again through a handover.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_cluster::peers::Peers;
-use bidtally_cluster::{Whereabouts, peers};
-use bidtally_rollup::query::{Chosen, Query};
+use crate::peers::Peers;
+use crate::{Whereabouts, peers};
 use bidtally_routes::reply::Failure;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use hyper::StatusCode;
 use tokio::time::{Instant, sleep};
 
-use super::output::{Coverage, listed};
-use super::parameters::{Asked, Question};
 use super::share::{Ask, Share, partition};
-use super::{Rollups, too_slow};
+use bidtally_routes::totals::query::{Coverage, Pass, listed, too_slow};
 
 /// How long a query waits for a part to have an owner that answers.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -25,12 +21,8 @@ const RETRY_EVERY: Duration = Duration::from_millis(100);
 const SHARE_UNIT_BYTES: usize = 256 << 10;
 
 pub struct Gathering<'a> {
-    pub rollups: &'a Rollups,
     pub peers: &'a Peers,
-    pub query: &'a Arc<Query>,
-    pub question: &'a Question,
-    pub chosen: &'a Chosen,
-    pub asked: &'a Asked,
+    pub pass: &'a Pass<'a>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -51,16 +43,12 @@ struct Deadlines {
 impl Gathering<'_> {
     /// The parts that the owners' scans gave. `coverage` is told what they lack. A partition that
     /// it already has as missing is not asked, since it had no say in which groups were chosen.
-    pub async fn run(
-        &self,
-        deadline: Instant,
-        coverage: &mut Coverage,
-    ) -> Result<Vec<Bytes>, Failure> {
-        let start = Instant::now();
+    pub async fn run(&self, coverage: &mut Coverage) -> Result<Vec<Bytes>, Failure> {
+        let (start, deadline) = (Instant::now(), self.pass.deadline);
         let tenths = |count| start + deadline.saturating_duration_since(start) * count / 10;
         let deadlines = Deadlines { scans: tenths(8), replies: tenths(9) };
         let mut retry_until = start + PATIENCE;
-        let mut bytes_left = self.rollups.queries.limits().memory_bytes;
+        let mut bytes_left = self.pass.rollups.queries.limits().memory_bytes;
         let mut parts = Vec::new();
         let earlier_warnings = coverage.warnings.clone();
         let mut unanswered =
@@ -85,7 +73,7 @@ impl Gathering<'_> {
                     coverage.waiting_for.extend(head.waiting_for);
                     coverage.note_expiry(head.expired_through);
                     if !head.heeds_reach {
-                        coverage.note_expiry(self.asked.period.retained_from);
+                        coverage.note_expiry(self.pass.asked.period.retained_from);
                     }
                     coverage.note_windows(head.windows_seen);
                     bytes_left = bytes_left.saturating_sub(part.len());
@@ -109,7 +97,7 @@ impl Gathering<'_> {
             let causes = coverage.warnings.join("; ");
             return Err(Failure::unavailable(format!("no part of the totals answers; {causes}")));
         }
-        if !coverage.missing_parts.is_empty() && !self.asked.takes_partial {
+        if !coverage.missing_parts.is_empty() && !self.pass.asked.takes_partial {
             return Err(Failure::unavailable(format!(
                 "the answer would lack some keys; {}; ask again, or take what there is with \
                  `partial=true`",
@@ -136,12 +124,12 @@ impl Gathering<'_> {
         deadlines: Deadlines,
     ) -> Result<Result<Share, String>, Failure> {
         let left = deadlines.scans.saturating_duration_since(Instant::now());
-        let (question, timeout_ms) = (self.question.clone(), left.as_millis() as u64);
-        let chosen = self.chosen.clone();
+        let (question, timeout_ms) = (self.pass.question.clone(), left.as_millis() as u64);
+        let chosen = self.pass.chosen.clone();
         let ask = Ask { question, parts: parts.to_vec(), bytes_max, timeout_ms, chosen };
         let outcome = match owner {
             Owner::Nobody => return Ok(Err("no merger owns it".into())),
-            Owner::This => ask.answer(self.rollups, self.peers, self.query.clone()).await,
+            Owner::This => ask.answer(self.pass.rollups, self.peers, self.pass.query.clone()).await,
             Owner::Other { node, url } => tokio::select! {
                 outcome = self.call(node, url, &ask, deadlines.replies) => outcome,
                 () = self.until_one_leaves(owner, parts) => {
@@ -153,12 +141,14 @@ impl Gathering<'_> {
             Ok(share) => Ok(Ok(share)),
             Err(failure) => match failure.status() {
                 StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => Err(failure),
-                StatusCode::PAYLOAD_TOO_LARGE if self.query.needs_groups() => Err(Failure::new(
-                    StatusCode::UNPROCESSABLE_ENTITY,
-                    "the groups of `per` that pass `where` are too many to send to a node; narrow \
+                StatusCode::PAYLOAD_TOO_LARGE if self.pass.query.needs_groups() => {
+                    Err(Failure::new(
+                        StatusCode::UNPROCESSABLE_ENTITY,
+                        "the groups of `per` that pass `where` are too many to send to a node; narrow \
                      `where`, or raise `max_body`",
-                )),
-                StatusCode::GATEWAY_TIMEOUT => Err(too_slow(self.asked.timeout)),
+                    ))
+                }
+                StatusCode::GATEWAY_TIMEOUT => Err(too_slow(self.pass.asked.timeout)),
                 _ => Ok(Err(failure.into_cause())),
             },
         }

@@ -7,9 +7,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_cluster::peers::{Call, Peers};
-use bidtally_cluster::protocol::{Partition, Topic};
-use bidtally_cluster::{Phase, Whereabouts};
+use crate::peers::{Call, Peers};
+use crate::protocol::{Partition, Topic};
+use crate::{Phase, Whereabouts};
 use bidtally_expr::Nanos;
 use bidtally_rollup::query::{Chosen, Query};
 use bidtally_routes::input;
@@ -21,8 +21,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::parameters::{Question, TIMEOUT_MAX};
-use super::{Rollups, too_slow};
+use bidtally_routes::totals::query::{Question, Rollups, TIMEOUT_MAX, too_slow};
 
 /// It covers the bodies both ways.
 const VERSION: &str = "v2";

@@ -5,9 +5,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_cluster::peers::{Call, Peers, blocking};
-use bidtally_cluster::sources::{Edge, Leave, Orphan, Progress};
-use bidtally_cluster::{AtEdge, EdgeStatus, Member, peers};
+use crate::peers::{Call, Peers, blocking};
+use crate::sources::{Edge, Leave, Orphan, Progress};
+use crate::{AtEdge, EdgeStatus, Member, peers};
 use bidtally_plan::ClusterConfig;
 use bidtally_routes::input;
 use bidtally_routes::input::invalid;
@@ -19,18 +19,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::internal::Called;
-use crate::openapi::Shape;
-use crate::server::Running;
+use super::ClusterApi;
 
-pub(super) const BODY_BYTES_MAX: usize = 4 << 10;
 const PING_WAIT_MAX: Duration = Duration::from_secs(5);
 const FORWARD_WAIT_MAX: Duration = Duration::from_secs(15);
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "DrainOrder")]
-struct Order {
+pub struct Order {
     /// By default the node that is asked, or the reader of `source`.
     node: Option<String>,
     /// The edge that takes its sources.
@@ -47,7 +44,7 @@ struct Order {
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "DrainReport")]
-struct Report<'a> {
+pub struct Report<'a> {
     node: &'a str,
     #[serde(flatten)]
     progress: Progress,
@@ -57,7 +54,7 @@ struct Report<'a> {
 
 /// A lost node has been forgotten.
 #[derive(Serialize, JsonSchema)]
-struct LostReport<'a> {
+pub struct LostReport<'a> {
     node: &'a str,
     done: bool,
     /// What it last said that it had not sent.
@@ -65,25 +62,15 @@ struct LostReport<'a> {
     sources: Vec<Orphan>,
 }
 
-pub(super) fn shape(it: &mut Shape) {
-    it.about("Only in a cluster: a lone node answers 409.")
-        .body::<Order>(serde_json::json!({ "node": "edge-2", "to": "edge-1" }))
-        .body_is_optional()
-        .replies::<LostReport>(200)
-        .replies::<Report>(200)
-        .replies::<Report>(202)
-        .fails(&[404, 409, 502]);
-}
-
 struct Drain<'a> {
-    running: &'a Running,
+    api: &'a ClusterApi,
     peers: &'a Peers,
     edge: &'a Arc<Edge>,
     order: Order,
 }
 
-pub(super) async fn answer(running: &Running, body: &Bytes) -> Answer {
-    let drain = Drain::read(running, body)?;
+pub async fn answer(api: &ClusterApi, body: &Bytes) -> Answer {
+    let drain = Drain::read(api, body)?;
     let Order { node, source, lost, .. } = &drain.order;
     match (node, source, lost) {
         (Some(node), None, false) if drain.order.acknowledge => drain.acknowledge(node).await,
@@ -99,8 +86,8 @@ pub(super) async fn answer(running: &Running, body: &Bytes) -> Answer {
 }
 
 /// The gate has checked that the call is for this node.
-pub(super) async fn for_node(called: Called<'_>) -> Answer {
-    let drain = Drain::read(called.running, &called.body)?;
+pub(super) async fn for_node(api: &ClusterApi, body: &Bytes) -> Answer {
+    let drain = Drain::read(api, body)?;
     match &drain.order.source {
         Some(source) => drain.move_source(source, false).await,
         None => drain.retire().await,
@@ -108,13 +95,12 @@ pub(super) async fn for_node(called: Called<'_>) -> Answer {
 }
 
 impl<'a> Drain<'a> {
-    fn read(running: &'a Running, body: &Bytes) -> Result<Drain<'a>, Failure> {
-        let alone = || conflict("this server is in no cluster; stop it with SIGTERM");
-        let (peers, edge) = running.peers.as_ref().zip(running.edge.as_ref()).ok_or_else(alone)?;
+    fn read(api: &'a ClusterApi, body: &Bytes) -> Result<Drain<'a>, Failure> {
+        let (peers, edge) = (&*api.peers, &api.edge);
         let order: Order = if body.is_empty() { Order::default() } else { input::json(body)? };
         match order.node.iter().chain(&order.to).find(|name| !ClusterConfig::is_name(name)) {
             Some(name) => Err(invalid(format!("no node can have the name {name:?}"))),
-            None => Ok(Drain { running, peers, edge, order }),
+            None => Ok(Drain { api, peers, edge, order }),
         }
     }
 
@@ -134,7 +120,7 @@ impl<'a> Drain<'a> {
         }
         self.edge.drain(to.clone());
         let (mut progress, backlog) =
-            (self.edge.progress(), AtEdge::of(&self.running.engine).map(AtEdge::status));
+            (self.edge.progress(), AtEdge::of(&self.api.engine).map(AtEdge::status));
         let backlog = backlog.unwrap_or_default();
         progress.error = progress.error.or(backlog.error).filter(|_| !progress.done);
         let (unsent_bytes, is_merger) = (backlog.unsent_bytes, self.peers.config.is_merger);
@@ -219,7 +205,7 @@ impl<'a> Drain<'a> {
             self.check_taker(node).await?;
         }
         let (edge, lost, to) = (self.edge.clone(), node.to_owned(), self.order.to.clone());
-        let router = AtEdge::of(&self.running.engine).map(|edge| edge.key_router.clone());
+        let router = AtEdge::of(&self.api.engine).map(|edge| edge.key_router.clone());
         let forget = move || {
             router.map_or(Ok(()), |router| router.forget(&lost))?;
             edge.forget_lost(&lost, to.as_deref())

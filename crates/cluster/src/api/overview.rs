@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use bidtally_cluster::peers::Peers;
-use bidtally_cluster::protocol::{Partition, Topic};
-use bidtally_cluster::sources::{Edge, Leave, Loss, Reading};
-use bidtally_cluster::{AtEdge, EdgeStatus, Member, PartitionStatus, SinkHealth, Whereabouts};
-use bidtally_engine::Engine;
+use super::ClusterApi;
+use crate::peers::Peers;
+use crate::protocol::{Partition, Topic};
+use crate::sources::{Leave, Loss, Reading};
+use crate::{AtEdge, EdgeStatus, Member, PartitionStatus, SinkHealth, Whereabouts};
 use bidtally_ledger::Health;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "ClusterStatus")]
-pub(super) struct Overview {
+pub struct Overview {
     name: String,
     /// The one that answers.
     pub node: String,
@@ -33,7 +33,7 @@ pub(super) struct Overview {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Node {
+pub struct Node {
     #[serde(flatten)]
     pub member: Member,
     /// Whether it has the config and the lookups' rows of the node that answers.
@@ -46,7 +46,7 @@ pub(super) struct Node {
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "PlacedPartition")]
-pub(super) struct Placed {
+pub struct Placed {
     pub name: String,
     pub owner: String,
     #[serde(flatten)]
@@ -54,12 +54,11 @@ pub(super) struct Placed {
 }
 
 impl Overview {
-    pub fn of(engine: &Engine, peers: &Peers, edge: &Edge) -> Overview {
-        let (cluster, count) = (&peers.cluster, peers.config.partitions);
-        let members = cluster.members();
-        let shards = if engine.plan().ledger.is_some() { count } else { 0 };
+    pub fn of(api: &ClusterApi) -> Overview {
+        let ClusterApi { engine, peers, edge, .. } = api;
+        let (cluster, members) = (&peers.cluster, peers.cluster.members());
         let (mut partitions, mut unowned) = (Vec::new(), Vec::new());
-        for partition in Topic::Totals.partitions(count).chain(Topic::Ledger.partitions(shards)) {
+        for partition in api.partitions(&Topic::ALL) {
             match place(peers, &members, partition) {
                 Some(placed) => partitions.push(placed),
                 None => unowned.push(partition.to_string()),
@@ -106,7 +105,7 @@ impl Overview {
 }
 
 /// Each sink at its worst over some partitions.
-pub(super) fn worst_sinks<'a>(
+pub fn worst_sinks<'a>(
     partitions: impl Iterator<Item = &'a Placed>,
 ) -> BTreeMap<String, SinkHealth> {
     let mut sinks = BTreeMap::<String, SinkHealth>::new();

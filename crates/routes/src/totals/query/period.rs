@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use crate::input::invalid;
+use crate::reply::Failure;
 use bidtally_expr::Nanos;
 use bidtally_plan::{Rollup, Windows, parse_duration};
-use bidtally_routes::input::invalid;
-use bidtally_routes::reply::Failure;
 use serde::{Deserialize, Serialize};
 
 /// A query's `from` and `to`, read on its rollup's clock.

@@ -1,0 +1,149 @@
+//! An answer as JSON or CSV, with what it covers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use crate::reply;
+use bidtally_expr::{Nanos, format_time};
+use bidtally_rollup::query::{Answer, QueryError};
+use bytes::Bytes;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::{HeaderMap, Response, StatusCode};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::parameters::Format;
+use super::period::Period;
+
+const CSV: HeaderValue = HeaderValue::from_static("text/csv; charset=utf-8");
+
+/// These repeat the members of a JSON answer, since CSV has no room for them.
+pub const HEADERS: [&str; 7] = [
+    "bidtally-from",
+    "bidtally-to",
+    "bidtally-complete-from",
+    "bidtally-truncated",
+    "bidtally-missing-parts",
+    "bidtally-behind-parts",
+    "bidtally-waiting-for",
+];
+
+/// These say how the question was read, so that a client needs no clock or zone of its own to tell
+/// whether the answer covers what it asked.
+pub const READINGS: [(&str, &str); 3] = [
+    ("bidtally-asked-from", "The instant that `from` names, if it was given."),
+    ("bidtally-asked-to", "The instant that `to` names, if it was given."),
+    ("bidtally-timezone", "The rollup's zone, in which dates were read."),
+];
+
+/// A rollup's rows, and what they cover.
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "rows are written straight from their stored form")]
+pub struct Rows<'a> {
+    /// Each has its columns by name. Keys, sums and decimals are strings, and counts are numbers.
+    rows: Vec<BTreeMap<String, serde_json::Value>>,
+    #[serde(flatten)]
+    rest: Rest<'a>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Rest<'a> {
+    /// The start of the period that the rows cover, which is that of a window.
+    from: &'a str,
+    /// The end of that period, which is that of a window. The last window may still be open.
+    to: &'a str,
+    /// Windows before this time may have expired, or may lack events that the rollup missed.
+    complete_from: &'a str,
+    /// Whether `limit` left rows out.
+    truncated: bool,
+    #[serde(flatten)]
+    coverage: &'a Coverage,
+}
+
+/// What an answer may lack.
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Coverage {
+    #[serde(skip)]
+    complete_from: Nanos,
+    /// The starts of the first and the last stored window that any scan met.
+    #[serde(skip)]
+    windows_seen: Option<[Nanos; 2]>,
+    /// In a cluster: the partitions that did not answer.
+    pub missing_parts: BTreeSet<u32>,
+    /// In a cluster: those that answered, but have stopped taking counts.
+    pub behind_parts: BTreeSet<u32>,
+    /// In a cluster: the edges that have not been heard from.
+    pub waiting_for: BTreeSet<String>,
+    /// Why parts are missing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+impl Coverage {
+    pub fn whole() -> Coverage {
+        Coverage { complete_from: Nanos::MIN, ..Coverage::default() }
+    }
+
+    pub fn note_expiry(&mut self, expired_through: Nanos) {
+        self.complete_from = self.complete_from.max(expired_through);
+    }
+
+    pub fn note_windows(&mut self, seen: Option<[Nanos; 2]>) {
+        let both = self.windows_seen.into_iter().chain(seen);
+        self.windows_seen =
+            both.reduce(|[first, last], [one, other]| [first.min(one), last.max(other)]);
+    }
+}
+
+/// The whole reply, in memory.
+pub fn render(
+    answer: Answer,
+    format: Format,
+    period: &Period,
+    coverage: &Coverage,
+) -> Result<Response<Bytes>, QueryError> {
+    let covered = period.covered(coverage.complete_from, coverage.windows_seen);
+    // If nothing ever expires, it is complete from the Unix epoch.
+    let times = [covered.start, covered.end, coverage.complete_from.max(0)].map(format_time);
+    let ([from, to, complete_from], truncated) = (&times, answer.is_truncated());
+    let (mut headers, mut body) = (HeaderMap::new(), Vec::new());
+    let values = [
+        from.clone(),
+        to.clone(),
+        complete_from.clone(),
+        truncated.to_string(),
+        listed(&coverage.missing_parts),
+        listed(&coverage.behind_parts),
+        listed(&coverage.waiting_for),
+    ];
+    let [asked_from, asked_to] = period.asked.map(|it| it.map(format_time).unwrap_or_default());
+    let readings = [asked_from, asked_to, period.windows.zone_name().to_owned()];
+    let readings = READINGS.map(|(name, _)| name).into_iter().zip(readings);
+    for (name, value) in HEADERS.into_iter().zip(values).chain(readings) {
+        if let Some(value) = HeaderValue::try_from(value).ok().filter(|it| !it.is_empty()) {
+            headers.insert(name, value);
+        }
+    }
+    if let Format::Csv(csv) = format {
+        headers.insert(CONTENT_TYPE, CSV);
+        answer.write_csv(csv, &mut body)?;
+    } else {
+        headers.insert(CONTENT_TYPE, reply::JSON);
+        body.extend(b"{\"rows\":");
+        answer.write_json(&mut body)?;
+        // The rest's opening brace becomes the comma after the rows.
+        let rest_start = body.len();
+        serde_json::to_writer(&mut body, &Rest { from, to, complete_from, truncated, coverage })
+            .expect("replies hold only what JSON can");
+        body[rest_start] = b',';
+        body.push(b'\n');
+    }
+    body.shrink_to_fit();
+    let mut response = reply::bytes(StatusCode::OK, body.into());
+    response.headers_mut().extend(headers);
+    Ok(response)
+}
+
+pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
