@@ -8,7 +8,7 @@ pub mod testing;
 use std::sync::LazyLock;
 
 // The two files above look for these at the root of their crate.
-use bidtally_decode::{BodyError, Cause, Chunk, Chunks, Decoder, Note, Origin, Report};
+use bidtally_decode::{BodyError, Cause, Chunk, Chunks, Decoded, Decoder, Note, Origin, Report};
 use bidtally_plan::Plan;
 
 /// Overlapping paths of every kind. Short names are easy for the fuzzer to find.

@@ -42,10 +42,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let query = [format!("type={kind}&c=1&a=1&").as_bytes(), rest].concat();
     let mut stored = Vec::new();
     Decoder::new(&PLAN, 0).query(&query, ORIGIN, &mut |batch| {
-        let mut batch = batch.clone();
-        let is_fit = INTAKE.attach(&mut batch, 0, NOON, Some(0)).is_ok();
-        assert_eq!(is_fit, !batch.attached.is_empty());
-        stored = batch.attached;
+        let is_fit = INTAKE.put_event(batch, 0, NOON, Some(0), &mut stored).is_ok();
+        assert_eq!(is_fit, !stored.is_empty());
     });
 
     let mut rows = RowBatch::new(&PLAN);

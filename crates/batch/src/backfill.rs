@@ -91,9 +91,9 @@ impl Bookkeeper {
         Ok(())
     }
 
-    pub fn book(&mut self, batch: &Batch, count: Count) -> io::Result<()> {
+    pub fn book(&mut self, ad_events: &[u8], count: Count) -> io::Result<()> {
         let (rows, events, mut counted) = (&mut self.rows, &mut self.events, Ok(()));
-        self.books.book(self.time, &batch.attached, &mut |row: &Row| {
+        self.books.book(self.time, ad_events, &mut |row: &Row| {
             if let (Some(events), Ok(())) = (events.as_mut(), &counted) {
                 counted = events.push(row);
             }

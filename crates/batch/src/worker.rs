@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::{io, mem};
 
-use bidtally_decode::{Chunk, Decoder};
-use bidtally_engine::ledger::decoder_for;
+use bidtally_decode::{Chunk, Decoded, Decoder};
+use bidtally_engine::ledger::{ad_events, decoder_for};
 use bidtally_expr::Batch;
 use bidtally_plan::Plan;
 use bidtally_rollup::Tables;
@@ -52,7 +52,7 @@ impl<'a> Worker<'a> {
             let mut decoder = decoder_for(plan, stream, &options.backfill.price_keys);
             self.read(queue, &shared, &mut decoder, |worker, batch| {
                 worker.count(stream, batch)?;
-                keeper.book(batch, &mut |rows| worker.count(ledger.stream, rows))
+                keeper.book(ad_events(batch), &mut |rows| worker.count(ledger.stream, rows))
             })?;
         }
         keeper.finish(&mut |rows| self.count(ledger.stream, rows)).map(Some).map_err(spill_error)
@@ -80,7 +80,7 @@ impl<'a> Worker<'a> {
         queue: &Queue<'q>,
         shared: &Shared<'q>,
         decoder: &mut Decoder,
-        mut take: impl FnMut(&mut Self, &Batch) -> io::Result<()>,
+        mut take: impl FnMut(&mut Self, &Decoded) -> io::Result<()>,
     ) -> Result<(), RunError> {
         let (origin, mut chunk) = (shared.input.origin(self.options.arrival), Chunk::default());
         let stream = shared.input.stream;

@@ -1,10 +1,9 @@
 //! One stream's decoder: takes a body, a query string or a chunk, and hands batches on.
 
-use std::fmt::Debug;
 use std::io::Read;
 use std::sync::Arc;
 
-use bidtally_expr::{Batch, Nanos};
+use bidtally_expr::Nanos;
 use bidtally_plan::Plan;
 
 use crate::BodyError;
@@ -12,10 +11,11 @@ use crate::bounds::give_back;
 use crate::chunks::{Chunk, Content};
 use crate::csv::SignStore;
 use crate::format::{self, InputFormat};
+use crate::keyed::{Decoded, KeyedStep};
 use crate::packed::{self, ChunkStart};
 use crate::query::Parameters;
 use crate::records::{Pass, Records};
-use crate::reject::{Cause, Fault, Report};
+use crate::reject::{Fault, Report};
 use crate::text::{self, Transcoder};
 
 /// Where and when records came in.
@@ -27,25 +27,8 @@ pub struct Origin<'a> {
     pub file: Option<&'a str>,
     /// Whether to take records older than the stream's `keep`.
     pub any_age: bool,
-    /// When the ledger took its first event, for a [`Check`] to see.
+    /// When the ledger took its first event, for a [`KeyedStep`] to see.
     pub ledger_began: Option<Nanos>,
-}
-
-/// A further condition on a stream's records.
-pub trait Check: Debug + Send + Sync {
-    /// Why the batch's `record` is rejected, if it is. The reason must be safe to print.
-    /// A record that passes is accepted, and only then may it add to [`Batch::attached`].
-    fn check(
-        &self,
-        batch: &mut Batch,
-        record: usize,
-        origin: &Origin,
-    ) -> Result<(), (Cause, String)>;
-
-    /// Whether text that is no number stands for NULL in the stream's field of this index.
-    fn means_null(&self, _field: usize, _text: &str) -> bool {
-        false
-    }
 }
 
 /// Reads one stream's records. Each method calls `count` with batches of the accepted ones.
@@ -67,7 +50,7 @@ pub trait Check: Debug + Send + Sync {
 /// ```
 #[derive(Debug)]
 pub struct Decoder {
-    records: Records,
+    pub(crate) records: Records,
     pub(crate) format: Box<dyn InputFormat>,
     /// The reader of query strings. It is made on first use, since most streams get none.
     parameters: Option<Parameters>,
@@ -82,9 +65,9 @@ impl Decoder {
         Self { records, format, parameters: None, scratch: Vec::new() }
     }
 
-    /// Has `check` judge each record that would otherwise be accepted.
-    pub fn checked_by(mut self, check: Arc<dyn Check>) -> Self {
-        self.records.check = Some(check);
+    /// Has `step` read each record that would otherwise be accepted.
+    pub fn with_step(mut self, step: impl KeyedStep) -> Self {
+        self.records.step = Some(Box::new(step));
         self
     }
 
@@ -111,7 +94,7 @@ impl Decoder {
         &mut self,
         body: &[u8],
         origin: Origin,
-        count: &mut dyn FnMut(&Batch),
+        count: &mut dyn FnMut(&Decoded),
     ) -> Result<Report, BodyError> {
         let (encoding, mark_len) = text::detect(body, self.records.stream.encoding)?;
         let mut input = &body[mark_len..];
@@ -138,7 +121,7 @@ impl Decoder {
         &mut self,
         message: &[u8],
         origin: Origin,
-        count: &mut dyn FnMut(&Batch),
+        count: &mut dyn FnMut(&Decoded),
     ) -> Result<Report, BodyError> {
         let Some(packed) = message.strip_prefix(packed::MAGIC) else {
             return self.body(message, origin, count);
@@ -149,7 +132,12 @@ impl Decoder {
     }
 
     /// Reads a query string, less its `?`, as one record.
-    pub fn query(&mut self, query: &[u8], origin: Origin, count: &mut dyn FnMut(&Batch)) -> Report {
+    pub fn query(
+        &mut self,
+        query: &[u8],
+        origin: Origin,
+        count: &mut dyn FnMut(&Decoded),
+    ) -> Report {
         let mut pass = Pass::new(query, 1, origin, count);
         let parameters =
             self.parameters.get_or_insert_with(|| Parameters::new(&self.records.stream));
@@ -162,7 +150,7 @@ impl Decoder {
         &mut self,
         chunk: &Chunk,
         origin: Origin,
-        count: &mut dyn FnMut(&Batch),
+        count: &mut dyn FnMut(&Decoded),
     ) -> Report {
         self.read_chunk(chunk.bytes(), chunk.start, &chunk.content, origin, count)
     }
@@ -173,7 +161,7 @@ impl Decoder {
         start: ChunkStart,
         content: &Content,
         origin: Origin,
-        count: &mut dyn FnMut(&Batch),
+        count: &mut dyn FnMut(&Decoded),
     ) -> Report {
         let mut pass = Pass::new(input, start.line, origin, count);
         pass.heeds_encoding = start.heeds_encoding;

@@ -1,24 +1,23 @@
 //! A lookup's CSV file to its table. It is read as a stream's would be, but one bad row spoils it.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::any::Any;
 
 use bidtally_expr::{Batch, LookupTable, RowError};
 use bidtally_plan::{Field, LookupFile};
 
 use crate::csv::Csv;
-use crate::{BodyError, Cause, Check, Decoder, Origin, csv, excerpt, text};
+use crate::{BodyError, Cause, Decoder, KeyedStep, Origin, csv, excerpt, text};
 
 /// Takes each row as the decoder judges it, so that a refusal gets the row's line.
-#[derive(Debug)]
 struct Filler {
     fields: Vec<Field>,
-    table: Mutex<LookupTable>,
+    table: LookupTable,
 }
 
-impl Check for Filler {
-    fn check(&self, batch: &mut Batch, record: usize, _: &Origin) -> Result<(), (Cause, String)> {
+impl KeyedStep for Filler {
+    fn read(&mut self, batch: &Batch, record: usize, _: &Origin) -> Result<(), (Cause, String)> {
         let values: Vec<_> = self.fields.iter().map(|it| batch.get(&it.column, record)).collect();
-        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        let table = &mut self.table;
         let Err(error) = table.add(&values) else { return Ok(()) };
         let reason = match error {
             RowError::EmptyKey => format!("the key `{}` is empty", self.fields[table.key()].name),
@@ -33,14 +32,16 @@ impl Check for Filler {
         };
         Err((Cause::Type, reason))
     }
+
+    /// The table is kept to the end of the file.
+    fn end_batch(&mut self) {}
 }
 
 /// Reads the whole of a lookup's file. An error names the file, and the first line at fault.
 pub fn read_lookup(file: &LookupFile, bytes: &[u8]) -> Result<LookupTable, String> {
     let (path, stream) = (file.path.display(), &file.reader.streams[0]);
-    let table = Mutex::new(file.empty_table());
-    let filler = Arc::new(Filler { fields: stream.fields.clone(), table });
-    let mut decoder = Decoder::new(&file.reader, 0).checked_by(filler.clone());
+    let filler = Filler { fields: stream.fields.clone(), table: file.empty_table() };
+    let mut decoder = Decoder::new(&file.reader, 0).with_step(filler);
     decoder.format = Box::new(Csv::for_lookup());
     let read = match bytes.len() {
         ..=LookupFile::BYTES_MAX => decoder.body(bytes, Origin::default(), &mut |_| {}),
@@ -65,8 +66,9 @@ pub fn read_lookup(file: &LookupFile, bytes: &[u8]) -> Result<LookupTable, Strin
     if bytes[mark_len..].iter().all(is_blank) {
         return Err(format!("{path}: the file is empty, and a lookup needs a header row"));
     }
-    let mut table = filler.table.lock().unwrap_or_else(PoisonError::into_inner);
-    Ok(std::mem::replace(&mut table, file.empty_table()))
+    let filler =
+        decoder.records.step.and_then(|step| (step as Box<dyn Any>).downcast::<Filler>().ok());
+    Ok(filler.expect("the decoder was given this step").table)
 }
 
 /// The decoder's advice is written for streams.

@@ -5,7 +5,6 @@ mod judge;
 mod skips;
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use bidtally_expr::{Batch, Lookup, Nanos, Scratch, Value};
 use bidtally_plan::{Plan, Stream, Windows};
@@ -14,7 +13,7 @@ use crate::bounds::{Bounds, give_back};
 use crate::csv::Signs;
 use crate::notes::Notes;
 use crate::reject::{Fault, Reject, Report};
-use crate::{Check, Origin, Topic, excerpt, fields};
+use crate::{Decoded, KeyedStep, Origin, Topic, excerpt, fields};
 pub use fit::is_missing_number;
 use skips::Skips;
 
@@ -26,7 +25,7 @@ pub(crate) const KEPT_RECORD_BYTES_MAX: usize = 4 << 10;
 pub(crate) struct Pass<'a> {
     pub input: &'a [u8],
     origin: Origin<'a>,
-    count: &'a mut dyn FnMut(&Batch),
+    count: &'a mut dyn FnMut(&Decoded),
     pub report: Report,
     pub line_end: u8,
     /// Whether the stream's `encoding` decided how the input was read.
@@ -40,7 +39,7 @@ impl<'a> Pass<'a> {
         input: &'a [u8],
         first_line: u64,
         origin: Origin<'a>,
-        count: &'a mut dyn FnMut(&Batch),
+        count: &'a mut dyn FnMut(&Decoded),
     ) -> Self {
         let (report, known_line) = (Report::default(), (0, first_line));
         Self { input, origin, count, report, line_end: b'\n', heeds_encoding: false, known_line }
@@ -62,7 +61,7 @@ pub(crate) struct Records {
     pub stream: Stream,
     pub limits: Bounds,
     pub batch: Batch,
-    pub check: Option<Arc<dyn Check>>,
+    pub step: Option<Box<dyn KeyedStep>>,
     pub signs: Signs,
     /// No rollup could count a record from before this.
     pub time_min: Nanos,
@@ -89,7 +88,7 @@ impl Records {
             limits: Bounds::new(plan.limits, &stream.layout),
             batch: Batch::new(&stream.layout),
             kept_rows: vec![0; stream.layout.level_count()],
-            check: None,
+            step: None,
             signs: Signs::default(),
             time_min: Nanos::MIN,
             kept_text: 0,
@@ -217,7 +216,10 @@ impl Records {
     /// Hands the accepted records over to be counted.
     fn hand_over(&mut self, pass: &mut Pass) {
         if !self.batch.rows(0).is_empty() {
-            (pass.count)(&self.batch);
+            (pass.count)(&Decoded { batch: &self.batch, step: self.step.as_deref() });
+            if let Some(step) = &mut self.step {
+                step.end_batch();
+            }
         }
         self.batch.clear();
         self.kept_rows.fill(0);

@@ -169,7 +169,7 @@ pub(crate) enum Fault<'a> {
     Late { time: Nanos, keep: Duration },
     Expired { time: Nanos },
     Future { time: Nanos },
-    Checked(Box<(Cause, String)>),
+    Keyed(Box<(Cause, String)>),
 }
 
 /// The part of a stream's config that holds an expression.
@@ -200,7 +200,7 @@ impl Fault<'_> {
             Self::Failed { .. } => Cause::Expression,
             Self::Late { .. } | Self::Expired { .. } => Cause::Late,
             Self::Future { .. } => Cause::Future,
-            Self::Checked(verdict) => verdict.0,
+            Self::Keyed(verdict) => verdict.0,
         }
     }
 
@@ -258,7 +258,7 @@ impl Fault<'_> {
                 format!("{time_name}: the record's time is missing")
             }
             Self::Missing { field } => format!("{}: required, but missing", name(*field)),
-            Self::Checked(verdict) => verdict.1.clone(),
+            Self::Keyed(verdict) => verdict.1.clone(),
             Self::Failed { part, error } => match part {
                 Part::Field(field) => format!("{}: {error}", name(*field)),
                 Part::Filter => format!("where: {error}"),

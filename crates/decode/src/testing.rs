@@ -5,7 +5,7 @@
 use bidtally_expr::{Batch, Nanos, Value};
 use bidtally_plan::{Plan, Stream};
 
-use crate::{BodyError, Chunk, Chunks, Decoder, Note, Origin, Report};
+use crate::{BodyError, Chunk, Chunks, Decoded, Decoder, Note, Origin, Report};
 
 /// 2026-01-05T12:00:00Z.
 pub const NOON: Nanos = 1_767_614_400_000_000_000;
@@ -81,14 +81,14 @@ pub fn read_body(plan: &Plan, decoder: &mut Decoder, body: &[u8]) -> Result<Outc
 
 pub fn read_message(plan: &Plan, message: &[u8]) -> Result<Outcome, BodyError> {
     let mut outcome = Outcome::default();
-    let mut add = |batch: &Batch| outcome.add(&plan.streams[0], batch);
+    let mut add = |batch: &Decoded| outcome.add(&plan.streams[0], batch);
     let report = Decoder::new(plan, 0).message(message, ORIGIN, &mut add)?;
     Ok(Outcome { report, ..outcome })
 }
 
 pub fn read_query(plan: &Plan, query: &[u8]) -> Outcome {
     let mut outcome = Outcome::default();
-    let mut add = |batch: &Batch| outcome.add(&plan.streams[0], batch);
+    let mut add = |batch: &Decoded| outcome.add(&plan.streams[0], batch);
     let report = Decoder::new(plan, 0).query(query, ORIGIN, &mut add);
     Outcome { report, ..outcome }
 }
@@ -101,7 +101,7 @@ pub fn read_file(plan: &Plan, file: &[u8], chunk_bytes: usize) -> Result<Outcome
     let (mut chunk, mut outcome, mut turn) = (Chunk::default(), Outcome::default(), 0);
     while chunks.next(&mut chunk)? {
         turn = 1 - turn;
-        let mut add = |batch: &Batch| outcome.add(stream, batch);
+        let mut add = |batch: &Decoded| outcome.add(stream, batch);
         let report = match turn {
             0 => decoders[0].chunk(&chunk, ORIGIN, &mut add),
             _ => decoders[1].message(&chunks.body(&chunk, 0), ORIGIN, &mut add)?,

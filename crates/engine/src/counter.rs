@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bidtally_connector::delivery;
-use bidtally_decode::{BodyError, Compression, Decoder, Inflater, Note, Origin, Report, Topic};
-use bidtally_expr::{Batch, Nanos};
+use bidtally_decode::{
+    BodyError, Compression, Decoded, Decoder, Inflater, Note, Origin, Report, Topic,
+};
+use bidtally_expr::Nanos;
 use bidtally_plan::{Plan, PriceKey};
 use bidtally_rollup::Tables;
 use bidtally_state::checkpoint::{Checkpoint, Covers, Moves};
@@ -21,7 +23,7 @@ use bidtally_store::lock;
 
 use crate::Payload;
 use crate::entry::Entry;
-use crate::ledger::{Directory, decoder_for, runs};
+use crate::ledger::{Directory, ad_events, decoder_for, runs};
 
 /// Workers take turns at bodies that inflate past this, so that memory holds one at a time.
 const SMALL_BODY_BYTES_MAX: usize = 4 << 20;
@@ -40,7 +42,7 @@ pub struct CounterContext {
     pub seed: u64,
     /// Zero until the ledger has taken an event.
     pub ledger_began: AtomicI64,
-    /// An edge has one, and its ad events leave with its checkpoints.
+    /// Only an edge has a directory. Its ad events leave for their shards with its checkpoints.
     pub directory: Option<Arc<Directory>>,
 }
 
@@ -188,9 +190,9 @@ impl Counter {
             any_age: false,
         };
         let (mut batches, mut may_spill) = (0, true);
-        // Its many small messages may add up to as much as a large body.
+        // A delivery's many small messages may add up to as much as a large body.
         let is_delivery = matches!(entry.payload, Payload::Delivery(_));
-        let mut count = |batch: &Batch| {
+        let mut count = |batch: &Decoded| {
             batches += 1;
             let is_large = batches > SMALL_BODY_BATCHES_MAX || is_delivery;
             if is_large && may_spill && tables.memory_bytes() > counter_context.table_bytes_max {
@@ -207,7 +209,7 @@ impl Counter {
             times.cover(batch);
             *oldest = times.0.min(*oldest);
             tables.count(entry.stream, batch);
-            events.extend_from_slice(&batch.attached);
+            events.extend_from_slice(ad_events(batch));
         };
 
         let (bytes, compression) = match payload {

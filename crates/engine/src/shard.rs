@@ -21,6 +21,7 @@ mod record;
 mod room;
 
 use std::mem;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bidtally_ledger::{Store, Time};
@@ -80,6 +81,8 @@ pub struct Job {
     store: Arc<dyn Store>,
     /// The lane and position before which the state's checkpoint makes the log needless.
     trim: (u64, u64),
+    log_path: fn(&Folder) -> PathBuf,
+    state_path: fn(&Folder) -> PathBuf,
 }
 
 impl<O: Operator> Shard<O> {
@@ -240,6 +243,8 @@ impl<O: Operator> Shard<O> {
             save,
             store: self.store.clone(),
             trim: (lane, goes_on_at),
+            log_path: O::log_path,
+            state_path: O::state_path,
         })
     }
 
@@ -258,9 +263,9 @@ impl Job {
         let Some(save) = &self.save else { return Ok(()) };
         save(&*self.store).map_err(|cause| match cause.kind() {
             IN_DOUBT => Error::not_durable(cause),
-            _ => Error::disk("write", &folder.books())(cause),
+            _ => Error::disk("write", &(self.state_path)(folder))(cause),
         })?;
-        window_store.trim(&folder.ledger_log(), self.trim.0, self.trim.1);
+        window_store.trim(&(self.log_path)(folder), self.trim.0, self.trim.1);
         Ok(())
     }
 }

@@ -230,8 +230,6 @@ pub enum Effect {
 pub struct Batch {
     levels: Vec<Rows>,
     text: String,
-    /// What a later stage made of the records while they were read. It is cleared with them.
-    pub attached: Vec<u8>,
     /// What its records do to a rollup. Clearing the batch keeps it.
     pub effect: Effect,
 }
@@ -246,7 +244,7 @@ impl Batch {
             parent_level: level.parent,
         };
         let levels = layout.levels.iter().map(rows).collect();
-        Self { levels, text: String::new(), attached: Vec::new(), effect: Effect::Add }
+        Self { levels, text: String::new(), effect: Effect::Add }
     }
 
     /// The rows of a level.
@@ -397,7 +395,5 @@ impl Batch {
         }
         self.text.clear();
         self.text.shrink_to(KEPT_BYTES_MAX);
-        self.attached.clear();
-        self.attached.shrink_to(KEPT_BYTES_MAX);
     }
 }

@@ -3,7 +3,6 @@
 mod amounts;
 
 use std::io::Write;
-use std::mem;
 use std::time::Duration;
 
 use bidtally_expr::{Batch, Column, Nanos, Value, format_time};
@@ -108,50 +107,16 @@ impl Intake {
         self.placeholders[field](text.trim_ascii())
     }
 
-    /// Judges one record, whose event time is set, and attaches its event to the batch if it is fit.
+    /// Judges one record, whose event time is set, and appends its event to `out` if it is fit.
     /// `began` is when the ledger took its first event.
-    pub fn attach(
-        &self,
-        batch: &mut Batch,
-        record: usize,
-        arrival: Nanos,
-        began: Option<Nanos>,
-    ) -> Result<(), Unfit> {
-        let mut out = mem::take(&mut batch.attached);
-        let verdict = self.read(batch, record, arrival, |event| {
-            self.check_age(event, arrival, began)?;
-            event.put_with_fields(&mut out, |out| self.fields.put(batch, record, out));
-            Ok(())
-        });
-        batch.attached = out;
-        verdict?
-    }
-
-    fn check_age(&self, event: &Event, arrival: Nanos, began: Option<Nanos>) -> Result<(), Unfit> {
-        let Event { kind, time, .. } = *event;
-        let (key, memory) = match kind {
-            Kind::Bid | Kind::Loss => ("billing_wait", self.billing_wait),
-            _ => ("dedup_for", self.dedup_for),
-        };
-        let floor = arrival.saturating_sub(memory.as_nanos() as Nanos);
-        if time >= floor || began.is_none_or(|began| began > floor) {
-            return Ok(());
-        }
-        Err(Unfit::Forgotten(format!(
-            "{} is more than {key} ({}) ago, so the ledger could not tell a duplicate {}",
-            format_time(time),
-            format_duration(memory),
-            kind.name(),
-        )))
-    }
-
-    fn read<T>(
+    pub fn put_event(
         &self,
         batch: &Batch,
         record: usize,
         arrival: Nanos,
-        with: impl FnOnce(&Event) -> T,
-    ) -> Result<T, Unfit> {
+        began: Option<Nanos>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Unfit> {
         let value = |source: &Source| {
             let mut values = source.iter().map(|column| batch.get(column, record));
             values.find(|value| !matches!(value, Value::Null)).unwrap_or(Value::Null)
@@ -161,8 +126,7 @@ impl Intake {
         let mut text = |column| text_of(value(column), digits.next().expect("one for each text"));
 
         let kind = text(&self.kind);
-        let kind = match Kind::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(kind))
-        {
+        let kind = match Kind::named(kind) {
             Some(kind) => kind,
             None if kind.is_empty() => return Err(Unfit::Missing("type")),
             None => {
@@ -178,11 +142,8 @@ impl Intake {
             text => text,
         };
         if campaign.len() > ID_BYTES_MAX {
-            return Err(Unfit::wrong(
-                "campaign",
-                campaign,
-                "no campaign's id is longer than 256 bytes",
-            ));
+            let cause = "no campaign's id is longer than 256 bytes";
+            return Err(Unfit::wrong("campaign", campaign, cause));
         }
         let sent_auction = text(&self.auction);
         let auction = real_id(sent_auction);
@@ -201,7 +162,7 @@ impl Intake {
         let sent = Amounts { price: value(&self.price), currency, quantity: value(&self.quantity) };
         let (price, currency, quantity) = sent.read(kind, self.decrypters(exchange), &mut code)?;
         let time = batch.event_time(record);
-        Ok(with(&Event {
+        let event = Event {
             kind,
             time,
             is_timed_by_arrival: kind == Kind::Action && time == arrival,
@@ -215,7 +176,28 @@ impl Intake {
             price,
             quantity,
             fields: &[],
-        }))
+        };
+        self.check_age(&event, arrival, began)?;
+        event.put_with_fields(out, |out| self.fields.put(batch, record, out));
+        Ok(())
+    }
+
+    fn check_age(&self, event: &Event, arrival: Nanos, began: Option<Nanos>) -> Result<(), Unfit> {
+        let Event { kind, time, .. } = *event;
+        let (key, memory) = match kind {
+            Kind::Bid | Kind::Loss => ("billing_wait", self.billing_wait),
+            _ => ("dedup_for", self.dedup_for),
+        };
+        let floor = arrival.saturating_sub(memory.as_nanos() as Nanos);
+        if time >= floor || began.is_none_or(|began| began > floor) {
+            return Ok(());
+        }
+        Err(Unfit::Forgotten(format!(
+            "{} is more than {key} ({}) ago, so the ledger could not tell a duplicate {}",
+            format_time(time),
+            format_duration(memory),
+            kind.name(),
+        )))
     }
 
     fn decrypters(&self, exchange: &str) -> &[Decrypter] {

@@ -85,7 +85,7 @@ impl Records {
         let means_null = |text: &str| {
             is_null(&self.stream, text.as_bytes())
                 || DASHES.contains(&text.trim_ascii())
-                || self.check.as_ref().is_some_and(|check| check.means_null(field, text))
+                || self.step.as_ref().is_some_and(|step| step.means_null(field, text))
         };
         if str::from_utf8(text).is_ok_and(means_null) {
             return Ok(());

@@ -1,4 +1,4 @@
-//! Completes a record once its values are read: computed fields, the filter, the time and checks.
+//! Completes a record once its values are read: computed fields, filter, time and keyed step.
 
 use std::time::Duration;
 
@@ -52,8 +52,9 @@ impl Records {
                 check_text(batch, text_end_max)?;
             }
         }
-        if let Some(check) = &self.check {
-            check.check(batch, record, origin).map_err(|verdict| Fault::Checked(verdict.into()))?;
+        // This comes last, so that the step never has to take a record back.
+        if let Some(step) = &mut self.step {
+            step.read(batch, record, origin).map_err(|verdict| Fault::Keyed(verdict.into()))?;
         }
         Ok(true)
     }

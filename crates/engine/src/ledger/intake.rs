@@ -1,52 +1,62 @@
-//! Has the decoder reject the records that are no ad events.
+//! The ledger's keyed step: it turns decoded records into ad events, and rejects the others.
 
-use std::fmt;
-use std::sync::Arc;
-
-use bidtally_decode::{Cause, Check, Decoder, Origin, excerpt};
+use bidtally_decode::{Cause, Decoded, Decoder, KeyedStep, Origin, excerpt};
 use bidtally_expr::Batch;
 use bidtally_ledger::{Intake, Unfit};
 use bidtally_plan::{Plan, PriceKey};
 
-/// A stream's decoder. If the ledger reads the stream, each batch has its events attached.
+/// The memory that an unusually large batch took beyond this is given back.
+const KEPT_BYTES_MAX: usize = 1 << 20;
+
+/// A stream's decoder, with the ledger's step if the ledger reads the stream.
 pub fn decoder_for(plan: &Plan, stream: usize, keys: &[PriceKey]) -> Decoder {
     let decoder = Decoder::new(plan, stream);
     match Intake::new(plan, stream, keys) {
-        Some(intake) => decoder.checked_by(Arc::new(IsAdEvent(intake))),
+        Some(intake) => decoder.with_step(LedgerStep { intake, events: Vec::new() }),
         None => decoder,
     }
 }
 
-struct IsAdEvent(Intake);
-
-impl fmt::Debug for IsAdEvent {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("IsAdEvent")
-    }
+/// A batch's ad events in their stored form. There are none unless the ledger reads its stream.
+pub fn ad_events<'a>(decoded: &'a Decoded) -> &'a [u8] {
+    decoded.step::<LedgerStep>().map_or(&[], |step| &step.events)
 }
 
-impl Check for IsAdEvent {
-    fn check(
-        &self,
-        batch: &mut Batch,
+struct LedgerStep {
+    intake: Intake,
+    /// One event for each record of the batch that is being filled.
+    events: Vec<u8>,
+}
+
+impl KeyedStep for LedgerStep {
+    fn read(
+        &mut self,
+        batch: &Batch,
         record: usize,
         origin: &Origin,
     ) -> Result<(), (Cause, String)> {
-        self.0.attach(batch, record, origin.arrival, origin.ledger_began).map_err(|unfit| {
-            match unfit {
-                Unfit::Missing(field) => {
-                    (Cause::Missing, format!("{field}: the ledger needs it, but it is missing"))
-                }
-                Unfit::Wrong { field, found, cause } => (
-                    Cause::Type,
-                    format!("{field}: found \"{}\": {cause}", excerpt(found.as_bytes())),
-                ),
-                Unfit::Forgotten(reason) => (Cause::Late, reason),
-            }
-        })
+        let Self { intake, events } = self;
+        intake.put_event(batch, record, origin.arrival, origin.ledger_began, events).map_err(reject)
+    }
+
+    fn end_batch(&mut self) {
+        self.events.clear();
+        self.events.shrink_to(KEPT_BYTES_MAX);
     }
 
     fn means_null(&self, field: usize, text: &str) -> bool {
-        self.0.means_null(field, text)
+        self.intake.means_null(field, text)
+    }
+}
+
+fn reject(unfit: Unfit) -> (Cause, String) {
+    match unfit {
+        Unfit::Missing(field) => {
+            (Cause::Missing, format!("{field}: the ledger needs it, but it is missing"))
+        }
+        Unfit::Wrong { field, found, cause } => {
+            (Cause::Type, format!("{field}: found \"{}\": {cause}", excerpt(found.as_bytes())))
+        }
+        Unfit::Forgotten(reason) => (Cause::Late, reason),
     }
 }

@@ -1,12 +1,14 @@
 //! The ledger as a keyed operator: applies its log's records to the books, and counts their rows.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bidtally_expr::Nanos;
 use bidtally_ledger::{Books, Change, Event, Extras, Row, RowBatch, Rows, Time};
 use bidtally_plan::Plan;
 use bidtally_state::Error;
+use bidtally_state::folder::Folder;
 use bidtally_state::manifest::Queue;
 use bidtally_state::outbox::put_device;
 use bidtally_state::window_store::WindowStore;
@@ -47,6 +49,14 @@ impl LedgerOperator {
 }
 
 impl Operator for LedgerOperator {
+    fn log_path(folder: &Folder) -> PathBuf {
+        folder.ledger_log()
+    }
+
+    fn state_path(folder: &Folder) -> PathBuf {
+        folder.books()
+    }
+
     fn skip_event(bytes: &mut &[u8]) -> bool {
         Event::take(bytes).is_some()
     }

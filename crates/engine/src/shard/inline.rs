@@ -48,9 +48,10 @@ impl<O: Operator> Inline<O> {
         match self.shard.blocker(body_bytes) {
             None => Ok(()),
             Some(Blocker::Tables) => self.commit(window_store, false),
-            Some(_) => Err(Error::disk("grow", &self.folder.ledger_log())(
-                io::ErrorKind::StorageFull.into(),
-            )),
+            Some(_) => {
+                let full = io::ErrorKind::StorageFull.into();
+                Err(Error::disk("grow", &O::log_path(&self.folder))(full))
+            }
         }
     }
 

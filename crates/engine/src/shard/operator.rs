@@ -2,12 +2,14 @@
 
 use std::io;
 use std::mem;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bidtally_ledger::Store;
 use bidtally_plan::Plan;
 use bidtally_rollup::Tables;
 use bidtally_state::Error;
+use bidtally_state::folder::Folder;
 use bidtally_state::manifest::{Queue, Span};
 use bidtally_state::outbox::Outgoing;
 
@@ -16,7 +18,14 @@ use super::Record;
 /// Is handed ordered records and their time, keeps its state in a key-value store, and emits rows.
 ///
 /// It must read no clock and do nothing at random, since a replay has to give the same rows.
+/// Its records come from a [`KeyedStep`](bidtally_decode::KeyedStep), which runs on the workers.
 pub trait Operator {
+    /// Where its shard's log is.
+    fn log_path(folder: &Folder) -> PathBuf;
+
+    /// Where its key-value store is.
+    fn state_path(folder: &Folder) -> PathBuf;
+
     /// Takes one event off the front of a record's body, and says whether there was one.
     fn skip_event(bytes: &mut &[u8]) -> bool;
 

@@ -57,11 +57,11 @@ fn intake(config: &Config) -> Intake {
 }
 
 fn read(config: &Config, record: &str) -> Result<Event<'static>, Unfit> {
-    let mut batch = batch(config, record, NOW);
-    let verdict = intake(config).attach(&mut batch, 0, NOW, None);
-    assert_eq!(verdict.is_ok(), !batch.attached.is_empty());
+    let (batch, mut stored) = (batch(config, record, NOW), Vec::new());
+    let verdict = intake(config).put_event(&batch, 0, NOW, None, &mut stored);
+    assert_eq!(verdict.is_ok(), !stored.is_empty());
     verdict?;
-    let mut rest = &*batch.attached.leak();
+    let mut rest = &*stored.leak();
     Ok(Event::take(&mut rest).filter(|_| rest.is_empty()).unwrap())
 }
 
@@ -171,9 +171,10 @@ fn a_placeholder_is_no_id_but_may_name_a_campaign() {
 fn an_action_is_timed_by_arrival_unless_it_has_a_time_of_its_own() {
     let config = config("", "");
     for time in [NOW, NOW - 1] {
-        let mut batch = batch(&config, "type=action&campaign=c&device=d", time);
-        intake(&config).attach(&mut batch, 0, NOW, None).unwrap();
-        let action = Event::take(&mut &batch.attached[..]).unwrap();
+        let batch = batch(&config, "type=action&campaign=c&device=d", time);
+        let mut stored = Vec::new();
+        intake(&config).put_event(&batch, 0, NOW, None, &mut stored).unwrap();
+        let action = Event::take(&mut &stored[..]).unwrap();
         assert_eq!(action.is_timed_by_arrival, time == NOW);
     }
 }
@@ -203,8 +204,15 @@ fn an_old_event_is_refused_once_the_ledger_has_begun_to_forget() {
             _ => ("dedup_for (7d)", NOW - 7 * DAY),
         };
         let record = format!("{WIN}&type={}", kind.name());
-        let check =
-            |time, began| intake(&config).attach(&mut batch(&config, &record, time), 0, NOW, began);
+        let check = |time, began| {
+            intake(&config).put_event(
+                &batch(&config, &record, time),
+                0,
+                NOW,
+                began,
+                &mut Vec::new(),
+            )
+        };
         for (time, began) in [(0, None), (0, Some(floor + 1)), (floor, Some(0))] {
             assert_eq!(check(time, began), Ok(()));
         }
