@@ -107,6 +107,11 @@ fn is_name(text: &[u8]) -> bool {
         && !is_hex_id
 }
 
+/// An id that was sent, or nothing if it is absent or a placeholder.
+pub(crate) fn id_or_empty(id: &Option<String>) -> &str {
+    id.as_deref().filter(|id| !is_placeholder(id)).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

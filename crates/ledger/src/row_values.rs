@@ -11,7 +11,7 @@ use bidtally_expr::{Decimal, Nanos, Type, Value};
 use bidtally_plan::Plan;
 
 use crate::event::{put_bytes, take_array, take_bytes};
-use crate::rows::tag_of;
+use crate::rows::{OWN_FIELDS, tag_of};
 use crate::{Kind, Row};
 
 impl<'a> Row<'a> {
@@ -49,7 +49,7 @@ impl<'a> Row<'a> {
 pub struct RowValues {
     /// Each field's tag and type.
     fields: Vec<(u32, Type)>,
-    /// The places of `type`, `campaign`, `account`, `media_cost`, `spend` and `booked_at`.
+    /// The places of [`OWN_FIELDS`].
     own: [Option<usize>; 6],
 }
 
@@ -58,10 +58,9 @@ impl RowValues {
     pub fn new(plan: &Plan) -> Self {
         let stream = plan.ledger.as_ref().map(|ledger| &plan.streams[ledger.stream]);
         let fields = stream.map_or(&[][..], |stream| &stream.fields);
-        let own = ["type", "campaign", "account", "media_cost", "spend", "booked_at"];
         Self {
             fields: fields.iter().map(|field| (tag_of(field), field.column.ty)).collect(),
-            own: own.map(|name| fields.iter().position(|field| field.name == name)),
+            own: OWN_FIELDS.map(|name| fields.iter().position(|field| field.name == name)),
         }
     }
 
@@ -78,9 +77,7 @@ impl RowValues {
         }
         let kind = match self.own[0].map(|place| values[place]) {
             _ if row.is_adjustment => Some("adjustment"),
-            Some(Value::String(sent)) => {
-                Kind::ALL.map(Kind::name).into_iter().find(|name| name.eq_ignore_ascii_case(sent))
-            }
+            Some(Value::String(sent)) => Kind::named(sent).map(Kind::name),
             _ => None,
         };
         let own = [

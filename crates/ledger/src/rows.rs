@@ -16,6 +16,10 @@ const BATCH_BYTES: usize = 16 << 10;
 const EFFECTS: [Effect; 4] =
     [Effect::Add, Effect::AddMoney, Effect::AddCounts, Effect::RetractCounts];
 
+/// The fields that the books fill in, whatever the event carried.
+pub(crate) const OWN_FIELDS: [&str; 6] =
+    ["type", "campaign", "account", "media_cost", "spend", "booked_at"];
+
 /// One row of the `ledger` stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Row<'a> {
@@ -80,7 +84,7 @@ pub struct RowBatch {
     batches: [Batch; 4],
     /// The carried fields that some rollup reads, by tag.
     carried: Vec<(u32, Column)>,
-    /// `type`, `campaign`, `account`, `media_cost`, `spend` and `booked_at`.
+    /// The columns of [`OWN_FIELDS`].
     own: [Option<Column>; 6],
     scratch: Scratch,
     lookups: Vec<Lookup>,
@@ -106,7 +110,6 @@ impl RowBatch {
             read.extend(derived.expr.columns());
         }
         let read = || fields.iter().filter(|field| read.contains(&field.column));
-        let own = ["type", "campaign", "account", "media_cost", "spend", "booked_at"];
         let layout = stream.as_ref().map(|stream| stream.layout.clone()).unwrap_or_default();
         Self {
             batches: EFFECTS.map(|effect| {
@@ -115,7 +118,8 @@ impl RowBatch {
                 batch
             }),
             carried: read().map(|field| (tag_of(field), field.column)).collect(),
-            own: own.map(|name| read().find(|field| field.name == name).map(|field| field.column)),
+            own: OWN_FIELDS
+                .map(|name| read().find(|field| field.name == name).map(|field| field.column)),
             scratch: Scratch::default(),
             lookups: plan.lookups.clone(),
             failed_values: 0,
@@ -206,16 +210,13 @@ fn set_stored(batch: &mut Batch, column: &Column, record: usize, bytes: &[u8]) -
     match column.ty {
         Type::String => batch.set(column, record, Value::String(str::from_utf8(bytes).ok()?)),
         Type::Decimal => {
-            batch.set(
-                column,
-                record,
-                Value::Decimal(Decimal(i128::from_le_bytes(bytes.try_into().ok()?))),
-            );
+            let decimal = Decimal(i128::from_le_bytes(bytes.try_into().ok()?));
+            batch.set(column, record, Value::Decimal(decimal));
         }
-        _ => column.set_word(
-            batch.rows_mut(0).row_mut(record),
-            u64::from_le_bytes(bytes.try_into().ok()?),
-        ),
+        _ => {
+            let word = u64::from_le_bytes(bytes.try_into().ok()?);
+            column.set_word(batch.rows_mut(0).row_mut(record), word);
+        }
     }
     Some(())
 }

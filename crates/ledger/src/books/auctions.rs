@@ -42,12 +42,8 @@ impl Books {
             vec![exchange]
         };
         let key = |exchange: &str| {
-            self.hasher.key(
-                Family::Auction,
-                campaign,
-                0,
-                &[exchange.as_bytes(), auction.as_bytes()],
-            )
+            let ids = [exchange.as_bytes(), auction.as_bytes()];
+            self.hasher.key(Family::Auction, campaign, 0, &ids)
         };
         exchanges.into_iter().chain([""]).map(key).collect()
     }

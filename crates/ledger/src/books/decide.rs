@@ -8,13 +8,13 @@ use fastrand::Rng;
 use super::Books;
 use super::holding::{HOLDS_PER_AUCTION_MAX, put_request};
 use super::posting::Scratch;
+use crate::placeholder::id_or_empty;
 use crate::records::key::Key;
 use crate::state::device::Device;
 use crate::state::holds::{Hold, Live};
 use crate::state::sale::Bid;
 use crate::{
     Answer, Candidate, Decision, Quantity, Question, Reason, Refused, Share, Stage, device_id,
-    is_placeholder,
 };
 
 /// An answer, and the hold to take with [`Books::hold`].
@@ -43,7 +43,7 @@ impl Books {
             return Ok(Err(Refused::Invalid(cause)));
         }
         let mut uuid = [0; 36];
-        let device = self.hasher.device(device_id(text(&question.device), &mut uuid));
+        let device = self.hasher.device(device_id(id_or_empty(&question.device), &mut uuid));
         self.warm_candidates(&question.candidates, device);
         let live = self.live(now);
         let occasion =
@@ -61,7 +61,8 @@ impl Books {
         let (mut vacancy, mut holder, mut request) = (None, None, None);
         let mut taken = None;
         if question.hold {
-            let (key, exchange) = self.hold_keys(text(&question.auction), text(&question.exchange));
+            let (key, exchange) =
+                self.hold_keys(id_or_empty(&question.auction), id_or_empty(&question.exchange));
             self.records.load(key, &mut scratch.holds)?;
             let standing = &mut scratch.holds.holds;
             standing.retain(|hold| self.stands(hold, occasion.live));
@@ -170,8 +171,4 @@ impl Books {
             ..Hold::default()
         }))
     }
-}
-
-fn text(id: &Option<String>) -> &str {
-    id.as_deref().filter(|id| !is_placeholder(id)).unwrap_or_default()
 }

@@ -8,13 +8,12 @@ use super::posting::Posting;
 use super::pricing::Lot;
 use super::{Books, Rows};
 use crate::api::clip;
+use crate::placeholder::id_or_empty;
 use crate::records::key::Key;
 use crate::state::auction::Auction;
 use crate::state::claim::{Claim, Standing};
 use crate::state::sale::{Quote, Sale};
-use crate::{
-    Entry, Event, Kind, Moment, Money, Refused, Reversal, Settlement, device_id, is_placeholder,
-};
+use crate::{Entry, Event, Kind, Moment, Money, Refused, Reversal, Settlement, device_id};
 
 /// A booked event, and the key of its record.
 pub enum Booked {
@@ -29,10 +28,6 @@ pub struct Sold {
 }
 
 type Found<T> = io::Result<Result<T, Refused>>;
-
-fn text(id: &Option<String>) -> &str {
-    id.as_deref().filter(|id| !is_placeholder(id)).unwrap_or_default()
-}
 
 /// The one event that was named. `is_reversed` tells those that were taken back before.
 fn only<T>(
@@ -108,7 +103,7 @@ impl Books {
         settlement: &Settlement,
     ) -> Found<(Key, Box<Sold>)> {
         let found =
-            self.find_impression(campaign, text(&settlement.exchange), &settlement.auction)?;
+            self.find_impression(campaign, id_or_empty(&settlement.exchange), &settlement.auction)?;
         Ok(found.and_then(|(key, sold)| match sold.sale {
             Sale { cost: Some(cost), dispute: None, is_settled: false, .. } => {
                 Err(Refused::Conflict(format!(
@@ -124,10 +119,10 @@ impl Books {
         let (kind, mut uuid) = (reversal.event_kind().map_err(io::Error::other)?, [0; 36]);
         let event = Event {
             kind,
-            exchange: text(&reversal.exchange),
-            auction: text(&reversal.auction),
-            device: device_id(text(&reversal.device), &mut uuid),
-            event_id: text(&reversal.event_id),
+            exchange: id_or_empty(&reversal.exchange),
+            auction: id_or_empty(&reversal.auction),
+            device: device_id(id_or_empty(&reversal.device), &mut uuid),
+            event_id: id_or_empty(&reversal.event_id),
             name: reversal.name.as_deref().unwrap_or_default(),
             ..Event::default()
         };
@@ -246,8 +241,12 @@ impl Books {
             }
             Ok(Booked::Impression(key, sold)) => {
                 let Sold { exchange, mut auction, sale } = *sold;
-                let lot =
-                    Lot { now, campaign, exchange: &exchange, auction: text(&reversal.auction) };
+                let lot = Lot {
+                    now,
+                    campaign,
+                    exchange: &exchange,
+                    auction: id_or_empty(&reversal.auction),
+                };
                 self.recount((campaign, sale.day), Kind::Impression, Standing::Billed, -1)?;
                 self.recount((campaign, sale.day), Kind::Impression, Standing::Reversed, 1)?;
                 self.count(campaign, sale.day, |totals| {

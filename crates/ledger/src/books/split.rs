@@ -59,9 +59,7 @@ impl Split {
 
     /// Each campaign's id, with its account's.
     pub fn campaigns(&self) -> Vec<(String, String)> {
-        let campaigns = &self.books.campaigns;
-        let all = campaigns.ids().iter().filter_map(|id| Some(&campaigns[campaigns.find(id)?]));
-        all.map(|campaign| (campaign.id.to_string(), campaign.settings.account.clone())).collect()
+        self.books.campaign_accounts().map(|(id, account)| (id.into(), account.into())).collect()
     }
 
     /// Writes a portion to an empty store, which is of no use after an error.
