@@ -59,10 +59,9 @@ pub use resend::{Resend, Resent};
 pub use role::{Role, Sending, Shuffle};
 use sinks::SinkHandle;
 pub use sources::SourceHandle;
-pub use status::Metrics;
 pub use status::{
-    DiskStatus, KeptReject, LookupStatus, Reloads, RollupStatus, SinkStatus, SourceStatus, Status,
-    StreamStatus,
+    DiskStatus, KeptReject, LookupStatus, Metrics, Reloads, RollupStatus, SinkStatus, SourceStatus,
+    Status, StreamStatus,
 };
 
 pub const FLUSH_WAIT_MAX: Duration = Duration::from_secs(60);
@@ -116,7 +115,7 @@ struct Running {
     cores: Arc<Cores>,
     workers: Vec<WorkerHandle>,
     sinks: Vec<SinkHandle>,
-    /// Those of earlier engines that were still stuck in a call.
+    /// The sinks of earlier engines that were still stuck in a call.
     former_sinks: Vec<SinkHandle>,
     sources: Vec<SourceHandle>,
     threads: Mutex<Vec<JoinHandle<()>>>,
@@ -167,6 +166,11 @@ impl Shared {
         (Arc::new(shared), events)
     }
 
+    /// Sends an event to the coordinator, unless the coordinator has ended.
+    fn tell(&self, event: Event) {
+        let _ = self.coordinator.send(event);
+    }
+
     /// Whether sources and merging are to end.
     pub fn is_winding_down(&self) -> bool {
         self.is_stopping.load(Ordering::SeqCst) || self.reload.has_begun()
@@ -180,7 +184,7 @@ impl Engine {
     }
 
     fn start_after(former: Option<&Running>, mut setup: Setup) -> Result<Self, Error> {
-        // The machine's own may have changed since.
+        // A reload keeps the threads and the memory limit, even if the machine's have changed.
         let server = &mut setup.config.server;
         server.threads = former.map(|former| former.workers.len()).or(server.threads);
         server.memory_limit = former.map(|former| former.memory_limit).or(server.memory_limit);
@@ -331,7 +335,7 @@ impl Engine {
             return Err(FlushError::Store(error.to_string()));
         }
         let (reply, answer) = oneshot::channel();
-        let _ = self.0.shared.coordinator.send(Event::WantRound(reply));
+        self.0.shared.tell(Event::WantRound(reply));
         match tokio::time::timeout_at(deadline, answer).await {
             Ok(Ok(outcome)) => outcome.map_err(FlushError::Store),
             Ok(Err(_)) => Err(FlushError::Store("the engine has stopped".into())),
@@ -360,18 +364,15 @@ impl Engine {
         }
     }
 
-    /// Says whether it has ended. If Kafka holds it up, it is left behind.
+    /// Ends the shuffle writer, and says whether it has ended. If Kafka holds it up,
+    /// it is left behind.
     fn end_shuffle_writer(&self) -> bool {
         self.0.shared.role.shuffle().inspect(|shuffle| shuffle.end());
         let deadline = Instant::now() + SINKS_WAIT_MAX / 4;
-        let has_ended = || self.0.shuffle_writer.as_ref().is_none_or(JoinHandle::is_finished);
-        while !has_ended() && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(2));
-        }
-        has_ended()
+        wait_until(deadline, || self.0.shuffle_writer.as_ref().is_none_or(JoinHandle::is_finished))
     }
 
-    /// Says whether all have ended. One that is stuck in a call is left behind.
+    /// Ends the sinks, and says whether all have ended. One that is stuck is left behind.
     fn end_sinks(&self) -> bool {
         let deadline = Instant::now() + SINKS_WAIT_MAX;
         self.0.sinks.iter().for_each(SinkHandle::end);
@@ -379,7 +380,7 @@ impl Engine {
     }
 
     fn end_threads(&self) {
-        let _ = self.0.shared.coordinator.send(Event::End);
+        self.0.shared.tell(Event::End);
         self.0.cores.uninstall();
         self.0.shared.ledger.iter().for_each(LedgerHandle::end);
         for thread in lock(&self.0.threads).drain(..) {
@@ -388,7 +389,15 @@ impl Engine {
     }
 }
 
-/// On a thread of its own, since the caller's may already belong to a runtime.
+/// Blocks until a thread has ended or the deadline has come, and says whether it has ended.
+fn wait_until(deadline: Instant, has_ended: impl Fn() -> bool) -> bool {
+    while !has_ended() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(2));
+    }
+    has_ended()
+}
+
+/// Runs `work` on a thread of its own, since the caller's may already belong to a runtime.
 fn block_on(work: impl Future<Output = Result<(), FlushError>> + Send) -> Result<(), FlushError> {
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
@@ -405,8 +414,8 @@ pub fn outbox_wait(sinks: &[NamedSink]) -> Duration {
 
 /// Nice value of a background thread: about a tenth of a core that it shares with a worker.
 const NICE_IN_BACKGROUND: i32 = 10;
-/// Nice value of checkpoint and sink threads: about a quarter of a busy core. Totals wait for them, and so do requests once tables are
-/// full.
+/// Nice value of checkpoint and sink threads: about a quarter of a busy core. Totals wait for
+/// them, and so do requests once tables are full.
 const NICE_FOR_TOTALS: i32 = 5;
 
 pub fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, Error> {

@@ -10,8 +10,9 @@ mod witnesses;
 
 use std::collections::BTreeMap;
 
-use bidtally_connector::NamedSink;
+use bidtally_connector::{NamedSink, SinkError};
 use bidtally_ledger::Watch;
+use bidtally_state::Error;
 use bidtally_state::manifest::{Queue, WindowId};
 use bidtally_state::outbox::FileRows;
 
@@ -35,11 +36,30 @@ pub struct Publisher {
     open_files: BTreeMap<Queue, FileRows>,
     /// What the sink has of the books.
     watch: Watch,
-    /// Empty unless it is a partition's.
+    /// The audit stays empty unless this publisher is a partition's.
     audit: Audit,
     /// The pass over windows that has begun and not ended.
     pass: Option<Pass>,
     witnesses: Witnesses,
+}
+
+/// Why one piece of a sink's work failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Sink(#[from] SinkError),
+    #[error(transparent)]
+    Store(#[from] Error),
+}
+
+impl Failure {
+    /// The words of a failure that may be tried again. The only error is [`Error::Fatal`].
+    fn unless_fatal(self) -> Result<String, Error> {
+        match self {
+            Self::Store(fatal @ Error::Fatal(_)) => Err(fatal),
+            failure => Ok(failure.to_string()),
+        }
+    }
 }
 
 /// What a pass left undone.
@@ -79,7 +99,7 @@ impl Publisher {
         &self.sink.name
     }
 
-    pub fn connect(&mut self) -> Result<(), String> {
-        self.sink.sink.connect().map_err(|error| error.to_string())
+    pub fn connect(&mut self) -> Result<(), SinkError> {
+        self.sink.sink.connect()
     }
 }

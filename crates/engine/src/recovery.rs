@@ -37,8 +37,7 @@ use crate::budget::Budget;
 use crate::counter::{Counter, CounterContext};
 use crate::ledger::{Directory, Inline};
 use crate::worker::Worker;
-pub use repair::repair;
-pub use repair::repair_from;
+pub use repair::{repair, repair_from};
 use replay::OnDamage;
 pub use transfer::{export, import};
 
@@ -57,14 +56,14 @@ pub struct Start {
     pub price_keys: Vec<PriceKey>,
     pub open_store: OpenStore,
     pub workers: usize,
-    /// With one, recovery starts no thread.
+    /// If this is 1, recovery starts no thread.
     pub replay_threads: usize,
     pub budget: Budget,
     pub journal: journal::Options,
     pub now: Nanos,
     /// Senders must not be able to guess it.
     pub seed: u64,
-    /// An edge has one.
+    /// Only an edge has a directory of campaigns.
     pub directory: Option<Arc<Directory>>,
 }
 
@@ -201,35 +200,21 @@ pub fn settle(
     let mut losses = Vec::new();
     let plans = replay::stored_plans(start, &manifest, on_damage, &mut losses)?;
     let directory = manifest.shuffle.as_ref().map(|_| start.directory.clone().unwrap_or_default());
-    let (window_store, counter_context) =
+    let (window_store, context) =
         open(&start.folder, start.plan.clone(), manifest, &start.budget, directory, rng)?;
     // Books that the config no longer keeps must still get the events that were acknowledged.
-    let coordinator = plans.values().rev().chain([&start.plan]).find(|plan| plan.ledger.is_some());
-    let coordinator = coordinator.filter(|_| counter_context.directory.is_none());
-    let open = |plan: &Arc<Plan>| {
-        ledger::open(
-            start,
-            plan.clone(),
-            &window_store,
-            &counter_context,
-            on_damage,
-            &mut losses,
-            rng,
-        )
-    };
-    let mut ledger = coordinator.map(open).transpose()?;
-    losses.extend(replay::all_lanes(
-        start,
-        &window_store,
-        &counter_context,
-        plans,
-        ledger.as_mut(),
-        on_damage,
-    )?);
+    let ledger_plan = plans.values().rev().chain([&start.plan]).find(|plan| plan.ledger.is_some());
+    let ledger_plan = ledger_plan.filter(|_| context.directory.is_none()).cloned();
+    let open =
+        |plan| ledger::open(start, plan, &window_store, &context, on_damage, &mut losses, rng);
+    let mut ledger = ledger_plan.map(open).transpose()?;
+    let skipped =
+        replay::all_lanes(start, &window_store, &context, plans, ledger.as_mut(), on_damage)?;
+    losses.extend(skipped);
     if let Some(ledger) = &mut ledger {
         ledger::settle(ledger, &window_store, &losses)?;
     }
-    Ok(Settled { window_store, counter_context, ledger, losses })
+    Ok(Settled { window_store, counter_context: context, ledger, losses })
 }
 
 /// A lane has a file before anything names it, so a lane with none has been lost.

@@ -1,4 +1,4 @@
-//! Tier 1: takes requests, appends them to one journal lane, and counts them.
+//! A worker takes requests, appends them to one journal lane, and counts them.
 //!
 //! It is handed the time, and its driver does the journal's writing.
 

@@ -31,9 +31,9 @@ pub use threads::start;
 use work::Look;
 pub use work::{Message, Subject, Work};
 
-/// A bidder has long since moved on.
+/// A decision that takes longer is of no use, since its bidder has moved on.
 const DECIDE_WAIT_MAX: Duration = Duration::from_secs(1);
-/// A scrape gets older figures rather than none.
+/// After this wait for a survey, a scrape of metrics gets older figures rather than none.
 const SURVEY_WAIT_MAX: Duration = Duration::from_secs(1);
 const WAIT_MAX: Duration = Duration::from_secs(25);
 const BACKLOG_POLL: Duration = Duration::from_millis(5);
@@ -136,7 +136,7 @@ impl LedgerHandle {
         self.last_health()
     }
 
-    /// It is about a second old. `None` until the first survey has ended.
+    /// The last survey, which is about a second old. `None` until the first has ended.
     pub fn last_health(&self) -> Option<Health> {
         lock(&self.signs.health).clone()
     }
@@ -170,9 +170,7 @@ impl LedgerHandle {
     pub fn send(&self, work: Work) {
         let _ = self.queue.send(Message::Work(work));
     }
-}
 
-impl LedgerHandle {
     /// The books' store, and how far the log is synced. No commit relies on more than that.
     pub fn tail(&self) -> Result<(Arc<dyn Store>, u64), String> {
         self.wait_for(Work::Tail)

@@ -10,7 +10,7 @@ use bidtally_state::window_store::Scope;
 use bidtally_store::{Backoff, now};
 
 use super::{Shared, halt, survive};
-use crate::publisher::{Publisher, Shortfall};
+use crate::publisher::{Failure, Publisher, Shortfall};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 const RETRY_TAKEN_EVERY: Duration = Duration::from_secs(60);
@@ -88,7 +88,7 @@ impl SinkWork {
         }
     }
 
-    /// How long it can wait for an order.
+    /// How long the sink's thread may sleep if no order comes.
     pub fn patience(&self) -> Duration {
         let Wants { events, books, devices, .. } = self.wants;
         match events || books || devices || !self.has_connected {
@@ -112,10 +112,10 @@ impl SinkWork {
         self.failing.values().next().map(|why| why.cause.clone())
     }
 
-    /// Tries the sink until that has passed once. Writes do not wait for it.
+    /// Tries to connect to the sink, until that has worked once. Writes do not wait for it.
     pub fn connect(&mut self) {
         if !self.has_connected && self.has_turn(Task::Connect, Scope::Timely) {
-            let failure = self.publisher.connect().err();
+            let failure = self.publisher.connect().err().map(|error| error.to_string());
             self.has_connected = failure.is_none();
             self.note(Task::Connect, failure);
         }
@@ -226,9 +226,9 @@ impl SinkWork {
             self.last_checks = Some(start);
             self.publisher.begin_checks(window_store);
             failure = match self.publisher.check_events(window_store) {
-                Ok(Ok(())) => self.publisher.check_books().err(),
-                Ok(Err(error)) => Some(format!("cannot check booked events: {error}")),
-                Err(error) => Some(survive(error)),
+                Ok(()) => self.publisher.check_books().err(),
+                Err(Failure::Sink(error)) => Some(format!("cannot check booked events: {error}")),
+                Err(Failure::Store(error)) => Some(survive(error)),
             };
         }
         for checks in 0.. {

@@ -12,10 +12,9 @@ use tokio::sync::oneshot;
 
 use super::meter::Meter;
 use super::sink_work::SinkWork;
-use super::{FlushError, NICE_FOR_TOTALS, Shared, SinkStatus, give_way, spawn};
+use super::{FlushError, NICE_FOR_TOTALS, Shared, SinkStatus, give_way, spawn, wait_until};
 use crate::publisher::{Publisher, Shortfall};
 
-const END_POLL: Duration = Duration::from_millis(2);
 const FORMER_POLL: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
@@ -38,8 +37,8 @@ struct Orders {
     is_ended: bool,
 }
 
-/// It waits for any of `former` that writes to the same place, whose late write could replace a
-/// newer one.
+/// Starts a sink's thread. The thread first waits for any of `former` that writes to the same
+/// place, whose late write could replace a newer one.
 pub fn start(
     index: usize,
     mut sink: NamedSink,
@@ -122,12 +121,9 @@ impl SinkHandle {
         self.order(|orders| *orders = Orders { is_ended: true, ..Orders::default() });
     }
 
-    /// Says whether it has ended in time.
+    /// Waits for the thread, and says whether it has ended in time.
     pub fn wait_for_end(&self, deadline: Instant) -> bool {
-        while !self.has_ended() && Instant::now() < deadline {
-            thread::sleep(END_POLL);
-        }
-        self.has_ended()
+        wait_until(deadline, || self.has_ended())
     }
 
     pub fn has_ended(&self) -> bool {

@@ -41,7 +41,7 @@ pub(super) struct Local {
     pub has_moved: Notify,
     pub commit_is_failing: Cell<bool>,
     round_wants_checkpoint: Cell<bool>,
-    /// Each with the position that it waits for.
+    /// The tasks that wait for the journal, each with the position that it waits for.
     waiting: RefCell<Vec<(u64, Waker)>>,
     /// The requests that the ledger has deferred, each with its position.
     bookings: RefCell<Vec<(u64, Booking)>>,
@@ -77,7 +77,7 @@ impl Local {
     }
 }
 
-/// The thread that it gives ends once the worker is uninstalled.
+/// Installs a worker, and gives its sync thread, which ends once the worker is uninstalled.
 pub(super) fn start(
     cores: &Cores,
     index: usize,
@@ -215,16 +215,10 @@ async fn commit_checkpoints(local: Rc<Local>) {
                 commit.await.unwrap_or_else(|error| halt(&Error::Fatal(error.to_string())));
             local.commit_is_failing.set(failure.is_some());
             let Some((cause, uncommitted)) = failure else { break };
-            let _ = local
-                .shared
-                .coordinator
-                .send(Event::CommitFailed { part: Component::Worker(local.index), cause });
+            local.shared.tell(Event::CommitFailed { part: Component::Worker(local.index), cause });
             checkpoint = uncommitted;
             tokio::time::sleep(COMMIT_RETRY).await;
         }
-        let _ = local
-            .shared
-            .coordinator
-            .send(Event::Committed { part: Component::Worker(local.index), is_for_round });
+        local.shared.tell(Event::Committed { part: Component::Worker(local.index), is_for_round });
     }
 }

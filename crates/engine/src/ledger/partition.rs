@@ -18,13 +18,10 @@ pub type MisroutedCampaign = (String, String);
 /// Every campaign that is another shard's. It may take long, so the shard's thread never calls it.
 pub fn all_misrouted_campaigns(directory: &Directory, part: Part) -> Vec<MisroutedCampaign> {
     let entries = directory.entries();
-    entries
-        .iter()
-        .filter_map(|(campaign, account)| misrouted_campaign(campaign, account, part))
-        .collect()
+    entries.iter().filter_map(|(id, account)| if_misrouted(id, account, part)).collect()
 }
 
-fn misrouted_campaign(campaign: &str, account: &str, part: Part) -> Option<MisroutedCampaign> {
+fn if_misrouted(campaign: &str, account: &str, part: Part) -> Option<MisroutedCampaign> {
     let is_foreign = partition_of(account.as_bytes(), part.count) != part.index;
     is_foreign.then(|| (campaign.into(), account.into()))
 }
@@ -40,24 +37,22 @@ impl Shard {
     ) -> (Vec<MisroutedCampaign>, bool) {
         let (campaigns, has_unlisted) = self.operator.books.awaited_campaigns();
         let accounts = directory.accounts();
-        let misrouted_campaign = |campaign: &String| {
-            misrouted_campaign(campaign, accounts.get(campaign.as_str())?, part)
-        };
-        (campaigns.iter().filter_map(misrouted_campaign).collect(), has_unlisted)
+        let misrouted = |id: &String| if_misrouted(id, accounts.get(id.as_str())?, part);
+        (campaigns.iter().filter_map(misrouted).collect(), has_unlisted)
     }
 
     /// Moves some waiting events to the outbox, and drops each campaign that has no more.
     pub fn pass_on(
         &mut self,
-        misrouted_campaigns: &mut Vec<MisroutedCampaign>,
+        campaigns: &mut Vec<MisroutedCampaign>,
         time: Time,
     ) -> Result<(), Error> {
         let (mut row, mut event, mut has_events) = (Vec::new(), Vec::new(), false);
         runs::put_head(time.now, true, &mut row);
         for _ in 0..PASSED_PER_STEP_MAX {
-            let Some((campaign, account)) = misrouted_campaigns.last() else { break };
+            let Some((campaign, account)) = campaigns.last() else { break };
             if !self.operator.books.take_waiting(campaign, &mut event).map_err(unreadable)? {
-                misrouted_campaigns.pop();
+                campaigns.pop();
             } else if !event.is_empty() {
                 runs::put_event(account, &event, &mut row);
                 has_events = true;

@@ -147,7 +147,7 @@ impl Publisher {
         !self.audit.damaged.is_empty() || !self.witnesses.doubted.is_empty()
     }
 
-    /// Under a new number, for a loader that has read the wrong file under the old one.
+    /// Has a window written again under a new number, since a loader may have read the wrong file.
     pub(super) fn repair(
         &mut self,
         window_store: &WindowStore,

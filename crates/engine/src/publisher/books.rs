@@ -28,12 +28,12 @@ impl Publisher {
         Ok(())
     }
 
-    /// Has the next pass send them all.
+    /// Has the next pass send every account and campaign.
     pub fn forget_books(&mut self) {
         self.watch = Watch::default();
     }
 
-    /// Has the next pass send them all if the sink has lost any.
+    /// Has the next pass send every account and campaign if the sink has lost any.
     pub fn check_books(&mut self) -> Result<(), String> {
         let has_books = self.sink.sink.has_books();
         if !has_books.map_err(|error| format!("cannot check accounts and campaigns: {error}"))? {

@@ -2,14 +2,19 @@
 //! data folder which was put back from a snapshot never publishes over what came after that.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 
 use bidtally_connector::{Holder, Part, SinkError, Stamp, Target};
-use bidtally_state::Error;
 use bidtally_state::manifest::{Unread, WindowId};
 use bidtally_state::window_store::WindowStore;
 
-use super::Publisher;
+use super::{Failure, Publisher};
+
+/// What becomes of a window once the sink has been asked about it.
+pub(super) enum Verdict {
+    Write,
+    /// The sink already has all of the window's rows.
+    Delivered,
+}
 
 /// A revision in a sink that this data folder never gave out.
 struct Lost {
@@ -19,31 +24,29 @@ struct Lost {
 }
 
 impl Publisher {
-    /// Says to go on and write the window, or else how its turn has ended.
+    /// Says whether the window should be written. It fails if that would overwrite a lost history.
     pub(super) fn vet(
         &mut self,
         window_store: &WindowStore,
         id: WindowId,
-    ) -> Result<ControlFlow<Result<(), SinkError>>, Error> {
-        let Lost { revision, place, holder } = match self.ask(window_store, id)? {
-            Ok(Some(lost)) => lost,
-            Ok(None) => return Ok(ControlFlow::Continue(())),
-            Err(error) => return Ok(ControlFlow::Break(Err(error))),
+    ) -> Result<Verdict, Failure> {
+        let Some(Lost { revision, place, holder }) = self.ask(window_store, id)? else {
+            return Ok(Verdict::Write);
         };
         // A window that has not grown has no row that the sink lacks, so nothing is owed.
         let has_grown = || window_store.doubt(self.index, id).is_some_and(|doubt| doubt.has_grown);
-        let prepared_revision =
+        let prepared =
             if has_grown() { None } else { window_store.prepared_revision(self.index, id, 0)? };
         window_store.undelivered(self.index, id);
         if !has_grown() {
-            prepared_revision
-                .inspect(|prepared_revision| window_store.delivered(self.index, prepared_revision));
-            return Ok(ControlFlow::Break(Ok(())));
+            prepared.inspect(|prepared| window_store.delivered(self.index, prepared));
+            return Ok(Verdict::Delivered);
         }
         if self.replace {
-            return window_store.overrule(self.index, id, revision).map(ControlFlow::Continue);
+            window_store.overrule(self.index, id, revision)?;
+            return Ok(Verdict::Write);
         }
-        Ok(ControlFlow::Break(Err(SinkError::Taken { revision, place, holder })))
+        Err(SinkError::Taken { revision, place, holder }.into())
     }
 
     /// Asks about a witness, so that a lost history shows before anything is written. If the
@@ -52,42 +55,32 @@ impl Publisher {
         &mut self,
         window_store: &WindowStore,
         witness: WindowId,
-    ) -> Result<Result<(), SinkError>, Error> {
+    ) -> Result<(), Failure> {
         let sink = self.index;
         let is_unasked = |id| window_store.doubt(sink, id).is_some_and(|it| !it.is_overtaken);
         let mut windows = Vec::from_iter(Some(witness).filter(|&id| is_unasked(id)));
         while let Some(id) = windows.pop() {
-            match self.ask(window_store, id)? {
-                Ok(Some(_)) if id == witness => {
-                    windows = window_store.windows_delivered(self.index);
-                    windows.retain(|&id| is_unasked(id));
-                }
-                Ok(_) => {}
-                Err(error) => return Ok(Err(error)),
+            if self.ask(window_store, id)?.is_some() && id == witness {
+                windows = window_store.windows_delivered(self.index);
+                windows.retain(|&id| is_unasked(id));
             }
         }
-        Ok(Ok(()))
+        Ok(())
     }
 
     /// Asks the sink about a window, unless it has shown since this start that it has no later one.
-    fn ask(
-        &mut self,
-        window_store: &WindowStore,
-        id: WindowId,
-    ) -> Result<Result<Option<Lost>, SinkError>, Error> {
-        if let Some(unread) = window_store.unread(self.index)
-            && let Err(error) = self.read_back(window_store, &unread)?
-        {
-            return Ok(Err(error));
+    fn ask(&mut self, window_store: &WindowStore, id: WindowId) -> Result<Option<Lost>, Failure> {
+        if let Some(unread) = window_store.unread(self.index) {
+            self.read_back(window_store, &unread)?;
         }
         let Some((doubt, rollup)) =
             window_store.doubt(self.index, id).zip(window_store.rollup(id.rollup))
         else {
-            return Ok(Ok(None));
+            return Ok(None);
         };
         if let Some(revision) = doubt.lost_revision {
             let holder = Holder { is_own: true, ..Holder::default() };
-            return Ok(Ok(Some(Lost { revision, place: window_store.describe(id), holder })));
+            return Ok(Some(Lost { revision, place: window_store.describe(id), holder }));
         }
         // To a writer with no name, every window is someone else's, so the sink says whose it is.
         let target = Target { rollup, window: id.start, writer: "", part: Part::WHOLE };
@@ -99,9 +92,9 @@ impl Publisher {
             }
             Ok(()) | Err(SinkError::Taken { .. }) => {
                 window_store.vetted(self.index, id);
-                return Ok(Ok(None));
+                return Ok(None);
             }
-            Err(error) => return Ok(Err(error)),
+            Err(error) => return Err(error.into()),
         };
         if !doubt.is_overtaken {
             window_store.overtaken(self.index, id)?;
@@ -111,19 +104,13 @@ impl Publisher {
                 self.sink.name
             );
         }
-        Ok(Ok(Some(Lost { revision, place, holder })))
+        Ok(Some(Lost { revision, place, holder }))
     }
 
     /// Has the manifest note the windows that a lost history wrote to a topic.
-    fn read_back(
-        &mut self,
-        window_store: &WindowStore,
-        unread: &Unread,
-    ) -> Result<Result<(), SinkError>, Error> {
-        let rollups = window_store
-            .rollups_fed(self.index)
-            .into_iter()
-            .filter_map(|id| window_store.rollup(id));
+    fn read_back(&mut self, window_store: &WindowStore, unread: &Unread) -> Result<(), Failure> {
+        let fed = window_store.rollups_fed(self.index);
+        let rollups = fed.into_iter().filter_map(|id| window_store.rollup(id));
         let rollups: BTreeMap<_, _> = rollups.map(|rollup| (&*rollup.name, rollup)).collect();
         let mut found = BTreeMap::<_, [u64; 2]>::new();
         let mut seen = |Stamp { rollup, window, writer, revision }: Stamp| {
@@ -137,9 +124,7 @@ impl Publisher {
                 *highest = revision.max(*highest);
             }
         };
-        if let Err(error) = self.sink.sink.read_back(unread.since, &mut seen) {
-            return Ok(Err(error));
-        }
+        self.sink.sink.read_back(unread.since, &mut seen)?;
         if let lost @ 1.. = window_store.note_read_back(self.index, &found)? {
             tracing::warn!(
                 "sink {}: it has revisions that this data folder never gave out, of {lost} of its \
@@ -147,6 +132,6 @@ impl Publisher {
                 self.sink.name
             );
         }
-        Ok(Ok(()))
+        Ok(())
     }
 }

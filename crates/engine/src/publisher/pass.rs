@@ -4,7 +4,6 @@
 //! backlog, from the oldest. So neither can keep the other waiting.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::ops::ControlFlow;
 
 use bidtally_connector::{GROUP_BYTES_MAX, GROUP_MIN, SinkError};
 use bidtally_expr::Nanos;
@@ -12,9 +11,10 @@ use bidtally_state::Error;
 use bidtally_state::manifest::WindowId;
 use bidtally_state::window_store::{Scope, WindowStore};
 
-use super::{Publisher, Shortfall};
+use super::lineage::Verdict;
+use super::{Failure, Publisher, Shortfall};
 
-/// A pass gives up after this many, since the sink is then most likely down.
+/// A pass gives up after this many failures, since the sink is then most likely down.
 const FAILURES_PER_PASS_MAX: usize = 3;
 /// A sink that never holds what it is sent must not keep a pass from ending.
 const REFILLS_MAX: usize = 3;
@@ -22,7 +22,7 @@ const REFILLS_MAX: usize = 3;
 #[derive(Default)]
 pub(super) struct Pass {
     backlog: VecDeque<WindowId>,
-    /// Those that it has dealt with. They may still be in `backlog`.
+    /// The windows that the pass has dealt with. They may still be in `backlog`.
     tried: BTreeSet<WindowId>,
     /// The window store's time when it last sent the fresh windows.
     fresh_through: Option<Nanos>,
@@ -157,18 +157,15 @@ impl Publisher {
                 continue;
             }
             match self.needs_writing(window_store, id) {
-                Ok(Ok(true)) => match self.vet(window_store, id) {
-                    Ok(ControlFlow::Continue(())) => windows.push(id),
-                    Ok(ControlFlow::Break(end)) => {
-                        self.note_outcome(window_store, pass, id, Ok(end))?
-                    }
-                    Err(error) => self.note_outcome(window_store, pass, id, Err(error))?,
+                Ok(true) => match self.vet(window_store, id) {
+                    Ok(Verdict::Write) => windows.push(id),
+                    outcome => self.note_outcome(window_store, pass, id, outcome.map(drop))?,
                 },
-                Ok(Ok(false)) => _ = self.failures.remove(&id),
-                outcome => {
-                    // As after a failed write, it then waits for no batch.
+                Ok(false) => _ = self.failures.remove(&id),
+                Err(failure) => {
+                    // As after a failed write, the window then waits for no batch.
                     window_store.undelivered(self.index, id);
-                    self.note_outcome(window_store, pass, id, outcome.map(|it| it.map(drop)))?;
+                    self.note_outcome(window_store, pass, id, Err(failure))?;
                 }
             }
         }
@@ -178,7 +175,7 @@ impl Publisher {
         };
         for (id, is_delivered) in windows.into_iter().zip(delivered) {
             if is_delivered {
-                self.note_outcome(window_store, pass, id, Ok(Ok(())))?;
+                self.note_outcome(window_store, pass, id, Ok(()))?;
             } else if !pass.has_given_up() {
                 let outcome = self.publish(window_store, id);
                 self.note_outcome(window_store, pass, id, outcome)?;
@@ -192,10 +189,10 @@ impl Publisher {
         window_store: &WindowStore,
         pass: &mut Pass,
         id: WindowId,
-        outcome: Result<Result<(), SinkError>, Error>,
+        outcome: Result<(), Failure>,
     ) -> Result<(), Error> {
         let failure = match outcome {
-            Ok(Ok(())) => {
+            Ok(()) => {
                 pass.has_delivered = true;
                 self.failures.remove(&id);
                 let has_rows = window_store
@@ -206,7 +203,7 @@ impl Publisher {
                 }
                 return Ok(());
             }
-            Ok(Err(taken @ SinkError::Taken { .. })) => {
+            Err(Failure::Sink(taken @ SinkError::Taken { .. })) => {
                 if self.failures.remove(&id).is_none() {
                     tracing::error!("sink {}: {taken}", self.sink.name);
                 }
@@ -214,9 +211,7 @@ impl Publisher {
                 self.taken.insert(id, taken.to_string());
                 return Ok(());
             }
-            Ok(Err(failure)) => failure.to_string(),
-            Err(fatal @ Error::Fatal(_)) => return Err(fatal),
-            Err(error) => error.to_string(),
+            Err(failure) => failure.unless_fatal()?,
         };
         *self.failures.entry(id).or_default() += 1;
         pass.fail(format!("{}: {failure}", window_store.describe(id)));

@@ -7,9 +7,9 @@ use bidtally_state::manifest::{Cursor, Queue};
 use bidtally_state::outbox::{EventWriter, FileRows, Rows, take_device};
 use bidtally_state::window_store::{Scope, WindowStore};
 
-use super::Publisher;
+use super::{Failure, Publisher};
 
-/// As stored. In memory they take about three times as much.
+/// The most stored bytes of device rows in a batch. In memory they take about three times as much.
 const DEVICE_BYTES_MAX: usize = 512 << 10;
 
 /// What the log and the status say of a sink that has lost at most so many booked events.
@@ -42,13 +42,9 @@ impl Publisher {
                 Queue::Devices => self.send_devices(window_store, cursor, end, now),
                 Queue::Forward => break,
             };
-            let failure = match sent {
-                Ok(Ok(())) => continue,
-                Ok(Err(error)) => error.to_string(),
-                Err(fatal @ Error::Fatal(_)) => return Err(fatal),
-                Err(error) => error.to_string(),
-            };
-            return Ok(Err(format!("{}: {failure}", queue.name())));
+            if let Err(failure) = sent {
+                return Ok(Err(format!("{}: {}", queue.name(), failure.unless_fatal()?)));
+            }
         }
         Ok(Ok(goal.is_some()))
     }
@@ -58,7 +54,7 @@ impl Publisher {
         window_store: &WindowStore,
         cursor: Cursor,
         end: u64,
-    ) -> Result<Result<(), SinkError>, Error> {
+    ) -> Result<(), Failure> {
         let rows_max = self.sink.wants.batching.rows;
         let events = EventWriter::new(window_store.plan(), rows_max, self.batch_bytes_max);
         let (rows, batch) = match cursor.batch {
@@ -73,40 +69,29 @@ impl Publisher {
                 (rows, window_store.claim(self.index, Queue::Events, end)?)
             }
         };
-        if let Err(cause) = window_store.await_saved() {
-            return Ok(Err(SinkError::Failed(cause)));
-        }
-        if let Err(error) =
-            events.write(&mut *self.sink.sink, window_store.writer(), batch.number, &rows)
-        {
-            return Ok(Err(error));
-        }
+        window_store.await_saved().map_err(SinkError::Failed)?;
+        events.write(&mut *self.sink.sink, window_store.writer(), batch.number, &rows)?;
         // A look before the write would miss a loss between the two, which the new mark then hides.
-        if let Err(error) = self.check_events(window_store)? {
-            return Ok(Err(error));
-        }
+        self.check_events(window_store)?;
         match EventWriter::mark(window_store.writer(), batch.number, &rows) {
             Some(mark) => window_store.pass_events(self.index, batch.end, mark, rows.len() as u64),
             None => window_store.pass_rows(self.index, Queue::Events, batch.end),
-        }
-        .map(Ok)
+        }?;
+        Ok(())
     }
 
     /// Looks whether the sink still has the booked events that it took, and reports it if not.
-    pub fn check_events(
-        &mut self,
-        window_store: &WindowStore,
-    ) -> Result<Result<(), SinkError>, Error> {
+    pub fn check_events(&mut self, window_store: &WindowStore) -> Result<(), Failure> {
         let holding = window_store.holding(self.index);
-        let Some(mark) = &holding.mark else { return Ok(Ok(())) };
-        match self.sink.sink.has_events(mark) {
-            Ok(false) => window_store.note_lost_events(self.index)?,
-            outcome => return Ok(outcome.map(drop)),
+        let Some(mark) = &holding.mark else { return Ok(()) };
+        if self.sink.sink.has_events(mark)? {
+            return Ok(());
         }
+        window_store.note_lost_events(self.index)?;
         let (name, last) = (&self.sink.name, format_time(mark.booked_at));
         let loss = describe_loss(name, holding.rows);
         tracing::error!("sink {name}: {loss}. Its last batch before that was booked at {last}");
-        Ok(Ok(()))
+        Ok(())
     }
 
     /// Each row has its revision, so a batch need not be the same when it is sent again.
@@ -116,25 +101,21 @@ impl Publisher {
         cursor: Cursor,
         end: u64,
         now: Nanos,
-    ) -> Result<Result<(), SinkError>, Error> {
+    ) -> Result<(), Failure> {
         let rows_max = self.sink.wants.batching.rows;
         let is_full =
             |rows: &Rows| rows.len() as u64 >= rows_max || rows.bytes() > DEVICE_BYTES_MAX;
         let (stored, end) = self.read(window_store, Queue::Devices, cursor.next..end, is_full)?;
-        let Some(mut rows) = stored.iter().map(take_device).collect::<Option<Vec<DeviceRow>>>()
-        else {
-            return Ok(Err(SinkError::Failed("a stored row is malformed".into())));
-        };
-        if let Err(cause) = window_store.await_saved() {
-            return Ok(Err(SinkError::Failed(cause)));
-        }
+        let rows = stored.iter().map(take_device).collect::<Option<Vec<DeviceRow>>>();
+        let mut rows = rows.ok_or_else(|| SinkError::Failed("a stored row is malformed".into()))?;
+        window_store.await_saved().map_err(SinkError::Failed)?;
         // A clock that leaps ahead must not drop what still counts.
         let surely_past = now.min(window_store.trusted());
         rows.retain(|row| row.count.as_ref().is_none_or(|count| count.expires > surely_past));
-        match if rows.is_empty() { Ok(()) } else { self.sink.sink.write_devices(&rows) } {
-            Ok(()) => window_store.pass_rows(self.index, Queue::Devices, end).map(Ok),
-            failed => Ok(failed),
+        if !rows.is_empty() {
+            self.sink.sink.write_devices(&rows)?;
         }
+        Ok(window_store.pass_rows(self.index, Queue::Devices, end)?)
     }
 
     /// Reads a range of rows until it has enough, and returns them with the number after the last.

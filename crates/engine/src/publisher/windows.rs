@@ -9,7 +9,7 @@ use bidtally_state::manifest::{RestoredFrom, WindowId};
 use bidtally_state::window_store::{PreparedRevision, WindowStore};
 use bidtally_store::FileReader;
 
-use super::Publisher;
+use super::{Failure, Publisher};
 
 impl Publisher {
     /// Writes small windows together, and says of each whether the sink has it. The only error is
@@ -23,29 +23,27 @@ impl Publisher {
         if let Err(fatal @ Error::Fatal(_)) = window_store.number(windows) {
             return Err(fatal);
         }
-        let mut prepared_revisions = Vec::new();
+        let mut all_prepared = Vec::new();
         for (index, &id) in windows.iter().enumerate() {
-            let mut prepared_revision = match window_store.prepared_revision(self.index, id, 0) {
-                Ok(Some(prepared_revision)) => prepared_revision,
+            let mut prepared = match window_store.prepared_revision(self.index, id, 0) {
+                Ok(Some(prepared)) => prepared,
                 Err(fatal @ Error::Fatal(_)) => return Err(fatal),
                 Ok(None) | Err(_) => continue,
             };
-            prepared_revision.changes = None;
+            prepared.changes = None;
             // The rows wait in memory, so that a group keeps no files open.
-            match prepared_revision.readers.drain(..).map(read_all).collect::<Option<Vec<_>>>() {
-                Some(sorted_runs) => {
-                    prepared_revisions.push((index, prepared_revision, sorted_runs))
-                }
+            match prepared.readers.drain(..).map(read_all).collect::<Option<Vec<_>>>() {
+                Some(sorted_runs) => all_prepared.push((index, prepared, sorted_runs)),
                 None => window_store.undelivered(self.index, id),
             }
         }
         let mut group = Vec::new();
-        for (_, prepared_revision, sorted_runs) in &prepared_revisions {
+        for (_, prepared, sorted_runs) in &all_prepared {
             let inputs =
                 sorted_runs.iter().map(|sorted_run| Box::new(&sorted_run[..]) as _).collect();
             group.push((
-                revision(window_store, prepared_revision, false),
-                Totals::new(prepared_revision.rollup, inputs),
+                revision(window_store, prepared, false),
+                Totals::new(prepared.rollup, inputs),
             ));
         }
         let written = match window_store.check_lease() {
@@ -53,10 +51,10 @@ impl Publisher {
             Err(_) => vec![false; group.len()],
         };
         let mut delivered = vec![false; windows.len()];
-        for ((index, prepared_revision, _), is_written) in prepared_revisions.iter().zip(written) {
+        for ((index, prepared, _), is_written) in all_prepared.iter().zip(written) {
             match is_written {
-                true => window_store.delivered(self.index, prepared_revision),
-                false => window_store.undelivered(self.index, prepared_revision.id),
+                true => window_store.delivered(self.index, prepared),
+                false => window_store.undelivered(self.index, prepared.id),
             }
             delivered[*index] = is_written;
         }
@@ -67,36 +65,30 @@ impl Publisher {
         &mut self,
         window_store: &WindowStore,
         id: WindowId,
-    ) -> Result<Result<(), SinkError>, Error> {
+    ) -> Result<(), Failure> {
         // Of a restored window, it is not known whether to replace until the sink has been asked.
         let (mut above, mut verdict) = (0, None);
         loop {
-            let Some(mut prepared_revision) =
-                window_store.prepared_revision(self.index, id, above)?
-            else {
-                return Ok(Ok(()));
+            let Some(mut prepared) = window_store.prepared_revision(self.index, id, above)? else {
+                return Ok(());
             };
-            let (is_empty, is_whole) =
-                (prepared_revision.readers.is_empty(), prepared_revision.changes.is_none());
+            let (is_empty, is_whole) = (prepared.readers.is_empty(), prepared.changes.is_none());
             // Having heard nothing is no reason to wipe out what someone else wrote.
-            let replace = verdict
-                .unwrap_or(self.replace && prepared_revision.restored_from.is_empty())
-                && !is_empty;
-            let may_be_own =
-                verdict.is_none() && !prepared_revision.restored_from.is_empty() && !is_empty;
+            let replace =
+                verdict.unwrap_or(self.replace && prepared.restored_from.is_empty()) && !is_empty;
+            let may_be_own = verdict.is_none() && !prepared.restored_from.is_empty() && !is_empty;
             // Only a whole window can take the place of another.
-            let written = self.write(window_store, &mut prepared_revision, replace && is_whole);
+            let written = self.write(window_store, &mut prepared, replace && is_whole);
             match written.inspect_err(|_| window_store.undelivered(self.index, id)) {
                 Err(taken @ SinkError::Taken { revision, .. }) if may_be_own => {
-                    match self.restored_from_in_sink(window_store, &prepared_revision) {
-                        Err(error) => return Ok(Err(error)),
+                    match self.restored_from_in_sink(window_store, &prepared)? {
                         // The sink has what the backup has, and what was lost after it.
-                        Ok(Some(it)) if revision > it.revision && !it.has_grown => {}
-                        Ok(it) if self.replace || it.is_some_and(|it| revision <= it.revision) => {
+                        Some(it) if revision > it.revision && !it.has_grown => {}
+                        it if self.replace || it.is_some_and(|it| revision <= it.revision) => {
                             (above, verdict) = (revision, Some(true));
                             continue;
                         }
-                        Ok(_) => return Ok(Err(taken)),
+                        _ => return Err(taken.into()),
                     }
                 }
                 Err(SinkError::Taken { .. }) if replace && !is_whole => continue,
@@ -108,13 +100,13 @@ impl Publisher {
                 Err(error @ SinkError::Superseded { .. }) => {
                     // The next try is numbered from the partition's offset by then, and no higher.
                     window_store.renumber(id)?;
-                    return Ok(Err(error));
+                    return Err(error.into());
                 }
-                Err(error) => return Ok(Err(error)),
+                Err(error) => return Err(error.into()),
                 Ok(()) => {}
             }
-            window_store.delivered(self.index, &prepared_revision);
-            return Ok(Ok(()));
+            window_store.delivered(self.index, &prepared);
+            return Ok(());
         }
     }
 
@@ -122,17 +114,13 @@ impl Publisher {
     fn restored_from_in_sink<'a>(
         &mut self,
         window_store: &WindowStore,
-        prepared_revision: &'a PreparedRevision,
+        prepared: &'a PreparedRevision,
     ) -> Result<Option<&'a RestoredFrom>, SinkError> {
-        let (rollup, window) = (prepared_revision.rollup, prepared_revision.id.start);
+        let (rollup, window) = (prepared.rollup, prepared.id.start);
         let part = window_store.part().unwrap_or(Part::WHOLE);
-        for restored_from in &prepared_revision.restored_from {
-            match self.sink.sink.check(&Target {
-                rollup,
-                window,
-                writer: &restored_from.writer,
-                part,
-            }) {
+        for restored_from in &prepared.restored_from {
+            let target = Target { rollup, window, writer: &restored_from.writer, part };
+            match self.sink.sink.check(&target) {
                 Ok(()) => return Ok(Some(restored_from)),
                 Err(SinkError::Taken { .. }) => {}
                 Err(error) => return Err(error),
@@ -144,23 +132,21 @@ impl Publisher {
     fn write(
         &mut self,
         window_store: &WindowStore,
-        prepared_revision: &mut PreparedRevision,
+        prepared: &mut PreparedRevision,
         replace: bool,
     ) -> Result<(), SinkError> {
         window_store.check_lease().map_err(SinkError::Failed)?;
-        let inputs = boxed(std::mem::take(&mut prepared_revision.readers));
-        let mut totals = match &mut prepared_revision.changes {
-            None => Totals::new(prepared_revision.rollup, inputs),
+        let inputs = boxed(std::mem::take(&mut prepared.readers));
+        let mut totals = match &mut prepared.changes {
+            None => Totals::new(prepared.rollup, inputs),
             Some(changes) => {
-                Totals::sifted(prepared_revision.rollup, inputs, boxed(std::mem::take(changes)))
+                Totals::sifted(prepared.rollup, inputs, boxed(std::mem::take(changes)))
             }
         };
-        let revision = revision(window_store, prepared_revision, replace);
+        let revision = revision(window_store, prepared, replace);
         self.sink.sink.write(&revision, &mut totals).map_err(|error| {
-            let damage = totals
-                .has_failed()
-                .then(|| window_store.find_damage(prepared_revision.id))
-                .flatten();
+            let damage =
+                totals.has_failed().then(|| window_store.find_damage(prepared.id)).flatten();
             damage.map_or(error, |damage| SinkError::Failed(damage.to_string()))
         })
     }
@@ -168,25 +154,25 @@ impl Publisher {
 
 fn revision<'a>(
     window_store: &'a WindowStore,
-    prepared_revision: &'a PreparedRevision,
+    prepared: &'a PreparedRevision,
     replace: bool,
 ) -> Revision<'a> {
     let part = window_store.part().unwrap_or(Part::WHOLE);
     let target = Target {
-        rollup: prepared_revision.rollup,
-        window: prepared_revision.id.start,
+        rollup: prepared.rollup,
+        window: prepared.id.start,
         writer: window_store.writer(),
         part,
     };
     Revision {
         target,
-        number: prepared_revision.number,
-        closed: prepared_revision.closed,
-        events: prepared_revision.events,
-        is_complete: !prepared_revision.lacks_events,
+        number: prepared.number,
+        closed: prepared.closed,
+        events: prepared.events,
+        is_complete: !prepared.lacks_events,
         replace,
-        is_whole: prepared_revision.changes.is_none(),
-        waiting_for: &prepared_revision.waiting_for,
+        is_whole: prepared.changes.is_none(),
+        waiting_for: &prepared.waiting_for,
     }
 }
 

@@ -17,8 +17,8 @@ use bidtally_state::Error;
 use bidtally_state::manifest::WindowId;
 use bidtally_state::window_store::{Doubt, WindowStore};
 
-use super::Publisher;
 use super::windows::boxed;
+use super::{Failure, Publisher};
 
 #[derive(Default)]
 pub(super) struct Witnesses {
@@ -37,13 +37,13 @@ pub(super) struct Witnesses {
 /// The starts of one rollup's witnesses.
 #[derive(Clone, Copy, Default)]
 struct Chosen {
-    /// It is gone after a loss of everything, and stays when old windows are removed.
+    /// The newest window is gone after a loss of everything, and stays when old windows are removed.
     newest: Option<Nanos>,
-    /// It shows a table that was emptied, which an empty window cannot.
+    /// This window shows a table that was emptied, which an empty window cannot.
     newest_with_rows: Option<Nanos>,
-    /// It shows a sink that has gone back in time.
+    /// This window shows a sink that has gone back in time.
     last_written: Option<Nanos>,
-    /// It becomes `last_written` at the next check.
+    /// This window becomes `last_written` at the next check.
     written_since: Option<Nanos>,
 }
 
@@ -95,12 +95,8 @@ impl Publisher {
         window_store: &WindowStore,
     ) -> Result<Result<bool, String>, Error> {
         let Some(rollup) = self.witnesses.round.pop_front() else { return Ok(Ok(false)) };
-        let failure = match self.check_rollup(window_store, rollup) {
-            Ok(Ok(())) => return Ok(Ok(true)),
-            Ok(Err(error)) => error.to_string(),
-            Err(fatal @ Error::Fatal(_)) => return Err(fatal),
-            Err(error) => error.to_string(),
-        };
+        let Err(failure) = self.check_rollup(window_store, rollup) else { return Ok(Ok(true)) };
+        let failure = failure.unless_fatal()?;
         self.witnesses.round.push_back(rollup);
         let name = window_store.rollup(rollup).map_or("", |rollup| &rollup.name);
         Ok(Err(format!("cannot check {name}: {failure}")))
@@ -115,10 +111,8 @@ impl Publisher {
             if chosen.newest == best.newest && chosen.starts() == best.starts() {
                 continue;
             }
-            match self.check_rollup(window_store, rollup) {
-                Ok(Ok(())) => {}
-                Err(fatal @ Error::Fatal(_)) => return Err(fatal),
-                Ok(Err(_)) | Err(_) => break,
+            if let Err(failure) = self.check_rollup(window_store, rollup) {
+                return failure.unless_fatal().map(drop);
             }
         }
         Ok(())
@@ -130,26 +124,21 @@ impl Publisher {
         &mut self,
         window_store: &WindowStore,
         id: WindowId,
-    ) -> Result<Result<bool, SinkError>, Error> {
+    ) -> Result<bool, Failure> {
         let chosen = self.chosen(window_store).get(&id.rollup).copied().unwrap_or_default();
-        if chosen.starts().contains(&id.start)
-            && let Err(error) = self.check_rollup(window_store, id.rollup)?
-        {
-            return Ok(Err(error));
+        if chosen.starts().contains(&id.start) {
+            self.check_rollup(window_store, id.rollup)?;
         }
         let Some(Doubt { had, spares_removed }) = window_store.doubt_about(self.index, id) else {
-            return Ok(Ok(true));
+            return Ok(true);
         };
-        let presence = match self.presence(window_store, id, had.revision) {
-            Ok(presence) => presence,
-            Err(error) => return Ok(Err(error)),
-        };
+        let presence = self.presence(window_store, id, had.revision)?;
         if presence == Presence::Intact || (presence == Presence::Removed && spares_removed) {
             window_store.clear_doubt(self.index, id);
             if window_store.part().is_some() {
                 self.audit.note_delivery(id);
             }
-            return Ok(Ok(false));
+            return Ok(false);
         }
         // A former owner of the partition may have put a wrong file there under the old number.
         if presence == Presence::Damaged
@@ -158,7 +147,7 @@ impl Publisher {
         {
             self.repair(window_store, id, part.index)?;
         }
-        Ok(Ok(true))
+        Ok(true)
     }
 
     /// What is left in the sink of a revision that it has had.
@@ -177,29 +166,22 @@ impl Publisher {
         self.sink.sink.presence(&target, number, totals.as_mut())
     }
 
-    fn check_rollup(
-        &mut self,
-        window_store: &WindowStore,
-        rollup: u64,
-    ) -> Result<Result<(), SinkError>, Error> {
+    fn check_rollup(&mut self, window_store: &WindowStore, rollup: u64) -> Result<(), Failure> {
         let mut chosen = self.chosen(window_store)[&rollup];
         let (mut lost, mut spares_removed) = (None, true);
         // A partition's files are out of step after most handovers, and its audit sees to each.
         let is_audited = window_store.part().is_some() && !self.sink.wants.changes;
         for start in chosen.starts() {
             let id = WindowId { start, rollup };
-            if let Err(error) = self.look_for_lost_history(window_store, id)? {
-                return Ok(Err(error));
-            }
+            self.look_for_lost_history(window_store, id)?;
             let Some((_, number)) = window_store.last_delivered(self.index, id) else { continue };
-            match self.presence(window_store, id, number) {
-                Err(error) => return Ok(Err(error)),
-                Ok(Presence::Removed | Presence::Missing) if chosen.newest == Some(start) => {
+            match self.presence(window_store, id, number)? {
+                Presence::Removed | Presence::Missing if chosen.newest == Some(start) => {
                     (lost, spares_removed) = (Some(id), false);
                 }
-                Ok(Presence::Damaged) if is_audited => {}
-                Ok(Presence::Damaged | Presence::Missing) => lost = Some(id),
-                Ok(Presence::Intact | Presence::Removed) => {}
+                Presence::Damaged if is_audited => {}
+                Presence::Damaged | Presence::Missing => lost = Some(id),
+                Presence::Intact | Presence::Removed => {}
             }
         }
         if let Some(id) = lost {
@@ -210,7 +192,10 @@ impl Publisher {
         self.chosen(window_store).insert(rollup, renewed);
         self.witnesses.written.remove(&rollup);
         // A partition's next owner must know of the loss, since the writes that follow hide it.
-        Ok(lost.map_or(Ok(()), |_| window_store.await_saved().map_err(SinkError::Failed)))
+        if lost.is_some() {
+            window_store.await_saved().map_err(SinkError::Failed)?;
+        }
+        Ok(())
     }
 
     fn put_in_doubt(
@@ -240,10 +225,8 @@ impl Publisher {
         let sink = self.index;
         self.witnesses.chosen.get_or_insert_with(|| {
             let choose = |rollup| {
-                let chosen = Chosen {
-                    last_written: window_store.last_sent(sink, rollup),
-                    ..Chosen::default()
-                };
+                let last_written = window_store.last_sent(sink, rollup);
+                let chosen = Chosen { last_written, ..Chosen::default() };
                 (rollup, chosen.renewed(window_store, sink, rollup))
             };
             window_store.rollups_fed(sink).into_iter().map(choose).collect()

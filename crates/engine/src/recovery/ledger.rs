@@ -58,27 +58,20 @@ pub fn open(
     // The manifest still names the sinks that the log was written for.
     ledger.shard.operator.feed_outboxes(window_store);
 
-    let mut lose = |loss: Loss| match on_damage {
-        OnDamage::Stop => Err(Error::Damaged(loss.to_string())),
-        OnDamage::Skip => {
-            losses.push(loss);
-            Ok(())
-        }
-    };
     // A partition's log is of no use to its next owner: the books are stored with every checkpoint.
     let has_log = window_store.inspect(|manifest| !manifest.role().is_partition());
     if let Some(mark) = stored.as_ref().filter(|_| has_log) {
         if !earlier.contains(&mark.lane) {
-            lose(Loss::Lane { folder: log_path.clone(), lane: mark.lane })?;
+            on_damage.lose(Loss::Lane { folder: log_path.clone(), lane: mark.lane }, losses)?;
         }
-        let mut records = Replay { ledger: &mut ledger, window_store, on_damage, lose: &mut lose };
+        let mut records = Replay { ledger: &mut ledger, window_store, on_damage, losses };
         for &lane in earlier.iter().filter(|&&lane| lane >= mark.lane) {
             records.lane(lane, if lane == mark.lane { mark.position } else { 0 })?;
         }
     }
     ledger.shard.replaying = None;
     if let Some(records @ 1..) = counted.checked_sub(ledger.shard.sequence()) {
-        lose(Loss::Ledger { records })?;
+        on_damage.lose(Loss::Ledger { records }, losses)?;
         ledger.shard.skip_to(counted);
     }
     ledger.end_staged(window_store, start.now)?;
@@ -96,7 +89,7 @@ struct Replay<'a> {
     ledger: &'a mut Inline,
     window_store: &'a WindowStore,
     on_damage: OnDamage,
-    lose: &'a mut dyn FnMut(Loss) -> Result<(), Error>,
+    losses: &'a mut Vec<Loss>,
 }
 
 impl Replay<'_> {
@@ -109,11 +102,8 @@ impl Replay<'_> {
                 Ok(Some((bytes, end))) => (Record::parse(bytes)?, end),
                 Ok(None) => return Ok(()),
                 Err(journal::Error::Damaged { .. }) if self.on_damage == OnDamage::Skip => {
-                    (self.lose)(Loss::Journal {
-                        lost: reader.skip_damage()?,
-                        after: None,
-                        before: None,
-                    })?;
+                    let lost = reader.skip_damage()?;
+                    self.losses.push(Loss::Journal { lost, after: None, before: None });
                     continue;
                 }
                 Err(error) => return Err(error.into()),
@@ -125,7 +115,7 @@ impl Replay<'_> {
                 continue;
             };
             if missing > 0 {
-                (self.lose)(Loss::Ledger { records: missing })?;
+                self.on_damage.lose(Loss::Ledger { records: missing }, self.losses)?;
             }
             self.ledger.make_way(self.window_store, record.body.len())?;
             self.ledger.shard.apply(record)?;

@@ -26,12 +26,23 @@ pub enum OnDamage {
     Skip,
 }
 
+impl OnDamage {
+    /// Fails with the loss, or adds it to those that were skipped.
+    pub(super) fn lose(self, loss: Loss, losses: &mut Vec<Loss>) -> Result<(), Error> {
+        if self == Self::Stop {
+            return Err(Error::Damaged(loss.to_string()));
+        }
+        losses.push(loss);
+        Ok(())
+    }
+}
+
 struct Replay<'a> {
     folder: &'a Folder,
     window_store: &'a Arc<WindowStore>,
     counter_context: &'a Arc<CounterContext>,
     plans: BTreeMap<u64, Arc<Plan>>,
-    /// Those that the lanes were written with, unless the config has lost one.
+    /// The keys that the lanes were written with, unless the config has lost one.
     price_keys: Option<Vec<PriceKey>>,
     ledger: Option<Mutex<&'a mut Inline>>,
     on_damage: OnDamage,
@@ -108,11 +119,7 @@ impl Replay<'_> {
         // Trimming spares a lane's newest file, so every lane has one.
         let lanes = journal::lanes(&**disk, &path).map_err(Error::disk("list", &path))?;
         if !lanes.contains(&lane) {
-            let loss = Loss::Lane { folder: path.clone(), lane };
-            match self.on_damage {
-                OnDamage::Stop => return Err(Error::Damaged(loss.to_string())),
-                OnDamage::Skip => losses.push(loss),
-            }
+            self.on_damage.lose(Loss::Lane { folder: path.clone(), lane }, losses)?;
         }
 
         let mut reader = LaneReader::open(disk.clone(), &path, lane, covered)?;

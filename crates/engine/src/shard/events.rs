@@ -3,7 +3,7 @@
 use super::Operator;
 use super::record::Kind;
 
-/// About a hundred events.
+/// The size of a slice: about a hundred events.
 pub const SLICE_BYTES: usize = 12 << 10;
 
 /// The events of one request.

@@ -132,9 +132,8 @@ impl Bookkeeper {
         let has_upkeep = self.keep_up()?;
         let has_sliced = self.do_slice()?;
         if has_sliced {
-            self.signs
-                .has_old_backlog
-                .fetch_and(self.shard.operator.books.has_backlog(), Ordering::SeqCst);
+            let has_backlog = self.shard.operator.books.has_backlog();
+            self.signs.has_old_backlog.fetch_and(has_backlog, Ordering::SeqCst);
             self.retry_set_aside();
         }
         let has_job_work = self.hand_out();
@@ -180,12 +179,8 @@ impl Bookkeeper {
             Work::Confirm(_, reply) => self.reply_when_durable(self.last_change, reply),
             Work::Watch(..) if self.is_unsettled(&Subject::All) => self.set_aside.push_back(work),
             Work::Watch(mut watch, reply) => {
-                let changed = self
-                    .shard
-                    .operator
-                    .books
-                    .look(&mut watch, self.now.wall)
-                    .map_err(unreadable)?;
+                let books = &mut self.shard.operator.books;
+                let changed = books.look(&mut watch, self.now.wall).map_err(unreadable)?;
                 let _ = reply.send((watch, changed));
             }
             Work::Survey(done) => self.upkeep.want_survey(Some(done)),

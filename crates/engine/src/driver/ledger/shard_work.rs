@@ -16,8 +16,8 @@ use super::work::{Message, Work};
 use crate::ledger::runs::Run;
 use crate::ledger::{Directory, MisroutedCampaign, Shard};
 
-/// It is done a step at a time, and questions are answered between the steps. Its last part gets
-/// the result.
+/// A task is done a step at a time, and questions are answered between the steps. The sender in
+/// each variant gets the result.
 pub enum ShardTask {
     Take(VecDeque<Run>, Inbox, Sender<()>),
     FindMisroutedCampaigns(Arc<Directory>, Part, Sender<(Vec<MisroutedCampaign>, bool)>),
@@ -34,7 +34,7 @@ impl ShardTask {
         }
     }
 
-    /// Says whether there is more.
+    /// Does the next step, and says whether there is more.
     pub fn step(&mut self, shard: &mut Shard, time: Time) -> Result<bool, Error> {
         match self {
             Self::Take(runs, inbox, reply) => {
@@ -50,14 +50,12 @@ impl ShardTask {
             Self::FindMisroutedCampaigns(directory, part, reply) => {
                 let _ = reply.send(shard.misrouted_campaigns(directory, *part));
             }
-            Self::PassOn(misrouted_campaigns, deadline, reply) => {
-                shard.pass_on(misrouted_campaigns, time)?;
-                if !misrouted_campaigns.is_empty()
-                    && deadline.is_none_or(|end| Instant::now() < end)
-                {
+            Self::PassOn(campaigns, deadline, reply) => {
+                shard.pass_on(campaigns, time)?;
+                if !campaigns.is_empty() && deadline.is_none_or(|end| Instant::now() < end) {
                     return Ok(true);
                 }
-                let _ = reply.send(mem::take(misrouted_campaigns));
+                let _ = reply.send(mem::take(campaigns));
             }
         }
         Ok(false)
@@ -70,7 +68,7 @@ impl LedgerHandle {
         self.shard_task(|reply| ShardTask::Take(runs.into(), inbox, reply))
     }
 
-    /// See [`Shard::misrouted_campaigns`].
+    /// See [`Shard::campaigns`].
     pub fn find_misrouted_campaigns(
         &self,
         directory: Arc<Directory>,
@@ -83,10 +81,10 @@ impl LedgerHandle {
     /// are left at the deadline.
     pub fn pass_on(
         &self,
-        misrouted_campaigns: Vec<MisroutedCampaign>,
+        campaigns: Vec<MisroutedCampaign>,
         deadline: Option<Instant>,
     ) -> Receiver<Vec<MisroutedCampaign>> {
-        self.shard_task(|reply| ShardTask::PassOn(misrouted_campaigns, deadline, reply))
+        self.shard_task(|reply| ShardTask::PassOn(campaigns, deadline, reply))
     }
 
     /// Has it refuse all later questions and changes, so that the last save has every hold.

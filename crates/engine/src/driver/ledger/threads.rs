@@ -72,7 +72,7 @@ pub fn start(
                     Effect::Sync(batch) => _ = to_sync.send(batch),
                     Effect::Run(job) => _ = to_job.send((job, false)),
                     Effect::Free(job) => _ = to_job.send((job, true)),
-                    Effect::Tell(event) => _ = shared.coordinator.send(event),
+                    Effect::Tell(event) => shared.tell(event),
                     Effect::Report(part, problem) => shared.metrics.set_problem(part, problem),
                 }
             }
@@ -93,9 +93,8 @@ fn run_job(job: &mut Job, folder: &Folder, shared: &Shared) {
         if shared.window_store.part().is_some() && shared.is_stopping.load(Ordering::SeqCst) {
             return;
         }
-        let _ = shared
-            .coordinator
-            .send(Event::CommitFailed { part: Component::LedgerCheckpoint, cause: survive(error) });
+        let cause = survive(error);
+        shared.tell(Event::CommitFailed { part: Component::LedgerCheckpoint, cause });
         thread::sleep(JOB_RETRY);
     }
     shared.metrics.set_problem(Component::LedgerCheckpoint, None);

@@ -3,15 +3,15 @@
 //! One thread at a time may use it.
 
 use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use bidtally_connector::{Delivery, Placement, Positions};
 use bidtally_store::lock;
 use tokio::sync::oneshot;
 
-use super::{Gate, STOP_POLL};
-use crate::driver::{Engine, FLUSH_WAIT_MAX, SourceStatus, WorkerHandle};
+use super::Gate;
+use crate::driver::{Engine, FLUSH_WAIT_MAX, SourceStatus, WorkerHandle, wait_until};
 
 /// One of the config's sources. On an edge it reads nothing until it is opened.
 pub struct SourceHandle {
@@ -54,11 +54,9 @@ impl SourceHandle {
         is_here.then(|| SourceStatus { error: hindrance.or(status.error), ..status })
     }
 
-    /// Lets it take leave of its system. One that is stuck in a call has nothing left to lose.
+    /// Gives the source time to disconnect. One that is stuck in a call has nothing left to lose.
     pub fn wait_for_end(&self, deadline: Instant) {
-        while !self.thread.is_finished() && Instant::now() < deadline {
-            thread::sleep(STOP_POLL);
-        }
+        wait_until(deadline, || self.thread.is_finished());
     }
 }
 

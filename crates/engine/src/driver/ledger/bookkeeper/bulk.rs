@@ -73,11 +73,8 @@ impl Bookkeeper {
             return Ok(None);
         }
         while request.events.bytes_left() > 0 {
-            if !self.shard.try_slice(
-                &mut request.events,
-                (self.budget.ledger_owed_bytes, Priority::Urgent),
-                trusted,
-            )? {
+            let slice = (self.budget.ledger_owed_bytes, Priority::Urgent);
+            if !self.shard.try_slice(&mut request.events, slice, trusted)? {
                 return Ok(Some(request));
             }
         }
@@ -114,11 +111,8 @@ impl Bookkeeper {
         }
         let (place, trusted) = (self.bulk.pick_deferred(), self.time(self.now.wall).trusted);
         let Deferred::Request(request) = &mut self.bulk.deferred[place] else { return Ok(false) };
-        let had_room = self.shard.try_slice(
-            &mut request.events,
-            (self.budget.ledger_slice_bytes, Priority::Bulk),
-            trusted,
-        )?;
+        let slice = (self.budget.ledger_slice_bytes, Priority::Bulk);
+        let had_room = self.shard.try_slice(&mut request.events, slice, trusted)?;
         if request.events.bytes_left() == 0 {
             self.bulk.deferred.remove(place);
             self.answer_caught_up();

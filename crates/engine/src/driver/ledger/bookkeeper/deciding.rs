@@ -11,7 +11,7 @@ use crate::driver::ledger::work::Work;
 use crate::ledger::unreadable;
 use crate::shard::{Kind, Priority};
 
-/// More than any hold takes.
+/// More than any hold's record takes in the log.
 const HOLD_BYTES_MAX: usize = 8 << 10;
 
 impl Bookkeeper {

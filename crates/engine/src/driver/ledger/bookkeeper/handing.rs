@@ -23,10 +23,10 @@ const DISK_RETRY: Duration = Duration::from_millis(100);
 
 pub(super) struct Handing {
     pub durability: Box<dyn Durability>,
-    /// Each with the point that it waits for, lowest first.
+    /// The replies that wait to be durable, each with the point that it waits for, lowest first.
     replies: VecDeque<(u64, Reply)>,
     outbox_wait: Duration,
-    /// Begun, and waiting for the log's fsync.
+    /// A job that has begun, and waits for the log's fsync.
     job: Option<Job>,
     round_wants_checkpoint: bool,
     job_is_for_round: bool,
