@@ -37,7 +37,7 @@ pub(super) struct Witnesses {
 /// The starts of one rollup's witnesses.
 #[derive(Clone, Copy, Default)]
 struct Chosen {
-    /// The newest window is gone after a loss of everything, and stays when old windows are removed.
+    /// This window is gone after a loss of everything, and stays when old windows are removed.
     newest: Option<Nanos>,
     /// This window shows a table that was emptied, which an empty window cannot.
     newest_with_rows: Option<Nanos>,
