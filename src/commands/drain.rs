@@ -138,8 +138,8 @@ fn describe_loss(node: &str, report: &Value) -> Vec<String> {
     let mut lines = vec![format!("{node} is forgotten: no window waits for it")];
     if let Some(bytes) = report["backlog"]["unsent_bytes"].as_u64() {
         lines.push(format!(
-            "what it had acknowledged and not sent is lost: the {} that it last reported, and \
-             whatever it took in the last few seconds before that report or after it",
+            "what it had acknowledged and not sent is lost: up to the {} that it last reported, \
+             and whatever it took in the last few seconds before that report or after it",
             HumanBytes(bytes)
         ));
     }

@@ -88,7 +88,8 @@ impl Shuffle for Edge {
     ) -> Result<(), Error> {
         let EdgeSetup { own, objects, witness, .. } = &self.setup;
         let may_hold_own_counts = || {
-            let History { offline_starts, is_put_back } = window_store.inspect(Manifest::history);
+            let History { offline_starts, is_put_back, .. } =
+                window_store.inspect(Manifest::history);
             !offline_starts.is_empty() || is_put_back && window_store.unsent_bytes() > 0
         };
         match history::check(&**witness, window_store) {

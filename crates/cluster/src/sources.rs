@@ -30,6 +30,8 @@ pub struct Edge {
     has_role: bool,
     origins: Vec<Origin>,
     is_draining: AtomicBool,
+    /// Whether it was drained, and has yet to tell the cluster that it is back.
+    is_away: AtomicBool,
     orders: Mutex<Orders>,
     progress: Mutex<Progress>,
     /// What keeps its idempotency keys from being handed over.
@@ -106,8 +108,17 @@ impl Edge {
             Progress { stage: "catching up with the cluster".into(), ..Progress::default() };
         let (is_draining, orders, progress) = (false.into(), Mutex::default(), progress.into());
         let keys_hindrance = Mutex::default();
-        let edge =
-            Edge { cluster, has_role, origins, is_draining, orders, progress, keys_hindrance };
+        let is_away = engine.shared().window_store.inspect(|it| it.history().has_left).into();
+        let edge = Edge {
+            cluster,
+            has_role,
+            origins,
+            is_draining,
+            is_away,
+            orders,
+            progress,
+            keys_hindrance,
+        };
         let edge = Arc::new(edge);
         assigner::start(edge.clone(), engine.clone(), is_stopping);
         edge
@@ -118,6 +129,11 @@ impl Edge {
         if !self.has_role {
             return Some(
                 "this node takes no records, as its `roles` lack \"edge\"; send them to an edge",
+            );
+        }
+        if self.is_away.load(Ordering::Relaxed) {
+            return Some(
+                "this edge was drained, and takes no records until it reaches its cluster",
             );
         }
         self.is_draining()

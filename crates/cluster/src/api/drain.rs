@@ -236,6 +236,9 @@ impl<'a> Drain<'a> {
         let answers = peers::all(takers.iter().map(|taker| self.answers(taker)).collect()).await;
         match to {
             _ if answers.contains(&true) => Ok(()),
+            _ if !self.peers.cluster.has_caught_up() => Err(Failure::unavailable(
+                "this node has yet to reach its cluster, so it knows of no other edge",
+            )),
             Some(to) => Err(conflict(format!("`{to}` is not another edge that is up and stays"))),
             None => Err(conflict(format!(
                 "`{giver}` reads sources, and no other edge is up to take them"

@@ -39,7 +39,7 @@ pub fn check(witness: &dyn Witness, window_store: &WindowStore) -> Result<Option
 /// Tells the cluster of the offline starts, which must be done before anything is posted. After
 /// [`Unsent::PutBack`], the folder holds only counts that no other folder has.
 pub fn settle(witness: &dyn Witness, window_store: &WindowStore) -> Result<(), Unsent> {
-    let History { offline_starts, is_put_back } = window_store.inspect(Manifest::history);
+    let History { offline_starts, is_put_back, .. } = window_store.inspect(Manifest::history);
     let checked = match check(witness, window_store) {
         Err(unknown @ Unsent::Post(_)) => return Err(unknown),
         checked => checked.map(drop),
@@ -51,7 +51,7 @@ pub fn settle(witness: &dyn Witness, window_store: &WindowStore) -> Result<(), U
         }
         let ids = Vec::from_iter(offline_starts.iter().map(|start| start.id));
         witness.record_starts(&ids).map_err(Unsent::Post)?;
-        window_store.forget_offline_starts()?;
+        window_store.edit_history(|history| history.offline_starts.clear())?;
     }
     checked
 }

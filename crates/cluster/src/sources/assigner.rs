@@ -4,10 +4,12 @@ mod drain;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use bidtally_connector::Positions;
+use bidtally_engine::driver::survive;
 use bidtally_engine::{Engine, SourceHandle};
 use bidtally_state::manifest::Manifest;
 use bidtally_store::lock;
@@ -57,17 +59,14 @@ pub(super) fn start(
 ) {
     let spawn = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+        let (has_arrived, is_retiring, is_retired, bookmarked_at) = Default::default();
+        let mut assigner =
+            Assigner { edge, engine, runtime, has_arrived, is_retiring, is_retired, bookmarked_at };
+        // An edge that can reach its cluster takes records from the moment that it says it is ready.
+        if assigner.edge.is_away.load(Ordering::Relaxed) {
+            let _ = assigner.edge.cluster.catch_up().and_then(|()| assigner.arrive());
+        }
         thread::Builder::new().name("assigner".into()).spawn(move || {
-            let (has_arrived, is_retiring, is_retired, bookmarked_at) = Default::default();
-            let mut assigner = Assigner {
-                edge,
-                engine,
-                runtime,
-                has_arrived,
-                is_retiring,
-                is_retired,
-                bookmarked_at,
-            };
             while !is_stopping() {
                 assigner.go_round();
                 thread::sleep(ROUND_EVERY);
@@ -85,7 +84,7 @@ impl Assigner {
         let is_draining = edge.is_draining();
         let orders = lock(&edge.orders).clone();
         let mut round = Round { orders, is_draining, takers: self.takers(), heard: Err(None) };
-        self.tend_listeners(is_draining);
+        self.tend_listeners();
         if is_draining {
             self.engine.sources().iter().for_each(|source| _ = source.close());
         }
@@ -121,9 +120,18 @@ impl Assigner {
     fn arrive(&mut self) -> Result<(), String> {
         if !self.has_arrived {
             self.edge.set_leave(self.node(), None)?;
+            if self.edge.is_away.load(Ordering::Relaxed) {
+                self.note_leaving(false)?;
+                self.edge.is_away.store(false, Ordering::Relaxed);
+            }
             self.has_arrived = true;
         }
         Ok(())
+    }
+
+    fn note_leaving(&self, has_left: bool) -> Result<(), String> {
+        let window_store = &self.engine.shared().window_store;
+        window_store.edit_history(|history| history.has_left = has_left).map_err(survive)
     }
 
     fn takers(&self) -> Vec<String> {
@@ -131,10 +139,10 @@ impl Assigner {
         live.map(|member| member.node).filter(|node| node != self.node()).collect()
     }
 
-    fn tend_listeners(&self, is_draining: bool) {
+    fn tend_listeners(&self) {
         for source in self.engine.sources().iter().filter(|source| source.placement.listens) {
             let is_ours = source.placement.node.as_ref().is_none_or(|node| node == self.node());
-            if is_ours && self.edge.has_role && !is_draining {
+            if is_ours && self.edge.refusal().is_none() {
                 source.set_hindrance(self.open(source).err());
             }
         }

@@ -21,7 +21,7 @@ pub struct ShuffleState {
     pub confirmed: Sequences,
     #[serde(rename = "letter")]
     pub shuffle_batch: Option<ShuffleBatch>,
-    #[serde(default, skip_serializing_if = "History::is_checked")]
+    #[serde(default, skip_serializing_if = "History::is_blank")]
     pub history: History,
 }
 
@@ -32,6 +32,9 @@ pub struct History {
     pub offline_starts: Vec<OfflineStart>,
     /// Whether the folder is a copy. It then holds only what it took after it was put back.
     pub is_put_back: bool,
+    /// Whether the cluster may think that the edge is drained, and its folder safe to delete.
+    #[serde(default)]
+    pub has_left: bool,
 }
 
 /// A start at which an edge could not ask its cluster. Counts from before it are kept apart from
@@ -47,7 +50,12 @@ pub struct OfflineStart {
 }
 
 impl History {
+    /// Whether the folder is known to be the latest.
     pub fn is_checked(&self) -> bool {
+        self.offline_starts.is_empty() && !self.is_put_back
+    }
+
+    fn is_blank(&self) -> bool {
         *self == Self::default()
     }
 }

@@ -61,10 +61,11 @@ impl WindowStore {
         self.write(&mut state, vec![Edit::History(history)], None, Urgency::FreesSpace)
     }
 
-    /// Notes that the cluster knows of every offline start.
-    pub fn forget_offline_starts(&self) -> Result<(), Error> {
+    /// Makes a change to what an edge knows of its history durable.
+    pub fn edit_history(&self, edit: impl FnOnce(&mut History)) -> Result<(), Error> {
         let mut state = self.state();
-        let history = History { offline_starts: Vec::new(), ..state.manifest.history() };
+        let mut history = state.manifest.history();
+        edit(&mut history);
         self.write(&mut state, vec![Edit::History(history)], None, Urgency::FreesSpace)
     }
 

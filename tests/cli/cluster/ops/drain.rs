@@ -212,6 +212,17 @@ fn a_drain_waits_for_kafka_and_claims_nothing_until_then() {
     brokers.restore();
     has(&cluster.bidtally(&a, "drain").exits(0).stdout, "a is drained");
     a.kill();
+
+    // Other nodes still call it drained, so it takes no records until it can tell them otherwise.
+    brokers.cut_off();
+    a.start();
+    a.post("hits", r#"{"site": "x"}"#).gives(503);
+    brokers.restore();
+    eventually("its return", || {
+        (readiness(&a).send().unwrap().status == 200).then_some(()).ok_or(a.log())
+    });
+    has(&cluster.bidtally(&a, "drain").exits(0).stdout, "a is drained");
+    a.kill();
     std::fs::remove_dir_all(cluster.folder.path("data-a")).unwrap();
     m.flush();
     assert_eq!(cluster.totals("sites"), ["x,1"]);

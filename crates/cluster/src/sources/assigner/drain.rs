@@ -60,6 +60,7 @@ impl Assigner {
         round.heard.clone()?;
         let sources = self.handed_over()?;
         self.enter("leaving the cluster".into());
+        self.note_leaving(true)?;
         // If the edge dies once it is off the list of members, this tells others that it is done.
         self.edge.set_leave(&node, Some(&Leave::Draining { sources: Some(sources.clone()) }))?;
         self.edge.cluster.forget(&node)?;
