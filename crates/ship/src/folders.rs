@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -88,13 +88,9 @@ fn add(listing: &mut Listing<File>, path: &Path) -> Result<(), String> {
     }
     let outcome = match listing.open.len() {
         FILES_MAX.. => Err(format!("more than {FILES_MAX} files match, so some must wait")),
-        _ => match open(path) {
-            Ok((id, file)) => {
-                listing.open.entry(id).or_insert(file);
-                Ok(())
-            }
-            Err(error) => unreadable(error),
-        },
+        _ => open(path)
+            .map(|(id, file)| _ = listing.open.entry(id).or_insert(file))
+            .or_else(unreadable),
     };
     outcome.inspect_err(|_| listing.shut.push(metadata.ino()))
 }
@@ -121,7 +117,7 @@ fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-pub fn nanos(time: SystemTime) -> Nanos {
+fn nanos(time: SystemTime) -> Nanos {
     let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
     since.as_nanos().try_into().unwrap_or(Nanos::MAX)
 }
@@ -139,15 +135,8 @@ impl Log for File {
     }
 
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        let (mut bytes, mut filled) = (vec![0; len], 0);
-        while filled < len {
-            match self.read_at(&mut bytes[filled..], offset + filled as u64) {
-                Ok(0) => break,
-                Ok(count) => filled += count,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
+        let mut bytes = vec![0; len];
+        let filled = bidtally_store::File::read_at(self, offset, &mut bytes)?;
         bytes.truncate(filled);
         Ok(bytes)
     }

@@ -18,9 +18,9 @@ use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use folders::{Folders, nanos};
+use folders::Folders;
 use link::{End, Link};
 use log::Nanos;
 use state::StateFolder;
@@ -39,7 +39,7 @@ pub struct Options {
     pub to: String,
     /// The stream that it feeds.
     pub stream: String,
-    /// One with the `ingest` scope.
+    /// A token with the `ingest` scope.
     pub token: Option<String>,
     /// The state folder, which is made if it is missing.
     pub state: PathBuf,
@@ -109,16 +109,14 @@ impl Shipper<'_> {
         loop {
             let start = Instant::now();
             self.look()?;
-            let mut batches =
-                tracker.round(&mut self.folders.listing, &|| nanos(SystemTime::now()));
+            let mut batches = tracker.round(&mut self.folders.listing, &bidtally_store::now);
             if batches.is_empty() && link.is_due_a_probe() {
                 batches.push(Batch::default());
             }
-            match batches.is_empty() {
-                true => {
-                    thread::sleep((start.elapsed() * PAUSE_PER_LOOK).clamp(PAUSE_MIN, PAUSE_MAX))
-                }
-                false => link.deliver(batches, &mut || self.look())?,
+            if batches.is_empty() {
+                thread::sleep((start.elapsed() * PAUSE_PER_LOOK).clamp(PAUSE_MIN, PAUSE_MAX));
+            } else {
+                link.deliver(batches, &mut || self.look())?;
             }
         }
     }

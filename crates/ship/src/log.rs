@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-/// Since 1970, or a span.
+/// Nanoseconds: a time since 1970, or a span.
 pub type Nanos = i64;
 pub const SECOND: Nanos = 1_000_000_000;
 

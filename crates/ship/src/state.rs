@@ -60,7 +60,7 @@ fn is_allowed(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || "._-".contains(letter)
 }
 
-/// The same again on this machine, so that losing the folder repeats nothing.
+/// A name made from the machine and the path, so that a lost state folder gets the same one.
 fn usual_name(folder: &Path) -> String {
     let from_uname =
         || String::from_utf8(Command::new("uname").arg("-n").output().ok()?.stdout).ok();
@@ -72,7 +72,7 @@ fn usual_name(folder: &Path) -> String {
     format!("{host}-{hash:016x}")
 }
 
-/// With no line end, so that a glob that matches it ships nothing.
+/// The file gets no line end, so that a glob that matches it ships nothing.
 fn store_name(folder: &Path, name: &str) -> io::Result<()> {
     let mut file = File::create(folder.join("name.new"))?;
     file.write_all(name.as_bytes())?;

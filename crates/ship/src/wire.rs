@@ -1,6 +1,6 @@
 //! The shipper's half of the protocol, which `docs/how-to/ship.md` gives byte by byte.
 
-use bidtally_store::codec::take;
+use bidtally_store::codec::{put_text, take, take_text};
 
 use crate::lines::{LINE_BYTES_MAX, Rules};
 use crate::tracker::Batch;
@@ -59,7 +59,8 @@ pub fn reply(mut bytes: &[u8]) -> Option<Reply> {
                 line_bytes_max: (text_bytes_max / 2).clamp(1, LINE_BYTES_MAX),
             };
             let count = u32::from_le_bytes(take(bytes)?);
-            let positions = (0..count).map(|_| Some((take_text(bytes)?, take_text(bytes)?)));
+            let positions =
+                (0..count).map(|_| Some((take_text(bytes)?.into(), take_text(bytes)?.into())));
             Reply::Welcome(Welcome { session, rules, positions: positions.collect::<Option<_>>()? })
         }
         [b'A'] => Reply::Ack(u64::from_le_bytes(take(bytes)?)),
@@ -69,16 +70,4 @@ pub fn reply(mut bytes: &[u8]) -> Option<Reply> {
         },
         _ => return None,
     })
-}
-
-/// What is too long is cut, and the server then refuses it by name.
-fn put_text(out: &mut Vec<u8>, text: &str) {
-    let text = &text[..text.floor_char_boundary(u16::MAX.into())];
-    out.extend((text.len() as u16).to_le_bytes());
-    out.extend_from_slice(text.as_bytes());
-}
-
-fn take_text(bytes: &mut &[u8]) -> Option<String> {
-    let len = usize::from(u16::from_le_bytes(take(bytes)?));
-    String::from_utf8(bytes.split_off(..len)?.to_vec()).ok()
 }

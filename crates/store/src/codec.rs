@@ -38,6 +38,19 @@ pub fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     bytes.split_off(..N)?.try_into().ok()
 }
 
+/// Appends a text behind its length as a u16. A text that is too long for that is cut.
+pub fn put_text(out: &mut Vec<u8>, text: &str) {
+    let text = &text[..text.floor_char_boundary(u16::MAX.into())];
+    out.extend((text.len() as u16).to_le_bytes());
+    out.extend_from_slice(text.as_bytes());
+}
+
+/// Takes a text that [`put_text`] wrote off the front of a slice.
+pub fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a str> {
+    let len = usize::from(u16::from_le_bytes(take(bytes)?));
+    str::from_utf8(bytes.split_off(..len)?).ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -80,16 +80,13 @@ mod tests;
 mod writer;
 
 use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 pub use appender::{Appender, Batch, Synced};
 pub use copy::{Extent, extents, whole_lane};
 pub use files::{lanes, remove, trim};
 pub use reader::{LaneReader, Lost};
-pub use writer::Writer;
-
-use crate::Disk;
+pub use writer::{Writer, create};
 
 /// The sizes of a lane's files.
 #[derive(Clone, Copy, Debug)]
@@ -139,18 +136,4 @@ pub enum Error {
         /// The version that it declares.
         version: u32,
     },
-}
-
-/// Starts a lane, whose number must not be in use in `folder`.
-///
-/// This touches no file, and there is no room until a batch has asked for it. The salts come from
-/// `seed`, so senders must not be able to guess it.
-pub fn create(
-    disk: Arc<dyn Disk>,
-    folder: &Path,
-    lane: u64,
-    options: Options,
-    seed: u64,
-) -> (Appender, Writer) {
-    (Appender::new(), Writer::new(disk, folder, lane, options, seed))
 }

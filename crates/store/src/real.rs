@@ -22,12 +22,12 @@ pub struct RealDisk;
 
 impl Disk for RealDisk {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(RealFile::create(path)?))
+        Ok(Arc::new(create(path)?))
     }
 
     #[cfg(target_os = "linux")]
     fn create_log(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        let file = RealFile::create(path)?;
+        let file = create(path)?;
         Ok(match direct::open(&file, path) {
             Some(direct) => Arc::new(direct::Log::new(file, direct)),
             None => Arc::new(file),
@@ -35,7 +35,7 @@ impl Disk for RealDisk {
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(RealFile(fs::File::open(path)?)))
+        Ok(Arc::new(fs::File::open(path)?))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -106,23 +106,19 @@ fn or_current(folder: &Path) -> &Path {
     if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
 }
 
-struct RealFile(fs::File);
-
-impl RealFile {
-    fn create(path: &Path) -> io::Result<Self> {
-        fs::File::options().read(true).write(true).create(true).truncate(true).open(path).map(Self)
-    }
+fn create(path: &Path) -> io::Result<fs::File> {
+    fs::File::options().read(true).write(true).create(true).truncate(true).open(path)
 }
 
-impl File for RealFile {
+impl File for fs::File {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all_at(bytes, offset)
+        self.write_all_at(bytes, offset)
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let mut filled = 0;
         while filled < buffer.len() {
-            match self.0.read_at(&mut buffer[filled..], offset + filled as u64) {
+            match FileExt::read_at(self, &mut buffer[filled..], offset + filled as u64) {
                 Ok(0) => break,
                 Ok(count) => filled += count,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -133,11 +129,11 @@ impl File for RealFile {
     }
 
     fn size(&self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
+        Ok(self.metadata()?.len())
     }
 
     fn tag(&self) -> io::Result<String> {
-        let facts = self.0.metadata()?;
+        let facts = self.metadata()?;
         let (seconds, nanos) = (facts.mtime(), facts.mtime_nsec());
         Ok(format!("{:x}-{:x}-{seconds:x}-{nanos:x}", facts.ino(), facts.len()))
     }
@@ -147,14 +143,14 @@ impl File for RealFile {
         if len <= size {
             return Ok(());
         }
-        allocate(&self.0, size, len).inspect_err(|_| {
+        allocate(self, size, len).inspect_err(|_| {
             // A failed attempt may keep what it got, which is the last free space on the disk.
-            let _ = self.0.set_len(size);
+            let _ = self.set_len(size);
         })
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.0.sync_data()
+        self.sync_data()
     }
 }
 

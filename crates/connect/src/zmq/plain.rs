@@ -7,7 +7,7 @@ use bidtally_connector::{Delivery, Inlet, Source, SourceError};
 use super::access::Access;
 use super::sockets::{Endpoint, drain, failed, wait};
 
-/// For each sender. Past it, PUSH waits and PUB drops.
+/// Messages queued from each sender. Past it, PUSH waits and PUB drops.
 const QUEUE_MESSAGES_MAX: i32 = 1000;
 /// Where libzmq asks whether a peer may connect, as ZeroMQ's RFC 27 lays down.
 const ZAP_ENDPOINT: &str = "inproc://zeromq.zap.01";
@@ -54,7 +54,7 @@ impl Source for Plain {
 }
 
 impl Plain {
-    /// The one for messages, and the one that is asked about passwords.
+    /// The socket for messages, and the socket that libzmq asks about passwords.
     fn sockets(&self) -> zmq::Result<(zmq::Socket, zmq::Socket)> {
         let context = zmq::Context::new();
         let (socket, gate) = (context.socket(self.kind)?, context.socket(zmq::REP)?);

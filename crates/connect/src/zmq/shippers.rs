@@ -8,9 +8,9 @@ use super::sessions::Sessions;
 use super::sockets::{Endpoint, drain, failed, wait};
 use super::wire::MESSAGE_BYTES_MAX;
 
-/// For each shipper. Past it, TCP holds the shipper back.
+/// Messages queued from each shipper. Past it, TCP holds the shipper back.
 const QUEUE_IN_MESSAGES_MAX: i32 = 16;
-/// Past it, replies are dropped, and the shipper starts another session.
+/// Replies queued for each shipper. More are dropped, and the shipper starts another session.
 const QUEUE_OUT_MESSAGES_MAX: i32 = 256;
 
 pub struct Shippers {
@@ -25,7 +25,7 @@ impl Source for Shippers {
     }
 
     fn run(&mut self, inlet: &mut dyn Inlet) -> Result<(), SourceError> {
-        // After a failure, they may count batches that were never delivered.
+        // After a failure, old sessions may count batches that were never delivered.
         self.sessions.end_all();
         let socket = router().map_err(failed)?;
         self.endpoint.attach(&socket, &self.name)?;

@@ -1,6 +1,6 @@
 //! The server's half of the protocol, which `docs/how-to/ship.md` gives byte by byte.
 
-use bidtally_store::codec::take;
+use bidtally_store::codec::{put_text, take, take_text};
 
 const VERSION: u16 = 1;
 pub const MESSAGE_BYTES_MAX: usize = 4 << 20;
@@ -105,17 +105,7 @@ pub fn refusal(Refusal(code, cause): &Refusal) -> Vec<u8> {
     out
 }
 
-fn put_text(out: &mut Vec<u8>, text: &str) {
-    out.extend((text.len() as u16).to_le_bytes());
-    out.extend_from_slice(text.as_bytes());
-}
-
-fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<&'a str> {
-    let len = usize::from(u16::from_le_bytes(take(bytes)?));
-    str::from_utf8(bytes.split_off(..len)?).ok()
-}
-
-/// It is safe to log, and has no `/`, which parts a shipper from its keys.
+/// Takes a name, which is safe to log. It has no `/`, since that separates a shipper from its keys.
 fn take_name<'a>(bytes: &mut &'a [u8]) -> Option<&'a str> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     take_text(bytes)

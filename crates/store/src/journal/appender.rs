@@ -8,7 +8,7 @@ use super::format::{BATCH_HEADER_BYTES, ENTRY_HEADER_BYTES};
 const BUFFER_BYTES_KEPT_MAX: usize = 4 << 20;
 
 /// Gathers a lane's entries. It does no I/O.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Appender {
     /// Empty, or a blank batch header and the entries after it.
     pending: Vec<u8>,
@@ -18,7 +18,8 @@ pub struct Appender {
     room_end: u64,
     wanted_bytes: u64,
     batch_is_out: bool,
-    is_sealed: bool,
+    /// Whether an entry has come since the last seal.
+    has_unsealed: bool,
     wants_seal: bool,
 }
 
@@ -39,13 +40,6 @@ pub struct Synced {
     pub(super) buffer: Vec<u8>,
 }
 
-impl Batch {
-    /// The number of bytes to write. It is zero when only room is wanted.
-    pub fn size(&self) -> usize {
-        self.bytes.len()
-    }
-}
-
 impl Synced {
     /// Why the room did not grow when it should have. A later batch tries again.
     pub fn no_room(&self) -> Option<&io::Error> {
@@ -54,20 +48,6 @@ impl Synced {
 }
 
 impl Appender {
-    pub(super) fn new() -> Self {
-        Self {
-            pending: Vec::new(),
-            spare: Vec::new(),
-            end: 0,
-            synced: 0,
-            room_end: 0,
-            wanted_bytes: 0,
-            batch_is_out: false,
-            is_sealed: true,
-            wants_seal: false,
-        }
-    }
-
     /// Whether disk space is already reserved for an entry of this size.
     pub fn has_room(&self, entry_bytes: usize) -> bool {
         room_needed(entry_bytes) <= self.room_end.saturating_sub(self.end)
@@ -90,7 +70,7 @@ impl Appender {
         for part in parts {
             self.pending.extend_from_slice(part);
         }
-        self.is_sealed = false;
+        self.has_unsealed = true;
         self.end += ENTRY_HEADER_BYTES + entry_bytes;
         self.end
     }
@@ -98,7 +78,7 @@ impl Appender {
     /// Sends an empty batch after the last entries, so that damage to them cannot pass for a torn
     /// tail. It needs no room, and does nothing if no entry has come since the last seal.
     pub fn seal(&mut self) {
-        self.wants_seal = !self.is_sealed;
+        self.wants_seal = self.has_unsealed;
     }
 
     /// The position past everything appended.
@@ -123,7 +103,7 @@ impl Appender {
         }
         if self.wants_seal && self.pending.is_empty() {
             self.begin_batch();
-            (self.wants_seal, self.is_sealed) = (false, true);
+            (self.wants_seal, self.has_unsealed) = (false, false);
         }
         if self.pending.is_empty() && self.wanted_bytes == 0 {
             return None;

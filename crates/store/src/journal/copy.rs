@@ -9,7 +9,7 @@ use super::files::{log_path, starts};
 use super::format::{
     BATCH_HEADER_BYTES, BatchHeader, ENTRY_HEADER_BYTES, FILE_HEADER_BYTES, FileHeader, VERSION,
 };
-use crate::{Disk, File};
+use crate::{Disk, File, codec};
 
 /// One file of a copy: the first `len` bytes of `file`, which no longer change, and then `ending`.
 pub struct Extent {
@@ -57,10 +57,8 @@ pub fn whole_lane(folder: &Path, lane: u64, entries: &[&[u8]], salt: u64) -> (Pa
     let mut synced = 0;
     for entry in entries {
         let len = entry.len() as u64;
-        let mut checksum = crc32fast::Hasher::new();
-        checksum.update(&len.to_le_bytes());
-        checksum.update(entry);
-        let (body_bytes, body_checksum) = (ENTRY_HEADER_BYTES + len, checksum.finalize());
+        let body_bytes = ENTRY_HEADER_BYTES + len;
+        let body_checksum = codec::checksum(&[&len.to_le_bytes(), entry]);
         let header = BatchHeader { salt, synced, body_bytes, body_checksum };
         bytes.extend(header.encode());
         bytes.extend(len.to_le_bytes());

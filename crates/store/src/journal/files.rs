@@ -38,9 +38,9 @@ pub fn trim(disk: &dyn Disk, folder: &Path, lane: u64, covered: u64) -> io::Resu
 /// Removes a whole lane, durably.
 pub fn remove(disk: &dyn Disk, folder: &Path, lane: u64) -> io::Result<()> {
     for start in starts(disk, folder, lane)? {
-        remove_if_present(disk, &log_path(folder, lane, start))?;
+        ignore_missing(disk.remove(&log_path(folder, lane, start)))?;
     }
-    remove_if_present(disk, &next_path(folder, lane))?;
+    ignore_missing(disk.remove(&next_path(folder, lane)))?;
     ignore_missing(disk.sync_folder(folder))
 }
 
@@ -66,10 +66,6 @@ fn parse_name(name: &str) -> Option<(u64, Option<u64>)> {
 
 fn parse_number(text: &str) -> Option<u64> {
     u64::from_str_radix(text, 16).ok().filter(|number| format!("{number:016x}") == text)
-}
-
-fn remove_if_present(disk: &dyn Disk, path: &Path) -> io::Result<()> {
-    ignore_missing(disk.remove(path))
 }
 
 fn ignore_missing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {

@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use super::files::{log_path, next_path, starts};
 use super::format::{BATCH_HEADER_BYTES, BatchHeader, FILE_HEADER_BYTES, FileHeader, VERSION};
-use super::{Batch, Options, Synced};
+use super::{Appender, Batch, Options, Synced};
 use crate::{Disk, File};
 
 /// Puts a lane's batches on disk. It blocks, so it belongs on a thread of its own.
@@ -44,28 +44,33 @@ impl Current {
     }
 }
 
-impl Writer {
-    pub(super) fn new(
-        disk: Arc<dyn Disk>,
-        folder: &Path,
-        lane: u64,
-        options: Options,
-        seed: u64,
-    ) -> Self {
-        Self {
-            disk,
-            folder: folder.to_owned(),
-            lane,
-            options,
-            salts: Rng::with_seed(seed ^ lane.rotate_left(32)),
-            current: None,
-            position: 0,
-            room_end: 0,
-            name_is_unsynced: false,
-            size_is_unsynced: false,
-        }
-    }
+/// Starts a lane, whose number must not be in use in `folder`.
+///
+/// This touches no file, and there is no room until a batch has asked for it. The salts come from
+/// `seed`, so senders must not be able to guess it.
+pub fn create(
+    disk: Arc<dyn Disk>,
+    folder: &Path,
+    lane: u64,
+    options: Options,
+    seed: u64,
+) -> (Appender, Writer) {
+    let writer = Writer {
+        disk,
+        folder: folder.to_owned(),
+        lane,
+        options,
+        salts: Rng::with_seed(seed ^ lane.rotate_left(32)),
+        current: None,
+        position: 0,
+        room_end: 0,
+        name_is_unsynced: false,
+        size_is_unsynced: false,
+    };
+    (Appender::default(), writer)
+}
 
+impl Writer {
     /// Makes the lane's first file now, with no room in it, so that its absence later is evidence.
     pub fn create_file(&mut self) -> io::Result<()> {
         let created = self.start_file(0).and_then(|()| self.sync_name());

@@ -15,7 +15,7 @@ use lsm_tree::TableId;
 use lsm_tree::file::{CURRENT_VERSION_FILE, TABLES_FOLDER};
 use xxhash_rust::xxh3::xxh3_128;
 
-/// A table has fewer than ten.
+/// A sound table has fewer than ten sections.
 const SECTIONS_MAX: u32 = 1000;
 
 fn damaged(cause: String) -> io::Error {

@@ -8,12 +8,11 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rustix::fs::{AtFlags, OFlags, StatxFlags, fstatfs, statx};
 
-use super::RealFile;
-use crate::File;
+use crate::{File, lock};
 
 const BLOCK_BYTES: usize = 4 << 10;
 const WRITE_BYTES_MAX: usize = 512 << 10;
@@ -24,11 +23,11 @@ const SMALL_WRITE_BYTES_MAX: usize = 96 << 10;
 
 /// Opens the file again for direct writes, if its file system is known to take them well. One that
 /// copies on write would need new space for a block that zeros have used.
-pub(super) fn open(file: &RealFile, path: &Path) -> Option<fs::File> {
+pub(super) fn open(file: &fs::File, path: &Path) -> Option<fs::File> {
     const EXT4_AND_XFS: [u32; 2] = [0xef53, 0x5846_5342];
-    let kind = fstatfs(&file.0).ok()?.f_type as u32;
+    let kind = fstatfs(file).ok()?.f_type as u32;
     // Zero means that it takes none, or that the kernel is too old to say.
-    let facts = statx(&file.0, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
+    let facts = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok()?;
     let fits = |bytes: u32| bytes > 0 && BLOCK_BYTES.is_multiple_of(bytes as usize);
     let is_fit = fits(facts.stx_dio_mem_align) && fits(facts.stx_dio_offset_align);
     (EXT4_AND_XFS.contains(&kind) && is_fit).then_some(())?;
@@ -36,8 +35,8 @@ pub(super) fn open(file: &RealFile, path: &Path) -> Option<fs::File> {
 }
 
 pub(super) struct Log {
-    /// For all but writing.
-    file: RealFile,
+    /// The ordinary handle, for everything but writing.
+    file: fs::File,
     direct: fs::File,
     tail: Mutex<Tail>,
 }
@@ -51,7 +50,7 @@ struct Tail {
 }
 
 impl Log {
-    pub fn new(file: RealFile, direct: fs::File) -> Self {
+    pub fn new(file: fs::File, direct: fs::File) -> Self {
         let buffer = vec![0; WRITE_BYTES_MAX + 2 * BLOCK_BYTES];
         Self { file, direct, tail: Mutex::new(Tail { buffer, end: 0, blocks_end: 0 }) }
     }
@@ -79,7 +78,7 @@ impl Log {
 
 impl File for Log {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let tail = &mut *self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let tail = &mut *lock(&self.tail);
         if offset != tail.end {
             return Err(io::Error::new(ErrorKind::InvalidInput, "a log is written in order"));
         }
@@ -88,7 +87,7 @@ impl File for Log {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(offset, buffer)
+        File::read_at(&self.file, offset, buffer)
     }
 
     fn size(&self) -> io::Result<u64> {
@@ -114,8 +113,8 @@ mod tests {
 
     /// Where the folder takes no direct writes, the same ones go through the page cache.
     fn log_at(path: &Path) -> Log {
-        let file = RealFile::create(path).unwrap();
-        let direct = open(&file, path).unwrap_or_else(|| file.0.try_clone().unwrap());
+        let file = crate::real::create(path).unwrap();
+        let direct = open(&file, path).unwrap_or_else(|| file.try_clone().unwrap());
         Log::new(file, direct)
     }
 
