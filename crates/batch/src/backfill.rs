@@ -30,7 +30,7 @@ pub struct Backfill {
 pub struct Booked {
     /// How many were booked, were duplicates, or still wait.
     pub overview: Overview,
-    /// Of all campaigns.
+    /// The spend of all campaigns.
     pub spend: Money,
     /// Impressions whose price was not believed.
     pub disputed: u64,
@@ -125,17 +125,12 @@ impl Bookkeeper {
             page.items.iter().for_each(|account| spend += account.spend);
             after = page.next;
             if after.is_none() {
-                let events = self.events.take().map(EventSpool::finish).transpose()?;
-                return Ok((
-                    Booked {
-                        overview: self.books.overview()?,
-                        spend,
-                        disputed: self.books.disputed(),
-                    },
-                    events,
-                ));
+                break;
             }
         }
+        let events = self.events.take().map(EventSpool::finish).transpose()?;
+        let (overview, disputed) = (self.books.overview()?, self.books.disputed());
+        Ok((Booked { overview, spend, disputed }, events))
     }
 }
 

@@ -10,7 +10,7 @@ const SHARE_BYTES_MIN: usize = 2 * MIB;
 /// A block of rows and a piece of the index, for each spill that is being merged.
 const MERGE_INPUT_BYTES: usize = 64 << 10;
 const FAN_IN_MAX: usize = 256;
-/// Each holds an input and a few spill files open, and the usual limit is 1,024 files.
+/// Each thread holds an input and a few spill files open, and the usual limit is 1,024 files.
 const THREADS_MAX: usize = 192;
 
 #[derive(Clone, Copy, Debug)]

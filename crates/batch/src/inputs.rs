@@ -143,11 +143,8 @@ impl<'a> Queue<'a> {
         started.unfinished.retain(|shared| shared.upgrade().is_some_and(is_unfinished));
         let mut unstarted = self.inputs.iter().enumerate().skip(started.count);
         let Some((number, input)) = unstarted.find(|(_, input)| !input.is_booked(self.plan)) else {
-            return started
-                .unfinished
-                .iter()
-                .filter_map(Weak::upgrade)
-                .min_by_key(Arc::strong_count);
+            let unfinished = started.unfinished.iter().filter_map(Weak::upgrade);
+            return unfinished.min_by_key(Arc::strong_count);
         };
         let shared = Arc::new(Shared::new(number, input));
         started.count = number + 1;
@@ -161,23 +158,15 @@ impl<'a> Queue<'a> {
         if shared.is_finished.load(Relaxed) || self.is_stopped() {
             return Ok(false);
         }
-        let filled = self.fill(shared.input, &mut chunks, chunk);
-        if !matches!(filled, Ok(true)) {
-            shared.is_finished.store(true, Relaxed);
-        }
-        filled
-    }
-
-    fn fill(
-        &self,
-        input: &Input,
-        chunks: &mut Option<Chunks<'a>>,
-        chunk: &mut Chunk,
-    ) -> Result<bool, RunError> {
-        let chunks = match chunks {
-            Some(chunks) => chunks,
-            None => chunks.insert(input.open(self.plan, self.bytes_read)?),
+        let mut fill = || {
+            let chunks = match &mut *chunks {
+                Some(chunks) => chunks,
+                unopened => unopened.insert(shared.input.open(self.plan, self.bytes_read)?),
+            };
+            chunks.next(chunk).map_err(|error| shared.input.error(error))
         };
-        chunks.next(chunk).map_err(|error| input.error(error))
+        let filled = fill();
+        shared.is_finished.store(!matches!(filled, Ok(true)), Relaxed);
+        filled
     }
 }

@@ -47,7 +47,7 @@ pub struct Publication<'a> {
 
 impl Publication<'_> {
     /// The first revision of a window.
-    fn revision<'a>(&'a self, window: &Window<'a>) -> Revision<'a> {
+    pub(super) fn revision<'a>(&'a self, window: &Window<'a>) -> Revision<'a> {
         let &Window { rollup, start, events, .. } = window;
         Revision {
             target: Target { rollup, window: start, writer: self.writer, part: Part::WHOLE },
@@ -122,20 +122,9 @@ impl Counted {
         Ok(Published { events, ..published })
     }
 
-    /// Threads take the selected windows in turn, and stop at the first error.
-    pub(super) fn for_each_target(
-        &self,
-        sinks: &mut [Vec<NamedSink>],
-        publication: Publication,
-        act: impl Fn(&mut NamedSink, Target, &Window) -> Result<(), SinkError> + Sync,
-    ) -> Result<Published, RunError> {
-        self.for_each_group(sinks, publication, 1, |sink, windows| {
-            windows.iter().try_for_each(|it| act(sink, publication.revision(it).target, it))
-        })
-    }
-
-    /// The same, with small windows taken up to `group_max` at a time.
-    fn for_each_group(
+    /// Threads take the selected windows in turn, small ones up to `group_max` at a time, and stop
+    /// at the first error.
+    pub(super) fn for_each_group(
         &self,
         sinks: &mut [Vec<NamedSink>],
         publication: Publication,

@@ -10,13 +10,13 @@
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use bidtally_expr::Nanos;
 use bidtally_plan::Plan;
 use bidtally_rollup::{SegmentWriter, Tables, merge};
+use bidtally_store::FileReader;
 use tempfile::SpooledData;
 
 use crate::Windows;
@@ -67,7 +67,7 @@ impl Spill {
     pub fn read(&self, range: Range<u64>) -> Box<dyn Read + Send + '_> {
         match &self.store {
             Store::Memory(bytes) => Box::new(&bytes[range.start as usize..range.end as usize]),
-            Store::File(file) => Box::new(FileRange { file, left: range }),
+            Store::File(file) => Box::new(FileReader::new(file.clone(), range)),
         }
     }
 
@@ -143,22 +143,4 @@ fn write<W: Write + Seek>(
     }
     index.flush()?;
     Ok((start, index_start..index_start + (sections.len() * ENTRY_BYTES) as u64))
-}
-
-/// Reads with no cursor, so that threads can share the file.
-struct FileRange<'a> {
-    file: &'a File,
-    left: Range<u64>,
-}
-
-impl Read for FileRange<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = (self.left.end - self.left.start).min(buffer.len() as u64) as usize;
-        if wanted == 0 {
-            return Ok(0);
-        }
-        let count = self.file.read_at(&mut buffer[..wanted], self.left.start)?;
-        self.left.start += count as u64;
-        Ok(count)
-    }
 }

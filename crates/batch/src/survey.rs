@@ -61,7 +61,8 @@ impl Counted {
         publication: Publication,
         visit: impl Fn(Step) + Sync,
     ) -> Result<Published, RunError> {
-        let published = self.for_each_target(sinks, publication, |named, target, window| {
+        let look = |named: &mut NamedSink, window: &Window| {
+            let target = publication.revision(window).target;
             let replaced = match named.sink.check(&target) {
                 Ok(()) => None,
                 Err(SinkError::Taken { place, holder, revision }) if revision < u64::MAX => {
@@ -73,6 +74,9 @@ impl Counted {
             let is_enclosed = publication.period_of(window).encloses(window);
             visit(Step { sink: &named.name, window, replaced, is_enclosed });
             Ok(())
+        };
+        let published = self.for_each_group(sinks, publication, 1, |named, windows| {
+            windows.iter().try_for_each(|window| look(named, window))
         })?;
         let takes_events = sinks.iter().flatten().any(|sink| sink.wants.events);
         let events = self.events.as_ref().filter(|_| takes_events).map_or(0, |it| it.rows);
@@ -84,11 +88,8 @@ impl Counted {
 fn compare(weight: Weight, window: &Window) -> Result<(Weight, f64), SinkError> {
     match (weight, Weight::gauge(window.rollup)) {
         (Weight::Gauged(sum), Some(gauge)) if sum > 0.0 => {
-            let own = Weight::sum_of(&mut window.totals(), gauge);
-            Ok((
-                weight,
-                own.map_err(|it| SinkError::Failed(format!("cannot read the totals: {it}")))?,
-            ))
+            let unreadable = |error| SinkError::Failed(format!("cannot read the totals: {error}"));
+            Ok((weight, Weight::sum_of(&mut window.totals(), gauge).map_err(unreadable)?))
         }
         // A sum of nothing but zeros says nothing of how many there were.
         (Weight::Gauged(_), _) => Ok((Weight::Unknown, window.events as f64)),
