@@ -129,11 +129,6 @@ impl Call {
         let endpoint = Endpoint::resolve(&self.url, "/", self.protocol)?;
         let method = Method::from_bytes(self.method.as_bytes())
             .with_context(|| format!("{:?} is not an HTTP method", self.method))?;
-        let request = endpoint.request(method, self.header_map()?, self.body.clone());
-        Ok((endpoint, request))
-    }
-
-    fn header_map(&self) -> Result<HeaderMap> {
         let mut headers = HeaderMap::new();
         for (name, value) in &self.headers {
             headers.try_append(
@@ -141,7 +136,8 @@ impl Call {
                 HeaderValue::try_from(value).with_context(|| format!("bad value for {name}"))?,
             )?;
         }
-        Ok(headers)
+        let request = endpoint.request(method, headers, self.body.clone());
+        Ok((endpoint, request))
     }
 }
 

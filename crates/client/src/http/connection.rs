@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
@@ -46,13 +46,11 @@ pub struct Reply {
 impl Reply {
     pub(super) async fn read(response: Response<Incoming>, bytes_max: usize) -> Result<Reply> {
         let (head, body) = response.into_parts();
-        let body =
-            Limited::new(body, bytes_max).collect().await.map_err(|error| match error
-                .is::<LengthLimitError>(
-            ) {
-                true => anyhow!(TooLong(bytes_max)),
-                false => anyhow!("cannot read the reply: {error}"),
-            })?;
+        let body = match Limited::new(body, bytes_max).collect().await {
+            Ok(body) => body,
+            Err(error) if error.is::<LengthLimitError>() => bail!(TooLong(bytes_max)),
+            Err(error) => bail!("cannot read the reply: {error}"),
+        };
         Ok(Reply { status: head.status.as_u16(), headers: head.headers, body: body.to_bytes() })
     }
 

@@ -69,15 +69,8 @@ impl Endpoint {
             Protocol::Http1 => path.parse()?,
             Protocol::Http2 => url.clone(),
         };
-        Ok(Endpoint {
-            protocol,
-            host_and_port,
-            addresses,
-            tls,
-            url,
-            target,
-            host: authority.parse()?,
-        })
+        let host = authority.parse()?;
+        Ok(Endpoint { protocol, host_and_port, addresses, tls, url, target, host })
     }
 
     /// The value of `Host` in its requests.

@@ -45,14 +45,12 @@ pub(super) struct Tls {
 
 impl Tls {
     pub fn new(host: &str, protocol: Protocol, trust: &Trust) -> Result<Tls> {
-        let (setting, roots) = (
-            trust.setting,
-            trust.roots.get_or_init(|| {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-                Arc::new(roots)
-            }),
-        );
+        let setting = trust.setting;
+        let roots = trust.roots.get_or_init(|| {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            Arc::new(roots)
+        });
         ensure!(!roots.is_empty(), "found no certificate to trust: name a PEM file in {setting}");
         #[allow(deprecated, reason = "the provider that the server is built with too")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());

@@ -25,7 +25,7 @@ type Member<'a> = (&'static str, Node<'a>);
 
 pub(super) struct Renderer {
     shape: Shape,
-    /// Apart from the traffic's, so that the counts can be had without writing any text.
+    /// It is not the traffic's generator, so that the counts can be had without writing any text.
     rng: Rng,
     /// Whether this record has a space after each comma and colon.
     spaced: bool,

@@ -52,9 +52,7 @@ impl Rollup {
 ///
 /// let mut tally = Tally::default();
 /// tally.add(&[Impression { placement: [1, 2, 3], bids: vec![] }]);
-/// let csv = "ImpField1,ImpField2,ImpField3,count\n1,2,3,1\n";
-/// assert!(tally.check_csv(Rollup::Impressions, [csv]).is_ok());
-/// assert!(tally.check_csv(Rollup::Impressions, [csv, csv]).is_err());
+/// assert_eq!((tally.events(), tally.keys(Rollup::Impressions)), (1, 1));
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -104,29 +102,13 @@ impl Tally {
         self.counts(rollup).len()
     }
 
-    /// Compares a rollup with the sum of some CSV texts, each with its header, whatever their
-    /// windows. The error describes the first difference in key order.
-    pub fn check_csv(
-        &self,
-        rollup: Rollup,
-        texts: impl IntoIterator<Item = impl AsRef<[u8]>>,
-    ) -> Result<()> {
-        let mut found = Counts::default();
-        for text in texts {
-            add_rows(rollup, text.as_ref(), &mut found)?;
-        }
-        self.compare(rollup, &found)
-    }
-
     /// Compares both rollups with a `files` sink's folder: every `.csv` file under
     /// `impressions/` and `bids/`. Each revision must have replaced the one before.
     pub fn check_folder(&self, folder: &Path) -> Result<()> {
         for rollup in Rollup::ALL {
             let mut found = Counts::default();
             for path in csv_files(&folder.join(rollup.name()))? {
-                File::open(&path)
-                    .map_err(anyhow::Error::from)
-                    .and_then(|file| add_rows(rollup, BufReader::new(file), &mut found))
+                add_rows(rollup, &path, &mut found)
                     .with_context(|| format!("cannot read {}", path.display()))?;
             }
             self.compare(rollup, &found)?;
@@ -141,6 +123,7 @@ impl Tally {
         }
     }
 
+    /// The error describes the first difference in key order.
     fn compare(&self, rollup: Rollup, found: &Counts) -> Result<()> {
         let expected = self.counts(rollup);
         if expected == found {
@@ -166,8 +149,8 @@ impl Tally {
     }
 }
 
-fn add_rows(rollup: Rollup, mut csv: impl BufRead, counts: &mut Counts) -> Result<()> {
-    let mut line = String::new();
+fn add_rows(rollup: Rollup, path: &Path, counts: &mut Counts) -> Result<()> {
+    let (mut csv, mut line) = (BufReader::new(File::open(path)?), String::new());
     csv.read_line(&mut line)?;
     let header = line.trim_end();
     let expected = format!("{},count", rollup.key_names().join(","));

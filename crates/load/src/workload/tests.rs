@@ -86,6 +86,17 @@ fn small_tally() -> Tally {
 
 #[test]
 fn the_first_difference_is_described() {
+    let out = tempfile::tempdir().unwrap();
+    let write = |rollup: Rollup, text: String| {
+        let folder = out.path().join(rollup.name());
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join("a.csv"), text).unwrap();
+    };
+    write(Rollup::Impressions, format!("{IMPRESSIONS}2026-01-01T23:55:00Z,1,2,3,2\n"));
+    let error_for = |bids: String| {
+        write(Rollup::Bids, bids);
+        format!("{:#}", small_tally().check_folder(out.path()).unwrap_err())
+    };
     for (rows, message) in [
         ("1,2,3,876,5,1\n1,2,3,987,5,3\n", "[1, 2, 3, 987, 5]: expected 2, found 3"),
         ("", "[1, 2, 3, 876, 5]: expected 1, found no row (keys that differ: 2;"),
@@ -93,11 +104,11 @@ fn the_first_difference_is_described() {
         ("1,2,3,876,5\n", "line 2 is not a row of bids"),
         ("1,2,3,876,5,1,1\n", "line 2 is not a row of bids"),
     ] {
-        let error = small_tally().check_csv(Rollup::Bids, [format!("{BIDS}{rows}")]).unwrap_err();
-        assert!(error.to_string().contains(message), "{error}");
+        let error = error_for(format!("{BIDS}{rows}"));
+        assert!(error.contains(message), "{error}");
     }
-    let error = small_tally().check_csv(Rollup::Bids, [IMPRESSIONS]).unwrap_err();
-    assert!(error.to_string().contains("expected the columns"), "{error}");
+    let error = error_for(IMPRESSIONS.into());
+    assert!(error.contains("expected the columns"), "{error}");
 }
 
 #[test]
