@@ -6,7 +6,7 @@ pub mod record;
 pub mod settings;
 pub mod shards;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use bidtally_connector::{
     BookRows, DeviceRow, EventBatch, Part, Revision, Sink, SinkError, Target,
 };
 use bidtally_rollup::Totals;
+use bidtally_store::lock;
 
 use self::mirror::Mirror;
 use self::record::{Key, Record};
@@ -65,18 +66,18 @@ impl BidderSink {
 
 impl Sink for BidderSink {
     fn join(&mut self, part: Part) {
-        hold(&self.mirror).shard = Some(part.index);
+        lock(&self.mirror).shard = Some(part.index);
     }
 
     fn connect(&mut self) -> Result<(), SinkError> {
-        hold(&self.mirror).store.check().map_err(SinkError::Failed)
+        lock(&self.mirror).store.check().map_err(SinkError::Failed)
     }
 
-    /// It is the revision of a record that has no counts.
+    /// The server's name is kept as the revision of a record that has no counts.
     fn identity(&mut self) -> Result<Option<String>, SinkError> {
         // An id of zeros is anonymous, so no device is stored under it.
         let key = &Key { kind: record::Kind::Device, id: "0".into() };
-        let store = &mut hold(&self.mirror).store;
+        let store = &mut lock(&self.mirror).store;
         let read = |store: &mut Box<dyn Store>| store.get(&[key])?.pop().unwrap_or(Ok(None));
         if read(store).map_err(SinkError::Failed)?.is_none() {
             // Redis's scripts compare numbers as floats, which hold 53 bits.
@@ -97,7 +98,7 @@ impl Sink for BidderSink {
     }
 
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
-        hold(&self.mirror).store.put_events(batch).map_err(SinkError::Failed)
+        lock(&self.mirror).store.put_events(batch).map_err(SinkError::Failed)
     }
 
     fn write_books(&mut self, rows: &BookRows) -> Result<(), SinkError> {
@@ -109,11 +110,11 @@ impl Sink for BidderSink {
                 .map_err(|error| SinkError::Failed(format!("cannot start a thread: {error}")))?;
             self.is_watched = true;
         }
-        hold(&self.mirror).write_books(rows).map_err(SinkError::Failed)
+        lock(&self.mirror).write_books(rows).map_err(SinkError::Failed)
     }
 
     fn write_devices(&mut self, rows: &[DeviceRow]) -> Result<(), SinkError> {
-        hold(&self.mirror).write_devices(rows).map_err(SinkError::Failed)
+        lock(&self.mirror).write_devices(rows).map_err(SinkError::Failed)
     }
 }
 
@@ -123,10 +124,6 @@ fn watch(mirror: &Weak<Mutex<Mirror>>) {
     loop {
         thread::sleep(INSPECT_EVERY);
         let Some(mirror) = mirror.upgrade() else { return };
-        hold(&mirror).inspect();
+        lock(&mirror).inspect();
     }
-}
-
-fn hold(mirror: &Mutex<Mirror>) -> MutexGuard<'_, Mirror> {
-    mirror.lock().unwrap_or_else(PoisonError::into_inner)
 }

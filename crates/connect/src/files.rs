@@ -38,6 +38,8 @@ use bidtally_plan::ConfigError;
 use crate::{OpenSink, SinkOpening};
 #[cfg(feature = "kafka")]
 pub(crate) use bucket::aws_credentials;
+#[cfg(any(feature = "kafka", feature = "kinesis"))]
+pub(crate) use encode::column_names;
 pub use encode::{Csv, Format};
 use location::Location;
 use settings::Settings;
@@ -71,4 +73,12 @@ fn probe_name() -> String {
     static PROBES: AtomicU64 = AtomicU64::new(0);
     let (now, count) = (jiff::Timestamp::now(), PROBES.fetch_add(1, Ordering::Relaxed));
     format!(".bidtally-probe-{}-{}-{count}", now.as_nanosecond(), std::process::id())
+}
+
+/// Turns the error for a missing file or object into `None`.
+fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
 }

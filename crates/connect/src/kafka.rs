@@ -38,9 +38,8 @@ fn read_url(section: &mut Section) -> Result<(Settings, String), ConfigError> {
         return Err(section.error("url", "this is not a Kafka topic's URL").with_help(URL_HELP));
     };
     if !brokers.split(',').all(is_broker) {
-        return Err(section
-            .error("url", "each broker needs a host and a port")
-            .with_help(URL_HELP));
+        let error = section.error("url", "each broker needs a host and a port");
+        return Err(error.with_help(URL_HELP));
     }
     check_name(section, "url", "a topic's name", topic)?;
     Ok((Settings::read(section, brokers)?, topic.to_owned()))

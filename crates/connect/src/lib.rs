@@ -146,3 +146,20 @@ pub fn open_sources(config: &Config) -> Result<Vec<NamedSource>, ConfigError> {
     }
     Ok(sources)
 }
+
+/// Fails at the first of `keys` that is set, saying that it applies only `when`.
+fn refuse_keys(section: &Section, keys: &[&str], when: &str) -> Result<(), ConfigError> {
+    let found = keys.iter().find(|key| section.contains(key));
+    found.map_or(Ok(()), |key| Err(section.error(key, format!("`{key}` applies only {when}"))))
+}
+
+/// Chooses the process's TLS provider. Some clients panic if a build leaves that in doubt.
+fn install_tls_provider() {
+    // It fails only if another connector has done the same.
+    #[allow(deprecated, reason = "the provider that the server is built with too")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

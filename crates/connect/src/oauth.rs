@@ -11,7 +11,7 @@ use serde_json::Value;
 
 const ANSWER_BYTES_MAX: usize = 1 << 20;
 const WORDS_BYTES_MAX: usize = 300;
-/// Of a token whose server does not say how long it lasts.
+/// The lifetime of a token whose server does not say how long it lasts.
 const USUAL_LIFETIME: Duration = Duration::from_secs(300);
 /// A token that is said to last longer is renewed all the same.
 const LIFETIME_MAX: Duration = Duration::from_secs(86_400);
@@ -41,9 +41,7 @@ impl Token {
 
 /// A client that follows no redirection, which would take a secret elsewhere.
 pub fn client(timeout: Duration) -> Result<Client, String> {
-    // It fails only if another connector has done the same.
-    #[allow(deprecated, reason = "the provider that the server is built with too")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    crate::install_tls_provider();
     let client = Client::builder().timeout(timeout).redirect(reqwest::redirect::Policy::none());
     client.build().map_err(|error| root_cause(&error))
 }

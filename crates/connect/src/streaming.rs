@@ -5,6 +5,7 @@ pub mod rows;
 use std::time::Duration;
 
 use bidtally_plan::{ConfigError, Section};
+use object_store::aws::AwsCredential;
 
 /// What a source does about records that were dropped before it read them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,4 +46,16 @@ pub fn identity(section: &mut Section, name: String) -> Result<String, ConfigErr
         Some(origin) => format!("{name} of {origin}"),
         None => name,
     })
+}
+
+/// The AWS credentials in a table, if it has any.
+pub fn aws_keys(section: &mut Section) -> Result<Option<AwsCredential>, ConfigError> {
+    let (id, secret) = (section.string("access_key_id")?, section.string("secret_access_key")?);
+    let token = section.string("session_token")?;
+    match (id, secret) {
+        (Some(key_id), Some(secret_key)) => Ok(Some(AwsCredential { key_id, secret_key, token })),
+        (None, None) if token.is_none() => Ok(None),
+        (None, _) => Err(section.missing("access_key_id")),
+        (_, None) => Err(section.missing("secret_access_key")),
+    }
 }

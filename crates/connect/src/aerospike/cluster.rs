@@ -98,7 +98,7 @@ impl Cluster {
     }
 }
 
-/// On one line.
+/// The client's error in words, on one line.
 pub fn explain(error: &Error) -> String {
     let text = error.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
     // The client gives a failed login only as text, inside its list of the seeds that it tried.

@@ -82,13 +82,13 @@ impl From<[i64; 3]> for Count {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
     pub revision: i64,
-    /// An account's or a campaign's. They are written, and never read back.
+    /// The fields of an account or a campaign. They are written, and never read back.
     pub fields: Vec<(&'static str, Field)>,
-    /// A device's.
+    /// When a device's record ends.
     pub expires_ms: Option<i64>,
-    /// A device's, by `campaign:ID` or `account:ID`.
+    /// A device's counts, by `campaign:ID` or `account:ID`.
     pub counts: BTreeMap<String, Count>,
-    /// A device's, in a cluster.
+    /// Which shards of a cluster wrote a device's counts.
     pub shards: Shards,
 }
 

@@ -18,7 +18,7 @@ const TIMEOUT_MAX: Duration = Duration::from_secs(600);
 pub struct Settings {
     pub scheme: String,
     pub address: Address,
-    /// The URL's, with no slash at either end.
+    /// The URL's path, with no slash at either end.
     pub path: String,
     pub user: Option<String>,
     pub password: Option<String>,
@@ -32,13 +32,13 @@ pub struct Dialect {
     pub schemes: &'static [&'static str],
     pub port: u16,
     pub example: &'static str,
-    /// Beside letters and digits.
+    /// The characters that a `prefix` may have beside letters and digits.
     pub prefix_marks: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
-    /// With no brackets.
+    /// An IPv6 address has no brackets here.
     pub host: String,
     pub port: u16,
 }
@@ -110,7 +110,7 @@ fn credential(
     key: &str,
     in_url: &str,
 ) -> Result<Option<String>, ConfigError> {
-    let own = section.secret(key)?.map(|secret| secret.expose().to_owned());
+    let own = section.string(key)?;
     if in_url.is_empty() {
         return Ok(own.filter(|own| !own.is_empty()));
     }

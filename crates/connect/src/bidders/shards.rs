@@ -18,9 +18,9 @@ const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shards {
-    /// Of each one's last news. Those of two shards cannot be compared.
+    /// By shard, the revision of its last news. Those of two shards cannot be compared.
     pub revisions: BTreeMap<u32, i64>,
-    /// By a count's name. One that a lone node wrote has none.
+    /// The shard that wrote each count, by the count's name. A lone node's counts are left out.
     pub of_counts: BTreeMap<String, u32>,
 }
 

@@ -11,7 +11,7 @@ mod objects;
 mod options;
 mod upload;
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -20,6 +20,8 @@ use futures_util::TryStreamExt;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
 use tokio::runtime::{Builder, Runtime};
+
+use super::if_found;
 
 pub(super) use address::{Address, Cloud};
 #[cfg(feature = "kafka")]
@@ -111,12 +113,13 @@ impl Bucket {
         Ok(listed.common_prefixes.iter().filter_map(Path::filename).map(str::to_owned).collect())
     }
 
-    /// Gives the object's ETag, as the next does.
+    /// Writes an object, and gives its ETag.
     pub fn put(&self, name: &str, bytes: Bytes) -> io::Result<Option<String>> {
         Ok(self.wait(self.store()?.put(&self.path(name)?, bytes.into()))?.e_tag)
     }
 
-    /// Fails with [`ErrorKind::AlreadyExists`] if the object is no longer as it was seen.
+    /// Like [`Self::put`], but fails with [`io::ErrorKind::AlreadyExists`] if the object is no
+    /// longer as it was seen.
     pub fn put_if(&self, name: &str, bytes: Bytes, seen: &Seen) -> io::Result<Option<String>> {
         if !self.address.options.has_conditional_puts() {
             return self.put(name, bytes);
@@ -154,9 +157,10 @@ fn seen(object: &ObjectMeta) -> Seen {
     Some(UpdateVersion { e_tag: object.e_tag.clone(), version: object.version.clone() })
 }
 
-fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+/// Says whether a conditional put went in. An unmet condition is no failure.
+pub(super) fn was_put<T>(outcome: io::Result<T>) -> io::Result<bool> {
     match outcome {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        outcome => outcome.map(Some),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        outcome => outcome.map(|_| true),
     }
 }

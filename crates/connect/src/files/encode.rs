@@ -86,7 +86,7 @@ impl Format {
 }
 
 /// The columns after the window's.
-fn column_names(rollup: &Rollup) -> impl Iterator<Item = &str> {
+pub(crate) fn column_names(rollup: &Rollup) -> impl Iterator<Item = &str> {
     let keys = rollup.keys.iter().map(|key| key.name.as_str());
     keys.chain(rollup.measures.iter().map(|measure| measure.name.as_str()))
 }

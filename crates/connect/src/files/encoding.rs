@@ -17,7 +17,7 @@ pub(super) enum Encoding {
     Parquet(Parquet),
 }
 
-/// Of a whole file.
+/// How a whole text file is compressed.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Compression {
     Gzip,
@@ -32,7 +32,7 @@ pub(super) enum Rows<'a, 'b> {
 
 pub(super) struct Written {
     pub rows: u64,
-    /// Of the bytes as they are stored, in hex.
+    /// The digest of the bytes as they are stored, in hex.
     pub sha256: String,
 }
 
@@ -95,9 +95,9 @@ impl<'a> Hashing<'a> {
         Self { out, hasher: Sha256::new() }
     }
 
-    /// Of all that has been written, in hex.
+    /// The digest of all that has been written, in hex.
     pub fn sha256(self) -> String {
-        self.hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+        crate::hex(&self.hasher.finalize())
     }
 }
 

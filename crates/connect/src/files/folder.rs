@@ -7,13 +7,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bidtally_connector::SinkError;
-use bidtally_store::{Disk, FileReader, read_all};
+use bidtally_store::{Disk, File, FileReader, read_all};
 
 use super::bucket::Seen;
-use super::failed;
 use super::names::Names;
 use super::owner::{Files, Lock};
 use super::staging::Staging;
+use super::{failed, if_found};
 
 const LOCK_POLL: Duration = Duration::from_millis(5);
 
@@ -31,8 +31,8 @@ impl Folder {
         stage(&*self.disk, &self.root)
     }
 
-    pub fn has(&self, name: &str) -> Result<bool, SinkError> {
-        self.exists(name).map_err(failed("read", &self.root.join(name)))
+    fn open(&self, name: &str) -> io::Result<Option<Arc<dyn File>>> {
+        if_found(self.disk.open(&self.root.join(name)))
     }
 
     /// Gives a file a name in `folder`, which may be missing, durably.
@@ -51,20 +51,13 @@ impl Folder {
 
     pub fn remove(&self, folder: &str, name: &str) -> Result<(), SinkError> {
         let path = self.root.join(name);
-        match self.disk.remove(&path) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                Err(failed("remove", &path)(error))
-            }
-            _ => self.sync_if_there(folder),
-        }
+        if_found(self.disk.remove(&path)).map_err(failed("remove", &path))?;
+        self.sync_if_there(folder)
     }
 
     pub fn sync_if_there(&self, folder: &str) -> Result<(), SinkError> {
         let folder = self.root.join(folder);
-        match self.disk.sync_folder(&folder) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            synced => synced.map_err(failed("sync", &folder)),
-        }
+        if_found(self.disk.sync_folder(&folder)).map(drop).map_err(failed("sync", &folder))
     }
 }
 
@@ -74,17 +67,11 @@ impl Files for Folder {
     }
 
     fn exists(&self, name: &str) -> io::Result<bool> {
-        match self.disk.open(&self.root.join(name)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            opened => opened.map(|_| true),
-        }
+        Ok(self.open(name)?.is_some())
     }
 
     fn names_in(&self, folder: &str) -> io::Result<Vec<String>> {
-        match self.disk.list(&self.root.join(folder)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            listed => listed,
-        }
+        Ok(if_found(self.disk.list(&self.root.join(folder)))?.unwrap_or_default())
     }
 
     fn folders_in(&self, folder: &str) -> io::Result<Vec<String>> {
@@ -92,26 +79,18 @@ impl Files for Folder {
     }
 
     fn copy(&self, name: &str, to: &mut dyn Write) -> io::Result<bool> {
-        let file = match self.disk.open(&self.root.join(name)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
-            opened => opened?,
-        };
+        let Some(file) = self.open(name)? else { return Ok(false) };
         io::copy(&mut FileReader::new(file.clone(), 0..file.size()?), to).map(|_| true)
     }
 
     fn tag(&self, name: &str) -> io::Result<Option<String>> {
-        match self.disk.open(&self.root.join(name)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            opened => opened?.tag().map(Some),
-        }
+        self.open(name)?.map(|file| file.tag()).transpose()
     }
 
     fn fetch(&self, name: &str) -> Result<Option<(Vec<u8>, Seen)>, SinkError> {
         let path = self.root.join(name);
-        match read_all(&*self.disk, &path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            read => Ok(Some((read.map_err(failed("read", &path))?, None))),
-        }
+        let bytes = if_found(read_all(&*self.disk, &path)).map_err(failed("read", &path))?;
+        Ok(bytes.map(|bytes| (bytes, None)))
     }
 
     fn store_if(&self, name: &str, bytes: Vec<u8>, _: &Seen) -> Result<bool, SinkError> {

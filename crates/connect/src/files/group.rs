@@ -16,7 +16,7 @@ use super::encoding::Rows;
 use super::folder::Folder;
 use super::manifest::Manifest;
 use super::names::Names;
-use super::owner::{Claims, Entry, Lock};
+use super::owner::{Claims, Entry, Files, Lock};
 use super::parts::Window;
 use super::staging::Staging;
 use super::to_folder::look;

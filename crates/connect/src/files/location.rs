@@ -35,18 +35,15 @@ impl Location {
             {
                 let help =
                     format!("start it with `{scheme}://`, or a folder of this name with `./`");
-                return Err(section
-                    .error(keys.url, "a bucket's URL has two slashes")
-                    .with_help(help));
+                let error = section.error(keys.url, "a bucket's URL has two slashes");
+                return Err(error.with_help(help));
             }
             if section.contains(keys.options) {
                 let message = format!("`{}` applies only to buckets", keys.options);
                 return Err(section.error(keys.options, message));
             }
-            return section
-                .path(keys.url)?
-                .map(Self::Folder)
-                .ok_or_else(|| section.missing(keys.url));
+            let folder = section.path(keys.url)?.ok_or_else(|| section.missing(keys.url))?;
+            return Ok(Self::Folder(folder));
         };
         let Some(cloud) = Cloud::of_scheme(scheme) else {
             let help = "give a folder's path, such as \"out\", or `s3://`, `gs://` or `az://`";
@@ -80,7 +77,7 @@ impl Location {
     }
 }
 
-/// Links are not followed.
+/// The absolute path, with no `..` in it. Links are not followed.
 pub(super) fn absolute(folder: &Path) -> PathBuf {
     let whole = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
     let mut folder = PathBuf::new();

@@ -68,7 +68,7 @@ impl Window<'_> {
         self.files.store_if(&self.names(0).marker(), json, seen)
     }
 
-    /// By the rules at the top.
+    /// The window's owner, by the rules in this module's documentation.
     pub fn owner(&self, marker: Option<&Marker>, first: Option<Claim>) -> Option<Claim> {
         let Some(marker) = marker else { return first };
         let is_whole =

@@ -52,7 +52,7 @@ impl Names {
         }
     }
 
-    /// They depend only on the batch, so one that is repeated replaces itself.
+    /// The names depend only on the batch, so a batch that is repeated replaces itself.
     pub fn of_batch(settings: &Settings, batch: &EventBatch) -> Self {
         match batch.values {
             // Nothing in it is this run's own, so another run of the same input finds the file.
@@ -65,7 +65,7 @@ impl Names {
         }
     }
 
-    /// Those of the last batch that a server wrote.
+    /// The names of the last batch that a server wrote.
     pub fn of_mark(settings: &Settings, mark: &EventMark) -> Self {
         Self::of_events(settings, mark.booked_at, &batch_name(&mark.writer, mark.number))
     }
@@ -82,7 +82,7 @@ impl Names {
         }
     }
 
-    /// The same, unless another batch has them. A data folder that was put back from a snapshot
+    /// Names that no other batch has. A data folder that was put back from a snapshot
     /// gives out the numbers of its lost batches again, and must not write over those.
     pub fn free_for_batch(
         files: &dyn Files,

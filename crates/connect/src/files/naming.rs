@@ -9,10 +9,10 @@ use bidtally_expr::Nanos;
 use bidtally_plan::Rollup;
 use jiff::Timestamp;
 
+use super::Settings;
 use super::manifest::Manifest;
 use super::names::Names;
 use super::owner::Files;
-use super::{Settings, failed};
 
 /// How one window is named. The default is in UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,9 +75,7 @@ fn is_named_in_utc(
     // A data file may have outlived its manifest. Only `{start}` shows which window it is of.
     let local = Names::of_window(settings, &first, Naming { is_local: true, namesakes: 0 });
     let file = names.data_file(None);
-    Ok(settings.template.has_start()
-        && file != local.data_file(None)
-        && files.exists(&file).map_err(failed("read", &files.show(&file)))?)
+    Ok(settings.template.has_start() && file != local.data_file(None) && files.has(&file)?)
 }
 
 fn timestamp(time: Nanos) -> Timestamp {

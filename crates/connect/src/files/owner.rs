@@ -18,6 +18,11 @@ pub(super) trait Files {
 
     fn exists(&self, name: &str) -> io::Result<bool>;
 
+    /// Like [`Self::exists`], with an error that names the file.
+    fn has(&self, name: &str) -> Result<bool, SinkError> {
+        self.exists(name).map_err(failed("read", &self.show(name)))
+    }
+
     /// What tells a file from any other that has had its name, if it is there.
     fn tag(&self, name: &str) -> io::Result<Option<String>>;
 
@@ -58,7 +63,7 @@ pub(super) type Lock = Box<dyn Send + Sync>;
 /// The file that shows a window to have been written.
 #[derive(Default)]
 pub(super) struct Claim {
-    /// As an error shows it.
+    /// The file's path or URL, for errors.
     pub place: String,
     /// For a data file with no manifest, this has a revision and nothing else.
     pub manifest: Manifest,
@@ -70,17 +75,18 @@ pub(super) struct Claim {
 }
 
 impl Claim {
+    pub fn of_manifest(place: String, json: &[u8], is_pending: bool) -> Self {
+        Self { place, manifest: Manifest::parse(json), is_pending, origin: None }
+    }
+
     pub fn taken(&self, target: &Target) -> SinkError {
         let Manifest { writer, parts, .. } = self.origin.as_deref().unwrap_or(&self.manifest);
+        let other_rollup = self.origin.as_ref().map(|origin| origin.rollup.clone());
         let holder = Holder {
             writer: writer.clone(),
             is_own: writer == target.writer,
             is_cluster: *parts > 1,
-            other_rollup: self
-                .origin
-                .as_ref()
-                .map(|it| it.rollup.clone())
-                .filter(|it| !it.is_empty()),
+            other_rollup: other_rollup.filter(|name| !name.is_empty()),
         };
         SinkError::Taken { revision: self.manifest.revision, place: self.place.clone(), holder }
     }
@@ -107,29 +113,18 @@ pub(super) fn manifest_at(
     name: &str,
     is_pending: bool,
 ) -> Result<Option<Claim>, SinkError> {
-    let claim = |(json, _): (Vec<u8>, _)| Claim {
-        place: files.show(name),
-        manifest: Manifest::parse(&json),
-        is_pending,
-        origin: None,
-    };
-    Ok(files.fetch(name)?.map(claim))
+    Ok(files.fetch(name)?.map(|(json, _)| Claim::of_manifest(files.show(name), &json, is_pending)))
 }
 
-/// In this order, a rename from one to the other cannot hide both.
+/// Reads the pending manifest before the final one, so that a rename cannot hide both.
 pub(super) fn claims_on(files: &dyn Files, names: &Names) -> Result<Vec<Claim>, SinkError> {
     let pending = manifest_at(files, &files.claim_name(names), true)?;
     Ok(pending.into_iter().chain(manifest_at(files, &names.manifest(), false)?).collect())
 }
 
-/// Of equals, the first counts.
+/// The claim with the highest revision. Of several, it is the first.
 pub(super) fn latest_of(claims: Vec<Claim>) -> Option<Claim> {
     claims.into_iter().rev().max_by_key(|claim| claim.manifest.revision)
-}
-
-/// It is an error for the claim to be someone else's.
-pub(super) fn check_owner(claim: Option<Claim>, target: &Target) -> Result<(), SinkError> {
-    claim.filter(|claim| !claim.is_of(target)).map_or(Ok(()), |claim| Err(claim.taken(target)))
 }
 
 /// A revision on its way in.
@@ -145,25 +140,21 @@ impl Entry<'_> {
     /// It is an error for the revision not to prevail over the claim on its part.
     pub fn check(&self, claim: Option<&Claim>) -> Result<(), SinkError> {
         let Self { revision, is_joined, .. } = *self;
-        let is_split = revision.target.part.count > 1;
-        match claim {
-            Some(claim) if claim.is_of(&revision.target) && !claim.yields_to(revision) => {
-                let (revision, place) = (claim.manifest.revision, claim.place.clone());
-                Err(if is_joined {
-                    SinkError::Superseded { revision, place }
-                } else {
-                    claim.taken(&self.revision.target)
-                })
-            }
-            Some(claim) if claim.is_of(&revision.target) => Ok(()),
-            Some(claim) if !is_split && !claim.yields_to(revision) => {
-                Err(claim.taken(&revision.target))
-            }
-            Some(claim) if is_split && claim.manifest.parts == 1 => {
-                Err(SinkError::Failed(format!("{} changed while it was written", claim.place)))
+        let Some(claim) = claim else { return Ok(()) };
+        let (target, place) = (&revision.target, claim.place.clone());
+        if target.part.count > 1 && !claim.is_of(target) {
+            if claim.manifest.parts == 1 {
+                return Err(SinkError::Failed(format!("{place} changed while it was written")));
             }
             // The window is this writer's, so any other claim on the part is a stray.
-            _ => Ok(()),
+            return Ok(());
+        }
+        if claim.yields_to(revision) {
+            Ok(())
+        } else if is_joined && claim.is_of(target) {
+            Err(SinkError::Superseded { revision: claim.manifest.revision, place })
+        } else {
+            Err(claim.taken(target))
         }
     }
 
@@ -250,8 +241,8 @@ impl Claims {
             let ours = alike
                 .filter_map(|name| Some((names.in_data_folder(name), names.revision_in(name)?)));
             for (name, revision) in ours.chain([(names.data_file(None), 0)]) {
-                let place = files.show(&name);
-                if files.exists(&name).map_err(failed("read", &place))? {
+                if files.has(&name)? {
+                    let place = files.show(&name);
                     let manifest = Manifest { revision, ..Manifest::default() };
                     let origin = origin_of(files, target, names, &name);
                     let unnamed = Manifest { file: Some(name), ..Manifest::default() };

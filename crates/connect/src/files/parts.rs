@@ -12,6 +12,7 @@ use super::owner::{Claim, Claims, Files, claims_on, latest_of, manifest_at};
 use super::{Settings, failed};
 
 const ATTEMPTS_MAX: usize = 8;
+
 /// One part of one window, in one place.
 pub(super) struct Window<'a> {
     pub files: &'a dyn Files,
@@ -69,6 +70,21 @@ impl<'a> Window<'a> {
     pub fn claim_on_parts(&self) -> Result<Option<Claim>, SinkError> {
         let marker = self.marker()?.map(|(marker, _)| marker);
         Ok(self.owner(marker.as_ref(), self.latest_claim(0)?))
+    }
+
+    /// See [`Sink::check`](bidtally_connector::Sink::check). `look` finds the claim on a window
+    /// that is written in one part.
+    pub fn check(
+        &self,
+        look: impl FnOnce(&Names) -> Result<Option<Claim>, SinkError>,
+    ) -> Result<(), SinkError> {
+        let claim = if self.target.part.count == 1 {
+            look(&self.names(0))?
+        } else {
+            self.claim_on_parts()?
+        };
+        let theirs = claim.filter(|claim| !claim.is_of(self.target));
+        theirs.map_or(Ok(()), |claim| Err(claim.taken(self.target)))
     }
 
     /// Makes the window this writer's, if it writes several parts. Gives the highest revision that
@@ -211,7 +227,8 @@ impl<'a> Window<'a> {
         if is_stray { self.remove_part(index) } else { Ok(()) }
     }
 
-    /// In this order, a removal that comes too late shows, and is not taken for a loader's.
+    /// Removes the data first. A removal that comes too late then shows, and is not taken for a
+    /// loader's.
     fn remove_part(&self, index: u32) -> Result<(), SinkError> {
         let names = self.names(index);
         let files = [names.data_file(None), self.files.claim_name(&names), names.manifest()];

@@ -8,8 +8,8 @@ use super::columnar::Parquet;
 use super::encoding::{Compression, Encoding};
 use super::template::Template;
 use super::{Csv, Format, Location, template};
-use crate::SinkOpening;
 use crate::keys::files::{SINK, USUAL_PATH};
+use crate::{SinkOpening, refuse_keys};
 
 /// Where and how a `files` sink writes.
 pub(super) struct Settings {
@@ -110,18 +110,13 @@ impl Settings {
 pub(super) fn wants(opening: &mut SinkOpening) -> Result<Wants, ConfigError> {
     let (section, events) = (&mut opening.section, opening.sink.events);
     if !events {
-        refuse(section, &["batch_rows", "batch_wait"], "with `events = true`")?;
+        refuse_keys(section, &["batch_rows", "batch_wait"], "with `events = true`")?;
     }
     Ok(Wants { events, batching: Batching::read(section)?, ..Wants::default() })
 }
 
 fn bad_path(section: &Section, fault: &str) -> ConfigError {
     section.error("path", format!("bad `path`: {fault}"))
-}
-
-fn refuse(section: &Section, keys: &[&str], when: &str) -> Result<(), ConfigError> {
-    let found = keys.iter().find(|key| section.contains(key));
-    found.map_or(Ok(()), |key| Err(section.error(key, format!("`{key}` applies only {when}"))))
 }
 
 fn codecs() -> [(&'static str, Codec); 4] {
@@ -141,7 +136,7 @@ fn encoding(section: &mut Section) -> Result<Encoding, ConfigError> {
     ];
     let text = section.choice_or_default("format", &formats)?;
     if !matches!(text, Some(Format::Csv(_))) {
-        refuse(section, &["delimiter", "escape_formulas"], "to CSV")?;
+        refuse_keys(section, &["delimiter", "escape_formulas"], "to CSV")?;
     }
     let Some(mut format) = text else {
         let codec = section.choice("compression", &codecs())?.unwrap_or(Codec::SNAPPY);
@@ -149,7 +144,7 @@ fn encoding(section: &mut Section) -> Result<Encoding, ConfigError> {
             section.choice_or_default("timestamps", &[("micros", false), ("nanos", true)])?;
         return Ok(Encoding::Parquet(Parquet { codec, keeps_nanos }));
     };
-    refuse(section, &["timestamps"], "to Parquet")?;
+    refuse_keys(section, &["timestamps"], "to Parquet")?;
     if let Format::Csv(csv) = &mut format {
         csv.delimiter =
             section.delimiter("delimiter")?.ok_or_else(|| section.missing("delimiter"))?;

@@ -86,7 +86,7 @@ impl FilesSource {
         outbox.send()?;
 
         let mut troubles = listing.gaps.clone();
-        // Those that wait, or could not be read just now.
+        // The objects that wait, or could not be read just now.
         let mut left = Vec::new();
         for (index, &(name, object)) in queue.iter().enumerate() {
             let oldest = left.first().copied().unwrap_or(object);

@@ -6,12 +6,11 @@
 //! The nodes of a cluster may not see each other's locks. Each of their files has a new name in
 //! `.staging/parts`, and what a crash left there is removed once it is a day old.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use bidtally_connector::SinkError;
-use bidtally_store::{Disk, FileWriter};
+use bidtally_store::{Disk, FileWriter, random_seed};
 
 use super::failed;
 
@@ -51,12 +50,11 @@ impl<'a> Staging<'a> {
         }
     }
 
-    /// Takes no lock.
+    /// Makes up two names in `.staging/parts`, for a node of a cluster. It takes no lock.
     pub fn apart(disk: &'a dyn Disk, root: &Path) -> Result<Self, SinkError> {
         let (folder, now) = (root.join(APART), jiff::Timestamp::now());
         disk.create_folder(&folder).map_err(failed("create", &folder))?;
-        let random = [(); 2].map(|()| RandomState::new().hash_one(now));
-        let stem = format!(".{}-{:016x}{:016x}", now.as_second(), random[0], random[1]);
+        let stem = format!(".{}-{:016x}{:016x}", now.as_second(), random_seed(), random_seed());
         let [data, manifest] = ["data", "manifest"].map(|end| folder.join(format!("{stem}.{end}")));
         Ok(Self { disk, data, manifest, lock: None })
     }

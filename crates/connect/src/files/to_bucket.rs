@@ -12,18 +12,18 @@
 //! stays for good: once removed, it could be made anew by a writer that had looked too early.
 //! Only a writer that replaces a window in another number of parts removes any.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 
 use bidtally_connector::{
     EventBatch, EventMark, Part, Presence, Revision, Sink, SinkError, Target, Weight,
 };
 use bidtally_rollup::Totals;
 
-use super::bucket::{Address, Bucket, Seen, Upload};
+use super::bucket::{Address, Bucket, Seen, Upload, was_put};
 use super::encoding::{Rows, Written};
 use super::manifest::Manifest;
 use super::names::Names;
-use super::owner::{Claim, Claims, Entry, Files, check_owner};
+use super::owner::{Claim, Claims, Entry, Files};
 use super::parts::Window;
 use super::{Settings, failed, manifest, probe_name};
 
@@ -75,11 +75,7 @@ impl Sink for BucketSink {
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
         let window = Window::find(&self.bucket, &self.settings, target)?;
-        let claim = match target.part.count {
-            1 => look(&window, &mut self.claims, &window.names(0))?.latest,
-            _ => window.claim_on_parts()?,
-        };
-        check_owner(claim, target)
+        window.check(|names| Ok(look(&window, &mut self.claims, names)?.latest))
     }
 
     fn weigh(&mut self, target: &Target) -> Result<Weight, SinkError> {
@@ -161,8 +157,7 @@ fn look(window: &Window, claims: &mut Claims, names: &Names) -> Result<Look, Sin
     let mut found = Vec::new();
     let mut read = |name: String, is_pending| -> Result<Seen, SinkError> {
         let Some((json, seen)) = window.files.fetch(&name)? else { return Ok(None) };
-        let place = window.files.show(&name);
-        found.push(Claim { place, manifest: Manifest::parse(&json), is_pending, origin: None });
+        found.push(Claim::of_manifest(window.files.show(&name), &json, is_pending));
         Ok(seen)
     };
     let (claim, manifest) = (read(names.claim(), true)?, read(names.manifest(), false)?);
@@ -214,14 +209,6 @@ impl Commit<'_> {
         }
         Ok(is_placed
             && bucket.store_if(&self.names.manifest(), manifest.to_json(), &look.manifest)?)
-    }
-}
-
-/// An unmet condition is no failure.
-fn was_put<T>(outcome: io::Result<T>) -> io::Result<bool> {
-    match outcome {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        outcome => outcome.map(|_| true),
     }
 }
 

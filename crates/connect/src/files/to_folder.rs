@@ -29,7 +29,7 @@ use super::encoding::Rows;
 use super::folder::Folder;
 use super::manifest::Manifest;
 use super::names::Names;
-use super::owner::{Claim, Claims, Entry, Files, check_owner, claims_on};
+use super::owner::{Claim, Claims, Entry, Files, claims_on};
 use super::parts::Window;
 use super::staging::Staging;
 use super::{Settings, failed, group, identity, location, manifest, probe_name, staging};
@@ -75,11 +75,7 @@ impl Sink for FolderSink {
 
     fn check(&mut self, target: &Target) -> Result<(), SinkError> {
         let window = Window::find(&self.folder, &self.settings, target)?;
-        let claim = match target.part.count {
-            1 => look(&window, &mut self.claims, &window.names(0))?.0,
-            _ => window.claim_on_parts()?,
-        };
-        check_owner(claim, target)
+        window.check(|names| Ok(look(&window, &mut self.claims, names)?.0))
     }
 
     fn weigh(&mut self, target: &Target) -> Result<Weight, SinkError> {
@@ -206,7 +202,7 @@ fn stage<'a>(folder: &'a Folder, has_swept: &mut bool) -> Result<Staging<'a>, Si
     folder.stage()
 }
 
-/// As [`Window::claim`].
+/// Reads the claims on a part, and judges them with [`Window::claim`].
 pub(super) fn look(
     window: &Window,
     claims: &mut Claims,

@@ -8,11 +8,12 @@ mod issuer;
 mod msk;
 mod native;
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
 use bidtally_plan::{ConfigError, Section};
+use bidtally_store::lock;
 use jiff::Timestamp;
 
 use self::issuer::Issuer;
@@ -85,7 +86,7 @@ impl Bearer {
     }
 
     fn token(&self, timeout: Duration) -> Result<Token, String> {
-        let mut guard = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut guard = lock(&self.held);
         let held = match guard.take() {
             Some(held) if Timestamp::now() < held.renew_at => guard.insert(held),
             before => guard.insert(self.renew(before, timeout)),

@@ -30,13 +30,11 @@ const ERRORS_POLLED_MAX: usize = 16;
 
 /// After any failure it must be dropped, since a commit may have gone through unheard.
 pub struct EventWriter {
-    /// Of both the transactions and the group.
+    /// The transactional id, which is also the name of the group.
     pub id: String,
     writer: Writer,
-    topic: String,
-    timeout: Duration,
     group: ConsumerGroupMetadata,
-    /// Of the last batch that is in the topic.
+    /// The mark of the last batch that is in the topic.
     committed: Option<Mark>,
 }
 
@@ -70,7 +68,7 @@ impl Mark {
 impl EventWriter {
     pub fn open(client: &Settings, topic: &str, id: String) -> Result<Self, SinkError> {
         let timeout = client.timeout();
-        let writer = Writer::open(client, topic, Some(&id)).map_err(SinkError::Failed)?;
+        let writer = Writer::open(client, topic, Some(&id))?;
         let failed = |error| {
             writer.explain(format!("cannot start transactions as `{id}`: {}", cause(&error)))
         };
@@ -100,7 +98,7 @@ impl EventWriter {
             SinkError::Failed(format!("cannot read the offset of the group `{id}`: {cause}"))
         })?;
         let group = consumer.group_metadata().expect("the consumer has a group");
-        Ok(Self { id, writer, topic: topic.into(), timeout, group, committed })
+        Ok(Self { id, writer, group, committed })
     }
 
     /// Goes through a transaction that holds no message, and aborts it. That takes every right
@@ -128,18 +126,18 @@ impl EventWriter {
     }
 
     fn transact(&self, batch: &EventBatch, mark: &Mark) -> Result<(), SinkError> {
-        let Self { writer, timeout, .. } = self;
+        let writer = &self.writer;
         writer.producer.begin_transaction().map_err(|error| self.failure(&error))?;
         rows::for_each_event(batch, &mut |key, value| writer.send(key, value))?;
         writer.settle()?;
         self.send_mark(mark)?;
-        writer.producer.commit_transaction(*timeout).map_err(|error| self.failure(&error))
+        writer.producer.commit_transaction(writer.timeout).map_err(|error| self.failure(&error))
     }
 
     fn send_mark(&self, mark: &Mark) -> Result<(), SinkError> {
-        let Self { writer, topic, timeout, group, .. } = self;
+        let Writer { producer, topic, timeout } = &self.writer;
         let sent =
-            writer.producer.send_offsets_to_transaction(&mark.to_list(topic), group, *timeout);
+            producer.send_offsets_to_transaction(&mark.to_list(topic), &self.group, *timeout);
         sent.map_err(|error| match error.rdkafka_error_code() {
             Some(Code::TopicAuthorizationFailed) => SinkError::Failed(format!(
                 "cannot commit events to `{topic}`: the user needs the right Read on that topic, \
@@ -150,7 +148,8 @@ impl EventWriter {
     }
 
     fn failure(&self, error: &KafkaError) -> SinkError {
-        self.writer.explain(format!("cannot commit events to `{}`: {}", self.topic, cause(error)))
+        let topic = &self.writer.topic;
+        self.writer.explain(format!("cannot commit events to `{topic}`: {}", cause(error)))
     }
 
     /// Only to free readers sooner. If it fails, the next writer or the broker ends the transaction.

@@ -2,9 +2,10 @@
 //! as a wrong password, comes only this way, while the client is polled.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use bidtally_store::lock;
 use rdkafka::client::Client;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
@@ -39,7 +40,7 @@ pub(super) struct Undelivered {
 impl Listener {
     /// Adds to a failure the last cause that was heard, and forgets that cause.
     pub fn explain(&self, failure: impl std::fmt::Display) -> String {
-        let mut heard = self.heard();
+        let mut heard = lock(&self.0);
         heard.is_refused = false;
         match heard.cause.take() {
             Some(cause) => format!("{failure}: {cause}"),
@@ -49,7 +50,7 @@ impl Listener {
 
     /// Adds to a failure the last cause that was heard, and keeps that cause for the next one.
     pub fn explain_again(&self, failure: impl std::fmt::Display) -> String {
-        match &self.heard().cause {
+        match &lock(&self.0).cause {
             Some(cause) => format!("{failure}: {cause}"),
             None => failure.to_string(),
         }
@@ -57,22 +58,18 @@ impl Listener {
 
     /// Forgets the last cause, once it has passed.
     pub fn forget(&self) {
-        let mut heard = self.heard();
+        let mut heard = lock(&self.0);
         (heard.cause, heard.is_refused) = (None, false);
     }
 
     /// The id that Kafka gave a topic when it was made, once a consumer has heard it. It is heard
     /// before any of that topic's messages. Brokers before 2.8 have none.
     pub fn topic_id(&self, topic: &str) -> Option<String> {
-        self.heard().topic_ids.get(topic).cloned()
+        lock(&self.0).topic_ids.get(topic).cloned()
     }
 
     pub(super) fn take_undelivered(&self) -> Option<Undelivered> {
-        self.heard().undelivered.take()
-    }
-
-    fn heard(&self) -> MutexGuard<'_, Heard> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0).undelivered.take()
     }
 }
 
@@ -93,7 +90,7 @@ pub(super) fn find_leaders(
         let left = timeout.saturating_sub(start.elapsed());
         match answer {
             Ok(metadata) => break metadata,
-            Err(_) if left.is_zero() || client.context().heard().is_refused => {
+            Err(_) if left.is_zero() || lock(&client.context().0).is_refused => {
                 return Err(client.context().explain("cannot reach Kafka"));
             }
             // It can fail at once, as when a connection is cut.
@@ -106,9 +103,8 @@ pub(super) fn find_leaders(
     match found.error().map(Code::from) {
         None => {
             let partitions = found.partitions().iter();
-            Ok(Some(
-                partitions.map(|it| (it.id(), Some(it.leader()).filter(|id| *id >= 0))).collect(),
-            ))
+            let leaders = partitions.map(|it| (it.id(), Some(it.leader()).filter(|id| *id >= 0)));
+            Ok(Some(leaders.collect()))
         }
         Some(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable) => Ok(None),
         Some(code) => Err(format!("cannot use the topic `{topic}`: {code}")),
@@ -122,7 +118,7 @@ pub(super) fn no_such_topic(topic: &str) -> String {
 impl ClientContext for Listener {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
         if let Some((topic, id)) = topic_id_in(line) {
-            self.heard().topic_ids.insert(topic.into(), id.into());
+            lock(&self.0).topic_ids.insert(topic.into(), id.into());
         }
         // A failed connection is an error too, and is reported once, by whoever it holds up.
         if level as i32 <= RDKafkaLogLevel::Warning as i32 && facility != "FAIL" {
@@ -136,7 +132,7 @@ impl ClientContext for Listener {
         tracing::debug!("kafka: {reason}");
         let code = error.rdkafka_error_code();
         let is_refusal = matches!(code, Some(Code::Authentication | Code::SSL));
-        let mut heard = self.heard();
+        let mut heard = lock(&self.0);
         // That all brokers are down follows from the cause, and must not take its place.
         if code != Some(Code::AllBrokersDown) && (is_refusal || !heard.is_refused) {
             // Timings would make each repeat look like news.
@@ -155,7 +151,7 @@ impl ProducerContext for Listener {
         let Err((error, message)) = result else { return };
         let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
         let bytes = message.key_len() + message.payload_len();
-        let mut heard = self.heard();
+        let mut heard = lock(&self.0);
         // Messages fail by the batch, and the largest is the one most likely at fault.
         if heard.undelivered.as_ref().is_none_or(|first| first.code == code && first.bytes < bytes)
         {

@@ -39,7 +39,7 @@ const ALIASES: [(&str, &str); 7] = [
     ("sasl.mechanism", "sasl.mechanisms"),
 ];
 
-/// What exact counts and named errors rest on.
+/// Properties that a user may not set, since exact counts and clear errors depend on them.
 const FIXED: [&str; 15] = [
     "auto.offset.reset",
     "check.crcs",
@@ -58,7 +58,7 @@ const FIXED: [&str; 15] = [
     "request.required.acks",
 ];
 
-/// Those that have keys of their own.
+/// Properties that are set through a key of the config, and that key.
 const OWN_KEYS: [(&str, &str); 14] = [
     ("group.id", "`group`"),
     ("message.timeout.ms", "`timeout`"),
@@ -92,13 +92,12 @@ pub fn read(
         if FIXED.contains(&name) {
             return Err(table.error(&key, format!("`{written}` is fixed, to keep totals exact")));
         }
-        if let Some((_, own)) = OWN_KEYS.iter().find(|(property, _)| *property == name) {
+        let own = OWN_KEYS.iter().find(|(property, _)| *property == name).map(|(_, own)| *own);
+        let oauth =
+            name.contains("sasl.oauthbearer.").then_some("the keys that start with `oauth_`");
+        if let Some(own) = own.or(oauth) {
             let error = table.error(&key, format!("`{written}` cannot be set as a property"));
             return Err(error.with_help(format!("use {own}")));
-        }
-        if name.contains("sasl.oauthbearer.") {
-            let error = table.error(&key, format!("`{written}` cannot be set as a property"));
-            return Err(error.with_help("use the keys that start with `oauth_`"));
         }
         let value = text(table, &key)?;
         match ClientConfig::new().set(name, &value).create_native_config() {

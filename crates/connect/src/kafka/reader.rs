@@ -18,7 +18,7 @@ use super::survey::{Survey, list, offsets_in};
 use super::{Listener, survey};
 
 const POLL: Duration = Duration::from_millis(100);
-/// These bound what shares one fsync.
+/// Limits on the deliveries and messages that share one fsync.
 const DELIVERIES_MAX: usize = 16;
 const MESSAGES_MAX: usize = 100_000;
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
@@ -173,7 +173,7 @@ impl<'a> TopicReader<'a> {
     /// A partition that is to start at its latest offset may have no leader to ask for that. This
     /// stores the time instead, so that what it is sent once it has a leader is not skipped.
     fn note_late_starts(&mut self) -> Result<(), SourceError> {
-        let first_count = self.first_count().map_err(SourceError::Failed)?;
+        let first_count = self.first_count()?;
         let mut late = self.source.share(self.survey.partition_count);
         late.retain(|&id| {
             !self.survey.kept.contains_key(&id)
@@ -189,8 +189,8 @@ impl<'a> TopicReader<'a> {
         self.inlet.deliver(vec![delivery])
     }
 
-    fn first_count(&self) -> Result<i64, String> {
-        let count = stored(self.inlet.positions(), FIRST_COUNT)?;
+    fn first_count(&self) -> Result<i64, SourceError> {
+        let count = stored(self.inlet.positions(), FIRST_COUNT).map_err(SourceError::Failed)?;
         Ok(count.unwrap_or(self.survey.partition_count.into()))
     }
 
@@ -198,7 +198,7 @@ impl<'a> TopicReader<'a> {
     fn take_on_partitions(&mut self) -> Result<Option<String>, SourceError> {
         let KafkaSource { topic, on_loss, .. } = self.source;
         let mut delivery = Delivery::new(self.source.stream);
-        let starts = self.find_starts(&mut delivery).map_err(SourceError::Failed)?;
+        let starts = self.find_starts(&mut delivery)?;
         let has_topic_id = self.inlet.positions().contains_key(TOPIC_ID);
         let (mut taken, mut trouble) = (Offsets::new(), None);
         for (partition, mut next) in starts {
@@ -224,7 +224,7 @@ impl<'a> TopicReader<'a> {
     }
 
     /// The offset for each partition that is not being read.
-    fn find_starts(&self, delivery: &mut Delivery) -> Result<Offsets, String> {
+    fn find_starts(&self, delivery: &mut Delivery) -> Result<Offsets, SourceError> {
         let KafkaSource { topic, group, start, client, .. } = self.source;
         let positions = self.inlet.positions();
         let first_count = self.first_count()?;
@@ -236,7 +236,8 @@ impl<'a> TopicReader<'a> {
                 starts.insert(id, self.first_since(id, time_ms)?.unwrap_or(kept.end).min(kept.end));
                 continue;
             }
-            let next = match (stored(positions, &part(id))?, start.of_partition(id, first_count)) {
+            let next = stored(positions, &part(id)).map_err(SourceError::Failed)?;
+            let next = match (next, start.of_partition(id, first_count)) {
                 (Some(next), _) => next,
                 (None, Start::Earliest) => kept.start,
                 (None, Start::Latest) => kept.end,
@@ -249,19 +250,23 @@ impl<'a> TopicReader<'a> {
         }
         if !of_group.is_empty() {
             let found = self.consumer.committed_offsets(list(topic, of_group), client.timeout());
-            let unreadable =
-                |error| format!("cannot read the offsets of the group `{group}`: {error}");
+            let unreadable = |error| {
+                SourceError::Failed(format!(
+                    "cannot read the offsets of the group `{group}`: {error}"
+                ))
+            };
             starts.extend(found.and_then(|found| offsets_in(&found)).map_err(unreadable)?);
         }
         Ok(starts)
     }
 
     /// The offset of a partition's first message from a time on, if it has one.
-    fn first_since(&self, id: i32, time_ms: i64) -> Result<Option<i64>, String> {
+    fn first_since(&self, id: i32, time_ms: i64) -> Result<Option<i64>, SourceError> {
         let KafkaSource { topic, client, .. } = self.source;
         let asked = list(topic, [(id, Offset::Offset(time_ms))]);
         let found = self.consumer.offsets_for_times(asked, client.timeout());
-        let failed = |error| format!("cannot find the offsets of `{topic}`: {error}");
+        let failed =
+            |error| SourceError::Failed(format!("cannot find the offsets of `{topic}`: {error}"));
         Ok(found.and_then(|found| offsets_in(&found)).map_err(failed)?.remove(&id))
     }
 

@@ -65,7 +65,7 @@ impl Settings {
         Ok(Self { brokers: brokers.into(), timeout, properties, bearer })
     }
 
-    /// As they were given.
+    /// The brokers, as the config gives them.
     pub fn brokers(&self) -> &str {
         &self.brokers
     }
@@ -149,7 +149,20 @@ impl Settings {
         C: ClientContext,
         T: FromClientConfigAndContext<C> + KafkaClient,
     {
-        let client = Arc::new(create::<C, T>(config, context)?);
+        // OpenSSL's word for a missing file is "system lib".
+        for (key, property) in TLS_FILES {
+            if let Some(Err(error)) = config.get(property).map(std::fs::File::open) {
+                return Err(format!("cannot read the file that `{key}` names: {error}"));
+            }
+        }
+        let client = config.create_with_context(context).map_err(|error| match error {
+            // Its own text has the value, which may be a secret.
+            rdkafka::error::KafkaError::ClientConfig(_, _, name, _) => {
+                format!("the Kafka client refuses the value of `{name}`")
+            }
+            error => format!("cannot set up the Kafka client: {error}"),
+        })?;
+        let client = Arc::<T>::new(client);
         if let Some(bearer) = &self.bearer {
             bearer.supply(Arc::downgrade(&client), self.timeout)?;
         }
@@ -169,26 +182,6 @@ impl Settings {
             .set("log.thread.name", "false");
         config
     }
-}
-
-fn create<C, T>(config: &ClientConfig, context: C) -> Result<T, String>
-where
-    C: ClientContext,
-    T: FromClientConfigAndContext<C>,
-{
-    // OpenSSL's word for a missing file is "system lib".
-    for (key, property) in TLS_FILES {
-        if let Some(Err(error)) = config.get(property).map(std::fs::File::open) {
-            return Err(format!("cannot read the file that `{key}` names: {error}"));
-        }
-    }
-    config.create_with_context(context).map_err(|error| match error {
-        // Its own text has the value, which may be a secret.
-        rdkafka::error::KafkaError::ClientConfig(_, _, name, _) => {
-            format!("the Kafka client refuses the value of `{name}`")
-        }
-        error => format!("cannot set up the Kafka client: {error}"),
-    })
 }
 
 /// Says whether TLS is on.
@@ -247,12 +240,8 @@ fn read_sasl(
         Some(Mechanism::OAuth) => ("OAUTHBEARER", Some(Bearer::read_oauth(section)?)),
         Some(Mechanism::Msk) => ("OAUTHBEARER", Some(Bearer::read_msk(section, brokers)?)),
         Some(Mechanism::Password(name)) => {
-            let username =
-                section.string("username")?.ok_or_else(|| section.missing("username"))?;
-            let password =
-                section.secret("password")?.ok_or_else(|| section.missing("password"))?;
-            out.push(("sasl.username".into(), username));
-            out.push(("sasl.password".into(), password.expose().into()));
+            out.push(("sasl.username".into(), section.required_string("username")?));
+            out.push(("sasl.password".into(), section.required_string("password")?));
             (name, None)
         }
     };

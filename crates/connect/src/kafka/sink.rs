@@ -15,7 +15,7 @@ use super::read_back::IDLE_GROUP;
 use super::writer::{Writer, has_topic};
 use super::{Listener, Settings, read_back, read_name, read_url};
 use crate::streaming::rows;
-use crate::{OpenSink, SinkOpening};
+use crate::{OpenSink, SinkOpening, refuse_keys};
 
 const EVENT_KEYS: [&str; 4] = ["events_topic", "transaction_prefix", "batch_rows", "batch_wait"];
 
@@ -25,7 +25,7 @@ struct KafkaSink {
     client: Settings,
     topic: String,
     events_topic: String,
-    /// Those that will be written to.
+    /// The topics that will be written to.
     topics_used: Vec<String>,
     transaction_prefix: String,
     totals: Option<Writer>,
@@ -40,8 +40,8 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
     rows::check_names(opening)?;
     let (section, events) = (&mut opening.section, opening.sink.events);
     let (client, topic) = read_url(section)?;
-    if let Some(key) = EVENT_KEYS.iter().find(|key| !events && section.contains(key)) {
-        return Err(section.error(key, format!("`{key}` applies only with `events = true`")));
+    if !events {
+        refuse_keys(section, &EVENT_KEYS, "with `events = true`")?;
     }
     let events_topic = read_name(section, "events_topic")?.unwrap_or(topic.clone());
     let transaction_prefix = read_name(section, "transaction_prefix")?
@@ -82,7 +82,7 @@ impl Sink for KafkaSink {
     fn connect(&mut self) -> Result<(), SinkError> {
         let inspector = self.client.inspector().map_err(SinkError::Failed)?;
         for topic in &self.topics_used {
-            if !has_topic(&inspector, topic, self.client.timeout()).map_err(SinkError::Failed)? {
+            if !has_topic(&inspector, topic, self.client.timeout())? {
                 return Err(SinkError::Failed(no_such_topic(topic)));
             }
         }
@@ -123,7 +123,7 @@ impl Sink for KafkaSink {
     fn write(&mut self, revision: &Revision, totals: &mut Totals) -> Result<(), SinkError> {
         let writer = match self.totals.take() {
             Some(writer) => writer,
-            None => Writer::open(&self.client, &self.topic, None).map_err(SinkError::Failed)?,
+            None => Writer::open(&self.client, &self.topic, None)?,
         };
         rows::for_each_row(revision, totals, &mut |key, value| writer.send(key, value))?;
         writer.settle()?;

@@ -23,7 +23,7 @@ pub(super) struct KafkaSource {
     pub stream: usize,
     pub topic: String,
     pub group: String,
-    /// `None` is all that there are, or will be.
+    /// `None` reads every partition, including those that are added later.
     pub partitions: Option<BTreeSet<i32>>,
     pub start: Start,
     pub on_loss: OnLoss,
@@ -65,7 +65,7 @@ fn read_partitions(section: &mut Section) -> Result<Option<BTreeSet<i32>>, Confi
 }
 
 impl KafkaSource {
-    /// Those to read, of a topic that has `count`.
+    /// The partitions to read, of a topic that has `count` of them.
     pub fn share(&self, count: i32) -> Vec<i32> {
         let is_ours = |id: &i32| self.partitions.as_ref().is_none_or(|ours| ours.contains(id));
         (0..count).filter(is_ours).collect()

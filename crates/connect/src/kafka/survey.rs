@@ -19,7 +19,7 @@ const EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Survey {
-    /// Of the whole topic.
+    /// How many partitions the whole topic has.
     pub partition_count: i32,
     /// For each of the source's partitions whose leader answered, from the oldest offset up to the
     /// first that may yet be aborted.

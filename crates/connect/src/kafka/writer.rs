@@ -19,8 +19,8 @@ const CREATION_POLL: Duration = Duration::from_millis(200);
 /// After any failure it must be dropped, which discards what it has not sent.
 pub struct Writer {
     pub producer: Arc<BaseProducer<Listener>>,
-    topic: String,
-    timeout: Duration,
+    pub topic: String,
+    pub timeout: Duration,
 }
 
 impl Writer {
@@ -28,12 +28,12 @@ impl Writer {
         client: &Settings,
         topic: &str,
         transactional_id: Option<&str>,
-    ) -> Result<Self, String> {
-        let (producer, timeout) = (client.producer(transactional_id)?, client.timeout());
-        let start = Instant::now();
+    ) -> Result<Self, SinkError> {
+        let producer = client.producer(transactional_id).map_err(SinkError::Failed)?;
+        let (start, timeout) = (Instant::now(), client.timeout());
         while !has_topic(&producer, topic, timeout)? {
             if start.elapsed() > CREATION_WAIT {
-                return Err(no_such_topic(topic));
+                return Err(SinkError::Failed(no_such_topic(topic)));
             }
             producer.poll(CREATION_POLL);
         }
@@ -103,7 +103,7 @@ pub fn has_topic(
     producer: &BaseProducer<Listener>,
     topic: &str,
     timeout: Duration,
-) -> Result<bool, String> {
+) -> Result<bool, SinkError> {
     let poll = || producer.poll(Duration::from_millis(10));
-    Ok(find_leaders(producer.client(), topic, timeout, poll)?.is_some())
+    Ok(find_leaders(producer.client(), topic, timeout, poll).map_err(SinkError::Failed)?.is_some())
 }

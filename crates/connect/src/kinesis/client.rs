@@ -16,6 +16,7 @@ use aws_sdk_kinesis::config::Credentials;
 use aws_sdk_kinesis::error::ProvideErrorMetadata;
 use aws_smithy_http_client::tls::Provider;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
+use bidtally_connector::{SinkError, SourceError};
 use bidtally_plan::{ConfigError, Section};
 use tokio::runtime::Runtime;
 
@@ -31,9 +32,10 @@ pub struct Settings {
     credentials: Option<Credentials>,
 }
 
-/// A client, and the runtime that its calls run on.
+/// A client for one stream, and the runtime that its calls run on.
 pub struct Connection {
     pub client: Client,
+    pub stream: String,
     pub runtime: Runtime,
     pub clock: ServerClock,
 }
@@ -43,6 +45,25 @@ pub struct Summary {
     /// No other stream has it, nor does this one if it is made again.
     pub id: String,
     pub retention_ms: i64,
+}
+
+/// A call that failed.
+pub struct Failure {
+    /// The error's code, if Kinesis answered. It tells a passing failure from a lasting one.
+    pub code: Option<String>,
+    pub cause: String,
+}
+
+impl From<Failure> for SinkError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure.cause)
+    }
+}
+
+impl From<Failure> for SourceError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure.cause)
+    }
 }
 
 impl Settings {
@@ -67,20 +88,17 @@ impl Settings {
             region,
             endpoint,
             profile: section.string("profile")?,
-            credentials: read_credentials(section)?,
+            credentials: streaming::aws_keys(section)?.map(|keys| {
+                Credentials::new(keys.key_id, keys.secret_key, keys.token, None, "config")
+            }),
         })
     }
 
     /// Where the stream is, in words.
     pub fn place(&self) -> String {
-        let region = self.region.as_ref().map(|region| format!(" in {region}"));
-        let endpoint = self.endpoint.as_ref().map(|endpoint| format!(" at {endpoint}"));
-        format!(
-            "kinesis://{}{}{}",
-            self.stream,
-            region.unwrap_or_default(),
-            endpoint.unwrap_or_default()
-        )
+        let region = self.region.as_ref().map_or(String::new(), |it| format!(" in {it}"));
+        let endpoint = self.endpoint.as_ref().map_or(String::new(), |it| format!(" at {it}"));
+        format!("kinesis://{}{region}{endpoint}", self.stream)
     }
 
     pub fn connect(&self) -> Result<Connection, String> {
@@ -121,7 +139,7 @@ impl Settings {
         }
         let clock = ServerClock::default();
         let client = Client::from_conf(config.interceptor(clock.clone()).build());
-        Ok(Connection { client, runtime, clock })
+        Ok(Connection { client, stream: self.stream.clone(), runtime, clock })
     }
 }
 
@@ -130,31 +148,27 @@ impl Settings {
 fn profile_credentials(name: &str, config: &ProviderConfig) -> CredentialsProviderChain {
     let profile = ProfileFileCredentialsProvider::builder().configure(config).profile_name(name);
     let web_identity = WebIdentityTokenCredentialsProvider::builder().configure(config);
+    let instance = ImdsCredentialsProvider::builder().configure(config);
     CredentialsProviderChain::first_try("Profile", profile.build())
         .or_else("WebIdentityToken", web_identity.build())
         .or_else("EcsContainer", EcsCredentialsProvider::builder().configure(config).build())
-        .or_else(
-            "Ec2InstanceMetadata",
-            ImdsCredentialsProvider::builder().configure(config).build(),
-        )
+        .or_else("Ec2InstanceMetadata", instance.build())
 }
 
-pub async fn summarize(client: &Client, stream: &str) -> Result<Summary, String> {
+pub async fn summarize(Connection { client, stream, .. }: &Connection) -> Result<Summary, Failure> {
     let answer = client.describe_stream_summary().stream_name(stream).send().await;
     let answer = answer.map_err(|error| failure("describe", stream, &error))?;
-    let summary = answer.stream_description_summary().ok_or("Kinesis described no stream")?;
+    let unanswered = || Failure { code: None, cause: "Kinesis described no stream".into() };
+    let summary = answer.stream_description_summary().ok_or_else(unanswered)?;
+    let made_at_ms = summary.stream_creation_timestamp().as_nanos() / 1_000_000;
     Ok(Summary {
-        id: format!(
-            "{} made at {}",
-            summary.stream_arn(),
-            summary.stream_creation_timestamp().as_nanos() / 1_000_000
-        ),
+        id: format!("{} made at {made_at_ms}", summary.stream_arn()),
         retention_ms: i64::from(summary.retention_period_hours()) * 3_600_000,
     })
 }
 
 /// Words for a call that failed. The SDK's own are only "service error" or "dispatch failure".
-pub fn failure(verb: &str, stream: &str, error: &(impl Error + ProvideErrorMetadata)) -> String {
+pub fn failure(verb: &str, stream: &str, error: &(impl Error + ProvideErrorMetadata)) -> Failure {
     let cause = match (error.code(), error.message()) {
         (Some(code), Some(message)) => format!("{code}: {message}"),
         (Some(code), None) => code.into(),
@@ -163,20 +177,8 @@ pub fn failure(verb: &str, stream: &str, error: &(impl Error + ProvideErrorMetad
             causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
         }
     };
-    format!("cannot {verb} the stream `{stream}`: {cause}")
-}
-
-fn read_credentials(section: &mut Section) -> Result<Option<Credentials>, ConfigError> {
-    let (id, secret) = (section.string("access_key_id")?, section.secret("secret_access_key")?);
-    let token = section.secret("session_token")?.map(|token| token.expose().to_owned());
-    match (id, secret) {
-        (Some(id), Some(secret)) => {
-            Ok(Some(Credentials::new(id, secret.expose(), token, None, "config")))
-        }
-        (None, None) if token.is_none() => Ok(None),
-        (None, _) => Err(section.missing("access_key_id")),
-        (_, None) => Err(section.missing("secret_access_key")),
-    }
+    let cause = format!("cannot {verb} the stream `{stream}`: {cause}");
+    Failure { code: error.code().map(str::to_owned), cause }
 }
 
 fn is_name(name: &str) -> bool {

@@ -1,23 +1,22 @@
 //! Reads the end of the sink's own stream, to find rows that its data folder no longer knows of.
 
-use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::primitives::DateTime;
 use aws_sdk_kinesis::types::ShardIteratorType;
 
-use super::client::failure;
+use super::client::{Connection, Failure, failure};
 use super::{pace, shards};
 
 /// Shows `seen` each record from `since_ms` up to the present.
 pub async fn read(
-    client: &Client,
-    stream: &str,
+    connection: &Connection,
     since_ms: i64,
     seen: &mut dyn FnMut(&[u8]),
-) -> Result<(), String> {
+) -> Result<(), Failure> {
+    let Connection { client, stream, .. } = connection;
     let began = DateTime::from_millis(jiff::Timestamp::now().as_millisecond());
-    for shard in shards::list(client, stream).await?.into_keys() {
-        let call = client.get_shard_iterator().stream_name(stream).shard_id(shard);
-        let call = call.shard_iterator_type(ShardIteratorType::AtTimestamp);
+    for shard in shards::list(connection).await?.into_keys() {
+        let call =
+            connection.ask_for_iterator(&shard).shard_iterator_type(ShardIteratorType::AtTimestamp);
         let answer = call.timestamp(DateTime::from_millis(since_ms)).send().await;
         let mut iterator = answer.map_err(|it| failure("read", stream, &it))?.shard_iterator;
         while iterator.is_some() {

@@ -17,7 +17,7 @@ use super::{pace, retention, shards};
 const SURVEY_EVERY: Duration = Duration::from_secs(5);
 const IDLE: Duration = Duration::from_millis(20);
 const STOP_POLL: Duration = Duration::from_millis(200);
-/// Each may give 10 MiB.
+/// Each read may give 10 MiB.
 const READS_AT_ONCE: usize = 8;
 const HOUR_MS: i64 = 3_600_000;
 const RECORDS_MAX: i32 = 10_000;
@@ -79,8 +79,7 @@ impl<'a> ShardReader<'a> {
     /// Learns the shards, starts those whose turn has come, and forgets those that are gone.
     fn survey(&mut self) -> Result<(), SourceError> {
         let started_ms = now_ms();
-        let surveyed = self.wait_for(self.source.survey(&self.connection.client))?;
-        let (summary, shards) = surveyed.map_err(SourceError::Failed)?;
+        let (summary, shards) = self.wait_for(self.connection.survey())??;
         (self.shards, self.retention_ms) = (shards, summary.retention_ms);
 
         let mut delivery = Delivery::new(self.source.stream);
@@ -124,9 +123,8 @@ impl<'a> ShardReader<'a> {
         if let Some(needed_ms) = needed_ms.filter(|_| former_ms < self.retention_ms) {
             let listed = self.positions.iter().filter(|(id, _)| self.shards.contains_key(*id));
             let listed = listed.map(|(id, at)| (id.as_str(), &at.cursor)).collect();
-            let client = &self.connection.client;
-            let search = retention::oldest_kept_ms(self.source, client, listed, needed_ms);
-            let oldest_ms = self.wait_for(search)?.map_err(SourceError::Failed)?;
+            let search = retention::oldest_kept_ms(self.connection, listed, needed_ms);
+            let oldest_ms = self.wait_for(search)??;
             let keeps = format!(
                 "{} only {} hours until its retention was raised",
                 if stored_ms.is_some() { "kept" } else { "may have kept" },
@@ -146,10 +144,11 @@ impl<'a> ShardReader<'a> {
         if due.is_empty() {
             return self.inlet.pause(IDLE);
         }
-        let (source, client, asked_at_ms) = (self.source, &self.connection.client, now_ms());
+        let (source, connection, asked_at_ms) = (self.source, self.connection, now_ms());
         let reads = due.iter().map(|id| {
-            let iterator = self.turns.get(id).and_then(|turn| turn.iterator.clone());
-            source.read(client, id, &self.positions[id].cursor, iterator, RECORDS_MAX)
+            let mut iterator = self.turns.get(id).and_then(|turn| turn.iterator.clone());
+            let cursor = &self.positions[id].cursor;
+            async move { (connection.read(id, cursor, &mut iterator, RECORDS_MAX).await, iterator) }
         });
         let answers = self.wait_for(join_all(reads))?;
         // A clock that runs ahead here must not carry a cursor past records that are yet to come.
@@ -157,17 +156,17 @@ impl<'a> ShardReader<'a> {
             asked_at_ms.min(self.connection.clock.last_heard_ms().unwrap_or(i64::MAX));
 
         let (mut deliveries, mut has_failed) = (Vec::new(), false);
-        for (id, answer) in due.into_iter().zip(answers) {
+        for (id, (answer, iterator)) in due.into_iter().zip(answers) {
             let turn = self.turns.entry(id.clone()).or_default();
             let answer = match answer {
                 Ok(answer) => answer,
-                Err(unread) => {
+                Err(failure) => {
                     turn.failures_in_a_row = turn.failures_in_a_row.saturating_add(1);
                     let setback =
-                        pace::after_failure(unread.code.as_deref(), turn.failures_in_a_row);
-                    turn.iterator = unread.iterator.filter(|_| setback.keeps_iterator);
+                        pace::after_failure(failure.code.as_deref(), turn.failures_in_a_row);
+                    turn.iterator = iterator.filter(|_| setback.keeps_iterator);
                     turn.not_before = Some(Instant::now() + setback.wait);
-                    turn.trouble = setback.is_trouble.then_some(unread.cause);
+                    turn.trouble = setback.is_trouble.then_some(failure.cause);
                     has_failed = true;
                     continue;
                 }
@@ -213,7 +212,7 @@ impl<'a> ShardReader<'a> {
         }
     }
 
-    /// Those that have waited longest go first.
+    /// The shards to read now. Those that have waited longest go first.
     fn due_shards(&self) -> Vec<String> {
         let now = Some(Instant::now());
         let mut due: Vec<_> = (self.positions.iter())
@@ -244,10 +243,8 @@ impl<'a> ShardReader<'a> {
                 bidtally_expr::format_time(position.read_to_ms.saturating_mul(1_000_000)),
             );
             self.source.on_loss.judge(&loss).map_err(SourceError::Failed)?;
-            moved.insert(
-                id.clone(),
-                shards::after_loss(position, self.shards.contains_key(id), now_ms),
-            );
+            let is_listed = self.shards.contains_key(id);
+            moved.insert(id.clone(), shards::after_loss(position, is_listed, now_ms));
         }
         self.turns.retain(|id, _| !moved.contains_key(id));
         let mut delivery = Delivery::new(self.source.stream);

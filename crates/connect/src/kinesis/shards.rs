@@ -4,9 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use aws_sdk_kinesis::Client;
-
-use super::client::failure;
+use super::client::{Connection, Failure, failure};
 use super::position::{Cursor, Position, ShardPositions};
 
 /// By id.
@@ -96,7 +94,7 @@ pub fn after_loss(position: &Position, is_listed: bool, now_ms: i64) -> Position
 }
 
 /// All the shards of a stream, closed ones too.
-pub async fn list(client: &Client, stream: &str) -> Result<Shards, String> {
+pub async fn list(Connection { client, stream, .. }: &Connection) -> Result<Shards, Failure> {
     let (mut shards, mut token) = (Shards::new(), None);
     loop {
         // Kinesis takes a name or a token, and refuses both.

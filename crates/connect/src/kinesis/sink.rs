@@ -12,7 +12,7 @@ use bidtally_rollup::Totals;
 use bidtally_store::Backoff;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::client::{Connection, Settings, failure, summarize};
+use super::client::{Connection, Failure, Settings, failure, summarize};
 use super::read_back;
 use crate::streaming::rows;
 use crate::{OpenSink, SinkOpening};
@@ -44,10 +44,9 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
 
 impl Sink for KinesisSink {
     fn connect(&mut self) -> Result<(), SinkError> {
-        let Connection { client, runtime, .. } =
-            self.client.connect().map_err(SinkError::Failed)?;
-        let summary = runtime.block_on(summarize(&client, &self.client.stream));
-        self.stream_id = Some(summary.map_err(SinkError::Failed)?.id);
+        let connection = self.client.connect().map_err(SinkError::Failed)?;
+        let summary = connection.runtime.block_on(summarize(&connection));
+        self.stream_id = Some(summary?.id);
         Ok(())
     }
 
@@ -59,17 +58,16 @@ impl Sink for KinesisSink {
     }
 
     fn read_back(&mut self, since: Nanos, seen: &mut dyn FnMut(Stamp)) -> Result<(), SinkError> {
-        let Connection { client, runtime, .. } =
-            self.client.connect().map_err(SinkError::Failed)?;
+        let connection = self.client.connect().map_err(SinkError::Failed)?;
         let mut seen = |value: &[u8]| rows::stamp_of(value).into_iter().for_each(&mut *seen);
-        let stream = &self.client.stream;
-        match runtime.block_on(read_back::read(&client, stream, since / 1_000_000, &mut seen)) {
-            Err(cause) if cause.contains(": AccessDeniedException") => {
+        let read = read_back::read(&connection, since / 1_000_000, &mut seen);
+        match connection.runtime.block_on(read) {
+            Err(Failure { code: Some(code), .. }) if code.ends_with("AccessDeniedException") => {
                 let rights = "ListShards, GetShardIterator and GetRecords";
-                rows::warn_unreadable(&format!("the stream `{stream}`"), rights);
+                rows::warn_unreadable(&format!("the stream `{}`", connection.stream), rights);
                 Ok(())
             }
-            read => read.map_err(SinkError::Failed),
+            read => Ok(read?),
         }
     }
 
@@ -96,12 +94,11 @@ impl Sink for KinesisSink {
 
 impl KinesisSink {
     fn put(&self, connection: &Connection, entries: Vec<Entry>) -> Result<(), SinkError> {
-        let stream = &self.client.stream;
+        let Connection { client, stream, runtime, .. } = connection;
         let send = |entries: &[Entry]| {
-            let call = connection.client.put_records().stream_name(stream);
-            let answer =
-                connection.runtime.block_on(call.set_records(Some(entries.to_vec())).send());
-            answer.map(|answer| answer.records).map_err(|error| failure("write to", stream, &error))
+            let call = client.put_records().stream_name(stream);
+            let answer = runtime.block_on(call.set_records(Some(entries.to_vec())).send());
+            Ok(answer.map_err(|error| failure("write to", stream, &error).cause)?.records)
         };
         put_all(entries, self.client.timeout, send).map_err(SinkError::Failed)
     }
@@ -145,11 +142,8 @@ pub(super) fn put_all(
     while !entries.is_empty() {
         let results = send(&entries)?;
         if results.len() != entries.len() {
-            return Err(format!(
-                "Kinesis answered for {} of {} rows",
-                results.len(),
-                entries.len()
-            ));
+            let (answered, sent) = (results.len(), entries.len());
+            return Err(format!("Kinesis answered for {answered} of {sent} rows"));
         }
         let is_refused = |result: &PutRecordsResultEntry| {
             result.sequence_number().is_none() || result.error_code().is_some()
@@ -162,10 +156,8 @@ pub(super) fn put_all(
         } else if last_progress.elapsed() >= patience {
             let (code, message) = (refusal.error_code(), refusal.error_message());
             let (code, message) = (code.unwrap_or("no code"), message.unwrap_or("no message"));
-            return Err(format!(
-                "Kinesis keeps refusing {} rows: {code}: {message}",
-                entries.len()
-            ));
+            let rows = entries.len();
+            return Err(format!("Kinesis keeps refusing {rows} rows: {code}: {message}"));
         }
         thread::sleep(backoff.fail());
     }

@@ -1,8 +1,6 @@
 //! The `kinesis` source: its settings, and its calls.
 
-use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::config::retry::RetryConfig;
-use aws_sdk_kinesis::error::ProvideErrorMetadata;
 use aws_sdk_kinesis::operation::get_records::GetRecordsOutput;
 use aws_sdk_kinesis::operation::get_shard_iterator::builders::GetShardIteratorFluentBuilder;
 use aws_sdk_kinesis::primitives::DateTime;
@@ -10,29 +8,20 @@ use aws_sdk_kinesis::types::ShardIteratorType;
 use bidtally_connector::{Inlet, Source, SourceError};
 use bidtally_plan::ConfigError;
 
-use super::client::{Connection, Settings, Summary, failure, summarize};
+use super::client::{Connection, Failure, Settings, Summary, failure, summarize};
 use super::position::Cursor;
 use super::reader::ShardReader;
-use super::shards;
-use super::shards::Shards;
+use super::shards::{self, Shards};
 use crate::streaming::OnLoss;
 use crate::{OpenSource, SourceOpening, streaming};
 
 pub(super) struct KinesisSource {
     pub client: Settings,
-    /// The engine's, not Kinesis's.
+    /// The index of the plan's stream that it feeds.
     pub stream: usize,
     pub starts_at_latest: bool,
     pub on_loss: OnLoss,
     pub skips_misrouted: bool,
-}
-
-/// A read that failed.
-pub(super) struct Unread {
-    pub code: Option<String>,
-    pub cause: String,
-    /// The iterator that it was tried with, if it got that far.
-    pub iterator: Option<String>,
 }
 
 pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigError> {
@@ -52,22 +41,17 @@ pub(crate) fn source(opening: &mut SourceOpening) -> Result<OpenSource, ConfigEr
 
 impl Source for KinesisSource {
     fn connect(&mut self) -> Result<(), SourceError> {
-        let Connection { client, runtime, .. } =
-            self.client.connect().map_err(SourceError::Failed)?;
-        let tried = runtime.block_on(async {
-            let (_, shards) = self.survey(&client).await?;
+        let connection = self.client.connect().map_err(SourceError::Failed)?;
+        connection.runtime.block_on(async {
+            let (_, shards) = connection.survey().await?;
             // Reading needs rights of its own, and takes nothing away.
             let Some(shard) = shards.keys().next_back() else { return Ok(()) };
-            match self.read(&client, shard, &Cursor::Oldest, None, 1).await {
-                Err(unread)
-                    if unread.code.as_deref() != Some("ProvisionedThroughputExceededException") =>
-                {
-                    Err(unread.cause)
-                }
+            let throttled = Some("ProvisionedThroughputExceededException");
+            match connection.read(shard, &Cursor::Oldest, &mut None, 1).await {
+                Err(failure) if failure.code.as_deref() != throttled => Err(failure.into()),
                 _ => Ok(()),
             }
-        });
-        tried.map_err(SourceError::Failed)
+        })
     }
 
     fn run(&mut self, inlet: &mut dyn Inlet) -> Result<(), SourceError> {
@@ -76,25 +60,25 @@ impl Source for KinesisSource {
     }
 }
 
-impl KinesisSource {
+impl Connection {
     /// The stream, and all its shards.
-    pub async fn survey(&self, client: &Client) -> Result<(Summary, Shards), String> {
-        let stream = &self.client.stream;
-        let shards = shards::list(client, stream).await?;
-        Ok((summarize(client, stream).await?, shards))
+    pub async fn survey(&self) -> Result<(Summary, Shards), Failure> {
+        let shards = shards::list(self).await?;
+        Ok((summarize(self).await?, shards))
     }
 
     /// One page of a shard, from its iterator if it has one, and otherwise from its cursor.
+    /// `iterator` is left as the one that was tried.
     pub async fn read(
         &self,
-        client: &Client,
         shard: &str,
         cursor: &Cursor,
-        mut iterator: Option<String>,
+        iterator: &mut Option<String>,
         records_max: i32,
-    ) -> Result<GetRecordsOutput, Unread> {
+    ) -> Result<GetRecordsOutput, Failure> {
+        let (verb, stream) = (format!("read {shard} of"), &self.stream);
         if iterator.is_none() {
-            let call = self.ask_for_iterator(client, shard);
+            let call = self.ask_for_iterator(shard);
             let call = match cursor {
                 Cursor::Oldest | Cursor::Ended => {
                     call.shard_iterator_type(ShardIteratorType::TrimHorizon)
@@ -107,24 +91,16 @@ impl KinesisSource {
                     .starting_sequence_number(sequence),
             };
             let answer = call.customize().config_override(once()).send().await;
-            iterator = answer.map_err(|error| self.unread(shard, &error))?.shard_iterator;
+            *iterator = answer.map_err(|error| failure(&verb, stream, &error))?.shard_iterator;
         }
-        let call = client.get_records().set_shard_iterator(iterator.clone()).limit(records_max);
+        let call =
+            self.client.get_records().set_shard_iterator(iterator.clone()).limit(records_max);
         let answer = call.customize().config_override(once()).send().await;
-        answer.map_err(|error| Unread { iterator, ..self.unread(shard, &error) })
+        answer.map_err(|error| failure(&verb, stream, &error))
     }
 
-    pub fn ask_for_iterator(&self, client: &Client, shard: &str) -> GetShardIteratorFluentBuilder {
-        client.get_shard_iterator().stream_name(&self.client.stream).shard_id(shard)
-    }
-
-    fn unread(
-        &self,
-        shard: &str,
-        error: &(impl std::error::Error + ProvideErrorMetadata),
-    ) -> Unread {
-        let cause = failure(&format!("read {shard} of"), &self.client.stream, error);
-        Unread { code: error.code().map(str::to_owned), cause, iterator: None }
+    pub fn ask_for_iterator(&self, shard: &str) -> GetShardIteratorFluentBuilder {
+        self.client.get_shard_iterator().stream_name(&self.stream).shard_id(shard)
     }
 }
 

@@ -9,7 +9,7 @@ use mysql::{Conn, DriverError, Error, Row, Value};
 use super::describe;
 use crate::sql::{Database, Found, Kind, Outcome, Rows, Table, silence_max};
 
-/// The protocol allows 65,535. More than these cost the server memory, and gain nothing.
+/// Parameters in one statement. The protocol allows 65,535, but more only cost the server memory.
 const PARAMETERS_MAX: usize = 4096;
 const STATEMENT_BYTES_MAX: usize = 4 << 20;
 /// A parameter's type, length and NULL bit.
@@ -20,7 +20,7 @@ const SCHEMA_LOCK: &str = "CONCAT('bidtally.', LEFT(DATABASE(), 50))";
 
 pub(super) struct Connection {
     conn: Conn,
-    /// One that tells `a` from `A` and from `a `.
+    /// A collation that tells `a` from `A` and from `a `.
     collation: String,
     packet_bytes_max: usize,
     lock_wait_seconds: u64,

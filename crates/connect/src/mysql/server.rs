@@ -9,7 +9,7 @@ use super::connection::{Connection, explain};
 use crate::sql::login::{Login, Tls, TlsMode, decode};
 use crate::sql::{Database, Outcome, Server};
 
-/// Each takes megabytes on the server, which also limits how many there may be in all.
+/// A prepared statement takes megabytes on the server, which also limits their total number.
 const PREPARED_STATEMENTS_MAX: usize = 12;
 const KEEPALIVE_MS: u32 = 60_000;
 
@@ -84,9 +84,7 @@ impl Server for Mysql {
 
     fn connect(&self, is_joined: bool) -> Outcome<Box<dyn Database>> {
         self.tls.check_files()?;
-        // The client asks for the process's provider, and panics if a build leaves that in doubt.
-        #[allow(deprecated, reason = "the provider that the server is built with too")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        crate::install_tls_provider();
         let connected = match Conn::new(self.options.clone().ssl_opts(self.tls_options())) {
             Err(Error::DriverError(DriverError::TlsNotSupported))
                 if self.tls.mode == TlsMode::Prefer =>

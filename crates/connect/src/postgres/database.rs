@@ -109,24 +109,12 @@ impl Database for Schema {
         }
     }
 
-    fn table_options(&self) -> &'static str {
-        ""
-    }
-
     fn describe(&mut self, table: &str) -> Outcome<Option<Found>> {
         describe::table(&self.connection, &self.quote_table(table))
     }
 
     fn lock_schema(&mut self) -> Outcome<()> {
         self.execute(&format!("SELECT pg_advisory_xact_lock({SCHEMA_LOCK})"))
-    }
-
-    fn end_schema(&mut self, statement: &str) -> Outcome<()> {
-        self.execute(statement)
-    }
-
-    fn try_out(&mut self, sql: &str) -> Outcome<()> {
-        self.execute(sql)
     }
 
     fn upsert(&mut self, table: &Table, rows: &Rows) -> Outcome<()> {

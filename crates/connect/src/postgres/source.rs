@@ -25,7 +25,7 @@ use reader::TableReader;
 
 struct TableSource {
     server: Postgres,
-    /// As SQL.
+    /// The table's name, quoted for SQL.
     table: String,
     column: String,
     stream: usize,

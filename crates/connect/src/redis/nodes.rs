@@ -26,7 +26,7 @@ pub struct Request {
 pub struct Nodes {
     seed: Address,
     access: Access,
-    /// As last learned. They serve as seeds too.
+    /// The cluster's primaries, as last learned. They serve as seeds too.
     primaries: Vec<Address>,
     /// Indexes into `primaries`. A slot that is missing goes to the first.
     owners: HashMap<Slot, usize>,
@@ -46,16 +46,11 @@ impl Nodes {
     /// The replies in order, with the server's errors among them. Commands must be safe to repeat.
     pub fn ask(&mut self, requests: &[Request]) -> Result<Vec<Value>, String> {
         // A restart, an idle timeout or a moved slot is mended by connecting again.
-        let mut has_second_try = !self.connections.is_empty();
-        loop {
-            let replies = self.route(requests);
-            if replies.is_ok() {
-                return replies;
-            }
-            self.connections.clear();
-            if !std::mem::take(&mut has_second_try) {
-                return replies;
-            }
+        let was_connected = !self.connections.is_empty();
+        let mut attempt = || self.route(requests).inspect_err(|_| self.connections.clear());
+        match attempt() {
+            Err(_) if was_connected => attempt(),
+            replies => replies,
         }
     }
 

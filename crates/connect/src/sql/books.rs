@@ -83,7 +83,7 @@ pub(super) fn write(database: &mut dyn Database, books: &BookRows) -> Outcome<()
 
 fn table<View>(name: &str, fields: &[Field<View>]) -> Table {
     let mut columns = vec![Column::fixed("id", Kind::Id)];
-    columns.extend(fields.iter().map(|(name, reader)| match reader {
+    columns.extend(fields.iter().map(|(name, getter)| match getter {
         Always(kind, _) => Column::changing(name, *kind),
         Sometimes(kind, _) => Column::changing(name, *kind).or_null(),
         Spelled(_) => Column::changing(name, Kind::Text),
@@ -102,8 +102,8 @@ fn write_views<'a, View: 'a>(
     let mut rows = Rows::new(table);
     for (id, view) in views {
         rows.push(Value::String(id));
-        for (_, reader) in fields {
-            match reader {
+        for (_, getter) in fields {
+            match getter {
                 Always(_, read) => rows.push(read(view)),
                 Sometimes(_, read) => rows.push(read(view).unwrap_or(Value::Null)),
                 Spelled(read) => rows.push(Value::String(&read(view))),

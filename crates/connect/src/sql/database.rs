@@ -51,7 +51,9 @@ pub(crate) trait Database: Send {
     fn holds(&self, ty: &str, kind: Kind) -> bool;
 
     /// What follows the columns in `CREATE TABLE`.
-    fn table_options(&self) -> &'static str;
+    fn table_options(&self) -> &'static str {
+        ""
+    }
 
     fn describe(&mut self, table: &str) -> Outcome<Option<Found>>;
 
@@ -59,10 +61,14 @@ pub(crate) trait Database: Send {
     fn lock_schema(&mut self) -> Outcome<()>;
 
     /// Ends the transaction with `COMMIT` or `ROLLBACK`, and lets the lock go if it has it.
-    fn end_schema(&mut self, statement: &str) -> Outcome<()>;
+    fn end_schema(&mut self, statement: &str) -> Outcome<()> {
+        self.execute(statement)
+    }
 
     /// Fails if the statement would be refused. A rollback leaves nothing of it.
-    fn try_out(&mut self, sql: &str) -> Outcome<()>;
+    fn try_out(&mut self, sql: &str) -> Outcome<()> {
+        self.execute(sql)
+    }
 
     /// Inserts rows. One whose key is there already replaces that row if the table
     /// [is revised](Table::is_revised) and no [guard](Table::is_guarded) forbids it.

@@ -14,10 +14,10 @@ pub(crate) struct Login {
     pub base: Secret,
     /// The parameters that are not about TLS, still percent-encoded.
     pub parameters: Vec<(String, Secret)>,
-    /// Takes the place of the URL's.
+    /// Takes the place of the URL's password.
     pub password: Option<Secret>,
     pub tls: Tls,
-    /// For each call.
+    /// How long each call may take.
     pub timeout: Duration,
 }
 

@@ -6,7 +6,7 @@ use bidtally_rollup::Totals;
 
 use super::rows::{count, key_hash, time_text};
 use super::table::EVENTS;
-use super::windows::weigh_rows;
+use super::windows::{rows_of, weigh_rows};
 use super::{Database, Kind, Outcome};
 
 /// Events are not taken to have been deleted for their age until this long after their booking.
@@ -55,14 +55,9 @@ impl Expected {
 /// Whether the rollup's table has this row in the window. No other part of a cluster has its key,
 /// so their rows cannot hide that this part's are gone.
 pub(super) fn has_row(database: &mut dyn Database, target: &Target, row: Sample) -> Outcome<bool> {
-    let Sample { key, revision } = row;
-    let sql = format!(
-        "SELECT '' FROM {} WHERE window_start = {} AND key_hash = {} AND revision >= {}",
-        database.quote_table(&target.rollup.name),
-        database.parameter(1, Kind::Time),
-        database.bytes(&format!("{:032x}", u128::from_be_bytes(key))),
-        count(revision),
-    );
+    let (rows, revision) = (rows_of(database, target), count(row.revision));
+    let key = database.bytes(&crate::hex(&row.key));
+    let sql = format!("SELECT '' {rows} AND key_hash = {key} AND revision >= {revision}");
     Ok(!database.query(&sql, &[&time_text(target.window)])?.is_empty())
 }
 

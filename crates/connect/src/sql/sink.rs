@@ -24,7 +24,7 @@ const SEND_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) struct SqlSink {
     server: Box<dyn Server>,
-    /// All that the config asks for.
+    /// Every table that the config asks for.
     tables: Vec<Table>,
     idle: Option<Session>,
     is_joined: bool,
@@ -189,7 +189,8 @@ impl Sink for SqlSink {
                     windows::remove_entries(database, target, 1)?;
                 }
             }
-            windows::record(database, &entries, revision).map(|()| Ok(first_key))
+            let (part, number) = (target.part.index, count(revision.number));
+            windows::put(database, &entries, revision, [part], number).map(|()| Ok(first_key))
         })??;
         let sample = first_key.map(|key| Sample { key, revision: revision.number }).or(kept);
         self.remember(target, Written { revision: revision.number, sample });
@@ -287,7 +288,7 @@ impl Session {
         if !self.has(&windows::least_table())? {
             return Ok(Vec::new());
         }
-        windows::recorded(&mut *self.database, target)
+        windows::select(&mut *self.database, target, "")
     }
 
     /// Makes `bidtally_windows` ready, and gives it with the columns that it has. Totals do not wait
@@ -341,7 +342,7 @@ fn lock(database: &mut dyn Database, revision: &Revision) -> Outcome<Option<Clai
     own.map(Some).ok_or_else(|| "another writer took the window meanwhile".into())
 }
 
-/// Gives the hash of the first key.
+/// Upserts a revision's rows, and gives the hash of the first key.
 fn write_totals(
     database: &mut dyn Database,
     table: &Table,

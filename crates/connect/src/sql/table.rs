@@ -61,12 +61,12 @@ impl Kind {
 }
 
 impl Column {
-    /// One that always has a value, and the same one.
+    /// A column that is never NULL, and is the same in every revision of a row.
     pub(super) fn fixed(name: &str, kind: Kind) -> Self {
         Self { name: name.into(), kind, is_nullable: false, changes: false }
     }
 
-    /// One that always has a value.
+    /// A column that is never NULL, and that a revision may change.
     pub(super) fn changing(name: &str, kind: Kind) -> Self {
         Self { changes: true, ..Self::fixed(name, kind) }
     }

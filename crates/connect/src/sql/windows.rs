@@ -11,7 +11,7 @@ use super::rows::{count, time_text};
 use super::table::{Column, WINDOWS};
 use super::{Database, Kind, Outcome, Rows, Table};
 
-/// Of a row that is only there to be locked. It loses to any other, and is never committed.
+/// The revision of a row that is only there to be locked. It always loses, and is never committed.
 const LOCK_REVISION: i64 = -1;
 
 /// What shows a part, or a whole window, to have been written.
@@ -93,7 +93,7 @@ pub(super) fn lock(database: &mut dyn Database, revision: &Revision) -> Outcome<
     let target = &revision.target;
     // An upsert locks the row even when it leaves it as it is.
     put(database, &least_table(), revision, [0], Value::Int(LOCK_REVISION))?;
-    let claims = recorded(database, target)?;
+    let claims = select(database, target, "")?;
     if claims.iter().all(|claim| claim.parts == 1 || claim.is_of(target)) {
         return Ok(claims);
     }
@@ -126,16 +126,8 @@ pub(super) fn enter(database: &mut dyn Database, revision: &Revision) -> Outcome
     put(database, &least_table(), &unwritten, missing, count(0)).map(|()| None)
 }
 
-/// `table` is `bidtally_windows` with the columns that the database has.
-pub(super) fn record(
-    database: &mut dyn Database,
-    table: &Table,
-    revision: &Revision,
-) -> Outcome<()> {
-    put(database, table, revision, [revision.target.part.index], count(revision.number))
-}
-
-fn put(
+/// Upserts the entries of some parts. `table` has the columns that the database has.
+pub(super) fn put(
     database: &mut dyn Database,
     table: &Table,
     revision: &Revision,
@@ -154,17 +146,13 @@ fn put(
         rows.push(Value::String(writer));
         rows.push(Value::Bool(revision.closed));
         rows.push(Value::String(&waiting_for));
-        if has_events(table) {
+        if table.columns.iter().any(|column| column.name == "events") {
             rows.push(count(revision.events));
             rows.push(Value::Bool(revision.is_complete));
         }
         rows.push(number);
     }
     rows.send(table, database)
-}
-
-fn has_events(table: &Table) -> bool {
-    table.columns.iter().any(|column| column.name == "events")
 }
 
 /// How much the database holds of a window: by its entries or, if they do not say, by its rows.
@@ -184,32 +172,33 @@ pub(super) fn weigh(database: &mut dyn Database, target: &Target) -> Outcome<Wei
 
 /// How much the rollup's own table holds of a window.
 pub(super) fn weigh_rows(database: &mut dyn Database, target: &Target) -> Outcome<Weight> {
-    let (name, window) = (&target.rollup.name, time_text(target.window));
     let gauge = Weight::gauge(target.rollup).map(|index| &target.rollup.measures[index].name);
-    let sql = format!(
-        "SELECT {} FROM {} WHERE window_start = {} HAVING count(*) > 0",
-        gauge.map_or("''".into(), |column| format!("concat(sum(abs({})))", database.quote(column))),
-        database.quote_table(name),
-        database.parameter(1, Kind::Time),
-    );
-    Ok(match database.query(&sql, &[&window])?.concat().first() {
+    let sum = gauge.map_or("''".into(), |it| format!("concat(sum(abs({})))", database.quote(it)));
+    let sql = format!("SELECT {sum} {} HAVING count(*) > 0", rows_of(database, target));
+    Ok(match database.query(&sql, &[&time_text(target.window)])?.concat().first() {
         None => Weight::Events(0),
         Some(sum) => sum.parse().map_or(Weight::Unknown, Weight::Gauged),
     })
 }
 
-/// The window's entries in `bidtally_windows`.
-pub(super) fn recorded(database: &mut dyn Database, target: &Target) -> Outcome<Vec<Claim>> {
-    select(database, target, "")
-}
-
-fn select(database: &mut dyn Database, target: &Target, more: &str) -> Outcome<Vec<Claim>> {
+/// The window's entries in `bidtally_windows`. `more` is SQL that follows the condition.
+pub(super) fn select(
+    database: &mut dyn Database,
+    target: &Target,
+    more: &str,
+) -> Outcome<Vec<Claim>> {
     let entries = entries(database);
     let sql = format!("SELECT writer, part, parts, revision {entries} AND revision >= 0 {more}");
     Ok(claims_in(database.query(&sql, &[&target.rollup.name, &time_text(target.window)])?))
 }
 
-/// Takes a rollup's name and a window's start.
+/// SQL that selects a window's rows in its rollup's table. Its parameter is the window's start.
+pub(super) fn rows_of(database: &dyn Database, target: &Target) -> String {
+    let table = database.quote_table(&target.rollup.name);
+    format!("FROM {table} WHERE window_start = {}", database.parameter(1, Kind::Time))
+}
+
+/// SQL that selects a window's entries. Its parameters are a rollup's name and the window's start.
 fn entries(database: &dyn Database) -> String {
     format!(
         "FROM {} WHERE rollup_name = {} AND window_start = {}",
@@ -229,11 +218,8 @@ pub(super) fn owner(
     if let Some(claim) = recorded.iter().max_by_key(|claim| claim.revision) {
         return Ok(Some(claim.clone()));
     }
-    let sql = format!(
-        "SELECT '', '0', '1', max(revision) FROM {} WHERE window_start = {} HAVING count(*) > 0",
-        database.quote_table(&target.rollup.name),
-        database.parameter(1, Kind::Time),
-    );
+    let rows = rows_of(database, target);
+    let sql = format!("SELECT '', '0', '1', max(revision) {rows} HAVING count(*) > 0");
     Ok(claims_in(database.query(&sql, &[&time_text(target.window)])?).pop())
 }
 
@@ -253,12 +239,8 @@ pub(super) fn remove_rows(
     target: &Target,
     number: u64,
 ) -> Outcome<()> {
-    let sql = format!(
-        "DELETE FROM {} WHERE window_start = {} AND revision < {}",
-        database.quote_table(&target.rollup.name),
-        database.parameter(1, Kind::Time),
-        database.parameter(2, Kind::Int),
-    );
+    let (rows, below) = (rows_of(database, target), database.parameter(2, Kind::Int));
+    let sql = format!("DELETE {rows} AND revision < {below}");
     database.query(&sql, &[&time_text(target.window), &count(number).to_string()]).map(drop)
 }
 

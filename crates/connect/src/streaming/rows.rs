@@ -7,11 +7,12 @@
 
 use bidtally_connector::{Revision, SinkError, Stamp, Target};
 use bidtally_expr::Value;
-use bidtally_plan::{ConfigError, Rollup};
-use bidtally_rollup::{Total, Totals};
+use bidtally_plan::ConfigError;
+use bidtally_rollup::{Total, Totals, put_json};
 use serde::Deserialize;
 
 use crate::SinkOpening;
+use crate::files::column_names;
 
 const OWN_MEMBERS: [&str; 2] = ["rollup", "revision"];
 const KEY_CHARS_SHOWN: usize = 120;
@@ -53,13 +54,13 @@ pub fn for_each_row(revision: &Revision, totals: &mut Totals, take: Take) -> Res
         key.truncate(key_start);
         for cell in row.keys() {
             key.push(b',');
-            put_cell(Total::Value(cell), &mut key);
+            put_json(Total::Value(cell), &mut key);
         }
         key.push(b']');
         value.truncate(value_start);
         for (label, cell) in labels.iter().zip(row.keys().map(Total::Value).chain(row.measures())) {
             value.extend_from_slice(label.as_bytes());
-            put_cell(cell, &mut value);
+            put_json(cell, &mut value);
         }
         value.push(b'}');
         take(&key, &value)?;
@@ -102,7 +103,7 @@ pub fn for_each_event(batch: &bidtally_connector::EventBatch, take: Take) -> Res
         for (label, &cell) in labels.iter().zip(row) {
             value.push(if value.is_empty() { b'{' } else { b',' });
             value.extend_from_slice(label.as_bytes());
-            put_cell(Total::Value(cell), &mut value);
+            put_json(Total::Value(cell), &mut value);
         }
         value.push(b'}');
         take(&key, &value)?;
@@ -118,26 +119,6 @@ pub fn describe(key: &[u8], bytes: usize) -> String {
     format!("the row {start}{ellipsis} of {bytes} bytes")
 }
 
-fn column_names(rollup: &Rollup) -> impl Iterator<Item = &str> {
-    let keys = rollup.keys.iter().map(|key| key.name.as_str());
-    keys.chain(rollup.measures.iter().map(|measure| measure.name.as_str()))
-}
-
 fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
-}
-
-fn put_cell(cell: Total, out: &mut Vec<u8>) {
-    match cell {
-        Total::Count(_) => cell.write_to(out),
-        Total::Value(Value::Null) => out.extend_from_slice(b"null"),
-        Total::Value(Value::String(text)) => {
-            serde_json::to_writer(out, text).expect("writing to memory cannot fail");
-        }
-        _ => {
-            out.push(b'"');
-            cell.write_to(out);
-            out.push(b'"');
-        }
-    }
 }

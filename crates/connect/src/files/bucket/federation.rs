@@ -153,13 +153,6 @@ impl fmt::Debug for Federation {
 }
 
 /// A failure that is already in words for the user, and is not the bucket's.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("cannot log in with the `external_account`: {0}")]
 pub(super) struct LoginFailed(String);
-
-impl fmt::Display for LoginFailed {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "cannot log in with the `external_account`: {}", self.0)
-    }
-}
-
-impl std::error::Error for LoginFailed {}

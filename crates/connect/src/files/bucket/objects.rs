@@ -1,24 +1,21 @@
 //! A bucket as the place of a cluster's saved state.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 
 use bidtally_connector::Objects;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use object_store::{Error, ObjectStoreExt};
 
-use super::{Bucket, Upload, if_found};
+use super::{Bucket, Upload, if_found, was_put};
 
 /// A larger object is read in ranges, since each request has a time limit.
 const RANGE_BYTES: u64 = 8 << 20;
 
 impl Objects for Bucket {
     fn create(&self, name: &str, bytes: &[u8]) -> Result<bool, String> {
-        match self.put_if(name, Bytes::copy_from_slice(bytes), &None) {
-            Ok(_) => Ok(true),
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-            Err(error) => Err(self.failed("create", name, &error)),
-        }
+        let put = self.put_if(name, Bytes::copy_from_slice(bytes), &None);
+        was_put(put).map_err(|error| self.failed("create", name, &error))
     }
 
     fn upload(&self, name: &str, from: &mut dyn Read) -> Result<(), String> {
@@ -60,7 +57,7 @@ impl Bucket {
         Ok(true)
     }
 
-    /// In bulk, where the store can.
+    /// Removes the objects in bulk, where the store can.
     fn remove_all(&self, names: &[String]) -> io::Result<()> {
         let paths: Vec<_> = names.iter().map(|name| self.path(name)).collect::<Result<_, _>>()?;
         let store = self.store()?;

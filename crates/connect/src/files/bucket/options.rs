@@ -11,7 +11,7 @@ use object_store::{BackoffConfig, ObjectStore, RetryConfig};
 
 use super::{Address, Cloud, google, logins};
 
-/// The engine tries again after these, and shows the failure meanwhile.
+/// The client's own retries. The engine tries again after them, and shows the failure meanwhile.
 const RETRIES_MAX: usize = 3;
 const RETRY_FOR: Duration = Duration::from_secs(15);
 
@@ -60,7 +60,7 @@ impl Options {
         self.0.iter().rfind(|(name, _)| name == wanted).map(|(_, value)| value.expose())
     }
 
-    /// These, after those of the environment that they leave room for.
+    /// These options, after those of the environment's settings that do not conflict with them.
     fn with_environment(&self, cloud: Cloud) -> Result<Self, String> {
         let prefix = match cloud {
             Cloud::S3 => "AWS_",
@@ -104,7 +104,8 @@ impl Options {
 
 /// Makes a client, which has not yet called anyone.
 pub(super) fn client(address: &Address) -> Result<Arc<dyn ObjectStore>, String> {
-    let options = prepare(&address.options, address.cloud)?;
+    crate::install_tls_provider();
+    let options = address.options.with_environment(address.cloud)?;
     let (bucket, retry) = (&address.bucket, retry());
     let built = match address.cloud {
         Cloud::S3 => s3(&options)?.with_bucket_name(bucket).with_retry(retry).build().map(shared),
@@ -128,7 +129,8 @@ pub(crate) async fn aws_credentials(
     region: &str,
 ) -> Result<Arc<object_store::aws::AwsCredential>, String> {
     let options = Options(vec![(S3Key::Region.as_ref().into(), Secret::new(region))]);
-    let options = prepare(&options, Cloud::S3)?;
+    crate::install_tls_provider();
+    let options = options.with_environment(Cloud::S3)?;
     let reworded = |words: String| words.replace("`options`", "the config");
     // No call is made to this bucket, but a client must have one.
     let address = Address { cloud: Cloud::S3, bucket: "none".into(), prefix: "".into(), options };
@@ -136,14 +138,6 @@ pub(crate) async fn aws_credentials(
     let builder = s3(&address.options).map_err(reworded)?.with_bucket_name(&address.bucket);
     let client = builder.with_retry(retry()).build().map_err(failed)?;
     client.credentials().get_credential().await.map_err(failed)
-}
-
-/// Sets up TLS, and gives all the options that a client is made from.
-fn prepare(options: &Options, cloud: Cloud) -> Result<Options, String> {
-    // It fails only if another connector has done the same.
-    #[allow(deprecated, reason = "the provider that the server is built with too")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    options.with_environment(cloud)
 }
 
 fn retry() -> RetryConfig {

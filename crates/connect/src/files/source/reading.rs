@@ -1,18 +1,19 @@
 //! Reads one object from its position on, in deliveries that each move that position.
 
 use std::io::{self, Read};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use bidtally_connector::{Delivery, Inlet, SourceError};
 use bidtally_decode::{BodyError, Chunk, Chunks};
+use bidtally_store::lock;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::objects::{Object, Objects, changed};
 use super::position::Position;
 use super::settings::{Settings, last_part};
 
-/// These share one fsync.
+/// Limits on the deliveries that share one fsync.
 const OUTBOX_BYTES_MAX: usize = 1 << 20;
 const OUTBOX_DELIVERIES_MAX: usize = 256;
 
@@ -78,7 +79,7 @@ impl Reading<'_> {
         let file = self.objects.open(self.name, self.object).map_err(Fault::Io)?;
         let file = Tracked { file, size: self.object.size, fetched: &fetched };
         // A decompressor cannot tell a failed read from damage.
-        let fault = |error: BodyError| match hold(&fetched).failure.take() {
+        let fault = |error: BodyError| match lock(&fetched).failure.take() {
             Some(failure) => Fault::Io(failure),
             None => Fault::Content(error.to_string()),
         };
@@ -98,7 +99,7 @@ impl Reading<'_> {
                 delivery.push(&body);
                 delivery.set_file(last_part(self.name));
             }
-            let position = self.position(chunks.offset(), &hold(&fetched), done);
+            let position = self.position(chunks.offset(), &lock(&fetched), done);
             delivery.set_position(self.name, position.to_text());
             outbox.push(delivery, bytes)?;
             if done {
@@ -141,7 +142,7 @@ impl Reading<'_> {
         while file.read(&mut buffer).map_err(Fault::Io)? > 0 {
             outbox.heed_stop()?;
         }
-        Ok(hold(&fetched).hasher.digest() == known.hash)
+        Ok(lock(&fetched).hasher.digest() == known.hash)
     }
 }
 
@@ -161,7 +162,7 @@ struct Tracked<'a, R> {
 
 impl<R: Read> Read for Tracked<'_, R> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let mut fetched = hold(self.fetched);
+        let mut fetched = lock(self.fetched);
         let failure = loop {
             match self.file.read(out) {
                 // It has been truncated, and its last record here may be half of one.
@@ -181,8 +182,4 @@ impl<R: Read> Read for Tracked<'_, R> {
         fetched.failure = Some(failure);
         Err(copy)
     }
-}
-
-fn hold(fetched: &Mutex<Fetched>) -> MutexGuard<'_, Fetched> {
-    fetched.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -52,11 +52,11 @@ impl Issuer {
         let url = Url::parse(&url).ok().filter(is_plain).ok_or_else(|| {
             section.error("oauth_token_url", "expected an `https://` URL with no user or password")
         })?;
-        let (id, secret) = ("oauth_client_id", "oauth_client_secret");
+
         Ok(Self::Endpoint(Endpoint {
             url,
-            client_id: section.string(id)?.ok_or_else(|| section.missing(id))?,
-            client_secret: section.secret(secret)?.ok_or_else(|| section.missing(secret))?,
+            client_id: section.required_string("oauth_client_id")?,
+            client_secret: Secret::new(section.required_string("oauth_client_secret")?),
             scope: section.string("oauth_scope")?,
         }))
     }
@@ -124,7 +124,7 @@ fn wait(
 ) -> Result<Token, String> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| format!("cannot start a client: {error}"))?;
-    // Half of it, so that whoever waits for Kafka hears this cause before giving up.
+    // Half of the timeout, so that whoever waits for Kafka hears this cause before giving up.
     let limit = timeout / 2;
     let outcome = runtime.block_on(async { tokio::time::timeout(limit, call).await });
     runtime.shutdown_background();

@@ -12,6 +12,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ring::{digest, hmac};
 
 use crate::files::aws_credentials;
+use crate::hex;
 use crate::oauth::Token;
 
 /// A token dies with a role's credentials, which may have only five minutes left when they come.
@@ -23,7 +24,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 
 pub struct Signer {
     region: Option<String>,
-    /// Those of the config. Without them, the environment or the machine's role has some.
+    /// The config's keys. Without them, the environment or the machine's role has some.
     keys: Option<Arc<AwsCredential>>,
 }
 
@@ -33,16 +34,7 @@ impl Signer {
         if region.as_deref().is_some_and(|region| !is_region(region)) {
             return Err(section.error("region", "a region looks like \"us-east-1\""));
         }
-        let (id, secret) = (section.string("access_key_id")?, section.secret("secret_access_key")?);
-        let token = section.secret("session_token")?.map(|token| token.expose().to_owned());
-        let keys = match (id, secret) {
-            (Some(key_id), Some(secret)) => {
-                Some(Arc::new(AwsCredential { key_id, secret_key: secret.expose().into(), token }))
-            }
-            (None, None) if token.is_none() => None,
-            (None, _) => return Err(section.missing("access_key_id")),
-            (_, None) => return Err(section.missing("secret_access_key")),
-        };
+        let keys = crate::streaming::aws_keys(section)?.map(Arc::new);
         Ok(Self { region: region.or_else(|| region_in(brokers).map(str::to_owned)), keys })
     }
 
@@ -104,10 +96,6 @@ fn signed_url(keys: &AwsCredential, region: &str, now: Timestamp) -> String {
 
 fn sha256(text: &str) -> String {
     hex(digest::digest(&digest::SHA256, text.as_bytes()).as_ref())
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

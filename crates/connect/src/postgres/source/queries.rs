@@ -46,7 +46,7 @@ impl<'a> TableRow<'a> {
 }
 
 pub(super) struct Queries {
-    /// As SQL.
+    /// The table's name, quoted for SQL.
     table: String,
     /// The `xid8` column, as SQL.
     column: String,
