@@ -21,8 +21,8 @@ fn a_cluster_counts_every_acknowledged_record_once_whatever_fails() {
     if let Some(seeds) = super::seeds() {
         return seeds.for_each(|seed| println!("{seed}: {:?}", run(seed)));
     }
-    // In seed 1038 a former owner publishes over a part that a flush had closed early.
-    let stories: Vec<_> = (0..60).chain([1038]).map(run).collect();
+    // In the last two seeds, an owner leaves a `waiting_for` that its successor must not miss.
+    let stories: Vec<_> = (0..60).chain([1038, 1073]).map(run).collect();
     let met = |count: fn(&Story) -> u64| stories.iter().filter(|story| count(story) > 0).count();
     let runs_that_met_each = [
         met(|story| story.requests),

@@ -151,6 +151,8 @@ impl WindowStore {
         let mut awaiting = std::mem::take(&mut state.awaiting);
         awaiting.retain(|&id| {
             let (window, rollup) = (state.manifest.window(id), self.rollup(id.rollup));
+            // A final revision stands until rows come, since the next owner would not review it.
+            let window = window.filter(|window| window.is_provisional());
             let Some((window, rollup)) = window.zip(rollup) else { return false };
             let is_ripe = window.end.saturating_add(nanos(rollup.delay)) <= state.through;
             let waiting_for = self.waiting_for(state, rollup, window.end, true);
@@ -158,7 +160,7 @@ impl WindowStore {
             {
                 edits.push(Edit::Add { id, end: window.end, sorted_run: None, rows: 0 });
             }
-            window.is_provisional()
+            true
         });
         state.awaiting = awaiting;
     }

@@ -30,6 +30,8 @@ pub struct Owner {
     intake: Intake,
     /// It publishes nothing before it has caught up to this.
     goal: u64,
+    /// The log's end when a successor took over. A real lease lets it publish nothing past that.
+    pub lease_end: u64,
     snapshot_store: SnapshotStore,
     books: Arc<MemoryStore>,
     saved: Arc<SavedChanges>,
@@ -90,6 +92,7 @@ impl Owner {
         Some(Self {
             intake: Intake { taken_over, ..intake },
             goal,
+            lease_end: u64::MAX,
             sender: Some(ShardSender::new(partition, writer, seed)),
             publisher: Publisher::new(0, sinks.remove(0), false, 1 << 20),
             books: site.books.clone(),
@@ -141,6 +144,8 @@ impl Owner {
         }
         let Some(inline) = &mut self.shard else {
             window_store.advance(self.intake.through(now)).unwrap();
+            outside.shared_sink.get().is_writer_past_lease =
+                self.intake.inbox.offset > self.lease_end;
             self.publisher.pass(window_store, scope).unwrap();
             return while window_store.compact().unwrap() {};
         };

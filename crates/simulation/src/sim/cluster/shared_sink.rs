@@ -25,6 +25,8 @@ pub struct Shelved {
     pub first_complete: BTreeMap<Place, BTreeSet<String>>,
     /// The row ids of each batch, by writer and number.
     pub batches: BTreeMap<(String, u64), Vec<String>>,
+    /// Whether the owner that now writes has read further than a real lease would let it.
+    pub is_writer_past_lease: bool,
     pub refusals: u64,
     pub waits: u64,
     pub breaches: Vec<String>,
@@ -108,6 +110,9 @@ impl Sink for SharedSink {
         }
         shelved.waits += u64::from(!waiting_for.is_empty());
         let got = Got { writer: target.writer.into(), number, closed, rows };
+        // Counts must be right with no lease, but only the lease keeps `waiting_for` from going
+        // stale: such a writer may have heard of an edge that its successor never had to wait for.
+        let waiting_for = if shelved.is_writer_past_lease { &[] } else { waiting_for };
         shelved.parts.insert(place, (got, waiting_for.to_vec()));
         Ok(())
     }

@@ -268,6 +268,8 @@ impl World {
             return;
         };
         owners.drain(..owners.len().saturating_sub(self.rng.usize(..2)));
+        let end = self.outside.log.get().end(*partition);
+        owners.iter_mut().for_each(|former| former.lease_end = former.lease_end.min(end));
         owners.push(owner);
         self.story.handovers += 1;
     }
