@@ -75,29 +75,28 @@ fn follow(args: &Args) -> Result<Value> {
     let (start, mut shown) = (Instant::now(), None::<(String, Instant)>);
     let mut answered_at = None;
     loop {
-        let (state, figures) =
-            match args.remote.call("POST", "drain").body(order.to_string()).send() {
-                Ok(reply) if reply.status != 503 => {
-                    let report = json_of(&reply)?;
-                    if report["done"] == true {
-                        return Ok(report);
-                    }
-                    // Behind a balancer, the next call may reach another edge.
-                    order["node"] = report["node"].clone();
-                    answered_at = Some(Instant::now());
-                    describe_progress(&report)
+        let outcome = args.remote.call("POST", "drain").body(order.to_string()).send();
+        let (state, figures) = match outcome {
+            Ok(reply) if reply.status != 503 => {
+                let report = json_of(&reply)?;
+                if report["done"] == true {
+                    return Ok(report);
                 }
-                Err(error) if answered_at.is_none() => return Err(error),
-                outcome => {
-                    let cause =
-                        outcome.map_or_else(|error| format!("{error:#}"), |it| it.describe());
-                    if answered_at.unwrap_or(start).elapsed() >= UNANSWERED_MAX {
-                        return Err(anyhow::Error::msg(cause))
-                            .context("it is not done; run this again");
-                    }
-                    (format!("waiting: {cause}"), String::new())
+                // Behind a balancer, the next call may reach another edge.
+                order["node"] = report["node"].clone();
+                answered_at = Some(Instant::now());
+                describe_progress(&report)
+            }
+            Err(error) if answered_at.is_none() => return Err(error),
+            outcome => {
+                let cause = outcome.map_or_else(|error| format!("{error:#}"), |it| it.describe());
+                if answered_at.unwrap_or(start).elapsed() >= UNANSWERED_MAX {
+                    return Err(anyhow::Error::msg(cause))
+                        .context("it is not done; run this again");
                 }
-            };
+                (format!("waiting: {cause}"), String::new())
+            }
+        };
         if shown.as_ref().is_none_or(|(last, at)| *last != state || at.elapsed() >= FIGURES_EVERY) {
             let _ = writeln!(io::stderr(), "{}{figures}", printable(&state));
             shown = Some((state, Instant::now()));

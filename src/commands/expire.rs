@@ -28,11 +28,8 @@ pub struct Args {
 pub fn run(Args { rollup, events, yes, remote }: Args) -> Result<()> {
     let mut path = format!("expire?events={events}&confirm={yes}");
     if let Some(name) = rollup {
-        if !name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it)) {
-            return Err(
-                Usage("a rollup's name has only letters, digits, `_` and `-`".into()).into()
-            );
-        }
+        let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-".contains(&it));
+        ensure!(is_plain, Usage("a rollup's name has only letters, digits, `_` and `-`".into()));
         path += &format!("&rollup={name}");
     }
     let held = json_of(&remote.call("POST", &path).send()?)?;

@@ -3,12 +3,12 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use bidtally_batch::{Input, Summary};
 use bidtally_decode::Cause;
 use bidtally_expr::{Nanos, TimeFormat, nearest};
 use bidtally_plan::Plan;
+pub use bidtally_store::now;
 use indicatif::HumanCount;
 
 use super::Usage;
@@ -60,12 +60,6 @@ pub fn unknown<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str>)
 pub fn parse_time(text: &str) -> Result<Nanos, &'static str> {
     let time = TimeFormat::default().parse(text.as_bytes());
     time.ok_or("expected a time such as 2026-01-05T12:00:00Z")
-}
-
-/// The system's clock.
-pub fn now() -> Nanos {
-    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    since_epoch.as_nanos().try_into().unwrap_or(Nanos::MAX)
 }
 
 /// A count and its noun: `1 record`, `1,200 records`.

@@ -3,11 +3,12 @@
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 use std::{mem, thread};
 
 use anyhow::Context;
+use bidtally_store::lock;
 use tracing::{Level, Metadata};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::MakeWriter;
@@ -81,16 +82,12 @@ pub fn write_last(text: &str) {
 /// Waits a little for the lines so far to be written. No request may wait for its caller.
 pub fn flush() {
     let is_busy = |backlog: &mut Backlog| backlog.is_writing || !backlog.lines.is_empty();
-    drop(IS_WRITTEN.wait_timeout_while(backlog(), FLUSH_WAIT_MAX, is_busy));
-}
-
-fn backlog() -> MutexGuard<'static, Backlog> {
-    BACKLOG.lock().unwrap_or_else(PoisonError::into_inner)
+    drop(IS_WRITTEN.wait_timeout_while(lock(&BACKLOG), FLUSH_WAIT_MAX, is_busy));
 }
 
 fn write_lines() {
     loop {
-        let waited = HAS_LINES.wait_while(backlog(), |backlog| backlog.lines.is_empty());
+        let waited = HAS_LINES.wait_while(lock(&BACKLOG), |backlog| backlog.lines.is_empty());
         let mut waiting = waited.unwrap_or_else(PoisonError::into_inner);
         let (lines, dropped) = (mem::take(&mut waiting.lines), mem::take(&mut waiting.dropped));
         (waiting.bytes, waiting.is_writing) = (0, true);
@@ -102,7 +99,7 @@ fn write_lines() {
         }
         // One write for each line keeps it whole in a pipe that other processes write to.
         lines.iter().for_each(|line| _ = io::stderr().write_all(line));
-        backlog().is_writing = false;
+        lock(&BACKLOG).is_writing = false;
         IS_WRITTEN.notify_all();
     }
 }
@@ -123,7 +120,7 @@ impl MakeWriter<'_> for Queue {
 impl Write for Queue {
     /// Each call has one whole line.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let mut waiting = backlog();
+        let mut waiting = lock(&BACKLOG);
         if waiting.bytes < WAITING_BYTES_MAX || self.is_last {
             waiting.bytes += line.len();
             waiting.lines.push(line.to_vec());

@@ -66,12 +66,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 pub fn on_signal(stop: impl FnOnce() + Send + 'static) -> anyhow::Result<()> {
     let watch = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        let (mut terminate, mut interrupt) = runtime.block_on(async {
-            std::io::Result::Ok((
-                signal(SignalKind::terminate())?,
-                signal(SignalKind::interrupt())?,
-            ))
-        })?;
+        let mut terminate = runtime.block_on(async { signal(SignalKind::terminate()) })?;
+        let mut interrupt = runtime.block_on(async { signal(SignalKind::interrupt()) })?;
         let mut next_signal = move || {
             runtime.block_on(async {
                 tokio::select! {

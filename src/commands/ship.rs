@@ -62,20 +62,16 @@ fn parse_address(text: &str) -> Result<String, &'static str> {
 pub fn run(args: Args) -> anyhow::Result<()> {
     use std::sync::atomic::{AtomicBool, Ordering};
 
-    use bidtally_ship::Options;
+    use bidtally_ship::{Options, check_glob, check_name};
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
     static STOP: AtomicBool = AtomicBool::new(false);
 
     let Args { to, stream, state, globs, token_file, name, copy_wait, forget_after, log } = args;
     for glob in &globs {
-        bidtally_ship::check_glob(glob)
-            .map_err(|cause| Usage(format!("`{glob}` is no glob: {cause}")))?;
+        check_glob(glob).map_err(|cause| Usage(format!("`{glob}` is no glob: {cause}")))?;
     }
-    name.as_deref()
-        .map(bidtally_ship::check_name)
-        .transpose()
-        .map_err(|cause| Usage(cause.into()))?;
+    name.as_deref().map(check_name).transpose().map_err(|cause| Usage(cause.into()))?;
     let token = match token_file {
         Some(path) => Some(super::read_text("token file", &path)?),
         None => std::env::var("BIDTALLY_TOKEN").ok(),
@@ -87,10 +83,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     // Each file stays open. If this fails, those past the limit are logged as unreadable.
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    bidtally_ship::run(
-        &Options { to, stream, token, state, name, globs, copy_wait, forget_after },
-        &STOP,
-    )
+    let options = Options { to, stream, token, state, name, globs, copy_wait, forget_after };
+    bidtally_ship::run(&options, &STOP)
 }
 
 /// Says which feature it needs.

@@ -17,13 +17,13 @@ use hyper::StatusCode;
 use crate::keyed::{self, Keyed, RosterThread};
 use crate::peers::Peers;
 use crate::sharded::{self, Shards};
-use crate::sources::Edge;
+use crate::sources::EdgeDuties;
 
 /// It lasts as long as its engine, so a reload makes another.
 pub struct ClusterApi {
     engine: Engine,
     pub peers: Arc<Peers>,
-    pub edge: Arc<Edge>,
+    pub edge: Arc<EdgeDuties>,
     pub shards: Shards,
     pub keyed: Keyed,
 }
@@ -38,7 +38,7 @@ impl ClusterApi {
     ) -> Self {
         let (cluster, is_edge, peers) =
             (peers.cluster.clone(), peers.config.is_edge, Arc::new(peers));
-        let edge = Edge::start(engine, cluster, is_edge, is_over.clone());
+        let edge = EdgeDuties::start(engine, cluster, is_edge, is_over.clone());
         RosterThread::start(Keyed::new(engine, &peers), edge.clone(), is_over);
         let (shards, keyed) = (Shards::new(peers.clone(), max_body), Keyed::new(engine, &peers));
         Self { engine: engine.clone(), peers, edge, shards, keyed }

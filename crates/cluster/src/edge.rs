@@ -26,7 +26,7 @@ use tokio::time::Instant;
 
 use crate::EdgeStatus;
 use crate::protocol::message::Content;
-use crate::protocol::{Post, Topic, Witness};
+use crate::protocol::{Post, SendLog, Topic};
 use crate::routing::{Address, KeyRouter};
 use crate::shuffle_writer::{ShuffleWriter, Unsent, history};
 pub use requests::AtEdge;
@@ -41,7 +41,7 @@ pub struct EdgeSetup {
     /// The cluster's saved state, which has the roster of edges.
     pub objects: Arc<dyn Objects>,
     /// Knows how far this data folder has sent.
-    pub witness: Arc<dyn Witness>,
+    pub send_log: Arc<dyn SendLog>,
     /// Where partials and ad events go. It may fail for as long as it likes.
     pub post: Arc<dyn Post>,
     /// Shared by the node. The events of a campaign that it lacks take a longer way.
@@ -81,45 +81,37 @@ impl Shuffle for Edge {
         self.setup.directory.clone()
     }
 
-    fn open(
-        &self,
-        window_store: &WindowStore,
-        former: Option<&Arc<dyn Shuffle>>,
-    ) -> Result<(), Error> {
-        let EdgeSetup { own, objects, witness, .. } = &self.setup;
+    fn open(&self, store: &WindowStore, former: Option<&Arc<dyn Shuffle>>) -> Result<(), Error> {
+        let EdgeSetup { own, objects, send_log, .. } = &self.setup;
         let may_hold_own_counts = || {
-            let History { offline_starts, is_put_back, .. } =
-                window_store.inspect(Manifest::history);
-            !offline_starts.is_empty() || is_put_back && window_store.unsent_bytes() > 0
+            let History { offline_starts, is_put_back, .. } = store.inspect(Manifest::history);
+            !offline_starts.is_empty() || is_put_back && store.unsent_bytes() > 0
         };
-        match history::check(&**witness, window_store) {
+        match history::check(&**send_log, store) {
             Err(Unsent::PutBack(cause)) if !may_hold_own_counts() => {
                 return Err(Error::Unusable(cause));
             }
             Err(Unsent::PutBack(_)) => self.is_retired.store(true, Ordering::SeqCst),
-            Err(_) if former.is_none() => window_store.mark_offline_start(random_seed())?,
+            Err(_) if former.is_none() => store.mark_offline_start(random_seed())?,
             _ => {}
         }
         let router = match former.and_then(Self::of).and_then(|former| former.key_router.get()) {
             Some(router) => router.clone(),
-            None => {
-                KeyRouter::open(own.clone(), objects.clone(), window_store.folder().clone())?.into()
-            }
+            None => KeyRouter::open(own.clone(), objects.clone(), store.folder().clone())?.into(),
         };
         self.key_router.get_or_init(|| router);
         Ok(())
     }
 
     fn start(self: Arc<Self>, shared: Arc<Shared>) -> Result<JoinHandle<()>, Error> {
-        let EdgeSetup { own, post, witness, .. } = &self.setup;
+        let EdgeSetup { own, post, send_log, .. } = &self.setup;
         let ledger = shared.window_store.plan().ledger.as_ref().map(|_| Topic::Ledger);
         let topics = ledger.into_iter().chain([Topic::Totals]).collect();
-        let mut shuffle_writer =
-            ShuffleWriter::new(own.node.clone(), self.config.partitions, post.clone());
-        shuffle_writer.witness = Some(witness.clone());
+        let mut writer = ShuffleWriter::new(own.node.clone(), self.config.partitions, post.clone());
+        writer.send_log = Some(send_log.clone());
         let (epoch, has_said_farewell) = (random_seed(), false);
         let mut sender =
-            Sender { shared, shuffle_writer, epoch, topics, has_said_farewell, put_back: None };
+            Sender { shared, writer, epoch, topics, has_said_farewell, put_back: None };
         spawn_in_background("shuffle", move || sender.run(&self))
     }
 
@@ -216,7 +208,7 @@ impl Edge {
 
 struct Sender {
     shared: Arc<Shared>,
-    shuffle_writer: ShuffleWriter,
+    writer: ShuffleWriter,
     epoch: u64,
     topics: Vec<Topic>,
     has_said_farewell: bool,
@@ -229,7 +221,7 @@ impl Sender {
         while let Some(round) = edge.next_round() {
             let outcome = self.send(edge, round);
             let mut progress = lock(&edge.progress);
-            progress.status.sent_bytes = self.shuffle_writer.sent_bytes;
+            progress.status.sent_bytes = self.writer.sent_bytes;
             match (&outcome, &progress.status.error) {
                 (Err(Unsent::Store(fatal @ Error::Fatal(_))), _) => halt(fatal),
                 (Err(Unsent::PutBack(cause)), _) => halt_for(cause.clone()),
@@ -248,22 +240,22 @@ impl Sender {
     }
 
     fn send(&mut self, edge: &Edge, round: Round) -> Result<(), Unsent> {
-        let window_store = &self.shared.window_store;
-        if self.put_back.is_none() && !window_store.inspect(Manifest::history).is_checked() {
-            match history::settle(&*edge.setup.witness, window_store) {
+        let store = &self.shared.window_store;
+        if self.put_back.is_none() && !store.inspect(Manifest::history).is_checked() {
+            match history::settle(&*edge.setup.send_log, store) {
                 Err(Unsent::PutBack(cause)) => {
                     tracing::error!("{cause}; it first sends what it took after it was put back");
                     edge.is_retired.store(true, Ordering::SeqCst);
                     // The latest folder may still turn up, and must find its own note unchanged.
-                    (self.shuffle_writer.witness, self.put_back) = (None, Some((cause, now())));
+                    (self.writer.send_log, self.put_back) = (None, Some((cause, now())));
                 }
                 settled => settled?,
             }
         }
         loop {
-            let is_all = window_store.post(self.epoch)?;
-            self.shuffle_writer.send_seen_times(window_store)?;
-            self.shuffle_writer.send_shuffle_batch(window_store)?;
+            let is_all = store.post(self.epoch)?;
+            self.writer.send_seen_times(store)?;
+            self.writer.send_shuffle_batch(store)?;
             edge.weigh(&self.shared);
             if is_all {
                 break;
@@ -274,19 +266,16 @@ impl Sender {
         }
         // It may have been an edge, for which windows would wait for ever.
         if !edge.config.is_edge && !self.has_said_farewell {
-            let count = self.shuffle_writer.partitions;
+            let count = self.writer.partitions;
             let partitions = self.topics.iter().flat_map(|topic| topic.partitions(count));
-            self.shuffle_writer.tell(partitions, Content::Farewell(now()))?;
+            self.writer.tell(partitions, Content::Farewell(now()))?;
             self.has_said_farewell = true;
         }
         let is_retired = edge.is_retired.load(Ordering::SeqCst);
         if !edge.config.is_edge || is_retired || lock(&edge.progress).sent == round {
             return Ok(());
         }
-        self.shuffle_writer.heartbeat(
-            window_store,
-            &self.topics,
-            &Heartbeat { through: round.began, ..Heartbeat::default() },
-        )
+        let heartbeat = Heartbeat { through: round.began, ..Heartbeat::default() };
+        self.writer.heartbeat(store, &self.topics, &heartbeat)
     }
 }

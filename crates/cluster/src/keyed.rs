@@ -17,8 +17,7 @@ use hyper::StatusCode;
 use tokio::time::Instant;
 
 use crate::AtEdge;
-use crate::peers;
-use crate::peers::{Call, Peers};
+use crate::peers::{self, Call, Peers};
 use crate::routing::{Address, KeyRouter, Permit, Recall, Roster, Route};
 pub use owner::answer_node;
 pub use roster_thread::RosterThread;
@@ -28,7 +27,7 @@ use wire::{Question, Remembered};
 /// A node answers with this to have the caller compare rosters with it, and try again shortly.
 const NOT_YET: StatusCode = StatusCode::MISDIRECTED_REQUEST;
 const QUESTION_WAIT_MAX: Duration = Duration::from_secs(2);
-/// Covers the owner's own questions, its wait for room, and an fsync.
+/// How long a key's owner has to answer: for its own questions, its wait for room, and an fsync.
 const OWNER_WAIT_MAX: Duration = Duration::from_secs(10);
 
 /// One node's dealings with the owners of keys.

@@ -19,6 +19,7 @@ mod absent;
 pub mod api;
 mod config_keys;
 mod edge;
+mod error;
 #[cfg(feature = "kafka")]
 mod kafka;
 pub mod keyed;
@@ -38,19 +39,9 @@ mod view;
 pub use absent::{Node, Settings};
 pub use config_keys::KEYS;
 pub use edge::{AtEdge, Edge, EdgeSetup};
+pub use error::{Setback, StartError};
 #[cfg(feature = "kafka")]
 pub use kafka::{Node, Settings};
 pub use moving::Moving;
 pub use partition::{Owned, PartitionSetup, PartitionStatus, Phase, SinkHealth};
 pub use view::{Cluster, EdgeStatus, LOSS_NOTES, Member, Whereabouts};
-
-/// Why a node cannot take its place.
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    /// The config does not suit the cluster or the data folder, and someone must change one.
-    #[error("{0}")]
-    Mismatch(String),
-    /// Anything else.
-    #[error("{0}")]
-    Failed(String),
-}

@@ -21,9 +21,9 @@ use bidtally_engine::recovery::replay::OnDamage;
 use bidtally_engine::recovery::{Settled, Start, load_manifest, settle};
 use bidtally_ledger::Split;
 use bidtally_plan::Config;
-use bidtally_state::manifest::Manifest;
+use bidtally_state::Error;
+use bidtally_state::manifest::{self, Manifest};
 use bidtally_state::window_store::{WindowStore, meaning_changed};
-use bidtally_state::{Error, manifest};
 use bidtally_store::{RealDisk, random_seed};
 use fastrand::Rng;
 
@@ -154,8 +154,7 @@ fn check_manifest(start: &Start, manifest: &Manifest) -> Result<(), Error> {
             )));
         }
     }
-    let mut revision_checks = manifest.windows().flat_map(|(_, window)| &window.revision_checks);
-    if revision_checks.any(|revision_check| revision_check.is_overtaken) {
+    if manifest.windows().flat_map(|(_, it)| &it.revision_checks).any(|it| it.is_overtaken) {
         return Err(Error::Unusable(format!(
             "{} cannot move to the cluster, which would publish over windows that a newer copy of \
              the folder wrote; wait until those have expired, or start the cluster afresh",

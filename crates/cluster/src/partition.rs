@@ -96,9 +96,9 @@ impl Owned {
 
     /// Returns once its saved state has let go, or says why it cannot. It blocks.
     pub fn let_go(&self, release: &Release) -> Result<(), String> {
-        let window_store = self.window_store().ok_or("it is moving to another merger")?;
-        window_store.let_go(release).map_err(survive)?;
-        window_store.await_saved()
+        let store = self.window_store().ok_or("it is moving to another merger")?;
+        store.let_go(release).map_err(survive)?;
+        store.await_saved()
     }
 
     /// Its windows, while it may answer.

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use bidtally_client::http::{Reply, Trust};
 use bidtally_plan::ClusterConfig;
-use bidtally_routes::reply::{Answer, Failure};
-use bidtally_routes::{input, reply};
+use bidtally_routes::input;
+use bidtally_routes::reply::{self, Answer, Failure};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http_body_util::Full;
@@ -25,6 +25,7 @@ use serde::de::DeserializeOwned;
 use subtle::ConstantTimeEq;
 use tokio::time::{Instant, timeout_at};
 
+use crate::Setback::{self, Lasting, Passing};
 use crate::{Cluster, Member};
 pub use bidtally_routes::reply::blocking;
 pub use owner::moved;
@@ -57,14 +58,6 @@ pub struct Call {
     pub is_urgent: bool,
 }
 
-/// Why no route answered a call. It may have run all the same.
-enum Miss {
-    /// The node is down, starting, stopping or full.
-    Passing(String),
-    /// Another try would end the same way.
-    Lasting(String),
-}
-
 impl Call {
     pub fn new(route: impl Into<String>, body: impl Into<Bytes>) -> Call {
         Call {
@@ -93,10 +86,8 @@ impl Peers {
     /// Calls one node, once. With no answer from the route by the deadline, it fails with a 503.
     pub async fn call(&self, node: &str, url: &str, call: &Call, deadline: Instant) -> Answer {
         let outcome = timeout_at(deadline, self.attempt(node, url, call)).await;
-        let outcome = outcome.unwrap_or_else(|_| Err(Miss::Passing("no reply in time".into())));
-        outcome.map_err(|(Miss::Passing(cause) | Miss::Lasting(cause))| {
-            Failure::unavailable(format!("the node `{node}`: {cause}"))
-        })
+        let outcome = outcome.unwrap_or_else(|_| Err(Passing("no reply in time".into())));
+        outcome.map_err(|cause| Failure::unavailable(format!("the node `{node}`: {cause}")))
     }
 
     /// Calls each other node that `is_asked`. One that is down, or gives no reply, has `None`.
@@ -135,8 +126,15 @@ impl Peers {
         }
     }
 
-    async fn attempt(&self, node: &str, url: &str, call: &Call) -> Result<Response<Bytes>, Miss> {
-        let token = self.cluster.token().ok_or_else(|| Miss::Passing(NO_TOKEN.into()))?;
+    /// Fails if no route answered, though the call may have run all the same. The failure is a
+    /// passing one if the node is down, starting, stopping or full.
+    async fn attempt(
+        &self,
+        node: &str,
+        url: &str,
+        call: &Call,
+    ) -> Result<Response<Bytes>, Setback> {
+        let token = self.cluster.token().ok_or_else(|| Passing(NO_TOKEN.into()))?;
         let request = || {
             Request::builder()
                 .method(Method::POST)
@@ -144,7 +142,7 @@ impl Peers {
                 .header(AUTHORIZATION, format!("Bearer {}", token.expose()))
                 .header(TO, node)
                 .body(Full::new(call.body.clone()))
-                .map_err(|error| Miss::Lasting(format!("cannot make the call: {error}")))
+                .map_err(|error| Lasting(format!("cannot make the call: {error}")))
         };
         let Reply { status, headers, body } = self.pool.send(url, request, call).await?;
         let status = StatusCode::from_u16(status).expect("hyper has checked the status");
@@ -160,11 +158,11 @@ impl Peers {
         }
         match status {
             _ if headers.contains_key(ANSWERED) => Ok(response),
-            StatusCode::UNAUTHORIZED => Err(Miss::Lasting(
+            StatusCode::UNAUTHORIZED => Err(Lasting(
                 "it refuses this node's token; do both have the same `state_url`?".into(),
             )),
-            status if status.is_server_error() => Err(Miss::Passing(cause_of(&response))),
-            _ => Err(Miss::Lasting(cause_of(&response))),
+            status if status.is_server_error() => Err(Passing(cause_of(&response))),
+            _ => Err(Lasting(cause_of(&response))),
         }
     }
 }

@@ -4,6 +4,6 @@ mod links;
 pub mod message;
 mod partition;
 
-pub use links::{Feed, FeedError, Post, Posted, Witness};
+pub use links::{Feed, FeedError, Post, Posted, SendLog};
 pub use message::farewell;
 pub use partition::{Partition, Topic};

@@ -21,7 +21,7 @@ pub use asks::answer_node;
 use asks::{Ask, Listing};
 use reach::{Breaker, CaughtUp};
 
-/// Of the edits in one call, as JSON. Each call waits for a save, so it is large.
+/// The size of the edits in one call, as JSON. Each call waits for a save, so it is large.
 const BATCH_BYTES_MAX: usize = 1 << 20;
 
 /// The whole ledger, as one node reaches it.

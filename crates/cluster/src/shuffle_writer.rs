@@ -3,6 +3,7 @@
 pub mod history;
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bidtally_engine::ledger::routing::partition_of;
@@ -15,8 +16,9 @@ use bidtally_state::outbox::FileRows;
 use bidtally_state::segments::Opener;
 use bidtally_state::window_store::WindowStore;
 
+use crate::Setback;
 use crate::protocol::message::{BODY_BYTES_MAX, Content, Message};
-use crate::protocol::{Partition, Post, Topic, Witness};
+use crate::protocol::{Partition, Post, SendLog, Topic};
 
 /// What the bodies that are being filled hold between them. Where a body ends is part of the
 /// stored format, as are the two limits below.
@@ -30,28 +32,38 @@ pub struct ShuffleWriter {
     pub partitions: u32,
     pub post: Arc<dyn Post>,
     /// Only an edge has one. A shard's saved state is fenced by its claim.
-    pub witness: Option<Arc<dyn Witness>>,
+    pub send_log: Option<Arc<dyn SendLog>>,
     /// Since this start.
     pub sent_bytes: u64,
     /// The last that the partitions were told, since this start.
     told: SeenTimes,
 }
 
-/// Why a shuffle batch was not sent. It may be tried again.
+/// Why a shuffle batch was not sent.
 #[derive(Debug, thiserror::Error)]
 pub enum Unsent {
     #[error("cannot send to Kafka: {0}")]
-    Post(String),
+    Post(#[from] Setback),
     #[error(transparent)]
     Store(#[from] Error),
-    /// Trying again is no use.
+    /// The data folder was put back from a copy, so trying again is no use.
     #[error("{0}")]
     PutBack(String),
 }
 
+impl From<Unsent> for Setback {
+    fn from(unsent: Unsent) -> Self {
+        match unsent {
+            Unsent::Post(Self::Passing(_)) => Self::Passing(unsent.to_string()),
+            Unsent::Store(error) => error.into(),
+            _ => Self::Lasting(unsent.to_string()),
+        }
+    }
+}
+
 /// One attempt at a shuffle batch.
 struct Dispatch<'a> {
-    shuffle_writer: &'a mut ShuffleWriter,
+    writer: &'a mut ShuffleWriter,
     epoch: u64,
     confirmed: Sequences,
     next: Sequences,
@@ -61,13 +73,13 @@ struct Dispatch<'a> {
 
 impl ShuffleWriter {
     pub fn new(name: String, partitions: u32, post: Arc<dyn Post>) -> Self {
-        Self { name, partitions, post, witness: None, sent_bytes: 0, told: SeenTimes::default() }
+        Self { name, partitions, post, send_log: None, sent_bytes: 0, told: SeenTimes::default() }
     }
 
     /// Tells the partitions of totals which events the rollups have missed here, if that is news.
     /// It goes before a shuffle batch, so that no part of a window is called complete by mistake.
-    pub fn send_seen_times(&mut self, window_store: &WindowStore) -> Result<(), Unsent> {
-        let seen_times = window_store.inspect(Manifest::seen_times);
+    pub fn send_seen_times(&mut self, store: &WindowStore) -> Result<(), Unsent> {
+        let seen_times = store.inspect(Manifest::seen_times);
         if seen_times != self.told && !seen_times.taken.is_empty() {
             let json = serde_json::to_vec(&seen_times).expect("its keys are strings and numbers");
             self.tell(Topic::Totals.partitions(self.partitions), Content::SeenTimes(&json))?;
@@ -77,39 +89,35 @@ impl ShuffleWriter {
     }
 
     /// Sends the shuffle batch that has been posted, if there is one, and lets go of it.
-    pub fn send_shuffle_batch(&mut self, window_store: &WindowStore) -> Result<(), Unsent> {
+    pub fn send_shuffle_batch(&mut self, store: &WindowStore) -> Result<(), Unsent> {
         let unrecorded =
-            self.witness.as_deref().map(|it| history::check(it, window_store)).transpose()?;
-        if let Some((witness, posted)) = self.witness.as_ref().zip(unrecorded.flatten()) {
-            witness.record(posted).map_err(Unsent::Post)?;
+            self.send_log.as_deref().map(|it| history::check(it, store)).transpose()?;
+        if let Some((send_log, posted)) = self.send_log.as_ref().zip(unrecorded.flatten()) {
+            send_log.record(posted).map_err(Setback::Passing)?;
         }
-        let (shuffle, first_row) =
-            window_store.inspect(|c| (c.shuffle.clone(), c.first_unsent_row()));
-        let Some(ShuffleState { epoch, confirmed, shuffle_batch: Some(shuffle_batch), .. }) =
-            shuffle
+        let (shuffle, first_row) = store.inspect(|c| (c.shuffle.clone(), c.first_unsent_row()));
+        let Some(ShuffleState { epoch, confirmed, shuffle_batch: Some(posted), .. }) = shuffle
         else {
             return Ok(());
         };
         let (next, batch) = (confirmed.clone(), Vec::new());
-        let mut dispatch =
-            Dispatch { shuffle_writer: self, epoch, confirmed, next, batch, batch_bytes: 0 };
-        dispatch.send_events(window_store, first_row..shuffle_batch.events_end)?;
-        dispatch.send_windows(window_store, &shuffle_batch)?;
+        let mut dispatch = Dispatch { writer: self, epoch, confirmed, next, batch, batch_bytes: 0 };
+        dispatch.send_events(store, first_row..posted.events_end)?;
+        dispatch.send_windows(store, &posted)?;
         dispatch.send_batch()?;
-        Ok(window_store.end_shuffle_batch(dispatch.confirmed)?)
+        Ok(store.end_shuffle_batch(dispatch.confirmed)?)
     }
 
     /// Tells every partition of these topics. All that the heartbeat covers must have been sent.
     pub fn heartbeat(
         &mut self,
-        window_store: &WindowStore,
+        store: &WindowStore,
         topics: &[Topic],
         heartbeat: &Heartbeat,
     ) -> Result<(), Unsent> {
         let numbers = |shuffle: &ShuffleState| (shuffle.epoch, shuffle.confirmed.clone());
-        let (epoch, mut numbers) = window_store
-            .inspect(|manifest| manifest.shuffle.as_ref().map(numbers))
-            .unwrap_or_default();
+        let (epoch, mut numbers) =
+            store.inspect(|manifest| manifest.shuffle.as_ref().map(numbers)).unwrap_or_default();
         let partitions = topics.iter().flat_map(|topic| topic.partitions(self.partitions));
         let messages = partitions.map(|partition| {
             let (confirmed, content) =
@@ -130,7 +138,7 @@ impl ShuffleWriter {
     }
 
     fn send(&mut self, messages: &[(Partition, Vec<u8>)]) -> Result<(), Unsent> {
-        self.post.send(messages).map_err(Unsent::Post)?;
+        self.post.send(messages).map_err(Setback::Passing)?;
         self.sent_bytes += messages.iter().map(|(_, bytes)| bytes.len() as u64).sum::<u64>();
         Ok(())
     }
@@ -138,19 +146,14 @@ impl ShuffleWriter {
 
 impl Dispatch<'_> {
     fn body_bytes(&self) -> usize {
-        (OPEN_BYTES / self.shuffle_writer.partitions as usize)
-            .clamp(BODY_BYTES_LEAST, BODY_BYTES_MOST)
+        (OPEN_BYTES / self.writer.partitions as usize).clamp(BODY_BYTES_LEAST, BODY_BYTES_MOST)
     }
 
-    fn send_events(
-        &mut self,
-        window_store: &WindowStore,
-        rows: std::ops::Range<u64>,
-    ) -> Result<(), Unsent> {
-        let (files, body_bytes) = (window_store.outbox_files(), self.body_bytes());
-        let (mut dealer, mut next) = (Dealer::new(self.shuffle_writer.partitions), rows.start);
+    fn send_events(&mut self, store: &WindowStore, rows: Range<u64>) -> Result<(), Unsent> {
+        let (files, body_bytes) = (store.outbox_files(), self.body_bytes());
+        let (mut dealer, mut next) = (Dealer::new(self.writer.partitions), rows.start);
         while let Some(file) =
-            window_store.outbox_file_from(Queue::Forward, next).filter(|file| file.first < rows.end)
+            store.outbox_file_from(Queue::Forward, next).filter(|file| file.first < rows.end)
         {
             let mut stored = FileRows::open(files, Queue::Forward, file, next)?;
             while stored.next < file.end() {
@@ -164,12 +167,8 @@ impl Dispatch<'_> {
         dealer.finish().try_for_each(|(shard, body)| self.push(Topic::Ledger, shard, &body))
     }
 
-    fn send_windows(
-        &mut self,
-        window_store: &WindowStore,
-        shuffle_batch: &ShuffleBatch,
-    ) -> Result<(), Unsent> {
-        let partitions = self.shuffle_writer.partitions;
+    fn send_windows(&mut self, store: &WindowStore, posted: &ShuffleBatch) -> Result<(), Unsent> {
+        let partitions = self.writer.partitions;
         let mut splitter = Splitter::new(partitions as usize, self.body_bytes());
         let emit = &mut |part, body: Vec<u8>| {
             self.push(Topic::Totals, part, &body).map_err(io::Error::other)
@@ -180,16 +179,14 @@ impl Dispatch<'_> {
                 Error::Damaged(format!("cannot read the counts of {what}: {cause}")).into()
             }
         };
-        for (id, sorted_runs) in
-            shuffle_batch.windows.iter().filter(|(_, sorted_runs)| !sorted_runs.is_empty())
-        {
-            let rollup = window_store.rollup(id.rollup).ok_or_else(|| {
+        for (id, runs) in posted.windows.iter().filter(|(_, runs)| !runs.is_empty()) {
+            let rollup = store.rollup(id.rollup).ok_or_else(|| {
                 Error::Unusable("the data folder holds counts of a rollup that it lacks".into())
             })?;
-            let readers = Opener::new(window_store.segments()).readers(sorted_runs)?;
+            let readers = Opener::new(store.segments()).readers(runs)?;
             let part_of = |key: &[u8]| partition_of(key, partitions) as usize;
             let added = splitter.add((rollup, id.start), readers, part_of, emit);
-            added.map_err(|cause| failed(window_store.describe(*id), cause))?;
+            added.map_err(|cause| failed(store.describe(*id), cause))?;
         }
         splitter.finish(emit).map_err(|cause| failed("a window".into(), cause))
     }
@@ -201,7 +198,7 @@ impl Dispatch<'_> {
             let (sequence, goes_on) =
                 (*number_of(&mut self.next, partition), parts.peek().is_some());
             let message = Message {
-                sender: &self.shuffle_writer.name,
+                sender: &self.writer.name,
                 epoch: self.epoch,
                 confirmed: *number_of(&mut self.confirmed, partition),
                 content: Content::Body { sequence, bytes, goes_on },
@@ -218,7 +215,7 @@ impl Dispatch<'_> {
 
     fn send_batch(&mut self) -> Result<(), Unsent> {
         if !self.batch.is_empty() {
-            self.shuffle_writer.send(&self.batch)?;
+            self.writer.send(&self.batch)?;
         }
         self.batch.clear();
         (self.confirmed, self.batch_bytes) = (self.next.clone(), 0);

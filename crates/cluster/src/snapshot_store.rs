@@ -37,7 +37,7 @@ use format::{FileId, Index, StoredFile};
 use snapshot_objects::SnapshotObjects;
 
 #[derive(Debug, thiserror::Error)]
-pub enum SnapshotStoreError {
+pub enum SnapshotError {
     /// This owner must stop.
     #[error("another merger has taken the partition over")]
     Fenced,
@@ -51,7 +51,7 @@ pub enum SnapshotStoreError {
 
 /// One owner's hold on a partition's saved state.
 pub struct SnapshotStore {
-    snapshot_objects: SnapshotObjects,
+    objects: SnapshotObjects,
     claim: u64,
     threads: usize,
     /// The number of the next state.
@@ -79,7 +79,7 @@ impl SnapshotStore {
         (disk, folder): (&dyn Disk, &Path),
         threads: usize,
         seed: u64,
-    ) -> Result<(Self, Option<Vec<u8>>), SnapshotStoreError> {
+    ) -> Result<(Self, Option<Vec<u8>>), SnapshotError> {
         Self::open(
             SnapshotObjects::new(objects, partition),
             node,
@@ -97,26 +97,23 @@ impl SnapshotStore {
         node: &str,
         threads: usize,
         seed: u64,
-    ) -> Result<Self, SnapshotStoreError> {
-        let (mut snapshot_store, _) =
+    ) -> Result<Self, SnapshotError> {
+        let (mut store, _) =
             Self::open(SnapshotObjects::new(objects, partition), node, None, threads, seed)?;
-        snapshot_store
-            .old_files
-            .extend(std::mem::take(&mut snapshot_store.files).into_values().map(|file| file.id));
-        Ok(snapshot_store)
+        store.old_files.extend(std::mem::take(&mut store.files).into_values().map(|file| file.id));
+        Ok(store)
     }
 
     fn open(
-        snapshot_objects: SnapshotObjects,
+        objects: SnapshotObjects,
         node: &str,
         place: Option<(&dyn Disk, &Path)>,
         threads: usize,
         seed: u64,
-    ) -> Result<(Self, Option<Vec<u8>>), SnapshotStoreError> {
-        let (claim, listed) =
-            takeover::claim(&snapshot_objects, &format::encode_claim(node, seed))?;
-        let mut snapshot_store = Self {
-            snapshot_objects,
+    ) -> Result<(Self, Option<Vec<u8>>), SnapshotError> {
+        let (claim, listed) = takeover::claim(&objects, &format::encode_claim(node, seed))?;
+        let mut store = Self {
+            objects,
             claim,
             threads,
             next: claim + 1,
@@ -126,12 +123,10 @@ impl SnapshotStore {
             old_states: BTreeSet::new(),
             old_files: Vec::new(),
         };
-        match snapshot_store.load(&listed, place) {
-            Ok(head) => Ok((snapshot_store, head)),
+        match store.load(&listed, place) {
+            Ok(head) => Ok((store, head)),
             // A successor removes what it no longer needs, even while this owner reads it.
-            Err(_) if snapshot_store.snapshot_objects.numbers()?.last() > Some(&claim) => {
-                Err(SnapshotStoreError::Fenced)
-            }
+            Err(_) if store.objects.numbers()?.last() > Some(&claim) => Err(SnapshotError::Fenced),
             Err(error) => Err(error),
         }
     }
@@ -149,20 +144,20 @@ impl SnapshotStore {
 
     /// Forgets the files that someone has deleted, so that the next save uploads them again. Says
     /// how many there were.
-    pub fn recheck(&mut self) -> Result<usize, SnapshotStoreError> {
-        let listed = BTreeSet::from_iter(self.snapshot_objects.file_ids()?);
+    pub fn recheck(&mut self) -> Result<usize, SnapshotError> {
+        let listed = BTreeSet::from_iter(self.objects.file_ids()?);
         Ok(self.files.extract_if(.., |_, stored| !listed.contains(&stored.id)).count())
     }
 
-    /// Makes a snapshot the latest. After [`SnapshotStoreError::Failed`] the latest is this one or
+    /// Makes a snapshot the latest. After [`SnapshotError::Failed`] the latest is this one or
     /// the one before, and the next call may bring a newer one.
-    pub fn save(&mut self, snapshot: &Snapshot) -> Result<(), SnapshotStoreError> {
+    pub fn save(&mut self, snapshot: &Snapshot) -> Result<(), SnapshotError> {
         let mut paths = snapshot.files.keys().chain(snapshot.small_files.keys());
         if let Some(path) = paths.find(|path| !format::is_inside(path)) {
-            return Err(SnapshotStoreError::Unusable(format!("cannot save a file named {path:?}")));
+            return Err(SnapshotError::Unusable(format!("cannot save a file named {path:?}")));
         }
         if let Some(path) = snapshot.kept.iter().find(|path| !self.has(path)) {
-            return Err(SnapshotStoreError::Failed(format!("{path} was never uploaded")));
+            return Err(SnapshotError::Failed(format!("{path} was never uploaded")));
         }
         self.settle()?;
         self.upload_new_files(snapshot)?;
@@ -178,10 +173,10 @@ impl SnapshotStore {
     }
 
     /// Stores the unsettled state, if there is one.
-    fn settle(&mut self) -> Result<(), SnapshotStoreError> {
+    fn settle(&mut self) -> Result<(), SnapshotError> {
         let Some(bytes) = &self.unsettled else { return Ok(()) };
-        if !self.snapshot_objects.create(self.next, bytes)? {
-            return Err(SnapshotStoreError::Fenced);
+        if !self.objects.create(self.next, bytes)? {
+            return Err(SnapshotError::Fenced);
         }
         self.old_states.insert(self.next);
         (self.next, self.unsettled) = (self.next + 1, None);
@@ -189,7 +184,7 @@ impl SnapshotStore {
     }
 
     /// Brings `files` to those of the snapshot. What has arrived is kept even if the rest fails.
-    fn upload_new_files(&mut self, snapshot: &Snapshot) -> Result<(), SnapshotStoreError> {
+    fn upload_new_files(&mut self, snapshot: &Snapshot) -> Result<(), SnapshotError> {
         let is_gone = |path: &String, stored: &mut StoredFile| {
             let is_same = |file: &Arc<dyn File>| file.size().is_ok_and(|len| len == stored.len);
             !snapshot.kept.contains(path) && !snapshot.files.get(path).is_some_and(is_same)
@@ -200,7 +195,7 @@ impl SnapshotStore {
         let ids = (self.serial + 1..).map(|serial| FileId { claim: self.claim, serial });
         let jobs: Vec<_> = new.zip(ids).collect();
         let outcomes = transfer::each(&jobs, self.threads, |&((_, file), id)| {
-            transfer::upload(&self.snapshot_objects, id, file)
+            transfer::upload(&self.objects, id, file)
         });
         self.serial += jobs.len() as u64;
         let mut failure = None;
@@ -219,14 +214,14 @@ impl SnapshotStore {
 
     /// Removes what the latest state has no use for. What stays is tried again after the next save.
     fn tidy(&mut self) {
-        let mut remove = || -> Result<(), SnapshotStoreError> {
+        let mut remove = || -> Result<(), SnapshotError> {
             while self.old_states.len() > 1
                 && let Some(&oldest) = self.old_states.first()
             {
-                self.snapshot_objects.remove_state(oldest)?;
+                self.objects.remove_state(oldest)?;
                 self.old_states.remove(&oldest);
             }
-            self.snapshot_objects.remove_files(&self.old_files)?;
+            self.objects.remove_files(&self.old_files)?;
             self.old_files.clear();
             Ok(())
         };

@@ -24,8 +24,8 @@ pub use lost::{Loss, Orphan};
 use notes::Notes;
 use origin::{Origin, Pulled};
 
-/// Every node of a cluster has one, whatever its roles.
-pub struct Edge {
+/// The sources that a node reads, and its drain. Every node has one, even if it is no edge.
+pub struct EdgeDuties {
     pub cluster: Arc<dyn Cluster>,
     has_role: bool,
     origins: Vec<Origin>,
@@ -87,39 +87,34 @@ pub struct Reading {
     pub error: Option<String>,
 }
 
-impl Edge {
+impl EdgeDuties {
     /// The assigner ends once `is_stopping` says so.
     pub fn start(
         engine: &Engine,
         cluster: Arc<dyn Cluster>,
         has_role: bool,
         is_stopping: impl Fn() -> bool + Send + 'static,
-    ) -> Arc<Edge> {
+    ) -> Arc<EdgeDuties> {
         let mut origins: Vec<Origin> = Vec::new();
         for source in engine.sources() {
             let Some(pulled) = Pulled::of(&source.name, &source.placement) else { continue };
-            match origins.iter_mut().find(|origin| origin.identity == source.identity) {
+            let identity = &source.identity;
+            match origins.iter_mut().find(|origin| origin.identity == *identity) {
                 Some(origin) => origin.sources.push(pulled),
-                None => origins
-                    .push(Origin { identity: source.identity.clone(), sources: vec![pulled] }),
+                None => origins.push(Origin { identity: identity.clone(), sources: vec![pulled] }),
             }
         }
-        let progress =
-            Progress { stage: "catching up with the cluster".into(), ..Progress::default() };
-        let (is_draining, orders, progress) = (false.into(), Mutex::default(), progress.into());
-        let keys_hindrance = Mutex::default();
-        let is_away = engine.shared().window_store.inspect(|it| it.history().has_left).into();
-        let edge = Edge {
+        let stage = "catching up with the cluster".into();
+        let edge = Arc::new(EdgeDuties {
             cluster,
             has_role,
             origins,
-            is_draining,
-            is_away,
-            orders,
-            progress,
-            keys_hindrance,
-        };
-        let edge = Arc::new(edge);
+            is_draining: false.into(),
+            is_away: engine.shared().window_store.inspect(|it| it.history().has_left).into(),
+            orders: Mutex::default(),
+            progress: Progress { stage, ..Progress::default() }.into(),
+            keys_hindrance: Mutex::default(),
+        });
         assigner::start(edge.clone(), engine.clone(), is_stopping);
         edge
     }
@@ -190,7 +185,7 @@ impl Edge {
             let board = origin.board(&self.cluster);
             let (reader, error) = match source.reader(board) {
                 Ok(reader) => (reader.clone(), absence(&members, &reader)),
-                Err(cause) => (source.node.clone(), Some(cause)),
+                Err(cause) => (source.node.clone(), Some(cause.into())),
             };
             let is_taken = source.is_taken(board).unwrap_or(false);
             Reading {
@@ -210,7 +205,7 @@ impl Edge {
 }
 
 pub fn is_edge(member: &Member) -> bool {
-    member.roles.iter().any(|role| role == "edge")
+    member.has_role("edge")
 }
 
 fn absence(members: &[Member], reader: &str) -> Option<String> {

@@ -36,17 +36,6 @@ pub struct State {
     place: String,
 }
 
-/// Why the store cannot be used.
-#[derive(Debug, thiserror::Error)]
-pub enum StateError {
-    /// It may be tried again.
-    #[error("{0}")]
-    Unavailable(String),
-    /// Someone must change the config or the store.
-    #[error("{0}")]
-    Unusable(String),
-}
-
 impl State {
     /// Reads `state_url` and `[cluster.state]`. It touches no file or server.
     pub fn read(settings: &mut Section, name: &str) -> Result<Self, ConfigError> {
@@ -68,23 +57,12 @@ impl State {
     pub fn place(&self) -> &str {
         &self.place
     }
-
-    /// A small object, if there is one.
-    fn fetch(&self, name: &str) -> Result<Option<Vec<u8>>, StateError> {
-        let mut bytes = Vec::new();
-        let is_found = self.objects.download(name, &mut bytes).map_err(StateError::Unavailable)?;
-        Ok(is_found.then_some(bytes))
-    }
-
-    fn create(&self, name: &str, bytes: &[u8]) -> Result<bool, StateError> {
-        self.objects.create(name, bytes).map_err(StateError::Unavailable)
-    }
 }
 
 /// So many bytes that nobody can guess, in hex.
-fn random_hex(count: usize) -> Result<String, StateError> {
+fn random_hex(count: usize) -> Result<String, String> {
     let mut bytes = vec![0; count];
     let read = File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut bytes));
-    read.map_err(|error| StateError::Unavailable(format!("cannot read /dev/urandom: {error}")))?;
+    read.map_err(|error| format!("cannot read /dev/urandom: {error}"))?;
     Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
 }

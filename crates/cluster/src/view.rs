@@ -13,6 +13,8 @@ use crate::protocol::Partition;
 use crate::{Owned, PartitionStatus, Phase};
 
 /// What the API asks of the cluster. Calls that are not said to block answer from memory.
+///
+/// Every failure is a passing one: Kafka is out of reach, or this node has yet to join.
 pub trait Cluster: Send + Sync {
     /// This node's name.
     fn node(&self) -> &str;
@@ -118,6 +120,10 @@ pub struct EdgeStatus {
 }
 
 impl Member {
+    pub fn has_role(&self, role: &str) -> bool {
+        self.roles.iter().any(|own| own == role)
+    }
+
     /// The lookups that both nodes have, with different rows.
     pub fn lookups_unlike(&self, other: &Member) -> Vec<String> {
         let differs = |(name, rows): &(&String, &String)| {

@@ -65,7 +65,7 @@ pub trait Inlet {
     fn pause(&self, time: Duration) -> Result<(), SourceError>;
 
     /// Says that the source works, or what is wrong while it carries on by itself.
-    fn report(&mut self, trouble: Option<String>);
+    fn report(&mut self, problem: Option<String>);
 
     /// Says how far behind the source is.
     fn report_lag(&mut self, lag: Lag);

@@ -13,9 +13,9 @@ use bidtally_state::window_store::WindowStore;
 use bidtally_store::journal::{Appender, Batch, Synced};
 
 use crate::counter::Counter;
-use crate::entry::Entry;
+use crate::entry::{self, Entry};
 use crate::shard::Events;
-use crate::{Payload, Receipt, Request, entry};
+use crate::{Payload, Receipt, Request};
 
 pub struct Worker {
     lane: u64,

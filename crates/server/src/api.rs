@@ -49,12 +49,12 @@ pub(crate) struct Api {
     /// Whether it was opened during the drain, and so serves only other nodes.
     is_late: bool,
     /// Counts this connection as another node's, once it has shown the token.
-    node_seat: OnceCell<Arc<()>>,
+    node_slot: OnceCell<Arc<()>>,
 }
 
 impl Api {
     pub fn new(shared: Arc<Shared>, running: Arc<Running>, is_late: bool) -> Api {
-        Api { shared, running, is_late, node_seat: OnceCell::new() }
+        Api { shared, running, is_late, node_slot: OnceCell::new() }
     }
 
     /// Turns strangers away before they learn whether a route exists.
@@ -210,8 +210,8 @@ impl Api {
             // Boxed, so that a lone node's requests do not carry its size.
             Some(it) => Box::pin(ledger::answer(&it.shards, route, head, body, decisions)).await,
             None => {
-                ledger::answer(engine.ledger().ok_or_else(no_ledger)?, route, head, body, decisions)
-                    .await
+                let books = engine.ledger().ok_or_else(no_ledger)?;
+                ledger::answer(books, route, head, body, decisions).await
             }
         };
         Ok(response?.map(Body::from))

@@ -125,7 +125,7 @@ impl BodyReader<'_, '_> {
         let bytes_min = PACE_BYTES_MIN.max(whole.capacity() / PACE_PERIODS_MAX);
         if is_in_the_way && whole.len() - lap.bytes < bytes_min {
             let cause = "the server is short of memory, and this body was arriving too slowly";
-            return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause));
+            return Err(Failure::unavailable(cause));
         }
         Ok(())
     }
@@ -159,7 +159,7 @@ async fn reserve(claim: &mut Claim<'_>, step: usize, rest: usize) -> Result<usiz
         let now = Instant::now();
         if now >= *deadline.get_or_insert(now + WAIT_MAX) {
             let cause = "the server is overloaded: bodies in flight fill their share of memory";
-            return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause));
+            return Err(Failure::unavailable(cause));
         }
         sleep(RETRY_EVERY).await;
     }

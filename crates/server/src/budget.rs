@@ -27,8 +27,8 @@ const API_CONNECTIONS_MAX: usize = 256;
 
 pub(crate) struct Budget {
     pub bodies: Pool,
-    pub ingest: Arc<Seats>,
-    pub api: Arc<Seats>,
+    pub ingest: Arc<Slots>,
+    pub api: Arc<Slots>,
 }
 
 impl Budget {
@@ -50,8 +50,8 @@ impl Budget {
         let half = bytes_max.saturating_sub(api_bytes).max(API_BYTES_MIN) / 2;
         Budget {
             bodies: Pool::new(half),
-            ingest: Seats::new(workers, open_max, half, settings.ingest_tls.is_some()),
-            api: Seats::new(1, api_open_max, api_bytes, settings.api_tls.is_some()),
+            ingest: Slots::new(workers, open_max, half, settings.ingest_tls.is_some()),
+            api: Slots::new(1, api_open_max, api_bytes, settings.api_tls.is_some()),
         }
     }
 }
@@ -148,22 +148,22 @@ impl Drop for Claim<'_> {
     }
 }
 
-/// Room for one listener's connections. Only its acceptor takes seats.
-pub(crate) struct Seats {
+/// Room for one listener's connections. Only its acceptor takes slots.
+pub(crate) struct Slots {
     open_by_worker: Vec<AtomicUsize>,
     open_max: usize,
     memory: Pool,
-    seat_bytes: usize,
+    slot_bytes: usize,
 }
 
-impl Seats {
-    pub fn new(workers: usize, open_max: usize, bytes_max: usize, has_tls: bool) -> Arc<Seats> {
-        let seat_bytes = PLAIN_BYTES + if has_tls { TLS_BYTES } else { 0 };
-        Arc::new(Seats {
+impl Slots {
+    pub fn new(workers: usize, open_max: usize, bytes_max: usize, has_tls: bool) -> Arc<Slots> {
+        let slot_bytes = PLAIN_BYTES + if has_tls { TLS_BYTES } else { 0 };
+        Arc::new(Slots {
             open_by_worker: (0..workers).map(|_| AtomicUsize::new(0)).collect(),
-            open_max: open_max.min(bytes_max / seat_bytes),
+            open_max: open_max.min(bytes_max / slot_bytes),
             memory: Pool::new(bytes_max),
-            seat_bytes,
+            slot_bytes,
         })
     }
 
@@ -175,33 +175,33 @@ impl Seats {
         self.open_max
     }
 
-    /// A seat with the worker that has the fewest connections.
-    pub fn take(self: &Arc<Self>) -> Option<Seat> {
+    /// A slot with the worker that has the fewest connections.
+    pub fn take(self: &Arc<Self>) -> Option<Slot> {
         let loads = self.open_by_worker.iter().enumerate();
         let (worker, open) = loads.min_by_key(|(_, open)| open.load(Relaxed))?;
-        if self.open() >= self.open_max || !self.memory.take_any(self.seat_bytes) {
+        if self.open() >= self.open_max || !self.memory.take_any(self.slot_bytes) {
             return None;
         }
         open.fetch_add(1, Relaxed);
-        Some(Seat { seats: self.clone(), worker, bytes: Cell::new(self.seat_bytes) })
+        Some(Slot { slots: self.clone(), worker, bytes: Cell::new(self.slot_bytes) })
     }
 }
 
 /// One connection's place and memory, given back when it is dropped.
-pub(crate) struct Seat {
-    seats: Arc<Seats>,
+pub(crate) struct Slot {
+    slots: Arc<Slots>,
     worker: usize,
     bytes: Cell<usize>,
 }
 
-impl Seat {
+impl Slot {
     pub fn worker(&self) -> usize {
         self.worker
     }
 
     /// Pays for what HTTP/2 needs beyond HTTP/1, if there is room.
     pub fn widen_for_http2(&self) -> bool {
-        let is_taken = self.seats.memory.take_any(HTTP2_BYTES);
+        let is_taken = self.slots.memory.take_any(HTTP2_BYTES);
         if is_taken {
             self.bytes.set(self.bytes.get() + HTTP2_BYTES);
         }
@@ -209,10 +209,10 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Slot {
     fn drop(&mut self) {
-        self.seats.memory.give_back(self.bytes.get());
-        self.seats.open_by_worker[self.worker].fetch_sub(1, Relaxed);
+        self.slots.memory.give_back(self.bytes.get());
+        self.slots.open_by_worker[self.worker].fetch_sub(1, Relaxed);
     }
 }
 
@@ -221,24 +221,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_seat_goes_to_the_least_loaded_worker() {
-        let seats = Seats::new(3, 4, usize::MAX, false);
-        let mut taken: Vec<_> = std::iter::from_fn(|| seats.take()).collect();
-        assert_eq!(taken.iter().map(Seat::worker).collect::<Vec<_>>(), [0, 1, 2, 0]);
+    fn a_slot_goes_to_the_least_loaded_worker() {
+        let slots = Slots::new(3, 4, usize::MAX, false);
+        let mut taken: Vec<_> = std::iter::from_fn(|| slots.take()).collect();
+        assert_eq!(taken.iter().map(Slot::worker).collect::<Vec<_>>(), [0, 1, 2, 0]);
         taken.remove(2);
-        assert_eq!(seats.take().unwrap().worker(), 2);
+        assert_eq!(slots.take().unwrap().worker(), 2);
     }
 
     #[test]
     fn memory_caps_connections() {
-        let seats = Seats::new(1, 100, 2 * PLAIN_BYTES + HTTP2_BYTES, false);
-        let (first, second) = (seats.take().unwrap(), seats.take().unwrap());
+        let slots = Slots::new(1, 100, 2 * PLAIN_BYTES + HTTP2_BYTES, false);
+        let (first, second) = (slots.take().unwrap(), slots.take().unwrap());
         assert!(first.widen_for_http2());
-        assert!(!second.widen_for_http2() && seats.take().is_none());
+        assert!(!second.widen_for_http2() && slots.take().is_none());
         drop(first);
         assert!(second.widen_for_http2());
         drop(second);
-        assert_eq!((seats.open(), seats.memory.used()), (0, 0));
+        assert_eq!((slots.open(), slots.memory.used()), (0, 0));
     }
 
     #[test]

@@ -27,8 +27,8 @@ use tokio::task::spawn_local;
 use tokio::time::sleep_until;
 use tokio_rustls::TlsAcceptor;
 
-use crate::budget::{BUFFER_BYTES, Seat};
-use crate::replies::Witness;
+use crate::budget::{BUFFER_BYTES, Slot};
+use crate::replies::Recorder;
 use crate::server::Phase;
 pub(crate) use incoming::Incoming;
 use outlet::Queue;
@@ -68,10 +68,10 @@ pub(crate) struct LongReply;
 /// An accepted socket, on its way to the thread that will own it.
 pub(crate) struct Connection {
     pub socket: std::net::TcpStream,
-    pub seat: Seat,
+    pub slot: Slot,
     pub tls: Option<TlsAcceptor>,
     pub timeouts: Timeouts,
-    pub witness: Witness,
+    pub recorder: Recorder,
     /// With this, it closes when the server drains.
     pub phase: Option<watch::Receiver<Phase>>,
     /// Whether it may be another node's, which opened it during the drain.
@@ -82,7 +82,7 @@ impl Connection {
     /// This future is the watchdog. Requests run in another task, so they poll no timer and
     /// nothing that threads share. It needs a `LocalSet`.
     pub async fn serve(self, routes: impl Routes) {
-        let peer = Rc::new(Peer::new(self.seat, self.timeouts, self.witness));
+        let peer = Rc::new(Peer::new(self.slot, self.timeouts, self.recorder));
         if self.outlasts_drain {
             peer.outlast_drain();
         }
@@ -178,6 +178,6 @@ async fn exchange<R: Routes>(
         Err(unavailable) => unavailable.reply(head.into()).map(R::Body::from),
     };
     peer.note_reply(response.extensions().get::<LongReply>().is_some());
-    peer.witness.note(head.into(), &response);
+    peer.recorder.note(head.into(), &response);
     response
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bidtally_decode::{Compression, as_form};
-use bidtally_engine::{Ingest, Payload, Receipt, Refusal};
+use bidtally_engine::{Ingest, Payload, Receipt, Refusal, Request};
 use bidtally_routes::receipt::refused;
 use bidtally_routes::reply::{self, Failure};
 use bytes::Bytes;
@@ -182,7 +182,7 @@ impl Intake {
         payload: Payload<'_>,
         key: Option<&[u8]>,
     ) -> Result<Receipt, Failure> {
-        match self.ingest.submit(bidtally_engine::Request { stream, payload, key }).await {
+        match self.ingest.submit(Request { stream, payload, key }).await {
             Err(Refusal::Stopping) => Box::pin(self.submit_again(head, payload, key)).await,
             outcome => outcome.map_err(refused),
         }
@@ -218,7 +218,7 @@ impl Intake {
             let next = CurrentIntake::after(&running).await;
             let found = operation::find(OPERATIONS, head.path);
             let (stream, _) = next.route(found, head.method)?;
-            match next.ingest.submit(bidtally_engine::Request { stream, payload, key }).await {
+            match next.ingest.submit(Request { stream, payload, key }).await {
                 Err(Refusal::Stopping) => running = next.running.clone(),
                 outcome => return outcome.map_err(refused),
             }

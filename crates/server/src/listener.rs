@@ -15,10 +15,10 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::ServerError;
 use crate::api::Api;
-use crate::budget::{Seat, Seats};
+use crate::budget::{Slot, Slots};
 use crate::connection::{Connection, Unavailable};
 use crate::ingest::CurrentIntake;
-use crate::replies::Witness;
+use crate::replies::Recorder;
 use crate::server::{Phase, Running, Shared};
 use crate::switch::{CurrentApi, Switch};
 use crate::tls::Certificates;
@@ -28,7 +28,7 @@ const BACKLOG: u32 = 4096;
 const TURNED_AWAY_MAX: usize = 64;
 /// Short, so that silent clients do not keep others from hearing 503.
 const TURNED_AWAY_WAIT_MAX: Duration = Duration::from_secs(2);
-/// Before trying again when there is no seat or no file descriptor.
+/// Before trying again when there is no slot or no file descriptor.
 const PAUSE: Duration = Duration::from_millis(20);
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
@@ -61,7 +61,7 @@ impl Listener {
             switch: switch.clone(),
             phase: shared.phase.subscribe(),
             tls: certificates.as_ref().map(Certificates::acceptor),
-            turned_away: Seats::new(1, TURNED_AWAY_MAX, usize::MAX, false),
+            turned_away: Slots::new(1, TURNED_AWAY_MAX, usize::MAX, false),
             warned_at: None,
         };
         Listener::spawn(address, acceptor, certificates).map_err(|source| ServerError::Listen {
@@ -116,7 +116,7 @@ struct Acceptor {
     switch: Arc<Switch>,
     phase: watch::Receiver<Phase>,
     tls: Option<TlsAcceptor>,
-    turned_away: Arc<Seats>,
+    turned_away: Arc<Slots>,
     warned_at: Option<Instant>,
 }
 
@@ -151,19 +151,19 @@ impl Acceptor {
             let unavailable = match phase {
                 Phase::Recovering => Unavailable::Recovering,
                 Phase::Draining(_) | Phase::Closing => Unavailable::Stopping,
-                Phase::Ready(running) => match self.seats(&running).take() {
-                    Some(seat) => {
-                        return self.serve(self.connection(socket, seat), shared, running);
+                Phase::Ready(running) => match self.slots(&running).take() {
+                    Some(slot) => {
+                        return self.serve(self.connection(socket, slot), shared, running);
                     }
                     None => {
-                        let open = self.seats(&running).open();
+                        let open = self.slots(&running).open();
                         self.warn(format_args!("full at {open} connections; turning more away"));
                         Unavailable::Full
                     }
                 },
             };
-            if let Some(seat) = self.turned_away.take() {
-                let mut connection = self.connection(socket, seat);
+            if let Some(slot) = self.turned_away.take() {
+                let mut connection = self.connection(socket, slot);
                 let header = connection.timeouts.header.min(TURNED_AWAY_WAIT_MAX);
                 connection.timeouts = Timeouts { header, idle: header, ..connection.timeouts };
                 if let Some(running) = for_nodes {
@@ -179,21 +179,21 @@ impl Acceptor {
         }
     }
 
-    fn seats<'a>(&self, running: &'a Running) -> &'a Arc<Seats> {
+    fn slots<'a>(&self, running: &'a Running) -> &'a Arc<Slots> {
         match self.role {
             Role::Ingest => &running.budget.ingest,
             Role::Api => &running.budget.api,
         }
     }
 
-    fn connection(&self, socket: std::net::TcpStream, seat: Seat) -> Connection {
+    fn connection(&self, socket: std::net::TcpStream, slot: Slot) -> Connection {
         let (timeouts, phase) = (self.switch.shared().settings.timeouts, self.phase.clone());
         Connection {
             socket,
-            seat,
+            slot,
             tls: self.tls.clone(),
             timeouts,
-            witness: Witness { switch: self.switch.clone(), role: self.role },
+            recorder: Recorder { switch: self.switch.clone(), role: self.role },
             phase: Some(phase),
             outlasts_drain: false,
         }
@@ -202,7 +202,7 @@ impl Acceptor {
     fn serve(&self, connection: Connection, shared: Arc<Shared>, running: Arc<Running>) {
         match self.role {
             Role::Ingest => {
-                let worker = &running.engine.workers()[connection.seat.worker()];
+                let worker = &running.engine.workers()[connection.slot.worker()];
                 worker.spawn(move |_| connection.serve(CurrentIntake));
             }
             Role::Api => {

@@ -90,12 +90,12 @@ impl Replies {
 }
 
 /// Notes the replies of one listener's connection, whichever part of the server gives them.
-pub(crate) struct Witness {
+pub(crate) struct Recorder {
     pub switch: Arc<Switch>,
     pub role: Role,
 }
 
-impl Witness {
+impl Recorder {
     #[inline]
     pub fn note<B>(&self, head: Head<'_>, response: &Response<B>) {
         if !(matches!(self.role, Role::Ingest) && response.status().is_success()) {

@@ -1,11 +1,10 @@
 //! The two listeners, from before recovery until after the drain.
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use bidtally_client::http::Trust;
 use bidtally_cluster::Cluster;
@@ -142,8 +141,8 @@ impl Running {
 /// Each connection from another node holds a clone of one of these.
 #[derive(Default)]
 pub(crate) struct NodeConnections {
-    /// Those that have one of the API's seats.
-    pub seated: Arc<()>,
+    /// Those that have one of the API's slots.
+    pub admitted: Arc<()>,
     /// Those that were opened during the drain.
     pub late: Arc<()>,
 }
@@ -224,11 +223,8 @@ impl Server {
             }
         };
         let had_ledger = self.running().is_some_and(|old| old.engine.plan().ledger.is_some());
-        if engine.plan().ledger.is_some()
-            && !had_ledger
-            && budget.api.open_max() < settings.max_connections
-        {
-            let count = budget.api.open_max();
+        let count = budget.api.open_max();
+        if engine.plan().ledger.is_some() && !had_ledger && count < settings.max_connections {
             tracing::info!("the API has room for {count} connections");
         }
         let is_replaced = Arc::<AtomicBool>::default();
@@ -236,12 +232,8 @@ impl Server {
             let (phase, is_replaced) = (self.phase.subscribe(), is_replaced.clone());
             let is_over =
                 move || phase.borrow().is_stopping() || is_replaced.load(Ordering::SeqCst);
-            ClusterApi::start(
-                &engine,
-                Peers::new(cluster, config, trust),
-                settings.max_body,
-                is_over,
-            )
+            let peers = Peers::new(cluster, config, trust);
+            ClusterApi::start(&engine, peers, settings.max_body, is_over)
         });
         let rollups = Rollups::new(&engine);
         let unread_bytes_max =
@@ -290,7 +282,7 @@ impl Server {
         let deadline = Instant::now() + self.drain_timeout();
         let open = || {
             let all = running.budget.ingest.open() + running.budget.api.open();
-            all.saturating_sub(holders(&running.node_connections.seated))
+            all.saturating_sub(holders(&running.node_connections.admitted))
         };
         while open() > 0 {
             if Instant::now() >= deadline {
@@ -321,9 +313,9 @@ impl Drop for Server {
     fn drop(&mut self) {
         let last = self.phase.send_replace(Phase::Closing);
         let (Phase::Ready(running) | Phase::Draining(running)) = last else { return };
-        let NodeConnections { seated, late } = &*running.node_connections;
+        let NodeConnections { admitted, late } = &*running.node_connections;
         let deadline = Instant::now() + NODES_WAIT_MAX;
-        while holders(seated) + holders(late) > 0 && Instant::now() < deadline {
+        while holders(admitted) + holders(late) > 0 && Instant::now() < deadline {
             thread::sleep(DRAIN_POLL);
         }
     }

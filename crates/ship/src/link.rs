@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 
+use crate::Options;
 use crate::tracker::Batch;
-use crate::wire::{Reply, SessionKey, Welcome};
-use crate::{Options, wire};
+use crate::wire::{self, Reply, SessionKey, Welcome};
 
 const HELLO_WAIT: Duration = Duration::from_secs(5);
 const ACK_WAIT: Duration = Duration::from_secs(30);

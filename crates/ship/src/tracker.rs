@@ -10,8 +10,7 @@ use std::{io, mem};
 
 use anyhow::Context;
 
-use crate::lines;
-use crate::lines::{Rules, Step};
+use crate::lines::{self, Rules, Step};
 use crate::log::{Facts, FileId, Listing, Log, Nanos, Open, SECOND};
 use crate::position::{Fingerprint, Position, State};
 

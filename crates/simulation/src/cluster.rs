@@ -136,16 +136,16 @@ fn a_loss_stops_a_partition_unless_it_may_skip() {
     for (messages, cause) in [(lossy, "Kafka has lost 1 messages from edge"), (garbled, "damaged")]
     {
         let (mut intake, mut taken) = (edge.intake(""), Taken::default());
-        let error = intake.take(&messages, NOON, &mut taken).unwrap_err();
+        let error = intake.take(&messages, NOON, &mut taken).unwrap_err().0;
         assert!(error.contains(cause) && error.contains("on_loss"), "{error}");
         assert_eq!((intake.inbox.offset, edge.rows(&taken, 0..1)), (1, vec!["a 1".into()]));
 
         let (mut intake, mut taken) = (edge.intake("on_loss = 'skip'"), Taken::default());
         intake.take(&messages, NOON, &mut taken).unwrap();
         assert_eq!(edge.rows(&taken, 0..taken.partials.sections.len()), ["a 1", "c 1"]);
-        assert!(intake.miss(0..2).unwrap_err().contains("made anew"));
+        assert!(intake.miss(0..2).unwrap_err().0.contains("made anew"));
     }
-    assert!(edge.intake("").miss(2..3).unwrap_err().contains("dropped offsets 0 to 1"));
+    assert!(edge.intake("").miss(2..3).unwrap_err().0.contains("dropped offsets 0 to 1"));
 }
 
 #[test]

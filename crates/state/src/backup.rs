@@ -53,9 +53,9 @@ pub struct Backup {
     turn: BackupTurn,
     waiting: VecDeque<(String, Content)>,
     reading: Option<(String, Box<dyn Read + Send>)>,
-    /// Of those that have been begun.
+    /// How many files have been begun.
     files: u64,
-    /// Of content.
+    /// How many bytes of their content have been read.
     bytes: u64,
     has_ended: bool,
 }
@@ -123,10 +123,10 @@ impl Backup {
             Content::Open { file, len, ending } => {
                 Box::new(FileReader::new(file, 0..len).chain(io::Cursor::new(ending)))
             }
-            Content::Pinned(file_kind, number) => {
-                let window_store = self.turn.window_store();
-                let files = window_store.file_kind(file_kind);
-                let file = window_store.folder().disk.open(&files.path(number));
+            Content::Pinned(kind, number) => {
+                let store = self.turn.window_store();
+                let files = store.file_kind(kind);
+                let file = store.folder().disk.open(&files.path(number));
                 // The engine that follows a reload knows of no pins.
                 let file = file.map_err(|error| match error.kind() {
                     io::ErrorKind::NotFound => io::Error::other(GONE),
@@ -145,9 +145,8 @@ impl Backup {
 
     pub fn add_books(&mut self, store: &DiskStore) -> Result<(), Error> {
         let (mut snapshot, books) = (Snapshot::default(), self.folder().books());
-        store
-            .fill_snapshot(BOOKS, &mut snapshot, &|_| false)
-            .map_err(Error::disk("read", &books))?;
+        let filled = store.fill_snapshot(BOOKS, &mut snapshot, &|_| false);
+        filled.map_err(Error::disk("read", &books))?;
         for (path, bytes) in snapshot.small_files {
             self.waiting.push_back((path, Content::Bytes(bytes)));
         }
@@ -184,9 +183,9 @@ impl Backup {
             let len = file.size().map_err(Error::disk("read", &path))?;
             self.add(&path, Content::Open { file, len, ending: Vec::new() });
         }
-        for (file_kind, number) in pinned {
-            let path = self.turn.window_store().file_kind(file_kind).path_in_root(number);
-            self.waiting.push_back((path, Content::Pinned(file_kind, number)));
+        for (kind, number) in pinned {
+            let path = self.turn.window_store().file_kind(kind).path_in_root(number);
+            self.waiting.push_back((path, Content::Pinned(kind, number)));
         }
         let record = manifest.to_head();
         // Twice, as the manifest's log writes every record.

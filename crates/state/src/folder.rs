@@ -1,7 +1,7 @@
 //! The layout of a data folder.
 //!
 //! ```text
-//! manifest/   what is stored, and how far each journal lane is covered
+//! catalog/   the manifest: what is stored, and how far each journal lane is covered
 //! journal/   accepted requests, a lane per worker and start
 //! segments/  partials, and what they are merged into
 //! keys/      idempotency keys

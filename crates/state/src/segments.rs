@@ -46,25 +46,22 @@ impl<'a> Opener<'a> {
         self.open.len()
     }
 
-    pub fn reader(&mut self, sorted_run: &SortedRun) -> Result<FileReader, Error> {
-        let file = match self.open.entry(sorted_run.file) {
+    pub fn reader(&mut self, run: &SortedRun) -> Result<FileReader, Error> {
+        let file = match self.open.entry(run.file) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(self.files.open(sorted_run.file)?),
+            Entry::Vacant(entry) => entry.insert(self.files.open(run.file)?),
         };
-        Ok(FileReader::new(
-            file.clone(),
-            sorted_run.offset..sorted_run.offset.saturating_add(sorted_run.len),
-        ))
+        Ok(FileReader::new(file.clone(), run.offset..run.offset.saturating_add(run.len)))
     }
 
-    pub fn readers(&mut self, sorted_runs: &[SortedRun]) -> Result<Vec<FileReader>, Error> {
-        sorted_runs.iter().map(|sorted_run| self.reader(sorted_run)).collect()
+    pub fn readers(&mut self, runs: &[SortedRun]) -> Result<Vec<FileReader>, Error> {
+        runs.iter().map(|run| self.reader(run)).collect()
     }
 }
 
 /// Reads a sorted run through, and says whether it passes its checksums.
-pub fn is_whole(files: &Files, sorted_run: &SortedRun) -> Result<bool, Error> {
-    let reader = match Opener::new(files).reader(sorted_run) {
+pub fn is_whole(files: &Files, run: &SortedRun) -> Result<bool, Error> {
+    let reader = match Opener::new(files).reader(run) {
         Err(Error::Damaged(_)) => return Ok(false),
         reader => reader?,
     };
@@ -75,6 +72,6 @@ pub fn is_whole(files: &Files, sorted_run: &SortedRun) -> Result<bool, Error> {
     match read {
         Ok(()) => Ok(true),
         Err(cause) if cause.kind() == io::ErrorKind::InvalidData => Ok(false),
-        Err(cause) => Err(Error::disk("read", &files.path(sorted_run.file))(cause)),
+        Err(cause) => Err(Error::disk("read", &files.path(run.file))(cause)),
     }
 }

@@ -63,7 +63,7 @@ fn node(page: &mut Page, node: &Value, cluster: &Value) -> Vec<String> {
     vec![name, roles, state, plan, owned.count().to_string(), unsent, version, url]
 }
 
-/// As a merger does that has handed its partitions over.
+/// Whether the node is no edge, and has handed all its partitions over.
 fn holds_nothing(node: &Value) -> bool {
     let mut partitions = node["partitions"].as_object().into_iter().flatten();
     !items(&node["roles"]).contains(&"edge".into()) && partitions.all(|it| it.1["phase"] == "ended")

@@ -2,7 +2,8 @@
 
 use std::thread;
 
-use bidtally_cluster::state_url::{State, StateError};
+use bidtally_cluster::Setback;
+use bidtally_cluster::state_url::State;
 use bidtally_plan::Config;
 
 use super::harness::*;
@@ -53,7 +54,7 @@ fn a_bucket_creates_once_and_keeps_objects_of_any_size() {
         (state_in("absent", &MINIO.password()), "the bucket `absent` does not exist"),
         (state_in(&bucket, "not-the-secret"), "access is denied"),
     ] {
-        let Err(StateError::Unavailable(words)) = state.join(4) else { panic!("{cause}") };
+        let Err(Setback::Passing(words)) = state.join(4) else { panic!("{cause}") };
         assert!(words.contains(cause) && !words.contains("not-the-secret"), "{words}");
     }
 }

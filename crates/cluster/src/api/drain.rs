@@ -5,14 +5,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::peers::{Call, Peers, blocking};
-use crate::sources::{Edge, Leave, Orphan, Progress};
-use crate::{AtEdge, EdgeStatus, Member, peers};
 use bidtally_plan::ClusterConfig;
-use bidtally_routes::input;
-use bidtally_routes::input::invalid;
-use bidtally_routes::reply;
-use bidtally_routes::reply::{Answer, Failure};
+use bidtally_routes::input::{self, invalid};
+use bidtally_routes::reply::{self, Answer, Failure};
 use bytes::Bytes;
 use hyper::StatusCode;
 use schemars::JsonSchema;
@@ -20,6 +15,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::ClusterApi;
+use crate::peers::{self, Call, Peers, blocking};
+use crate::sources::{EdgeDuties, Leave, Orphan, Progress};
+use crate::{AtEdge, EdgeStatus, Member};
 
 const PING_WAIT_MAX: Duration = Duration::from_secs(5);
 const FORWARD_WAIT_MAX: Duration = Duration::from_secs(15);
@@ -65,7 +63,7 @@ pub struct LostReport<'a> {
 struct Drain<'a> {
     api: &'a ClusterApi,
     peers: &'a Peers,
-    edge: &'a Arc<Edge>,
+    edge: &'a Arc<EdgeDuties>,
     order: Order,
 }
 
@@ -208,7 +206,7 @@ impl<'a> Drain<'a> {
         let router = AtEdge::of(&self.api.engine).map(|edge| edge.key_router.clone());
         let forget = move || {
             router.map_or(Ok(()), |router| router.forget(&lost))?;
-            edge.forget_lost(&lost, to.as_deref())
+            Ok(edge.forget_lost(&lost, to.as_deref())?)
         };
         let sources = blocking(forget).await?;
         let backlog = member.and_then(|member| member.edge);

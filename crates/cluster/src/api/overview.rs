@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use bidtally_ledger::Health;
+use schemars::JsonSchema;
+use serde::Serialize;
+
 use super::ClusterApi;
 use crate::peers::Peers;
 use crate::protocol::{Partition, Topic};
 use crate::sources::{Leave, Loss, Reading};
 use crate::{AtEdge, EdgeStatus, Member, PartitionStatus, SinkHealth, Whereabouts};
-use bidtally_ledger::Health;
-use schemars::JsonSchema;
-use serde::Serialize;
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "ClusterStatus")]
@@ -64,8 +65,7 @@ impl Overview {
                 None => unowned.push(partition.to_string()),
             }
         }
-        let own = members.iter().find(|member| member.node == cluster.node());
-        let own = own.cloned();
+        let own = members.iter().find(|member| member.node == cluster.node()).cloned();
         let unlike = |member: &Member| own.as_ref().map(|own| own.lookups_unlike(member));
         let node = |member: Member| Node {
             plan_agrees: own.as_ref().is_none_or(|own| own.plan == member.plan)

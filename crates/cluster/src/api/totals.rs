@@ -26,7 +26,7 @@ const EXPIRE_WAIT_MAX: Duration = Duration::from_secs(20);
 const NODES_WAIT_MAX: Duration = Duration::from_secs(5);
 const RESEND_WAIT_MAX: Duration = Duration::from_secs(45);
 const FAILURES_SHOWN_MAX: usize = 5;
-/// A partition lists the start of each window that it holds, in about 20 bytes.
+/// The largest reply. A partition lists the start of each window that it holds, in about 20 bytes.
 const REPLY_BYTES_MAX: usize = 64 << 20;
 
 /// What a node asks of a partition's owner.

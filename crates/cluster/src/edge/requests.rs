@@ -9,8 +9,8 @@ use bidtally_engine::{Engine, FlushError};
 use bidtally_store::{lock, now};
 
 use super::Edge;
-use crate::EdgeStatus;
 use crate::routing::{KeyPage, KeyRouter, PageCursor, Recall};
+use crate::{EdgeStatus, Setback};
 
 /// An engine that is an edge's.
 #[derive(Clone, Copy)]
@@ -61,17 +61,12 @@ impl<'a> AtEdge<'a> {
     }
 
     /// Keeps this node's entry in the roster true. It blocks, and the status shows a failure.
-    pub fn tend_roster(self, takes_keys: bool) -> Result<(), String> {
-        let shared = self.engine.shared();
-        let tended = self.key_router.tend(
-            shared.window_store.keys(),
-            shared.window_store.running_ms(),
-            takes_keys,
-        );
-        let tended = tended.map_err(|cause| {
-            format!("cannot update the roster of edges that take idempotency keys: {cause}")
-        });
-        shared.metrics.set_problem(Component::Roster, tended.clone().err());
+    pub fn tend_roster(self, takes_keys: bool) -> Result<(), Setback> {
+        let (shared, store) = (self.engine.shared(), &self.engine.shared().window_store);
+        let failed = "cannot update the roster of edges that take idempotency keys";
+        let tended = self.key_router.tend(store.keys(), store.running_ms(), takes_keys);
+        let tended = tended.map_err(|setback| setback.within(failed));
+        shared.metrics.set_problem(Component::Roster, tended.clone().err().map(String::from));
         tended
     }
 

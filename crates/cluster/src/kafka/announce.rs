@@ -9,28 +9,28 @@ use bidtally_store::lock;
 use super::control::{Announcement, Record};
 use super::fingerprint;
 use super::member::Shared;
-use super::reader::PartitionFeed;
+use super::reader::Reader;
 use crate::{Cluster, Member};
 
 pub const EVERY: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(500);
-/// Of the errors and names in one announcement, so that it fits a message.
+/// The most bytes of errors and names in one announcement, so that it fits a message.
 const WORDS_BYTES_MAX: usize = 64 << 10;
 
 impl Shared {
     /// Reads the control topic until the node closes.
-    pub(super) fn keep_listening(&self, reader: &PartitionFeed) {
+    pub(super) fn keep_listening(&self, reader: &Reader) {
         let mut listening = self.control.listen(reader);
-        let mut twin_heard_at: Option<Instant> = None;
+        let mut namesake_heard_at: Option<Instant> = None;
         while !self.is_closed() {
             let outcome = self.control.read((reader, &mut listening), &self.problems, |record| {
-                let Some(twin) = self.twin_in(record) else { return };
+                let Some(namesake) = self.namesake_in(record) else { return };
                 // A single record may be a late one from this node's own last run.
-                if twin_heard_at.replace(Instant::now()).is_some() {
-                    self.problems.set("name", Some(name_is_taken(&twin.member)));
+                if namesake_heard_at.replace(Instant::now()).is_some() {
+                    self.problems.set("name", Some(name_is_taken(&namesake.member)));
                 }
             });
-            if twin_heard_at.take_if(|at| at.elapsed() > EVERY * 3).is_some() {
+            if namesake_heard_at.take_if(|at| at.elapsed() > EVERY * 3).is_some() {
                 self.problems.set("name", None);
             }
             if outcome.is_err() {
@@ -91,10 +91,10 @@ impl Shared {
         self.control.register(campaigns.map(|(id, of)| (id.to_string(), of.to_string())).collect())
     }
 
-    fn twin_in<'a>(&self, record: &'a Record) -> Option<&'a Announcement> {
+    fn namesake_in<'a>(&self, record: &'a Record) -> Option<&'a Announcement> {
         let Record::Member(node, Some(said)) = record else { return None };
-        let is_twin = node == self.node() && said.process != self.own.process;
-        (is_twin && said.member.is_up && self.has_caught_up()).then_some(said)
+        let is_namesake = node == self.node() && said.process != self.own.process;
+        (is_namesake && said.member.is_up && self.has_caught_up()).then_some(said)
     }
 
     fn find_other_plans(&self) -> Option<String> {
@@ -159,11 +159,11 @@ impl Shared {
     }
 }
 
-pub fn name_is_taken(twin: &Member) -> String {
+pub fn name_is_taken(namesake: &Member) -> String {
     format!(
         "another live node, at {}, is also named `{}`; give each node its own `node` and its own \
          data folder",
-        twin.url, twin.node
+        namesake.url, namesake.node
     )
 }
 

@@ -17,12 +17,12 @@ pub use view::View;
 use super::Settings;
 use super::identity::unique_id;
 use super::problems::Problems;
-use super::producer::{Producer, ShuffleBatch};
-use super::reader::{PartitionFeed, Tap};
+use super::producer::{KafkaRecord, Producer};
+use super::reader::{Reader, Tap};
 use crate::protocol::FeedError;
 
 const READ_WAIT: Duration = Duration::from_millis(200);
-/// Three announcements.
+/// The least silence after which a peer counts as down: the time of three announcements.
 const SILENCE_MIN: Duration = Duration::from_secs(6);
 /// Even if JSON has to escape every byte, a record then stays under 1 MB.
 const CAMPAIGNS_BYTES_MAX: usize = 100_000;
@@ -34,7 +34,7 @@ pub struct Control {
     timeout: Duration,
     view: Mutex<View>,
     changed: Condvar,
-    /// With the count, it makes keys that are used once.
+    /// This process's id. Together with `written`, it makes keys that are used only once.
     writer: String,
     written: AtomicU64,
 }
@@ -66,11 +66,11 @@ impl Control {
         lock(&self.view)
     }
 
-    /// Gives the offset of the last.
+    /// Gives the offset of the last record that it wrote.
     pub fn write(&self, records: &[Record]) -> Result<u64, String> {
         let unique = || format!("{}-{}", self.writer, self.written.fetch_add(1, Ordering::Relaxed));
         let encoded: Vec<_> = records.iter().map(|record| record.encode(&unique())).collect();
-        self.producer.send(encoded.iter().map(|(key, value)| ShuffleBatch {
+        self.producer.send(encoded.iter().map(|(key, value)| KafkaRecord {
             topic: &self.topic,
             partition: 0,
             key: Some(key),
@@ -134,7 +134,7 @@ impl Control {
         Err(format!("cannot read the topic `{}` in time", self.topic))
     }
 
-    pub fn listen(&self, reader: &PartitionFeed) -> Listening {
+    pub fn listen(&self, reader: &Reader) -> Listening {
         let tap = reader.tap(self.topic.clone(), 0);
         Listening { tap, topic_id: None, is_placed: false, has_started: false }
     }
@@ -142,7 +142,7 @@ impl Control {
     /// Reads what has come, and shows each record to `notice` first. It waits a little for one.
     pub fn read(
         &self,
-        (reader, listening): (&PartitionFeed, &mut Listening),
+        (reader, listening): (&Reader, &mut Listening),
         problems: &Problems,
         mut notice: impl FnMut(&Record),
     ) -> Result<(), String> {

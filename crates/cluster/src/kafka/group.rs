@@ -18,11 +18,11 @@ pub use holdings::Holdings;
 use membership::{Event, Membership, heartbeat};
 
 use super::member::Shared;
-use super::reader::PartitionFeed;
+use super::reader::Reader;
 use crate::protocol::Partition;
 use crate::{Cluster, Phase};
 
-/// Under the data folder.
+/// Where partitions keep their scratch folders, under the data folder.
 pub const FOLDER: &str = "partitions";
 const HANDOVER_WAIT_MAX: Duration = Duration::from_secs(25);
 const GOODBYE_WAIT_MAX: Duration = Duration::from_secs(2);
@@ -36,7 +36,7 @@ const SURVEY_EVERY: Duration = Duration::from_secs(1);
 
 struct Merger<'a> {
     shared: &'a Arc<Shared>,
-    reader: &'a PartitionFeed,
+    reader: &'a Reader,
     membership: Membership,
     /// Each with the time from which it may be started, if it does not run.
     assigned: BTreeMap<Partition, Instant>,
@@ -52,7 +52,7 @@ struct Merger<'a> {
 }
 
 /// Runs until the node leaves, and then hangs `in_group` up.
-pub fn run(shared: &Arc<Shared>, reader: &PartitionFeed, in_group: Sender<()>) {
+pub fn run(shared: &Arc<Shared>, reader: &Reader, in_group: Sender<()>) {
     let (surveyor, surveyed) = (reader.clone(), shared.clone());
     let surveying = super::spawn("survey", move || {
         while !surveyed.is_leaving() {
@@ -94,7 +94,7 @@ fn not_in_group(shared: &Shared) -> String {
 }
 
 impl<'a> Merger<'a> {
-    fn new(shared: &'a Arc<Shared>, reader: &'a PartitionFeed, membership: Membership) -> Self {
+    fn new(shared: &'a Arc<Shared>, reader: &'a Reader, membership: Membership) -> Self {
         Self {
             shared,
             reader,

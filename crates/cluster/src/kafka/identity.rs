@@ -1,14 +1,14 @@
 //! `node.json` in the data folder: this node's name, and the cluster that it has joined.
 
-use std::io::ErrorKind;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::{fs, io};
 
 use bidtally_plan::ClusterConfig;
 use bidtally_store::{Disk, RealDisk, random_seed};
 use serde::{Deserialize, Serialize};
 
-use crate::StartError;
+use crate::StartError::{self, Failed, Mismatch};
 
 const FILE: &str = "node.json";
 const VERSION: u32 = 1;
@@ -33,14 +33,14 @@ pub struct Joined {
 impl Identity {
     /// Reads or makes it. The caller holds the folder's lock.
     pub fn open(data_dir: &Path, cluster: &ClusterConfig) -> Result<Self, StartError> {
-        let stored = Self::read(data_dir).map_err(StartError::Failed)?;
+        let stored = Self::read(data_dir)?;
         let mut identity = stored.clone().unwrap_or_else(|| Self {
             version: VERSION,
             node: make_name(),
             folder: unique_id(),
             cluster: None,
         });
-        identity.check(data_dir, cluster).map_err(StartError::Mismatch)?;
+        identity.check(data_dir, cluster)?;
         if let Some(name) = cluster.node.as_ref().filter(|name| **name != identity.node) {
             if identity.cluster.is_some() {
                 let old = &identity.node;
@@ -51,14 +51,14 @@ impl Identity {
             identity.node = name.clone();
         }
         if stored.as_ref() != Some(&identity) {
-            identity.write(data_dir).map_err(StartError::Failed)?;
+            identity.write(data_dir)?;
         }
         Ok(identity)
     }
 
-    pub fn read(data_dir: &Path) -> Result<Option<Self>, String> {
+    pub fn read(data_dir: &Path) -> Result<Option<Self>, StartError> {
         let path = data_dir.join(FILE);
-        let unusable = |cause: String| format!("cannot read {}: {cause}", path.display());
+        let unusable = |cause: String| Failed(format!("cannot read {}: {cause}", path.display()));
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(|error| unusable(error.to_string()))?,
@@ -72,20 +72,16 @@ impl Identity {
         }
     }
 
-    pub fn with_cluster(&self, cluster: Option<Joined>) -> Self {
-        Self { cluster, ..self.clone() }
-    }
-
-    /// What can be told with no server.
-    pub fn check(&self, data_dir: &Path, cluster: &ClusterConfig) -> Result<(), String> {
+    /// Checks the config against the cluster that this folder has joined. It asks no server.
+    pub fn check(&self, data_dir: &Path, cluster: &ClusterConfig) -> Result<(), StartError> {
         match &self.cluster {
-            Some(joined) if joined.name != cluster.name => Err(format!(
+            Some(joined) if joined.name != cluster.name => Err(Mismatch(format!(
                 "the data folder {} belongs to the cluster `{}`, not `{}`; correct `name`, or \
                  give this node another `data_dir`",
                 data_dir.display(),
                 joined.name,
                 cluster.name
-            )),
+            ))),
             Some(joined) => check_partitions(cluster, joined.partitions),
             None => Ok(()),
         }
@@ -103,15 +99,15 @@ impl Identity {
     }
 }
 
-pub fn check_partitions(cluster: &ClusterConfig, made_with: u32) -> Result<(), String> {
+pub fn check_partitions(cluster: &ClusterConfig, made_with: u32) -> Result<(), StartError> {
     if cluster.partitions == made_with {
         return Ok(());
     }
-    Err(format!(
+    Err(Mismatch(format!(
         "the cluster `{}` was made with {made_with} partitions, and `partitions` is {}; the number \
          cannot change, so set `partitions = {made_with}`",
         cluster.name, cluster.partitions
-    ))
+    )))
 }
 
 pub fn unique_id() -> String {

@@ -2,22 +2,21 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
-use std::{io, thread};
 
-use super::announce::name_is_taken;
+use super::announce::{self, name_is_taken};
 use super::control::Record;
 use super::identity::{Identity, Joined, check_partitions};
 use super::member::{JOINING, Shared};
-use super::reader::PartitionFeed;
+use super::reader::Reader;
 use super::topics::{Topics, Wanted};
-use super::{Settings, announce, spawn};
+use super::{Settings, spawn};
 use crate::StartError::{Failed, Mismatch};
 use crate::protocol::Topic;
-use crate::state_url::StateError;
 use crate::{Cluster, LOSS_NOTES, StartError, state_url};
 
-/// Short, since a start waits for the first attempt.
+/// The wait for Kafka's first answer. It is short, since a start waits for the first attempt.
 const FIRST_ANSWER_WAIT: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(1);
 const RETRY_AFTER_MISMATCH: Duration = Duration::from_secs(5);
@@ -25,13 +24,13 @@ const WATCH_EVERY: Duration = Duration::from_secs(5);
 const WATCH_WHEN_WELL_EVERY: Duration = Duration::from_secs(300);
 const STEP: Duration = Duration::from_millis(100);
 /// A node that spoke longer ago than this is not waited for, to see whether it still lives.
-const TWIN_AGE_MAX: Duration = Duration::from_secs(30);
+const NAMESAKE_AGE_MAX: Duration = Duration::from_secs(30);
 
 /// An object in the saved state, once the cluster has begun to use its topics.
 const HAS_TOPICS: &str = "topics";
 
 /// What the thread that starts the node is told of the first attempt.
-pub enum Progress {
+pub enum JoinNews {
     Step,
     Ended(Result<(), StartError>),
 }
@@ -39,8 +38,8 @@ pub enum Progress {
 pub struct Joiner {
     pub shared: Arc<Shared>,
     pub identity: Identity,
-    pub reader: PartitionFeed,
-    pub progress: Sender<Progress>,
+    pub reader: Reader,
+    pub progress: Sender<JoinNews>,
     pub is_listening: bool,
 }
 
@@ -53,7 +52,7 @@ impl Joiner {
             let Err(error) = self.attempt(wait) else { break };
             let pause = if matches!(error, Mismatch(_)) { RETRY_AFTER_MISMATCH } else { RETRY };
             let words = format!("this node has not joined its cluster: {error}");
-            let is_heard = self.progress.send(Progress::Ended(Err(error))).is_ok();
+            let is_heard = self.progress.send(JoinNews::Ended(Err(error))).is_ok();
             // A start that hears of a mismatch says so itself, as it exits.
             if !is_heard || pause == RETRY {
                 shared.problems.set(JOINING, Some(words));
@@ -62,7 +61,7 @@ impl Joiner {
             wait = shared.settings.client.timeout();
         }
         shared.problems.set(JOINING, None);
-        let _ = self.progress.send(Progress::Ended(Ok(())));
+        let _ = self.progress.send(JoinNews::Ended(Ok(())));
         self.watch();
     }
 
@@ -76,8 +75,8 @@ impl Joiner {
             missing => missing,
         };
         self.step();
-        let saved = find_saved(settings, &self.identity)
-            .and_then(|_| settings.state.join(settings.cluster.partitions).map_err(from_state))?;
+        find_saved(settings, &self.identity)?;
+        let saved = settings.state.join(settings.cluster.partitions)?;
         shared.token.get_or_init(|| saved.token.clone());
         self.step();
         let missing = missing?;
@@ -87,14 +86,14 @@ impl Joiner {
 
         if !self.is_listening {
             let (shared, reader) = (shared.clone(), self.reader.clone());
-            spawn("control", move || shared.keep_listening(&reader)).map_err(Failed)?;
+            spawn("control", move || shared.keep_listening(&reader))?;
             self.is_listening = true;
         }
-        control.catch_up().map_err(Failed)?;
+        control.catch_up()?;
         control.view().has_caught_up = true;
         self.step();
         if control.view().cluster_id.is_none() {
-            control.write_and_hear(&[Record::Cluster(saved.id.clone())]).map_err(Failed)?;
+            control.write_and_hear(&[Record::Cluster(saved.id.clone())])?;
         }
         if control.view().cluster_id.as_ref() != Some(&saved.id) {
             return Err(Mismatch(format!(
@@ -111,12 +110,12 @@ impl Joiner {
         self.step();
 
         if self.identity.cluster.is_none() {
-            self.report_lost_folder().map_err(Failed)?;
-            settings.state.objects().create(HAS_TOPICS, b"{\"version\":1}\n").map_err(Failed)?;
+            self.report_lost_folder()?;
+            settings.state.objects().create(HAS_TOPICS, b"{\"version\":1}\n")?;
             let (name, partitions) = (settings.cluster.name.clone(), saved.partitions);
             let cluster = Some(Joined { name, id: saved.id.clone(), partitions });
-            let identity = self.identity.with_cluster(cluster);
-            identity.write(&settings.config.server.data_dir).map_err(Failed)?;
+            let identity = Identity { cluster, ..self.identity.clone() };
+            identity.write(&settings.config.server.data_dir)?;
             self.identity = identity;
         }
         shared.cluster_id.get_or_init(|| saved.id);
@@ -132,15 +131,15 @@ impl Joiner {
         while start.elapsed() < announce::EVERY * 3 {
             {
                 let view = self.shared.control.view();
-                let Some(twin) = view.heard(self.shared.node()).filter(|heard| {
+                let Some(namesake) = view.heard(self.shared.node()).filter(|heard| {
                     heard.said.member.is_up
                         && heard.said.folder != self.identity.folder
-                        && heard.silence(start) < TWIN_AGE_MAX
+                        && heard.silence(start) < NAMESAKE_AGE_MAX
                 }) else {
                     break;
                 };
-                if *first_offset.get_or_insert(twin.offset) != twin.offset {
-                    return Err(Mismatch(name_is_taken(&twin.said.member)));
+                if *first_offset.get_or_insert(namesake.offset) != namesake.offset {
+                    return Err(Mismatch(name_is_taken(&namesake.said.member)));
                 }
             }
             self.step();
@@ -195,7 +194,7 @@ impl Joiner {
     }
 
     fn step(&self) {
-        let _ = self.progress.send(Progress::Step);
+        let _ = self.progress.send(JoinNews::Step);
     }
 
     /// Says whether the node still runs.
@@ -225,14 +224,14 @@ impl Settings {
     /// Reads the saved state, and checks it against the config and the data folder.
     pub fn try_state(&self) -> Result<(), StartError> {
         let data_dir = &self.config.server.data_dir;
-        let saved = match Identity::read(data_dir).map_err(Failed)? {
+        let saved = match Identity::read(data_dir)? {
             Some(identity) => {
-                identity.check(data_dir, &self.cluster).map_err(Mismatch)?;
+                identity.check(data_dir, &self.cluster)?;
                 find_saved(self, &identity)?
             }
-            None => self.state.identity().map_err(from_state)?,
+            None => self.state.identity()?,
         };
-        saved.map_or(Ok(()), |it| check_partitions(&self.cluster, it.partitions)).map_err(Mismatch)
+        saved.map_or(Ok(()), |it| check_partitions(&self.cluster, it.partitions))
     }
 }
 
@@ -245,7 +244,7 @@ fn check_none_is_lost(
     let totals = settings.topic_name(Topic::Totals);
     let lacks_totals = |missing: &[Wanted]| missing.iter().any(|topic| topic.name == totals);
     let objects = settings.state.objects();
-    if !lacks_totals(missing) || !objects.download(HAS_TOPICS, &mut io::sink()).map_err(Failed)? {
+    if !lacks_totals(missing) || objects.fetch(HAS_TOPICS)?.is_none() {
         return Ok(());
     }
     // Another node may have made both just now.
@@ -266,7 +265,7 @@ fn find_saved(
     settings: &Settings,
     identity: &Identity,
 ) -> Result<Option<state_url::Identity>, StartError> {
-    let saved = settings.state.identity().map_err(from_state)?;
+    let saved = settings.state.identity()?;
     let Some(joined) = &identity.cluster else { return Ok(saved) };
     let found = match &saved {
         Some(saved) if saved.id == joined.id => return Ok(Some(saved.clone())),
@@ -279,11 +278,4 @@ fn find_saved(
         settings.config.server.data_dir.display(),
         settings.state.place()
     )))
-}
-
-pub(super) fn from_state(error: StateError) -> StartError {
-    match error {
-        StateError::Unavailable(words) => Failed(words),
-        StateError::Unusable(words) => Mismatch(words),
-    }
 }

@@ -9,8 +9,7 @@ use bidtally_plan::{Facet, Rollup};
 use serde_json::{Value, json};
 
 use super::Settings;
-use crate::StartError;
-use crate::StartError::{Failed, Mismatch};
+use crate::StartError::{self, Mismatch};
 
 const LEDGER: &str = "ledger";
 
@@ -27,18 +26,13 @@ struct Meaning<'a> {
 pub fn check(settings: &Settings) -> Result<(), StartError> {
     let objects = settings.state.objects();
     let is_noted = |Meaning { rollup, object, text, conflict }: &Meaning| {
-        let mut stored = Vec::new();
-        match objects.download(object, &mut stored).map_err(Failed)? {
-            true if text.as_ref().is_none_or(|text| stored != text.as_bytes()) => {
-                let place = settings.state.place();
-                let change = rollup.map(|rollup| describe_change(&*objects, rollup, &stored));
-                let change = change.unwrap_or_default();
-                Err(Mismatch(format!(
-                    "{change}{conflict}, delete the object `{object}` in {place}"
-                )))
-            }
-            is_noted => Ok(is_noted),
+        let Some(stored) = objects.fetch(object)? else { return Ok(false) };
+        if text.as_ref().is_some_and(|text| stored == text.as_bytes()) {
+            return Ok(true);
         }
+        let change = rollup.map(|rollup| describe_change(&*objects, rollup, &stored));
+        let (change, place) = (change.unwrap_or_default(), settings.state.place());
+        Err(Mismatch(format!("{change}{conflict}, delete the object `{object}` in {place}")))
     };
     let mut new = Vec::new();
     for meaning in meanings(settings) {
@@ -46,7 +40,7 @@ pub fn check(settings: &Settings) -> Result<(), StartError> {
     }
     for meaning in new {
         let Some(text) = &meaning.text else { continue };
-        if !objects.create(&meaning.object, text.as_bytes()).map_err(Failed)? {
+        if !objects.create(&meaning.object, text.as_bytes())? {
             is_noted(&meaning)?;
         }
     }
@@ -54,8 +48,8 @@ pub fn check(settings: &Settings) -> Result<(), StartError> {
         let facets = rollup.meaning.0.iter().map(|it| json!([it.stream, it.label, it.digest]));
         let (object, text) = (format!("facets/{:016x}", rollup.id), Value::from_iter(facets));
         // A bucket may drop the connection when it refuses a create, so each later node only looks.
-        if !objects.download(&object, &mut std::io::sink()).map_err(Failed)? {
-            objects.create(&object, text.to_string().as_bytes()).map_err(Failed)?;
+        if objects.fetch(&object)?.is_none() {
+            objects.create(&object, text.to_string().as_bytes())?;
         }
     }
     Ok(())
@@ -64,9 +58,9 @@ pub fn check(settings: &Settings) -> Result<(), StartError> {
 /// Says how a rollup differs from the one that the cluster has `noted` under its name.
 fn describe_change(objects: &dyn Objects, rollup: &Rollup, noted: &[u8]) -> String {
     let change = || {
-        let (noted, mut json) = (serde_json::from_slice::<Value>(noted).ok()?, Vec::new());
+        let noted: Value = serde_json::from_slice(noted).ok()?;
         let id = u64::from_str_radix(noted["meaning"].as_str()?, 16).ok()?;
-        objects.download(&format!("facets/{id:016x}"), &mut json).ok()?;
+        let json = objects.fetch(&format!("facets/{id:016x}")).ok()??;
         let facets: Vec<(String, String, u64)> = serde_json::from_slice(&json).ok()?;
         let facet = |(stream, label, digest)| Facet { stream, label, digest };
         let earlier = bidtally_plan::Meaning(facets.into_iter().map(facet).collect());

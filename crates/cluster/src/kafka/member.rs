@@ -15,9 +15,10 @@ use super::Settings;
 use super::control::{Announcement, Control, Record};
 use super::group::Holdings;
 use super::problems::Problems;
-use super::producer::{Producer, ShuffleBatch};
-use crate::protocol::{Partition, Post, Posted, Topic, Witness, farewell};
-use crate::{Cluster, Member, Whereabouts};
+use super::producer::{KafkaRecord, Producer};
+use crate::protocol::{Partition, Post, Posted, SendLog, Topic, farewell};
+use crate::sources::is_edge;
+use crate::{AtEdge, Cluster, Member, Setback, Whereabouts};
 
 /// A merger that is gone holds nothing up, so it leaves the list by itself.
 const MERGER_LISTED_FOR: Duration = Duration::from_hours(24);
@@ -87,11 +88,7 @@ impl Shared {
         let engine = lock(&self.engine).clone();
         let mut member = Member {
             is_up: !self.is_closed(),
-            edge: engine
-                .as_ref()
-                .filter(|_| is_edge)
-                .and_then(crate::AtEdge::of)
-                .map(crate::AtEdge::status),
+            edge: engine.as_ref().filter(|_| is_edge).and_then(AtEdge::of).map(AtEdge::status),
             partitions: self.holdings.statuses(),
             errors: self.errors(),
             ..self.own.member.clone()
@@ -107,6 +104,12 @@ impl Shared {
         Some(member)
     }
 
+    /// The key of the note of how far this data folder has sent. The note is never removed, since a
+    /// copy of the folder may turn up long after a drain.
+    fn posted_note(&self) -> String {
+        format!("posted/{}", self.own.folder)
+    }
+
     fn check_joined(&self) -> Result<(), String> {
         if self.cluster_id.get().is_some() {
             return Ok(());
@@ -120,28 +123,22 @@ impl Post for Shared {
         self.check_joined()?;
         let [totals, ledger] =
             [Topic::Totals, Topic::Ledger].map(|it| self.settings.topic_name(it));
-        let shuffle_batches = messages.iter().map(|(partition, bytes)| ShuffleBatch {
+        let records = messages.iter().map(|(partition, bytes)| KafkaRecord {
             topic: if partition.topic == Topic::Totals { &totals } else { &ledger },
             partition: partition.index,
             key: None,
             value: Some(bytes),
         });
-        self.producer.send(shuffle_batches).map(drop)
+        self.producer.send(records).map(drop)
     }
 }
 
-impl Shared {
-    /// It is never removed, since a copy of the folder may turn up long after a drain.
-    fn posted_note(&self) -> String {
-        format!("posted/{}", self.own.folder)
-    }
-}
-
-impl Witness for Shared {
-    fn last(&self) -> Result<Option<Posted>, String> {
+impl SendLog for Shared {
+    fn last(&self) -> Result<Option<Posted>, Setback> {
         self.check_joined()?;
         let posted = self.note(&self.posted_note()).map(|text| serde_json::from_str(&text));
-        posted.transpose().map_err(|_| "the note of what this edge has sent is damaged".into())
+        let damaged = |_| Setback::Lasting("the note of what this edge has sent is damaged".into());
+        posted.transpose().map_err(damaged)
     }
 
     fn record(&self, posted: Posted) -> Result<(), String> {
@@ -190,10 +187,9 @@ impl Cluster for Shared {
     fn members(&self) -> Vec<Member> {
         let mut members = Vec::from_iter(self.own_member());
         let (view, now) = (self.control.view(), Instant::now());
-        let listed = view.peers(self.node()).filter(|heard| {
-            let is_edge = heard.said.member.roles.iter().any(|role| role == "edge");
-            is_edge || heard.silence(now) < MERGER_LISTED_FOR
-        });
+        let peers = view.peers(self.node());
+        let listed =
+            peers.filter(|it| is_edge(&it.said.member) || it.silence(now) < MERGER_LISTED_FOR);
         members.extend(listed.map(|heard| view.member(heard, now)));
         members.sort_by(|first, second| first.node.cmp(&second.node));
         members

@@ -9,7 +9,6 @@ use bidtally_state::Error;
 
 use super::Settings;
 use super::control::{Control, Record};
-use super::join::from_state;
 use super::producer::Producer;
 use super::topics::Topics;
 use crate::StartError::{Failed, Mismatch};
@@ -41,7 +40,7 @@ pub fn move_in(settings: &Settings, own: &Address) -> Result<(), StartError> {
         found(settings, &mut folder, own).map_err(unfinished)?;
         folder.mark().map_err(from_engine)?;
     }
-    settings.state.finish_move().map_err(from_state).map_err(unfinished)?;
+    settings.state.finish_move().map_err(Failed).map_err(unfinished)?;
     folder.finish().map_err(from_engine)?;
     tracing::info!("moved {data_dir} into the cluster; other nodes may now start");
     Ok(())
@@ -51,7 +50,7 @@ pub fn move_in(settings: &Settings, own: &Address) -> Result<(), StartError> {
 fn find_obstacle(settings: &Settings, folder: &Moving) -> Result<Option<String>, StartError> {
     let (state, name) = (&settings.state, &settings.cluster.name);
     let place = state.place();
-    let id = state.identity().map_err(from_state)?.map(|identity| identity.id);
+    let id = state.identity()?.map(|identity| identity.id);
     let is_ours = id.as_deref() == Some(folder.id());
     Ok(Some(if folder.is_marked() {
         if is_ours {
@@ -64,7 +63,7 @@ fn find_obstacle(settings: &Settings, folder: &Moving) -> Result<Option<String>,
              and `{name}` has been started before; choose another `name`, or give this node a new \
              `data_dir`"
         )
-    } else if is_ours && state.is_moved().map_err(from_state)? {
+    } else if is_ours && state.is_moved()? {
         format!(
             "it is a copy of the folder that founded `{name}`, and would count everything twice; \
              give this node a new `data_dir`"
@@ -79,11 +78,9 @@ fn find_obstacle(settings: &Settings, folder: &Moving) -> Result<Option<String>,
 /// Whether a cluster of this name has left anything in the store or in Kafka.
 fn is_in_use(settings: &Settings) -> Result<bool, StartError> {
     let objects = settings.state.objects();
-    for topic in [Topic::Totals, Topic::Ledger] {
-        for partition in topic.partitions(settings.cluster.partitions) {
-            if !objects.list(&partition.to_string()).map_err(Failed)?.is_empty() {
-                return Ok(true);
-            }
+    for partition in Topic::ALL.iter().flat_map(|it| it.partitions(settings.cluster.partitions)) {
+        if !objects.list(&partition.to_string())?.is_empty() {
+            return Ok(true);
         }
     }
     let missing = Topics::new(settings)?.check(settings.client.timeout())?;
@@ -99,7 +96,7 @@ fn found(settings: &Settings, folder: &mut Moving, own: &Address) -> Result<(), 
     let (state, partitions) = (&settings.state, settings.cluster.partitions);
     let topics = Topics::new(settings)?;
     topics.create(&topics.check(settings.client.timeout())?)?;
-    if state.found(partitions, folder.id()).map_err(from_state)?.id != folder.id() {
+    if state.found(partitions, folder.id())?.id != folder.id() {
         return Err(Mismatch(format!(
             "another node has just made the cluster `{}`; choose another `name`, and start this \
              node before any other",
@@ -107,7 +104,8 @@ fn found(settings: &Settings, folder: &mut Moving, own: &Address) -> Result<(), 
         )));
     }
     folder.seed(&state.objects(), partitions, &own.node).map_err(from_engine)?;
-    found_roster(&*state.objects(), own).map_err(Failed)?;
+    // Even a damaged roster is no fault of the config.
+    found_roster(&*state.objects(), own).map_err(String::from)?;
     with_producer(settings, |producer| {
         let control = Control::new(settings, producer.clone());
         control.write(&[Record::Cluster(folder.id().into())])?;
@@ -119,7 +117,7 @@ fn with_producer<T>(
     settings: &Settings,
     work: impl FnOnce(&Arc<Producer>) -> Result<T, String>,
 ) -> Result<T, StartError> {
-    let producer = Arc::new(Producer::new(&settings.client).map_err(Mismatch)?);
+    let producer = Arc::new(Producer::new(&settings.client)?);
     let outcome = work(&producer);
     producer.close();
     outcome.map_err(Failed)

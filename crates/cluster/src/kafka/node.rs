@@ -1,21 +1,21 @@
 //! A node's life in its cluster, from its start to its stop.
 
-use std::io::ErrorKind;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use bidtally_engine::{Engine, Role};
 use bidtally_store::{Disk, RealDisk, lock};
 
 use super::control::{Announcement, Control};
 use super::identity::{Identity, host_name, unique_id};
-use super::join::{Joiner, Progress};
+use super::join::{JoinNews, Joiner};
 use super::member::{JOINING, Shared};
 use super::producer::Producer;
-use super::reader::PartitionFeed;
+use super::reader::Reader;
 use super::{Settings, fingerprint, group, moving, spawn};
 use crate::StartError::{Failed, Mismatch};
 use crate::routing::Address;
@@ -55,9 +55,9 @@ impl Node {
             ..Member::default()
         };
         let (folder, host) = (identity.folder.clone(), host_name().unwrap_or_default());
-        let producer = Arc::new(Producer::new(&settings.client).map_err(Mismatch)?);
+        let producer = Arc::new(Producer::new(&settings.client)?);
         let (alive, clients_ended) = mpsc::channel();
-        let reader = PartitionFeed::new(&settings, producer.clone(), alive).map_err(Mismatch)?;
+        let reader = Reader::new(&settings, producer.clone(), alive)?;
         let (news, has_news) = mpsc::sync_channel(1);
         let shared = Arc::new(Shared {
             own: Announcement { member, process: unique_id(), folder, host, tables },
@@ -81,21 +81,21 @@ impl Node {
         let (in_group, group_ended) = mpsc::channel();
         if shared.settings.cluster.is_merger {
             let (shared, reader) = (shared.clone(), reader.clone());
-            spawn("group", move || group::run(&shared, &reader, in_group)).map_err(Failed)?;
+            spawn("group", move || group::run(&shared, &reader, in_group))?;
         }
         let announcer = shared.clone();
-        spawn("announce", move || announcer.keep_announcing(&has_news)).map_err(Failed)?;
+        spawn("announce", move || announcer.keep_announcing(&has_news))?;
         let (progress, steps) = mpsc::channel();
         let joiner =
             Joiner { shared: shared.clone(), identity, reader, progress, is_listening: false };
-        spawn("join", move || joiner.run()).map_err(Failed)?;
+        spawn("join", move || joiner.run())?;
 
         let node = Self { address, shared, group_ended, clients_ended };
         loop {
             match steps.recv_timeout(STEP_WAIT) {
-                Ok(Progress::Step) => {}
-                Ok(Progress::Ended(Err(mismatch @ Mismatch(_)))) => return Err(mismatch),
-                Ok(Progress::Ended(_)) => return Ok(node),
+                Ok(JoinNews::Step) => {}
+                Ok(JoinNews::Ended(Err(mismatch @ Mismatch(_)))) => return Err(mismatch),
+                Ok(JoinNews::Ended(_)) => return Ok(node),
                 Err(_) => {
                     let words = "this node has not joined its cluster: Kafka or the state store \
                                  is slow to answer";
@@ -115,7 +115,7 @@ impl Node {
         let setup = EdgeSetup {
             own: self.address.clone(),
             objects: self.shared.settings.state.objects(),
-            witness: self.shared.clone(),
+            send_log: self.shared.clone(),
             post: self.shared.clone(),
             directory: self.shared.directory().clone(),
         };
@@ -169,20 +169,16 @@ impl Drop for Node {
 /// Reads the node's identity, and removes the partitions that an earlier run left behind.
 fn open_folder(settings: &Settings) -> Result<Identity, StartError> {
     let data_dir = &settings.config.server.data_dir;
-    let failed = |verb: &'static str| {
-        move |error: io::Error| match (verb, error.kind()) {
-            ("lock", ErrorKind::WouldBlock) => Failed(format!(
-                "the data folder {} is in use by another process",
-                data_dir.display()
-            )),
-            _ => Failed(format!("cannot {verb} {}: {error}", data_dir.display())),
-        }
-    };
-    RealDisk.create_folder(data_dir).map_err(failed("create"))?;
-    let _lock = RealDisk.lock(data_dir, false).map_err(failed("lock"))?;
+    let folder = data_dir.display();
+    let failed = |verb: &str, error: io::Error| format!("cannot {verb} {folder}: {error}");
+    RealDisk.create_folder(data_dir).map_err(|error| failed("create", error))?;
+    let _lock = RealDisk.lock(data_dir, false).map_err(|error| match error.kind() {
+        ErrorKind::WouldBlock => format!("the data folder {folder} is in use by another process"),
+        _ => failed("lock", error),
+    })?;
     let identity = Identity::open(data_dir, &settings.cluster)?;
     match fs::remove_dir_all(data_dir.join(group::FOLDER)) {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(failed("tidy")(error)),
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(Failed(failed("tidy", error))),
         _ => Ok(identity),
     }
 }

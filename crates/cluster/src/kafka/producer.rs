@@ -6,17 +6,17 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use bidtally_connect::kafka;
-use bidtally_connect::kafka::Listener;
 use bidtally_connect::kafka::rdkafka::config::RDKafkaLogLevel;
 use bidtally_connect::kafka::rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use bidtally_connect::kafka::rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
 use bidtally_connect::kafka::rdkafka::{ClientConfig, ClientContext, Message};
+use bidtally_connect::kafka::{self, Listener};
 use bidtally_store::lock;
 
 use super::cause;
+use crate::StartError::{self, Mismatch};
 
 /// What one caller may have unacknowledged, so that another's messages never queue behind much.
 const WINDOW_BYTES: usize = 4 << 20;
@@ -32,7 +32,8 @@ const DEFAULTS: [(&str, &str); 4] = [
     ("message.max.bytes", "1114112"),
 ];
 
-pub struct ShuffleBatch<'a> {
+/// One message, and where it goes.
+pub struct KafkaRecord<'a> {
     pub topic: &'a str,
     pub partition: u32,
     pub key: Option<&'a str>,
@@ -59,23 +60,22 @@ struct Context(Listener);
 type Report = Result<(usize, u64), (String, KafkaError)>;
 
 impl Producer {
-    pub fn new(settings: &kafka::Settings) -> Result<Self, String> {
+    pub fn new(settings: &kafka::Settings) -> Result<Self, StartError> {
         let mut config = settings.with_defaults(&DEFAULTS).producer_config();
         config.set("allow.auto.create.topics", "false");
-        let client = Mutex::new(Some(settings.create(&config, Context::default())?));
+        let client = settings.create(&config, Context::default()).map_err(Mismatch)?;
         let (is_stopping, has_failed) = Default::default();
         let (settings, timeout) = (settings.clone(), settings.timeout());
-        Ok(Self { settings, config, timeout, client, is_stopping, has_failed })
+        Ok(Self { settings, config, timeout, client: Some(client).into(), is_stopping, has_failed })
     }
 
     /// Gives the highest offset that was stored. It gives up once `timeout` passes with no
     /// progress.
     pub fn send<'a>(
         &self,
-        shuffle_batches: impl IntoIterator<Item = ShuffleBatch<'a>>,
+        records: impl IntoIterator<Item = KafkaRecord<'a>>,
     ) -> Result<u64, String> {
-        self.deliver(shuffle_batches)
-            .inspect_err(|_| self.has_failed.store(true, Ordering::Relaxed))
+        self.deliver(records).inspect_err(|_| self.has_failed.store(true, Ordering::Relaxed))
     }
 
     /// Whether anything could not be sent since the last call.
@@ -85,23 +85,21 @@ impl Producer {
 
     fn deliver<'a>(
         &self,
-        shuffle_batches: impl IntoIterator<Item = ShuffleBatch<'a>>,
+        records: impl IntoIterator<Item = KafkaRecord<'a>>,
     ) -> Result<u64, String> {
         let client = self.client()?;
         let (reporter, reports) = mpsc::channel();
-        let mut shuffle_batches = shuffle_batches.into_iter().peekable();
+        let mut records = records.into_iter().peekable();
         let (mut count_out, mut bytes_out, mut highest) = (0, 0, 0);
-        while shuffle_batches.peek().is_some() || count_out > 0 {
-            if let Some(shuffle_batch) = shuffle_batches.next_if(|_| bytes_out < WINDOW_BYTES) {
-                let mut record =
-                    BaseRecord::with_opaque_to(shuffle_batch.topic, Box::new(reporter.clone()))
-                        .partition(shuffle_batch.partition.cast_signed());
-                (record.key, record.payload) = (shuffle_batch.key, shuffle_batch.value);
-                client
-                    .send(record)
-                    .map_err(|(error, _)| self.fail(&client, shuffle_batch.topic, &error))?;
+        while records.peek().is_some() || count_out > 0 {
+            if let Some(next) = records.next_if(|_| bytes_out < WINDOW_BYTES) {
+                let KafkaRecord { topic, partition, key, value } = next;
+                let record = BaseRecord::with_opaque_to(topic, Box::new(reporter.clone()));
+                let mut record = record.partition(partition.cast_signed());
+                (record.key, record.payload) = (key, value);
+                client.send(record).map_err(|(error, _)| self.fail(&client, topic, &error))?;
                 count_out += 1;
-                bytes_out += shuffle_batch.value.map_or(0, <[u8]>::len);
+                bytes_out += value.map_or(0, <[u8]>::len);
                 continue;
             }
             let report = self.next_report(&client, &reports)?;

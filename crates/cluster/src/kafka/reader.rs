@@ -19,6 +19,7 @@ use bidtally_store::lock;
 
 use super::producer::Producer;
 use super::{Alive, Settings, cause};
+use crate::StartError::{self, Mismatch};
 use crate::protocol::{Feed, FeedError};
 
 const BATCH_BYTES: usize = 2 << 20;
@@ -35,7 +36,7 @@ const DEFAULTS: [(&str, &str); 4] = [
 ];
 
 #[derive(Clone)]
-pub struct PartitionFeed {
+pub struct Reader {
     consumer: Arc<BaseConsumer<Listener>>,
     producer: Arc<Producer>,
     pub alive: Alive,
@@ -43,7 +44,7 @@ pub struct PartitionFeed {
 
 /// Reads one partition. There must be only one open for each.
 pub struct Tap {
-    reader: PartitionFeed,
+    reader: Reader,
     topic: String,
     index: u32,
     cursor: Mutex<Option<Cursor>>,
@@ -58,10 +59,14 @@ struct Cursor {
     has_read: bool,
 }
 
-impl PartitionFeed {
-    pub fn new(settings: &Settings, producer: Arc<Producer>, alive: Alive) -> Result<Self, String> {
-        let consumer = settings.client.with_defaults(&DEFAULTS).consumer(&settings.group())?;
-        Ok(Self { consumer, producer, alive })
+impl Reader {
+    pub fn new(
+        settings: &Settings,
+        producer: Arc<Producer>,
+        alive: Alive,
+    ) -> Result<Self, StartError> {
+        let consumer = settings.client.with_defaults(&DEFAULTS).consumer(&settings.group());
+        Ok(Self { consumer: consumer.map_err(Mismatch)?, producer, alive })
     }
 
     pub fn tap(&self, topic: String, index: u32) -> Arc<Tap> {
@@ -230,10 +235,7 @@ impl Tap {
         if self.check_open().is_err() {
             return FeedError::Failed("the partition has left this node".into());
         }
-        if matches!(
-            error.rdkafka_error_code(),
-            Some(Code::AutoOffsetReset | Code::OffsetOutOfRange)
-        ) {
+        if let Some(Code::AutoOffsetReset | Code::OffsetOutOfRange) = error.rdkafka_error_code() {
             match self.bounds() {
                 Ok(kept) if from < kept.start || from > kept.end => {
                     return FeedError::OutOfRange(kept);

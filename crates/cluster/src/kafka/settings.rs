@@ -107,7 +107,7 @@ impl Settings {
         roles.iter().filter(|(has, _)| *has).map(|(_, role)| (*role).into()).collect()
     }
 
-    /// Those that have partitions to own.
+    /// The topics that have partitions to own.
     pub(super) fn topics(&self) -> &'static [Topic] {
         match self.config.plan.ledger {
             Some(_) => &[Topic::Totals, Topic::Ledger],

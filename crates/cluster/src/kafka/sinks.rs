@@ -26,7 +26,7 @@ const START_WAIT_MAX: Duration = Duration::from_secs(4);
 const PROVE_EVERY: Duration = Duration::from_secs(5);
 /// Leaves the owner of the first partition time to tell the cluster of a new name.
 const MISMATCHES_MAX: u32 = 3;
-/// The same for a start, which may come just after the sink was emptied.
+/// How long a start waits for that new name, since it may come just after the sink was emptied.
 const NEW_NAME_WAIT: Duration = Duration::from_secs(8);
 /// A node that restarts may have just given up the first partition, which another has yet to take.
 const HANDOVER_WAIT: Duration = Duration::from_secs(15);
@@ -78,8 +78,7 @@ fn prove_each(shared: &Arc<Shared>) -> Result<(), StartError> {
     let (done, outcomes) = mpsc::channel();
     for mut sink in open(shared) {
         let (shared, done) = (shared.clone(), done.clone());
-        spawn("proof", move || _ = done.send(prove(&shared, &mut sink, Duty::Compare)))
-            .map_err(Failed)?;
+        spawn("proof", move || _ = done.send(prove(&shared, &mut sink, Duty::Compare)))?;
     }
     drop(done);
     let deadline = Instant::now() + START_WAIT_MAX;
@@ -157,13 +156,13 @@ fn prove(shared: &Shared, sink: &mut NamedSink, duty: Duty) -> Result<(), StartE
     let mut own = Noted { version: 1, identity, node: shared.node().into(), proof: None };
     let bytes = |noted: &Noted| serde_json::to_vec(noted).expect("it is plain data");
     let (objects, mut stored) = (state.objects(), Vec::new());
-    if !objects.download(&object, &mut stored).map_err(Failed)? {
+    if !objects.download(&object, &mut stored)? {
         // A newcomer must not put the mergers that are already publishing in the wrong.
         let is_for_another = duty == Duty::Compare && is_first_owned_elsewhere(shared);
-        if is_for_another || objects.create(&object, &bytes(&own)).map_err(Failed)? {
+        if is_for_another || objects.create(&object, &bytes(&own))? {
             return Ok(());
         }
-        objects.download(&object, &mut stored).map_err(Failed)?;
+        objects.download(&object, &mut stored)?;
     }
     let noted: Noted = serde_json::from_slice(&stored)
         .map_err(|_| Mismatch(format!("the object `{object}` in {} is damaged", state.place())))?;
@@ -175,7 +174,7 @@ fn prove(shared: &Shared, sink: &mut NamedSink, duty: Duty) -> Result<(), StartE
     if is_same && (duty == Duty::Renew || (duty == Duty::Note && is_missing)) {
         own.proof = sink.sink.leave_proof(noted.proof.as_deref()).map_err(failed)?;
         if own.proof.is_some() {
-            objects.upload(&object, &mut &bytes(&own)[..]).map_err(Failed)?;
+            objects.upload(&object, &mut &bytes(&own)[..])?;
         }
         return Ok(());
     }
@@ -209,7 +208,7 @@ fn is_free_to_rename(shared: &Shared, sink: &NamedSink, noted: &Noted) -> bool {
 
 fn other_mergers(shared: &Shared) -> Vec<Member> {
     let mut others = shared.members();
-    others.retain(|it| it.is_up && it.node != shared.node() && it.roles.contains(&"merger".into()));
+    others.retain(|it| it.is_up && it.node != shared.node() && it.has_role("merger"));
     others
 }
 

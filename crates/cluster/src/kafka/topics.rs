@@ -36,7 +36,7 @@ pub struct Topics<'a> {
 
 impl<'a> Topics<'a> {
     pub fn new(settings: &'a Settings) -> Result<Self, StartError> {
-        Ok(Self { settings, inspector: settings.client.inspector().map_err(Failed)? })
+        Ok(Self { settings, inspector: settings.client.inspector()? })
     }
 
     /// Checks those that exist, and gives the others. `wait` is for Kafka's first answer.
@@ -102,7 +102,7 @@ impl<'a> Topics<'a> {
             let topic = NewTopic { name, num_partitions, replication, config };
             let results = wait_for(admin.create_topics([&topic], &self.options()))
                 .map_err(|cause| Failed(format!("cannot create the topic `{name}`: {cause}")))?;
-            Ok(results.into_iter().find_map(Result::err).map(|(_, code)| code))
+            Ok::<_, StartError>(results.into_iter().find_map(Result::err).map(|(_, code)| code))
         };
         let refusal = match attempt([&needed[..], &tuning[..]].concat())? {
             // Hosted Kafka lets few settings be chosen.

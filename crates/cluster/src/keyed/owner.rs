@@ -4,8 +4,7 @@ use std::sync::atomic::Ordering;
 
 use bidtally_engine::{Receipt, Refusal, Request};
 use bidtally_routes::receipt::refused;
-use bidtally_routes::reply;
-use bidtally_routes::reply::{Answer, Failure};
+use bidtally_routes::reply::{self, Answer, Failure};
 use bytes::Bytes;
 use hyper::StatusCode;
 use serde::de::DeserializeOwned;
@@ -13,9 +12,8 @@ use tokio::sync::oneshot;
 
 use super::wire::{Relayed, decode_request};
 use super::{Keyed, Verdict, not_yet, other_roster};
-use crate::AtEdge;
-use crate::peers;
 use crate::routing::KeyPage;
+use crate::{AtEdge, peers};
 
 /// `route` is what follows `keys/`.
 pub async fn answer_node(keyed: &Keyed, route: &str, body: Bytes) -> Answer {

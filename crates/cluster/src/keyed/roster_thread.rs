@@ -9,10 +9,10 @@ use tokio::runtime::Runtime;
 use tokio::time::Instant;
 
 use super::{Keyed, OWNER_WAIT_MAX};
-use crate::peers;
-use crate::peers::Call;
+use crate::Setback;
+use crate::peers::{self, Call};
 use crate::routing::{Address, PageCursor, Roster};
-use crate::sources::Edge;
+use crate::sources::EdgeDuties;
 
 /// Tells all nodes of a new roster. Counting is right without it, so Kafka may be down.
 const NOTE: &str = "roster";
@@ -20,13 +20,17 @@ const ROUND_EVERY: Duration = Duration::from_millis(200);
 
 pub struct RosterThread {
     keyed: Keyed,
-    edge: Arc<Edge>,
+    edge: Arc<EdgeDuties>,
 }
 
 impl RosterThread {
     /// If the node has joined its cluster, it is in the roster once this returns. The thread ends
     /// once `is_stopping` says so.
-    pub fn start(keyed: Keyed, edge: Arc<Edge>, is_stopping: impl Fn() -> bool + Send + 'static) {
+    pub fn start(
+        keyed: Keyed,
+        edge: Arc<EdgeDuties>,
+        is_stopping: impl Fn() -> bool + Send + 'static,
+    ) {
         let roster_thread = RosterThread { keyed, edge };
         // The status shows a failure, and the thread tries again.
         let _ = roster_thread.tend();
@@ -46,7 +50,7 @@ impl RosterThread {
 
     fn go_round(&self, runtime: &Runtime) {
         let outcome = self.tend().and_then(|()| self.hand_over(runtime));
-        self.edge.set_keys_hindrance(outcome.err());
+        self.edge.set_keys_hindrance(outcome.err().map(String::from));
         let (cluster, roster) = (&self.edge.cluster, self.keyed.router.roster());
         if cluster.has_caught_up() && self.noted().unwrap_or_default().version < roster.version {
             let text = serde_json::to_string(&roster).expect("a roster is plain data");
@@ -55,10 +59,10 @@ impl RosterThread {
         }
     }
 
-    fn tend(&self) -> Result<(), String> {
+    fn tend(&self) -> Result<(), Setback> {
         // Until then, its name may be another node's.
         if !self.edge.cluster.has_caught_up() {
-            return Err("this node has yet to join its cluster".into());
+            return Err(Setback::Passing("this node has yet to join its cluster".into()));
         }
         self.noted().map_or(Ok(()), |roster| self.keyed.router.adopt(roster))?;
         self.keyed.edge().tend_roster(self.edge.refusal().is_none())
@@ -69,13 +73,13 @@ impl RosterThread {
     }
 
     /// In a drain, gives this edge's keys to the first other edge that takes them all.
-    fn hand_over(&self, runtime: &Runtime) -> Result<(), String> {
+    fn hand_over(&self, runtime: &Runtime) -> Result<(), Setback> {
         let Keyed { router, engine, .. } = &self.keyed;
         if !self.edge.is_draining() || router.is_released() || !router.has_stopped_taking() {
             return Ok(());
         }
-        let mut outcome =
-            Err("no other edge takes them, so it waits up to 11 minutes for them to expire".into());
+        let cause = "no other edge takes them, so it waits up to 11 minutes for them to expire";
+        let mut outcome = Err(Setback::Passing(cause.into()));
         for heir in router.roster().takers() {
             // Only keys that have been stored are in the pages.
             engine.store_all().map_err(|error| error.to_string())?;
@@ -87,7 +91,7 @@ impl RosterThread {
         outcome
     }
 
-    fn send_keys(&self, runtime: &Runtime, heir: &Address) -> Result<(), String> {
+    fn send_keys(&self, runtime: &Runtime, heir: &Address) -> Result<(), Setback> {
         let mut cursor = PageCursor::default();
         while let Some(page) = self.keyed.edge().key_page(&mut cursor)? {
             let call = Call::new(format!("keys/inherit/{}", heir.folder), page.encode());

@@ -33,7 +33,7 @@ pub(super) struct Head {
 pub(super) struct Question {
     /// The data folder that is meant.
     pub folder: String,
-    /// Of the asker's roster.
+    /// The version of the asker's roster.
     pub version: u64,
     pub stream: String,
     pub key: Vec<u8>,

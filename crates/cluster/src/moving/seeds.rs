@@ -20,9 +20,9 @@ use crate::protocol::{Partition, Topic};
 use crate::snapshot_store::SnapshotStore;
 
 const TRANSFER_THREADS: usize = 8;
-/// Nothing reads a portion here.
+/// The cache of a shard's new books. It is small, since they are only written here.
 const CACHE_BYTES: usize = 1 << 20;
-/// Of a shard's log. From its first record on, the manifest knows that there are books to miss.
+/// Where a shard's log starts. Above 0, the manifest knows that there are books to miss.
 const FIRST_SEQUENCE: u64 = 1;
 
 impl Moving {
@@ -43,15 +43,10 @@ impl Moving {
             manifest
         };
         let save = |partition, snapshot: &Snapshot| {
-            SnapshotStore::start_over(
-                objects.clone(),
-                partition,
-                node,
-                TRANSFER_THREADS,
-                random_seed(),
-            )
-            .and_then(|mut snapshot_store| snapshot_store.save(snapshot))
-            .map_err(|error| Error::Unusable(format!("cannot save {partition}: {error}")))
+            let (objects, seed) = (objects.clone(), random_seed());
+            SnapshotStore::start_over(objects, partition, node, TRANSFER_THREADS, seed)
+                .and_then(|mut store| store.save(snapshot))
+                .map_err(|error| Error::Unusable(format!("cannot save {partition}: {error}")))
         };
         for partition in Topic::Totals.partitions(partitions) {
             let mut manifest = first_manifest(partition);

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bidtally_engine::ledger::runs;
-use bidtally_engine::ledger::runs::Run;
+use bidtally_engine::ledger::runs::{self, Run};
 use bidtally_expr::Nanos;
 use bidtally_plan::ClusterConfig;
 use bidtally_rollup::{Section, read_index};
@@ -32,6 +31,10 @@ pub struct Intake {
     /// The unknown rollups that it has warned of.
     pub dropped: BTreeSet<u64>,
 }
+
+/// Why a partition reads no further. It is lasting: an operator must change the config or Kafka.
+#[derive(Debug)]
+pub struct Stop(pub String);
 
 /// What some messages brought.
 #[derive(Default)]
@@ -65,7 +68,7 @@ impl Intake {
         messages: &[(u64, Vec<u8>)],
         now: Nanos,
         taken: &mut Taken,
-    ) -> Result<(), String> {
+    ) -> Result<(), Stop> {
         for &(offset, ref bytes) in messages {
             if offset < self.inbox.offset {
                 continue;
@@ -74,11 +77,11 @@ impl Intake {
                 Ok(()) => {}
                 Err(Halt::Loss(cause)) => self.lose(&format!("at offset {offset}, {cause}"))?,
                 Err(Halt::UnknownRollup { sender, rollup }) => {
-                    return Err(format!(
+                    return Err(Stop(format!(
                         "it is paused at offset {offset}: {sender} sent counts of a rollup \
                          ({rollup:016x}) that this node's config lacks; give this node the same \
                          rollups, or set `on_unknown_rollup = \"skip\"` to drop those counts"
-                    ));
+                    )));
                 }
             }
             self.inbox.offset = offset + 1;
@@ -98,15 +101,15 @@ impl Intake {
     }
 
     /// Fails if the next message is not among the offsets that Kafka has kept.
-    pub fn miss(&mut self, kept: std::ops::Range<u64>) -> Result<(), String> {
+    pub fn miss(&mut self, kept: std::ops::Range<u64>) -> Result<(), Stop> {
         let (next, oldest, end) = (self.inbox.offset, kept.start, kept.end);
         if next > end {
             // Revisions come from offsets, so reading on from a lower one is no way out.
-            return Err(format!(
+            return Err(Stop(format!(
                 "its state is at offset {next}, but Kafka's partition ends at {end}: the topic \
                  was made anew or has lost messages; restore it, or start a cluster with another \
                  `name`"
-            ));
+            )));
         }
         if next < oldest {
             let last = oldest - 1;
@@ -118,11 +121,11 @@ impl Intake {
         Ok(())
     }
 
-    fn lose(&self, cause: &str) -> Result<(), String> {
+    fn lose(&self, cause: &str) -> Result<(), Stop> {
         if !self.skips_losses {
-            return Err(format!(
+            return Err(Stop(format!(
                 "it has stopped: {cause}; set `on_loss = \"skip\"` to go on all the same"
-            ));
+            )));
         }
         tracing::error!("{}: {cause}; going on, as `on_loss` says", self.partition);
         Ok(())
@@ -132,11 +135,8 @@ impl Intake {
         let unreadable = |cause| Halt::Loss(format!("a message cannot be read: {cause}"));
         let message = Message::decode(bytes).map_err(unreadable)?;
         if let Content::SeenTimes(json) = message.content {
-            let seen_times = serde_json::from_slice(json);
-            taken
-                .partials
-                .seen_times
-                .push(seen_times.map_err(|cause| unreadable(cause.to_string()))?);
+            let times = serde_json::from_slice(json).map_err(|it| unreadable(it.to_string()))?;
+            taken.partials.seen_times.push(times);
         }
         if let (Content::Receipt(saved), Some((loaded, end))) = (&message.content, self.taken_over)
             && *saved > loaded

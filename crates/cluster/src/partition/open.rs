@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use bidtally_connector::{NamedSink, Wants};
-use bidtally_connector::{Objects, Part};
+use bidtally_connector::{NamedSink, Objects, Part, Wants};
 use bidtally_engine::ledger::Inline;
 use bidtally_engine::recovery::replay::OnDamage;
 use bidtally_engine::recovery::{Start, ledger, open};
 use bidtally_plan::ClusterConfig;
 use bidtally_state::Error;
 use bidtally_state::manifest::{Manifest, SteadyClock};
-use bidtally_state::window_store::{Lease, PartitionLease};
-use bidtally_state::window_store::{Subscriber, WindowStore};
+use bidtally_state::window_store::{Lease, PartitionLease, Subscriber, WindowStore};
 use fastrand::Rng;
 
 use super::intake::Intake;
+use crate::Setback;
 use crate::protocol::{Partition, Topic};
-use crate::snapshot_store::{SnapshotStore, SnapshotStoreError};
+use crate::snapshot_store::{SnapshotError, SnapshotStore};
 
 /// Who is taking which partition over, and where its snapshots are.
 pub struct Claim<'a> {
@@ -37,13 +36,6 @@ pub struct TakenOver {
     /// Only a partition of the ledger has one.
     pub shard: Option<Inline>,
     pub intake: Intake,
-}
-
-/// Why a takeover failed, and whether another attempt could do better.
-#[derive(Debug)]
-pub struct Setback {
-    pub cause: String,
-    pub is_final: bool,
 }
 
 /// Claims a partition, fetches its snapshot into the empty folder of `start`, and opens that.
@@ -90,33 +82,22 @@ pub fn open_partition(
     if let Some(inbox) = manifest.inbox.as_mut().filter(|_| plan.ledger.is_none()) {
         inbox.forget_shards();
     }
-    let (window_store, counter_context) =
-        open(folder, plan.clone(), manifest, budget, None, &mut rng)?;
+    let (store, context) = open(folder, plan.clone(), manifest, budget, None, &mut rng)?;
     let open_shard = || {
         let losses = &mut Vec::new();
-        ledger::open(
-            start,
-            plan.clone(),
-            &window_store,
-            &counter_context,
-            OnDamage::Stop,
-            losses,
-            &mut rng,
-        )
+        ledger::open(start, plan.clone(), &store, &context, OnDamage::Stop, losses, &mut rng)
     };
     let mut shard = (partition.topic == Topic::Ledger).then(open_shard).transpose()?;
     let subscribers = sinks.iter().map(|sink| Subscriber::new(plan, sink)).collect();
-    window_store.adopt(&[], Vec::new(), subscribers, *now)?;
-    if let Some(shard) = &mut shard {
-        ledger::adopt(shard, plan, &window_store)?;
-        shard
-            .shard
-            .hear(window_store.inspect(|manifest| manifest.inbox.clone()).unwrap_or_default());
+    store.adopt(&[], Vec::new(), subscribers, *now)?;
+    if let Some(inline) = &mut shard {
+        ledger::adopt(inline, plan, &store)?;
+        inline.shard.hear(store.inspect(|manifest| manifest.inbox.clone()).unwrap_or_default());
     }
-    Ok((window_store, shard))
+    Ok((store, shard))
 }
 
-/// That of a partition that has taken nothing.
+/// The manifest of a partition that has taken nothing.
 pub fn first_partition_manifest(partition: Partition, cluster_id: &str, now: i64) -> Manifest {
     let mut manifest = Manifest { inbox: Some(Default::default()), ..Manifest::default() };
     manifest.progress.clock = SteadyClock::new(now);
@@ -131,15 +112,18 @@ pub fn first_partition_manifest(partition: Partition, cluster_id: &str, now: i64
 
 impl From<Error> for Setback {
     fn from(error: Error) -> Self {
-        Self { is_final: !matches!(error, Error::Disk { .. }), cause: error.to_string() }
+        match error {
+            Error::Disk { .. } => Self::Passing(error.to_string()),
+            _ => Self::Lasting(error.to_string()),
+        }
     }
 }
 
-impl From<SnapshotStoreError> for Setback {
-    fn from(error: SnapshotStoreError) -> Self {
-        Self {
-            is_final: matches!(error, SnapshotStoreError::Unusable(_)),
-            cause: error.to_string(),
+impl From<SnapshotError> for Setback {
+    fn from(error: SnapshotError) -> Self {
+        match error {
+            SnapshotError::Unusable(cause) => Self::Lasting(cause),
+            _ => Self::Passing(error.to_string()),
         }
     }
 }

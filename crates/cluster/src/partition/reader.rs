@@ -7,8 +7,8 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
 use bidtally_engine::driver::coordinator::{Component, TICK, tick};
-use bidtally_engine::driver::sinks::SinkHandle;
-use bidtally_engine::driver::{LedgerHandle, Shared, sinks, survive};
+use bidtally_engine::driver::sinks::{self, SinkHandle};
+use bidtally_engine::driver::{LedgerHandle, Shared, survive};
 use bidtally_engine::ledger::{MisroutedCampaign, all_misrouted_campaigns};
 use bidtally_engine::publisher::describe_loss;
 use bidtally_engine::recovery::Start;
@@ -19,7 +19,7 @@ use bidtally_store::{lock, now};
 use tokio::sync::oneshot;
 
 use super::ownership::{Ownership, Serving};
-use crate::partition::intake::{Intake, Taken};
+use crate::partition::intake::{Intake, Stop, Taken};
 use crate::protocol::FeedError;
 use crate::{PartitionSetup, Phase, SinkHealth};
 
@@ -49,7 +49,7 @@ pub(super) struct PartitionThread {
     last_tick: Instant,
     last_thorough: Option<Instant>,
     /// The campaigns whose events are being passed on, between reads.
-    misrouted_campaigns: Vec<MisroutedCampaign>,
+    misrouted: Vec<MisroutedCampaign>,
 }
 
 impl PartitionThread {
@@ -74,7 +74,7 @@ impl PartitionThread {
             noted_offset,
             last_tick: Instant::now(),
             last_thorough,
-            misrouted_campaigns: Vec::new(),
+            misrouted: Vec::new(),
         }
     }
 
@@ -187,7 +187,7 @@ impl PartitionThread {
         }
     }
 
-    fn stop(&mut self, cause: String) {
+    fn stop(&mut self, Stop(cause): Stop) {
         self.shared.metrics.set_problem(Component::Halt, Some(cause));
         self.serve(Phase::Stopped);
     }
@@ -198,9 +198,7 @@ impl PartitionThread {
             let partitions = self.shared.window_store.part().map_or(1, |part| part.count);
             let budget = Start::budget_of(config).of_partition(partitions);
             for (index, sink) in sinks.drain(..).enumerate() {
-                let started =
-                    sinks::start(index, sink, *replace, budget.batch_bytes, &self.shared, &[]);
-                match started {
+                match sinks::start(index, sink, *replace, budget.batch_bytes, &self.shared, &[]) {
                     Ok(sink) => self.sinks.push(sink),
                     Err(error) => bidtally_engine::driver::halt(&error),
                 }
@@ -225,9 +223,7 @@ impl PartitionThread {
             outcome = self.shared.window_store.advance(self.intake.through(now())).map_err(survive);
             self.shared.metrics.set_problem(Component::Closing, outcome.clone().err());
         } else {
-            if !flushes.is_empty()
-                || !self.misrouted_campaigns.is_empty()
-                || self.last_tick.elapsed() >= TICK
+            if !flushes.is_empty() || !self.misrouted.is_empty() || self.last_tick.elapsed() >= TICK
             {
                 self.pass_on(!flushes.is_empty());
             }
@@ -240,14 +236,14 @@ impl PartitionThread {
     /// flush, it stops after a tick, so that other accounts' events are read in between.
     fn pass_on(&mut self, is_for_flush: bool) {
         let Some(ledger) = self.shared.ledger.clone() else { return };
-        if is_for_flush || self.misrouted_campaigns.is_empty() {
-            self.misrouted_campaigns =
+        if is_for_flush || self.misrouted.is_empty() {
+            self.misrouted =
                 self.find_misrouted_campaigns(&ledger, is_for_flush).unwrap_or_default();
         }
-        if !self.misrouted_campaigns.is_empty() {
+        if !self.misrouted.is_empty() {
             let deadline = (!is_for_flush).then(|| Instant::now() + TICK);
-            let left = ledger.pass_on(mem::take(&mut self.misrouted_campaigns), deadline);
-            self.misrouted_campaigns = self.await_ledger(&left).unwrap_or_default();
+            let left = ledger.pass_on(mem::take(&mut self.misrouted), deadline);
+            self.misrouted = self.await_ledger(&left).unwrap_or_default();
         }
     }
 
@@ -279,27 +275,26 @@ impl PartitionThread {
     }
 
     fn show(&mut self) {
-        let (window_store, offset) = (&self.shared.window_store, self.intake.inbox.offset);
+        let (store, offset) = (&self.shared.window_store, self.intake.inbox.offset);
         let mut errors = self.shared.metrics.problems();
         let (mut windows_due, mut events_due) = (0, 0);
         let mut sinks = BTreeMap::new();
         for (index, sink) in self.sinks.iter().enumerate() {
             let status = sink.status();
-            let behind_seconds = window_store.behind_seconds(index, now());
+            let behind_seconds = store.behind_seconds(index, now());
             let (is_failing, lost_events) =
-                (status.error.is_some(), window_store.holding(index).lost_rows);
+                (status.error.is_some(), store.holding(index).lost_rows);
             let health = SinkHealth { behind_seconds, is_failing, lost_events };
             sinks.insert(sink.name().to_owned(), health);
             let causes = status.error.into_iter().chain(status.taken.into_iter().take(1));
             let causes =
                 causes.chain((lost_events > 0).then(|| describe_loss(sink.name(), lost_events)));
             errors.extend(causes.map(|cause| format!("sink {}: {cause}", sink.name())));
-            windows_due = windows_due.max(window_store.due(index, Scope::Timely).len() as u64);
-            events_due = events_due.max(window_store.rows_due(index, Queue::Events));
+            windows_due = windows_due.max(store.due(index, Scope::Timely).len() as u64);
+            events_due = events_due.max(store.rows_due(index, Queue::Events));
         }
-        let held = window_store.held(now());
-        let expired =
-            window_store.inspect(|all| all.rollups.values().map(|it| it.expired_events).sum());
+        let held = store.held(now());
+        let expired = store.inspect(|all| all.rollups.values().map(|it| it.expired_events).sum());
         let health = self.shared.ledger.as_ref().and_then(LedgerHandle::last_health);
         let silent = self.intake.inbox.behind(now().saturating_sub(SILENCE), true);
         let (end, mut saved_offset) = (self.setup.feed.end().max(self.goal), 0);

@@ -16,10 +16,11 @@ use tokio::sync::oneshot;
 
 use super::ownership::{Ending, Ownership};
 use super::shard_round::{SavedState, ShardSender};
+use crate::Setback;
 use crate::shuffle_writer::ShuffleWriter;
-use crate::snapshot_store::{SnapshotStore, SnapshotStoreError};
+use crate::snapshot_store::{SnapshotError, SnapshotStore};
 
-/// Bounds the holds that a crash loses.
+/// The time between a shard's rounds. It bounds the holds that a crash loses.
 const ROUND_EVERY: Duration = Duration::from_secs(3);
 const RECHECK_EVERY: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
@@ -45,7 +46,7 @@ impl Saver {
     pub fn new(
         snapshot_store: SnapshotStore,
         store: Option<Arc<DiskStore>>,
-        shuffle_writer: ShuffleWriter,
+        writer: ShuffleWriter,
         config: &ClusterConfig,
         shared: Arc<Shared>,
         ownership: Arc<Ownership>,
@@ -55,7 +56,7 @@ impl Saver {
         Self {
             snapshot_store,
             store,
-            sender: Some(ShardSender::new(ownership.partition, shuffle_writer, random_seed())),
+            sender: Some(ShardSender::new(ownership.partition, writer, random_seed())),
             shared,
             ownership,
             save_every: config.save_every,
@@ -74,11 +75,9 @@ impl Saver {
         while !self.is_ended {
             if self.may_save() && self.is_due() && self.ownership.check().is_ok() {
                 let replies = mem::take(&mut self.replies);
-                let outcome = self.round(events);
-                self.shared.metrics.set_problem(
-                    Component::Saving,
-                    outcome.clone().err().filter(|_| self.ownership.ending().is_none()),
-                );
+                let outcome = self.round(events).map_err(String::from);
+                let problem = outcome.clone().err().filter(|_| self.ownership.ending().is_none());
+                self.shared.metrics.set_problem(Component::Saving, problem);
                 if outcome.is_err() {
                     self.is_save_wanted = true;
                     backoff.fail();
@@ -131,45 +130,40 @@ impl Saver {
         if self.shared.ledger.is_none() {
             return self.is_save_overdue();
         }
-        let through =
-            lock(&self.ownership.state).heartbeat.as_ref().map(|heartbeat| heartbeat.through);
+        let through = lock(&self.ownership.state).heartbeat.as_ref().map(|it| it.through);
+        let sent_through = self.sender.as_ref().map_or(0, |it| it.heartbeat_through);
         self.last_round.is_none_or(|at| at.elapsed() >= ROUND_EVERY)
-            || through
-                >= Some(
-                    self.shared
-                        .window_store
-                        .next_close(self.sender.as_ref().map_or(0, |it| it.heartbeat_through)),
-                )
+            || through >= Some(self.shared.window_store.next_close(sent_through))
     }
 
     fn is_save_overdue(&self) -> bool {
         self.last_save.is_none_or(|at| at.elapsed() >= self.save_every)
     }
 
-    fn round(&mut self, events: &Receiver<Event>) -> Result<(), String> {
+    fn round(&mut self, events: &Receiver<Event>) -> Result<(), Setback> {
         let must_save = mem::take(&mut self.is_save_wanted) || self.is_save_overdue();
         if self.shared.ledger.is_none() {
             return self.save();
         }
         self.last_round = Some(Instant::now());
-        let (window_store, heartbeat) =
-            (self.shared.window_store.clone(), lock(&self.ownership.state).heartbeat.clone());
+        let store = self.shared.window_store.clone();
+        let heartbeat = lock(&self.ownership.state).heartbeat.clone();
         self.checkpoint(events)?;
         let mut sender =
             self.sender.take().expect("only a round takes the sender, and puts it back");
-        let outcome = sender.send_round(&window_store, self, must_save, heartbeat);
+        let outcome = sender.send_round(&store, self, must_save, heartbeat);
         self.sender = Some(sender);
         outcome
     }
 
     /// Returns once a shard has committed all that it had booked.
-    fn checkpoint(&mut self, events: &Receiver<Event>) -> Result<(), String> {
+    fn checkpoint(&mut self, events: &Receiver<Event>) -> Result<(), Setback> {
         let Some(ledger) = &self.shared.ledger else { return Ok(()) };
         ledger.checkpoint();
         self.is_checkpoint_out = true;
         while self.is_checkpoint_out {
             if self.ownership.ending() == Some(Ending::Abandon) {
-                return Err("it has been abandoned".into());
+                return Err(Setback::Lasting("it has been abandoned".into()));
             }
             self.listen(events, POLL);
         }
@@ -182,10 +176,10 @@ impl SavedState for Saver {
         lock(&self.ownership.state).saved.sequence
     }
 
-    fn save(&mut self) -> Result<(), String> {
+    fn save(&mut self) -> Result<(), Setback> {
+        let unsaved = |error| Setback::from(error).within("cannot save its state");
         if self.last_recheck.is_none_or(|at| at.elapsed() >= RECHECK_EVERY) {
-            let missing =
-                self.snapshot_store.recheck().map_err(|e| format!("cannot save its state: {e}"))?;
+            let missing = self.snapshot_store.recheck().map_err(unsaved)?;
             self.last_recheck = Some(Instant::now());
             if missing > 0 {
                 let partition = self.ownership.partition;
@@ -205,16 +199,16 @@ impl SavedState for Saver {
             self.shared.window_store.fill_snapshot(&mut snapshot, &is_kept).map_err(survive)?;
         drop(turn);
         if self.ownership.ending() == Some(Ending::Abandon) {
-            return Err("it has been abandoned".into());
+            return Err(Setback::Lasting("it has been abandoned".into()));
         }
         match self.snapshot_store.save(&snapshot) {
             Ok(()) => {}
-            Err(fenced @ SnapshotStoreError::Fenced) => {
+            Err(fenced @ SnapshotError::Fenced) => {
                 tracing::warn!("{}: {fenced}", self.ownership.partition);
                 self.ownership.end(Ending::Abandon);
-                return Err(fenced.to_string());
+                return Err(Setback::Lasting(fenced.to_string()));
             }
-            Err(cause) => return Err(format!("cannot save its state: {cause}")),
+            Err(error) => return Err(unsaved(error)),
         }
         self.last_save = Some(Instant::now());
         self.ownership.change(|state| state.saved = saved);

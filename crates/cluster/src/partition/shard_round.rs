@@ -10,6 +10,7 @@ use bidtally_expr::Nanos;
 use bidtally_state::inbox::Heartbeat;
 use bidtally_state::window_store::WindowStore;
 
+use crate::Setback;
 use crate::protocol::message::Content;
 use crate::protocol::{Partition, Topic};
 use crate::shuffle_writer::{ShuffleWriter, Unsent};
@@ -20,7 +21,7 @@ const HEARTBEAT_STEP_MIN: u64 = 1_000_000_000;
 /// A shard's snapshots, as a round uses them.
 pub trait SavedState {
     /// Saves all that has been committed.
-    fn save(&mut self) -> Result<(), String>;
+    fn save(&mut self) -> Result<(), Setback>;
 
     /// The last record of the shard's log that a snapshot covers.
     fn sequence(&self) -> u64;
@@ -50,7 +51,7 @@ impl ShardSender {
         saved: &mut dyn SavedState,
         mut must_save: bool,
         heartbeat: Option<Heartbeat>,
-    ) -> Result<(), String> {
+    ) -> Result<(), Setback> {
         loop {
             let is_all = store.post(self.epoch).map_err(survive)?;
             must_save |= store.inspect(|manifest| {
@@ -60,7 +61,7 @@ impl ShardSender {
                 saved.save()?;
             }
             store.check_lease()?;
-            self.send_saved(store, saved.sequence()).map_err(|unsent| unsent.to_string())?;
+            self.send_saved(store, saved.sequence())?;
             if is_all {
                 break;
             }
@@ -70,8 +71,7 @@ impl ShardSender {
                 || it.through >= store.next_close(self.heartbeat_through)
         };
         if let Some(heartbeat) = heartbeat.filter(is_news) {
-            let sent = self.writer.heartbeat(store, &[Topic::Totals], &heartbeat);
-            sent.map_err(|unsent| unsent.to_string())?;
+            self.writer.heartbeat(store, &[Topic::Totals], &heartbeat)?;
             self.heartbeat_through = heartbeat.through;
         }
         Ok(())

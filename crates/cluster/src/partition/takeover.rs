@@ -7,21 +7,21 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use bidtally_engine::driver::coordinator::Event;
-use bidtally_engine::driver::{LedgerHandle, Shared, coordinator, ledger, outbox_wait, spawn};
+use bidtally_engine::driver::coordinator::{self, Event};
+use bidtally_engine::driver::{LedgerHandle, Shared, ledger, outbox_wait, spawn};
 use bidtally_engine::driver::{Metrics, Role};
 use bidtally_engine::recovery::Start;
 use bidtally_plan::ClusterConfig;
 use bidtally_state::Error;
 use bidtally_store::{DiskStore, RealDisk, Unsynced, random_seed};
 
-use super::ownership::{Ending, Ownership};
+use super::ownership::{Ending, Ownership, State};
 use super::reader::PartitionThread;
 use super::saver::Saver;
 use crate::partition::intake::Intake;
-use crate::partition::open::{self, Claim, Setback, TakenOver, sinks_of};
+use crate::partition::open::{self, Claim, TakenOver, sinks_of};
 use crate::shuffle_writer::ShuffleWriter;
-use crate::{PartitionSetup, Phase};
+use crate::{PartitionSetup, Phase, Setback};
 
 const RETRY: Duration = Duration::from_secs(1);
 const TRANSFER_THREADS: usize = 8;
@@ -68,15 +68,15 @@ fn take_over_in_time(
     cluster: &ClusterConfig,
     ownership: &Arc<Ownership>,
 ) -> Option<Started> {
-    let is_decided =
-        |state: &super::ownership::State| state.ending.is_some() || state.holds().is_ok();
+    let is_decided = |state: &State| state.ending.is_some() || state.holds().is_ok();
     while ownership.ending().is_none() {
         if !ownership.wait(Instant::now() + RETRY, is_decided) || ownership.ending().is_some() {
             continue;
         }
-        let Setback { cause, is_final } = match take_over(setup, cluster, ownership) {
+        let (cause, is_final) = match take_over(setup, cluster, ownership) {
             Ok(started) => return Some(started),
-            Err(setback) => setback,
+            Err(Setback::Passing(cause)) => (cause, false),
+            Err(Setback::Lasting(cause)) => (cause, true),
         };
         let errors = vec![format!("cannot take it over: {cause}")];
         ownership.change(|state| {
@@ -113,11 +113,8 @@ fn take_over(
     let store =
         shard.as_ref().map(|inline| inline.shard.store().clone() as Arc<dyn Any + Send + Sync>);
     let store = store.map(|store| store.downcast::<DiskStore>().expect("books are opened on disk"));
-    for (campaign, account) in
-        shard.iter().flat_map(|shard| shard.shard.operator.books.campaign_accounts())
-    {
-        setup.directory.learn(campaign, account);
-    }
+    let accounts = shard.iter().flat_map(|it| it.shard.operator.books.campaign_accounts());
+    accounts.for_each(|(campaign, account)| _ = setup.directory.learn(campaign, account));
 
     let queue = shard.as_ref().map(|_| LedgerHandle::new(start.budget));
     let offset = window_store.inspect(|manifest| manifest.offset());
@@ -141,16 +138,9 @@ fn take_over(
             compactor = Some(wake);
         }
     }
-    let shuffle_writer =
-        ShuffleWriter::new(partition.to_string(), cluster.partitions, setup.post.clone());
-    let saver = Saver::new(
-        snapshot_store,
-        store,
-        shuffle_writer,
-        cluster,
-        shared.clone(),
-        ownership.clone(),
-    );
+    let writer = ShuffleWriter::new(partition.to_string(), cluster.partitions, setup.post.clone());
+    let saver =
+        Saver::new(snapshot_store, store, writer, cluster, shared.clone(), ownership.clone());
     let saver = spawn("saver", move || saver.run(&events))?;
     tracing::info!("{partition}: taken over at offset {offset}");
     Ok(Started { shared, intake, saver, threads, compactor })

@@ -7,7 +7,8 @@ use bidtally_store::Backoff;
 use hyper::StatusCode;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::{Answer, Call, Miss, Peers, cause_of};
+use super::{Answer, Call, Peers, cause_of};
+use crate::Setback::{self, Lasting, Passing};
 use crate::protocol::Partition;
 use crate::{Owned, Phase, Whereabouts};
 
@@ -48,8 +49,8 @@ impl Peers {
         let cause = loop {
             let cause = match self.try_owner(partition, call, deadline, &here).await {
                 Ok(answer) => return answer,
-                Err(Miss::Lasting(cause)) => break cause,
-                Err(Miss::Passing(cause)) => cause,
+                Err(Lasting(cause)) => break cause,
+                Err(Passing(cause)) => cause,
             };
             let next_try = Instant::now() + backoff.fail();
             if next_try >= deadline {
@@ -66,10 +67,10 @@ impl Peers {
         call: &Call,
         deadline: Instant,
         here: &impl Fn(Owned) -> F,
-    ) -> Result<Answer, Miss> {
-        let late = |node: &str| Miss::Passing(format!("`{node}` gave no reply in time"));
+    ) -> Result<Answer, Setback> {
+        let late = |node: &str| Passing(format!("`{node}` gave no reply in time"));
         let answer = match self.cluster.find(partition) {
-            Whereabouts::Nowhere => return Err(Miss::Passing("it has no owner now".into())),
+            Whereabouts::Nowhere => return Err(Passing("it has no owner now".into())),
             Whereabouts::Here(owned) => {
                 let answer = timeout_at(deadline, here(owned.clone())).await;
                 let answer = answer.map_err(|_| late(self.cluster.node()))?;
@@ -77,14 +78,16 @@ impl Peers {
             }
             Whereabouts::At { node, url } => tokio::select! {
                 biased;
-                outcome = self.attempt(&node, &url, call) => Ok(outcome.map_err(|miss| miss.at(&node))?),
+                outcome = self.attempt(&node, &url, call) => {
+                    Ok(outcome.map_err(|setback| setback.within(&format!("its owner `{node}`")))?)
+                }
                 () = self.until_taken_from(partition, &node) => return Err(late(&node)),
                 () = sleep_until(deadline) => return Err(late(&node)),
             },
         };
         match answer {
-            Ok(response) if response.status() == MOVED => Err(Miss::Passing(cause_of(&response))),
-            Err(failure) if failure.status() == MOVED => Err(Miss::Passing(failure.into_cause())),
+            Ok(response) if response.status() == MOVED => Err(Passing(cause_of(&response))),
+            Err(failure) if failure.status() == MOVED => Err(Passing(failure.into_cause())),
             answer => Ok(answer),
         }
     }
@@ -117,13 +120,4 @@ fn unless_ended(owned: &Owned, failure: Failure) -> Failure {
     let is_passing = failure.status() == StatusCode::SERVICE_UNAVAILABLE
         && matches!(owned.status().phase, Phase::Loading | Phase::Ended);
     if is_passing { moved(failure.into_cause()) } else { failure }
-}
-
-impl Miss {
-    fn at(self, node: &str) -> Miss {
-        match self {
-            Miss::Passing(cause) => Miss::Passing(format!("its owner `{node}`: {cause}")),
-            Miss::Lasting(cause) => Miss::Lasting(format!("its owner `{node}`: {cause}")),
-        }
-    }
 }

@@ -14,13 +14,14 @@ use hyper::header::HOST;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
-use super::{Call, Miss, Trust};
+use super::{Call, Trust};
+use crate::Setback::{self, Lasting, Passing};
 
-/// To one node. Further calls wait their turn.
+/// The most connections to one node. Further calls wait their turn.
 const CONNECTIONS_MAX: usize = 128;
-/// Of those, for calls that are not urgent. They may all be waiting for an object store.
+/// The most of them for calls that are not urgent, which may all be waiting for an object store.
 const UNHURRIED_MAX: usize = 96;
-/// Each counts against the limit of the other node, so those of a burst are not kept long.
+/// An idle connection counts against the other node's limit, so those of a burst are not kept long.
 const IDLE_MAX: Duration = Duration::from_secs(10);
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(3);
 
@@ -52,26 +53,26 @@ impl Pool {
     pub async fn send(
         &self,
         url: &str,
-        request: impl Fn() -> Result<Request<Full<Bytes>>, Miss>,
+        request: impl Fn() -> Result<Request<Full<Bytes>>, Setback>,
         &Call { reply_bytes_max, is_urgent, .. }: &Call,
-    ) -> Result<Reply, Miss> {
+    ) -> Result<Reply, Setback> {
         let node = self.node(url)?;
         let _unhurried = if is_urgent { None } else { Some(node.unhurried_turns.acquire().await) };
         let _turn = node.turns.acquire().await;
         if let Some(kept) = node.take_idle() {
             match node.exchange(kept, request()?, reply_bytes_max).await {
                 // The node may have closed it just now.
-                Err(Miss::Passing(_)) => {}
+                Err(Passing(_)) => {}
                 outcome => return outcome,
             }
         }
-        let slow = |_| Miss::Passing(format!("cannot connect to {url}: it takes too long"));
+        let slow = |_| Passing(format!("cannot connect to {url}: it takes too long"));
         let opened = timeout(CONNECT_WAIT_MAX, Connection::open(&node.endpoint)).await;
-        let fresh = opened.map_err(slow)?.map_err(|error| Miss::Passing(format!("{error:#}")))?;
+        let fresh = opened.map_err(slow)?.map_err(|error| Passing(format!("{error:#}")))?;
         node.exchange(fresh, request()?, reply_bytes_max).await
     }
 
-    fn node(&self, url: &str) -> Result<Arc<Node>, Miss> {
+    fn node(&self, url: &str) -> Result<Arc<Node>, Setback> {
         let mut nodes = lock(&self.nodes);
         if let Some(node) = nodes.get(url) {
             return Ok(node.clone());
@@ -81,7 +82,7 @@ impl Pool {
         let endpoint = Endpoint::unresolved(url, &self.trust);
         let node = Node {
             // The partition may move to a node that can be reached.
-            endpoint: endpoint.map_err(|error| Miss::Passing(format!("{error:#}")))?,
+            endpoint: endpoint.map_err(|error| Passing(format!("{error:#}")))?,
             turns: Semaphore::new(CONNECTIONS_MAX),
             unhurried_turns: Semaphore::new(UNHURRIED_MAX),
             idle: Mutex::default(),
@@ -108,16 +109,15 @@ impl Node {
         mut connection: Connection,
         mut request: Request<Full<Bytes>>,
         reply_bytes_max: usize,
-    ) -> Result<Reply, Miss> {
+    ) -> Result<Reply, Setback> {
         request.headers_mut().insert(HOST, self.endpoint.host_header());
         if !connection.ready().await {
-            return Err(Miss::Passing("the call broke: the connection is closed".into()));
+            return Err(Passing("the call broke: the connection is closed".into()));
         }
-        let reply = connection.send(request, reply_bytes_max).await.map_err(|error| match error
-            .is::<TooLong>(
-        ) {
-            true => Miss::Lasting(error.to_string()),
-            false => Miss::Passing(format!("the call broke: {error:#}")),
+        let reply = connection.send(request, reply_bytes_max).await;
+        let reply = reply.map_err(|error| match error.is::<TooLong>() {
+            true => Lasting(error.to_string()),
+            false => Passing(format!("the call broke: {error:#}")),
         })?;
         lock(&self.idle).push(Idle { connection, since: Instant::now() });
         Ok(reply)

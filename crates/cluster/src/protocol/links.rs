@@ -1,4 +1,7 @@
 //! What a node asks of Kafka. Errors are words, with no secret.
+//!
+//! An error that is only a `String` is a passing one: Kafka is out of reach, or this node has yet
+//! to join its cluster.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -6,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Partition;
+use crate::Setback;
 
 /// Sends messages. Any thread may call it.
 pub trait Post: Send + Sync {
@@ -23,14 +27,14 @@ pub struct Posted {
     /// How many it has posted.
     #[serde(rename = "letters")]
     pub shuffle_batches: u64,
-    /// Of the start that posted the last. Two copies of a folder never pick the same.
+    /// Names the start that posted the last. Two copies of a folder never pick the same.
     pub epoch: u64,
 }
 
 /// Remembers, outside an edge's data folder, how far that folder has sent.
-pub trait Witness: Send + Sync {
+pub trait SendLog: Send + Sync {
     /// What was last recorded. It never waits, and fails until the node has heard its cluster.
-    fn last(&self) -> Result<Option<Posted>, String>;
+    fn last(&self) -> Result<Option<Posted>, Setback>;
 
     /// Returns once it is stored.
     fn record(&self, posted: Posted) -> Result<(), String>;

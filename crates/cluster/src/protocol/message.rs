@@ -5,16 +5,17 @@
 //! ```text
 //! message    version u8 | checksum u32 | kind u8 | sender | epoch u64 | confirmed u64 | rest
 //! rest of a
-//!   part     sequence u64 | body, which goes on in the next message
-//!   body     sequence u64 | body
-//!   heartbeat     is_shard u8 | through i64 | (edge | through i64)*
-//!   farewell time i64
-//!   receipt  sequence u64
-//!   times    0 u64 | JSON
+//!   part      sequence u64 | body, which goes on in the next message
+//!   body      sequence u64 | body
+//!   heartbeat is_shard u8 | through i64 | (edge | through i64)*
+//!   farewell  time i64
+//!   receipt   sequence u64
+//!   times     0 u64 | JSON
 //! sender     length u8, then UTF-8; an edge's name is the same
 //! ```
 //!
-//! A body for a partition of totals is a segment. One for a ledger shard is [runs](super::runs).
+//! A body for a partition of totals is a segment. One for a ledger shard is the runs of
+//! `bidtally_engine::ledger::runs`.
 //!
 //! Seen times have the kind of a receipt, so a node that does not know of them passes them over.
 

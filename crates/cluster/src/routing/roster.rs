@@ -42,8 +42,8 @@ struct Term {
     holds_any: bool,
     /// Who has its keys: the edge itself, or after a drain its heir.
     #[serde(rename = "keeper")]
-    coordinator: Address,
-    /// The version from which that coordinator has had them.
+    holder: Address,
+    /// The version from which that holder has had them.
     kept_since: u64,
 }
 
@@ -64,12 +64,12 @@ fn slot_of(key: &[u8]) -> u32 {
 impl Roster {
     /// The edges that take keys now.
     pub fn takers(&self) -> impl Iterator<Item = &Address> {
-        self.open_terms().map(|term| &term.coordinator)
+        self.open_terms().map(|term| &term.holder)
     }
 
     pub(super) fn owner(&self, key: &[u8]) -> Option<&Address> {
         let slot = slot_of(key);
-        self.open_terms().max_by_key(|term| term.rank(slot)).map(|term| &term.coordinator)
+        self.open_terms().max_by_key(|term| term.rank(slot)).map(|term| &term.holder)
     }
 
     /// Everyone who may remember the key, but for its owner's present term.
@@ -87,8 +87,8 @@ impl Roster {
             let may_hold = term.holds_any
                 || moments.any(|version| was_owner(term, version))
                     && !was_owner(term, self.version);
-            if may_hold && !holders.contains(&term.coordinator) {
-                holders.push(term.coordinator.clone());
+            if may_hold && !holders.contains(&term.holder) {
+                holders.push(term.holder.clone());
             }
         }
         holders
@@ -96,18 +96,18 @@ impl Roster {
 
     /// Whether anyone may still ask this folder about a key.
     pub(super) fn relies_on(&self, folder: &str) -> bool {
-        self.terms.iter().any(|term| term.coordinator.folder == folder)
+        self.terms.iter().any(|term| term.holder.folder == folder)
     }
 
     /// Whether this folder may hold keys that it does not own.
     pub(super) fn awaits_expiry_at(&self, folder: &str) -> bool {
-        self.terms.iter().any(|term| term.coordinator.folder == folder && self.is_unsettled(term))
+        self.terms.iter().any(|term| term.holder.folder == folder && self.is_unsettled(term))
     }
 
     /// Whether another process has entered itself under this node's name or folder.
-    pub(super) fn has_twin_of(&self, own: &Address) -> bool {
-        let mut keepers = self.terms.iter().map(|term| &term.coordinator);
-        keepers.any(|it| it != own && (it.node == own.node || it.folder == own.folder))
+    pub(super) fn has_namesake_of(&self, own: &Address) -> bool {
+        let mut holders = self.terms.iter().map(|term| &term.holder);
+        holders.any(|it| it != own && (it.node == own.node || it.folder == own.folder))
     }
 
     fn open_terms(&self) -> impl Iterator<Item = &Term> {
@@ -130,11 +130,10 @@ impl Roster {
     /// Says where a node is now, and whether it takes keys.
     pub(super) fn enter(&mut self, own: &Address, takes_keys: bool, has_keys: bool) {
         // An earlier folder of the same name is gone, and so are the keys in it.
-        self.terms
-            .retain(|it| it.coordinator.node != own.node || it.coordinator.folder == own.folder);
+        self.terms.retain(|it| it.holder.node != own.node || it.holder.folder == own.folder);
         let (version, holds_any) = (self.version, has_keys && !self.relies_on(&own.folder));
-        for term in self.terms.iter_mut().filter(|term| term.coordinator.folder == own.folder) {
-            term.coordinator = own.clone();
+        for term in self.terms.iter_mut().filter(|term| term.holder.folder == own.folder) {
+            term.holder = own.clone();
             if !takes_keys || term.node != own.node {
                 term.left.get_or_insert(version);
             }
@@ -146,7 +145,7 @@ impl Roster {
                 left: None,
                 holds_from: version,
                 holds_any,
-                coordinator: own.clone(),
+                holder: own.clone(),
                 kept_since: version,
             });
         }
@@ -155,7 +154,7 @@ impl Roster {
     /// Says that all the keys that a folder had before it went by `version` have expired.
     pub(super) fn expire(&mut self, folder: &str, version: u64) {
         self.terms.retain_mut(|term| {
-            if term.coordinator.folder != folder || term.kept_since > version {
+            if term.holder.folder != folder || term.kept_since > version {
                 return true;
             }
             (term.holds_from, term.holds_any) = (term.holds_from.max(version), false);
@@ -169,15 +168,15 @@ impl Roster {
         if !self.takers().any(|taker| taker == heir) {
             return;
         }
-        let is_passed = |term: &&mut Term| term.coordinator.folder == folder && term.left.is_some();
+        let is_passed = |term: &&mut Term| term.holder.folder == folder && term.left.is_some();
         for term in self.terms.iter_mut().filter(is_passed) {
-            (term.coordinator, term.kept_since) = (heir.clone(), self.version);
+            (term.holder, term.kept_since) = (heir.clone(), self.version);
         }
     }
 
     /// Gives up a node's keys, as when its disk is gone.
     pub(super) fn forget(&mut self, node: &str) {
-        self.terms.retain(|term| term.coordinator.node != node);
+        self.terms.retain(|term| term.holder.node != node);
     }
 }
 

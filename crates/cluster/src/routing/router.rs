@@ -12,13 +12,14 @@ use bidtally_state::idempotency::{Claim, KEEP_MS, Keys};
 use bidtally_store::lock;
 
 use super::{Address, Roster, store};
+use crate::Setback;
 
-/// It outlives a reload, so that permits do.
+/// Says where each key is counted. It outlives a reload, so that permits do.
 pub struct KeyRouter {
     own: Address,
     objects: Arc<dyn Objects>,
     folder: Folder,
-    /// Beside this, only permits hold it for longer than a moment.
+    /// The roster in force. Only permits keep a clone of it for longer than a moment.
     current: RwLock<Arc<Roster>>,
     /// Earlier rosters, each alive while a permit of it is.
     former: Mutex<Vec<Weak<Roster>>>,
@@ -53,7 +54,7 @@ pub struct Permit {
 }
 
 impl Permit {
-    /// Of the roster, for the holders to compare with their own.
+    /// The roster's version, for the holders to compare with their own.
     pub fn version(&self) -> u64 {
         self.roster.version
     }
@@ -121,7 +122,7 @@ impl KeyRouter {
     }
 
     /// Gives up the keys of a node that is lost, so that its slots go to other edges. It blocks.
-    pub fn forget(&self, node: &str) -> Result<(), String> {
+    pub fn forget(&self, node: &str) -> Result<(), Setback> {
         self.change(|next| next.forget(node))
     }
 
@@ -138,7 +139,7 @@ impl KeyRouter {
 
     /// Says that `heir` has stored all the keys that this node had when it
     /// [stopped taking](Self::has_stopped_taking) them. It blocks.
-    pub fn bequeath(&self, heir: &Address) -> Result<(), String> {
+    pub fn bequeath(&self, heir: &Address) -> Result<(), Setback> {
         self.change(|next| next.bequeath(&self.own.folder, heir))
     }
 
@@ -162,11 +163,12 @@ impl KeyRouter {
     }
 
     /// Keeps this node's entry in the roster true. It reaches the store only to change it.
-    pub fn tend(&self, keys: &Keys, running_ms: u64, takes_keys: bool) -> Result<(), String> {
+    pub fn tend(&self, keys: &Keys, running_ms: u64, takes_keys: bool) -> Result<(), Setback> {
         let (mut upkeep, own) = (lock(&self.upkeep), &self.own);
-        if upkeep.has_entered && self.current().has_twin_of(own) {
+        if upkeep.has_entered && self.current().has_namesake_of(own) {
             // Otherwise the two would replace each other without end.
-            return Err("another process has this node's name or a copy of its data folder".into());
+            let cause = "another process has this node's name or a copy of its data folder";
+            return Err(Setback::Lasting(cause.into()));
         }
         let has_keys = !keys.is_empty();
         let enter = |next: &mut Roster| next.enter(own, takes_keys, has_keys);
@@ -193,8 +195,8 @@ impl KeyRouter {
         Ok(())
     }
 
-    fn change(&self, change: impl Fn(&mut Roster)) -> Result<(), String> {
-        self.adopt(store::change(&*self.objects, self.roster(), change)?)
+    fn change(&self, change: impl Fn(&mut Roster)) -> Result<(), Setback> {
+        Ok(self.adopt(store::change(&*self.objects, self.roster(), change)?)?)
     }
 
     fn has_old_permits(&self) -> bool {

@@ -9,6 +9,7 @@ use bidtally_store::read_all;
 use serde::{Deserialize, Serialize};
 
 use super::{Address, Roster};
+use crate::Setback;
 
 /// No version is ever removed from it, since a slow node could then create that version again.
 const FOLDER: &str = "rosters";
@@ -43,24 +44,24 @@ pub(super) fn change(
     objects: &dyn Objects,
     mut latest: Roster,
     change: impl Fn(&mut Roster),
-) -> Result<Roster, String> {
+) -> Result<Roster, Setback> {
     for _ in 0..ATTEMPTS_MAX {
         let stored = objects.list(FOLDER)?.iter().filter_map(|name| name.parse().ok()).max();
         if let Some(version) = stored.filter(|&version| version > latest.version) {
-            let (name, mut bytes) = (name_of(version), Vec::new());
-            objects.download(&name, &mut bytes)?;
-            latest = decode(&bytes).map_err(|cause| format!("cannot read `{name}`: {cause}"))?;
+            let name = name_of(version);
+            let unusable = |cause| Setback::Lasting(format!("cannot read `{name}`: {cause}"));
+            latest = decode(&objects.fetch(&name)?.unwrap_or_default()).map_err(unusable)?;
         }
         let Some(next) = latest.next(&change) else { return Ok(latest) };
         if objects.create(&name_of(next.version), &encode(&next))? {
             return Ok(next);
         }
     }
-    Err("other nodes keep changing the roster".into())
+    Err(Setback::Passing("other nodes keep changing the roster".into()))
 }
 
 /// Enters a lone node that founds a cluster, before any other edge could count one of its keys.
-pub fn found_roster(objects: &dyn Objects, own: &Address) -> Result<(), String> {
+pub fn found_roster(objects: &dyn Objects, own: &Address) -> Result<(), Setback> {
     change(objects, Roster::default(), |next| next.enter(own, true, true)).map(drop)
 }
 

@@ -14,12 +14,12 @@ use crate::Owned;
 use crate::peers::{Call, Peers, moved};
 use crate::protocol::{Partition, Topic};
 
-/// A step of each route. It covers the bodies both ways.
+/// The version in each route's path. It covers the bodies of both calls and replies.
 const VERSION: &str = "v1";
-/// A statement has no limit of its own.
+/// The largest reply of a shard. It is generous, since a statement has no limit of its own.
 const REPLY_BYTES_MAX: usize = 256 << 20;
 
-/// Anything but a decision.
+/// A call to a shard, other than for a decision.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Ask {

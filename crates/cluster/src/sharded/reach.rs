@@ -15,10 +15,9 @@ use tokio::time::{Instant, timeout_at};
 use super::Shards;
 use super::asks::{Ask, Decided, decide_call, partition};
 use super::decide::Heard;
-use crate::Whereabouts;
-use crate::peers;
+use crate::{Whereabouts, peers};
 
-/// For anything but a decision. It outlasts a handover.
+/// How long a call waits for a shard, unless it is for a decision. It outlasts a handover.
 const PATIENCE: Duration = Duration::from_secs(15);
 /// Bounds the replies that are in memory before they are merged.
 const SHARDS_AT_ONCE_MAX: usize = 32;

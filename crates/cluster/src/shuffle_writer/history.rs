@@ -9,13 +9,14 @@ use bidtally_state::manifest::{History, Manifest};
 use bidtally_state::window_store::WindowStore;
 
 use super::Unsent;
-use crate::protocol::{Posted, Witness};
+use crate::Setback;
+use crate::protocol::{Posted, SendLog};
 
 /// Fails if the data folder has sent shuffle batches that it does not remember, since its journal
 /// would then count their records again. Gives the shuffle batch that is out, which must be
 /// recorded before any of it is sent.
-pub fn check(witness: &dyn Witness, window_store: &WindowStore) -> Result<Option<Posted>, Unsent> {
-    let (shuffle_batches, out, is_put_back) = window_store.inspect(|manifest| {
+pub fn check(send_log: &dyn SendLog, store: &WindowStore) -> Result<Option<Posted>, Unsent> {
+    let (shuffle_batches, out, is_put_back) = store.inspect(|manifest| {
         let shuffle_batches = manifest.progress.shuffle_batches.unwrap_or(0);
         let shuffle = manifest.shuffle.as_ref().filter(|shuffle| shuffle.shuffle_batch.is_some());
         let out = shuffle.map(|shuffle| Posted { shuffle_batches, epoch: shuffle.epoch });
@@ -25,12 +26,12 @@ pub fn check(witness: &dyn Witness, window_store: &WindowStore) -> Result<Option
         last.shuffle_batches > shuffle_batches
             || last.shuffle_batches == shuffle_batches && out.is_some_and(|out| out != last)
     };
-    if is_put_back || witness.last().map_err(Unsent::Post)?.is_some_and(is_forgotten) {
+    if is_put_back || send_log.last()?.is_some_and(is_forgotten) {
         return Err(Unsent::PutBack(format!(
             "the data folder {} was put back from a copy: this edge has sent counts since that \
              copy was made, and would count them again; start it on its latest folder, or if \
              that is gone, on an empty one",
-            window_store.folder().root.display()
+            store.folder().root.display()
         )));
     }
     Ok(out)
@@ -38,20 +39,20 @@ pub fn check(witness: &dyn Witness, window_store: &WindowStore) -> Result<Option
 
 /// Tells the cluster of the offline starts, which must be done before anything is posted. After
 /// [`Unsent::PutBack`], the folder holds only counts that no other folder has.
-pub fn settle(witness: &dyn Witness, window_store: &WindowStore) -> Result<(), Unsent> {
-    let History { offline_starts, is_put_back, .. } = window_store.inspect(Manifest::history);
-    let checked = match check(witness, window_store) {
+pub fn settle(send_log: &dyn SendLog, store: &WindowStore) -> Result<(), Unsent> {
+    let History { offline_starts, is_put_back, .. } = store.inspect(Manifest::history);
+    let checked = match check(send_log, store) {
         Err(unknown @ Unsent::Post(_)) => return Err(unknown),
         checked => checked.map(drop),
     };
     if !offline_starts.is_empty() {
         if checked.is_err() && !is_put_back {
-            let own = offline_starts.iter().find(|start| !witness.knows_start(start.id));
-            window_store.drop_copied_counts(own)?;
+            let own = offline_starts.iter().find(|start| !send_log.knows_start(start.id));
+            store.drop_copied_counts(own)?;
         }
         let ids = Vec::from_iter(offline_starts.iter().map(|start| start.id));
-        witness.record_starts(&ids).map_err(Unsent::Post)?;
-        window_store.edit_history(|history| history.offline_starts.clear())?;
+        send_log.record_starts(&ids).map_err(Setback::Passing)?;
+        store.edit_history(|history| history.offline_starts.clear())?;
     }
     checked
 }

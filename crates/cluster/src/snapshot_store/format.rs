@@ -15,18 +15,18 @@ use bidtally_store::codec::take;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::SnapshotStoreError;
+use super::SnapshotError;
 
 const CLAIM: &[u8; 4] = b"BTCL";
 const STATE: &[u8; 4] = b"BTST";
 const VERSION: u32 = 1;
 const COMPRESSION_LEVEL: i32 = 1;
-/// Before compression.
+/// The largest state, before compression.
 const STATE_BYTES_MAX: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct FileId {
-    /// Of the owner that uploaded it.
+    /// The claim of the owner that uploaded it.
     pub claim: u64,
     pub serial: u64,
 }
@@ -41,7 +41,7 @@ pub(super) struct StoredFile {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Index {
-    /// Its writer's. It makes the bytes differ from any other owner's.
+    /// The claim of the owner that wrote it. It makes the bytes differ from any other owner's.
     pub claim: u64,
     /// Earlier states that may still be stored. A listing cannot tell them from claims.
     pub old_states: BTreeSet<u64>,
@@ -65,10 +65,7 @@ pub(super) fn encode_claim(node: &str, nonce: u64) -> Vec<u8> {
     seal(CLAIM, serde_json::json!({ "node": node, "nonce": nonce }).to_string().as_bytes())
 }
 
-pub(super) fn encode_state(
-    index: &Index,
-    snapshot: &Snapshot,
-) -> Result<Vec<u8>, SnapshotStoreError> {
+pub(super) fn encode_state(index: &Index, snapshot: &Snapshot) -> Result<Vec<u8>, SnapshotError> {
     let index = serde_json::to_vec(index).expect("its keys are strings");
     let small_files =
         snapshot.small_files.iter().flat_map(|(path, bytes)| [path.as_bytes(), bytes]);
@@ -78,11 +75,10 @@ pub(super) fn encode_state(
         parts.extend_from_slice(part);
     }
     if parts.len() > STATE_BYTES_MAX {
-        return Err(SnapshotStoreError::Failed("the partition's catalog is over 1 GiB".into()));
+        return Err(SnapshotError::Failed("the partition's catalog is over 1 GiB".into()));
     }
     let body = zstd::bulk::compress(&parts, COMPRESSION_LEVEL);
-    let body =
-        body.map_err(|error| SnapshotStoreError::Failed(format!("cannot compress: {error}")))?;
+    let body = body.map_err(|error| SnapshotError::Failed(format!("cannot compress: {error}")))?;
     Ok(seal(STATE, &body))
 }
 

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use bidtally_connector::Objects;
 
-use super::SnapshotStoreError;
-use super::SnapshotStoreError::Failed;
+use super::SnapshotError::{self, Failed};
 use super::format::FileId;
 use crate::protocol::Partition;
 
-/// Names have this many, so that they sort as numbers do.
+/// The digits in an object's name. All have as many, so that they sort as numbers do.
 const DIGITS: usize = 16;
 
 pub(super) struct SnapshotObjects {
@@ -31,14 +30,14 @@ impl SnapshotObjects {
         format!("{}/files/{}-{}", self.partition, id.claim, id.serial)
     }
 
-    /// Of claims and states, in order.
-    pub fn numbers(&self) -> Result<Vec<u64>, SnapshotStoreError> {
+    /// The numbers of claims and states, in order.
+    pub fn numbers(&self) -> Result<Vec<u64>, SnapshotError> {
         let names = self.objects.list(&self.partition.to_string()).map_err(Failed)?;
         let names = names.iter().filter(|name| name.len() == DIGITS);
         Ok(names.filter_map(|name| name.parse().ok()).collect())
     }
 
-    pub fn file_ids(&self) -> Result<Vec<FileId>, SnapshotStoreError> {
+    pub fn file_ids(&self) -> Result<Vec<FileId>, SnapshotError> {
         let names = self.objects.list(&format!("{}/files", self.partition)).map_err(Failed)?;
         let id = |name: &String| {
             let (claim, serial) = name.split_once('-')?;
@@ -48,7 +47,7 @@ impl SnapshotObjects {
     }
 
     /// Whether the number now holds these bytes, from this attempt or an earlier one.
-    pub fn create(&self, number: u64, bytes: &[u8]) -> Result<bool, SnapshotStoreError> {
+    pub fn create(&self, number: u64, bytes: &[u8]) -> Result<bool, SnapshotError> {
         if self.objects.create(&self.name(number), bytes).map_err(Failed)? {
             return Ok(true);
         }
@@ -57,25 +56,23 @@ impl SnapshotObjects {
         Ok(self.read(number)?.ok_or_else(busy)? == bytes)
     }
 
-    pub fn read(&self, number: u64) -> Result<Option<Vec<u8>>, SnapshotStoreError> {
-        let mut bytes = Vec::new();
-        let is_found = self.objects.download(&self.name(number), &mut bytes).map_err(Failed)?;
-        Ok(is_found.then_some(bytes))
+    pub fn read(&self, number: u64) -> Result<Option<Vec<u8>>, SnapshotError> {
+        self.objects.fetch(&self.name(number)).map_err(Failed)
     }
 
-    pub fn upload(&self, id: FileId, from: &mut dyn Read) -> Result<(), SnapshotStoreError> {
+    pub fn upload(&self, id: FileId, from: &mut dyn Read) -> Result<(), SnapshotError> {
         self.objects.upload(&self.file_name(id), from).map_err(Failed)
     }
 
-    pub fn download(&self, id: FileId, to: &mut dyn Write) -> Result<bool, SnapshotStoreError> {
+    pub fn download(&self, id: FileId, to: &mut dyn Write) -> Result<bool, SnapshotError> {
         self.objects.download(&self.file_name(id), to).map_err(Failed)
     }
 
-    pub fn remove_state(&self, number: u64) -> Result<(), SnapshotStoreError> {
+    pub fn remove_state(&self, number: u64) -> Result<(), SnapshotError> {
         self.objects.remove(&[self.name(number)]).map_err(Failed)
     }
 
-    pub fn remove_files(&self, ids: &[FileId]) -> Result<(), SnapshotStoreError> {
+    pub fn remove_files(&self, ids: &[FileId]) -> Result<(), SnapshotError> {
         if ids.is_empty() {
             return Ok(());
         }
@@ -84,6 +81,6 @@ impl SnapshotObjects {
     }
 }
 
-pub(super) fn unusable(name: &str, fault: &str) -> SnapshotStoreError {
-    SnapshotStoreError::Unusable(format!("the saved state's object {name} {fault}"))
+pub(super) fn unusable(name: &str, fault: &str) -> SnapshotError {
+    SnapshotError::Unusable(format!("the saved state's object {name} {fault}"))
 }

@@ -7,35 +7,33 @@ use bidtally_store::Disk;
 
 use super::format::{self, FileId, Object, State};
 use super::snapshot_objects::{SnapshotObjects, unusable};
-use super::{SnapshotStore, SnapshotStoreError, transfer};
+use super::{SnapshotError, SnapshotStore, transfer};
 
-/// Each that fails means that another merger wrote in the meantime.
+/// Each failed attempt at a claim means that another merger wrote in the meantime.
 const ATTEMPTS_MAX: usize = 16;
 
 /// Gives the claim's number, and the listing that showed it to be the highest.
 pub(super) fn claim(
-    snapshot_objects: &SnapshotObjects,
+    objects: &SnapshotObjects,
     bytes: &[u8],
-) -> Result<(u64, Vec<u64>), SnapshotStoreError> {
-    let mut highest = snapshot_objects.numbers()?.last().copied().unwrap_or(0);
+) -> Result<(u64, Vec<u64>), SnapshotError> {
+    let mut highest = objects.numbers()?.last().copied().unwrap_or(0);
     for _ in 0..ATTEMPTS_MAX {
         highest += 1;
-        if !snapshot_objects.create(highest, bytes)? {
+        if !objects.create(highest, bytes)? {
             continue;
         }
-        let listed = snapshot_objects.numbers()?;
+        let listed = objects.numbers()?;
         match listed.last() {
             Some(&last) if last == highest => return Ok((highest, listed)),
             Some(&last) if last > highest => highest = last,
             _ => {
-                let name = snapshot_objects.name(highest);
-                return Err(SnapshotStoreError::Failed(format!(
-                    "the store does not list {name} yet"
-                )));
+                let name = objects.name(highest);
+                return Err(SnapshotError::Failed(format!("the store does not list {name} yet")));
             }
         }
     }
-    Err(SnapshotStoreError::Failed("another merger keeps writing the partition's state".into()))
+    Err(SnapshotError::Failed("another merger keeps writing the partition's state".into()))
 }
 
 impl SnapshotStore {
@@ -44,10 +42,10 @@ impl SnapshotStore {
         &mut self,
         listed: &[u64],
         place: Option<(&dyn Disk, &Path)>,
-    ) -> Result<Option<Vec<u8>>, SnapshotStoreError> {
+    ) -> Result<Option<Vec<u8>>, SnapshotError> {
         let latest = self.latest_state()?;
         // Listing first also makes an NFS client look at the folder afresh.
-        let stored = self.snapshot_objects.file_ids()?;
+        let stored = self.objects.file_ids()?;
         let mut head = None;
         if let Some((number, state)) = latest {
             place.map_or(Ok(()), |(disk, folder)| self.unpack(&state, disk, folder))?;
@@ -62,11 +60,10 @@ impl SnapshotStore {
         Ok(head)
     }
 
-    fn latest_state(&self) -> Result<Option<(u64, State)>, SnapshotStoreError> {
+    fn latest_state(&self) -> Result<Option<(u64, State)>, SnapshotError> {
         for number in (1..self.claim).rev() {
-            let name = self.snapshot_objects.name(number);
-            let bytes =
-                self.snapshot_objects.read(number)?.ok_or_else(|| unusable(&name, "is missing"))?;
+            let name = self.objects.name(number);
+            let bytes = self.objects.read(number)?.ok_or_else(|| unusable(&name, "is missing"))?;
             if let Object::State(state) = format::decode(&bytes).map_err(|f| unusable(&name, &f))? {
                 return Ok(Some((number, state)));
             }
@@ -74,12 +71,7 @@ impl SnapshotStore {
         Ok(None)
     }
 
-    fn unpack(
-        &self,
-        state: &State,
-        disk: &dyn Disk,
-        folder: &Path,
-    ) -> Result<(), SnapshotStoreError> {
+    fn unpack(&self, state: &State, disk: &dyn Disk, folder: &Path) -> Result<(), SnapshotError> {
         let paths = state.index.files.keys().chain(state.small_files.keys());
         let parents: BTreeSet<_> = paths.filter_map(|path| Path::new(path).parent()).collect();
         for parent in parents.into_iter().map(|parent| folder.join(parent)) {
@@ -92,7 +84,7 @@ impl SnapshotStore {
         }
         let jobs: Vec<_> = state.index.files.iter().collect();
         let outcomes = transfer::each(&jobs, self.threads, |&(path, stored)| {
-            transfer::download(&self.snapshot_objects, stored, disk, &folder.join(path))
+            transfer::download(&self.objects, stored, disk, &folder.join(path))
         });
         outcomes.into_iter().flatten().collect()
     }

@@ -10,7 +10,7 @@ use bidtally_store::{Disk, SimDisk, Snapshot, read_all};
 
 use super::format::Index;
 use super::memory::MemoryObjects;
-use super::{SnapshotStore, SnapshotStoreError, format};
+use super::{SnapshotError, SnapshotStore, format};
 use crate::protocol::{Partition, Topic};
 
 const PARTITION: Partition = Partition { topic: Topic::Totals, index: 3 };
@@ -43,7 +43,7 @@ fn take_over(
     objects: &MemoryObjects,
     threads: usize,
     seed: u64,
-) -> Result<(SnapshotStore, Contents), SnapshotStoreError> {
+) -> Result<(SnapshotStore, Contents), SnapshotError> {
     let (disk, folder) = (SimDisk::new(0), Path::new("cache"));
     disk.create_folder(folder).unwrap();
     let objects = Arc::new(objects.clone());
@@ -95,8 +95,8 @@ fn a_successor_gets_the_image_and_uploads_only_what_is_new() {
         assert_eq!(names(&objects), ["1", "4", "5", "files/1-1", "files/1-2", "files/4-1"]);
 
         let late = snapshot(&contents(&[("", "late"), ("g", "orphan")]));
-        assert!(matches!(first.save(&late), Err(SnapshotStoreError::Fenced)));
-        assert!(matches!(first.save(&late), Err(SnapshotStoreError::Fenced)));
+        assert!(matches!(first.save(&late), Err(SnapshotError::Fenced)));
+        assert!(matches!(first.save(&late), Err(SnapshotError::Fenced)));
         assert_eq!(take_over(&objects, threads, 3).unwrap().1, kept);
         assert_eq!(names(&objects), ["1", "4", "5", "6", "files/1-1", "files/1-2", "files/4-1"]);
     }
@@ -105,7 +105,7 @@ fn a_successor_gets_the_image_and_uploads_only_what_is_new() {
 #[test]
 fn damage_is_named_and_never_taken_for_an_empty_partition() {
     let refusal = |objects: &MemoryObjects, seed| match take_over(objects, 1, seed) {
-        Err(SnapshotStoreError::Unusable(words)) => words,
+        Err(SnapshotError::Unusable(words)) => words,
         _ => panic!("it was not refused"),
     };
     for name in ["totals-003/0000000000000002", "totals-003/files/1-1"] {

@@ -9,7 +9,7 @@ use std::thread;
 use bidtally_store::{Disk, File, FileReader, FileWriter, lock};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::SnapshotStoreError;
+use super::SnapshotError;
 use super::format::{FileId, StoredFile};
 use super::snapshot_objects::{SnapshotObjects, unusable};
 
@@ -19,8 +19,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 pub(super) fn each<Job: Sync, Done: Send>(
     jobs: &[Job],
     threads: usize,
-    work: impl Fn(&Job) -> Result<Done, SnapshotStoreError> + Sync,
-) -> Vec<Option<Result<Done, SnapshotStoreError>>> {
+    work: impl Fn(&Job) -> Result<Done, SnapshotError> + Sync,
+) -> Vec<Option<Result<Done, SnapshotError>>> {
     let next = AtomicUsize::new(0);
     let outcomes = Mutex::new(jobs.iter().map(|_| None).collect::<Vec<_>>());
     let run = || {
@@ -45,29 +45,28 @@ pub(super) fn each<Job: Sync, Done: Send>(
 }
 
 pub(super) fn upload(
-    snapshot_objects: &SnapshotObjects,
+    objects: &SnapshotObjects,
     id: FileId,
     file: &Arc<dyn File>,
-) -> Result<StoredFile, SnapshotStoreError> {
-    let unreadable =
-        |error| SnapshotStoreError::Failed(format!("cannot read a file to save: {error}"));
+) -> Result<StoredFile, SnapshotError> {
+    let unreadable = |error| SnapshotError::Failed(format!("cannot read a file to save: {error}"));
     let len = file.size().map_err(unreadable)?;
     let reader = Summed::new(FileReader::new(file.clone(), 0..len));
     let mut reader = BufReader::with_capacity(BUFFER_BYTES, reader);
-    snapshot_objects.upload(id, &mut reader)?;
+    objects.upload(id, &mut reader)?;
     Ok(StoredFile { id, len, sum: reader.get_ref().sum.digest() })
 }
 
 pub(super) fn download(
-    snapshot_objects: &SnapshotObjects,
+    objects: &SnapshotObjects,
     stored: &StoredFile,
     disk: &dyn Disk,
     path: &Path,
-) -> Result<(), SnapshotStoreError> {
+) -> Result<(), SnapshotError> {
     let file = disk.create(path).map_err(failed("create", path))?;
     let mut writer = BufWriter::with_capacity(BUFFER_BYTES, Summed::new(FileWriter::new(file)));
-    let name = snapshot_objects.file_name(stored.id);
-    if !snapshot_objects.download(stored.id, &mut writer)? {
+    let name = objects.file_name(stored.id);
+    if !objects.download(stored.id, &mut writer)? {
         return Err(unusable(&name, "is missing"));
     }
     writer.flush().map_err(failed("write", path))?;
@@ -78,8 +77,8 @@ pub(super) fn download(
     }
 }
 
-pub(super) fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> SnapshotStoreError {
-    move |error| SnapshotStoreError::Failed(format!("cannot {verb} {}: {error}", path.display()))
+pub(super) fn failed(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> SnapshotError {
+    move |error| SnapshotError::Failed(format!("cannot {verb} {}: {error}", path.display()))
 }
 
 /// Hashes what passes through.

@@ -17,17 +17,18 @@ use tokio::runtime::Runtime;
 
 use super::origin::{Changes, Origin, Pulled, Site, Tending};
 use super::step::Step;
-use super::{Edge, Orders};
+use super::{EdgeDuties, Orders};
+use crate::Setback;
 
 const ROUND_EVERY: Duration = Duration::from_millis(200);
-/// For each piece of a bookmark, so that a large one takes no more of the control topic.
+/// The pause between bookmarks, for each piece, so that a large one is written less often.
 const BOOKMARK_EVERY: Duration = Duration::from_secs(10);
 const HALT_WAIT_MAX: Duration = Duration::from_secs(2);
 const HALT_POLL: Duration = Duration::from_millis(20);
 const SEND_WAIT_MAX: Duration = Duration::from_secs(15);
 
 struct Assigner {
-    edge: Arc<Edge>,
+    edge: Arc<EdgeDuties>,
     engine: Engine,
     runtime: Runtime,
     /// Whether it has heard the cluster since this start.
@@ -53,7 +54,7 @@ struct Round {
 }
 
 pub(super) fn start(
-    edge: Arc<Edge>,
+    edge: Arc<EdgeDuties>,
     engine: Engine,
     is_stopping: impl Fn() -> bool + Send + 'static,
 ) {
@@ -130,8 +131,8 @@ impl Assigner {
     }
 
     fn note_leaving(&self, has_left: bool) -> Result<(), String> {
-        let window_store = &self.engine.shared().window_store;
-        window_store.edit_history(|history| history.has_left = has_left).map_err(survive)
+        let store = &self.engine.shared().window_store;
+        store.edit_history(|history| history.has_left = has_left).map_err(survive)
     }
 
     fn takers(&self) -> Vec<String> {
@@ -172,7 +173,7 @@ impl Assigner {
     fn tend(&mut self, origin: &Origin, round: &Round) -> Vec<(String, Wait)> {
         let (mut left, mut is_sound) = (Vec::new(), true);
         for source in &origin.sources {
-            let outcome = self.tend_source(origin, source, round);
+            let outcome = self.tend_source(origin, source, round).map_err(String::from);
             is_sound &= outcome.is_ok();
             if outcome != Ok(false) {
                 left.push((source.name.clone(), outcome.clone().err()));
@@ -190,7 +191,12 @@ impl Assigner {
     }
 
     /// Says whether any of it is still this edge's.
-    fn tend_source(&self, origin: &Origin, source: &Pulled, round: &Round) -> Result<bool, String> {
+    fn tend_source(
+        &self,
+        origin: &Origin,
+        source: &Pulled,
+        round: &Round,
+    ) -> Result<bool, Setback> {
         let (tending, handle, heir) =
             (self.tending(origin), self.handle(&source.name), round.heir(source));
         let look = || tending.steps(source, heir).inspect_err(|_| _ = handle.close());
@@ -199,14 +205,14 @@ impl Assigner {
             _ if steps.iter().all(Step::is_settled) => Ok(()),
             // It changed just now, so the next round hears the rest.
             (Err(None), _) => Ok(()),
-            (Err(Some(cause)), _) => Err(format!("it waits for the cluster: {cause}")),
+            (Err(Some(cause)), _) => Err(format!("it waits for the cluster: {cause}").into()),
             (Ok(()), Some(heir)) if self.is_retiring => tending.pass_on(source, &steps, heir),
             (Ok(()), None) if self.is_retiring => Ok(()),
             (Ok(()), _) => tending.act(source, &steps),
         };
         let steps = look()?;
         if steps.iter().all(Step::allows_reading) && !round.is_draining {
-            return self.open(handle).map(|()| true);
+            return Ok(self.open(handle).map(|()| true)?);
         }
         handle.close();
         acted?;

@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::notes::{Assignment, Board};
 use super::origin::Pulled;
-use super::{Edge, Leave};
-use crate::LOSS_NOTES;
+use super::{EdgeDuties, Leave};
+use crate::{LOSS_NOTES, Setback};
 
 /// A source of a lost edge.
 #[derive(Debug, PartialEq, Serialize, JsonSchema)]
@@ -26,20 +26,20 @@ pub struct Loss {
     cause: String,
 }
 
-impl Edge {
-    /// Those that no operator has acknowledged.
+impl EdgeDuties {
+    /// The losses that no operator has acknowledged.
     pub fn losses(&self) -> Vec<Loss> {
         let notes = self.cluster.notes_under(LOSS_NOTES).into_iter();
         notes.map(|(node, cause)| Loss { node, cause }).collect()
     }
 
-    /// It blocks, and may be repeated.
+    /// Takes a node's loss out of the status. It blocks, and may be repeated.
     pub fn acknowledge_loss(&self, node: &str) -> Result<(), String> {
         self.cluster.set_note(&format!("{LOSS_NOTES}{node}"), "")
     }
 
-    /// It blocks, and may be repeated.
-    pub fn forget_lost(&self, lost: &str, to: Option<&str>) -> Result<Vec<Orphan>, String> {
+    /// Forgets a lost node, and gives its sources to `to`. It blocks, and may be repeated.
+    pub fn forget_lost(&self, lost: &str, to: Option<&str>) -> Result<Vec<Orphan>, Setback> {
         let mut orphans = Vec::new();
         for (origin, source) in self.pulled() {
             orphans.extend(rehome(origin.board(&self.cluster), source, lost, to)?);
@@ -55,7 +55,7 @@ pub(super) fn rehome(
     source: &Pulled,
     lost: &str,
     to: Option<&str>,
-) -> Result<Option<Orphan>, String> {
+) -> Result<Option<Orphan>, Setback> {
     let (is_reader, mut has_position) = (source.reader(board)? == lost, None);
     for slot in &source.slots {
         let (turn, from) = match board.assignment(slot)? {
@@ -69,10 +69,8 @@ pub(super) fn rehome(
         let from = from.filter(|giver| board.positions(giver, slot).is_ok());
         *has_position.get_or_insert(true) &= from.is_some();
         if let Some(to) = to {
-            board.assign(
-                slot,
-                &Assignment { reader: to.into(), turn: turn.saturating_add(1), from },
-            )?;
+            let turn = turn.saturating_add(1);
+            board.assign(slot, &Assignment { reader: to.into(), turn, from })?;
         }
     }
     let (name, to) = (source.name.clone(), to.map(str::to_owned));

@@ -13,18 +13,18 @@
 use std::collections::BTreeMap;
 
 use bidtally_connector::Positions;
-
-use crate::Cluster;
 use ring::digest::{SHA256, digest};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::{Cluster, Setback};
 
 pub const WHOLE: &str = "*";
 const VERSION: u32 = 1;
 /// Leaves room under Kafka's 1 MB, even if every byte is escaped.
 const PIECE_BYTES_MAX: usize = if cfg!(test) { 16 } else { 256 << 10 };
 
-/// An empty note is no note.
+/// The cluster's notes. An empty note is no note, and a failure to set one is passing.
 pub trait Notes {
     fn get(&self, key: &str) -> Option<String>;
     fn set(&self, key: &str, value: &str) -> Result<(), String>;
@@ -69,7 +69,7 @@ pub struct Board<'a> {
 }
 
 impl Board<'_> {
-    pub fn assignment(&self, slot: &str) -> Result<Option<Assignment>, String> {
+    pub fn assignment(&self, slot: &str) -> Result<Option<Assignment>, Setback> {
         let get = |slot| self.notes.get(&format!("reader/{slot}/{}", self.identity));
         get(slot).or_else(|| get(WHOLE)).map(|text| decode(&text)).transpose()
     }
@@ -85,22 +85,22 @@ impl Board<'_> {
         self.notes.get(&format!("shared/{}", self.identity)).is_some()
     }
 
-    pub fn bookmark(&self, node: &str) -> Result<Option<Bookmark>, String> {
+    pub fn bookmark(&self, node: &str) -> Result<Option<Bookmark>, Setback> {
         self.notes.get(&self.bookmark_key(node)).map(|text| decode(&text)).transpose()
     }
 
     /// The last turn that a node is known to have taken at a slot.
-    pub fn turn_of(&self, node: &str, slot: &str) -> Result<Option<u64>, String> {
+    pub fn turn_of(&self, node: &str, slot: &str) -> Result<Option<u64>, Setback> {
         Ok(self.bookmark(node)?.and_then(|bookmark| of_slot(&bookmark.turns, slot).copied()))
     }
 
-    pub fn positions(&self, node: &str, slot: &str) -> Result<Positions, String> {
+    pub fn positions(&self, node: &str, slot: &str) -> Result<Positions, Setback> {
         let missing = || format!("the position that `{node}` left is not in the control topic");
         let bookmark = self.bookmark(node)?.filter(|it| of_slot(&it.turns, slot).is_some());
         let bookmark = bookmark.ok_or_else(missing)?;
         let pieces = self.piece_keys(node, &bookmark).map(|key| self.notes.get(&key));
         let text = pieces.collect::<Option<String>>().filter(|it| sha256(it) == bookmark.sha256);
-        serde_json::from_str(&text.ok_or_else(missing)?).map_err(|_| missing())
+        Ok(text.and_then(|text| serde_json::from_str(&text).ok()).ok_or_else(missing)?)
     }
 
     /// It writes nothing if nothing has changed.
@@ -109,7 +109,7 @@ impl Board<'_> {
         node: &str,
         turns: BTreeMap<String, u64>,
         text: &str,
-    ) -> Result<(), String> {
+    ) -> Result<(), Setback> {
         let (old, sha256) = (self.bookmark(node)?, sha256(text));
         if old.as_ref().is_some_and(|old| old.sha256 == sha256 && old.turns == turns) {
             return Ok(());
@@ -129,14 +129,14 @@ impl Board<'_> {
         old.map_or(Ok(()), |old| self.erase_pieces(node, &old))
     }
 
-    pub fn erase_bookmark(&self, node: &str) -> Result<(), String> {
+    pub fn erase_bookmark(&self, node: &str) -> Result<(), Setback> {
         let Some(bookmark) = self.bookmark(node)? else { return Ok(()) };
         self.erase_pieces(node, &bookmark)?;
-        self.notes.set(&self.bookmark_key(node), "")
+        Ok(self.notes.set(&self.bookmark_key(node), "")?)
     }
 
-    fn erase_pieces(&self, node: &str, bookmark: &Bookmark) -> Result<(), String> {
-        self.piece_keys(node, bookmark).try_for_each(|key| self.notes.set(&key, ""))
+    fn erase_pieces(&self, node: &str, bookmark: &Bookmark) -> Result<(), Setback> {
+        Ok(self.piece_keys(node, bookmark).try_for_each(|key| self.notes.set(&key, ""))?)
     }
 
     fn bookmark_key(&self, node: &str) -> String {
@@ -171,10 +171,11 @@ pub fn encode(value: &impl Serialize) -> String {
     serde_json::to_string(&Versioned { version: VERSION, value }).expect("a note is plain data")
 }
 
-pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+pub fn decode<T: DeserializeOwned>(text: &str) -> Result<T, Setback> {
+    let cause = "what is noted of it cannot be read; did a later release write it?";
     match serde_json::from_str(text) {
         Ok(Versioned { version: VERSION, value }) => Ok(value),
-        _ => Err("what is noted of it cannot be read; did a later release write it?".into()),
+        _ => Err(Setback::Lasting(cause.into())),
     }
 }
 

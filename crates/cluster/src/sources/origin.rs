@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use bidtally_connector::{Placement, Positions};
 
-use super::notes::{Assignment, Board, Notes, WHOLE, of_slot};
-use super::step::{Hold, Holdings, State, Step};
-use super::{notes, step};
+use super::notes::{self, Assignment, Board, Notes, WHOLE, of_slot};
+use super::step::{self, Hold, Holdings, State, Step};
+use crate::Setback::{self, Lasting};
 
 /// The part that holds the [`Holdings`].
 const HOLDINGS: &str = "holdings";
 
-/// The engine, as a handover sees it. Sources go by name.
+/// The engine, as a handover sees it. Sources go by name, and every failure is passing.
 pub trait Site {
     fn node(&self) -> &str;
     /// As of the last commit.
@@ -58,7 +58,7 @@ impl Pulled {
     }
 
     /// The edge that should read it. The config says so only until a note does.
-    pub fn reader(&self, board: Board) -> Result<String, String> {
+    pub fn reader(&self, board: Board) -> Result<String, Setback> {
         for slot in &self.slots {
             if let Some(assignment) = board.assignment(slot)?.filter(|noted| noted.turn > 0) {
                 return Ok(assignment.reader);
@@ -68,7 +68,7 @@ impl Pulled {
     }
 
     /// Whether that edge has stored its whole position.
-    pub fn is_taken(&self, board: Board) -> Result<bool, String> {
+    pub fn is_taken(&self, board: Board) -> Result<bool, Setback> {
         let reader = self.reader(board)?;
         for slot in &self.slots {
             let noted = board.assignment(slot)?.filter(|noted| noted.reader == reader);
@@ -89,14 +89,14 @@ impl Origin {
 
 impl Tending<'_> {
     /// A step for each slot. `heir` is where the source goes if it is this edge's.
-    pub fn steps(&self, source: &Pulled, heir: Option<&str>) -> Result<Vec<Step>, String> {
+    pub fn steps(&self, source: &Pulled, heir: Option<&str>) -> Result<Vec<Step>, Setback> {
         let (board, node, holdings) = (self.board(), self.site.node(), self.holdings()?);
         let has_shares = board.is_shared() || holdings.slots.keys().any(|slot| slot != WHOLE);
         let reader = source.reader(board)?;
         if has_shares && source.slots == [WHOLE] {
             let is_concerned = reader == node || !holdings.slots.is_empty();
             let cause = "its topic has been read in shares, so it must list its `partitions`";
-            return if is_concerned { Err(cause.into()) } else { Ok(vec![Step::Leave]) };
+            return if is_concerned { Err(Lasting(cause.into())) } else { Ok(vec![Step::Leave]) };
         }
         let step = |slot: &String| {
             let hold = of_slot(&holdings.slots, slot);
@@ -106,10 +106,10 @@ impl Tending<'_> {
                 Step::Take { assignment, .. }
                     if board.turn_of(node, slot)? == Some(assignment.turn) =>
                 {
-                    Err(format!(
+                    Err(Lasting(format!(
                         "`{node}` read it into a data folder that it no longer has; stop this \
                          node, and run `bidtally drain --lost {node} --to EDGE`"
-                    ))
+                    )))
                 }
                 _ => Ok(step),
             }
@@ -118,7 +118,7 @@ impl Tending<'_> {
     }
 
     /// Takes each slot's step. The caller has just caught up with the cluster.
-    pub fn act(&self, source: &Pulled, steps: &[Step]) -> Result<(), String> {
+    pub fn act(&self, source: &Pulled, steps: &[Step]) -> Result<(), Setback> {
         let (board, node) = (self.board(), self.site.node());
         let mut holdings = self.holdings()?;
         if !steps.iter().all(|step| step.allows_reading() || *step == Step::Leave) {
@@ -147,8 +147,8 @@ impl Tending<'_> {
                 }
                 Step::Give { turn, to } => drop(hold(*turn, State::GivenTo(to.clone()))),
                 Step::Announce { turn, to } => {
-                    board
-                        .assign(slot, &assignment(to, turn.saturating_add(1), Some(node.into())))?;
+                    let next = assignment(to, turn.saturating_add(1), Some(node.into()));
+                    board.assign(slot, &next)?;
                 }
                 Step::Yield { turn, to } => {
                     tracing::error!(
@@ -168,7 +168,7 @@ impl Tending<'_> {
     }
 
     /// For an edge that has retired, and can store nothing: sends on what was given to it.
-    pub fn pass_on(&self, source: &Pulled, steps: &[Step], to: &str) -> Result<(), String> {
+    pub fn pass_on(&self, source: &Pulled, steps: &[Step], to: &str) -> Result<(), Setback> {
         for (slot, step) in source.slots.iter().zip(steps) {
             if let Step::Take { assignment, .. } = step {
                 let (turn, from) = (assignment.turn.saturating_add(1), assignment.from.clone());
@@ -179,13 +179,13 @@ impl Tending<'_> {
     }
 
     /// Whether this edge holds a turn that its bookmark does not show.
-    pub fn has_new_turn(&self) -> Result<bool, String> {
+    pub fn has_new_turn(&self) -> Result<bool, Setback> {
         let (holdings, bookmark) = (self.holdings()?, self.board().bookmark(self.site.node())?);
         Ok(holds_any(&holdings) && bookmark.is_none_or(|it| it.turns != turns(&holdings)))
     }
 
     /// Brings its bookmark up to date, for another edge to start from if this one is lost.
-    pub fn refresh_bookmark(&self) -> Result<(), String> {
+    pub fn refresh_bookmark(&self) -> Result<(), Setback> {
         let holdings = self.holdings()?;
         if !holds_any(&holdings) {
             return Ok(());
@@ -203,7 +203,7 @@ impl Tending<'_> {
     }
 
     /// Positions are taken before the sending, so a bookmark never passes an unsent record.
-    fn leave_bookmark(&self) -> Result<(), String> {
+    fn leave_bookmark(&self) -> Result<(), Setback> {
         let (board, node, turns) = (self.board(), self.site.node(), turns(&self.holdings()?));
         let positions = self.site.positions(&self.origin.identity);
         let text = serde_json::to_string(&positions).expect("positions are plain data");
@@ -213,7 +213,7 @@ impl Tending<'_> {
         board.leave_bookmark(node, turns, &text)
     }
 
-    fn copy_position(&self, source: &Pulled, slot: &str, giver: &str) -> Result<(), String> {
+    fn copy_position(&self, source: &Pulled, slot: &str, giver: &str) -> Result<(), Setback> {
         let identity = &self.origin.identity;
         let (mut new, mut old) =
             (self.board().positions(giver, slot)?, self.site.positions(identity));
@@ -223,11 +223,11 @@ impl Tending<'_> {
         let changes = forgotten.chain(new.into_iter().map(|(part, at)| (part, Some(at))));
         // First, so that half a copy is not taken for a lone node's position.
         self.store(source, &self.holdings()?)?;
-        self.site.store(&source.name, identity, changes.collect())
+        Ok(self.site.store(&source.name, identity, changes.collect())?)
     }
 
     /// A folder that has positions and no holdings was a lone node's.
-    fn holdings(&self) -> Result<Holdings, String> {
+    fn holdings(&self) -> Result<Holdings, Setback> {
         if let Some(text) = self.site.positions(&self.holdings_identity()).get(HOLDINGS) {
             return notes::decode(text);
         }
@@ -236,9 +236,9 @@ impl Tending<'_> {
         Ok(Holdings { slots: hold.into_iter().collect() })
     }
 
-    fn store(&self, source: &Pulled, holdings: &Holdings) -> Result<(), String> {
+    fn store(&self, source: &Pulled, holdings: &Holdings) -> Result<(), Setback> {
         let change = (HOLDINGS.into(), Some(notes::encode(holdings)));
-        self.site.store(&source.name, &self.holdings_identity(), vec![change])
+        Ok(self.site.store(&source.name, &self.holdings_identity(), vec![change])?)
     }
 
     /// No stream's name, and so no source's identity, starts with `_`.

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use bidtally_connector::{Placement, Positions};
 
+use super::Leave;
 use super::lost::rehome;
-use super::notes::Notes;
+use super::notes::{self, Notes};
 use super::origin::{Changes, Origin, Pulled, Site, Tending};
 use super::step::Step;
-use super::{Leave, notes};
 
 const PARTS: [&str; 3] = ["p0", "p1", "p2"];
 const NODES: [&str; 3] = ["a", "b", "c"];
@@ -103,7 +103,7 @@ impl Node<'_> {
         self.unsent.borrow_mut().push((part, offset));
     }
 
-    /// One round of a assigner. Gives how many sources it read.
+    /// One round of an assigner. Gives how many sources it read.
     fn tend(&self, origin: &Origin, heir: Option<&str>) -> Result<usize, String> {
         let (tending, mut count) = (Tending { origin, site: self, notes: self.world }, 0);
         for source in &origin.sources {
@@ -114,7 +114,7 @@ impl Node<'_> {
                 count += 1;
             }
         }
-        tending.refresh_bookmark().map(|()| count)
+        Ok(tending.refresh_bookmark().map(|()| count)?)
     }
 
     fn settle(&self, origin: &Origin) -> Result<usize, String> {

@@ -3,7 +3,8 @@
 use bidtally_plan::Secret;
 use serde::{Deserialize, Serialize};
 
-use super::{State, StateError, random_hex};
+use super::{State, random_hex};
+use crate::Setback;
 
 const NAME: &str = "cluster.json";
 const MOVED: &str = "moved";
@@ -40,10 +41,10 @@ impl State {
     /// Tries the store, and gives the cluster's identity, which it makes if there is none.
     ///
     /// While a lone node is still bringing its books, the cluster is unavailable.
-    pub fn join(&self, partitions: u32) -> Result<Identity, StateError> {
+    pub fn join(&self, partitions: u32) -> Result<Identity, Setback> {
         let identity = self.get_or_create(partitions, None)?;
         if identity.from_lone_node && !self.is_moved()? {
-            return Err(StateError::Unavailable(format!(
+            return Err(Setback::Passing(format!(
                 "a lone node has begun to move its books to {}, and has not finished; start that \
                  node again if it has stopped",
                 self.place
@@ -54,28 +55,28 @@ impl State {
 
     /// As [`join`](Self::join), but a new cluster gets a lone node's id, and others wait for
     /// [`finish_move`](Self::finish_move). One that exists keeps its id, so look at the result.
-    pub fn found(&self, partitions: u32, id: &str) -> Result<Identity, StateError> {
+    pub fn found(&self, partitions: u32, id: &str) -> Result<Identity, Setback> {
         self.get_or_create(partitions, Some(id))
     }
 
     /// Lets other nodes join a cluster that a lone node founded.
-    pub fn finish_move(&self) -> Result<(), StateError> {
-        self.create(MOVED, b"{\"version\":1}\n").map(drop)
+    pub fn finish_move(&self) -> Result<(), String> {
+        self.objects.create(MOVED, b"{\"version\":1}\n").map(drop)
     }
 
     /// Whether [`finish_move`](Self::finish_move) has been called.
-    pub fn is_moved(&self) -> Result<bool, StateError> {
-        Ok(self.fetch(MOVED)?.is_some())
+    pub fn is_moved(&self) -> Result<bool, String> {
+        Ok(self.objects.fetch(MOVED)?.is_some())
     }
 
     /// `None` if no node has ever reached this place. It writes nothing.
-    pub fn identity(&self) -> Result<Option<Identity>, StateError> {
-        let Some(bytes) = self.fetch(NAME)? else { return Ok(None) };
-        let unusable = |fault| StateError::Unusable(format!("{NAME} in {} {fault}", self.place));
+    pub fn identity(&self) -> Result<Option<Identity>, Setback> {
+        let Some(bytes) = self.objects.fetch(NAME)? else { return Ok(None) };
+        let unusable = |fault| Setback::Lasting(format!("{NAME} in {} {fault}", self.place));
         decode(&bytes).map(Some).map_err(unusable)
     }
 
-    fn get_or_create(&self, partitions: u32, id: Option<&str>) -> Result<Identity, StateError> {
+    fn get_or_create(&self, partitions: u32, id: Option<&str>) -> Result<Identity, Setback> {
         self.probe()?;
         let identity = match self.identity()? {
             Some(identity) => identity,
@@ -83,7 +84,7 @@ impl State {
         };
         if identity.partitions != partitions {
             let (place, fixed) = (&self.place, identity.partitions);
-            return Err(StateError::Unusable(format!(
+            return Err(Setback::Lasting(format!(
                 "the cluster at {place} has {fixed} partitions, and the config says {partitions}; \
                  the number is fixed once a cluster is made, so set `partitions = {fixed}`"
             )));
@@ -91,7 +92,7 @@ impl State {
         Ok(identity)
     }
 
-    fn create_identity(&self, partitions: u32, id: Option<&str>) -> Result<Identity, StateError> {
+    fn create_identity(&self, partitions: u32, id: Option<&str>) -> Result<Identity, Setback> {
         let stored = Stored {
             version: VERSION,
             id: id.map_or_else(|| random_hex(16), |id| Ok(id.to_owned()))?,
@@ -100,11 +101,10 @@ impl State {
             from_lone_node: id.is_some(),
         };
         let text = serde_json::to_string(&stored).expect("it has only strings and numbers");
-        self.create(NAME, format!("{text}\n").as_bytes())?;
+        self.objects.create(NAME, format!("{text}\n").as_bytes())?;
         // Another node may have been first.
-        self.identity()?.ok_or_else(|| {
-            StateError::Unavailable(format!("{NAME} has yet to appear in {}", self.place))
-        })
+        let absent = || format!("{NAME} has yet to appear in {}", self.place);
+        Ok(self.identity()?.ok_or_else(absent)?)
     }
 }
 

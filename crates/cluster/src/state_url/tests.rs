@@ -1,17 +1,17 @@
 //! The shared folder, `cluster.json`, the probe and the config's keys.
 
-use std::fs;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread;
 use std::time::SystemTime;
+use std::{fs, thread};
 
 use bidtally_connector::Objects;
 use bidtally_plan::{Config, ConfigError};
 
-use super::{State, StateError};
+use super::State;
+use crate::Setback;
 
 fn read(folder: &Path, keys: &str) -> Result<State, ConfigError> {
     let text = format!(
@@ -30,9 +30,9 @@ fn in_folder() -> (tempfile::TempDir, State) {
     (folder, state)
 }
 
-fn refusal<T>(outcome: Result<T, StateError>) -> String {
+fn refusal<T>(outcome: Result<T, Setback>) -> String {
     match outcome {
-        Err(StateError::Unusable(words)) => words,
+        Err(Setback::Lasting(words)) => words,
         _ => panic!("it was not refused for good"),
     }
 }
@@ -69,7 +69,7 @@ fn of_creates_that_race_one_wins() {
             racers.into_iter().filter_map(|racer| racer.join().unwrap()).collect()
         });
         assert_eq!(winners.len(), 1);
-        assert_eq!(state.fetch(name).unwrap().unwrap(), [winners[0]; 100]);
+        assert_eq!(state.objects.fetch(name).unwrap().unwrap(), [winners[0]; 100]);
     }
 }
 
@@ -83,7 +83,7 @@ fn a_folder_shows_whole_objects_only_and_sweeps_old_drafts() {
     objects.upload("a/below/two", &mut io::empty()).unwrap();
     let mut breaks_off = b"half".chain(fs::File::open(&root).unwrap());
     assert!(objects.upload("a/one", &mut breaks_off).unwrap_err().contains("a/one"));
-    assert_eq!(state.fetch("a/one").unwrap().unwrap(), b"new");
+    assert_eq!(state.objects.fetch("a/one").unwrap().unwrap(), b"new");
 
     fs::write(root.join(".draft-new"), b"").unwrap();
     let old = fs::File::create(root.join(".draft-old")).unwrap();
@@ -120,7 +120,7 @@ fn nodes_that_start_together_agree_on_a_private_identity() {
 fn others_wait_for_a_founder_and_the_stored_form_is_fixed() {
     let (folder, state) = in_folder();
     let token = state.found(4, "abc").unwrap().token;
-    assert!(matches!(state.join(4), Err(StateError::Unavailable(_))));
+    assert!(matches!(state.join(4), Err(Setback::Passing(_))));
     state.finish_move().unwrap();
     assert_eq!(state.join(4).unwrap().id, "abc");
 

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use bidtally_connector::{BookRows, DeviceRow};
 
-use super::record::{Key, Kind, Record, integer};
-use super::{CALL_ROWS_MAX, Put, Store, device, record};
+use super::record::{self, Key, Kind, Record, integer};
+use super::{CALL_ROWS_MAX, Put, Store, device};
 
 /// How often a device is read again, when another writer has changed it since the last read. Every
 /// shard of a cluster may be writing it, and each round has a winner.

@@ -6,8 +6,8 @@ use parquet::basic::{Compression as Codec, GzipLevel, ZstdLevel};
 
 use super::columnar::Parquet;
 use super::encoding::{Compression, Encoding};
-use super::template::Template;
-use super::{Csv, Format, Location, template};
+use super::template::{self, Template};
+use super::{Csv, Format, Location};
 use crate::keys::files::{SINK, USUAL_PATH};
 use crate::{SinkOpening, refuse_keys};
 

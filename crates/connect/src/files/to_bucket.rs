@@ -21,11 +21,11 @@ use bidtally_rollup::Totals;
 
 use super::bucket::{Address, Bucket, Seen, Upload, was_put};
 use super::encoding::{Rows, Written};
-use super::manifest::Manifest;
+use super::manifest::{self, Manifest};
 use super::names::Names;
 use super::owner::{Claim, Claims, Entry, Files};
 use super::parts::Window;
-use super::{Settings, failed, manifest, probe_name};
+use super::{Settings, failed, probe_name};
 
 const MANIFEST_BYTES_MAX: usize = 1 << 20;
 const ATTEMPTS_MAX: usize = 4;

@@ -27,12 +27,12 @@ use bidtally_store::Disk;
 
 use super::encoding::Rows;
 use super::folder::Folder;
-use super::manifest::Manifest;
+use super::manifest::{self, Manifest};
 use super::names::Names;
 use super::owner::{Claim, Claims, Entry, Files, claims_on};
 use super::parts::Window;
-use super::staging::Staging;
-use super::{Settings, failed, group, identity, location, manifest, probe_name, staging};
+use super::staging::{self, Staging};
+use super::{Settings, failed, group, identity, location, probe_name};
 
 pub(super) struct FolderSink {
     settings: Settings,

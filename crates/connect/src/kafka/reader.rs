@@ -12,10 +12,10 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset};
 
+use super::Listener;
 use super::offsets::{FIRST_COUNT, Start, TOPIC_ID, find_loss, part, since, stored, stored_since};
 use super::source::KafkaSource;
-use super::survey::{Survey, list, offsets_in};
-use super::{Listener, survey};
+use super::survey::{self, Survey, list, offsets_in};
 
 const POLL: Duration = Duration::from_millis(100);
 /// Limits on the deliveries and messages that share one fsync.

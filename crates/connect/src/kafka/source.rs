@@ -14,8 +14,8 @@ use super::listener::{find_leaders, no_such_topic};
 use super::offsets::{FIRST_COUNT, Start, TOPIC_ID, part};
 use super::reader::TopicReader;
 use super::{Listener, Settings, read_name, read_url, survey};
-use crate::streaming::OnLoss;
-use crate::{OpenSource, SourceOpening, streaming};
+use crate::streaming::{self, OnLoss};
+use crate::{OpenSource, SourceOpening};
 
 #[derive(Clone)]
 pub(super) struct KafkaSource {

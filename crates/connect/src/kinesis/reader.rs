@@ -10,9 +10,9 @@ use futures_util::future::join_all;
 use super::client::Connection;
 use super::page::Page;
 use super::position::{Cursor, Position, RETENTION, STREAM, ShardPositions};
-use super::shards::Shards;
+use super::shards::{self, Shards};
 use super::source::KinesisSource;
-use super::{pace, retention, shards};
+use super::{pace, retention};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(5);
 const IDLE: Duration = Duration::from_millis(20);

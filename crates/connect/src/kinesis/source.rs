@@ -12,8 +12,8 @@ use super::client::{Connection, Failure, Settings, Summary, failure, summarize};
 use super::position::Cursor;
 use super::reader::ShardReader;
 use super::shards::{self, Shards};
-use crate::streaming::OnLoss;
-use crate::{OpenSource, SourceOpening, streaming};
+use crate::streaming::{self, OnLoss};
+use crate::{OpenSource, SourceOpening};
 
 pub(super) struct KinesisSource {
     pub client: Settings,

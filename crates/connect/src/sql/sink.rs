@@ -13,8 +13,8 @@ use bidtally_rollup::Totals;
 use super::presence::{Expected, KeyHash, Sample};
 use super::rows::{count, key_hash, time_text};
 use super::table::{ACCOUNTS, CAMPAIGNS};
-use super::windows::Claim;
-use super::{Database, Outcome, Rows, Server, Table, books, identity, presence, schema, windows};
+use super::windows::{self, Claim};
+use super::{Database, Outcome, Rows, Server, Table, books, identity, presence, schema};
 
 const WINDOWS_REMEMBERED_MAX: usize = 4096;
 /// A cluster has a sink for each partition, so each keeps its connection only while it is busy.

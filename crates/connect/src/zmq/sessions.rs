@@ -12,8 +12,7 @@ use bidtally_connector::{Delivery, Positions};
 use subtle::ConstantTimeEq;
 
 use super::access::Access;
-use super::wire;
-use super::wire::{Batch, Code, Refusal, Request, Rules, SessionKey};
+use super::wire::{self, Batch, Code, Refusal, Request, Rules, SessionKey};
 
 const SESSIONS_MAX: usize = 10_000;
 const POSITIONS_PER_SHIPPER_MAX: usize = 10_000;

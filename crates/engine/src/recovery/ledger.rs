@@ -9,8 +9,7 @@ use bidtally_ledger::{Books, Change};
 use bidtally_plan::Plan;
 use bidtally_state::Error;
 use bidtally_state::window_store::WindowStore;
-use bidtally_store::journal;
-use bidtally_store::journal::LaneReader;
+use bidtally_store::journal::{self, LaneReader};
 use fastrand::Rng;
 
 use super::replay::OnDamage;

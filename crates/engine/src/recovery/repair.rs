@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bidtally_expr::Nanos;
 use bidtally_plan::Config;
+use bidtally_state::Error;
 use bidtally_state::loss::Loss;
-use bidtally_state::manifest::Span;
+use bidtally_state::manifest::{self, Span};
 use bidtally_state::repair::drop_damaged_files;
-use bidtally_state::{Error, manifest};
 use bidtally_store::Disk;
 use fastrand::Rng;
 

@@ -11,8 +11,8 @@ use bidtally_state::folder::Folder;
 use bidtally_state::idempotency::KeyRecord;
 use bidtally_state::manifest::Manifest;
 use bidtally_state::window_store::WindowStore;
-use bidtally_store::journal::LaneReader;
-use bidtally_store::{journal, lock};
+use bidtally_store::journal::{self, LaneReader};
+use bidtally_store::lock;
 
 use super::{Loss, Start, lookups};
 use crate::counter::{Counter, CounterContext};

@@ -1,9 +1,8 @@
 //! What a keyed operator must do for its shard, and where its rows go.
 
-use std::io;
-use std::mem;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::{io, mem};
 
 use bidtally_ledger::Store;
 use bidtally_plan::Plan;

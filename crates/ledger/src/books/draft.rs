@@ -1,8 +1,7 @@
 //! Works out what edits would do to the books, one edit at a time, and changes nothing.
 
 use std::collections::BTreeSet;
-use std::io;
-use std::mem;
+use std::{io, mem};
 
 use serde::Serialize;
 

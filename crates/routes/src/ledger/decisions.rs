@@ -4,9 +4,10 @@
 //! were asked.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use bidtally_ledger::{Answer, Question, Reason};
+use bidtally_store::lock;
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
@@ -45,7 +46,7 @@ impl DecisionCounts {
     ) -> Result<Answer, Failure> {
         let candidates = question.candidates.len();
         let outcome = ask(question).await;
-        let mut counts = self.counts();
+        let mut counts = lock(&self.0);
         match &outcome {
             Ok(answer) => {
                 for decision in &answer.decisions {
@@ -66,10 +67,6 @@ impl DecisionCounts {
             Value::String(name) => name,
             _ => "allowed".to_owned(),
         };
-        self.counts().iter().map(|(reason, &count)| (name(reason), count)).collect()
-    }
-
-    fn counts(&self) -> MutexGuard<'_, BTreeMap<Option<Reason>, u64>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0).iter().map(|(reason, &count)| (name(reason), count)).collect()
     }
 }

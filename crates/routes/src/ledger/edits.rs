@@ -18,8 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::input::{self, invalid, json};
-use crate::reply::Failure;
-use crate::reply::aside;
+use crate::reply::{Failure, aside};
 
 /// What edits change, or the one that was refused.
 pub type Verdict = Result<Vec<Difference>, RefusedEdit>;

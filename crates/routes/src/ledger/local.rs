@@ -84,10 +84,9 @@ pub async fn campaign_page(
 
 async fn account(ledger: &LedgerHandle, id: String) -> Answer {
     let missing = unknown("account", &id, "");
-    let view = ledger
-        .read_about(Subject::Account(id.clone()), move |books, now| books.account(&id, now))
-        .await?
-        .ok_or(missing)?;
+    let subject = Subject::Account(id.clone());
+    let view = ledger.read_about(subject, move |books, now| books.account(&id, now));
+    let view = view.await?.ok_or(missing)?;
     tagged(&view, &view.settings)
 }
 

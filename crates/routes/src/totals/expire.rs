@@ -62,9 +62,9 @@ pub async fn answer(totals: &impl Totals, plan: &Plan, uri: &Uri) -> Result<Expi
     }
     if confirm {
         totals.let_go(release).await?;
-        held.describe()
-            .iter()
-            .for_each(|line| tracing::info!("an operator has ended this: {line}"));
+        for line in held.describe() {
+            tracing::info!("an operator has ended this: {line}");
+        }
     }
     let rollups = held.rollups.into_iter().map(|(name, held)| {
         let (windows, events) = (held.starts.len(), held.events);

@@ -4,8 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::body::Body;
-use bidtally_routes::reply;
-use bidtally_routes::reply::Failure;
+use bidtally_routes::reply::{self, Failure};
 use bidtally_state::{Backup, BackupError};
 use bytes::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderValue};

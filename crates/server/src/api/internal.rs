@@ -26,8 +26,8 @@ impl Api {
         cluster.peers.admit(&head.headers)?;
         peer.outlast_drain();
         let nodes = &self.running.node_connections;
-        self.node_seat
-            .get_or_init(|| if self.is_late { &nodes.late } else { &nodes.seated }.clone());
+        self.node_slot
+            .get_or_init(|| if self.is_late { &nodes.late } else { &nodes.admitted }.clone());
         let mut claim = Claim::new(&peer.prepaid, &self.running.budget.bodies);
         body::reserve_head(&mut claim, head).await?;
         let mut settings = Cow::Borrowed(&self.shared.settings);

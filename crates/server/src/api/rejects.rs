@@ -4,14 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use bidtally_cluster::Member;
 use bidtally_cluster::api::ClusterApi;
-use bidtally_cluster::peers::Call;
+use bidtally_cluster::peers::{self, Call};
 use bidtally_cluster::sources::is_edge;
-use bidtally_cluster::{Member, peers};
 use bidtally_engine::{Engine, KeptReject};
 use bidtally_routes::input;
-use bidtally_routes::reply;
-use bidtally_routes::reply::{Answer, Failure};
+use bidtally_routes::reply::{self, Answer, Failure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};

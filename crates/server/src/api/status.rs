@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bidtally_cluster::api::overview::Overview;
 use bidtally_engine::Status;
 use bidtally_ledger::Health;
 use bidtally_routes::reply::Failure;
@@ -15,7 +16,6 @@ use crate::ingest::Histogram;
 use crate::listener::Role;
 use crate::replies::{Aim, Replies};
 use crate::server::Running;
-use bidtally_cluster::api::overview::Overview;
 
 /// The state of one node.
 #[derive(Serialize, JsonSchema)]

@@ -23,9 +23,9 @@ use crate::budget::{BUFFER_BYTES, PREPAID_BYTES};
 use crate::head::Head;
 use frame::{Frame, HEADERS_MAX};
 
-/// The connection has paid for this much.
+/// The largest request that is served here. The connection has paid for this much memory.
 const REQUEST_BYTES_MAX: usize = BUFFER_BYTES + PREPAID_BYTES;
-/// A head is parsed from its start after each.
+/// The most reads for one head, since it is parsed from its start after each.
 const HEAD_READS_MAX: usize = 16;
 const FIRST_BUFFER_BYTES: usize = 2 << 10;
 /// A body that takes longer is hyper's, under which it can be refused before it has come.
@@ -75,7 +75,7 @@ pub(crate) async fn speak(
                 answer(head, body, std::mem::take(&mut spare_headers)).await
             }
         };
-        peer.witness.note(head, &response);
+        peer.recorder.note(head, &response);
         (start, has_waited, reads) = (start + len, false, 0);
         let is_last = peer.closing().is_some();
         write_response(&mut output, &response, is_last);

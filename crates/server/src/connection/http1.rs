@@ -60,14 +60,14 @@ pub(super) async fn speak<R: Routes>(
     match &outcome {
         Err(error) if error.is_parse_too_large() => {
             let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
-            peer.witness.note_unparsed(feed.request_line(), status, HEAD_TOO_LARGE);
+            peer.recorder.note_unparsed(feed.request_line(), status, HEAD_TOO_LARGE);
         }
         Err(error) if error.is_parse() => {
             let cause = match feed.request_line() {
                 [0x16, 0x03, ..] => "this listener has no TLS, so its URLs start with http://",
                 _ => &format!("the request is not valid HTTP: {error}"),
             };
-            peer.witness.note_unparsed(feed.request_line(), StatusCode::BAD_REQUEST, cause);
+            peer.recorder.note_unparsed(feed.request_line(), StatusCode::BAD_REQUEST, cause);
         }
         _ => {}
     }

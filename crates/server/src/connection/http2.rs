@@ -42,7 +42,7 @@ pub(super) async fn speak(
         .max_send_buffer_size(BUFFER_BYTES)
         .initial_connection_window_size(HTTP2_WINDOW_BYTES as u32)
         .initial_window_size(HTTP2_WINDOW_BYTES as u32 / 2)
-        .handshake::<_, Bytes>(Tap::new(stream, unread, &seen, &peer.witness))
+        .handshake::<_, Bytes>(Tap::new(stream, unread, &seen, &peer.recorder))
         .await?;
     let mut is_closing = false;
     loop {

@@ -17,7 +17,7 @@ use tokio::task::spawn_local;
 
 use super::ring::{MESSAGES_MAX, Message, Ring};
 
-/// A longer one is not worth copying.
+/// The longest reply that is queued. A longer one is not worth copying.
 const REPLY_BYTES_MAX: usize = 1 << 10;
 
 /// A connection's stream, and the bytes that it has been given but not sent.

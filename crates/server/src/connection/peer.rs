@@ -10,8 +10,8 @@ use tokio::sync::futures::Notified;
 use tokio::time::Instant;
 
 use super::Unavailable;
-use crate::budget::{HTTP2_PREPAID_BYTES, PREPAID_BYTES, Seat};
-use crate::replies::Witness;
+use crate::budget::{HTTP2_PREPAID_BYTES, PREPAID_BYTES, Slot};
+use crate::replies::Recorder;
 
 /// How long a closing connection has to take its last reply.
 const CLOSE_GRACE: Duration = Duration::from_secs(1);
@@ -19,10 +19,10 @@ const WATCH_EVERY: Duration = Duration::from_millis(100);
 
 /// The state that a connection's socket, requests and watchdog share.
 pub(crate) struct Peer {
-    /// What is left of the memory for bodies that came with the seat.
+    /// What is left of the memory for bodies that came with the slot.
     pub prepaid: Cell<usize>,
-    pub witness: Witness,
-    seat: Seat,
+    pub recorder: Recorder,
+    slot: Slot,
     timeouts: Timeouts,
     is_http2: Cell<bool>,
     /// While there are any, they keep their own time.
@@ -51,11 +51,11 @@ enum Wait {
 pub(super) struct Busy<'a>(&'a Peer);
 
 impl Peer {
-    pub(super) fn new(seat: Seat, timeouts: Timeouts, witness: Witness) -> Peer {
+    pub(super) fn new(slot: Slot, timeouts: Timeouts, recorder: Recorder) -> Peer {
         Peer {
             prepaid: Cell::new(PREPAID_BYTES),
-            witness,
-            seat,
+            recorder,
+            slot,
             timeouts,
             is_http2: Cell::new(false),
             open_requests: Cell::new(0),
@@ -73,7 +73,7 @@ impl Peer {
     pub(super) fn begin(&self, is_http2: bool, has_body: bool) -> Result<Busy<'_>, Unavailable> {
         self.has_unread_body.set(has_body && !is_http2);
         if is_http2 && !self.is_http2.replace(true) {
-            if self.seat.widen_for_http2() {
+            if self.slot.widen_for_http2() {
                 self.prepaid.set(self.prepaid.get() + HTTP2_PREPAID_BYTES);
             } else {
                 self.close(Unavailable::Full);

@@ -3,8 +3,8 @@
 use bidtally_routes::reply::{self, Failure};
 use bytes::Bytes;
 use http_body_util::Full;
+use hyper::Response;
 use hyper::http::request::Parts;
-use hyper::{Response, StatusCode};
 
 use super::{Incoming, Peer, Routes};
 use crate::head::Head;
@@ -33,11 +33,11 @@ impl Unavailable {
             }
             Self::TimedOut => "this connection timed out; open another",
         };
-        Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause).into()
+        Failure::unavailable(cause).into()
     }
 }
 
-/// Answers once and closes, so that the client's next try can get a real seat.
+/// Answers once and closes, so that the client's next try can get a real slot.
 impl Routes for Unavailable {
     type Body = Full<Bytes>;
 

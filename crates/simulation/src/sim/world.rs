@@ -13,8 +13,7 @@ use bidtally_state::window_store::Scope;
 use bidtally_store::SimDisk;
 use fastrand::Rng;
 
-use super::buyer;
-use super::buyer::Buyer;
+use super::buyer::{self, Buyer};
 use super::tally::{CONFIG, Tally};
 use super::world_ledger::Placed;
 use super::world_source::Topic;

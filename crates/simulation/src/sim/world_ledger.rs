@@ -4,8 +4,7 @@ use bidtally_engine::worker::Outcome;
 use bidtally_ledger::Question;
 use serde_json::json;
 
-use super::buyer;
-use super::buyer::{Buyer, What};
+use super::buyer::{self, Buyer, What};
 use super::world::{Stop, World};
 use crate::ledger_lane::Asked;
 use crate::node::Node;

@@ -6,7 +6,7 @@
 use super::{Claim, KeyRecord, Keys, hash_with};
 use crate::Error;
 
-/// Half a MiB.
+/// The keys in one page: half a MiB of them.
 const PAGE_KEYS: u32 = if cfg!(test) { 7 } else { 16 << 10 };
 
 /// Some keys on their way to another edge.

@@ -25,7 +25,7 @@ const SPARE_BYTES: usize = 32 << 10;
 const OPTIONS: Options = Options { file_bytes: u64::MAX, reserve_bytes: 2 * SPARE_BYTES as u64 };
 /// A lane is replaced once its edits outweigh its snapshot by this much.
 const SLACK_BYTES: u64 = 256 << 10;
-/// Stands for the records after a checkpoint, which cannot be counted. No lane holds more.
+/// Stands for the records in a damaged end of a lane, which cannot be counted. No lane holds more.
 const UNCOUNTED_RECORDS: u64 = 1_000_000;
 
 #[derive(Serialize, Deserialize)]

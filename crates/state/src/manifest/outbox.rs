@@ -130,11 +130,9 @@ impl Outbox {
         self.cursors.extend(returning.map(|(sink, departed)| (sink, departed.cursor)));
         if sinks.iter().any(|sink| !self.cursors.contains_key(sink)) {
             let left = std::mem::take(&mut self.departed).into_values().map(|it| it.cursor);
-            let start = left.min_by_key(|cursor| cursor.next);
+            let start = left.min_by_key(|it| it.next).unwrap_or(Cursor { next: end, batch: None });
             for &sink in sinks {
-                self.cursors
-                    .entry(sink)
-                    .or_insert(start.unwrap_or(Cursor { next: end, batch: None }));
+                self.cursors.entry(sink).or_insert(start);
             }
         }
     }

@@ -77,7 +77,7 @@ pub struct ShuffleBatch {
 
 impl ShuffleBatch {
     pub fn sorted_runs(&self) -> impl Iterator<Item = &SortedRun> {
-        self.windows.iter().flat_map(|(_, sorted_runs)| sorted_runs)
+        self.windows.iter().flat_map(|(_, runs)| runs)
     }
 }
 
@@ -107,7 +107,7 @@ impl Manifest {
         for (id, sorted_runs) in &shuffle_batch.windows {
             let Some(rollup) = self.rollups.get_mut(&id.rollup) else { continue };
             let Some(window) = rollup.windows.get_mut(&id.start) else { continue };
-            window.sorted_runs.retain(|sorted_run| !sorted_runs.contains(sorted_run));
+            window.sorted_runs.retain(|run| !sorted_runs.contains(run));
             if !sorted_runs.is_empty() {
                 rollup.posted_through = rollup.posted_through.max(Some(window.end));
             }

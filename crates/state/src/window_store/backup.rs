@@ -43,8 +43,8 @@ impl WindowStore {
         (!was_taken).then(|| BackupTurn(self.clone()))
     }
 
-    pub fn file_kind(&self, file_kind: FileKind) -> &Files {
-        match file_kind {
+    pub fn file_kind(&self, kind: FileKind) -> &Files {
+        match kind {
             FileKind::Keys => self.keys.files(),
             FileKind::Outbox => &self.outbox_files,
             FileKind::Segments => &self.segments,
@@ -77,18 +77,17 @@ impl WindowStore {
         for rollup in manifest.rollups.values_mut() {
             rollup.revision_floor = rollup.revision_floor.max(micros);
             for window in rollup.windows.values_mut() {
-                let mut restored_from = RestoredFrom {
+                let mut origin = RestoredFrom {
                     writer: writer.clone(),
                     revision: window.revision,
                     has_grown: false,
                 };
                 // The original may itself have lost some history, whose numbers it has used again.
-                for revision_check in window.revision_checks.iter().filter(|it| it.is_overtaken) {
-                    restored_from.revision =
-                        restored_from.revision.min(revision_check.ceiling.unwrap_or(0));
-                    restored_from.has_grown |= revision_check.has_grown;
+                for check in window.revision_checks.iter().filter(|it| it.is_overtaken) {
+                    origin.revision = origin.revision.min(check.ceiling.unwrap_or(0));
+                    origin.has_grown |= check.has_grown;
                 }
-                window.restored_from.push(restored_from);
+                window.restored_from.push(origin);
             }
         }
         state.replace(manifest)?;
@@ -114,10 +113,9 @@ impl BackupTurn {
         let manifest = Manifest { copy_of, ..state.manifest.clone() };
         let keys = manifest.progress.key_files.iter().map(|file| (FileKind::Keys, file.number));
         let queued = manifest.outbox_files().map(|file| (FileKind::Outbox, file.file));
-        let segments =
-            manifest.sorted_runs().map(|sorted_run| (FileKind::Segments, sorted_run.file));
+        let segments = manifest.sorted_runs().map(|run| (FileKind::Segments, run.file));
         let files: BTreeSet<_> = keys.chain(queued).chain(segments).collect();
-        files.iter().for_each(|&(file_kind, number)| self.0.file_kind(file_kind).pin(number));
+        files.iter().for_each(|&(kind, number)| self.0.file_kind(kind).pin(number));
         drop(state);
         (manifest, files)
     }
@@ -125,7 +123,7 @@ impl BackupTurn {
 
 impl Drop for BackupTurn {
     fn drop(&mut self) {
-        FILE_KINDS.into_iter().for_each(|file_kind| self.0.file_kind(file_kind).unpin_all());
+        FILE_KINDS.into_iter().for_each(|kind| self.0.file_kind(kind).unpin_all());
         self.0.gate.is_taken.store(false, Ordering::SeqCst);
     }
 }

@@ -25,19 +25,19 @@ impl WindowStore {
     /// Adds the edits that bring the manifest up to what a checkpoint or a sender has seen.
     pub(super) fn note_seen_times(
         &self,
-        seen_times: &SeenTimes,
+        seen: &SeenTimes,
         manifest: &Manifest,
         edits: &mut Vec<Edit>,
     ) {
-        for (stream, times) in &seen_times.taken {
+        for (stream, times) in &seen.taken {
             let known = manifest.taken.as_ref().and_then(|taken| taken.get(stream));
             if known.is_none_or(|known| !known.hold(times)) {
                 edits.push(Edit::Took { stream: stream.clone(), times: times.clone() });
             }
         }
         for (&id, stored) in &manifest.rollups {
-            let all = || self.rollup(id).map(|rollup| taken_for(rollup, &seen_times.taken));
-            let missed = seen_times.missed.get(&id).cloned().or_else(all);
+            let all = || self.rollup(id).map(|rollup| taken_for(rollup, &seen.taken));
+            let missed = seen.missed.get(&id).cloned().or_else(all);
             let news = missed.filter(|times| !stored.missed.hold(times));
             edits.extend(news.map(|times| Edit::Miss { rollup: id, times }));
         }

@@ -13,19 +13,19 @@ use crate::manifest::{SortedRun, WindowId};
 
 /// Past either of these, a window is sent whole. Each sorted run takes a block and a file when
 /// read.
-const SORTED_RUNS_PER_WINDOW_MAX: usize = 256;
-const SORTED_RUNS_MAX: usize = 8192;
+const RUNS_PER_WINDOW_MAX: usize = 256;
+const RUNS_MAX: usize = 8192;
 
 pub(super) struct News {
     wants: Wants,
     windows: BTreeMap<WindowId, Gain>,
-    sorted_runs_kept: usize,
+    runs_kept: usize,
 }
 
 #[derive(Default)]
 struct Gain {
     /// `None` if it is not known what the sink has.
-    sorted_runs: Option<Vec<SortedRun>>,
+    runs: Option<Vec<SortedRun>>,
     /// A key counts once for each checkpoint that it is in.
     rows: u64,
     /// The first of them arrived after this time.
@@ -36,7 +36,7 @@ struct Gain {
 
 impl News {
     pub fn new(wants: Wants, owed: &BTreeSet<WindowId>) -> Self {
-        let mut news = Self { wants, windows: BTreeMap::new(), sorted_runs_kept: 0 };
+        let mut news = Self { wants, windows: BTreeMap::new(), runs_kept: 0 };
         owed.iter().for_each(|&id| drop(news.lose_track(id)));
         news
     }
@@ -49,50 +49,49 @@ impl News {
     pub fn add(
         &mut self,
         id: WindowId,
-        sorted_run: SortedRun,
+        run: SortedRun,
         rows: u64,
         through: Nanos,
     ) -> Vec<SortedRun> {
         if !self.is_kept() {
-            return vec![sorted_run];
+            return vec![run];
         }
         let gain = self.windows.entry(id).or_default();
         gain.rows += rows;
         gain.since.get_or_insert(through);
-        let Some(sorted_runs) = &mut gain.sorted_runs else { return vec![sorted_run] };
-        sorted_runs.push(sorted_run);
-        self.sorted_runs_kept += 1;
-        if sorted_runs.len() <= SORTED_RUNS_PER_WINDOW_MAX
-            && self.sorted_runs_kept <= SORTED_RUNS_MAX
-        {
+        let Some(runs) = &mut gain.runs else { return vec![run] };
+        runs.push(run);
+        self.runs_kept += 1;
+        if runs.len() <= RUNS_PER_WINDOW_MAX && self.runs_kept <= RUNS_MAX {
             return Vec::new();
         }
-        self.sorted_runs_kept -= sorted_runs.len();
-        gain.sorted_runs.take().unwrap_or_default()
+        self.runs_kept -= runs.len();
+        gain.runs.take().unwrap_or_default()
     }
 
-    /// Counts from the window as it is now. This and the next two return the sorted runs that it
-    /// had.
+    /// Counts gains from the window as it is now, and returns the sorted runs kept so far.
     pub fn restart(&mut self, id: WindowId) -> Option<Vec<SortedRun>> {
-        self.replace(id, Gain { sorted_runs: self.wants.changes.then(Vec::new), ..Gain::default() })
+        self.replace(id, Gain { runs: self.wants.changes.then(Vec::new), ..Gain::default() })
     }
 
+    /// Has the window sent whole and at once, and returns the sorted runs kept so far.
     pub fn lose_track(&mut self, id: WindowId) -> Option<Vec<SortedRun>> {
         self.replace(id, Gain { is_overdue: true, ..Gain::default() })
     }
 
+    /// Forgets the window, and returns the sorted runs kept so far.
     pub fn remove(&mut self, id: WindowId) -> Option<Vec<SortedRun>> {
-        let sorted_runs = self.windows.remove(&id)?.sorted_runs?;
-        self.sorted_runs_kept -= sorted_runs.len();
-        Some(sorted_runs)
+        let runs = self.windows.remove(&id)?.runs?;
+        self.runs_kept -= runs.len();
+        Some(runs)
     }
 
     fn replace(&mut self, id: WindowId, gain: Gain) -> Option<Vec<SortedRun>> {
-        let sorted_runs = self.remove(id);
+        let runs = self.remove(id);
         if self.is_kept() {
             self.windows.insert(id, gain);
         }
-        sorted_runs
+        runs
     }
 
     pub fn is_overdue(&self, id: WindowId) -> bool {

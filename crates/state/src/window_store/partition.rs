@@ -21,6 +21,8 @@ use crate::segments::Written;
 const REVISIONS_PER_OFFSET: u64 = 1024;
 
 /// What a partition asks of its owner before anything leaves it.
+///
+/// Every failure is a passing one: this owner or the next may soon succeed.
 pub trait Lease: Send + Sync {
     /// Fails if another merger may own it by now.
     fn check(&self) -> Result<(), String>;
@@ -48,7 +50,7 @@ pub struct Partials {
 /// What a snapshot holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Saved {
-    /// Of the manifest, since the takeover.
+    /// How often the manifest had changed since the takeover.
     pub changes: u64,
     /// The next message.
     pub offset: u64,
@@ -58,25 +60,25 @@ pub struct Saved {
 
 impl WindowStore {
     /// Makes it a partition's, before any thread uses it.
-    pub fn take_lease(&self, partition_lease: PartitionLease) {
-        let _ = self.partition_lease.set(partition_lease);
+    pub fn take_lease(&self, held: PartitionLease) {
+        let _ = self.partition_lease.set(held);
     }
 
     /// `None` unless it is a partition's.
     pub fn part(&self) -> Option<Part> {
-        self.partition_lease.get().map(|partition_lease| partition_lease.part)
+        self.partition_lease.get().map(|held| held.part)
     }
 
     /// Fails if it must not publish now.
     pub fn check_lease(&self) -> Result<(), String> {
-        self.partition_lease.get().map_or(Ok(()), |partition_lease| partition_lease.lease.check())
+        self.partition_lease.get().map_or(Ok(()), |held| held.lease.check())
     }
 
     /// Returns once no handover could take back what has been committed.
     pub fn await_saved(&self) -> Result<(), String> {
-        let Some(partition_lease) = self.partition_lease.get() else { return Ok(()) };
+        let Some(held) = self.partition_lease.get() else { return Ok(()) };
         let changes = self.state().changes;
-        partition_lease.lease.await_saved(changes)
+        held.lease.await_saved(changes)
     }
 
     /// Adds partials to their windows, together with the inbox that they bring it to.
@@ -89,10 +91,9 @@ impl WindowStore {
         let partials = Written { file: written.unwrap_or(0), sections: taken.sections.clone() };
         let mut edits = vec![Edit::Take(Box::new(inbox.clone()))];
         let rollup = |id| self.rollup(id).expect("the intake takes only known rollups");
-        taken
-            .seen_times
-            .iter()
-            .for_each(|seen_times| self.note_seen_times(seen_times, &state.manifest, &mut edits));
+        for times in &taken.seen_times {
+            self.note_seen_times(times, &state.manifest, &mut edits);
+        }
         add_sections(&partials, rollup, &state.manifest, &mut edits);
         self.write(&mut state, edits, None, Urgency::Usual)?;
         written.filter(|&file| !state.uses(file)).inspect(|&file| self.segments.remove(file));
@@ -112,8 +113,7 @@ impl WindowStore {
     ) -> Result<Saved, Error> {
         let state = self.state();
         let manifest = &state.manifest;
-        let segments =
-            manifest.sorted_runs().map(|sorted_run| sorted_run.file).collect::<BTreeSet<_>>();
+        let segments = manifest.sorted_runs().map(|run| run.file).collect::<BTreeSet<_>>();
         let segments = segments.into_iter().map(|file| (&*self.segments, file));
         let queued = manifest.outbox_files().map(|file| (&self.outbox_files, file.file));
         for (files, number) in segments.chain(queued) {

@@ -29,8 +29,8 @@ impl WindowStore {
         let mut outcome = Ok(());
         // Only sending can free a full disk, and a short shuffle batch fits the manifest's spare
         // room.
-        for sorted_runs_max in [SHUFFLE_BATCH_SORTED_RUNS_MAX, 32] {
-            let Some(shuffle_batch) = compose(&state.manifest, sorted_runs_max) else {
+        for runs_max in [SHUFFLE_BATCH_SORTED_RUNS_MAX, 32] {
+            let Some(shuffle_batch) = compose(&state.manifest, runs_max) else {
                 return Ok(true);
             };
             let edits = vec![Edit::Post { epoch, shuffle_batch }];
@@ -102,11 +102,7 @@ impl WindowStore {
     pub fn unsent_bytes(&self) -> u64 {
         self.inspect(|manifest| {
             let events = manifest.outboxes.get(&Queue::Forward).into_iter().flat_map(|o| &o.files);
-            manifest
-                .sorted_runs()
-                .map(|sorted_run| sorted_run.len)
-                .chain(events.map(|file| file.len))
-                .sum()
+            manifest.sorted_runs().map(|run| run.len).chain(events.map(|file| file.len)).sum()
         })
     }
 }
@@ -121,35 +117,33 @@ fn end_row(manifest: &Manifest) -> u64 {
 }
 
 fn is_posted(manifest: &Manifest) -> bool {
-    let posted = manifest
-        .shuffle_batch()
-        .map_or(manifest.first_unsent_row(), |shuffle_batch| shuffle_batch.events_end);
+    let posted =
+        manifest.shuffle_batch().map_or(manifest.first_unsent_row(), |batch| batch.events_end);
     let events = manifest.outboxes.get(&Queue::Forward);
     manifest.windows().next().is_none()
         && events.is_none_or(|rows| rows.file_from(posted).is_none())
 }
 
-fn compose(manifest: &Manifest, sorted_runs_max: usize) -> Option<ShuffleBatch> {
+fn compose(manifest: &Manifest, runs_max: usize) -> Option<ShuffleBatch> {
     let first_row = manifest.first_unsent_row();
-    let mut shuffle_batch = ShuffleBatch { windows: Vec::new(), events_end: first_row };
+    let mut batch = ShuffleBatch { windows: Vec::new(), events_end: first_row };
     let mut bytes = 0;
     for file in manifest.outboxes.get(&Queue::Forward).into_iter().flat_map(|rows| &rows.files) {
         if bytes >= SHUFFLE_BATCH_BYTES_MAX {
             break;
         }
-        (shuffle_batch.events_end, bytes) = (file.end(), bytes + file.len);
+        (batch.events_end, bytes) = (file.end(), bytes + file.len);
     }
-    let (mut bytes, mut room) = (0, sorted_runs_max);
+    let (mut bytes, mut room) = (0, runs_max);
     for (id, window) in manifest.windows() {
         if bytes >= SHUFFLE_BATCH_BYTES_MAX || room == 0 {
             break;
         }
-        let sorted_runs =
+        let runs =
             window.sorted_runs[..window.sorted_runs.len().min(FAN_IN_MAX).min(room)].to_vec();
-        bytes += sorted_runs.iter().map(|sorted_run| sorted_run.len).sum::<u64>();
-        room -= sorted_runs.len().max(1);
-        shuffle_batch.windows.push((id, sorted_runs));
+        bytes += runs.iter().map(|run| run.len).sum::<u64>();
+        room -= runs.len().max(1);
+        batch.windows.push((id, runs));
     }
-    (shuffle_batch.events_end > first_row || !shuffle_batch.windows.is_empty())
-        .then_some(shuffle_batch)
+    (batch.events_end > first_row || !batch.windows.is_empty()).then_some(batch)
 }

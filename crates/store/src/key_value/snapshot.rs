@@ -1,7 +1,6 @@
 //! Gives the store's files as of one manifest, while commits and merges go on.
 
-use std::fs;
-use std::io;
+use std::{fs, io};
 
 use lsm_tree::AbstractTree;
 use lsm_tree::file::{CURRENT_VERSION_FILE, TABLES_FOLDER};

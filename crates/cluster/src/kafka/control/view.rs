@@ -10,7 +10,7 @@ use crate::{Member, Phase};
 
 /// A longer silence on the whole topic is Kafka's or this node's own, and is held against no peer.
 const GAP_MAX: Duration = Duration::from_secs(3);
-/// But no peer is taken for up after this many times its limit.
+/// Even while the whole topic is silent, a peer is down after this many times `silence_max`.
 const BENEFIT_OF_DOUBT: u32 = 3;
 
 pub struct View {
@@ -18,7 +18,7 @@ pub struct View {
     pub position: u64,
     pub has_caught_up: bool,
     pub cluster_id: Option<String>,
-    /// Those that the topic has. The directory may have more.
+    /// The campaigns that the topic has. The directory may have more.
     pub campaigns: HashSet<Box<str>>,
     pub notes: BTreeMap<String, String>,
     /// The keys of notes that were lost with a deleted topic.

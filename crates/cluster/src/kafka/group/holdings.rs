@@ -8,7 +8,7 @@ use bidtally_store::{RealDisk, lock};
 
 use super::FOLDER;
 use crate::kafka::member::Shared;
-use crate::kafka::reader::{PartitionFeed, Tap, TapFeed};
+use crate::kafka::reader::{Reader, Tap, TapFeed};
 use crate::protocol::Partition;
 use crate::{Cluster, Owned, PartitionSetup, PartitionStatus};
 
@@ -42,7 +42,7 @@ impl Holdings {
     pub(super) fn start(
         &self,
         shared: &Arc<Shared>,
-        reader: &PartitionFeed,
+        reader: &Reader,
         partition: Partition,
     ) -> Result<(), String> {
         let settings = &shared.settings;

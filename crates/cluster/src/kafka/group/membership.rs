@@ -1,4 +1,4 @@
-//! This merger's seat in the consumer group. It reads nothing: the group only assigns.
+//! This merger's membership of the consumer group. It reads nothing: the group only assigns.
 //!
 //! It subscribes to the totals alone, and each ledger shard goes with the partition of its number.
 //! Given both topics, the assignor evens out only their sum, and gives a second merger all of one.
@@ -42,13 +42,14 @@ pub struct Membership {
 struct Context {
     listener: Listener,
     events: Mutex<VecDeque<Event>>,
-    heard: Mutex<Heard>,
+    heard: Mutex<Standing>,
     is_closing: AtomicBool,
     _alive: Alive,
 }
 
+/// What the client has lately heard from the group.
 #[derive(Clone)]
-pub struct Heard {
+pub struct Standing {
     /// When the last commit that Kafka took was sent. It takes them only from members.
     pub confirmed_at: Option<Instant>,
     /// When the client last had a connection to the group's coordinator.
@@ -79,7 +80,8 @@ impl Membership {
             .set("max.poll.interval.ms", millis(session + HANDOVER_WAIT_MAX * 2))
             .set("statistics.interval.ms", millis(heartbeat(session) * 2));
         let now = Instant::now();
-        let heard = Heard { confirmed_at: None, connected_at: now, steady_at: now, refusal: None };
+        let heard =
+            Standing { confirmed_at: None, connected_at: now, steady_at: now, refusal: None };
         let context = Context {
             listener: Listener::default(),
             events: Mutex::default(),
@@ -124,7 +126,7 @@ impl Membership {
         self.consumer.assignment_lost()
     }
 
-    pub fn heard(&self) -> Heard {
+    pub fn heard(&self) -> Standing {
         lock(&self.consumer.context().heard).clone()
     }
 

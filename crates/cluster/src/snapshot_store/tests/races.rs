@@ -7,7 +7,7 @@ use std::thread;
 use bidtally_store::lock;
 use fastrand::Rng;
 
-use super::{Contents, MemoryObjects, SnapshotStoreError, names, snapshot, take_over};
+use super::{Contents, MemoryObjects, SnapshotError, names, snapshot, take_over};
 
 const OWNERS: u64 = 4;
 
@@ -27,7 +27,7 @@ fn head(contents: &Contents) -> String {
 
 fn own(objects: &MemoryObjects, mut rng: Rng, history: &Mutex<History>) {
     let taken = (0..5).find_map(|_| match take_over(objects, 1, rng.u64(..)) {
-        Err(SnapshotStoreError::Unusable(words)) => panic!("{words}"),
+        Err(SnapshotError::Unusable(words)) => panic!("{words}"),
         outcome => outcome.ok(),
     });
     let Some((mut snapshot_store, mut contents)) = taken else { return };
@@ -47,9 +47,9 @@ fn own(objects: &MemoryObjects, mut rng: Rng, history: &Mutex<History>) {
         lock(history).tried.push(contents.clone());
         match snapshot_store.save(&snapshot(&contents)) {
             Ok(()) => lock(history).promised.push(head(&contents)),
-            Err(SnapshotStoreError::Failed(_)) => {}
-            Err(SnapshotStoreError::Fenced) => return lock(history).fenced += 1,
-            Err(SnapshotStoreError::Unusable(words)) => panic!("{words}"),
+            Err(SnapshotError::Failed(_)) => {}
+            Err(SnapshotError::Fenced) => return lock(history).fenced += 1,
+            Err(SnapshotError::Unusable(words)) => panic!("{words}"),
         }
     }
 }
@@ -119,10 +119,7 @@ fn a_number_that_a_successor_has_freed_takes_no_other_image() {
         let (mut second, found) = take_over(&objects, 1, 2).unwrap();
         freed += found.len();
         second.save(&snapshot(&contents("second"))).unwrap();
-        assert!(matches!(
-            first.save(&snapshot(&contents("late"))),
-            Err(SnapshotStoreError::Fenced)
-        ));
+        assert!(matches!(first.save(&snapshot(&contents("late"))), Err(SnapshotError::Fenced)));
         assert_eq!(take_over(&objects, 1, 3).unwrap().1, contents("second"));
     }
     assert!(freed > 0);

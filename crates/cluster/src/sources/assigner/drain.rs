@@ -73,12 +73,12 @@ impl Assigner {
         let mut sources = BTreeMap::new();
         for (origin, source) in self.edge.pulled() {
             let board = origin.board(&self.edge.cluster);
-            let giver = board.assignment(&source.slots[0])?.and_then(|noted| noted.from);
-            if giver.as_deref() != Some(self.node()) {
+            let noted = board.assignment(&source.slots[0]).map_err(String::from)?;
+            if noted.and_then(|noted| noted.from).as_deref() != Some(self.node()) {
                 continue;
             }
-            let reader = source.reader(board)?;
-            if !source.is_taken(board)? {
+            let reader = source.reader(board).map_err(String::from)?;
+            if !source.is_taken(board).map_err(String::from)? {
                 self.enter(format!("waiting for `{reader}` to take the source `{}`", source.name));
                 return Err(crate::sources::absence(&self.edge.cluster.members(), &reader));
             }

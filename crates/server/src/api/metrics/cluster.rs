@@ -3,10 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use bidtally_cluster::api::overview::Overview;
 use bidtally_cluster::{EdgeStatus, Phase};
 
 use super::Page;
-use bidtally_cluster::api::overview::Overview;
 
 pub(super) fn render(page: &mut Page, overview: &Overview) {
     let Overview { errors, nodes, partitions, unowned, sources, .. } = overview;
@@ -16,8 +16,7 @@ pub(super) fn render(page: &mut Page, overview: &Overview) {
     for role in ["edge", "merger"] {
         for (state, is_up) in [("up", true), ("silent", false)] {
             let members = nodes.iter().map(|node| &node.member);
-            let found =
-                members.filter(|it| it.is_up == is_up && it.roles.iter().any(|it| it == role));
+            let found = members.filter(|it| it.is_up == is_up && it.has_role(role));
             page.sample(&format!("{{role=\"{role}\",state=\"{state}\"}}"), found.count());
         }
     }

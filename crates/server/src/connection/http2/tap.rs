@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::frames::{Frames, HEAD_BYTES as FRAME_HEAD_BYTES, HEADERS};
 use crate::connection::HEAD_TOO_LARGE;
-use crate::replies::Witness;
+use crate::replies::Recorder;
 
 const RST_STREAM: u8 = 3;
 const GOAWAY: u8 = 7;
@@ -53,17 +53,22 @@ pub(super) struct Tap<'a, S> {
     /// What has gone through `frames`, and has yet to be read.
     mended: Bytes,
     seen: &'a RefCell<Seen>,
-    witness: &'a Witness,
+    recorder: &'a Recorder,
     /// The start of the frame that is being written.
     frame: [u8; FRAME_START_BYTES],
     frame_bytes_written: usize,
 }
 
 impl<'a, S> Tap<'a, S> {
-    pub fn new(stream: S, unread: Vec<u8>, seen: &'a RefCell<Seen>, witness: &'a Witness) -> Self {
+    pub fn new(
+        stream: S,
+        unread: Vec<u8>,
+        seen: &'a RefCell<Seen>,
+        recorder: &'a Recorder,
+    ) -> Self {
         let (unread, frame) = (unread.into(), [0; FRAME_START_BYTES]);
         let (frames, mended) = (Frames::new(), Bytes::new());
-        Tap { stream, unread, frames, mended, seen, witness, frame, frame_bytes_written: 0 }
+        Tap { stream, unread, frames, mended, seen, recorder, frame, frame_bytes_written: 0 }
     }
 
     fn watch(&mut self, mut bytes: &[u8]) {
@@ -103,7 +108,7 @@ impl<'a, S> Tap<'a, S> {
             ),
             _ => return,
         };
-        self.witness.note_unparsed(b"", status, cause);
+        self.recorder.note_unparsed(b"", status, cause);
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use bidtally_cluster::protocol::{Posted, Witness};
+use bidtally_cluster::Setback;
+use bidtally_cluster::protocol::{Posted, SendLog};
 use bidtally_cluster::routing::{Address, KeyRouter};
 use bidtally_cluster::shuffle_writer::ShuffleWriter;
 use bidtally_store::lock;
@@ -24,10 +25,10 @@ pub struct Edge {
 }
 
 #[derive(Default)]
-struct SimWitness(Mutex<Option<Posted>>, Mutex<Vec<u64>>);
+struct SimSendLog(Mutex<Option<Posted>>, Mutex<Vec<u64>>);
 
-impl Witness for SimWitness {
-    fn last(&self) -> Result<Option<Posted>, String> {
+impl SendLog for SimSendLog {
+    fn last(&self) -> Result<Option<Posted>, Setback> {
         Ok(*lock(&self.0))
     }
 
@@ -51,7 +52,7 @@ impl Edge {
         let mut site = Site { seed, workers: 2, now: outside.now, ..Site::new(&outside.config) };
         (site.sinks, site.directory) = (Vec::new(), Some(Arc::default()));
         let mut shuffle_writer = ShuffleWriter::new(name.clone(), PARTITIONS, outside.log.clone());
-        shuffle_writer.witness = Some(Arc::new(SimWitness::default()));
+        shuffle_writer.send_log = Some(Arc::new(SimSendLog::default()));
         let node = site.start();
         let own = Address { node: name, folder: format!("{seed:x}"), url: String::new() };
         let router = open_router(own, &node, outside);

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use bidtally_cluster::Setback;
 use bidtally_cluster::partition::intake::{Intake, Taken};
 use bidtally_cluster::partition::open::{Claim, TakenOver, sinks_of, take_over};
 use bidtally_cluster::partition::shard_round::{SavedState, ShardSender};
@@ -81,7 +82,7 @@ impl Owner {
         let TakenOver { snapshot_store, window_store, shard, intake } =
             match take_over(&start, claim, &sinks) {
                 Ok(taken_over) => taken_over,
-                Err(setback) if setback.is_final => panic!("{partition}: {}", setback.cause),
+                Err(Setback::Lasting(cause)) => panic!("{partition}: {cause}"),
                 Err(_) => return None,
             };
         let goal = outside.log.get().end(partition);
@@ -110,7 +111,7 @@ impl Owner {
         let (partition, offset) = (self.intake.partition, self.intake.inbox.offset);
         let (messages, mut taken) =
             (outside.log.get().read(partition, offset, count), Taken::default());
-        self.intake.take(&messages, outside.now, &mut taken)?;
+        self.intake.take(&messages, outside.now, &mut taken).map_err(|stop| stop.0)?;
         let Some(inline) = &mut self.shard else {
             return self
                 .window_store
@@ -209,8 +210,9 @@ struct Saving<'a> {
 }
 
 impl SavedState for Saving<'_> {
-    fn save(&mut self) -> Result<(), String> {
-        (self.is_hasty || self.owner.save()).then_some(()).ok_or("it is not saved".into())
+    fn save(&mut self) -> Result<(), Setback> {
+        let is_saved = self.is_hasty || self.owner.save();
+        is_saved.then_some(()).ok_or(Setback::Passing("it is not saved".into()))
     }
 
     fn sequence(&self) -> u64 {

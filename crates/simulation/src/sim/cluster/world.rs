@@ -20,9 +20,8 @@ use super::edge::Edge;
 use super::log::SimLog;
 use super::owner::Owner;
 use super::shared_sink::SharedSink;
-use crate::sim::buyer::{Buyer, What};
-use crate::sim::tally::Tally;
-use crate::sim::{buyer, tally};
+use crate::sim::buyer::{self, Buyer, What};
+use crate::sim::tally::{self, Tally};
 use crate::{MINUTE, NOON, SECOND, request};
 
 pub const PARTITIONS: u32 = 3;
@@ -229,8 +228,8 @@ impl World {
         let Edge { node, shuffle_writer, epoch, has_spoken, .. } = &mut self.edges[index];
         node.round(self.outside.now).unwrap();
         while node.window_store.compact().unwrap() {}
-        let witness = shuffle_writer.witness.as_deref().unwrap();
-        history::settle(witness, &node.window_store).map_err(|it| it.to_string())?;
+        let send_log = shuffle_writer.send_log.as_deref().unwrap();
+        history::settle(send_log, &node.window_store).map_err(|it| it.to_string())?;
         let mut is_sent = false;
         while !is_sent {
             is_sent = node.window_store.post(*epoch).unwrap();
