@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|sql: &str| {
     let mut layout = Layout::default();
     let fields = FIELDS.map(|(name, ty, _)| (name.to_owned(), layout.add_column(0, ty)));
     let results = Type::ALL.map(|ty| layout.add_column(0, ty));
-    let scope = Scope { layout: &layout, fields: &fields, lookups: &[] };
+    let scope = Scope { layout: &layout, fields: &fields, lookups: &[], functions: &[] };
     let parts = Aggregate::compile(sql, &scope).map(|measure| [measure.argument, measure.filter]);
     let mut exprs: Vec<_> = parts.into_iter().flatten().flatten().collect();
     exprs.extend(Expr::compile(sql, &scope));

@@ -104,7 +104,7 @@ impl Function {
 ///
 /// let mut layout = Layout::default();
 /// let fields = [("price".to_owned(), layout.add_column(0, Type::Uint))];
-/// let scope = Scope { layout: &layout, fields: &fields, lookups: &[] };
+/// let scope = Scope { layout: &layout, fields: &fields, lookups: &[], functions: &[] };
 /// let cost = Aggregate::compile("sum(price / 1000) FILTER (WHERE price > 0)", &scope)?;
 /// assert_eq!(cost.function, Function::Sum);
 /// assert_eq!(cost.argument.unwrap().ty(), Some(Type::Decimal));

@@ -3,6 +3,7 @@
 mod call;
 mod lookup;
 mod lower;
+mod named;
 mod parse;
 mod type_name;
 mod typing;
@@ -10,6 +11,7 @@ mod typing;
 use crate::{Column, Layout, Lookup, functions};
 pub(crate) use call::Call;
 pub(crate) use lower::Lowering;
+pub use named::NamedFunction;
 pub(crate) use parse::with_parsed;
 pub(crate) use typing::cast;
 
@@ -25,6 +27,8 @@ pub struct Scope<'a> {
     pub fields: &'a [(String, Column)],
     /// The tables that `LOOKUP` may read.
     pub lookups: &'a [Lookup],
+    /// The named expressions that may be called.
+    pub functions: &'a [NamedFunction],
 }
 
 /// Why some SQL is refused.

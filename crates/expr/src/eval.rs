@@ -11,7 +11,7 @@ use crate::tree::{Literal, Node, Scalar};
 use crate::{Batch, Column, Expr, Layout, Nanos, Type, Value};
 pub use misses::{Miss, MissCounts, MissTally, Misses};
 use text::Text;
-pub(crate) use walk::{Evaluated, Evaluator};
+use walk::Evaluator;
 
 /// The most text that a batch may hold. Each element of an array may compute a long text, so
 /// a limit on the input's size is not enough.
@@ -46,7 +46,7 @@ pub struct EvalError(Box<str>);
 
 impl EvalError {
     #[cold]
-    fn new(cause: impl std::fmt::Display) -> Self {
+    pub(crate) fn new(cause: impl std::fmt::Display) -> Self {
         Self(cause.to_string().into())
     }
 }

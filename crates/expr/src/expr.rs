@@ -11,7 +11,7 @@ use crate::{Column, CompileError, Scope, TimeFormat, Type, meaning};
 ///
 /// let mut layout = Layout::default();
 /// let price = layout.add_column(0, Type::Uint);
-/// let scope = Scope { layout: &layout, fields: &[("price".to_owned(), price)], lookups: &[] };
+/// let scope = Scope { layout: &layout, fields: &[("price".to_owned(), price)], lookups: &[], functions: &[] };
 /// let expr = Expr::compile("price / 1000 BETWEEN 0.05 AND 0.1", &scope)?;
 ///
 /// let mut batch = Batch::new(&layout);

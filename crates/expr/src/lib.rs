@@ -7,6 +7,7 @@ mod decimal;
 mod eval;
 mod expr;
 mod functions;
+mod kernel;
 mod lookup;
 mod meaning;
 mod number;
@@ -18,7 +19,7 @@ mod value;
 
 pub use aggregate::{Aggregate, Function, TotalType};
 pub use batch::{Batch, Column, Effect, Layout, Rows};
-pub use compile::{CompileError, Scope, nearest};
+pub use compile::{CompileError, NamedFunction, Scope, nearest};
 pub use decimal::Decimal;
 pub use eval::{Context, EvalError, Miss, MissCounts, MissTally, Misses, Scratch};
 pub use expr::Expr;

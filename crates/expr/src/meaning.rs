@@ -38,6 +38,10 @@ pub(crate) fn of_node(node: &Node, describe: &dyn Fn(&Column) -> String) -> Stri
                 operand.as_deref().map(of).into_iter().chain(branches).chain([of(otherwise)]),
             )
         }
+        Kind::Coalesce(operands) => call("coalesce", operands),
+        Kind::NullIf(operands) => call("nullif", &**operands),
+        Kind::Apply(body, arguments) => call(&body.meaning, arguments),
+        Kind::Parameter(index) => format!("${index}"),
         Kind::Call { name, arguments, .. } => call(name, arguments),
         Kind::Cast(operand, cast) => list(&of_cast(cast), [of(operand)]),
         Kind::Lookup(key, probe) => list(&probe.meaning, [of(key)]),

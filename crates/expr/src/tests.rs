@@ -49,7 +49,7 @@ impl Fixture {
     }
 
     fn scope(&self) -> Scope<'_> {
-        Scope { layout: &self.layout, fields: &self.fields, lookups: &[] }
+        Scope { layout: &self.layout, fields: &self.fields, lookups: &[], functions: &[] }
     }
 
     /// The result on a row of level 2, as text, or else the error.

@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use crate::functions::Implementation;
+use crate::kernel::Kernel;
 use crate::{Column, Decimal, LookupTable, Nanos, TimeFormat, Type};
 
 #[derive(Clone, Debug)]
@@ -50,15 +50,31 @@ pub(crate) enum Kind {
         branches: Vec<[Node; 2]>,
         otherwise: Box<Node>,
     },
-    /// A call of one of the [`FUNCTIONS`](crate::functions::FUNCTIONS).
+    /// The first operand that is not NULL. Those after it are not evaluated.
+    Coalesce(Vec<Node>),
+    /// NULL if the operands are equal, or else the first.
+    NullIf(Box<[Node; 2]>),
+    /// A call of a scalar function. Every argument is evaluated, from left to right.
     Call {
         name: &'static str,
-        implementation: Implementation,
+        kernel: Kernel,
         arguments: Vec<Node>,
     },
+    /// A call of a named expression. Every argument is evaluated once, and then the body is.
+    Apply(Arc<Body>, Vec<Node>),
+    /// In a [`Body`], the value of the argument at this place in the innermost `Apply`.
+    Parameter(usize),
     Cast(Box<Node>, Box<Cast>),
     /// The key, and the lookup column that is read for it.
     Lookup(Box<Node>, Box<Probe>),
+}
+
+/// The body of a named expression. It reads its parameters, and nothing of a record.
+#[derive(Debug)]
+pub(crate) struct Body {
+    pub node: Node,
+    /// Canonical text for rollup ids: a hash of the node's own, so that nested calls stay short.
+    pub meaning: String,
 }
 
 /// One column of a lookup.

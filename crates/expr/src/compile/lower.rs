@@ -2,8 +2,11 @@
 
 use sqlparser::ast::{self, BinaryOperator, CastKind, InTarget, UnaryOperator};
 
-use super::{Call, CompileError, DEPTH_MAX, Scope, lookup, nearest, type_name, typing};
+use super::{
+    Call, CompileError, DEPTH_MAX, NamedFunction, Scope, lookup, nearest, type_name, typing,
+};
 use crate::functions::{self, Definition, FUNCTIONS};
+use crate::kernel::Kernel;
 use crate::tree::{Comparison, Kind, Node, Operator, Rules, Scalar};
 use crate::{Expr, Function, TimeFormat, Type, parse_decimal, parse_uint};
 
@@ -21,6 +24,12 @@ pub(crate) struct Lowering<'a> {
     has_record: bool,
     /// How text is read as a time, including the zone of a time that has no offset.
     times: TimeFormat,
+    /// The parameters of the named expression whose body is being lowered.
+    parameters: &'a [(String, Type)],
+    /// The greatest depth so far, counting the bodies of named expressions.
+    depth_reached: usize,
+    /// The length of SQL that the calls of named expressions stand for.
+    called_bytes: usize,
 }
 
 impl<'a> Lowering<'a> {
@@ -32,6 +41,9 @@ impl<'a> Lowering<'a> {
             deepest: ("", 0),
             has_record: true,
             times: TimeFormat::default(),
+            parameters: &[],
+            depth_reached: 0,
+            called_bytes: 0,
         }
     }
 
@@ -53,11 +65,22 @@ impl<'a> Lowering<'a> {
         Ok(Expr { node: typing::expect(Type::Bool, "FILTER", node)?, level })
     }
 
+    /// Lowers a named expression's body. Also gives its depth, and the bytes that it calls.
+    pub(super) fn body(
+        mut self,
+        parameters: &'a [(String, Type)],
+        sql: &ast::Expr,
+    ) -> Result<(Node, usize, usize), CompileError> {
+        (self.parameters, self.has_record) = (parameters, false);
+        Ok((self.node(sql)?, self.depth_reached, self.called_bytes))
+    }
+
     fn node(&mut self, sql: &ast::Expr) -> Lowered {
         if self.depth == DEPTH_MAX {
             return Err(CompileError::too_deep());
         }
         self.depth += 1;
+        self.depth_reached = self.depth_reached.max(self.depth);
         let node = self.dispatch(sql);
         self.depth -= 1;
         node
@@ -120,6 +143,9 @@ impl<'a> Lowering<'a> {
     }
 
     fn field(&mut self, ident: &ast::Ident) -> Lowered {
+        if let Some(index) = self.parameters.iter().position(|(name, _)| *name == ident.value) {
+            return Ok(Node::new(self.parameters[index].1, Kind::Parameter(index)));
+        }
         let Some((name, column)) = self.scope.fields.iter().find(|(name, _)| *name == ident.value)
         else {
             return match ident.value.as_str() {
@@ -210,7 +236,19 @@ impl<'a> Lowering<'a> {
         })
     }
 
+    fn apply(&mut self, function: &NamedFunction, call: Call) -> Lowered {
+        let types: Vec<_> = function.parameters.iter().map(|(_, ty)| *ty).collect();
+        let arguments = self.nodes(call.arguments.into_iter().flatten())?;
+        let arguments = typing::arguments(&function.name, &types, arguments)?;
+        self.depth_reached = self.depth_reached.max(self.depth + function.depth);
+        self.called_bytes += function.expanded_bytes;
+        Ok(Node { ty: function.body.node.ty, kind: Kind::Apply(function.body.clone(), arguments) })
+    }
+
     fn call(&mut self, call: Call) -> Lowered {
+        if let Some(function) = self.scope.functions.iter().find(|known| known.name == call.name) {
+            return self.apply(function, call);
+        }
         let Some(&(name, definition)) = FUNCTIONS.iter().find(|(name, _)| *name == call.name)
         else {
             return Err(unknown_function(&call.name));
@@ -228,10 +266,17 @@ impl<'a> Lowering<'a> {
                 };
                 lookup::node(self.scope.lookups, target, self.node(key)?)
             }
-            Definition::Computed(signature, implementation) => {
-                let mut arguments = self.nodes(call.arguments.into_iter().flatten())?;
-                let ty = typing::call(&shown, signature, &mut arguments, &self.times)?;
-                Ok(Node { ty, kind: Kind::Call { name, implementation, arguments } })
+            Definition::Coalesce => {
+                typing::coalesce(self.nodes(call.arguments.into_iter().flatten())?, &self.times)
+            }
+            Definition::NullIf => {
+                typing::null_if(self.nodes(call.arguments.into_iter().flatten())?, &self.times)
+            }
+            Definition::Computed(types, result, nulls, compute) => {
+                let arguments = self.nodes(call.arguments.into_iter().flatten())?;
+                let arguments = typing::arguments(&shown, types, arguments)?;
+                let kernel = Kernel::new(nulls, compute);
+                Ok(Node::new(result, Kind::Call { name, kernel, arguments }))
             }
         }
     }

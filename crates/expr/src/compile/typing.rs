@@ -5,7 +5,6 @@ use std::fmt::Display;
 
 use super::CompileError;
 use crate::eval::{self, like};
-use crate::functions::Signature;
 use crate::tree::{Cast, Kind, Node, Operator, Rules, Scalar};
 use crate::{TimeFormat, Type};
 
@@ -120,34 +119,31 @@ pub(super) fn comparing<const N: usize>(
     Ok(Node::new(Type::Bool, kind(Box::new(operands))))
 }
 
-/// Checks the arguments of a call of the function `name`, and returns the type of its result.
-pub(super) fn call(
-    name: &str,
-    signature: Signature,
-    arguments: &mut [Node],
-    times: &TimeFormat,
-) -> Result<Option<Type>, CompileError> {
-    let takes = |count: &str| Err(CompileError::new(format!("{name} takes {count}")));
-    match signature {
-        Signature::OneOfArguments if arguments.is_empty() => takes("at least one argument"),
-        Signature::OneOfArguments => unify(name, arguments, times),
-        Signature::FirstOfComparablePair if arguments.len() != 2 => takes("two arguments"),
-        Signature::FirstOfComparablePair => {
-            check_comparable(arguments, times)?;
-            Ok(arguments[0].ty)
-        }
-        Signature::Fixed(types, _) if arguments.len() != types.len() => match types.len() {
-            1 => takes("one argument"),
-            2 => takes("two arguments"),
-            count => takes(&format!("{count} arguments")),
-        },
-        Signature::Fixed(types, result) => {
-            for (argument, &ty) in arguments.iter_mut().zip(types) {
-                *argument = expect(ty, name, std::mem::replace(argument, Node::NULL))?;
-            }
-            Ok(Some(result))
-        }
+pub(super) fn coalesce(mut operands: Vec<Node>, times: &TimeFormat) -> Result<Node, CompileError> {
+    if operands.is_empty() {
+        return Err(CompileError::new("COALESCE takes at least one argument"));
     }
+    let ty = unify("COALESCE", &mut operands, times)?;
+    Ok(Node { ty, kind: Kind::Coalesce(operands) })
+}
+
+pub(super) fn null_if(operands: Vec<Node>, times: &TimeFormat) -> Result<Node, CompileError> {
+    let mut operands = <[Node; 2]>::try_from(operands)
+        .map_err(|_| CompileError::new("NULLIF takes two arguments"))?;
+    check_comparable(&mut operands, times)?;
+    Ok(Node { ty: operands[0].ty, kind: Kind::NullIf(Box::new(operands)) })
+}
+
+/// Checks that a call of the function `name` has one argument of each type.
+pub(super) fn arguments(
+    name: &str,
+    types: &[Type],
+    arguments: Vec<Node>,
+) -> Result<Vec<Node>, CompileError> {
+    if arguments.len() != types.len() {
+        return Err(CompileError::new(format!("{name} takes one argument")));
+    }
+    arguments.into_iter().zip(types).map(|(argument, &ty)| expect(ty, name, argument)).collect()
 }
 
 pub(super) fn in_list(

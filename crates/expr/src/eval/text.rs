@@ -2,12 +2,11 @@
 
 use std::fmt::Write;
 
-use super::EvalError;
 use super::walk::{Datum, Evaluated, Evaluator};
+use super::{EvalError, Scratch};
+use crate::kernel::{Kernel, Output, check_length};
 use crate::tree::{Node, Scalar};
 use crate::{Batch, Value};
-
-const TEXT_BYTES_MAX: usize = 1 << 20;
 
 /// Where a string is.
 #[derive(Clone, Copy)]
@@ -54,21 +53,44 @@ impl<'a> Evaluator<'a, '_> {
         Ok(joined)
     }
 
-    /// Computes one text from another, or NULL from NULL. `write` is given an empty buffer.
-    #[inline]
-    pub fn map_text(
-        &mut self,
-        operand: &'a Node,
-        write: impl FnOnce(&str, &mut String),
-    ) -> Evaluated<'a> {
+    fn values(&mut self, nodes: &'a [Node]) -> Result<Vec<Datum<'a>>, EvalError> {
+        nodes.iter().map(|node| self.value(node)).collect()
+    }
+
+    pub fn call(&mut self, kernel: &Kernel, arguments: &'a [Node]) -> Evaluated<'a> {
         let start = self.scratch.stack.len();
-        let Scalar::Text(text) = self.value(operand)? else { return Ok(Scalar::Null) };
-        let text = text.resolve(self.batch, &self.scratch.stack);
-        self.scratch.spare.clear();
-        write(text, &mut self.scratch.spare);
-        self.scratch.stack.truncate(start);
-        self.scratch.stack += &self.scratch.spare;
+        let values = self.values(arguments)?;
+        let Scratch { stack, spare, .. } = &mut *self.scratch;
+        let view = |value: &Datum<'a>| value.map(|text| text.resolve(self.batch, stack));
+        let views: Vec<_> = values.iter().map(view).collect();
+        let result = kernel.call(&views, spare)?;
+        match (result, views.first()) {
+            (Scalar::Text(Output::Part { start, end }), Some(Scalar::Text(text))) => {
+                spare.replace_range(.., &text[start..end]);
+            }
+            (Scalar::Text(_), _) => {}
+            _ => return Ok(result.map(|_| Text::Borrowed(""))),
+        }
+        stack.replace_range(start.., spare);
         self.stacked_from(start)
+    }
+
+    pub fn apply(&mut self, body: &'a Node, arguments: &'a [Node]) -> Evaluated<'a> {
+        let start = self.scratch.stack.len();
+        let values = self.values(arguments)?;
+        let outer = std::mem::replace(&mut self.parameters, values);
+        let result = self.value(body)?;
+        self.parameters = outer;
+        self.restack(result, start)
+    }
+
+    /// Copies computed text to `height`, and drops what lay above that.
+    pub fn restack(&mut self, value: Datum<'a>, height: usize) -> Evaluated<'a> {
+        let Scalar::Text(Text::Stacked { start, end }) = value else { return Ok(value) };
+        let Scratch { stack, spare, .. } = &mut *self.scratch;
+        spare.replace_range(.., &stack[start..end]);
+        stack.replace_range(height.., spare);
+        self.stacked_from(height)
     }
 
     /// Any value as text, written as the output would show it.
@@ -88,9 +110,7 @@ impl<'a> Evaluator<'a, '_> {
 
     fn stacked_from(&self, start: usize) -> Evaluated<'a> {
         let end = self.scratch.stack.len();
-        if end - start > TEXT_BYTES_MAX {
-            return Err(EvalError::new("computed text is longer than 1 MiB"));
-        }
+        check_length(&self.scratch.stack[start..])?;
         Ok(Scalar::Text(Text::Stacked { start, end }))
     }
 }

@@ -19,6 +19,8 @@ pub(crate) struct Evaluator<'a, 'b> {
     level: usize,
     row: usize,
     context: &'a Context<'a>,
+    /// The arguments of the innermost call of a named expression.
+    pub parameters: Vec<Datum<'a>>,
 }
 
 impl<'a, 'b> Evaluator<'a, 'b> {
@@ -31,7 +33,7 @@ impl<'a, 'b> Evaluator<'a, 'b> {
         scratch: &'b mut Scratch,
     ) -> Self {
         scratch.stack.clear();
-        Self { batch, scratch, level, row, context }
+        Self { batch, scratch, level, row, context, parameters: Vec::new() }
     }
 
     /// Evaluates a node. If the result is computed text, only that is left on the text stack.
@@ -83,7 +85,21 @@ impl<'a, 'b> Evaluator<'a, 'b> {
                 return arithmetic(*operator, self.value(&operands[0])?, self.value(&operands[1])?);
             }
             Kind::Concat(operands) => return self.concat(operands),
-            Kind::Call { implementation, arguments, .. } => return implementation(self, arguments),
+            Kind::Call { kernel, arguments, .. } => return self.call(kernel, arguments),
+            Kind::Apply(body, arguments) => return self.apply(&body.node, arguments),
+            Kind::Parameter(index) => {
+                return self.restack(self.parameters[*index], self.scratch.stack.len());
+            }
+            Kind::Coalesce(operands) => {
+                let mut values = operands.iter().map(|operand| self.value(operand));
+                let found = values.find(|value| !matches!(value, Ok(Scalar::Null)));
+                return found.unwrap_or(Ok(Scalar::Null));
+            }
+            Kind::NullIf(operands) => {
+                let value = self.value(&operands[0])?;
+                let is_equal = self.order(value, &operands[1])? == Some(Ordering::Equal);
+                return Ok(if is_equal { Scalar::Null } else { value });
+            }
             Kind::Cast(operand, cast) => return self.cast(operand, cast),
             Kind::Lookup(key, probe) => return self.look_up(key, probe),
             Kind::Case { operand, branches, otherwise } => {

@@ -39,7 +39,12 @@ fn ordinary_words_need_no_quotes() {
     let words = "type name value user time domain exchange key date timestamp interval order \
                  group filter cast from position current_date array escape größe";
     for word in words.split(' ') {
-        let scope = Scope { layout: &layout, fields: &[(word.to_owned(), column)], lookups: &[] };
+        let scope = Scope {
+            layout: &layout,
+            fields: &[(word.to_owned(), column)],
+            lookups: &[],
+            functions: &[],
+        };
         assert_eq!(Expr::compile(word, &scope).unwrap().as_column(), Some(column), "{word}");
         let sql = format!("count(DISTINCT {word}) FILTER (WHERE {word} IN ('a', LOWER({word})))");
         let argument = Aggregate::compile(&sql, &scope).unwrap().argument.unwrap();
@@ -232,10 +237,10 @@ fn syntax_errors_leave_out_the_parsers_own_place() {
 #[test]
 fn errors_list_the_functions_of_the_tables() {
     let layout = Layout::default();
-    let scope = Scope { layout: &layout, fields: &[], lookups: &[] };
+    let scope = Scope { layout: &layout, fields: &[], lookups: &[], functions: &[] };
     assert_eq!(
         Expr::compile("soundex('a')", &scope).unwrap_err().help.unwrap(),
-        "the functions are CAST, TRY_CAST, COALESCE, NULLIF, LOOKUP, LOWER and UPPER"
+        "the functions are CAST, TRY_CAST, COALESCE, NULLIF, LOOKUP, LOWER, UPPER and TRIM"
     );
     assert_eq!(
         Aggregate::compile("median(1)", &scope).unwrap_err().help.unwrap(),

@@ -41,7 +41,7 @@ fn a_comparison_with_a_literal_agrees_with_its_mirror_image() {
             (0..2).for_each(|_| _ = batch.push_row(inner, row));
         }
         let truths = |sql: String| {
-            let scope = Scope { layout: &layout, fields: &fields, lookups: &[] };
+            let scope = Scope { layout: &layout, fields: &fields, lookups: &[], functions: &[] };
             let expr = Expr::compile(&sql, &scope).unwrap();
             let context = Context { arrival: 0, stream: "", file: None };
             let is_true = |row| expr.is_true(&batch, inner, row, &context, &mut Scratch::default());

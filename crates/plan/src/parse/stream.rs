@@ -65,7 +65,12 @@ impl Draft {
     }
 
     pub fn scope(&self) -> Scope<'_> {
-        Scope { layout: &self.stream.layout, fields: &self.names, lookups: &self.lookups }
+        Scope {
+            layout: &self.stream.layout,
+            fields: &self.names,
+            lookups: &self.lookups,
+            functions: &[],
+        }
     }
 
     /// The `on_error` of a field that has none. `Ignore` stands until something reads the field.
