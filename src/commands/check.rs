@@ -188,7 +188,10 @@ fn describe_rollup(plan: &Plan, rollup: &Rollup) -> String {
         listed(rollup.measures.iter().map(|measure| &measure.name)),
         listed(rollup.inputs.iter().map(|input| &plan.streams[input.stream].name)),
         listed(rollup.keys.iter().map(|key| &key.name)),
-        format_duration(rollup.windows.length()),
+        match rollup.windows.slides() {
+            true => format!("{}, every {}", rollup.windows.length(), rollup.windows.step()),
+            false => rollup.windows.length().to_string(),
+        },
         rollup.windows.zone_name(),
     )
 }

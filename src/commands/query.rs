@@ -29,13 +29,26 @@ pub struct Args {
     #[arg(value_name = "ROLLUP", value_parser = NonEmptyStringValueParser::new())]
     rollup: Option<String>,
 
-    /// Take windows from this time: RFC 3339, a date in the rollup's zone, Unix time, now or -90m
+    /// Take windows from this time: RFC 3339, a date, Unix time, now, -90m or closed-15m
     #[arg(long, value_name = "TIME", requires = "rollup", allow_hyphen_values = true)]
     from: Option<String>,
 
     /// Take windows that start before this
     #[arg(long, value_name = "TIME", requires = "rollup", allow_hyphen_values = true)]
     to: Option<String>,
+
+    /// Regroup window_start into windows of this length, such as 1h, 1d or 1mo
+    #[arg(long, value_name = "LENGTH", requires = "rollup")]
+    step: Option<String>,
+
+    /// The IANA zone of --step and of dates [default: the rollup's]
+    #[arg(long, value_name = "ZONE", requires = "rollup")]
+    timezone: Option<String>,
+
+    /// Give zeros where a group has no row. --fill=7d looks back that far for groups, and not 24h
+    #[arg(long, value_name = "DURATION", requires = "rollup")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    fill: Option<String>,
 
     /// A SQL condition on window_start, the keys and the measures
     #[arg(long = "where", value_name = "SQL", requires = "rollup", allow_hyphen_values = true)]
@@ -82,6 +95,7 @@ enum Format {
     Table,
     Csv,
     Json,
+    Prometheus,
 }
 
 /// Fails if the answer is partial, after printing it.
@@ -92,7 +106,7 @@ pub fn run(args: Args) -> Result<()> {
     let is_truncated =
         reply.header("bidtally-truncated").context("the reply is not a rollup's rows")? == "true";
     let mut warnings = Vec::new();
-    if args.format == Format::Csv {
+    if matches!(args.format, Format::Csv | Format::Prometheus) {
         print_verbatim(&reply)?;
     } else if args.format == Format::Json {
         warnings = rows::warnings_of(&reply.body)?;
@@ -121,10 +135,11 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn list(args: &Args) -> Result<()> {
+    ensure!(args.format != Format::Prometheus, Usage("--format prometheus needs a rollup".into()));
     let reply = send(args.remote.call("GET", "rollups"))?;
     let rollups = rows::of_rollups(&reply.json()?)?;
     match args.format {
-        Format::Json => print_verbatim(&reply),
+        Format::Json | Format::Prometheus => print_verbatim(&reply),
         Format::Csv => print(|out| rollups.write_csv(out)),
         Format::Table => print(|out| rollups.write_aligned(out)),
     }
@@ -134,15 +149,23 @@ impl Args {
     /// What follows `/v1/`.
     fn path(&self, rollup: &str) -> String {
         let encode = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+        let format = match self.format {
+            Format::Table | Format::Json => "json",
+            Format::Csv => "csv",
+            Format::Prometheus => "prometheus",
+        };
         let parameters = [
             ("from", self.from.clone()),
             ("to", self.to.clone()),
+            ("step", self.step.clone()),
+            ("timezone", self.timezone.clone()),
+            ("fill", self.fill.clone()),
             ("where", self.filter.clone()),
             ("by", self.by.clone()),
             ("per", self.per.clone()),
             ("order", self.order.clone()),
             ("limit", self.limit.map(|limit| limit.to_string())),
-            ("format", Some(if self.format == Format::Csv { "csv" } else { "json" }.into())),
+            ("format", Some(format.into())),
             ("escape_formulas", self.escape_formulas.map(|escapes| escapes.to_string())),
             ("partial", self.partial.then(|| "true".into())),
             ("timeout", self.timeout.map(format_duration)),

@@ -3,7 +3,7 @@
 //! It keeps to Draft 4, the one that Taplo supports in full.
 
 use bidtally_connect::keys::{self, Groups};
-use bidtally_plan::{Extension, Setting, Takes, duration_pattern, size_pattern};
+use bidtally_plan::{Extension, Length, Setting, Takes, duration_pattern, size_pattern};
 use serde_json::{Map, Value, json};
 
 /// Finds a `${NAME}` that is not escaped. Such a string may turn into any other.
@@ -32,6 +32,7 @@ fn of_value(takes: &Takes) -> Value {
             "pattern": or_variable("^[+-]?[0-9]+$"),
         }),
         Takes::Duration => json!({ "type": "string", "pattern": or_variable(&duration_pattern()) }),
+        Takes::Length => json!({ "type": "string", "pattern": or_variable(&Length::pattern()) }),
         Takes::Size => json!({
             "type": ["integer", "string"],
             "minimum": 0,

@@ -99,6 +99,7 @@ fn describe(status: &Value) -> Page {
     }
     describe_held(&mut page, status);
     describe_bad_values(&mut page, &status["streams"], here);
+    describe_late_events(&mut page, &status["streams"], here);
     ledger::describe(&mut page, &status["ledger"]);
     refusals::describe(&mut page, &status["refusals"]);
     page.blame("the last reload was refused", &status["reloads"]["error"]);
@@ -137,6 +138,17 @@ fn describe_bad_values(page: &mut Page, streams: &Value, here: &str) {
         }
     }
     page.table(&[format!("stream{here}").as_str(), "field", "bad_values", "became"], rows);
+}
+
+/// A row for each rollup that has skipped events which came after its `keep`.
+fn describe_late_events(page: &mut Page, streams: &Value, here: &str) {
+    let mut rows = Vec::new();
+    for (name, stream) in streams.as_object().into_iter().flatten() {
+        for (rollup, count) in stream["late_events"].as_object().into_iter().flatten() {
+            rows.push(vec![name.clone(), printable(rollup), cell(count)]);
+        }
+    }
+    page.table(&[format!("stream{here}").as_str(), "rollup", "late_events"], rows);
 }
 
 fn describe_lag(lag: &Value) -> String {

@@ -185,9 +185,12 @@ fn narrow(
     options: &Options,
     budget: Budget,
 ) -> Result<Vec<Spill>, RunError> {
-    while spills.len() > budget.fan_in {
+    // A sliding window reads each spill once for each of its steps.
+    let steps = plan.rollups.iter().map(|rollup| rollup.windows.steps()).max().unwrap_or(1);
+    let spills_max = (budget.fan_in / steps as usize).max(1);
+    while spills.len() > spills_max {
         spills.sort_by_key(|spill| Reverse(spill.bytes()));
-        let mut excess = spills.len() - budget.fan_in;
+        let mut excess = spills.len() - spills_max;
         let mut groups = Vec::new();
         while excess > 0 && spills.len() > 1 && groups.len() < budget.threads {
             let size = (excess + 1).min(budget.fan_in).min(spills.len());

@@ -19,7 +19,7 @@ use bidtally_plan::Plan;
 use bidtally_rollup::{SegmentWriter, Tables, merge};
 use tempfile::SpooledData;
 
-use crate::Windows;
+use crate::windows::Steps;
 
 const ENTRY_BYTES: usize = 40;
 
@@ -101,7 +101,7 @@ impl SpillFile {
 
     pub fn append_merged(&self, plan: &Plan, spills: &[Spill]) -> io::Result<Spill> {
         self.append(plan, |segment| {
-            Windows::new(plan, spills).try_for_each(|window| {
+            Steps::new(plan, spills).try_for_each(|window| {
                 let window = window?;
                 merge(window.rollup, window.start, window.sections(), segment)
             })

@@ -21,6 +21,8 @@ pub enum Topic {
     UnlabelledTotal,
     /// Lines of notes below a report's table, which were left out.
     Footer,
+    /// Events that one rollup skipped, because they came after its `keep`.
+    LateEvent,
 }
 
 /// How often one thing happened, in records that were not rejected.
@@ -28,7 +30,7 @@ pub enum Topic {
 pub struct Note {
     /// What happened.
     pub topic: Topic,
-    /// The field or the lookup, if the topic has one.
+    /// The field, the lookup or the rollup, if the topic has one.
     pub name: String,
     /// How often.
     pub count: u64,
@@ -70,6 +72,9 @@ impl fmt::Display for Note {
             }
             Topic::Footer => {
                 write!(out, "{count} line{s} below the table {was} left out: \"{example}\"")
+            }
+            Topic::LateEvent => {
+                write!(out, "{count} event{s} {was} too late for the rollup {name}")
             }
             Topic::DoubtfulTotal => write!(
                 out,

@@ -7,7 +7,7 @@ mod skips;
 use std::ops::Range;
 
 use bidtally_expr::{Batch, Lookup, Nanos, Scratch, Value};
-use bidtally_plan::{Plan, Stream, Windows};
+use bidtally_plan::{Lateness, Plan, Stream};
 
 use crate::bounds::{Bounds, give_back};
 use crate::csv::Signs;
@@ -71,7 +71,7 @@ pub(crate) struct Records {
     /// The fields that are computed or required, before the filter and after it.
     early_fields: Vec<usize>,
     late_fields: Vec<usize>,
-    windows: Vec<Windows>,
+    lateness: Lateness,
     scratch: Scratch,
     parameter: Vec<u8>,
     skips: Skips,
@@ -83,7 +83,6 @@ impl Records {
     pub fn new(plan: &Plan, index: usize) -> Self {
         let stream = plan.streams[index].clone();
         let [early_fields, late_fields] = fields::unfinished(&stream);
-        let rollups = plan.rollups.iter();
         Self {
             limits: Bounds::new(plan.limits, &stream.layout),
             batch: Batch::new(&stream.layout),
@@ -94,10 +93,7 @@ impl Records {
             kept_text: 0,
             early_fields,
             late_fields,
-            windows: rollups
-                .filter(|rollup| rollup.inputs.iter().any(|input| input.stream == index))
-                .map(|rollup| rollup.windows.clone())
-                .collect(),
+            lateness: plan.lateness(index),
             scratch: Scratch::default(),
             parameter: Vec::new(),
             skips: Skips::default(),

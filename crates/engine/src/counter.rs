@@ -9,7 +9,7 @@ use bidtally_decode::{
     BodyError, Compression, Decoded, Decoder, Inflater, Note, Origin, Report, Topic,
 };
 use bidtally_expr::Nanos;
-use bidtally_plan::{Plan, PriceKey};
+use bidtally_plan::{Lateness, Plan, PriceKey};
 use bidtally_rollup::Tables;
 use bidtally_state::checkpoint::{Checkpoint, Covers, Moves};
 use bidtally_state::folder::Files;
@@ -64,6 +64,10 @@ pub struct Counter {
     counter_context: Arc<CounterContext>,
     inflater: Inflater,
     decoders: Vec<Decoder>,
+    /// By stream.
+    lateness: Vec<Lateness>,
+    /// The events of the entry being counted that a rollup has skipped.
+    late_notes: Vec<Note>,
     /// The ad events of the last entry.
     events: Vec<u8>,
     /// An edge's ad events since the last checkpoint.
@@ -94,7 +98,9 @@ impl Counter {
         };
         Self {
             inflater: Inflater::default(),
-            decoders: streams.map(decoder).collect(),
+            decoders: streams.clone().map(decoder).collect(),
+            lateness: streams.map(|stream| plan.lateness(stream)).collect(),
+            late_notes: Vec::new(),
             events: Vec::new(),
             forward: Outgoing::new(Queue::Forward),
             tables: Tables::new(plan.clone(), counter_context.seed),
@@ -138,7 +144,8 @@ impl Counter {
 
     /// Counts the entry's good records. After an error, nothing has been counted.
     pub fn count(&mut self, entry: &Entry) -> Result<Report, BodyError> {
-        let report = self.count_payload(entry, entry.payload, None)?;
+        let mut report = self.count_payload(entry, entry.payload, None)?;
+        report.notes.append(&mut self.late_notes);
         if let Some(directory) =
             self.counter_context.directory.as_ref().filter(|_| !self.events.is_empty())
         {
@@ -182,6 +189,7 @@ impl Counter {
     ) -> Result<Report, BodyError> {
         let Self { counter_context, inflater, tables, spills, oldest, times, events, .. } = self;
         let times = &mut times[entry.stream];
+        let (lateness, late_notes) = (&self.lateness[entry.stream], &mut self.late_notes);
         let decoder = &mut self.decoders[entry.stream];
         let origin = Origin {
             arrival: entry.arrival,
@@ -208,7 +216,12 @@ impl Counter {
             }
             times.cover(batch);
             *oldest = times.0.min(*oldest);
+            tables.skip_before(lateness.cutoffs(entry.arrival));
             tables.count(entry.stream, batch);
+            tables.end_skipping(|rollup, count| {
+                let (name, example) = (rollup.name.clone(), String::new());
+                Note { topic: Topic::LateEvent, name, count, line: 0, example }.add_to(late_notes);
+            });
             events.extend_from_slice(ad_events(batch));
         };
 

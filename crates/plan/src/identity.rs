@@ -9,7 +9,9 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::document::quote;
 use crate::path::spell;
-use crate::{Facet, Field, FieldSource, Format, Key, OnError, Step, Stream, Windows, meaning};
+use crate::{
+    Facet, Field, FieldSource, Format, Key, Length, OnError, Step, Stream, Windows, meaning,
+};
 
 /// The fingerprint of each field of one stream.
 #[derive(Default)]
@@ -91,10 +93,21 @@ impl Definitions {
 
 /// The settings of a rollup that are the same for all its streams.
 pub(crate) fn window_facets(windows: &Windows) -> Vec<Facet> {
-    vec![
-        Facet::new("", "its `window`", &windows.length().as_millis().to_string()),
+    let mut facets = vec![
+        Facet::new("", "its `window`", &spell_length(windows.length())),
         Facet::new("", "its `timezone`", windows.zone_name()),
-    ]
+    ];
+    if windows.slides() {
+        facets.push(Facet::new("", "its `every`", &spell_length(windows.step())));
+    }
+    facets
+}
+
+fn spell_length(length: Length) -> String {
+    match length {
+        Length::Fixed(length) => length.as_millis().to_string(),
+        Length::Months(months) => format!("{months}mo"),
+    }
 }
 
 /// Hashes a rollup. `inputs` come from [`Definitions::input`], in any order.
@@ -106,7 +119,10 @@ pub(crate) fn rollup_id<'a>(
     mut inputs: Vec<String>,
 ) -> u64 {
     let mut text = format!("rollup {}\n", quote(name));
-    text += &format!("window {} {}\n", windows.length().as_millis(), windows.zone_name());
+    text += &format!("window {} {}\n", spell_length(windows.length()), windows.zone_name());
+    if windows.slides() {
+        text += &format!("every {}\n", spell_length(windows.step()));
+    }
     for key in keys {
         text += &format!("key {} {}\n", quote(&key.name), key.ty.name());
     }

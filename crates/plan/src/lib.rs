@@ -6,6 +6,7 @@ mod config;
 mod document;
 mod identity;
 pub mod keys;
+mod lateness;
 mod ledger;
 mod log_format;
 mod meaning;
@@ -23,6 +24,7 @@ pub use config::{
     Token,
 };
 pub use document::{ConfigError, Extension, Section, Setting, Takes};
+pub use lateness::Lateness;
 pub use ledger::{Ledger, PriceKey, Terms, decode_base64};
 pub use log_format::{LogFormat, LogSlot};
 pub use meaning::{Facet, Meaning};
@@ -35,4 +37,4 @@ pub use plan::{
 pub use units::{
     duration_pattern, format_duration, format_size, parse_duration, parse_size, size_pattern,
 };
-pub use windows::Windows;
+pub use windows::{Length, Windows, find_zone};

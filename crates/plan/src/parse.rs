@@ -10,6 +10,7 @@ mod rollup;
 mod server;
 mod signing;
 mod stream;
+mod timing;
 mod values;
 
 use std::path::Path;

@@ -254,6 +254,8 @@ pub struct Rollup {
     pub delay: Duration,
     /// The least time between revisions of a window.
     pub revise_every: Duration,
+    /// Its own `keep`, if it has one. [`Plan::lateness`] says what then holds for each stream.
+    pub keep: Option<Duration>,
     /// How long after its end a window is kept. `None` means forever.
     pub retain: Option<Duration>,
     /// How long after its end a window stays stored whatever `retain` says, since the ledger may

@@ -1,11 +1,18 @@
-//! Tumbling windows, which tile time with no gap or overlap in any time zone.
+//! Windows, and their steps, which tile time with no gap or overlap in any time zone.
+
+mod alignment;
+mod length;
+mod sliding;
 
 use std::ops::Range;
 use std::time::Duration;
 
-use bidtally_expr::{Nanos, TimeFormat};
+use bidtally_expr::{Nanos, TimeFormat, nearest};
 use jiff::Timestamp;
-use jiff::tz::{Offset, TimeZone};
+use jiff::civil::Date;
+use jiff::tz::{Offset, TimeZone, TimeZoneDatabase};
+
+pub use length::Length;
 
 const SECOND: i128 = 1_000_000_000;
 const DAY: i64 = 86_400 * 1_000_000_000;
@@ -14,8 +21,9 @@ const MONDAY: i64 = 4 * DAY;
 
 /// How a rollup divides time.
 ///
-/// Windows start where the zone's clock shows a multiple of the length, counted from 1970-01-01,
-/// or from a Monday if the length is whole weeks.
+/// Events are counted into steps. A tumbling window is one step, and a sliding one is several.
+/// Steps start where the zone's clock shows a multiple of their length, counted from 1970-01-01,
+/// from a Monday if the length is whole weeks, or from January if it is months.
 ///
 /// ```
 /// use std::time::Duration;
@@ -25,7 +33,12 @@ const MONDAY: i64 = 4 * DAY;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Windows {
+    /// Of a step, unless that is months.
     length: i64,
+    /// The months in a step, or 0.
+    months: u32,
+    /// The steps in a window.
+    steps: u32,
     /// How far past a multiple of the length windows start.
     phase: i64,
     /// `None` for UTC, under any of its names.
@@ -42,7 +55,15 @@ impl Windows {
     pub fn new(length: Duration, zone: TimeZone) -> Self {
         let length = i64::try_from(length.as_nanos()).unwrap_or(i64::MAX).max(1_000_000);
         let phase = if length % (7 * DAY) == 0 { MONDAY } else { 0 };
-        Self { length, phase, zone: (!is_utc(&zone)).then_some(zone) }
+        Self { length, months: 0, steps: 1, phase, zone: (!is_utc(&zone)).then_some(zone) }
+    }
+
+    /// Tumbling windows of a length that has passed [`Length::check_tiling`].
+    pub fn of(length: Length, zone: TimeZone) -> Self {
+        match length {
+            Length::Fixed(length) => Self::new(length, zone),
+            Length::Months(months) => Self { months, ..Self::new(Duration::from_hours(24), zone) },
+        }
     }
 
     /// The zone on whose clock windows start.
@@ -50,9 +71,13 @@ impl Windows {
         self.zone.clone().unwrap_or(TimeZone::UTC)
     }
 
-    /// The length as configured. A change of the zone's clock stretches or shrinks a window.
-    pub fn length(&self) -> Duration {
-        Duration::from_nanos(self.length.unsigned_abs())
+    /// The time from one window's start to the next, as configured. A change of the zone's clock
+    /// stretches or shrinks a step.
+    pub fn step(&self) -> Length {
+        match self.months {
+            0 => Length::Fixed(Duration::from_nanos(self.length.unsigned_abs())),
+            months => Length::Months(months),
+        }
     }
 
     /// The zone's name.
@@ -66,24 +91,31 @@ impl Windows {
         TimeFormat::new(None, zone).expect("only a pattern can be wrong")
     }
 
-    /// The first edge between two windows that is at or after an instant.
+    /// The first edge between two steps that is at or after an instant.
     pub fn edge_at_or_after(&self, time: Nanos) -> Nanos {
         let window = self.containing(time);
         if window.start == time { time } else { window.end }
     }
 
-    /// The window that holds an instant. The first and last are cut off at the ends of [`Nanos`].
+    /// The step that holds an instant. The first and last are cut off at the ends of [`Nanos`].
     #[inline]
     pub fn containing(&self, time: Nanos) -> Range<Nanos> {
-        let Some(zone) = &self.zone else {
+        if self.zone.is_none() && self.months == 0 {
             let past = time.rem_euclid(self.length) - self.phase;
             let past = if past < 0 { past + self.length } else { past };
             return time.saturating_sub(past)..time.saturating_add(self.length - past);
-        };
+        }
+        let utc = TimeZone::UTC;
+        let zone = self.zone.as_ref().unwrap_or(&utc);
         let clock = Clock { zone, length: self.length.into(), phase: self.phase.into() };
         let time = i128::from(time);
-        let window = if self.length % DAY == 0 {
-            clock.calendar_window(time)
+        let window = if self.months > 0 {
+            let months = i128::from(self.months);
+            let number = month_of(clock.reading(time)).div_euclid(months);
+            clock.calendar_window(time, number, |number| start_of_month(number * months))
+        } else if self.length % DAY == 0 {
+            let number = clock.reading(time).div_euclid(clock.length);
+            clock.calendar_window(time, number, |number| number * clock.length)
         } else {
             clock.start_at_or_before(time)..clock.start_after(time)
         };
@@ -92,8 +124,42 @@ impl Windows {
     }
 }
 
+/// The zone of an IANA name, or else advice. Zones come from the binary, so that every machine
+/// cuts the same windows.
+pub fn find_zone(name: &str) -> Result<TimeZone, String> {
+    // No zone's name is this long, and finding the nearest takes time in proportion to the length.
+    const NAME_BYTES_MAX: usize = 64;
+    let name = &name[..name.floor_char_boundary(NAME_BYTES_MAX)];
+    let database = TimeZoneDatabase::bundled();
+    if let Some(zone) = database.get(name).ok().filter(|zone| !zone.is_unknown()) {
+        return Ok(if is_utc(&zone) { TimeZone::UTC } else { zone });
+    }
+    let known: Vec<_> = database.available().map(|name| name.to_string()).collect();
+    let city = |name: &str| name.rsplit('/').next().unwrap_or(name).replace(' ', "_");
+    let same_city = known.iter().find(|known| city(known).eq_ignore_ascii_case(&city(name)));
+    Err(same_city
+        .map(String::as_str)
+        .or_else(|| nearest(name, known.iter().map(String::as_str)).filter(|_| name.contains('/')))
+        .map_or("use an IANA name, such as `UTC` or `America/New_York`".into(), |near| {
+            format!("did you mean `{near}`?")
+        }))
+}
+
+/// The month that a clock shows, counted from January of the year 0.
+fn month_of(reading: i128) -> i128 {
+    let date = Offset::UTC.to_datetime(timestamp(reading));
+    i128::from(date.year()) * 12 + i128::from(date.month()) - 1
+}
+
+/// What a clock shows at the start of a month, which is counted as in [`month_of`].
+fn start_of_month(month: i128) -> i128 {
+    let date = Date::new(month.div_euclid(12) as i16, month.rem_euclid(12) as i8 + 1, 1);
+    let start = date.and_then(|date| Offset::UTC.to_timestamp(date.at(0, 0, 0, 0)));
+    start.expect("64 bits of nanoseconds are within the calendar").as_nanosecond()
+}
+
 /// Whether the zone is UTC under some name.
-pub(crate) fn is_utc(zone: &TimeZone) -> bool {
+fn is_utc(zone: &TimeZone) -> bool {
     zone.to_offset(Timestamp::UNIX_EPOCH) == Offset::UTC
         && zone.following(timestamp(Nanos::MIN.into())).next().is_none()
 }
@@ -155,13 +221,18 @@ impl Clock<'_> {
         }
     }
 
-    /// A date starts only once, even where its midnight comes twice or not at all.
-    fn calendar_window(&self, time: i128) -> Range<i128> {
-        let mut mark = self.reading(time).div_euclid(self.length) * self.length;
-        let mut start = self.first_reaching(mark);
+    /// A date starts only once, even where its midnight comes twice or not at all. `mark` gives the
+    /// reading at which each window starts, and `number` is that of the one which the clock shows.
+    fn calendar_window(
+        &self,
+        time: i128,
+        mut number: i128,
+        mark: impl Fn(i128) -> i128,
+    ) -> Range<i128> {
+        let mut start = self.first_reaching(mark(number));
         loop {
-            mark += self.length;
-            let end = self.first_reaching(mark);
+            number += 1;
+            let end = self.first_reaching(mark(number));
             if time < end {
                 return start..end;
             }

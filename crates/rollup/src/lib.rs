@@ -48,7 +48,7 @@ mod sum;
 mod tables;
 mod text;
 
-pub use merging::{Emit, Row, Splitter, Total, Totals, merge};
+pub use merging::{Emit, Row, Splitter, Total, Totals, merge, merge_steps};
 pub use segment::{Section, SectionReader, SectionWriter, SegmentWriter, read_index};
 pub use tables::Tables;
 pub use text::{Csv, WINDOW_COLUMN, put_json};

@@ -26,7 +26,25 @@ pub fn merge<R: Read, W: Write>(
     inputs: Vec<R>,
     out: &mut SegmentWriter<W>,
 ) -> io::Result<()> {
-    let mut rows = Tournament::new(rollup.id, Some(window), inputs)?;
+    merge_rows(rollup, window, Tournament::new(rollup.id, Some(window), inputs)?, out)
+}
+
+/// As [`merge`], for sections of the several steps of a sliding window.
+pub fn merge_steps<R: Read, W: Write>(
+    rollup: &Rollup,
+    window: Nanos,
+    inputs: Vec<R>,
+    out: &mut SegmentWriter<W>,
+) -> io::Result<()> {
+    merge_rows(rollup, window, Tournament::new(rollup.id, None, inputs)?, out)
+}
+
+fn merge_rows<R: Read, W: Write>(
+    rollup: &Rollup,
+    window: Nanos,
+    mut rows: Tournament<R>,
+    out: &mut SegmentWriter<W>,
+) -> io::Result<()> {
     let mut section = out.section(rollup.id, window)?;
     let mut states = States::new(rollup);
     let mut body = Vec::new();

@@ -10,7 +10,7 @@
 //! |---|---|---|
 //! | every key and the window | streamed, a window at a time | the best rows |
 //! | every key | streamed from all windows at once | the best rows |
-//! | fewer keys | hashed into groups, which spill as sorted runs | every group's state |
+//! | fewer keys, or with `fill` | hashed into groups, which spill as sorted runs | every group's state |
 //!
 //! A query with `per` takes two scans. The first, of [`Clauses::choosing`], finds the groups whose
 //! totals pass `where`. The second reads only the rows of those [`Chosen`] groups.
@@ -20,10 +20,13 @@ mod check;
 mod chosen;
 mod filter;
 mod groups;
+pub mod prometheus;
 mod ranking;
 mod rows;
 mod runs;
 mod scan;
+mod timeline;
+mod zeros;
 
 use std::io::{self, Read};
 
@@ -34,6 +37,8 @@ pub use answer::Answer;
 pub use chosen::Chosen;
 pub use runs::{Fill, Spill};
 pub use scan::{Limits, Scan};
+pub use timeline::Timeline;
+pub use zeros::Known;
 
 /// The most rows that a query with no `limit` may give.
 pub const ROWS_WITHOUT_LIMIT_MAX: usize = 100_000;
@@ -59,12 +64,18 @@ pub struct Clauses<'a> {
     pub order: Option<&'a str>,
     /// How many rows to give.
     pub limit: Option<usize>,
+    /// The length of the windows to regroup into, such as `1d`.
+    pub step: Option<&'a str>,
+    /// The zone of `step` and of dates. `None` means the rollup's.
+    pub timezone: Option<&'a str>,
+    /// Whether a group gets a row of zeros where it has none.
+    pub fill: bool,
 }
 
 impl Clauses<'_> {
     /// The query whose [answer](Answer::into_chosen) is the groups that `per` keeps.
     pub fn choosing(self) -> Self {
-        Self { filter: self.filter, by: self.per, per: None, order: None, limit: Some(LIMIT_MAX) }
+        Self { by: self.per, per: None, order: None, limit: Some(LIMIT_MAX), fill: false, ..self }
     }
 }
 
@@ -86,6 +97,8 @@ pub struct Query {
     /// The keys of `per`, if `where` reads a measure. `chosen` then stands for `total_filter`.
     per: Option<Vec<usize>>,
     chosen: Chosen,
+    timeline: Timeline,
+    fills: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -123,6 +136,11 @@ impl Query {
         &self.rollup
     }
 
+    /// How it divides time.
+    pub fn timeline(&self) -> &Timeline {
+        &self.timeline
+    }
+
     /// Whether it has no rows until it is told which groups to read, by [`among`](Self::among).
     pub fn needs_groups(&self) -> bool {
         self.per.is_some()
@@ -147,9 +165,12 @@ impl Query {
     }
 
     /// Whether `by` keeps every key, so that no two partitions have rows of one group. It is false
-    /// for the grand total, which has a row even when no partition does.
+    /// for the grand total, which has a row even when no partition does, and with `fill`, which
+    /// has to see the rows that `where` or `limit` would drop.
     fn keeps_every_key(&self) -> bool {
-        !self.by.is_empty() && (1..self.first_measure()).all(|key| self.by.contains(&key))
+        !self.fills
+            && !self.by.is_empty()
+            && (1..self.first_measure()).all(|key| self.by.contains(&key))
     }
 
     /// The numbers of the columns that some conditions read, in order.

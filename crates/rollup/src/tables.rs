@@ -16,8 +16,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use bidtally_expr::{Batch, Effect};
-use bidtally_plan::Plan;
+use bidtally_expr::{Batch, Effect, Nanos};
+use bidtally_plan::{Plan, Rollup};
 
 use crate::segment::SegmentWriter;
 use count::{RollupTables, Scratch};
@@ -30,13 +30,37 @@ pub struct Tables {
     /// The events that were taken back, by the index of their rollup.
     retracted: BTreeMap<usize, RollupTables>,
     scratch: Scratch,
+    /// The indexes of the rollups that are skipping late events.
+    skipping: Vec<usize>,
 }
 
 impl Tables {
     /// Empty tables. `seed` keys their hashes, and changes no result.
     pub fn new(plan: Arc<Plan>, seed: u64) -> Self {
         let rollups = plan.rollups.iter().map(|rollup| RollupTables::new(rollup, seed)).collect();
-        Self { plan, seed, rollups, retracted: BTreeMap::new(), scratch: Scratch::default() }
+        let (retracted, scratch) = (BTreeMap::new(), Scratch::default());
+        Self { plan, seed, rollups, retracted, scratch, skipping: Vec::new() }
+    }
+
+    /// Has each of these rollups, by index, skip the events that are dated before a time.
+    #[inline]
+    pub fn skip_before(&mut self, cutoffs: impl Iterator<Item = (usize, Nanos)>) {
+        for (rollup, time_min) in cutoffs {
+            self.rollups[rollup].time_min = time_min;
+            self.skipping.push(rollup);
+        }
+    }
+
+    /// Undoes [`skip_before`](Self::skip_before), and tells of each rollup that skipped any.
+    #[inline]
+    pub fn end_skipping(&mut self, mut tell: impl FnMut(&Rollup, u64)) {
+        while let Some(rollup) = self.skipping.pop() {
+            let tables = &mut self.rollups[rollup];
+            tables.time_min = Nanos::MIN;
+            if tables.skipped > 0 {
+                tell(&self.plan.rollups[rollup], std::mem::take(&mut tables.skipped));
+            }
+        }
     }
 
     /// Counts a batch of the plan's stream number `stream` into every rollup that reads it.

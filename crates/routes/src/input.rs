@@ -11,7 +11,7 @@ use crate::reply::Failure;
 pub use crate::reply::invalid;
 
 const LIMIT_DEFAULT: usize = 100;
-const LIMIT_MAX: usize = 1000;
+pub(crate) const LIMIT_MAX: usize = 1000;
 
 /// The token in the value of an `Authorization` header.
 pub fn bearer(value: &[u8]) -> Option<&[u8]> {
@@ -60,9 +60,28 @@ pub struct Paging {
     limit: Option<usize>,
     /// Lists only the campaigns of this account.
     pub account: Option<String>,
+    /// By default `json`. `prometheus` gives the whole list as gauges, with no `after` or `limit`.
+    format: Option<ListFormat>,
+}
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum ListFormat {
+    Json,
+    Prometheus,
 }
 
 impl Paging {
+    pub(crate) fn wants_gauges(&self) -> Result<bool, Failure> {
+        let wants_gauges = self.format == Some(ListFormat::Prometheus);
+        if wants_gauges && (self.after.is_some() || self.limit.is_some()) {
+            let cause =
+                "`format=prometheus` gives the whole list, so it takes no `after` or `limit`";
+            return Err(invalid(cause.into()));
+        }
+        Ok(wants_gauges)
+    }
+
     pub(crate) fn limit(&self) -> Result<usize, Failure> {
         checked_limit(self.limit)
     }

@@ -2,6 +2,7 @@
 
 mod decisions;
 pub mod edits;
+mod gauges;
 mod local;
 mod route;
 
@@ -95,11 +96,18 @@ pub async fn answer(
         Route::Accounts => {
             let paging: Paging = input::query(uri)?;
             let limit = paging.limit_of_accounts()?;
+            if paging.wants_gauges()? {
+                return gauges::ACCOUNTS.answer(|after, limit| ledger.accounts(after, limit)).await;
+            }
             return ledger.accounts(paging.after, limit).await;
         }
         Route::Campaigns => {
             let paging: Paging = input::query(uri)?;
             let limit = paging.limit()?;
+            if paging.wants_gauges()? {
+                let page = |after, limit| ledger.campaigns(after, limit, paging.account.clone());
+                return gauges::CAMPAIGNS.answer(page).await;
+            }
             return ledger.campaigns(paging.after, limit, paging.account).await;
         }
         Route::Account(id) => Item::Account(id),

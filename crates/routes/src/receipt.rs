@@ -54,8 +54,10 @@ pub fn counts_of(receipt: &Receipt) -> Bytes {
     let first = rejects.first().filter(|_| receipt.all_rejected());
     let error =
         first.map(|one| format!("every record was rejected; line {}: {}", one.line, one.reason));
-    // What a lookup holds is no business of a sender's.
-    let is_told = |note: &&Note| !matches!(note.topic, Topic::LookupMiss | Topic::LookupNull);
+    // What a lookup holds, or how long a rollup lasts, is no business of a sender's.
+    let is_told = |note: &&Note| {
+        !matches!(note.topic, Topic::LookupMiss | Topic::LookupNull | Topic::LateEvent)
+    };
     let notes = receipt.notes.iter().filter(is_told).take(ERRORS_MAX);
     let notes = notes.map(|one| RecordNote { line: one.line, note: one.to_string() }).collect();
     let mut json =

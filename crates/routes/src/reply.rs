@@ -15,6 +15,9 @@ use serde::Serialize;
 const CAUSE_BYTES_MAX: usize = 1000;
 /// The type of every reply that has no other.
 pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
+/// The type of a body in Prometheus's text format.
+pub const PROMETHEUS: HeaderValue =
+    HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
 /// Keeps caches from answering in place of the server.
 pub const NO_STORE: HeaderValue = HeaderValue::from_static("no-store");
 

@@ -82,8 +82,8 @@ export function moment(time, zone = "UTC") {
 /** The seconds in a duration of the config, such as `5m`. @param {string} text */
 export function secondsOf(text) {
   /** @type {Record<string, number>} */
-  const units = { ms: 0.001, s: 1, m: 60, h: 3600, d: 86_400 };
-  return [...text.matchAll(/(\d+)(ms|[smhd])/g)].reduce(
+  const units = { ms: 0.001, s: 1, m: 60, h: 3600, d: 86_400, mo: 2_629_800 };
+  return [...text.matchAll(/(\d+)(ms|mo|[smhd])/g)].reduce(
     (sum, [, count, unit]) => sum + Number(count) * units[unit],
     0,
   );

@@ -112,7 +112,7 @@ function clusterGaps({ missing_parts, behind_parts, waiting_for }) {
  */
 export function points({ choice: { rollup, measure }, series }) {
   if (series.rows.length === 0) return { times: [], values: [] };
-  const length = secondsOf(rollup.window);
+  const length = secondsOf(rollup.every ?? rollup.window);
   const filler = /count|sum/.test(measure.function) ? 0 : null;
   /** @param {Row[string]} time */
   const seconds = (time) => Date.parse(String(time)) / 1000;
@@ -131,7 +131,8 @@ export function points({ choice: { rollup, measure }, series }) {
     fillUpTo(time);
     found.set(time, Number.isFinite(value) ? value : null);
   }
-  fillUpTo(seconds(series.to));
+  // The last sliding window starts a whole window before the period ends.
+  fillUpTo(seconds(series.to) - secondsOf(rollup.window) + length);
   return { times: [...found.keys()], values: [...found.values()] };
 }
 

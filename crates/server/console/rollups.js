@@ -219,7 +219,7 @@ function choose(rollups, query) {
   const groups = [...rollup.keys.map((key) => key.name), EVERY_KEY];
   const ranges = RANGES.map(([value]) => value);
   const roomy = ranges.find(
-    (range) => secondsOf(range) >= DEFAULT_WINDOWS_MIN * secondsOf(rollup.window),
+    (range) => secondsOf(range) >= DEFAULT_WINDOWS_MIN * secondsOf(rollup.every ?? rollup.window),
   );
   const isRetained =
     rollup.retain === "forever" || secondsOf(roomy ?? "") <= secondsOf(rollup.retain);

@@ -90,6 +90,7 @@ interface ClusterNode {
 interface Rollup {
   name: string;
   window: string;
+  every?: string;
   timezone: string;
   retain: string;
   keys: { name: string; type: string }[];

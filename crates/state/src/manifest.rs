@@ -21,6 +21,7 @@ mod retention;
 mod role;
 mod seen_times;
 mod shuffle;
+mod steps;
 
 use std::collections::BTreeMap;
 
@@ -152,7 +153,7 @@ pub struct StoredRollup {
     pub shortening: Option<Shortening>,
     /// Revisions start above this, which an earlier rollup of the same name reached.
     pub revision_floor: u64,
-    /// The clock has closed the windows that start before this.
+    /// The clock has closed the windows that end by this time.
     pub closed_through: Nanos,
     /// No window that ends by this time is made again.
     pub expired_through: Nanos,
@@ -171,9 +172,12 @@ pub struct StoredRollup {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Window {
     pub end: Nanos,
-    /// Its totals are these, merged.
+    /// The totals of its first step are these, merged. A tumbling window has no other step.
     #[serde(rename = "pieces")]
     pub sorted_runs: Vec<SortedRun>,
+    /// Whether a later step of a sliding window has rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_later_rows: bool,
     /// The last number given out, or 0.
     pub revision: u64,
     /// Whether it had ended by that revision.
@@ -462,10 +466,7 @@ impl StoredRollup {
             Edit::Add { id, end, sorted_run, .. } => {
                 let window = self.windows.entry(id.start).or_default();
                 (window.end, window.changed) = (end, true);
-                window.sorted_runs.extend(sorted_run);
-                window.restored_from.iter_mut().for_each(|it| it.has_grown |= sorted_run.is_some());
-                let doubted = window.revision_checks.iter_mut().filter(|it| it.ceiling.is_some());
-                doubted.for_each(|it| it.has_grown |= sorted_run.is_some());
+                self.add_to_step(id.start, sorted_run?);
             }
             Edit::Repack { id, ref sorted_runs } => {
                 self.windows.get_mut(&id.start)?.sorted_runs = sorted_runs.clone()
@@ -510,6 +511,7 @@ impl StoredRollup {
 }
 
 impl Window {
+    /// Those of its first step.
     pub fn events(&self) -> u64 {
         self.sorted_runs.iter().map(|sorted_run| sorted_run.events).fold(0, u64::saturating_add)
     }

@@ -30,37 +30,68 @@ impl StoredTotals {
         self.0.retain(scan.query().rollup())
     }
 
-    /// Gives a scan the windows that start within `starts`. It blocks. Returns the end of the
-    /// latest window that had expired by the time it was done, or of which the rollup has missed
-    /// events.
+    /// Gives a scan the windows that start within `starts`. It blocks. Returns the start of the
+    /// first window after all those that had expired by the time it was done, or of which the
+    /// rollup has missed events.
     pub fn feed(&self, scan: &mut Scan, starts: Range<Nanos>) -> Result<Nanos, QueryError> {
+        let (query, rollup) = (scan.query(), scan.query().rollup().id);
+        let timeline = query.timeline();
+        let slides = timeline.rows.slides();
+        let mut windows = Vec::new();
+        for start in self.starts_with_rows(rollup, starts, slides) {
+            windows.push((timeline.window_of(start)?, start));
+        }
+        if query.is_newest_first() {
+            windows.reverse();
+        }
+        for of_one_row in windows.chunk_by(|one, next| one.0 == next.0) {
+            let (window, mut steps) = (of_one_row[0].0, Vec::new());
+            for &(_, start) in of_one_row {
+                steps.extend(scan.wants(start)?.then_some(start));
+            }
+            if slides && !steps.is_empty() {
+                steps = self.starts_with_rows(rollup, window..timeline.rows.end_of(window), false);
+            }
+            let mut steps = steps.into_iter().map(|start| WindowId { start, rollup });
+            scan.add_steps(window, |scan| {
+                steps.next().map(|id| self.open_window(scan, id, self.sorted_runs(id))).transpose()
+            })?;
+        }
+        let windows = &query.rollup().windows;
+        let complete_from = self.0.inspect(|manifest| {
+            let stored = manifest.rollups.get(&rollup)?;
+            let missed_through = stored.missed.latest().map(|time| windows.containing(time).end);
+            let kept_from = match stored.expired_through {
+                end if windows.slides() && end > Nanos::MIN => windows.first_holding(end),
+                end => end,
+            };
+            missed_through.max(Some(kept_from))
+        });
+        Ok(complete_from.unwrap_or(Nanos::MIN))
+    }
+
+    /// Shows a scan with `fill` the groups of the steps that start within `starts`. It blocks.
+    pub fn feed_earlier(&self, scan: &mut Scan, starts: Range<Nanos>) -> Result<(), QueryError> {
         let rollup = scan.query().rollup().id;
-        let mut starts: Vec<Nanos> = self.0.inspect(|manifest| {
+        for start in self.starts_with_rows(rollup, starts, false) {
+            let id = WindowId { start, rollup };
+            let inputs = self.open_window(scan, id, self.sorted_runs(id))?;
+            scan.add_earlier(inputs)?;
+        }
+        Ok(())
+    }
+
+    /// The starts of the steps that have rows, or of the whole sliding windows that do.
+    fn starts_with_rows(&self, rollup: u64, starts: Range<Nanos>, slides: bool) -> Vec<Nanos> {
+        self.0.inspect(|manifest| {
             let stored = manifest.rollups.get(&rollup).filter(|_| !starts.is_empty());
             let windows =
                 stored.into_iter().flat_map(|stored| stored.windows.range(starts.clone()));
             windows
-                .filter(|(_, window)| !window.sorted_runs.is_empty())
+                .filter(|(_, it)| if slides { it.has_rows() } else { !it.sorted_runs.is_empty() })
                 .map(|(&at, _)| at)
                 .collect()
-        });
-        if scan.query().is_newest_first() {
-            starts.reverse();
-        }
-        for start in starts {
-            if scan.wants(start)? {
-                let id = WindowId { start, rollup };
-                let inputs = self.open_window(scan, id, self.sorted_runs(id))?;
-                scan.add_window(start, inputs)?;
-            }
-        }
-        let windows = &scan.query().rollup().windows;
-        let complete_from = self.0.inspect(|manifest| {
-            let stored = manifest.rollups.get(&rollup)?;
-            let missed_through = stored.missed.latest().map(|time| windows.containing(time).end);
-            missed_through.max(Some(stored.expired_through))
-        });
-        Ok(complete_from.unwrap_or(Nanos::MIN))
+        })
     }
 
     /// Smallest first, and none if the window has expired.
@@ -83,7 +114,7 @@ impl StoredTotals {
             let mut inputs = Vec::<Input>::new();
             for sorted_run in std::mem::take(&mut sorted_runs) {
                 if inputs.len() == FAN_IN_MAX {
-                    inputs = vec![scan.combine(id.start, inputs)?];
+                    inputs = vec![scan.combine_stored(inputs)?];
                 }
                 match Opener::new(self.0.segments()).reader(&sorted_run) {
                     Ok(reader) => inputs.push(Box::new(reader)),

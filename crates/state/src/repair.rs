@@ -90,17 +90,14 @@ fn drop_damaged_sorted_runs(
     losses: &mut Vec<Loss>,
 ) -> Result<(), Error> {
     for rollup in manifest.rollups.values_mut() {
+        let mut damaged_steps = Vec::new();
         for (&start, window) in &mut rollup.windows {
             for sorted_run in std::mem::take(&mut window.sorted_runs) {
                 if is_whole(files, &sorted_run)? {
                     window.sorted_runs.push(sorted_run);
                     continue;
                 }
-                for delivery in &mut window.deliveries {
-                    delivery.revision += u64::from(delivery.revision == window.revision);
-                }
-                window.revision += 1;
-                window.lacks_events = true;
+                damaged_steps.push(start);
                 rollup.missed.add(Span(start, start));
                 let (path, rollup) = (files.path(sorted_run.file), rollup.name.clone());
                 losses.push(Loss::Events {
@@ -109,6 +106,15 @@ fn drop_damaged_sorted_runs(
                     window: start,
                     events: sorted_run.events,
                 });
+            }
+        }
+        for step in damaged_steps {
+            for (_, window) in rollup.windows_holding(step) {
+                for delivery in &mut window.deliveries {
+                    delivery.revision += u64::from(delivery.revision == window.revision);
+                }
+                window.revision += 1;
+                window.lacks_events = true;
             }
         }
     }

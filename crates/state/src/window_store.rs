@@ -20,7 +20,7 @@ mod signs;
 mod state;
 mod upkeep;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
@@ -168,8 +168,7 @@ impl WindowStore {
 
     /// Reads a window's sorted runs, to name the one that is damaged.
     pub fn find_damage(&self, id: WindowId) -> Option<Error> {
-        let sorted_runs =
-            self.inspect(|manifest| Some(manifest.window(id)?.sorted_runs.clone()))?;
+        let sorted_runs: Vec<_> = self.inspect(|it| it.sorted_runs_in(id).copied().collect());
         let damaged = sorted_runs.iter().find(|sorted_run| {
             matches!(segments::is_whole(&self.segments, sorted_run), Ok(false))
         })?;
@@ -269,19 +268,32 @@ fn edits_for(checkpoint: &Checkpoint, manifest: &Manifest) -> Vec<Edit> {
     edits
 }
 
-/// Adds each section to its window. One with no rows only makes the window.
+/// Adds each section to its window. One with no rows only makes the window, and any others that
+/// hold its step.
 fn add_sections<'a>(
     written: &Written,
     rollup_by_id: impl Fn(u64) -> &'a Rollup,
     manifest: &Manifest,
     edits: &mut Vec<Edit>,
 ) {
+    // A sender publishes no window, so it needs only the steps.
+    let (publishes, mut made) = (!manifest.role().is_sender(), BTreeSet::new());
     for section in &written.sections {
         let rollup = rollup_by_id(section.rollup);
         let id = WindowId { start: section.window, rollup: rollup.id };
-        let end = rollup.windows.containing(id.start).end;
+        let end = rollup.windows.end_of(id.start);
+        let stored = manifest.rollups.get(&rollup.id);
+        let has_expired = |start, end| stored.is_some_and(|it| it.has_expired(start, end));
+        if publishes && rollup.windows.slides() {
+            for window in rollup.windows.holding(id.start).filter(|it| it.start < id.start) {
+                let (id, end) = (WindowId { start: window.start, ..id }, window.end);
+                if manifest.window(id).is_none() && !has_expired(id.start, end) && made.insert(id) {
+                    edits.push(Edit::Add { id, end, sorted_run: None, rows: 0 });
+                }
+            }
+        }
         let (file, events, rows) = (written.file, section.events, section.rows);
-        if manifest.rollups.get(&rollup.id).is_some_and(|r| r.has_expired(id.start, end)) {
+        if has_expired(id.start, end) {
             if events > 0 {
                 let (name, window) = (&rollup.name, bidtally_expr::format_time(id.start));
                 tracing::warn!("{events} events came for {name} at {window}, which has expired");

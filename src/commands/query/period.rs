@@ -10,6 +10,7 @@ pub struct Period {
     covered: [Timestamp; 2],
     /// `None` if every window is whole.
     complete_from: Option<Timestamp>,
+    partial_steps: Vec<Timestamp>,
     zone: TimeZone,
 }
 
@@ -19,7 +20,9 @@ impl Period {
         let time = |name| reply.header(name)?.parse::<Timestamp>().ok();
         let zone = TimeZoneDatabase::bundled().get(reply.header("bidtally-timezone")?);
         let complete_from = time("bidtally-complete-from")?;
+        let partial_steps = reply.header("bidtally-partial-steps").unwrap_or_default().split(", ");
         Some(Period {
+            partial_steps: partial_steps.filter_map(|start| start.parse().ok()).collect(),
             asked: [time("bidtally-asked-from"), time("bidtally-asked-to")],
             covered: [time("bidtally-from")?, time("bidtally-to")?],
             complete_from: (complete_from > Timestamp::UNIX_EPOCH).then_some(complete_from),
@@ -41,6 +44,12 @@ impl Period {
                 format!("the answer covers {from_text} to {to_text}{cause}")
             });
         }
+        for &start in &self.partial_steps {
+            notes.push(format!(
+                "the answer covers only a part of the step at {}",
+                self.local(start)
+            ));
+        }
         if self.gap().is_none() {
             notes.extend(self.lack_before(from));
         }
@@ -60,7 +69,7 @@ impl Period {
         ))
     }
 
-    /// RFC 3339 on the rollup's clock.
+    /// RFC 3339 on the query's clock.
     fn local(&self, time: Timestamp) -> String {
         let offset = self.zone.to_offset(time);
         if offset.is_zero() {

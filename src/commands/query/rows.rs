@@ -46,7 +46,11 @@ pub fn of_rollups(list: &Value) -> Result<Table> {
         }
     }
     let rollups = list["rollups"].as_array().context("the reply is not a list of rollups")?;
-    let row = |rollup: &Value| COLUMNS.map(|column| Some(names(&rollup[column]))).into();
+    let cell = |rollup: &Value, column| match rollup["every"].as_str() {
+        Some(every) if column == "window" => format!("{} every {every}", names(&rollup[column])),
+        _ => names(&rollup[column]),
+    };
+    let row = |rollup: &Value| COLUMNS.map(|column| Some(cell(rollup, column))).into();
     Ok(Table { header: COLUMNS.map(String::from).into(), rows: rollups.iter().map(row).collect() })
 }
 

@@ -50,7 +50,7 @@ pub fn describe_left_out(
         let window = window?;
         if !periods[window.rollup_index].selects(&window) {
             let (windows, events) = &mut left_out[window.rollup_index];
-            (*windows, *events) = (*windows + 1, *events + window.events);
+            (*windows, *events) = (*windows + 1, *events + window.first_step_events);
         }
     }
     let describe = |(rollup, (windows, events)): (&Rollup, _)| {

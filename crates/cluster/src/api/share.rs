@@ -23,8 +23,9 @@ use tokio::time::timeout;
 
 use bidtally_routes::totals::query::{Question, Rollups, TIMEOUT_MAX, too_slow};
 
-/// It covers the bodies both ways.
-const VERSION: &str = "v2";
+/// They cover the bodies both ways. The second adds `step`, `timezone` and `fill`, which a node that
+/// knows only the first would pass over. Other questions keep the first, so such a node can answer.
+const VERSIONS: [&str; 2] = ["v2", "v3"];
 const HEAD_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -62,7 +63,7 @@ pub fn partition(index: u32) -> Partition {
 
 /// Answers another node. `route` follows `rollups/`.
 pub async fn answer_node(rollups: &Rollups, peers: &Peers, route: &str, body: Bytes) -> Answer {
-    if route != VERSION {
+    if !VERSIONS.contains(&route) {
         let cause = "it reads another version of queries; do the nodes run the same release?";
         return Err(Failure::new(StatusCode::NOT_IMPLEMENTED, cause));
     }
@@ -80,7 +81,8 @@ impl Ask {
         let mut body = serde_json::to_vec(self).expect("a question holds only what JSON can");
         body.push(b'\n');
         self.chosen.encode(&mut body);
-        let call = Call::new(format!("rollups/{VERSION}"), body);
+        let version = VERSIONS[usize::from(self.question.has_calendar())];
+        let call = Call::new(format!("rollups/{version}"), body);
         Call { reply_bytes_max: self.bytes_max + HEAD_BYTES_MAX, ..call }
     }
 
@@ -141,6 +143,18 @@ impl Share {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_an_earlier_release_would_pass_over_takes_another_route() {
+        for member in [r#""step":"1d""#, r#""timezone":"UTC""#, r#""fill":[1,2]"#] {
+            let question = format!(r#"{{"rollup":1,"from":0,"to":2,{member}}}"#);
+            let rest = r#""parts":[0],"bytes_max":9,"timeout_ms":50"#;
+            let ask = format!("{{\"question\":{question},{rest}}}\n");
+            let call = Ask::decode(ask.as_bytes()).ok().unwrap().call();
+            assert_eq!(&call.route[..], "rollups/v3");
+            assert!(String::from_utf8_lossy(&call.body).contains(member));
+        }
+    }
 
     #[test]
     fn version_2_keeps_its_bytes() {

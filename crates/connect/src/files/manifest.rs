@@ -43,7 +43,7 @@ impl Manifest {
         Self {
             rollup: rollup.name.clone(),
             window_start: format_time(window),
-            window_end: format_time(rollup.windows.containing(window).end),
+            window_end: format_time(rollup.windows.end_of(window)),
             timezone: naming.timezone(rollup),
             file: (rows > 0).then(|| file.to_owned()),
             revision: revision.number,

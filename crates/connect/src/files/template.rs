@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bidtally_expr::{Nanos, format_time};
-use bidtally_plan::Rollup;
+use bidtally_plan::{Length, Rollup};
 
 use super::naming::{Naming, reading};
 
@@ -158,15 +158,23 @@ pub(super) fn compact(time: Nanos) -> String {
 
 /// What `{start}` gives.
 pub(super) fn stamp(rollup: &Rollup, window: Nanos) -> String {
-    match rollup.windows.length().subsec_nanos() {
-        0 => format!("{}Z", compact(window)),
-        _ => format!("{}.{:03}Z", compact(window), window.rem_euclid(1_000_000_000) / 1_000_000),
+    match rollup.windows.step() {
+        Length::Fixed(step) if step.subsec_nanos() > 0 => {
+            format!("{}.{:03}Z", compact(window), window.rem_euclid(1_000_000_000) / 1_000_000)
+        }
+        _ => format!("{}Z", compact(window)),
     }
 }
 
 /// How many units, from the year down, tell a rollup's windows apart, on its own clock or in UTC.
 fn units_needed(rollup: &Rollup, is_in_utc: bool) -> Option<usize> {
-    let length = rollup.windows.length();
+    let length = match rollup.windows.step() {
+        Length::Fixed(length) => length,
+        // In UTC, London's March and April both start in March.
+        Length::Months(_) if is_in_utc && rollup.windows.zone_name() != "UTC" => return Some(3),
+        Length::Months(12) => return Some(1),
+        Length::Months(_) => return Some(2),
+    };
     let is_multiple =
         |seconds| length.subsec_nanos() == 0 && length.as_secs().is_multiple_of(seconds);
     let units = match rollup.windows.zone_name() {

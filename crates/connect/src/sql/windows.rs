@@ -150,7 +150,7 @@ fn put(
         rows.push(Value::Time(window));
         rows.push(count(index.into()));
         rows.push(count(part.count.into()));
-        rows.push(Value::Time(rollup.windows.containing(window).end));
+        rows.push(Value::Time(rollup.windows.end_of(window)));
         rows.push(Value::String(writer));
         rows.push(Value::Bool(revision.closed));
         rows.push(Value::String(&waiting_for));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bidtally_expr::{Batch, Context, Nanos};
-use bidtally_plan::{FieldSource, OnError, Stream, Windows};
+use bidtally_plan::{FieldSource, Lateness, OnError, Stream};
 
 use super::{Pass, Records};
 use crate::reject::{Fault, Part};
@@ -106,7 +106,7 @@ impl Records {
         if !column.is_present(row) {
             return Err(Fault::Missing { field });
         }
-        let time = check_time(row[column.word] as Nanos, &self.stream, &self.windows, origin)?;
+        let time = check_time(row[column.word] as Nanos, &self.stream, &self.lateness, origin)?;
         if time < self.time_min { Err(Fault::Expired { time }) } else { Ok(time) }
     }
 
@@ -145,7 +145,7 @@ fn check_text(batch: &Batch, text_end_max: usize) -> Judged<()> {
 fn check_time(
     time: Nanos,
     stream: &Stream,
-    windows: &[Windows],
+    lateness: &Lateness,
     origin: &Origin,
 ) -> Result<Nanos, Fault<'static>> {
     let exceeds = |earlier: Nanos, later: Nanos, limit: Duration| {
@@ -154,14 +154,10 @@ fn check_time(
     if exceeds(origin.arrival, time, stream.max_future) {
         return Err(Fault::Future { time });
     }
-    // A window ends after its records, so only an old record needs its windows worked out.
-    if let Some(keep) = stream.keep.filter(|_| !origin.any_age)
-        && exceeds(time, origin.arrival, keep)
+    if !origin.any_age
+        && let Some(keep) = lateness.rejects(time, origin.arrival)
     {
-        let first_end = windows.iter().map(|windows| windows.containing(time).end).min();
-        if exceeds(first_end.unwrap_or(time), origin.arrival, keep) {
-            return Err(Fault::Late { time, keep });
-        }
+        return Err(Fault::Late { time, keep });
     }
     Ok(time)
 }

@@ -110,6 +110,8 @@ pub struct StreamStatus {
     pub bad_values: BTreeMap<String, u64>,
     /// By field, elements of arrays that were dropped for a bad value of it.
     pub skipped_elements: BTreeMap<String, u64>,
+    /// By rollup, events that it skipped because they came after its `keep`.
+    pub late_events: BTreeMap<String, u64>,
     /// Rows of totals that were left out of CSV.
     pub totals_rows: u64,
     /// Rows that were labelled as totals and counted, since their sums disagreed.
@@ -309,6 +311,7 @@ impl Metrics {
             rejected_by_cause: by_cause.collect(),
             bad_values: by_name(Topic::BadValue),
             skipped_elements: by_name(Topic::SkippedElement),
+            late_events: by_name(Topic::LateEvent),
             totals_rows: count(Topic::TotalsRow),
             doubtful_totals: count(Topic::DoubtfulTotal) + count(Topic::UnlabelledTotal),
             repeated_requests: sum.repeated,

@@ -195,8 +195,8 @@ impl Publisher {
             Ok(()) => {
                 pass.has_delivered = true;
                 self.failures.remove(&id);
-                let has_rows = window_store
-                    .inspect(|all| all.window(id).is_some_and(|it| !it.sorted_runs.is_empty()));
+                let has_rows =
+                    window_store.inspect(|all| all.window(id).is_some_and(|it| it.has_rows()));
                 self.witnesses.note_delivery(id, has_rows);
                 if window_store.part().is_some() {
                     self.audit.note_delivery(id);

@@ -26,6 +26,8 @@ pub enum Takes {
     Integer(u64, u64),
     /// Such as `5m`.
     Duration,
+    /// A duration, or calendar months such as `1mo`.
+    Length,
     /// Such as `16MiB`, or a number of bytes.
     Size,
     /// One of these names.

@@ -1,7 +1,7 @@
 //! The keys of streams, fields, lookups and rollups.
 
 use super::TEXT_OR_TEXTS;
-use crate::Takes::{Bool, Choice, Duration, Either, List, Named, Table, Text};
+use crate::Takes::{Bool, Choice, Duration, Either, Length, List, Named, Table, Text};
 use crate::{Setting, Takes, settings};
 
 const TIME_LIMIT: Takes = Either(&[Duration, Choice(&["forever"])]);
@@ -91,14 +91,18 @@ pub(super) const ROLLUP: &[Setting] = settings! {
     where: Text;
     /// Up to 64 names, each with an SQL aggregate. By default, `count = "count(*)"`.
     measures: Named(&Text);
-    /// The length of a window.
-    window: Duration, or "5m";
+    /// The length of a window: a duration, or calendar months such as `1mo`.
+    window: Length, or "5m";
+    /// Makes windows slide: one starts this often. `window` is 1 to 366 times as long.
+    every: Length;
     /// The IANA zone whose clock windows follow.
     timezone: Text, or "UTC";
     /// The wait after a window's end before it is published.
     delay: Duration, or "5s";
     /// The least time between revisions of a window.
     revise_every: Duration, or "1m";
-    /// How long windows stay for queries, or `forever`. By default, its streams' longest `keep`.
+    /// How long after its end a window takes late records, if that is less than its streams' `keep`.
+    keep: TIME_LIMIT;
+    /// How long windows stay for queries, or `forever`. By default, as long as they take records.
     retain: TIME_LIMIT;
 };

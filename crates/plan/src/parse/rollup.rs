@@ -1,15 +1,12 @@
-//! `[rollups.NAME]`: its output columns, its windows, and how long they stay.
-
-use std::time::Duration;
+//! `[rollups.NAME]`: its streams and its output columns.
 
 use super::input::{self, Request};
 use super::stream::Draft;
+use super::timing::{keep, open_for, retain, windows};
 use super::{look_up, values};
 use crate::document::Text;
 use crate::identity::{rollup_id, window_facets};
-use crate::{
-    ConfigError, FieldPath, Ledger, Meaning, Rollup, Section, Step, Windows, format_duration,
-};
+use crate::{ConfigError, FieldPath, Ledger, Meaning, Rollup, Section, Step};
 
 const WINDOW_COLUMN: &str = "window_start";
 
@@ -39,6 +36,7 @@ pub(super) fn rollup(
     let (inputs, meanings) = bound.into_iter().map(|bound| (bound.input, bound.meaning)).unzip();
 
     let windows = windows(&mut section)?;
+    let keep = keep(&mut section, &streams, drafts, ledger)?;
     let measure_names = measures.iter().map(|measure| measure.name.as_str());
     Ok(Rollup {
         id: rollup_id(&name, &windows, &keys, measure_names, meanings),
@@ -49,7 +47,8 @@ pub(super) fn rollup(
         windows,
         delay: section.duration_or_default("delay")?,
         revise_every: section.duration_or_default("revise_every")?,
-        retain: retain(&mut section, &streams, drafts, ledger)?,
+        keep,
+        retain: retain(&mut section, keep, &streams, drafts, ledger)?,
         open_for: open_for(&streams, ledger),
         inputs,
     })
@@ -138,45 +137,4 @@ fn each(section: &mut Section) -> Result<Vec<Step>, ConfigError> {
             .with_help(format!("did you mean `{}`?", crate::path::spell(&steps))));
     }
     Ok(path.steps)
-}
-
-fn windows(section: &mut Section) -> Result<Windows, ConfigError> {
-    let length = section.duration_or_default("window")?;
-    if length.is_zero() {
-        return Err(section.error("window", "a window lasts at least 1ms"));
-    }
-    Ok(Windows::new(length, values::time_zone(section)?))
-}
-
-/// Whether a stream is one that the ledger reads, or the one that it makes.
-fn is_of(ledger: &Ledger, stream: usize) -> bool {
-    stream == ledger.stream || ledger.streams.contains(&stream)
-}
-
-/// An event may be `dedup_for` old when it comes, and may then wait as long again to be booked.
-fn open_for(streams: &[usize], ledger: Option<&Ledger>) -> Duration {
-    let ledger = ledger.filter(|ledger| streams.iter().any(|&stream| is_of(ledger, stream)));
-    ledger.map_or(Duration::ZERO, |ledger| 2 * ledger.terms.dedup_for)
-}
-
-fn retain(
-    section: &mut Section,
-    streams: &[usize],
-    drafts: &[Draft],
-    ledger: Option<&Ledger>,
-) -> Result<Option<Duration>, ConfigError> {
-    let rank = |limit: Option<Duration>| limit.unwrap_or(Duration::MAX);
-    let keep = |stream: &&usize| rank(drafts[**stream].stream.keep);
-    let longest = streams.iter().max_by_key(keep).expect("a rollup has a stream");
-    let retain = values::time_limit(section, "retain", drafts[*longest].stream.keep)?;
-    // The ledger's streams have no `keep` to shorten, and `open_for` guards their late rows.
-    let others = streams.iter().filter(|&&it| !ledger.is_some_and(|ledger| is_of(ledger, it)));
-    if let Some(longest) = others.max_by_key(keep).filter(|longest| rank(retain) < keep(longest)) {
-        let longest = &drafts[*longest].stream;
-        let (name, keep) = (&longest.name, longest.keep.map_or("forever".into(), format_duration));
-        return Err(section
-            .error("retain", format!("`retain` is shorter than the `keep` of `{name}` ({keep})"))
-            .with_help(format!("write `retain = \"{keep}\"`, or shorten the stream's `keep`")));
-    }
-    Ok(retain)
 }

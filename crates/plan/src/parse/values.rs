@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use bidtally_expr::{CompileError, Expr, Scope, Type, nearest};
-use jiff::tz::{TimeZone, TimeZoneDatabase};
+use bidtally_expr::{CompileError, Expr, Scope, Type};
+use jiff::tz::TimeZone;
 
-use crate::windows::is_utc;
-use crate::{ConfigError, Section};
+use crate::{ConfigError, Section, find_zone};
 
 /// Checks a key that is a name of the user's choosing.
 pub(super) fn check_name(section: &Section, name: &str) -> Result<(), ConfigError> {
@@ -26,23 +25,12 @@ pub(super) fn check_name(section: &Section, name: &str) -> Result<(), ConfigErro
     })
 }
 
-/// The `timezone` key. Zones come from the binary, so that every machine cuts the same windows.
+/// The `timezone` key.
 pub(super) fn time_zone(section: &mut Section) -> Result<TimeZone, ConfigError> {
     let name = section.string_or_default("timezone")?;
-    let database = TimeZoneDatabase::bundled();
-    if let Some(zone) = database.get(&name).ok().filter(|zone| !zone.is_unknown()) {
-        return Ok(if is_utc(&zone) { TimeZone::UTC } else { zone });
-    }
-    let known: Vec<_> = database.available().map(|name| name.to_string()).collect();
-    let city = |name: &str| name.rsplit('/').next().unwrap_or(name).replace(' ', "_");
-    let same_city = known.iter().find(|known| city(known).eq_ignore_ascii_case(&city(&name)));
-    let help = same_city
-        .map(String::as_str)
-        .or_else(|| nearest(&name, known.iter().map(String::as_str)).filter(|_| name.contains('/')))
-        .map_or("use an IANA name, such as `UTC` or `America/New_York`".into(), |near| {
-            format!("did you mean `{near}`?")
-        });
-    Err(section.error("timezone", format!("unknown time zone `{name}`")).with_help(help))
+    find_zone(&name).map_err(|help| {
+        section.error("timezone", format!("unknown time zone `{name}`")).with_help(help)
+    })
 }
 
 /// A duration, or `None` for `forever`. `implied` is for a key whose default depends on others.

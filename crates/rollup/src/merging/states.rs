@@ -35,6 +35,17 @@ impl States {
         Self(rollup.measures.iter().map(State::new).collect())
     }
 
+    /// The states of a key that had no events, with sums that are zero rather than NULL.
+    pub fn zeros(rollup: &Rollup) -> Self {
+        let mut states = Self::new(rollup);
+        for state in &mut states.0 {
+            if let State::Sum(sum, _) = state {
+                *sum = sum.with(0);
+            }
+        }
+        states
+    }
+
     /// Starts on another key, from one row's value.
     #[inline(always)]
     pub fn reset(&mut self, stored: &[u8]) -> io::Result<()> {

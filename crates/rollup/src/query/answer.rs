@@ -3,6 +3,7 @@
 use bidtally_expr::{Decimal, Value};
 use bidtally_plan::{Measure, TotalType};
 
+use super::prometheus::Gauges;
 use super::ranking::{Ranked, too_large};
 use super::rows::misfit;
 use super::{Chosen, LIMIT_MAX, Query, QueryError};
@@ -73,6 +74,26 @@ impl<'a> Answer<'a> {
         Ok(())
     }
 
+    /// Appends a gauge for each measure.
+    pub fn write_prometheus(self, out: &mut Vec<u8>) -> Result<(), QueryError> {
+        let names: Vec<_> = self.names().collect();
+        let (by, measures) = names.split_at(self.query.by.len());
+        let mut gauges = Gauges::new(&self.query.rollup.name, by, measures);
+        let (none, bytes_max) =
+            (Punctuation { leads: vec![Vec::new(); names.len()], end: b"" }, self.bytes_max);
+        let push = |cell: Total, _: &mut Vec<u8>| {
+            if gauges.bytes <= bytes_max {
+                gauges.push(cell);
+            }
+        };
+        self.write(&none, push, out)?;
+        if gauges.bytes > bytes_max {
+            return Err(too_large(bytes_max));
+        }
+        gauges.finish(out);
+        Ok(())
+    }
+
     fn names(&self) -> impl Iterator<Item = &str> {
         self.query.output().map(|column| self.query.columns[column].0.as_str())
     }
@@ -80,7 +101,7 @@ impl<'a> Answer<'a> {
     fn write(
         self,
         punctuation: &Punctuation,
-        put: impl Fn(Total, &mut Vec<u8>),
+        mut put: impl FnMut(Total, &mut Vec<u8>),
         out: &mut Vec<u8>,
     ) -> Result<(), QueryError> {
         let query = self.query;

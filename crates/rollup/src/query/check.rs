@@ -3,7 +3,7 @@
 use bidtally_expr::{Expr, Layout, Scope, Type, nearest};
 use bidtally_plan::Rollup;
 
-use super::{Chosen, Clauses, LIMIT_MAX, Query, QueryError, Sort, type_of};
+use super::{Chosen, Clauses, LIMIT_MAX, Query, QueryError, Sort, Timeline, type_of};
 use crate::WINDOW_COLUMN;
 
 /// Twice the longest name. Finding the nearest takes time in proportion to the length.
@@ -28,6 +28,8 @@ impl Query {
             total_filter: Vec::new(),
             per: None,
             chosen: Chosen::default(),
+            timeline: Timeline::new(rollup, clauses)?,
+            fills: clauses.fill,
         };
         let within = |clause| move |cause| QueryError::Invalid(format!("in `{clause}`, {cause}"));
         if let Some(by) = clauses.by {
@@ -43,6 +45,12 @@ impl Query {
             query.per = None;
         } else if query.per.is_some() {
             query.total_filter.clear();
+        }
+        if query.fills && query.columns_read(&query.key_filter).contains(&0) {
+            return Err(QueryError::Invalid(format!(
+                "with `fill`, one term of `where` cannot test both `{WINDOW_COLUMN}` and a key; join \
+                 the two conditions with AND"
+            )));
         }
         if clauses.limit.is_some_and(|limit| !(1..=LIMIT_MAX).contains(&limit)) {
             return Err(QueryError::Invalid(format!("`limit` is from 1 to {LIMIT_MAX}")));
@@ -102,7 +110,7 @@ impl Query {
     fn read_filter(&mut self, sql: &str) -> Result<(), String> {
         let scope =
             Scope { layout: &self.layout, fields: &self.columns, lookups: &[], functions: &[] };
-        let times = self.rollup.windows.time_format();
+        let times = self.timeline.clock.time_format();
         let condition =
             Expr::compile_for_query(sql, &scope, &times).map_err(|error| match &error.help {
                 Some(help) => format!("{error}; {help}"),
@@ -158,7 +166,7 @@ impl Query {
     }
 }
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 

@@ -67,6 +67,12 @@ impl<'a> Groups<'a> {
         Ok(())
     }
 
+    /// Gives the chosen group a window, even if `by` drops that.
+    pub fn set_window(&mut self, window: &[u8]) {
+        let len = key::take(&mut &self.group[..]).map_or(0, <[u8]>::len);
+        self.group.splice(..len, window.iter().copied());
+    }
+
     /// Has `add` add to the chosen group's states.
     #[inline]
     pub fn add_states(

@@ -75,12 +75,24 @@ impl<'a> Ranking<'a> {
     }
 
     /// Offers every row, and says whether there was any.
-    pub fn offer_all(&mut self, mut rows: Rows) -> Result<bool, QueryError> {
+    pub fn offer_all(&mut self, rows: Rows) -> Result<bool, QueryError> {
+        self.offer_some(rows, |_| Ok(true))
+    }
+
+    /// The same, for the rows whose full keys are wanted.
+    pub fn offer_some(
+        &mut self,
+        mut rows: Rows,
+        mut is_wanted: impl FnMut(&[u8]) -> Result<bool, QueryError>,
+    ) -> Result<bool, QueryError> {
         let (mut states, mut has_rows) = (States::new(&self.query.rollup), false);
         while rows.next_key()? {
             states.clear();
             rows.take_states(&mut states)?;
             rows.take_distinct(|distinct| Ok(states.add_distinct(distinct)?))?;
+            if !is_wanted(rows.full_key())? {
+                continue;
+            }
             self.offer(rows.full_key(), &states)?;
             has_rows = true;
         }

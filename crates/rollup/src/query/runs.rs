@@ -80,8 +80,8 @@ pub fn write_part(
         let advice = if query.keeps_every_key() {
             "set a lower `limit`, or narrow `from` and `to`, `where` or `by`"
         } else {
-            "all groups and their distinct values are sent when `by` drops a key, so narrow \
-             `from` and `to`, `where` or `by`"
+            "all groups and their distinct values are sent when `by` drops a key, or with `fill`, so \
+             narrow `from` and `to`, `where` or `by`"
         };
         let size = format_size(bytes_max as u64);
         QueryError::TooLarge(format!("a node's share of the answer is over {size}; {advice}"))

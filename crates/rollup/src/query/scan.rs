@@ -11,7 +11,8 @@ use super::groups::Groups;
 use super::ranking::Ranking;
 use super::rows::Rows;
 use super::runs::{Scratch, write_part};
-use super::{Answer, FAN_IN_MAX, Input, Query, QueryError, Spill};
+use super::zeros::{EARLIER, offer_filled};
+use super::{Answer, FAN_IN_MAX, Input, Known, Query, QueryError, Spill};
 use crate::key;
 use crate::merging::States;
 
@@ -50,6 +51,7 @@ pub struct Scan<'a> {
     /// What has left `waiting`, with keys as stored, or has left `groups`, with full keys.
     runs: Vec<Input>,
     scratch: Scratch<'a>,
+    known: Option<Known>,
 }
 
 impl<'a> Scan<'a> {
@@ -80,6 +82,7 @@ impl<'a> Scan<'a> {
             waiting: Vec::new(),
             runs: Vec::new(),
             scratch: Scratch::new(query, spill, limits.spill_bytes),
+            known: None,
         }
     }
 
@@ -93,20 +96,77 @@ impl<'a> Scan<'a> {
         self.seen
     }
 
-    /// Whether a window can change the answer. One that cannot must not be added.
+    /// Whether a stored window can change the answer. One that cannot must not be added.
     pub fn wants(&mut self, window: Nanos) -> Result<bool, QueryError> {
         let [first, last] = self.seen.unwrap_or([window; 2]);
         self.seen = Some([first.min(window), last.max(window)]);
-        let window = encoded(window);
+        let window = encoded(self.query.timeline.window_of(window)?);
         let verdict = self.window_filter.as_mut().map(|filter| filter.test_key(&window));
         Ok(verdict.transpose()?.is_none_or(|(passes, _)| passes)
             && self.ranking.may_take_window(&window))
     }
 
-    /// Merges some sections of a window into one, for a window that has over [`FAN_IN_MAX`].
-    pub fn combine(&mut self, window: Nanos, inputs: Vec<Input>) -> Result<Input, QueryError> {
+    /// Merges some sections of a stored window into one, for a window that has over [`FAN_IN_MAX`].
+    /// It drops no row, since a step of a sliding window is read under several starts.
+    pub fn combine_stored(&mut self, inputs: Vec<Input>) -> Result<Input, QueryError> {
+        let rows = Rows::unfiltered(self.query, inputs, self.stop)?;
+        self.scratch.write_run(|out| rows.copy_to(out))
+    }
+
+    /// Merges some sections of a window of the answer into one, less the rows that `where` drops.
+    fn combine(&mut self, window: Nanos, inputs: Vec<Input>) -> Result<Input, QueryError> {
         let rows = Rows::stored(self.query, &encoded(window), inputs, self.stop)?;
         self.scratch.write_run(|out| rows.copy_to(out))
+    }
+
+    /// Takes all that one merger has for a window of the answer, as batches of up to [`FAN_IN_MAX`]
+    /// sections. `next` gives the batch of each stored step in turn.
+    pub fn add_steps(
+        &mut self,
+        window: Nanos,
+        mut next: impl FnMut(&mut Self) -> Result<Option<Vec<Input>>, QueryError>,
+    ) -> Result<(), QueryError> {
+        let (mut inputs, mut combined) = (Vec::new(), Vec::new());
+        while let Some(step) = next(self)? {
+            if self.method != Method::WindowByWindow {
+                self.add_window(window, step)?;
+                continue;
+            }
+            if inputs.len() + step.len() > FAN_IN_MAX {
+                combined.push(self.combine(window, take(&mut inputs))?);
+            }
+            if combined.len() == RUNS_MAX {
+                combined = vec![self.combine(window, combined)?];
+            }
+            inputs.extend(step);
+        }
+        if inputs.len() + combined.len() > FAN_IN_MAX {
+            inputs = vec![self.combine(window, inputs)?];
+        }
+        inputs.append(&mut combined);
+        if inputs.is_empty() { Ok(()) } else { self.add_window(window, inputs) }
+    }
+
+    /// For `fill`: takes the sections of a window before the period, to learn of its groups.
+    pub fn add_earlier(&mut self, inputs: Vec<Input>) -> Result<(), QueryError> {
+        let mut rows = Rows::stored(self.query, &EARLIER, inputs, self.stop)?;
+        let (mut unused, mut empty) = (States::new(&self.query.rollup), Vec::new());
+        unused.put_empty(&mut empty);
+        while rows.next_key()? {
+            self.groups.choose(rows.full_key())?;
+            self.groups.set_window(&EARLIER);
+            self.groups.add_states(|states| Ok(states.absorb(&empty)?))?;
+            unused.clear();
+            rows.take_states(&mut unused)?;
+            rows.take_distinct(|_| Ok(()))?;
+            self.spill_if_full()?;
+        }
+        Ok(())
+    }
+
+    /// For `fill`: says where the answer may have rows of zeros. Until then it has none.
+    pub fn fill_within(&mut self, known: Option<Known>) {
+        self.known = known;
     }
 
     /// Takes all the sections that one merger has for a window.
@@ -140,7 +200,13 @@ impl<'a> Scan<'a> {
     /// The final rows.
     pub fn into_answer(mut self) -> Result<Answer<'a>, QueryError> {
         let rows = self.unranked()?;
-        if !self.ranking.offer_all(rows)? && self.query.by.is_empty() {
+        let has_rows = if self.query.fills {
+            let (both, bytes) = ((rows, &mut self.ranking), self.limits.memory_bytes);
+            offer_filled(self.query, both, self.known, bytes, self.stop)?
+        } else {
+            self.ranking.offer_all(rows)?
+        };
+        if !has_rows && self.query.by.is_empty() {
             self.ranking.offer(&[], &States::new(&self.query.rollup))?;
         }
         Ok(Answer::new(self.query, self.ranking.into_rows(), self.limits.memory_bytes))
@@ -205,7 +271,7 @@ impl<'a> Scan<'a> {
     }
 }
 
-fn encoded(window: Nanos) -> Vec<u8> {
+pub(super) fn encoded(window: Nanos) -> Vec<u8> {
     let mut bytes = Vec::new();
     key::put(&mut bytes, Value::Time(window));
     bytes

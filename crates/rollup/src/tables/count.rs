@@ -37,6 +37,9 @@ pub struct RollupTables {
     pub measures: Vec<MeasureState>,
     /// 1, or -1 for events that are taken back. It multiplies counts and sums as they are written.
     pub sign: i64,
+    /// Events that are dated before this are skipped, and counted in `skipped`.
+    pub time_min: Nanos,
+    pub skipped: u64,
     /// The last window that was looked up.
     window: Range<Nanos>,
 }
@@ -82,6 +85,8 @@ impl RollupTables {
             dictionary: Dictionary::new(seed),
             measures,
             sign: 1,
+            time_min: Nanos::MIN,
+            skipped: 0,
             window: 0..0,
         }
     }
@@ -114,6 +119,9 @@ impl RollupTables {
         let piece = len.div_ceil(len.div_ceil(BATCH_KEYS_MAX).max(1)).max(1);
         for start in (0..len).step_by(piece) {
             select(input, batch, start..len.min(start + piece), &mut scratch.events);
+            if self.time_min > Nanos::MIN {
+                self.skip_late(input, batch, &mut scratch.events);
+            }
             if !scratch.events.is_empty() {
                 match &input.time {
                     None => self.find_runs(windows, input.level, batch, scratch),
@@ -128,6 +136,20 @@ impl RollupTables {
                 }
             }
         }
+    }
+
+    #[inline(never)]
+    fn skip_late(&mut self, input: &Input, batch: &Batch, events: &mut Vec<usize>) {
+        let time_of = |event| match &input.time {
+            None => batch.event_time(batch.ancestor(input.level, event, 0)),
+            Some(time) => {
+                let holder = batch.ancestor(input.level, event, time.level);
+                batch.rows(time.level).row(holder)[time.word] as Nanos
+            }
+        };
+        let selected = events.len();
+        events.retain(|&event| time_of(event) >= self.time_min);
+        self.skipped += (selected - events.len()) as u64;
     }
 
     #[inline(always)]

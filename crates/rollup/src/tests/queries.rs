@@ -147,7 +147,14 @@ impl Case {
         let (filter, by, order) = (Some(&filter[..]), Some(&by[..]), Some(&order[..]));
         let named = |per: &Vec<usize>| per.iter().map(|&key| names[key]).collect::<Vec<_>>();
         let per = self.per.as_ref().map(|per| named(per).join(","));
-        let clauses = Clauses { filter, by, per: per.as_deref(), order, limit: self.limit };
+        let clauses = Clauses {
+            filter,
+            by,
+            per: per.as_deref(),
+            order,
+            limit: self.limit,
+            ..Clauses::default()
+        };
         let query = Query::new(rollup, clauses).unwrap();
         if !query.needs_groups() {
             return query;

@@ -25,7 +25,7 @@ fn visits(visits: impl IntoIterator<Item = (u64, u64, u64)>) -> (Rollup, Stored)
 }
 
 fn query(rollup: &Rollup, by: Option<&str>, order: &str, limit: Option<usize>) -> Query {
-    Query::new(rollup, Clauses { filter: None, by, per: None, order: Some(order), limit }).unwrap()
+    Query::new(rollup, Clauses { by, order: Some(order), limit, ..Clauses::default() }).unwrap()
 }
 
 fn run(query: &Query, limits: Limits, stored: &Stored) -> Result<String, QueryError> {

@@ -144,6 +144,7 @@ impl Pass<'_> {
         finish: impl FnOnce(query::Answer, Coverage) -> Result<T, QueryError> + Send + 'static,
     ) -> Result<T, Failure> {
         let (parts, question) = (totals.gather(&self, &mut coverage).await?, self.question.clone());
+        let period = self.asked.period.clone();
         let finished = self.rollups.queries.run(self.query, move |mut scan| {
             if let Some(own) = own {
                 coverage.note_expiry(question.feed(&own, &mut scan)?);
@@ -152,6 +153,7 @@ impl Pass<'_> {
                 scan.add_part(Box::new(std::io::Cursor::new(part)))?;
             }
             coverage.note_windows(scan.windows_seen());
+            scan.fill_within(coverage.known(&period));
             finish(scan.into_answer()?, coverage)
         });
         Ok(finished.await?)

@@ -99,6 +99,12 @@ fn passed_over(page: &mut Page, Status { streams, lookups, .. }: &Status) {
     by_field("elements_skipped_total", "Elements dropped for a bad value.", |it| {
         &it.skipped_elements
     });
+    page.family("events_late_total", "Events that one rollup skipped as too late for it.");
+    for (stream, status) in streams {
+        for (rollup, count) in &status.late_events {
+            page.sample(&format!("{{stream=\"{stream}\",rollup=\"{rollup}\"}}"), count);
+        }
+    }
     let mut each = page.by("stream", streams);
     each.add("totals_left_out_total", "Rows of totals left out.", |one| Some(one.totals_rows));
     each.add("totals_doubtful_total", "Rows labelled as totals, and counted.", |one| {

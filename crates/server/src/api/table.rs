@@ -92,7 +92,10 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         scope: Some(Scope::Read),
         action: Action::Ledger(|_| Route::Accounts),
         summary: "lists accounts",
-        shape: |it| _ = ledger(it).query::<Paging>().without("account").replies::<AccountList>(200),
+        shape: |it| {
+            ledger(it).query::<Paging>().without("account").replies::<AccountList>(200);
+            it.replies_as("text/plain").fails(&[422]);
+        },
     },
     Operation {
         id: "getAccount",
@@ -174,7 +177,10 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         scope: Some(Scope::Read),
         action: Action::Ledger(|_| Route::Campaigns),
         summary: "lists campaigns",
-        shape: |it| _ = ledger(it).query::<Paging>().replies::<CampaignList>(200),
+        shape: |it| {
+            ledger(it).query::<Paging>().replies::<CampaignList>(200);
+            it.replies_as("text/plain").fails(&[422]);
+        },
     },
     Operation {
         id: "getCampaign",
@@ -274,11 +280,11 @@ pub(crate) const OPERATIONS: &[Operation<Action>] = &[
         path: "/v1/rollups/{name}",
         scope: Some(Scope::Read),
         action: Action::Query,
-        summary: "a rollup's rows: takes from, to, where, by, order, limit, format",
+        summary: "a rollup's rows: takes from, to, step, where, by, order, limit, fill, format",
         shape: |it| {
             let names = it.plan.rollups.iter().map(|rollup| rollup.name.as_str());
             it.argument("A rollup of the config.", names).query::<query::Parameters>();
-            it.replies::<query::Rows>(200).replies_as("text/csv");
+            it.replies::<query::Rows>(200).replies_as("text/csv").replies_as("text/plain");
             for name in query::HEADERS {
                 it.sets(200, name, "As the JSON member of that name, and left out if it is empty.");
             }

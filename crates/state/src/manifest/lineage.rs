@@ -99,7 +99,7 @@ impl Window {
     pub fn revision_check(&self, sink: u64) -> RevisionCheck {
         let known =
             self.revision_checks.iter().find(|revision_check| revision_check.sink == sink).copied();
-        let has_grown = !self.sorted_runs.is_empty();
+        let has_grown = self.has_rows();
         known.unwrap_or(RevisionCheck {
             sink,
             ceiling: Some(0),

@@ -153,7 +153,7 @@ impl WindowStore {
 
 /// Whether a rollup that has left the plan has counts for sinks of which none is left.
 fn is_stranded(stored: &StoredRollup, sinks: &[Subscriber]) -> bool {
-    let mut windows = stored.windows.values().filter(|window| !window.sorted_runs.is_empty());
+    let mut windows = stored.windows.values().filter(|window| window.has_rows());
     !stored.sinks.is_empty()
         && !sinks.iter().any(|sink| stored.sinks.contains(&sink.id))
         && windows.any(|window| stored.sinks.iter().all(|&sink| window.is_ahead_of(sink)))
@@ -213,6 +213,6 @@ fn adopt_rollup<'a>(
     let stored = manifest.rollups.entry(rollup.id).or_insert(new);
     // A partition with no rows must keep a window for as long as those that have some.
     let is_in_cluster = is_partition || stored.posted_through.is_some();
-    stored.adopt_lifetime(lifetime, rollup.windows.containing(now).end, is_in_cluster);
+    stored.adopt_lifetime(lifetime, rollup.windows.end_of(now), is_in_cluster);
     Ok(stored)
 }

@@ -150,8 +150,7 @@ impl WindowStore {
         let Some(stored) = state.manifest.rollups.get(&rollup) else { return [None; 2] };
         let windows = || stored.windows.iter().rev();
         let newest = windows().find_map(|(&start, window)| Some((start, window.delivery(sink)?)));
-        let with_rows =
-            windows().find(|(_, it)| !it.sorted_runs.is_empty() && !it.is_ahead_of(sink));
+        let with_rows = windows().find(|(_, it)| it.has_rows() && !it.is_ahead_of(sink));
         [newest.filter(|(_, had)| had.revision > 0).map(|it| it.0), with_rows.map(|it| *it.0)]
     }
 
@@ -160,7 +159,7 @@ impl WindowStore {
         let state = self.state();
         let sink = state.feeds[sink].subscriber.id;
         let windows = state.manifest.rollups.get(&rollup)?.windows.iter();
-        let with_rows = windows.filter(|(_, window)| !window.sorted_runs.is_empty());
+        let with_rows = windows.filter(|(_, window)| window.has_rows());
         let sent = with_rows.filter_map(|(&start, it)| Some((it.delivery(sink)?.through, start)));
         sent.max().map(|(_, start)| start)
     }
@@ -168,11 +167,11 @@ impl WindowStore {
     /// The rows of a revision, unless the window has changed since or they are hard to come by.
     pub fn rows_of(&self, id: WindowId, revision: u64) -> Option<Vec<FileReader>> {
         let state = self.state();
-        let window =
-            state.manifest.window(id).filter(|it| it.revision == revision && !it.changed)?;
+        state.manifest.window(id).filter(|it| it.revision == revision && !it.changed)?;
+        let sorted_runs: Vec<_> = state.manifest.sorted_runs_in(id).copied().collect();
         let sorted_runs =
-            Some(&window.sorted_runs).filter(|sorted_runs| sorted_runs.len() <= FAN_IN_MAX)?;
-        Opener::new(&self.segments).readers(sorted_runs).ok()
+            Some(sorted_runs).filter(|sorted_runs| sorted_runs.len() <= FAN_IN_MAX)?;
+        Opener::new(&self.segments).readers(&sorted_runs).ok()
     }
 
     /// Whether any window of the rollup has expired.

@@ -6,7 +6,8 @@
 use std::io::ErrorKind;
 
 use bidtally_plan::Rollup;
-use bidtally_store::{FileReader, lock};
+use bidtally_rollup::{SegmentWriter, merge_steps};
+use bidtally_store::{FileReader, FileWriter, lock};
 
 use super::WindowStore;
 use super::shuffle::runs_from;
@@ -61,6 +62,29 @@ impl WindowStore {
         let readers = Opener::new(&self.segments).readers(&sorted_runs)?;
         drop(state);
         self.run(vec![Job { id, rollup, sorted_runs, readers }])
+    }
+
+    /// Merges the sorted runs of a sliding window, which are too many to read at once, into a few
+    /// temporary files. The steps stay apart in the manifest, since other windows share them.
+    pub(super) fn merge_steps(
+        &self,
+        id: WindowId,
+        rollup: &Rollup,
+        sorted_runs: &[SortedRun],
+    ) -> Result<Vec<FileReader>, Error> {
+        let merge = |sorted_runs: &[SortedRun]| {
+            let readers = Opener::new(&self.segments).readers(sorted_runs)?;
+            let file = self.segments.temporary()?;
+            let mut out = SegmentWriter::new(FileWriter::new(file.clone()));
+            let written =
+                merge_steps(rollup, id.start, readers, &mut out).and_then(|()| out.finish());
+            let (_, sections) = written.map_err(|cause| match cause.kind() {
+                ErrorKind::InvalidData => Error::Damaged(format!("{}: {cause}", self.describe(id))),
+                _ => Error::disk("merge steps in", &self.folder.root)(cause),
+            })?;
+            Ok(FileReader::new(file, sections[0].offset..sections[0].offset + sections[0].len))
+        };
+        sorted_runs.chunks(FAN_IN_MAX).map(merge).collect()
     }
 
     fn pick_jobs(&self, state: &mut State) -> Result<Vec<Job<'_>>, Error> {

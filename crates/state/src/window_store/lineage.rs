@@ -63,8 +63,7 @@ impl WindowStore {
         for (&id, &[own, originals]) in found {
             let stored = state.manifest.rollups.get(&id.rollup);
             let Some((stored, rollup)) = stored.zip(self.rollup(id.rollup)) else { continue };
-            let (end, window) =
-                (rollup.windows.containing(id.start).end, stored.windows.get(&id.start));
+            let (end, window) = (rollup.windows.end_of(id.start), stored.windows.get(&id.start));
             let revision_check = window.map(|window| window.revision_check(sink));
             let Some(ceiling) = revision_check.map_or(Some(0), |it| it.ceiling) else { continue };
             let is_lost = own > ceiling.max(stored.revision_floor) || originals > ceiling;

@@ -95,9 +95,8 @@ impl WindowStore {
     pub fn count_within(&self, windows: impl Iterator<Item = WindowId>, bytes_max: u64) -> usize {
         let (state, mut bytes) = (self.state(), 0);
         let fits = |&id: &WindowId| {
-            let sorted_runs =
-                state.manifest.window(id).into_iter().flat_map(|window| &window.sorted_runs);
-            bytes += sorted_runs.map(|sorted_run| sorted_run.len).sum::<u64>();
+            bytes +=
+                state.manifest.sorted_runs_in(id).map(|sorted_run| sorted_run.len).sum::<u64>();
             bytes <= bytes_max
         };
         windows.take_while(fits).count()
@@ -121,7 +120,9 @@ impl WindowStore {
                 continue;
             }
             let mut opener = Opener::new(&self.segments);
-            let readers = opener.readers(&window.sorted_runs)?;
+            let sorted_runs: Vec<_> = state.manifest.sorted_runs_in(id).copied().collect();
+            let is_wide = sorted_runs.len() > FAN_IN_MAX;
+            let mut readers = if is_wide { Vec::new() } else { opener.readers(&sorted_runs)? };
             if let Some(edit) = self.revise(&state, id, above) {
                 self.write(&mut state, vec![edit], None, Urgency::Usual)?;
             }
@@ -132,11 +133,19 @@ impl WindowStore {
             let &Window { revision: number, closed, lacks_events, .. } = window;
             let (waiting_for, restored_from) =
                 (window.waiting_for.clone(), window.restored_from.clone());
-            let (events, through) = (window.events(), state.through);
+            let events = sorted_runs.iter().map(|it| it.events).fold(0, u64::saturating_add);
+            let through = state.through;
             state.feeds[sink].again.begin(id);
             let added = state.feeds[sink].news.restart(id);
             let changes = added.as_ref().and_then(|sorted_runs| opener.readers(sorted_runs).ok());
             self.release(&mut state, added);
+            if is_wide {
+                state.hold(&sorted_runs);
+                drop(state);
+                let merged = self.merge_steps(id, rollup, &sorted_runs);
+                self.release(&mut self.state(), Some(sorted_runs));
+                readers = merged.inspect_err(|_| self.undelivered(sink, id))?;
+            }
             return Ok(Some(PreparedRevision {
                 id,
                 rollup,

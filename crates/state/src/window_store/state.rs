@@ -173,7 +173,11 @@ impl State {
             Edit::Add { id, sorted_run, rows, .. } => {
                 gained.extend(sorted_run);
                 for feed in &mut self.feeds {
-                    if feed.subscriber.rollups.contains(&id.rollup) {
+                    if !feed.subscriber.rollups.contains(&id.rollup) {
+                        continue;
+                    }
+                    let earlier = sorted_run.map(|_| self.manifest.windows_overlapping(id));
+                    for id in earlier.into_iter().flatten().chain([id]) {
                         feed.owed.insert(id);
                         let window = self.manifest.window(id);
                         if window.is_none_or(|window| !window.is_ahead_of(feed.subscriber.id)) {
@@ -206,10 +210,15 @@ impl State {
             }
             _ => return,
         }
-        for sorted_run in gained {
+        self.hold(&gained);
+        freed.extend(self.release(&lost));
+    }
+
+    /// Keeps the files of sorted runs until they are [released](Self::release).
+    pub fn hold(&mut self, sorted_runs: &[SortedRun]) {
+        for sorted_run in sorted_runs {
             *self.sorted_runs_by_file.entry(sorted_run.file).or_default() += 1;
         }
-        freed.extend(self.release(&lost));
     }
 
     /// Lets go of sorted runs, and returns the files that nothing needs any more.

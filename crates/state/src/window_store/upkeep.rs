@@ -89,12 +89,12 @@ fn close_windows(rollup: &Rollup, stored: &StoredRollup, through: Nanos, edits: 
         if end <= stored.closed_through {
             break;
         }
-        let start = rollup.windows.containing(end - 1).start;
+        let start = rollup.windows.first_holding(end - 1);
         if !stored.windows.contains_key(&start) && !stored.has_expired(start, end) {
             let id = WindowId { start, rollup: rollup.id };
             edits.push(Edit::Add { id, end, sorted_run: None, rows: 0 });
         }
-        end = start;
+        end = rollup.windows.containing(end - 1).start;
     }
 }
 
@@ -126,5 +126,13 @@ fn expired_windows(state: &State, oldest_awaited: Nanos) -> Vec<(WindowId, Nanos
     let is_owed = |id: &WindowId| {
         state.awaiting.contains(id) || state.feeds.iter().any(|feed| feed.owed.contains(id))
     };
-    old.filter(|(id, _)| !is_owed(id)).take(EXPIRIES_PER_WRITE_MAX).collect()
+    // The rollup and the end of the last window that must stay, and which needs all its steps.
+    let mut needed = (0, Nanos::MIN);
+    let may_go = |&(id, end): &(WindowId, Nanos)| {
+        if is_owed(&id) {
+            needed = (id.rollup, end);
+        }
+        id.rollup != needed.0 || id.start >= needed.1
+    };
+    old.filter(may_go).take(EXPIRIES_PER_WRITE_MAX).collect()
 }

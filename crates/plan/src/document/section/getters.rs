@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::declared::{Declared, assert_same_choices, range_of};
 use super::{ConfigError, Node, Section, Takes, Text, Value, suggest};
-use crate::{Secret, parse_duration, parse_size};
+use crate::{Length, Secret, parse_duration, parse_size};
 
 type Found<T> = Result<Option<T>, ConfigError>;
 
@@ -79,6 +79,18 @@ impl Section {
         };
         let invalid = |help| self.error(key, format!("`{text}` is not a duration")).with_help(help);
         parse_duration(text).map(Some).map_err(invalid)
+    }
+
+    /// A duration, or calendar months such as `1mo`.
+    pub fn length(&mut self, key: &str) -> Found<Length> {
+        let Some(node) = self.read(key, |takes| matches!(takes, Takes::Length)) else {
+            return Ok(None);
+        };
+        let Value::String(text) = &node.value else {
+            return Err(self.mismatch(key, &node, "a duration with a unit, such as \"5m\""));
+        };
+        let invalid = |help| self.error(key, format!("`{text}` is not a duration")).with_help(help);
+        Length::parse(text).map(Some).map_err(invalid)
     }
 
     /// A size such as `16MiB`, or a number, in bytes.

@@ -18,9 +18,15 @@ struct RollupOutline {
     streams: Vec<String>,
     keys: Vec<KeyOutline>,
     measures: Vec<MeasureOutline>,
-    /// A duration, such as `5m`.
+    /// A duration such as `5m`, or months such as `1mo`.
     window: String,
+    /// Only if windows slide: how often one starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    every: Option<String>,
     timezone: String,
+    /// Only if it has a `keep` of its own: a duration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keep: Option<String>,
     /// A duration, or `forever`.
     retain: String,
 }
@@ -53,7 +59,9 @@ fn rollup(plan: &Plan, rollup: &Rollup) -> RollupOutline {
         streams: streams.collect(),
         keys: keys.collect(),
         measures: rollup.measures.iter().map(measure).collect(),
-        window: format_duration(rollup.windows.length()),
+        window: rollup.windows.length().to_string(),
+        every: rollup.windows.slides().then(|| rollup.windows.step().to_string()),
+        keep: rollup.keep.map(format_duration),
         timezone: rollup.windows.zone_name().into(),
         retain: rollup.retain.map_or("forever".into(), format_duration),
     }

@@ -1,11 +1,12 @@
-//! An answer as JSON or CSV, with what it covers.
+//! An answer as JSON, CSV or gauges, with what it covers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use crate::reply;
 use bidtally_expr::{Nanos, format_time};
-use bidtally_rollup::query::{Answer, QueryError};
+use bidtally_rollup::query::prometheus::{put_gauge_head, put_sample};
+use bidtally_rollup::query::{Answer, Known, QueryError};
 use bytes::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, Response, StatusCode};
@@ -16,9 +17,11 @@ use super::parameters::Format;
 use super::period::Period;
 
 const CSV: HeaderValue = HeaderValue::from_static("text/csv; charset=utf-8");
+/// No measure's metric can have this name, since those have a rollup's name and then their own.
+const COMPLETE: &str = "bidtally_complete";
 
 /// These repeat the members of a JSON answer, since CSV has no room for them.
-pub const HEADERS: [&str; 7] = [
+pub const HEADERS: [&str; 8] = [
     "bidtally-from",
     "bidtally-to",
     "bidtally-complete-from",
@@ -26,6 +29,7 @@ pub const HEADERS: [&str; 7] = [
     "bidtally-missing-parts",
     "bidtally-behind-parts",
     "bidtally-waiting-for",
+    "bidtally-partial-steps",
 ];
 
 /// These say how the question was read, so that a client needs no clock or zone of its own to tell
@@ -33,7 +37,7 @@ pub const HEADERS: [&str; 7] = [
 pub const READINGS: [(&str, &str); 3] = [
     ("bidtally-asked-from", "The instant that `from` names, if it was given."),
     ("bidtally-asked-to", "The instant that `to` names, if it was given."),
-    ("bidtally-timezone", "The rollup's zone, in which dates were read."),
+    ("bidtally-timezone", "The query's zone, or else the rollup's, in which dates were read."),
 ];
 
 /// A rollup's rows, and what they cover.
@@ -56,6 +60,9 @@ struct Rest<'a> {
     complete_from: &'a str,
     /// Whether `limit` left rows out.
     truncated: bool,
+    /// With `step`: the `window_start` of a first or last step that the period covers only in part.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    partial_steps: Vec<String>,
     #[serde(flatten)]
     coverage: &'a Coverage,
 }
@@ -88,6 +95,15 @@ impl Coverage {
         self.complete_from = self.complete_from.max(expired_through);
     }
 
+    /// Where `fill` may put zeros. Counts that a cluster lacks could be of any group and time.
+    pub fn known(&self, period: &Period) -> Option<Known> {
+        self.has_every_part().then(|| period.known(self.complete_from, self.windows_seen))
+    }
+
+    fn has_every_part(&self) -> bool {
+        self.missing_parts.is_empty() && self.behind_parts.is_empty() && self.waiting_for.is_empty()
+    }
+
     pub fn note_windows(&mut self, seen: Option<[Nanos; 2]>) {
         let both = self.windows_seen.into_iter().chain(seen);
         self.windows_seen =
@@ -106,6 +122,8 @@ pub fn render(
     // If nothing ever expires, it is complete from the Unix epoch.
     let times = [covered.start, covered.end, coverage.complete_from.max(0)].map(format_time);
     let ([from, to, complete_from], truncated) = (&times, answer.is_truncated());
+    let partial_steps: Vec<_> =
+        period.partial_steps(&covered).into_iter().map(format_time).collect();
     let (mut headers, mut body) = (HeaderMap::new(), Vec::new());
     let values = [
         from.clone(),
@@ -115,9 +133,10 @@ pub fn render(
         listed(&coverage.missing_parts),
         listed(&coverage.behind_parts),
         listed(&coverage.waiting_for),
+        listed(&partial_steps),
     ];
     let [asked_from, asked_to] = period.asked.map(|it| it.map(format_time).unwrap_or_default());
-    let readings = [asked_from, asked_to, period.windows.zone_name().to_owned()];
+    let readings = [asked_from, asked_to, period.timeline.clock.zone_name().to_owned()];
     let readings = READINGS.map(|(name, _)| name).into_iter().zip(readings);
     for (name, value) in HEADERS.into_iter().zip(values).chain(readings) {
         if let Some(value) = HeaderValue::try_from(value).ok().filter(|it| !it.is_empty()) {
@@ -127,14 +146,22 @@ pub fn render(
     if let Format::Csv(csv) = format {
         headers.insert(CONTENT_TYPE, CSV);
         answer.write_csv(csv, &mut body)?;
+    } else if let Format::Prometheus = format {
+        headers.insert(CONTENT_TYPE, reply::PROMETHEUS);
+        answer.write_prometheus(&mut body)?;
+        // A scrape reads no header, and an answer that lacks counts would pass for a fall.
+        let start = period.asked[0].map_or(covered.start, |_| period.starts_asked().start);
+        let is_whole = coverage.has_every_part() && !truncated && start >= coverage.complete_from;
+        put_gauge_head(COMPLETE, "0 if the answer may lack rows or counts.", &mut body);
+        put_sample(COMPLETE, b"", if is_whole { b"1" } else { b"0" }, &mut body);
     } else {
         headers.insert(CONTENT_TYPE, reply::JSON);
         body.extend(b"{\"rows\":");
         answer.write_json(&mut body)?;
         // The rest's opening brace becomes the comma after the rows.
         let rest_start = body.len();
-        serde_json::to_writer(&mut body, &Rest { from, to, complete_from, truncated, coverage })
-            .expect("replies hold only what JSON can");
+        let rest = Rest { from, to, complete_from, truncated, partial_steps, coverage };
+        serde_json::to_writer(&mut body, &rest).expect("replies hold only what JSON can");
         body[rest_start] = b',';
         body.push(b'\n');
     }

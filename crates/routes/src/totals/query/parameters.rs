@@ -9,7 +9,7 @@ use crate::reply::Failure;
 use bidtally_expr::Nanos;
 use bidtally_plan::{Rollup, format_duration, parse_duration};
 use bidtally_rollup::Csv;
-use bidtally_rollup::query::{Clauses, LIMIT_MAX, QueryError, Scan};
+use bidtally_rollup::query::{Clauses, LIMIT_MAX, QueryError, Scan, Timeline};
 use bidtally_state::StoredTotals;
 use hyper::Uri;
 use schemars::JsonSchema;
@@ -18,16 +18,26 @@ use serde::{Deserialize, Serialize};
 use super::period::{Period, Reach};
 
 const TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
+/// How long `fill=true` goes on showing a group that has stopped.
+const LOOK_BACK_DEFAULT: Duration = Duration::from_hours(24);
 pub const TIMEOUT_MAX: Duration = Duration::from_secs(300);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Parameters {
     /// Takes windows that start at or after this: RFC 3339, Unix time, or a date or time in the
-    /// rollup's zone. `now`, or a time ago such as `-90m`, also takes the window that it falls in.
+    /// zone. `now`, or a time ago such as `-90m`, also takes the window that it falls in. `closed`
+    /// is the end of the last window that has closed, and `closed-15m` counts back from it.
     from: Option<String>,
     /// Takes windows that start before this, which is written like `from`.
     to: Option<String>,
+    /// Regroups `window_start` into windows of this length, such as `1h`, `1d` or `1mo`.
+    step: Option<String>,
+    /// The IANA zone of `step` and of dates. By default, the rollup's.
+    timezone: Option<String>,
+    /// `true` gives a group a row of zeros where it has none, if it has a row in the period or in
+    /// the 24 hours before. A duration does the same, and looks back that far.
+    fill: Option<String>,
     /// A SQL condition.
     #[serde(rename = "where")]
     filter: Option<String>,
@@ -60,6 +70,7 @@ pub struct Parameters {
 enum FormatName {
     Json,
     Csv,
+    Prometheus,
 }
 
 /// All that decides the rows. Other nodes are sent it, so its names are part of that format.
@@ -79,12 +90,21 @@ pub struct Question {
     /// A node of an earlier release neither sends nor reads it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reach: Option<Reach>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    step: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    timezone: Option<String>,
+    /// For `fill`: the windows that start from the first time, and before the second, are read
+    /// for their groups.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    fill: Option<[Nanos; 2]>,
 }
 
 #[derive(Clone, Copy)]
 pub enum Format {
     Json,
     Csv(Csv),
+    Prometheus,
 }
 
 pub struct Asked {
@@ -104,11 +124,22 @@ impl Question {
             per: per.as_deref(),
             order: order.as_deref(),
             limit: *limit,
+            step: self.step.as_deref(),
+            timezone: self.timezone.as_deref(),
+            fill: self.fill.is_some(),
         }
+    }
+
+    /// Whether it has a member that a node must not pass over, as the first release would.
+    pub fn has_calendar(&self) -> bool {
+        self.step.is_some() || self.timezone.is_some() || self.fill.is_some()
     }
 
     /// Gives a scan one store's windows. Returns the time before which they may not be complete.
     pub fn feed(&self, totals: &StoredTotals, scan: &mut Scan) -> Result<Nanos, QueryError> {
+        if let Some([from, to]) = self.fill {
+            totals.feed_earlier(scan, from..to)?;
+        }
         let Some(reach) = self.reach else { return totals.feed(scan, self.from..self.to) };
         let retained_from =
             reach.retained_from(&scan.query().rollup().windows, totals.retain(scan));
@@ -117,9 +148,9 @@ impl Question {
 
     /// The question that finds the groups of `per`, over the same windows.
     pub fn choosing(&self) -> Question {
-        let Clauses { filter, by, per, order, limit } = self.clauses().choosing();
+        let Clauses { filter, by, per, order, limit, .. } = self.clauses().choosing();
         let [filter, by, per, order] = [filter, by, per, order].map(|it| it.map(String::from));
-        Question { filter, by, per, order, limit, ..*self }
+        Question { filter, by, per, order, limit, fill: None, ..self.clone() }
     }
 }
 
@@ -127,7 +158,12 @@ impl Asked {
     pub fn read(uri: &Uri, rollup: &Rollup) -> Result<Asked, Failure> {
         let written: Parameters = input::query(uri)?;
         let now = bidtally_store::now();
-        let period = Period::read(given(&written.from), given(&written.to), rollup, now)?;
+        let (step, timezone) = (given(&written.step), given(&written.timezone));
+        let clauses = Clauses { step, timezone, by: written.by.as_deref(), ..Clauses::default() };
+        let bounds = [given(&written.from), given(&written.to)];
+        let period = Period::read_on(Timeline::new(rollup, clauses)?, bounds, rollup, now)?;
+        let [step, timezone] = [step, timezone].map(|text| text.map(String::from));
+        let fill = read_fill(given(&written.fill))?.map(|back| period.starts_before(back));
         let limit = given(&written.limit).map(str::parse).transpose();
         let limit = limit.map_err(|_| invalid(format!("`limit` is from 1 to {LIMIT_MAX}")))?;
         let (format, timeout) = (read_format(&written)?, read_timeout(given(&written.timeout))?);
@@ -137,7 +173,20 @@ impl Asked {
         let Parameters { filter, by, per, order, .. } = written;
         let Range { start: from, end: to } = period.starts();
         let (rollup, reach) = (rollup.id, Some(period.reach()));
-        let question = Question { rollup, from, to, filter, by, per, order, limit, reach };
+        let question = Question {
+            rollup,
+            from,
+            to,
+            filter,
+            by,
+            per,
+            order,
+            limit,
+            reach,
+            step,
+            timezone,
+            fill,
+        };
         Ok(Asked { question, period, format, timeout, takes_partial })
     }
 }
@@ -154,7 +203,21 @@ fn read_format(written: &Parameters) -> Result<Format, Failure> {
     match given(&written.format) {
         None | Some("json") => Ok(Format::Json),
         Some("csv") => Ok(Format::Csv(Csv { escapes_formulas, ..Csv::default() })),
-        Some(_) => Err(invalid("`format` is `json` or `csv`".into())),
+        Some("prometheus") => Ok(Format::Prometheus),
+        Some(_) => Err(invalid("`format` is `json`, `csv` or `prometheus`".into())),
+    }
+}
+
+/// How far before the period to look for groups, if the query wants rows of zeros.
+fn read_fill(text: Option<&str>) -> Result<Option<Duration>, Failure> {
+    match text {
+        None | Some("false") => Ok(None),
+        Some("true") => Ok(Some(LOOK_BACK_DEFAULT)),
+        Some(text) => parse_duration(text).map(Some).map_err(|_| {
+            invalid(
+                "`fill` is `true`, `false`, or how far to look back for groups, such as 7d".into(),
+            )
+        }),
     }
 }
 
