@@ -21,3 +21,4 @@ mod reports;
 mod same_sinks;
 mod sinks;
 mod state;
+mod windows;

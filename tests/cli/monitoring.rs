@@ -21,7 +21,7 @@ const MANUAL: &str = include_str!("../../docs/how-to/monitoring.md");
 const CLUSTER_ONLY: [&str; 3] = ["cluster_", "edge_", "partition_"];
 
 /// Runs it in `deploy`.
-fn promtool(arguments: &[&str], input: &str) -> Finished {
+pub fn promtool(arguments: &[&str], input: &str) -> Finished {
     let mut command = Command::new(bidtally_testbed::promtool().unwrap());
     command.args(arguments).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy"));
     finish(&mut command, input.as_bytes())

@@ -30,9 +30,14 @@ function ask({ rollup, where }, parameters, signal) {
   return call("GET", `rollups/${step(rollup.name)}?${query}`, undefined, undefined, signal);
 }
 
-/** The parameters that select the rows behind a table. @param {Choice} choice @param {Rows} leaders */
+/**
+ * The parameters that select the rows behind a table. Sliding windows are read as their steps, so
+ * that the chart and the file add up to the table.
+ * @param {Choice} choice @param {Rows} leaders
+ */
 function sameRowsAs(choice, { from, to }) {
-  return { from, to, per: keysOf(choice).join() };
+  const { every } = choice.rollup;
+  return { from, to, per: keysOf(choice).join(), ...(every ? { step: every } : {}) };
 }
 
 /**
@@ -131,8 +136,7 @@ export function points({ choice: { rollup, measure }, series }) {
     fillUpTo(time);
     found.set(time, Number.isFinite(value) ? value : null);
   }
-  // The last sliding window starts a whole window before the period ends.
-  fillUpTo(seconds(series.to) - secondsOf(rollup.window) + length);
+  fillUpTo(seconds(series.to));
   return { times: [...found.keys()], values: [...found.values()] };
 }
 

@@ -119,9 +119,11 @@ export function rollupsPage(query, reload) {
     show();
     update(warnings, ...shortfalls(fresh).map(problem));
     const isWider = Date.parse(leaders.from) < Date.parse(fresh.askedFrom ?? leaders.from);
-    const cause = isWider ? `, since a ${asked.rollup.window} window is never split` : "";
+    const { window: length, every } = asked.rollup;
+    const unit = every ? `${every} step` : `${length} window`;
+    const cause = isWider ? `, since a ${unit} is never split` : "";
     update(period, note(`This report covers ${periodOf(fresh)}${cause}.`));
-    update(heading, `${asked.measure.name} per ${asked.rollup.window} window`);
+    update(heading, `${asked.measure.name} per ${unit}`);
     const { times, values } = points(fresh);
     chart.rename(asked.measure.name);
     chart.setPeriod(leaders.from, leaders.to, asked.rollup.timezone);

@@ -21,6 +21,7 @@ mod queries;
 mod recorder;
 mod restarts;
 mod sim;
+mod sliding;
 mod threads;
 
 use std::path::Path;

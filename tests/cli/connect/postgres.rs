@@ -82,6 +82,11 @@ fn the_parts_of_a_cluster_share_a_window() {
 }
 
 #[test]
+fn sliding_windows_are_revised() {
+    shapes::sliding_windows_are_revised(&mut start());
+}
+
+#[test]
 fn tables_are_checked_and_events_grow() {
     let database = &mut start();
     shapes::another_shape_is_named(database);

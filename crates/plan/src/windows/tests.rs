@@ -34,18 +34,27 @@ fn windows_follow_the_local_clock_and_calendar() {
         America/Santiago    1d  2024-09-08T12:00-03     2024-09-08T01:00-03    23h
         America/Santiago    1d  2024-04-06T23:30-04     2024-04-06T00:00-03    25h
         Australia/Lord_Howe 1h  2024-04-07T01:45+10:30  2024-04-07T01:00+11    90m
+        UTC                 1mo 2028-02-29T23:59Z       2028-02-01T00:00Z      29d
+        UTC                 1mo 1969-12-31T23:59:59.5Z  1969-12-01T00:00Z      31d
+        Asia/Tokyo          1mo 2026-01-31T15:00Z       2026-02-01T00:00+09    28d
+        Europe/London       1mo 2026-03-31T22:59Z       2026-03-01T00:00Z      30d23h
+        America/Asuncion    1mo 2023-10-15T00:00Z       2023-10-01T01:00-03    30d23h
+        America/New_York    3mo 2026-11-15T00:00Z       2026-10-01T00:00-04    92d1h
+        UTC                12mo 2028-06-01T00:00Z       2028-01-01T00:00Z      366d
         Pacific/Apia        1d  2011-12-31T00:00+14     2011-12-31T00:00+14    24h";
     for case in cases.trim().lines() {
         let words: Vec<_> = case.split_whitespace().collect();
-        let windows = Windows::new(parse_duration(words[1]).unwrap(), zone(words[0]));
+        let windows = Windows::of(Length::parse(words[1]).unwrap(), zone(words[0]));
         let start = nanos(words[3]);
         let end = start + parse_duration(words[4]).unwrap().as_nanos() as Nanos;
         assert_eq!(windows.containing(nanos(words[2])), start..end, "{case}");
     }
 }
 
-const LENGTHS: [&str; 14] =
-    ["1ms", "7s", "5m", "45m", "1h", "2h", "6h", "7h", "36h", "1d", "3d", "1w", "2w", "400d1h"];
+const LENGTHS: [&str; 16] = [
+    "1ms", "7s", "5m", "45m", "1h", "2h", "6h", "7h", "36h", "1d", "3d", "1w", "2w", "400d1h",
+    "1mo", "6mo",
+];
 
 #[test]
 fn windows_tile_time_around_every_kind_of_clock_change() {
@@ -56,7 +65,7 @@ fn windows_tile_time_around_every_kind_of_clock_change() {
     for name in &names {
         let zone = zone(name);
         for length in LENGTHS {
-            let windows = Windows::new(parse_duration(length).unwrap(), zone.clone());
+            let windows = Windows::of(Length::parse(length).unwrap(), zone.clone());
             let from = random.i64(nanos("1900-01-01T00:00Z")..nanos("2060-01-01T00:00Z"));
             let change = zone.following(timestamp(from.into())).next();
             let change = change.map_or(from, |next| next.timestamp().as_nanosecond() as Nanos);
@@ -78,11 +87,39 @@ fn windows_tile_time_around_every_kind_of_clock_change() {
 fn the_ends_of_time_saturate() {
     for name in ["UTC", "America/New_York", "Pacific/Kiritimati"] {
         for length in LENGTHS.into_iter().chain(["36500d"]) {
-            let windows = Windows::new(parse_duration(length).unwrap(), zone(name));
+            let windows = Windows::of(Length::parse(length).unwrap(), zone(name));
             let (first, last) = (windows.containing(Nanos::MIN), windows.containing(Nanos::MAX));
             assert_eq!((first.start, last.end), (Nanos::MIN, Nanos::MAX));
             assert_eq!(windows.containing(first.end).start, first.end);
             assert_eq!(windows.containing(last.start - 1).end, last.start);
         }
+    }
+}
+
+#[test]
+fn a_sliding_window_is_whole_steps_through_a_change_of_the_clocks() {
+    let windows = Windows::new(Duration::from_hours(24), zone("America/New_York")).sliding(3);
+    let day = |day: u32, offset: u32| nanos(&format!("2026-03-{day:02}T00:00-0{offset}"));
+    let holding: Vec<_> = windows.holding(nanos("2026-03-08T12:00Z")).collect();
+    assert_eq!(holding, [day(6, 5)..day(9, 4), day(7, 5)..day(10, 4), day(8, 5)..day(11, 4)]);
+    assert!(holding.iter().all(|window| windows.end_of(window.start) == window.end));
+}
+
+#[test]
+fn steps_line_up_only_while_both_clocks_allow() {
+    let of = |length, name| Windows::of(Length::parse(length).unwrap(), zone(name));
+    let [january, february, may] =
+        ["01", "02", "05"].map(|it| nanos(&format!("2026-{it}-10T00:00Z")));
+    for (step, stored, end, lines_up) in [
+        (of("1mo", "America/New_York"), of("1h", "UTC"), may, true),
+        (of("1d", "Asia/Kolkata"), of("30m", "UTC"), may, true),
+        (of("1d", "Asia/Kolkata"), of("1h", "UTC"), february, false),
+        (of("1d", "Europe/London"), of("1d", "UTC"), february, true),
+        (of("1d", "Europe/London"), of("1d", "UTC"), may, false),
+        (of("1d", "Australia/Lord_Howe"), of("1h", "UTC"), may, false),
+        (of("1mo", "UTC"), of("1w", "UTC"), may, false),
+        (of("90m", "UTC"), of("1h", "UTC"), may, false),
+    ] {
+        assert_eq!(step.edge_inside(&stored, january..end).is_none(), lines_up, "{step:?}");
     }
 }

@@ -99,7 +99,7 @@ impl Rollups {
             let query = Arc::new(query.among(chosen.clone()));
             Pass { rollups: self, asked: &asked, question, query, chosen, deadline }
         };
-        let choosing = asked.question.choosing();
+        let choosing = asked.choosing();
         let work = async {
             let (mut chosen, mut coverage) = (Chosen::default(), Coverage::whole());
             if query.needs_groups() {

@@ -14,6 +14,24 @@ fn columns(database: &Database) -> &'static str {
     )
 }
 
+pub fn sliding_windows_are_revised(database: &mut Database) {
+    database.renew();
+    let plan = "streams.hits = { time = 'at', keep = 'forever', fields = { at = 'time', site = 'string' } }
+                rollups.sites = { stream = 'hits', keys = ['site'], window = '3h', every = '1h' }\n";
+    let folder = database.folder(plan, "");
+    let server = Server::start(&folder);
+    for hour in [12, 13] {
+        server
+            .post("hits", format!(r#"{{"at": "2026-01-05T{hour}:30:00Z", "site": "a"}}"#))
+            .gives(200);
+        server.flush();
+    }
+    assert_eq!(database.sql("SELECT count FROM sites ORDER BY window_start"), ["1", "2", "2", "1"]);
+    let whole = "SELECT count(*) FROM bidtally_windows WHERE window_end = window_start + INTERVAL '3' HOUR \
+                 AND window_start IN (SELECT window_start FROM sites)";
+    assert_eq!(database.sql(whole), ["4"]);
+}
+
 pub fn another_shape_is_named(database: &mut Database) {
     database.renew();
     let folder = database.folder(SITES, "");

@@ -42,8 +42,9 @@ fn defaults_are_as_documented() {
     let (stream, rollup) = (&plan.streams[0], &plan.rollups[0]);
     let two_days = Some(Duration::from_secs(48 * 3600));
     assert_eq!((stream.keep, rollup.retain), (two_days, two_days));
-    let waits = [stream.max_future, rollup.windows.length(), rollup.delay, rollup.revise_every];
-    assert_eq!(waits.map(|wait| wait.as_secs()), [3600, 300, 5, 60]);
+    let waits = [stream.max_future, rollup.delay, rollup.revise_every];
+    assert_eq!(waits.map(|wait| wait.as_secs()), [3600, 5, 60]);
+    assert_eq!(rollup.windows.length().to_string(), "5m");
     assert_eq!((rollup.measures[0].name.as_str(), rollup.measures[0].argument), ("count", None));
 }
 

@@ -147,7 +147,7 @@ impl Question {
     }
 
     /// The question that finds the groups of `per`, over the same windows.
-    pub fn choosing(&self) -> Question {
+    fn choosing(&self) -> Question {
         let Clauses { filter, by, per, order, limit, .. } = self.clauses().choosing();
         let [filter, by, per, order] = [filter, by, per, order].map(|it| it.map(String::from));
         Question { filter, by, per, order, limit, fill: None, ..self.clone() }
@@ -155,6 +155,14 @@ impl Question {
 }
 
 impl Asked {
+    /// The question that finds the groups of `per`. It reads steps, and so goes on to the end of
+    /// the last sliding window.
+    pub fn choosing(&self) -> Question {
+        let (rows, to) = (&self.period.timeline.rows, self.question.to);
+        let to = if rows.slides() { rows.end_of(to.saturating_sub(1)) } else { to };
+        Question { to, ..self.question.choosing() }
+    }
+
     pub fn read(uri: &Uri, rollup: &Rollup) -> Result<Asked, Failure> {
         let written: Parameters = input::query(uri)?;
         let now = bidtally_store::now();

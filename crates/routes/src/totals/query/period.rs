@@ -101,8 +101,7 @@ impl Period {
     /// The time over which `step` and `timezone` must line up, whatever is stored.
     fn to_check(&self) -> Range<Nanos> {
         let end = self.starts_end.unwrap_or(self.now.max(self.first_start.unwrap_or(Nanos::MIN)));
-        let start = self.first_start.unwrap_or(before(end, YEAR).max(self.retained_from.min(end)));
-        start..end
+        self.first_start.unwrap_or(before(end, YEAR)).max(self.retained_from).min(end)..end
     }
 
     /// The windows to read are those that start in this range.
