@@ -29,6 +29,7 @@ mod ledger_upgrade;
 mod log_format;
 mod lookups;
 mod manual;
+mod measures;
 mod metrics;
 mod monitoring;
 mod openapi;

@@ -1,6 +1,6 @@
 //! Who has written a window that a sink already holds, and how large that window is.
 
-use bidtally_plan::{Function, Measure, Rollup};
+use bidtally_plan::{Accumulator, Function, Rollup};
 use bidtally_rollup::{Total, Totals};
 
 /// How the name of each `run`, as a writer, starts.
@@ -98,14 +98,17 @@ impl Weight {
 
     /// The index of the measure that best stands for a window's events, if any grows with them.
     pub fn gauge(rollup: &Rollup) -> Option<usize> {
-        let rank = |measure: &Measure| match (measure.function, measure.argument) {
+        let rank = |state: Accumulator| match (state.function, state.argument) {
             (Function::Count, None) => Some(0),
             (Function::Sum, _) => Some(1),
             (Function::Count, _) => Some(2),
             (Function::CountDistinct | Function::ApproxCountDistinct, _) => Some(3),
-            (Function::Min | Function::Max | Function::Avg, _) => None,
+            (Function::Min | Function::Max | Function::Avg | Function::ApproxQuantile, _) => None,
         };
         let ranked = rollup.measures.iter().enumerate();
-        ranked.filter_map(|(index, measure)| Some((rank(measure)?, index))).min().map(|it| it.1)
+        ranked
+            .filter_map(|(index, measure)| Some((rank(measure.accumulator()?)?, index)))
+            .min()
+            .map(|it| it.1)
     }
 }

@@ -1,9 +1,10 @@
-//! The table of aggregate functions, and a measure: one such function, its argument and filter.
+//! The table of aggregate functions, and one call of them: its argument and its filter.
 
 use sqlparser::ast;
 
 use crate::compile::{self, Call, Lowering};
-use crate::{CompileError, Expr, Scope, Type, nearest};
+use crate::tree::Kind;
+use crate::{CompileError, Decimal, Expr, Scope, Type};
 
 /// Makes the enum and its list from one table, so that no function can be missing from either.
 macro_rules! aggregate_functions {
@@ -42,6 +43,8 @@ aggregate_functions! {
     CountDistinct => Definition("count_distinct", Takes::Any, Gives::Count),
     /// `approx_count_distinct(x)`.
     ApproxCountDistinct => Definition("approx_count_distinct", Takes::Any, Gives::Count),
+    /// `approx_quantile(x, q)`.
+    ApproxQuantile => Definition("approx_quantile", Takes::Number, Gives::ArgumentType),
 }
 
 /// An aggregate function's name, the type of its argument, and the type of its totals.
@@ -71,6 +74,17 @@ pub enum TotalType {
     Value(Type),
 }
 
+impl TotalType {
+    /// The type that expressions see. A sum of integers may pass 64 bits, so it is a decimal.
+    pub fn in_expressions(self) -> Type {
+        match self {
+            TotalType::Count => Type::Uint,
+            TotalType::IntegerSum => Type::Decimal,
+            TotalType::Value(ty) => ty,
+        }
+    }
+}
+
 impl Function {
     /// The function's name. Rollup ids hash it, so it never changes.
     pub fn name(self) -> &'static str {
@@ -88,7 +102,7 @@ impl Function {
     }
 
     /// The functions that SQL calls by their [`name`](Self::name).
-    fn callable() -> impl Iterator<Item = Function> {
+    pub(crate) fn callable() -> impl Iterator<Item = Function> {
         Self::ALL.iter().copied().filter(|function| *function != Function::CountDistinct)
     }
 
@@ -97,7 +111,7 @@ impl Function {
     }
 }
 
-/// A compiled measure. Its argument and its filter never read two unrelated arrays.
+/// A compiled aggregate. Its argument and its filter never read two unrelated arrays.
 ///
 /// ```
 /// use bidtally_expr::{Aggregate, Function, Layout, Scope, Type};
@@ -118,34 +132,52 @@ pub struct Aggregate {
     pub argument: Option<Expr>,
     /// The condition of `FILTER (WHERE ...)`. Its type is `bool`.
     pub filter: Option<Expr>,
+    /// The `q` of `approx_quantile`, from 0 to 1. Other functions have none.
+    pub quantile: Option<Decimal>,
 }
 
 impl Aggregate {
-    /// Parses a measure, resolves its names and checks its types.
+    /// Parses one call of an aggregate, resolves its names and checks its types.
     pub fn compile(sql: &str, scope: &Scope) -> Result<Aggregate, CompileError> {
-        compile::with_parsed(sql, |mut parsed| {
-            while let ast::Expr::Nested(inner) = parsed {
-                parsed = inner;
-            }
-            let ast::Expr::Function(function) = parsed else {
-                return Err(CompileError::new("a measure is one call of an aggregate function")
-                    .with_help(
-                        "write `count(*)`, or compute inside the call: `sum(price / 1000)`",
-                    ));
-            };
-            let call = Call::new(function)?;
-            let function = function_of(&call)?;
-            let mut lowering = Lowering::new(scope);
-            let argument = match call.arguments[..] {
-                [None] if function == Function::Count => None,
-                [Some(argument)] => Some(checked(function, lowering.expression(argument)?)?),
-                [None] => return Err(CompileError::new("only `count(*)` takes `*`")),
-                _ => return Err(CompileError::new(format!("`{}` takes one argument", call.name))),
-            };
-            let filter = call.filter.map(|filter| lowering.filter(filter)).transpose()?;
-            Ok(Aggregate { function, argument, filter })
+        compile::with_parsed(sql, |parsed| match parsed {
+            ast::Expr::Function(function) => Self::of_call(&Call::new(function)?, scope),
+            _ => Err(CompileError::new("expected one call of an aggregate function")),
         })
     }
+
+    pub(crate) fn of_call(call: &Call, scope: &Scope) -> Result<Aggregate, CompileError> {
+        let function = function_of(call)?;
+        let mut lowering = Lowering::new(scope);
+        let (arguments, quantile) = match (function, &call.arguments[..]) {
+            (Function::ApproxQuantile, [_, Some(q)]) => {
+                (&call.arguments[..1], Some(quantile_of(&lowering.expression(q)?)?))
+            }
+            (Function::ApproxQuantile, _) => {
+                return Err(CompileError::new("`approx_quantile` takes two arguments")
+                    .with_help("for the median, write `approx_quantile(x, 0.5)`"));
+            }
+            (_, arguments) => (arguments, None),
+        };
+        let argument = match *arguments {
+            [None] if function == Function::Count => None,
+            [Some(argument)] => Some(checked(function, lowering.expression(argument)?)?),
+            [None] => return Err(CompileError::new("only `count(*)` takes `*`")),
+            _ => return Err(CompileError::new(format!("`{}` takes one argument", call.name))),
+        };
+        let filter = call.filter.map(|filter| lowering.filter(filter)).transpose()?;
+        Ok(Aggregate { function, argument, filter, quantile })
+    }
+}
+
+fn quantile_of(q: &Expr) -> Result<Decimal, CompileError> {
+    let literal = match &q.node.kind {
+        Kind::Literal(literal) => literal.as_decimal(),
+        _ => None,
+    };
+    literal.filter(|q| (0..=Decimal::SCALE).contains(&q.0)).ok_or_else(|| {
+        CompileError::new("the second argument of `approx_quantile` is a number from 0 to 1")
+            .with_help("for the 95th percentile, write `approx_quantile(x, 0.95)`")
+    })
 }
 
 fn function_of(call: &Call) -> Result<Function, CompileError> {
@@ -156,15 +188,7 @@ fn function_of(call: &Call) -> Result<Function, CompileError> {
             Err(CompileError::new(format!("`{name}` does not take DISTINCT; only `count` does")))
         }
         Some(function) => Ok(function),
-        None => {
-            let names: Vec<_> = Function::callable().map(Function::name).collect();
-            let help = match nearest(name, names.iter().copied()) {
-                _ if name == "count_distinct" => "write `count(DISTINCT x)`".to_owned(),
-                Some(near) => format!("did you mean `{near}`?"),
-                None => format!("a measure calls one of {}", names.join(", ")),
-            };
-            Err(CompileError::new(format!("`{name}` is not an aggregate function")).with_help(help))
-        }
+        None => Err(CompileError::new(format!("`{name}` is not an aggregate function"))),
     }
 }
 

@@ -46,7 +46,7 @@ pub struct EvalError(Box<str>);
 
 impl EvalError {
     #[cold]
-    fn new(cause: impl std::fmt::Display) -> Self {
+    pub(crate) fn new(cause: impl std::fmt::Display) -> Self {
         Self(cause.to_string().into())
     }
 }

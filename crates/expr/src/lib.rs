@@ -9,12 +9,14 @@ mod expr;
 mod functions;
 mod lookup;
 mod meaning;
+mod measure;
 mod number;
 #[cfg(test)]
 mod tests;
 mod time;
 mod tree;
 mod value;
+mod wide;
 
 pub use aggregate::{Aggregate, Function, TotalType};
 pub use batch::{Batch, Column, Effect, Layout, Rows};
@@ -23,6 +25,7 @@ pub use decimal::Decimal;
 pub use eval::{Context, EvalError, Miss, MissCounts, MissTally, Misses, Scratch};
 pub use expr::Expr;
 pub use lookup::{Lookup, LookupColumn, LookupTable, RowError};
+pub use measure::{AggregateCall, MeasureBody, Measures};
 pub use number::{parse_bool, parse_decimal, parse_int, parse_uint};
 pub use time::{TimeFormat, format_time};
 pub use value::{Nanos, Type, Value};

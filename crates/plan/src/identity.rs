@@ -4,7 +4,7 @@
 //! A column stands in it as a hash of its definition, so it takes in just the fields that a rollup
 //! uses, however deeply and in whatever order they were declared.
 
-use bidtally_expr::{Aggregate, Column, Expr, Type};
+use bidtally_expr::{Aggregate, Column, Expr, MeasureBody, Measures, Type};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::document::quote;
@@ -51,6 +51,33 @@ impl Definitions {
         expr.map_or("-".into(), |expr| quote(&expr.meaning(&|column| self.column(column))))
     }
 
+    fn aggregate(&self, aggregate: &Aggregate) -> String {
+        let function = aggregate.function.name();
+        let argument = self.expression(aggregate.argument.as_ref());
+        let filter = self.expression(aggregate.filter.as_ref());
+        let quantile = aggregate.quantile.map_or(String::new(), |q| format!(" {q}"));
+        format!("{function} {argument} {filter}{quantile}")
+    }
+
+    /// A formula names the columns of totals by their places, and is followed by its aggregates.
+    fn measure(&self, measures: &Measures, index: usize) -> String {
+        let calls = measures.calls.iter().filter(|call| call.measure == index);
+        let calls: Vec<_> = calls.map(|call| self.aggregate(&call.aggregate)).collect();
+        let MeasureBody::Formula(expr, _) = &measures.bodies[index] else { return calls.concat() };
+        let place = |column: &Column| {
+            let is_result =
+                |body: &MeasureBody| matches!(body, MeasureBody::Formula(_, at) if at == column);
+            match measures.calls.iter().position(|call| call.column == *column) {
+                Some(call) => format!("call {call}"),
+                None => format!(
+                    "measure {}",
+                    measures.bodies.iter().take_while(|it| !is_result(it)).count()
+                ),
+            }
+        };
+        format!("formula {} {}", quote(&expr.meaning(&place)), calls.join(", "))
+    }
+
     /// What a rollup takes from this stream: as text for its id, and setting by setting.
     /// Keys and measures come with their names.
     pub fn input<'a>(
@@ -59,7 +86,7 @@ impl Definitions {
         each: &[Step],
         filter: Option<&Expr>,
         keys: impl Iterator<Item = (&'a str, &'a Expr)>,
-        measures: impl Iterator<Item = (&'a str, &'a Aggregate)>,
+        (measure_names, measures): (impl Iterator<Item = &'a str>, &Measures),
     ) -> (String, Vec<Facet>) {
         let (mut text, mut facets) = (String::new(), Vec::new());
         let mut add = |label: &str, line: String| {
@@ -76,13 +103,10 @@ impl Definitions {
         for (name, key) in keys {
             add(&format!("the key `{name}`"), format!("key {}", self.expression(Some(key))));
         }
-        for (name, measure) in measures {
-            let function = measure.function.name();
-            let argument = self.expression(measure.argument.as_ref());
-            let filter = self.expression(measure.filter.as_ref());
+        for (index, name) in measure_names.enumerate() {
             add(
                 &format!("the measure `{name}`"),
-                format!("measure {function} {argument} {filter}"),
+                format!("measure {}", self.measure(measures, index)),
             );
         }
         (text, facets)
@@ -104,6 +128,7 @@ pub(crate) fn rollup_id<'a>(
     keys: &[Key],
     measure_names: impl Iterator<Item = &'a str>,
     mut inputs: Vec<String>,
+    shared_states: &str,
 ) -> u64 {
     let mut text = format!("rollup {}\n", quote(name));
     text += &format!("window {} {}\n", windows.length().as_millis(), windows.zone_name());
@@ -114,5 +139,5 @@ pub(crate) fn rollup_id<'a>(
         text += &format!("measure {}\n", quote(name));
     }
     inputs.sort();
-    xxh3_64((text + &inputs.concat()).as_bytes())
+    xxh3_64((text + &inputs.concat() + shared_states).as_bytes())
 }

@@ -9,6 +9,7 @@ pub mod keys;
 mod ledger;
 mod log_format;
 mod meaning;
+mod measure;
 mod parse;
 mod path;
 mod plan;
@@ -26,11 +27,12 @@ pub use document::{ConfigError, Extension, Section, Setting, Takes};
 pub use ledger::{Ledger, PriceKey, Terms, decode_base64};
 pub use log_format::{LogFormat, LogSlot};
 pub use meaning::{Facet, Meaning};
+pub use measure::{Accumulator, Formula, Measure, MeasureSource, Reading};
 pub use parse::{LoadLookup, LookupFile};
 pub use path::{FieldPath, Step, spell as spell_path};
 pub use plan::{
-    DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, OnError, Plan,
-    Rollup, Stream,
+    DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, OnError, Plan, Rollup,
+    Stream,
 };
 pub use units::{
     duration_pattern, format_duration, format_size, parse_duration, parse_size, size_pattern,

@@ -1,5 +1,6 @@
 //! Checks a config's tables in turn, and builds the plan from them.
 
+mod accumulators;
 mod field;
 mod implied;
 mod input;

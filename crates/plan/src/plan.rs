@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use bidtally_expr::{Column, Expr, Function, Layout, Lookup, TimeFormat, TotalType, Type};
+use bidtally_expr::{Column, Expr, Layout, Lookup, TimeFormat, Type};
 
 use crate::document::quote;
-use crate::{FieldPath, Ledger, LogFormat, Meaning, Step, Windows};
+use crate::{Accumulator, FieldPath, Ledger, LogFormat, Meaning, Measure, Step, Windows};
 
 /// All that decides what a record adds to which totals.
 #[derive(Clone, Debug)]
@@ -248,6 +248,10 @@ pub struct Rollup {
     pub keys: Vec<Key>,
     /// In output order. At least one, and at most [`Rollup::MEASURES_MAX`].
     pub measures: Vec<Measure>,
+    /// The states that each row stores, in order. Measures are computed from them.
+    pub accumulators: Vec<Accumulator>,
+    /// The row of totals that the formulas of derived measures read and write.
+    pub formula_layout: Layout,
     /// How it divides time.
     pub windows: Windows,
     /// The wait after a window's end before it is published.
@@ -279,29 +283,6 @@ pub struct Key {
     pub ty: Type,
 }
 
-/// A column of totals.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Measure {
-    /// Its name in the output.
-    pub name: String,
-    /// How values are combined.
-    pub function: Function,
-    /// `None` only for plain `count(*)`. With a `FILTER`, that counts a bool that is TRUE or NULL.
-    pub argument: Option<Type>,
-}
-
-impl Measure {
-    /// The type of the values that it combines. Plain `count(*)` counts a TRUE for each event.
-    pub fn argument_type(&self) -> Type {
-        self.argument.unwrap_or(Type::Bool)
-    }
-
-    /// The type of its totals.
-    pub fn total_type(&self) -> TotalType {
-        self.function.total_type(self.argument_type())
-    }
-}
-
 /// Where a rollup finds its values in one stream. Every column lies on `level` or an ancestor.
 #[derive(Clone, Debug)]
 pub struct Input {
@@ -315,8 +296,8 @@ pub struct Input {
     pub filter: Option<Column>,
     /// One per key.
     pub keys: Vec<Column>,
-    /// One per measure.
+    /// One per accumulator.
     pub arguments: Vec<Option<Column>>,
-    /// The indexes of the measures that sum the `spend` or the `media_cost` of the ledger's rows.
+    /// The indexes of the accumulators that sum the `spend` or the `media_cost` of the ledger's rows.
     pub money_sums: Vec<usize>,
 }

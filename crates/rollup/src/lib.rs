@@ -41,6 +41,7 @@
 mod bytes;
 mod key;
 mod merging;
+mod quantiles;
 pub mod query;
 pub mod segment;
 pub mod sketch;

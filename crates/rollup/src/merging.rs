@@ -1,5 +1,6 @@
 //! Joins sections of one rollup, into another section or into final rows.
 
+mod measures;
 mod split;
 mod states;
 mod totals;
@@ -11,6 +12,7 @@ use bidtally_expr::Nanos;
 use bidtally_plan::Rollup;
 
 use crate::segment::SegmentWriter;
+pub(crate) use measures::{Deriver, Measured, NO_RECORD};
 pub use split::{Emit, Splitter};
 pub(crate) use states::States;
 pub use totals::{Row, Total, Totals};

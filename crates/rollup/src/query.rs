@@ -27,8 +27,8 @@ mod scan;
 
 use std::io::{self, Read};
 
-use bidtally_expr::{Expr, Layout, Type};
-use bidtally_plan::{Measure, Rollup, TotalType};
+use bidtally_expr::{Expr, Layout};
+use bidtally_plan::Rollup;
 
 pub use answer::Answer;
 pub use chosen::Chosen;
@@ -156,14 +156,5 @@ impl Query {
     fn columns_read(&self, terms: &[Expr]) -> Vec<usize> {
         let read: Vec<_> = terms.iter().flat_map(Expr::columns).collect();
         (0..self.columns.len()).filter(|&column| read.contains(&self.columns[column].1)).collect()
-    }
-}
-
-/// The type of a measure's totals. A sum of integers may pass 64 bits, so it is a decimal.
-pub fn type_of(measure: &Measure) -> Type {
-    match measure.total_type() {
-        TotalType::Count => Type::Uint,
-        TotalType::IntegerSum => Type::Decimal,
-        TotalType::Value(ty) => ty,
     }
 }

@@ -15,18 +15,19 @@
 //! A row's key is the first `shared` bytes of the key before it, and then its suffix.
 //!
 //! In a rollup's section, a key is each key column in an encoding that sorts in output order. A
-//! value is the state of each measure in turn:
+//! value is the state of each accumulator in turn:
 //!
-//! | Measure | State |
+//! | Aggregate | State |
 //! |---|---|
 //! | `count` | a varint |
 //! | `sum`, `avg` | a varint count of values (all ones after an overflow), a zigzag varint total |
 //! | `min`, `max` | the value, encoded as in a key |
 //! | `approx_count_distinct` | a HyperLogLog, sparse or dense |
-//! | `count(DISTINCT)` | nothing: each value is a further row, with an empty value, whose key is the row's key, a byte for the measure's number, and the value |
+//! | `approx_quantile` | a count for each bucket of values, as `quantiles.rs` says |
+//! | `count(DISTINCT)` | nothing: each value is a further row, with an empty value, whose key is the row's key, a byte for the accumulator's number, and the value |
 //!
 //! A count is below zero where a section takes back more events than it adds. It is then stored
-//! in 64-bit two's complement: as it is for `count`, and one lower for `sum` and `avg`.
+//! in 64-bit two's complement: one lower for `sum` and `avg`, and as it is for the others.
 //!
 //! # Invariants
 //!

@@ -7,6 +7,7 @@ mod dictionary;
 mod measures;
 mod packed;
 mod prefetch;
+mod quantiles;
 mod recount;
 mod sort;
 mod words;

@@ -2,6 +2,7 @@
 
 mod damage;
 mod golden;
+mod measures;
 mod model;
 mod queries;
 mod query_limits;

@@ -9,7 +9,7 @@ use bidtally_batch::{Counted, Period, Publication, Published, Replaced, Step, Wi
 use bidtally_connect::open_sinks;
 use bidtally_connector::{RUN_PREFIX, Weight};
 use bidtally_expr::{Nanos, format_time};
-use bidtally_plan::{Config, Function, Plan};
+use bidtally_plan::{Accumulator, Config, Plan};
 use bidtally_store::{RealDisk, random_seed};
 use indicatif::HumanCount;
 
@@ -138,7 +138,7 @@ fn describe_step(Step { sink, window, replaced, .. }: &Step) -> String {
 
 fn describe_gauged(window: &Window, own: f64, theirs: f64) -> String {
     let gauge = Weight::gauge(window.rollup).map(|index| &window.rollup.measures[index]);
-    match gauge.filter(|it| (it.function, it.argument) != (Function::Count, None)) {
+    match gauge.filter(|it| it.accumulator() != Some(Accumulator::EVENTS)) {
         Some(measure) => format!("`{}` adds up to {own:.2} in place of {theirs:.2}", measure.name),
         None => {
             format!("{} in place of {}", counted(own as u64, "event"), HumanCount(theirs as u64))

@@ -8,7 +8,7 @@ use crate::query::{SALES, path_of};
 use crate::server::{Expect, Server, folder_for};
 use crate::support::finish;
 
-const QUERIES: [&str; 13] = [
+const QUERIES: [&str; 15] = [
     "",
     "order=-spend&limit=7",
     "order=-window_start&limit=30&where=slot < 2 AND count > 1",
@@ -20,6 +20,8 @@ const QUERIES: [&str; 13] = [
     "per=slot,site&where=count > 20 AND slot < 3&order=-spend&limit=40",
     "by=site&from=2026-01-05 18:00&to=2026-01-05 19:00",
     "by=&where=window_start >= '2026-01-05 18:30'",
+    "by=site&order=-spread&limit=5&where=p90 > 780",
+    "by=slot&per=site&where=each > 480",
     "by=",
     "by=&where=site = 'none'",
 ];
@@ -58,7 +60,10 @@ fn assert_same(lone: &Server, node: &Node) {
 #[test]
 fn every_node_answers_as_a_lone_one_and_says_what_is_missing() {
     // The zone has windows that start with UTC's, and dates that do not.
-    let plan = SALES.replace("window = \"1h\"", "window = '1h'\ntimezone = 'Asia/Karachi'");
+    let plan = SALES.replace("window = \"1h\"", "window = '1h'\ntimezone = 'Asia/Karachi'")
+        + "p90 = 'approx_quantile(price / 0.99, 0.9)'
+           spread = 'p90 - approx_quantile(price / 0.99, 0.1)'
+           each = 'spend / count(DISTINCT user)'";
     let folder = folder_for(&plan, "");
     let lone = Server::start(&folder);
     let mut cluster = Cluster::new(&plan);

@@ -4,8 +4,9 @@ use sqlparser::ast::{self, BinaryOperator, CastKind, InTarget, UnaryOperator};
 
 use super::{Call, CompileError, DEPTH_MAX, Scope, lookup, nearest, type_name, typing};
 use crate::functions::{self, Definition, FUNCTIONS};
+use crate::measure::Formula;
 use crate::tree::{Comparison, Kind, Node, Operator, Rules, Scalar};
-use crate::{Expr, Function, TimeFormat, Type, parse_decimal, parse_uint};
+use crate::{Expr, Function, TimeFormat, Type, parse_decimal, parse_uint, wide};
 
 type Lowered = Result<Node, CompileError>;
 
@@ -21,6 +22,8 @@ pub(crate) struct Lowering<'a> {
     has_record: bool,
     /// How text is read as a time, including the zone of a time that has no offset.
     times: TimeFormat,
+    /// It is set while a measure is lowered, outside its aggregates.
+    formula: Option<&'a Formula<'a>>,
 }
 
 impl<'a> Lowering<'a> {
@@ -32,6 +35,7 @@ impl<'a> Lowering<'a> {
             deepest: ("", 0),
             has_record: true,
             times: TimeFormat::default(),
+            formula: None,
         }
     }
 
@@ -41,6 +45,10 @@ impl<'a> Lowering<'a> {
 
     pub fn reading_times_as(self, times: TimeFormat) -> Self {
         Self { times, ..self }
+    }
+
+    pub fn of_formula(self, formula: &'a Formula<'a>) -> Self {
+        Self { formula: Some(formula), ..self }
     }
 
     pub fn expression(&mut self, sql: &ast::Expr) -> Result<Expr, CompileError> {
@@ -58,7 +66,12 @@ impl<'a> Lowering<'a> {
             return Err(CompileError::too_deep());
         }
         self.depth += 1;
-        let node = self.dispatch(sql);
+        let node = match self.formula {
+            None => self.dispatch(sql),
+            Some(formula) => {
+                formula.total(sql).unwrap_or_else(|| self.dispatch(sql).map(wide::widen))
+            }
+        };
         self.depth -= 1;
         node
     }
@@ -146,6 +159,9 @@ impl<'a> Lowering<'a> {
     fn unknown_field(&self, ident: &ast::Ident) -> CompileError {
         const LISTED_MAX: usize = 20;
         let name = &ident.value;
+        if let Some(formula) = self.formula {
+            return formula.unknown_name(name);
+        }
         let fields = self.scope.fields.iter().map(|(name, _)| name.as_str());
         let built_in = ["_arrival", "_stream", "_file"].into_iter().filter(|_| self.has_record);
         let known: Vec<&str> = fields.chain(built_in).collect();
@@ -213,7 +229,8 @@ impl<'a> Lowering<'a> {
     fn call(&mut self, call: Call) -> Lowered {
         let Some(&(name, definition)) = FUNCTIONS.iter().find(|(name, _)| *name == call.name)
         else {
-            return Err(unknown_function(&call.name));
+            let aggregate = self.formula.and_then(|_| Formula::unknown_aggregate(&call));
+            return Err(aggregate.unwrap_or_else(|| unknown_function(&call.name)));
         };
         let shown = name.to_uppercase();
         if call.is_distinct || call.filter.is_some() || call.arguments.iter().any(Option::is_none) {
@@ -290,7 +307,9 @@ fn literal(value: &ast::Value) -> Lowered {
 
 fn unknown_function(name: &str) -> CompileError {
     if Function::from_name(name).is_some() {
-        return CompileError::new(format!("`{name}` can only be the outermost call of a measure"));
+        return CompileError::new(format!(
+            "`{name}` can only be in a measure, outside any other aggregate"
+        ));
     }
     let help = match nearest(name, FUNCTIONS.iter().map(|(name, _)| *name)) {
         Some(near) => format!("did you mean `{near}`?"),

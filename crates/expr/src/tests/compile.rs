@@ -70,7 +70,7 @@ fn errors_name_the_cause() {
         NULLIF(n) => NULLIF takes two arguments
         COALESCE() => at least one argument
         lowr(site) => did you mean `lower`?
-        sum(n) => outermost call of a measure
+        sum(n) => only be in a measure
         CAST(n AS DOUBLE PRECISION) => use `decimal`
         CAST(n AS strng) => did you mean `string`?
         CAST(n AS VARCHAR(3)) => takes no size
@@ -170,18 +170,51 @@ fn measures() {
         compile,
         "
         sum(n) / 1000 => one call of an aggregate function
-        summ(n) => did you mean `sum`?
         sum(site) => `sum` takes a number, not string
         sum(*) => only `count(*)`
         sum(DISTINCT n) => does not take DISTINCT
         count(n, site) => takes one argument
         max(NULL) => always NULL
-        sum(max(n)) => outermost call
+        sum(max(n)) => outside any other aggregate
+        approx_quantile(n) => takes two arguments
+        approx_quantile(n, 95) => a number from 0 to 1
+        approx_quantile(n, -0.1) => a number from 0 to 1
+        approx_quantile(n, n) => a number from 0 to 1
+        approx_quantile(site, 0.5) => takes a number, not string
         sum(n) OVER () => unexpected `OVER`
         count(*) FILTER (WHERE n) => FILTER takes bool, not uint
         sum(bid) FILTER (WHERE deal = 1) => different arrays
         ",
     );
+}
+
+#[test]
+fn a_formula_reads_only_aggregates_and_earlier_measures() {
+    let fixture = Fixture::new();
+    let compile = |sql: &str| {
+        let mut measures = crate::Measures::default();
+        measures.add("slots", "count(*)", &fixture.scope())?;
+        measures.add("next", sql, &fixture.scope()).map(|()| measures)
+    };
+    assert_eq!(compile("COALESCE(sum(n), 0) / slots + max(debt)").unwrap().calls.len(), 3);
+    check_errors(
+        compile,
+        "
+        n / slots => the field `n` must be inside an aggregate
+        sum(n) / slot => did you mean `slots`?
+        next + 1 => only the measures that are listed before it
+        sum(slots) => unknown field `slots`
+        _arrival => unknown measure
+        1 + 1 => needs an aggregate or an earlier measure
+        summ(n) => did you mean `sum`?
+        1 + median(n) => write `approx_quantile(x, 0.5)`
+        total(*) => the aggregates are count, sum
+        LOOKUP(ads.name, slots) => LOOKUP must be inside an aggregate
+        max(site) / slots => `/` takes numbers, not string
+        ",
+    );
+    let many = vec!["count(*) > 0"; 250].join(" AND ");
+    assert!(compile(&many).unwrap_err().message.contains("at most 250 aggregates"));
 }
 
 /// Stored ids hash these texts. A change here orphans every user's stored windows.

@@ -89,7 +89,7 @@ pub(super) const ROLLUP: &[Setting] = settings! {
     each: Text;
     /// An SQL condition. Only events for which it is true are counted.
     where: Text;
-    /// Up to 64 names, each with an SQL aggregate. By default, `count = "count(*)"`.
+    /// Up to 64 names, each with SQL over aggregates and earlier measures. By default, `count = "count(*)"`.
     measures: Named(&Text);
     /// The length of a window.
     window: Duration, or "5m";

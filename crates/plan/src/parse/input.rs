@@ -1,11 +1,11 @@
 //! Binds a rollup's keys, `where` and measures to the columns of one stream.
 
-use bidtally_expr::{Aggregate, Column, Expr, Function, Type};
+use bidtally_expr::{Aggregate, Column, Expr, Function, Measures, Type};
 
 use super::stream::Draft;
 use super::values;
 use crate::document::{Text, suggest};
-use crate::{ConfigError, Facet, Format, Input, Key, Measure, Section, Step};
+use crate::{ConfigError, Facet, Format, Input, Key, Section, Step};
 
 const BUILT_IN_KEYS: [&str; 3] = ["_stream", "_file", "_arrival"];
 
@@ -20,9 +20,10 @@ pub(super) struct Request {
 
 /// What one stream gives.
 pub(super) struct Bound {
+    /// It has an argument for each call of an aggregate, since none share a state yet.
     pub input: Input,
     pub keys: Vec<Key>,
-    pub measures: Vec<Measure>,
+    pub measures: Measures,
     /// Its part of the rollup's id.
     pub meaning: String,
     pub facets: Vec<Facet>,
@@ -31,7 +32,7 @@ pub(super) struct Bound {
 struct Compiled {
     filter: Option<Expr>,
     keys: Vec<Expr>,
-    measures: Vec<Aggregate>,
+    measures: Measures,
 }
 
 pub(super) fn bind(
@@ -59,31 +60,30 @@ pub(super) fn bind(
     let Compiled { filter, keys, measures } = compiled;
     let Draft { definitions, stream: settings, .. } = &draft;
     let named_keys = request.keys.iter().map(|text| text.value.as_str()).zip(&keys);
-    let named_measures = request.measures.iter().map(|(name, _)| name.as_str()).zip(&measures);
+    let named_measures = (request.measures.iter().map(|(name, _)| name.as_str()), &measures);
     let (meaning, facets) =
         definitions.input(settings, &request.each, filter.as_ref(), named_keys, named_measures);
 
     let label = |key: &str| format!("{}.{key}", section.name());
     let filter = filter.map(|filter| draft.column_for(filter, Type::Bool, label("where")));
-    let money_sums = (0..measures.len()).filter(|&at| sums_money(&measures[at], draft)).collect();
+    let is_money = |&call: &usize| sums_money(&measures.calls[call].aggregate, draft);
+    let money_sums = (0..measures.calls.len()).filter(is_money).collect();
     let (key_columns, arguments) = (Vec::new(), Vec::new());
     let input = Input { stream, level, time, filter, keys: key_columns, arguments, money_sums };
-    let mut bound = Bound { input, keys: Vec::new(), measures: Vec::new(), meaning, facets };
+    let mut bound = Bound { input, keys: Vec::new(), measures, meaning, facets };
     for (text, expr) in request.keys.iter().zip(keys) {
         let ty = expr.ty().expect("fields and built-in names have types");
         bound.input.keys.push(draft.column_for(expr, ty, label("keys")));
         bound.keys.push(Key { name: text.value.clone(), ty });
     }
-    for ((name, _), aggregate) in request.measures.iter().zip(measures) {
-        let function = aggregate.function;
+    for call in &bound.measures.calls {
+        let (name, aggregate) = (&request.measures[call.measure].0, call.aggregate.clone());
         let mut column = None;
         if let Some(expr) = guarded_argument(aggregate, filter.map(Expr::column)) {
             let ty = expr.ty().ok_or_else(|| table.error(name, "the argument is always NULL"))?;
             column = Some(draft.column_for(expr, ty, label(&format!("measures.{name}"))));
         }
-        let argument = column.map(|column| column.ty);
         bound.input.arguments.push(column);
-        bound.measures.push(Measure { name: name.clone(), function, argument });
     }
     Ok(bound)
 }
@@ -145,11 +145,12 @@ fn compile(
         false => error,
     };
     let filter = values::condition(section, &draft.scope()).map_err(name_stream)?;
-    let measures = request.measures.iter().map(|(name, sql)| {
-        Aggregate::compile(sql, &draft.scope())
-            .map_err(|error| name_stream(values::sql_error(table, name, error)))
-    });
-    Ok(Compiled { filter, keys, measures: measures.collect::<Result<_, _>>()? })
+    let mut measures = Measures::default();
+    for (name, sql) in &request.measures {
+        let added = measures.add(name, sql, &draft.scope());
+        added.map_err(|error| name_stream(values::sql_error(table, name, error)))?;
+    }
+    Ok(Compiled { filter, keys, measures })
 }
 
 fn key(text: &Text, section: &Section, draft: &Draft) -> Result<Expr, ConfigError> {
@@ -187,8 +188,9 @@ fn check_visibility(
     let mut uses = Vec::new();
     uses.extend(request.keys.iter().map(Use::Key).zip(compiled.keys.iter().map(Expr::level)));
     uses.extend(compiled.filter.iter().map(|filter| (Use::Where, filter.level())));
-    for ((name, _), measure) in request.measures.iter().zip(&compiled.measures) {
-        let parts = measure.argument.iter().chain(&measure.filter);
+    for call in &compiled.measures.calls {
+        let name = &request.measures[call.measure].0;
+        let parts = call.aggregate.argument.iter().chain(&call.aggregate.filter);
         uses.extend(parts.map(|part| (Use::Measure(name), part.level())));
     }
 
@@ -236,12 +238,14 @@ pub(super) fn check_agreement(
             return Err(section.text_error(text, message).with_help(HELP));
         }
     }
-    for (measure, counterpart) in first.measures.iter().zip(&next.measures) {
-        if let (Some(ours), Some(theirs)) = (measure.argument, counterpart.argument)
-            && ours != theirs
+    let arguments = first.input.arguments.iter().zip(&next.input.arguments);
+    for (call, pair) in first.measures.calls.iter().zip(arguments) {
+        if let (Some(ours), Some(theirs)) = pair
+            && ours.ty != theirs.ty
         {
-            let message = message(&measure.name, ours, theirs);
-            return Err(section.table("measures")?.error(&measure.name, message).with_help(HELP));
+            let name = &request.measures[call.measure].0;
+            let message = message(name, ours.ty, theirs.ty);
+            return Err(section.table("measures")?.error(name, message).with_help(HELP));
         }
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::accumulators::Accumulators;
 use super::input::{self, Request};
 use super::stream::Draft;
 use super::{look_up, values};
@@ -34,18 +35,23 @@ pub(super) fn rollup(
         }
         bound.push(next);
     }
-    let (keys, measures) = (bound[0].keys.clone(), bound[0].measures.clone());
+    let (keys, compiled) = (bound[0].keys.clone(), std::mem::take(&mut bound[0].measures));
     let facets: Vec<_> = bound.iter().flat_map(|bound| bound.facets.clone()).collect();
-    let (inputs, meanings) = bound.into_iter().map(|bound| (bound.input, bound.meaning)).unzip();
+    let (mut inputs, meanings): (Vec<_>, _) =
+        bound.into_iter().map(|bound| (bound.input, bound.meaning)).unzip();
+    let accumulators = Accumulators::assign(&compiled, &mut inputs);
 
     let windows = windows(&mut section)?;
-    let measure_names = measures.iter().map(|measure| measure.name.as_str());
+    let measure_names = request.measures.iter().map(|(name, _)| name.as_str());
+    let measures = accumulators.measures(&compiled, measure_names.clone());
     Ok(Rollup {
-        id: rollup_id(&name, &windows, &keys, measure_names, meanings),
+        id: rollup_id(&name, &windows, &keys, measure_names, meanings, &accumulators.meaning()),
         meaning: Meaning([window_facets(&windows), facets].concat()),
         name,
         keys,
         measures,
+        accumulators: accumulators.list,
+        formula_layout: compiled.layout,
         windows,
         delay: section.duration_or_default("delay")?,
         revise_every: section.duration_or_default("revise_every")?,

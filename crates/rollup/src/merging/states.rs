@@ -3,15 +3,16 @@
 use std::io;
 
 use bidtally_expr::{Decimal, Type, Value};
-use bidtally_plan::{Function, Measure, Rollup};
+use bidtally_plan::{Accumulator, Function, Reading, Rollup};
 
 use super::Total;
 use crate::bytes::{damaged, put_count, take_varint};
 use crate::key::{self, Cell};
+use crate::quantiles::Quantiles;
 use crate::sketch::Sketch;
 use crate::sum::Sum;
 
-/// The measures of one key. It is reused from key to key.
+/// The states of one key. It is reused from key to key.
 pub struct States(Vec<State>);
 
 enum State {
@@ -21,6 +22,7 @@ enum State {
     Extreme(Extreme),
     Distinct(u64),
     Sketch(Sketch),
+    Quantiles(Quantiles, Type),
 }
 
 struct Extreme {
@@ -32,7 +34,7 @@ struct Extreme {
 
 impl States {
     pub fn new(rollup: &Rollup) -> Self {
-        Self(rollup.measures.iter().map(State::new).collect())
+        Self(rollup.accumulators.iter().map(State::new).collect())
     }
 
     /// Starts on another key, from one row's value.
@@ -93,18 +95,14 @@ impl States {
                 State::Extreme(extreme) => out.extend_from_slice(&extreme.encoded),
                 State::Distinct(_) => {}
                 State::Sketch(sketch) => sketch.put(out),
+                State::Quantiles(sketch, _) => sketch.put(1, out),
             }
         }
     }
 
     #[inline(always)]
-    pub fn totals(&self) -> impl ExactSizeIterator<Item = Total<'_>> {
-        self.0.iter().map(State::total)
-    }
-
-    #[inline(always)]
-    pub fn total(&self, measure: usize) -> Total<'_> {
-        self.0[measure].total()
+    pub fn total(&self, reading: &Reading) -> Total<'_> {
+        self.0[reading.index].total(reading)
     }
 
     /// Roughly how many bytes the states have allocated.
@@ -114,6 +112,7 @@ impl States {
             // The value is held twice: encoded, and as text.
             State::Extreme(extreme) => 2 * extreme.encoded.capacity(),
             State::Sketch(sketch) => sketch.heap_bytes(),
+            State::Quantiles(sketch, _) => sketch.heap_bytes(),
             State::Count(_) | State::Sum(..) | State::Avg(..) | State::Distinct(_) => 0,
         };
         size_of_val(&self.0[..]) + self.0.iter().map(own_bytes).sum::<usize>()
@@ -127,19 +126,20 @@ fn absorb_count(count: &mut i64, stored: &mut &[u8]) -> Option<()> {
 }
 
 impl State {
-    fn new(measure: &Measure) -> Self {
-        let ty = measure.argument_type();
-        match measure.function {
+    fn new(accumulator: &Accumulator) -> Self {
+        let ty = accumulator.argument_type();
+        match accumulator.function {
             Function::Count => Self::Count(0),
             Function::Sum => Self::Sum(Sum::default(), ty),
             Function::Avg => Self::Avg(Sum::default(), ty),
             Function::Min | Function::Max => Self::Extreme(Extreme {
-                is_max: measure.function == Function::Max,
+                is_max: accumulator.function == Function::Max,
                 encoded: Vec::new(),
                 cell: Cell::new(ty),
             }),
             Function::CountDistinct => Self::Distinct(0),
             Function::ApproxCountDistinct => Self::Sketch(Sketch::default()),
+            Function::ApproxQuantile => Self::Quantiles(Quantiles::default(), ty),
         }
     }
 
@@ -150,6 +150,7 @@ impl State {
             Self::Sum(sum, _) | Self::Avg(sum, _) => *sum = Sum::default(),
             Self::Extreme(extreme) => extreme.encoded.clear(),
             Self::Sketch(sketch) => sketch.clear(),
+            Self::Quantiles(sketch, _) => sketch.clear(),
         }
     }
 
@@ -160,12 +161,13 @@ impl State {
             Self::Extreme(extreme) => extreme.absorb(key::take(stored)?)?,
             Self::Distinct(_) => {}
             Self::Sketch(sketch) => sketch.absorb(stored)?,
+            Self::Quantiles(sketch, _) => sketch.absorb(stored)?,
         }
         Some(())
     }
 
     #[inline(always)]
-    fn total(&self) -> Total<'_> {
+    fn total(&self, reading: &Reading) -> Total<'_> {
         let total = match self {
             // A count is negative if an event was taken back that is older than the rollup.
             Self::Count(count) => Some(Total::Count((*count).max(0) as u64)),
@@ -177,8 +179,18 @@ impl State {
             Self::Avg(sum, ty) => sum.mean(*ty).map(|mean| Total::Value(Value::Decimal(mean))),
             Self::Extreme(extreme) => Some(Total::Value(extreme.cell.value())),
             Self::Sketch(sketch) => Some(Total::Count(sketch.estimate())),
+            Self::Quantiles(sketch, ty) => quantile(sketch, *ty, reading).map(Total::Value),
         };
         total.unwrap_or(Total::Value(Value::Null))
+    }
+}
+
+fn quantile(sketch: &Quantiles, ty: Type, reading: &Reading) -> Option<Value<'static>> {
+    let number = sketch.at(reading.quantile?)?;
+    match ty {
+        Type::Uint => number.try_into().ok().map(Value::Uint),
+        Type::Int => number.try_into().ok().map(Value::Int),
+        _ => Some(Value::Decimal(Decimal(number))),
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use bidtally_expr::Value;
 use bidtally_plan::Rollup;
 
+use super::measures::{Deriver, Measured};
 use super::states::States;
 use super::tournament::Tournament;
 use crate::bytes::damaged;
@@ -26,6 +27,7 @@ pub struct Totals<'a> {
     /// Where each of `keys` ends in the encoded key.
     key_ends: Vec<usize>,
     states: States,
+    deriver: Deriver<'a>,
 }
 
 enum Phase<'a> {
@@ -58,6 +60,7 @@ impl<'a> Totals<'a> {
             keys: rollup.keys.iter().map(|key| Cell::new(key.ty)).collect(),
             key_ends: vec![usize::MAX; rollup.keys.len()],
             states: States::new(rollup),
+            deriver: Deriver::new(rollup),
         }
     }
 
@@ -69,7 +72,7 @@ impl<'a> Totals<'a> {
             Ok(repeated_keys) => Ok(repeated_keys.map(|repeated_keys| Row {
                 keys: &self.keys,
                 repeated_keys,
-                states: &self.states,
+                measured: self.deriver.measured(&self.states),
             })),
             Err(error) => {
                 self.phase = Phase::Failed(error.kind());
@@ -113,12 +116,14 @@ impl<'a> Totals<'a> {
         loop {
             self.rows.advance()?;
             match self.rows.current().filter(|row| row.shared >= key_len) {
-                None => return Ok(Some(repeated_keys)),
+                None => break,
                 Some(row) if row.key.len() == key_len => self.states.absorb(row.value)?,
                 Some(row) if row.repeats_key() => {}
                 Some(row) => self.states.add_distinct(&row.key[key_len..])?,
             }
         }
+        self.deriver.derive(&self.states);
+        Ok(Some(repeated_keys))
     }
 }
 
@@ -165,7 +170,7 @@ fn decode_key(key: &[u8], shared: usize, cells: &mut [Cell], ends: &mut [usize])
 pub struct Row<'a> {
     keys: &'a [Cell],
     repeated_keys: usize,
-    states: &'a States,
+    measured: Measured<'a>,
 }
 
 impl<'a> Row<'a> {
@@ -184,7 +189,7 @@ impl<'a> Row<'a> {
     /// The measures, in the rollup's order.
     #[inline]
     pub fn measures(&self) -> impl ExactSizeIterator<Item = Total<'a>> + use<'a> {
-        self.states.totals()
+        self.measured.totals()
     }
 }
 

@@ -3,7 +3,7 @@
 use bidtally_expr::{Expr, Layout, Scope, Type, nearest};
 use bidtally_plan::Rollup;
 
-use super::{Chosen, Clauses, LIMIT_MAX, Query, QueryError, Sort, type_of};
+use super::{Chosen, Clauses, LIMIT_MAX, Query, QueryError, Sort};
 use crate::WINDOW_COLUMN;
 
 /// Twice the longest name. Finding the nearest takes time in proportion to the length.
@@ -13,7 +13,10 @@ impl Query {
     /// Checks the names and types. The only error is [`QueryError::Invalid`].
     pub fn new(rollup: &Rollup, clauses: Clauses) -> Result<Self, QueryError> {
         let keys = rollup.keys.iter().map(|key| (key.name.as_str(), key.ty));
-        let measures = rollup.measures.iter().map(|one| (one.name.as_str(), type_of(one)));
+        let measures = rollup
+            .measures
+            .iter()
+            .map(|one| (one.name.as_str(), one.total_type().in_expressions()));
         let mut layout = Layout::default();
         let columns = [(WINDOW_COLUMN, Type::Time)].into_iter().chain(keys).chain(measures);
         let mut query = Self {

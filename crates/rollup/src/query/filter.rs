@@ -1,15 +1,12 @@
 //! Tests some terms of `where` on a row, decoding only the columns that they read.
 
-use bidtally_expr::{Batch, Context, Decimal, Expr, Scratch, Value};
+use bidtally_expr::{Batch, Decimal, Expr, Scratch, Value};
 
 use super::rows::misfit;
 use super::{Query, QueryError};
 use crate::Total;
 use crate::key::{self, Cell};
-use crate::merging::States;
-
-/// The terms were compiled so that they cannot read it.
-const NO_RECORD: Context = Context { arrival: 0, stream: "", file: None };
+use crate::merging::{Measured, NO_RECORD};
 
 pub struct Filter<'a> {
     query: &'a Query,
@@ -41,10 +38,10 @@ impl<'a> Filter<'a> {
         Ok((self.is_true()?, read_len))
     }
 
-    pub fn test_totals(&mut self, full_key: &[u8], states: &States) -> Result<bool, QueryError> {
+    pub fn test_totals(&mut self, full_key: &[u8], measured: Measured) -> Result<bool, QueryError> {
         self.load_key(full_key)?;
         for &column in &self.measures {
-            let value = match states.total(column - self.query.first_measure()) {
+            let value = match measured.total(column - self.query.first_measure()) {
                 Total::Count(count) => Value::Uint(count),
                 Total::Integer(sum) => Value::Decimal(Decimal(sum.saturating_mul(Decimal::SCALE))),
                 Total::Value(value) => value,

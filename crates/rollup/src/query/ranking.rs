@@ -11,7 +11,7 @@ use bidtally_plan::format_size;
 use super::filter::Filter;
 use super::rows::{Rows, misfit};
 use super::{Input, Query, QueryError, ROWS_WITHOUT_LIMIT_MAX};
-use crate::merging::States;
+use crate::merging::{Deriver, States};
 use crate::{SectionReader, Total, key};
 
 /// A row's place in the heap, which doubles as it grows, and the allocator's own.
@@ -37,6 +37,7 @@ impl Ranked {
 pub struct Ranking<'a> {
     query: &'a Query,
     filter: Option<Filter<'a>>,
+    deriver: Deriver<'a>,
     /// It keeps one row more than `limit`, which shows that there were more.
     heap: BinaryHeap<Ranked>,
     bytes: usize,
@@ -51,6 +52,7 @@ impl<'a> Ranking<'a> {
         Self {
             query,
             filter: Filter::new(query, &query.total_filter),
+            deriver: Deriver::new(&query.rollup),
             heap: BinaryHeap::new(),
             bytes: 0,
             bytes_max,
@@ -90,6 +92,7 @@ impl<'a> Ranking<'a> {
     #[inline]
     pub fn offer(&mut self, full_key: &[u8], states: &States) -> Result<(), QueryError> {
         let query = self.query;
+        self.deriver.derive(states);
         self.candidate.bytes.clear();
         self.starts.truncate(1);
         let mut is_tied = true;
@@ -107,7 +110,7 @@ impl<'a> Ranking<'a> {
             }
         }
         if let Some(filter) = &mut self.filter
-            && !filter.test_totals(full_key, states)?
+            && !filter.test_totals(full_key, self.deriver.measured(states))?
         {
             return Ok(());
         }
@@ -150,7 +153,7 @@ impl<'a> Ranking<'a> {
     ) -> Result<(), QueryError> {
         let out = &mut self.candidate.bytes;
         if let Some(measure) = column.checked_sub(self.query.first_measure()) {
-            let value = match states.total(measure) {
+            let value = match self.deriver.measured(states).total(measure) {
                 Total::Count(count) => Value::Uint(count),
                 // Only its bits are borrowed: the answer reads it back as an integer.
                 Total::Integer(sum) => Value::Decimal(Decimal(sum)),

@@ -67,7 +67,7 @@ impl RollupTables {
         let key_words = ROW_KEYS_WORD + words(&rollup.keys[group_keys..]);
 
         let mut row_words = key_words;
-        let measures = rollup.measures.iter();
+        let measures = rollup.accumulators.iter();
         let measures = measures.map(|one| MeasureState::new(one, &mut row_words, seed)).collect();
         let only_counts = rollup.inputs.iter().all(|input| matches!(input.arguments[..], [None]));
         let may_pack = rollup.keys[group_keys..].iter().all(|key| PackedCounts::takes(key.ty));

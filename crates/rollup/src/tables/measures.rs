@@ -7,18 +7,21 @@
 //! | `min`, `max` | 1 once there is a value, then its cell |
 //! | `count(DISTINCT)` | none: a further table has a row for each row number and value |
 //! | `approx_count_distinct` | the only entry so far, or in the top half a sketch's number plus one |
+//! | `approx_quantile` | its first few values, or the place of a tally of them |
 
 use std::cmp::Ordering;
 
 use bidtally_expr::{Column, Type, Value};
-use bidtally_plan::{Function, Measure};
+use bidtally_plan::{Accumulator, Function};
 
 use super::Memory;
 use super::cells::{Selection, number, words_of};
 use super::dictionary::Dictionary;
+use super::quantiles::{self, Tallies};
 use super::words::WordTable;
 use crate::bytes::put_count;
 use crate::key;
+use crate::quantiles::bucket_of;
 use crate::sketch::{self, Sketch};
 use crate::sum::Sum;
 
@@ -36,6 +39,7 @@ enum Kind {
     Extreme(Type, Ordering),
     Distinct(Type, WordTable),
     Approximate(Sketches),
+    Quantiles(Tallies),
 }
 
 /// Where some events are counted.
@@ -52,9 +56,9 @@ pub struct Targets<'a> {
 
 impl MeasureState {
     /// Places the measure's state at the end of the row, and adds its length to `row_words`.
-    pub fn new(measure: &Measure, row_words: &mut usize, seed: u64) -> Self {
-        let ty = measure.argument_type();
-        let (kind, words) = match measure.function {
+    pub fn new(accumulator: &Accumulator, row_words: &mut usize, seed: u64) -> Self {
+        let ty = accumulator.argument_type();
+        let (kind, words) = match accumulator.function {
             Function::Count => (Kind::Count, 1),
             Function::Sum | Function::Avg => (Kind::Sum, 3),
             Function::Min => (Kind::Extreme(ty, Ordering::Less), 1 + words_of(ty)),
@@ -63,6 +67,7 @@ impl MeasureState {
                 (Kind::Distinct(ty, WordTable::new(1 + words_of(ty), 0, seed)), 0)
             }
             Function::ApproxCountDistinct => (Kind::Approximate(Sketches::default()), 1),
+            Function::ApproxQuantile => (Kind::Quantiles(Tallies::default()), quantiles::WORDS),
         };
         *row_words += words;
         Self { at: *row_words - words, kind }
@@ -72,7 +77,7 @@ impl MeasureState {
     pub fn distinct_values(&self) -> Option<(Type, &WordTable)> {
         match &self.kind {
             Kind::Distinct(ty, values) => Some((*ty, values)),
-            Kind::Count | Kind::Sum | Kind::Extreme(..) | Kind::Approximate(_) => None,
+            _ => None,
         }
     }
 
@@ -80,6 +85,7 @@ impl MeasureState {
         match &self.kind {
             Kind::Distinct(_, values) => values.memory(),
             Kind::Approximate(sketches) => sketches.memory(),
+            Kind::Quantiles(tallies) => tallies.memory(),
             Kind::Count | Kind::Sum | Kind::Extreme(..) => Memory::default(),
         }
     }
@@ -136,6 +142,10 @@ impl MeasureState {
                 };
                 sketches.insert(&mut rows.row_mut(row)[at], sketch::entry_of(value, encoded));
             }),
+            Kind::Quantiles(tallies) => values.for_each(|row, cell| {
+                let state = &mut rows.row_mut(row)[at..at + quantiles::WORDS];
+                tallies.insert(state, bucket_of(number(ty, cell)));
+            }),
         }
     }
 
@@ -151,6 +161,7 @@ impl MeasureState {
             Kind::Extreme(ty, _) => key::put(out, dictionary.value(*ty, &state[1..])),
             Kind::Distinct(..) => {}
             Kind::Approximate(sketches) => sketches.put(state[0], out),
+            Kind::Quantiles(tallies) => tallies.put(state, sign, out),
         }
     }
 }

@@ -20,8 +20,8 @@ const NULL_COLUMN: Column = Column { level: 0, ty: Type::Bool, word: 0, mask_wor
 pub fn narrowed(rollup: &Rollup, input: &Input, effect: Effect) -> Option<Input> {
     let is_changed = |measure: usize| {
         let is_money = input.money_sums.contains(&measure);
-        let can_subtract = match rollup.measures[measure].function {
-            Function::Count | Function::Sum | Function::Avg => true,
+        let can_subtract = match rollup.accumulators[measure].function {
+            Function::Count | Function::Sum | Function::Avg | Function::ApproxQuantile => true,
             Function::Min | Function::Max => false,
             Function::CountDistinct | Function::ApproxCountDistinct => false,
         };
@@ -32,7 +32,7 @@ pub fn narrowed(rollup: &Rollup, input: &Input, effect: Effect) -> Option<Input>
             Effect::RetractCounts => !is_money && can_subtract,
         }
     };
-    let measures = 0..rollup.measures.len();
+    let measures = 0..rollup.accumulators.len();
     let argument = |measure| match is_changed(measure) {
         true => input.arguments[measure],
         false => Some(NULL_COLUMN),

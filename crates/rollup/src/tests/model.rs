@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bidtally_expr::{Batch, Column, Decimal, Nanos, Type, Value};
-use bidtally_plan::{Function, Measure, Rollup};
+use bidtally_plan::{Function, MeasureSource, Reading, Rollup};
 
 use crate::Total;
 
-/// By key, the measures' arguments of each event.
+/// By key, the accumulators' arguments of each event.
 pub type Window<'a> = BTreeMap<Vec<Value<'a>>, Vec<Vec<Value<'a>>>>;
 
 /// Sorts the events of `batches`, each with its stream, into windows.
@@ -35,19 +35,73 @@ pub fn windows<'a>(rollup: &Rollup, batches: &'a [(usize, Batch)]) -> BTreeMap<N
     windows
 }
 
-/// One measure of some events, given its argument for each.
-pub fn total<'a>(measure: &Measure, arguments: impl Iterator<Item = Value<'a>>) -> Total<'a> {
+/// The measures of some events, given the accumulators' arguments for each.
+pub fn totals<'a>(rollup: &Rollup, events: &[&Vec<Value<'a>>]) -> Vec<Total<'a>> {
+    let read = |reading: &Reading| total(reading, events.iter().map(|all| all[reading.index]));
+    let mut totals: Vec<Total> = Vec::new();
+    for measure in &rollup.measures {
+        totals.push(match (&measure.source, measure.name.as_str()) {
+            (MeasureSource::Aggregate(reading), _) => read(reading),
+            // These are the formulas that `random::rollup` writes.
+            (MeasureSource::Formula(formula), "ratio") => {
+                let [above, below] = [0, 1].map(|input| decimal(read(&formula.inputs[input].0)));
+                let ratio = above.zip(below).filter(|(_, below)| below.0 > 0);
+                let ratio =
+                    ratio.map(|(above, below)| above.div_count((below.0 / Decimal::SCALE) as u64));
+                Total::Value(ratio.map_or(Value::Null, Value::Decimal))
+            }
+            (MeasureSource::Formula(_), _) => {
+                let ratio = decimal(totals[totals.len() - 1]).unwrap_or_default();
+                Total::Value(Value::Decimal(Decimal(
+                    1000 * ratio.0 + events.len() as i128 * Decimal::SCALE,
+                )))
+            }
+        });
+    }
+    totals
+}
+
+fn decimal(total: Total) -> Option<Decimal> {
+    Some(Decimal(match total {
+        Total::Value(Value::Null) => return None,
+        Total::Count(count) => i128::from(count) * Decimal::SCALE,
+        Total::Integer(sum) => sum * Decimal::SCALE,
+        Total::Value(Value::Decimal(number)) => number.0,
+        Total::Value(value) => number(&value) * Decimal::SCALE,
+    }))
+}
+
+/// The value at the nearest rank, rounded to three significant digits.
+fn quantile<'a>(mut values: Vec<Value<'a>>, q: Decimal) -> Value<'a> {
+    values.sort();
+    let len = values.len() as i128;
+    let index = (1..).position(|rank| rank * Decimal::SCALE >= q.0 * len).unwrap();
+    let exact = number(&values[index]);
+    let unit = 10_i128.pow(exact.abs().to_string().len().saturating_sub(3) as u32);
+    let rounded = (exact + exact.signum() * unit / 2) / unit * unit;
+    match values[index] {
+        Value::Uint(_) => Value::Uint(rounded as u64),
+        Value::Int(_) => Value::Int(rounded as i64),
+        _ => Value::Decimal(Decimal(rounded)),
+    }
+}
+
+/// One aggregate of some events, given its argument for each.
+fn total<'a>(reading: &Reading, arguments: impl Iterator<Item = Value<'a>>) -> Total<'a> {
     let values: Vec<_> = arguments.filter(|&value| value != Value::Null).collect();
     let distinct: BTreeSet<_> = values.iter().copied().collect();
     let sum = || values.iter().map(number).sum::<i128>();
-    let is_decimal = measure.argument == Some(Type::Decimal);
-    match measure.function {
+    let is_decimal = reading.accumulator.argument == Some(Type::Decimal);
+    match reading.accumulator.function {
         Function::Count => Total::Count(values.len() as u64),
         // The sets here are small enough for a sketch to be exact.
         Function::CountDistinct | Function::ApproxCountDistinct => {
             Total::Count(distinct.len() as u64)
         }
         _ if values.is_empty() => Total::Value(Value::Null),
+        Function::ApproxQuantile => {
+            Total::Value(quantile(values.clone(), reading.quantile.unwrap()))
+        }
         Function::Min => Total::Value(*distinct.first().unwrap()),
         Function::Max => Total::Value(*distinct.last().unwrap()),
         Function::Sum if is_decimal => Total::Value(Value::Decimal(Decimal(sum()))),

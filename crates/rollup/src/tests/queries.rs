@@ -119,8 +119,8 @@ impl Case {
         rng.shuffle(&mut order);
         order.truncate(rng.usize(..4));
         let (column, measure) = (rng.usize(..=keys), rng.usize(measures));
-        let function = rollup.measures[measure - keys - 1].function;
-        let is_count = matches!(function, Function::Count | Function::CountDistinct);
+        let function = rollup.measures[measure - keys - 1].accumulator().map(|it| it.function);
+        let is_count = matches!(function, Some(Function::Count | Function::CountDistinct));
         let mut before_grouping =
             vec![Term::HasValue(rng.usize(..=keys)), Term::IsNullOrEarly(column), Term::IsLate];
         let mut after_grouping =
@@ -190,9 +190,7 @@ impl Case {
         }
         let mut rows = Vec::new();
         for (keys, events) in groups {
-            let measures = rollup.measures.iter().enumerate();
-            let totals =
-                measures.map(|(n, one)| model::total(one, events.iter().map(|all| all[n])));
+            let totals = model::totals(rollup, &events);
             let cells: Vec<_> = keys.into_iter().map(Total::Value).chain(totals).collect();
             let values: Vec<_> = cells.iter().map(sortable).collect();
             if chosen.is_some() || self.after_grouping.iter().all(|term| term.holds(&values)) {

@@ -60,8 +60,12 @@ fn rollup(rng: &mut Rng) -> String {
     }
     writeln!(text, "keys = {keys:?}").unwrap();
 
+    let quantile = |rng: &mut Rng| {
+        let q = rng.choice(["0", "0.25", "0.5", "0.95", "1"]).unwrap();
+        format!("approx_quantile({}, {q})", field(rng, &TYPES[..3]))
+    };
     for number in 0..rng.choice([0, 1, 2, 8]).unwrap() {
-        let measure = match rng.u8(..8) {
+        let measure = match rng.u8(..10) {
             0 => "count(*)".to_owned(),
             1 => format!("count({})", field(rng, &TYPES)),
             2 => format!("sum({})", field(rng, &TYPES[..3])),
@@ -69,11 +73,20 @@ fn rollup(rng: &mut Rng) -> String {
             4 => format!("min({})", field(rng, &TYPES)),
             5 => format!("max({})", field(rng, &TYPES)),
             6 => format!("count(DISTINCT {})", field(rng, &TYPES)),
-            _ => format!("approx_count_distinct({})", field(rng, &TYPES)),
+            7 => format!("approx_count_distinct({})", field(rng, &TYPES)),
+            _ => quantile(rng),
         };
         let filter = format!(" FILTER (WHERE {})", field(rng, &["bool"]));
         let filter = if rng.u8(..4) == 0 { &filter } else { "" };
         writeln!(text, "measures.m{number} = '{measure}{filter}'").unwrap();
+    }
+    if rng.u8(..3) == 0 {
+        let above =
+            if rng.bool() { quantile(rng) } else { format!("sum({})", field(rng, &TYPES[..3])) };
+        let below =
+            format!("count({}{})", rng.choice(["", "DISTINCT "]).unwrap(), field(rng, &TYPES));
+        writeln!(text, "measures.ratio = '{above} / {below}'").unwrap();
+        writeln!(text, "measures.later = '1000 * COALESCE(ratio, 0) + count(*)'").unwrap();
     }
     text
 }

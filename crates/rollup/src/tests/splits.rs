@@ -134,9 +134,8 @@ fn check_totals(rollup: &Rollup, inputs: &[&[u8]], expected: &model::Window) {
         assert_eq!(row.keys().collect::<Vec<_>>(), *key);
         let repeated = last_key.iter().zip(key).take_while(|(last, this)| last == this).count();
         assert_eq!(row.repeated_keys(), repeated);
-        let measures = rollup.measures.iter().enumerate();
-        let measures = measures.map(|(n, one)| model::total(one, events.iter().map(|all| all[n])));
-        assert_eq!(row.measures().collect::<Vec<_>>(), measures.collect::<Vec<_>>(), "{key:?}");
+        let measures = model::totals(rollup, &events.iter().collect::<Vec<_>>());
+        assert_eq!(row.measures().collect::<Vec<_>>(), measures, "{key:?}");
         last_key = key;
     }
     assert!(totals.next_row().unwrap().is_none());

@@ -20,6 +20,8 @@ mean = 'avg(n)'
 least = 'min(n)'
 last = 'max(ts)'
 sites = 'count(DISTINCT site)'
+wide = '1000 * ids / hits'
+median = 'approx_quantile(n, 0.5)'
 ";
 
 fn run(sinks: &[(&str, &str)], records: &str) -> Folder {
@@ -53,18 +55,22 @@ fn parquet_is_typed_and_exact() {
 
     let (time, decimal) = ("TIMESTAMP WITH TIME ZONE", "DECIMAL(38,9)");
     let keys = [time, "UBIGINT", "VARCHAR", "BOOLEAN"];
-    let measures = ["BIGINT", "DECIMAL(38,0)", decimal, decimal, "BIGINT", time, "BIGINT"];
+    let measures =
+        ["BIGINT", "DECIMAL(38,0)", decimal, decimal, "BIGINT", time, "BIGINT", decimal, "BIGINT"];
     assert_eq!(column(&answers[0], "column_type"), [&keys[..], &measures].concat());
     let (start, later) = ("2026-01-05 12:00:00+00", "2026-01-05 12:04:00+00");
     let expected = [
         json!({ "window_start": start, "id": null, "site": null, "ok": null, "hits": "1",
-            "ids": null, "cost": null, "mean": null, "least": null, "last": later, "sites": "0" }),
+            "ids": null, "cost": null, "mean": null, "least": null, "last": later, "sites": "0",
+            "wide": null, "median": null }),
         json!({ "window_start": start, "id": "1", "site": "", "ok": "false", "hits": "1",
-            "ids": "1", "cost": null, "mean": null, "least": null, "last": later, "sites": "1" }),
+            "ids": "1", "cost": null, "mean": null, "least": null, "last": later, "sites": "1",
+            "wide": "1000.000000000", "median": null }),
         json!({ "window_start": start, "id": "18446744073709551615", "site": "=ä", "ok": "true",
             "hits": "2", "ids": "36893488147419103230", "cost": "-199999999999999999999.999999998",
             "mean": "-9223372036854775808.000000000", "least": "-9223372036854775808",
-            "last": "2026-01-05 12:00:01.123456+00", "sites": "1" }),
+            "last": "2026-01-05 12:00:01.123456+00", "sites": "1",
+            "wide": "18446744073709551615000.000000000", "median": "-9220000000000000000" }),
     ];
     assert_eq!(answers[1], expected);
     assert!(column(&answers[2], "logical_type")[0].contains("NANOS=NanoSeconds"), "{answers:?}");

@@ -39,7 +39,9 @@ pub fn extremes_survive(database: &mut Database) {
         ds = 'sum(d)'
         mean = 'avg(n)'
         latest = 'max(at)'
-        kinds = 'count(DISTINCT id)'";
+        kinds = 'count(DISTINCT id)'
+        wide = '1000 * ids / count(n)'
+        median = 'approx_quantile(id, 0.5)'";
     // New York's clocks skip that half hour, and the other time is past a 32-bit timestamp.
     let most = json!({
         "ts": "2026-03-08T02:30:00Z", "id": u64::MAX, "n": i64::MIN, "b": true,
@@ -50,15 +52,17 @@ pub fn extremes_survive(database: &mut Database) {
 
     let (start, yes, no) = database.pick((":00.000000", "1", "0"), (":00+00", "t", "f"));
     let at = format!("2099-12-31 23:59:59.999999{}", database.pick("", "+00"));
-    let columns = "window_start, id, n, d, b, at, ids, ns, ds, mean, latest, kinds, revision";
+    let columns =
+        "window_start, id, n, d, b, at, ids, ns, ds, mean, latest, kinds, wide, median, revision";
     let expected = [
         format!(
-            "2026-03-08 02:30{start}|0|NULL|-0.000000001|{no}|NULL|0|NULL|-0.000000001|NULL|NULL|1|1"
+            "2026-03-08 02:30{start}|0|NULL|-0.000000001|{no}|NULL|0|NULL|-0.000000001|NULL|NULL|1|NULL|0|1"
         ),
         format!(
             "2026-03-08 02:30{start}|18446744073709551615|-9223372036854775808|\
              99999999999999999999.999999999|{yes}|{at}|55340232221128654845|-27670116110564327424|\
-             299999999999999999999.999999997|-9223372036854775808.000000000|{at}|1|1"
+             299999999999999999999.999999997|-9223372036854775808.000000000|{at}|1|\
+             18446744073709551615000.000000000|18400000000000000000|1"
         ),
     ];
     assert_eq!(database.sql(&format!("SELECT {columns} FROM extremes ORDER BY id")), expected);

@@ -22,6 +22,9 @@ doubled = "sum(2 * spend)"
 largest = "max(value)"
 devices = "count(DISTINCT device)"
 reach = "approx_count_distinct(device)"
+top = "approx_quantile(value, 1)"
+cpi = "sum(spend) / installs"
+per_value = "sum(media_cost + spend) / sum(value)"
 
 [rollups.by_type]
 stream = 'ledger'
@@ -113,14 +116,18 @@ fn check(config: &Config, rows: &[Row], expected: [&str; 3]) {
 fn a_reversal_takes_back_counts_and_sums_and_leaves_what_cannot_be_subtracted() {
     let config = config("value = 'decimal'", ROLLUPS);
     let rows = [(3, 0), (5, 0), (5, -1)].map(|(value, by)| install(&config, "c1", value, by));
-    check(&config, &rows, ["c1,1,1,2,3,3,4,5,2,2", "adjustment,0,-2 conversion,1,4", "1"]);
+    check(
+        &config,
+        &rows,
+        ["c1,1,1,2,3,3,4,5,2,2,3,2,0.666666667", "adjustment,0,-2 conversion,1,4", "1"],
+    );
 }
 
 #[test]
 fn a_charge_that_moves_takes_its_count_along() {
     let config = config("value = 'decimal'", ROLLUPS);
     let rows = [("c1", 0), ("c1", -1), ("c2", 1)].map(|(id, by)| install(&config, id, 5, by));
-    let all = "c1,0,0,0,,,,5,1,1 c2,1,1,2,5,5,4,5,1,1";
+    let all = "c1,0,0,0,,,,5,1,1,,, c2,1,1,2,5,5,4,5,1,1,5,2,0.4";
     check(&config, &rows, [all, "adjustment,0,0 conversion,1,2", "1"]);
 }
 
@@ -128,5 +135,5 @@ fn a_charge_that_moves_takes_its_count_along() {
 fn a_rollup_that_never_had_the_event_shows_no_count_below_zero() {
     let config = config("value = 'decimal'", ROLLUPS);
     let rows = [3, 5].map(|value| install(&config, "c1", value, -1));
-    check(&config, &rows, ["c1,0,0,-4,,,,,0,0", "adjustment,0,-4 conversion,0,", "0"]);
+    check(&config, &rows, ["c1,0,0,-4,,,,,0,0,,,", "adjustment,0,-4 conversion,0,", "0"]);
 }

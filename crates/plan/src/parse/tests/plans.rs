@@ -44,7 +44,10 @@ fn defaults_are_as_documented() {
     assert_eq!((stream.keep, rollup.retain), (two_days, two_days));
     let waits = [stream.max_future, rollup.windows.length(), rollup.delay, rollup.revise_every];
     assert_eq!(waits.map(|wait| wait.as_secs()), [3600, 300, 5, 60]);
-    assert_eq!((rollup.measures[0].name.as_str(), rollup.measures[0].argument), ("count", None));
+    assert_eq!(
+        (rollup.measures[0].name.as_str(), rollup.accumulators[0].argument),
+        ("count", None)
+    );
 }
 
 #[test]
@@ -105,7 +108,7 @@ fn hidden_columns_are_shared_and_guarded() {
     assert_eq!(labels, ["where", "keys", "measures.total", "measures.wins"]);
     assert_eq!(input.arguments[0], input.arguments[1]);
     assert_eq!(input.arguments[3], Some(stream.fields[1].column));
-    assert_eq!(plan.rollups[0].measures[2].argument, Some(Type::Bool));
+    assert_eq!(plan.rollups[0].accumulators[2].argument, Some(Type::Bool));
 
     let two = Value::Decimal(Decimal(2 * Decimal::SCALE));
     for (kind, text, total, wins) in [

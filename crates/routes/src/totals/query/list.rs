@@ -1,7 +1,6 @@
 //! What `GET /v1/rollups` lists.
 
 use bidtally_plan::{Measure, Plan, Rollup, TotalType, format_duration};
-use bidtally_rollup::query::type_of;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -35,6 +34,8 @@ struct KeyOutline {
 #[derive(Serialize, JsonSchema)]
 struct MeasureOutline {
     name: String,
+    /// The aggregate, or `derived` for a measure that is computed from others. The rows
+    /// of a derived measure must not be added up or averaged.
     function: &'static str,
     #[serde(rename = "type")]
     ty: &'static str,
@@ -60,7 +61,9 @@ fn rollup(plan: &Plan, rollup: &Rollup) -> RollupOutline {
 }
 
 fn measure(measure: &Measure) -> MeasureOutline {
-    let summed = measure.argument.filter(|_| measure.total_type() == TotalType::IntegerSum);
-    let ty = summed.unwrap_or(type_of(measure));
-    MeasureOutline { name: measure.name.clone(), function: measure.function.name(), ty: ty.name() }
+    let (accumulator, total) = (measure.accumulator(), measure.total_type());
+    let summed = accumulator.and_then(|it| it.argument).filter(|_| total == TotalType::IntegerSum);
+    let ty = summed.unwrap_or(total.in_expressions());
+    let function = accumulator.map_or("derived", |it| it.function.name());
+    MeasureOutline { name: measure.name.clone(), function, ty: ty.name() }
 }
