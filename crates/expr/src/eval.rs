@@ -11,7 +11,7 @@ use crate::tree::{Literal, Node, Scalar};
 use crate::{Batch, Column, Expr, Layout, Nanos, Type, Value};
 pub use misses::{Miss, MissCounts, MissTally, Misses};
 use text::Text;
-pub(crate) use walk::{Evaluated, Evaluator};
+use walk::Evaluator;
 
 /// The most text that a batch may hold. Each element of an array may compute a long text, so
 /// a limit on the input's size is not enough.

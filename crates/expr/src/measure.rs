@@ -19,7 +19,7 @@ use crate::{Aggregate, Column, CompileError, Expr, Function, Layout, Scope, Type
 ///
 /// let mut layout = Layout::default();
 /// let fields = [("price".to_owned(), layout.add_column(0, Type::Uint))];
-/// let scope = Scope { layout: &layout, fields: &fields, lookups: &[] };
+/// let scope = Scope { layout: &layout, fields: &fields, lookups: &[], functions: &[] };
 /// let mut measures = Measures::default();
 /// measures.add("slots", "count(*)", &scope)?;
 /// measures.add("bid_rate", "count(price) / slots", &scope)?;

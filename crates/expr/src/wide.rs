@@ -1,8 +1,7 @@
 //! The arithmetic of a measure's formula. Totals are sums of many values, so its decimals reach
 //! 10^29, which is all that a sink's `DECIMAL(38,9)` holds, where a record's stop at 10^20.
 
-use crate::eval::{Evaluated, Evaluator};
-use crate::functions::Implementation;
+use crate::kernel::{Kernel, Nulls};
 use crate::tree::{Kind, Node, Operator, Scalar};
 use crate::{Decimal, EvalError, Type};
 
@@ -17,28 +16,17 @@ pub(crate) fn widen(node: Node) -> Node {
         }
         _ => return node,
     };
-    let implementation: Implementation = match operator {
-        Operator::Add => |row, operands| evaluate(Operator::Add, row, operands),
-        Operator::Subtract => |row, operands| evaluate(Operator::Subtract, row, operands),
-        Operator::Multiply => |row, operands| evaluate(Operator::Multiply, row, operands),
-        Operator::Divide => |row, operands| evaluate(Operator::Divide, row, operands),
-    };
+    let kernel = Kernel::new(Nulls::Strict, move |operands, _| {
+        match operands[0].as_decimal().zip(operands[1].as_decimal()) {
+            None => Ok(Scalar::Null),
+            Some((_, Decimal(0))) if operator == Operator::Divide => Ok(Scalar::Null),
+            Some((left, right)) => apply(operator, left, right)
+                .map(Scalar::Decimal)
+                .ok_or_else(|| EvalError::new("overflow")),
+        }
+    });
     let (name, arguments) = (operator.symbol(), Vec::from(*operands));
-    Node::new(Type::Decimal, Kind::Call { name, implementation, arguments })
-}
-
-fn evaluate<'a>(
-    operator: Operator,
-    row: &mut Evaluator<'a, '_>,
-    operands: &'a [Node],
-) -> Evaluated<'a> {
-    match (row.value(&operands[0])?.as_decimal(), row.value(&operands[1])?.as_decimal()) {
-        (None, _) | (_, None) => Ok(Scalar::Null),
-        (_, Some(Decimal(0))) if operator == Operator::Divide => Ok(Scalar::Null),
-        (Some(left), Some(right)) => apply(operator, left, right)
-            .map(Scalar::Decimal)
-            .ok_or_else(|| EvalError::new("overflow")),
-    }
+    Node::new(Type::Decimal, Kind::Call { name, kernel, arguments })
 }
 
 /// The result, rounded half to even. `None` if it is too large, or a division by zero.
