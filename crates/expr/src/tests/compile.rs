@@ -213,7 +213,6 @@ fn a_formula_reads_only_aggregates_and_earlier_measures() {
         1 + 1 => needs an aggregate or an earlier measure
         summ(n) => did you mean `sum`?
         1 + median(n) => write `approx_quantile(x, 0.5)`
-        total(*) => the aggregates are count, sum
         LOOKUP(ads.name, slots) => LOOKUP must be inside an aggregate
         max(site) / slots => `/` takes numbers, not string
         ",
@@ -276,7 +275,7 @@ fn errors_list_the_functions_of_the_tables() {
         "the functions are CAST, TRY_CAST, COALESCE, NULLIF, LOOKUP, LOWER, UPPER and TRIM"
     );
     assert_eq!(
-        Aggregate::compile("median(1)", &scope).unwrap_err().help.unwrap(),
-        "a measure calls one of count, sum, min, max, avg, approx_count_distinct"
+        crate::Measures::default().add("m", "total(*)", &scope).unwrap_err().help.unwrap(),
+        "the aggregates are count, sum, min, max, avg, approx_count_distinct, approx_quantile"
     );
 }

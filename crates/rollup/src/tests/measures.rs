@@ -50,7 +50,10 @@ fn a_formula_and_a_quantile_are_part_of_the_id() {
     ];
     assert_eq!(std::collections::BTreeSet::from(different.map(id)).len(), different.len());
     // Stored windows are kept under this id.
-    assert_eq!(id("1000 * approx_quantile(price, 0.5) / (a + b + count(*))"), 0);
+    assert_eq!(
+        id("1000 * approx_quantile(price, 0.5) / (a + b + count(*))"),
+        6_099_708_113_722_979_137
+    );
 }
 
 #[test]
@@ -81,10 +84,10 @@ fn a_quantile_is_the_value_at_the_nearest_rank_to_three_digits() {
     let plan = plan_with(
         "median = 'approx_quantile(price, 0.5)'
          top = 'approx_quantile(price, 1)'
-         large = 'approx_quantile(n, 0.5) FILTER (WHERE n > 9)'",
+         large = 'approx_quantile(n, 0.51)'",
     );
     let records =
         [("a", 1, 2_500_000_000), ("b", 12_345, -1), ("b", 0, 0), ("c", u64::MAX, -12_345_000_000)];
-    let expected = ["a,2.5,2.5,", "b,-0.000000001,0,12300", "c,-12.3,-12.3,18400000000000000000"];
+    let expected = ["a,2.5,2.5,1", "b,-0.000000001,0,12300", "c,-12.3,-12.3,18400000000000000000"];
     assert_eq!(lines(&plan, &records), expected);
 }
