@@ -17,7 +17,12 @@ fn folder_with(keep: &str) -> Folder {
          stream = 'sales'
          keys = ['bidder']
          window = '1h'
-         measures = {{ count = 'count(*)', revenue = 'sum(price)', mean = 'avg(price)' }}"
+         measures = {{ count = 'count(*)', revenue = 'sum(price)', mean = 'avg(price)' }}
+         [rollups.derived]
+         stream = 'sales'
+         keys = []
+         window = '1h'
+         measures = {{ net = 'sum(price) - 1', each = 'sum(price) / count(*)', median = 'approx_quantile(price, 0.5)' }}"
     );
     folder_for(&plan, "")
 }
@@ -93,6 +98,8 @@ fn zeros_show_a_bidder_that_has_stopped() {
     assert_eq!(ask("fill=true&order=count,-window_start&limit=2"), "14,stopped,0,0, 13,a,0,0,");
     assert_eq!(ask("fill=true&step=3h&where=bidder <> 'a'"), "12,stopped,0,0,");
     assert_eq!(ask("fill=true&by=&where=bidder = 'none'"), "0,0,");
+    let derived = rows(&server, "derived", "fill=true&from=2026-01-05 13:00&to=2026-01-05 14:00");
+    assert_eq!(derived, ["2026-01-05T13:00:00Z,-1,,"]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod lateness;
 mod ledger;
 mod log_format;
 mod meaning;
+mod measure;
 mod parse;
 mod path;
 mod plan;
@@ -28,11 +29,12 @@ pub use lateness::Lateness;
 pub use ledger::{Ledger, PriceKey, Terms, decode_base64};
 pub use log_format::{LogFormat, LogSlot};
 pub use meaning::{Facet, Meaning};
+pub use measure::{Accumulator, Formula, Measure, MeasureSource, Reading};
 pub use parse::{LoadLookup, LookupFile};
 pub use path::{FieldPath, Step, spell as spell_path};
 pub use plan::{
-    DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, OnError, Plan,
-    Rollup, Stream,
+    DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, OnError, Plan, Rollup,
+    Stream,
 };
 pub use units::{
     duration_pattern, format_duration, format_size, parse_duration, parse_size, size_pattern,
