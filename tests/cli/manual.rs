@@ -53,7 +53,7 @@ fn every_shell_gets_a_script_and_bash_completes_with_its_own() {
     for (typed, offered) in [
         ("bidtally que", "query\n"),
         ("bidtally query --wh", "--where\n"),
-        ("bidtally query --format ", "table csv json\n"),
+        ("bidtally query --format ", "table csv json prometheus\n"),
     ] {
         let mut bash = Command::new("bash");
         bash.args(["-c", press_tab]).arg(folder.path("bash")).args(typed.split(' '));

@@ -181,7 +181,7 @@ fn bad_queries_get_errors_that_name_the_cause() {
         ("limit=0", "`limit` is from 1 to"),
         ("limit=-1", "`limit` is from 1 to"),
         ("limit=1000001", "`limit` is from 1 to"),
-        ("format=xml", "`json` or `csv`"),
+        ("format=xml", "`json`, `csv` or `prometheus`"),
         ("timeout=6m", "at most 5m"),
         ("by=sites", "in `by`, unknown column `sites`; did you mean `site`?"),
         ("by=count", "`count` is a measure"),

@@ -122,8 +122,11 @@ pub fn render(
     // If nothing ever expires, it is complete from the Unix epoch.
     let times = [covered.start, covered.end, coverage.complete_from.max(0)].map(format_time);
     let ([from, to, complete_from], truncated) = (&times, answer.is_truncated());
-    let partial_steps: Vec<_> =
-        period.partial_steps(&covered).into_iter().map(format_time).collect();
+    let partial_steps: Vec<_> = period
+        .partial_steps(&covered, coverage.windows_seen)
+        .into_iter()
+        .map(format_time)
+        .collect();
     let (mut headers, mut body) = (HeaderMap::new(), Vec::new());
     let values = [
         from.clone(),

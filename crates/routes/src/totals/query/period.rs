@@ -150,10 +150,18 @@ impl Period {
     }
 
     /// The starts of the query's steps that the period covers only in part.
-    pub fn partial_steps(&self, covered: &Range<Nanos>) -> BTreeSet<Nanos> {
+    pub fn partial_steps(
+        &self,
+        covered: &Range<Nanos>,
+        seen: Option<[Nanos; 2]>,
+    ) -> BTreeSet<Nanos> {
         let Timeline { rows, is_stepped, keeps_window, .. } = &self.timeline;
         let has_steps = *is_stepped && *keeps_window && !covered.is_empty();
-        let ends = [covered.start, covered.end].into_iter().filter(|_| has_steps);
+        // A step that only expiry cuts is not worth naming unless it has rows.
+        let names_first = self.first_start == Some(covered.start)
+            || seen.is_some_and(|[first, _]| rows.containing(covered.start).contains(&first));
+        let ends = names_first.then_some(covered.start).into_iter().chain([covered.end]);
+        let ends = ends.filter(|_| has_steps);
         ends.filter_map(|end| Some(rows.containing(end).start).filter(|&it| it != end)).collect()
     }
 
