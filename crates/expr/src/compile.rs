@@ -3,15 +3,15 @@
 mod call;
 mod lookup;
 mod lower;
-mod named;
 mod parse;
+mod signature;
 mod type_name;
 mod typing;
 
 use crate::{Column, Layout, Lookup, functions};
 pub(crate) use call::Call;
 pub(crate) use lower::Lowering;
-pub use named::NamedFunction;
+pub use lower::NamedFunction;
 pub(crate) use parse::with_parsed;
 pub(crate) use typing::cast;
 
@@ -57,8 +57,8 @@ impl CompileError {
 
     fn unsupported() -> Self {
         Self::new("this form of SQL is not supported").with_help(format!(
-            "expressions have comparisons, AND, OR, NOT, IN, BETWEEN, LIKE, IS NULL, + - * /, ||, \
-             CASE, CAST, {}",
+            "expressions have comparisons, AND, OR, NOT, IN, BETWEEN, LIKE, ILIKE, IS NULL, \
+             + - * / // %, ||, INTERVAL, CASE, CAST, EXTRACT, {}",
             functions::listed()
         ))
     }

@@ -88,7 +88,9 @@ impl Expr {
     pub fn needs_whole_decimal(&self) -> bool {
         matches!(&self.node.kind, Kind::Cast(operand, cast) if cast.rules == Rules::Fit
             && matches!(cast.to, Type::Uint | Type::Int)
-            && operand.ty == Some(Type::Decimal))
+            && operand.ty == Some(Type::Decimal)
+            && !matches!(&operand.kind, Kind::Call { name: "floor" | "ceil" | "round", arguments, .. }
+                if arguments.len() == 1))
     }
 
     /// The columns that it reads.

@@ -15,6 +15,11 @@ pub(crate) type Arguments<'a> = &'a [Scalar<&'a str>];
 /// A call's result on one row.
 pub(crate) type Computed = Result<Scalar<Output>, EvalError>;
 
+pub(crate) const NULL: Computed = Ok(Scalar::Null);
+
+/// The text that the kernel has written to its buffer.
+pub(crate) const WRITTEN: Computed = Ok(Scalar::Text(Output::Written));
+
 /// Where a kernel's text is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Output {
@@ -30,7 +35,6 @@ pub(crate) enum Nulls {
     /// Any NULL argument makes the result NULL, and the function never sees it.
     Strict,
     /// The function sees NULLs, and decides.
-    #[allow(dead_code, reason = "no function in the table needs it")]
     Seen,
 }
 
@@ -78,4 +82,24 @@ pub(crate) fn check_length(text: &str) -> Result<(), EvalError> {
         return Err(EvalError::new("computed text is longer than 1 MiB"));
     }
     Ok(())
+}
+
+/// A result that is a `slice` of the call's `first` argument, and so needs no copy.
+#[inline]
+pub(crate) fn part(first: &str, slice: &str) -> Computed {
+    let start = slice.as_ptr().addr() - first.as_ptr().addr();
+    debug_assert!(start + slice.len() <= first.len());
+    Ok(Scalar::Text(Output::Part { start, end: start + slice.len() }))
+}
+
+/// Has `write` fill the buffer with bytes. The result is NULL if it fails, or if they are not
+/// text, which is UTF-8 with no NUL.
+pub(crate) fn write_bytes(out: &mut String, write: impl FnOnce(&mut Vec<u8>) -> bool) -> Computed {
+    let mut bytes = std::mem::take(out).into_bytes();
+    let is_text = write(&mut bytes) && !bytes.contains(&0) && str::from_utf8(&bytes).is_ok();
+    if !is_text {
+        bytes.clear();
+    }
+    *out = String::from_utf8(bytes).unwrap_or_default();
+    if is_text { WRITTEN } else { NULL }
 }

@@ -3,6 +3,7 @@
 mod compile;
 mod direct;
 mod evaluate;
+mod functions;
 mod numbers;
 mod times;
 

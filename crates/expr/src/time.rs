@@ -84,6 +84,10 @@ impl TimeFormat {
         }
     }
 
+    pub(crate) fn zone(&self) -> &TimeZone {
+        &self.zone
+    }
+
     pub(crate) fn has_pattern(&self) -> bool {
         self.pattern.is_some()
     }

@@ -143,6 +143,7 @@ fn is_expression(keys: &[&str]) -> bool {
         ["streams" | "rollups", _, "where"]
             | ["streams", _, "fields", _, "expr"]
             | ["lookups", _, "columns", _, "expr"]
+            | ["functions", _, "expr"]
             | ["rollups", _, "measures", _]
     )
 }

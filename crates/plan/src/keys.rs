@@ -17,6 +17,8 @@ pub const CONFIG: Takes = Table(settings! {
     signing: Named(&Table(SIGNING));
     /// Tables from CSV files for `LOOKUP` to read, by name.
     lookups: Named(&Table(streams::LOOKUP));
+    /// Expressions that other expressions call, by name.
+    functions: Named(&Table(streams::FUNCTION));
     /// What to read, by name.
     streams: Named(&Table(streams::STREAM)), required;
     /// Turns on the ledger, and adds the stream `ledger` for rollups to read.

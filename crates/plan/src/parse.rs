@@ -1,6 +1,7 @@
 //! Checks a config's tables in turn, and builds the plan from them.
 
 mod field;
+mod function;
 mod implied;
 mod input;
 mod ledger;
@@ -67,9 +68,10 @@ impl Config {
         for (name, section) in named_tables(&mut root, "lookups")? {
             lookups.push(lookup::lookup(name, section, limits, load)?);
         }
+        let functions = function::all(&mut root, &lookups)?;
         let mut drafts = Vec::new();
         for (name, section) in named_tables(&mut root, "streams")? {
-            drafts.push(stream::stream(name, section, &lookups)?);
+            drafts.push(stream::stream(name, section, &lookups, &functions)?);
         }
         if drafts.is_empty() {
             return Err(root.key_error("streams", "the config has no stream").with_help(
@@ -79,6 +81,7 @@ impl Config {
         let (ledger, price_keys) = ledger::ledger(&mut root, &mut drafts)?;
         // The ledger has added a stream, whose rollups may use them too.
         drafts.iter_mut().for_each(|draft| draft.lookups.clone_from(&lookups));
+        drafts.iter_mut().for_each(|draft| draft.functions.clone_from(&functions));
         let mut rollups = Vec::new();
         for (name, section) in named_tables(&mut root, "rollups")? {
             rollups.push(rollup::rollup(name, section, &mut drafts, ledger.as_ref())?);

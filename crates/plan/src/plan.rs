@@ -1,8 +1,11 @@
 //! The checked plan: streams, their fields, and the rollups over them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_expr::{Column, Expr, Function, Layout, Lookup, TimeFormat, TotalType, Type};
+use bidtally_expr::{
+    Column, Expr, Function, Layout, Lookup, NamedFunction, TimeFormat, TotalType, Type,
+};
 
 use crate::document::quote;
 use crate::{FieldPath, Ledger, LogFormat, Meaning, Step, Windows};
@@ -261,6 +264,8 @@ pub struct Rollup {
     pub open_for: Duration,
     /// One per stream.
     pub inputs: Vec<Input>,
+    /// The named expressions that its queries may call.
+    pub functions: Arc<[NamedFunction]>,
 }
 
 impl Rollup {

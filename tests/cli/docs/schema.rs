@@ -18,12 +18,13 @@ const BASE: &str = "
 ";
 
 /// Every kind of table, as a JSON pointer and the line that adds it with only its required keys.
-const TABLES: [(&str, &str); 23] = [
+const TABLES: [(&str, &str); 24] = [
     ("/server", "server = {}"),
     ("/server/api_tls", "server.api_tls = { cert = 'tls/fullchain.pem', key = 'tls/privkey.pem' }"),
     ("/tokens/0", "tokens = [{ token = 'secret', scopes = ['read'] }]"),
     ("/signing/b", "signing.b = { keys = ['${KEY}'], params = ['c'] }"),
     ("/lookups/x", "lookups.x = { path = 'ads.csv', key = 'ad_id', columns.ad_id = 'string' }"),
+    ("/functions/x", "functions.x = { expr = '1' }"),
     ("/streams/x", "streams.x = {}"),
     ("/streams/x/fields/y", "streams.x.fields.y = { type = 'time' }"),
     ("/ledger", ""),

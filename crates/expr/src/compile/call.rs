@@ -35,4 +35,13 @@ impl<'a> Call<'a> {
             filter: function.filter.as_deref(),
         })
     }
+
+    /// Refuses the forms that only an aggregate takes.
+    pub fn check_is_scalar(&self) -> Result<(), CompileError> {
+        if self.is_distinct || self.filter.is_some() || self.arguments.iter().any(Option::is_none) {
+            let name = self.name.to_uppercase();
+            return Err(CompileError::new(format!("{name} does not take DISTINCT, FILTER or `*`")));
+        }
+        Ok(())
+    }
 }

@@ -1,14 +1,15 @@
 //! Walks `sqlparser`'s tree, resolving names and building ours.
 
+mod kernels;
+mod named;
+
 use sqlparser::ast::{self, BinaryOperator, CastKind, InTarget, UnaryOperator};
 
-use super::{
-    Call, CompileError, DEPTH_MAX, NamedFunction, Scope, lookup, nearest, type_name, typing,
-};
+use super::{Call, CompileError, DEPTH_MAX, Scope, lookup, nearest, type_name, typing};
 use crate::functions::{self, Definition, FUNCTIONS};
-use crate::kernel::Kernel;
 use crate::tree::{Comparison, Kind, Node, Operator, Rules, Scalar};
 use crate::{Expr, Function, TimeFormat, Type, parse_decimal, parse_uint};
+pub use named::NamedFunction;
 
 type Lowered = Result<Node, CompileError>;
 
@@ -26,10 +27,9 @@ pub(crate) struct Lowering<'a> {
     times: TimeFormat,
     /// The parameters of the named expression whose body is being lowered.
     parameters: &'a [(String, Type)],
-    /// The greatest depth so far, counting the bodies of named expressions.
-    depth_reached: usize,
-    /// The length of SQL that the calls of named expressions stand for.
-    called_bytes: usize,
+    extent: named::Extent,
+    /// The memory that the kernels so far need, such as for their regexes.
+    prepared_bytes: usize,
 }
 
 impl<'a> Lowering<'a> {
@@ -42,8 +42,8 @@ impl<'a> Lowering<'a> {
             has_record: true,
             times: TimeFormat::default(),
             parameters: &[],
-            depth_reached: 0,
-            called_bytes: 0,
+            extent: named::Extent::default(),
+            prepared_bytes: 0,
         }
     }
 
@@ -65,22 +65,12 @@ impl<'a> Lowering<'a> {
         Ok(Expr { node: typing::expect(Type::Bool, "FILTER", node)?, level })
     }
 
-    /// Lowers a named expression's body. Also gives its depth, and the bytes that it calls.
-    pub(super) fn body(
-        mut self,
-        parameters: &'a [(String, Type)],
-        sql: &ast::Expr,
-    ) -> Result<(Node, usize, usize), CompileError> {
-        (self.parameters, self.has_record) = (parameters, false);
-        Ok((self.node(sql)?, self.depth_reached, self.called_bytes))
-    }
-
     fn node(&mut self, sql: &ast::Expr) -> Lowered {
         if self.depth == DEPTH_MAX {
             return Err(CompileError::too_deep());
         }
         self.depth += 1;
-        self.depth_reached = self.depth_reached.max(self.depth);
+        self.extent.depth = self.extent.depth.max(self.depth);
         let node = self.dispatch(sql);
         self.depth -= 1;
         node
@@ -125,6 +115,11 @@ impl<'a> Lowering<'a> {
                 let escape = escape_char.as_ref().map(|escape| self.node(escape)).transpose()?;
                 typing::like(self.node(expr)?, self.node(pattern)?, escape)?
             }
+            Sql::ILike { expr, pattern, escape_char, .. } => {
+                let escape = escape_char.as_ref().map(|escape| self.node(escape)).transpose()?;
+                kernels::like_in_any_case(self.node(expr)?, self.node(pattern)?, escape)?
+            }
+            Sql::Interval(_) => return Err(kernels::misplaced_interval()),
             Sql::Case { operand, conditions, else_result, .. } => typing::case(
                 operand.as_ref().map(|operand| self.node(operand)).transpose()?,
                 self.nodes(conditions.iter().map(|branch| &branch.condition))?,
@@ -172,7 +167,8 @@ impl<'a> Lowering<'a> {
     fn unknown_field(&self, ident: &ast::Ident) -> CompileError {
         const LISTED_MAX: usize = 20;
         let name = &ident.value;
-        let fields = self.scope.fields.iter().map(|(name, _)| name.as_str());
+        let parameters = self.parameters.iter().map(|(name, _)| name.as_str());
+        let fields = self.scope.fields.iter().map(|(name, _)| name.as_str()).chain(parameters);
         let built_in = ["_arrival", "_stream", "_file"].into_iter().filter(|_| self.has_record);
         let known: Vec<&str> = fields.chain(built_in).collect();
         let help = match nearest(name, known.iter().copied()) {
@@ -196,8 +192,16 @@ impl<'a> Lowering<'a> {
         if matches!(op, Op::And | Op::Or | Op::StringConcat) {
             return self.chain(left, op, right);
         }
+        match (kernels::as_interval(left), op, kernels::as_interval(right)) {
+            (None, Op::Plus, Some(interval)) => return self.shifted(left, 1, interval),
+            (None, Op::Minus, Some(interval)) => return self.shifted(left, -1, interval),
+            (Some(interval), Op::Plus, None) => return self.shifted(right, 1, interval),
+            _ => {}
+        }
         let operands = [self.node(left)?, self.node(right)?];
         let comparison = match op {
+            Op::Modulo => return kernels::remainder(operands),
+            Op::DuckIntegerDivide => return kernels::quotient(operands),
             Op::Plus => return typing::arithmetic(Operator::Add, operands),
             Op::Minus => return typing::arithmetic(Operator::Subtract, operands),
             Op::Multiply => return typing::arithmetic(Operator::Multiply, operands),
@@ -236,34 +240,21 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    fn apply(&mut self, function: &NamedFunction, call: Call) -> Lowered {
-        let types: Vec<_> = function.parameters.iter().map(|(_, ty)| *ty).collect();
-        let arguments = self.nodes(call.arguments.into_iter().flatten())?;
-        let arguments = typing::arguments(&function.name, &types, arguments)?;
-        self.depth_reached = self.depth_reached.max(self.depth + function.depth);
-        self.called_bytes += function.expanded_bytes;
-        Ok(Node { ty: function.body.node.ty, kind: Kind::Apply(function.body.clone(), arguments) })
-    }
-
     fn call(&mut self, call: Call) -> Lowered {
         if let Some(function) = self.scope.functions.iter().find(|known| known.name == call.name) {
             return self.apply(function, call);
         }
         let Some(&(name, definition)) = FUNCTIONS.iter().find(|(name, _)| *name == call.name)
         else {
-            return Err(unknown_function(&call.name));
+            return Err(unknown_function(&call.name, self.scope.functions));
         };
-        let shown = name.to_uppercase();
-        if call.is_distinct || call.filter.is_some() || call.arguments.iter().any(Option::is_none) {
-            return Err(CompileError::new(format!(
-                "{shown} does not take DISTINCT, FILTER or `*`"
-            )));
-        }
+        call.check_is_scalar()?;
         match definition {
             Definition::Lookup => {
                 let [Some(target), Some(key)] = call.arguments[..] else {
                     return Err(lookup::misuse());
                 };
+                self.extent.reads_lookup = true;
                 lookup::node(self.scope.lookups, target, self.node(key)?)
             }
             Definition::Coalesce => {
@@ -272,11 +263,9 @@ impl<'a> Lowering<'a> {
             Definition::NullIf => {
                 typing::null_if(self.nodes(call.arguments.into_iter().flatten())?, &self.times)
             }
-            Definition::Computed(types, result, nulls, compute) => {
+            Definition::Computed(..) => {
                 let arguments = self.nodes(call.arguments.into_iter().flatten())?;
-                let arguments = typing::arguments(&shown, types, arguments)?;
-                let kernel = Kernel::new(nulls, compute);
-                Ok(Node::new(result, Kind::Call { name, kernel, arguments }))
+                self.computed(name, arguments)
             }
         }
     }
@@ -286,6 +275,7 @@ fn is_negated(sql: &ast::Expr) -> bool {
     use ast::Expr::*;
     match sql {
         Between { negated, .. } | In { negated, .. } | Like { negated, .. } => *negated,
+        ILike { negated, .. } => *negated,
         IsNotNull(_) | IsNotTrue(_) | IsNotFalse(_) | IsNotDistinctFrom(..) => true,
         _ => false,
     }
@@ -333,11 +323,12 @@ fn literal(value: &ast::Value) -> Lowered {
     })
 }
 
-fn unknown_function(name: &str) -> CompileError {
+fn unknown_function(name: &str, declared: &[NamedFunction]) -> CompileError {
     if Function::from_name(name).is_some() {
         return CompileError::new(format!("`{name}` can only be the outermost call of a measure"));
     }
-    let help = match nearest(name, FUNCTIONS.iter().map(|(name, _)| *name)) {
+    let declared = declared.iter().map(|function| function.name.as_str());
+    let help = match nearest(name, FUNCTIONS.iter().map(|(name, _)| *name).chain(declared)) {
         Some(near) => format!("did you mean `{near}`?"),
         None => format!("the functions are CAST, TRY_CAST, {}", functions::listed()),
     };

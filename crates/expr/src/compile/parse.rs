@@ -3,17 +3,18 @@
 //! The tokens are screened first. Foreign operators are refused by name, and every word that is
 //! not one of our keywords becomes a plain name, so `user`, `time` and `key` need no quotes.
 
+use std::any::TypeId;
 use std::thread;
 
 use sqlparser::ast;
-use sqlparser::dialect::{Dialect, Precedence};
+use sqlparser::dialect::{Dialect, DuckDbDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::{CompileError, DEPTH_MAX};
 
-const SQL_BYTES_MAX: usize = 1 << 20;
+pub(super) const SQL_BYTES_MAX: usize = 1 << 20;
 const TOKENS_MAX: usize = 100_000;
 
 /// Enough to drop a chain of `TOKENS_MAX` operators. Only the pages in use take memory.
@@ -92,7 +93,8 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, CompileError> {
         if let Token::Word(word) = &mut token.token {
             let before = screened.last().map_or(&Token::EOF, |token| &token.token);
             let after = tokens.peek().map_or(&Token::EOF, |token| &token.token);
-            if !is_keyword(before, word.keyword, after) {
+            let is_operator = word.keyword == Keyword::ILIKE && awaits_operator(&screened);
+            if !is_operator && !is_keyword(before, word.keyword, after) {
                 word.keyword = Keyword::NoKeyword;
             }
             // A type of several words, such as `TIMESTAMP WITH TIME ZONE`, becomes one name.
@@ -104,6 +106,7 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, CompileError> {
             }
         }
         screened.push(token);
+        respell_extract(&mut screened);
     }
     Ok(screened)
 }
@@ -113,6 +116,59 @@ fn ends_with_lookup_name(tokens: &[TokenWithSpan]) -> bool {
     let [.., function, open, _] = tokens else { return false };
     matches!(&function.token, Token::Word(word) if word.value.eq_ignore_ascii_case("lookup"))
         && open.token == Token::LParen
+}
+
+/// Whether they end with an operand, and perhaps `NOT`. No name can come next.
+fn awaits_operator(tokens: &[TokenWithSpan]) -> bool {
+    use Keyword::{END, FALSE, NOT, NULL, NoKeyword, TRUE};
+    let tokens = match tokens {
+        [earlier @ .., last] if keyword_of(&last.token) == NOT => earlier,
+        all => all,
+    };
+    tokens.last().is_some_and(|last| match &last.token {
+        Token::Word(word) => matches!(word.keyword, NoKeyword | END | NULL | TRUE | FALSE),
+        other => matches!(other, Token::RParen | Token::Number(..) | Token::SingleQuotedString(_)),
+    })
+}
+
+/// If they end as `EXTRACT(hour FROM` does, makes that `date_part('hour',`.
+fn respell_extract(tokens: &mut [TokenWithSpan]) {
+    let [.., function, open, part, from] = tokens else { return };
+    if !is_word(&function.token, "extract")
+        || open.token != Token::LParen
+        || !is_word(&from.token, "from")
+    {
+        return;
+    }
+    if let Token::Word(word) = &part.token {
+        part.token = Token::SingleQuotedString(word.value.to_lowercase());
+    }
+    (function.token, from.token) = (Token::make_word("date_part", None), Token::Comma);
+    if let Token::Word(word) = &mut function.token {
+        word.keyword = Keyword::NoKeyword;
+    }
+}
+
+/// Whether the token is this word, in any case and with no quotes.
+fn is_word(token: &Token, wanted: &str) -> bool {
+    matches!(token, Token::Word(word)
+        if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted))
+}
+
+/// Reads `INTERVAL '5 minutes'`, `INTERVAL 5 MINUTE` or `INTERVAL (n) MINUTE`.
+fn parse_interval(parser: &mut Parser) -> Result<ast::Expr, ParserError> {
+    parser.advance_token();
+    let value = Box::new(parser.parse_prefix()?);
+    let has_unit = matches!(&parser.peek_token_ref().token,
+        Token::Word(word) if word.keyword == Keyword::NoKeyword);
+    let unit = has_unit.then(|| parser.parse_identifier()).transpose()?;
+    Ok(ast::Expr::Interval(ast::Interval {
+        value,
+        leading_field: unit.map(ast::DateTimeField::Custom),
+        leading_precision: None,
+        last_field: None,
+        fractional_seconds_precision: None,
+    }))
 }
 
 fn keyword_of(token: &Token) -> Keyword {
@@ -156,6 +212,8 @@ fn refuse_foreign(token: &Token) -> Result<(), CompileError> {
         | Minus
         | Mul
         | Div
+        | DuckIntDiv
+        | Mod
         | StringConcat
         | DoubleColon => Ok(()),
         Period | LBracket => Err(error().with_help(
@@ -173,6 +231,22 @@ fn refuse_foreign(token: &Token) -> Result<(), CompileError> {
 struct Grammar;
 
 impl Dialect for Grammar {
+    /// `sqlparser` reads `//` only for DuckDB. That is all that this changes in an expression.
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<DuckDbDialect>()
+    }
+
+    /// `interval` is still a field's name, unless a literal or a parenthesis follows it.
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<ast::Expr, ParserError>> {
+        use Token::{LParen, Number, SingleQuotedString};
+        let is_interval = is_word(&parser.peek_token_ref().token, "interval")
+            && matches!(
+                parser.peek_nth_token_ref(1).token,
+                SingleQuotedString(_) | Number(..) | LParen
+            );
+        is_interval.then(|| parse_interval(parser))
+    }
+
     fn is_identifier_start(&self, character: char) -> bool {
         character.is_alphabetic() || character == '_'
     }

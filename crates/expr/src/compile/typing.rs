@@ -97,7 +97,11 @@ fn check_comparable(nodes: &mut [Node], times: &TimeFormat) -> Result<(), Compil
 }
 
 /// Brings the possible results of `user` to one type.
-fn unify(user: &str, nodes: &mut [Node], times: &TimeFormat) -> Result<Option<Type>, CompileError> {
+pub(super) fn unify(
+    user: &str,
+    nodes: &mut [Node],
+    times: &TimeFormat,
+) -> Result<Option<Type>, CompileError> {
     let ty = common_type(nodes, times, |left, right| {
         format!("{user} cannot give both {left} and {right}")
     })?;
@@ -134,18 +138,6 @@ pub(super) fn null_if(operands: Vec<Node>, times: &TimeFormat) -> Result<Node, C
     Ok(Node { ty: operands[0].ty, kind: Kind::NullIf(Box::new(operands)) })
 }
 
-/// Checks that a call of the function `name` has one argument of each type.
-pub(super) fn arguments(
-    name: &str,
-    types: &[Type],
-    arguments: Vec<Node>,
-) -> Result<Vec<Node>, CompileError> {
-    if arguments.len() != types.len() {
-        return Err(CompileError::new(format!("{name} takes one argument")));
-    }
-    arguments.into_iter().zip(types).map(|(argument, &ty)| expect(ty, name, argument)).collect()
-}
-
 pub(super) fn in_list(
     operand: Node,
     mut items: Vec<Node>,
@@ -180,22 +172,34 @@ pub(super) fn like(text: Node, pattern: Node, escape: Option<Node>) -> Result<No
 }
 
 pub(super) fn arithmetic(operator: Operator, operands: [Node; 2]) -> Result<Node, CompileError> {
-    let mut ty = match operator {
+    let narrowest = match operator {
         Operator::Add | Operator::Multiply => Type::Uint,
         Operator::Subtract => Type::Int,
         Operator::Divide => Type::Decimal,
     };
+    let ty = number_type(operator.symbol(), narrowest, &operands)?;
+    Ok(Node::new(ty, Kind::Arithmetic(operator, Box::new(operands))))
+}
+
+/// The type of an operator's result: `ty`, or a wider one that an operand has.
+pub(super) fn number_type(
+    symbol: &str,
+    mut ty: Type,
+    operands: &[Node],
+) -> Result<Type, CompileError> {
     for found in operands.iter().filter_map(|operand| operand.ty) {
         ty = wider(ty, found).ok_or_else(|| {
-            let error =
-                CompileError::new(format!("`{}` takes numbers, not {found}", operator.symbol()));
+            let error = CompileError::new(format!("`{symbol}` takes numbers, not {found}"));
             match found {
                 Type::String => error.with_help("`||` joins text, and CAST makes it a number"),
+                Type::Time => error.with_help(
+                    "write `ts + INTERVAL '5 minutes'`, or `date_diff('second', earlier, later)`",
+                ),
                 _ => error,
             }
         })?;
     }
-    Ok(Node::new(ty, Kind::Arithmetic(operator, Box::new(operands))))
+    Ok(ty)
 }
 
 pub(super) fn case(

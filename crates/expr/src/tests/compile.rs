@@ -6,7 +6,7 @@ use super::{Fixture, compile, evaluate};
 use crate::{Aggregate, Column, CompileError, Expr, Function, Layout, Scope, TimeFormat, Type};
 
 /// Each line is `SQL => part of the message and help`.
-fn check_errors<T>(compile: impl Fn(&str) -> Result<T, CompileError>, table: &str) {
+pub(super) fn check_errors<T>(compile: impl Fn(&str) -> Result<T, CompileError>, table: &str) {
     for line in table.trim().lines() {
         let (sql, expected) = line.split_once(" => ").unwrap();
         let Err(error) = compile(sql) else { panic!("{sql} compiled") };
@@ -37,7 +37,8 @@ fn ordinary_words_need_no_quotes() {
     let mut layout = Layout::default();
     let column = layout.add_column(0, Type::String);
     let words = "type name value user time domain exchange key date timestamp interval order \
-                 group filter cast from position current_date array escape größe";
+                 group filter cast from position current_date array escape größe \
+                 ilike extract left right hour";
     for word in words.split(' ') {
         let scope = Scope {
             layout: &layout,
@@ -83,7 +84,7 @@ fn errors_name_the_cause() {
         CAST('x' AS int) => cannot CAST "x" to int
         1e20 => not a number below 10^20
         a.b = 1 => declare a field with this `path`
-        n % 2 => `%` is not supported
+        n ^ 2 => `^` is not supported
         (1, 2) => not supported
         n n => unexpected `n`
         n + => found the end
@@ -238,10 +239,9 @@ fn syntax_errors_leave_out_the_parsers_own_place() {
 fn errors_list_the_functions_of_the_tables() {
     let layout = Layout::default();
     let scope = Scope { layout: &layout, fields: &[], lookups: &[], functions: &[] };
-    assert_eq!(
-        Expr::compile("soundex('a')", &scope).unwrap_err().help.unwrap(),
-        "the functions are CAST, TRY_CAST, COALESCE, NULLIF, LOOKUP, LOWER, UPPER and TRIM"
-    );
+    let help = Expr::compile("soundex('a')", &scope).unwrap_err().help.unwrap();
+    assert!(help.starts_with("the functions are CAST, TRY_CAST, COALESCE, NULLIF, LOOKUP, LOWER"));
+    assert!(help.contains(", STRFTIME, EPOCH_MS, MD5, "), "{help}");
     assert_eq!(
         Aggregate::compile("median(1)", &scope).unwrap_err().help.unwrap(),
         "a measure calls one of count, sum, min, max, avg, approx_count_distinct"

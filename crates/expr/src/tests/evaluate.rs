@@ -7,7 +7,7 @@ use crate::eval::like;
 use crate::{Expr, TimeFormat, Type};
 
 /// Each line is `expression => result`.
-fn check(table: &str) {
+pub(super) fn check(table: &str) {
     for line in table.trim().lines() {
         let (sql, expected) = line.split_once(" => ").unwrap();
         assert_eq!(evaluate(sql), expected, "{}", sql.trim());
@@ -206,6 +206,10 @@ fn like_agrees_with_its_definition() {
         let pattern = draw(&["a", "é", "%", "%", "_", "!%", "!!", "!è"]);
         let expected = defined(&characters(&text), &characters(&pattern));
         assert_eq!(like::matches(&text, &pattern, Some(b'!')), Ok(expected), "{text} {pattern}");
+        assert_eq!(
+            like::matches_in_one_pass(text.as_bytes(), pattern.as_bytes(), Some(b'!')),
+            expected
+        );
     }
     // A matcher that goes back to every `%` would never finish this.
     assert_eq!(like::matches(&"a".repeat(100_000), &("%a".repeat(100) + "b"), None), Ok(false));

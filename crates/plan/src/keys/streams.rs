@@ -1,4 +1,4 @@
-//! The keys of streams, fields, lookups and rollups.
+//! The keys of streams, fields, lookups, functions and rollups.
 
 use super::TEXT_OR_TEXTS;
 use crate::Takes::{Bool, Choice, Duration, Either, List, Named, Table, Text};
@@ -78,6 +78,13 @@ pub(super) const LOOKUP: &[Setting] = settings! {
     encoding: Text, or "utf-8";
     /// Texts that mean NULL. By default the empty one.
     nulls: List(&Text);
+};
+
+pub(super) const FUNCTION: &[Setting] = settings! {
+    /// Up to 64 arguments, in the order that a call gives them: `name = "type"`.
+    args: Named(&FIELD_TYPE);
+    /// An SQL expression over the arguments. It may call the functions above this one.
+    expr: Text, required;
 };
 
 pub(super) const ROLLUP: &[Setting] = settings! {

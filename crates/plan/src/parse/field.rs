@@ -117,7 +117,7 @@ pub(super) fn on_error(section: &mut Section) -> Result<Option<OnError>, ConfigE
     section.choice("on_error", &choices)
 }
 
-fn field_type(section: &mut Section, key: &str) -> Result<Type, ConfigError> {
+pub(super) fn field_type(section: &mut Section, key: &str) -> Result<Type, ConfigError> {
     let text = section.text(key)?.ok_or_else(|| section.missing(key))?;
     section.choose(&text, "type", &TYPES.map(|(ty, _)| (ty.name(), ty))).map_err(|error| {
         let written = text.value.to_ascii_lowercase();

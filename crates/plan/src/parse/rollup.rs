@@ -52,6 +52,7 @@ pub(super) fn rollup(
         retain: retain(&mut section, &streams, drafts, ledger)?,
         open_for: open_for(&streams, ledger),
         inputs,
+        functions: drafts[streams[0]].functions.clone(),
     })
 }
 

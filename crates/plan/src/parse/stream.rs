@@ -1,8 +1,9 @@
 //! `[streams.NAME]`, and the levels and hidden columns that rollups then add to it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_expr::{Column, Expr, Layout, Lookup, Scope, Type};
+use bidtally_expr::{Column, Expr, Layout, Lookup, NamedFunction, Scope, Type};
 use encoding_rs::Encoding;
 
 use super::{field, values};
@@ -23,6 +24,7 @@ pub(super) struct Draft {
     /// Whether its fields may read `_arrival`, `_stream` and `_file`.
     pub has_record: bool,
     pub lookups: Vec<Lookup>,
+    pub functions: Arc<[NamedFunction]>,
     /// The stream's own `on_error`, if it has one.
     on_error: Option<OnError>,
     /// Each field's name and column, as expressions look them up.
@@ -33,9 +35,19 @@ pub(super) struct Draft {
 
 impl Draft {
     fn new(stream: Stream) -> Self {
-        let (definitions, lookups, on_error, names, hidden) = Default::default();
+        let (definitions, lookups, functions, on_error, names, hidden) = Default::default();
         let (is_internal, has_record) = (false, true);
-        Self { stream, definitions, is_internal, has_record, lookups, on_error, names, hidden }
+        Self {
+            stream,
+            definitions,
+            is_internal,
+            has_record,
+            lookups,
+            functions,
+            on_error,
+            names,
+            hidden,
+        }
     }
 
     /// A stream that takes no input and is kept for ever, with no field yet.
@@ -69,7 +81,7 @@ impl Draft {
             layout: &self.stream.layout,
             fields: &self.names,
             lookups: &self.lookups,
-            functions: &[],
+            functions: &self.functions,
         }
     }
 
@@ -126,6 +138,7 @@ pub(super) fn stream(
     name: String,
     mut section: Section,
     lookups: &[Lookup],
+    functions: &Arc<[NamedFunction]>,
 ) -> Result<Draft, ConfigError> {
     section.allow_only_declared()?;
     let format = format(&mut section)?;
@@ -155,6 +168,7 @@ pub(super) fn stream(
 
     let on_error = field::on_error(&mut section)?;
     let mut draft = Draft { lookups: lookups.to_vec(), on_error, ..Draft::new(stream) };
+    draft.functions = functions.clone();
     field::add_all(&mut section.table("fields")?, &mut draft)?;
     draft.stream.time = time(&mut section, &draft)?;
     draft.stream.filter = values::condition(&mut section, &draft.scope())?;

@@ -100,8 +100,8 @@ impl Query {
 
     /// Each term of an `AND` applies as early as it can.
     fn read_filter(&mut self, sql: &str) -> Result<(), String> {
-        let scope =
-            Scope { layout: &self.layout, fields: &self.columns, lookups: &[], functions: &[] };
+        let functions = &self.rollup.functions;
+        let scope = Scope { layout: &self.layout, fields: &self.columns, lookups: &[], functions };
         let times = self.rollup.windows.time_format();
         let condition =
             Expr::compile_for_query(sql, &scope, &times).map_err(|error| match &error.help {
