@@ -19,23 +19,25 @@ CREATE TABLE rows AS FROM read_json('rows.json', columns = {
 CREATE MACRO twice(text) AS text || lower(text);
 CREATE MACRO framed(text, n) AS concat(n % 10, twice(left(text, 3)), '|', upper(text));
 -- Of an hour that the clock repeats, DuckDB's date_trunc gives the second start for both.
-CREATE MACRO start_of_hour(x) AS date_trunc('minute', x) - to_minutes(date_part('minute', x));
+CREATE MACRO start_of_hour(x) AS date_trunc('minute', x) - to_minutes(minute(x)::BIGINT);
 """
 
 
 def read(value: Any, kind: str) -> Any:
     """One of bidtally's values, in the form that DuckDB is asked for."""
-    if value is not None and kind == "time":
+    if value is None or kind == "string":
+        return value
+    if kind == "time":
         whole, _, fraction = value.rstrip("Z").partition(".")
         seconds = (datetime.fromisoformat(whole + "+00:00") - EPOCH) // timedelta(seconds=1)
         return (seconds + Decimal("0." + fraction)) * 1_000_000
-    return Decimal(value) if value is not None and kind in ("int", "decimal") else value
+    return json.loads(value) if kind == "bool" else Decimal(value)
 
 
 def written(rollup: str) -> list[dict[str, Any]]:
     files = Path("out", rollup).rglob("*.ndjson")
     lines = [line for file in files for line in file.read_bytes().splitlines()]
-    return sorted((json.loads(line, parse_float=Decimal) for line in lines), key=lambda r: r["id"])
+    return sorted(map(json.loads, lines), key=lambda row: int(row["id"]))
 
 
 def main() -> None:
