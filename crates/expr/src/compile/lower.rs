@@ -7,8 +7,9 @@ use sqlparser::ast::{self, BinaryOperator, CastKind, InTarget, UnaryOperator};
 
 use super::{Call, CompileError, DEPTH_MAX, Scope, lookup, nearest, type_name, typing};
 use crate::functions::{self, Definition, FUNCTIONS};
+use crate::measure::Formula;
 use crate::tree::{Comparison, Kind, Node, Operator, Rules, Scalar};
-use crate::{Expr, Function, TimeFormat, Type, parse_decimal, parse_uint};
+use crate::{Expr, Function, TimeFormat, Type, parse_decimal, parse_uint, wide};
 pub use named::NamedFunction;
 
 type Lowered = Result<Node, CompileError>;
@@ -30,6 +31,8 @@ pub(crate) struct Lowering<'a> {
     extent: named::Extent,
     /// The memory that the kernels so far need, such as for their regexes.
     prepared_bytes: usize,
+    /// It is set while a measure is lowered, outside its aggregates.
+    formula: Option<&'a Formula<'a>>,
 }
 
 impl<'a> Lowering<'a> {
@@ -44,6 +47,7 @@ impl<'a> Lowering<'a> {
             parameters: &[],
             extent: named::Extent::default(),
             prepared_bytes: 0,
+            formula: None,
         }
     }
 
@@ -53,6 +57,10 @@ impl<'a> Lowering<'a> {
 
     pub fn reading_times_as(self, times: TimeFormat) -> Self {
         Self { times, ..self }
+    }
+
+    pub fn of_formula(self, formula: &'a Formula<'a>) -> Self {
+        Self { formula: Some(formula), ..self }
     }
 
     pub fn expression(&mut self, sql: &ast::Expr) -> Result<Expr, CompileError> {
@@ -71,7 +79,12 @@ impl<'a> Lowering<'a> {
         }
         self.depth += 1;
         self.extent.depth = self.extent.depth.max(self.depth);
-        let node = self.dispatch(sql);
+        let node = match self.formula {
+            None => self.dispatch(sql),
+            Some(formula) => {
+                formula.total(sql).unwrap_or_else(|| self.dispatch(sql).map(wide::widen))
+            }
+        };
         self.depth -= 1;
         node
     }
@@ -167,6 +180,9 @@ impl<'a> Lowering<'a> {
     fn unknown_field(&self, ident: &ast::Ident) -> CompileError {
         const LISTED_MAX: usize = 20;
         let name = &ident.value;
+        if let Some(formula) = self.formula {
+            return formula.unknown_name(name);
+        }
         let parameters = self.parameters.iter().map(|(name, _)| name.as_str());
         let fields = self.scope.fields.iter().map(|(name, _)| name.as_str()).chain(parameters);
         let built_in = ["_arrival", "_stream", "_file"].into_iter().filter(|_| self.has_record);
@@ -246,7 +262,10 @@ impl<'a> Lowering<'a> {
         }
         let Some(&(name, definition)) = FUNCTIONS.iter().find(|(name, _)| *name == call.name)
         else {
-            return Err(unknown_function(&call.name, self.scope.functions));
+            let aggregate = self.formula.and_then(|_| Formula::unknown_aggregate(&call));
+            return Err(
+                aggregate.unwrap_or_else(|| unknown_function(&call.name, self.scope.functions))
+            );
         };
         call.check_is_scalar()?;
         match definition {
@@ -325,7 +344,9 @@ fn literal(value: &ast::Value) -> Lowered {
 
 fn unknown_function(name: &str, declared: &[NamedFunction]) -> CompileError {
     if Function::from_name(name).is_some() {
-        return CompileError::new(format!("`{name}` can only be the outermost call of a measure"));
+        return CompileError::new(format!(
+            "`{name}` can only be in a measure, outside any other aggregate"
+        ));
     }
     let declared = declared.iter().map(|function| function.name.as_str());
     let help = match nearest(name, FUNCTIONS.iter().map(|(name, _)| *name).chain(declared)) {
