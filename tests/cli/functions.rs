@@ -28,7 +28,7 @@ expr = "site ILIKE 'TEST.%'"
 
 [functions.payout]
 args = { page = "string", cpm = "decimal" }
-expr = "cpm / 1000 * coalesce(LOOKUP(shares.share, site_of(page)), 1)"
+expr = "cpm * 1000 * coalesce(LOOKUP(shares.share, site_of(page)), 1)"
 
 [streams.views]
 where = "NOT is_test(site)"
@@ -68,7 +68,19 @@ fn run_calls_them_in_fields_filters_and_measures() {
     let folder = folder();
     folder.write("views.json", VIEWS);
     folder.bidtally("run -c config.toml views.json").exits(0);
-    assert_eq!(totals(&folder, "sites"), ["news.example,2.1", "shop.example,0.5"]);
+    assert_eq!(totals(&folder, "sites"), ["news.example,2100000", "shop.example,500000"]);
+}
+
+#[test]
+fn a_measure_calls_functions_on_its_totals() {
+    let folder = folder();
+    let formulas = "whole = 'sum(cpm) // 7', mean = 'round(sum(cpm) / 7, 2)', \
+                    test = 'is_test(concat(count(*)))', paid =";
+    edit(&folder, "paid =", formulas);
+    folder.write("views.json", VIEWS);
+    folder.bidtally("run -c config.toml views.json").exits(0);
+    let rows = folder.rows("out/sites");
+    assert!(rows[0].ends_with(",news.example,428,428.57,false,2100000"), "{rows:?}");
 }
 
 #[test]
@@ -88,7 +100,7 @@ fn a_body_is_part_of_the_meaning_and_a_name_is_not() {
 
     let ask = |filter| server.api("GET", &path_of("sites", &format!("by=site&where={filter}")));
     let rows = ask("publisher('www.' || site) = shop()").gives(200).json().unwrap()["rows"].clone();
-    assert_eq!(rows, json!([{ "site": "shop.example", "paid": "1" }]));
+    assert_eq!(rows, json!([{ "site": "shop.example", "paid": "1000000" }]));
     ask("payout(site, 1) > 0").fails(400, "`payout` reads a lookup");
 
     edit(&folder, "^www[.]", "^m[.]");
@@ -101,10 +113,10 @@ fn replay_uses_the_bodies_that_were_in_force() {
     let server = Server::start(&folder);
     server.post("views", VIEWS).gives(200);
     server.kill();
-    edit(&folder, "cpm / 1000", "cpm");
+    edit(&folder, "cpm * 1000", "cpm");
     edit(&folder, "[rollups.sites]", "[rollups.other]");
     Server::start(&folder).flush();
-    assert_eq!(totals(&folder, "sites"), ["news.example,2.1", "shop.example,0.5"]);
+    assert_eq!(totals(&folder, "sites"), ["news.example,2100000", "shop.example,500000"]);
 }
 
 #[test]

@@ -40,9 +40,9 @@ impl Plan {
         self.rollups.iter().position(|rollup| rollup.name == name)
     }
 
-    /// A config of the lookups, streams, rollups, ledger and limits alone, with the environment
-    /// filled in. It holds no address, sink, secret or lookup's row, and lets a journal replay under
-    /// the plan it was written with.
+    /// A config of the lookups, functions, streams, rollups, ledger and limits alone, with the
+    /// environment filled in. It holds no address, sink, secret or lookup's row, and lets a journal
+    /// replay under the plan it was written with.
     pub fn stored_text(&self) -> &str {
         &self.stored_text
     }
@@ -62,7 +62,9 @@ impl Plan {
         headers.extend(streams.iter().map(header));
         // No value spans lines, so an empty line always ends a table.
         let tables = self.stored_text.split("\n\n").filter(|table| {
-            table.starts_with("[lookups.") || headers.iter().any(|it| table.starts_with(it))
+            table.starts_with("[lookups.")
+                || table.starts_with("[functions.")
+                || headers.iter().any(|it| table.starts_with(it))
         });
         tables.collect::<Vec<_>>().join("\n\n")
     }

@@ -6,10 +6,13 @@ use crate::kernel::{Arguments, Computed, NULL, Output, WRITTEN};
 use crate::tree::Scalar::{self, Integer};
 use crate::{Decimal, EvalError};
 
+/// Rounding a number up to this size cannot pass 128 bits. A larger one is out of range anyway.
+const BILLIONTHS_SAFE: i128 = 10_i128.pow(38);
+
 pub(super) fn abs(arguments: Arguments, _: &mut String) -> Computed {
     match *arguments {
         [Integer(number)] => Ok(Integer(number.abs())),
-        [Scalar::Decimal(number)] => Ok(Scalar::Decimal(Decimal(number.0.abs()))),
+        [Scalar::Decimal(number)] => Ok(Scalar::Decimal(Decimal(number.0.saturating_abs()))),
         _ => NULL,
     }
 }
@@ -35,13 +38,13 @@ pub(super) fn round(arguments: Arguments, _: &mut String) -> Computed {
 /// Changes a number's count of billionths, and keeps its type.
 fn adjust(name: &str, number: Scalar<&str>, change: impl Fn(i128) -> i128) -> Computed {
     let Some(before) = number.as_decimal() else { return NULL };
-    let after = change(before.0);
+    let after = change(before.0.clamp(-BILLIONTHS_SAFE, BILLIONTHS_SAFE));
     let result = match number {
         Integer(_) => {
             let whole = after / Decimal::SCALE;
             (whole.unsigned_abs() <= u64::MAX.into()).then_some(Integer(whole))
         }
-        _ => Decimal::bounded(after < 0, after.unsigned_abs()).map(Scalar::Decimal),
+        _ => bounded(after, before),
     };
     result.ok_or_else(|| EvalError::new(format!("overflow in {name} of {before}")))
 }
@@ -58,10 +61,26 @@ pub(crate) fn remainder(arguments: Arguments, _: &mut String) -> Computed {
     Ok(result.unwrap_or(Scalar::Null))
 }
 
-/// `//` on integers, which rounds toward zero.
+/// `//`, which rounds toward zero. It does so for decimals too, where DuckDB divides exactly,
+/// because a measure's sum of integers is a decimal here.
 pub(crate) fn quotient(arguments: Arguments, _: &mut String) -> Computed {
-    let &[Integer(left), Integer(right)] = arguments else { return NULL };
-    Ok(left.checked_div(right).map_or(Scalar::Null, Integer))
+    if let [Integer(left), Integer(right)] = *arguments {
+        return Ok(left.checked_div(right).map_or(Scalar::Null, Integer));
+    }
+    let Some((left, right)) = arguments[0].as_decimal().zip(arguments[1].as_decimal()) else {
+        return NULL;
+    };
+    let Some(whole) = left.0.checked_div(right.0) else { return NULL };
+    let result = whole.checked_mul(Decimal::SCALE).and_then(|billionths| bounded(billionths, left));
+    result.ok_or_else(|| EvalError::new(format!("overflow in {left} // {right}")))
+}
+
+/// A decimal result, if it is in range. An `operand` past the range of a record's numbers is a
+/// total, and its result may then have the 38 digits that totals do.
+fn bounded(billionths: i128, operand: Decimal) -> Option<Scalar<Output>> {
+    let is_total = operand.0.unsigned_abs() > Decimal::MAX.0.unsigned_abs();
+    let limit = if is_total { 10_u128.pow(38) - 1 } else { Decimal::MAX.0.unsigned_abs() };
+    (billionths.unsigned_abs() <= limit).then_some(Scalar::Decimal(Decimal(billionths)))
 }
 
 pub(super) fn greatest(arguments: Arguments, out: &mut String) -> Computed {

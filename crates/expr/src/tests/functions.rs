@@ -82,7 +82,8 @@ fn the_differences_from_duckdb_are_as_the_manual_lists_them() {
         n % 0 => NULL
         price % 0 => NULL
         n // 0 => NULL
-        price // 2 => 1.25
+        price // 2 => 1
+        -price // 0.4 => -6
         big // 2 => 9223372036854775807
         url_decode('%FF') => NULL
         url_decode('a%00') => NULL
@@ -113,6 +114,7 @@ fn a_record_can_fail_a_function() {
     check(
         r#"
         round(big, -1) => error: overflow in ROUND of 18446744073709551615
+        big // 0.1 => error: overflow in 18446744073709551615 // 0.1
         round(big, -big) => 0
         ceil(99999999999999999999.5) => error: overflow in CEIL of 99999999999999999999.5
         epoch_ms(big) => error: overflow: a time outside the years 1677 to 2262

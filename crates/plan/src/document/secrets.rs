@@ -36,6 +36,7 @@ pub(super) fn is_secret(keys: &[&str], text: &str) -> bool {
         | ["lookups", _, "columns", _] => &keys[3..],
         // These names are the user's, and what is under them is never secret.
         ["streams", _, "fields", ..] | ["rollups", ..] | ["tokens", "scopes"] => return false,
+        ["functions", _, "args" | "expr", ..] => return false,
         ["signing", _, "params"] | ["lookups", _, "key"] | ["lookups", _, "columns", ..] => {
             return false;
         }

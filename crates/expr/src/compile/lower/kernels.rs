@@ -8,7 +8,7 @@ use crate::functions::{
     Definition, FUNCTIONS, Implementation, Setup, interval, number, text::fold_case,
 };
 use crate::kernel::{Arguments, Computed, Kernel, Nulls};
-use crate::tree::{Kind, Node, Operator, Scalar};
+use crate::tree::{Kind, Node, Scalar};
 use crate::{Type, eval};
 
 impl Lowering<'_> {
@@ -88,12 +88,9 @@ pub(super) fn remainder(operands: [Node; 2]) -> Lowered {
     Ok(strict("%", ty, number::remainder, operands.into()))
 }
 
-/// `//`. With a decimal it is plain division, as it is in DuckDB.
 pub(super) fn quotient(operands: [Node; 2]) -> Lowered {
-    match typing::number_type("//", Type::Uint, &operands)? {
-        Type::Decimal => typing::arithmetic(Operator::Divide, operands),
-        ty => Ok(strict("//", ty, number::quotient, operands.into())),
-    }
+    let ty = typing::number_type("//", Type::Uint, &operands)?;
+    Ok(strict("//", ty, number::quotient, operands.into()))
 }
 
 /// `ILIKE`, which is `LIKE` on both texts in lower case.
