@@ -1,14 +1,14 @@
 """Compares the values that bidtally wrote under out/ with DuckDB's. Prints JSON."""
 
 import json
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+EPOCH = datetime.fromisoformat("1970-01-01T00:00:00+00:00")
 
 SETUP = """
 CREATE TABLE rows AS FROM read_json('rows.json', columns = {
