@@ -12,6 +12,7 @@
 //! ```
 
 mod ads;
+mod auctions;
 mod bodies;
 mod generator;
 mod render;
@@ -21,8 +22,10 @@ mod tally;
 mod tests;
 mod traffic;
 mod yahoo;
+mod zipf;
 
 pub use ads::{AdTotals, AdTraffic};
+pub use auctions::AuctionTraffic;
 pub use bodies::{read_bodies, write_body};
 pub use generator::{Generator, Request};
 pub use shape::Shape;

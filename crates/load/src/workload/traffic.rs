@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::Shape;
+use super::zipf::Zipf;
 
 /// Records in each generated request.
 pub const IMPRESSIONS_PER_REQUEST: usize = 10;
@@ -57,36 +58,10 @@ impl Traffic {
 
     fn next_impression(&mut self) -> Impression {
         let rng = &mut self.rng;
-        let placement = self.placements.draw(rng);
+        let placement = *self.placements.draw(rng);
         let bids = (0..rng.u32(0..=BIDS_MAX))
-            .map(|_| Bid { buyer: self.buyers.draw(rng), status: self.statuses.draw(rng) })
+            .map(|_| Bid { buyer: *self.buyers.draw(rng), status: *self.statuses.draw(rng) })
             .collect();
         Impression { placement, bids }
-    }
-}
-
-/// Values whose weight is one over their rank, as popularity in ad traffic is.
-struct Zipf<T> {
-    values: Vec<T>,
-    cumulative_weights: Vec<f64>,
-    total_weight: f64,
-}
-
-impl<T: Copy> Zipf<T> {
-    fn new(values: Vec<T>) -> Zipf<T> {
-        let mut total_weight = 0.0;
-        let cumulative_weights = (1..=values.len())
-            .map(|rank| {
-                total_weight += 1.0 / rank as f64;
-                total_weight
-            })
-            .collect();
-        Zipf { values, cumulative_weights, total_weight }
-    }
-
-    fn draw(&self, rng: &mut Rng) -> T {
-        let point = rng.f64() * self.total_weight;
-        let index = self.cumulative_weights.partition_point(|&weight| weight <= point);
-        self.values[index.min(self.values.len() - 1)]
     }
 }
