@@ -57,6 +57,7 @@ pub(super) fn rollup(
         retain: retain(&mut section, keep, &streams, drafts, ledger)?,
         open_for: open_for(&streams, ledger),
         inputs,
+        functions: drafts[streams[0]].functions.clone(),
     })
 }
 
