@@ -4,12 +4,14 @@ mod call;
 mod lookup;
 mod lower;
 mod parse;
+mod signature;
 mod type_name;
 mod typing;
 
 use crate::{Column, Layout, Lookup, functions};
 pub(crate) use call::Call;
 pub(crate) use lower::Lowering;
+pub use lower::NamedFunction;
 pub(crate) use parse::with_parsed;
 pub(crate) use typing::cast;
 
@@ -25,6 +27,8 @@ pub struct Scope<'a> {
     pub fields: &'a [(String, Column)],
     /// The tables that `LOOKUP` may read.
     pub lookups: &'a [Lookup],
+    /// The named expressions that may be called.
+    pub functions: &'a [NamedFunction],
 }
 
 /// Why some SQL is refused.
@@ -53,8 +57,8 @@ impl CompileError {
 
     fn unsupported() -> Self {
         Self::new("this form of SQL is not supported").with_help(format!(
-            "expressions have comparisons, AND, OR, NOT, IN, BETWEEN, LIKE, IS NULL, + - * /, ||, \
-             CASE, CAST, {}",
+            "expressions have comparisons, AND, OR, NOT, IN, BETWEEN, LIKE, ILIKE, IS NULL, \
+             + - * / // %, ||, INTERVAL, CASE, CAST, EXTRACT, {}",
             functions::listed()
         ))
     }

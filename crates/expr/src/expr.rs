@@ -11,7 +11,7 @@ use crate::{Column, CompileError, Scope, TimeFormat, Type, meaning};
 ///
 /// let mut layout = Layout::default();
 /// let price = layout.add_column(0, Type::Uint);
-/// let scope = Scope { layout: &layout, fields: &[("price".to_owned(), price)], lookups: &[] };
+/// let scope = Scope { layout: &layout, fields: &[("price".to_owned(), price)], lookups: &[], functions: &[] };
 /// let expr = Expr::compile("price / 1000 BETWEEN 0.05 AND 0.1", &scope)?;
 ///
 /// let mut batch = Batch::new(&layout);
@@ -88,7 +88,9 @@ impl Expr {
     pub fn needs_whole_decimal(&self) -> bool {
         matches!(&self.node.kind, Kind::Cast(operand, cast) if cast.rules == Rules::Fit
             && matches!(cast.to, Type::Uint | Type::Int)
-            && operand.ty == Some(Type::Decimal))
+            && operand.ty == Some(Type::Decimal)
+            && !matches!(&operand.kind, Kind::Call { name: "floor" | "ceil" | "round", arguments, .. }
+                if arguments.len() == 1))
     }
 
     /// The columns that it reads.

@@ -1,11 +1,12 @@
 //! The checked plan: streams, their fields, and the rollups over them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_expr::{Column, Expr, Function, Layout, Lookup, TimeFormat, TotalType, Type};
+use bidtally_expr::{Column, Expr, Layout, Lookup, NamedFunction, TimeFormat, Type};
 
 use crate::document::quote;
-use crate::{FieldPath, Ledger, LogFormat, Meaning, Step, Windows};
+use crate::{Accumulator, FieldPath, Ledger, LogFormat, Meaning, Measure, Step, Windows};
 
 /// All that decides what a record adds to which totals.
 #[derive(Clone, Debug)]
@@ -39,9 +40,9 @@ impl Plan {
         self.rollups.iter().position(|rollup| rollup.name == name)
     }
 
-    /// A config of the lookups, streams, rollups, ledger and limits alone, with the environment
-    /// filled in. It holds no address, sink, secret or lookup's row, and lets a journal replay under
-    /// the plan it was written with.
+    /// A config of the lookups, functions, streams, rollups, ledger and limits alone, with the
+    /// environment filled in. It holds no address, sink, secret or lookup's row, and lets a journal
+    /// replay under the plan it was written with.
     pub fn stored_text(&self) -> &str {
         &self.stored_text
     }
@@ -61,7 +62,9 @@ impl Plan {
         headers.extend(streams.iter().map(header));
         // No value spans lines, so an empty line always ends a table.
         let tables = self.stored_text.split("\n\n").filter(|table| {
-            table.starts_with("[lookups.") || headers.iter().any(|it| table.starts_with(it))
+            table.starts_with("[lookups.")
+                || table.starts_with("[functions.")
+                || headers.iter().any(|it| table.starts_with(it))
         });
         tables.collect::<Vec<_>>().join("\n\n")
     }
@@ -248,12 +251,18 @@ pub struct Rollup {
     pub keys: Vec<Key>,
     /// In output order. At least one, and at most [`Rollup::MEASURES_MAX`].
     pub measures: Vec<Measure>,
+    /// The states that each row stores, in order. Measures are computed from them.
+    pub accumulators: Vec<Accumulator>,
+    /// The row of totals that the formulas of derived measures read and write.
+    pub formula_layout: Layout,
     /// How it divides time.
     pub windows: Windows,
     /// The wait after a window's end before it is published.
     pub delay: Duration,
     /// The least time between revisions of a window.
     pub revise_every: Duration,
+    /// Its own `keep`, if it has one. [`Plan::lateness`] says what then holds for each stream.
+    pub keep: Option<Duration>,
     /// How long after its end a window is kept. `None` means forever.
     pub retain: Option<Duration>,
     /// How long after its end a window stays stored whatever `retain` says, since the ledger may
@@ -261,6 +270,8 @@ pub struct Rollup {
     pub open_for: Duration,
     /// One per stream.
     pub inputs: Vec<Input>,
+    /// The named expressions that its queries may call.
+    pub functions: Arc<[NamedFunction]>,
 }
 
 impl Rollup {
@@ -279,29 +290,6 @@ pub struct Key {
     pub ty: Type,
 }
 
-/// A column of totals.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Measure {
-    /// Its name in the output.
-    pub name: String,
-    /// How values are combined.
-    pub function: Function,
-    /// `None` only for plain `count(*)`. With a `FILTER`, that counts a bool that is TRUE or NULL.
-    pub argument: Option<Type>,
-}
-
-impl Measure {
-    /// The type of the values that it combines. Plain `count(*)` counts a TRUE for each event.
-    pub fn argument_type(&self) -> Type {
-        self.argument.unwrap_or(Type::Bool)
-    }
-
-    /// The type of its totals.
-    pub fn total_type(&self) -> TotalType {
-        self.function.total_type(self.argument_type())
-    }
-}
-
 /// Where a rollup finds its values in one stream. Every column lies on `level` or an ancestor.
 #[derive(Clone, Debug)]
 pub struct Input {
@@ -315,8 +303,8 @@ pub struct Input {
     pub filter: Option<Column>,
     /// One per key.
     pub keys: Vec<Column>,
-    /// One per measure.
+    /// One per accumulator.
     pub arguments: Vec<Option<Column>>,
-    /// The indexes of the measures that sum the `spend` or the `media_cost` of the ledger's rows.
+    /// The indexes of the accumulators that sum the `spend` or the `media_cost` of the ledger's rows.
     pub money_sums: Vec<usize>,
 }

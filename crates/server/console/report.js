@@ -30,9 +30,14 @@ function ask({ rollup, where }, parameters, signal) {
   return call("GET", `rollups/${step(rollup.name)}?${query}`, undefined, undefined, signal);
 }
 
-/** The parameters that select the rows behind a table. @param {Choice} choice @param {Rows} leaders */
+/**
+ * The parameters that select the rows behind a table. Sliding windows are read as their steps, so
+ * that the chart and the file add up to the table.
+ * @param {Choice} choice @param {Rows} leaders
+ */
 function sameRowsAs(choice, { from, to }) {
-  return { from, to, per: keysOf(choice).join() };
+  const { every } = choice.rollup;
+  return { from, to, per: keysOf(choice).join(), ...(every ? { step: every } : {}) };
 }
 
 /**
@@ -112,7 +117,7 @@ function clusterGaps({ missing_parts, behind_parts, waiting_for }) {
  */
 export function points({ choice: { rollup, measure }, series }) {
   if (series.rows.length === 0) return { times: [], values: [] };
-  const length = secondsOf(rollup.window);
+  const length = secondsOf(rollup.every ?? rollup.window);
   const filler = /count|sum/.test(measure.function) ? 0 : null;
   /** @param {Row[string]} time */
   const seconds = (time) => Date.parse(String(time)) / 1000;

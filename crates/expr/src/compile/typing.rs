@@ -5,7 +5,6 @@ use std::fmt::Display;
 
 use super::CompileError;
 use crate::eval::{self, like};
-use crate::functions::Signature;
 use crate::tree::{Cast, Kind, Node, Operator, Rules, Scalar};
 use crate::{TimeFormat, Type};
 
@@ -98,7 +97,11 @@ fn check_comparable(nodes: &mut [Node], times: &TimeFormat) -> Result<(), Compil
 }
 
 /// Brings the possible results of `user` to one type.
-fn unify(user: &str, nodes: &mut [Node], times: &TimeFormat) -> Result<Option<Type>, CompileError> {
+pub(super) fn unify(
+    user: &str,
+    nodes: &mut [Node],
+    times: &TimeFormat,
+) -> Result<Option<Type>, CompileError> {
     let ty = common_type(nodes, times, |left, right| {
         format!("{user} cannot give both {left} and {right}")
     })?;
@@ -120,34 +123,19 @@ pub(super) fn comparing<const N: usize>(
     Ok(Node::new(Type::Bool, kind(Box::new(operands))))
 }
 
-/// Checks the arguments of a call of the function `name`, and returns the type of its result.
-pub(super) fn call(
-    name: &str,
-    signature: Signature,
-    arguments: &mut [Node],
-    times: &TimeFormat,
-) -> Result<Option<Type>, CompileError> {
-    let takes = |count: &str| Err(CompileError::new(format!("{name} takes {count}")));
-    match signature {
-        Signature::OneOfArguments if arguments.is_empty() => takes("at least one argument"),
-        Signature::OneOfArguments => unify(name, arguments, times),
-        Signature::FirstOfComparablePair if arguments.len() != 2 => takes("two arguments"),
-        Signature::FirstOfComparablePair => {
-            check_comparable(arguments, times)?;
-            Ok(arguments[0].ty)
-        }
-        Signature::Fixed(types, _) if arguments.len() != types.len() => match types.len() {
-            1 => takes("one argument"),
-            2 => takes("two arguments"),
-            count => takes(&format!("{count} arguments")),
-        },
-        Signature::Fixed(types, result) => {
-            for (argument, &ty) in arguments.iter_mut().zip(types) {
-                *argument = expect(ty, name, std::mem::replace(argument, Node::NULL))?;
-            }
-            Ok(Some(result))
-        }
+pub(super) fn coalesce(mut operands: Vec<Node>, times: &TimeFormat) -> Result<Node, CompileError> {
+    if operands.is_empty() {
+        return Err(CompileError::new("COALESCE takes at least one argument"));
     }
+    let ty = unify("COALESCE", &mut operands, times)?;
+    Ok(Node { ty, kind: Kind::Coalesce(operands) })
+}
+
+pub(super) fn null_if(operands: Vec<Node>, times: &TimeFormat) -> Result<Node, CompileError> {
+    let mut operands = <[Node; 2]>::try_from(operands)
+        .map_err(|_| CompileError::new("NULLIF takes two arguments"))?;
+    check_comparable(&mut operands, times)?;
+    Ok(Node { ty: operands[0].ty, kind: Kind::NullIf(Box::new(operands)) })
 }
 
 pub(super) fn in_list(
@@ -184,22 +172,34 @@ pub(super) fn like(text: Node, pattern: Node, escape: Option<Node>) -> Result<No
 }
 
 pub(super) fn arithmetic(operator: Operator, operands: [Node; 2]) -> Result<Node, CompileError> {
-    let mut ty = match operator {
+    let narrowest = match operator {
         Operator::Add | Operator::Multiply => Type::Uint,
         Operator::Subtract => Type::Int,
         Operator::Divide => Type::Decimal,
     };
+    let ty = number_type(operator.symbol(), narrowest, &operands)?;
+    Ok(Node::new(ty, Kind::Arithmetic(operator, Box::new(operands))))
+}
+
+/// The type of an operator's result: `ty`, or a wider one that an operand has.
+pub(super) fn number_type(
+    symbol: &str,
+    mut ty: Type,
+    operands: &[Node],
+) -> Result<Type, CompileError> {
     for found in operands.iter().filter_map(|operand| operand.ty) {
         ty = wider(ty, found).ok_or_else(|| {
-            let error =
-                CompileError::new(format!("`{}` takes numbers, not {found}", operator.symbol()));
+            let error = CompileError::new(format!("`{symbol}` takes numbers, not {found}"));
             match found {
                 Type::String => error.with_help("`||` joins text, and CAST makes it a number"),
+                Type::Time => error.with_help(
+                    "write `ts + INTERVAL '5 minutes'`, or `date_diff('second', earlier, later)`",
+                ),
                 _ => error,
             }
         })?;
     }
-    Ok(Node::new(ty, Kind::Arithmetic(operator, Box::new(operands))))
+    Ok(ty)
 }
 
 pub(super) fn case(
