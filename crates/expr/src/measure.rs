@@ -10,7 +10,9 @@ use sqlparser::ast;
 
 use crate::compile::{self, Call, Lowering};
 use crate::tree::{Kind, Node};
-use crate::{Aggregate, Column, CompileError, Expr, Function, Layout, Scope, Type, nearest};
+use crate::{
+    Aggregate, Column, CompileError, Expr, Function, Layout, Scope, TotalType, Type, nearest, wide,
+};
 
 /// The measures of one rollup over one stream, compiled in their order.
 ///
@@ -35,6 +37,8 @@ pub struct Measures {
     pub calls: Vec<AggregateCall>,
     /// One for each measure.
     pub bodies: Vec<MeasureBody>,
+    /// The decimal columns that hold integers: sums of integers, and formulas that keep them whole.
+    pub integer_sums: Vec<Column>,
     /// Each measure's name, and its column in the row of totals.
     names: Vec<(String, Column)>,
 }
@@ -97,7 +101,11 @@ impl Measures {
                 .with_help("write `count(*)`, `sum(price)` or `sum(price) / count(*)`"));
         }
         let ty = expr.ty().ok_or_else(|| CompileError::new("the measure is always NULL"))?;
-        Ok(MeasureBody::Formula(expr, self.layout.add_column(0, ty)))
+        let column = self.layout.add_column(0, ty);
+        if ty == Type::Decimal && wide::is_integer(&expr.node, &self.integer_sums) {
+            self.integer_sums.push(column);
+        }
+        Ok(MeasureBody::Formula(expr, column))
     }
 
     fn add_call(&mut self, call: &Call, fields: &Scope) -> Result<Column, CompileError> {
@@ -107,8 +115,11 @@ impl Measures {
         }
         let aggregate = Aggregate::of_call(call, fields)?;
         let argument = aggregate.argument.as_ref().and_then(Expr::ty).unwrap_or(Type::Bool);
-        let ty = aggregate.function.total_type(argument).in_expressions();
-        let column = self.layout.add_column(0, ty);
+        let ty = aggregate.function.total_type(argument);
+        let column = self.layout.add_column(0, ty.in_expressions());
+        if ty == TotalType::IntegerSum {
+            self.integer_sums.push(column);
+        }
         self.calls.push(AggregateCall { aggregate, measure: self.bodies.len(), column });
         Ok(column)
     }
@@ -162,7 +173,7 @@ impl Formula<'_> {
     pub fn unknown_name(&self, name: &str) -> CompileError {
         if self.fields.fields.iter().any(|(field, _)| field == name) {
             return CompileError::new(format!("the field `{name}` must be inside an aggregate"))
-                .with_help(format!("write it as in `sum({name})` or `max({name})`"));
+                .with_help(format!("write it as in `max({name})`"));
         }
         let measures = self.measures.borrow();
         let help = match nearest(name, measures.names.iter().map(|(name, _)| name.as_str())) {

@@ -2,11 +2,42 @@
 //! 10^29, which is all that a sink's `DECIMAL(38,9)` holds, where a record's stop at 10^20.
 
 use crate::kernel::{Kernel, Nulls};
-use crate::tree::{Kind, Node, Operator, Scalar};
-use crate::{Decimal, EvalError, Type};
+use crate::tree::{Kind, Node, Operator, Rules, Scalar};
+use crate::{Column, Decimal, EvalError, Type};
 
 const SCALE: u128 = Decimal::SCALE as u128;
 const BILLIONTHS_MAX: u128 = 10_u128.pow(38) - 1;
+
+/// Whether a node is an integer in SQL's terms. The `sums` are integers that are held as decimals,
+/// because they may pass 64 bits.
+pub(crate) fn is_integer(node: &Node, sums: &[Column]) -> bool {
+    // Among the choices of a decimal, an integer literal has already become a decimal.
+    let is_integer_choice = |choice: &Node| match choice.kind {
+        Kind::Literal(Scalar::Decimal(number)) => number.0 % Decimal::SCALE == 0,
+        _ => is_integer(choice, sums),
+    };
+    match &node.kind {
+        Kind::Literal(Scalar::Null) => true,
+        _ if node.ty != Some(Type::Decimal) => matches!(node.ty, Some(Type::Uint | Type::Int)),
+        Kind::Column(column) => sums.contains(column),
+        Kind::Cast(operand, cast) => cast.rules == Rules::Fit && is_integer(operand, sums),
+        Kind::Call { name: "//", .. } => true,
+        Kind::NullIf(operands) => is_integer(&operands[0], sums),
+        Kind::Call {
+            name: "+" | "-" | "*" | "%" | "abs" | "round" | "floor" | "ceil",
+            arguments,
+            ..
+        } => arguments.iter().all(|argument| is_integer(argument, sums)),
+        Kind::Coalesce(choices)
+        | Kind::Call { name: "greatest" | "least", arguments: choices, .. } => {
+            choices.iter().all(is_integer_choice)
+        }
+        Kind::Case { branches, otherwise, .. } => {
+            branches.iter().map(|[_, result]| result).chain([&**otherwise]).all(is_integer_choice)
+        }
+        _ => false,
+    }
+}
 
 /// Turns arithmetic on decimals into a call of its wide form, and leaves any other node alone.
 pub(crate) fn widen(node: Node) -> Node {

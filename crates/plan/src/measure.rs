@@ -49,6 +49,8 @@ pub struct Formula {
     pub expr: Expr,
     /// Where its result goes.
     pub column: Column,
+    /// Whether the result is an integer that may pass 64 bits, and so is held as a decimal.
+    pub is_integer_sum: bool,
 }
 
 impl Measure {
@@ -66,6 +68,7 @@ impl Measure {
             MeasureSource::Aggregate(Reading { accumulator, .. }) => {
                 accumulator.function.total_type(accumulator.argument_type())
             }
+            MeasureSource::Formula(formula) if formula.is_integer_sum => TotalType::IntegerSum,
             MeasureSource::Formula(formula) => TotalType::Value(formula.column.ty),
         }
     }

@@ -58,7 +58,8 @@ impl Accumulators {
             MeasureBody::Formula(expr, column) => {
                 let read = expr.columns();
                 let inputs = unread.extract_if(.., |(_, column)| read.contains(column)).collect();
-                MeasureSource::Formula(Formula { inputs, expr: expr.clone(), column: *column })
+                let (expr, is_integer_sum) = (expr.clone(), compiled.integer_sums.contains(column));
+                MeasureSource::Formula(Formula { inputs, expr, column: *column, is_integer_sum })
             }
         };
         let named = names.zip(&compiled.bodies);

@@ -47,7 +47,7 @@ impl<'a> Deriver<'a> {
 
     fn evaluate(&mut self, states: &States) {
         self.batch.truncate_text(0);
-        for Formula { inputs, expr, column } in &self.formulas {
+        for Formula { inputs, expr, column, .. } in &self.formulas {
             for (reading, input) in inputs {
                 self.batch.set(input, 0, operand(states.total(reading)));
             }
@@ -93,7 +93,12 @@ impl<'a> Measured<'a> {
     fn of(self, measure: &Measure) -> Total<'a> {
         match &measure.source {
             MeasureSource::Aggregate(reading) => self.states.total(reading),
-            MeasureSource::Formula(formula) => Total::Value(self.derived.get(&formula.column, 0)),
+            MeasureSource::Formula(formula) => match self.derived.get(&formula.column, 0) {
+                Value::Decimal(sum) if formula.is_integer_sum => {
+                    Total::Integer(sum.0 / Decimal::SCALE)
+                }
+                value => Total::Value(value),
+            },
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Derived measures and quantiles: the states that they share, and their corner cases.
 
-use bidtally_expr::Decimal;
+use bidtally_expr::{Decimal, TotalType, Type};
 
 use super::*;
 
@@ -77,6 +77,23 @@ fn sums_past_64_bits_work_and_a_failure_costs_one_cell() {
     records.extend([("b", u64::MAX, 0); 1000]);
     let expected = ["a,2000,4,2,1", "b,18446744073709551615000,,,1000", "c,3000,9,3,1"];
     assert_eq!(lines(&plan, &records), expected);
+}
+
+#[test]
+fn a_sum_of_integers_stays_an_integer_at_any_size() {
+    let plan = plan_with(
+        "total = 'COALESCE(sum(n), 0) * 2 + 1'
+         thousands = 'total // 1000'
+         halves = 'total / 2'
+         rounded = 'round(total / 7, 2)'",
+    );
+    let types = plan.rollups[0].measures.iter().map(|measure| measure.total_type());
+    let (integer, decimal) = (TotalType::IntegerSum, TotalType::Value(Type::Decimal));
+    assert!(types.eq([integer, integer, decimal, decimal]));
+    let mut records = vec![("a", 1499, 0)];
+    records.extend([("b", 10_u64.pow(19), 0); 100]);
+    let large = "b,2000000000000000000001,2000000000000000000,1000000000000000000000.5,285714285714285714285.86";
+    assert_eq!(lines(&plan, &records), ["a,2999,2,1499.5,428.43", large]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What `GET /v1/rollups` lists.
 
-use bidtally_plan::{Measure, Plan, Rollup, TotalType, format_duration};
+use bidtally_expr::Type;
+use bidtally_plan::{Accumulator, Measure, Plan, Rollup, TotalType, format_duration};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -62,8 +63,10 @@ fn rollup(plan: &Plan, rollup: &Rollup) -> RollupOutline {
 
 fn measure(measure: &Measure) -> MeasureOutline {
     let (accumulator, total) = (measure.accumulator(), measure.total_type());
-    let summed = accumulator.and_then(|it| it.argument).filter(|_| total == TotalType::IntegerSum);
-    let ty = summed.unwrap_or(total.in_expressions());
+    let ty = match total {
+        TotalType::IntegerSum => accumulator.map_or(Type::Int, Accumulator::argument_type),
+        _ => total.in_expressions(),
+    };
     let function = accumulator.map_or("derived", |it| it.function.name());
     MeasureOutline { name: measure.name.clone(), function, ty: ty.name() }
 }
