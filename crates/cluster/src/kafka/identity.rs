@@ -15,7 +15,7 @@ const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
-    version: u32,
+    pub(super) version: u32,
     /// The name that it last ran under.
     pub node: String,
     /// Tells this data folder from another that is given the same name.

@@ -114,7 +114,7 @@ fn take_over(
         shard.as_ref().map(|inline| inline.shard.store().clone() as Arc<dyn Any + Send + Sync>);
     let store = store.map(|store| store.downcast::<DiskStore>().expect("books are opened on disk"));
     let accounts = shard.iter().flat_map(|it| it.shard.operator.books.campaign_accounts());
-    accounts.for_each(|(campaign, account)| _ = setup.directory.learn(campaign, account));
+    accounts.for_each(|(campaign, account)| setup.directory.learn(campaign, account));
 
     let queue = shard.as_ref().map(|_| LedgerHandle::new(start.budget));
     let offset = window_store.inspect(|manifest| manifest.offset());
