@@ -7,6 +7,7 @@ mod misses;
 mod text;
 mod walk;
 
+use crate::lookup::Memos;
 use crate::tree::{Literal, Node, Scalar};
 use crate::{Batch, Column, Expr, Layout, Nanos, Type, Value};
 pub use misses::{Miss, MissCounts, MissTally, Misses};
@@ -37,6 +38,8 @@ pub struct Scratch {
     spare: String,
     /// The lookups that have found no row.
     pub misses: Misses,
+    /// Recent answers of the lookups that are slow to ask.
+    memos: Memos,
 }
 
 /// Why an expression failed on a record.
@@ -81,16 +84,9 @@ impl Expr {
         scratch: &mut Scratch,
     ) -> Result<(), EvalError> {
         debug_assert!(self.ty().is_none_or(|ty| ty == column.ty));
-        let misses = &mut scratch.misses;
-        let Some((probe, found)) = direct::looked_up(&self.node, batch, column.level, row, misses)
-        else {
-            return self.walk_and_store(batch, column, row, context, scratch);
-        };
-        let Some(found) = found else { return put(batch, column, row, Value::Null) };
-        // A value whose type is not known here would be copied through memory.
-        match probe.table.text(probe.column, found) {
-            Some(text) => put(batch, column, row, Value::String(text)),
-            None => put(batch, column, row, probe.table.get(probe.column, found)),
+        match direct::looked_up(&self.node, batch, column.level, row, scratch) {
+            Some(value) => put(batch, column, row, value),
+            None => self.walk_and_store(batch, column, row, context, scratch),
         }
     }
 

@@ -1,5 +1,7 @@
 //! A table that `LOOKUP` reads: typed rows, found by one key.
 
+mod memo;
+
 use std::fmt;
 use std::hash::{BuildHasher, Hasher};
 use std::sync::{Arc, OnceLock};
@@ -9,6 +11,7 @@ use hashbrown::HashTable;
 
 use crate::tree::Scalar;
 use crate::{Batch, Column, Decimal, Layout, MissTally, Type, Value};
+pub(crate) use memo::Memos;
 
 /// A table, as expressions name it.
 #[derive(Clone, Debug)]
@@ -30,6 +33,15 @@ pub struct LookupColumn {
     pub name: String,
     /// Canonical text of how it is read, for [`Expr::meaning`](crate::Expr::meaning).
     pub meaning: String,
+}
+
+/// What a lookup gives for one key and one column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Answer<'a> {
+    /// NULL, or of the column's type.
+    pub value: Value<'a>,
+    /// Whether the lookup does not know the key, or the key is NULL.
+    pub is_miss: bool,
 }
 
 /// Why a row cannot be added.
@@ -161,22 +173,27 @@ impl LookupTable {
         self.columns[column].ty
     }
 
+    /// A column's value for a key. Text may lie in `memos`, so copy it before the next call.
     #[inline(always)]
-    pub(crate) fn get(&self, column: usize, row: usize) -> Value<'_> {
+    pub(crate) fn look_up<'a>(
+        &'a self,
+        key: Scalar<&str>,
+        column: usize,
+        _memos: &'a mut Memos,
+    ) -> Answer<'a> {
+        let row = self.find(key);
+        let value = row.map_or(Value::Null, |row| self.get(column, row));
+        Answer { value, is_miss: row.is_none() }
+    }
+
+    #[inline(always)]
+    fn get(&self, column: usize, row: usize) -> Value<'_> {
         self.rows.get(&self.columns[column], row)
     }
 
-    /// A cell, if it holds text.
-    #[inline(always)]
-    pub(crate) fn text(&self, column: usize, row: usize) -> Option<&str> {
-        let (column, words) = (&self.columns[column], self.rows.rows(0).row(row));
-        let is_text = column.ty == Type::String && column.is_present(words);
-        is_text.then(|| self.rows.text(words[column.word]))
-    }
-
     /// The row whose key equals this, as `=` would have it.
-    #[inline]
-    pub(crate) fn find(&self, key: Scalar<&str>) -> Option<usize> {
+    #[inline(always)]
+    fn find(&self, key: Scalar<&str>) -> Option<usize> {
         match key {
             Scalar::Text(text) => self.find_text(text),
             Scalar::Bool(truth) => self.find_key(Key::Number(truth.into())),
@@ -187,7 +204,7 @@ impl LookupTable {
 
     /// As [`find`](Self::find), in a table whose key is text.
     #[inline(always)]
-    pub(crate) fn find_text(&self, text: &str) -> Option<usize> {
+    fn find_text(&self, text: &str) -> Option<usize> {
         let (sought, word) = (text.as_bytes(), self.columns[self.key].word);
         let key_of = |row: u32| self.rows.text(self.rows.rows(0).row(row as usize)[word]);
         let candidates = self.index.iter_hash(Key::Text(sought).hash(&self.seeds));

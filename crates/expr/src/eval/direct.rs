@@ -1,11 +1,11 @@
 //! The commonest forms, answered straight from a row's words. Each gives `None` for any other
 //! form, which is then walked.
 
-use super::Misses;
+use super::Scratch;
 use super::walk::Truth;
 use crate::lookup::same_bytes;
-use crate::tree::{Comparison, Kind, Node, Probe, Scalar};
-use crate::{Batch, Column, Type};
+use crate::tree::{Comparison, Kind, Node, Scalar};
+use crate::{Batch, Column, Type, Value};
 
 /// The word of a cell that a `row` of `level` sees, unless it is NULL.
 #[inline(always)]
@@ -40,30 +40,26 @@ pub(super) fn truth(node: &Node, batch: &Batch, level: usize, row: usize) -> Opt
     Some(Some(comparison.holds(order)))
 }
 
-/// A lookup by a field: where its result lies, if the table has the key.
+/// A lookup by a field.
 #[inline(always)]
 pub(super) fn looked_up<'a>(
     node: &'a Node,
     batch: &Batch,
     level: usize,
     row: usize,
-    misses: &mut Misses,
-) -> Option<(&'a Probe, Option<usize>)> {
+    scratch: &'a mut Scratch,
+) -> Option<Value<'a>> {
     let Kind::Lookup(key, probe) = &node.kind else { return None };
     let Kind::Column(column) = &key.kind else { return None };
-    let word = word(column, batch, level, row);
-    let found = match (word, column.ty) {
-        (None, _) => None,
-        (Some(word), Type::String) => probe.table.find_text(batch.text(word)),
-        (Some(word), Type::Uint) => probe.table.find(Scalar::Integer(word.into())),
+    let key = match (word(column, batch, level, row), column.ty) {
+        (None, _) => Scalar::Null,
+        (Some(word), Type::String) => Scalar::Text(batch.text(word)),
+        (Some(word), Type::Uint) => Scalar::Integer(word.into()),
         _ => return None,
     };
-    if found.is_none() {
-        let key = word.map_or(Scalar::Null, |word| match column.ty {
-            Type::String => Scalar::Text(batch.text(word)),
-            _ => Scalar::Integer(word.into()),
-        });
-        misses.add(probe.lookup, key);
+    let answer = probe.table.look_up(key, probe.column, &mut scratch.memos);
+    if answer.is_miss {
+        scratch.misses.add(probe.lookup, key);
     }
-    Some((probe, found))
+    Some(answer.value)
 }

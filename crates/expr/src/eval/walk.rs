@@ -196,23 +196,30 @@ impl<'a, 'b> Evaluator<'a, 'b> {
     }
 
     fn look_up(&mut self, key: &'a Node, probe: &'a Probe) -> Evaluated<'a> {
+        let start = self.scratch.stack.len();
         let key = self.value(key)?;
-        let Some(row) = probe.table.find(self.view(key)) else {
-            // The misses are moved out for the call, since the key may borrow the scratch space.
-            let mut misses = std::mem::take(&mut self.scratch.misses);
+        // These are moved out for the call, since the key may borrow the scratch space.
+        let mut misses = std::mem::take(&mut self.scratch.misses);
+        let mut memos = std::mem::take(&mut self.scratch.memos);
+        let answer = probe.table.look_up(self.view(key), probe.column, &mut memos);
+        if answer.is_miss {
             misses.add(probe.lookup, self.view(key));
-            self.scratch.misses = misses;
-            return Ok(Scalar::Null);
-        };
-        Ok(match probe.table.get(probe.column, row) {
+        }
+        let value = match answer.value {
             Value::Null => Scalar::Null,
             Value::Uint(number) => Scalar::Integer(number.into()),
             Value::Int(number) => Scalar::Integer(number.into()),
             Value::Decimal(number) => Scalar::Decimal(number),
-            Value::String(text) => Scalar::Text(Text::Borrowed(text)),
+            Value::String(text) => {
+                self.scratch.stack.truncate(start);
+                self.scratch.stack.push_str(text);
+                Scalar::Text(Text::Stacked { start, end: start + text.len() })
+            }
             Value::Bool(truth) => Scalar::Bool(truth),
             Value::Time(time) => Scalar::Time(time),
-        })
+        };
+        (self.scratch.misses, self.scratch.memos) = (misses, memos);
+        Ok(value)
     }
 
     /// The result of the first branch of a `CASE` that applies.
