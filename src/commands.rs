@@ -17,6 +17,7 @@ mod inputs;
 pub mod json_log;
 pub mod load;
 pub mod log;
+mod lookup_file;
 pub mod man;
 mod paths;
 pub mod query;
@@ -31,12 +32,11 @@ pub mod ship;
 pub mod sign;
 pub mod status;
 
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::{env, fs};
 
-use bidtally_expr::LookupTable;
-use bidtally_plan::{Config, LookupFile};
+use bidtally_plan::Config;
 use encoding_rs::{Encoding, UTF_8};
 
 /// A mistake in how a command was called. It exits with 2, as a fault in the config does.
@@ -47,18 +47,7 @@ pub struct Usage(pub String);
 /// Reads and checks a config file and its lookups' files, less its sinks' own settings.
 pub fn load_config(path: &Path) -> anyhow::Result<Config> {
     let text = read_text("config", path)?;
-    Ok(Config::parse_with(&text, path, &|name| env::var(name).ok(), &mut load_lookup)?)
-}
-
-fn load_lookup(file: &LookupFile) -> Result<LookupTable, String> {
-    let mut bytes = Vec::new();
-    // One byte more than is allowed shows that the file is too large.
-    let read =
-        |opened: fs::File| opened.take(LookupFile::BYTES_MAX as u64 + 1).read_to_end(&mut bytes);
-    fs::File::open(&file.path)
-        .and_then(read)
-        .map_err(|error| format!("cannot read {}: {error}", file.path.display()))?;
-    bidtally_decode::read_lookup(file, &bytes)
+    Ok(Config::parse_with(&text, path, &|name| env::var(name).ok(), &mut lookup_file::load)?)
 }
 
 /// For a command that takes no new records, and so has no use for the lookups' files.

@@ -14,7 +14,7 @@ use anyhow::{Context, bail};
 use bidtally_cluster::Settings;
 use bidtally_connect::{open_sinks, open_sources};
 use bidtally_connector::{NamedSink, NamedSource};
-use bidtally_expr::Nanos;
+use bidtally_expr::{Lookup, LookupKind, Nanos};
 use bidtally_plan::{Config, Field, FieldSource, Ledger, Plan, Rollup, Stream, format_duration};
 use bidtally_server::{check_certificates, check_peer_ca};
 use bidtally_store::RealDisk;
@@ -107,11 +107,21 @@ fn show(text: &str) -> anyhow::Result<()> {
     }
 }
 
+fn describe_lookup(Lookup { table, columns, .. }: &Lookup) -> String {
+    let count = |noun| counted(table.row_count().unwrap_or(0) as u64, noun);
+    match table.kind() {
+        LookupKind::Exact(key) => format!("{}, by {}", count("row"), columns[key].name),
+        LookupKind::Cidr(key) => format!("{}, by {}", count("network"), columns[key].name),
+        LookupKind::Regex(key) => format!("{}, by {}", count("pattern"), columns[key].name),
+        LookupKind::Mmdb => table.database().map(|it| it.edition()).unwrap_or_default(),
+        LookupKind::Uap => format!("{} for user agents", count("rule")),
+    }
+}
+
 fn describe_config(config: &Config, sources: &[NamedSource], sinks: &[NamedSink]) -> String {
     let (plan, mut lines) = (&config.plan, Vec::new());
     for lookup in &plan.lookups {
-        let (rows, key) = (counted(lookup.table.len() as u64, "row"), lookup.table.key());
-        lines.push(format!("lookup {}: {rows}, by {}", lookup.name, lookup.columns[key].name));
+        lines.push(format!("lookup {}: {}", lookup.name, describe_lookup(lookup)));
     }
     for stream in plan.input_streams() {
         let format = stream.format.describe();

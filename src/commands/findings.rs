@@ -101,6 +101,9 @@ fn unmatched(findings: &Findings, plan: &Plan, inputs: &[Input]) -> Vec<String> 
         let paths = survey(stream, inputs.iter().find(|input| input.stream == index));
         let has_records = !unmatched.levels.contains(&0);
         for field in unmatched.fields.iter().map(|field| &stream.fields[*field]) {
+            if has_records && matches!(field.source, FieldSource::FirstOf { .. }) {
+                lines.push(format!("warning: field {}: none of its paths had a value", field.name));
+            }
             let FieldSource::Path(path) = &field.source else { continue };
             // CSV and access logs have no path that their header or `log_format` lacks.
             let fault = paths.field_fault(&path.steps).filter(|_| !paths.is_empty()).or_else(

@@ -19,8 +19,8 @@ pub(crate) fn unfinished(stream: &Stream) -> [Vec<usize>; 2] {
                 read_early.extend(expr.columns());
                 early.insert(0, index);
             }
-            FieldSource::Path(_) if field.required => early.insert(0, index),
-            FieldSource::Path(_) => {}
+            _ if field.required => early.insert(0, index),
+            _ => {}
         }
     }
     [early, late]

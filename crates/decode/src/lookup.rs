@@ -1,9 +1,12 @@
-//! A lookup's CSV file to its table. It is read as a stream's would be, but one bad row spoils it.
+//! A lookup's file to its table. CSV is read as a stream's would be, but one bad row spoils it.
+
+mod rules;
 
 use std::any::Any;
+use std::sync::Arc;
 
-use bidtally_expr::{Batch, LookupTable, RowError};
-use bidtally_plan::{Field, LookupFile};
+use bidtally_expr::{Batch, Database, LookupKind, LookupTable, RowError};
+use bidtally_plan::{Field, LookupFile, Plan};
 
 use crate::csv::Csv;
 use crate::{BodyError, Cause, Decoder, KeyedStep, Origin, csv, excerpt, text};
@@ -11,19 +14,20 @@ use crate::{BodyError, Cause, Decoder, KeyedStep, Origin, csv, excerpt, text};
 /// Takes each row as the decoder judges it, so that a refusal gets the row's line.
 struct Filler {
     fields: Vec<Field>,
+    key: usize,
     table: LookupTable,
 }
 
 impl KeyedStep for Filler {
     fn read(&mut self, batch: &Batch, record: usize, _: &Origin) -> Result<(), (Cause, String)> {
         let values: Vec<_> = self.fields.iter().map(|it| batch.get(&it.column, record)).collect();
-        let table = &mut self.table;
-        let Err(error) = table.add(&values) else { return Ok(()) };
+        let Err(error) = self.table.add(&values) else { return Ok(()) };
+        let key = excerpt(values[self.key].to_string().as_bytes());
         let reason = match error {
-            RowError::EmptyKey => format!("the key `{}` is empty", self.fields[table.key()].name),
+            RowError::EmptyKey => format!("the key `{}` is empty", self.fields[self.key].name),
+            RowError::BadKey(cause) => format!("the key \"{key}\" {cause}"),
             RowError::Conflict(column) => format!(
-                "an earlier row has the key \"{}\" too, with another `{}`",
-                excerpt(values[table.key()].to_string().as_bytes()),
+                "an earlier row has the key \"{key}\" too, with another `{}`",
                 self.fields[column].name
             ),
             RowError::Full => {
@@ -38,19 +42,44 @@ impl KeyedStep for Filler {
 }
 
 /// Reads the whole of a lookup's file. An error names the file, and the first line at fault.
-pub fn read_lookup(file: &LookupFile, bytes: &[u8]) -> Result<LookupTable, String> {
-    let (path, stream) = (file.path.display(), &file.reader.streams[0]);
-    let filler = Filler { fields: stream.fields.clone(), table: file.empty_table() };
-    let mut decoder = Decoder::new(&file.reader, 0).with_step(filler);
-    decoder.format = Box::new(Csv::for_lookup());
-    let read = match bytes.len() {
-        ..=LookupFile::BYTES_MAX => decoder.body(bytes, Origin::default(), &mut |_| {}),
-        _ => Err(BodyError::TooLarge { bytes_max: LookupFile::BYTES_MAX }),
-    };
-    let report = read.map_err(|error| match error {
-        BodyError::TooLarge { bytes_max } => {
-            format!("{path}: a lookup's file may have at most {} MiB", bytes_max >> 20)
+pub fn read_lookup(file: &LookupFile, bytes: Vec<u8>) -> Result<LookupTable, String> {
+    let path = file.path.display();
+    if bytes.len() > file.bytes_max() {
+        return Err(too_large(file));
+    }
+    match (file.kind(), &file.reader) {
+        (LookupKind::Exact(key) | LookupKind::Cidr(key) | LookupKind::Regex(key), Some(reader)) => {
+            read_csv(file, reader, key, &bytes)
         }
+        (LookupKind::Mmdb, _) if bytes.starts_with(b"\x1f\x8b\x08") => {
+            Err(format!("{path}: the data is compressed; unpack it"))
+        }
+        (LookupKind::Mmdb, _) => Database::new(bytes)
+            .and_then(|database| file.empty_table().with_database(Arc::new(database)))
+            .map_err(|cause| format!("{path}: {cause}")),
+        _ => rules::read(file, &bytes),
+    }
+}
+
+fn too_large(file: &LookupFile) -> String {
+    let (path, size) = (file.path.display(), file.bytes_max() >> 20);
+    format!("{path}: a lookup's file may have at most {size} MiB")
+}
+
+fn read_csv(
+    file: &LookupFile,
+    reader: &Plan,
+    key: usize,
+    bytes: &[u8],
+) -> Result<LookupTable, String> {
+    let (path, stream) = (file.path.display(), &reader.streams[0]);
+    let fields = stream.declared_fields().to_vec();
+    let mut decoder =
+        Decoder::new(reader, 0).with_step(Filler { fields, key, table: file.empty_table() });
+    decoder.format = Box::new(Csv::for_lookup());
+    let read = decoder.body(bytes, Origin::default(), &mut |_| {});
+    let report = read.map_err(|error| match error {
+        BodyError::TooLarge { .. } => too_large(file),
         error => format!("{path}: {}", reworded(&error.to_string())),
     })?;
     if let Some(first) = report.rejects.first() {
@@ -90,9 +119,12 @@ mod tests {
         streams.a.fields = { ad = 'string' }";
 
     fn read(bytes: &[u8]) -> Result<Vec<u8>, String> {
-        let mut load = |file: &LookupFile| read_lookup(file, bytes);
+        let mut load = |file: &LookupFile| read_lookup(file, bytes.into());
         let config = Config::parse_with(CONFIG, "a.toml".as_ref(), &|_| None, &mut load);
-        Ok(config.map_err(|error| error.message().to_owned())?.plan.lookups[0].table.to_bytes())
+        Ok(config.map_err(|error| error.message().to_owned())?.plan.lookups[0]
+            .table
+            .to_bytes()
+            .into())
     }
 
     #[test]
@@ -116,7 +148,7 @@ mod tests {
     fn a_column_that_is_in_use_is_not_offered_for_a_missing_one() {
         let error = read(b"bid,note\n1,x\n").unwrap_err();
         assert!(error.contains("no column `ad`") && !error.contains("did you mean"), "{error}");
-        let mut load = |file: &LookupFile| read_lookup(file, b"k,vv\na,1\n");
+        let mut load = |file: &LookupFile| read_lookup(file, b"k,vv\na,1\n".into());
         let text = "lookups.a = { path = 'a', key = 'k', columns = { k = 'int', v = 'int' } }
                     streams.a.fields = { k = 'int' }";
         let error = Config::parse_with(text, "a.toml".as_ref(), &|_| None, &mut load).err();

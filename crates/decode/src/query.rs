@@ -82,7 +82,7 @@ impl Parameters {
 fn names_of(field: &Field) -> impl Iterator<Item = String> {
     let path = match &field.source {
         FieldSource::Path(path) => Some(&path.text),
-        FieldSource::Expr(_) => None,
+        _ => None,
     };
     let bare = path.filter(|_| field.column.level > 0).map(|text| text.replace("[]", ""));
     path.cloned().into_iter().chain(bare)

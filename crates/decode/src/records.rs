@@ -1,5 +1,6 @@
 //! Builds records from any format, and accounts for what becomes of each.
 
+mod candidates;
 mod fit;
 mod judge;
 mod skips;
@@ -14,7 +15,9 @@ use crate::csv::Signs;
 use crate::notes::Notes;
 use crate::reject::{Fault, Reject, Report};
 use crate::{Decoded, KeyedStep, Origin, Topic, excerpt, fields};
+use candidates::Choice;
 pub use fit::is_missing_number;
+pub(crate) use fit::is_presence;
 use skips::Skips;
 
 /// Enough rows to overlap the tables' cache misses, and few enough to stay in the cache.
@@ -74,6 +77,7 @@ pub(crate) struct Records {
     windows: Vec<Windows>,
     scratch: Scratch,
     parameter: Vec<u8>,
+    choices: Vec<Choice>,
     skips: Skips,
     notes: Notes,
     lookups: Vec<Lookup>,
@@ -100,6 +104,7 @@ impl Records {
                 .collect(),
             scratch: Scratch::default(),
             parameter: Vec::new(),
+            choices: Choice::all_of(&stream),
             skips: Skips::default(),
             notes: Notes::default(),
             lookups: plan.lookups.clone(),
@@ -144,6 +149,7 @@ impl Records {
     /// Ends the record that `span` of the input holds: it is accepted, filtered or rejected.
     #[inline]
     pub fn end(&mut self, pass: &mut Pass, span: Range<usize>, fault: Option<Fault>) {
+        let fault = if fault.is_none() && !self.choices.is_empty() { self.choose() } else { fault };
         let verdict = match fault {
             None => self.judge(pass),
             Some(fault) => Err(fault),

@@ -47,7 +47,8 @@ impl Outcome {
 fn show_row(stream: &Stream, batch: &Batch, level: usize, next_rows: &mut [usize]) -> String {
     let row = next_rows[level];
     next_rows[level] += 1;
-    let fields = stream.fields.iter().filter(|field| field.column.level == level);
+    let fields =
+        stream.fields.iter().filter(|it| it.column.level == level && it.candidate.is_none());
     let mut parts: Vec<_> = fields.map(|field| show(batch.get(&field.column, row))).collect();
     for inner in inner_levels(stream, level) {
         let (rows, mut elements) = (batch.rows(inner), Vec::new());

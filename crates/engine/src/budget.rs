@@ -52,7 +52,9 @@ impl Budget {
         // Two batches, and the part of one that is being written.
         let journal_buffers = (2 * unsynced_bytes + MIB / 2) * workers;
         // A reload holds the old tables and the new.
-        let lookups: usize = plan.lookups.iter().map(|it| 2 * it.table.size_bytes()).sum();
+        let tables = plan.lookups.iter().map(|it| 2 * it.table.size_bytes());
+        let memos = plan.lookups.iter().map(|it| workers * it.table.memo_bytes_max());
+        let lookups: usize = tables.chain(memos).sum();
         let others =
             in_flight_bytes + key_index_bytes + program_and_merges + large_body + journal_buffers;
         let batch_bytes = (limit / 32 / event_sinks.max(1)).clamp(MIB / 4, 64 * MIB);

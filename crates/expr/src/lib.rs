@@ -23,7 +23,10 @@ pub use compile::{CompileError, NamedFunction, Scope, nearest};
 pub use decimal::Decimal;
 pub use eval::{Context, EvalError, Miss, MissCounts, MissTally, Misses, Scratch};
 pub use expr::Expr;
-pub use lookup::{Lookup, LookupColumn, LookupTable, RowError};
+pub use lookup::{
+    AGENT_COLUMNS, AgentPart, AgentRule, Database, DatabaseColumn, DatabaseStep, Lookup,
+    LookupColumn, LookupKind, LookupTable, RowError,
+};
 pub use number::{parse_bool, parse_decimal, parse_int, parse_uint};
 pub use time::{TimeFormat, format_time};
 pub use value::{Nanos, Type, Value};

@@ -1,17 +1,27 @@
-//! A table that `LOOKUP` reads: typed rows, found by one key.
+//! A table that `LOOKUP` reads. Whichever way it finds a key, one call gives the answer.
 
+mod agents;
+mod database;
 mod memo;
+mod networks;
+mod patterns;
+mod rows;
 
+use std::borrow::Cow;
 use std::fmt;
-use std::hash::{BuildHasher, Hasher};
 use std::sync::{Arc, OnceLock};
 
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-
 use crate::tree::Scalar;
-use crate::{Batch, Column, Decimal, Layout, MissTally, Type, Value};
+use crate::{MissTally, Type, Value};
+use agents::Agents;
+pub use agents::{AGENT_COLUMNS, AgentPart, AgentRule};
+pub use database::{Database, DatabaseColumn, DatabaseStep};
 pub(crate) use memo::Memos;
+use memo::{Cell, MemoId};
+use networks::Networks;
+use patterns::{LazySet, PatternSet};
+use rows::KeyedRows;
+pub(crate) use rows::same_bytes;
 
 /// A table, as expressions name it.
 #[derive(Clone, Debug)]
@@ -35,6 +45,21 @@ pub struct LookupColumn {
     pub meaning: String,
 }
 
+/// How a table finds the answer for a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LookupKind {
+    /// The row whose key, in this column, is equal.
+    Exact(usize),
+    /// The row whose network, in this column, is the smallest that holds the address.
+    Cidr(usize),
+    /// The first row whose pattern, in this column, matches the text.
+    Regex(usize),
+    /// An address's record in a MaxMind DB.
+    Mmdb,
+    /// A user agent, parsed by ua-parser's rules.
+    Uap,
+}
+
 /// What a lookup gives for one key and one column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Answer<'a> {
@@ -45,17 +70,19 @@ pub(crate) struct Answer<'a> {
 }
 
 /// Why a row cannot be added.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RowError {
     /// Its key is NULL, or blank text.
     EmptyKey,
+    /// Its key is not a network or not a pattern. The text ends a sentence that starts with the key.
+    BadKey(String),
     /// An earlier row has its key, and another value in this column.
     Conflict(usize),
     /// The table is at [`LookupTable::ROWS_MAX`] or [`LookupTable::TEXT_BYTES_MAX`].
     Full,
 }
 
-/// Rows with distinct keys.
+/// The contents of a lookup, which all threads share.
 ///
 /// ```
 /// use bidtally_expr::{LookupTable, RowError, Type, Value};
@@ -66,45 +93,21 @@ pub enum RowError {
 /// ```
 #[derive(Clone)]
 pub struct LookupTable {
-    rows: Batch,
-    columns: Vec<Column>,
-    key: usize,
-    /// Row numbers, by the hash of their keys.
-    index: HashTable<u32>,
-    seeds: RandomState,
+    /// A MaxMind DB has none, and those of user agents are the rules.
+    rows: KeyedRows,
+    finder: Finder,
+    memo_id: MemoId,
     digest: OnceLock<u64>,
 }
 
-/// A key in the form that is hashed and compared. Numbers of all types share one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Key<'a> {
-    Text(&'a [u8]),
-    Number(i128),
-}
-
-impl<'a> Key<'a> {
-    #[inline(always)]
-    fn of(value: Value<'a>) -> Option<Self> {
-        Some(match value {
-            Value::Null => return None,
-            Value::String(text) => Key::Text(text.as_bytes()),
-            Value::Uint(number) => Key::Number(i128::from(number) * Decimal::SCALE),
-            Value::Int(number) => Key::Number(i128::from(number) * Decimal::SCALE),
-            Value::Decimal(number) => Key::Number(number.0),
-            Value::Bool(truth) => Key::Number(truth.into()),
-            Value::Time(time) => Key::Number(time.into()),
-        })
-    }
-
-    #[inline(always)]
-    fn hash(self, seeds: &RandomState) -> u64 {
-        let mut hasher = seeds.build_hasher();
-        match self {
-            Key::Text(bytes) => hasher.write(bytes),
-            Key::Number(number) => hasher.write_i128(number),
-        }
-        hasher.finish()
-    }
+#[derive(Clone)]
+enum Finder {
+    Exact,
+    Networks(Box<Networks>),
+    Patterns(LazySet),
+    /// A stored plan that is read without its rows has no file.
+    Database(Option<Arc<Database>>, Vec<DatabaseColumn>),
+    Agents(Agents),
 }
 
 impl LookupTable {
@@ -113,64 +116,170 @@ impl LookupTable {
     /// The most text that a table holds. Computed columns can make more than their file has.
     pub const TEXT_BYTES_MAX: usize = 1 << 30;
 
-    /// An empty table. `key` is an index into `types`.
+    fn of(rows: KeyedRows, finder: Finder) -> Self {
+        Self { rows, finder, memo_id: MemoId::fresh(), digest: OnceLock::new() }
+    }
+
+    /// An empty table of [exact](LookupKind::Exact) keys. `key` is an index into `types`.
     pub fn new(types: &[Type], key: usize) -> Self {
-        let mut layout = Layout::default();
-        let columns = types.iter().map(|ty| layout.add_column(0, *ty)).collect();
-        let (index, seeds, digest) = Default::default();
-        Self { rows: Batch::new(&layout), columns, key, index, seeds, digest }
+        Self::of(KeyedRows::new(types, key), Finder::Exact)
+    }
+
+    /// An empty table whose keys are [networks](LookupKind::Cidr), as text.
+    pub fn of_networks(types: &[Type], key: usize) -> Self {
+        Self::of(KeyedRows::new(types, key), Finder::Networks(Box::default()))
+    }
+
+    /// An empty table whose keys are [patterns](LookupKind::Regex).
+    pub fn of_patterns(types: &[Type], key: usize) -> Self {
+        Self::of(KeyedRows::new(types, key), Finder::Patterns(LazySet::default()))
+    }
+
+    /// A table that is empty until it is [given](Self::with_database) a MaxMind DB.
+    pub fn of_database(columns: Vec<DatabaseColumn>) -> Self {
+        Self::of(KeyedRows::new(&[], 0), Finder::Database(None, columns))
+    }
+
+    /// A table with the [`AGENT_COLUMNS`], which is empty until it is [given](Self::add_rule) rules.
+    pub fn of_agents() -> Self {
+        Self::of(KeyedRows::new(&agents::RULE_TYPES, 0), Finder::Agents(Agents::default()))
     }
 
     /// Adds a row, which has NULL or a value of the right type for each column. A row that the
     /// table already has changes nothing.
     pub fn add(&mut self, values: &[Value]) -> Result<(), RowError> {
-        let is_blank = matches!(values[self.key], Value::String(text) if text.trim().is_empty());
-        let key = Key::of(values[self.key]).filter(|_| !is_blank).ok_or(RowError::EmptyKey)?;
-        if let Some(row) = self.find_key(key) {
-            let differs = |&column: &usize| self.get(column, row) != values[column];
-            let conflict = (0..values.len()).find(differs);
-            return conflict.map_or(Ok(()), |column| Err(RowError::Conflict(column)));
+        let Self { rows, finder, memo_id, digest } = self;
+        digest.take();
+        let text = match values[rows.key()] {
+            Value::String(text) if !text.trim().is_empty() => Some(text),
+            _ => None,
+        };
+        match (finder, text) {
+            (Finder::Networks(networks), Some(text)) => networks.add(text, rows, values),
+            // The earlier row always matches first.
+            (Finder::Patterns(_), Some(text)) if rows.find(Scalar::Text(text)).is_some() => Ok(()),
+            (Finder::Patterns(set), Some(text)) => {
+                patterns::check(text, rows.len()).map_err(RowError::BadKey)?;
+                (*set, *memo_id) = (LazySet::default(), MemoId::fresh());
+                rows.add(values)
+            }
+            (Finder::Agents(agents), _) => {
+                (*agents, *memo_id) = (Agents::default(), MemoId::fresh());
+                rows.add(values)
+            }
+            _ => rows.add(values),
         }
-        if self.len() == Self::ROWS_MAX || self.rows.text_len() > Self::TEXT_BYTES_MAX {
-            return Err(RowError::Full);
+    }
+
+    /// Adds a rule to a table [of agents](Self::of_agents), after those that it has.
+    pub fn add_rule(&mut self, rule: &AgentRule) -> Result<(), RowError> {
+        self.add(&rule.to_row(self.rows.len()))
+    }
+
+    /// Has a table [of a database](Self::of_database) read this one, if that has its columns.
+    pub fn with_database(mut self, database: Arc<Database>) -> Result<Self, String> {
+        if let Finder::Database(own, columns) = &mut self.finder {
+            database.check_columns(columns)?;
+            *own = Some(database);
         }
-        let Self { rows, columns, index, seeds, .. } = self;
-        let row = rows.push_row(0, 0);
-        columns.iter().zip(values).for_each(|(column, value)| rows.set(column, row, *value));
-        let key_of = |row: &u32| Key::of(rows.get(&columns[self.key], *row as usize));
-        let rehash = |row: &u32| key_of(row).map_or(0, |key| key.hash(seeds));
-        index.insert_unique(key.hash(seeds), row as u32, rehash);
-        self.digest.take();
-        Ok(())
+        Ok(self)
     }
 
-    /// How many rows it has.
-    pub fn len(&self) -> usize {
-        self.index.len()
+    /// Its MaxMind DB, if it has one.
+    pub fn database(&self) -> Option<&Arc<Database>> {
+        let Finder::Database(database, _) = &self.finder else { return None };
+        database.as_ref()
     }
 
-    /// Whether it has none.
-    pub fn is_empty(&self) -> bool {
-        self.index.is_empty()
+    /// How it finds an answer.
+    pub fn kind(&self) -> LookupKind {
+        match self.finder {
+            Finder::Exact => LookupKind::Exact(self.rows.key()),
+            Finder::Networks(_) => LookupKind::Cidr(self.rows.key()),
+            Finder::Patterns(_) => LookupKind::Regex(self.rows.key()),
+            Finder::Database(..) => LookupKind::Mmdb,
+            Finder::Agents(_) => LookupKind::Uap,
+        }
     }
 
-    /// Which column is the key.
-    pub fn key(&self) -> usize {
-        self.key
+    /// How many rows or rules it has. A MaxMind DB does not say.
+    pub fn row_count(&self) -> Option<usize> {
+        (self.kind() != LookupKind::Mmdb).then(|| self.rows.len())
     }
 
     /// About how much memory it takes.
     pub fn size_bytes(&self) -> usize {
-        self.rows.size_bytes() + self.index.allocation_size()
+        self.rows.size_bytes()
+            + match &self.finder {
+                Finder::Exact => 0,
+                Finder::Networks(networks) => networks.size_bytes(),
+                Finder::Patterns(_) => self.rows.len() * patterns::USUAL_BYTES,
+                Finder::Agents(_) => self.rows.len() * agents::USUAL_BYTES,
+                Finder::Database(file, _) => file.as_ref().map_or(0, |file| file.bytes().len()),
+            }
+    }
+
+    /// The most memory that a thread takes to remember this table's answers for one stream.
+    pub fn memo_bytes_max(&self) -> usize {
+        let is_remembered = matches!(self.finder, Finder::Patterns(_) | Finder::Agents(_));
+        if is_remembered { memo::BYTES_MAX } else { 0 }
     }
 
     /// A hash of [`to_bytes`](Self::to_bytes), which is part of the stored format.
     pub fn digest(&self) -> u64 {
-        *self.digest.get_or_init(|| xxhash_rust::xxh3::xxh3_64(&self.to_bytes()))
+        let of_rows = || *self.digest.get_or_init(|| xxhash_rust::xxh3::xxh3_64(&self.to_bytes()));
+        self.database().map_or_else(of_rows, |database| database.digest())
+    }
+
+    /// A hash for nodes to compare. It depends on the order of the rows only if answers do.
+    pub fn unordered_digest(&self) -> u64 {
+        match self.finder {
+            Finder::Exact | Finder::Networks(_) => self.rows.unordered_digest(),
+            _ => self.digest(),
+        }
+    }
+
+    /// What is stored of it: a MaxMind DB as it is, and otherwise every cell, row by row.
+    pub fn to_bytes(&self) -> Cow<'_, [u8]> {
+        self.database().map_or_else(|| self.rows.to_bytes().into(), |file| file.bytes().into())
+    }
+
+    /// Fills an empty table from [`to_bytes`](Self::to_bytes). `None` if they do not suit it.
+    pub fn with_bytes(mut self, bytes: Vec<u8>) -> Option<Self> {
+        if let Finder::Database(own, _) = &mut self.finder {
+            *own = if bytes.is_empty() { None } else { Some(Database::new(bytes).ok()?.into()) };
+            return Some(self);
+        }
+        let (mut rest, mut values) = (&bytes[..], Vec::new());
+        while !rest.is_empty() {
+            self.rows.take_row(&mut rest, &mut values)?;
+            self.add(&values).ok()?;
+        }
+        Some(self)
+    }
+
+    pub(crate) fn key_type(&self) -> Type {
+        match self.finder {
+            Finder::Exact => self.rows.type_of(self.rows.key()),
+            _ => Type::String,
+        }
     }
 
     pub(crate) fn type_of(&self, column: usize) -> Type {
-        self.columns[column].ty
+        match &self.finder {
+            Finder::Database(_, columns) => columns[column].ty,
+            Finder::Agents(_) => Type::String,
+            _ => self.rows.type_of(column),
+        }
+    }
+
+    /// Builds what is needed to give this column, so that no record waits for it.
+    pub(crate) fn prepare(&self, column: usize) -> Result<(), String> {
+        match &self.finder {
+            Finder::Patterns(set) => self.pattern_set(set).map(drop),
+            Finder::Agents(agents) => agents.prepare(&self.rows, column),
+            _ => Ok(()),
+        }
     }
 
     /// A column's value for a key. Text may lie in `memos`, so copy it before the next call.
@@ -179,135 +288,55 @@ impl LookupTable {
         &'a self,
         key: Scalar<&str>,
         column: usize,
-        _memos: &'a mut Memos,
+        memos: &'a mut Memos,
     ) -> Answer<'a> {
-        let row = self.find(key);
-        let value = row.map_or(Value::Null, |row| self.get(column, row));
+        match (&self.finder, key) {
+            (Finder::Exact, _) => self.cell(self.rows.find(key), column),
+            (_, Scalar::Text(text)) => self.search(text, column, memos),
+            _ => self.cell(None, column),
+        }
+    }
+
+    #[inline(never)]
+    fn search<'a>(&'a self, key: &str, column: usize, memos: &'a mut Memos) -> Answer<'a> {
+        let row = match &self.finder {
+            Finder::Exact => self.rows.find(Scalar::Text(key)),
+            Finder::Networks(networks) => networks.find(key),
+            Finder::Patterns(set) => {
+                let ([cell, ..], _) = memos.entry(self.memo_id, key);
+                if *cell == Cell::Unknown {
+                    let row = self.pattern_set(set).ok().and_then(|set| set.first_match(key));
+                    *cell = row.map_or(Cell::Null, |row| Cell::Row(row as u32));
+                }
+                if let Cell::Row(row) = *cell { Some(row as usize) } else { None }
+            }
+            Finder::Database(file, columns) => {
+                let find = |file: &'a Arc<Database>, spare| file.find(key, &columns[column], spare);
+                let value = file.as_ref().and_then(|file| find(file, &mut memos.spare));
+                return Answer { value: value.unwrap_or(Value::Null), is_miss: value.is_none() };
+            }
+            Finder::Agents(agents) => {
+                return agents.look_up(&self.rows, key, column, memos.entry(self.memo_id, key));
+            }
+        };
+        self.cell(row, column)
+    }
+
+    #[inline(always)]
+    fn cell(&self, row: Option<usize>, column: usize) -> Answer<'_> {
+        let value = row.map_or(Value::Null, |row| self.rows.get(column, row));
         Answer { value, is_miss: row.is_none() }
     }
 
-    #[inline(always)]
-    fn get(&self, column: usize, row: usize) -> Value<'_> {
-        self.rows.get(&self.columns[column], row)
+    fn pattern_set<'a>(&self, set: &'a LazySet) -> Result<&'a PatternSet, String> {
+        let texts = (0..self.rows.len()).filter_map(|row| self.rows.text(self.rows.key(), row));
+        set.get(texts)
     }
-
-    /// The row whose key equals this, as `=` would have it.
-    #[inline(always)]
-    fn find(&self, key: Scalar<&str>) -> Option<usize> {
-        match key {
-            Scalar::Text(text) => self.find_text(text),
-            Scalar::Bool(truth) => self.find_key(Key::Number(truth.into())),
-            Scalar::Time(time) => self.find_key(Key::Number(time.into())),
-            number => self.find_key(Key::Number(number.as_decimal()?.0)),
-        }
-    }
-
-    /// As [`find`](Self::find), in a table whose key is text.
-    #[inline(always)]
-    fn find_text(&self, text: &str) -> Option<usize> {
-        let (sought, word) = (text.as_bytes(), self.columns[self.key].word);
-        let key_of = |row: u32| self.rows.text(self.rows.rows(0).row(row as usize)[word]);
-        let candidates = self.index.iter_hash(Key::Text(sought).hash(&self.seeds));
-        candidates
-            .copied()
-            .find(|row| same_bytes(key_of(*row).as_bytes(), sought))
-            .map(|row| row as usize)
-    }
-
-    #[inline(always)]
-    fn find_key(&self, key: Key) -> Option<usize> {
-        let has_key = |row: &u32| Key::of(self.get(self.key, *row as usize)) == Some(key);
-        self.index.find(key.hash(&self.seeds), has_key).map(|row| *row as usize)
-    }
-
-    /// Every cell, row by row: 0 for NULL, or 1 and then the value, little-endian. A `bool` has one
-    /// byte, a `decimal` 16 and other numbers and times 8. Text follows its length, in four bytes.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(self.rows.size_bytes());
-        (0..self.len()).for_each(|row| self.write_row(row, &mut bytes));
-        bytes
-    }
-
-    /// A hash of its rows that does not depend on their order, for nodes to compare.
-    pub fn unordered_digest(&self) -> u64 {
-        let mut bytes = Vec::new();
-        (0..self.len()).fold(0, |sum: u64, row| {
-            bytes.clear();
-            self.write_row(row, &mut bytes);
-            sum.wrapping_add(xxhash_rust::xxh3::xxh3_64(&bytes))
-        })
-    }
-
-    fn write_row(&self, row: usize, bytes: &mut Vec<u8>) {
-        for column in &self.columns {
-            let value = self.rows.get(column, row);
-            bytes.push(u8::from(value != Value::Null));
-            match value {
-                Value::Null => {}
-                Value::Uint(number) => bytes.extend(number.to_le_bytes()),
-                Value::Int(number) | Value::Time(number) => bytes.extend(number.to_le_bytes()),
-                Value::Decimal(number) => bytes.extend(number.0.to_le_bytes()),
-                Value::Bool(truth) => bytes.push(truth.into()),
-                Value::String(text) => {
-                    bytes.extend((text.len() as u32).to_le_bytes());
-                    bytes.extend(text.as_bytes());
-                }
-            }
-        }
-    }
-
-    /// Adds the rows of [`to_bytes`](Self::to_bytes). `None` if they do not suit its columns.
-    pub fn with_bytes(mut self, mut bytes: &[u8]) -> Option<Self> {
-        let mut values = Vec::new();
-        while !bytes.is_empty() {
-            values.clear();
-            for column in &self.columns {
-                values.push(take_value(&mut bytes, column.ty)?);
-            }
-            self.add(&values).ok()?;
-        }
-        Some(self)
-    }
-}
-
-/// `==`, with no call to `memcmp`, which costs more than a short text's few words.
-#[inline(always)]
-pub(crate) fn same_bytes(left: &[u8], right: &[u8]) -> bool {
-    #[inline(always)]
-    fn same_ends<const N: usize>(left: &[u8], right: &[u8]) -> bool {
-        (left.first_chunk::<N>() == right.first_chunk())
-            & (left.last_chunk::<N>() == right.last_chunk())
-    }
-    left.len() == right.len()
-        && match left.len() {
-            4..8 => same_ends::<4>(left, right),
-            8..16 => same_ends::<8>(left, right),
-            16..32 => same_ends::<16>(left, right),
-            _ => left == right,
-        }
-}
-
-fn take_value<'a>(bytes: &mut &'a [u8], ty: Type) -> Option<Value<'a>> {
-    fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-        bytes.split_off(..N)?.try_into().ok()
-    }
-    Some(match (take(bytes)?, ty) {
-        ([0], _) => Value::Null,
-        ([1], Type::Uint) => Value::Uint(u64::from_le_bytes(take(bytes)?)),
-        ([1], Type::Int) => Value::Int(i64::from_le_bytes(take(bytes)?)),
-        ([1], Type::Time) => Value::Time(i64::from_le_bytes(take(bytes)?)),
-        ([1], Type::Decimal) => Value::Decimal(Decimal(i128::from_le_bytes(take(bytes)?))),
-        ([1], Type::Bool) => Value::Bool(take(bytes)? != [0]),
-        ([1], Type::String) => {
-            let len = u32::from_le_bytes(take(bytes)?) as usize;
-            Value::String(str::from_utf8(bytes.split_off(..len)?).ok()?)
-        }
-        _ => return None,
-    })
 }
 
 impl fmt::Debug for LookupTable {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("LookupTable").field("rows", &self.len()).finish_non_exhaustive()
+        let mut table = out.debug_struct("LookupTable");
+        table.field("kind", &self.kind()).field("rows", &self.rows.len()).finish_non_exhaustive()
     }
 }

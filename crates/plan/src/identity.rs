@@ -9,7 +9,9 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::document::quote;
 use crate::path::spell;
-use crate::{Facet, Field, FieldSource, Format, Key, OnError, Step, Stream, Windows, meaning};
+use crate::{
+    Facet, Field, FieldPath, FieldSource, Format, Key, OnError, Step, Stream, Windows, meaning,
+};
 
 /// The fingerprint of each field of one stream.
 #[derive(Default)]
@@ -18,15 +20,20 @@ pub(crate) struct Definitions(Vec<(Column, u128)>);
 impl Definitions {
     /// Adds a field, after all those that it is computed from.
     pub fn add(&mut self, field: &Field, format: Format) {
+        let of_path = |path: &FieldPath| {
+            let place = match format {
+                Format::Json => spell(&path.steps),
+                Format::Csv | Format::AccessLog => path.text.trim().to_lowercase(),
+            };
+            let parameter = path.parameter.as_deref().unwrap_or_default();
+            format!("path {} {}", quote(&place), quote(parameter))
+        };
         let source = match &field.source {
             FieldSource::Expr(expr) => format!("expr {}", self.expression(Some(expr))),
-            FieldSource::Path(path) => {
-                let place = match format {
-                    Format::Json => spell(&path.steps),
-                    Format::Csv | Format::AccessLog => path.text.trim().to_lowercase(),
-                };
-                let parameter = path.parameter.as_deref().unwrap_or_default();
-                format!("path {} {}", quote(&place), quote(parameter))
+            FieldSource::Path(path) => of_path(path),
+            FieldSource::FirstOf { paths, exists } => {
+                let paths: Vec<_> = paths.iter().map(of_path).collect();
+                format!("{} {}", if *exists { "exists" } else { "first" }, paths.join(" "))
             }
         };
         let on_error = match field.on_error {
@@ -39,6 +46,11 @@ impl Definitions {
             text += &format!("format {}\n", quote(&field.time_format.meaning()));
         }
         self.0.push((field.column, xxh3_128(text.as_bytes())));
+    }
+
+    /// Adds a column that is always NULL.
+    pub fn add_absent(&mut self, column: Column) {
+        self.0.push((column, xxh3_128(format!("type {}\nabsent\n", column.ty.name()).as_bytes())));
     }
 
     pub fn column(&self, column: &Column) -> String {

@@ -15,7 +15,7 @@ pub const CONFIG: Takes = Table(settings! {
     tokens: List(&Table(TOKEN));
     /// Public streams that demand signed URLs, by the stream's name.
     signing: Named(&Table(SIGNING));
-    /// Tables from CSV files for `LOOKUP` to read, by name.
+    /// Tables from files for `LOOKUP` to read, by name.
     lookups: Named(&Table(streams::LOOKUP));
     /// What to read, by name.
     streams: Named(&Table(streams::STREAM)), required;

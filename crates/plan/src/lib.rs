@@ -29,8 +29,8 @@ pub use meaning::{Facet, Meaning};
 pub use parse::{LoadLookup, LookupFile};
 pub use path::{FieldPath, Step, spell as spell_path};
 pub use plan::{
-    DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, Measure, OnError, Plan,
-    Rollup, Stream,
+    Candidate, DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, Measure,
+    OnError, Plan, Rollup, Stream,
 };
 pub use units::{
     duration_pattern, format_duration, format_size, parse_duration, parse_size, size_pattern,

@@ -1,5 +1,7 @@
 //! Checks a config's tables in turn, and builds the plan from them.
 
+mod absent;
+mod candidates;
 mod field;
 mod implied;
 mod input;
@@ -95,6 +97,7 @@ impl Config {
         let stored_text = root.stored_text(limits);
         let mut plan = Plan { limits, streams, rollups, lookups, ledger, stored_text };
         readers::mark_all(&mut plan);
+        plan.streams.iter_mut().for_each(candidates::add_all);
         if tokens.is_empty() {
             server::refuse_exposure(&server_section, &server, plan.input_streams())?;
         }

@@ -162,7 +162,7 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// The fields that the config names.
+    /// The fields that the config names. The [candidates](Field::candidate) are not among them.
     pub fn declared_fields(&self) -> &[Field] {
         &self.fields[..self.fields.partition_point(|field| !field.is_implied)]
     }
@@ -170,8 +170,11 @@ impl Stream {
     /// The fields that the ledger reads under a name. The first that is not NULL counts.
     pub fn ledger_fields<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Field> {
         // A stream may have a `quantity` of another meaning, such as one for each item of an order.
-        self.fields.iter().filter(move |Field { name: own, column, .. }| {
-            own == name && column.level == 0 && !matches!(column.ty, Type::Bool | Type::Time)
+        self.fields.iter().filter(move |Field { name: own, column, candidate, .. }| {
+            own == name
+                && candidate.is_none()
+                && column.level == 0
+                && !matches!(column.ty, Type::Bool | Type::Time)
         })
     }
 }
@@ -194,9 +197,20 @@ pub struct Field {
     pub time_format: TimeFormat,
     /// Where its value comes from.
     pub source: FieldSource,
-    /// Whether only the ledger reads it, because it decides money and the config left it out.
-    /// No rollup or sink sees it, and a CSV file need not have its column.
+    /// Whether the config left it out: it is a candidate, or it decides money and so the ledger
+    /// reads it. No rollup or sink sees it, and a CSV file need not have its column.
     pub is_implied: bool,
+    /// Set if it only reads one path of a [`FieldSource::FirstOf`], whose name it shares.
+    pub candidate: Option<Candidate>,
+}
+
+/// What a field that reads one path for another field is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    /// The index of the field that may take its value. That field's candidates are in order.
+    pub owner: usize,
+    /// Whether any value but null makes it TRUE.
+    pub is_presence: bool,
 }
 
 /// What is dropped when a value does not fit its field.
@@ -217,6 +231,13 @@ pub enum OnError {
 pub enum FieldSource {
     /// Read from the record.
     Path(FieldPath),
+    /// Taken from the first of its [candidates](Field::candidate) that has a value.
+    FirstOf {
+        /// One for each candidate.
+        paths: Vec<FieldPath>,
+        /// Whether it says only if any path leads to a value, and so is never NULL.
+        exists: bool,
+    },
     /// Computed from earlier fields, and already cast to the field's type.
     Expr(Expr),
 }

@@ -131,6 +131,7 @@ fn describe_fields(stream: &Stream, seen: &[Seen]) -> String {
     let mut rows = vec![["field", "type", "values", "NULL", "first values"].map(str::to_owned)];
     for (field, seen) in stream.fields.iter().zip(seen) {
         let first = match seen.values {
+            _ if field.candidate.is_some() => continue,
             0 if field.is_implied => continue,
             0 if matches!(field.source, FieldSource::Expr(_)) => "(none)".to_owned(),
             0 => "(none: is its path right?)".to_owned(),

@@ -201,7 +201,7 @@ fn implied_names(stream: &Stream) -> Vec<(usize, String)> {
 fn column_names(fields: &[Field]) -> impl Iterator<Item = (usize, &str)> {
     fields.iter().enumerate().filter_map(|(index, field)| match &field.source {
         FieldSource::Path(path) => Some((index, &path.text[..])),
-        FieldSource::Expr(_) => None,
+        _ => None,
     })
 }
 
@@ -215,7 +215,10 @@ fn find_header(
 ) -> Result<(Marks, Vec<String>, usize), BodyError> {
     // By each column's name, how many fields read it.
     let mut wanted = HashMap::<String, usize>::default();
-    for (_, name) in wanted_columns(stream) {
+    let candidates =
+        column_names(&stream.fields).filter(|it| stream.fields[it.0].candidate.is_some());
+    let candidates: Vec<_> = candidates.collect();
+    for (_, name) in wanted_columns(stream).chain(candidates.iter().copied()) {
         *wanted.entry(normal(name.as_bytes())).or_default() += 1;
     }
     let mut best = None;
@@ -248,7 +251,9 @@ fn find_header(
     }
     let problem = match best {
         None => "found no header row",
-        Some(((named, ..), (.., true))) if named == wanted.values().sum::<usize>() => {
+        Some(((named, ..), (.., true)))
+            if named >= wanted.values().sum::<usize>() - candidates.len() =>
+        {
             "the header is below a full row, which may be data; move the header to the top"
         }
         Some((_, (marks, names, end, _))) => return Ok((marks, names, end)),
@@ -284,6 +289,17 @@ fn bind(stream: &Stream, names: &[String]) -> Result<Columns, BodyError> {
             }
         };
         return Err(BodyError::Header(problem));
+    }
+    // Files may differ in which of a field's columns they have, but each must have one.
+    for field in stream.declared_fields() {
+        let FieldSource::FirstOf { paths, .. } = &field.source else { continue };
+        if !paths.iter().any(|path| by_name.contains_key(&normal(path.text.as_bytes()))) {
+            let wanted = paths.iter().map(|path| &path.text[..]).collect::<Vec<_>>().join("` or `");
+            let found = excerpt(names.join(", ").as_bytes());
+            return Err(BodyError::Header(format!(
+                "the header has no column `{wanted}` (it has: {found}); {NO_HEADER_HELP}"
+            )));
+        }
     }
     Ok(columns)
 }

@@ -3,6 +3,7 @@
 use std::mem;
 use std::ops::Range;
 
+use bidtally_plan::Field;
 use memchr::memmem;
 
 use super::guess::{CLOSED, Guess, UNDECLARED};
@@ -164,7 +165,14 @@ impl<'a, S: Scan> RecordReader<'a, S> {
                 // Paths that overlap each read the value for themselves.
                 let mut end = None;
                 if !node.fields.is_empty() {
-                    end = Some(self.fields(node, place, at)?);
+                    if node.is_only_noticed && matches!(byte(self.input, at), b'{' | b'[') {
+                        // Any value fits them, so the object is read only once, below.
+                        for &field in &node.fields {
+                            let _ = self.records.set_truth(field, place.row, true);
+                        }
+                    } else {
+                        end = Some(self.fields(node, place, at)?);
+                    }
                 }
                 if node.holds_members
                     && byte(self.input, at) == b'"'
@@ -209,8 +217,12 @@ impl<'a, S: Scan> RecordReader<'a, S> {
         if !skip::value(scan, input, 0).is_ok_and(|(end, _)| end == input.len()) {
             // A log shipper cuts long lines, and the values in them must not vanish unseen.
             if input.starts_with(b"{\"") {
-                let fields = 0..self.records.stream.declared_fields().len();
-                for field in fields.filter(|field| self.tree.passes(node, *field)) {
+                for field in 0..self.records.stream.fields.len() {
+                    let Field { is_implied, candidate, .. } = self.records.stream.fields[field];
+                    if is_implied && candidate.is_none() || !self.tree.passes(node, field) {
+                        continue;
+                    }
+                    let field = candidate.map_or(field, |candidate| candidate.owner);
                     let reason =
                         || format!("it lies in broken JSON, in the text `{}`", excerpt(input));
                     self.records.note_bad_value(field, reason);

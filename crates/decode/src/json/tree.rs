@@ -4,6 +4,8 @@ use bidtally_expr::{Column, Type};
 use bidtally_plan::{FieldSource, Step, Stream};
 use foldhash::HashMap;
 
+use crate::records::is_presence;
+
 /// An index into [`Tree::nodes`]. The record is node 0.
 pub(crate) type NodeId = u32;
 
@@ -16,6 +18,8 @@ pub(crate) struct Node {
     pub sibling_bit: u64,
     /// The fields that take the value here.
     pub fields: Vec<usize>,
+    /// Whether all of those only ask if it is there, so that they need not read it.
+    pub is_only_noticed: bool,
     pub members: Vec<(Box<[u8]>, NodeId)>,
     /// The members of its members, under the names that flattening gives them, as `site.domain`.
     pub flattened: Vec<(Box<[u8]>, NodeId)>,
@@ -87,6 +91,8 @@ impl Tree {
         }
         for (index, node) in tree.nodes.iter_mut().enumerate() {
             node.role = role(node, stream);
+            node.is_only_noticed =
+                node.fields.iter().map(|it| &stream.fields[*it]).all(is_presence);
             if index == 0 || !node.members.is_empty() {
                 node.first_guess = tree.guess_count;
                 tree.guess_count += (2 * node.names().count()).max(GUESSES_PER_OBJECT_MIN);

@@ -1,7 +1,7 @@
 //! Fits the text of a value to its field, or applies the field's `on_error`.
 
 use bidtally_expr::{Type, Value};
-use bidtally_plan::{FieldPath, FieldSource, OnError};
+use bidtally_plan::{Field, FieldPath, FieldSource, OnError};
 
 use super::{Records, is_null};
 use crate::reject::Misfit;
@@ -14,6 +14,11 @@ const DASHES: [&str; 4] = ["-", "--", "–", "—"];
 pub fn is_missing_number(text: &[u8]) -> bool {
     let text = text.trim_ascii();
     text.is_empty() || DASHES.iter().any(|dash| dash.as_bytes() == text)
+}
+
+/// Whether any value but null makes a field TRUE.
+pub(crate) fn is_presence(field: &Field) -> bool {
+    field.candidate.is_some_and(|candidate| candidate.is_presence)
 }
 
 impl Records {
@@ -71,6 +76,7 @@ impl Records {
             }
             Type::Uint => bidtally_expr::parse_uint(text),
             Type::Int => bidtally_expr::parse_int(text).map(|number| number as u64),
+            Type::Bool if is_presence(declared) => Some(1),
             Type::Bool => bidtally_expr::parse_bool(text).map(u64::from),
             Type::Time => declared.time_format.parse(text).map(|time| time as u64),
         };
@@ -95,15 +101,16 @@ impl Records {
 
     /// Gives a field JSON's `true` or `false`.
     pub fn set_truth(&mut self, field: usize, row: usize, truth: bool) -> Result<(), Misfit> {
-        let column = &self.stream.fields[field].column;
-        if column.ty != Type::Bool {
+        let declared = &self.stream.fields[field];
+        let column = &declared.column;
+        if column.ty != Type::Bool || is_presence(declared) {
             return self.misfit(field, row, Misfit::Type, if truth { b"true" } else { b"false" });
         }
         self.batch.set(column, row, Value::Bool(truth));
         Ok(())
     }
 
-    /// Applies a field's `on_error` to a value that does not fit it.
+    /// Applies a field's `on_error` to a value that does not fit it. Any value fits `exists`.
     #[cold]
     pub fn misfit(
         &mut self,
@@ -116,6 +123,16 @@ impl Records {
         let declared = &stream.fields[field];
         let reason = || misfit.explain(stream, field, limits, &format!("\"{}\"", excerpt(found)));
         match declared.on_error {
+            _ if is_presence(declared) => {
+                // Only text has parameters.
+                if matches!(&declared.source, FieldSource::Path(it) if it.parameter.is_none()) {
+                    self.batch.set(&declared.column, row, Value::Bool(true));
+                }
+            }
+            _ if declared.candidate.is_some() => {
+                let reason = reason();
+                self.defer(field, row, &reason, misfit.is_ambiguous());
+            }
             OnError::Reject => return Err(misfit),
             OnError::Null if misfit.is_ambiguous() => return Err(misfit),
             // The ledger only hopes that such a member has its meaning.

@@ -57,6 +57,8 @@ impl Skips {
         let Self { marks, reasons } = std::mem::take(self);
         // Inner levels go first, since removing a row renumbers those under it.
         for (level, mut marks) in marks.into_iter().enumerate().rev() {
+            // A choice among paths marks its rows after the reader has marked later ones.
+            marks.sort_by_key(|(row, _)| *row);
             marks.dedup_by_key(|(row, _)| *row);
             for &(_, field) in &marks {
                 notes.add(Topic::SkippedElement, field, || {

@@ -116,9 +116,9 @@ fn a_lookups_misses_are_counted_once_a_record() {
         direct = { type = 'uint', expr = 'LOOKUP(fx.rate, code)' }
         walked = { type = 'uint', expr = 'n * LOOKUP(fx.rate, upper(code))' }";
     let mut load =
-        |file: &LookupFile| crate::read_lookup(file, b"code,rate\nEUR,2\nTotal: all,2\n");
+        |file: &LookupFile| crate::read_lookup(file, b"code,rate\nEUR,2\nTotal: all,2\n".into());
     let plan = Config::parse_with(config, "a.toml".as_ref(), &|_| None, &mut load).unwrap().plan;
-    assert_eq!(plan.lookups[0].table.len(), 2);
+    assert_eq!(plan.lookups[0].table.row_count(), Some(2));
     let body = "{\"code\":\"EUR\",\"n\":1}\n{\"code\":\"GBP\"}\n{\"code\":\"JPY\"}\n{}";
     let records = ["1,EUR,2,2", "NULL,GBP,NULL,NULL", "NULL,JPY,NULL,NULL", "NULL,NULL,NULL,NULL"];
     check_notes(&plan, body, &records, &[], &["2: 2 LookupMiss fx: GBP", "4: 1 LookupNull fx: "]);

@@ -123,8 +123,11 @@ pub struct StreamStatus {
 /// What a lookup has been asked for in vain, since the start or reload that read its file.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct LookupStatus {
-    /// In its table.
-    pub rows: usize,
+    /// The rows or rules in its table. A MaxMind DB has no such number.
+    pub rows: Option<usize>,
+    /// For a MaxMind DB, its type and the day when it was built.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edition: Option<String>,
     /// Records and booked rows with a key that it lacks.
     pub misses: u64,
     /// Those that asked it for NULL.
@@ -136,8 +139,9 @@ pub struct LookupStatus {
 impl LookupStatus {
     fn of(lookup: &Lookup) -> (String, Self) {
         let MissCounts { misses, null_keys, recent_key } = lookup.tally.counts();
-        let rows = lookup.table.len();
-        (lookup.name.clone(), Self { rows, misses, null_keys, recent_miss: recent_key })
+        let (rows, edition) =
+            (lookup.table.row_count(), lookup.table.database().map(|it| it.edition()));
+        (lookup.name.clone(), Self { rows, edition, misses, null_keys, recent_miss: recent_key })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Copies of the lookups that the journal was written under, so that replay needs no CSV file.
+//! Copies of the lookups that the journal was written under, so that replay needs none of their files.
 //!
 //! A copy is `lookups/DIGEST.table`: `bt-table`, the version in four bytes, little-endian, and then
 //! [`LookupTable::to_bytes`]. The digest is the XXH3 of those last bytes, and so is their checksum.
@@ -9,7 +9,7 @@ use bidtally_expr::{Lookup, LookupTable};
 use bidtally_plan::{LookupFile, Plan};
 use bidtally_state::Error;
 use bidtally_state::folder::{Files, Folder};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::Loss;
 use super::replay::OnDamage;
@@ -17,6 +17,7 @@ use super::replay::OnDamage;
 const MAGIC: &[u8; 8] = b"bt-table";
 const VERSION: u32 = 1;
 const HEADER_BYTES: usize = 12;
+const PART_BYTES: usize = 256 << 10;
 
 /// Makes sure that the folder has a durable copy of each of the plan's lookups.
 pub(super) fn save(folder: &Folder, plan: &Plan) -> Result<(), Error> {
@@ -24,7 +25,7 @@ pub(super) fn save(folder: &Folder, plan: &Plan) -> Result<(), Error> {
     for Lookup { table, .. } in &plan.lookups {
         files.create_folder()?;
         let digest = table.digest();
-        if read(&files, digest).is_ok() {
+        if read(&files, digest, |_| {}).is_ok() {
             // The process that wrote it may have died before its fsync.
             files.sync(digest)?;
             continue;
@@ -52,18 +53,16 @@ pub(super) fn restore(
     losses: &mut Vec<Loss>,
 ) -> Result<LookupTable, Error> {
     let is_alike = |it: &&Lookup| {
-        it.name == wanted.name && it.columns == wanted.columns && it.table.key() == wanted.key
+        it.name == wanted.name && it.columns == wanted.columns && it.table.kind() == wanted.kind()
     };
     let current = plan.lookups.iter().find(is_alike).map(|lookup| &*lookup.table);
     if let Some(same) = current.filter(|table| table.digest() == digest) {
         return Ok(same.clone());
     }
     let files = folder.lookups();
-    let table = read(&files, digest).and_then(|bytes| {
-        wanted
-            .empty_table()
-            .with_bytes(&bytes[HEADER_BYTES..])
-            .ok_or_else(|| damaged(&files, digest))
+    let mut bytes = Vec::new();
+    let table = read(&files, digest, |part| bytes.extend_from_slice(part)).and_then(|()| {
+        wanted.empty_table().with_bytes(bytes).ok_or_else(|| damaged(&files, digest))
     });
     match table {
         Err(Error::Damaged(_)) if on_damage == OnDamage::Skip => {
@@ -75,14 +74,25 @@ pub(super) fn restore(
     }
 }
 
-/// A whole copy, checked.
-fn read(files: &Files, digest: u64) -> Result<Vec<u8>, Error> {
+/// Checks a copy, and hands `take` the table's bytes a part at a time, since they may be many.
+fn read(files: &Files, digest: u64, mut take: impl FnMut(&[u8])) -> Result<(), Error> {
     let (file, path) = (files.open(digest)?, files.path(digest));
-    let mut bytes = vec![0; file.size().map_err(Error::disk("read", &path))? as usize];
-    file.read_at(0, &mut bytes).map_err(Error::disk("read", &path))?;
-    let parts = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
-    match parts.map(|(version, rows)| (u32::from_le_bytes(*version), xxh3_64(rows) == digest)) {
-        Some((VERSION, true)) => Ok(bytes),
+    let size = file.size().map_err(Error::disk("read", &path))? as usize;
+    if size < HEADER_BYTES {
+        return Err(damaged(files, digest));
+    }
+    let (mut header, mut hash) = ([0; HEADER_BYTES], Xxh3::new());
+    file.read_at(0, &mut header).map_err(Error::disk("read", &path))?;
+    let mut buffer = vec![0; size.min(PART_BYTES)];
+    for start in (HEADER_BYTES..size).step_by(PART_BYTES) {
+        let part = &mut buffer[..(size - start).min(PART_BYTES)];
+        file.read_at(start as u64, part).map_err(Error::disk("read", &path))?;
+        hash.update(part);
+        take(part);
+    }
+    let version = header.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk);
+    match version.map(|version| (u32::from_le_bytes(*version), hash.digest() == digest)) {
+        Some((VERSION, true)) => Ok(()),
         Some((version, true)) if version > VERSION => {
             Err(Error::newer(&path.display().to_string(), version.into()))
         }
@@ -100,6 +110,7 @@ mod tests {
     use std::sync::Arc;
 
     use bidtally_store::RealDisk;
+    use xxhash_rust::xxh3::xxh3_64;
 
     use super::*;
 
@@ -118,7 +129,8 @@ mod tests {
     fn a_copy_keeps_its_bytes_and_any_damage_to_it_shows() {
         let root = tempfile::tempdir().unwrap();
         let folder = Folder { disk: Arc::new(RealDisk), root: root.path().into() };
-        let plan = Plan::from_stored_with(PLAN, &mut |it| bidtally_decode::read_lookup(it, CSV));
+        let plan =
+            Plan::from_stored_with(PLAN, &mut |it| bidtally_decode::read_lookup(it, CSV.into()));
         let (plan, without_rows) = (plan.unwrap(), Plan::from_stored(PLAN).unwrap());
         let digest = plan.lookups[0].table.digest();
         save(&folder, &plan).unwrap();

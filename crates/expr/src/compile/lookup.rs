@@ -4,7 +4,7 @@ use sqlparser::ast;
 
 use super::{CompileError, nearest, typing};
 use crate::tree::{Kind, Node, Probe, Scalar};
-use crate::{Lookup, Type};
+use crate::{Lookup, LookupKind, Type};
 
 pub(super) fn misuse() -> CompileError {
     CompileError::new("LOOKUP takes a lookup's column, and a key")
@@ -24,15 +24,24 @@ pub(super) fn node(known: &[Lookup], target: &ast::Expr, key: Node) -> Result<No
     let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
     let column = position("column", &column.value, &names)?;
 
-    let key = match (key.ty, table.type_of(table.key())) {
+    let key = match (key.ty, table.key_type()) {
         (_, Type::Time) if matches!(key.kind, Kind::Literal(Scalar::Text(_))) => {
             typing::fit(key, Type::Time)?
         }
         (Some(found), wanted) if found.is_number() && wanted.is_number() => key,
         (_, wanted) => typing::expect(wanted, format_args!("the key of `{name}`"), key)?,
     };
-    let meaning =
-        format!("lookup:{name}:{}:{}", columns[table.key()].meaning, columns[column].meaning);
+    table.prepare(column).map_err(|cause| {
+        CompileError::new(format!("the lookup `{name}` cannot give `{}`: {cause}", names[column]))
+    })?;
+    let found_by = match table.kind() {
+        LookupKind::Exact(key) => columns[key].meaning.clone(),
+        LookupKind::Cidr(key) => format!("cidr:{}", columns[key].meaning),
+        LookupKind::Regex(key) => format!("regex:{}", columns[key].meaning),
+        LookupKind::Mmdb => "mmdb".into(),
+        LookupKind::Uap => "uap".into(),
+    };
+    let meaning = format!("lookup:{name}:{found_by}:{}", columns[column].meaning);
     let probe = Probe { table: table.clone(), lookup, column, meaning };
     Ok(Node::new(table.type_of(column), Kind::Lookup(Box::new(key), Box::new(probe))))
 }

@@ -49,7 +49,10 @@ const FIELD: &[Setting] = settings! {
     /// What the value is read as.
     type: FIELD_TYPE, required;
     /// Where the value lies, such as `a.b`, `a[].b` or `url?price`. By default, the field's name.
-    path: Text;
+    /// Of a list, the first that has a value counts.
+    path: TEXT_OR_TEXTS;
+    /// For a `bool`: whether anything but null lies at the path, in place of its value.
+    exists: Bool, or "false";
     /// Whether a missing or null value rejects the record.
     required: Bool, or "false";
     /// Whether a bad value rejects its record, becomes NULL, or drops its element of an array. By
@@ -64,12 +67,16 @@ const FIELD: &[Setting] = settings! {
 };
 
 pub(super) const LOOKUP: &[Setting] = settings! {
-    /// A CSV file with a header row, of up to 256MiB. It is read at the start and at each reload.
+    /// Its file, which is read at the start and at each reload.
     path: Text, required;
-    /// The column that rows are found by.
-    key: Text, required;
-    /// The key and the columns that are used, each written as a stream's field is.
-    columns: Named(&Either(&[FIELD_TYPE, Table(FIELD)])), required;
+    /// CSV with a header row, a MaxMind DB, or ua-parser's `regexes.yaml`.
+    format: Choice(&["csv", "mmdb", "uap"]), or "csv";
+    /// CSV only, and required there: the column that rows are found by.
+    key: Text;
+    /// CSV only: whether that column holds equal values, IP networks or regular expressions.
+    match: Choice(&["exact", "cidr", "regex"]), or "exact";
+    /// The columns that are used, each written as a stream's field is. `uap` has its own.
+    columns: Named(&Either(&[FIELD_TYPE, Table(FIELD)]));
     /// One ASCII character. By default it is detected.
     delimiter: Text;
     /// What starts a number's fraction. By default it is detected.

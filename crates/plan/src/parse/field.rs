@@ -4,7 +4,7 @@ use bidtally_expr::{Expr, TimeFormat, Type, nearest};
 use jiff::tz::TimeZone;
 
 use super::stream::Draft;
-use super::values;
+use super::{candidates, values};
 use crate::document::suggest;
 use crate::{ConfigError, Field, FieldPath, FieldSource, Format, OnError, Section, Stream};
 
@@ -46,6 +46,7 @@ fn short_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<F
         time_format,
         source: FieldSource::Path(path),
         is_implied: false,
+        candidate: None,
     })
 }
 
@@ -64,22 +65,31 @@ fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Fi
     })?;
     let ty = field_type(&mut section, "type")?;
     let mut time_format = time_format(&mut section, ty)?;
-    let source = match (section.string("expr")?, section.string("path")?) {
+    let source = match (section.string("expr")?, section.text_or_texts("path")?) {
         (Some(_), Some(_)) => {
             return Err(section
                 .key_error("expr", "a field has a `path` or an `expr`, not both")
                 .with_help("read the path into one field, and compute another from it"));
+        }
+        (Some(_), None) if section.bool_or_default("exists")? => {
+            return Err(section
+                .key_error("exists", "`exists` is about a `path`, and this field has an `expr`")
+                .with_help("end the expression with `IS NOT NULL`"));
         }
         (Some(sql), None) => {
             let later: Vec<_> = fields.keys().into_iter().skip_while(|key| *key != name).collect();
             let expr = expression(&sql, &section, draft, &later)?.cast(ty, &time_format);
             FieldSource::Expr(expr.map_err(|error| values::sql_error(&section, "expr", error))?)
         }
-        (None, Some(written)) => {
-            FieldSource::Path(path(&written, &draft.stream, |text| section.error("path", text))?)
+        (None, Some(listed)) => {
+            let paths = listed.iter().map(|written| {
+                path(&written.value, &draft.stream, |text| section.text_error(written, text))
+            });
+            candidates::source(paths.collect::<Result<_, _>>()?, ty, &mut section)?
         }
         (None, None) => {
-            FieldSource::Path(path(&name, &draft.stream, |text| fields.key_error(&name, text))?)
+            let path = path(&name, &draft.stream, |text| fields.key_error(&name, text))?;
+            candidates::source(vec![path], ty, &mut section)?
         }
     };
     if let FieldSource::Path(path) = &source
@@ -89,6 +99,7 @@ fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Fi
     }
     let level = match &source {
         FieldSource::Path(path) => draft.level_of(&path.steps),
+        FieldSource::FirstOf { paths, .. } => candidates::level(paths, &section, draft)?,
         FieldSource::Expr(expr) => expr.level(),
     };
     let on_error = match on_error(&mut section)? {
@@ -109,6 +120,7 @@ fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Fi
         time_format,
         source,
         is_implied: false,
+        candidate: None,
     })
 }
 
@@ -117,7 +129,7 @@ pub(super) fn on_error(section: &mut Section) -> Result<Option<OnError>, ConfigE
     section.choice("on_error", &choices)
 }
 
-fn field_type(section: &mut Section, key: &str) -> Result<Type, ConfigError> {
+pub(super) fn field_type(section: &mut Section, key: &str) -> Result<Type, ConfigError> {
     let text = section.text(key)?.ok_or_else(|| section.missing(key))?;
     section.choose(&text, "type", &TYPES.map(|(ty, _)| (ty.name(), ty))).map_err(|error| {
         let written = text.value.to_ascii_lowercase();
@@ -142,7 +154,7 @@ fn time_format(section: &mut Section, ty: Type) -> Result<TimeFormat, ConfigErro
 }
 
 /// nginx's `$time_local` is its one time that the default format does not read.
-fn implied_time_format(stream: &Stream, path: &FieldPath) -> Option<TimeFormat> {
+pub(super) fn implied_time_format(stream: &Stream, path: &FieldPath) -> Option<TimeFormat> {
     let is_local = path.text.eq_ignore_ascii_case("time_local") && path.parameter.is_none();
     (stream.format == Format::AccessLog && is_local).then(|| {
         TimeFormat::new(Some("%d/%b/%Y:%H:%M:%S %z"), TimeZone::UTC).expect("the pattern is valid")

@@ -30,6 +30,7 @@ pub(super) fn add_all(stream: &mut Stream) {
                 time_format: TimeFormat::default(),
                 source: FieldSource::Path(path),
                 is_implied: true,
+                candidate: None,
             });
         }
     }
@@ -39,8 +40,12 @@ pub(super) fn add_all(stream: &mut Stream) {
 fn notice_url(stream: &Stream) -> Option<FieldPath> {
     let fields = ["price", "auction", "campaign"].into_iter();
     let declared = fields.flat_map(|name| stream.ledger_fields(name)).find_map(|field| {
-        let FieldSource::Path(path) = &field.source else { return None };
-        path.parameter.is_some().then(|| path.clone())
+        let paths = match &field.source {
+            FieldSource::Path(path) => std::slice::from_ref(path),
+            FieldSource::FirstOf { paths, .. } => paths,
+            _ => &[],
+        };
+        paths.iter().find(|path| path.parameter.is_some()).cloned()
     });
     declared.or_else(|| first_variable(stream, &URL_VARIABLES))
 }

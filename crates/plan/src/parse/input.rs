@@ -154,8 +154,8 @@ fn compile(
 
 fn key(text: &Text, section: &Section, draft: &Draft) -> Result<Expr, ConfigError> {
     let (name, stream) = (text.value.as_str(), &draft.stream);
-    if let Some(field) = stream.fields.iter().find(|field| field.name == name) {
-        return Ok(Expr::column(field.column));
+    if let Some((_, column)) = draft.scope().fields.iter().find(|(known, _)| known == name) {
+        return Ok(Expr::column(*column));
     }
     if BUILT_IN_KEYS.contains(&name) {
         let built_in = Expr::compile(name, &draft.scope());

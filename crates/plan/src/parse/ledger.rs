@@ -144,6 +144,7 @@ fn booked_stream<'a>(sources: impl Iterator<Item = &'a Draft>) -> Draft {
             time_format: TimeFormat::default(),
             source: FieldSource::Path(implied::member(name)),
             is_implied: false,
+            candidate: None,
         };
         draft.add_field(field);
     }

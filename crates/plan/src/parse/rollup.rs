@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::input::{self, Request};
 use super::stream::Draft;
-use super::{look_up, values};
+use super::{absent, look_up, values};
 use crate::document::Text;
 use crate::identity::{rollup_id, window_facets};
 use crate::{
@@ -26,9 +26,11 @@ pub(super) fn rollup(
     let has_several_streams = streams.len() > 1;
     let request = Request { each: each(&mut section)?, keys, measures, has_several_streams };
 
+    let named = absent::named_fields(&mut section, &streams, drafts)?;
     let mut bound = Vec::new();
     for &stream in &streams {
-        let next = input::bind(&request, &mut section, stream, &mut drafts[stream])?;
+        let next = drafts[stream]
+            .with_absent(&named, |draft| input::bind(&request, &mut section, stream, draft))?;
         if let Some(first) = bound.first() {
             input::check_agreement(&request, &mut section, first, &next, drafts)?;
         }

@@ -54,6 +54,9 @@ fn parameters_behind(stream: &Stream, fields: &[&Field]) -> Vec<String> {
         match &field.source {
             _ if !columns.contains(&field.column) => {}
             FieldSource::Path(path) => parameters.push(path.text.clone()),
+            FieldSource::FirstOf { paths, .. } => {
+                parameters.extend(paths.iter().map(|path| path.text.clone()));
+            }
             FieldSource::Expr(expr) => columns.extend(expr.columns()),
         }
     }
@@ -83,7 +86,7 @@ fn params(section: &mut Section, stream: &Stream) -> Result<Vec<String>, ConfigE
     }
     let paths = stream.fields.iter().filter_map(|field| match &field.source {
         FieldSource::Path(path) => Some(path.text.as_str()),
-        FieldSource::Expr(_) => None,
+        _ => None,
     });
     let spellings: Vec<_> = paths.flat_map(|path| [path.into(), path.replace("[]", "")]).collect();
     let known: Vec<_> = spellings.iter().map(String::as_str).collect();

@@ -87,6 +87,28 @@ impl Draft {
         self.stream.fields.push(field);
     }
 
+    /// Calls `bind` while those of these names that the stream lacks stand for NULL.
+    pub fn with_absent<T>(
+        &mut self,
+        fields: &[(String, Type)],
+        bind: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let own = self.names.len();
+        for (name, ty) in fields {
+            if self.names.iter().any(|(known, _)| known == name) {
+                continue;
+            }
+            // Nothing ever writes such a column, so one serves all the names of a type.
+            let shared = self.names[own..].iter().map(|it| it.1).find(|column| column.ty == *ty);
+            let column = shared.unwrap_or_else(|| self.stream.layout.add_column(0, *ty));
+            self.definitions.add_absent(column);
+            self.names.push((name.clone(), column));
+        }
+        let bound = bind(self);
+        self.names.truncate(own);
+        bound
+    }
+
     /// The level of a path's last `[]`, made along with its ancestors if need be.
     pub fn level_of(&mut self, steps: &[Step]) -> usize {
         let Stream { levels, layout, .. } = &mut self.stream;
