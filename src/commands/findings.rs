@@ -75,7 +75,7 @@ fn notes(findings: &Findings, plan: &Plan, inputs: &[Input]) -> Vec<String> {
     let mut lines: Vec<_> = merged.iter().map(line).collect();
     // A lookup's tally also has the ledger's booked rows, which are in no file.
     for lookup in &plan.lookups {
-        let is_miss = |note: &Note| matches!(note.topic, Topic::LookupMiss | Topic::LookupNull);
+        let is_miss = |note: &Note| note.topic.is_of_lookup();
         let in_files = merged.iter().filter(|(_, note)| is_miss(note) && note.name == lookup.name);
         let tally = lookup.tally.counts();
         let booked = (tally.misses + tally.null_keys)

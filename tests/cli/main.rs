@@ -27,6 +27,7 @@ mod ledger_public;
 mod ledger_reports;
 mod ledger_upgrade;
 mod log_format;
+mod lookup_kinds;
 mod lookups;
 mod manual;
 mod metrics;

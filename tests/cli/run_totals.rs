@@ -164,3 +164,22 @@ fn ipinyou_logs_give_their_known_totals() {
     assert_eq!([column_sum(&ever, 1), column_sum(&ever, 0)], ["8861", "9960"]);
     assert_eq!(column_sum(&rows("ever", "clicks.tsv"), 0), "433");
 }
+
+#[test]
+fn a_field_that_one_of_a_rollups_streams_lacks_is_null_there() {
+    let folder = Folder::with_config(
+        "streams.wins.fields = { site = 'string', seat = 'string', cost = 'decimal' }
+        streams.clicks.fields = { site = 'string', button = 'uint' }
+        [rollups.both]
+        stream = ['clicks', 'wins']
+        keys = ['site', 'seat']
+        where = 'button IS DISTINCT FROM 2'
+        measures = { cost = 'sum(cost)', clicks = 'count(*) FILTER (WHERE button > 0)' }",
+    );
+    folder.write("wins.json", r#"{"site":"a","seat":"x","cost":1.5} {"site":"a","cost":2}"#);
+    folder.write("clicks.json", r#"{"site":"a","button":1,"cost":9} {"site":"a","button":2}"#);
+    let command = "run -c config.toml --print both wins=wins.json clicks=clicks.json";
+    let printed = folder.bidtally(command).exits(0).stdout;
+    let rows: Vec<_> = printed.lines().skip(1).map(|it| it.split_once(',').unwrap().1).collect();
+    assert_eq!(rows, ["a,,2,1", "a,x,1.5,0"]);
+}

@@ -13,6 +13,8 @@ pub enum Topic {
     LookupMiss,
     /// Records that asked a lookup for NULL.
     LookupNull,
+    /// Records with a user agent whose browser a lookup does not know.
+    UnknownAgent,
     /// Rows of totals that were left out.
     TotalsRow,
     /// Rows that were counted although they are labelled as totals, since their sums disagree.
@@ -38,6 +40,13 @@ pub struct Note {
     pub example: String,
 }
 
+impl Topic {
+    /// Whether it counts records that a lookup had no answer for.
+    pub fn is_of_lookup(self) -> bool {
+        matches!(self, Self::LookupMiss | Self::LookupNull | Self::UnknownAgent)
+    }
+}
+
 impl Note {
     /// Adds this note to those of earlier records.
     pub fn add_to(&self, notes: &mut Vec<Note>) {
@@ -61,6 +70,10 @@ impl fmt::Display for Note {
             Topic::LookupMiss => write!(
                 out,
                 "{count} record{s} missed the lookup {name}, and got NULL: it has no \"{example}\""
+            ),
+            Topic::UnknownAgent => write!(
+                out,
+                "{count} record{s} missed the lookup {name}, and got Other: no rule for \"{example}\""
             ),
             Topic::LookupNull => {
                 write!(out, "{count} record{s} had no key for the lookup {name}, and got NULL")

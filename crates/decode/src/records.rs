@@ -7,7 +7,7 @@ mod skips;
 
 use std::ops::Range;
 
-use bidtally_expr::{Batch, Lookup, Nanos, Scratch, Value};
+use bidtally_expr::{Batch, Lookup, LookupKind, Nanos, Scratch, Value};
 use bidtally_plan::{Plan, Stream, Windows};
 
 use crate::bounds::{Bounds, give_back};
@@ -185,7 +185,11 @@ impl Records {
     #[inline(never)]
     fn settle_notes(&mut self, pass: &mut Pass, start: usize, is_kept: bool) {
         for miss in self.scratch.misses.take() {
-            let topic = if miss.is_null { Topic::LookupNull } else { Topic::LookupMiss };
+            let topic = match self.lookups[miss.lookup].table.kind() {
+                _ if miss.is_null => Topic::LookupNull,
+                LookupKind::Uap => Topic::UnknownAgent,
+                _ => Topic::LookupMiss,
+            };
             let describe =
                 || [self.lookups[miss.lookup].name.clone(), excerpt(miss.key.as_bytes())];
             self.notes.add(topic, miss.lookup, describe);
@@ -210,7 +214,9 @@ impl Records {
         self.hand_over(pass);
         for (index, note) in self.notes.take() {
             match note.topic {
-                Topic::LookupMiss => self.lookups[index].tally.add(note.count, Some(&note.example)),
+                Topic::LookupMiss | Topic::UnknownAgent => {
+                    self.lookups[index].tally.add(note.count, Some(&note.example))
+                }
                 Topic::LookupNull => self.lookups[index].tally.add(note.count, None),
                 _ => {}
             }

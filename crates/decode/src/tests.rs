@@ -1,6 +1,7 @@
 //! Tests of whole bodies and files, and the checks that all of the crate's tests share.
 
 mod bad_values;
+mod candidates;
 mod chunks;
 mod encodings;
 mod fields;

@@ -1,6 +1,6 @@
 //! What a sender is told about its records, at whichever edge they were judged.
 
-use bidtally_decode::{BodyError, Note, Topic};
+use bidtally_decode::{BodyError, Note};
 use bidtally_engine::{Receipt, Refusal};
 use bytes::Bytes;
 use hyper::StatusCode;
@@ -55,7 +55,7 @@ pub fn counts_of(receipt: &Receipt) -> Bytes {
     let error =
         first.map(|one| format!("every record was rejected; line {}: {}", one.line, one.reason));
     // What a lookup holds is no business of a sender's.
-    let is_told = |note: &&Note| !matches!(note.topic, Topic::LookupMiss | Topic::LookupNull);
+    let is_told = |note: &&Note| !note.topic.is_of_lookup();
     let notes = receipt.notes.iter().filter(is_told).take(ERRORS_MAX);
     let notes = notes.map(|one| RecordNote { line: one.line, note: one.to_string() }).collect();
     let mut json =

@@ -90,6 +90,10 @@ pub(super) fn folder_with_certificates() -> Folder {
     let folder = Folder::with_config("");
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     folder.write("ads.csv", "ad_id,campaign_id\n");
+    folder.write("datacentres.csv", "range,owner\n");
+    folder.write("bots.csv", "pattern,name\n");
+    folder.write("GeoLite2-Country.mmdb", crate::lookup_kinds::database("SE"));
+    folder.write("regexes.yaml", crate::lookup_kinds::RULES);
     folder.write("ca.pem", made.cert.pem());
     folder.write("tls/fullchain.pem", made.cert.pem());
     folder.write("tls/privkey.pem", made.signing_key.serialize_pem());

@@ -146,7 +146,10 @@ fn both_refuse_an_unknown_key_a_missing_key_and_a_wrong_type_or_choice_for_every
         };
         refuse("stray", Some(json!("a")));
         for key in valid.pointer(pointer).unwrap().as_object().unwrap().keys() {
-            refuse(key, None);
+            // Only a lookup from CSV needs these, which the schema says in words alone.
+            if pointer != "/lookups/x" || key == "path" {
+                refuse(key, None);
+            }
         }
         for (key, definition) in keys_of(&schema, &valid, pointer).as_object().unwrap() {
             assert!(definition["description"].as_str().unwrap().ends_with('.'), "{key}");

@@ -215,10 +215,9 @@ fn find_header(
 ) -> Result<(Marks, Vec<String>, usize), BodyError> {
     // By each column's name, how many fields read it.
     let mut wanted = HashMap::<String, usize>::default();
-    let candidates =
-        column_names(&stream.fields).filter(|it| stream.fields[it.0].candidate.is_some());
-    let candidates: Vec<_> = candidates.collect();
-    for (_, name) in wanted_columns(stream).chain(candidates.iter().copied()) {
+    let is_optional = |(field, _): &(usize, &str)| stream.fields[*field].candidate.is_some();
+    let optional: Vec<_> = column_names(&stream.fields).filter(is_optional).collect();
+    for (_, name) in wanted_columns(stream).chain(optional.iter().copied()) {
         *wanted.entry(normal(name.as_bytes())).or_default() += 1;
     }
     let mut best = None;
@@ -252,7 +251,7 @@ fn find_header(
     let problem = match best {
         None => "found no header row",
         Some(((named, ..), (.., true)))
-            if named >= wanted.values().sum::<usize>() - candidates.len() =>
+            if named >= wanted.values().sum::<usize>() - optional.len() =>
         {
             "the header is below a full row, which may be data; move the header to the top"
         }

@@ -39,7 +39,7 @@ pub fn check(plan: &Plan, body: &[u8], outcome: &Outcome) -> bool {
 fn may_be_read_through(plan: &Plan, text: &str) -> bool {
     let mut steps = plan.streams[0].fields.iter().flat_map(|field| match &field.source {
         FieldSource::Path(path) => &path.steps[..],
-        FieldSource::Expr(_) => &[],
+        _ => &[],
     });
     let opens = |text: &str| text.trim_ascii_start().starts_with(['{', '[']);
     text.split('"').skip(1).any(opens)

@@ -108,16 +108,60 @@ fn a_change_of_meaning_is_named() {
 }
 
 #[test]
-fn the_stream_that_lacks_a_field_is_named() {
+fn a_field_is_unknown_only_if_all_of_a_rollups_streams_lack_it() {
     for setting in
         ["keys = ['cost']", "keys = []\nwhere = 'cost > 0'", "keys = []\nmeasures.n = 'sum(cost)'"]
     {
         let text = format!(
             "streams.wins.fields.cost = 'uint'\nstreams.clicks.fields.id = 'uint'\n\
-             [rollups.both]\nstream = ['wins', 'clicks']\n{setting}"
+             [rollups.both]\nstream = ['clicks', 'wins']\n{setting}"
         );
-        let error = parse(&text).err().unwrap();
+        let plan = parse(&text).unwrap().plan;
+        let stored = Plan::from_stored(&plan.stored_text_of(&plan.rollups[0])).unwrap();
+        assert_eq!(stored.rollups[0].id, plan.rollups[0].id);
+        let error = parse(&edit(&text, "fields.cost", "fields.price")).err().unwrap();
         assert_eq!(error.message(), "unknown field `cost` in the stream `clicks`");
+        let alone = format!("{text}\n[rollups.alone]\nstream = 'clicks'\n{setting}");
+        assert!(parse(&alone).err().unwrap().message().starts_with("unknown field `cost`"));
+    }
+}
+
+#[test]
+fn the_order_of_paths_exists_and_a_lookups_kind_are_part_of_the_meaning() {
+    let read = |field: &str, lookup: &str| {
+        parse(&format!(
+            "lookups.t = {{ path = 't', {lookup} }}\n\
+             streams.s.fields = {{ k = 'string', f = {{ type = 'bool', {field} }} }}\n\
+             rollups.r = {{ stream = 's', keys = ['f'] }}"
+        ))
+    };
+    let id = |field: &str, lookup: &str| read(field, lookup).unwrap().plan.rollups[0].id;
+    let csv = "key = 'k', columns = { k = 'string', v = 'bool' }";
+    let paths =
+        ["path = 'a'", "path = ['a', 'b']", "path = ['b', 'a']", "path = 'a', exists = true"];
+    let mut ids = paths.map(|field| id(field, csv)).to_vec();
+    assert_eq!(ids[0], id("path = ['a'], exists = false", csv));
+    let lookups = [
+        format!("{csv}, match = 'exact'"),
+        format!("{csv}, match = 'cidr'"),
+        format!("{csv}, match = 'regex'"),
+        "format = 'mmdb', columns.v = 'bool'".into(),
+        "format = 'mmdb', columns.v = { type = 'bool', path = 'w' }".into(),
+    ];
+    ids.extend(lookups.iter().map(|lookup| id("expr = 'LOOKUP(t.v, k)'", lookup)));
+    assert_eq!(ids[4], id("expr = 'LOOKUP(t.v, k)'", csv));
+    assert!((1..ids.len()).all(|at| !ids[..at].contains(&ids[at])), "{ids:?}");
+
+    for (field, lookup, cause) in [
+        ("path = []", csv, "from 1 to 16 paths"),
+        ("path = ['a[].x', 'b[].x']", csv, "`a[]` and `b[]` are different arrays"),
+        ("expr = 'TRUE', exists = true", csv, "`exists` is about a `path`"),
+        ("path = 'a'", "format = 'uap', key = 'k'", "only for a lookup from CSV"),
+        ("path = 'a'", "format = 'mmdb', columns.'a[]' = 'int'", "only names and indexes"),
+        ("path = 'a'", "key = 'k', match = 'cidr', columns.k = 'int'", "are text"),
+    ] {
+        let error = read(field, lookup).err().unwrap();
+        assert!(error.message().contains(cause), "{}", error.message());
     }
 }
 
