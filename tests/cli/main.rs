@@ -30,6 +30,7 @@ mod log_format;
 mod lookup_kinds;
 mod lookups;
 mod manual;
+mod measures;
 mod metrics;
 mod monitoring;
 mod openapi;

@@ -10,12 +10,14 @@ mod functions;
 mod kernel;
 mod lookup;
 mod meaning;
+mod measure;
 mod number;
 #[cfg(test)]
 mod tests;
 mod time;
 mod tree;
 mod value;
+mod wide;
 
 pub use aggregate::{Aggregate, Function, TotalType};
 pub use batch::{Batch, Column, Effect, Layout, Rows};
@@ -27,6 +29,7 @@ pub use lookup::{
     AGENT_COLUMNS, AgentPart, AgentRule, Database, DatabaseColumn, DatabaseStep, Lookup,
     LookupColumn, LookupKind, LookupTable, RowError,
 };
+pub use measure::{AggregateCall, MeasureBody, Measures};
 pub use number::{parse_bool, parse_decimal, parse_int, parse_uint};
 pub use time::{TimeFormat, format_time};
 pub use value::{Nanos, Type, Value};

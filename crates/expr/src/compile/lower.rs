@@ -7,8 +7,9 @@ use super::{
 };
 use crate::functions::{self, Definition, FUNCTIONS};
 use crate::kernel::Kernel;
+use crate::measure::Formula;
 use crate::tree::{Comparison, Kind, Node, Operator, Rules, Scalar};
-use crate::{Expr, Function, TimeFormat, Type, parse_decimal, parse_uint};
+use crate::{Expr, Function, TimeFormat, Type, parse_decimal, parse_uint, wide};
 
 type Lowered = Result<Node, CompileError>;
 
@@ -30,6 +31,8 @@ pub(crate) struct Lowering<'a> {
     depth_reached: usize,
     /// The length of SQL that the calls of named expressions stand for.
     called_bytes: usize,
+    /// It is set while a measure is lowered, outside its aggregates.
+    formula: Option<&'a Formula<'a>>,
 }
 
 impl<'a> Lowering<'a> {
@@ -44,6 +47,7 @@ impl<'a> Lowering<'a> {
             parameters: &[],
             depth_reached: 0,
             called_bytes: 0,
+            formula: None,
         }
     }
 
@@ -53,6 +57,10 @@ impl<'a> Lowering<'a> {
 
     pub fn reading_times_as(self, times: TimeFormat) -> Self {
         Self { times, ..self }
+    }
+
+    pub fn of_formula(self, formula: &'a Formula<'a>) -> Self {
+        Self { formula: Some(formula), ..self }
     }
 
     pub fn expression(&mut self, sql: &ast::Expr) -> Result<Expr, CompileError> {
@@ -81,7 +89,12 @@ impl<'a> Lowering<'a> {
         }
         self.depth += 1;
         self.depth_reached = self.depth_reached.max(self.depth);
-        let node = self.dispatch(sql);
+        let node = match self.formula {
+            None => self.dispatch(sql),
+            Some(formula) => {
+                formula.total(sql).unwrap_or_else(|| self.dispatch(sql).map(wide::widen))
+            }
+        };
         self.depth -= 1;
         node
     }
@@ -172,6 +185,9 @@ impl<'a> Lowering<'a> {
     fn unknown_field(&self, ident: &ast::Ident) -> CompileError {
         const LISTED_MAX: usize = 20;
         let name = &ident.value;
+        if let Some(formula) = self.formula {
+            return formula.unknown_name(name);
+        }
         let fields = self.scope.fields.iter().map(|(name, _)| name.as_str());
         let built_in = ["_arrival", "_stream", "_file"].into_iter().filter(|_| self.has_record);
         let known: Vec<&str> = fields.chain(built_in).collect();
@@ -251,7 +267,8 @@ impl<'a> Lowering<'a> {
         }
         let Some(&(name, definition)) = FUNCTIONS.iter().find(|(name, _)| *name == call.name)
         else {
-            return Err(unknown_function(&call.name));
+            let aggregate = self.formula.and_then(|_| Formula::unknown_aggregate(&call));
+            return Err(aggregate.unwrap_or_else(|| unknown_function(&call.name)));
         };
         let shown = name.to_uppercase();
         if call.is_distinct || call.filter.is_some() || call.arguments.iter().any(Option::is_none) {
@@ -335,7 +352,9 @@ fn literal(value: &ast::Value) -> Lowered {
 
 fn unknown_function(name: &str) -> CompileError {
     if Function::from_name(name).is_some() {
-        return CompileError::new(format!("`{name}` can only be the outermost call of a measure"));
+        return CompileError::new(format!(
+            "`{name}` can only be in a measure, outside any other aggregate"
+        ));
     }
     let help = match nearest(name, FUNCTIONS.iter().map(|(name, _)| *name)) {
         Some(near) => format!("did you mean `{near}`?"),
