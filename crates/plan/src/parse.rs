@@ -14,6 +14,7 @@ mod rollup;
 mod server;
 mod signing;
 mod stream;
+mod timing;
 mod values;
 
 use std::path::Path;

@@ -1,6 +1,6 @@
 //! What a sender is told about its records, at whichever edge they were judged.
 
-use bidtally_decode::{BodyError, Note};
+use bidtally_decode::{BodyError, Note, Topic};
 use bidtally_engine::{Receipt, Refusal};
 use bytes::Bytes;
 use hyper::StatusCode;
@@ -54,8 +54,8 @@ pub fn counts_of(receipt: &Receipt) -> Bytes {
     let first = rejects.first().filter(|_| receipt.all_rejected());
     let error =
         first.map(|one| format!("every record was rejected; line {}: {}", one.line, one.reason));
-    // What a lookup holds is no business of a sender's.
-    let is_told = |note: &&Note| !note.topic.is_of_lookup();
+    // What a lookup holds, or how long a rollup lasts, is no business of a sender's.
+    let is_told = |note: &&Note| !note.topic.is_of_lookup() && note.topic != Topic::LateEvent;
     let notes = receipt.notes.iter().filter(is_told).take(ERRORS_MAX);
     let notes = notes.map(|one| RecordNote { line: one.line, note: one.to_string() }).collect();
     let mut json =
