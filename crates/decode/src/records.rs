@@ -1,12 +1,13 @@
 //! Builds records from any format, and accounts for what becomes of each.
 
+mod candidates;
 mod fit;
 mod judge;
 mod skips;
 
 use std::ops::Range;
 
-use bidtally_expr::{Batch, Lookup, Nanos, Scratch, Value};
+use bidtally_expr::{Batch, Lookup, LookupKind, Nanos, Scratch, Value};
 use bidtally_plan::{Lateness, Plan, Stream};
 
 use crate::bounds::{Bounds, give_back};
@@ -14,7 +15,9 @@ use crate::csv::Signs;
 use crate::notes::Notes;
 use crate::reject::{Fault, Reject, Report};
 use crate::{Decoded, KeyedStep, Origin, Topic, excerpt, fields};
+use candidates::Choice;
 pub use fit::is_missing_number;
+pub(crate) use fit::is_presence;
 use skips::Skips;
 
 /// Enough rows to overlap the tables' cache misses, and few enough to stay in the cache.
@@ -74,6 +77,7 @@ pub(crate) struct Records {
     lateness: Lateness,
     scratch: Scratch,
     parameter: Vec<u8>,
+    choices: Vec<Choice>,
     skips: Skips,
     notes: Notes,
     lookups: Vec<Lookup>,
@@ -96,6 +100,7 @@ impl Records {
             lateness: plan.lateness(index),
             scratch: Scratch::default(),
             parameter: Vec::new(),
+            choices: Choice::all_of(&stream),
             skips: Skips::default(),
             notes: Notes::default(),
             lookups: plan.lookups.clone(),
@@ -140,6 +145,7 @@ impl Records {
     /// Ends the record that `span` of the input holds: it is accepted, filtered or rejected.
     #[inline]
     pub fn end(&mut self, pass: &mut Pass, span: Range<usize>, fault: Option<Fault>) {
+        let fault = if fault.is_none() && !self.choices.is_empty() { self.choose() } else { fault };
         let verdict = match fault {
             None => self.judge(pass),
             Some(fault) => Err(fault),
@@ -175,7 +181,11 @@ impl Records {
     #[inline(never)]
     fn settle_notes(&mut self, pass: &mut Pass, start: usize, is_kept: bool) {
         for miss in self.scratch.misses.take() {
-            let topic = if miss.is_null { Topic::LookupNull } else { Topic::LookupMiss };
+            let topic = match self.lookups[miss.lookup].table.kind() {
+                _ if miss.is_null => Topic::LookupNull,
+                LookupKind::Uap => Topic::UnknownAgent,
+                _ => Topic::LookupMiss,
+            };
             let describe =
                 || [self.lookups[miss.lookup].name.clone(), excerpt(miss.key.as_bytes())];
             self.notes.add(topic, miss.lookup, describe);
@@ -200,7 +210,9 @@ impl Records {
         self.hand_over(pass);
         for (index, note) in self.notes.take() {
             match note.topic {
-                Topic::LookupMiss => self.lookups[index].tally.add(note.count, Some(&note.example)),
+                Topic::LookupMiss | Topic::UnknownAgent => {
+                    self.lookups[index].tally.add(note.count, Some(&note.example))
+                }
                 Topic::LookupNull => self.lookups[index].tally.add(note.count, None),
                 _ => {}
             }
