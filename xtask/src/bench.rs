@@ -6,6 +6,7 @@ mod cluster;
 mod configs;
 mod contenders;
 pub mod dataset;
+mod exchange;
 mod freshness;
 mod input;
 mod latency;
@@ -38,7 +39,7 @@ use setup::Setup;
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "cluster-keys", "latency", "freshness", "backlog", "memory", "scaling", "query", "configs"])]
+    #[arg(default_values = ["rollups", "exchange", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "cluster-keys", "latency", "freshness", "backlog", "memory", "scaling", "query", "configs"])]
     suites: Vec<Suite>,
 
     /// The share of the devices, keys and time that suites use, other than `rollups`, `pacing`,
@@ -105,6 +106,8 @@ fn absolute(binary: &Path) -> Result<PathBuf> {
 enum Suite {
     /// Events per CPU-second into rollups, beside DuckDB, ClickHouse, Flink and a server that only inflates
     Rollups,
+    /// An exchange's publisher report beside DuckDB, and what lookups of the user agent add to it
+    Exchange,
     /// Events per CPU-second into the ledger, at 1 and 20 million devices
     Ledger,
     /// The latency of decisions while events flow
@@ -145,6 +148,7 @@ pub fn run(args: &Args) -> Result<()> {
     for suite in &args.suites {
         match suite {
             Suite::Rollups => rollups::run(args, &folder, &mut targets)?,
+            Suite::Exchange => exchange::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Ledger => ledger::throughput(args, &folder, &mut targets)?,
             Suite::Decide => ledger::decide(args, &folder, &mut targets)?,
             Suite::Bulk => bulk::run(args, &folder, &mut targets)?,

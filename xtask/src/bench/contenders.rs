@@ -1,10 +1,10 @@
 //! The programs that race. To add one, write a file here and list it in `Entrant`.
 
 mod clickhouse;
-mod duckdb;
+pub mod duckdb;
 mod flink;
 pub mod floor;
-mod peer;
+pub mod peer;
 mod run;
 pub mod serve;
 

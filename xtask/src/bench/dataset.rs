@@ -34,13 +34,48 @@ impl Dataset {
                 .with_context(|| format!("cannot write {}", folder.display()))?;
         }
         let records = folder.join(RECORDS);
-        // Otherwise the first contender would pay for filling the page cache.
-        File::open(&records)
-            .and_then(|mut file| io::copy(&mut file, &mut io::sink()))
-            .with_context(|| format!("cannot read {}", records.display()))?;
+        warm(&records)?;
         let tally = Tally::of(shape, SEED, requests);
         Ok(Dataset { shape, requests, records, bodies: folder.join(BODIES), tally })
     }
+}
+
+/// A file of the first `count` lines of a run, which `lines` starts afresh at each call.
+pub fn log_file<Lines: Iterator<Item = String>>(
+    name: &str,
+    count: u64,
+    cache: &Path,
+    lines: impl Fn() -> Lines,
+) -> Result<PathBuf> {
+    // The first lines are part of the name, so that a changed generator misses the cache.
+    let mut first = DefaultHasher::new();
+    lines().take(1000).for_each(|line| line.hash(&mut first));
+    let path = cache.join(format!("{name}-{count}-{:08x}.ndjson", first.finish() as u32));
+    if !path.exists() {
+        eprintln!("generating {count} records of {name}");
+        fs::create_dir_all(cache)
+            .and_then(|()| write_lines(lines().take(count as usize), &path))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    warm(&path)?;
+    Ok(path)
+}
+
+/// Reads a file, so that the first contender does not pay for filling the page cache.
+fn warm(path: &Path) -> Result<()> {
+    let read = File::open(path).and_then(|mut file| io::copy(&mut file, &mut io::sink()));
+    read.map(drop).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The file appears whole or not at all.
+fn write_lines(lines: impl Iterator<Item = String>, path: &Path) -> io::Result<()> {
+    let partial = path.with_extension("partial");
+    let mut file = BufWriter::with_capacity(1 << 20, File::create(&partial)?);
+    for line in lines {
+        file.write_all(line.as_bytes())?;
+    }
+    file.into_inner()?.sync_all()?;
+    fs::rename(partial, path)
 }
 
 /// The folder appears whole or not at all.

@@ -17,7 +17,8 @@ pub struct Setup<'a> {
     pub args: &'a Args,
     pub bidtally: PathBuf,
     pub scratch: PathBuf,
-    cache: &'a Path,
+    /// Where generated inputs and the peers are kept between runs.
+    pub cache: &'a Path,
 }
 
 /// The members of a window's manifest that the suites read.

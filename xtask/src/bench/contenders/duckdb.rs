@@ -13,14 +13,27 @@ use super::peer::Peer;
 use super::{Contender, Role, peer};
 use crate::bench::input::Workload;
 
+/// The ways to compute the exchange's report, by name. Each writes `report.csv`.
+pub const EXCHANGE_QUERIES: [(&str, &str); 2] = [
+    (
+        "lists",
+        concat!(
+            include_str!("duckdb/exchange/lists.sql"),
+            include_str!("duckdb/exchange/report.sql")
+        ),
+    ),
+    (
+        "join",
+        concat!(
+            include_str!("duckdb/exchange/join.sql"),
+            include_str!("duckdb/exchange/report.sql")
+        ),
+    ),
+];
+
 /// Installs DuckDB unless it is there; one contender per query.
 pub fn install(tools: &Path) -> Result<Vec<Box<dyn Contender>>> {
-    let duckdb = Peer {
-        name: "DuckDB 2.0.1",
-        python: peer::install(&tools.join("duckdb-2.0.1"), &["duckdb==2.0.1"])?,
-        driver: include_str!("duckdb/driver.py"),
-        setup: include_str!("duckdb/setup.sql"),
-    };
+    let duckdb = with_setup(tools, include_str!("duckdb/setup.sql"))?;
     let query = |name, sql, workloads| duckdb.query(name, sql, workloads, Role::Baseline);
     let bids = Shape::ALL.map(Workload::Bids);
     Ok(vec![
@@ -28,4 +41,18 @@ pub fn install(tools: &Path) -> Result<Vec<Box<dyn Contender>>> {
         query("materialised CTE", include_str!("duckdb/materialised_cte.sql"), &bids),
         query("join", include_str!("duckdb/yahoo.sql"), &[Workload::Yahoo]),
     ])
+}
+
+/// Installs DuckDB unless it is there, set up for [`EXCHANGE_QUERIES`].
+pub fn for_exchange(tools: &Path) -> Result<Peer> {
+    with_setup(tools, include_str!("duckdb/exchange/setup.sql"))
+}
+
+fn with_setup(tools: &Path, setup: &'static str) -> Result<Peer> {
+    Ok(Peer {
+        name: "DuckDB 2.0.1",
+        python: peer::install(&tools.join("duckdb-2.0.1"), &["duckdb==2.0.1"])?,
+        driver: include_str!("duckdb/driver.py"),
+        setup,
+    })
 }

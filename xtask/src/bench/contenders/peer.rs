@@ -54,6 +54,17 @@ pub fn install(environment: &Path, pip_arguments: &[&str]) -> Result<PathBuf> {
 }
 
 impl Peer {
+    /// Runs `sql` on a file of records, in the folder `scratch`.
+    pub fn run(&self, sql: &str, records: &Path, scratch: &Path) -> Result<Usage> {
+        let mut python = Command::new(&self.python);
+        python.args(["-c", self.driver]).arg(records);
+        python.args([self.setup, sql]);
+        let mut process = Metered::start(&python, scratch)?;
+        let usage = process.wait()?;
+        let start_up_seconds: f64 = process.line_after("start-up: ")?.parse()?;
+        Ok(Usage { cpu_seconds: usage.cpu_seconds - start_up_seconds, ..usage })
+    }
+
     /// A contender that runs `sql` on some workloads.
     pub fn query(
         &self,
@@ -77,12 +88,6 @@ impl Contender for Query {
     }
 
     fn count(&self, input: Input, scratch: &Path) -> Result<Usage> {
-        let mut python = Command::new(&self.peer.python);
-        python.args(["-c", self.peer.driver]).arg(input.records());
-        python.args([self.peer.setup, &self.sql]);
-        let mut process = Metered::start(&python, scratch)?;
-        let usage = process.wait()?;
-        let start_up_seconds: f64 = process.line_after("start-up: ")?.parse()?;
-        Ok(Usage { cpu_seconds: usage.cpu_seconds - start_up_seconds, ..usage })
+        self.peer.run(&self.sql, input.records(), scratch)
     }
 }
