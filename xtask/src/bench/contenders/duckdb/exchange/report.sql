@@ -1,4 +1,5 @@
 -- The report, from the view `offers`, which has a row for each slot with the totals of its bids.
+-- A list of request ids is cheaper than `count(DISTINCT)`, which groups every row a second time.
 COPY (
     SELECT
         strftime(epoch_ms(hour * 3600000), '%Y-%m-%dT%H:%M:%SZ') AS window_start,
@@ -14,7 +15,8 @@ COPY (
         SELECT
             hour, property, country, media_of(slot) AS media, currency,
             count(*) FILTER (media_types = 1 AND slot.id = slot_ids[1])
-                + count(DISTINCT request_id) FILTER (media_types > 1) AS requests,
+                + coalesce(list_unique(list(request_id) FILTER (media_types > 1))::BIGINT, 0)
+                AS requests,
             count(*) AS slots,
             count(*) FILTER (slot_bids > 0) AS slots_with_bids,
             coalesce(sum(slot_bids), 0) AS bids,

@@ -2,8 +2,9 @@
 SET enable_progress_bar = false;
 SET preserve_insertion_order = false;
 
+-- With `nullif` around it, the pattern would run on every record, and not only where it is needed.
 CREATE TEMP MACRO url_host(url) AS
-lower(nullif(regexp_extract(url, '^(?:[^/]*//)?([^/:?#]*)', 1), ''));
+lower(regexp_extract_all(url, '^(?:[^/]*//)?([^/:?#]+)', 1)[1]);
 
 CREATE TEMP MACRO media_of(slot) AS CASE
     WHEN (slot.banner IS NOT NULL)::TINYINT + (slot.video IS NOT NULL)::TINYINT
@@ -32,7 +33,10 @@ SELECT
     coalesce(nullif(coalesce(cur, request.cur[1]), ''), 'USD') AS currency,
     request.imp AS slots,
     list_transform(slots, lambda slot: slot.id) AS slot_ids,
-    list_unique(list_transform(slots, lambda slot: media_of(slot))) AS media_types,
+    CASE
+        WHEN len(slots) = 1 THEN 1
+        ELSE list_unique(list_transform(slots, lambda slot: media_of(slot)))
+    END AS media_types,
     flatten(list_transform(seatbid, lambda seat: seat.bid)) AS bids,
     len(list_filter(
         bids, lambda bid: bid.price IS NOT NULL AND NOT list_contains(slot_ids, bid.impid)
@@ -61,4 +65,8 @@ FROM read_json(
         )[]'
     }
 )
-WHERE coalesce(request.test, 0) = 0 AND list_unique(slot_ids) = len(slots);
+WHERE coalesce(request.test, 0) = 0
+    AND CASE
+        WHEN len(slots) = 1 THEN slots[1].id IS NOT NULL
+        ELSE list_unique(slot_ids) = len(slots)
+    END;
