@@ -178,7 +178,7 @@ fn bot(rng: &mut Rng) -> String {
     match rng.u8(..5) {
         0 => crawler("Googlebot/2.1"),
         1 => crawler("bingbot/2.0"),
-        2 => crawler("YandexBot/3.0"),
+        2 => crawler("AhrefsBot/7.0"),
         3 => format!("python-requests/2.{}.{}", rng.u32(18..33), rng.u32(..4)),
         _ => format!(
             "Mozilla/5.0 (X11; Linux x86_64) {BLINK} HeadlessChrome/{version} Safari/537.36"
