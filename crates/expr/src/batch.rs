@@ -10,7 +10,10 @@
 //! | `decimal` | two words, low then high |
 //! | `string` | one word: the start in the batch's text, and above it the length |
 
+mod selection;
+
 use crate::{Decimal, Nanos, Type, Value};
+pub use selection::Selection;
 
 /// Where a column's cell lies in each row of its level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,6 +125,14 @@ impl Layout {
             level = self.parent(level);
         }
         level == outer
+    }
+
+    /// The deepest level that both of these see.
+    pub fn common(&self, mut level: usize, other: usize) -> usize {
+        while !self.sees(other, level) {
+            level = self.parent(level);
+        }
+        level
     }
 }
 
@@ -294,6 +305,18 @@ impl Batch {
         }
     }
 
+    /// A copy of the first records, whose cells point into the first `text_len` bytes of text.
+    pub fn first_records(&self, records: usize, text_len: usize) -> Batch {
+        let mut levels: Vec<Rows> = Vec::with_capacity(self.levels.len());
+        for rows in &self.levels {
+            let len = levels.get(rows.parent_level).map_or(records, |parents| {
+                (0..rows.len).take_while(|row| (rows.row(*row)[0] as usize) < parents.len).count()
+            });
+            levels.push(Rows { words: rows.words[..len * rows.stride].to_vec(), len, ..*rows });
+        }
+        Batch { levels, text: self.text[..text_len].to_owned(), effect: self.effect }
+    }
+
     /// The row of the `outer` level that a row lies in.
     #[inline]
     pub fn ancestor(&self, mut level: usize, mut row: usize, outer: usize) -> usize {
@@ -320,6 +343,18 @@ impl Batch {
     #[inline(always)]
     pub fn text(&self, cell: u64) -> &str {
         &self.text[cell as u32 as usize..][..(cell >> 32) as usize]
+    }
+
+    /// All of its text, which string cells point into.
+    #[inline(always)]
+    pub(crate) fn all_text(&self) -> &str {
+        &self.text
+    }
+
+    /// Adds text that cells will point into.
+    #[inline(always)]
+    pub(crate) fn push_text(&mut self, text: &str) {
+        self.text.push_str(text);
     }
 
     /// Reads a cell. `row` is a row of the column's own level.

@@ -13,7 +13,7 @@ pub(crate) use call::Call;
 pub(crate) use lower::Lowering;
 pub use named::NamedFunction;
 pub(crate) use parse::with_parsed;
-pub(crate) use typing::cast;
+pub(crate) use typing::{cast, comparing};
 
 /// Parsing, lowering and evaluation all recurse this deep. Chains of `AND`, `OR` and `||` are flat.
 const DEPTH_MAX: usize = 128;

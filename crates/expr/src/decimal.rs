@@ -40,17 +40,20 @@ impl Decimal {
     }
 
     /// The sum, or `None` if its magnitude is over [`Decimal::MAX`].
+    #[inline]
     pub fn checked_add(self, other: Decimal) -> Option<Decimal> {
         let sum = self.0.checked_add(other.0)?;
         Self::bounded(sum < 0, sum.unsigned_abs())
     }
 
     /// The difference, or `None` if its magnitude is over [`Decimal::MAX`].
+    #[inline]
     pub fn checked_sub(self, other: Decimal) -> Option<Decimal> {
         self.checked_add(Decimal(other.0.checked_neg()?))
     }
 
     /// The product, rounded half to even, or `None` if its magnitude is over [`Decimal::MAX`].
+    #[inline]
     pub fn checked_mul(self, other: Decimal) -> Option<Decimal> {
         // The factors of any product in range multiply to below 10^38, which 128 bits hold.
         let product = self.0.unsigned_abs().checked_mul(other.0.unsigned_abs())?;
@@ -59,6 +62,7 @@ impl Decimal {
 
     /// The quotient, rounded half to even. `None` if `other` is zero, or if the magnitude of the
     /// dividend or the quotient is over [`Decimal::MAX`].
+    #[inline]
     pub fn checked_div(self, other: Decimal) -> Option<Decimal> {
         if other.0 == 0 || self.0.unsigned_abs() > Self::MAX.0 as u128 {
             return None;
@@ -68,6 +72,7 @@ impl Decimal {
     }
 
     /// The mean of `count` values with this sum, rounded half to even. Zero if there are none.
+    #[inline]
     pub fn div_count(self, count: u64) -> Decimal {
         if count == 0 {
             return Decimal(0);
@@ -113,8 +118,14 @@ impl fmt::Display for Decimal {
     }
 }
 
+#[inline]
 fn divide_half_even(dividend: u128, divisor: u128) -> u128 {
-    let (quotient, below) = (dividend / divisor, dividend % divisor);
+    // Dividing 64 bits is one instruction, while dividing 128 is a call.
+    let quotient = match (u64::try_from(dividend), u64::try_from(divisor)) {
+        (Ok(dividend), Ok(divisor)) => u128::from(dividend / divisor),
+        _ => dividend / divisor,
+    };
+    let below = dividend - quotient * divisor;
     let above = divisor - below;
     quotient + u128::from(below > above || (below == above && quotient % 2 == 1))
 }

@@ -75,7 +75,13 @@ impl fmt::Debug for Kernel {
 #[inline]
 pub(crate) fn check_length(text: &str) -> Result<(), EvalError> {
     if text.len() > TEXT_BYTES_MAX {
-        return Err(EvalError::new("computed text is longer than 1 MiB"));
+        return Err(too_long());
     }
     Ok(())
+}
+
+/// The error for computed text that is over the limit.
+#[cold]
+pub(crate) fn too_long() -> EvalError {
+    EvalError::new("computed text is longer than 1 MiB")
 }

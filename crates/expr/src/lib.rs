@@ -1,5 +1,6 @@
 //! Values, columns, and SQL expressions over them.
 
+mod across;
 mod aggregate;
 mod batch;
 mod compile;
@@ -11,6 +12,7 @@ mod kernel;
 mod lookup;
 mod meaning;
 mod number;
+mod share;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -18,12 +20,13 @@ mod tree;
 mod value;
 
 pub use aggregate::{Aggregate, Function, TotalType};
-pub use batch::{Batch, Column, Effect, Layout, Rows};
+pub use batch::{Batch, Column, Effect, Layout, Rows, Selection};
 pub use compile::{CompileError, NamedFunction, Scope, nearest};
 pub use decimal::Decimal;
-pub use eval::{Context, EvalError, Miss, MissCounts, MissTally, Misses, Scratch};
+pub use eval::{Context, EvalError, Failures, Job, Miss, MissCounts, MissTally, Misses, Scratch};
 pub use expr::Expr;
 pub use lookup::{Lookup, LookupColumn, LookupTable, RowError};
 pub use number::{parse_bool, parse_decimal, parse_int, parse_uint};
+pub use share::share;
 pub use time::{TimeFormat, format_time};
 pub use value::{Nanos, Type, Value};

@@ -45,6 +45,12 @@ pub(crate) fn of_node(node: &Node, describe: &dyn Fn(&Column) -> String) -> Stri
         Kind::Call { name, arguments, .. } => call(name, arguments),
         Kind::Cast(operand, cast) => list(&of_cast(cast), [of(operand)]),
         Kind::Lookup(key, probe) => list(&probe.meaning, [of(key)]),
+        Kind::Across(across) => {
+            let filter = list("filter", across.conditions.iter().map(|it| of(&it.node)));
+            list(&across.meaning, across.arguments.iter().map(of).chain([filter]))
+        }
+        Kind::Outer(node) => list("outer", [of(node)]),
+        Kind::Shared { node, .. } => of(node),
     }
 }
 
@@ -74,4 +80,11 @@ fn of_cast(cast: &Cast) -> String {
         (to, Some((precision, places))) => format!("{rules}:{to}:{precision}:{places}"),
         (to, None) => format!("{rules}:{to}"),
     }
+}
+
+/// Text that is the same for nodes of one stream that always give the same results. Columns stand
+/// in it by their places, so it is never stored.
+pub(crate) fn within_stream(node: &Node) -> String {
+    let text = of_node(node, &|column| format!("{}:{}", column.level, column.word));
+    format!("{:?} {text}", node.ty)
 }

@@ -6,6 +6,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use crate::across::Across;
 use crate::kernel::Kernel;
 use crate::{Column, Decimal, LookupTable, Nanos, TimeFormat, Type};
 
@@ -67,6 +68,16 @@ pub(crate) enum Kind {
     Cast(Box<Node>, Box<Cast>),
     /// The key, and the lookup column that is read for it.
     Lookup(Box<Node>, Box<Probe>),
+    /// An aggregate over the elements of one of the record's arrays.
+    Across(Box<Across>),
+    /// Inside an [`Across`], a value of the row that the aggregate is computed for.
+    Outer(Box<Node>),
+    /// A sub-expression whose results are kept under `index`, one for each row of `level`.
+    Shared {
+        index: usize,
+        level: usize,
+        node: Box<Node>,
+    },
 }
 
 /// The body of a named expression. It reads its parameters, and nothing of a record.
@@ -155,6 +166,42 @@ impl Node {
     pub fn is_literal_true(&self) -> bool {
         matches!(self.kind, Kind::Literal(Scalar::Bool(true)))
     }
+
+    /// The nodes right below it, but for the body of a named expression and the keys of a join.
+    pub fn children_mut(&mut self) -> Vec<&mut Node> {
+        use Kind::*;
+        match &mut self.kind {
+            Literal(_) | Column(_) | Arrival | Stream | File | Parameter(_) => Vec::new(),
+            Not(node) | IsNull(node) | Cast(node, _) | Lookup(node, _) => vec![node],
+            Outer(node) | Shared { node, .. } => vec![node],
+            And(nodes) | Or(nodes) | Concat(nodes) | Coalesce(nodes) => nodes.iter_mut().collect(),
+            Call { arguments, .. } | Apply(_, arguments) => arguments.iter_mut().collect(),
+            Compare(_, pair) | IsDistinct(pair) | Arithmetic(_, pair) => pair.iter_mut().collect(),
+            NullIf(operands) | Like { operands, .. } => operands.iter_mut().collect(),
+            Between(operands) => operands.iter_mut().collect(),
+            In { operand, others, .. } => [&mut **operand].into_iter().chain(others).collect(),
+            Case { operand, branches, otherwise } => {
+                let tested = operand.as_deref_mut().into_iter();
+                tested.chain(branches.iter_mut().flatten()).chain([&mut **otherwise]).collect()
+            }
+            Across(across) => {
+                let conditions = across.conditions.iter_mut().map(|it| &mut it.node);
+                across.arguments.iter_mut().chain(conditions).collect()
+            }
+        }
+    }
+
+    /// Calls `visit` with every node below it, and then with itself.
+    pub fn visit_mut(&mut self, visit: &mut impl FnMut(&mut Node)) {
+        self.children_mut().into_iter().for_each(|child| child.visit_mut(visit));
+        visit(self);
+    }
+
+    /// Puts it inside a node of the same type.
+    pub fn wrap(&mut self, kind: impl FnOnce(Box<Node>) -> Kind) {
+        let inner = std::mem::replace(self, Node::NULL);
+        *self = Node { ty: inner.ty, kind: kind(Box::new(inner)) };
+    }
 }
 
 impl<T> Scalar<T> {
@@ -208,18 +255,6 @@ impl Scalar<&str> {
 }
 
 impl Comparison {
-    #[inline]
-    pub fn holds(self, order: Ordering) -> bool {
-        match self {
-            Comparison::Equal => order.is_eq(),
-            Comparison::NotEqual => order.is_ne(),
-            Comparison::Less => order.is_lt(),
-            Comparison::LessOrEqual => order.is_le(),
-            Comparison::Greater => order.is_gt(),
-            Comparison::GreaterOrEqual => order.is_ge(),
-        }
-    }
-
     pub fn symbol(self) -> &'static str {
         match self {
             Comparison::Equal => "=",

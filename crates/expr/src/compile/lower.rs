@@ -1,5 +1,7 @@
 //! Walks `sqlparser`'s tree, resolving names and building ours.
 
+mod across;
+
 use sqlparser::ast::{self, BinaryOperator, CastKind, InTarget, UnaryOperator};
 
 use super::{
@@ -30,6 +32,8 @@ pub(crate) struct Lowering<'a> {
     depth_reached: usize,
     /// The length of SQL that the calls of named expressions stand for.
     called_bytes: usize,
+    /// It is set only in a field, where an aggregate runs over one of the record's arrays.
+    arrays: Option<across::Arrays<'a>>,
 }
 
 impl<'a> Lowering<'a> {
@@ -44,6 +48,7 @@ impl<'a> Lowering<'a> {
             parameters: &[],
             depth_reached: 0,
             called_bytes: 0,
+            arrays: None,
         }
     }
 
@@ -156,6 +161,9 @@ impl<'a> Lowering<'a> {
                 _ => Err(self.unknown_field(ident)),
             };
         };
+        if self.is_beside_elements(column) {
+            return Ok(Node::new(column.ty, Kind::Column(*column)));
+        }
         let (other, other_level) = self.deepest;
         if self.scope.layout.sees(column.level, other_level) {
             self.deepest = (name, column.level);
@@ -248,6 +256,9 @@ impl<'a> Lowering<'a> {
     fn call(&mut self, call: Call) -> Lowered {
         if let Some(function) = self.scope.functions.iter().find(|known| known.name == call.name) {
             return self.apply(function, call);
+        }
+        if let Some(aggregate) = self.across(&call)? {
+            return Ok(aggregate);
         }
         let Some(&(name, definition)) = FUNCTIONS.iter().find(|(name, _)| *name == call.name)
         else {

@@ -110,7 +110,7 @@ fn unify(user: &str, nodes: &mut [Node], times: &TimeFormat) -> Result<Option<Ty
 }
 
 /// A condition that compares its operands with one another.
-pub(super) fn comparing<const N: usize>(
+pub(crate) fn comparing<const N: usize>(
     mut operands: [Node; N],
     times: &TimeFormat,
     kind: impl FnOnce(Box<[Node; N]>) -> Kind,

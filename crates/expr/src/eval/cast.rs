@@ -1,38 +1,77 @@
 //! Converts a value to another type.
 
-use super::EvalError;
-use super::walk::{Datum, Evaluated, Evaluator};
+use std::fmt::Write;
+
+use super::lanes::{Evaluator, Lanes, Slots, each, is_integer, slot_of};
+use super::{EvalError, Scratch};
 use crate::tree::{Cast, Node, Rules, Scalar};
-use crate::{Decimal, Type, parse_bool, parse_decimal, parse_int, parse_uint};
+use crate::{Decimal, Type, Value, parse_bool, parse_decimal, parse_int, parse_uint};
 
 /// How much of a text that does not fit its error shows.
 const SHOWN_BYTES_MAX: usize = 60;
 
-impl<'a> Evaluator<'a, '_> {
-    pub fn cast(&mut self, operand: &'a Node, cast: &Cast) -> Evaluated<'a> {
-        let value = self.value(operand)?;
-        if value.is_null() || cast.to == Type::String {
-            return self.as_text(value);
+/// A value that is not text.
+type Datum = Scalar<()>;
+
+impl Evaluator<'_> {
+    #[inline(never)]
+    pub fn cast(&mut self, operand: &Node, cast: &Cast, lanes: Lanes, out: &mut Slots) -> Lanes {
+        let present = self.values(operand, lanes, out);
+        let Some(from) = operand.ty else { return 0 };
+        if cast.to == Type::Decimal && cast.digits.is_none() && is_integer(from) {
+            each(present).for_each(|lane| out[lane] *= Decimal::SCALE);
+            return present;
         }
-        // A number is read as a time just as its digits would be in a record.
-        let input = if cast.to == Type::Time { self.as_text(value)? } else { value };
-        let converted = match self.view(input) {
-            Scalar::Text(text) => from_text(text.as_bytes(), cast),
-            Scalar::Bool(truth) => from_number(Decimal(i128::from(truth) * Decimal::SCALE), cast),
-            Scalar::Integer(number) if matches!(cast.to, Type::Uint | Type::Int) => {
-                from_integer(number, cast.to)
+        self.fill(present, out, |batch, scratch, _, slot| {
+            let Scratch { texts, spare, .. } = scratch;
+            let value = texts.view(batch, from, slot);
+            if cast.to == Type::String {
+                return match value {
+                    Scalar::Text(_) => Ok(Some(slot)),
+                    _ => {
+                        spell(value, spare);
+                        texts.push(spare).map(Some)
+                    }
+                };
             }
-            other => other.as_decimal().and_then(|number| from_number(number, cast)),
-        };
-        match converted {
-            Some(converted) => Ok(converted),
-            None if cast.rules == Rules::TryCast => Ok(Scalar::Null),
-            None => Err(failure(self.view(value), cast)),
-        }
+            match convert(value, cast, spare) {
+                Some(converted) => Ok(slot_of(cast.to, &converted)),
+                None if cast.rules == Rules::TryCast => Ok(None),
+                None => Err(failure(value, cast)),
+            }
+        })
     }
 }
 
-fn from_text<'a>(text: &[u8], cast: &Cast) -> Option<Datum<'a>> {
+fn convert(value: Scalar<&str>, cast: &Cast, spare: &mut String) -> Option<Datum> {
+    match value {
+        Scalar::Text(text) => from_text(text.as_bytes(), cast),
+        // A number is read as a time just as its digits would be in a record.
+        _ if cast.to == Type::Time => {
+            spell(value, spare);
+            from_text(spare.as_bytes(), cast)
+        }
+        Scalar::Bool(truth) => from_number(Decimal(i128::from(truth) * Decimal::SCALE), cast),
+        Scalar::Integer(number) if is_integer(cast.to) => from_integer(number, cast.to),
+        other => other.as_decimal().and_then(|number| from_number(number, cast)),
+    }
+}
+
+/// Replaces `out` with a value as the output would show it.
+fn spell(value: Scalar<&str>, out: &mut String) {
+    out.clear();
+    let written = match value {
+        Scalar::Null => Ok(()),
+        Scalar::Text(text) => out.write_str(text),
+        Scalar::Integer(number) => out.write_str(itoa::Buffer::new().format(number)),
+        Scalar::Decimal(number) => write!(out, "{number}"),
+        Scalar::Bool(truth) => write!(out, "{truth}"),
+        Scalar::Time(time) => write!(out, "{}", Value::Time(time)),
+    };
+    written.expect("writing to a String cannot fail");
+}
+
+fn from_text(text: &[u8], cast: &Cast) -> Option<Datum> {
     match cast.to {
         Type::Uint => parse_uint(text).map(|number| Scalar::Integer(number.into())),
         Type::Int => parse_int(text).map(|number| Scalar::Integer(number.into())),
@@ -42,7 +81,7 @@ fn from_text<'a>(text: &[u8], cast: &Cast) -> Option<Datum<'a>> {
     }
 }
 
-fn from_integer<'a>(number: i128, to: Type) -> Option<Datum<'a>> {
+fn from_integer(number: i128, to: Type) -> Option<Datum> {
     let fits = match to {
         Type::Uint => u64::try_from(number).is_ok(),
         _ => i64::try_from(number).is_ok(),
@@ -50,7 +89,7 @@ fn from_integer<'a>(number: i128, to: Type) -> Option<Datum<'a>> {
     fits.then_some(Scalar::Integer(number))
 }
 
-fn from_number<'a>(Decimal(billionths): Decimal, cast: &Cast) -> Option<Datum<'a>> {
+fn from_number(Decimal(billionths): Decimal, cast: &Cast) -> Option<Datum> {
     let is_exact = cast.rules == Rules::Fit;
     match (cast.to, cast.digits) {
         (Type::Uint | Type::Int, _) if is_exact && billionths % Decimal::SCALE != 0 => None,

@@ -10,18 +10,28 @@ use crate::tree::Scalar;
 pub struct Miss {
     /// The lookup's place among those of the scope.
     pub lookup: usize,
+    /// The record's row in its batch.
+    pub record: usize,
     /// Whether the key was NULL, and not a value that the table lacks.
     pub is_null: bool,
     /// The start of the first key that missed.
     pub key: String,
 }
 
-/// The misses since they were last taken, with each lookup once however often it missed.
+impl Miss {
+    fn kind(lookup: usize, is_null: bool) -> usize {
+        2 * lookup + usize::from(is_null)
+    }
+}
+
+/// The misses since they were last taken, with each lookup once a record however often it missed.
 #[derive(Debug, Default)]
 pub struct Misses {
     /// Only the first `len` count. The rest keep their buffers, so a miss allocates nothing.
     slots: Vec<Miss>,
     len: usize,
+    /// For each [kind](Miss::kind) of miss, a bit for each record that has one.
+    seen: Vec<Vec<u64>>,
 }
 
 impl Misses {
@@ -33,21 +43,34 @@ impl Misses {
         self.len == 0
     }
 
-    /// Gives them, and starts again with none.
+    /// Gives them in the order of their records, and starts again with none.
+    #[inline]
     pub fn take(&mut self) -> &[Miss] {
-        &self.slots[..std::mem::take(&mut self.len)]
+        let misses = &mut self.slots[..std::mem::take(&mut self.len)];
+        for miss in misses.iter() {
+            self.seen[Miss::kind(miss.lookup, miss.is_null)][miss.record / 64] = 0;
+        }
+        if !misses.is_sorted_by_key(|miss| miss.record) {
+            misses.sort_by_key(|miss| miss.record);
+        }
+        misses
     }
 
     #[cold]
-    pub(super) fn add(&mut self, lookup: usize, key: Scalar<&str>) {
+    pub(super) fn add(&mut self, lookup: usize, record: usize, key: Scalar<&str>) {
         let is_null = key.is_null();
-        if self.slots[..self.len].iter().any(|it| (it.lookup, it.is_null) == (lookup, is_null)) {
+        let kind = Miss::kind(lookup, is_null);
+        self.seen.resize_with(self.seen.len().max(kind + 1), Vec::new);
+        let (seen, word, bit) = (&mut self.seen[kind], record / 64, 1 << (record % 64));
+        seen.resize(seen.len().max(word + 1), 0);
+        if seen[word] & bit != 0 {
             return;
         }
+        seen[word] |= bit;
         self.len += 1;
         self.slots.resize_with(self.slots.len().max(self.len), Miss::default);
         let miss = &mut self.slots[self.len - 1];
-        (miss.lookup, miss.is_null) = (lookup, is_null);
+        (miss.lookup, miss.record, miss.is_null) = (lookup, record, is_null);
         miss.key.clear();
         let shown = &mut miss.key;
         // Writing to a `String` cannot fail.

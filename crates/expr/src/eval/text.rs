@@ -1,116 +1,200 @@
-//! Computed text, which lives on a stack in the scratch buffer.
+//! Computed text, and the nodes that make it: `||` and calls of functions.
+//!
+//! The slot of a text is a string cell. It points into the batch's text, or, if it has the bit
+//! [`COMPUTED`], into [`Texts`].
 
-use std::fmt::Write;
+use std::cmp::Ordering;
 
-use super::walk::{Datum, Evaluated, Evaluator};
-use super::{EvalError, Scratch};
-use crate::kernel::{Kernel, Output, check_length};
+use super::lanes::{Evaluator, Lanes, NULL, Slot, Slots, each, slot_of, type_of};
+use super::{EvalError, KEPT_BYTES_MAX, Scratch};
+use crate::kernel::{Kernel, Output, TEXT_BYTES_MAX, too_long};
 use crate::tree::{Node, Scalar};
-use crate::{Batch, Value};
+use crate::{Batch, Decimal, Type};
 
-/// Where a string is.
-#[derive(Clone, Copy)]
-pub(crate) enum Text<'a> {
-    /// In the batch, as a string cell gives it.
-    Cell(u64),
-    /// In the tree or the context.
-    Borrowed(&'a str),
-    /// On the stack.
-    Stacked { start: usize, end: usize },
+pub(super) const COMPUTED: Slot = 1 << 64;
+
+/// Rows that compute more text than this together are evaluated again, one by one.
+const SHARED_BYTES_MAX: usize = 1 << 20;
+/// A lone row fails at this much, which takes an aggregate over very many computed texts.
+const LONE_BYTES_MAX: usize = 64 << 20;
+
+#[inline(always)]
+pub(super) fn cell(start: usize, len: usize) -> Slot {
+    (start as u64 | (len as u64) << 32).into()
 }
 
-impl<'a> Text<'a> {
+#[inline(always)]
+pub(super) fn len_of(slot: Slot) -> usize {
+    (slot as u64 >> 32) as usize
+}
+
+/// The text that a slot points at, in the buffer that holds it.
+#[inline(always)]
+pub(super) fn text_in(buffer: &str, slot: Slot) -> &str {
+    &buffer[slot as u32 as usize..][..len_of(slot)]
+}
+
+/// As [`text_in`], with no check that the ends lie between characters.
+#[inline(always)]
+pub(super) fn bytes_in(buffer: &str, slot: Slot) -> &[u8] {
+    &buffer.as_bytes()[slot as u32 as usize..][..len_of(slot)]
+}
+
+/// The texts of the nodes being evaluated. Those of a node go once a value that is not text has
+/// been made of them.
+#[derive(Debug, Default)]
+pub(super) struct Texts {
+    pub buffer: String,
+    is_shared: bool,
+    is_full: bool,
+}
+
+impl Texts {
     #[inline(always)]
-    fn resolve(self, batch: &'a Batch, stack: &'a str) -> &'a str {
-        match self {
-            Text::Cell(cell) => batch.text(cell),
-            Text::Borrowed(text) => text,
-            Text::Stacked { start, end } => &stack[start..end],
+    pub fn start(&mut self, rows: usize) {
+        self.buffer.clear();
+        (self.is_shared, self.is_full) = (rows > 1, false);
+    }
+
+    /// Whether some row has failed for want of room that it would have had by itself.
+    #[inline(always)]
+    pub fn is_crowded(&self) -> bool {
+        self.is_full & self.is_shared
+    }
+
+    pub fn release(&mut self) {
+        self.buffer.clear();
+        self.buffer.shrink_to(KEPT_BYTES_MAX);
+    }
+
+    /// The slot of the next `len` bytes that are added.
+    #[inline(always)]
+    fn reserve(&mut self, len: usize) -> Result<Slot, EvalError> {
+        let bytes_max = if self.is_shared { SHARED_BYTES_MAX } else { LONE_BYTES_MAX };
+        if self.buffer.len() + len > bytes_max {
+            self.is_full = true;
+            return Err(EvalError::new("one value takes more than 64 MiB of text to compute"));
+        }
+        Ok(cell(self.buffer.len(), len) | COMPUTED)
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, text: &str) -> Result<Slot, EvalError> {
+        let slot = self.reserve(text.len())?;
+        self.buffer.push_str(text);
+        Ok(slot)
+    }
+
+    #[inline(always)]
+    fn holder<'a>(&'a self, batch: &'a Batch, slot: Slot) -> &'a str {
+        if slot & COMPUTED == 0 { batch.all_text() } else { &self.buffer }
+    }
+
+    #[inline(always)]
+    pub fn text<'a>(&'a self, batch: &'a Batch, slot: Slot) -> &'a str {
+        text_in(self.holder(batch, slot), slot)
+    }
+
+    #[inline(always)]
+    pub fn bytes<'a>(&'a self, batch: &'a Batch, slot: Slot) -> &'a [u8] {
+        bytes_in(self.holder(batch, slot), slot)
+    }
+
+    /// The value that a slot of this type stands for.
+    #[inline(always)]
+    pub fn view<'a>(&'a self, batch: &'a Batch, ty: Type, slot: Slot) -> Scalar<&'a str> {
+        match ty {
+            _ if slot == NULL => Scalar::Null,
+            Type::Uint | Type::Int => Scalar::Integer(slot),
+            Type::Decimal => Scalar::Decimal(Decimal(slot)),
+            Type::String => Scalar::Text(self.text(batch, slot)),
+            Type::Bool => Scalar::Bool(slot != 0),
+            Type::Time => Scalar::Time(slot as i64),
+        }
+    }
+
+    /// Compares two slots of one type.
+    #[inline(always)]
+    pub fn compare(&self, batch: &Batch, ty: Type, left: Slot, right: Slot) -> Ordering {
+        match ty {
+            Type::String => self.bytes(batch, left).cmp(self.bytes(batch, right)),
+            _ => left.cmp(&right),
         }
     }
 }
 
-impl<'a> Evaluator<'a, '_> {
-    /// The same value, with its text as a `&str`.
-    #[inline(always)]
-    pub fn view<'s>(&'s self, value: Datum<'s>) -> Scalar<&'s str> {
-        value.map(|text| text.resolve(self.batch, &self.scratch.stack))
+impl Evaluator<'_> {
+    /// Evaluates a node, and adds a slot for every lane to the arguments. Returns the lanes that
+    /// have a value.
+    pub fn push_argument(&mut self, node: &Node, lanes: Lanes) -> Lanes {
+        let vector = self.vector(node, lanes);
+        let slots = (0..self.place.rows.len()).map(|lane| vector.slot_or_null(lane));
+        self.scratch.arguments.extend(slots);
+        let present = vector.present;
+        self.recycle(vector);
+        present
     }
 
-    pub fn concat(&mut self, operands: &'a [Node]) -> Evaluated<'a> {
-        let start = self.scratch.stack.len();
-        let mut joined = Scalar::Null;
-        for operand in operands {
-            match self.value(operand)? {
-                Scalar::Text(Text::Cell(cell)) => self.scratch.stack += self.batch.text(cell),
-                Scalar::Text(Text::Borrowed(text)) => self.scratch.stack += text,
-                // Computed text is already on the stack, right after the earlier operands.
-                Scalar::Text(Text::Stacked { .. }) => {}
-                _ => return Ok(Scalar::Null),
-            }
-            joined = self.stacked_from(start)?;
+    /// A lane ends at its first NULL, so later operands cannot fail there.
+    #[inline(never)]
+    pub fn concat(&mut self, operands: &[Node], mut lanes: Lanes, lens: &mut Slots) -> Lanes {
+        let (start, width) = (self.scratch.arguments.len(), self.place.rows.len());
+        each(lanes).for_each(|lane| lens[lane] = 0);
+        for (index, operand) in operands.iter().enumerate() {
+            lanes = self.push_argument(operand, lanes);
+            lanes = self.fill(lanes, lens, |_, scratch, lane, len| {
+                let len = len as usize + len_of(scratch.arguments[start + index * width + lane]);
+                if len > TEXT_BYTES_MAX { Err(too_long()) } else { Ok(Some(len as Slot)) }
+            });
         }
-        Ok(joined)
-    }
-
-    fn values(&mut self, nodes: &'a [Node]) -> Result<Vec<Datum<'a>>, EvalError> {
-        nodes.iter().map(|node| self.value(node)).collect()
-    }
-
-    pub fn call(&mut self, kernel: &Kernel, arguments: &'a [Node]) -> Evaluated<'a> {
-        let start = self.scratch.stack.len();
-        let values = self.values(arguments)?;
-        let Scratch { stack, spare, .. } = &mut *self.scratch;
-        let view = |value: &Datum<'a>| value.map(|text| text.resolve(self.batch, stack));
-        let views: Vec<_> = values.iter().map(view).collect();
-        let result = kernel.call(&views, spare)?;
-        match (result, views.first()) {
-            (Scalar::Text(Output::Part { start, end }), Some(Scalar::Text(text))) => {
-                spare.replace_range(.., &text[start..end]);
+        lanes = self.fill(lanes, lens, |batch, Scratch { texts, arguments, .. }, lane, len| {
+            let joined = texts.reserve(len as usize)?;
+            for &part in arguments[start + lane..].iter().step_by(width) {
+                let from = part as u32 as usize;
+                match part & COMPUTED {
+                    0 => texts.buffer.push_str(text_in(batch.all_text(), part)),
+                    _ => texts.buffer.extend_from_within(from..from + len_of(part)),
+                }
             }
-            (Scalar::Text(_), _) => {}
-            _ => return Ok(result.map(|_| Text::Borrowed(""))),
-        }
-        stack.replace_range(start.., spare);
-        self.stacked_from(start)
+            Ok(Some(joined))
+        });
+        self.scratch.arguments.truncate(start);
+        lanes
     }
 
-    pub fn apply(&mut self, body: &'a Node, arguments: &'a [Node]) -> Evaluated<'a> {
-        let start = self.scratch.stack.len();
-        let values = self.values(arguments)?;
-        let outer = std::mem::replace(&mut self.parameters, values);
-        let result = self.value(body)?;
-        self.parameters = outer;
-        self.restack(result, start)
-    }
-
-    /// Copies computed text to `height`, and drops what lay above that.
-    pub fn restack(&mut self, value: Datum<'a>, height: usize) -> Evaluated<'a> {
-        let Scalar::Text(Text::Stacked { start, end }) = value else { return Ok(value) };
-        let Scratch { stack, spare, .. } = &mut *self.scratch;
-        spare.replace_range(.., &stack[start..end]);
-        stack.replace_range(height.., spare);
-        self.stacked_from(height)
-    }
-
-    /// Any value as text, written as the output would show it.
-    pub fn as_text(&mut self, value: Datum<'a>) -> Evaluated<'a> {
-        let stack = &mut self.scratch.stack;
-        let start = stack.len();
-        let written = match value {
-            Scalar::Null | Scalar::Text(_) => return Ok(value),
-            Scalar::Integer(number) => stack.write_str(itoa::Buffer::new().format(number)),
-            Scalar::Decimal(number) => write!(stack, "{number}"),
-            Scalar::Bool(truth) => write!(stack, "{truth}"),
-            Scalar::Time(time) => write!(stack, "{}", Value::Time(time)),
-        };
-        written.expect("writing to a String cannot fail");
-        self.stacked_from(start)
-    }
-
-    fn stacked_from(&self, start: usize) -> Evaluated<'a> {
-        let end = self.scratch.stack.len();
-        check_length(&self.scratch.stack[start..])?;
-        Ok(Scalar::Text(Text::Stacked { start, end }))
+    #[inline(never)]
+    pub fn call(
+        &mut self,
+        (kernel, ty): (&Kernel, Type),
+        nodes: &[Node],
+        lanes: Lanes,
+        out: &mut Slots,
+    ) -> Lanes {
+        /// A call with more arguments than this allocates for each row.
+        const FEW: usize = 6;
+        let (start, width) = (self.scratch.arguments.len(), self.place.rows.len());
+        nodes.iter().for_each(|node| _ = self.push_argument(node, lanes));
+        let present = self.fill(lanes & !self.failed, out, |batch, scratch, lane, _| {
+            let Scratch { texts, spare, arguments, .. } = scratch;
+            let slot = |index: usize| arguments[start + index * width + lane];
+            let view = |index: usize| texts.view(batch, type_of(&nodes[index]), slot(index));
+            let result = if nodes.len() <= FEW {
+                let mut views = [Scalar::Null; FEW];
+                (0..nodes.len()).for_each(|index| views[index] = view(index));
+                kernel.call(&views[..nodes.len()], spare)
+            } else {
+                kernel.call(&(0..nodes.len()).map(view).collect::<Vec<_>>(), spare)
+            };
+            Ok(match result? {
+                Scalar::Text(Output::Written) => Some(texts.push(spare)?),
+                Scalar::Text(Output::Part { start, end }) => {
+                    let whole = slot(0);
+                    Some(cell(whole as u32 as usize + start, end - start) | whole & COMPUTED)
+                }
+                other => slot_of(ty, &other),
+            })
+        });
+        self.scratch.arguments.truncate(start);
+        present
     }
 }
