@@ -16,10 +16,13 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
+    /// Whatever the config says, a record may hold this much text.
+    pub const RECORD_BYTES_MIN: usize = 4 << 20;
+
     pub fn new(limits: Limits, layout: &Layout) -> Self {
         let Limits { max_inflated, max_depth, max_string } = limits;
         // String cells address 4 GiB of text, which one record must stay well within.
-        let bytes_max = max_inflated.saturating_mul(2).clamp(4 << 20, 1 << 30);
+        let bytes_max = max_inflated.saturating_mul(2).clamp(Self::RECORD_BYTES_MIN, 1 << 30);
         let batch = Batch::new(layout);
         let row_words = (1..layout.level_count()).map(|level| batch.rows(level).stride()).max();
         let elements_max = (bytes_max / (8 * row_words.unwrap_or(1))).min(1_000_000);

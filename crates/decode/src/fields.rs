@@ -1,15 +1,97 @@
 //! What text a string field takes, and when each computed field is worked out.
 
-use bidtally_expr::Expr;
-use bidtally_plan::{FieldSource, Stream};
+use bidtally_expr::{Column, Expr};
+use bidtally_plan::{Field, FieldSource, OnError, Stream};
 
 use crate::ascii;
 use crate::reject::Misfit;
 
+/// One step in completing a batch's records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Task {
+    /// Computes the field of this index, or checks that it has a value.
+    Field(usize),
+    Filter,
+    /// Checks the time, and gives it to the record.
+    Time,
+    Derived(usize),
+}
+
+/// All that completes a record, in order.
+pub(crate) fn tasks(stream: &Stream) -> Vec<Task> {
+    let [early, late] = unfinished(stream);
+    let mut tasks = skips_before_aggregates(stream, early);
+    tasks.extend(stream.filter.as_ref().map(|_| Task::Filter));
+    tasks.extend(late.into_iter().map(Task::Field));
+    tasks.push(Task::Time);
+    tasks.extend((0..stream.derived.len()).map(Task::Derived));
+    tasks
+}
+
+/// Has the stream's expressions compute what they have in common only once.
+pub(crate) fn share(stream: &mut Stream) {
+    let fields = stream.fields.iter_mut().filter_map(|field| match &mut field.source {
+        FieldSource::Expr(expr) => Some(expr),
+        FieldSource::Path(_) => None,
+    });
+    let derived = stream.derived.iter_mut().map(|derived| &mut derived.expr);
+    bidtally_expr::share(fields.chain(&mut stream.filter).chain(derived));
+}
+
+/// Keeps the fields in the config's order, except that an aggregate waits for all that may skip its
+/// elements and does not need its result. An element that is not counted is so in no aggregate.
+fn skips_before_aggregates(stream: &Stream, fields: Vec<usize>) -> Vec<Task> {
+    struct Undone {
+        task: Task,
+        writes: Option<Column>,
+        reads: Vec<Column>,
+        aggregates: Vec<usize>,
+        /// The level whose elements it may skip.
+        skips: Option<usize>,
+    }
+    let skips = |field: &Field| (field.on_error == OnError::Skip).then_some(field.column.level);
+    let of_field = |index: usize| {
+        let field = &stream.fields[index];
+        let (reads, aggregates) = match &field.source {
+            FieldSource::Expr(expr) => (expr.columns(), expr.levels_across()),
+            FieldSource::Path(_) => Default::default(),
+        };
+        let (task, writes) = (Task::Field(index), Some(field.column));
+        Undone { task, writes, reads, aggregates, skips: skips(field) }
+    };
+    let mut undone: Vec<_> = fields.iter().copied().map(of_field).collect();
+    if undone.iter().all(|it| it.aggregates.is_empty()) {
+        return fields.into_iter().map(Task::Field).collect();
+    }
+    if let Some(time) = skipping_time(stream) {
+        let (reads, aggregates) = (vec![time.column], Vec::new());
+        undone.push(Undone { task: Task::Time, writes: None, reads, aggregates, skips: skips(time) });
+    }
+    let waits_for = |one: &Undone, other: &Undone| {
+        let loses_elements = |level| one.aggregates.iter().any(|it| stream.layout.sees(*it, level));
+        other.writes.is_some_and(|column| one.reads.contains(&column))
+            || other.task != one.task && other.skips.is_some_and(loses_elements)
+    };
+    let mut tasks = Vec::new();
+    while !undone.is_empty() {
+        let is_ready = |one: &Undone| !undone.iter().any(|other| waits_for(one, other));
+        // If all wait for one another, the first goes: it reads only fields that are done.
+        let next = undone.iter().position(is_ready).unwrap_or(0);
+        tasks.push(undone.remove(next).task);
+    }
+    tasks
+}
+
+/// The stream's time, if a bad one skips its element.
+fn skipping_time(stream: &Stream) -> Option<&Field> {
+    stream.time.map(|time| &stream.fields[time]).filter(|time| time.on_error == OnError::Skip)
+}
+
 /// The fields that are computed or required, in order: those to finish before the stream's filter,
 /// and then the lookups that only a record which passes it needs.
-pub(crate) fn unfinished(stream: &Stream) -> [Vec<usize>; 2] {
+fn unfinished(stream: &Stream) -> [Vec<usize>; 2] {
     let mut read_early: Vec<_> = stream.filter.iter().flat_map(Expr::columns).collect();
+    read_early.extend(skipping_time(stream).map(|time| time.column));
     let (mut early, mut late) = (Vec::new(), Vec::new());
     for (index, field) in stream.fields.iter().enumerate().rev() {
         let can_wait = !field.required && !read_early.contains(&field.column);

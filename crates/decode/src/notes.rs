@@ -85,58 +85,83 @@ impl fmt::Display for Note {
     }
 }
 
-/// Gathers a pass's notes. Only the first of a kind is put into words, so many cost little.
+/// Gathers a pass's notes. Only the first few of a kind are put into words, so many cost little.
 #[derive(Debug, Default)]
 pub(crate) struct Notes {
-    entries: Vec<Entry>,
-    /// Whether the newest record has added any.
-    pub has_pending: bool,
+    /// The notes of settled records, each with the index of its field or lookup.
+    entries: Vec<(usize, Note)>,
+    /// The notes of the records that are not settled, which a reject would take back.
+    pub pending: Vec<Pending>,
 }
 
+/// How often one thing happened in one record.
 #[derive(Debug)]
-struct Entry {
+pub(crate) struct Pending {
+    /// The record's row in its batch.
+    pub record: usize,
+    topic: Topic,
     /// The index of the field or the lookup.
     index: usize,
-    /// It counts the records that have ended.
-    note: Note,
-    /// The newest record's count, which a reject takes back.
-    pending: u64,
+    count: u64,
+    /// The name and an example, unless a settled record has given them.
+    words: Option<[String; 2]>,
 }
 
 impl Notes {
-    /// Counts one for the newest record. `describe` gives the name and an example.
-    pub fn add(&mut self, topic: Topic, index: usize, describe: impl FnOnce() -> [String; 2]) {
-        self.has_pending = true;
-        match self.entries.iter_mut().find(|it| (it.note.topic, it.index) == (topic, index)) {
-            Some(entry) => entry.pending += 1,
-            None => {
-                let [name, example] = describe();
-                let note = Note { topic, name, count: 0, line: 0, example };
-                self.entries.push(Entry { index, note, pending: 1 });
-            }
+    /// Counts one for a record that is not settled. `describe` gives the name and an example.
+    pub fn add(
+        &mut self,
+        record: usize,
+        (topic, index): (Topic, usize),
+        describe: impl FnOnce() -> [String; 2],
+    ) {
+        let mut own = self.pending.iter_mut().rev().take_while(|it| it.record == record);
+        if let Some(same) = own.find(|it| (it.topic, it.index) == (topic, index)) {
+            return same.count += 1;
         }
+        let words = self.find(topic, index).is_none().then(describe);
+        self.pending.push(Pending { record, topic, index, count: 1, words });
     }
 
-    /// Keeps the notes of the newest record, which starts on the line that `line` gives.
-    pub fn keep(&mut self, mut line: impl FnMut() -> u64) {
-        for Entry { note, pending, .. } in &mut self.entries {
-            if note.count == 0 {
-                note.line = line();
-            }
-            note.count += std::mem::take(pending);
-        }
-        self.has_pending = false;
+    fn find(&mut self, topic: Topic, index: usize) -> Option<&mut Note> {
+        let mut entries = self.entries.iter_mut();
+        entries.find(|(own, note)| (note.topic, *own) == (topic, index)).map(|(_, note)| note)
+    }
+
+    /// Whether the newest record has a note of a kind that no settled record had.
+    #[inline]
+    pub fn has_news(&self, record: usize) -> bool {
+        let mut own = self.pending.iter().rev().take_while(|it| it.record == record);
+        own.any(|it| it.words.is_some())
     }
 
     /// Drops the notes of the newest record.
-    pub fn discard(&mut self) {
-        self.entries.retain(|entry| entry.note.count > 0);
-        self.entries.iter_mut().for_each(|entry| entry.pending = 0);
-        self.has_pending = false;
+    pub fn discard(&mut self, record: usize) {
+        while self.pending.pop_if(|it| it.record == record).is_some() {}
+    }
+
+    /// Keeps a pending note, of a record that starts on the line that `line` gives.
+    pub fn keep(&mut self, pending: &mut Pending, line: impl FnOnce() -> u64) {
+        let describe = || (pending.words.take().unwrap_or_default(), line());
+        self.count((pending.topic, pending.index), pending.count, describe);
+    }
+
+    /// Counts for a settled record. `describe` gives the name, an example and the record's line.
+    pub fn count(
+        &mut self,
+        (topic, index): (Topic, usize),
+        count: u64,
+        describe: impl FnOnce() -> ([String; 2], u64),
+    ) {
+        if let Some(note) = self.find(topic, index) {
+            return note.count += count;
+        }
+        let ([name, example], line) = describe();
+        self.entries.push((index, Note { topic, name, count, line, example }));
     }
 
     /// Ends the pass, and gives each note with the index of its field or lookup.
     pub fn take(&mut self) -> impl Iterator<Item = (usize, Note)> {
-        self.entries.drain(..).map(|entry| (entry.index, entry.note))
+        self.entries.drain(..)
     }
 }

@@ -1,21 +1,27 @@
 //! Builds records from any format, and accounts for what becomes of each.
+//!
+//! Records are read until they fill a batch, and are then judged together.
 
 mod fit;
 mod judge;
+mod settle;
 mod skips;
+mod verdicts;
 
 use std::ops::Range;
 
-use bidtally_expr::{Batch, Lookup, Nanos, Scratch, Value};
+use bidtally_expr::{Batch, Lookup, Nanos, Scratch, Selection, Value};
 use bidtally_plan::{Plan, Stream, Windows};
 
 use crate::bounds::{Bounds, give_back};
 use crate::csv::Signs;
+use crate::fields::Task;
 use crate::notes::Notes;
 use crate::reject::{Fault, Reject, Report};
 use crate::{Decoded, KeyedStep, Origin, Topic, excerpt, fields};
 pub use fit::is_missing_number;
 use skips::Skips;
+use verdicts::Verdicts;
 
 /// Enough rows to overlap the tables' cache misses, and few enough to stay in the cache.
 const BATCH_BYTES: usize = 16 << 10;
@@ -65,12 +71,13 @@ pub(crate) struct Records {
     pub signs: Signs,
     /// No rollup could count a record from before this.
     pub time_min: Nanos,
-    /// The rows on each level, and the bytes of text, that belong to accepted records.
-    kept_rows: Vec<usize>,
+    /// The batch's records that have been read, and wait to be judged.
+    waiting: Vec<Waiting>,
+    /// The bytes of text that belong to those.
     kept_text: usize,
-    /// The fields that are computed or required, before the filter and after it.
-    early_fields: Vec<usize>,
-    late_fields: Vec<usize>,
+    tasks: Vec<Task>,
+    selection: Selection,
+    verdicts: Verdicts,
     windows: Vec<Windows>,
     scratch: Scratch,
     parameter: Vec<u8>,
@@ -79,21 +86,31 @@ pub(crate) struct Records {
     lookups: Vec<Lookup>,
 }
 
+#[derive(Debug)]
+struct Waiting {
+    /// Where it lies in the input.
+    span: Range<usize>,
+    /// Where the text that was read from it ends in the batch.
+    text_end: usize,
+}
+
 impl Records {
     pub fn new(plan: &Plan, index: usize) -> Self {
-        let stream = plan.streams[index].clone();
-        let [early_fields, late_fields] = fields::unfinished(&stream);
+        let mut stream = plan.streams[index].clone();
+        let tasks = fields::tasks(&stream);
+        fields::share(&mut stream);
         let rollups = plan.rollups.iter();
         Self {
             limits: Bounds::new(plan.limits, &stream.layout),
             batch: Batch::new(&stream.layout),
-            kept_rows: vec![0; stream.layout.level_count()],
+            waiting: Vec::new(),
             step: None,
             signs: Signs::default(),
             time_min: Nanos::MIN,
             kept_text: 0,
-            early_fields,
-            late_fields,
+            tasks,
+            selection: Selection::default(),
+            verdicts: Verdicts::default(),
             windows: rollups
                 .filter(|rollup| rollup.inputs.iter().any(|input| input.stream == index))
                 .map(|rollup| rollup.windows.clone())
@@ -141,67 +158,63 @@ impl Records {
         }
     }
 
-    /// Ends the record that `span` of the input holds: it is accepted, filtered or rejected.
+    /// Ends the record that `span` of the input holds: it is rejected, or waits to be judged.
     #[inline]
     pub fn end(&mut self, pass: &mut Pass, span: Range<usize>, fault: Option<Fault>) {
-        let verdict = match fault {
-            None => self.judge(pass),
-            Some(fault) => Err(fault),
-        };
-        if self.notes.has_pending | !self.scratch.misses.is_empty() {
-            self.settle_notes(pass, span.start, verdict.is_ok());
+        if fault.is_some() || self.batch.text_len() > self.text_end_max() {
+            return self.refuse(pass, span, &fault.unwrap_or(Fault::TooMuchText));
         }
-        match verdict {
-            Ok(true) => {
-                pass.report.counts.accepted += 1;
-                if self.batch.size_bytes() >= BATCH_BYTES {
-                    return self.hand_over(pass);
-                }
-                for (level, kept) in self.kept_rows.iter_mut().enumerate() {
-                    *kept = self.batch.rows(level).len();
-                }
-                self.kept_text = self.batch.text_len();
-                return;
-            }
-            Ok(false) => pass.report.counts.filtered += 1,
-            Err(fault) => {
-                self.skips = Skips::default();
-                self.reject(pass, span, &fault);
-            }
+        if !self.skips.is_empty() {
+            self.skips.apply(&self.stream, &mut self.batch, &mut self.notes);
         }
-        for (level, kept) in self.kept_rows.iter().enumerate() {
-            self.batch.rows_mut(level).truncate(*kept);
+        // Once a new kind of note is settled, later records need not put it into words.
+        let has_news = self.notes.has_news(self.waiting.len());
+        self.kept_text = self.batch.text_len();
+        self.waiting.push(Waiting { span, text_end: self.kept_text });
+        if has_news || self.batch.size_bytes() >= BATCH_BYTES {
+            self.flush(pass);
         }
-        self.batch.truncate_text(self.kept_text);
     }
 
-    /// A record that is rejected has told its loss already, so its notes are dropped.
-    #[inline(never)]
-    fn settle_notes(&mut self, pass: &mut Pass, start: usize, is_kept: bool) {
-        for miss in self.scratch.misses.take() {
-            let topic = if miss.is_null { Topic::LookupNull } else { Topic::LookupMiss };
-            let describe =
-                || [self.lookups[miss.lookup].name.clone(), excerpt(miss.key.as_bytes())];
-            self.notes.add(topic, miss.lookup, describe);
+    /// Rejects a record that could not be read. It has told its loss, so its notes are dropped.
+    #[cold]
+    fn refuse(&mut self, pass: &mut Pass, span: Range<usize>, fault: &Fault) {
+        let record = self.waiting.len();
+        self.drop_records_from(record);
+        self.batch.truncate_text(self.kept_text);
+        self.skips = Skips::default();
+        self.notes.discard(record);
+        // Rejects are listed in the order of their lines, and earlier records may yet be among them.
+        if pass.report.rejects.len() < Report::REJECTS_MAX {
+            self.flush(pass);
         }
-        if is_kept { self.notes.keep(|| pass.line_at(start)) } else { self.notes.discard() }
+        self.reject(pass, span, fault);
+    }
+
+    fn drop_records_from(&mut self, record: usize) {
+        self.batch.rows_mut(0).truncate(record);
+        for level in 1..self.stream.layout.level_count() {
+            if self.stream.layout.parent(level) == 0 {
+                self.drop_elements(level, record);
+            }
+        }
     }
 
     /// Notes something of the row that starts at `start`, between records.
     pub fn note_row(&mut self, pass: &mut Pass, start: usize, topic: Topic, label: &[u8]) {
-        self.notes.add(topic, 0, || [String::new(), excerpt(label)]);
-        self.notes.keep(|| pass.line_at(start));
+        self.flush(pass);
+        self.notes.count((topic, 0), 1, || ([String::new(), excerpt(label)], pass.line_at(start)));
     }
 
     /// Notes a bad value of a field, in the newest record.
     pub fn note_bad_value(&mut self, field: usize, reason: impl FnOnce() -> String) {
-        self.notes
-            .add(Topic::BadValue, field, || [self.stream.fields[field].name.clone(), reason()]);
+        let describe = || [self.stream.fields[field].name.clone(), reason()];
+        self.notes.add(self.waiting.len(), (Topic::BadValue, field), describe);
     }
 
     /// Ends a pass.
     pub fn finish(&mut self, pass: &mut Pass) {
-        self.hand_over(pass);
+        self.flush(pass);
         for (index, note) in self.notes.take() {
             match note.topic {
                 Topic::LookupMiss => self.lookups[index].tally.add(note.count, Some(&note.example)),
@@ -211,19 +224,8 @@ impl Records {
             pass.report.notes.push(note);
         }
         give_back(&mut self.parameter);
-    }
-
-    /// Hands the accepted records over to be counted.
-    fn hand_over(&mut self, pass: &mut Pass) {
-        if !self.batch.rows(0).is_empty() {
-            (pass.count)(&Decoded { batch: &self.batch, step: self.step.as_deref() });
-            if let Some(step) = &mut self.step {
-                step.end_batch();
-            }
-        }
-        self.batch.clear();
-        self.kept_rows.fill(0);
-        self.kept_text = 0;
+        self.scratch.release();
+        self.selection.release();
     }
 
     #[cold]

@@ -53,7 +53,7 @@ impl Records {
         let declared = &self.stream.fields[field];
         let column = &declared.column;
         let word = match column.ty {
-            // The record is past saving, as `judge` will find.
+            // The record is past saving, as `end` will find.
             Type::String if self.batch.text_len() > self.text_end_max() => return Ok(()),
             Type::String => {
                 match fields::fit_string(text, self.limits.max_string) {
@@ -112,7 +112,7 @@ impl Records {
         misfit: Misfit,
         found: &[u8],
     ) -> Result<(), Misfit> {
-        let Self { stream, limits, notes, skips, .. } = self;
+        let Self { stream, limits, notes, skips, waiting, .. } = self;
         let declared = &stream.fields[field];
         let reason = || misfit.explain(stream, field, limits, &format!("\"{}\"", excerpt(found)));
         match declared.on_error {
@@ -121,7 +121,8 @@ impl Records {
             // The ledger only hopes that such a member has its meaning.
             OnError::Null if declared.is_implied => {}
             OnError::Null | OnError::Ignore => {
-                notes.add(Topic::BadValue, field, || [declared.name.clone(), reason()]);
+                let describe = || [declared.name.clone(), reason()];
+                notes.add(waiting.len(), (Topic::BadValue, field), describe);
             }
             OnError::Skip => skips.mark(declared.column.level, row, field, reason),
         }

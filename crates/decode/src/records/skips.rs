@@ -1,4 +1,4 @@
-//! The elements of the newest record that `on_error = "skip"` drops.
+//! The elements of the newest record that `on_error = "skip"` drops for a value that was read.
 //!
 //! They are only marked while the record is read, since a repeated member may yet replace the bad
 //! value, and since the JSON reader holds row numbers.
@@ -55,11 +55,12 @@ impl Skips {
     #[cold]
     pub fn apply(&mut self, stream: &Stream, batch: &mut Batch, notes: &mut Notes) {
         let Self { marks, reasons } = std::mem::take(self);
+        let record = batch.rows(0).len() - 1;
         // Inner levels go first, since removing a row renumbers those under it.
         for (level, mut marks) in marks.into_iter().enumerate().rev() {
             marks.dedup_by_key(|(row, _)| *row);
             for &(_, field) in &marks {
-                notes.add(Topic::SkippedElement, field, || {
+                notes.add(record, (Topic::SkippedElement, field), || {
                     let reason = reasons.iter().find(|(known, _)| *known == field);
                     let reason = reason.map(|(_, reason)| reason.clone()).unwrap_or_default();
                     [stream.fields[field].name.clone(), reason]
