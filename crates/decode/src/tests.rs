@@ -1,6 +1,8 @@
 //! Tests of whole bodies and files, and the checks that all of the crate's tests share.
 
+mod across;
 mod bad_values;
+mod batches;
 mod chunks;
 mod encodings;
 mod fields;

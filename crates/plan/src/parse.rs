@@ -5,6 +5,7 @@ mod implied;
 mod input;
 mod ledger;
 mod lookup;
+mod matched;
 mod readers;
 mod rollup;
 mod server;

@@ -93,8 +93,8 @@ impl Evaluator<'_> {
         let (elements, owners) = (selection.rows(join.level), selection.rows(join.per));
         let mut keys = std::mem::take(&mut self.scratch.joins.keys);
         index.id = Some(join.id);
-        index.is_exact = self.keys(join, 0, elements, &mut keys[0])
-            & self.keys(join, 1, owners, &mut keys[1]);
+        index.is_exact =
+            self.keys(join, 0, elements, &mut keys[0]) & self.keys(join, 1, owners, &mut keys[1]);
         let Index { entries, spans, .. } = index;
         entries.clear();
         spans.resize(self.batch.rows(join.per).len(), Span::default());
@@ -160,7 +160,9 @@ impl Evaluator<'_> {
                         packed(bytes).ok_or_else(|| seeds.hash_one(bytes))
                     } else {
                         let number = slot * scale;
-                        i64::try_from(number).map(|it| it as u64).map_err(|_| seeds.hash_one(number))
+                        i64::try_from(number)
+                            .map(|it| it as u64)
+                            .map_err(|_| seeds.hash_one(number))
                     };
                     is_exact &= word.is_ok();
                     let (Ok(word) | Err(word)) = word;

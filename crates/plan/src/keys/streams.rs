@@ -61,6 +61,9 @@ const FIELD: &[Setting] = settings! {
     timezone: Text, or "UTC";
     /// In place of `path`: an SQL expression over earlier fields.
     expr: Text;
+    /// An array path that ends in `[]`. The aggregates in `expr` give a value for each of its
+    /// elements. By default they give one for the record.
+    per: Text;
 };
 
 pub(super) const LOOKUP: &[Setting] = settings! {

@@ -3,6 +3,7 @@
 use bidtally_expr::{Expr, TimeFormat, Type, nearest};
 use jiff::tz::TimeZone;
 
+use super::matched::{Matched, Owner};
 use super::stream::Draft;
 use super::values;
 use crate::document::suggest;
@@ -34,6 +35,11 @@ pub(super) fn add_all(fields: &mut Section, draft: &mut Draft) -> Result<(), Con
 /// `name = "type"`.
 fn short_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Field, ConfigError> {
     let ty = field_type(fields, &name)?;
+    if Matched::parse(&name, draft.stream.format).is_some() {
+        return Err(fields
+            .key_error(&name, "a path that picks an element needs a field name of its own")
+            .with_help(format!("write `NAME = {{ type = \"{ty}\", path = {name:?} }}`")));
+    }
     let path = path(&name, &draft.stream, |message| fields.key_error(&name, message))?;
     let level = draft.level_of(&path.steps);
     let time_format = implied_time_format(&draft.stream, &path).unwrap_or_default();
@@ -64,6 +70,7 @@ fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Fi
     })?;
     let ty = field_type(&mut section, "type")?;
     let mut time_format = time_format(&mut section, ty)?;
+    let per = per(&mut section, draft)?;
     let source = match (section.string("expr")?, section.string("path")?) {
         (Some(_), Some(_)) => {
             return Err(section
@@ -72,8 +79,14 @@ fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Fi
         }
         (Some(sql), None) => {
             let later: Vec<_> = fields.keys().into_iter().skip_while(|key| *key != name).collect();
-            let expr = expression(&sql, &section, draft, &later)?.cast(ty, &time_format);
+            let expr = expression(&sql, per, &section, draft, &later)?.cast(ty, &time_format);
             FieldSource::Expr(expr.map_err(|error| values::sql_error(&section, "expr", error))?)
+        }
+        (None, Some(written)) if Matched::parse(&written, draft.stream.format).is_some() => {
+            let on_error = on_error(&mut section)?;
+            let owner = Owner { name: &name, ty, time_format: &time_format, on_error };
+            let expr = Matched::parse(&written, draft.stream.format).unwrap().expr(&owner, draft);
+            FieldSource::Expr(expr.map_err(|error| values::sql_error(&section, "path", error))?)
         }
         (None, Some(written)) => {
             FieldSource::Path(path(&written, &draft.stream, |text| section.error("path", text))?)
@@ -149,15 +162,35 @@ fn implied_time_format(stream: &Stream, path: &FieldPath) -> Option<TimeFormat> 
     })
 }
 
+/// The level that `per` names, if the field has one.
+fn per(section: &mut Section, draft: &mut Draft) -> Result<Option<usize>, ConfigError> {
+    if !section.contains("per") {
+        return Ok(None);
+    }
+    if !section.contains("expr") {
+        return Err(section.key_error("per", "`per` is only for a field that has an `expr`"));
+    }
+    if draft.stream.format != Format::Json {
+        let format = draft.stream.format.describe();
+        return Err(section.key_error("per", format!("this is {format}, which has no arrays")));
+    }
+    Ok(Some(draft.level_of(&super::rollup::array_path(section, "per")?)))
+}
+
 /// Compiles over the fields so far. `later` names the rest, this one included.
 fn expression(
     sql: &str,
+    per: Option<usize>,
     section: &Section,
     draft: &Draft,
     later: &[String],
 ) -> Result<Expr, ConfigError> {
-    let compile = if draft.has_record { Expr::compile } else { Expr::compile_without_record };
-    compile(sql, &draft.scope()).map_err(|mut error| {
+    let (scope, path) = (draft.scope(), draft.level_name(per.unwrap_or(0)));
+    let compiled = match draft.has_record {
+        true => Expr::compile_field(sql, &scope, per.map(|level| (level, path.as_str()))),
+        false => Expr::compile_without_record(sql, &scope),
+    };
+    compiled.map_err(|mut error| {
         let is_named = |name: &&String| error.message.contains(&format!("field `{name}`"));
         if let Some(name) = later.iter().find(is_named) {
             error.help =

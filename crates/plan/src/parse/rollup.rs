@@ -24,7 +24,8 @@ pub(super) fn rollup(
     let keys = keys(&mut section)?;
     let measures = measures(&mut section, &keys)?;
     let has_several_streams = streams.len() > 1;
-    let request = Request { each: each(&mut section)?, keys, measures, has_several_streams };
+    let request =
+        Request { each: array_path(&mut section, "each")?, keys, measures, has_several_streams };
 
     let mut bound = Vec::new();
     for &stream in &streams {
@@ -122,19 +123,20 @@ fn measures(section: &mut Section, keys: &[Text]) -> Result<Vec<(String, String)
     Ok(measures)
 }
 
-fn each(section: &mut Section) -> Result<Vec<Step>, ConfigError> {
-    let Some(written) = section.string("each")? else { return Ok(Vec::new()) };
+/// The steps of `each` or `per`, which are none if it is left out.
+pub(super) fn array_path(section: &mut Section, key: &str) -> Result<Vec<Step>, ConfigError> {
+    let Some(written) = section.string(key)? else { return Ok(Vec::new()) };
     let path = FieldPath::parse_json(&written).map_err(|cause| {
         section
-            .error("each", format!("invalid path: {cause}"))
-            .with_help("`each` looks like \"Bids[]\" or \"seatbid[].bid[]\"")
+            .error(key, format!("invalid path: {cause}"))
+            .with_help(format!("`{key}` looks like \"Bids[]\" or \"seatbid[].bid[]\""))
     })?;
     if path.parameter.is_some() || path.steps.last() != Some(&Step::Each) {
         let mut steps = path.steps;
         steps.pop_if(|last| !matches!(last, Step::Member(_)));
         steps.push(Step::Each);
         return Err(section
-            .error("each", "`each` names an array's elements, so it ends in `[]`")
+            .error(key, format!("`{key}` names an array's elements, so it ends in `[]`"))
             .with_help(format!("did you mean `{}`?", crate::path::spell(&steps))));
     }
     Ok(path.steps)

@@ -82,8 +82,13 @@ impl Draft {
     }
 
     pub fn add_field(&mut self, field: Field) {
-        self.definitions.add(&field, self.stream.format);
         self.names.push((field.name.clone(), field.column));
+        self.add_unnamed_field(field);
+    }
+
+    /// Adds a field that no expression can name.
+    pub fn add_unnamed_field(&mut self, field: Field) {
+        self.definitions.add(&field, self.stream.format);
         self.stream.fields.push(field);
     }
 

@@ -43,7 +43,8 @@ impl<'a> Lowering<'a> {
         sql: &ast::Expr,
         per: Option<(usize, &'a str)>,
     ) -> Result<Expr, CompileError> {
-        self.arrays = Some(Arrays { per: per.unwrap_or((0, "")), is_inside: false, has_any: false });
+        self.arrays =
+            Some(Arrays { per: per.unwrap_or((0, "")), is_inside: false, has_any: false });
         let expr = self.expression(sql)?;
         let Some((level, path)) = per else { return Ok(expr) };
         if !self.arrays.is_some_and(|arrays| arrays.has_any) {
