@@ -65,7 +65,13 @@ fn skips_before_aggregates(stream: &Stream, fields: Vec<usize>) -> Vec<Task> {
     }
     if let Some(time) = skipping_time(stream) {
         let (reads, aggregates) = (vec![time.column], Vec::new());
-        undone.push(Undone { task: Task::Time, writes: None, reads, aggregates, skips: skips(time) });
+        undone.push(Undone {
+            task: Task::Time,
+            writes: None,
+            reads,
+            aggregates,
+            skips: skips(time),
+        });
     }
     let waits_for = |one: &Undone, other: &Undone| {
         let loses_elements = |level| one.aggregates.iter().any(|it| stream.layout.sees(*it, level));

@@ -4,6 +4,7 @@ mod compile;
 mod direct;
 mod evaluate;
 mod numbers;
+mod share;
 mod times;
 
 use crate::{
