@@ -11,6 +11,7 @@ mod functions;
 mod kernel;
 mod lookup;
 mod meaning;
+mod measure;
 mod number;
 mod share;
 #[cfg(test)]
@@ -18,6 +19,7 @@ mod tests;
 mod time;
 mod tree;
 mod value;
+mod wide;
 
 pub use aggregate::{Aggregate, Function, TotalType};
 pub use batch::{Batch, Column, Effect, Layout, Rows, Selection};
@@ -26,6 +28,7 @@ pub use decimal::Decimal;
 pub use eval::{Context, EvalError, Failures, Job, Miss, MissCounts, MissTally, Misses, Scratch};
 pub use expr::Expr;
 pub use lookup::{Lookup, LookupColumn, LookupTable, RowError};
+pub use measure::{AggregateCall, MeasureBody, Measures};
 pub use number::{parse_bool, parse_decimal, parse_int, parse_uint};
 pub use share::share;
 pub use time::{TimeFormat, format_time};
