@@ -18,7 +18,7 @@ use crate::csv::Signs;
 use crate::fields::Task;
 use crate::notes::Notes;
 use crate::reject::{Fault, Reject, Report};
-use crate::{Decoded, KeyedStep, Origin, Topic, excerpt, fields};
+use crate::{KeyedStep, Origin, Topic, excerpt, fields};
 pub use fit::is_missing_number;
 use skips::Skips;
 use verdicts::Verdicts;

@@ -364,7 +364,7 @@ fn literal(value: &ast::Value) -> Lowered {
 fn unknown_function(name: &str) -> CompileError {
     if Function::from_name(name).is_some() {
         return CompileError::new(format!(
-            "`{name}` can only be in a measure, outside any other aggregate"
+            "`{name}` can only be in a measure or a field's `expr`, outside any other aggregate"
         ));
     }
     let help = match nearest(name, FUNCTIONS.iter().map(|(name, _)| *name)) {
