@@ -107,8 +107,8 @@ fn unfinished(stream: &Stream) -> [Vec<usize>; 2] {
                 read_early.extend(expr.columns());
                 early.insert(0, index);
             }
-            FieldSource::Path(_) if field.required => early.insert(0, index),
-            FieldSource::Path(_) => {}
+            _ if field.required => early.insert(0, index),
+            _ => {}
         }
     }
     [early, late]

@@ -2,6 +2,7 @@
 //!
 //! Records are read until they fill a batch, and are then judged together.
 
+mod candidates;
 mod fit;
 mod judge;
 mod settle;
@@ -19,7 +20,9 @@ use crate::fields::Task;
 use crate::notes::Notes;
 use crate::reject::{Fault, Reject, Report};
 use crate::{KeyedStep, Origin, Topic, excerpt, fields};
+use candidates::Choice;
 pub use fit::is_missing_number;
+pub(crate) use fit::is_presence;
 use skips::Skips;
 use verdicts::Verdicts;
 
@@ -81,6 +84,7 @@ pub(crate) struct Records {
     windows: Vec<Windows>,
     scratch: Scratch,
     parameter: Vec<u8>,
+    choices: Vec<Choice>,
     skips: Skips,
     notes: Notes,
     lookups: Vec<Lookup>,
@@ -117,6 +121,7 @@ impl Records {
                 .collect(),
             scratch: Scratch::default(),
             parameter: Vec::new(),
+            choices: Choice::all_of(&stream),
             skips: Skips::default(),
             notes: Notes::default(),
             lookups: plan.lookups.clone(),
@@ -161,6 +166,7 @@ impl Records {
     /// Ends the record that `span` of the input holds: it is rejected, or waits to be judged.
     #[inline]
     pub fn end(&mut self, pass: &mut Pass, span: Range<usize>, fault: Option<Fault>) {
+        let fault = if fault.is_none() && !self.choices.is_empty() { self.choose() } else { fault };
         if fault.is_some() || self.batch.text_len() > self.text_end_max() {
             return self.refuse(pass, span, &fault.unwrap_or(Fault::TooMuchText));
         }
@@ -180,7 +186,10 @@ impl Records {
     #[cold]
     fn refuse(&mut self, pass: &mut Pass, span: Range<usize>, fault: &Fault) {
         let record = self.waiting.len();
-        self.drop_records_from(record);
+        for level in 0..self.stream.layout.level_count() {
+            let first = self.first_row(level);
+            self.batch.rows_mut(level).truncate(first);
+        }
         self.batch.truncate_text(self.kept_text);
         self.skips = Skips::default();
         self.notes.discard(record);
@@ -191,13 +200,13 @@ impl Records {
         self.reject(pass, span, fault);
     }
 
-    fn drop_records_from(&mut self, record: usize) {
-        self.batch.rows_mut(0).truncate(record);
-        for level in 1..self.stream.layout.level_count() {
-            if self.stream.layout.parent(level) == 0 {
-                self.drop_elements(level, record);
-            }
+    /// Where the rows of the newest record start on a level.
+    fn first_row(&self, level: usize) -> usize {
+        if level == 0 {
+            return self.waiting.len();
         }
+        let (rows, parent) = (self.batch.rows(level), self.first_row(self.stream.layout.parent(level)));
+        (0..rows.len()).rfind(|row| (rows.row(*row)[0] as usize) < parent).map_or(0, |row| row + 1)
     }
 
     /// Notes something of the row that starts at `start`, between records.
@@ -217,7 +226,9 @@ impl Records {
         self.flush(pass);
         for (index, note) in self.notes.take() {
             match note.topic {
-                Topic::LookupMiss => self.lookups[index].tally.add(note.count, Some(&note.example)),
+                Topic::LookupMiss | Topic::UnknownAgent => {
+                    self.lookups[index].tally.add(note.count, Some(&note.example))
+                }
                 Topic::LookupNull => self.lookups[index].tally.add(note.count, None),
                 _ => {}
             }

@@ -3,6 +3,7 @@
 mod across;
 mod bad_values;
 mod batches;
+mod candidates;
 mod chunks;
 mod encodings;
 mod fields;

@@ -4,7 +4,7 @@
 //! and reduce the values of those that pass.
 
 use crate::compile::{self, Lowering};
-use crate::tree::{Cast, Comparison, Kind, Node, Rules};
+use crate::tree::{Cast, Comparison, Kind, Node, Rules, Scalar};
 use crate::{Column, CompileError, Expr, Layout, Scope, TimeFormat, Type, meaning};
 
 #[derive(Clone, Debug)]
@@ -97,10 +97,7 @@ impl Expr {
         keys: Vec<(Column, Expr)>,
         value: Column,
     ) -> Result<Expr, CompileError> {
-        let sought = keys.iter().map(|(_, sought)| sought.level).max().unwrap_or(0);
-        if keys.iter().any(|(_, other)| !layout.sees(sought, other.level)) {
-            return Err(CompileError::new("the values that it looks for lie in different arrays"));
-        }
+        let sought = deepest(layout, keys.iter().map(|it| &it.1), "the path looks for values from")?;
         // In `seatbid[].bid[impid = '1']`, each seat has a match of its own.
         let holder = layout.parent(array);
         let per = if layout.sees(holder, sought) { holder } else { sought };
@@ -126,6 +123,19 @@ impl Expr {
         Ok(Expr { node: Node::new(value.ty, Kind::Across(Box::new(across))), level: per })
     }
 
+    /// The first value of some paths, which have one type. With `exists`, whether any is TRUE.
+    pub fn first_of(layout: &Layout, paths: Vec<Expr>, exists: bool) -> Result<Expr, CompileError> {
+        let level = deepest(layout, paths.iter(), "its paths give values to")?;
+        let ty = paths.first().and_then(Expr::ty);
+        let mut nodes: Vec<_> = paths.into_iter().map(|path| path.node).collect();
+        if exists {
+            let otherwise = Node::literal(Type::Bool, Scalar::Bool(false));
+            nodes = vec![Node::new(Type::Bool, Kind::Or(nodes)), otherwise];
+        }
+        let node = if nodes.len() == 1 { nodes.remove(0) } else { Node { ty, kind: Kind::Coalesce(nodes) } };
+        Ok(Expr { node, level })
+    }
+
     /// The type that a key is read as, for [`first_match`](Self::first_match) to compare with this.
     /// One side often writes an id as a number and the other as a string, and text takes both.
     pub fn key_type(&self) -> Type {
@@ -142,4 +152,16 @@ impl Expr {
         });
         levels
     }
+}
+
+/// The deepest level of some expressions, which must see the others. `subject` starts the error.
+fn deepest<'a>(
+    layout: &Layout,
+    mut exprs: impl Iterator<Item = &'a Expr>,
+    subject: &str,
+) -> Result<usize, CompileError> {
+    exprs.try_fold(0, |level, expr| match layout.common(level, expr.level) == level.min(expr.level) {
+        true => Ok(level.max(expr.level)),
+        false => Err(CompileError::new(format!("{subject} different arrays"))),
+    })
 }

@@ -31,7 +31,7 @@ pub use measure::{Accumulator, Formula, Measure, MeasureSource, Reading};
 pub use parse::{LoadLookup, LookupFile};
 pub use path::{FieldPath, Step, spell as spell_path};
 pub use plan::{
-    DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, OnError, Plan, Rollup,
+Candidate,     DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, OnError, Plan, Rollup,
     Stream,
 };
 pub use units::{

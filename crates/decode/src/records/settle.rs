@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use bidtally_expr::LookupKind;
+
 use super::verdicts::Verdict;
 use super::{Pass, Records};
 use crate::bounds::Bounds;
@@ -104,7 +106,11 @@ impl Records {
                 }
             }
             while let Some(miss) = next_misses.next_if(|miss| miss.record == record) {
-                let topic = if miss.is_null { Topic::LookupNull } else { Topic::LookupMiss };
+                let topic = match self.lookups[miss.lookup].table.kind() {
+                    _ if miss.is_null => Topic::LookupNull,
+                    LookupKind::Uap => Topic::UnknownAgent,
+                    _ => Topic::LookupMiss,
+                };
                 if is_kept {
                     self.notes.count((topic, miss.lookup), 1, || {
                         let name = self.lookups[miss.lookup].name.clone();

@@ -107,6 +107,11 @@ fn a_path_picks_the_first_element_that_matches() {
         let plan = with_x(&format!("type = 'decimal', path = \"{path}\""));
         assert_eq!(values_of(&plan, AUCTION), expected, "{path}");
     }
+    let floors = "['imp[id = impid].deals[id = deal].floor', 'imp[id = impid].floor']";
+    let plan = with_x(&format!("type = 'decimal', path = {floors}"));
+    assert_eq!(values_of(&plan, AUCTION), "0.5 9 4 0.5 1.5 NULL NULL");
+    let plan = with_x("type = 'bool', path = 'imp[id = impid]', exists = true");
+    assert_eq!(values_of(&plan, AUCTION), "true true true true true false false");
     let by_number = with_x("type = 'decimal', path = 'imp[id = 2].floor'");
     let body = r#"{"imp": [{"id": "top"}, {"id": "2", "floor": 1}]} {"imp": [{"floor": "x"}]}"#;
     assert_eq!(values_of(&by_number, body), "1 x (imp[].floor): expected decimal, found \"x\"");

@@ -9,14 +9,12 @@ use super::stream::Draft;
 use crate::{Field, FieldPath, FieldSource, Format, OnError};
 
 /// A path with at least one `[key = value]`.
-#[derive(Debug, PartialEq)]
-pub(super) struct Matched {
+struct Matched {
     /// The path to the value, with `[]` for each match.
     value: String,
     matches: Vec<Match>,
 }
 
-#[derive(Debug, PartialEq)]
 struct Match {
     /// The path to the elements, which ends in `[]`.
     array: String,
@@ -32,11 +30,30 @@ pub(super) struct Owner<'a> {
     pub ty: Type,
     pub time_format: &'a TimeFormat,
     pub on_error: Option<OnError>,
+    pub exists: bool,
+}
+
+pub(super) fn picks_element(written: &str, draft: &Draft) -> bool {
+    draft.stream.format == Format::Json && Matched::parse(written).is_some()
+}
+
+/// What a field gives whose list of paths has at least one that picks an element.
+pub(super) fn expr<'a>(
+    paths: impl Iterator<Item = &'a str>,
+    owner: &Owner,
+    draft: &mut Draft,
+) -> Result<Expr, CompileError> {
+    let each = paths.map(|written| match Matched::parse(written) {
+        Some(matched) => matched.expr(owner, draft),
+        None => Ok(Expr::column(hidden(plain(written)?, owner, draft))),
+    });
+    let each = each.collect::<Result<_, _>>()?;
+    Expr::first_of(&draft.stream.layout, each, owner.exists)
 }
 
 impl Matched {
     /// `None` if the path is a plain one, or is broken in a way that reading it as one will tell.
-    pub fn parse(written: &str, format: Format) -> Option<Self> {
+    fn parse(written: &str) -> Option<Self> {
         let (mut value, mut matches, mut rest) = (String::new(), Vec::new(), written);
         while let Some(open) = rest.find(['[', '?']).filter(|at| rest[*at..].starts_with('[')) {
             let (equals, close) = scan(&rest[open + 1..])?;
@@ -55,12 +72,12 @@ impl Matched {
             };
             matches.push(Match { array: value.clone(), key, sought: inside[equals + 1..].into() });
         }
-        (format == Format::Json && !matches.is_empty())
+        (!matches.is_empty())
             .then(|| Self { value: value + rest, matches })
     }
 
     /// Adds the hidden fields, and gives the expression over them.
-    pub fn expr(&self, owner: &Owner, draft: &mut Draft) -> Result<Expr, CompileError> {
+    fn expr(&self, owner: &Owner, draft: &mut Draft) -> Result<Expr, CompileError> {
         let mut keys = Vec::new();
         let mut levels = Vec::new();
         for Match { array, key, sought } in &self.matches {
@@ -73,8 +90,8 @@ impl Matched {
                 CompileError { message: error.message, help: Some(help) }
             })?;
             let level = draft.level_of(&plain(array)?.steps);
-            let of_key =
-                Owner { ty: sought.key_type(), time_format: &TimeFormat::default(), ..*owner };
+            let (ty, time_format) = (sought.key_type(), &TimeFormat::default());
+            let of_key = Owner { ty, time_format, exists: false, ..*owner };
             let key = hidden(plain(key)?, &of_key, draft);
             if key.level != level {
                 return Err(invalid("the key before the `=` cannot have `[]`"));
@@ -121,9 +138,11 @@ fn plain(written: &str) -> Result<FieldPath, CompileError> {
 /// The column of a field that reads a path: an earlier one that is just the same, or a new one.
 fn hidden(path: FieldPath, owner: &Owner, draft: &mut Draft) -> Column {
     let level = draft.level_of(&path.steps);
-    let on_error = owner.on_error.unwrap_or(draft.default_on_error(level));
+    let own = owner.on_error.filter(|it| level > 0 || *it != OnError::Skip);
+    let on_error = own.unwrap_or(draft.default_on_error(level));
     let is_same = |field: &&Field| {
         matches!(&field.source, FieldSource::Path(own) if *own == path)
+            && !owner.exists
             && (field.column.ty, field.on_error) == (owner.ty, on_error)
             && field.time_format.meaning() == owner.time_format.meaning()
     };
@@ -138,8 +157,12 @@ fn hidden(path: FieldPath, owner: &Owner, draft: &mut Draft) -> Column {
         on_error,
         is_price: false,
         time_format: owner.time_format.clone(),
-        source: FieldSource::Path(path),
+        source: match owner.exists {
+            true => FieldSource::FirstOf { paths: vec![path], exists: true },
+            false => FieldSource::Path(path),
+        },
         is_implied: false,
+        candidate: None,
     });
     column
 }
