@@ -32,7 +32,7 @@ pub(crate) fn tasks(stream: &Stream) -> Vec<Task> {
 pub(crate) fn share(stream: &mut Stream) {
     let fields = stream.fields.iter_mut().filter_map(|field| match &mut field.source {
         FieldSource::Expr(expr) => Some(expr),
-        FieldSource::Path(_) => None,
+        FieldSource::Path(_) | FieldSource::FirstOf { .. } => None,
     });
     let derived = stream.derived.iter_mut().map(|derived| &mut derived.expr);
     bidtally_expr::share(fields.chain(&mut stream.filter).chain(derived));
@@ -54,7 +54,7 @@ fn skips_before_aggregates(stream: &Stream, fields: Vec<usize>) -> Vec<Task> {
         let field = &stream.fields[index];
         let (reads, aggregates) = match &field.source {
             FieldSource::Expr(expr) => (expr.columns(), expr.levels_across()),
-            FieldSource::Path(_) => Default::default(),
+            FieldSource::Path(_) | FieldSource::FirstOf { .. } => Default::default(),
         };
         let (task, writes) = (Task::Field(index), Some(field.column));
         Undone { task, writes, reads, aggregates, skips: skips(field) }

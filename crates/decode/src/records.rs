@@ -205,7 +205,8 @@ impl Records {
         if level == 0 {
             return self.waiting.len();
         }
-        let (rows, parent) = (self.batch.rows(level), self.first_row(self.stream.layout.parent(level)));
+        let (rows, parent) =
+            (self.batch.rows(level), self.first_row(self.stream.layout.parent(level)));
         (0..rows.len()).rfind(|row| (rows.row(*row)[0] as usize) < parent).map_or(0, |row| row + 1)
     }
 

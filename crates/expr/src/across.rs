@@ -97,7 +97,8 @@ impl Expr {
         keys: Vec<(Column, Expr)>,
         value: Column,
     ) -> Result<Expr, CompileError> {
-        let sought = deepest(layout, keys.iter().map(|it| &it.1), "the path looks for values from")?;
+        let sought =
+            deepest(layout, keys.iter().map(|it| &it.1), "the path looks for values from")?;
         // In `seatbid[].bid[impid = '1']`, each seat has a match of its own.
         let holder = layout.parent(array);
         let per = if layout.sees(holder, sought) { holder } else { sought };
@@ -132,7 +133,11 @@ impl Expr {
             let otherwise = Node::literal(Type::Bool, Scalar::Bool(false));
             nodes = vec![Node::new(Type::Bool, Kind::Or(nodes)), otherwise];
         }
-        let node = if nodes.len() == 1 { nodes.remove(0) } else { Node { ty, kind: Kind::Coalesce(nodes) } };
+        let node = if nodes.len() == 1 {
+            nodes.remove(0)
+        } else {
+            Node { ty, kind: Kind::Coalesce(nodes) }
+        };
         Ok(Expr { node, level })
     }
 
@@ -160,8 +165,10 @@ fn deepest<'a>(
     mut exprs: impl Iterator<Item = &'a Expr>,
     subject: &str,
 ) -> Result<usize, CompileError> {
-    exprs.try_fold(0, |level, expr| match layout.common(level, expr.level) == level.min(expr.level) {
-        true => Ok(level.max(expr.level)),
-        false => Err(CompileError::new(format!("{subject} different arrays"))),
+    exprs.try_fold(0, |level, expr| {
+        match layout.common(level, expr.level) == level.min(expr.level) {
+            true => Ok(level.max(expr.level)),
+            false => Err(CompileError::new(format!("{subject} different arrays"))),
+        }
     })
 }

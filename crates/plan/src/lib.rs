@@ -31,8 +31,8 @@ pub use measure::{Accumulator, Formula, Measure, MeasureSource, Reading};
 pub use parse::{LoadLookup, LookupFile};
 pub use path::{FieldPath, Step, spell as spell_path};
 pub use plan::{
-Candidate,     DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, OnError, Plan, Rollup,
-    Stream,
+    Candidate, DecimalMark, Derived, Field, FieldSource, Format, Input, Key, Limits, OnError, Plan,
+    Rollup, Stream,
 };
 pub use units::{
     duration_pattern, format_duration, format_size, parse_duration, parse_size, size_pattern,

@@ -1,7 +1,7 @@
 //! Checks a config's tables in turn, and builds the plan from them.
 
-mod accumulators;
 mod absent;
+mod accumulators;
 mod candidates;
 mod field;
 mod implied;

@@ -52,7 +52,7 @@ impl Records {
         for rows in selection.rows(column.level).chunks(Expr::ROWS_MAX) {
             let failures = match &field.source {
                 FieldSource::Expr(expr) => expr.store_rows(batch, column, rows, &job, scratch),
-                FieldSource::Path(_) => Vec::new(),
+                FieldSource::Path(_) | FieldSource::FirstOf { .. } => Vec::new(),
             };
             check_text(batch, text_end_max)?;
             if failures.is_empty() && !field.required {

@@ -89,7 +89,8 @@ fn long_form(name: String, fields: &mut Section, draft: &mut Draft) -> Result<Fi
             FieldSource::Expr(expr.map_err(|error| values::sql_error(&section, "expr", error))?)
         }
         (None, Some(listed)) if listed.iter().any(|it| picks_element(&it.value, draft)) => {
-            let (on_error, exists) = (on_error(&mut section)?, candidates::exists(ty, &mut section)?);
+            let (on_error, exists) =
+                (on_error(&mut section)?, candidates::exists(ty, &mut section)?);
             let owner = Owner { name: &name, ty, time_format: &time_format, on_error, exists };
             let expr = matched::expr(listed.iter().map(|it| it.value.as_str()), &owner, draft);
             FieldSource::Expr(expr.map_err(|error| values::sql_error(&section, "path", error))?)

@@ -72,8 +72,7 @@ impl Matched {
             };
             matches.push(Match { array: value.clone(), key, sought: inside[equals + 1..].into() });
         }
-        (!matches.is_empty())
-            .then(|| Self { value: value + rest, matches })
+        (!matches.is_empty()).then(|| Self { value: value + rest, matches })
     }
 
     /// Adds the hidden fields, and gives the expression over them.
