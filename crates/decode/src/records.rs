@@ -19,7 +19,7 @@ use crate::csv::Signs;
 use crate::fields::Task;
 use crate::notes::Notes;
 use crate::reject::{Fault, Reject, Report};
-use crate::{KeyedStep, Origin, Topic, excerpt, fields};
+use crate::{Decoded, KeyedStep, Origin, Topic, excerpt, fields};
 use candidates::Choice;
 pub use fit::is_missing_number;
 pub(crate) use fit::is_presence;
