@@ -51,7 +51,8 @@ fn one_by_one(plan: &Plan, lines: &[String]) -> Outcome {
 
 #[test]
 fn a_record_fares_the_same_among_others() {
-    let mut load = |file: &LookupFile| crate::read_lookup(file, b"code,name\neur,euro\n2,two\n");
+    let mut load =
+        |file: &LookupFile| crate::read_lookup(file, b"code,name\neur,euro\n2,two\n".to_vec());
     let plan = Config::parse_with(CONFIG, "a.toml".as_ref(), &|_| None, &mut load).unwrap().plan;
     for seed in 0..4 {
         let mut rng = Rng::with_seed(seed);
