@@ -20,7 +20,7 @@ mod values;
 
 use crate::lookup::Memos;
 use crate::tree::{Literal, Node, Scalar};
-use crate::{Batch, Column, Expr, Layout, Nanos, Selection};
+use crate::{Batch, Column, Expr, Layout, Nanos, Selection, Type};
 use lanes::{Evaluator, LANES, Place, Slot, Slots};
 pub use misses::{Miss, MissCounts, MissTally, Misses};
 
@@ -155,6 +155,7 @@ impl Expr {
         if rows.len() == 1 || !scratch.goes_singly {
             let mut evaluator = Evaluator::new(batch, Place { level, rows }, job, scratch);
             let passing = evaluator.truth(&self.node, lanes::first(rows.len())).yes;
+            let passing = if self.node.ty == Some(Type::Bool) { passing } else { 0 };
             let outcome = (passing & !evaluator.failed, evaluator.into_failures());
             if !scratch.must_repeat() {
                 return outcome;
