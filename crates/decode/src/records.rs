@@ -12,7 +12,7 @@ mod verdicts;
 use std::ops::Range;
 
 use bidtally_expr::{Batch, Lookup, Nanos, Scratch, Selection, Value};
-use bidtally_plan::{Plan, Stream, Windows};
+use bidtally_plan::{Lateness, Plan, Stream};
 
 use crate::bounds::{Bounds, give_back};
 use crate::csv::Signs;
@@ -81,7 +81,7 @@ pub(crate) struct Records {
     tasks: Vec<Task>,
     selection: Selection,
     verdicts: Verdicts,
-    windows: Vec<Windows>,
+    lateness: Lateness,
     scratch: Scratch,
     parameter: Vec<u8>,
     choices: Vec<Choice>,
@@ -103,7 +103,6 @@ impl Records {
         let mut stream = plan.streams[index].clone();
         let tasks = fields::tasks(&stream);
         fields::share(&mut stream);
-        let rollups = plan.rollups.iter();
         Self {
             limits: Bounds::new(plan.limits, &stream.layout),
             batch: Batch::new(&stream.layout),
@@ -115,10 +114,7 @@ impl Records {
             tasks,
             selection: Selection::default(),
             verdicts: Verdicts::default(),
-            windows: rollups
-                .filter(|rollup| rollup.inputs.iter().any(|input| input.stream == index))
-                .map(|rollup| rollup.windows.clone())
-                .collect(),
+            lateness: plan.lateness(index),
             scratch: Scratch::default(),
             parameter: Vec::new(),
             choices: Choice::all_of(&stream),

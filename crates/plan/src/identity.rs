@@ -10,7 +10,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 use crate::document::quote;
 use crate::path::spell;
 use crate::{
-    Facet, Field, FieldPath, FieldSource, Format, Key, OnError, Step, Stream, Windows, meaning,
+    Facet, Field, FieldPath, FieldSource, Format, Key, Length, OnError, Step, Stream, Windows,
+    meaning,
 };
 
 /// The fingerprint of each field of one stream.
@@ -127,10 +128,21 @@ impl Definitions {
 
 /// The settings of a rollup that are the same for all its streams.
 pub(crate) fn window_facets(windows: &Windows) -> Vec<Facet> {
-    vec![
-        Facet::new("", "its `window`", &windows.length().as_millis().to_string()),
+    let mut facets = vec![
+        Facet::new("", "its `window`", &spell_length(windows.length())),
         Facet::new("", "its `timezone`", windows.zone_name()),
-    ]
+    ];
+    if windows.slides() {
+        facets.push(Facet::new("", "its `every`", &spell_length(windows.step())));
+    }
+    facets
+}
+
+fn spell_length(length: Length) -> String {
+    match length {
+        Length::Fixed(length) => length.as_millis().to_string(),
+        Length::Months(months) => format!("{months}mo"),
+    }
 }
 
 /// Hashes a rollup. `inputs` come from [`Definitions::input`], in any order.
@@ -143,7 +155,10 @@ pub(crate) fn rollup_id<'a>(
     shared_states: &str,
 ) -> u64 {
     let mut text = format!("rollup {}\n", quote(name));
-    text += &format!("window {} {}\n", windows.length().as_millis(), windows.zone_name());
+    text += &format!("window {} {}\n", spell_length(windows.length()), windows.zone_name());
+    if windows.slides() {
+        text += &format!("every {}\n", spell_length(windows.step()));
+    }
     for key in keys {
         text += &format!("key {} {}\n", quote(&key.name), key.ty.name());
     }

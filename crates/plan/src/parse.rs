@@ -15,6 +15,7 @@ mod rollup;
 mod server;
 mod signing;
 mod stream;
+mod timing;
 mod values;
 
 use std::path::Path;

@@ -119,9 +119,11 @@ export function rollupsPage(query, reload) {
     show();
     update(warnings, ...shortfalls(fresh).map(problem));
     const isWider = Date.parse(leaders.from) < Date.parse(fresh.askedFrom ?? leaders.from);
-    const cause = isWider ? `, since a ${asked.rollup.window} window is never split` : "";
+    const { window: length, every } = asked.rollup;
+    const unit = every ? `${every} step` : `${length} window`;
+    const cause = isWider ? `, since a ${unit} is never split` : "";
     update(period, note(`This report covers ${periodOf(fresh)}${cause}.`));
-    update(heading, `${asked.measure.name} per ${asked.rollup.window} window`);
+    update(heading, `${asked.measure.name} per ${unit}`);
     const { times, values } = points(fresh);
     chart.rename(asked.measure.name);
     chart.setPeriod(leaders.from, leaders.to, asked.rollup.timezone);
@@ -219,7 +221,7 @@ function choose(rollups, query) {
   const groups = [...rollup.keys.map((key) => key.name), EVERY_KEY];
   const ranges = RANGES.map(([value]) => value);
   const roomy = ranges.find(
-    (range) => secondsOf(range) >= DEFAULT_WINDOWS_MIN * secondsOf(rollup.window),
+    (range) => secondsOf(range) >= DEFAULT_WINDOWS_MIN * secondsOf(rollup.every ?? rollup.window),
   );
   const isRetained =
     rollup.retain === "forever" || secondsOf(roomy ?? "") <= secondsOf(rollup.retain);
