@@ -5,6 +5,7 @@ mod direct;
 mod evaluate;
 mod functions;
 mod numbers;
+mod share;
 mod times;
 
 use crate::{
