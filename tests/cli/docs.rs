@@ -1,5 +1,7 @@
 //! Holds the manual to the real binary: its tutorials are followed, and its configs are checked.
 
+mod alerts;
+mod clickhouse;
 mod configs;
 mod links;
 mod schema;
@@ -7,6 +9,9 @@ mod tutorials;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use crate::server::folder_for;
+use crate::support::Folder;
 
 /// A fenced block of a page.
 struct Block {
@@ -16,6 +21,24 @@ struct Block {
     /// The last line of prose before it.
     lead: String,
     text: String,
+}
+
+impl Block {
+    /// The name that the page gives it, in a lead that ends with "as `NAME`:".
+    fn file_name(&self) -> Option<&str> {
+        Some(self.lead.strip_suffix("`:")?.rsplit_once(" as `")?.1)
+    }
+}
+
+/// A folder with the files that a page names, where `config.toml` is its config on free ports.
+fn folder_of(page: &str) -> Folder {
+    let blocks = blocks_of(page);
+    let config = blocks.iter().find(|block| block.language == "toml").unwrap();
+    let folder = folder_for(&config.text, "");
+    for block in &blocks {
+        block.file_name().inspect(|name| folder.write(name, &block.text));
+    }
+    folder
 }
 
 fn in_project(path: &str) -> PathBuf {

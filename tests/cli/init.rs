@@ -1,6 +1,7 @@
 //! `bidtally init`: each inferred config is run on its sample.
 
 mod logs;
+mod openrtb;
 mod reports;
 
 use std::io::Write;

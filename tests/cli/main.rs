@@ -11,6 +11,7 @@ mod completeness;
 mod connect;
 mod deploy;
 mod docs;
+mod exchange;
 mod history;
 mod init;
 mod ledger_answers;

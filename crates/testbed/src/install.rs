@@ -16,6 +16,7 @@ pub const NO_INSTALLS: &str = "BIDTALLY_TEST_NO_INSTALLS";
 pub const NOT_INSTALLED: &str = "installs are turned off, and this is not installed: ";
 
 const PYTHON_PACKAGES: [&str; 3] = ["moto[server]==5.2.7", "pyzmq==27.3.0", "duckdb==2.0.1"];
+const CHDB: [&str; 2] = ["chdb==4.5.1", "chdb-core==26.11.1"];
 const JSONSCHEMA: &str = "jsonschema==4.26.0";
 const RUFF: &str = "ruff==0.17.8";
 /// Hypothesis is pinned too, since it decides which cases a seed gives.
@@ -30,6 +31,11 @@ pub fn program(system: System, name: &str) -> Result<PathBuf> {
 pub fn python() -> Result<PathBuf> {
     let folder = python_packages().context("cannot install moto, pyzmq and duckdb")?;
     Ok(folder.join("bin/python"))
+}
+
+/// A Python that has chdb, which is ClickHouse as a library, and pandas.
+pub fn chdb() -> Result<PathBuf> {
+    Ok(venv("chdb", &CHDB).context("cannot install chdb")?.join("bin/python"))
 }
 
 /// A Python that has jsonschema.

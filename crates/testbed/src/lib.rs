@@ -34,7 +34,7 @@ use std::io::Write;
 pub use brokers::Brokers;
 pub use haproxy::Haproxy;
 pub use install::{
-    NO_INSTALLS, NOT_INSTALLED, is_on_path, jsonschema, node, program, python, redis_6, ruff,
+    NO_INSTALLS, NOT_INSTALLED, chdb, is_on_path, jsonschema, node, program, python, redis_6, ruff,
     schemathesis,
 };
 pub use process::output;

@@ -25,7 +25,11 @@ pub struct Draft<'a> {
     time: Option<(EventTime<'a>, String)>,
     /// Fields of fractions whose names say nothing, where no money was found to sum.
     pub unsummed: Vec<String>,
+    /// What was assumed where the sample is silent, and would change a total.
+    pub guesses: Vec<&'static str>,
     pub fields: Vec<Field<'a>>,
+    /// Lines of TOML for fields that are computed, or that the sample need not have.
+    pub more_fields: Vec<String>,
     pub rollups: Vec<Rollup>,
 }
 
@@ -39,6 +43,10 @@ pub struct Rollup {
     pub name: String,
     pub each: Vec<Step>,
     pub keys: Vec<String>,
+    /// Its `where`.
+    pub filter: Option<String>,
+    /// The window's length, unless records are dated by the day.
+    pub window: &'static str,
     /// Names and SQL.
     pub measures: Vec<(String, String)>,
 }
@@ -46,9 +54,18 @@ pub struct Rollup {
 impl<'a> Draft<'a> {
     /// It starts with the time field, if there is one.
     pub fn new(sample: &'a Sample, kind: &'static str, stream: &'static str) -> Self {
-        let (fields, rollups) = (Vec::new(), Vec::new());
-        let mut draft =
-            Self { sample, kind, stream, time: None, unsummed: Vec::new(), fields, rollups };
+        let (unsummed, guesses, fields, more_fields, rollups) = Default::default();
+        let mut draft = Self {
+            sample,
+            kind,
+            stream,
+            time: None,
+            unsummed,
+            guesses,
+            fields,
+            more_fields,
+            rollups,
+        };
         draft.time = event_time(sample).map(|time| {
             let field = draft.declare(time.column);
             (time, field)
@@ -67,7 +84,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn declare_as(&mut self, name: &str, column: &'a Column, reading: Reading) -> String {
-        if let Some(name) = self.name_of(column) {
+        if let Some(name) = self.name_at(&column.steps) {
             return name.into();
         }
         let name = unused(name, self.fields.iter().map(|field| &field.name[..]).chain(RESERVED));
@@ -80,8 +97,9 @@ impl<'a> Draft<'a> {
         self.time.as_ref().is_some_and(|(time, _)| time.is_daily)
     }
 
-    fn name_of(&self, column: &Column) -> Option<&str> {
-        let field = self.fields.iter().find(|field| field.column.steps == column.steps);
+    /// The name of the field that reads a path.
+    pub fn name_at(&self, steps: &[Step]) -> Option<&str> {
+        let field = self.fields.iter().find(|field| field.column.steps == steps);
         field.map(|field| &field.name[..])
     }
 
@@ -103,6 +121,7 @@ impl<'a> Draft<'a> {
             warnings
                 .push(format!("field {name} is not summed; if it is money, add a measure for it"));
         }
+        warnings.extend(self.guesses.iter().map(|&guess| guess.into()));
         warnings
     }
 
@@ -133,10 +152,11 @@ impl<'a> Draft<'a> {
         });
         lines.extend(fields.into_iter().map(|field| self.field_line(field)));
         let undeclared = self.sample.usable().count().saturating_sub(self.fields.len());
-        if undeclared > 0 {
+        if undeclared > 0 && self.more_fields.is_empty() {
             let more = if self.sample.is_csv() { "more column" } else { "more path" };
             lines.push(format!("# Not read: {} of the sample.", counted(undeclared as u64, more)));
         }
+        lines.extend(self.more_fields.iter().cloned());
         self.rollups.iter().for_each(|rollup| self.rollup_lines(rollup, &mut lines));
         lines.push("\n# A CSV file per rollup and window, in a folder beside this file.".into());
         lines.push("[sinks.csv]\ntype = \"files\"\nurl = \"out\"\n".into());
@@ -146,7 +166,9 @@ impl<'a> Draft<'a> {
     fn field_line(&self, Field { name, column, reading }: &Field) -> String {
         let mut options = match column.source {
             Source::Joined(places) => {
-                let part = |place| self.name_of(&self.sample.columns[place]).unwrap_or_default();
+                let part = |place: usize| {
+                    self.name_at(&self.sample.columns[place].steps).unwrap_or_default()
+                };
                 let [date, clock] = places.map(|place: usize| sql_name(part(place)));
                 format!(", expr = {}", quoted(&format!("{date} || ' ' || {clock}")))
             }
@@ -182,7 +204,9 @@ impl<'a> Draft<'a> {
             lines.push(format!("each = {each} # one event per element"));
         }
         lines.push(format!("keys = {} # one row per combination", list(&rollup.keys)));
-        lines.push(format!("window = \"{}\"", if self.is_daily() { "1d" } else { "5m" }));
+        lines.extend(rollup.filter.iter().map(|filter| format!("where = {}", quoted(filter))));
+        let window = if self.is_daily() { "1d" } else { rollup.window };
+        lines.push(format!("window = \"{window}\""));
         lines.push(format!("\n[rollups.{}.measures]", rollup.name));
         let measures = rollup.measures.iter();
         lines.extend(measures.map(|(name, sql)| format!("{} = {}", key(name), quoted(sql))));
@@ -192,7 +216,8 @@ impl<'a> Draft<'a> {
 impl Rollup {
     /// It counts its events under the name `count`.
     pub fn new(name: String, each: &[Step], keys: Vec<String>, count: &str) -> Self {
-        let mut rollup = Self { name, each: each.to_vec(), keys, measures: Vec::new() };
+        let (each, measures) = (each.to_vec(), Vec::new());
+        let mut rollup = Self { name, each, keys, filter: None, window: "5m", measures };
         rollup.add(count, "count(*)".into());
         rollup
     }

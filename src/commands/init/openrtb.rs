@@ -1,5 +1,7 @@
 //! Recognises OpenRTB 2 bid requests and responses, alone or inside a log's own records.
 
+mod report;
+
 use bidtally_expr::{Type, parse_uint};
 use bidtally_plan::Step;
 
@@ -82,6 +84,9 @@ pub fn draft(sample: &Sample) -> Option<Draft<'_>> {
             message.add(&mut draft, sample, root);
         }
     }
+    if let Some(request) = request {
+        report::add(&mut draft, sample, request, response);
+    }
     Some(draft)
 }
 
@@ -130,7 +135,8 @@ impl Message {
 fn steps(root: &[Step], path: &str) -> Vec<Step> {
     let mut steps = root.to_vec();
     for part in path.split('.') {
-        steps.push(Step::Member(part.trim_end_matches("[]").into()));
+        steps.push(Step::Member(part.trim_end_matches(['[', '0', ']']).into()));
+        steps.extend(part.ends_with("[0]").then_some(Step::Index(0)));
         steps.extend(part.ends_with("[]").then_some(Step::Each));
     }
     steps

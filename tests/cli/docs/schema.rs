@@ -107,7 +107,6 @@ fn every_config_of_the_project_passes() {
     let mut texts = Vec::new();
     for folder in ["examples", "deploy"] {
         let paths = fs::read_dir(in_project(folder)).unwrap().map(|entry| entry.unwrap().path());
-        let paths = paths.filter(|path| !path.ends_with("exchange.toml"));
         for path in paths.filter(|path| path.extension().is_some_and(|end| end == "toml")) {
             let text = fs::read_to_string(&path).unwrap();
             // A file is a whole config, unless it is a catalog.

@@ -2,7 +2,8 @@
 //!
 //! A block after a line that ends with "as `NAME`:" is saved under that name. In a `console`
 //! block, each `$ ` command goes to a shell, must succeed, and must print the lines below it, where
-//! `...` stands for any text within a line. Only the server's ports differ from a reader's.
+//! `...` stands for any text within a line. Only the server's ports differ from a reader's,
+//! and `python3` is one that has pandas.
 
 use std::env;
 use std::path::Path;
@@ -25,6 +26,16 @@ fn the_books_tutorial_goes_as_written() {
 }
 
 #[test]
+fn the_exchange_tutorial_goes_as_written() {
+    follow("docs/tutorials/exchange.md");
+}
+
+#[test]
+fn the_page_on_charts_goes_as_written() {
+    follow("docs/how-to/charts.md");
+}
+
+#[test]
 fn only_dots_excuse_a_difference() {
     assert!(is_shown("a\nin ...s\n", "a\nin 0.02s\n"));
     assert!(is_shown("{...\"b\":2,...}", "{\"a\":1,\"b\":2,\"c\":3}"));
@@ -39,8 +50,8 @@ fn follow(page: &str) {
     for block in blocks_of(page) {
         let place = &block.place;
         if block.language != "console" {
-            let name = block.lead.strip_suffix("`:").and_then(|lead| lead.rsplit_once(" as `"));
-            let (_, name) = name.unwrap_or_else(|| panic!("{place} is neither run nor saved"));
+            let name =
+                block.file_name().unwrap_or_else(|| panic!("{place} is neither run nor saved"));
             folder.write(name, &block.text);
             continue;
         }
@@ -98,7 +109,11 @@ fn run(folder: &Folder, server: Option<&Server>, command: &str) -> String {
     // No proxy, token or locale of the developer's applies.
     shell.env_clear().env("PATH", format!("{}:{}", binaries.display(), env::var("PATH").unwrap()));
     let mut script = format!("exec 2>&1\n{command}");
+    if command.starts_with("python3 ") {
+        script = script.replace("python3", bidtally_testbed::chdb().unwrap().to_str().unwrap());
+    }
     if let Some(server) = server {
+        script = script.replace("http://localhost:8081", &server.api);
         script = script.replace("localhost:8080", &server.ingest);
         script = script.replace("localhost:8081", &server.api);
         shell.env("BIDTALLY_API", &server.api);

@@ -22,6 +22,7 @@ pub fn install(packages: &mut Packages, summary: &mut Summary) -> bool {
     }
     note("redis", testbed::redis_6().map(drop));
     note("python", testbed::python().map(drop));
+    note("chdb", testbed::chdb().map(drop));
     note("jsonschema", testbed::jsonschema().map(drop));
     note("schemathesis", testbed::schemathesis().map(drop));
     note("haproxy", unpack_from_debian(packages, || Haproxy::install().map(drop)));

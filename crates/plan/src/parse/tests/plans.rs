@@ -16,7 +16,6 @@ fn the_examples_and_the_reference_parse() {
         .map(|file| file.unwrap().path())
         .filter(|path| path.extension().is_some_and(|extension| extension == "toml"))
         .filter(|path| !path.ends_with("catalog.toml"))
-        .filter(|path| !path.ends_with("exchange.toml"))
         .map(|path| std::fs::read_to_string(path).unwrap())
         .collect();
     assert!(texts.len() >= 3);

@@ -1,0 +1,247 @@
+//! The publisher report of `examples/exchange.toml`, fitted to where a sample keeps its messages.
+
+use std::collections::HashSet;
+
+use bidtally_expr::Type;
+use bidtally_plan::{Step, spell_path};
+
+use super::super::draft::{Draft, Rollup, quoted};
+use super::super::names::{members, unused};
+use super::super::sample::{Column, Sample};
+use super::steps;
+
+/// What logs call the member of a bid that says whether it won.
+const WIN_MARKS: [&str; 6] = ["won", "win", "winner", "is_won", "is_win", "is_winner"];
+const PROPERTY: &str = "COALESCE(CASE WHEN contains({domain}, '/') THEN url_host({domain}) \
+    ELSE lower(NULLIF({domain}, '')) END, NULLIF({bundle}, ''), url_host({page}))";
+const MEDIA: &str = "CASE WHEN {banner}::int + {video}::int + {audio}::int + {native}::int > 1 \
+    THEN 'multi' WHEN {banner} THEN 'banner' WHEN {video} THEN 'video' WHEN {audio} THEN 'audio' \
+    WHEN {native} THEN 'native' ELSE 'other' END";
+
+/// Adds the report's fields to a draft. Its SQL names each field in braces, since the draft may
+/// have another field of that name already.
+struct Writer<'d, 'a> {
+    draft: &'d mut Draft<'a>,
+    sample: &'a Sample,
+    request: &'a [Step],
+    /// Each name in braces, and the name of its field.
+    names: Vec<(&'static str, String)>,
+}
+
+/// Puts the rollup `report` first. It has the measures of bids only if bids name their slots.
+pub fn add<'a>(
+    draft: &mut Draft<'a>,
+    sample: &'a Sample,
+    request: &'a [Step],
+    response: Option<&[Step]>,
+) {
+    let slots = steps(request, "imp[]");
+    let slot_ids = sample.column(&steps(request, "imp[].id"));
+    let has_slot_ids = slot_ids.is_some_and(|ids| 2 * ids.values.len() > sample.events(&slots));
+    let response = response.filter(|response| {
+        let names_slots = sample.column(&steps(response, "seatbid[].bid[].impid")).is_some();
+        has_slot_ids && names_slots && response.starts_with(level_of(request))
+    });
+    let mut writer = Writer { draft, sample, request, names: Vec::new() };
+    writer.slot_fields(response);
+    let mut filter = "COALESCE({test}::int, 0) = 0".to_owned();
+    let mut measures = vec![("slots", "count(*)".to_owned())];
+    if has_slot_ids {
+        measures.insert(0, ("requests", writer.requests().to_owned()));
+        filter += " AND {slot_ids} = {slot_count}";
+    }
+    if let Some(response) = response {
+        writer.bid_fields(response);
+        measures.extend(bid_measures());
+    }
+    measures.push(("mean_floor", in_one_currency("avg({slot_floor})")));
+    if response.is_some() {
+        measures.push(("median_second", in_one_currency("approx_quantile({second}, 0.5)")));
+        measures.push(("p95_second", in_one_currency("approx_quantile({second}, 0.95)")));
+    }
+    let rollup = Rollup {
+        name: "report".into(),
+        each: slots,
+        keys: ["{property}", "{country}", "{media}", "{cur}"].map(|key| writer.sql(key)).into(),
+        filter: Some(writer.sql(&filter)),
+        window: "1h",
+        measures: measures.iter().map(|(name, sql)| ((*name).into(), writer.sql(sql))).collect(),
+    };
+    draft.rollups.insert(0, rollup);
+}
+
+fn bid_measures() -> [(&'static str, String); 8] {
+    let strays = "sum({all_bids} - {placed_bids}) FILTER (WHERE {slot} = {first_slot})";
+    [
+        ("slots_with_bids", "count(*) FILTER (WHERE {slot_bids} > 0)".into()),
+        ("bids", "sum({slot_bids})".into()),
+        ("stray_bids", format!("COALESCE({strays}, 0)")),
+        ("wins", "sum({slot_wins})".into()),
+        ("bid_rate", "slots_with_bids / slots".into()),
+        ("win_rate", "wins / bids".into()),
+        ("revenue", in_one_currency("COALESCE(sum({paid}), 0) / 1000")),
+        ("ecpm", in_one_currency("sum({paid}) / wins")),
+    ]
+}
+
+/// Makes an amount NULL in a query that merges currencies.
+fn in_one_currency(amount: &str) -> String {
+    format!("CASE WHEN min({{cur}}) = max({{cur}}) THEN {amount} END")
+}
+
+/// The innermost array that holds a message, or no steps.
+fn level_of(root: &[Step]) -> &[Step] {
+    &root[..root.iter().rposition(|step| *step == Step::Each).map_or(0, |last| last + 1)]
+}
+
+fn is_truth(value: &[u8]) -> bool {
+    value == b"true" || value == b"false"
+}
+
+impl<'a> Writer<'_, 'a> {
+    fn slot_fields(&mut self, response: Option<&[Step]>) {
+        let request = self.request;
+        self.remark("For the rollup `report`: of each request, and of each of its slots.");
+        let test = steps(request, "test");
+        let is_bool = self.sample.column(&test).is_some_and(|test| test.share(is_truth) > 0);
+        self.read("test", if is_bool { Type::Bool } else { Type::Uint }, &test);
+        for (name, path) in [
+            ("domain", "site.domain"),
+            ("bundle", "app.bundle"),
+            ("page", "site.page"),
+            ("country", "device.geo.country"),
+            ("floor_currency", "imp[].bidfloorcur"),
+        ] {
+            self.read(name, Type::String, &steps(request, path));
+        }
+        self.compute("property", Type::String, PROPERTY);
+        for name in ["banner", "video", "audio", "native"] {
+            let path = quoted(&spell_path(&steps(request, &format!("imp[].{name}"))));
+            self.declare(name, Type::Bool, &format!("path = {path}, exists = true"));
+        }
+        self.compute("media", Type::String, MEDIA);
+
+        // A request that got no bid belongs in the row of those that got one, so its currency is
+        // the first that it allows.
+        let allowed = steps(request, "cur[0]");
+        let currencies = match response {
+            None => vec![steps(request, "imp[0].bidfloorcur")],
+            Some(root) if level_of(root) == level_of(request) => vec![steps(root, "cur"), allowed],
+            Some(_) => vec![allowed],
+        };
+        let paths: Vec<_> = currencies.iter().map(|path| quoted(&spell_path(path))).collect();
+        let options = format!("path = [{}], on_error = \"null\"", paths.join(", "));
+        self.declare("stated_cur", Type::String, &options);
+        self.compute("cur", Type::String, "COALESCE(NULLIF({stated_cur}, ''), 'USD')");
+        self.read("floor", Type::Decimal, &steps(request, "imp[].bidfloor"));
+        let floor =
+            "CASE WHEN COALESCE(NULLIF({floor_currency}, ''), 'USD') = {cur} THEN {floor} END";
+        self.compute("slot_floor", Type::Decimal, floor);
+    }
+
+    /// Declares what the measure `requests` needs, and gives its SQL.
+    fn requests(&mut self) -> &'static str {
+        let (request, level) = (self.request, level_of(self.request));
+        self.read("slot", Type::String, &steps(request, "imp[].id"));
+        self.read("first_slot", Type::String, &steps(request, "imp[0].id"));
+        self.remark("The report leaves out a request whose slots lack ids or share one.");
+        self.total("slot_count", Type::Uint, level, "count({media})");
+        self.total("slot_ids", Type::Uint, level, "count(DISTINCT {slot})");
+        let id = steps(request, "id");
+        let is_unique = |ids: &Column| {
+            ids.values.iter().collect::<HashSet<_>>().len() == self.sample.events(level)
+        };
+        if !self.sample.column(&id).is_some_and(is_unique) {
+            self.remark("Requests lack unique ids, so each counts in the row of its first slot.");
+            return "count(*) FILTER (WHERE {slot} = {first_slot})";
+        }
+        self.remark("Only a request that lies in several rows needs its id kept, to count once.");
+        self.read("request_id", Type::String, &id);
+        self.total("media_types", Type::Uint, level, "count(DISTINCT {media})");
+        "count(*) FILTER (WHERE {media_types} = 1 AND {slot} = {first_slot}) \
+         + count(DISTINCT {request_id}) FILTER (WHERE {media_types} > 1)"
+    }
+
+    fn bid_fields(&mut self, response: &[Step]) {
+        let (slots, level) = (steps(self.request, "imp[]"), level_of(self.request));
+        let bids = steps(response, "seatbid[].bid[]");
+        self.remark("Of each bid, and then of each slot, from the bids that name it.");
+        self.read("impid", Type::String, &steps(&bids, "impid"));
+        self.read("price", Type::Decimal, &steps(&bids, "price"));
+        let mut is_own = "{impid} = {slot}";
+        if level_of(response) != level {
+            // Each response has a currency of its own, and bids in another count as strays.
+            self.read("bid_cur", Type::String, &steps(response, "cur"));
+            is_own = "{impid} = {slot} AND COALESCE(NULLIF({bid_cur}, ''), {cur}) = {cur}";
+        }
+        let own = |call: &str| format!("{call} FILTER (WHERE {is_own})");
+        self.total("slot_bids", Type::Uint, &slots, &own("count({price})"));
+        self.total("second", Type::Decimal, &slots, &own("nth_max({price}, 2)"));
+        if let Some(mark) = self.win_mark(&bids) {
+            let won = |call: &str| format!("{call} FILTER (WHERE {{won}} AND {is_own})");
+            self.read("won", Type::Bool, &mark.steps);
+            self.total("slot_wins", Type::Uint, &slots, &won("count({price})"));
+            self.total("paid", Type::Decimal, &slots, &won("sum({price})"));
+        } else {
+            let guess = "no bid is marked as won, so in `report` each slot goes to its highest \
+                bid, at that price, if it reaches the floor";
+            self.draft.guesses.push(guess);
+            self.remark("No bid is marked as won, so the highest wins if it reaches the floor.");
+            self.total("top", Type::Decimal, &slots, &own("max({price})"));
+            let paid = "CASE WHEN {top} >= COALESCE({slot_floor}, 0) THEN {top} END";
+            self.compute("paid", Type::Decimal, paid);
+            self.compute("slot_wins", Type::Uint, "CASE WHEN {paid} IS NULL THEN 0 ELSE 1 END");
+        }
+        self.total("all_bids", Type::Uint, level, "count({price})");
+        self.total("placed_bids", Type::Uint, level, "COALESCE(sum({slot_bids}), 0)");
+    }
+
+    fn win_mark(&self, bids: &[Step]) -> Option<&'a Column> {
+        self.sample.filled().find(|column| {
+            let name = members(&column.steps).next_back().unwrap_or_default();
+            column.level() == bids
+                && WIN_MARKS.contains(&name)
+                && column.all(|value| is_truth(value) || value == b"0" || value == b"1")
+        })
+    }
+
+    /// Uses the draft's field for a path, or declares one. A bad name or id costs no record.
+    fn read(&mut self, name: &'static str, ty: Type, path: &[Step]) {
+        if let Some(field) = self.draft.name_at(path) {
+            self.names.push((name, field.into()));
+            return;
+        }
+        let on_error = if ty == Type::String { ", on_error = \"null\"" } else { "" };
+        self.declare(name, ty, &format!("path = {}{on_error}", quoted(&spell_path(path))));
+    }
+
+    fn compute(&mut self, name: &'static str, ty: Type, sql: &str) {
+        self.total(name, ty, &[], sql);
+    }
+
+    /// Declares an aggregate, which has a value for each element of `per`, or else for the record.
+    fn total(&mut self, name: &'static str, ty: Type, per: &[Step], sql: &str) {
+        let mut options = format!("expr = {}", quoted(&self.sql(sql)));
+        if !per.is_empty() {
+            options.insert_str(0, &format!("per = {}, ", quoted(&spell_path(per))));
+        }
+        self.declare(name, ty, &options);
+    }
+
+    fn declare(&mut self, name: &'static str, ty: Type, options: &str) {
+        let own = self.names.iter().map(|(_, field)| field.as_str());
+        let field = unused(name, self.draft.fields.iter().map(|it| it.name.as_str()).chain(own));
+        self.draft.more_fields.push(format!("{field} = {{ type = \"{ty}\", {options} }}"));
+        self.names.push((name, field));
+    }
+
+    fn remark(&mut self, text: &str) {
+        self.draft.more_fields.push(format!("# {text}"));
+    }
+
+    fn sql(&self, template: &str) -> String {
+        let fill =
+            |sql: String, (name, field): &(_, String)| sql.replace(&format!("{{{name}}}"), field);
+        self.names.iter().fold(template.into(), fill)
+    }
+}
