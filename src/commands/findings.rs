@@ -75,7 +75,7 @@ fn notes(findings: &Findings, plan: &Plan, inputs: &[Input]) -> Vec<String> {
     let mut lines: Vec<_> = merged.iter().map(line).collect();
     // A lookup's tally also has the ledger's booked rows, which are in no file.
     for lookup in &plan.lookups {
-        let is_miss = |note: &Note| matches!(note.topic, Topic::LookupMiss | Topic::LookupNull);
+        let is_miss = |note: &Note| note.topic.is_of_lookup();
         let in_files = merged.iter().filter(|(_, note)| is_miss(note) && note.name == lookup.name);
         let tally = lookup.tally.counts();
         let booked = (tally.misses + tally.null_keys)
@@ -101,6 +101,9 @@ fn unmatched(findings: &Findings, plan: &Plan, inputs: &[Input]) -> Vec<String> 
         let paths = survey(stream, inputs.iter().find(|input| input.stream == index));
         let has_records = !unmatched.levels.contains(&0);
         for field in unmatched.fields.iter().map(|field| &stream.fields[*field]) {
+            if has_records && matches!(field.source, FieldSource::FirstOf { .. }) {
+                lines.push(format!("warning: field {}: none of its paths had a value", field.name));
+            }
             let FieldSource::Path(path) = &field.source else { continue };
             // CSV and access logs have no path that their header or `log_format` lacks.
             let fault = paths.field_fault(&path.steps).filter(|_| !paths.is_empty()).or_else(

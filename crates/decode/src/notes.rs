@@ -13,6 +13,8 @@ pub enum Topic {
     LookupMiss,
     /// Records that asked a lookup for NULL.
     LookupNull,
+    /// Records with a user agent whose browser a lookup does not know.
+    UnknownAgent,
     /// Rows of totals that were left out.
     TotalsRow,
     /// Rows that were counted although they are labelled as totals, since their sums disagree.
@@ -21,6 +23,8 @@ pub enum Topic {
     UnlabelledTotal,
     /// Lines of notes below a report's table, which were left out.
     Footer,
+    /// Events that one rollup skipped, because they came after its `keep`.
+    LateEvent,
 }
 
 /// How often one thing happened, in records that were not rejected.
@@ -28,7 +32,7 @@ pub enum Topic {
 pub struct Note {
     /// What happened.
     pub topic: Topic,
-    /// The field or the lookup, if the topic has one.
+    /// The field, the lookup or the rollup, if the topic has one.
     pub name: String,
     /// How often.
     pub count: u64,
@@ -36,6 +40,13 @@ pub struct Note {
     pub line: u64,
     /// The first reason, key or label, on one line and safe to print.
     pub example: String,
+}
+
+impl Topic {
+    /// Whether it counts records that a lookup had no answer for.
+    pub fn is_of_lookup(self) -> bool {
+        matches!(self, Self::LookupMiss | Self::LookupNull | Self::UnknownAgent)
+    }
 }
 
 impl Note {
@@ -62,6 +73,10 @@ impl fmt::Display for Note {
                 out,
                 "{count} record{s} missed the lookup {name}, and got NULL: it has no \"{example}\""
             ),
+            Topic::UnknownAgent => write!(
+                out,
+                "{count} record{s} missed the lookup {name}, and got Other: no rule for \"{example}\""
+            ),
             Topic::LookupNull => {
                 write!(out, "{count} record{s} had no key for the lookup {name}, and got NULL")
             }
@@ -70,6 +85,9 @@ impl fmt::Display for Note {
             }
             Topic::Footer => {
                 write!(out, "{count} line{s} below the table {was} left out: \"{example}\"")
+            }
+            Topic::LateEvent => {
+                write!(out, "{count} event{s} {was} too late for the rollup {name}")
             }
             Topic::DoubtfulTotal => write!(
                 out,

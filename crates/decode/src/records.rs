@@ -1,20 +1,23 @@
 //! Builds records from any format, and accounts for what becomes of each.
 
+mod candidates;
 mod fit;
 mod judge;
 mod skips;
 
 use std::ops::Range;
 
-use bidtally_expr::{Batch, Lookup, Nanos, Scratch, Value};
-use bidtally_plan::{Plan, Stream, Windows};
+use bidtally_expr::{Batch, Lookup, LookupKind, Nanos, Scratch, Value};
+use bidtally_plan::{Lateness, Plan, Stream};
 
 use crate::bounds::{Bounds, give_back};
 use crate::csv::Signs;
 use crate::notes::Notes;
 use crate::reject::{Fault, Reject, Report};
 use crate::{Decoded, KeyedStep, Origin, Topic, excerpt, fields};
+use candidates::Choice;
 pub use fit::is_missing_number;
+pub(crate) use fit::is_presence;
 use skips::Skips;
 
 /// Enough rows to overlap the tables' cache misses, and few enough to stay in the cache.
@@ -71,9 +74,10 @@ pub(crate) struct Records {
     /// The fields that are computed or required, before the filter and after it.
     early_fields: Vec<usize>,
     late_fields: Vec<usize>,
-    windows: Vec<Windows>,
+    lateness: Lateness,
     scratch: Scratch,
     parameter: Vec<u8>,
+    choices: Vec<Choice>,
     skips: Skips,
     notes: Notes,
     lookups: Vec<Lookup>,
@@ -83,7 +87,6 @@ impl Records {
     pub fn new(plan: &Plan, index: usize) -> Self {
         let stream = plan.streams[index].clone();
         let [early_fields, late_fields] = fields::unfinished(&stream);
-        let rollups = plan.rollups.iter();
         Self {
             limits: Bounds::new(plan.limits, &stream.layout),
             batch: Batch::new(&stream.layout),
@@ -94,12 +97,10 @@ impl Records {
             kept_text: 0,
             early_fields,
             late_fields,
-            windows: rollups
-                .filter(|rollup| rollup.inputs.iter().any(|input| input.stream == index))
-                .map(|rollup| rollup.windows.clone())
-                .collect(),
+            lateness: plan.lateness(index),
             scratch: Scratch::default(),
             parameter: Vec::new(),
+            choices: Choice::all_of(&stream),
             skips: Skips::default(),
             notes: Notes::default(),
             lookups: plan.lookups.clone(),
@@ -144,6 +145,7 @@ impl Records {
     /// Ends the record that `span` of the input holds: it is accepted, filtered or rejected.
     #[inline]
     pub fn end(&mut self, pass: &mut Pass, span: Range<usize>, fault: Option<Fault>) {
+        let fault = if fault.is_none() && !self.choices.is_empty() { self.choose() } else { fault };
         let verdict = match fault {
             None => self.judge(pass),
             Some(fault) => Err(fault),
@@ -179,7 +181,11 @@ impl Records {
     #[inline(never)]
     fn settle_notes(&mut self, pass: &mut Pass, start: usize, is_kept: bool) {
         for miss in self.scratch.misses.take() {
-            let topic = if miss.is_null { Topic::LookupNull } else { Topic::LookupMiss };
+            let topic = match self.lookups[miss.lookup].table.kind() {
+                _ if miss.is_null => Topic::LookupNull,
+                LookupKind::Uap => Topic::UnknownAgent,
+                _ => Topic::LookupMiss,
+            };
             let describe =
                 || [self.lookups[miss.lookup].name.clone(), excerpt(miss.key.as_bytes())];
             self.notes.add(topic, miss.lookup, describe);
@@ -204,7 +210,9 @@ impl Records {
         self.hand_over(pass);
         for (index, note) in self.notes.take() {
             match note.topic {
-                Topic::LookupMiss => self.lookups[index].tally.add(note.count, Some(&note.example)),
+                Topic::LookupMiss | Topic::UnknownAgent => {
+                    self.lookups[index].tally.add(note.count, Some(&note.example))
+                }
                 Topic::LookupNull => self.lookups[index].tally.add(note.count, None),
                 _ => {}
             }

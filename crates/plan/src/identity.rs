@@ -4,12 +4,15 @@
 //! A column stands in it as a hash of its definition, so it takes in just the fields that a rollup
 //! uses, however deeply and in whatever order they were declared.
 
-use bidtally_expr::{Aggregate, Column, Expr, Type};
+use bidtally_expr::{Aggregate, Column, Expr, MeasureBody, Measures, Type};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::document::quote;
 use crate::path::spell;
-use crate::{Facet, Field, FieldSource, Format, Key, OnError, Step, Stream, Windows, meaning};
+use crate::{
+    Facet, Field, FieldPath, FieldSource, Format, Key, Length, OnError, Step, Stream, Windows,
+    meaning,
+};
 
 /// The fingerprint of each field of one stream.
 #[derive(Default)]
@@ -18,15 +21,20 @@ pub(crate) struct Definitions(Vec<(Column, u128)>);
 impl Definitions {
     /// Adds a field, after all those that it is computed from.
     pub fn add(&mut self, field: &Field, format: Format) {
+        let of_path = |path: &FieldPath| {
+            let place = match format {
+                Format::Json => spell(&path.steps),
+                Format::Csv | Format::AccessLog => path.text.trim().to_lowercase(),
+            };
+            let parameter = path.parameter.as_deref().unwrap_or_default();
+            format!("path {} {}", quote(&place), quote(parameter))
+        };
         let source = match &field.source {
             FieldSource::Expr(expr) => format!("expr {}", self.expression(Some(expr))),
-            FieldSource::Path(path) => {
-                let place = match format {
-                    Format::Json => spell(&path.steps),
-                    Format::Csv | Format::AccessLog => path.text.trim().to_lowercase(),
-                };
-                let parameter = path.parameter.as_deref().unwrap_or_default();
-                format!("path {} {}", quote(&place), quote(parameter))
+            FieldSource::Path(path) => of_path(path),
+            FieldSource::FirstOf { paths, exists } => {
+                let paths: Vec<_> = paths.iter().map(of_path).collect();
+                format!("{} {}", if *exists { "exists" } else { "first" }, paths.join(" "))
             }
         };
         let on_error = match field.on_error {
@@ -41,6 +49,11 @@ impl Definitions {
         self.0.push((field.column, xxh3_128(text.as_bytes())));
     }
 
+    /// Adds a column that is always NULL.
+    pub fn add_absent(&mut self, column: Column) {
+        self.0.push((column, xxh3_128(format!("type {}\nabsent\n", column.ty.name()).as_bytes())));
+    }
+
     pub fn column(&self, column: &Column) -> String {
         let found = self.0.iter().find(|(known, _)| known == column);
         let (_, fingerprint) = found.expect("expressions are compiled over these fields alone");
@@ -51,6 +64,33 @@ impl Definitions {
         expr.map_or("-".into(), |expr| quote(&expr.meaning(&|column| self.column(column))))
     }
 
+    fn aggregate(&self, aggregate: &Aggregate) -> String {
+        let function = aggregate.function.name();
+        let argument = self.expression(aggregate.argument.as_ref());
+        let filter = self.expression(aggregate.filter.as_ref());
+        let quantile = aggregate.quantile.map_or(String::new(), |q| format!(" {q}"));
+        format!("{function} {argument} {filter}{quantile}")
+    }
+
+    /// A formula names the columns of totals by their places, and is followed by its aggregates.
+    fn measure(&self, measures: &Measures, index: usize) -> String {
+        let calls = measures.calls.iter().filter(|call| call.measure == index);
+        let calls: Vec<_> = calls.map(|call| self.aggregate(&call.aggregate)).collect();
+        let MeasureBody::Formula(expr, _) = &measures.bodies[index] else { return calls.concat() };
+        let place = |column: &Column| {
+            let is_result =
+                |body: &MeasureBody| matches!(body, MeasureBody::Formula(_, at) if at == column);
+            match measures.calls.iter().position(|call| call.column == *column) {
+                Some(call) => format!("call {call}"),
+                None => format!(
+                    "measure {}",
+                    measures.bodies.iter().take_while(|it| !is_result(it)).count()
+                ),
+            }
+        };
+        format!("formula {} {}", quote(&expr.meaning(&place)), calls.join(", "))
+    }
+
     /// What a rollup takes from this stream: as text for its id, and setting by setting.
     /// Keys and measures come with their names.
     pub fn input<'a>(
@@ -59,7 +99,7 @@ impl Definitions {
         each: &[Step],
         filter: Option<&Expr>,
         keys: impl Iterator<Item = (&'a str, &'a Expr)>,
-        measures: impl Iterator<Item = (&'a str, &'a Aggregate)>,
+        (measure_names, measures): (impl Iterator<Item = &'a str>, &Measures),
     ) -> (String, Vec<Facet>) {
         let (mut text, mut facets) = (String::new(), Vec::new());
         let mut add = |label: &str, line: String| {
@@ -76,13 +116,10 @@ impl Definitions {
         for (name, key) in keys {
             add(&format!("the key `{name}`"), format!("key {}", self.expression(Some(key))));
         }
-        for (name, measure) in measures {
-            let function = measure.function.name();
-            let argument = self.expression(measure.argument.as_ref());
-            let filter = self.expression(measure.filter.as_ref());
+        for (index, name) in measure_names.enumerate() {
             add(
                 &format!("the measure `{name}`"),
-                format!("measure {function} {argument} {filter}"),
+                format!("measure {}", self.measure(measures, index)),
             );
         }
         (text, facets)
@@ -91,10 +128,21 @@ impl Definitions {
 
 /// The settings of a rollup that are the same for all its streams.
 pub(crate) fn window_facets(windows: &Windows) -> Vec<Facet> {
-    vec![
-        Facet::new("", "its `window`", &windows.length().as_millis().to_string()),
+    let mut facets = vec![
+        Facet::new("", "its `window`", &spell_length(windows.length())),
         Facet::new("", "its `timezone`", windows.zone_name()),
-    ]
+    ];
+    if windows.slides() {
+        facets.push(Facet::new("", "its `every`", &spell_length(windows.step())));
+    }
+    facets
+}
+
+fn spell_length(length: Length) -> String {
+    match length {
+        Length::Fixed(length) => length.as_millis().to_string(),
+        Length::Months(months) => format!("{months}mo"),
+    }
 }
 
 /// Hashes a rollup. `inputs` come from [`Definitions::input`], in any order.
@@ -104,9 +152,13 @@ pub(crate) fn rollup_id<'a>(
     keys: &[Key],
     measure_names: impl Iterator<Item = &'a str>,
     mut inputs: Vec<String>,
+    shared_states: &str,
 ) -> u64 {
     let mut text = format!("rollup {}\n", quote(name));
-    text += &format!("window {} {}\n", windows.length().as_millis(), windows.zone_name());
+    text += &format!("window {} {}\n", spell_length(windows.length()), windows.zone_name());
+    if windows.slides() {
+        text += &format!("every {}\n", spell_length(windows.step()));
+    }
     for key in keys {
         text += &format!("key {} {}\n", quote(&key.name), key.ty.name());
     }
@@ -114,5 +166,5 @@ pub(crate) fn rollup_id<'a>(
         text += &format!("measure {}\n", quote(name));
     }
     inputs.sort();
-    xxh3_64((text + &inputs.concat()).as_bytes())
+    xxh3_64((text + &inputs.concat() + shared_states).as_bytes())
 }

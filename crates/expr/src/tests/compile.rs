@@ -6,7 +6,7 @@ use super::{Fixture, compile, evaluate};
 use crate::{Aggregate, Column, CompileError, Expr, Function, Layout, Scope, TimeFormat, Type};
 
 /// Each line is `SQL => part of the message and help`.
-fn check_errors<T>(compile: impl Fn(&str) -> Result<T, CompileError>, table: &str) {
+pub(super) fn check_errors<T>(compile: impl Fn(&str) -> Result<T, CompileError>, table: &str) {
     for line in table.trim().lines() {
         let (sql, expected) = line.split_once(" => ").unwrap();
         let Err(error) = compile(sql) else { panic!("{sql} compiled") };
@@ -37,7 +37,8 @@ fn ordinary_words_need_no_quotes() {
     let mut layout = Layout::default();
     let column = layout.add_column(0, Type::String);
     let words = "type name value user time domain exchange key date timestamp interval order \
-                 group filter cast from position current_date array escape größe";
+                 group filter cast from position current_date array escape größe \
+                 ilike extract left right hour";
     for word in words.split(' ') {
         let scope = Scope {
             layout: &layout,
@@ -75,7 +76,7 @@ fn errors_name_the_cause() {
         NULLIF(n) => NULLIF takes two arguments
         COALESCE() => at least one argument
         lowr(site) => did you mean `lower`?
-        sum(n) => outermost call of a measure
+        sum(n) => only be in a measure
         CAST(n AS DOUBLE PRECISION) => use `decimal`
         CAST(n AS strng) => did you mean `string`?
         CAST(n AS VARCHAR(3)) => takes no size
@@ -83,7 +84,7 @@ fn errors_name_the_cause() {
         CAST('x' AS int) => cannot CAST "x" to int
         1e20 => not a number below 10^20
         a.b = 1 => declare a field with this `path`
-        n % 2 => `%` is not supported
+        n ^ 2 => `^` is not supported
         (1, 2) => not supported
         n n => unexpected `n`
         n + => found the end
@@ -175,18 +176,50 @@ fn measures() {
         compile,
         "
         sum(n) / 1000 => one call of an aggregate function
-        summ(n) => did you mean `sum`?
         sum(site) => `sum` takes a number, not string
         sum(*) => only `count(*)`
         sum(DISTINCT n) => does not take DISTINCT
         count(n, site) => takes one argument
         max(NULL) => always NULL
-        sum(max(n)) => outermost call
+        sum(max(n)) => outside any other aggregate
+        approx_quantile(n) => takes two arguments
+        approx_quantile(n, 95) => a number from 0 to 1
+        approx_quantile(n, -0.1) => a number from 0 to 1
+        approx_quantile(n, n) => a number from 0 to 1
+        approx_quantile(site, 0.5) => takes a number, not string
         sum(n) OVER () => unexpected `OVER`
         count(*) FILTER (WHERE n) => FILTER takes bool, not uint
         sum(bid) FILTER (WHERE deal = 1) => different arrays
         ",
     );
+}
+
+#[test]
+fn a_formula_reads_only_aggregates_and_earlier_measures() {
+    let fixture = Fixture::new();
+    let compile = |sql: &str| {
+        let mut measures = crate::Measures::default();
+        measures.add("slots", "count(*)", &fixture.scope())?;
+        measures.add("next", sql, &fixture.scope()).map(|()| measures)
+    };
+    assert_eq!(compile("COALESCE(sum(n), 0) / slots + max(debt)").unwrap().calls.len(), 3);
+    check_errors(
+        compile,
+        "
+        n / slots => the field `n` must be inside an aggregate
+        sum(n) / slot => did you mean `slots`?
+        next + 1 => only the measures that are listed before it
+        sum(slots) => unknown field `slots`
+        _arrival => unknown measure
+        1 + 1 => needs an aggregate or an earlier measure
+        summ(n) => did you mean `sum`?
+        1 + median(n) => write `approx_quantile(x, 0.5)`
+        LOOKUP(ads.name, slots) => LOOKUP must be inside an aggregate
+        max(site) / slots => `/` takes numbers, not string
+        ",
+    );
+    let many = vec!["count(*) > 0"; 250].join(" AND ");
+    assert!(compile(&many).unwrap_err().message.contains("at most 250 aggregates"));
 }
 
 /// Stored ids hash these texts. A change here orphans every user's stored windows.
@@ -238,12 +271,11 @@ fn syntax_errors_leave_out_the_parsers_own_place() {
 fn errors_list_the_functions_of_the_tables() {
     let layout = Layout::default();
     let scope = Scope { layout: &layout, fields: &[], lookups: &[], functions: &[] };
+    let help = Expr::compile("soundex('a')", &scope).unwrap_err().help.unwrap();
+    assert!(help.starts_with("the functions are CAST, TRY_CAST, COALESCE, NULLIF, LOOKUP, LOWER"));
+    assert!(help.contains(", STRFTIME, EPOCH_MS, MD5, "), "{help}");
     assert_eq!(
-        Expr::compile("soundex('a')", &scope).unwrap_err().help.unwrap(),
-        "the functions are CAST, TRY_CAST, COALESCE, NULLIF, LOOKUP, LOWER, UPPER and TRIM"
-    );
-    assert_eq!(
-        Aggregate::compile("median(1)", &scope).unwrap_err().help.unwrap(),
-        "a measure calls one of count, sum, min, max, avg, approx_count_distinct"
+        crate::Measures::default().add("m", "total(*)", &scope).unwrap_err().help.unwrap(),
+        "the aggregates are count, sum, min, max, avg, approx_count_distinct, approx_quantile"
     );
 }

@@ -1,7 +1,7 @@
-//! The keys of streams, fields, lookups and rollups.
+//! The keys of streams, fields, lookups, functions and rollups.
 
 use super::TEXT_OR_TEXTS;
-use crate::Takes::{Bool, Choice, Duration, Either, List, Named, Table, Text};
+use crate::Takes::{Bool, Choice, Duration, Either, Length, List, Named, Table, Text};
 use crate::{Setting, Takes, settings};
 
 const TIME_LIMIT: Takes = Either(&[Duration, Choice(&["forever"])]);
@@ -49,7 +49,10 @@ const FIELD: &[Setting] = settings! {
     /// What the value is read as.
     type: FIELD_TYPE, required;
     /// Where the value lies, such as `a.b`, `a[].b` or `url?price`. By default, the field's name.
-    path: Text;
+    /// Of a list, the first that has a value counts.
+    path: TEXT_OR_TEXTS;
+    /// For a `bool`: whether anything but null lies at the path, in place of its value.
+    exists: Bool, or "false";
     /// Whether a missing or null value rejects the record.
     required: Bool, or "false";
     /// Whether a bad value rejects its record, becomes NULL, or drops its element of an array. By
@@ -64,12 +67,16 @@ const FIELD: &[Setting] = settings! {
 };
 
 pub(super) const LOOKUP: &[Setting] = settings! {
-    /// A CSV file with a header row, of up to 256MiB. It is read at the start and at each reload.
+    /// Its file, which is read at the start and at each reload.
     path: Text, required;
-    /// The column that rows are found by.
-    key: Text, required;
-    /// The key and the columns that are used, each written as a stream's field is.
-    columns: Named(&Either(&[FIELD_TYPE, Table(FIELD)])), required;
+    /// CSV with a header row, a MaxMind DB, or ua-parser's `regexes.yaml`.
+    format: Choice(&["csv", "mmdb", "uap"]), or "csv";
+    /// CSV only, and required there: the column that rows are found by.
+    key: Text;
+    /// CSV only: whether that column holds equal values, IP networks or regular expressions.
+    match: Choice(&["exact", "cidr", "regex"]), or "exact";
+    /// The columns that are used, each written as a stream's field is. `uap` has its own.
+    columns: Named(&Either(&[FIELD_TYPE, Table(FIELD)]));
     /// One ASCII character. By default it is detected.
     delimiter: Text;
     /// What starts a number's fraction. By default it is detected.
@@ -78,6 +85,13 @@ pub(super) const LOOKUP: &[Setting] = settings! {
     encoding: Text, or "utf-8";
     /// Texts that mean NULL. By default the empty one.
     nulls: List(&Text);
+};
+
+pub(super) const FUNCTION: &[Setting] = settings! {
+    /// Up to 64 arguments, in the order that a call gives them: `name = "type"`.
+    args: Named(&FIELD_TYPE);
+    /// An SQL expression over the arguments. It may call the functions above this one.
+    expr: Text, required;
 };
 
 pub(super) const ROLLUP: &[Setting] = settings! {
@@ -89,16 +103,20 @@ pub(super) const ROLLUP: &[Setting] = settings! {
     each: Text;
     /// An SQL condition. Only events for which it is true are counted.
     where: Text;
-    /// Up to 64 names, each with an SQL aggregate. By default, `count = "count(*)"`.
+    /// Up to 64 names, each with SQL over aggregates and earlier measures. By default, `count = "count(*)"`.
     measures: Named(&Text);
-    /// The length of a window.
-    window: Duration, or "5m";
+    /// The length of a window: a duration, or calendar months such as `1mo`.
+    window: Length, or "5m";
+    /// Makes windows slide: one starts this often. `window` is 1 to 366 times as long.
+    every: Length;
     /// The IANA zone whose clock windows follow.
     timezone: Text, or "UTC";
     /// The wait after a window's end before it is published.
     delay: Duration, or "5s";
     /// The least time between revisions of a window.
     revise_every: Duration, or "1m";
-    /// How long windows stay for queries, or `forever`. By default, its streams' longest `keep`.
+    /// How long after its end a window takes late records, if that is less than its streams' `keep`.
+    keep: TIME_LIMIT;
+    /// How long windows stay for queries, or `forever`. By default, as long as they take records.
     retain: TIME_LIMIT;
 };

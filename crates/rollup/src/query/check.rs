@@ -3,7 +3,7 @@
 use bidtally_expr::{Expr, Layout, Scope, Type, nearest};
 use bidtally_plan::Rollup;
 
-use super::{Chosen, Clauses, LIMIT_MAX, Query, QueryError, Sort, type_of};
+use super::{Chosen, Clauses, LIMIT_MAX, Query, QueryError, Sort, Timeline};
 use crate::WINDOW_COLUMN;
 
 /// Twice the longest name. Finding the nearest takes time in proportion to the length.
@@ -13,7 +13,10 @@ impl Query {
     /// Checks the names and types. The only error is [`QueryError::Invalid`].
     pub fn new(rollup: &Rollup, clauses: Clauses) -> Result<Self, QueryError> {
         let keys = rollup.keys.iter().map(|key| (key.name.as_str(), key.ty));
-        let measures = rollup.measures.iter().map(|one| (one.name.as_str(), type_of(one)));
+        let measures = rollup
+            .measures
+            .iter()
+            .map(|one| (one.name.as_str(), one.total_type().in_expressions()));
         let mut layout = Layout::default();
         let columns = [(WINDOW_COLUMN, Type::Time)].into_iter().chain(keys).chain(measures);
         let mut query = Self {
@@ -28,6 +31,8 @@ impl Query {
             total_filter: Vec::new(),
             per: None,
             chosen: Chosen::default(),
+            timeline: Timeline::new(rollup, clauses)?,
+            fills: clauses.fill,
         };
         let within = |clause| move |cause| QueryError::Invalid(format!("in `{clause}`, {cause}"));
         if let Some(by) = clauses.by {
@@ -43,6 +48,12 @@ impl Query {
             query.per = None;
         } else if query.per.is_some() {
             query.total_filter.clear();
+        }
+        if query.fills && query.columns_read(&query.key_filter).contains(&0) {
+            return Err(QueryError::Invalid(format!(
+                "with `fill`, one term of `where` cannot test both `{WINDOW_COLUMN}` and a key; join \
+                 the two conditions with AND"
+            )));
         }
         if clauses.limit.is_some_and(|limit| !(1..=LIMIT_MAX).contains(&limit)) {
             return Err(QueryError::Invalid(format!("`limit` is from 1 to {LIMIT_MAX}")));
@@ -100,9 +111,9 @@ impl Query {
 
     /// Each term of an `AND` applies as early as it can.
     fn read_filter(&mut self, sql: &str) -> Result<(), String> {
-        let scope =
-            Scope { layout: &self.layout, fields: &self.columns, lookups: &[], functions: &[] };
-        let times = self.rollup.windows.time_format();
+        let functions = &self.rollup.functions;
+        let scope = Scope { layout: &self.layout, fields: &self.columns, lookups: &[], functions };
+        let times = self.timeline.clock.time_format();
         let condition =
             Expr::compile_for_query(sql, &scope, &times).map_err(|error| match &error.help {
                 Some(help) => format!("{error}; {help}"),
@@ -158,7 +169,7 @@ impl Query {
     }
 }
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 

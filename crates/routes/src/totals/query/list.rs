@@ -1,7 +1,6 @@
 //! What `GET /v1/rollups` lists.
 
 use bidtally_plan::{Measure, Plan, Rollup, TotalType, format_duration};
-use bidtally_rollup::query::type_of;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -18,9 +17,15 @@ struct RollupOutline {
     streams: Vec<String>,
     keys: Vec<KeyOutline>,
     measures: Vec<MeasureOutline>,
-    /// A duration, such as `5m`.
+    /// A duration such as `5m`, or months such as `1mo`.
     window: String,
+    /// Only if windows slide: how often one starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    every: Option<String>,
     timezone: String,
+    /// Only if it has a `keep` of its own: a duration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keep: Option<String>,
     /// A duration, or `forever`.
     retain: String,
 }
@@ -35,6 +40,8 @@ struct KeyOutline {
 #[derive(Serialize, JsonSchema)]
 struct MeasureOutline {
     name: String,
+    /// The aggregate, or `derived` for a measure that is computed from others. The rows
+    /// of a derived measure must not be added up or averaged.
     function: &'static str,
     #[serde(rename = "type")]
     ty: &'static str,
@@ -53,14 +60,18 @@ fn rollup(plan: &Plan, rollup: &Rollup) -> RollupOutline {
         streams: streams.collect(),
         keys: keys.collect(),
         measures: rollup.measures.iter().map(measure).collect(),
-        window: format_duration(rollup.windows.length()),
+        window: rollup.windows.length().to_string(),
+        every: rollup.windows.slides().then(|| rollup.windows.step().to_string()),
+        keep: rollup.keep.map(format_duration),
         timezone: rollup.windows.zone_name().into(),
         retain: rollup.retain.map_or("forever".into(), format_duration),
     }
 }
 
 fn measure(measure: &Measure) -> MeasureOutline {
-    let summed = measure.argument.filter(|_| measure.total_type() == TotalType::IntegerSum);
-    let ty = summed.unwrap_or(type_of(measure));
-    MeasureOutline { name: measure.name.clone(), function: measure.function.name(), ty: ty.name() }
+    let (accumulator, total) = (measure.accumulator(), measure.total_type());
+    let summed = accumulator.and_then(|it| it.argument).filter(|_| total == TotalType::IntegerSum);
+    let ty = summed.unwrap_or(total.in_expressions());
+    let function = accumulator.map_or("derived", |it| it.function.name());
+    MeasureOutline { name: measure.name.clone(), function, ty: ty.name() }
 }
