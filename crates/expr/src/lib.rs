@@ -1,5 +1,6 @@
 //! Values, columns, and SQL expressions over them.
 
+mod across;
 mod aggregate;
 mod batch;
 mod compile;
@@ -12,6 +13,7 @@ mod lookup;
 mod meaning;
 mod measure;
 mod number;
+mod share;
 #[cfg(test)]
 mod tests;
 mod time;
@@ -20,10 +22,10 @@ mod value;
 mod wide;
 
 pub use aggregate::{Aggregate, Function, TotalType};
-pub use batch::{Batch, Column, Effect, Layout, Rows};
+pub use batch::{Batch, Column, Effect, Layout, Rows, Selection};
 pub use compile::{CompileError, NamedFunction, Scope, nearest};
 pub use decimal::Decimal;
-pub use eval::{Context, EvalError, Miss, MissCounts, MissTally, Misses, Scratch};
+pub use eval::{Context, EvalError, Failures, Job, Miss, MissCounts, MissTally, Misses, Scratch};
 pub use expr::Expr;
 pub use lookup::{
     AGENT_COLUMNS, AgentPart, AgentRule, Database, DatabaseColumn, DatabaseStep, Lookup,
@@ -31,5 +33,6 @@ pub use lookup::{
 };
 pub use measure::{AggregateCall, MeasureBody, Measures};
 pub use number::{parse_bool, parse_decimal, parse_int, parse_uint};
+pub use share::share;
 pub use time::{TimeFormat, format_time};
 pub use value::{Nanos, Type, Value};

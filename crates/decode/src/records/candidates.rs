@@ -39,7 +39,7 @@ impl Choice {
 impl Records {
     /// Keeps the reason why a candidate's value does not fit, until it is known to matter.
     pub(super) fn defer(&mut self, field: usize, row: usize, reason: &str, must_reject: bool) {
-        // The record is past saving, as `judge` will find.
+        // The record is past saving, as `end` will find.
         if self.batch.text_len() > self.text_end_max() {
             return;
         }
@@ -58,7 +58,7 @@ impl Records {
         let choices = std::mem::take(&mut self.choices);
         let chosen = choices.iter().try_for_each(|choice| {
             let level = self.stream.fields[choice.field].column.level;
-            let rows = self.kept_rows[level]..self.batch.rows(level).len();
+            let rows = self.first_row(level)..self.batch.rows(level).len();
             rows.into_iter().try_for_each(|row| self.choose_in_row(choice, row))
         });
         self.choices = choices;

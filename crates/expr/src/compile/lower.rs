@@ -1,5 +1,6 @@
 //! Walks `sqlparser`'s tree, resolving names and building ours.
 
+mod across;
 mod kernels;
 mod named;
 
@@ -31,6 +32,8 @@ pub(crate) struct Lowering<'a> {
     extent: named::Extent,
     /// The memory that the kernels so far need, such as for their regexes.
     prepared_bytes: usize,
+    /// It is set only in a field, where an aggregate runs over one of the record's arrays.
+    arrays: Option<across::Arrays<'a>>,
     /// It is set while a measure is lowered, outside its aggregates.
     formula: Option<&'a Formula<'a>>,
 }
@@ -47,6 +50,7 @@ impl<'a> Lowering<'a> {
             parameters: &[],
             extent: named::Extent::default(),
             prepared_bytes: 0,
+            arrays: None,
             formula: None,
         }
     }
@@ -164,6 +168,9 @@ impl<'a> Lowering<'a> {
                 _ => Err(self.unknown_field(ident)),
             };
         };
+        if self.is_beside_elements(column) {
+            return Ok(Node::new(column.ty, Kind::Column(*column)));
+        }
         let (other, other_level) = self.deepest;
         if self.scope.layout.sees(column.level, other_level) {
             self.deepest = (name, column.level);
@@ -260,6 +267,9 @@ impl<'a> Lowering<'a> {
         if let Some(function) = self.scope.functions.iter().find(|known| known.name == call.name) {
             return self.apply(function, call);
         }
+        if let Some(aggregate) = self.across(&call)? {
+            return Ok(aggregate);
+        }
         let Some(&(name, definition)) = FUNCTIONS.iter().find(|(name, _)| *name == call.name)
         else {
             let aggregate = self.formula.and_then(|_| Formula::unknown_aggregate(&call));
@@ -345,7 +355,7 @@ fn literal(value: &ast::Value) -> Lowered {
 fn unknown_function(name: &str, declared: &[NamedFunction]) -> CompileError {
     if Function::from_name(name).is_some() {
         return CompileError::new(format!(
-            "`{name}` can only be in a measure, outside any other aggregate"
+            "`{name}` can only be in a measure or a field's `expr`, outside any other aggregate"
         ));
     }
     let declared = declared.iter().map(|function| function.name.as_str());

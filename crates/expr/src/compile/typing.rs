@@ -114,7 +114,7 @@ pub(super) fn unify(
 }
 
 /// A condition that compares its operands with one another.
-pub(super) fn comparing<const N: usize>(
+pub(crate) fn comparing<const N: usize>(
     mut operands: [Node; N],
     times: &TimeFormat,
     kind: impl FnOnce(Box<[Node; N]>) -> Kind,

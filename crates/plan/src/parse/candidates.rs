@@ -15,17 +15,23 @@ pub(super) fn source(
     ty: Type,
     section: &mut Section,
 ) -> Result<FieldSource, ConfigError> {
+    let exists = exists(ty, section)?;
+    match paths.len() {
+        1 if !exists => Ok(FieldSource::Path(paths.remove(0))),
+        1..=PATHS_MAX => Ok(FieldSource::FirstOf { paths, exists }),
+        _ => Err(section.error("path", format!("`path` takes from 1 to {PATHS_MAX} paths"))),
+    }
+}
+
+/// The key `exists` of a field of the type `ty`.
+pub(super) fn exists(ty: Type, section: &mut Section) -> Result<bool, ConfigError> {
     let exists = section.bool_or_default("exists")?;
     if exists && ty != Type::Bool {
         return Err(section
             .key_error("exists", format!("`exists` is true or false, but the field's type is {ty}"))
             .with_help("set `type = \"bool\"`"));
     }
-    match paths.len() {
-        1 if !exists => Ok(FieldSource::Path(paths.remove(0))),
-        1..=PATHS_MAX => Ok(FieldSource::FirstOf { paths, exists }),
-        _ => Err(section.error("path", format!("`path` takes from 1 to {PATHS_MAX} paths"))),
-    }
+    Ok(exists)
 }
 
 /// The deepest of the paths' levels, whose rows must see all the others.
