@@ -146,6 +146,24 @@ fn a_month_follows_the_zones_calendar_and_can_name_its_file() {
 }
 
 #[test]
+fn a_window_that_skipped_a_late_record_is_not_complete() {
+    let plan = "streams.hits = { time = 'at', fields = { at = 'time' } }
+         rollups.fine = { stream = 'hits', keys = [], window = '1h', keep = '2h', retain = '48h' }
+         rollups.all = { stream = 'hits', keys = [], window = '1h' }";
+    let folder = folder_for(plan, "");
+    let (server, now) = (Server::start(&folder), Timestamp::now().as_second());
+    let skipped = now - 5 * 3600;
+    server.post("hits", format!(r#"{{"at": {skipped}}} {{"at": {now}}}"#)).gives(200);
+    let complete_from = |rollup| {
+        let answer = server.api("GET", &format!("/v1/rollups/{rollup}?by=")).gives(200);
+        let time = answer.header("bidtally-complete-from").unwrap().parse::<Timestamp>();
+        time.unwrap().as_second()
+    };
+    assert_eq!(complete_from("fine"), skipped / 3600 * 3600 + 3600);
+    assert!(complete_from("all") < skipped);
+}
+
+#[test]
 fn events_that_are_late_for_one_rollup_are_counted_as_such() {
     let plan = "streams.hits = { time = 'bids_at', keep = '400d', fields = { bids_at = { type = 'time', path = 'bids[].at' } } }
          rollups.fine = { stream = 'hits', each = 'bids[]', keys = [], keep = '2d' }

@@ -1,5 +1,6 @@
 //! Counts journal entries into tables, the same way for a live request and for a replayed one.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -14,7 +15,7 @@ use bidtally_rollup::Tables;
 use bidtally_state::checkpoint::{Checkpoint, Covers, Moves};
 use bidtally_state::folder::Files;
 use bidtally_state::idempotency::KeyRecord;
-use bidtally_state::manifest::{Queue, Span};
+use bidtally_state::manifest::{Queue, Span, Spans};
 use bidtally_state::outbox::Outgoing;
 use bidtally_state::segments::Written;
 use bidtally_state::window_store::{StoredSigns, WindowStore};
@@ -81,6 +82,8 @@ pub struct Counter {
     oldest: Nanos,
     /// The event times since the last checkpoint, by stream.
     times: Vec<Span>,
+    /// The times of the events that were too late for a rollup since then, by its id.
+    missed: BTreeMap<u64, Spans>,
 }
 
 impl Counter {
@@ -110,6 +113,7 @@ impl Counter {
             text_bytes: 0,
             oldest: Nanos::MAX,
             times: vec![Span::EMPTY; plan.streams.len()],
+            missed: BTreeMap::new(),
             plan,
             counter_context,
         }
@@ -188,7 +192,7 @@ impl Counter {
         file: Option<&str>,
     ) -> Result<Report, BodyError> {
         let Self { counter_context, inflater, tables, spills, oldest, times, events, .. } = self;
-        let times = &mut times[entry.stream];
+        let (times, missed) = (&mut times[entry.stream], &mut self.missed);
         let (lateness, late_notes) = (&self.lateness[entry.stream], &mut self.late_notes);
         let decoder = &mut self.decoders[entry.stream];
         let origin = Origin {
@@ -218,7 +222,8 @@ impl Counter {
             *oldest = times.0.min(*oldest);
             tables.skip_before(lateness.cutoffs(entry.arrival));
             tables.count(entry.stream, batch);
-            tables.end_skipping(|rollup, count| {
+            tables.end_skipping(|rollup, count, [first, last]| {
+                missed.entry(rollup.id).or_default().add(Span(first, last));
                 let (name, example) = (rollup.name.clone(), String::new());
                 Note { topic: Topic::LateEvent, name, count, line: 0, example }.add_to(late_notes);
             });
@@ -269,6 +274,7 @@ impl Counter {
         let (plan, tables) = (self.plan.clone(), self.tables.take());
         let outgoing = self.forward.checkpoint().into_iter().collect();
         let times = mem::replace(&mut self.times, vec![Span::EMPTY; plan.streams.len()]);
-        Checkpoint { plan, covers, tables, times, spills, keys, moves, outgoing, inbox: None }
+        let (missed, inbox) = (mem::take(&mut self.missed), None);
+        Checkpoint { plan, covers, tables, times, missed, spills, keys, moves, outgoing, inbox }
     }
 }

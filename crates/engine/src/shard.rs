@@ -228,6 +228,7 @@ impl<O: Operator> Shard<O> {
             covers: Covers::Ledger { sequence: self.mark.sequence.max(self.counted_through) },
             tables: self.output.tables.take(),
             times: self.output.take_times(),
+            missed: Default::default(),
             spills: Vec::new(),
             keys: Vec::new(),
             moves: Default::default(),

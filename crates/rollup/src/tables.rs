@@ -52,14 +52,16 @@ impl Tables {
         }
     }
 
-    /// Undoes [`skip_before`](Self::skip_before), and tells of each rollup that skipped any.
+    /// Undoes [`skip_before`](Self::skip_before), and tells of each rollup that skipped any: how
+    /// many, and their earliest and latest time.
     #[inline]
-    pub fn end_skipping(&mut self, mut tell: impl FnMut(&Rollup, u64)) {
+    pub fn end_skipping(&mut self, mut tell: impl FnMut(&Rollup, u64, [Nanos; 2])) {
         while let Some(rollup) = self.skipping.pop() {
             let tables = &mut self.rollups[rollup];
             tables.time_min = Nanos::MIN;
             if tables.skipped > 0 {
-                tell(&self.plan.rollups[rollup], std::mem::take(&mut tables.skipped));
+                let count = std::mem::take(&mut tables.skipped);
+                tell(&self.plan.rollups[rollup], count, tables.skipped_times);
             }
         }
     }

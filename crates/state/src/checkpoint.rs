@@ -8,7 +8,7 @@ use bidtally_rollup::Tables;
 
 use crate::idempotency::KeyRecord;
 use crate::inbox::Inbox;
-use crate::manifest::Span;
+use crate::manifest::{Span, Spans};
 use crate::outbox::Outgoing;
 use crate::segments::Written;
 
@@ -19,6 +19,8 @@ pub struct Checkpoint {
     pub tables: Tables,
     /// The times of its events, by the plan's streams.
     pub times: Vec<Span>,
+    /// The times of those that were too late for a rollup, by its id.
+    pub missed: BTreeMap<u64, Spans>,
     /// The part that is already on disk.
     pub spills: Vec<Written>,
     pub keys: Vec<KeyRecord>,

@@ -40,6 +40,8 @@ pub struct RollupTables {
     /// Events that are dated before this are skipped, and counted in `skipped`.
     pub time_min: Nanos,
     pub skipped: u64,
+    /// The earliest and the latest time of those.
+    pub skipped_times: [Nanos; 2],
     /// The last window that was looked up.
     window: Range<Nanos>,
 }
@@ -87,6 +89,7 @@ impl RollupTables {
             sign: 1,
             time_min: Nanos::MIN,
             skipped: 0,
+            skipped_times: [0; 2],
             window: 0..0,
         }
     }
@@ -147,9 +150,15 @@ impl RollupTables {
                 batch.rows(time.level).row(holder)[time.word] as Nanos
             }
         };
-        let selected = events.len();
-        events.retain(|&event| time_of(event) >= self.time_min);
-        self.skipped += (selected - events.len()) as u64;
+        events.retain(|&event| {
+            let time = time_of(event);
+            if time < self.time_min {
+                let [first, last] = if self.skipped == 0 { [time; 2] } else { self.skipped_times };
+                self.skipped_times = [first.min(time), last.max(time)];
+                self.skipped += 1;
+            }
+            time >= self.time_min
+        });
     }
 
     #[inline(always)]

@@ -11,12 +11,13 @@ use crate::checkpoint::Checkpoint;
 use crate::manifest::{Edit, Manifest, SeenTimes, Span, Spans, StoredRollup, WindowId};
 
 impl Checkpoint {
-    /// Its own plan's rollups have missed nothing of it.
+    /// Its own plan's rollups have missed only what was too late for them.
     pub(super) fn seen_times(&self) -> SeenTimes {
         let times = self.plan.streams.iter().zip(&self.times).filter(|(_, span)| !span.is_empty());
+        let missed = |id| self.missed.get(&id).cloned().unwrap_or_default();
         SeenTimes {
             taken: times.map(|(stream, &span)| (stream.name.clone(), span.into())).collect(),
-            missed: self.plan.rollups.iter().map(|it| (it.id, Spans::default())).collect(),
+            missed: self.plan.rollups.iter().map(|it| (it.id, missed(it.id))).collect(),
         }
     }
 }
