@@ -95,6 +95,9 @@ fn zeros_show_a_bidder_that_has_stopped() {
     assert_eq!(ask("fill=true&by=window_start"), "12,1,2,2 13,0,0, 14,1,2,2");
     assert_eq!(ask("fill=true&by=bidder"), "a,2,4,2 stopped,0,0,");
     assert_eq!(ask("fill=7d&by=bidder&where=revenue = 0"), "gone,0,0, stopped,0,0,");
+    assert_eq!(ask("fill=true&by=bidder&per=bidder&where=count = 0"), "stopped,0,0,");
+    let quiet = ask("fill=true&per=bidder&where=revenue < 3");
+    assert_eq!(quiet, "12,stopped,0,0, 13,stopped,0,0, 14,stopped,0,0,");
     assert_eq!(ask("fill=true&order=count,-window_start&limit=2"), "14,stopped,0,0, 13,a,0,0,");
     assert_eq!(ask("fill=true&step=3h&where=bidder <> 'a'"), "12,stopped,0,0,");
     assert_eq!(ask("fill=true&by=&where=bidder = 'none'"), "0,0,");

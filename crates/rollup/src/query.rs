@@ -75,7 +75,7 @@ pub struct Clauses<'a> {
 impl Clauses<'_> {
     /// The query whose [answer](Answer::into_chosen) is the groups that `per` keeps.
     pub fn choosing(self) -> Self {
-        Self { by: self.per, per: None, order: None, limit: Some(LIMIT_MAX), fill: false, ..self }
+        Self { by: self.per, per: None, order: None, limit: Some(LIMIT_MAX), ..self }
     }
 }
 

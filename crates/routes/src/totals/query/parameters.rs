@@ -150,7 +150,7 @@ impl Question {
     fn choosing(&self) -> Question {
         let Clauses { filter, by, per, order, limit, .. } = self.clauses().choosing();
         let [filter, by, per, order] = [filter, by, per, order].map(|it| it.map(String::from));
-        Question { filter, by, per, order, limit, fill: None, ..self.clone() }
+        Question { filter, by, per, order, limit, ..self.clone() }
     }
 }
 
