@@ -166,7 +166,7 @@ fn public_samples_give_their_known_totals() {
         let cell = |row: &str| row.rsplit(',').nth(from_end).unwrap().parse::<u64>().unwrap();
         csv.lines().skip(1).map(cell).sum()
     };
-    assert_eq!(sum(print(&infer(read("prebid/auctions.ndjson.gz")).0, "bids"), 3), 1418);
+    assert_eq!(sum(print(&infer(read("prebid/auctions.ndjson.gz")).0, "bids"), 3), 1389);
     let (folder, config) = infer(read("ipinyou/clicks.tsv"));
     assert_has(&config, &["time = \"column_2\"", "%Y%m%d%H%M%S%3f"]);
     assert_eq!(sum(print(&folder, "totals"), 0), 442);

@@ -45,6 +45,16 @@ pub fn add<'a>(
     let mut writer = Writer { draft, sample, request, names: Vec::new() };
     writer.slot_fields(response);
     let mut filter = "COALESCE({test}::int, 0) = 0".to_owned();
+    let (is_real, cur) = (writer.sql(&filter), writer.sql("{cur}"));
+    let has_stated_cur = response.is_some_and(|it| sample.column(&steps(it, "cur")).is_some());
+    for rollup in &mut writer.draft.rollups {
+        let is_of_bids = rollup.each != slots;
+        if !is_of_bids || response.is_some() {
+            rollup.filter = Some(is_real.clone());
+            // Bids that name no currency are in their request's.
+            rollup.keys.extend((is_of_bids && !has_stated_cur).then(|| cur.clone()));
+        }
+    }
     let mut measures = vec![("slots", "count(*)".to_owned())];
     if has_slot_ids {
         measures.insert(0, ("requests", writer.requests().to_owned()));
@@ -84,9 +94,9 @@ fn bid_measures() -> [(&'static str, String); 8] {
     ]
 }
 
-/// Makes an amount NULL in a query that merges currencies.
+/// Makes an amount NULL in a query that merges currencies, and not in a row of zeros.
 fn in_one_currency(amount: &str) -> String {
-    format!("CASE WHEN min({{cur}}) = max({{cur}}) THEN {amount} END")
+    format!("CASE WHEN min({{cur}}) IS NOT DISTINCT FROM max({{cur}}) THEN {amount} END")
 }
 
 /// The innermost array that holds a message, or no steps.
