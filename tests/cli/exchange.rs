@@ -152,3 +152,14 @@ fn assert_same(rows: &Rows, expected: &Rows) {
         assert_eq!(rows.get(keys), expected.get(keys), "{keys:?}");
     }
 }
+
+#[test]
+fn a_request_with_no_id_and_two_media_types_counts_once() {
+    let folder = Folder::with_config(include_str!("../../examples/exchange.toml"));
+    let slots = r#"[{"id": "1", "banner": {}}, {"id": "2", "video": {}}]"#;
+    folder.write("in.json", format!(r#"{{"ts": 1767614400, "request": {{"imp": {slots}}}}}"#));
+    let report = folder.bidtally("run -c config.toml --print report auctions=in.json").exits(0);
+    let cells = |row: &str| row.split(',').skip(3).take(4).collect::<Vec<_>>().join(",");
+    let rows: Vec<_> = report.stdout.lines().skip(1).map(cells).collect();
+    assert_eq!(rows, ["banner,USD,1,1", "video,USD,0,1"]);
+}

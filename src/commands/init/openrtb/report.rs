@@ -168,7 +168,7 @@ impl<'a> Writer<'_, 'a> {
         self.remark("Only a request that lies in several rows needs its id kept, to count once.");
         self.read("request_id", Type::String, &id);
         self.total("media_types", Type::Uint, level, "count(DISTINCT {media})");
-        "count(*) FILTER (WHERE {media_types} = 1 AND {slot} = {first_slot}) \
+        "count(*) FILTER (WHERE ({media_types} = 1 OR {request_id} IS NULL) AND {slot} = {first_slot}) \
          + count(DISTINCT {request_id}) FILTER (WHERE {media_types} > 1)"
     }
 
