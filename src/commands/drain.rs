@@ -145,7 +145,11 @@ fn describe_loss(node: &str, report: &Value) -> Vec<String> {
     for source in report["sources"].as_array().into_iter().flatten() {
         let name = text(&source["name"]);
         let start = match source["has_position"] == true {
-            true => "from the last position noted, so what was read after that may count twice",
+            true if source["is_exact"] == true => "from exactly where the counts end",
+            true => {
+                "from the last position noted, since the edge's last counts are not in \
+                 `state_url`; what it sent after that note may count twice"
+            }
             false => "as a new source does, since no position was noted",
         };
         lines.push(match source["to"].as_str() {

@@ -28,6 +28,7 @@ use crate::EdgeStatus;
 use crate::protocol::message::Content;
 use crate::protocol::{Post, SendLog, Topic};
 use crate::routing::{Address, KeyRouter};
+use crate::shuffle_writer::write_ahead::WriteAhead;
 use crate::shuffle_writer::{ShuffleWriter, Unsent, history};
 pub use requests::AtEdge;
 
@@ -38,7 +39,7 @@ const POLL: Duration = Duration::from_millis(5);
 pub struct EdgeSetup {
     /// This node.
     pub own: Address,
-    /// The cluster's saved state, which has the roster of edges.
+    /// The cluster's saved state, which has the roster of edges and their saved shuffle batches.
     pub objects: Arc<dyn Objects>,
     /// Knows how far this data folder has sent.
     pub send_log: Arc<dyn SendLog>,
@@ -104,11 +105,12 @@ impl Shuffle for Edge {
     }
 
     fn start(self: Arc<Self>, shared: Arc<Shared>) -> Result<JoinHandle<()>, Error> {
-        let EdgeSetup { own, post, send_log, .. } = &self.setup;
+        let EdgeSetup { own, objects, post, send_log, .. } = &self.setup;
         let ledger = shared.window_store.plan().ledger.as_ref().map(|_| Topic::Ledger);
         let topics = ledger.into_iter().chain([Topic::Totals]).collect();
         let mut writer = ShuffleWriter::new(own.node.clone(), self.config.partitions, post.clone());
         writer.send_log = Some(send_log.clone());
+        writer.write_ahead = Some(WriteAhead::new(objects.clone(), &own.node, &own.folder));
         let (epoch, has_said_farewell) = (random_seed(), false);
         let mut sender =
             Sender { shared, writer, epoch, topics, has_said_farewell, put_back: None };
@@ -253,9 +255,7 @@ impl Sender {
             }
         }
         loop {
-            let is_all = store.post(self.epoch)?;
-            self.writer.send_seen_times(store)?;
-            self.writer.send_shuffle_batch(store)?;
+            let is_all = self.writer.send_next(store, self.epoch)?;
             edge.weigh(&self.shared);
             if is_all {
                 break;

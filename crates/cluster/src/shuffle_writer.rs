@@ -1,10 +1,11 @@
 //! Splits a sender's shuffle batch into numbered messages, and sends them and its heartbeats.
 
 pub mod history;
+pub mod write_ahead;
 
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::{io, mem};
 
 use bidtally_engine::ledger::routing::partition_of;
 use bidtally_engine::ledger::runs::Dealer;
@@ -19,6 +20,7 @@ use bidtally_state::window_store::WindowStore;
 use crate::Setback;
 use crate::protocol::message::{BODY_BYTES_MAX, Content, Message};
 use crate::protocol::{Partition, Post, SendLog, Topic};
+use write_ahead::{Messages, Reads, WriteAhead};
 
 /// What the bodies that are being filled hold between them. Where a body ends is part of the
 /// stored format, as are the two limits below.
@@ -33,6 +35,8 @@ pub struct ShuffleWriter {
     pub post: Arc<dyn Post>,
     /// Only an edge has one. A shard's saved state is fenced by its claim.
     pub send_log: Option<Arc<dyn SendLog>>,
+    /// It is used only beside a send log.
+    pub write_ahead: Option<WriteAhead>,
     /// Since this start.
     pub sent_bytes: u64,
     /// The last that the partitions were told, since this start.
@@ -67,13 +71,55 @@ struct Dispatch<'a> {
     epoch: u64,
     confirmed: Sequences,
     next: Sequences,
-    batch: Vec<(Partition, Vec<u8>)>,
+    batch: Messages,
     batch_bytes: usize,
+    /// If it is there, messages are gathered in it and not sent.
+    gathered: Option<&'a mut Vec<Messages>>,
 }
 
 impl ShuffleWriter {
     pub fn new(name: String, partitions: u32, post: Arc<dyn Post>) -> Self {
-        Self { name, partitions, post, send_log: None, sent_bytes: 0, told: SeenTimes::default() }
+        let (send_log, write_ahead, sent_bytes, told) = Default::default();
+        Self { name, partitions, post, send_log, write_ahead, sent_bytes, told }
+    }
+
+    /// Posts an edge's next shuffle batch, and sends it. Says whether nothing is left.
+    pub fn send_next(&mut self, store: &WindowStore, epoch: u64) -> Result<bool, Unsent> {
+        let write_ahead = self.write_ahead.as_ref().filter(|_| self.send_log.is_some());
+        let (is_all, news) = store.post_and_inspect(epoch, |it| write_ahead?.news(it))?;
+        self.send_seen_times(store)?;
+        match news {
+            // The positions are those of the batch only if it has all that is committed.
+            Some(reads) => self.save_and_send(store, is_all.then_some(reads))?,
+            None => {
+                self.send_shuffle_batch(store)?;
+                self.write_ahead.iter_mut().for_each(WriteAhead::trim);
+            }
+        }
+        Ok(is_all)
+    }
+
+    /// Sends a shuffle batch that may have counts of pulled sources.
+    fn save_and_send(&mut self, store: &WindowStore, reads: Option<Reads>) -> Result<(), Unsent> {
+        self.record_shuffle_batch(store)?;
+        let number = store.inspect(|manifest| manifest.progress.shuffle_batches.unwrap_or(0));
+        let Some(reads) = reads.filter(|_| store.unsent_bytes() <= write_ahead::BYTES_MAX) else {
+            self.record_unsaved(number)?;
+            return self.send_shuffle_batch(store);
+        };
+        let mut sends = Vec::new();
+        let confirmed = self.dispatch(store, Some(&mut sends))?;
+        if !self.write_ahead.as_mut().is_some_and(|it| it.save(number, reads, &sends))
+            && !sends.is_empty()
+        {
+            self.record_unsaved(number)?;
+        }
+        sends.iter().try_for_each(|messages| self.send(messages))?;
+        Ok(confirmed.map_or(Ok(()), |confirmed| store.end_shuffle_batch(confirmed))?)
+    }
+
+    fn record_unsaved(&self, number: u64) -> Result<(), Setback> {
+        Ok(self.send_log.iter().try_for_each(|send_log| send_log.record_unsaved(number))?)
     }
 
     /// Tells the partitions of totals which events the rollups have missed here, if that is news.
@@ -90,22 +136,38 @@ impl ShuffleWriter {
 
     /// Sends the shuffle batch that has been posted, if there is one, and lets go of it.
     pub fn send_shuffle_batch(&mut self, store: &WindowStore) -> Result<(), Unsent> {
+        self.record_shuffle_batch(store)?;
+        let confirmed = self.dispatch(store, None)?;
+        Ok(confirmed.map_or(Ok(()), |confirmed| store.end_shuffle_batch(confirmed))?)
+    }
+
+    fn record_shuffle_batch(&self, store: &WindowStore) -> Result<(), Unsent> {
         let unrecorded =
             self.send_log.as_deref().map(|it| history::check(it, store)).transpose()?;
         if let Some((send_log, posted)) = self.send_log.as_ref().zip(unrecorded.flatten()) {
             send_log.record(posted).map_err(Setback::Passing)?;
         }
+        Ok(())
+    }
+
+    /// Gives the numbers that follow the shuffle batch's, if one is out.
+    fn dispatch(
+        &mut self,
+        store: &WindowStore,
+        gathered: Option<&mut Vec<Messages>>,
+    ) -> Result<Option<Sequences>, Unsent> {
         let (shuffle, first_row) = store.inspect(|c| (c.shuffle.clone(), c.first_unsent_row()));
         let Some(ShuffleState { epoch, confirmed, shuffle_batch: Some(posted), .. }) = shuffle
         else {
-            return Ok(());
+            return Ok(None);
         };
         let (next, batch) = (confirmed.clone(), Vec::new());
-        let mut dispatch = Dispatch { writer: self, epoch, confirmed, next, batch, batch_bytes: 0 };
+        let mut dispatch =
+            Dispatch { writer: self, epoch, confirmed, next, batch, batch_bytes: 0, gathered };
         dispatch.send_events(store, first_row..posted.events_end)?;
         dispatch.send_windows(store, &posted)?;
         dispatch.send_batch()?;
-        Ok(store.end_shuffle_batch(dispatch.confirmed)?)
+        Ok(Some(dispatch.confirmed))
     }
 
     /// Tells every partition of these topics. All that the heartbeat covers must have been sent.
@@ -214,10 +276,11 @@ impl Dispatch<'_> {
     }
 
     fn send_batch(&mut self) -> Result<(), Unsent> {
-        if !self.batch.is_empty() {
-            self.writer.send(&self.batch)?;
+        match (mem::take(&mut self.batch), &mut self.gathered) {
+            (batch, _) if batch.is_empty() => {}
+            (batch, Some(gathered)) => gathered.push(batch),
+            (batch, None) => self.writer.send(&batch)?,
         }
-        self.batch.clear();
         (self.confirmed, self.batch_bytes) = (self.next.clone(), 0);
         Ok(())
     }

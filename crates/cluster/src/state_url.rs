@@ -5,6 +5,7 @@
 //! STATE_URL/NAME/moved          says that the lone node which founded it has brought its books
 //! STATE_URL/NAME/topics         says that its topics have been made
 //! STATE_URL/NAME/rosters/       every version of the list of edges that take idempotency keys
+//! STATE_URL/NAME/sending/       the last shuffle batch of each edge that reads pulled sources
 //! STATE_URL/NAME/sinks/         which destination each sink is
 //! STATE_URL/NAME/totals-003/    a partition's claims, its latest state, and that state's files
 //! STATE_URL/NAME/probes/        trial writes, each removed at once

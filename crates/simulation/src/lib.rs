@@ -14,6 +14,7 @@ mod history;
 mod ledger_lane;
 mod limits;
 mod losses;
+mod lost_edge;
 mod node;
 mod outbox;
 mod publishing;

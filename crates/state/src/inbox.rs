@@ -10,7 +10,7 @@ use bidtally_expr::Nanos;
 use serde::{Deserialize, Serialize};
 
 /// No message is delayed for this long.
-const EPOCH_KEPT: Nanos = 30 * 24 * 3600 * 1_000_000_000;
+pub const EPOCH_KEPT: Nanos = 30 * 24 * 3600 * 1_000_000_000;
 
 const CLOCK_LEAD_MAX: Nanos = 60 * 1_000_000_000;
 

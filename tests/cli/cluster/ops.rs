@@ -127,6 +127,14 @@ fn windows_wait_for_a_silent_edge_until_it_is_back_or_forgotten() {
     assert_eq!(cluster.totals("sites"), ["file,1", "late,1"]);
 
     cluster.status_says(&a, 0, "nothing is wrong");
+    // The edge is lost well within the 10 s between its bookmarks.
+    for (file, totals) in [("in/again.json", "file,2"), ("in/last.json", "file,3")] {
+        cluster.folder.write(file, r#"{"site": "file"}"#);
+        eventually("the file is counted", || {
+            b.flush();
+            (cluster.totals("sites") == [totals, "late,1"]).then_some(()).ok_or_else(String::new)
+        });
+    }
     b.kill();
     until_waiting(true);
     let report = cluster.bidtally(&a, "drain --lost b").exits(0).stdout;
@@ -135,12 +143,12 @@ fn windows_wait_for_a_silent_edge_until_it_is_back_or_forgotten() {
     until_waiting(false);
     cluster.status_says(&a, 1, "bidtally drain --lost b --to EDGE");
     let report = cluster.bidtally(&a, "drain --lost b --to a").exits(0).stdout;
-    has(&report, "a reads the source drop from the last position noted");
+    has(&report, "a reads the source drop from exactly where the counts end");
     cluster.folder.write("in/2.json", r#"{"site": "next"}"#);
     eventually("only the new file is counted", || {
         a.flush();
         let totals = cluster.totals("sites");
-        (totals == ["file,1", "late,1", "next,1"]).then_some(()).ok_or(format!("{totals:?}"))
+        (totals == ["file,3", "late,1", "next,1"]).then_some(()).ok_or(format!("{totals:?}"))
     });
     cluster.status_says(&a, 0, "nothing is wrong");
 }

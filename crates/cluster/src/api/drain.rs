@@ -203,9 +203,12 @@ impl<'a> Drain<'a> {
             self.check_taker(node).await?;
         }
         let (edge, lost, to) = (self.edge.clone(), node.to_owned(), self.order.to.clone());
-        let router = AtEdge::of(&self.api.engine).map(|edge| edge.key_router.clone());
+        let engine = self.api.engine.clone();
         let forget = move || {
-            router.map_or(Ok(()), |router| router.forget(&lost))?;
+            if let Some(here) = AtEdge::of(&engine) {
+                here.key_router.forget(&lost)?;
+                here.finish_for(&lost, |reads| edge.note_end(&lost, reads))?;
+            }
             Ok(edge.forget_lost(&lost, to.as_deref())?)
         };
         let sources = blocking(forget).await?;

@@ -8,8 +8,9 @@ use bidtally_engine::driver::survive;
 use bidtally_engine::{Engine, FlushError};
 use bidtally_store::{lock, now};
 
-use super::Edge;
+use super::{Edge, EdgeSetup};
 use crate::routing::{KeyPage, KeyRouter, PageCursor, Recall};
+use crate::shuffle_writer::write_ahead::{self, Reads};
 use crate::{EdgeStatus, Setback};
 
 /// An engine that is an edge's.
@@ -42,6 +43,16 @@ impl<'a> AtEdge<'a> {
         let age = now().saturating_sub(progress.sent.began).max(0) / 1_000_000_000;
         let unsent_seconds = if progress.status.unsent_bytes > 0 { age as u64 } else { 0 };
         EdgeStatus { unsent_seconds, passed_requests, ..progress.status.clone() }
+    }
+
+    /// Sends a lost node's last shuffle batch, as [`write_ahead::finish`] does. It blocks.
+    pub fn finish_for(
+        self,
+        lost: &str,
+        note: impl FnMut(&Reads) -> Result<(), Setback>,
+    ) -> Result<(), Setback> {
+        let EdgeSetup { objects, post, send_log, .. } = &self.edge.setup;
+        write_ahead::finish(lost, (&**objects, &**post, &**send_log), note)
     }
 
     /// Counts a request that goes to its key's owner, for the status.

@@ -146,6 +146,15 @@ impl SendLog for Shared {
         self.control.write(&[Record::Note(self.posted_note(), Some(text))]).map(drop)
     }
 
+    fn record_unsaved(&self, shuffle_batches: u64) -> Result<(), String> {
+        let (key, text) = (format!("unsaved/{}", self.own.folder), shuffle_batches.to_string());
+        self.control.write(&[Record::Note(key, Some(text))]).map(drop)
+    }
+
+    fn last_unsaved(&self, folder: &str) -> u64 {
+        self.note(&format!("unsaved/{folder}")).map_or(0, |text| text.parse().unwrap_or(u64::MAX))
+    }
+
     fn knows_start(&self, id: u64) -> bool {
         self.note(&format!("start/{id:x}")).is_some()
     }

@@ -39,6 +39,13 @@ pub trait SendLog: Send + Sync {
     /// Returns once it is stored.
     fn record(&self, posted: Posted) -> Result<(), String>;
 
+    /// Returns once it is stored that this shuffle batch has counts of pulled sources, and is sent
+    /// without having been saved.
+    fn record_unsaved(&self, shuffle_batches: u64) -> Result<(), String>;
+
+    /// The last such batch of any data folder, as last heard, or 0.
+    fn last_unsaved(&self, folder: &str) -> u64;
+
     /// Whether an offline start has been recorded. It is asked only after `last` has succeeded.
     fn knows_start(&self, id: u64) -> bool;
 

@@ -3,9 +3,10 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::notes::{Assignment, Board};
-use super::origin::Pulled;
+use super::notes::{self, Assignment, Board, of_slot};
+use super::origin::{HOLDINGS, Pulled, turns};
 use super::{EdgeDuties, Leave};
+use crate::shuffle_writer::write_ahead::{Reads, holdings_identity};
 use crate::{LOSS_NOTES, Setback};
 
 /// A source of a lost edge.
@@ -16,6 +17,8 @@ pub struct Orphan {
     to: Option<String>,
     /// Without one, a taker starts as a new source does.
     has_position: bool,
+    /// Whether that position is known to be where the lost edge's counts end.
+    pub(super) is_exact: bool,
 }
 
 /// An edge started on a new data folder, though its last one was not drained.
@@ -38,6 +41,11 @@ impl EdgeDuties {
         self.cluster.set_note(&format!("{LOSS_NOTES}{node}"), "")
     }
 
+    /// Leaves the bookmarks that a lost node would have left, had it stopped at these positions.
+    pub fn note_end(&self, lost: &str, reads: &Reads) -> Result<(), Setback> {
+        note_end(&self.cluster, lost, reads)
+    }
+
     /// Forgets a lost node, and gives its sources to `to`. It blocks, and may be repeated.
     pub fn forget_lost(&self, lost: &str, to: Option<&str>) -> Result<Vec<Orphan>, Setback> {
         let mut orphans = Vec::new();
@@ -50,6 +58,22 @@ impl EdgeDuties {
     }
 }
 
+pub(super) fn note_end(notes: &dyn notes::Notes, lost: &str, reads: &Reads) -> Result<(), Setback> {
+    for (key, held) in reads {
+        let identity = key.strip_prefix(&holdings_identity(""));
+        let Some((identity, held)) = identity.zip(held.get(HOLDINGS)) else { continue };
+        let (board, turns) = (Board { notes, identity }, turns(&notes::decode(held)?));
+        // The node may have had an earlier data folder, whose turn is long over.
+        let is_later = |(slot, turn): (&String, &u64)| Some(turn) > of_slot(&turns, slot);
+        if !board.bookmark(lost)?.is_some_and(|old| old.turns.iter().any(is_later)) {
+            let positions = reads.get(identity).cloned().unwrap_or_default();
+            let text = serde_json::to_string(&positions).expect("positions are plain data");
+            board.leave_bookmark(lost, turns, &text, true)?;
+        }
+    }
+    Ok(())
+}
+
 pub(super) fn rehome(
     board: Board,
     source: &Pulled,
@@ -57,6 +81,7 @@ pub(super) fn rehome(
     to: Option<&str>,
 ) -> Result<Option<Orphan>, Setback> {
     let (is_reader, mut has_position) = (source.reader(board)? == lost, None);
+    let mut is_exact = board.bookmark(lost)?.is_some_and(|bookmark| bookmark.is_end);
     for slot in &source.slots {
         let (turn, from) = match board.assignment(slot)? {
             Some(Assignment { reader, turn, from }) if reader == lost => {
@@ -67,6 +92,7 @@ pub(super) fn rehome(
             _ => continue,
         };
         let from = from.filter(|giver| board.positions(giver, slot).is_ok());
+        is_exact &= from.as_deref() == Some(lost);
         *has_position.get_or_insert(true) &= from.is_some();
         if let Some(to) = to {
             let turn = turn.saturating_add(1);
@@ -74,5 +100,5 @@ pub(super) fn rehome(
         }
     }
     let (name, to) = (source.name.clone(), to.map(str::to_owned));
-    Ok(has_position.map(|has_position| Orphan { name, to, has_position }))
+    Ok(has_position.map(|has_position| Orphan { name, to, has_position, is_exact }))
 }

@@ -59,6 +59,9 @@ pub struct Bookmark {
     /// New pieces go on the other side, so a crash leaves the last bookmark whole.
     side: u8,
     sha256: String,
+    /// Whether the node is lost, and has sent no record past these positions.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_end: bool,
 }
 
 /// The notes of one identity.
@@ -109,9 +112,12 @@ impl Board<'_> {
         node: &str,
         turns: BTreeMap<String, u64>,
         text: &str,
+        is_end: bool,
     ) -> Result<(), Setback> {
         let (old, sha256) = (self.bookmark(node)?, sha256(text));
-        if old.as_ref().is_some_and(|old| old.sha256 == sha256 && old.turns == turns) {
+        let is_same =
+            |old: &Bookmark| old.sha256 == sha256 && old.turns == turns && old.is_end == is_end;
+        if old.as_ref().is_some_and(is_same) {
             return Ok(());
         }
         let (mut pieces, mut rest) = (Vec::new(), text);
@@ -121,7 +127,7 @@ impl Board<'_> {
             rest = after;
         }
         let side = u8::from(old.as_ref().is_some_and(|old| old.side == 0));
-        let new = Bookmark { turns, pieces: pieces.len(), side, sha256 };
+        let new = Bookmark { turns, pieces: pieces.len(), side, sha256, is_end };
         for (key, piece) in self.piece_keys(node, &new).zip(pieces) {
             self.notes.set(&key, piece)?;
         }

@@ -7,9 +7,10 @@ use bidtally_connector::{Placement, Positions};
 use super::notes::{self, Assignment, Board, Notes, WHOLE, of_slot};
 use super::step::{self, Hold, Holdings, State, Step};
 use crate::Setback::{self, Lasting};
+use crate::shuffle_writer::write_ahead::holdings_identity;
 
 /// The part that holds the [`Holdings`].
-const HOLDINGS: &str = "holdings";
+pub(super) const HOLDINGS: &str = "holdings";
 
 /// The engine, as a handover sees it. Sources go by name, and every failure is passing.
 pub trait Site {
@@ -184,7 +185,7 @@ impl Tending<'_> {
         Ok(holds_any(&holdings) && bookmark.is_none_or(|it| it.turns != turns(&holdings)))
     }
 
-    /// Brings its bookmark up to date, for another edge to start from if this one is lost.
+    /// Brings its bookmark up to date. It serves if this edge is lost after sending a batch unsaved.
     pub fn refresh_bookmark(&self) -> Result<(), Setback> {
         let holdings = self.holdings()?;
         if !holds_any(&holdings) {
@@ -210,7 +211,7 @@ impl Tending<'_> {
         if !board.bookmark(node)?.is_some_and(|old| old.is_of(&text)) {
             self.site.send()?;
         }
-        board.leave_bookmark(node, turns, &text)
+        board.leave_bookmark(node, turns, &text, false)
     }
 
     fn copy_position(&self, source: &Pulled, slot: &str, giver: &str) -> Result<(), Setback> {
@@ -241,9 +242,8 @@ impl Tending<'_> {
         Ok(self.site.store(&source.name, &self.holdings_identity(), vec![change])?)
     }
 
-    /// No stream's name, and so no source's identity, starts with `_`.
     fn holdings_identity(&self) -> String {
-        format!("_turns at {}", self.origin.identity)
+        holdings_identity(&self.origin.identity)
     }
 
     pub fn board(&self) -> Board<'_> {
@@ -255,6 +255,6 @@ fn holds_any(holdings: &Holdings) -> bool {
     holdings.slots.values().any(|hold| hold.state == State::Held)
 }
 
-fn turns(holdings: &Holdings) -> BTreeMap<String, u64> {
+pub(super) fn turns(holdings: &Holdings) -> BTreeMap<String, u64> {
     holdings.slots.iter().map(|(slot, hold)| (slot.clone(), hold.turn)).collect()
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use bidtally_connector::{Placement, Positions};
 
 use super::Leave;
-use super::lost::rehome;
+use super::lost::{note_end, rehome};
 use super::notes::{self, Notes};
 use super::origin::{Changes, Origin, Pulled, Site, Tending};
 use super::step::Step;
@@ -190,6 +190,30 @@ fn a_lost_edge_is_followed_from_its_bookmark_and_only_when_told() {
     let offsets = world.sent_of("p0");
     assert!(offsets.len() > 5 && offsets.iter().copied().eq(0..offsets.len() as u64));
     assert_eq!(a.settle(&origin), Ok(0), "it came back, and gave way");
+}
+
+#[test]
+fn a_lost_edges_saved_end_outranks_its_bookmark_unless_it_is_of_an_earlier_turn() {
+    let (world, origin) = (World::default(), topic(&[("a", &[])]));
+    let (a, b) = (world.node("a"), world.node("b"));
+    a.settle(&origin).unwrap();
+    let earlier = a.disk.borrow().clone();
+    for (giver, heir, taker) in [(&a, "b", &b), (&b, "a", &a)] {
+        (0..3).for_each(|_| _ = giver.tend(&origin, Some(heir)).unwrap());
+        assert_eq!(taker.settle(&origin), Ok(1));
+    }
+    a.read("p0");
+    a.send().unwrap();
+    let rehome = |to| rehome(origin.board(&world), &origin.sources[0], "a", to).unwrap().unwrap();
+    note_end(&world, "a", &earlier).unwrap();
+    assert!(!rehome(None).is_exact);
+    for reads in [&*a.disk.borrow(), &earlier] {
+        note_end(&world, "a", reads).unwrap();
+    }
+    assert!(rehome(Some("b")).is_exact);
+    assert_eq!(b.settle(&origin), Ok(1));
+    let offsets = world.sent_of("p0");
+    assert!(offsets.iter().copied().eq(0..offsets.len() as u64), "{offsets:?}");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod owner;
 mod shared_sink;
 mod world;
 
+pub(crate) use edge::SimSendLog;
 pub(crate) use log::SimLog;
 use world::{Sabotage, Story, World};
 

@@ -20,18 +20,27 @@ impl WindowStore {
     /// Fixes the next shuffle batch, unless one is out or there is nothing to send. Says whether
     /// all that has been committed is now in the shuffle batch or sent.
     pub fn post(&self, epoch: u64) -> Result<bool, Error> {
+        Ok(self.post_and_inspect(epoch, |_| ())?.0)
+    }
+
+    /// Posts, and looks at the manifest before any checkpoint can add to it.
+    pub fn post_and_inspect<T>(
+        &self,
+        epoch: u64,
+        look: impl FnOnce(&Manifest) -> T,
+    ) -> Result<(bool, T), Error> {
         // A merge that is under way would put the sorted runs back.
         let _turn = lock(&self.compaction_turn);
         let mut state = self.state();
         if state.manifest.shuffle_batch().is_some() {
-            return Ok(is_posted(&state.manifest));
+            return Ok((is_posted(&state.manifest), look(&state.manifest)));
         }
         let mut outcome = Ok(());
         // Only sending can free a full disk, and a short shuffle batch fits the manifest's spare
         // room.
         for runs_max in [SHUFFLE_BATCH_SORTED_RUNS_MAX, 32] {
             let Some(shuffle_batch) = compose(&state.manifest, runs_max) else {
-                return Ok(true);
+                return Ok((true, look(&state.manifest)));
             };
             let edits = vec![Edit::Post { epoch, shuffle_batch }];
             outcome = self.write(&mut state, edits, None, Urgency::FreesSpace);
@@ -39,7 +48,7 @@ impl WindowStore {
                 break;
             }
         }
-        outcome.map(|()| is_posted(&state.manifest))
+        outcome.map(|()| (is_posted(&state.manifest), look(&state.manifest)))
     }
 
     /// Notes that Kafka has the shuffle batch, and removes its files.

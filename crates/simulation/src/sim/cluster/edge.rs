@@ -25,7 +25,7 @@ pub struct Edge {
 }
 
 #[derive(Default)]
-struct SimSendLog(Mutex<Option<Posted>>, Mutex<Vec<u64>>);
+pub struct SimSendLog(Mutex<Option<Posted>>, Mutex<Vec<u64>>, Mutex<u64>);
 
 impl SendLog for SimSendLog {
     fn last(&self) -> Result<Option<Posted>, Setback> {
@@ -35,6 +35,15 @@ impl SendLog for SimSendLog {
     fn record(&self, posted: Posted) -> Result<(), String> {
         *lock(&self.0) = Some(posted);
         Ok(())
+    }
+
+    fn record_unsaved(&self, shuffle_batches: u64) -> Result<(), String> {
+        *lock(&self.2) = shuffle_batches;
+        Ok(())
+    }
+
+    fn last_unsaved(&self, _: &str) -> u64 {
+        *lock(&self.2)
     }
 
     fn knows_start(&self, id: u64) -> bool {
