@@ -15,7 +15,7 @@ const EXAMPLE: &str = include_str!("../../examples/exchange.toml");
 const EVERY_KEY: [usize; 4] = [0, 1, 2, 3];
 
 /// What generated traffic lacks: apps, pages, other currencies and media, and broken requests.
-const ODD_AUCTIONS: [&str; 7] = [
+const ODD_AUCTIONS: [&str; 9] = [
     r#""request": {"id": "a", "test": 1, "imp": [{"id": "1", "banner": {}}]},
         "seatbid": [{"bid": [{"impid": "1", "price": 9, "ext": {"won": true}}]}]"#,
     r#""request": {"id": "b", "imp": [{"id": "1", "banner": {}}, {"id": "1", "video": {}}]},
@@ -33,11 +33,16 @@ const ODD_AUCTIONS: [&str; 7] = [
     r#""request": {"id": "f", "site": {"domain": "http://news.example/"},
         "imp": [{"id": "1", "banner": {}}]}, "seatbid": []"#,
     r#""request": {"id": "g", "imp": []}"#,
+    r#""request": {"imp": [{"id": "1", "banner": {}}, {"id": "2", "video": {}}]}"#,
+    r#""request": {"id": "h", "imp": [{"banner": {}}, {"video": {}}, {"id": "1", "banner": {}}]},
+        "seatbid": [{"bid": [{"price": 4, "ext": {"won": true}}, {"impid": "1", "price": 5}]}]"#,
 ];
 
 fn auctions() -> String {
     let odd = ODD_AUCTIONS.map(|it| format!("{{\"ts\": 1767614400, {}}}\n", it.replace('\n', "")));
-    odd.into_iter().chain(AuctionTraffic::new(1).take(1500)).collect()
+    // Each odd one is logged three times, and the last is counted by another process.
+    let usual = AuctionTraffic::new(1).take(1500);
+    odd.clone().into_iter().chain(odd.clone()).chain(usual).chain(odd).collect()
 }
 
 fn prebid_pairs() -> String {
@@ -69,15 +74,8 @@ fn the_report_that_init_writes_equals_the_tally() {
 #[ignore = "needs BIDTALLY_TEST_DATA"]
 fn the_report_that_init_writes_for_prebid_pairs_equals_the_tally() {
     let log = prebid_pairs();
-    let slots = slots_of(&log);
-    let mut rows = published(&inferred(&log), "log", ["property", "country", "media", "cur"]);
-    let mut expected = report(&slots, &EVERY_KEY, |_| true);
-    // The ids repeat, so each request is in one row, and only their total can be compared.
-    let requests = rows.values_mut().map(|row| row.remove(0).unwrap().parse::<u64>().unwrap());
-    let total = &report(&slots, &[], |_| true)[&Vec::new()][0];
-    assert_eq!(&Some(requests.sum::<u64>().to_string()), total);
-    expected.values_mut().for_each(|row| drop(row.remove(0)));
-    assert_same(&rows, &expected);
+    let rows = published(&inferred(&log), "log", ["property", "country", "media", "cur"]);
+    assert_same(&rows, &report(&slots_of(&log), &EVERY_KEY, |_| true));
 }
 
 fn inferred(log: &str) -> Folder {
@@ -151,15 +149,4 @@ fn assert_same(rows: &Rows, expected: &Rows) {
     for keys in rows.keys().chain(expected.keys()) {
         assert_eq!(rows.get(keys), expected.get(keys), "{keys:?}");
     }
-}
-
-#[test]
-fn a_request_with_no_id_and_two_media_types_counts_once() {
-    let folder = Folder::with_config(include_str!("../../examples/exchange.toml"));
-    let slots = r#"[{"id": "1", "banner": {}}, {"id": "2", "video": {}}]"#;
-    folder.write("in.json", format!(r#"{{"ts": 1767614400, "request": {{"imp": {slots}}}}}"#));
-    let report = folder.bidtally("run -c config.toml --print report auctions=in.json").exits(0);
-    let cells = |row: &str| row.split(',').skip(3).take(4).collect::<Vec<_>>().join(",");
-    let rows: Vec<_> = report.stdout.lines().skip(1).map(cells).collect();
-    assert_eq!(rows, ["banner,USD,1,1", "video,USD,0,1"]);
 }

@@ -58,6 +58,8 @@ pub(crate) enum Reduction {
     Last,
     /// As `First`, for a path. All its conditions are keys, so it never needs every pair.
     Match,
+    /// Whether the first element that matches is the row itself.
+    IsFirst,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use sqlparser::ast;
 
 use crate::compile::{self, Call, Lowering};
-use crate::tree::Kind;
+use crate::tree::{Kind, Node};
 use crate::{CompileError, Decimal, Expr, Scope, Type};
 
 /// Makes the enum and its list from one table, so that no function can be missing from either.
@@ -160,12 +160,40 @@ impl Aggregate {
         };
         let argument = match *arguments {
             [None] if function == Function::Count => None,
+            [Some(argument)] if function == Function::CountDistinct => {
+                Some(checked(function, distinct_argument(argument, &mut lowering, scope)?)?)
+            }
             [Some(argument)] => Some(checked(function, lowering.expression(argument)?)?),
             [None] => return Err(CompileError::new("only `count(*)` takes `*`")),
             _ => return Err(CompileError::new(format!("`{}` takes one argument", call.name))),
         };
         let filter = call.filter.map(|filter| lowering.filter(filter)).transpose()?;
         Ok(Aggregate { function, argument, filter, quantile })
+    }
+}
+
+/// It may be `_record`, or `_element(x)` for the array element that `x` is a value of. Their
+/// numbers differ from run to run, so nothing but a count of the distinct ones may see them.
+fn distinct_argument<'a>(
+    sql: &ast::Expr,
+    lowering: &mut Lowering<'a>,
+    scope: &Scope<'a>,
+) -> Result<Expr, CompileError> {
+    let serial =
+        |level, node| Expr { node: Node::new(Type::Uint, Kind::Serial(level, node)), level };
+    let is_field = |name: &str| scope.fields.iter().any(|(field, _)| field == name);
+    match sql {
+        ast::Expr::Identifier(name) if name.value == "_record" && !is_field("_record") => {
+            Ok(serial(0, None))
+        }
+        ast::Expr::Function(call) if call.name.to_string() == "_element" => {
+            let [Some(value)] = Call::new(call)?.arguments[..] else {
+                return Err(CompileError::new("`_element` takes one field of an array"));
+            };
+            let Expr { node, level } = lowering.expression(value)?;
+            Ok(serial(level, Some(node.into())))
+        }
+        _ => lowering.expression(sql),
     }
 }
 

@@ -12,6 +12,10 @@
 
 mod selection;
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, OnceLock};
+
 use crate::{Decimal, Nanos, Type, Value};
 pub use selection::Selection;
 
@@ -243,6 +247,8 @@ pub struct Batch {
     text: String,
     /// What its records do to a rollup. Clearing the batch keeps it.
     pub effect: Effect,
+    /// The serial number of each level's first row, once any is asked for.
+    first_serial: OnceLock<u64>,
 }
 
 impl Batch {
@@ -255,7 +261,18 @@ impl Batch {
             parent_level: level.parent,
         };
         let levels = layout.levels.iter().map(rows).collect();
-        Self { levels, text: String::new(), effect: Effect::Add }
+        Self { levels, text: String::new(), effect: Effect::Add, first_serial: OnceLock::new() }
+    }
+
+    /// A number that no other row of its level has. The batch must take no more records until it is cleared.
+    ///
+    /// Each process numbers from a random start, so that other starts and other nodes differ. A
+    /// replay may give a record another number, since what is replayed was never stored.
+    pub(crate) fn serial(&self, row: usize) -> u64 {
+        static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| RandomState::new().hash_one(0).into());
+        let rows = || self.levels.iter().map(|rows| rows.len as u64).sum();
+        let reserve = || NEXT.fetch_add(rows(), Ordering::Relaxed);
+        self.first_serial.get_or_init(reserve).wrapping_add(row as u64)
     }
 
     /// The rows of a level.
@@ -314,7 +331,12 @@ impl Batch {
             });
             levels.push(Rows { words: rows.words[..len * rows.stride].to_vec(), len, ..*rows });
         }
-        Batch { levels, text: self.text[..text_len].to_owned(), effect: self.effect }
+        Batch {
+            levels,
+            text: self.text[..text_len].to_owned(),
+            effect: self.effect,
+            first_serial: OnceLock::new(),
+        }
     }
 
     /// The row of the `outer` level that a row lies in.
@@ -428,6 +450,7 @@ impl Batch {
             rows.words.truncate(KEPT_BYTES_MAX / 8);
             rows.words.shrink_to(KEPT_BYTES_MAX / 8);
         }
+        self.first_serial.take();
         self.text.clear();
         self.text.shrink_to(KEPT_BYTES_MAX);
     }

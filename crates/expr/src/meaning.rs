@@ -16,6 +16,7 @@ pub(crate) fn of_node(node: &Node, describe: &dyn Fn(&Column) -> String) -> Stri
         Kind::Arrival => "_arrival".to_owned(),
         Kind::Stream => "_stream".to_owned(),
         Kind::File => "_file".to_owned(),
+        Kind::Serial(_, node) => list("serial", node.as_deref().map(of)),
         Kind::Not(operand) => list("not", [of(operand)]),
         Kind::And(operands) => call("and", operands),
         Kind::Or(operands) => call("or", operands),

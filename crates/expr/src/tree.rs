@@ -24,6 +24,9 @@ pub(crate) enum Kind {
     Arrival,
     Stream,
     File,
+    /// A number that no other row of this level has, for `count(DISTINCT _record)`. Below the
+    /// record, the node is the value that names the level.
+    Serial(usize, Option<Box<Node>>),
     Not(Box<Node>),
     And(Vec<Node>),
     Or(Vec<Node>),
@@ -172,6 +175,7 @@ impl Node {
         use Kind::*;
         match &mut self.kind {
             Literal(_) | Column(_) | Arrival | Stream | File | Parameter(_) => Vec::new(),
+            Serial(_, node) => node.as_deref_mut().into_iter().collect(),
             Not(node) | IsNull(node) | Cast(node, _) | Lookup(node, _) => vec![node],
             Outer(node) | Shared { node, .. } => vec![node],
             And(nodes) | Or(nodes) | Concat(nodes) | Coalesce(nodes) => nodes.iter_mut().collect(),

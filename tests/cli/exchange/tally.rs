@@ -48,15 +48,15 @@ fn slots_of_record(number: usize, record: &Value) -> Vec<Slot> {
     let (request, marks_wins) = (&record["request"], record.get("ts").is_some());
     let response = if marks_wins { record } else { &record["response"] };
     let slots = list(&request["imp"]);
-    let ids: BTreeSet<_> = slots.iter().filter_map(|slot| slot["id"].as_str()).collect();
-    if request["test"].as_u64().unwrap_or(0) != 0 || ids.len() != slots.len() {
+    if request["test"].as_u64().unwrap_or(0) != 0 {
         return Vec::new();
     }
     let bids: Vec<_> = list(&response["seatbid"]).iter().flat_map(|it| list(&it["bid"])).collect();
     let currency = text(response.get("cur").unwrap_or(&request["cur"][0])).unwrap_or("USD");
-    let strays = bids.iter().filter(|bid| !slots.iter().any(|it| it["id"] == bid["impid"])).count();
+    let place_of = |bid: &Value| slots.iter().position(|it| text(&it["id"]) == text(&bid["impid"]));
+    let strays = bids.iter().filter(|bid| place_of(bid).is_none()).count();
     let slot_of = |(place, slot): (usize, &Value)| {
-        let own = || bids.iter().filter(|bid| bid["impid"] == slot["id"]);
+        let own = || bids.iter().filter(|bid| place_of(bid) == Some(place));
         let mut prices: Vec<_> = own().filter_map(|bid| amount(&bid["price"])).collect();
         prices.sort_by(|a, b| b.cmp(a));
         let floor = amount(&slot["bidfloor"])

@@ -23,7 +23,10 @@ fn requests_alone_give_requests_slots_and_floors() {
 #[test]
 fn slots_with_no_ids_are_still_counted() {
     let rows = report(r#"{"imp": [{"banner": {}, "bidfloor": 1}, {"banner": {}}]}"#);
-    assert_eq!(rows, ["property,country,media,cur,slots,mean_floor", ",,banner,USD,2,1"]);
+    assert_eq!(
+        rows,
+        ["property,country,media,cur,requests,slots,mean_floor", ",,banner,USD,1,2,1"]
+    );
 }
 
 #[test]
@@ -49,6 +52,13 @@ fn auctions_that_share_a_record_do_not_share_their_bids() {
     let expected =
         ["a,,banner,USD,1,1,1,1,0,1,1,1,0.002,2,,,", "b,,banner,USD,1,1,1,1,0,1,1,1,0.005,5,,,"];
     assert_eq!(rows[1..], expected);
+}
+
+#[test]
+fn requests_that_share_a_record_and_an_id_each_count() {
+    let request = r#"{"id": "a", "imp": [{"id": "1", "banner": {}}, {"id": "2", "video": {}}]}"#;
+    let rows = report(&format!(r#"{{"batch": [{request}, {request}]}}"#));
+    assert_eq!(rows[1..], [",,banner,USD,2,2,", ",,video,USD,2,2,"]);
 }
 
 #[test]

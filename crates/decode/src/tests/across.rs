@@ -255,3 +255,20 @@ fn per_and_the_match_are_part_of_a_rollups_meaning() {
     let ids: std::collections::HashSet<_> = sources.iter().map(id_of).collect();
     assert_eq!(ids.len(), sources.len());
 }
+
+#[test]
+fn is_first_marks_the_first_element_of_an_array_or_of_a_value() {
+    let long = "slot || ' and too long to be its own key'";
+    for (per, sql, expected) in [
+        ("imp[]", "is_first()", "true false false false false"),
+        ("imp[]", "is_first(slot)", "true true true NULL false"),
+        ("imp[]", &format!("is_first({long})"), "true true true NULL false"),
+        ("seatbid[].bid[]", "is_first(impid)", "true true true false true NULL true"),
+    ] {
+        let found = values_of(&computed("bool", per, sql), &AUCTION.repeat(2));
+        assert_eq!(found, format!("{expected} {expected}"), "{sql}");
+    }
+    let crowd = format!(r#"{{"imp": [{}]}}"#, [r#"{"id": "1"}"#; 300].join(","));
+    let found = values_of(&computed("bool", "imp[]", &format!("is_first({long})")), &crowd);
+    assert_eq!(found, format!("true{}", " false".repeat(299)));
+}

@@ -165,6 +165,8 @@ impl<'a> Lowering<'a> {
                 "_arrival" => Ok(Node::new(Type::Time, Kind::Arrival)),
                 "_stream" => Ok(Node::new(Type::String, Kind::Stream)),
                 "_file" => Ok(Node::new(Type::String, Kind::File)),
+                "_record" => Err(CompileError::new("`_record` has no value of its own")
+                    .with_help("it is only for the measure `count(DISTINCT _record)`")),
                 _ => Err(self.unknown_field(ident)),
             };
         };

@@ -43,7 +43,8 @@ impl Evaluator<'_> {
             out,
             present,
         };
-        let needs_one = across.reduction == Reduction::Match;
+        let needs_one = matches!(across.reduction, Reduction::Match | Reduction::IsFirst);
+        let most = if needs_one && index.is_exact { 1 } else { usize::MAX };
         for lane in each(lanes) {
             let owner = self.row(lane, across.join.per);
             let span = index.spans[owner];
@@ -51,7 +52,8 @@ impl Evaluator<'_> {
                 self.fail(lane, too_many_pairs());
                 continue;
             }
-            for &(_, element) in &index.entries[span.start as usize..span.end as usize] {
+            let entries = &index.entries[span.start as usize..span.end as usize];
+            for &(_, element) in entries.iter().take(most) {
                 let at = pairs.len % LANES;
                 (pairs.elements[at], pairs.owners[at]) = (element, owner as u32);
                 (pairs.lanes[at], pairs.len) = (lane as u8, at + 1);
@@ -96,8 +98,10 @@ impl Evaluator<'_> {
                 self.finish_lane(pairs);
                 pairs.gathering = Some(lane);
             }
-            let slots = [&value, &rank].map(|it| it.as_ref().map_or(0, |it| it.slot_or_null(pair)));
-            pairs.gathered.push(slots);
+            pairs.gathered.push(match across.reduction {
+                IsFirst => [(pairs.elements[pair] == pairs.owners[pair]).into(), 0],
+                _ => [&value, &rank].map(|it| it.as_ref().map_or(0, |it| it.slot_or_null(pair))),
+            });
         }
 
         let vectors = [value, rank];

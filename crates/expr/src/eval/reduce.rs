@@ -49,7 +49,9 @@ impl Evaluator<'_> {
             Reduction::Best(end) | Reduction::BestOrNull(end) => {
                 gathered.iter().copied().min_by(by(1, end))
             }
-            Reduction::AnyValue | Reduction::First | Reduction::Match => gathered.first().copied(),
+            Reduction::AnyValue | Reduction::First | Reduction::Match | Reduction::IsFirst => {
+                gathered.first().copied()
+            }
             Reduction::Last => gathered.last().copied(),
         };
         Ok(chosen.map(|slots| slots[0]).filter(|slot| *slot != NULL))

@@ -35,6 +35,10 @@ impl Evaluator<'_> {
             Kind::File => {
                 self.repeat(ty, context.file.map_or(Scalar::Null, Scalar::Text), lanes, out)
             }
+            Kind::Serial(level, _) => {
+                each(lanes).for_each(|at| out[at] = self.batch.serial(self.row(at, *level)).into());
+                lanes
+            }
             Kind::Arithmetic(operator, operands) => {
                 self.arithmetic(*operator, operands, lanes, out)
             }

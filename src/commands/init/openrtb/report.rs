@@ -1,7 +1,5 @@
 //! The publisher report of `examples/exchange.toml`, fitted to where a sample keeps its messages.
 
-use std::collections::HashSet;
-
 use bidtally_expr::Type;
 use bidtally_plan::{Step, spell_path};
 
@@ -44,8 +42,7 @@ pub fn add<'a>(
     });
     let mut writer = Writer { draft, sample, request, names: Vec::new() };
     writer.slot_fields(response);
-    let mut filter = "COALESCE({test}::int, 0) = 0".to_owned();
-    let (is_real, cur) = (writer.sql(&filter), writer.sql("{cur}"));
+    let (is_real, cur) = (writer.sql("COALESCE({test}::int, 0) = 0"), writer.sql("{cur}"));
     let has_stated_cur = response.is_some_and(|it| sample.column(&steps(it, "cur")).is_some());
     for rollup in &mut writer.draft.rollups {
         let is_of_bids = rollup.each != slots;
@@ -55,11 +52,7 @@ pub fn add<'a>(
             rollup.keys.extend((is_of_bids && !has_stated_cur).then(|| cur.clone()));
         }
     }
-    let mut measures = vec![("slots", "count(*)".to_owned())];
-    if has_slot_ids {
-        measures.insert(0, ("requests", writer.requests().to_owned()));
-        filter += " AND {slot_ids} = {slot_count}";
-    }
+    let mut measures = vec![("requests", writer.requests()), ("slots", "count(*)".to_owned())];
     if let Some(response) = response {
         writer.bid_fields(response);
         measures.extend(bid_measures());
@@ -73,7 +66,7 @@ pub fn add<'a>(
         name: "report".into(),
         each: slots,
         keys: ["{property}", "{country}", "{media}", "{cur}"].map(|key| writer.sql(key)).into(),
-        filter: Some(writer.sql(&filter)),
+        filter: Some(is_real),
         window: "1h",
         measures: measures.iter().map(|(name, sql)| ((*name).into(), writer.sql(sql))).collect(),
     };
@@ -81,7 +74,7 @@ pub fn add<'a>(
 }
 
 fn bid_measures() -> [(&'static str, String); 8] {
-    let strays = "sum({all_bids} - {placed_bids}) FILTER (WHERE {slot} = {first_slot})";
+    let strays = "sum({all_bids} - {placed_bids}) FILTER (WHERE {first_slot})";
     [
         ("slots_with_bids", "count(*) FILTER (WHERE {slot_bids} > 0)".into()),
         ("bids", "sum({slot_bids})".into()),
@@ -150,39 +143,35 @@ impl<'a> Writer<'_, 'a> {
     }
 
     /// Declares what the measure `requests` needs, and gives its SQL.
-    fn requests(&mut self) -> &'static str {
-        let (request, level) = (self.request, level_of(self.request));
-        self.read("slot", Type::String, &steps(request, "imp[].id"));
-        self.read("first_slot", Type::String, &steps(request, "imp[0].id"));
-        self.remark("The report leaves out a request whose slots lack ids or share one.");
-        self.total("slot_count", Type::Uint, level, "count({media})");
-        self.total("slot_ids", Type::Uint, level, "count(DISTINCT {slot})");
-        let id = steps(request, "id");
-        let is_unique = |ids: &Column| {
-            ids.values.iter().collect::<HashSet<_>>().len() == self.sample.events(level)
-        };
-        if !self.sample.column(&id).is_some_and(is_unique) {
-            self.remark("Requests lack unique ids, so each counts in the row of its first slot.");
-            return "count(*) FILTER (WHERE {slot} = {first_slot})";
-        }
-        self.remark("Only a request that lies in several rows needs its id kept, to count once.");
-        self.read("request_id", Type::String, &id);
+    fn requests(&mut self) -> String {
+        let (slots, level) = (steps(self.request, "imp[]"), level_of(self.request));
+        self.total("first_slot", Type::Bool, &slots, "is_first()");
+        self.remark(
+            "Only a request that lies in several rows has to be remembered, to count once.",
+        );
         self.total("media_types", Type::Uint, level, "count(DISTINCT {media})");
-        "count(*) FILTER (WHERE ({media_types} = 1 OR {request_id} IS NULL) AND {slot} = {first_slot}) \
-         + count(DISTINCT {request_id}) FILTER (WHERE {media_types} > 1)"
+        let request = if level.is_empty() { "_record" } else { "_element({media_types})" };
+        "count(*) FILTER (WHERE {media_types} = 1 AND {first_slot}) + count(DISTINCT ".to_owned()
+            + request
+            + ") FILTER (WHERE {media_types} > 1)"
     }
 
     fn bid_fields(&mut self, response: &[Step]) {
         let (slots, level) = (steps(self.request, "imp[]"), level_of(self.request));
         let bids = steps(response, "seatbid[].bid[]");
+        self.remark("Of slots that share an id, only the first gets the bids.");
+        self.read("slot_id", Type::String, &steps(&slots, "id"));
+        let slot = "CASE WHEN is_first(COALESCE({slot_id}, '')) THEN COALESCE({slot_id}, '') END";
+        self.total("slot", Type::String, &slots, slot);
         self.remark("Of each bid, and then of each slot, from the bids that name it.");
         self.read("impid", Type::String, &steps(&bids, "impid"));
+        self.compute("bid_slot", Type::String, "COALESCE({impid}, '')");
         self.read("price", Type::Decimal, &steps(&bids, "price"));
-        let mut is_own = "{impid} = {slot}";
+        let mut is_own = "{bid_slot} = {slot}";
         if level_of(response) != level {
             // Each response has a currency of its own, and bids in another count as strays.
             self.read("bid_cur", Type::String, &steps(response, "cur"));
-            is_own = "{impid} = {slot} AND COALESCE(NULLIF({bid_cur}, ''), {cur}) = {cur}";
+            is_own = "{bid_slot} = {slot} AND COALESCE(NULLIF({bid_cur}, ''), {cur}) = {cur}";
         }
         let own = |call: &str| format!("{call} FILTER (WHERE {is_own})");
         self.total("slot_bids", Type::Uint, &slots, &own("count({price})"));

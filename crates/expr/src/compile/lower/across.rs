@@ -26,6 +26,7 @@ const AGGREGATES: &[(&str, Reduction, usize)] = &[
     ("any_value", Reduction::AnyValue, 1),
     ("first", Reduction::First, 1),
     ("last", Reduction::Last, 1),
+    ("is_first", Reduction::IsFirst, 1),
 ];
 
 /// What the lowering of a field knows of its aggregates.
@@ -79,6 +80,12 @@ impl<'a> Lowering<'a> {
             return Err(CompileError::new(format!("`{name}` cannot be inside another aggregate"))
                 .with_help("compute it in a field of its own"));
         }
+        if reduction == Reduction::IsFirst {
+            self.arrays = Some(Arrays { per: (0, ""), is_inside: true, ..arrays });
+            let node = self.is_first(call, arrays.per)?;
+            self.arrays = Some(Arrays { has_any: true, ..arrays });
+            return Ok(Some(node));
+        }
         let outside = (self.deepest, self.level);
         (self.deepest, self.arrays) = (("", 0), Some(Arrays { is_inside: true, ..arrays }));
         let node = self.aggregate(call, reduction, arity, arrays.per).map_err(|error| {
@@ -93,6 +100,32 @@ impl<'a> Lowering<'a> {
         (self.deepest, self.level) = outside;
         self.arrays = Some(Arrays { has_any: true, ..arrays });
         Ok(Some(node))
+    }
+
+    /// Pairs each element with those of its own array that have the same value.
+    fn is_first(&mut self, call: &Call, (per, path): (usize, &str)) -> Lowered {
+        call.check_is_scalar()?;
+        let values = self.nodes(call.arguments.iter().copied().flatten())?;
+        if per == 0 || values.len() > 1 || values.iter().any(|value| value.ty.is_none()) {
+            return Err(CompileError::new("`is_first` takes one value or none, and needs `per`")
+                .with_help("write it like `per = \"imp[]\", expr = \"is_first(slot)\"`"));
+        }
+        let (mut keys, mut conditions) = (Vec::new(), Vec::new());
+        for value in values {
+            let mut pair = [value.clone(), value];
+            pair[1].wrap(Kind::Outer);
+            let equal = Kind::Compare(Comparison::Equal, pair.clone().into());
+            conditions.push(Condition { node: Node::new(Type::Bool, equal), is_key: true });
+            keys.push(pair);
+        }
+        let across = Across {
+            reduction: Reduction::IsFirst,
+            arguments: Vec::new(),
+            conditions,
+            join: Join::new([per, per, self.scope.layout.parent(per)], keys),
+            meaning: format!("across:is_first:'{}'", path.replace('\'', "''")),
+        };
+        Ok(Node::new(Type::Bool, Kind::Across(Box::new(across))))
     }
 
     fn aggregate(
