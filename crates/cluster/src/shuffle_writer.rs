@@ -87,11 +87,11 @@ impl ShuffleWriter {
     pub fn send_next(&mut self, store: &WindowStore, epoch: u64) -> Result<bool, Unsent> {
         let write_ahead = self.write_ahead.as_ref().filter(|_| self.send_log.is_some());
         let (is_all, news) = store.post_and_inspect(epoch, |it| write_ahead?.news(it))?;
-        self.send_seen_times(store)?;
         match news {
             // The positions are those of the batch only if it has all that is committed.
             Some(reads) => self.save_and_send(store, is_all.then_some(reads))?,
             None => {
+                self.send_seen_times(store)?;
                 self.send_shuffle_batch(store)?;
                 self.write_ahead.iter_mut().for_each(WriteAhead::trim);
             }
@@ -101,17 +101,22 @@ impl ShuffleWriter {
 
     /// Sends a shuffle batch that may have counts of pulled sources.
     fn save_and_send(&mut self, store: &WindowStore, reads: Option<Reads>) -> Result<(), Unsent> {
-        self.record_shuffle_batch(store)?;
+        // A folder that was put back from a copy must not replace what the latest one saved.
+        self.send_log.as_deref().map(|it| history::check(it, store)).transpose()?;
         let number = store.inspect(|manifest| manifest.progress.shuffle_batches.unwrap_or(0));
         let Some(reads) = reads.filter(|_| store.unsent_bytes() <= write_ahead::BYTES_MAX) else {
+            self.send_seen_times(store)?;
             self.record_unsaved(number)?;
             return self.send_shuffle_batch(store);
         };
+        // Saving comes before anything that needs Kafka. By the time of a second try, more may have
+        // been committed, and then the batch's own positions are no longer known.
         let mut sends = Vec::new();
         let confirmed = self.dispatch(store, Some(&mut sends))?;
-        if !self.write_ahead.as_mut().is_some_and(|it| it.save(number, reads, &sends))
-            && !sends.is_empty()
-        {
+        let is_saved = self.write_ahead.as_mut().is_some_and(|it| it.save(number, reads, &sends));
+        self.send_seen_times(store)?;
+        self.record_shuffle_batch(store)?;
+        if !is_saved && !sends.is_empty() {
             self.record_unsaved(number)?;
         }
         sends.iter().try_for_each(|messages| self.send(messages))?;
