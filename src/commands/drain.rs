@@ -138,7 +138,8 @@ fn describe_loss(node: &str, report: &Value) -> Vec<String> {
     if let Some(bytes) = report["backlog"]["unsent_bytes"].as_u64() {
         lines.push(format!(
             "what it had acknowledged and not sent is lost: up to the {} that it last reported, \
-             and whatever it took in the last few seconds before that report or after it",
+             and whatever it took in the last few seconds before that report or after it, except \
+             what its pulled sources still hold",
             HumanBytes(bytes)
         ));
     }

@@ -30,14 +30,42 @@ fn slots_with_no_ids_are_still_counted() {
 }
 
 #[test]
-fn a_bid_in_another_currency_than_the_requests_is_a_stray() {
+fn bids_in_another_currency_count_and_their_prices_are_not_compared() {
     let rows = report(
         r#"{"req": {"id": "a", "cur": ["EUR"], "imp": [{"id": "1", "banner": {}}]}, "responses": [
             {"cur": "EUR", "seatbid": [{"bid": [{"impid": "1", "price": 2}]}]},
             {"cur": "EUR", "seatbid": [{"bid": [{"impid": "1", "price": 3}]}]},
             {"cur": "JPY", "seatbid": [{"bid": [{"impid": "1", "price": 300}]}]}]}"#,
     );
-    assert_eq!(rows[1..], [",,banner,EUR,1,1,1,2,1,1,1,0.5,0.003,3,,2,2"]);
+    assert_eq!(rows[1..], [",,banner,EUR,1,1,1,3,0,1,1,0.333333333,0.003,3,,2,2"]);
+}
+
+#[test]
+fn each_slot_is_paid_in_its_winners_currency() {
+    let rows = report(
+        r#"{"req": {"imp": [{"id": "1", "banner": {}}, {"id": "2", "banner": {}}]}, "responses": [
+            {"cur": "eur", "seatbid": [{"bid": [{"impid": "1", "price": 2, "won": true}]}]},
+            {"cur": "USD", "seatbid": [{"bid": [{"impid": "1", "price": 1, "won": false}]}]},
+            {"cur": "JPY", "seatbid": [{"bid": [{"impid": "2", "price": 300, "won": true}]}]}]}"#,
+    );
+    let expected =
+        [",,banner,EUR,1,1,1,2,0,1,1,0.5,0.002,2,,,", ",,banner,JPY,1,1,1,1,0,1,1,1,0.3,300,,,"];
+    assert_eq!(rows[1..], expected);
+}
+
+#[test]
+fn a_win_is_marked_in_many_ways() {
+    for (name, won, lost) in [
+        ("isWinner", "true", "false"),
+        ("won", r#""Y""#, r#""N""#),
+        ("status", r#""won""#, r#""outbid""#),
+    ] {
+        let rows = report(&format!(
+            r#"{{"imp": [{{"id": "1", "banner": {{}}}}], "seatbid": [{{"bid": [
+                {{"impid": "1", "price": 2, "{name}": {won}}}, {{"impid": "1", "price": 5, "{name}": {lost}}}]}}]}}"#
+        ));
+        assert_eq!(rows[1..], [",,banner,USD,1,1,1,2,0,1,1,0.5,0.002,2,,2,2"], "{name}");
+    }
 }
 
 #[test]
@@ -66,5 +94,8 @@ fn a_guess_at_the_winners_is_warned_of() {
     let (folder, _) = infer(
         r#"{"imp": [{"id": "1", "banner": {}}], "seatbid": [{"bid": [{"impid": "1", "price": 2}]}]}"#,
     );
-    folder.bidtally("init sample").exits(0).says("warning: no bid is marked as won");
+    folder
+        .bidtally("init sample")
+        .exits(0)
+        .says("warning: no member of the bids is known to mark a win");
 }

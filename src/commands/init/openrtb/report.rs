@@ -5,11 +5,16 @@ use bidtally_plan::{Step, spell_path};
 
 use super::super::draft::{Draft, Rollup, quoted};
 use super::super::names::{members, unused};
-use super::super::sample::{Column, Sample};
+use super::super::sample::Sample;
 use super::steps;
 
-/// What logs call the member of a bid that says whether it won.
-const WIN_MARKS: [&str; 6] = ["won", "win", "winner", "is_won", "is_win", "is_winner"];
+/// What logs call the member of a bid that says whether it won, in lower case and less any `_`.
+const WIN_MARKS: [&str; 8] =
+    ["won", "win", "winner", "winning", "iswon", "iswin", "iswinner", "iswinning"];
+/// What they call one that says what became of it.
+const OUTCOMES: [&str; 4] = ["status", "result", "outcome", "bidstatus"];
+/// The texts by which either says that the bid won.
+const WON_TEXTS: [&str; 6] = ["y", "yes", "true", "won", "win", "winner"];
 const PROPERTY: &str = "COALESCE(CASE WHEN contains({domain}, '/') THEN url_host({domain}) \
     ELSE lower(NULLIF({domain}, '')) END, NULLIF({bundle}, ''), url_host({page}))";
 const MEDIA: &str = "CASE WHEN {banner}::int + {video}::int + {audio}::int + {native}::int > 1 \
@@ -36,13 +41,19 @@ pub fn add<'a>(
     let slots = steps(request, "imp[]");
     let slot_ids = sample.column(&steps(request, "imp[].id"));
     let has_slot_ids = slot_ids.is_some_and(|ids| 2 * ids.values.len() > sample.events(&slots));
+    let has_responses = response.is_some();
     let response = response.filter(|response| {
         let names_slots = sample.column(&steps(response, "seatbid[].bid[].impid")).is_some();
         has_slot_ids && names_slots && response.starts_with(level_of(request))
     });
+    if has_responses && response.is_none() {
+        let guess = "bids cannot be matched with slots by `impid`, so `report` has no bids, wins \
+            or revenue";
+        draft.guesses.push(guess);
+    }
     let mut writer = Writer { draft, sample, request, names: Vec::new() };
     writer.slot_fields(response);
-    let (is_real, cur) = (writer.sql("COALESCE({test}::int, 0) = 0"), writer.sql("{cur}"));
+    let (is_real, cur) = (writer.sql("COALESCE({test}::int, 0) = 0"), writer.sql("{request_cur}"));
     let has_stated_cur = response.is_some_and(|it| sample.column(&steps(it, "cur")).is_some());
     for rollup in &mut writer.draft.rollups {
         let is_of_bids = rollup.each != slots;
@@ -52,9 +63,18 @@ pub fn add<'a>(
             rollup.keys.extend((is_of_bids && !has_stated_cur).then(|| cur.clone()));
         }
     }
-    let mut measures = vec![("requests", writer.requests()), ("slots", "count(*)".to_owned())];
-    if let Some(response) = response {
-        writer.bid_fields(response);
+    let mut row = "{media}";
+    match response {
+        Some(response) => {
+            writer.bid_fields(response);
+            if writer.has_many(response) {
+                row = "{media} || {cur}";
+            }
+        }
+        None => writer.slot_floor(),
+    }
+    let mut measures = vec![("requests", writer.requests(row)), ("slots", "count(*)".to_owned())];
+    if response.is_some() {
         measures.extend(bid_measures());
     }
     measures.push(("mean_floor", in_one_currency("avg({slot_floor})")));
@@ -101,7 +121,7 @@ fn is_truth(value: &[u8]) -> bool {
     value == b"true" || value == b"false"
 }
 
-impl<'a> Writer<'_, 'a> {
+impl Writer<'_, '_> {
     fn slot_fields(&mut self, response: Option<&[Step]>) {
         let request = self.request;
         self.remark("For the rollup `report`: of each request, and of each of its slots.");
@@ -129,27 +149,40 @@ impl<'a> Writer<'_, 'a> {
         let allowed = steps(request, "cur[0]");
         let currencies = match response {
             None => vec![steps(request, "imp[0].bidfloorcur")],
-            Some(root) if level_of(root) == level_of(request) => vec![steps(root, "cur"), allowed],
+            Some(root) if !self.has_many(root) => vec![steps(root, "cur"), allowed],
             Some(_) => vec![allowed],
         };
         let paths: Vec<_> = currencies.iter().map(|path| quoted(&spell_path(path))).collect();
         let options = format!("path = [{}], on_error = \"null\"", paths.join(", "));
         self.declare("stated_cur", Type::String, &options);
-        self.compute("cur", Type::String, "COALESCE(NULLIF({stated_cur}, ''), 'USD')");
-        self.read("floor", Type::Decimal, &steps(request, "imp[].bidfloor"));
-        let floor =
-            "CASE WHEN COALESCE(NULLIF({floor_currency}, ''), 'USD') = {cur} THEN {floor} END";
+        let cur = "upper(COALESCE(NULLIF({stated_cur}, ''), 'USD'))";
+        if response.is_some_and(|response| self.has_many(response)) {
+            self.compute("request_cur", Type::String, cur);
+        } else {
+            self.compute("cur", Type::String, cur);
+            self.names.push(("request_cur", self.sql("{cur}")));
+        }
+    }
+
+    /// Whether each request has an array of responses, which each have a currency of their own.
+    fn has_many(&self, response: &[Step]) -> bool {
+        level_of(response) != level_of(self.request)
+    }
+
+    fn slot_floor(&mut self) {
+        self.read("floor", Type::Decimal, &steps(self.request, "imp[].bidfloor"));
+        let floor = "CASE WHEN upper(COALESCE(NULLIF({floor_currency}, ''), 'USD')) = {cur} THEN {floor} END";
         self.compute("slot_floor", Type::Decimal, floor);
     }
 
-    /// Declares what the measure `requests` needs, and gives its SQL.
-    fn requests(&mut self) -> String {
+    /// Declares what the measure `requests` needs, and gives its SQL. `row` tells a request's rows apart.
+    fn requests(&mut self, row: &str) -> String {
         let (slots, level) = (steps(self.request, "imp[]"), level_of(self.request));
         self.total("first_slot", Type::Bool, &slots, "is_first()");
         self.remark(
             "Only a request that lies in several rows has to be remembered, to count once.",
         );
-        self.total("media_types", Type::Uint, level, "count(DISTINCT {media})");
+        self.total("media_types", Type::Uint, level, &format!("count(DISTINCT {row})"));
         let request = if level.is_empty() { "_record" } else { "_element({media_types})" };
         "count(*) FILTER (WHERE {media_types} = 1 AND {first_slot}) + count(DISTINCT ".to_owned()
             + request
@@ -167,23 +200,25 @@ impl<'a> Writer<'_, 'a> {
         self.read("impid", Type::String, &steps(&bids, "impid"));
         self.compute("bid_slot", Type::String, "COALESCE({impid}, '')");
         self.read("price", Type::Decimal, &steps(&bids, "price"));
-        let mut is_own = "{bid_slot} = {slot}";
-        if level_of(response) != level {
-            // Each response has a currency of its own, and bids in another count as strays.
-            self.read("bid_cur", Type::String, &steps(response, "cur"));
-            is_own = "{bid_slot} = {slot} AND COALESCE(NULLIF({bid_cur}, ''), {cur}) = {cur}";
+        let is_marked = self.win_mark(&bids);
+        let is_own = "{bid_slot} = {slot}";
+        let mut is_like = is_own;
+        if self.has_many(response) {
+            self.slot_currency(response, is_marked);
+            is_like = "{bid_slot} = {slot} AND {bid_cur} = {cur}";
         }
-        let own = |call: &str| format!("{call} FILTER (WHERE {is_own})");
-        self.total("slot_bids", Type::Uint, &slots, &own("count({price})"));
+        self.slot_floor();
+        let own = |call: &str| format!("{call} FILTER (WHERE {is_like})");
+        let count = format!("count({{price}}) FILTER (WHERE {is_own})");
+        self.total("slot_bids", Type::Uint, &slots, &count);
         self.total("second", Type::Decimal, &slots, &own("nth_max({price}, 2)"));
-        if let Some(mark) = self.win_mark(&bids) {
-            let won = |call: &str| format!("{call} FILTER (WHERE {{won}} AND {is_own})");
-            self.read("won", Type::Bool, &mark.steps);
+        if is_marked {
+            let won = |call: &str| format!("{call} FILTER (WHERE {{won}} AND {is_like})");
             self.total("slot_wins", Type::Uint, &slots, &won("count({price})"));
             self.total("paid", Type::Decimal, &slots, &won("sum({price})"));
         } else {
-            let guess = "no bid is marked as won, so in `report` each slot goes to its highest \
-                bid, at that price, if it reaches the floor";
+            let guess = "no member of the bids is known to mark a win, so in `report` each slot goes \
+                to its highest bid, at that price, if it reaches the floor";
             self.draft.guesses.push(guess);
             self.remark("No bid is marked as won, so the highest wins if it reaches the floor.");
             self.total("top", Type::Decimal, &slots, &own("max({price})"));
@@ -195,13 +230,41 @@ impl<'a> Writer<'_, 'a> {
         self.total("placed_bids", Type::Uint, level, "COALESCE(sum({slot_bids}), 0)");
     }
 
-    fn win_mark(&self, bids: &[Step]) -> Option<&'a Column> {
-        self.sample.filled().find(|column| {
+    fn slot_currency(&mut self, response: &[Step], is_marked: bool) {
+        self.remark("Responses differ in currency, so a slot takes its winner's or its bids'.");
+        self.read("response_cur", Type::String, &steps(response, "cur"));
+        let bid_cur = "upper(COALESCE(NULLIF({response_cur}, ''), {request_cur}))";
+        self.compute("bid_cur", Type::String, bid_cur);
+        let tests = [" AND {won}", " AND {bid_cur} = {request_cur}", ""];
+        let among =
+            |test| format!("min({{bid_cur}}) FILTER (WHERE {{bid_slot}} = {{slot}}{test}), ");
+        let choices = String::from_iter(tests[usize::from(!is_marked)..].iter().map(among));
+        let cur = format!("COALESCE({choices}{{request_cur}})");
+        self.total("cur", Type::String, &steps(self.request, "imp[]"), &cur);
+    }
+
+    /// Declares `won`, if the sample's bids say which did.
+    fn win_mark(&mut self, bids: &[Step]) -> bool {
+        let is_flag = |value: &[u8]| is_truth(value) || value == b"0" || value == b"1";
+        let says_won =
+            |value: &[u8]| WON_TEXTS.iter().any(|it| it.as_bytes().eq_ignore_ascii_case(value));
+        for column in self.sample.filled().filter(|column| column.level() == bids) {
             let name = members(&column.steps).next_back().unwrap_or_default();
-            column.level() == bids
-                && WIN_MARKS.contains(&name)
-                && column.all(|value| is_truth(value) || value == b"0" || value == b"1")
-        })
+            let name = name.replace('_', "").to_lowercase();
+            let is_mark = WIN_MARKS.contains(&name.as_str());
+            if is_mark && column.all(is_flag) {
+                self.read("won", Type::Bool, &column.steps);
+                return true;
+            }
+            let is_outcome = OUTCOMES.contains(&name.as_str()) && column.share(is_flag) == 0;
+            if (is_mark || is_outcome) && !column.all(|value| !says_won(value)) {
+                self.read("outcome", Type::String, &column.steps);
+                let texts = WON_TEXTS.map(|text| format!("'{text}'")).join(", ");
+                self.compute("won", Type::Bool, &format!("lower({{outcome}}) IN ({texts})"));
+                return true;
+            }
+        }
+        false
     }
 
     /// Uses the draft's field for a path, or declares one. A bad name or id costs no record.

@@ -24,7 +24,7 @@ COPY (
             coalesce(sum(slot_wins), 0) AS wins,
             sum(paid) AS paid,
             avg(slot.bidfloor) FILTER (
-                coalesce(nullif(slot.bidfloorcur, ''), 'USD') = currency
+                upper(coalesce(nullif(slot.bidfloorcur, ''), 'USD')) = currency
             ) AS mean_floor,
             quantile_disc(second_price, [0.5, 0.95]) AS second_prices
         FROM offers

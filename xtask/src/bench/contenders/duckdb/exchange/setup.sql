@@ -31,7 +31,7 @@ SELECT
         url_host(request.site.page)
     ) AS property,
     request.device.geo.country AS country,
-    coalesce(nullif(coalesce(cur, request.cur[1]), ''), 'USD') AS currency,
+    upper(coalesce(nullif(coalesce(cur, request.cur[1]), ''), 'USD')) AS currency,
     request.imp AS slots,
     list_transform(slots, lambda slot: slot.id) AS slot_ids,
     CASE
