@@ -1,7 +1,8 @@
 //! JSON text to records.
 
+mod automaton;
 mod framing;
-mod guess;
+mod member;
 mod reader;
 mod run;
 mod scan;
@@ -27,6 +28,7 @@ use crate::bounds::give_back;
 use crate::format::{ChunkContext, InputFormat, Rest, context_as};
 use crate::records::{Pass, Records};
 use crate::reject::Fault;
+use automaton::Automaton;
 use framing::Visitor;
 use reader::{Memory, RecordReader};
 use scan::{Kernel, Portable, Scan};
@@ -42,6 +44,7 @@ pub(crate) struct Json {
     kernel: Kernel,
     tree: Tree,
     memory: Memory,
+    automaton: Automaton,
     /// While a file is split, the framing at the end of the last chunk.
     framing: Framing,
 }
@@ -50,13 +53,13 @@ impl InputFormat for Json {
     fn new(stream: &Stream) -> Self {
         let tree = Tree::new(stream);
         let mut memory = Memory::default();
-        memory.guesses.resize_with(tree.guess_count, Default::default);
         memory.last_read_in.resize(if tree.is_wide { tree.nodes.len() } else { 0 }, 0);
         memory.arrays.resize_with(stream.layout.level_count(), Default::default);
         for (level, element) in tree.nodes.iter().filter_map(|node| node.each) {
             memory.arrays[level].1 = Unordered::new(&tree, &tree.nodes[element as usize]);
         }
-        Self { kernel: Kernel::best(), tree, memory, framing: Framing::Outside }
+        let automaton = Automaton::new(&tree, stream.layout.level_count());
+        Self { kernel: Kernel::best(), tree, memory, automaton, framing: Framing::Outside }
     }
 
     fn is_record(_: &Stream, _: &[u8]) -> bool {
@@ -125,7 +128,7 @@ impl Json {
     ) {
         let (input, tree, memory) = (pass.input, &self.tree, &mut self.memory);
         let reader = RecordReader { scan, input, tree, memory, records, deepest: 0, elements: 0 };
-        let mut visitor = Reading { reader, pass };
+        let mut visitor = Reading { reader, automaton: &mut self.automaton, pass };
         scan.enter(
             #[inline(always)]
             || framing::walk(input, framing, &mut visitor),
@@ -144,6 +147,7 @@ pub(crate) fn last_boundary(input: &[u8], framing: Framing) -> Option<(usize, Fr
 
 struct Reading<'a, 'b, 'c, S> {
     reader: RecordReader<'a, S>,
+    automaton: &'b mut Automaton,
     pass: &'b mut Pass<'c>,
 }
 
@@ -152,7 +156,7 @@ impl<S: Scan> Visitor for Reading<'_, '_, '_, S> {
     fn record(&mut self, at: usize) -> Result<usize, Broken> {
         let reader = &mut self.reader;
         let (end, fault) = if reader.input[at] == b'{' {
-            reader.record(at)?
+            reader.record(self.automaton, at)?
         } else {
             (framing::stray_element(reader.scan, reader.input, at)?, Some(Fault::NotAnObject))
         };

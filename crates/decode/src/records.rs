@@ -181,19 +181,24 @@ impl Records {
     /// Rejects a record that could not be read. It has told its loss, so its notes are dropped.
     #[cold]
     fn refuse(&mut self, pass: &mut Pass, span: Range<usize>, fault: &Fault) {
-        let record = self.waiting.len();
+        self.abandon();
+        // Rejects are listed in the order of their lines, and earlier records may yet be among them.
+        if pass.report.rejects.len() < Report::REJECTS_MAX {
+            self.flush(pass);
+        }
+        self.reject(pass, span, fault);
+    }
+
+    /// Takes back the record that was begun, with its notes.
+    #[cold]
+    pub fn abandon(&mut self) {
         for level in 0..self.stream.layout.level_count() {
             let first = self.first_row(level);
             self.batch.rows_mut(level).truncate(first);
         }
         self.batch.truncate_text(self.kept_text);
         self.skips = Skips::default();
-        self.notes.discard(record);
-        // Rejects are listed in the order of their lines, and earlier records may yet be among them.
-        if pass.report.rejects.len() < Report::REJECTS_MAX {
-            self.flush(pass);
-        }
-        self.reject(pass, span, fault);
+        self.notes.discard(self.waiting.len());
     }
 
     /// Where the rows of the newest record start on a level.

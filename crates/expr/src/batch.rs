@@ -424,6 +424,21 @@ impl Batch {
         column.set_word(row, word);
     }
 
+    /// Writes a string cell with the first `len` bytes of a text.
+    #[inline(always)]
+    pub fn set_prefix(&mut self, column: &Column, row: usize, text: &str, len: usize) {
+        let start = self.text.len();
+        self.text.push_str(text);
+        self.text.truncate(start + len);
+        column.set_word(self.levels[column.level].row_mut(row), start as u64 | (len as u64) << 32);
+    }
+
+    /// The batch's text from a string cell's start, and the length of that string.
+    #[inline(always)]
+    pub fn text_onward(&self, cell: u64) -> (&str, usize) {
+        (&self.text[cell as u32 as usize..], (cell >> 32) as usize)
+    }
+
     /// Bytes of text held. Cells address 4 GiB, so whoever fills a batch keeps it well below that.
     #[inline(always)]
     pub fn text_len(&self) -> usize {

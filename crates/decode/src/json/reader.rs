@@ -1,14 +1,18 @@
 //! Reads one JSON record: declared values go to their columns, and the rest is only checked.
 
+mod follow;
+
 use std::mem;
 use std::ops::Range;
 
+use bidtally_expr::{Column, Type, Value};
 use bidtally_plan::Field;
 use memchr::memmem;
 
-use super::guess::{CLOSED, Guess, UNDECLARED};
+use super::automaton::Automaton;
+use super::member::{CLOSED, UNDECLARED, read_next};
 use super::run::{Deferred, Run, Target};
-use super::scan::Scan;
+use super::scan::{Scan, chunk_at};
 use super::skip;
 use super::template::Template;
 use super::token::{self, Broken, Expected, byte, space};
@@ -29,7 +33,6 @@ pub(crate) struct Unfit {
 /// What a reader keeps from one body to the next.
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
-    pub guesses: Vec<Guess>,
     /// By level, the quick readers of its elements.
     pub arrays: Vec<(Template, Option<Unordered>)>,
     /// For a wide tree: how many objects have been begun, and by node, in which it was last read.
@@ -75,12 +78,21 @@ impl Place {
 impl<'a, S: Scan> RecordReader<'a, S> {
     /// Reads the object at `at` into a new row. Returns its end, and what rejects it if anything.
     #[inline(always)]
-    pub fn record(&mut self, at: usize) -> Result<(usize, Option<Fault<'a>>), Broken> {
-        let row = self.records.begin();
-        self.memory.unfit.clear();
-        (self.deepest, self.elements) = (0, 0);
-        let end = self.object(self.node(0), Place { row, depth: 0 }, at)?;
-
+    pub fn record(
+        &mut self,
+        automaton: &mut Automaton,
+        at: usize,
+    ) -> Result<(usize, Option<Fault<'a>>), Broken> {
+        let end = match self.follow(automaton, at) {
+            Some(end) => end,
+            None => {
+                let place = Place { row: self.begin(), depth: 0 };
+                self.scan.enter(
+                    #[inline(always)]
+                    || self.object(self.node(0), place, at),
+                )?
+            }
+        };
         let limits = &self.records.limits;
         let fault = if self.deepest > limits.max_depth {
             Some(Fault::TooDeep)
@@ -99,6 +111,14 @@ impl<'a, S: Scan> RecordReader<'a, S> {
         Ok((end, fault))
     }
 
+    /// Starts a record, and returns its row.
+    #[inline(always)]
+    fn begin(&mut self) -> usize {
+        self.memory.unfit.clear();
+        (self.deepest, self.elements) = (0, 0);
+        self.records.begin()
+    }
+
     #[inline(always)]
     fn node(&self, id: NodeId) -> &'a Node {
         &self.tree.nodes[id as usize]
@@ -111,20 +131,15 @@ impl<'a, S: Scan> RecordReader<'a, S> {
         // In a wide tree every member seems to be seen already, and its last reading decides.
         let mut seen = u64::from(self.tree.is_wide);
         self.memory.objects += seen;
-        let (mut at, mut position, number) = (start, object.first_guess, self.memory.objects);
+        let (mut at, number) = (start, self.memory.objects);
         loop {
-            let guess = &mut self.memory.guesses[position];
             let next;
-            (next, at) = match guess.check(scan, input, at) {
-                Some(right) => right,
-                None => guess.learn(scan, input, at, position == object.first_guess, object)?,
-            };
-            position = (position + 1).min(object.last_guess);
+            (next, at) = read_next(scan, input, at, at == start, object)?;
             if next == CLOSED {
                 return Ok(at);
             }
             if next == UNDECLARED {
-                at = self.skip(place, space(input, at))?;
+                at = self.skip(place, at)?;
                 continue;
             }
             let member = self.node(next);
@@ -132,16 +147,10 @@ impl<'a, S: Scan> RecordReader<'a, S> {
                 self.forget(next, place.row, start);
             }
             seen |= member.sibling_bit;
-            if let Role::Integer(column) = &member.role
-                && let Some((number, end)) = token::plain_integer(input, at)
-            {
-                let rows = self.records.batch.rows_mut(column.level);
-                column.set_word(rows.row_mut(place.row), number);
-                at = end;
-            } else if let Role::Leaf = member.role {
-                at = self.fields(member, place, space(input, at))?;
+            if let Role::Plain(_) | Role::Leaf = member.role {
+                at = self.fields(member, place, at)?;
             } else {
-                at = self.value(member, place, space(input, at))?;
+                at = self.value(member, place, at)?;
             }
         }
     }
@@ -376,31 +385,66 @@ impl<'a, S: Scan> RecordReader<'a, S> {
     /// Hands a value to the fields that take it.
     #[inline(always)]
     fn fields(&mut self, node: &Node, place: Place, at: usize) -> Result<usize, Broken> {
-        let input = self.input;
-        let first = byte(input, at);
-        let (end, text) = if first == b'"' {
-            let (end, escaped) = token::string(self.scan, input, at)?;
-            let content = &input[at + 1..end - 1];
-            if escaped {
-                token::unescape(content, &mut self.memory.unescaped);
-            }
-            (end, if escaped { &self.memory.unescaped[..] } else { content })
-        } else {
-            let end = self.skip(place, at)?;
-            (end, &input[at..end])
+        let (end, is_escaped) = match byte(self.input, at) {
+            b'"' => token::string(self.scan, self.input, at)?,
+            _ => (self.skip(place, at)?, false),
         };
+        self.give(node, place.row, at..end, is_escaped);
+        Ok(end)
+    }
+
+    /// The same, for a value that has been checked.
+    #[inline(always)]
+    fn give(&mut self, node: &Node, row: usize, value: Range<usize>, is_escaped: bool) {
+        if !is_escaped
+            && let Role::Plain(column) = &node.role
+            && self.give_plain(column, row, value.clone()).is_some()
+        {
+            return;
+        }
+        let mut text = &self.input[value.clone()];
+        let first = text[0];
+        if first == b'"' {
+            text = &text[1..text.len() - 1];
+            if is_escaped {
+                token::unescape(text, &mut self.memory.unescaped);
+                text = &self.memory.unescaped;
+            }
+        }
         for &field in &node.fields {
             let fits = match first {
                 b'n' => Ok(()),
-                b't' | b'f' => self.records.set_truth(field, place.row, first == b't'),
-                b'{' | b'[' => self.records.misfit(field, place.row, Misfit::Type, text),
-                _ => self.records.set_text(field, place.row, text),
+                b't' | b'f' => self.records.set_truth(field, row, first == b't'),
+                b'{' | b'[' => self.records.misfit(field, row, Misfit::Type, text),
+                _ => self.records.set_text(field, row, text),
             };
             if let Err(misfit) = fits {
-                self.memory.unfit.push(Unfit { field, misfit, text: at..end });
+                self.memory.unfit.push(Unfit { field, misfit, text: value.clone() });
             }
         }
-        Ok(end)
+    }
+
+    /// Stores a short value of the column's own type, with no branch on its length or its digits.
+    #[inline(always)]
+    fn give_plain(&mut self, column: &Column, row: usize, value: Range<usize>) -> Option<()> {
+        let (input, Range { start, end }) = (self.input, value);
+        let value = match column.ty {
+            Type::String if byte(input, start) == b'"' => {
+                let padded = chunk_at(input, start + 1)?;
+                return self.records.set_padded_text(column, row, padded, end - start - 2);
+            }
+            Type::Uint | Type::Int => Value::Uint(token::plain_integer(input, start)?.0),
+            Type::Decimal => {
+                Value::Decimal(token::short_decimal(chunk_at(input, start)?, end - start)?)
+            }
+            Type::Bool => {
+                let first = byte(input, start);
+                ((first == b't') | (first == b'f')).then_some(Value::Bool(first == b't'))?
+            }
+            Type::String | Type::Time => return None,
+        };
+        self.records.batch.set(column, row, value);
+        Some(())
     }
 
     /// Takes back all that a member gave, because its object, begun at `start`, repeats it.

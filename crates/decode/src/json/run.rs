@@ -8,7 +8,7 @@ use super::tree::NodeId;
 pub(crate) const ROW_WORDS_MAX: usize = 16;
 const RUN_MAX: usize = 64;
 /// Elements between attempts, where they keep failing.
-const REST_MAX: u32 = 1023;
+const REST_MAX: u32 = if cfg!(test) { 3 } else { 1023 };
 /// A run may stop this close to the input's end only because it reads ahead.
 const READ_AHEAD_BYTES: usize = 256;
 
@@ -76,9 +76,19 @@ impl Backoff {
         if is_at_fault {
             self.fail();
         } else if !has_failed {
-            self.next_rest /= 2;
+            self.succeed();
         }
         is_at_fault
+    }
+
+    #[inline(always)]
+    pub fn succeed(&mut self) {
+        self.next_rest /= 2;
+    }
+
+    #[cfg(test)]
+    pub fn forever() -> Self {
+        Self { rest: u32::MAX, next_rest: 0 }
     }
 
     pub fn fail(&mut self) {

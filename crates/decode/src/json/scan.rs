@@ -176,12 +176,22 @@ mod avx2 {
 
         #[inline(always)]
         fn string_stop(self, input: &[u8], mut at: usize) -> usize {
-            while let Some(bytes) = chunk_at(input, at) {
+            if let Some(bytes) = chunk_at(input, at) {
                 let stops = self.stops(bytes);
                 if stops != 0 {
                     return at + stops.trailing_zeros() as usize;
                 }
                 at += 32;
+            }
+            // With longer strides, the number of turns is guessed wrong less often.
+            while let Some(bytes) = chunk_at::<64>(input, at) {
+                let halves = bytes.as_chunks().0;
+                let stops =
+                    u64::from(self.stops(&halves[0])) | u64::from(self.stops(&halves[1])) << 32;
+                if stops != 0 {
+                    return at + stops.trailing_zeros() as usize;
+                }
+                at += 64;
             }
             Portable.string_stop(input, at)
         }
@@ -206,7 +216,7 @@ mod tests {
     fn agrees_with_plain_loops(scan: impl Scan) {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let mut input: Vec<u8> = (0..rng.usize(32..100)).map(|_| rng.u8(0x20..)).collect();
+            let mut input: Vec<u8> = (0..rng.usize(32..200)).map(|_| rng.u8(0x20..)).collect();
             let changed = rng.usize(..input.len());
             input[changed] = rng.u8(..);
             let at = rng.usize(..=input.len());

@@ -6,11 +6,11 @@
 
 mod integers;
 
-use super::guess::{CLOSED, UNDECLARED, read_next};
+use super::member::{CLOSED, UNDECLARED, read_next};
 use super::run::{Backoff, Deferred, ROW_WORDS_MAX, Run, Target};
 use super::scan::{Scan, chunk_at};
 use super::token::{self, byte, space};
-use super::tree::{Node, NodeId, Role, Tree};
+use super::tree::{Node, NodeId, Tree};
 use integers::Room;
 
 const MEMBERS_MAX: usize = 32;
@@ -167,7 +167,7 @@ impl Template {
                 (node.is_leaf() && seen & node.sibling_bit == 0).then_some(())?;
                 seen |= node.sibling_bit;
                 value = Use::Fields(next);
-                if let Role::Integer(column) = node.role
+                if let Some(column) = node.integer()
                     && token::plain_integer(input, at).is_some()
                 {
                     *self.blank.get_mut(column.mask_word)? |= column.mask;

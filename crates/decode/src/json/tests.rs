@@ -1,6 +1,7 @@
 //! The JSON reader against `serde_json`, and how it finds records.
 
 mod arrays;
+mod automaton;
 mod oracle;
 mod random;
 

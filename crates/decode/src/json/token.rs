@@ -2,6 +2,8 @@
 //!
 //! Each function takes the place where a token starts and returns the place after it.
 
+use bidtally_expr::Decimal;
+
 use super::scan::{Scan, chunk_at};
 use crate::reject::excerpt;
 
@@ -171,6 +173,23 @@ pub(crate) fn plain_integer(input: &[u8], at: usize) -> Option<(u64, usize)> {
     (!goes_on).then_some((value, at + count))
 }
 
+/// The value that is the first `len` of these bytes, if it is digits with at most a point in them.
+#[inline(always)]
+pub(crate) fn short_decimal(bytes: &[u8; 8], len: usize) -> Option<Decimal> {
+    const BILLIONTHS_BY_PLACES: [u64; 8] =
+        [1_000_000_000, 100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1000, 100];
+    let word = u64::from_le_bytes(*bytes);
+    let whole = leading_digits(word);
+    ((whole..=8).contains(&len) && (1..8).contains(&whole)).then_some(())?;
+    // The digits after the point move up into its place.
+    let before = (1 << (8 * whole)) - 1;
+    let (joined, places) = (word & before | word >> 8 & !before, (len - whole).saturating_sub(1));
+    let is_plain =
+        ((len == whole) | (bytes[whole] == b'.')) & (leading_digits(joined) >= whole + places);
+    let digits = is_plain.then(|| digits_value(joined, whole + places))?;
+    Some(Decimal((digits * BILLIONTHS_BY_PLACES[places]).into()))
+}
+
 /// One digit or more.
 #[inline(always)]
 fn digits(input: &[u8], start: usize) -> Result<usize, Broken> {
@@ -190,7 +209,12 @@ fn digits(input: &[u8], start: usize) -> Result<usize, Broken> {
 #[inline(always)]
 pub(crate) fn number(input: &[u8], mut at: usize) -> Result<usize, Broken> {
     at += usize::from(byte(input, at) == b'-');
-    at = if byte(input, at) == b'0' { at + 1 } else { digits(input, at)? };
+    let end = digits(input, at)?;
+    // A zero may lead only itself. One branch, as nothing predicts which numbers start with one.
+    if (byte(input, at) == b'0') & (end > at + 1) {
+        return Ok(at + 1);
+    }
+    at = end;
     if byte(input, at) == b'.' {
         at = digits(input, at + 1)?;
     }
@@ -208,6 +232,14 @@ fn word<const N: usize>(input: &[u8], at: usize, word: &[u8; N]) -> Result<usize
     }
     let right = (0..N).take_while(|&index| byte(input, at + index) == word[index]).count();
     Expected::Value.at(at + right)
+}
+
+/// The end of `true`, `false` or `null`, found with no branch on which it is.
+#[inline(always)]
+pub(crate) fn any_word(input: &[u8], at: usize) -> Option<usize> {
+    let [four @ .., fifth] = *chunk_at::<5>(input, at)?;
+    let is_false = (four == *b"fals") & (fifth == b'e');
+    (is_false | (four == *b"true") | (four == *b"null")).then_some(at + 4 + usize::from(is_false))
 }
 
 /// A string, a number, `true`, `false` or `null`.

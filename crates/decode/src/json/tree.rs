@@ -32,17 +32,13 @@ pub(crate) struct Node {
     pub indexes: Vec<(usize, NodeId)>,
     /// The level that gets a row per element, and the elements' node.
     pub each: Option<(usize, NodeId)>,
-    /// Where the guesses for this node's members start.
-    pub first_guess: usize,
-    /// The last of them, which all later members share.
-    pub last_guess: usize,
 }
 
 /// The one thing that a node is for, so that the reader can go straight to it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Role {
-    /// One `uint` or `int` field.
-    Integer(Column),
+    /// One field, which takes the value as it is.
+    Plain(Column),
     /// Any other fields, and no path that goes on.
     Leaf,
     /// Only members.
@@ -52,23 +48,19 @@ pub(crate) enum Role {
     Mixed,
 }
 
-/// An object has two guesses for each declared member, since others lie between those, and at least
-/// this many.
-const GUESSES_PER_OBJECT_MIN: usize = 32;
 /// Up to this many names, looking through them is as quick as a hash.
 const NAMES_SEARCHED_MAX: usize = 12;
 
 #[derive(Debug)]
 pub(crate) struct Tree {
     pub nodes: Vec<Node>,
-    pub guess_count: usize,
     /// Whether it has more members than a word has bits.
     pub is_wide: bool,
 }
 
 impl Tree {
     pub fn new(stream: &Stream) -> Self {
-        let mut tree = Self { nodes: vec![Node::default()], guess_count: 0, is_wide: false };
+        let mut tree = Self { nodes: vec![Node::default()], is_wide: false };
         for path in &stream.levels {
             tree.reach(stream, path);
         }
@@ -89,15 +81,10 @@ impl Tree {
         for (place, member) in members.into_iter().enumerate() {
             tree.nodes[member as usize].sibling_bit = if tree.is_wide { 1 } else { 1 << place };
         }
-        for (index, node) in tree.nodes.iter_mut().enumerate() {
+        for node in &mut tree.nodes {
             node.role = role(node, stream);
             node.is_only_noticed =
                 node.fields.iter().map(|it| &stream.fields[*it]).all(is_presence);
-            if index == 0 || !node.members.is_empty() {
-                node.first_guess = tree.guess_count;
-                tree.guess_count += (2 * node.names().count()).max(GUESSES_PER_OBJECT_MIN);
-                node.last_guess = tree.guess_count - 1;
-            }
             if node.names().count() > NAMES_SEARCHED_MAX {
                 node.by_name = Some(Box::new(node.names().cloned().collect()));
             }
@@ -168,6 +155,12 @@ impl Node {
         self.members.is_empty() && self.indexes.is_empty() && self.each.is_none()
     }
 
+    /// The column of the one `uint` or `int` field that it is for.
+    pub fn integer(&self) -> Option<Column> {
+        let Role::Plain(column) = self.role else { return None };
+        matches!(column.ty, Type::Uint | Type::Int).then_some(column)
+    }
+
     /// Each name that an object here is read by, and the node that it leads to.
     pub fn names(&self) -> impl Iterator<Item = &(Box<[u8]>, NodeId)> {
         self.members.iter().chain(&self.flattened)
@@ -198,8 +191,7 @@ fn role(node: &Node, stream: &Stream) -> Role {
             let field = &stream.fields[field];
             let whole =
                 matches!(&field.source, FieldSource::Path(path) if path.parameter.is_none());
-            let integer = matches!(field.column.ty, Type::Uint | Type::Int);
-            if whole && integer { Role::Integer(field.column) } else { Role::Leaf }
+            if whole && !is_presence(field) { Role::Plain(field.column) } else { Role::Leaf }
         }
         ([_, ..], true, true) => Role::Leaf,
         _ => Role::Mixed,

@@ -9,7 +9,7 @@ use std::hint::select_unpredictable;
 use super::run::{Backoff, Deferred, ROW_WORDS_MAX, Run, Target};
 use super::scan::{Scan, chunk_at};
 use super::token::{self, byte};
-use super::tree::{Node, NodeId, Role, Tree};
+use super::tree::{Node, NodeId, Tree};
 
 const SLOT_BITS: u32 = 6;
 /// A word past the row's end, for numbers that no field takes.
@@ -58,7 +58,7 @@ impl Unordered {
             slot.bit = 1_u64.checked_shl(members.len() as u32)?;
             slot.name[..name.len()].copy_from_slice(name);
             slot.name[name.len()] = b'"';
-            if let Role::Integer(column) = node.role {
+            if let Some(column) = node.integer() {
                 (column.mask_word == MASK_WORD).then_some(())?;
                 slot.integer = (column.word as u8, column.mask);
             }

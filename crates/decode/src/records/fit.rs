@@ -1,6 +1,6 @@
 //! Fits the text of a value to its field, or applies the field's `on_error`.
 
-use bidtally_expr::{Type, Value};
+use bidtally_expr::{Column, Type, Value};
 use bidtally_plan::{Field, FieldPath, FieldSource, OnError};
 
 use super::{Records, is_null};
@@ -36,6 +36,22 @@ impl Records {
             return Ok(());
         }
         self.convert(field, row, text)
+    }
+
+    /// Gives a string column the first `len` of these bytes, if they are all plain text. Checking
+    /// and copying a fixed number is quicker than taking just the right one.
+    #[inline(always)]
+    pub fn set_padded_text(
+        &mut self,
+        column: &Column,
+        row: usize,
+        padded: &[u8; 32],
+        len: usize,
+    ) -> Option<()> {
+        let has_room = self.batch.text_len() <= self.text_end_max();
+        (len <= padded.len().min(self.limits.max_string) && has_room).then_some(())?;
+        self.batch.set_prefix(column, row, ascii::plain(padded)?, len);
+        Some(())
     }
 
     #[inline(never)]

@@ -11,8 +11,8 @@ const NAMES: [(&str, [&str; 2]); 6] = [
     (r#"["b"]"#, ["b", "b"]),
     (r#"["ab"]"#, ["ab", "a\\u0062"]),
     (r#"["é/\""]"#, ["é/\\\"", "\\u00E9\\/\\u0022"]),
-    (r#"["fills_a_guess_of_32_bytes_ok"]"#, ["fills_a_guess_of_32_bytes_ok"; 2]),
-    (r#"["a_name_too_long_to_be_guessed_whole"]"#, ["a_name_too_long_to_be_guessed_whole"; 2]),
+    (r#"["fills_all_32_bytes_of_a_step"]"#, ["fills_all_32_bytes_of_a_step"; 2]),
+    (r#"["a_name_too_long_to_fit_in_any_step"]"#, ["a_name_too_long_to_fit_in_any_step"; 2]),
 ];
 const TYPES: [&str; 9] =
     ["uint", "uint", "int", "int", "decimal", "string", "string", "bool", "time"];
@@ -91,7 +91,7 @@ pub fn paths(rng: &mut Rng) -> Plan {
     plan("", &format!("{config}[server]\nmax_depth = {}", pick(rng, &[3, 128, 128, 128])))
 }
 
-/// Records of a few layouts, in runs, so that the reader's guesses both hit and miss.
+/// Records of a few layouts, in runs, so that learned steps both fit and fail.
 pub fn body(rng: &mut Rng) -> Vec<u8> {
     let layouts = [rng.u64(..), rng.u64(..), rng.u64(..)];
     let mut layout = layouts[0];

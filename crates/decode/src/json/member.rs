@@ -1,9 +1,6 @@
-//! Guesses that an object's next member is spelled as it was last time.
-//!
-//! A guess is the bytes between one value and the next, such as `,"price":`, or the closing brace.
-//! Those bytes were checked when they were learned, so one comparison replaces reading them.
+//! Reads up to an object's next member, and finds which declared one it is.
 
-use super::scan::{Scan, chunk_at};
+use super::scan::Scan;
 use super::token::{self, Broken, Expected, byte, space};
 use super::tree::{Node, NodeId};
 
@@ -11,48 +8,6 @@ use super::tree::{Node, NodeId};
 pub(crate) type Next = NodeId;
 pub(crate) const UNDECLARED: Next = Next::MAX - 1;
 pub(crate) const CLOSED: Next = Next::MAX;
-
-#[derive(Clone, Debug)]
-pub(crate) struct Guess {
-    bytes: [u8; 32],
-    /// The bytes that must agree. Before anything is learned, one that cannot.
-    needed: u64,
-    len: u32,
-    next: Next,
-}
-
-impl Default for Guess {
-    fn default() -> Self {
-        Self { bytes: [0; 32], needed: 1 << 32, len: 0, next: CLOSED }
-    }
-}
-
-impl Guess {
-    /// If the guess is right at `at`: what follows, and where.
-    #[inline(always)]
-    pub fn check(&self, scan: impl Scan, input: &[u8], at: usize) -> Option<(Next, usize)> {
-        let equal = u64::from(scan.equal_bytes(chunk_at(input, at)?, &self.bytes));
-        (self.needed & !equal == 0).then_some((self.next, at + self.len as usize))
-    }
-
-    /// Reads from `start`, an opening brace or the end of a value, and remembers what it found.
-    #[inline(always)]
-    pub fn learn(
-        &mut self,
-        scan: impl Scan,
-        input: &[u8],
-        start: usize,
-        is_first: bool,
-        object: &Node,
-    ) -> Result<(Next, usize), Broken> {
-        let (next, end) = read_next(scan, input, start, is_first, object)?;
-        let len = end - start;
-        if let (Some(bytes), true) = (chunk_at(input, start), len <= 32) {
-            *self = Self { bytes: *bytes, needed: (1 << len) - 1, len: len as u32, next };
-        }
-        Ok((next, end))
-    }
-}
 
 /// Reads from an opening brace or the end of a value, to the next value or the object's end.
 #[inline(always)]
