@@ -40,6 +40,50 @@ pub fn put_entries(out: &mut Vec<u8>, entries: &[u32]) {
     }
 }
 
+/// A sketch that takes values quickly, by sorting them only when its list is full.
+#[derive(Default)]
+pub struct BufferedSketch(Sketch);
+
+impl BufferedSketch {
+    /// What it has allocated.
+    pub fn heap_bytes(&self) -> usize {
+        self.0.heap_bytes()
+    }
+
+    /// Adds what [`entry_of`] gave.
+    #[inline]
+    pub fn insert(&mut self, entry: u32) {
+        if self.0.registers.is_empty() && self.0.entries.len() == self.0.entries.capacity() {
+            self.make_room();
+        }
+        match &mut self.0 {
+            Sketch { entries, registers } if registers.is_empty() => entries.push(entry),
+            Sketch { registers, .. } => raise(registers, entry),
+        }
+    }
+
+    fn make_room(&mut self) {
+        self.0.settle();
+        let Sketch { entries, registers } = &mut self.0;
+        if registers.is_empty() {
+            // With less room than this, sorting would come too often.
+            entries.reserve(entries.len() / 2 + 1);
+        } else {
+            *entries = Vec::new();
+        }
+    }
+
+    /// Appends the stored form.
+    pub fn put(&self, out: &mut Vec<u8>) {
+        if self.0.entries.is_sorted_by(|a, b| a < b) && self.0.entries.len() <= ENTRIES_MAX {
+            return self.0.put(out);
+        }
+        let mut settled = Sketch { entries: self.0.entries.clone(), registers: Vec::new() };
+        settled.settle();
+        settled.put(out);
+    }
+}
+
 /// An estimate of the size of a set. At most one of its two forms holds anything.
 #[derive(Default)]
 pub struct Sketch {
@@ -71,6 +115,18 @@ impl Sketch {
                 self.fold_entries();
                 self.entries = Vec::new();
             }
+        }
+    }
+
+    /// Puts in order the entries that were pushed on, or folds them if they are too many.
+    fn settle(&mut self) {
+        if self.registers.is_empty() {
+            // The stable sort makes use of the ascending runs.
+            self.entries.sort();
+            self.entries.dedup();
+        }
+        if !self.registers.is_empty() || self.entries.len() > ENTRIES_MAX {
+            self.fold_entries();
         }
     }
 
@@ -110,13 +166,8 @@ impl Sketch {
             }
             if is_few { self.insert(entry) } else { self.entries.push(entry) }
         }
-        if self.registers.is_empty() && !is_few {
-            // The stable sort merges two ascending runs in linear time.
-            self.entries.sort();
-            self.entries.dedup();
-        }
-        if !self.registers.is_empty() || self.entries.len() > ENTRIES_MAX {
-            self.fold_entries();
+        if !is_few {
+            self.settle();
         }
         Some(())
     }
@@ -233,6 +284,23 @@ mod tests {
                 merged.absorb(&mut &stored(&sketch_of(part.iter().copied()))[..]).unwrap();
             }
             assert!(stored(&merged) == stored(&sketch_of(0..count)), "{count} values");
+        }
+    }
+
+    #[test]
+    fn buffering_changes_no_byte() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for count in [1, 5, 100, 8191, 8192, 8193, 8194, 12_000, 40_000] {
+            let repeats = (0..rng.u64(..3 * count)).map(|value| value % count);
+            let mut values: Vec<u64> = (0..count).chain(repeats).collect();
+            rng.shuffle(&mut values);
+            let (mut buffered, mut out) = (BufferedSketch::default(), Vec::new());
+            for value in values {
+                buffered.insert(entry_of(Value::Uint(value), &mut Vec::new()));
+                assert!(buffered.heap_bytes() <= REGISTERS);
+            }
+            buffered.put(&mut out);
+            assert!(out == stored(&sketch_of(0..count)), "{count} values");
         }
     }
 

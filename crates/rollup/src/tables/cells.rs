@@ -83,7 +83,10 @@ impl Selection<'_> {
                         key[at] = match last {
                             _ if !column.is_present(row) => 0,
                             Some((last_cell, id)) if last_cell == cell => id,
-                            _ => last.insert((cell, dictionary.intern(self.batch.text(cell)))).1,
+                            _ => {
+                                last.insert((cell, dictionary.intern(self.batch.text_onward(cell))))
+                                    .1
+                            }
                         };
                     });
                 }

@@ -1,5 +1,7 @@
 //! Numbers strings, so that a key is always a few words.
 
+mod recent;
+
 use std::hash::Hasher;
 
 use bidtally_expr::{Decimal, Type, Value};
@@ -8,6 +10,7 @@ use hashbrown::HashTable;
 
 use super::Memory;
 use super::prefetch::prefetch;
+use recent::Recent;
 
 /// Strings past which a dictionary asks to be cut, well before their ids leave 32 bits.
 const STRINGS_MAX: usize = 1 << 30;
@@ -19,6 +22,7 @@ pub struct Dictionary {
     text: String,
     ends: Vec<usize>,
     seed: u64,
+    recent: Recent,
 }
 
 /// Spreads a stored hash over the bits that the table reads.
@@ -28,11 +32,28 @@ fn widen(hash: u32) -> u64 {
 
 impl Dictionary {
     pub fn new(seed: u64) -> Self {
-        Self { ids: HashTable::new(), text: String::new(), ends: Vec::new(), seed }
+        let recent = Recent::new(seed);
+        Self { ids: HashTable::new(), text: String::new(), ends: Vec::new(), seed, recent }
     }
 
-    #[inline]
-    pub fn intern(&mut self, text: &str) -> u64 {
+    /// The id of the first `len` bytes of a text. It is quickest if more follows them.
+    #[inline(always)]
+    pub fn intern(&mut self, (onward, len): (&str, usize)) -> u64 {
+        let key = recent::key_of(onward.as_bytes(), len);
+        if let Some(id) = key.and_then(|key| self.recent.get(key)) {
+            return id;
+        }
+        let known = self.ends.len();
+        let id = self.find_or_add(&onward[..len]);
+        // Many strings, such as users' ids, never come a second time.
+        if let Some(key) = key.filter(|_| id as usize <= known) {
+            self.recent.put(key, id, known);
+        }
+        id
+    }
+
+    #[inline(never)]
+    fn find_or_add(&mut self, text: &str) -> u64 {
         let mut hasher = FoldHasher::with_seed(self.seed, SharedSeed::global_fixed());
         hasher.write(text.as_bytes());
         let hash = hasher.finish();
@@ -110,7 +131,7 @@ impl Dictionary {
     }
 
     pub fn memory(&self) -> Memory {
-        let index = self.ids.allocation_size();
+        let index = self.ids.allocation_size() + self.recent.heap_bytes();
         let strings = self.text.capacity() + self.ends.capacity() * size_of::<usize>();
         let is_full = self.ends.len() >= STRINGS_MAX;
         let growth = if is_full { Memory::FULL } else { strings.max(2 * index) };
@@ -142,9 +163,10 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let (mut dictionary, mut model) = (Dictionary::new(1), BTreeMap::new());
         for _ in 0..5000 {
-            let mut text = "a".repeat(rng.usize(..20));
+            let mut text = "a".repeat(rng.usize(..32));
             text.extend((0..rng.usize(..5)).map(|_| ['\0', 'a', 'b', 'é'][rng.usize(..4)]));
-            let id = dictionary.intern(&text);
+            let onward = text.clone() + &"b".repeat(rng.usize(..40));
+            let id = dictionary.intern((&onward, text.len()));
             assert_eq!(dictionary.text(id), text);
             assert_eq!(*model.entry(text).or_insert(id), id);
         }

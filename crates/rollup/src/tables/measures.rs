@@ -22,7 +22,7 @@ use super::words::WordTable;
 use crate::bytes::put_count;
 use crate::key;
 use crate::quantiles::bucket_of;
-use crate::sketch::{self, Sketch};
+use crate::sketch::{self, BufferedSketch};
 use crate::sum::Sum;
 
 /// One measure of a rollup's rows.
@@ -114,7 +114,7 @@ impl MeasureState {
             Kind::Extreme(Type::String, better) => values.for_each(|row, cell| {
                 let (state, text) = (&mut rows.row_mut(row)[at..at + 2], batch.text(cell[0]));
                 if state[0] == 0 || text.cmp(dictionary.text(state[1])) == *better {
-                    state.copy_from_slice(&[1, dictionary.intern(text)]);
+                    state.copy_from_slice(&[1, dictionary.intern(batch.text_onward(cell[0]))]);
                 }
             }),
             Kind::Extreme(_, better) => values.for_each(|row, cell| {
@@ -128,7 +128,7 @@ impl MeasureState {
                 keys.clear();
                 values.for_each(|row, cell| match ty {
                     Type::String => {
-                        keys.extend([row as u64, dictionary.intern(batch.text(cell[0]))])
+                        keys.extend([row as u64, dictionary.intern(batch.text_onward(cell[0]))])
                     }
                     Type::Decimal => keys.extend([row as u64, cell[0], cell[1]]),
                     _ => keys.extend([row as u64, cell[0]]),
@@ -194,7 +194,7 @@ impl Values<'_> {
 /// The sketches of the rows that have seen two values or more. The others allocate nothing.
 #[derive(Default)]
 struct Sketches {
-    list: Vec<Sketch>,
+    list: Vec<BufferedSketch>,
     heap_bytes: usize,
 }
 
@@ -206,7 +206,7 @@ impl Sketches {
             return;
         }
         if let Ok(first) = u32::try_from(*state) {
-            self.list.push(Sketch::default());
+            self.list.push(BufferedSketch::default());
             self.insert_into(self.list.len() - 1, first);
             *state = (self.list.len() as u64) << 32;
         }
@@ -232,7 +232,7 @@ impl Sketches {
     fn memory(&self) -> Memory {
         /// What an allocator adds to each allocation, which is as much as a small sketch holds.
         const OVERHEAD_BYTES: usize = 16;
-        let list = self.list.capacity() * size_of::<Sketch>();
+        let list = self.list.capacity() * size_of::<BufferedSketch>();
         Memory { held: list + self.heap_bytes + self.list.len() * OVERHEAD_BYTES, growth: list }
     }
 }
