@@ -28,6 +28,10 @@ pub fn lanes(disk: &dyn Disk, folder: &Path) -> io::Result<Vec<u64>> {
 /// from `covered` on pass over, and the next trim removes.
 pub fn trim(disk: &dyn Disk, folder: &Path, lane: u64, covered: u64) -> io::Result<()> {
     for pair in starts(disk, folder, lane)?.windows(2) {
+        if pair[1] == covered {
+            // No entry proves that the next file's name is durable, and a lane must never have none.
+            disk.sync_folder(folder)?;
+        }
         if pair[1] <= covered {
             ignore_missing(disk.remove_paced(&log_path(folder, lane, pair[0])))?;
         }

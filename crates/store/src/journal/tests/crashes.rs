@@ -90,6 +90,25 @@ fn trim_keeps_what_is_not_covered_and_the_newest_file() {
 }
 
 #[test]
+fn a_lane_keeps_a_file_if_it_is_trimmed_while_its_next_is_being_named() {
+    let mut trimmed = 0;
+    for (seed, operations) in (0..40).flat_map(|seed| (0..12).map(move |count| (seed, count))) {
+        let mut lane = Lane::new(seed, SMALL);
+        lane.write_batch(&[&[7; 1700]]);
+        assert!(lane.offer(&[7; 400]));
+        lane.disk.die_after(operations);
+        let _ = lane.flush();
+        lane.disk.kill();
+        let first = lane.disk.files().remove(0);
+        trim(&lane.disk, folder(), LANE, lane.appender.end()).unwrap();
+        trimmed += usize::from(!lane.disk.files().contains(&first));
+        lane.disk.power_loss();
+        assert_eq!(lanes(&lane.disk, folder()).unwrap(), [LANE], "seed {seed}, {operations}");
+    }
+    assert!(trimmed > 40, "{trimmed}");
+}
+
+#[test]
 fn a_removed_lane_stays_removed_and_others_stay() {
     for seed in 0..20 {
         let mut lane = Lane::new(seed, SMALL);
