@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: every contender on every shape, and the ledger, checked and measured.
 
+mod auctions;
 mod backlog;
 mod bulk;
 mod cluster;
@@ -48,9 +49,9 @@ pub struct Args {
     #[arg(value_parser = clap::value_parser!(u64).range(1..=100))]
     scale: u64,
 
-    /// The shapes of traffic
+    /// The shapes of traffic; `prebid` is among the defaults if BIDTALLY_TEST_DATA is set
     #[arg(long, value_name = "SHAPE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values_t = Workload::all())]
+    #[arg(default_values_t = Workload::at_hand())]
     shapes: Vec<Workload>,
 
     /// Those of the shapes on which Flink races; it takes about a minute a round on each

@@ -56,6 +56,11 @@ pub fn example(name: &str) -> Result<String> {
     fs::read_to_string(&example).with_context(|| format!("cannot read {}", example.display()))
 }
 
+/// The folder of public sample files, if the user has supplied it.
+pub fn public_data() -> Option<PathBuf> {
+    std::env::var_os("BIDTALLY_TEST_DATA").filter(|folder| !folder.is_empty()).map(PathBuf::from)
+}
+
 /// Leaves an empty folder at a path.
 pub fn empty_folder(folder: &Path) -> Result<()> {
     if folder.exists() {

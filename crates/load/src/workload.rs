@@ -26,9 +26,9 @@ mod zipf;
 
 pub use ads::{AdTotals, AdTraffic};
 pub use auctions::AuctionTraffic;
-pub use bodies::{read_bodies, write_body};
+pub use bodies::{read_bodies, write_body, zlib};
 pub use generator::{Generator, Request};
 pub use shape::Shape;
-pub use tally::{Rollup, Tally};
+pub use tally::{Rollup, Tally, csv_files};
 pub use traffic::{Bid, IMPRESSIONS_PER_REQUEST, Impression};
 pub use yahoo::{YahooTally, YahooTraffic};

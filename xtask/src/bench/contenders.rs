@@ -14,9 +14,9 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use super::Args;
+use super::auctions::Estimates;
 use super::input::{Input, Workload};
 use crate::meter::Usage;
-use crate::project;
 pub use serve::Serve;
 
 /// What a contender's figure is for.
@@ -52,7 +52,7 @@ pub trait Contender {
 
     /// Checks what `count` left.
     fn check(&self, input: Input, scratch: &Path) -> Result<()> {
-        input.check(scratch)
+        input.check(scratch, Estimates::Checked)
     }
 }
 
@@ -69,10 +69,7 @@ pub fn chosen(args: &Args, tools: &Path) -> Result<Vec<Box<dyn Contender>>> {
                 contenders.push(Box::new(floor::Floor { bidtally, binary }));
             }
             Entrant::Run => contenders.push(Box::new(run::Run { bidtally: args.bidtally()? })),
-            Entrant::Serve => {
-                let (bidtally, config) = (args.bidtally()?, project::bids_config()?);
-                contenders.push(Box::new(Serve { bidtally, config }));
-            }
+            Entrant::Serve => contenders.push(Box::new(Serve { bidtally: args.bidtally()? })),
         }
     }
     Ok(contenders)

@@ -22,6 +22,12 @@ pub struct Dataset {
     pub tally: Tally,
 }
 
+/// Records as one zlib body per request.
+pub struct Requests<'a> {
+    pub count: u64,
+    pub bodies: &'a Path,
+}
+
 impl Dataset {
     pub fn prepare(shape: Shape, requests: u64, cache: &Path) -> Result<Dataset> {
         // The first request is part of the name, so that a changed generator misses the cache.

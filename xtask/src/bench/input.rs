@@ -1,4 +1,4 @@
-//! What contenders are given to count: one of the shapes of bid traffic, or Yahoo's.
+//! What contenders are given to count: an auction log, a shape of bid traffic, or Yahoo's.
 
 use std::path::Path;
 use std::str::FromStr;
@@ -7,25 +7,37 @@ use std::{fmt, fs};
 use anyhow::{Context, Result, bail};
 use bidtally_load::workload::{Rollup, Shape};
 
-use super::dataset::Dataset;
+use super::auctions::{AuctionDataset, Estimates, Log};
+use super::dataset::{Dataset, Requests};
 use super::yahoo::YahooDataset;
+use crate::project;
 
 /// A value of `--shapes`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Workload {
+    Auctions(Log),
     Bids(Shape),
     Yahoo,
 }
 
 impl Workload {
-    pub fn all() -> Vec<Workload> {
-        Shape::ALL.into_iter().map(Workload::Bids).chain([Workload::Yahoo]).collect()
+    fn all() -> Vec<Workload> {
+        let logs = [Log::Auctions, Log::Ten, Log::Prebid].map(Workload::Auctions);
+        [&logs[..], &Shape::ALL.map(Workload::Bids), &[Workload::Yahoo]].concat()
+    }
+
+    /// All whose input can be had.
+    pub fn at_hand() -> Vec<Workload> {
+        let mut all = Workload::all();
+        all.retain(|it| *it != Workload::Auctions(Log::Prebid) || project::public_data().is_some());
+        all
     }
 }
 
 impl fmt::Display for Workload {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(match self {
+            Workload::Auctions(log) => log.name(),
             Workload::Bids(shape) => shape.name(),
             Workload::Yahoo => "yahoo",
         })
@@ -45,6 +57,7 @@ impl FromStr for Workload {
 /// A workload's files and tally.
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
+    Auctions(&'a AuctionDataset),
     Bids(&'a Dataset),
     Yahoo(&'a YahooDataset),
 }
@@ -52,22 +65,25 @@ pub enum Input<'a> {
 impl<'a> Input<'a> {
     pub fn workload(self) -> Workload {
         match self {
+            Input::Auctions(dataset) => Workload::Auctions(dataset.log),
             Input::Bids(dataset) => Workload::Bids(dataset.shape),
             Input::Yahoo(_) => Workload::Yahoo,
         }
     }
 
-    /// The config in `examples` that counts it.
-    pub fn example(self) -> &'static str {
+    /// The config that counts it.
+    pub fn config(self) -> Result<String> {
         match self {
-            Input::Bids(_) => "bids",
-            Input::Yahoo(_) => "yahoo",
+            Input::Auctions(dataset) => dataset.log.config(),
+            Input::Bids(_) => project::bids_config(),
+            Input::Yahoo(_) => project::example("yahoo"),
         }
     }
 
     /// Every record, uncompressed.
     pub fn records(self) -> &'a Path {
         match self {
+            Input::Auctions(dataset) => &dataset.records,
             Input::Bids(dataset) => &dataset.records,
             Input::Yahoo(dataset) => &dataset.records,
         }
@@ -75,20 +91,27 @@ impl<'a> Input<'a> {
 
     pub fn events(self) -> u64 {
         match self {
+            Input::Auctions(dataset) => dataset.events,
             Input::Bids(dataset) => dataset.tally.events(),
             Input::Yahoo(dataset) => dataset.events,
         }
     }
 
-    /// The records as requests, which only bid traffic has.
-    pub fn requests(self) -> Result<&'a Dataset> {
-        let Input::Bids(dataset) = self else { bail!("yahoo has no requests") };
-        Ok(dataset)
+    /// The records as requests.
+    pub fn requests(self) -> Result<Requests<'a>> {
+        match self {
+            Input::Auctions(dataset) => Ok(dataset.requests()),
+            Input::Bids(dataset) => {
+                Ok(Requests { count: dataset.requests, bodies: &dataset.bodies })
+            }
+            Input::Yahoo(_) => bail!("yahoo has no requests"),
+        }
     }
 
     /// Puts the folders for output, and any file that the job looks up, into `scratch`.
     pub fn furnish(self, scratch: &Path) -> Result<()> {
         let rollups = match self {
+            Input::Auctions(dataset) => dataset.log.reports().iter().map(|it| it.name).collect(),
             Input::Bids(_) => Rollup::ALL.map(Rollup::name).to_vec(),
             Input::Yahoo(dataset) => {
                 fs::write(scratch.join("yahoo-ads.csv"), &dataset.ads_csv)?;
@@ -102,9 +125,10 @@ impl<'a> Input<'a> {
     }
 
     /// Compares what is under `out` in `scratch` with the tally.
-    pub fn check(self, scratch: &Path) -> Result<()> {
+    pub fn check(self, scratch: &Path, estimates: Estimates) -> Result<()> {
         let out = scratch.join("out");
         match self {
+            Input::Auctions(dataset) => dataset.check(&out, estimates),
             Input::Bids(dataset) => dataset.tally.check_folder(&out),
             Input::Yahoo(dataset) => dataset.tally.check_folder(&out),
         }

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use bidtally_load::workload::Shape;
 
+use super::auctions::AuctionDataset;
 use super::contenders::{Contender, Entrant, floor, serve};
 use super::dataset::Dataset;
 use super::input::{Input, Workload};
@@ -42,12 +43,18 @@ fn race_on(
     targets: &mut Targets,
 ) -> Result<Outcome> {
     let scratch = folder.join("scratch");
-    let Workload::Bids(shape) = workload else {
-        let dataset = YahooDataset::prepare(args.requests, folder)?;
-        return race(contenders, Input::Yahoo(&dataset), args.rounds, &scratch);
+    let race_on = |input: Input| race(contenders, input, args.rounds, &scratch);
+    let shape = match workload {
+        Workload::Auctions(log) => {
+            return race_on(Input::Auctions(&AuctionDataset::prepare(log, args.requests, folder)?));
+        }
+        Workload::Yahoo => {
+            return race_on(Input::Yahoo(&YahooDataset::prepare(args.requests, folder)?));
+        }
+        Workload::Bids(shape) => shape,
     };
     let dataset = Dataset::prepare(shape, args.requests, folder)?;
-    let outcome = race(contenders, Input::Bids(&dataset), args.rounds, &scratch)?;
+    let outcome = race_on(Input::Bids(&dataset))?;
     let has = |entrant| args.contenders.contains(&entrant);
     if shape == Shape::Lean && has(Entrant::Serve) && has(Entrant::Floor) {
         compare_with_the_floor(&outcome, targets)?;
@@ -93,7 +100,7 @@ fn race(
     }
     Ok(Outcome {
         shape,
-        requests: input.requests().ok().map(|dataset| dataset.requests),
+        requests: input.requests().ok().map(|requests| requests.count),
         events: input.events(),
         text_bytes: fs::metadata(input.records())?.len(),
         standings: entries.into_iter().map(|(_, standing)| standing).collect(),

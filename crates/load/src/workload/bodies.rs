@@ -5,6 +5,18 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use bytes::{Buf, Bytes};
+use libdeflater::{CompressionLvl, Compressor};
+
+/// A request's text as a zlib body.
+pub fn zlib(text: &[u8]) -> Vec<u8> {
+    let mut compressor = Compressor::new(CompressionLvl::default());
+    let mut packed = vec![0; compressor.zlib_compress_bound(text.len())];
+    let length = compressor
+        .zlib_compress(text, &mut packed)
+        .expect("the buffer is as long as the compressor's own bound");
+    // A copy, so that a kept body does not hold the whole bound.
+    packed[..length].to_vec()
+}
 
 /// Appends one body to a file of bodies.
 pub fn write_body(out: &mut impl Write, body: &[u8]) -> io::Result<()> {

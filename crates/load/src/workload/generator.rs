@@ -1,7 +1,5 @@
 //! Yields generated requests, as text and as zlib.
 
-use libdeflater::{CompressionLvl, Compressor};
-
 use super::render::Renderer;
 use super::traffic::Traffic;
 use super::{Impression, Shape};
@@ -60,12 +58,6 @@ impl Request {
 
     /// The text, compressed at zlib's default level.
     pub fn zlib(&self) -> Vec<u8> {
-        let mut compressor = Compressor::new(CompressionLvl::default());
-        let mut packed = vec![0; compressor.zlib_compress_bound(self.text.len())];
-        let length = compressor
-            .zlib_compress(&self.text, &mut packed)
-            .expect("the buffer is as long as the compressor's own bound");
-        // A copy, so that a kept body does not hold the whole bound.
-        packed[..length].to_vec()
+        super::zlib(&self.text)
     }
 }

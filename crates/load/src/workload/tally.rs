@@ -186,7 +186,7 @@ fn parse_row(row: &str, skipped_cells: usize, key_cells: usize) -> Option<(Key, 
 }
 
 /// A folder that is missing has no files: the comparison then says what should be there.
-pub(super) fn csv_files(folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn csv_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     if !folder.exists() {
         return Ok(files);

@@ -20,12 +20,12 @@ const BYTES_PERCENT_MAX: f64 = 2.0;
 
 pub fn run(servers: &Servers, args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
     let dataset = Dataset::prepare(Shape::Lean, args.requests, folder)?;
-    let lone = Serve { bidtally: servers.bidtally.clone(), config: project::bids_config()? };
+    let (lone, config) = (Serve { bidtally: servers.bidtally.clone() }, project::bids_config()?);
     let (mut lone_seconds, mut edge_seconds, mut carried_bytes) = (vec![], vec![], vec![]);
     for round in 1..=args.rounds {
         let alone =
             run_checked(&lone, Input::Bids(&dataset), &servers.scratch).context(lone.name())?;
-        let (seconds, bytes) = count_at_an_edge(servers, &lone.config, &dataset)?;
+        let (seconds, bytes) = count_at_an_edge(servers, &config, &dataset)?;
         let alone = alone.cpu_seconds;
         eprintln!("round {round}: {alone:.2} CPU-seconds alone, and {seconds:.2} as an edge");
         lone_seconds.push(alone);

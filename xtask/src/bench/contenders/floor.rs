@@ -35,13 +35,13 @@ impl Contender for Floor {
     }
 
     fn count(&self, input: Input, scratch: &Path) -> Result<Usage> {
-        let dataset = input.requests()?;
+        let requests = input.requests()?;
         let mut process = Metered::start(&Command::new(&self.binary), scratch)?;
         let addresses = addresses(&self.bidtally, &mut process)?;
-        addresses.load_all(&load_flags(dataset.requests), &dataset.bodies)?;
+        addresses.load_all(&load_flags(requests.count), requests.bodies)?;
         let usage = process.terminate()?;
         let inflated: u64 = process.line_after("floor: inflated ")?.parse()?;
-        let sent = fs::metadata(&dataset.records)?.len();
+        let sent = fs::metadata(input.records())?.len();
         ensure!(inflated == sent, "it inflated {inflated} bytes, but {sent} were sent");
         Ok(usage)
     }

@@ -10,6 +10,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::{Contender, Role};
+use crate::bench::auctions::Estimates;
 use crate::bench::input::{Input, Workload};
 use crate::meter::{Metered, Usage};
 use crate::project;
@@ -89,5 +90,9 @@ impl Contender for Query {
 
     fn count(&self, input: Input, scratch: &Path) -> Result<Usage> {
         self.peer.run(&self.sql, input.records(), scratch)
+    }
+
+    fn check(&self, input: Input, scratch: &Path) -> Result<()> {
+        input.check(scratch, Estimates::Unchecked)
     }
 }

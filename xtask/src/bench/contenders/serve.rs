@@ -6,6 +6,7 @@ use anyhow::Result;
 use bidtally_load::workload::Shape;
 
 use super::{Contender, Role, load_flags};
+use crate::bench::auctions::Log;
 use crate::bench::input::{Input, Workload};
 use crate::meter::Usage;
 use crate::server::Server;
@@ -15,7 +16,6 @@ pub const SERVER_KEYS: &str = "threads = 1";
 
 pub struct Serve {
     pub bidtally: PathBuf,
-    pub config: String,
 }
 
 impl Contender for Serve {
@@ -24,18 +24,20 @@ impl Contender for Serve {
     }
 
     fn role(&self, workload: Workload) -> Option<Role> {
-        let Workload::Bids(shape) = workload else { return None };
-        Some(Role::Target(match shape {
-            Shape::Lean => 1.4,
-            Shape::Many | Shape::Rich => 1.25,
-            Shape::Shuffled => 1.0,
-        }))
+        Some(match workload {
+            Workload::Auctions(Log::Auctions) => Role::Target(1.6),
+            Workload::Auctions(Log::Ten | Log::Prebid) => Role::Shown,
+            Workload::Bids(Shape::Lean) => Role::Target(1.5),
+            Workload::Bids(Shape::Many | Shape::Rich) => Role::Target(1.25),
+            Workload::Bids(Shape::Shuffled) => Role::Target(1.0),
+            Workload::Yahoo => return None,
+        })
     }
 
     fn count(&self, input: Input, scratch: &Path) -> Result<Usage> {
-        let dataset = input.requests()?;
-        let server = Server::start(&self.bidtally, &self.config, SERVER_KEYS, scratch)?;
-        server.addresses.load_all(&load_flags(dataset.requests), &dataset.bodies)?;
+        let requests = input.requests()?;
+        let server = Server::start(&self.bidtally, &input.config()?, SERVER_KEYS, scratch)?;
+        server.addresses.load_all(&load_flags(requests.count), requests.bodies)?;
         server.finish()
     }
 }

@@ -15,12 +15,12 @@ use serde::Deserialize;
 use super::{AUCTIONS, SEED, count};
 use crate::bench::dataset::log_file;
 use crate::bench::setup::{Setup, median};
+use crate::project;
 use crate::targets::Targets;
 
 const AGENTS: u64 = 10_000;
 /// What the report may cost with a lookup, as a multiple of its cost with none.
 const LOOKUP_RATIO_MAX: f64 = 1.5;
-const PUBLIC_DATA: &str = "BIDTALLY_TEST_DATA";
 
 /// A filter on the user agent.
 struct Case {
@@ -69,8 +69,8 @@ pub fn run(setup: &Setup, example: &str, targets: &mut Targets) -> Result<()> {
         let target = case.ratio_max.map_or(String::new(), |max| format!("at most {max} times"));
         targets.report(&what, measured, &target, is_met);
     };
-    let Some(public) = std::env::var_os(PUBLIC_DATA) else {
-        CASES.iter().for_each(|case| report(case, &format!("not run: set {PUBLIC_DATA}"), true));
+    let Some(public) = project::public_data() else {
+        CASES.iter().for_each(|case| report(case, "not run: set BIDTALLY_TEST_DATA", true));
         return Ok(());
     };
     let lookups = lookups(&std::path::absolute(public)?.join("user-agents"), setup.cache)?;
