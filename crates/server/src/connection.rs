@@ -4,9 +4,7 @@ pub(crate) mod direct;
 mod http1;
 mod http2;
 mod incoming;
-mod outlet;
 mod peer;
-mod ring;
 mod socket;
 mod unavailable;
 mod url;
@@ -31,7 +29,6 @@ use crate::budget::{BUFFER_BYTES, Slot};
 use crate::replies::Recorder;
 use crate::server::Phase;
 pub(crate) use incoming::Incoming;
-use outlet::Queue;
 pub(crate) use peer::Peer;
 use socket::Socket;
 pub(crate) use unavailable::Unavailable;
@@ -41,9 +38,6 @@ const HEAD_TOO_LARGE: &str = "the URL and headers are over 16 KiB, or there are 
 /// What answers a connection's requests.
 pub(crate) trait Routes: 'static {
     type Body: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + From<Bytes> + 'static;
-
-    /// Whether many replies come due at once, so that it pays to send them together.
-    const BATCHES_REPLIES: bool = false;
 
     /// Whether a reply may be of megabytes, so that copying it behind its head would stall others.
     const HAS_LARGE_REPLIES: bool = false;
@@ -109,15 +103,14 @@ async fn draining(phase: Option<watch::Receiver<Phase>>, peer: &Peer) {
 }
 
 /// An error here is the client's doing or the network's, and nobody is left to tell.
-async fn open<R: Routes>(
+async fn open(
     socket: std::net::TcpStream,
     tls: Option<TlsAcceptor>,
     peer: Rc<Peer>,
-    routes: R,
+    routes: impl Routes,
 ) -> io::Result<()> {
     socket.set_nodelay(true)?;
-    let queue = if R::BATCHES_REPLIES { Queue::of_this_thread() } else { None };
-    let socket = Socket::new(tokio::net::TcpStream::from_std(socket)?, queue, peer.clone());
+    let socket = Socket::new(tokio::net::TcpStream::from_std(socket)?, peer.clone());
     match tls {
         None => speak_http(socket, peer, routes).await,
         // Boxed, so that plain connections do not carry room for its state.

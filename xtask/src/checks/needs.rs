@@ -1,6 +1,6 @@
 //! Decides whether a test that is marked `#[ignore = "needs X and Y"]` can run on this machine.
 //!
-//! A need is a variable whose name starts with `BIDTALLY_`, or `io_uring`, or else a program.
+//! A need is a variable whose name starts with `BIDTALLY_`, or else a program.
 
 use std::env;
 
@@ -31,7 +31,6 @@ fn obstacle_given(reason: &str, is_met: fn(&str) -> bool) -> Option<Verdict> {
 
 fn is_met(need: &str) -> bool {
     match need {
-        "io_uring" => has_io_uring(),
         variable if variable.starts_with("BIDTALLY_") => is_set(variable),
         program => bidtally_testbed::is_on_path(program),
     }
@@ -40,17 +39,6 @@ fn is_met(need: &str) -> bool {
 /// An empty variable counts as one that is not set.
 pub fn is_set(variable: &str) -> bool {
     env::var_os(variable).is_some_and(|value| !value.is_empty())
-}
-
-/// Asks for the kind of ring that the server uses.
-fn has_io_uring() -> bool {
-    cfg_select! {
-        all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")) => {
-            let mut builder = <io_uring::IoUring>::builder();
-            builder.setup_single_issuer().setup_defer_taskrun().build(8).is_ok()
-        }
-        _ => false,
-    }
 }
 
 #[cfg(test)]
@@ -63,7 +51,7 @@ mod tests {
         assert_eq!(obstacle("needs here"), None);
         let data = Verdict::NotSupplied("set BIDTALLY_TEST_DATA".into());
         assert_eq!(obstacle("needs here and BIDTALLY_TEST_DATA"), Some(data));
-        for reason in ["needs BIDTALLY_TEST_TYPO", "needs BIDTALLY_TEST_DATA and io_uring"] {
+        for reason in ["needs BIDTALLY_TEST_TYPO", "needs BIDTALLY_TEST_DATA and strace"] {
             assert!(matches!(obstacle(reason), Some(Verdict::CouldNotRun(_))));
         }
         assert!(matches!(obstacle("it measures"), Some(Verdict::LeftOut(_))));

@@ -2,7 +2,7 @@
 //!
 //! A template is learned from one element, a flat object: the bytes around its values, and what
 //! each value is for. Those bytes were checked then, so comparing them replaces reading them. An
-//! element that differs leaves no trace, and the general reader takes it.
+//! element that differs leaves no trace, and the recursive reader takes it.
 
 mod integers;
 

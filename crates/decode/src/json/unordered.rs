@@ -2,7 +2,7 @@
 //!
 //! Where layouts vary, wrong guesses by the processor cost more than reading does. So a name is
 //! found by a hash, and a value is measured both as a string and as a number before either is
-//! chosen. An element that is not this plain leaves no trace, and the general reader takes it.
+//! chosen. An element that is not this plain leaves no trace, and the recursive reader takes it.
 
 use std::hint::select_unpredictable;
 

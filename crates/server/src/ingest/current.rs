@@ -59,8 +59,6 @@ pub(super) fn current() -> Rc<Intake> {
 impl Routes for CurrentIntake {
     type Body = Full<Bytes>;
 
-    const BATCHES_REPLIES: bool = true;
-
     async fn answer(&self, parts: &Parts, body: Incoming, peer: &Peer) -> Response<Full<Bytes>> {
         let (intake, body) = (current(), Body::Coming(parts, body));
         intake.answer(parts.into(), body, peer, HeaderMap::new()).await.map(Full::new)
