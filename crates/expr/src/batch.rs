@@ -433,12 +433,6 @@ impl Batch {
         column.set_word(self.levels[column.level].row_mut(row), start as u64 | (len as u64) << 32);
     }
 
-    /// The batch's text from a string cell's start, and the length of that string.
-    #[inline(always)]
-    pub fn text_onward(&self, cell: u64) -> (&str, usize) {
-        (&self.text[cell as u32 as usize..], (cell >> 32) as usize)
-    }
-
     /// Bytes of text held. Cells address 4 GiB, so whoever fills a batch keeps it well below that.
     #[inline(always)]
     pub fn text_len(&self) -> usize {

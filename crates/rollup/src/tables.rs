@@ -4,11 +4,14 @@ mod buckets;
 mod cells;
 mod count;
 mod dictionary;
+mod index;
 mod measures;
 mod packed;
 mod prefetch;
 mod quantiles;
 mod recount;
+mod relist;
+mod shared;
 mod sort;
 mod words;
 mod write;
@@ -22,6 +25,8 @@ use bidtally_plan::{Plan, Rollup};
 
 use crate::segment::SegmentWriter;
 use count::{RollupTables, Scratch};
+use shared::SharedValues;
+use write::Strings;
 
 /// One worker's tables for every rollup of a plan. The crate's front page has an example.
 pub struct Tables {
@@ -30,6 +35,7 @@ pub struct Tables {
     rollups: Vec<RollupTables>,
     /// The events that were taken back, by the index of their rollup.
     retracted: BTreeMap<usize, RollupTables>,
+    shared: SharedValues,
     scratch: Scratch,
     /// The indexes of the rollups that are skipping late events.
     skipping: Vec<usize>,
@@ -40,7 +46,15 @@ impl Tables {
     pub fn new(plan: Arc<Plan>, seed: u64) -> Self {
         let rollups = plan.rollups.iter().map(|rollup| RollupTables::new(rollup, seed)).collect();
         let (retracted, scratch) = (BTreeMap::new(), Scratch::default());
-        Self { plan, seed, rollups, retracted, scratch, skipping: Vec::new() }
+        Self {
+            plan,
+            seed,
+            rollups,
+            retracted,
+            shared: SharedValues::new(seed),
+            scratch,
+            skipping: Vec::new(),
+        }
     }
 
     /// Has each of these rollups, by index, skip the events that are dated before a time.
@@ -68,6 +82,7 @@ impl Tables {
 
     /// Counts a batch of the plan's stream number `stream` into every rollup that reads it.
     pub fn count(&mut self, stream: usize, batch: &Batch) {
+        self.shared.begin_batch();
         if batch.effect != Effect::Add {
             return self.recount(stream, batch);
         }
@@ -75,7 +90,14 @@ impl Tables {
         for (rollup, tables) in self.plan.rollups.iter().zip(&mut self.rollups) {
             for input in rollup.inputs.iter().filter(|input| input.stream == stream) {
                 let parent_level = layout.parent(input.level);
-                tables.count(&rollup.windows, input, parent_level, batch, &mut self.scratch);
+                tables.count(
+                    &rollup.windows,
+                    input,
+                    parent_level,
+                    batch,
+                    &mut self.scratch,
+                    &mut self.shared,
+                );
             }
         }
     }
@@ -94,7 +116,7 @@ impl Tables {
                 Effect::RetractCounts => self.retracted.entry(index).or_insert_with(new),
                 _ => &mut self.rollups[index],
             };
-            tables.count(&rollup.windows, &input, 0, batch, &mut self.scratch);
+            tables.count(&rollup.windows, &input, 0, batch, &mut self.scratch, &mut self.shared);
         }
     }
 
@@ -111,11 +133,14 @@ impl Tables {
     ///
     /// Once a table has 2^30 rows this is above any limit, and the tables must be cut.
     pub fn memory_bytes(&self) -> usize {
-        let memory: Memory = self.all().map(RollupTables::memory).sum();
-        let sorting = self.all().map(RollupTables::sorting_bytes).max().unwrap_or(0);
+        let dictionary = &self.shared.dictionary;
+        let memory: Memory =
+            self.all().map(RollupTables::memory).chain([dictionary.memory()]).sum();
+        let sorting = self.all().map(RollupTables::sorting_bytes).max().unwrap_or(0)
+            + dictionary.ranking_bytes();
         // A rollup with retractions is first written to memory, in about the room of its tables.
         let held = |(index, retracted): (&usize, &RollupTables)| {
-            self.rollups[*index].memory().held + retracted.memory().held
+            self.rollups[*index].memory().held + retracted.memory().held + dictionary.memory().held
         };
         let staging = self.retracted.iter().map(held).max().unwrap_or(0);
         memory.held + memory.growth.max(sorting + staging)
@@ -126,6 +151,7 @@ impl Tables {
         let mut taken = Self::new(self.plan.clone(), self.seed);
         std::mem::swap(&mut self.rollups, &mut taken.rollups);
         std::mem::swap(&mut self.retracted, &mut taken.retracted);
+        std::mem::swap(&mut self.shared.dictionary, &mut taken.shared.dictionary);
         taken
     }
 
@@ -133,10 +159,14 @@ impl Tables {
     ///
     /// The tables do not change, so a write that fails can be tried again on a new segment.
     pub fn write<W: Write>(&self, out: &mut SegmentWriter<W>) -> io::Result<()> {
+        let dictionary = &self.shared.dictionary;
+        let strings = Strings { dictionary, ranks: dictionary.ranks() };
         let mut rollups = self.plan.rollups.iter().zip(&self.rollups).enumerate();
         rollups.try_for_each(|(index, (rollup, tables))| match self.retracted.get(&index) {
-            None => tables.write(rollup, out),
-            Some(retracted) => recount::write_difference(rollup, [tables, retracted], out),
+            None => tables.write(rollup, &strings, out),
+            Some(retracted) => {
+                recount::write_difference(rollup, [tables, retracted], &strings, out)
+            }
         })
     }
 }

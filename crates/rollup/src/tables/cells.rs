@@ -2,7 +2,7 @@
 
 use bidtally_expr::{Batch, Column, Type};
 
-use super::dictionary::Dictionary;
+use super::shared::SharedValues;
 
 /// The words in a cell of this type.
 #[inline(always)]
@@ -65,7 +65,7 @@ impl Selection<'_> {
         columns: &[Column],
         keys: &mut [u64],
         width: usize,
-        dictionary: &mut Dictionary,
+        shared: &mut SharedValues,
     ) {
         let mut at = width - columns.iter().map(|column| words_of(column.ty)).sum::<usize>();
         for (bit, &column) in columns.iter().enumerate() {
@@ -74,22 +74,10 @@ impl Selection<'_> {
                 key[0] |= if column.is_present(row) { 0 } else { 1 << bit };
             };
             match column.ty {
-                Type::String => {
-                    // The events of one parent see the same cell, which is looked up once.
-                    let mut last = None;
-                    self.zip(&column, keys, |key, row| {
-                        mark_null(key, row);
-                        let cell = row[column.word];
-                        key[at] = match last {
-                            _ if !column.is_present(row) => 0,
-                            Some((last_cell, id)) if last_cell == cell => id,
-                            _ => {
-                                last.insert((cell, dictionary.intern(self.batch.text_onward(cell))))
-                                    .1
-                            }
-                        };
-                    });
-                }
+                Type::String => shared.zip_ids(self, &column, keys, |key, id| {
+                    key[0] |= u64::from(id == 0) << bit;
+                    key[at] = id.into();
+                }),
                 Type::Decimal => self.zip(&column, keys, |key, row| {
                     mark_null(key, row);
                     key[at..at + 2].copy_from_slice(&row[column.word..column.word + 2]);

@@ -1,24 +1,24 @@
 //! Counts a batch into the two tables of one rollup.
 //!
-//! A *group* is a window and the leading keys that all elements of an array share, so it is looked
+//! A *group* is a window and the keys that all elements of an array share, so it is looked
 //! up once per parent. A *row* is a group and the other keys. Bit `n` of a NULL mask is set when
 //! the table's key `n` is NULL.
 //!
 //! ```text
-//! group  NULL mask, window start, leading keys | events
+//! group  NULL mask, window start, shared keys | events
 //! row    group number above NULL mask, other keys | measures
 //! ```
 
 use std::ops::Range;
 
 use bidtally_expr::{Batch, Column, Nanos};
-use bidtally_plan::{Input, Key, Rollup, Windows};
+use bidtally_plan::{Input, Rollup, Windows};
 
 use super::Memory;
 use super::cells::{Selection, words_of};
-use super::dictionary::Dictionary;
 use super::measures::{MeasureState, Targets};
 use super::packed::PackedCounts;
+use super::shared::SharedValues;
 use super::words::{BATCH_KEYS_MAX, WordTable};
 
 pub const GROUP_WINDOW_WORD: usize = 1;
@@ -27,13 +27,14 @@ pub const ROW_KEYS_WORD: usize = 1;
 pub const ROW_GROUP_SHIFT: u32 = 32;
 
 pub struct RollupTables {
-    /// How many leading keys belong to the group.
+    /// The rollup's keys, by their index: first those of the group, and then those of the row.
+    pub key_order: Vec<usize>,
+    /// How many belong to the group.
     pub group_keys: usize,
     pub groups: WordTable,
     pub rows: WordTable,
     /// Stands in for rows that are small enough, in a rollup that only counts.
     pub packed: PackedCounts,
-    pub dictionary: Dictionary,
     pub measures: Vec<MeasureState>,
     /// 1, or -1 for events that are taken back. It multiplies counts and sums as they are written.
     pub sign: i64,
@@ -49,6 +50,8 @@ pub struct RollupTables {
 /// Buffers for at most [`BATCH_KEYS_MAX`] events, reused so that counting allocates nothing.
 #[derive(Default)]
 pub struct Scratch {
+    /// The input's keys, in the order in which they are counted.
+    keys: Vec<Column>,
     /// The rows that pass the filter.
     events: Vec<usize>,
     /// Adjacent events of one group are a run. This is the row that each run takes its group from.
@@ -60,31 +63,31 @@ pub struct Scratch {
     group_keys: Vec<u64>,
     row_keys: Vec<u64>,
     row_numbers: Vec<u32>,
-    encoded: Vec<u8>,
 }
 
 impl RollupTables {
     pub fn new(rollup: &Rollup, seed: u64) -> Self {
-        let shared_keys =
-            |input: &Input| input.keys.iter().take_while(|key| key.level != input.level).count();
-        let group_keys = rollup.inputs.iter().map(shared_keys).min().unwrap_or(0);
-        let words = |keys: &[Key]| keys.iter().map(|key| words_of(key.ty)).sum::<usize>();
-        let key_words = ROW_KEYS_WORD + words(&rollup.keys[group_keys..]);
+        let is_shared =
+            |&key: &usize| rollup.inputs.iter().all(|input| input.keys[key].level != input.level);
+        let (in_group, in_row): (Vec<_>, Vec<_>) = (0..rollup.keys.len()).partition(is_shared);
+        let words =
+            |keys: &[usize]| keys.iter().map(|&key| words_of(rollup.keys[key].ty)).sum::<usize>();
+        let key_words = ROW_KEYS_WORD + words(&in_row);
 
         let mut row_words = key_words;
         let measures = rollup.accumulators.iter();
         let measures = measures.map(|one| MeasureState::new(one, &mut row_words, seed)).collect();
         let only_counts = rollup.inputs.iter().all(|input| matches!(input.arguments[..], [None]));
-        let may_pack = rollup.keys[group_keys..].iter().all(|key| PackedCounts::takes(key.ty));
+        let may_pack = in_row.iter().all(|&key| PackedCounts::takes(rollup.keys[key].ty));
         Self {
-            group_keys,
+            group_keys: in_group.len(),
             packed: match only_counts && may_pack {
-                true => PackedCounts::new(group_keys > 0, seed),
+                true => PackedCounts::new(!in_group.is_empty(), seed),
                 false => PackedCounts::unused(),
             },
-            groups: WordTable::new(GROUP_KEYS_WORD + words(&rollup.keys[..group_keys]), 1, seed),
+            groups: WordTable::new(GROUP_KEYS_WORD + words(&in_group), 1, seed),
             rows: WordTable::new(key_words, row_words - key_words, seed),
-            dictionary: Dictionary::new(seed),
+            key_order: [in_group, in_row].concat(),
             measures,
             sign: 1,
             time_min: Nanos::MIN,
@@ -100,12 +103,7 @@ impl RollupTables {
     }
 
     pub fn memory(&self) -> Memory {
-        let tables = [
-            self.groups.memory(),
-            self.rows.memory(),
-            self.packed.memory(),
-            self.dictionary.memory(),
-        ];
+        let tables = [self.groups.memory(), self.rows.memory(), self.packed.memory()];
         tables.into_iter().chain(self.measures.iter().map(MeasureState::memory)).sum()
     }
 
@@ -116,7 +114,10 @@ impl RollupTables {
         parent_level: usize,
         batch: &Batch,
         scratch: &mut Scratch,
+        shared: &mut SharedValues,
     ) {
+        scratch.keys.clear();
+        scratch.keys.extend(self.key_order.iter().map(|&key| input.keys[key]));
         let len = batch.rows(input.level).len();
         // Equal pieces, because a short last one would have few misses to overlap.
         let piece = len.div_ceil(len.div_ceil(BATCH_KEYS_MAX).max(1)).max(1);
@@ -131,11 +132,12 @@ impl RollupTables {
                     Some(time) => self.find_timed_runs(windows, input.level, time, batch, scratch),
                 }
                 let events = Selection { batch, level: input.level, rows: &scratch.events };
-                let packs = self.packed.is_used_for(events, &input.keys[self.group_keys..]);
+                let packs = self.packed.is_used_for(events, &scratch.keys[self.group_keys..]);
                 let row_width = if packs { 1 } else { self.rows.key_words() };
-                self.find_groups(windows, input, parent_level, batch, row_width, scratch);
+                self.fill_groups(windows, input, parent_level, batch, scratch, shared);
+                self.find_groups(row_width, scratch);
                 if !packs || !self.count_packed(input, batch, scratch) {
-                    self.update_rows(input, batch, scratch);
+                    self.update_rows(input, batch, scratch, shared);
                 }
             }
         }
@@ -219,18 +221,17 @@ impl RollupTables {
         run_starts.push(events.len());
     }
 
-    /// Looks up each run's group, and starts its events' row keys with the group's number.
-    fn find_groups(
+    /// Makes the key of each run's group.
+    fn fill_groups(
         &mut self,
         windows: &Windows,
         input: &Input,
         parent_level: usize,
         batch: &Batch,
-        row_width: usize,
         scratch: &mut Scratch,
+        shared: &mut SharedValues,
     ) {
-        let Scratch { events, run_sources, run_starts, run_windows, group_keys, row_keys, .. } =
-            scratch;
+        let Scratch { keys, run_sources, run_windows, group_keys, .. } = scratch;
         let width = self.groups.key_words();
         let group_keys = first_words(group_keys, run_sources.len() * width);
         if input.time.is_some() {
@@ -245,8 +246,13 @@ impl RollupTables {
             }
         }
         let sources = Selection { batch, level: parent_level, rows: run_sources };
-        sources.fill_keys(&input.keys[..self.group_keys], group_keys, width, &mut self.dictionary);
+        sources.fill_keys(&keys[..self.group_keys], group_keys, width, shared);
+    }
 
+    /// Looks up each run's group, and starts its events' row keys with the group's number.
+    fn find_groups(&mut self, row_width: usize, scratch: &mut Scratch) {
+        let Scratch { events, run_sources, run_starts, group_keys, row_keys, .. } = scratch;
+        let group_keys = &group_keys[..run_sources.len() * self.groups.key_words()];
         let row_keys = first_words(row_keys, events.len() * row_width);
         self.groups.find_all(group_keys, |run, group, state| {
             let (start, end) = (run_starts[run], run_starts[run + 1]);
@@ -258,10 +264,10 @@ impl RollupTables {
 
     /// Says whether all the events fitted. If not, it leaves the others as `update_rows` needs them.
     fn count_packed(&mut self, input: &Input, batch: &Batch, scratch: &mut Scratch) -> bool {
-        let Scratch { events, row_keys, group_keys: words, .. } = scratch;
+        let Scratch { keys, events, row_keys, group_keys: words, .. } = scratch;
         let (groups, words) = (&row_keys[..events.len()], first_words(words, events.len()));
         let selection = Selection { batch, level: input.level, rows: events };
-        if self.packed.count(selection, &input.keys[self.group_keys..], groups, words) {
+        if self.packed.count(selection, &keys[self.group_keys..], groups, words) {
             return true;
         }
         let mut left = 0;
@@ -278,11 +284,17 @@ impl RollupTables {
         false
     }
 
-    fn update_rows(&mut self, input: &Input, batch: &Batch, scratch: &mut Scratch) {
+    fn update_rows(
+        &mut self,
+        input: &Input,
+        batch: &Batch,
+        scratch: &mut Scratch,
+        shared: &mut SharedValues,
+    ) {
         let events = Selection { batch, level: input.level, rows: &scratch.events };
         let width = self.rows.key_words();
         let keys = &mut scratch.row_keys[..events.rows.len() * width];
-        events.fill_keys(&input.keys[self.group_keys..], keys, width, &mut self.dictionary);
+        events.fill_keys(&scratch.keys[self.group_keys..], keys, width, shared);
         if let [None] = input.arguments[..] {
             return self.rows.find_all(keys, |_, _, state| state[0] += 1);
         }
@@ -290,13 +302,8 @@ impl RollupTables {
         let numbers = &mut scratch.row_numbers;
         numbers.resize(events.rows.len(), 0);
         self.rows.find_all(keys, |event, number, _| numbers[event] = number);
-        let mut targets = Targets {
-            rows: &mut self.rows,
-            numbers,
-            dictionary: &mut self.dictionary,
-            keys: &mut scratch.group_keys,
-            encoded: &mut scratch.encoded,
-        };
+        let mut targets =
+            Targets { rows: &mut self.rows, numbers, shared, keys: &mut scratch.group_keys };
         for (measure, argument) in self.measures.iter_mut().zip(&input.arguments) {
             measure.update(events, argument.as_ref(), &mut targets);
         }

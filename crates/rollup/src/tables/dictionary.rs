@@ -1,72 +1,42 @@
 //! Numbers strings, so that a key is always a few words.
 
-mod recent;
-
 use std::hash::Hasher;
 
 use bidtally_expr::{Decimal, Type, Value};
 use foldhash::{SharedSeed, fast::FoldHasher};
-use hashbrown::HashTable;
 
 use super::Memory;
+use super::index::{HASH_BITS, Index};
 use super::prefetch::prefetch;
-use recent::Recent;
-
-/// Strings past which a dictionary asks to be cut, well before their ids leave 32 bits.
-const STRINGS_MAX: usize = 1 << 30;
+use super::words::MIXER;
 
 /// Strings, with ids from 1. The id 0 is what a NULL cell holds.
 pub struct Dictionary {
-    /// Each string's hash and id. Keeping the hash spares growth from reading the text.
-    ids: HashTable<(u32, u32)>,
+    index: Index,
     text: String,
     ends: Vec<usize>,
     seed: u64,
-    recent: Recent,
-}
-
-/// Spreads a stored hash over the bits that the table reads.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl Dictionary {
     pub fn new(seed: u64) -> Self {
-        let recent = Recent::new(seed);
-        Self { ids: HashTable::new(), text: String::new(), ends: Vec::new(), seed, recent }
+        Self { index: Index::default(), text: String::new(), ends: Vec::new(), seed }
     }
 
-    /// The id of the first `len` bytes of a text. It is quickest if more follows them.
-    #[inline(always)]
-    pub fn intern(&mut self, (onward, len): (&str, usize)) -> u64 {
-        let key = recent::key_of(onward.as_bytes(), len);
-        if let Some(id) = key.and_then(|key| self.recent.get(key)) {
-            return id;
-        }
-        let known = self.ends.len();
-        let id = self.find_or_add(&onward[..len]);
-        // Many strings, such as users' ids, never come a second time.
-        if let Some(key) = key.filter(|_| id as usize <= known) {
-            self.recent.put(key, id, known);
-        }
-        id
-    }
-
-    #[inline(never)]
-    fn find_or_add(&mut self, text: &str) -> u64 {
+    #[inline]
+    pub fn intern(&mut self, text: &str) -> u64 {
         let mut hasher = FoldHasher::with_seed(self.seed, SharedSeed::global_fixed());
         hasher.write(text.as_bytes());
-        let hash = hasher.finish();
-        let hash = (hash ^ hash >> 32) as u32;
-        let is_it = |&(other, id): &(u32, u32)| other == hash && self.text(id.into()) == text;
-        if let Some(&(_, id)) = self.ids.find(widen(hash), is_it) {
-            return id.into();
-        }
-        self.text.push_str(text);
-        self.ends.push(self.text.len());
-        let id = u32::try_from(self.ends.len()).expect("tables are cut when their memory says so");
-        self.ids.insert_unique(widen(hash), (hash, id), |&(hash, _)| widen(hash));
-        id.into()
+        let hash = hasher.finish().wrapping_mul(MIXER) & HASH_BITS;
+        self.index.reserve(self.ends.len() + 1);
+        let is_it = |number: usize| self.text(number as u64 + 1) == text;
+        let number = self.index.find(self.index.home(hash), hash, is_it).unwrap_or_else(|place| {
+            self.index.insert(place, hash, self.ends.len());
+            self.text.push_str(text);
+            self.ends.push(self.text.len());
+            self.ends.len() - 1
+        });
+        number as u64 + 1
     }
 
     #[inline(always)]
@@ -131,11 +101,9 @@ impl Dictionary {
     }
 
     pub fn memory(&self) -> Memory {
-        let index = self.ids.allocation_size() + self.recent.heap_bytes();
         let strings = self.text.capacity() + self.ends.capacity() * size_of::<usize>();
-        let is_full = self.ends.len() >= STRINGS_MAX;
-        let growth = if is_full { Memory::FULL } else { strings.max(2 * index) };
-        Memory { held: index + strings, growth }
+        let rest = Memory { held: strings, growth: strings };
+        [self.index.memory(self.ends.len()), rest].into_iter().sum()
     }
 
     /// What `ranks` allocates.
@@ -165,8 +133,7 @@ mod tests {
         for _ in 0..5000 {
             let mut text = "a".repeat(rng.usize(..32));
             text.extend((0..rng.usize(..5)).map(|_| ['\0', 'a', 'b', 'é'][rng.usize(..4)]));
-            let onward = text.clone() + &"b".repeat(rng.usize(..40));
-            let id = dictionary.intern((&onward, text.len()));
+            let id = dictionary.intern(&text);
             assert_eq!(dictionary.text(id), text);
             assert_eq!(*model.entry(text).or_insert(id), id);
         }

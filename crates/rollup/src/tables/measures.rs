@@ -11,13 +11,14 @@
 
 use std::cmp::Ordering;
 
-use bidtally_expr::{Column, Type, Value};
+use bidtally_expr::{Column, Type};
 use bidtally_plan::{Accumulator, Function};
 
 use super::Memory;
 use super::cells::{Selection, number, words_of};
 use super::dictionary::Dictionary;
 use super::quantiles::{self, Tallies};
+use super::shared::SharedValues;
 use super::words::WordTable;
 use crate::bytes::put_count;
 use crate::key;
@@ -47,11 +48,9 @@ pub struct Targets<'a> {
     pub rows: &'a mut WordTable,
     /// Each event's row.
     pub numbers: &'a [u32],
-    pub dictionary: &'a mut Dictionary,
+    pub shared: &'a mut SharedValues,
     /// Scratch space.
     pub keys: &'a mut Vec<u64>,
-    /// Scratch space.
-    pub encoded: &'a mut Vec<u8>,
 }
 
 impl MeasureState {
@@ -91,7 +90,7 @@ impl MeasureState {
     }
 
     pub fn update(&mut self, events: Selection, argument: Option<&Column>, targets: &mut Targets) {
-        let Targets { rows, numbers, dictionary, keys, encoded } = targets;
+        let Targets { rows, numbers, shared, keys } = targets;
         let at = self.at;
         let Some(&column) = argument else {
             return numbers.iter().for_each(|&row| rows.row_mut(row as usize)[at] += 1);
@@ -113,8 +112,9 @@ impl MeasureState {
             }),
             Kind::Extreme(Type::String, better) => values.for_each(|row, cell| {
                 let (state, text) = (&mut rows.row_mut(row)[at..at + 2], batch.text(cell[0]));
+                let dictionary = &mut shared.dictionary;
                 if state[0] == 0 || text.cmp(dictionary.text(state[1])) == *better {
-                    state.copy_from_slice(&[1, dictionary.intern(batch.text_onward(cell[0]))]);
+                    state.copy_from_slice(&[1, dictionary.intern(text)]);
                 }
             }),
             Kind::Extreme(_, better) => values.for_each(|row, cell| {
@@ -126,22 +126,28 @@ impl MeasureState {
             }),
             Kind::Distinct(_, table) => {
                 keys.clear();
-                values.for_each(|row, cell| match ty {
-                    Type::String => {
-                        keys.extend([row as u64, dictionary.intern(batch.text_onward(cell[0]))])
+                match ty {
+                    Type::String => shared.zip_ids(events, &column, numbers.iter(), |&row, id| {
+                        if id != 0 {
+                            keys.extend([row, id].map(u64::from));
+                        }
+                    }),
+                    Type::Decimal => {
+                        values.for_each(|row, cell| keys.extend([row as u64, cell[0], cell[1]]))
                     }
-                    Type::Decimal => keys.extend([row as u64, cell[0], cell[1]]),
-                    _ => keys.extend([row as u64, cell[0]]),
-                });
+                    _ => values.for_each(|row, cell| keys.extend([row as u64, cell[0]])),
+                }
                 table.find_all(keys, |_, _, _| {});
             }
-            Kind::Approximate(sketches) => values.for_each(|row, cell| {
-                let value = match ty {
-                    Type::String => Value::String(batch.text(cell[0])),
-                    _ => dictionary.value(ty, cell),
-                };
-                sketches.insert(&mut rows.row_mut(row)[at], sketch::entry_of(value, encoded));
-            }),
+            Kind::Approximate(sketches) => {
+                // The elements of one parent often bring the same value to the same row.
+                let mut last = (0, 0);
+                shared.zip_entries(events, &column, numbers.iter(), |&row, entry| {
+                    if entry != 0 && std::mem::replace(&mut last, (row, entry)) != (row, entry) {
+                        sketches.insert(&mut rows.row_mut(row as usize)[at], entry);
+                    }
+                })
+            }
             Kind::Quantiles(tallies) => values.for_each(|row, cell| {
                 let state = &mut rows.row_mut(row)[at..at + quantiles::WORDS];
                 tallies.insert(state, bucket_of(number(ty, cell)));

@@ -58,6 +58,27 @@ impl PackedCounts {
         self.counts.memory()
     }
 
+    pub fn len(&self) -> usize {
+        self.counts.len()
+    }
+
+    /// Visits the entries in no order, each as the row that it stands in for.
+    pub fn for_each_row(&self, mut visit: impl FnMut(&[u64])) {
+        let mut row = Vec::new();
+        self.counts.for_each(|some| {
+            for &(word, count) in some {
+                row.clear();
+                row.push(self.group_of(word) << ROW_GROUP_SHIFT);
+                for (bit, key) in self.keys_of(word).enumerate() {
+                    row[0] |= u64::from(key == 0) << bit;
+                    row.push(key.saturating_sub(1));
+                }
+                row.push(count);
+                visit(&row);
+            }
+        });
+    }
+
     /// Whether it counts any such events. The first ones decide.
     #[inline]
     pub fn is_used_for(&mut self, events: Selection, columns: &[Column]) -> bool {

@@ -9,6 +9,7 @@ use bidtally_expr::{Column, Effect, Type};
 use bidtally_plan::{Function, Input, Rollup};
 
 use super::count::RollupTables;
+use super::write::Strings;
 use crate::merge;
 use crate::segment::{Section, SegmentWriter};
 
@@ -45,10 +46,11 @@ pub fn narrowed(rollup: &Rollup, input: &Input, effect: Effect) -> Option<Input>
 pub fn write_difference<W: Write>(
     rollup: &Rollup,
     tables: [&RollupTables; 2],
+    strings: &Strings,
     out: &mut SegmentWriter<W>,
 ) -> io::Result<()> {
     let mut both = SegmentWriter::new(Vec::new());
-    tables.iter().try_for_each(|tables| tables.write(rollup, &mut both))?;
+    tables.iter().try_for_each(|tables| tables.write(rollup, strings, &mut both))?;
     let (segment, mut sections) = both.finish()?;
     sections.sort_by_key(|section| section.window);
     let bytes = |section: &Section| &segment[section.offset as usize..][..section.len as usize];

@@ -1,22 +1,18 @@
 //! A hash table of fixed-width rows of words, searched a batch of keys at a time.
 //!
-//! Rows are dense and never move apart, so a row's number identifies it. The index is open-addressed
-//! with linear probing. A slot is zero, or 32 bits of hash above the row's number plus one. The
-//! hash's top bits place the slot, so growing reads no row and writes almost in order.
+//! Rows are dense and never move apart, so a row's number identifies it.
 
 use super::Memory;
+use super::index::{HASH_BITS, Index};
 use super::prefetch::prefetch;
 
 /// Keys in one search: enough to overlap their cache misses, few enough to stay in cache.
 pub const BATCH_KEYS_MAX: usize = 256;
 
-/// Rows past which a table asks to be cut, well before their numbers leave 32 bits.
-const ROWS_MAX: usize = 1 << 30;
-const HASH_BITS: u64 = !0 << 32;
 pub const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
 
 pub struct WordTable {
-    slots: Vec<u64>,
+    index: Index,
     /// Each row is its key and then its state, which starts as zeros.
     rows: Vec<u64>,
     len: usize,
@@ -40,11 +36,6 @@ fn hash_of(key: &[u64], [mut hash, seed]: [u64; 2]) -> u64 {
     hash.wrapping_mul(MIXER) & HASH_BITS
 }
 
-#[inline(always)]
-fn home_of(hash: u64, slot_count: usize) -> usize {
-    (((hash >> 32) * slot_count as u64) >> 32) as usize
-}
-
 /// Compares without a branch per word, or a call to `memcmp`.
 #[inline(always)]
 fn starts_with(row: &[u64], key: &[u64]) -> bool {
@@ -55,7 +46,17 @@ impl WordTable {
     pub fn new(key_words: usize, state_words: usize, seed: u64) -> Self {
         let seeds = [0x243f_6a88_85a3_08d3, 0x1319_8a2e_0370_7344].map(|pi| fold(seed ^ pi, MIXER));
         let row_words = key_words + state_words;
-        Self { slots: Vec::new(), rows: Vec::new(), len: 0, key_words, row_words, seeds }
+        Self { index: Index::default(), rows: Vec::new(), len: 0, key_words, row_words, seeds }
+    }
+
+    /// A table of rows that are known to differ. It can be read by number, but not searched.
+    pub fn unindexed(key_words: usize, state_words: usize, rows: Vec<u64>) -> Self {
+        let len = rows.len() / (key_words + state_words);
+        Self { rows, len, ..Self::new(key_words, state_words, 0) }
+    }
+
+    pub fn row_words(&self) -> usize {
+        self.row_words
     }
 
     pub fn len(&self) -> usize {
@@ -83,15 +84,9 @@ impl WordTable {
     }
 
     pub fn memory(&self) -> Memory {
-        let growth_words = (2 * self.slots.len()).max(self.row_growth_words());
-        Memory {
-            held: (self.slots.capacity() + self.rows.capacity()) * size_of::<u64>(),
-            growth: if self.len < ROWS_MAX {
-                growth_words * size_of::<u64>()
-            } else {
-                Memory::FULL
-            },
-        }
+        let [held, growth] =
+            [self.rows.capacity(), self.row_growth_words()].map(|it| it * size_of::<u64>());
+        [self.index.memory(self.len), Memory { held, growth }].into_iter().sum()
     }
 
     /// Finds or adds the row of each of at most [`BATCH_KEYS_MAX`] keys, in order. `visit` gets the
@@ -119,27 +114,26 @@ impl WordTable {
         let width = if WIDTH == 0 { self.key_words } else { WIDTH };
         let count = keys.len() / width;
         self.reserve(count);
-        let (slot_count, row_words) = (self.slots.len(), self.row_words);
+        let row_words = self.row_words;
 
+        // Each key's hash, above first its home and then its likely row.
         let mut guesses = [0; BATCH_KEYS_MAX];
         let guesses = &mut guesses[..count];
         for (guess, key) in guesses.iter_mut().zip(keys.chunks_exact(width)) {
-            *guess = hash_of(key, self.seeds);
-            prefetch(&self.slots, home_of(*guess, slot_count));
+            let hash = hash_of(key, self.seeds);
+            let home = self.index.home(hash);
+            self.index.prefetch(home);
+            *guess = hash | home as u64;
         }
-        // Each hash gains the row of the first slot that matches it, which is almost always right.
+        // The row of the first slot that matches a hash is almost always right.
         for guess in guesses.iter_mut() {
-            let mut place = home_of(*guess, slot_count);
-            let mut slot = self.slots[place];
-            while slot & HASH_BITS != *guess && slot != 0 {
-                place = (place + 1) & (slot_count - 1);
-                slot = self.slots[place];
-            }
-            *guess |= slot;
-            self.prefetch_row((slot as u32).saturating_sub(1) as usize);
+            let hash = *guess & HASH_BITS;
+            let number = self.index.find(*guess as u32 as usize, hash, |_| true);
+            self.prefetch_row(number.unwrap_or(0));
+            *guess = hash | number.map_or(!HASH_BITS, |number| number as u64);
         }
         for (index, (&guess, key)) in guesses.iter().zip(keys.chunks_exact(width)).enumerate() {
-            let mut number = (guess as u32).wrapping_sub(1) as usize;
+            let mut number = guess as u32 as usize;
             if number >= self.len || !starts_with(&self.rows[number * row_words..], key) {
                 number = self.find_or_add(guess & HASH_BITS, key);
             }
@@ -149,29 +143,21 @@ impl WordTable {
 
     #[inline(always)]
     fn find_or_add(&mut self, hash: u64, key: &[u64]) -> usize {
-        let mut place = home_of(hash, self.slots.len());
-        while self.slots[place] != 0 {
-            let slot = self.slots[place];
-            let number = slot as u32 as usize - 1;
-            if slot & HASH_BITS == hash && starts_with(self.row(number), key) {
-                return number;
-            }
-            place = (place + 1) & (self.slots.len() - 1);
-        }
-        let number = self.len;
-        self.row_mut(number)[..key.len()].copy_from_slice(key);
-        self.len += 1;
-        self.slots[place] = hash | self.len as u64;
-        number
+        let is_it = |number| starts_with(self.row(number), key);
+        self.index.find(self.index.home(hash), hash, is_it).unwrap_or_else(|place| {
+            let number = self.len;
+            self.row_mut(number)[..key.len()].copy_from_slice(key);
+            self.index.insert(place, hash, number);
+            self.len += 1;
+            number
+        })
     }
 
-    /// Makes slots and zeroed rows for `count` more keys. At most two slots in three are used.
+    /// Makes slots and zeroed rows for `count` more keys.
     #[inline]
     fn reserve(&mut self, count: usize) {
         let len = self.len + count;
-        if len * 3 > self.slots.len() * 2 {
-            self.grow_slots((len * 3).div_ceil(2).next_power_of_two());
-        }
+        self.index.reserve(len);
         let missing_words = (len * self.row_words).saturating_sub(self.rows.len());
         if missing_words > self.rows.capacity() - self.rows.len() {
             self.rows.reserve_exact(missing_words.max(self.row_growth_words()));
@@ -182,22 +168,6 @@ impl WordTable {
     /// Small tables double. Large ones take a quarter more, as allocators remap those in place.
     fn row_growth_words(&self) -> usize {
         self.rows.capacity().min(1 << 18).max(self.rows.capacity() / 4)
-    }
-
-    #[cold]
-    fn grow_slots(&mut self, slot_count: usize) {
-        assert!(slot_count as u64 <= 1 << 32, "a table was not cut when its memory said so");
-        // Zeroed pages from the allocator would fault twice: when first read, then when written.
-        let mut slots = Vec::with_capacity(slot_count);
-        slots.resize(slot_count, std::hint::black_box(0));
-        for &slot in self.slots.iter().filter(|&&slot| slot != 0) {
-            let mut place = home_of(slot, slot_count);
-            while slots[place] != 0 {
-                place = (place + 1) & (slot_count - 1);
-            }
-            slots[place] = slot;
-        }
-        self.slots = slots;
     }
 }
 

@@ -12,6 +12,7 @@ use super::count::RollupTables;
 use super::count::{GROUP_KEYS_WORD, GROUP_WINDOW_WORD, ROW_GROUP_SHIFT, ROW_KEYS_WORD};
 use super::dictionary::Dictionary;
 use super::measures::MeasureState;
+use super::packed::PackedCounts;
 use super::sort::{Field, ranks_of, sorted};
 use super::words::WordTable;
 use crate::bytes::{put_count, shared_len};
@@ -28,6 +29,25 @@ struct DistinctValues<'a> {
     values: Peekable<InOrder<'a>>,
 }
 
+/// The strings of all of a worker's tables, with each one's place in byte order.
+pub struct Strings<'a> {
+    pub dictionary: &'a Dictionary,
+    pub ranks: Vec<u32>,
+}
+
+/// One rollup's tables, with their keys in the order in which they are listed.
+struct Listed<'a> {
+    group_keys: usize,
+    groups: &'a WordTable,
+    rows: &'a WordTable,
+    packed: &'a PackedCounts,
+    measures: &'a [MeasureState],
+    /// How many words further on in a row the measures are than where they were counted.
+    measures_shift: usize,
+    sign: i64,
+    dictionary: &'a Dictionary,
+}
+
 impl RollupTables {
     /// What `write` allocates.
     pub fn sorting_bytes(&self) -> usize {
@@ -36,27 +56,63 @@ impl RollupTables {
         let ranked = self.groups.len() + if values > 0 { self.rows.len() } else { 0 };
         (self.groups.len() + self.rows.len() + values) * size_of::<u64>()
             + ranked * size_of::<u32>()
-            + self.dictionary.ranking_bytes()
+            + self.relisting_bytes()
             + self.packed.sorting_bytes(self.groups.len())
     }
 
-    pub fn write<W: Write>(&self, rollup: &Rollup, out: &mut SegmentWriter<W>) -> io::Result<()> {
+    pub fn write<W: Write>(
+        &self,
+        rollup: &Rollup,
+        strings: &Strings,
+        out: &mut SegmentWriter<W>,
+    ) -> io::Result<()> {
+        let &Self { group_keys, ref groups, ref rows, ref packed, ref measures, sign, .. } = self;
+        let dictionary = strings.dictionary;
+        let listed = Listed {
+            group_keys,
+            groups,
+            rows,
+            packed,
+            measures,
+            measures_shift: 0,
+            sign,
+            dictionary,
+        };
+        if self.is_as_listed() {
+            return listed.write(rollup, &strings.ranks, out);
+        }
+        let ([groups, rows], packed) = (&self.relisted(rollup), &PackedCounts::unused());
+        let measures_shift = rows.key_words() - self.rows.key_words();
+        Listed { group_keys: 0, groups, rows, packed, measures_shift, ..listed }.write(
+            rollup,
+            &strings.ranks,
+            out,
+        )
+    }
+}
+
+impl Listed<'_> {
+    fn write<W: Write>(
+        &self,
+        rollup: &Rollup,
+        strings: &[u32],
+        out: &mut SegmentWriter<W>,
+    ) -> io::Result<()> {
         let (group_keys, row_keys) = rollup.keys.split_at(self.group_keys);
-        let strings = self.dictionary.ranks();
         let window = Field::signed(GROUP_WINDOW_WORD);
-        let groups = sorted(&self.groups, &fields(window, group_keys, GROUP_KEYS_WORD, &strings));
+        let groups = sorted(self.groups, &fields(window, group_keys, GROUP_KEYS_WORD, strings));
         let group_ranks = ranks_of(&groups);
         let group = Field::ranked(0, ROW_GROUP_SHIFT, &group_ranks);
-        let rows = sorted(&self.rows, &fields(group, row_keys, ROW_KEYS_WORD, &strings));
-        let mut distinct = self.sort_distinct_values(&rows, &strings);
+        let rows = sorted(self.rows, &fields(group, row_keys, ROW_KEYS_WORD, strings));
+        let mut distinct = self.sort_distinct_values(&rows, strings);
 
         let packed = self.packed.sorted(&groups);
         let mut packed = packed.iter().copied().peekable();
         let mut groups = self
-            .in_order(&self.groups, groups, group_keys.iter().map(|key| key.ty), GROUP_KEYS_WORD)
+            .in_order(self.groups, groups, group_keys.iter().map(|key| key.ty), GROUP_KEYS_WORD)
             .peekable();
         let mut rows = self
-            .in_order(&self.rows, rows, row_keys.iter().map(|key| key.ty), ROW_KEYS_WORD)
+            .in_order(self.rows, rows, row_keys.iter().map(|key| key.ty), ROW_KEYS_WORD)
             .peekable();
         while let Some(window) = groups.peek().map(|(_, group)| group[GROUP_WINDOW_WORD]) {
             let mut section = RowWriter::new(out.section(rollup.id, window as Nanos)?);
@@ -64,7 +120,7 @@ impl RollupTables {
             while let Some((number, group)) = groups.next_if(|g| g.1[GROUP_WINDOW_WORD] == window) {
                 events += group[self.groups.key_words()];
                 section.start_group(|key| {
-                    put_keys(key, group_keys, group, GROUP_KEYS_WORD, &self.dictionary);
+                    put_keys(key, group_keys, group, GROUP_KEYS_WORD, self.dictionary);
                 });
                 loop {
                     let row = rows.next_if(|row| row.1[0] >> ROW_GROUP_SHIFT == number);
@@ -97,7 +153,7 @@ impl RollupTables {
             string_words.extend((ty == Type::String).then_some(word));
             word += words_of(ty);
         }
-        InOrder { table, order: order.into_iter(), dictionary: &self.dictionary, string_words }
+        InOrder { table, order: order.into_iter(), dictionary: self.dictionary, string_words }
     }
 
     /// Whether a packed word's keys sort before those of a row of its group.
@@ -127,7 +183,7 @@ impl RollupTables {
     fn sort_distinct_values(&self, rows: &[u64], strings: &[u32]) -> Vec<DistinctValues<'_>> {
         let mut row_ranks = None;
         let mut distinct = Vec::new();
-        for (measure, state) in (0..).zip(&self.measures) {
+        for (measure, state) in (0..).zip(self.measures) {
             let Some((ty, table)) = state.distinct_values() else { continue };
             let mut fields =
                 vec![Field::ranked(0, 0, row_ranks.get_or_insert_with(|| ranks_of(rows)))];
@@ -147,10 +203,12 @@ impl RollupTables {
         distinct: &mut [DistinctValues],
         section: &mut RowWriter<W>,
     ) -> io::Result<()> {
-        let dictionary = &self.dictionary;
+        let dictionary = self.dictionary;
         let put_key = |out: &mut Vec<u8>| put_keys(out, keys, row, ROW_KEYS_WORD, dictionary);
         section.push(put_key, |out| {
-            self.measures.iter().for_each(|measure| measure.put(row, self.sign, dictionary, out));
+            self.measures.iter().for_each(|measure| {
+                measure.put(&row[self.measures_shift..], self.sign, dictionary, out)
+            });
         })?;
         for DistinctValues { measure, ty, values } in distinct {
             while let Some((_, value)) = values.next_if(|(_, value)| value[0] == number) {
