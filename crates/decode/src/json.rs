@@ -70,8 +70,7 @@ impl InputFormat for Json {
         let framing = framing_of(context);
         match self.kernel {
             Kernel::Portable => self.read_with(Portable, framing, records, pass),
-            #[cfg(target_arch = "x86_64")]
-            Kernel::Avx2(avx2) => self.read_with(avx2, framing, records, pass),
+            Kernel::Vector(vector) => self.read_with(vector, framing, records, pass),
         }
         give_back(&mut self.memory.unescaped);
     }
@@ -140,8 +139,7 @@ impl Json {
 pub(crate) fn last_boundary(input: &[u8], framing: Framing) -> Option<(usize, Framing)> {
     match Kernel::best() {
         Kernel::Portable => framing::last_boundary(Portable, input, framing),
-        #[cfg(target_arch = "x86_64")]
-        Kernel::Avx2(avx2) => framing::last_boundary(avx2, input, framing),
+        Kernel::Vector(vector) => framing::last_boundary(vector, input, framing),
     }
 }
 

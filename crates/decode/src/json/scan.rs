@@ -1,8 +1,25 @@
 //! The byte searches that JSON reading rests on: portable, and with vector instructions.
-#![allow(unsafe_code, reason = "vector instructions, tested against `Portable`")]
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+mod neon;
+
+#[cfg(not(any(
+    target_arch = "x86_64",
+    all(target_arch = "aarch64", target_endian = "little")
+)))]
+pub(crate) use Portable as Vector;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use avx2::Avx2 as Vector;
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+pub(crate) use neon::Neon as Vector;
 
 /// A way to search bytes. Every one gives the same answers.
 pub(crate) trait Scan: Copy {
+    /// Gives it, if this processor has its instructions.
+    fn detect() -> Option<Self>;
+
     /// A bit for each place where the two agree.
     fn equal_bytes(self, left: &[u8; 32], right: &[u8; 32]) -> u32;
 
@@ -23,18 +40,13 @@ pub(crate) trait Scan: Copy {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Kernel {
     Portable,
-    #[cfg(target_arch = "x86_64")]
-    Avx2(Avx2),
+    Vector(Vector),
 }
 
 impl Kernel {
     /// The fastest that this processor has.
     pub fn best() -> Self {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = Avx2::detect() {
-            return Self::Avx2(avx2);
-        }
-        Self::Portable
+        Vector::detect().map_or(Self::Portable, Self::Vector)
     }
 }
 
@@ -69,6 +81,10 @@ fn gather(bytes: &[u8; 32], mark: impl Fn(usize, u64) -> u64) -> u32 {
 }
 
 impl Scan for Portable {
+    fn detect() -> Option<Self> {
+        Some(Self)
+    }
+
     #[inline(always)]
     fn equal_bytes(self, left: &[u8; 32], right: &[u8; 32]) -> u32 {
         gather(left, |index, word| {
@@ -116,99 +132,6 @@ pub(crate) fn chunk_at<const N: usize>(input: &[u8], at: usize) -> Option<&[u8; 
     input.get(at..at.wrapping_add(N))?.try_into().ok()
 }
 
-#[cfg(target_arch = "x86_64")]
-pub(crate) use avx2::Avx2;
-
-#[cfg(target_arch = "x86_64")]
-mod avx2 {
-    use super::{Portable, Scan, chunk_at};
-    use std::arch::x86_64::*;
-
-    /// Thirty-two bytes at a time. Holding one proves that the processor has AVX2 and BMI.
-    #[derive(Clone, Copy, Debug)]
-    pub(crate) struct Avx2(());
-
-    impl Avx2 {
-        pub fn detect() -> Option<Self> {
-            let found = is_x86_feature_detected!("avx2")
-                && is_x86_feature_detected!("bmi1")
-                && is_x86_feature_detected!("bmi2");
-            found.then_some(Self(()))
-        }
-    }
-
-    impl Scan for Avx2 {
-        #[inline(always)]
-        fn equal_bytes(self, left: &[u8; 32], right: &[u8; 32]) -> u32 {
-            // SAFETY: `self` proves AVX2, and each unaligned load reads an array of 32 bytes.
-            unsafe {
-                let left = _mm256_loadu_si256(left.as_ptr().cast());
-                let right = _mm256_loadu_si256(right.as_ptr().cast());
-                _mm256_movemask_epi8(_mm256_cmpeq_epi8(left, right)) as u32
-            }
-        }
-
-        #[inline(always)]
-        fn stops(self, bytes: &[u8; 32]) -> u32 {
-            // SAFETY: `self` proves AVX2, and the unaligned load reads an array of 32 bytes.
-            unsafe {
-                let bytes = _mm256_loadu_si256(bytes.as_ptr().cast());
-                let quotes = _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(b'"' as i8));
-                let escapes = _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8(b'\\' as i8));
-                let capped = _mm256_min_epu8(bytes, _mm256_set1_epi8(0x1f));
-                let controls = _mm256_cmpeq_epi8(bytes, capped);
-                let stops = _mm256_or_si256(_mm256_or_si256(quotes, escapes), controls);
-                _mm256_movemask_epi8(stops) as u32
-            }
-        }
-
-        #[inline(always)]
-        fn digits(self, bytes: &[u8; 32]) -> u32 {
-            // SAFETY: `self` proves AVX2, and the unaligned load reads an array of 32 bytes.
-            unsafe {
-                let bytes = _mm256_loadu_si256(bytes.as_ptr().cast());
-                // This moves the digits to the ten least signed values.
-                let moved = _mm256_add_epi8(bytes, _mm256_set1_epi8((0x80 - b'0') as i8));
-                _mm256_movemask_epi8(_mm256_cmpgt_epi8(_mm256_set1_epi8(i8::MIN + 10), moved))
-                    as u32
-            }
-        }
-
-        #[inline(always)]
-        fn string_stop(self, input: &[u8], mut at: usize) -> usize {
-            if let Some(bytes) = chunk_at(input, at) {
-                let stops = self.stops(bytes);
-                if stops != 0 {
-                    return at + stops.trailing_zeros() as usize;
-                }
-                at += 32;
-            }
-            // With longer strides, the number of turns is guessed wrong less often.
-            while let Some(bytes) = chunk_at::<64>(input, at) {
-                let halves = bytes.as_chunks().0;
-                let stops =
-                    u64::from(self.stops(&halves[0])) | u64::from(self.stops(&halves[1])) << 32;
-                if stops != 0 {
-                    return at + stops.trailing_zeros() as usize;
-                }
-                at += 64;
-            }
-            Portable.string_stop(input, at)
-        }
-
-        #[inline(always)]
-        fn enter<R>(self, work: impl FnOnce() -> R) -> R {
-            #[target_feature(enable = "avx2,bmi1,bmi2")]
-            #[inline(never)]
-            fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
-                work()
-            }
-            // SAFETY: `self` proves that the processor has these features.
-            unsafe { with_avx2(work) }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -239,9 +162,8 @@ mod tests {
     #[test]
     fn every_kernel_agrees_with_plain_loops() {
         agrees_with_plain_loops(Portable);
-        #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = Avx2::detect() {
-            agrees_with_plain_loops(avx2);
+        if let Some(vector) = Vector::detect() {
+            agrees_with_plain_loops(vector);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Asks the processor to start loading memory that will soon be read.
 
-#![allow(unsafe_code, reason = "the prefetch intrinsic is an unsafe function")]
+#![allow(unsafe_code, reason = "a prefetch is an unsafe intrinsic or a line of assembly")]
 
 /// Starts loading `items[index]`. It changes no result, and the index may be out of range.
 #[inline(always)]
@@ -12,6 +12,11 @@ pub fn prefetch<T>(items: &[T], index: usize) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, whatever the address, and changes no register or memory.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
