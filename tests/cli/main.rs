@@ -60,6 +60,7 @@ mod serve_public;
 mod serve_raw_urls;
 mod serve_refusals;
 mod serve_restarts;
+mod serve_slow;
 mod serve_tls;
 mod serve_wire;
 mod server;

@@ -99,6 +99,20 @@ impl Inflater {
         }
     }
 
+    /// The same for one large body, in a buffer that has room for `bytes_max` from the start.
+    pub fn inflate_once(
+        compression: Compression,
+        body: Vec<u8>,
+        bytes_max: usize,
+    ) -> Result<Vec<u8>, BodyError> {
+        // Fresh zeroed pages cost nothing until they are written.
+        let mut inflater = Self { buffer: vec![0; bytes_max], ..Self::default() };
+        let len = inflater.inflate(compression, &body, bytes_max)?.len();
+        let mut text = if compression == Compression::None { body } else { inflater.buffer };
+        text.truncate(len);
+        Ok(text)
+    }
+
     /// Only `Content-Encoding: identity` gets a compressed body past detection.
     fn refuse_compressed(&mut self, body: &[u8], bytes_max: usize) -> Result<(), BodyError> {
         let cause = match Compression::detect(body) {

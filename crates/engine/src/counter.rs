@@ -21,13 +21,14 @@ use bidtally_state::segments::Written;
 use bidtally_state::window_store::{StoredSigns, WindowStore};
 use bidtally_state::{idempotency, segments};
 use bidtally_store::lock;
+use bidtally_store::waits::Wait;
 
 use crate::Payload;
 use crate::entry::Entry;
 use crate::ledger::{Directory, ad_events, decoder_for, runs};
 
-/// Workers take turns at bodies that inflate past this, so that memory holds one at a time.
-const SMALL_BODY_BYTES_MAX: usize = 4 << 20;
+/// Bodies that inflate past this are large. They take turns, so that memory holds few at a time.
+pub const SMALL_BODY_BYTES_MAX: usize = 4 << 20;
 /// A body of more batches than this may outgrow the tables all by itself.
 const SMALL_BODY_BATCHES_MAX: usize = 8;
 /// Bounds the work of a replay.
@@ -37,6 +38,7 @@ const TEXT_BYTES_PER_CHECKPOINT_MAX: u64 = 768 << 20;
 #[derive(Debug)]
 pub struct CounterContext {
     pub segments: Arc<Files>,
+    /// For the large bodies that a counter inflates by itself: those of a replay or of a source.
     pub large_body_turn: Mutex<()>,
     pub table_bytes_max: usize,
     /// Keys the tables' hashes.
@@ -58,6 +60,18 @@ impl CounterContext {
             self.ledger_began.store(began.unwrap_or(0), Ordering::Relaxed);
         }
     }
+}
+
+/// What to do about a body that may be large.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Large<'a> {
+    /// Fail if it is, with [`BodyError::TooLarge`] for [`SMALL_BODY_BYTES_MAX`].
+    #[default]
+    Refuse,
+    /// Wait for a turn, and inflate it on this thread.
+    Inflate,
+    /// Read this, which it has been inflated to.
+    Text(&'a [u8]),
 }
 
 pub struct Counter {
@@ -147,8 +161,8 @@ impl Counter {
     }
 
     /// Counts the entry's good records. After an error, nothing has been counted.
-    pub fn count(&mut self, entry: &Entry) -> Result<Report, BodyError> {
-        let mut report = self.count_payload(entry, entry.payload, None)?;
+    pub fn count(&mut self, entry: &Entry, large: Large) -> Result<Report, BodyError> {
+        let mut report = self.count_payload(entry, entry.payload, None, large)?;
         report.notes.append(&mut self.late_notes);
         if let Some(directory) =
             self.counter_context.directory.as_ref().filter(|_| !self.events.is_empty())
@@ -167,7 +181,7 @@ impl Counter {
         let mut whole = Report::default();
         for bytes in messages {
             let payload = Payload::Body { bytes, compression: Compression::detect(bytes) };
-            let report = self.count_payload(entry, payload, label.file.as_deref());
+            let report = self.count_payload(entry, payload, label.file.as_deref(), Large::Inflate);
             whole.absorb(report.unwrap_or_else(|error| Report::of_unreadable(bytes, &error)));
         }
         // No sender reads a reply here, so the log has to say which file needs a look.
@@ -190,6 +204,7 @@ impl Counter {
         entry: &Entry,
         payload: Payload,
         file: Option<&str>,
+        large: Large,
     ) -> Result<Report, BodyError> {
         let Self { counter_context, inflater, tables, spills, oldest, times, events, .. } = self;
         let (times, missed) = (&mut times[entry.stream], &mut self.missed);
@@ -204,13 +219,16 @@ impl Counter {
         let (mut batches, mut may_spill) = (0, true);
         // A delivery's many small messages may add up to as much as a large body.
         let is_delivery = matches!(entry.payload, Payload::Delivery(_));
+        // A spill holds up the thread, so tables that are just full are left to a checkpoint.
+        let spill_bytes = counter_context.table_bytes_max + counter_context.table_bytes_max / 4;
         let mut count = |batch: &Decoded| {
             batches += 1;
             let is_large = batches > SMALL_BODY_BATCHES_MAX || is_delivery;
-            if is_large && may_spill && tables.memory_bytes() > counter_context.table_bytes_max {
+            if is_large && may_spill && tables.memory_bytes() > spill_bytes {
                 // If the disk refuses, memory is the only place left for a body that is half
                 // counted.
-                match segments::write(&counter_context.segments, |out| tables.write(out)) {
+                let spill = || segments::write(&counter_context.segments, |out| tables.write(out));
+                match Wait::Table.during(spill) {
                     Ok(written) => {
                         spills.push(written);
                         tables.take();
@@ -236,7 +254,10 @@ impl Counter {
             Payload::Body { bytes, compression } => (bytes, compression),
         };
         let mut read = |inflater: &mut Inflater, bytes_max| {
-            let text = inflater.inflate(compression, bytes, bytes_max)?;
+            let text = match large {
+                Large::Text(text) => text,
+                _ => inflater.inflate(compression, bytes, bytes_max)?,
+            };
             let decode = if is_delivery { Decoder::message } else { Decoder::body };
             let report = match decode(decoder, text, origin, &mut count) {
                 // Here the reject can still quote text, and not compressed bytes.
@@ -250,7 +271,9 @@ impl Counter {
         };
         let bytes_max = self.plan.limits.max_inflated;
         match read(inflater, bytes_max.min(SMALL_BODY_BYTES_MAX)) {
-            Err(BodyError::TooLarge { .. }) if bytes_max > SMALL_BODY_BYTES_MAX => {
+            Err(BodyError::TooLarge { .. })
+                if bytes_max > SMALL_BODY_BYTES_MAX && matches!(large, Large::Inflate) =>
+            {
                 let _turn = lock(&counter_context.large_body_turn);
                 let report = read(inflater, bytes_max);
                 inflater.shrink();

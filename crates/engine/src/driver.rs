@@ -18,6 +18,7 @@ pub mod coordinator;
 mod cores;
 mod fatal;
 mod ingest;
+mod large_bodies;
 pub mod ledger;
 mod meter;
 mod pressure;
@@ -43,7 +44,7 @@ use bidtally_state::Error;
 use bidtally_state::window_store::{Scope, WindowStore};
 use bidtally_store::machine::default_memory_limit;
 use bidtally_store::{Disk, lock, random_seed};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use crate::budget::Budget;
 use crate::recovery::{Recovered, Start, recover};
@@ -59,8 +60,8 @@ pub use role::{Role, Sending, Shuffle};
 use sinks::SinkHandle;
 pub use sources::SourceHandle;
 pub use status::{
-    DiskStatus, KeptReject, LookupStatus, Metrics, Reloads, RollupStatus, SinkStatus, SourceStatus,
-    Status, StreamStatus,
+    DiskStatus, KeptReject, LookupStatus, Metrics, Reloads, RollupStatus, SinkStatus, SlowReplies,
+    SourceStatus, Status, StreamStatus,
 };
 
 pub const FLUSH_WAIT_MAX: Duration = Duration::from_secs(60);
@@ -136,6 +137,8 @@ pub struct Shared {
     pub job_turn: Mutex<()>,
     /// The ledger checkpoints by itself once rows for an outbox have waited this long.
     outbox_wait: Duration,
+    /// A permit for each byte that the text of large bodies may take, over all workers.
+    large_body_room: Arc<Semaphore>,
     pub is_stopping: AtomicBool,
     reload: Reload,
 }
@@ -152,6 +155,7 @@ impl Shared {
         let ((coordinator, events), (job_turn, is_stopping, reload)) =
             (mpsc::channel(), Default::default());
         let shared = Self {
+            large_body_room: Arc::new(Semaphore::new(window_store.plan().limits.max_inflated)),
             window_store,
             coordinator,
             ledger,

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use bidtally_decode::{BodyError, Report};
 use bidtally_expr::Nanos;
 use bidtally_state::checkpoint::Checkpoint;
-use bidtally_state::idempotency::{Claim, KeyRecord};
+use bidtally_state::idempotency::{Claim, KeyRecord, Reads};
 use bidtally_state::window_store::WindowStore;
 use bidtally_store::journal::{Appender, Batch, Synced};
 
-use crate::counter::Counter;
+use crate::counter::{Counter, Large};
 use crate::entry::{self, Entry};
 use crate::shard::Events;
 use crate::{Payload, Receipt, Request};
@@ -56,6 +56,17 @@ pub enum Blocker {
     Ledger,
     /// A request with the same key has not been answered yet.
     DuplicateInFlight,
+    /// Stored keys must be read from the device.
+    UncachedKeys,
+    /// The body is too large to inflate on the worker's thread.
+    LargeBody,
+}
+
+/// The slow work on a request that its driver has had done on another thread.
+#[derive(Clone, Copy, Default)]
+pub struct Prepared<'a> {
+    pub large: Large<'a>,
+    pub key_reads: Reads,
 }
 
 impl Worker {
@@ -80,15 +91,26 @@ impl Worker {
         }
     }
 
-    /// Everything that could refuse a request is asked first: once counted, it cannot be undone.
+    /// Offers a request for which nothing has been prepared.
     pub fn submit(&mut self, request: &Request, now: Nanos) -> Result<Outcome, BodyError> {
+        self.submit_prepared(request, now, Prepared::default())
+    }
+
+    /// Everything that could refuse a request is asked first: once counted, it cannot be undone.
+    pub fn submit_prepared(
+        &mut self,
+        request: &Request,
+        now: Nanos,
+        prepared: Prepared,
+    ) -> Result<Outcome, BodyError> {
         let &Request { stream, payload, .. } = request;
         let keys = self.window_store.keys();
         let key = request.key.map(|key| keys.hash(&self.counter.plan().streams[stream].name, key));
-        match key.map(|key| keys.claim(key)) {
+        match key.map(|key| keys.claim(key, prepared.key_reads)) {
             None | Some(Ok(Claim::New)) => {}
             Some(Ok(Claim::Seen(record))) => return Ok(Outcome::Repeated(record.into())),
             Some(Ok(Claim::InFlight)) => return Ok(Outcome::Blocked(Blocker::DuplicateInFlight)),
+            Some(Ok(Claim::Uncached)) => return Ok(Outcome::Blocked(Blocker::UncachedKeys)),
             Some(Err(error)) => {
                 tracing::error!("{error}");
                 return Ok(Outcome::Blocked(Blocker::Disk));
@@ -100,7 +122,7 @@ impl Worker {
         let (generation, ledger_began) =
             (self.generation, self.counter.counter_context().ledger_began());
         let entry = Entry { stream, generation, arrival, key, ledger_began, payload };
-        let outcome = self.take(&entry);
+        let outcome = self.take(&entry, prepared.large);
         let was_appended = matches!(outcome, Ok(Outcome::Read { position: 1.., .. }));
         if let Some(key) = key.filter(|_| !was_appended) {
             self.window_store.keys().release(key);
@@ -108,13 +130,20 @@ impl Worker {
         outcome
     }
 
-    fn take(&mut self, entry: &Entry) -> Result<Outcome, BodyError> {
+    fn take(&mut self, entry: &Entry, large: Large) -> Result<Outcome, BodyError> {
         let payload = entry.payload.bytes();
         if let Some(blocker) = self.blocker(entry::HEAD_BYTES + payload.len()) {
             return Ok(Outcome::Blocked(blocker));
         }
         let oldest = self.counter.oldest();
-        let report = self.counter.count(entry)?;
+        let report = match self.counter.count(entry, large) {
+            Err(BodyError::TooLarge { bytes_max })
+                if bytes_max < self.counter.plan().limits.max_inflated =>
+            {
+                return Ok(Outcome::Blocked(Blocker::LargeBody));
+            }
+            report => report?,
+        };
         let counts = &report.counts;
         // A source's position must move even when none of its records counts.
         let is_needless = counts.accepted == 0 && (entry.key.is_none() || counts.all_rejected());

@@ -15,7 +15,8 @@ use std::collections::{HashMap, VecDeque};
 use std::num::NonZeroU128;
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use bidtally_store::lock;
+use bidtally_store::waits::Wait;
+use bidtally_store::{File, lock};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 use crate::Error;
@@ -45,6 +46,25 @@ pub enum Claim {
     /// Someone else holds it.
     InFlight,
     Seen(KeyRecord),
+    /// Only the device can tell. This is an answer to [`Reads::OnlyCached`].
+    Uncached,
+}
+
+/// Whether a search of the stored keys may wait for the device.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Reads {
+    #[default]
+    OnlyCached,
+    MayWait,
+}
+
+impl Reads {
+    fn fill(self, file: &dyn File, offset: u64, buffer: &mut [u8]) -> std::io::Result<usize> {
+        match self {
+            Self::OnlyCached => file.read_cached_at(offset, buffer),
+            Self::MayWait => file.read_at(offset, buffer),
+        }
+    }
 }
 
 /// `None` marks a key that is claimed and not yet confirmed.
@@ -84,15 +104,16 @@ impl Keys {
         hash_with(self.seed, stream, key)
     }
 
-    pub fn claim(&self, key: KeyHash) -> Result<Claim, Error> {
+    pub fn claim(&self, key: KeyHash, reads: Reads) -> Result<Claim, Error> {
         // A key enters a slice before it leaves its shard, so holding the shard misses none.
         let mut recent = self.shard(key);
         if let Some(record) = recent.get(&key) {
             return Ok(record.map_or(Claim::InFlight, Claim::Seen));
         }
         for slice in self.slices().iter().rev().filter(|slice| slice.stored.seed.is_none()) {
-            if let Some(record) = slice.find(&self.files, key)? {
-                return Ok(Claim::Seen(record));
+            match slice.find(&self.files, key, reads)? {
+                Claim::New => {}
+                other => return Ok(other),
             }
         }
         recent.insert(key, None);
@@ -212,7 +233,8 @@ impl Keys {
     }
 
     fn slices(&self) -> RwLockReadGuard<'_, VecDeque<Slice>> {
-        self.slices.read().unwrap_or_else(PoisonError::into_inner)
+        let wait = || Wait::Lock.during(|| self.slices.read());
+        self.slices.try_read().unwrap_or_else(|_| wait().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn slices_mut(&self) -> RwLockWriteGuard<'_, VecDeque<Slice>> {

@@ -69,6 +69,11 @@ pub trait File: Send + Sync {
     /// Fills `buffer` and returns the count, which is short only at the end of the file.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
 
+    /// The same, but it may fail with [`io::ErrorKind::WouldBlock`] and not wait for the device.
+    fn read_cached_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.read_at(offset, buffer)
+    }
+
     /// The length in bytes, reserved space included.
     fn size(&self) -> io::Result<u64>;
 

@@ -31,6 +31,7 @@ mod system;
 #[cfg(test)]
 mod tests;
 mod unsynced;
+pub mod waits;
 
 pub use backoff::Backoff;
 pub use disk::{Disk, File, FileSystem};

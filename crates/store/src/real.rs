@@ -128,6 +128,17 @@ impl File for fs::File {
         Ok(filled)
     }
 
+    #[cfg(target_os = "linux")]
+    fn read_cached_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        use rustix::io::{Errno, ReadWriteFlags, preadv2};
+        match preadv2(self, &mut [io::IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) {
+            Ok(count) if count == buffer.len() => Ok(count),
+            Ok(_) | Err(Errno::AGAIN) => Err(ErrorKind::WouldBlock.into()),
+            // Some file systems cannot tell what is cached.
+            Err(_) => File::read_at(self, offset, buffer),
+        }
+    }
+
     fn size(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len())
     }

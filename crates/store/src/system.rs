@@ -4,6 +4,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::waits::Wait;
+
 /// One reading of both clocks. Code that is handed these can be run by a simulation.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Moment {
@@ -40,5 +42,8 @@ pub fn random_seed() -> u64 {
 /// Locks a mutex, even a poisoned one. A release build aborts on a panic, so poison is seen only by
 /// a test that has already failed.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    if let Ok(guard) = mutex.try_lock() {
+        return guard;
+    }
+    Wait::Lock.during(|| mutex.lock()).unwrap_or_else(PoisonError::into_inner)
 }

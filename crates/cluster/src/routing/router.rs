@@ -158,7 +158,7 @@ impl KeyRouter {
         Ok(match keys.recall(stream, key)? {
             Claim::Seen(record) => Recall::Seen(record.into()),
             Claim::New if !may_yet_count => Recall::Unknown,
-            Claim::New | Claim::InFlight => Recall::Busy,
+            Claim::New | Claim::InFlight | Claim::Uncached => Recall::Busy,
         })
     }
 

@@ -4,18 +4,25 @@ use std::rc::Weak;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use bidtally_state::idempotency::Reads;
 use bidtally_store::now;
+use bidtally_store::waits::{Stopwatch, Wait};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::LedgerHandle;
+use super::large_bodies::Inflated;
 use super::worker::Local;
-use crate::worker::{Blocker, Outcome};
+use crate::counter::Large;
+use crate::worker::{Blocker, Outcome, Prepared};
 use crate::{Payload, Receipt, Refusal, Request};
 
 /// A blocked request waits this long before its sender is told to retry.
 const BLOCKED_MAX: Duration = Duration::from_secs(1);
 /// How often to look again while a request waits for the ledger, or for another with its key.
 const POLL: Duration = Duration::from_millis(2);
+/// A reply that takes longer has its cause noted.
+const SLOW_REPLY: Duration = Duration::from_millis(10);
 const DELIVERY_RETRY: Duration = Duration::from_millis(20);
 
 /// Takes requests on one worker's thread. Once its engine has stopped, it refuses them.
@@ -37,20 +44,26 @@ impl Ingest {
     /// If the future is dropped, the request is counted whole or not at all.
     pub async fn submit(&self, request: Request<'_>) -> Result<Receipt, Refusal> {
         let local = self.0.upgrade().ok_or(Refusal::Stopping)?;
-        let (receipt, position) = local.offer(&request).await?;
-        local.settled(position).await;
-        Ok(receipt)
+        let mut stopwatch = Stopwatch::start();
+        let taken = local.offer(&request, &mut stopwatch).await;
+        if let Ok((_, position)) = taken {
+            local.settled(position, &mut stopwatch).await;
+        }
+        if let Some((cause, time)) = stopwatch.verdict(SLOW_REPLY) {
+            local.shared.metrics.slow_reply(cause, time);
+        }
+        taken.map(|(receipt, _)| receipt)
     }
 
     /// Counts encoded deliveries in order, each for its stream, and gives the number of records
     /// once all are durable. `None` means that the engine is stopping.
     pub(super) async fn deliver(&self, deliveries: &[(usize, Vec<u8>)]) -> Option<u64> {
         let local = self.0.upgrade()?;
-        let (mut records, mut ends) = (0, Vec::new());
+        let (mut records, mut ends, mut stopwatch) = (0, Vec::new(), Stopwatch::start());
         for &(stream, ref bytes) in deliveries {
             let request = Request { stream, payload: Payload::Delivery(bytes), key: None };
             let (receipt, position) = loop {
-                match local.offer(&request).await {
+                match local.offer(&request, &mut stopwatch).await {
                     Ok(taken) => break taken,
                     Err(Refusal::Overloaded | Refusal::DiskFull | Refusal::BacklogFull) => {
                         sleep(DELIVERY_RETRY).await
@@ -64,7 +77,7 @@ impl Ingest {
             tokio::task::yield_now().await;
         }
         for end in ends {
-            local.settled(end).await;
+            local.settled(end, &mut stopwatch).await;
         }
         Some(records)
     }
@@ -72,7 +85,11 @@ impl Ingest {
 
 impl Local {
     /// Counts a request, and gives the position that must be synced before anyone is told.
-    async fn offer(&self, request: &Request<'_>) -> Result<(Receipt, u64), Refusal> {
+    async fn offer(
+        &self,
+        request: &Request<'_>,
+        stopwatch: &mut Stopwatch,
+    ) -> Result<(Receipt, u64), Refusal> {
         let Local { index, shared, worker, has_batch, has_checkpoint, .. } = self;
         // Any space that comes free must go to the counts that are already in hand.
         if self.commit_is_failing.get() {
@@ -81,7 +98,8 @@ impl Local {
         if !self.pressure.borrow_mut().admits_next() {
             return Err(Refusal::Overloaded);
         }
-        let mut deadline = None;
+        let (mut deadline, mut key_reads) = (None, Reads::OnlyCached);
+        let mut inflated: Option<Inflated> = None;
         loop {
             if shared.is_stopping.load(Ordering::SeqCst) {
                 return Err(Refusal::Stopping);
@@ -90,9 +108,17 @@ impl Local {
             let arrival = now();
             let ledger = self.ledger_of(request.stream);
             let body_bytes = request.payload.bytes().len();
-            let outcome = match ledger.is_some_and(|ledger| ledger.is_behind(body_bytes)) {
-                true => Outcome::Blocked(Blocker::Ledger),
-                false => worker.borrow_mut().submit(request, arrival)?,
+            let large = inflated.as_ref().map_or(Large::Refuse, |it| Large::Text(&it.text));
+            let outcome = if ledger.is_some_and(|ledger| ledger.is_behind(body_bytes)) {
+                Outcome::Blocked(Blocker::Ledger)
+            } else if inflated.is_none() && self.seems_large(request.payload) {
+                Outcome::Blocked(Blocker::LargeBody)
+            } else {
+                worker.borrow_mut().submit_prepared(
+                    request,
+                    arrival,
+                    Prepared { large, key_reads },
+                )?
             };
             match outcome {
                 Outcome::Read { report, position } => {
@@ -109,13 +135,44 @@ impl Local {
                     shared.metrics.repeated(*index, request.stream);
                     if let Some(ledger) = ledger {
                         // The first copy may be durable, and not yet booked.
-                        Box::pin(ledger.await_deferred()).await;
+                        Box::pin(stopwatch.during(Wait::Ledger, ledger.await_deferred())).await;
                     }
                     return Ok((receipt, 0));
                 }
-                Outcome::Blocked(blocker) => self.wait(blocker, &mut deadline).await?,
+                // These are boxed, so that other requests do not carry their size.
+                Outcome::Blocked(Blocker::LargeBody) => {
+                    let Payload::Body { bytes, compression } = request.payload else {
+                        unreachable!("only a body is refused for its size")
+                    };
+                    let inflate = self.large_bodies.inflate(bytes, compression);
+                    inflated = Some(Box::pin(stopwatch.during(Wait::LargeBody, inflate)).await?);
+                }
+                Outcome::Blocked(Blocker::UncachedKeys) => {
+                    Box::pin(stopwatch.during(Wait::Key, self.cache_keys(request))).await;
+                    key_reads = Reads::MayWait;
+                }
+                Outcome::Blocked(blocker) => {
+                    let wait = self.wait(blocker, &mut deadline);
+                    Box::pin(stopwatch.during(cause_of(blocker), wait)).await?
+                }
             }
         }
+    }
+
+    fn seems_large(&self, payload: Payload) -> bool {
+        matches!(payload, Payload::Body { bytes, compression }
+            if self.large_bodies.seems_large(bytes, compression))
+    }
+
+    /// Looks for a request's key on another thread, which leaves what it read in the page cache.
+    async fn cache_keys(&self, request: &Request<'_>) {
+        let (window_store, stream) = (self.shared.window_store.clone(), request.stream);
+        let key = request.key.unwrap_or_default().to_vec();
+        // The worker makes the same search next, and reports any error.
+        let _ = spawn_blocking(move || {
+            window_store.keys().recall(&window_store.plan().streams[stream].name, &key)
+        })
+        .await;
     }
 
     /// The ledger, if it reads this stream.
@@ -133,6 +190,7 @@ impl Local {
             _ if Instant::now() >= deadline => return Err(Refusal::Overloaded),
             Blocker::Disk | Blocker::Journal => self.has_batch.notify_one(),
             Blocker::Tables => self.has_checkpoint.notify_one(),
+            Blocker::UncachedKeys | Blocker::LargeBody => return Ok(()),
             Blocker::DuplicateInFlight | Blocker::Ledger => {
                 sleep(POLL).await;
                 return Ok(());
@@ -140,5 +198,15 @@ impl Local {
         }
         let _ = timeout_at(deadline, self.has_moved.notified()).await;
         Ok(())
+    }
+}
+
+fn cause_of(blocker: Blocker) -> Wait {
+    match blocker {
+        Blocker::Journal | Blocker::Disk => Wait::Fsync,
+        Blocker::Tables => Wait::Table,
+        Blocker::Ledger => Wait::Ledger,
+        Blocker::DuplicateInFlight | Blocker::UncachedKeys => Wait::Key,
+        Blocker::LargeBody => Wait::LargeBody,
     }
 }

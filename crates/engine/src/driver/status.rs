@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use bidtally_connector::Lag;
 use bidtally_decode::{Cause, Counts, Note, Report, Topic};
@@ -10,6 +11,7 @@ use bidtally_expr::{Lookup, MissCounts, Nanos, format_time};
 use bidtally_plan::Plan;
 use bidtally_state::manifest::Queue;
 use bidtally_state::window_store::Scope;
+use bidtally_store::waits::Wait;
 use bidtally_store::{lock, now};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -40,6 +42,8 @@ pub struct Status {
     pub held_events: u64,
     /// What has come of SIGHUP.
     pub reloads: Reloads,
+    /// Ingest replies that took over 10 ms since this start, by what they waited for.
+    pub slow_replies: BTreeMap<&'static str, SlowReplies>,
     /// By name.
     pub streams: BTreeMap<String, StreamStatus>,
     /// By name.
@@ -61,6 +65,15 @@ pub struct Reloads {
     pub refused: u64,
     /// Why the last one was refused, if it was.
     pub error: Option<String>,
+}
+
+/// The slow replies of one cause.
+#[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
+pub struct SlowReplies {
+    /// Replies.
+    pub count: u64,
+    /// The time of the slowest.
+    pub longest_seconds: f64,
 }
 
 /// The room on a file system.
@@ -220,6 +233,7 @@ pub struct Metrics {
     rejects: Vec<Mutex<VecDeque<KeptReject>>>,
     problems: Mutex<Problems>,
     reloads: Mutex<Reloads>,
+    slow_replies: Mutex<[SlowReplies; Wait::ALL.len()]>,
     /// Starts each line that it logs.
     label: String,
 }
@@ -232,6 +246,7 @@ impl Metrics {
             rejects: (0..streams).map(|_| Mutex::default()).collect(),
             problems: Mutex::default(),
             reloads: Mutex::default(),
+            slow_replies: Mutex::default(),
             label: String::new(),
         }
     }
@@ -251,6 +266,13 @@ impl Metrics {
             }
         }
         *lock(&self.reloads) = lock(&former.metrics.reloads).clone();
+        *lock(&self.slow_replies) = *lock(&former.metrics.slow_replies);
+    }
+
+    pub fn slow_reply(&self, cause: Wait, time: Duration) {
+        let slow = &mut lock(&self.slow_replies)[cause as usize];
+        slow.count += 1;
+        slow.longest_seconds = slow.longest_seconds.max(time.as_secs_f64());
     }
 
     pub fn note_reload(&self, refusal: Option<String>) {
@@ -360,6 +382,8 @@ impl Engine {
             (sink.name().to_owned(), status)
         });
         let (errors, held) = (metrics.problems(), self.0.shared.window_store.held(now()));
+        let slow_replies = *lock(&metrics.slow_replies);
+        let slow_replies = Wait::ALL.map(Wait::name).into_iter().zip(slow_replies).collect();
         Status {
             uptime_seconds: self.0.started.elapsed().as_secs(),
             threads: self.0.workers.len(),
@@ -369,6 +393,7 @@ impl Engine {
             held_windows: held.windows(),
             held_events: held.event_rows,
             reloads: lock(&metrics.reloads).clone(),
+            slow_replies,
             streams: streams
                 .map(|(index, stream)| (stream.name.clone(), metrics.stream(index)))
                 .collect(),

@@ -10,12 +10,14 @@ use std::time::{Duration, Instant};
 
 use bidtally_state::Error;
 use bidtally_store::journal::{Batch, Synced, Writer};
+use bidtally_store::waits::{Stopwatch, Wait, note_cpu_time};
 use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::coordinator::{Component, Event};
 use super::cores::{Cores, WorkerHandle};
+use super::large_bodies::LargeBodies;
 use super::ledger::Booking;
 use super::pressure::{PROBE_EVERY, Pressure};
 use super::{Shared, halt, spawn, survive};
@@ -35,6 +37,7 @@ pub(super) struct Local {
     pub shared: Arc<Shared>,
     pub worker: RefCell<Worker>,
     pub pressure: RefCell<Pressure>,
+    pub large_bodies: LargeBodies,
     pub has_batch: Notify,
     pub has_checkpoint: Notify,
     /// A batch or a checkpoint has gone, so a blocked request may now pass.
@@ -66,13 +69,13 @@ impl Local {
     }
 
     /// Returns once the request that ends at `position` may be acknowledged.
-    pub async fn settled(&self, position: u64) {
+    pub async fn settled(&self, position: u64, stopwatch: &mut Stopwatch) {
         self.synced(position).await;
         let Some(ledger) = &self.shared.ledger else { return };
         let own = self.bookings.borrow_mut().extract_if(.., |it| it.0 == position).next();
         if let Some((_, booking)) = own {
             // Boxed, so that other requests do not carry its size.
-            Box::pin(ledger.await_booking(booking)).await;
+            Box::pin(stopwatch.during(Wait::Ledger, ledger.await_booking(booking))).await;
         }
     }
 }
@@ -89,8 +92,9 @@ pub(super) fn start(
     let (to_worker, synced) = unbounded_channel();
     let sync_thread = spawn("sync", move || {
         for batch in batches {
+            let start = Instant::now();
             let done = writer.write(batch).unwrap_or_else(|e| halt(&Error::not_durable(e)));
-            let _ = to_worker.send(done);
+            let _ = to_worker.send((done, start.elapsed()));
         }
     })?;
 
@@ -98,6 +102,10 @@ pub(super) fn start(
     let install = move || {
         let local = Rc::new(Local {
             index,
+            large_bodies: LargeBodies::new(
+                shared.large_body_room.clone(),
+                shared.window_store.plan().limits.max_inflated,
+            ),
             shared,
             worker: RefCell::new(worker),
             pressure: RefCell::default(),
@@ -135,7 +143,7 @@ async fn time_the_queue(local: Rc<Local>) {
 async fn sync_batches(
     local: Rc<Local>,
     to_sync: mpsc::Sender<Batch>,
-    mut synced: UnboundedReceiver<Synced>,
+    mut synced: UnboundedReceiver<(Synced, Duration)>,
 ) {
     let (mut may_need_seal, mut last_batch) = (false, Instant::now());
     loop {
@@ -155,7 +163,9 @@ async fn sync_batches(
         };
         (may_need_seal, last_batch) = (true, Instant::now());
         let _ = to_sync.send(batch);
-        let Some(done) = synced.recv().await else { return };
+        note_cpu_time();
+        let Some((done, time)) = synced.recv().await else { return };
+        Wait::Fsync.add(time);
 
         let mut worker = local.worker.borrow_mut();
         if done.no_room().is_some() || worker.is_short_of_disk() {

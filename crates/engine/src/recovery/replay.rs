@@ -15,6 +15,7 @@ use bidtally_store::journal::{self, LaneReader};
 use bidtally_store::lock;
 
 use super::{Loss, Start, lookups};
+use crate::counter::Large;
 use crate::counter::{Counter, CounterContext};
 use crate::entry::Entry;
 use crate::ledger::Inline;
@@ -195,7 +196,7 @@ fn count(counter: &mut Counter, entry: &Entry) -> Result<(), Error> {
     if entry.stream >= counter.plan().input_streams().len() {
         return Err(foreign("stream"));
     }
-    let report = counter.count(entry).map_err(|error| {
+    let report = counter.count(entry, Large::Inflate).map_err(|error| {
         Error::Unusable(format!("cannot replay a request that was once accepted: {error}"))
     })?;
     if let Some(key) = entry.key {

@@ -39,6 +39,8 @@ pub(super) fn render(whole: &ServerStatus) -> String {
         page.sample("", disk.total_bytes);
     }
     page.histogram("reply_seconds", "Time from an ingest request's headers to its reply.", replies);
+    let mut each = page.by("cause", &status.slow_replies);
+    each.add("slow_replies_total", "Ingest replies that took over 10 ms.", |one| Some(one.count));
     http(&mut page, &whole.http);
     streams(&mut page, status);
     passed_over(&mut page, status);
@@ -183,10 +185,10 @@ struct Page {
 }
 
 /// Adds families that have one sample for each named thing.
-struct Labelled<'a, T> {
+struct Labelled<'a, K, T> {
     page: &'a mut Page,
     label: &'static str,
-    things: &'a BTreeMap<String, T>,
+    things: &'a BTreeMap<K, T>,
 }
 
 impl Page {
@@ -214,16 +216,16 @@ impl Page {
         let _ = writeln!(self.text, "bidtally_{}{after_name} {value}", self.name);
     }
 
-    fn by<'a, T>(
+    fn by<'a, K, T>(
         &'a mut self,
         label: &'static str,
-        things: &'a BTreeMap<String, T>,
-    ) -> Labelled<'a, T> {
+        things: &'a BTreeMap<K, T>,
+    ) -> Labelled<'a, K, T> {
         Labelled { page: self, label, things }
     }
 }
 
-impl<T> Labelled<'_, T> {
+impl<K: Display, T> Labelled<'_, K, T> {
     fn add<V: Display>(&mut self, name: &'static str, help: &str, value: impl Fn(&T) -> Option<V>) {
         self.page.family(name, help);
         for (thing, state) in self.things {

@@ -3,7 +3,7 @@
 //! Only hashes are stored, and each data folder has its own seed. So the heir keeps them in slices
 //! of their own, with that seed, and hashes a key once more for each when it is asked about it.
 
-use super::{Claim, KeyRecord, Keys, hash_with};
+use super::{Claim, KeyRecord, Keys, Reads, hash_with};
 use crate::Error;
 
 /// The keys in one page: half a MiB of them.
@@ -67,8 +67,9 @@ impl Keys {
         }
         for slice in self.slices().iter().rev() {
             let hash = slice.stored.seed.map_or(own, |seed| hash_with(seed, stream, key));
-            if let Some(record) = slice.find(&self.files, hash)? {
-                return Ok(Claim::Seen(record));
+            match slice.find(&self.files, hash, Reads::MayWait)? {
+                Claim::New => {}
+                other => return Ok(other),
             }
         }
         Ok(Claim::New)

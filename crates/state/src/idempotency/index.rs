@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bidtally_store::File;
 
-use super::KeyHash;
+use super::{KeyHash, Reads};
 use crate::Error;
 use crate::folder::Files;
 
@@ -58,6 +58,7 @@ impl Index {
     pub fn search<T>(
         &self,
         key: KeyHash,
+        reads: Reads,
         mut check: impl FnMut(u32) -> io::Result<Option<T>>,
     ) -> io::Result<Option<T>> {
         let len = match self {
@@ -71,7 +72,7 @@ impl Index {
                 Self::Memory(slots) => &slots[at..],
                 Self::Disk { file, .. } => {
                     let mut bytes = [[0; SLOT_BYTES]; SLOTS_PER_READ];
-                    file.read_at((at * SLOT_BYTES) as u64, bytes.as_flattened_mut())?;
+                    reads.fill(&**file, (at * SLOT_BYTES) as u64, bytes.as_flattened_mut())?;
                     read = bytes.map(u32::from_ne_bytes);
                     &read[..SLOTS_PER_READ.min(len - at)]
                 }

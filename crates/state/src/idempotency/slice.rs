@@ -16,8 +16,8 @@ use bidtally_decode::Counts;
 use bidtally_store::codec::{seal, unseal};
 use bidtally_store::{File, FileReader};
 
-use super::KeyHash;
 use super::index::Index;
+use super::{Claim, KeyHash, Reads};
 use crate::Error;
 use crate::folder::Files;
 use crate::manifest::KeyFile;
@@ -132,13 +132,17 @@ impl Slice {
         records.map_err(|cause| read_error(files, &self.stored, cause))
     }
 
-    pub fn find(&self, files: &Files, key: KeyHash) -> Result<Option<KeyRecord>, Error> {
-        let found = self.index.search(key, |place| {
+    pub fn find(&self, files: &Files, key: KeyHash, reads: Reads) -> Result<Claim, Error> {
+        let found = self.index.search(key, reads, |place| {
             let mut bytes = [0; RECORD_BYTES];
-            self.file.read_at(offset_of(place), &mut bytes)?;
+            reads.fill(&*self.file, offset_of(place), &mut bytes)?;
             Ok(Some(KeyRecord::decode(&bytes)?).filter(|record| record.key == key))
         });
-        found.map_err(|cause| read_error(files, &self.stored, cause))
+        match found {
+            Ok(record) => Ok(record.map_or(Claim::New, Claim::Seen)),
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => Ok(Claim::Uncached),
+            Err(cause) => Err(read_error(files, &self.stored, cause)),
+        }
     }
 }
 

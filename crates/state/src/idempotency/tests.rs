@@ -32,7 +32,7 @@ fn every_stored_key_is_found_within_any_memory_limit() {
         for first in (0..KEYS).step_by(3000) {
             let mut records: Vec<_> = (first..first + 3000).map(|n| record(&keys, n)).collect();
             for &record in &records {
-                assert_eq!(keys.claim(record.key).unwrap(), Claim::New);
+                assert_eq!(keys.claim(record.key, Reads::MayWait).unwrap(), Claim::New);
                 keys.confirm(record);
             }
             keys.store(&mut records, 0).unwrap();
@@ -46,7 +46,7 @@ fn every_stored_key_is_found_within_any_memory_limit() {
         for number in 0..2 * KEYS {
             let record = record(&reopened, number);
             let expected = if number < KEYS { Claim::Seen(record) } else { Claim::New };
-            assert_eq!(reopened.claim(record.key).unwrap(), expected);
+            assert_eq!(reopened.claim(record.key, Reads::OnlyCached).unwrap(), expected);
         }
     }
 }
