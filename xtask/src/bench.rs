@@ -22,6 +22,7 @@ mod ship;
 mod sql;
 mod system_calls;
 mod table;
+pub mod training;
 mod yahoo;
 
 use std::fs;
@@ -66,8 +67,12 @@ pub struct Args {
 
     /// The cases of `latency`
     #[arg(long, value_name = "CASE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["lean", "control", "many", "keys", "stalled"])]
+    #[arg(default_values = ["lean", "control", "many", "auctions", "keys", "stalled"])]
     cases: Vec<latency::Case>,
+
+    /// A folder on tmpfs, such as /dev/shm, for the data folder of `latency`
+    #[arg(long, value_name = "FOLDER")]
+    tmpfs: Option<PathBuf>,
 
     /// Requests in each shape's workload; the targets are set for the default
     #[arg(long, value_name = "N", default_value_t = 50_000)]
@@ -144,6 +149,14 @@ enum Suite {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    let targets = measure(args)?;
+    if targets.has_rows() {
+        println!("{}\n\nOn {}.", targets.table(), processor());
+    }
+    targets.verdict()
+}
+
+fn measure(args: &Args) -> Result<Targets> {
     let folder = project::target_folder()?.join("bench");
     let mut targets = Targets::default();
     for suite in &args.suites {
@@ -168,10 +181,7 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Scaling => scaling::run(&Setup::new(args, &folder)?, &mut targets)?,
         }
     }
-    if targets.has_rows() {
-        println!("{}\n\nOn {}.", targets.table(), processor());
-    }
-    targets.verdict()
+    Ok(targets)
 }
 
 fn processor() -> String {

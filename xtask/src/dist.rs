@@ -2,6 +2,7 @@
 
 mod contents;
 mod notices;
+mod pgo;
 mod provenance;
 
 use std::fs::{self, File};
@@ -25,6 +26,9 @@ pub struct Args {
     /// Only these Cargo features, with commas between them, or '' for none [default: all]
     #[arg(long, value_name = "LIST")]
     pub features: Option<String>,
+    /// Optimise by a profile of the benchmarks, which takes two builds and llvm-profdata
+    #[arg(long)]
+    pub pgo: bool,
     /// Where the archive goes [default: target/dist]
     #[arg(long, value_name = "FOLDER")]
     pub out: Option<PathBuf>,
@@ -46,10 +50,13 @@ pub fn run(args: &Args) -> Result<()> {
 pub fn make(args: &Args) -> Result<Archive> {
     // Before the long build, since it fails outside a git checkout.
     let commit = provenance::commit()?;
-    let Built { binary, features, notices } = build(args)?;
+    let instrumented = |flag: &str| Ok(build(args, Some(flag))?.binary);
+    let by_profile = args.pgo.then(|| pgo::train(instrumented)).transpose()?;
+    let Built { binary, features, notices } = build(args, by_profile.as_deref())?;
     let suffix = if args.profile == RELEASE { String::new() } else { format!("-{}", args.profile) };
     let name = format!("bidtally-{}-{}{suffix}", env!("CARGO_PKG_VERSION"), target_of(&binary)?);
-    let description = provenance::describe(&commit, &args.profile, &features, &binary)?;
+    let profile = format!("{}{}", args.profile, if args.pgo { ", profile-guided" } else { "" });
+    let description = provenance::describe(&commit, &profile, &features, &binary)?;
     eprint!("{description}");
 
     let out = match &args.out {
@@ -75,9 +82,15 @@ struct Built {
     notices: String,
 }
 
-fn build(args: &Args) -> Result<Built> {
+fn build(args: &Args, compiler_flag: Option<&str>) -> Result<Built> {
     let mut command = cargo(&["build", "--locked", "--package", "bidtally"]);
     command.args(["--profile", &args.profile]);
+    if let Some(flag) = compiler_flag {
+        // This form keeps a flag whole whatever spaces its path has.
+        let others = std::env::var("RUSTFLAGS").unwrap_or_default();
+        let flags: Vec<_> = others.split_whitespace().chain([flag]).collect();
+        command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    }
     match &args.features {
         Some(list) => command.args(["--no-default-features", "--features", list]),
         None => command.arg("--all-features"),

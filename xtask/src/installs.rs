@@ -59,7 +59,8 @@ fn check(source: &str, install: fn(&Path) -> Result<PathBuf>) -> Result<()> {
 
 /// Does as docs/how-to/install.md says.
 fn from_archive(folder: &Path) -> Result<PathBuf> {
-    let args = dist::Args { profile: "dev".into(), features: None, out: Some(folder.into()) };
+    let args =
+        dist::Args { profile: "dev".into(), features: None, pgo: false, out: Some(folder.into()) };
     let archive = dist::make(&args)?;
     project::run(Command::new("sha256sum").arg("-c").arg(&archive.checksum).current_dir(folder))?;
     project::run(Command::new("tar").arg("-xzf").arg(&archive.path).current_dir(folder))?;

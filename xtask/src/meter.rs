@@ -140,7 +140,7 @@ impl Metered {
         Ok(ticks.sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
     }
 
-    fn pid(&self) -> Result<Pid> {
+    pub fn pid(&self) -> Result<Pid> {
         Ok(Pid::from_raw(fs::read_to_string(self.folder.join(PID))?.parse()?))
     }
 

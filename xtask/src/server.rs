@@ -66,6 +66,10 @@ impl Server {
         self.process.kill()
     }
 
+    pub fn pid(&self) -> Result<nix::unistd::Pid> {
+        self.process.pid()
+    }
+
     /// User and system time so far.
     pub fn cpu_seconds(&self) -> Result<f64> {
         self.process.cpu_seconds()
@@ -129,10 +133,14 @@ impl Addresses {
         }
     }
 
+    /// `GET /v1/status`.
+    pub fn whole_status(&self) -> Result<serde_json::Value> {
+        Call::get(format!("{}/v1/status", self.api)).send()?.json()
+    }
+
     /// A number in `GET /v1/status`, by its JSON pointer.
     pub fn status(&self, pointer: &str) -> Result<u64> {
-        let status = Call::get(format!("{}/v1/status", self.api)).send()?.json()?;
-        let number = status.pointer(pointer).and_then(serde_json::Value::as_u64);
+        let number = self.whole_status()?.pointer(pointer).and_then(serde_json::Value::as_u64);
         number.with_context(|| format!("the status has no {pointer}"))
     }
 }

@@ -98,6 +98,16 @@ impl AuctionDataset {
         }
         Ok(())
     }
+
+    /// The same for the log sent `passes` times, over any number of windows.
+    pub fn check_passes(&self, out: &Path, passes: u64) -> Result<()> {
+        for (report, once) in self.log.reports().iter().zip(&self.expected) {
+            let compared =
+                Totals::read(report, out)?.compare(&once.times(passes), Estimates::Unchecked);
+            compared.with_context(|| format!("in the report {}", report.name))?;
+        }
+        Ok(())
+    }
 }
 
 /// The pairs have no time of their own, so each is given one.

@@ -4,7 +4,7 @@ mod agents;
 mod report;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -30,10 +30,19 @@ pub fn run(setup: &Setup, targets: &mut Targets) -> Result<()> {
     setup.clear()
 }
 
+/// Makes the report once, with no peer.
+pub fn alone(setup: &Setup) -> Result<()> {
+    count(setup, &project::example("exchange")?, &records(setup)?)?;
+    setup.clear()
+}
+
+fn records(setup: &Setup) -> Result<PathBuf> {
+    log_file("auctions", setup.scaled(AUCTIONS), setup.cache, || AuctionTraffic::new(SEED))
+}
+
 /// bidtally and each of DuckDB's queries take turns within a round.
 fn beside_duckdb(setup: &Setup, config: &str, targets: &mut Targets) -> Result<()> {
-    let auctions = setup.scaled(AUCTIONS);
-    let records = log_file("auctions", auctions, setup.cache, || AuctionTraffic::new(SEED))?;
+    let (auctions, records) = (setup.scaled(AUCTIONS), records(setup)?);
     let peer = duckdb::for_exchange(setup.cache)?;
     let (mut ours, mut theirs) = (Vec::new(), duckdb::EXCHANGE_QUERIES.map(|_| Vec::new()));
     for _ in 0..setup.args.rounds {

@@ -57,6 +57,16 @@ impl Totals {
         Ok(())
     }
 
+    /// The totals of the same log repeated. Its estimates mean nothing.
+    pub fn times(&self, passes: u64) -> Totals {
+        let mut rows = self.rows.clone();
+        for row in rows.values_mut() {
+            let cells = row.iter_mut().zip(self.report.each.measures());
+            cells.filter(|(_, (name, _))| *name != "top").for_each(|it| *it.0 *= passes as f64);
+        }
+        Totals { report: self.report, rows }
+    }
+
     /// The slots or the bids.
     pub fn events(&self) -> u64 {
         self.rows.values().map(|row| row[0] as u64).sum()
