@@ -120,7 +120,8 @@ impl Counter {
             late_notes: Vec::new(),
             events: Vec::new(),
             forward: Outgoing::new(Queue::Forward),
-            tables: Tables::new(plan.clone(), counter_context.seed),
+            tables: Tables::new(plan.clone(), counter_context.seed)
+                .keeping(counter_context.table_bytes_max / 2),
             spills: Vec::new(),
             keys: Vec::new(),
             moves: Moves::new(),
@@ -281,6 +282,11 @@ impl Counter {
             }
             report => report,
         }
+    }
+
+    /// Takes back the tables of a checkpoint that has been committed.
+    pub fn recycle(&mut self, committed: Checkpoint) {
+        self.tables.recycle(committed.tables);
     }
 
     /// Has the next checkpoint store a key.

@@ -207,6 +207,11 @@ impl Worker {
         (self.counter.checkpoint(self.lane, self.appender.end()), self.appender.end())
     }
 
+    /// Takes back a checkpoint that has been committed, to use its memory again.
+    pub fn recycle(&mut self, committed: Checkpoint) {
+        self.counter.recycle(committed);
+    }
+
     /// The next ad events that are durable. They must reach the ledger's queue before their reply
     /// goes, and its log before their checkpoint is committed.
     pub fn next_events(&mut self) -> Option<Events> {

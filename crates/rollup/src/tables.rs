@@ -39,6 +39,10 @@ pub struct Tables {
     scratch: Scratch,
     /// The indexes of the rollups that are skipping late events.
     skipping: Vec<usize>,
+    /// The most memory that [`clear`](Self::clear) keeps.
+    kept_bytes_max: usize,
+    /// Cleared tables, which the next [`take`](Self::take) leaves in place of new ones.
+    spare: Option<Box<Tables>>,
 }
 
 impl Tables {
@@ -54,7 +58,36 @@ impl Tables {
             shared: SharedValues::new(seed),
             scratch,
             skipping: Vec::new(),
+            kept_bytes_max: 0,
+            spare: None,
         }
+    }
+
+    /// Lets tables of up to this size keep their memory when they are cleared. The first touch of
+    /// a new page can stall a thread for milliseconds, most of all in a virtual machine.
+    pub fn keeping(self, kept_bytes_max: usize) -> Self {
+        Self { kept_bytes_max, ..self }
+    }
+
+    /// Forgets what has been counted.
+    pub fn clear(&mut self) {
+        if self.memory_bytes() > self.kept_bytes_max {
+            *self = self.new_alike();
+        }
+        self.rollups.iter_mut().for_each(RollupTables::clear);
+        self.retracted.clear();
+        self.shared.dictionary.clear();
+    }
+
+    /// Takes back what [`take`](Self::take) gave, to count into its memory again. Tables that
+    /// have not been cleared are dropped.
+    pub fn recycle(&mut self, cleared: Tables) {
+        let fits = cleared.is_empty() && Arc::ptr_eq(&cleared.plan, &self.plan);
+        self.spare = fits.then(|| Box::new(cleared));
+    }
+
+    fn new_alike(&self) -> Self {
+        Self::new(self.plan.clone(), self.seed).keeping(self.kept_bytes_max)
     }
 
     /// Has each of these rollups, by index, skip the events that are dated before a time.
@@ -148,7 +181,7 @@ impl Tables {
 
     /// Takes what has been counted, and leaves empty tables.
     pub fn take(&mut self) -> Tables {
-        let mut taken = Self::new(self.plan.clone(), self.seed);
+        let mut taken = self.spare.take().map_or_else(|| self.new_alike(), |spare| *spare);
         std::mem::swap(&mut self.rollups, &mut taken.rollups);
         std::mem::swap(&mut self.retracted, &mut taken.retracted);
         std::mem::swap(&mut self.shared.dictionary, &mut taken.shared.dictionary);

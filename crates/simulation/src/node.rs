@@ -100,7 +100,8 @@ impl Lane {
             return Ok(false);
         }
         window_store.commit(checkpoint)?;
-        (self.checkpoint, self.caught_up) = (None, None);
+        self.worker.recycle(self.checkpoint.take().expect("it was just committed").0);
+        self.caught_up = None;
         self.committed_for_round += usize::from(std::mem::take(&mut self.is_for_round));
         Ok(true)
     }

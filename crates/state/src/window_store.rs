@@ -196,8 +196,8 @@ impl WindowStore {
             checkpoint
                 .spills
                 .push(segments::write(&self.segments, |out| checkpoint.tables.write(out))?);
-            checkpoint.tables.take();
         }
+        checkpoint.tables.clear();
         checkpoint.outgoing.iter_mut().try_for_each(|rows| rows.store(&self.outbox_files))?;
         let running_ms = self.state().clock.running_ms;
         self.keys.store(&mut checkpoint.keys, running_ms)?;

@@ -219,16 +219,17 @@ async fn commit_checkpoints(local: Rc<Local>) {
         loop {
             let window_store = local.shared.window_store.clone();
             let commit = spawn_blocking(move || {
-                window_store.commit(&mut checkpoint).err().map(|e| (survive(e), checkpoint))
+                (window_store.commit(&mut checkpoint).err().map(survive), checkpoint)
             });
-            let failure =
+            let failure;
+            (failure, checkpoint) =
                 commit.await.unwrap_or_else(|error| halt(&Error::Fatal(error.to_string())));
             local.commit_is_failing.set(failure.is_some());
-            let Some((cause, uncommitted)) = failure else { break };
+            let Some(cause) = failure else { break };
             local.shared.tell(Event::CommitFailed { part: Component::Worker(local.index), cause });
-            checkpoint = uncommitted;
             tokio::time::sleep(COMMIT_RETRY).await;
         }
+        local.worker.borrow_mut().recycle(checkpoint);
         local.shared.tell(Event::Committed { part: Component::Worker(local.index), is_for_round });
     }
 }

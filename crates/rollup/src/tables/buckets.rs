@@ -55,6 +55,15 @@ impl Buckets {
         self.len
     }
 
+    /// Empties it, and keeps its room if that was well used.
+    pub fn clear(&mut self) {
+        if std::mem::take(&mut self.len) > self.len_max / 4 {
+            self.parts.iter_mut().for_each(|part| part.fill(Bucket::default()));
+        } else {
+            *self = Self { seed: self.seed, ..Self::new(0) };
+        }
+    }
+
     pub fn memory(&self) -> Memory {
         let part_bytes = self.part_buckets * size_of::<Bucket>();
         let growth = if self.len < WORDS_MAX { 2 * part_bytes } else { Memory::FULL };

@@ -102,6 +102,14 @@ impl RollupTables {
         Self { sign: -1, ..Self::new(rollup, seed) }
     }
 
+    /// Forgets every event.
+    pub fn clear(&mut self) {
+        self.groups.clear();
+        self.rows.clear();
+        self.packed.clear();
+        self.measures.iter_mut().for_each(MeasureState::clear);
+    }
+
     pub fn memory(&self) -> Memory {
         let tables = [self.groups.memory(), self.rows.memory(), self.packed.memory()];
         tables.into_iter().chain(self.measures.iter().map(MeasureState::memory)).sum()

@@ -23,6 +23,16 @@ impl Dictionary {
         Self { index: Index::default(), text: String::new(), ends: Vec::new(), seed }
     }
 
+    /// Empties it, and keeps its room if that was well used.
+    pub fn clear(&mut self) {
+        if !self.index.clear(self.ends.len()) {
+            *self = Self::new(self.seed);
+        }
+        self.text.shrink_to(2 * self.text.len());
+        self.text.clear();
+        self.ends.clear();
+    }
+
     #[inline]
     pub fn intern(&mut self, text: &str) -> u64 {
         let mut hasher = FoldHasher::with_seed(self.seed, SharedSeed::global_fixed());

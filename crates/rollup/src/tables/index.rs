@@ -39,6 +39,17 @@ impl Index {
         }
     }
 
+    /// Forgets its `len` numbers. It keeps its room, and says so, unless they used little of it.
+    pub fn clear(&mut self, len: usize) -> bool {
+        let keeps_room = len > self.len_max / 4;
+        if keeps_room {
+            self.slots.fill(0)
+        } else {
+            *self = Self::default()
+        }
+        keeps_room
+    }
+
     /// Makes room for `len` numbers in all. A place that was found before then is stale.
     #[inline(always)]
     pub fn reserve(&mut self, len: usize) {

@@ -80,6 +80,20 @@ impl MeasureState {
         }
     }
 
+    /// Forgets what it holds outside the rows.
+    pub fn clear(&mut self) {
+        match &mut self.kind {
+            Kind::Distinct(_, values) => values.clear(),
+            Kind::Approximate(sketches) => {
+                sketches.list.shrink_to(2 * sketches.list.len());
+                sketches.list.clear();
+                sketches.heap_bytes = 0;
+            }
+            Kind::Quantiles(tallies) => *tallies = Tallies::default(),
+            Kind::Count | Kind::Sum | Kind::Extreme(..) => {}
+        }
+    }
+
     pub fn memory(&self) -> Memory {
         match &self.kind {
             Kind::Distinct(_, values) => values.memory(),

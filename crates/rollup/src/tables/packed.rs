@@ -33,8 +33,10 @@ pub struct PackedCounts {
 enum Shape {
     Unlearned,
     Learned(Vec<Span>),
-    /// It counts nothing.
+    /// It counts nothing until it is cleared.
     TooWide,
+    /// It never counts anything.
+    Unused,
 }
 
 impl PackedCounts {
@@ -51,7 +53,15 @@ impl PackedCounts {
 
     /// One that counts nothing.
     pub fn unused() -> Self {
-        Self { shape: Shape::TooWide, ..Self::new(false, 0) }
+        Self { shape: Shape::Unused, ..Self::new(false, 0) }
+    }
+
+    /// Empties it, so that the next events decide its shape anew.
+    pub fn clear(&mut self) {
+        self.counts.clear();
+        if !matches!(self.shape, Shape::Unused) {
+            self.shape = Shape::Unlearned;
+        }
     }
 
     pub fn memory(&self) -> Memory {

@@ -55,6 +55,14 @@ impl WordTable {
         Self { rows, len, ..Self::new(key_words, state_words, 0) }
     }
 
+    /// Empties it, and keeps its room if that was well used.
+    pub fn clear(&mut self) {
+        self.rows.clear();
+        if !self.index.clear(std::mem::take(&mut self.len)) {
+            self.rows.shrink_to_fit();
+        }
+    }
+
     pub fn row_words(&self) -> usize {
         self.row_words
     }

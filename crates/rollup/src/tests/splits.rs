@@ -96,24 +96,28 @@ fn slices(stored: &[(Section, Vec<u8>)]) -> Vec<&[u8]> {
 }
 
 fn count_in_parts(rng: &mut Rng, plan: &Arc<Plan>, batches: &[(usize, Batch)]) -> Stored {
-    let mut workers: Vec<_> =
-        (0..rng.usize(1..=4)).map(|_| Tables::new(plan.clone(), rng.u64(..))).collect();
-    let mut cuts = Vec::new();
-    for (stream, batch) in batches {
-        let worker = rng.choice(&mut workers).unwrap();
-        worker.count(*stream, batch);
-        if rng.bool() {
-            cuts.push(worker.take());
-            assert!(worker.is_empty());
-        }
-    }
+    let mut workers: Vec<_> = (0..rng.usize(1..=4))
+        .map(|_| Tables::new(plan.clone(), rng.u64(..)).keeping(rng.usize(..4) << 20))
+        .collect();
     let mut stored = Stored::new();
-    for tables in cuts.iter().chain(&workers) {
+    let mut store = |tables: &Tables| {
         let (segment, sections) = segment_of(tables);
         assert_eq!(index_of(&segment).unwrap(), sections);
         assert_eq!(tables.is_empty(), sections.is_empty());
         stored.extend(sections.iter().map(|at| (*at, bytes_of(&segment, at).to_vec())));
+    };
+    for (stream, batch) in batches {
+        let worker = rng.choice(&mut workers).unwrap();
+        worker.count(*stream, batch);
+        if rng.bool() {
+            let mut cut = worker.take();
+            assert!(worker.is_empty());
+            store(&cut);
+            cut.clear();
+            worker.recycle(cut);
+        }
     }
+    workers.iter().for_each(store);
     stored
 }
 

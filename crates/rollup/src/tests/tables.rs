@@ -37,6 +37,28 @@ fn memory_covers_rows_strings_distinct_values_and_sketches() {
 }
 
 #[test]
+fn cleared_tables_keep_their_memory_only_while_it_is_used_and_within_bounds() {
+    let names: Vec<_> = (0..20_000).map(|id| id.to_string()).collect();
+    for keys in ["'id'", "'name'"] {
+        let filled = |kept_bytes_max| {
+            let records =
+                (0..).zip(&names).map(|(id, name)| (0, [Value::Uint(id), Value::String(name)]));
+            count_records(&plan_with(keys, "count(*)"), records).keeping(kept_bytes_max)
+        };
+        let mut tables = filled(usize::MAX);
+        let used = tables.memory_bytes();
+        tables.clear();
+        assert!(tables.is_empty() && tables.memory_bytes() > used / 2, "{keys}");
+        tables.clear();
+        assert_eq!(tables.memory_bytes(), 0, "{keys}");
+
+        let mut tables = filled(used - 1);
+        tables.clear();
+        assert_eq!(tables.memory_bytes(), 0, "{keys}");
+    }
+}
+
+#[test]
 fn a_write_to_a_full_disk_can_be_tried_again() {
     let plan = plan_with("'id'", "count(*)");
     let tables = count_records(&plan, (0..100_000).map(|id| (0, [Value::Uint(id)])));
