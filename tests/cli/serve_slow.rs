@@ -1,6 +1,10 @@
 //! Work that is too slow for a worker's thread, and what the server says of slow replies.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
 use rustix::fs::{Advice, fadvise};
+use rustix::process::Signal;
 
 use crate::monitoring::sample;
 use crate::serve_http::zlib;
@@ -57,7 +61,7 @@ fn large_bodies_count_once_whatever_they_were_expected_to_inflate_to() {
     let page = server.api("GET", "/metrics").gives(200).text().into_owned();
     let status: serde_json::Value = server.api("GET", "/v1/status").gives(200).json().unwrap();
     let causes = status["slow_replies"].as_object().unwrap();
-    assert_eq!(causes.len(), 8);
+    assert_eq!(causes.len(), 9);
     for (cause, slow) in causes {
         let count = sample(&page, &format!("slow_replies_total{{cause=\"{cause}\"}}"));
         assert_eq!(count, slow["count"].as_f64());
@@ -92,4 +96,35 @@ fn a_stored_key_that_has_left_the_page_cache_is_still_known() {
     }
     server.flush();
     assert_eq!(totals(&folder, "sites"), ["a,2"]);
+}
+
+#[test]
+fn a_reply_that_a_reload_holds_up_is_blamed_on_it() {
+    let folder = folder_for(HITS, "threads = 1");
+    let server = Server::start(&folder);
+    let (config, is_done) = (folder.read("config.toml"), AtomicBool::new(false));
+    let status = || server.api("GET", "/v1/status").gives(200).json().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let start = Instant::now();
+            while !is_done.load(Ordering::Relaxed) && start.elapsed() < PATIENCE {
+                server.post("hits", r#"{"site": "a"}"#).gives(200);
+            }
+        });
+        let mut reloads = 0;
+        // Each reload has more to do than the last, until one is slow enough.
+        wait_until("a reply has waited for a reload", || {
+            reloads += 1;
+            let rollup =
+                |number| format!("\n[rollups.r{number}]\nstream = 'hits'\nkeys = ['site']\n");
+            folder.write(
+                "config.toml",
+                config.clone() + &String::from_iter((0..20 * reloads).map(rollup)),
+            );
+            server.signal(Signal::HUP);
+            wait_until("it has reloaded", || status()["reloads"]["done"] == reloads);
+            status()["slow_replies"]["reload"]["count"] != 0
+        });
+        is_done.store(true, Ordering::Relaxed);
+    });
 }

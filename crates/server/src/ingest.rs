@@ -17,6 +17,7 @@ use bidtally_decode::{Compression, as_form};
 use bidtally_engine::{Ingest, Payload, Receipt, Refusal, Request};
 use bidtally_routes::receipt::refused;
 use bidtally_routes::reply::{self, Failure};
+use bidtally_store::waits::{Stopwatch, Wait};
 use bytes::Bytes;
 use hyper::body::Body as _;
 use hyper::http::request::Parts;
@@ -213,12 +214,16 @@ impl Intake {
         payload: Payload<'_>,
         key: Option<&[u8]>,
     ) -> Result<Receipt, Failure> {
-        let mut running = self.running.clone();
+        let (mut running, mut stopwatch) = (self.running.clone(), Stopwatch::start());
         while running.is_replaced() {
-            let next = CurrentIntake::after(&running).await;
+            let next = stopwatch.during(Wait::Reload, CurrentIntake::after(&running)).await;
             let found = operation::find(OPERATIONS, head.path);
             let (stream, _) = next.route(found, head.method)?;
-            match next.ingest.submit(Request { stream, payload, key }).await {
+            match next
+                .ingest
+                .submit_timed(Request { stream, payload, key }, stopwatch.clone())
+                .await
+            {
                 Err(Refusal::Stopping) => running = next.running.clone(),
                 outcome => return outcome.map_err(refused),
             }

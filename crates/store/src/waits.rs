@@ -11,6 +11,8 @@ use rustix::time::{ClockId, clock_gettime};
 /// What a reply can wait for. Some of these overlap, and an earlier one is blamed first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
+    /// The engine that a reload of the config starts.
+    Reload,
     /// Full tables, until they are checkpointed or spilled.
     Table,
     /// The ledger, until it has caught up.
@@ -31,14 +33,15 @@ pub enum Wait {
 
 impl Wait {
     /// In the order of their numbers.
-    pub const ALL: [Self; 8] = {
+    pub const ALL: [Self; 9] = {
         use Wait::*;
-        [Table, Ledger, Key, LargeBody, Lock, Fsync, Counting, Core]
+        [Reload, Table, Ledger, Key, LargeBody, Lock, Fsync, Counting, Core]
     };
 
     /// Its label in metrics.
     pub fn name(self) -> &'static str {
-        ["table", "ledger", "key", "large_body", "lock", "fsync", "counting", "core"][self as usize]
+        ["reload", "table", "ledger", "key", "large_body", "lock", "fsync", "counting", "core"]
+            [self as usize]
     }
 
     /// Notes time for which this has held up all of the thread's requests.
@@ -73,6 +76,7 @@ pub fn note_cpu_time() {
 }
 
 /// Times one request, on the thread that serves it.
+#[derive(Clone)]
 pub struct Stopwatch {
     start: Instant,
     before: Totals,

@@ -43,13 +43,24 @@ impl Ingest {
     ///
     /// If the future is dropped, the request is counted whole or not at all.
     pub async fn submit(&self, request: Request<'_>) -> Result<Receipt, Refusal> {
+        self.submit_timed(request, Stopwatch::start()).await
+    }
+
+    /// The same for a request that has already waited for something.
+    pub async fn submit_timed(
+        &self,
+        request: Request<'_>,
+        mut stopwatch: Stopwatch,
+    ) -> Result<Receipt, Refusal> {
         let local = self.0.upgrade().ok_or(Refusal::Stopping)?;
-        let mut stopwatch = Stopwatch::start();
         let taken = local.offer(&request, &mut stopwatch).await;
         if let Ok((_, position)) = taken {
             local.settled(position, &mut stopwatch).await;
         }
-        if let Some((cause, time)) = stopwatch.verdict(SLOW_REPLY) {
+        // A request that finds this engine stopping may yet go to the next one.
+        if !matches!(taken, Err(Refusal::Stopping))
+            && let Some((cause, time)) = stopwatch.verdict(SLOW_REPLY)
+        {
             local.shared.metrics.slow_reply(cause, time);
         }
         taken.map(|(receipt, _)| receipt)
