@@ -32,6 +32,10 @@ pub struct Args {
     #[arg(long, value_name = "NODE", conflicts_with = "node")]
     lost: Option<String>,
 
+    /// With --lost, hand over even a source of which some records may then count twice
+    #[arg(long, requires_all = ["lost", "to"])]
+    allow_repeats: bool,
+
     /// Take an edge's lost data folder out of the status and the alerts, and retire nothing
     #[arg(long, value_name = "NODE", conflicts_with_all = ["node", "lost", "source", "to"])]
     acknowledge: Option<String>,
@@ -71,6 +75,9 @@ fn follow(args: &Args) -> Result<Value> {
     let mut order = json!({ "node": node, "to": args.to, "source": args.source, "lost": lost });
     if args.acknowledge.is_some() {
         order["acknowledge"] = true.into();
+    }
+    if args.allow_repeats {
+        order["allow_repeats"] = true.into();
     }
     let (start, mut shown) = (Instant::now(), None::<(String, Instant)>);
     let mut answered_at = None;
@@ -145,19 +152,18 @@ fn describe_loss(node: &str, report: &Value) -> Vec<String> {
     }
     for source in report["sources"].as_array().into_iter().flatten() {
         let name = text(&source["name"]);
+        let is_exact = source["is_exact"] == true;
         let start = match source["has_position"] == true {
-            true if source["is_exact"] == true => "from exactly where the counts end",
-            true => {
-                "from the last position noted, since the edge's last counts are not in \
-                 `state_url`; what it sent after that note may count twice"
-            }
+            true if is_exact => "from exactly where the counts end",
+            true => "from the last position noted, so what was sent after that counts twice",
             false => "as a new source does, since no position was noted",
         };
+        let consent = if is_exact { "" } else { " --allow-repeats" };
         lines.push(match source["to"].as_str() {
             Some(to) => format!("{to} reads the source {name} {start}"),
             None => format!(
-                "nobody reads the source {name}; `bidtally drain --lost {node} --to EDGE` has \
-                 EDGE read it {start}"
+                "nobody reads the source {name}; `bidtally drain --lost {node} --to EDGE{consent}` \
+                 has EDGE read it {start}"
             ),
         });
     }

@@ -20,7 +20,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Cluster, Member};
-pub use lost::{Loss, Orphan};
+pub use lost::{Loss, Orphan, Taker};
 use notes::Notes;
 use origin::{Origin, Pulled};
 

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::ClusterApi;
 use crate::peers::{self, Call, Peers, blocking};
-use crate::sources::{EdgeDuties, Leave, Orphan, Progress};
+use crate::sources::{EdgeDuties, Leave, Orphan, Progress, Taker};
 use crate::{AtEdge, EdgeStatus, Member};
 
 const PING_WAIT_MAX: Duration = Duration::from_secs(5);
@@ -38,6 +38,9 @@ pub struct Order {
     // An earlier release refuses an order with this in it, and is never sent one that sets it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     acknowledge: bool,
+    /// With `lost`, hands over even a source of which some records may then count twice.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    allow_repeats: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -203,15 +206,25 @@ impl<'a> Drain<'a> {
             self.check_taker(node).await?;
         }
         let (edge, lost, to) = (self.edge.clone(), node.to_owned(), self.order.to.clone());
-        let engine = self.api.engine.clone();
+        let (engine, allows_repeats) = (self.api.engine.clone(), self.order.allow_repeats);
         let forget = move || {
             if let Some(here) = AtEdge::of(&engine) {
                 here.key_router.forget(&lost)?;
                 here.finish_for(&lost, |reads| edge.note_end(&lost, reads))?;
             }
-            Ok(edge.forget_lost(&lost, to.as_deref())?)
+            Ok(edge.forget_lost(&lost, to.as_deref().map(|node| Taker { node, allows_repeats }))?)
         };
         let sources = blocking(forget).await?;
+        let unread = sources.iter().filter(|source| source.to.is_none());
+        let unread = Vec::from_iter(unread.map(|source| format!("`{}`", source.name)));
+        if self.order.to.is_some() && !unread.is_empty() {
+            return Err(conflict(format!(
+                "`{node}` is forgotten, but nobody reads {}: where its counts end was lost with \
+                 its disk, so what it sent after its last note would count twice; to accept \
+                 that, run this again with `--allow-repeats`",
+                unread.join(" or ")
+            )));
+        }
         let backlog = member.and_then(|member| member.edge);
         Ok(reply::ok(&LostReport { node, done: true, backlog, sources }))
     }

@@ -12,13 +12,21 @@ use crate::{LOSS_NOTES, Setback};
 /// A source of a lost edge.
 #[derive(Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Orphan {
-    name: String,
+    pub name: String,
     /// Its taker, unless nobody reads it now.
-    to: Option<String>,
+    pub to: Option<String>,
     /// Without one, a taker starts as a new source does.
     has_position: bool,
-    /// Whether that position is known to be where the lost edge's counts end.
+    /// Whether a taker is known to start where the lost edge's counts end.
     pub(super) is_exact: bool,
+}
+
+/// The edge that is to read a lost edge's sources.
+#[derive(Clone, Copy)]
+pub struct Taker<'a> {
+    pub node: &'a str,
+    /// Whether it also takes a source of which it may count some records a second time.
+    pub allows_repeats: bool,
 }
 
 /// An edge started on a new data folder, though its last one was not drained.
@@ -47,7 +55,7 @@ impl EdgeDuties {
     }
 
     /// Forgets a lost node, and gives its sources to `to`. It blocks, and may be repeated.
-    pub fn forget_lost(&self, lost: &str, to: Option<&str>) -> Result<Vec<Orphan>, Setback> {
+    pub fn forget_lost(&self, lost: &str, to: Option<Taker>) -> Result<Vec<Orphan>, Setback> {
         let mut orphans = Vec::new();
         for (origin, source) in self.pulled() {
             orphans.extend(rehome(origin.board(&self.cluster), source, lost, to)?);
@@ -78,27 +86,35 @@ pub(super) fn rehome(
     board: Board,
     source: &Pulled,
     lost: &str,
-    to: Option<&str>,
+    to: Option<Taker>,
 ) -> Result<Option<Orphan>, Setback> {
-    let (is_reader, mut has_position) = (source.reader(board)? == lost, None);
-    let mut is_exact = board.bookmark(lost)?.is_some_and(|bookmark| bookmark.is_end);
+    let is_reader = source.reader(board)? == lost;
+    let has_end = board.bookmark(lost)?.is_some_and(|bookmark| bookmark.is_end);
+    let (mut moves, mut is_exact) = (Vec::new(), true);
     for slot in &source.slots {
         let (turn, from) = match board.assignment(slot)? {
             Some(Assignment { reader, turn, from }) if reader == lost => {
                 let was_taken = board.turn_of(lost, slot)? == Some(turn);
-                (turn, if was_taken { Some(reader) } else { from })
+                let from = if was_taken { Some(reader) } else { from };
+                let from = from.filter(|giver| board.positions(giver, slot).is_ok());
+                is_exact &= has_end && from.as_deref() == Some(lost);
+                (turn, from)
             }
+            // An edge claims a slot before it reads any of it.
             None if is_reader => (0, None),
             _ => continue,
         };
-        let from = from.filter(|giver| board.positions(giver, slot).is_ok());
-        is_exact &= from.as_deref() == Some(lost);
-        *has_position.get_or_insert(true) &= from.is_some();
-        if let Some(to) = to {
-            let turn = turn.saturating_add(1);
-            board.assign(slot, &Assignment { reader: to.into(), turn, from })?;
+        moves.push((slot, turn.saturating_add(1), from));
+    }
+    if moves.is_empty() {
+        return Ok(None);
+    }
+    let has_position = moves.iter().all(|(_, _, from)| from.is_some());
+    let to = to.filter(|to| is_exact || to.allows_repeats).map(|to| to.node.to_owned());
+    if let Some(reader) = &to {
+        for (slot, turn, from) in moves {
+            board.assign(slot, &Assignment { reader: reader.clone(), turn, from })?;
         }
     }
-    let (name, to) = (source.name.clone(), to.map(str::to_owned));
-    Ok(has_position.map(|has_position| Orphan { name, to, has_position, is_exact }))
+    Ok(Some(Orphan { name: source.name.clone(), to, has_position, is_exact }))
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use bidtally_connector::{Placement, Positions};
 
 use super::Leave;
-use super::lost::{note_end, rehome};
+use super::lost::{Taker, note_end, rehome};
 use super::notes::{self, Notes};
 use super::origin::{Changes, Origin, Pulled, Site, Tending};
 use super::step::Step;
@@ -183,9 +183,12 @@ fn a_lost_edge_is_followed_from_its_bookmark_and_only_when_told() {
     assert!(replacement.settle(&origin).unwrap_err().contains("--lost a"));
 
     let rehome = |to| rehome(origin.board(&world), &origin.sources[0], "a", to).unwrap();
-    assert!(rehome(None).is_some());
-    assert_eq!(b.settle(&origin), Ok(0));
-    assert!(rehome(Some("b")).is_some() && rehome(Some("b")).is_none());
+    let to_b = |allows_repeats| Some(Taker { node: "b", allows_repeats });
+    for taker in [None, to_b(false)] {
+        assert_eq!(rehome(taker).unwrap().to, None, "its end is unknown");
+        assert_eq!(b.settle(&origin), Ok(0));
+    }
+    assert!(rehome(to_b(true)).is_some() && rehome(to_b(true)).is_none());
     assert_eq!(b.settle(&origin), Ok(1));
     let offsets = world.sent_of("p0");
     assert!(offsets.len() > 5 && offsets.iter().copied().eq(0..offsets.len() as u64));
@@ -210,7 +213,7 @@ fn a_lost_edges_saved_end_outranks_its_bookmark_unless_it_is_of_an_earlier_turn(
     for reads in [&*a.disk.borrow(), &earlier] {
         note_end(&world, "a", reads).unwrap();
     }
-    assert!(rehome(Some("b")).is_exact);
+    assert!(rehome(Some(Taker { node: "b", allows_repeats: false })).is_exact);
     assert_eq!(b.settle(&origin), Ok(1));
     let offsets = world.sent_of("p0");
     assert!(offsets.iter().copied().eq(0..offsets.len() as u64), "{offsets:?}");
