@@ -396,6 +396,21 @@ tests:
               summary: "Waiting events expired in the last hour, and will never be billed"
       - { eval_time: 80m, alertname: BidtallyEventsExpired, exp_alerts: [] }
 
+  - name: a joined row that is not booked is news for an hour
+    interval: 1m
+    input_series:
+      - series: 'bidtally_join_unbooked_total{job="prod",stream="billed"}'
+        values: 5x10 6x80
+    alert_rule_test:
+      - { eval_time: 10m, alertname: BidtallyJoinedRowsUnbooked, exp_alerts: [] }
+      - eval_time: 15m
+        alertname: BidtallyJoinedRowsUnbooked
+        exp_alerts:
+          - exp_labels: { severity: warning, job: prod, stream: billed }
+            exp_annotations:
+              summary: "Rows of billed were not booked in the last hour, and `bidtally status` says why"
+      - { eval_time: 80m, alertname: BidtallyJoinedRowsUnbooked, exp_alerts: [] }
+
   - name: a price may come some minutes after its impression
     interval: 1m
     input_series:

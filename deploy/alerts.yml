@@ -140,6 +140,12 @@ groups:
         annotations:
           summary: "Waiting events expired in the last hour, and will never be billed"
 
+      - alert: BidtallyJoinedRowsUnbooked
+        expr: sum by (job, stream) (increase(bidtally_join_unbooked_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Rows of {{ $labels.stream }} were not booked in the last hour, and `bidtally status` says why"
+
       - alert: BidtallyImpressionsUnpriced
         expr: sum by (job) (bidtally_ledger_campaigns_unpriced) > 0
         for: 15m

@@ -20,7 +20,7 @@ pub fn load_backfill(
     publishes: bool,
 ) -> anyhow::Result<Backfill> {
     let Some(path) = catalog else {
-        if let Some(input) = inputs.iter().find(|input| input.is_booked(&config.plan)) {
+        if let Some(input) = inputs.iter().find(|input| input.reaches_ledger(&config.plan)) {
             let stream = &config.plan.streams[input.stream].name;
             let help = "name its accounts and campaigns with --catalog FILE";
             bail!(Usage(format!("the ledger books the stream `{stream}`, so {help}")));
@@ -32,7 +32,7 @@ pub fn load_backfill(
     }
     let keeps_events = publishes && config.sinks.iter().any(|sink| sink.events);
     let (catalog, price_keys) = (load_catalog(path)?.changes()?, config.price_keys.clone());
-    Ok(Backfill { catalog, price_keys, keeps_events })
+    Ok(Backfill { catalog, price_keys, keeps_events, ..Backfill::default() })
 }
 
 /// A line for each of the first things that events wait for, and then a line of counts.

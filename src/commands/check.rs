@@ -14,8 +14,10 @@ use anyhow::{Context, bail};
 use bidtally_cluster::Settings;
 use bidtally_connect::{open_sinks, open_sources};
 use bidtally_connector::{NamedSink, NamedSource};
-use bidtally_expr::{Lookup, LookupKind, Nanos};
-use bidtally_plan::{Config, Field, FieldSource, Ledger, Plan, Rollup, Stream, format_duration};
+use bidtally_expr::{Column, Lookup, LookupKind, Nanos};
+use bidtally_plan::{
+    Config, Field, FieldSource, Ledger, Operator, Plan, Rollup, Stream, format_duration,
+};
 use bidtally_server::{check_certificates, check_peer_ca};
 use bidtally_store::RealDisk;
 
@@ -129,6 +131,7 @@ fn describe_config(config: &Config, sources: &[NamedSource], sinks: &[NamedSink]
         let time = stream.time.map_or("arrival", |field| &stream.fields[field].name);
         lines.push(format!("stream {}: {format}, {fields}, timed by {time}", stream.name));
     }
+    lines.extend(plan.operators.iter().map(|operator| describe_operator(plan, operator)));
     for (source, settings) in sources.iter().zip(&config.sources) {
         let stream = &plan.streams[settings.stream].name;
         lines.push(format!("source {}: {stream} from {}", source.name, source.place));
@@ -137,6 +140,11 @@ fn describe_config(config: &Config, sources: &[NamedSource], sinks: &[NamedSink]
     lines.extend(plan.rollups.iter().map(|rollup| describe_rollup(plan, rollup)));
     for sink in sinks {
         let (wants, has_ledger) = (sink.wants, plan.ledger.is_some());
+        if let Some(stream) = wants.stream {
+            let stream = &plan.streams[stream].name;
+            lines.push(format!("sink {}: each row of {stream} to {}", sink.name, sink.place));
+            continue;
+        }
         let feeds = [(wants.events, "events"), (wants.books, "books"), (wants.devices, "devices")];
         let feeds = feeds.iter().filter(|(is_wanted, _)| *is_wanted && has_ledger);
         let feeds: Vec<_> = feeds.map(|(_, feed)| format!("the ledger's {feed}")).collect();
@@ -163,6 +171,32 @@ fn fraction_warnings(stream: &Stream) -> impl Iterator<Item = String> {
             stream.name
         )
     })
+}
+
+fn describe_operator(plan: &Plan, operator: &Operator) -> String {
+    let name = |stream: usize| &plan.streams[stream].name;
+    let fields = |stream: usize, columns: &[Column]| {
+        let field =
+            |column: &Column| plan.streams[stream].fields.iter().find(|it| it.column == *column);
+        listed(columns.iter().filter_map(field).map(|field| &field.name))
+    };
+    let (key, within) = (fields(operator.source, &operator.key), format_duration(operator.within));
+    let Some(join) = &operator.join else {
+        return format!(
+            "dedup {}: the first record for each {key}, within {within}",
+            name(operator.stream)
+        );
+    };
+    let taken = Vec::from_iter(join.taken.iter().map(|(_, column)| *column));
+    format!(
+        "join {}: {} ({key}) with {} ({}), takes {}, within {within}, waits {}",
+        name(operator.stream),
+        name(operator.source),
+        name(join.with),
+        fields(join.with, &join.key),
+        fields(operator.stream, &taken),
+        format_duration(join.wait),
+    )
 }
 
 fn describe_ledger(config: &Config, ledger: &Ledger) -> String {

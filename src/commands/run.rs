@@ -1,5 +1,6 @@
 //! `bidtally run`: counts files, publishes every window, and exits.
 
+mod keyed;
 mod losses;
 mod period;
 mod publish;
@@ -96,18 +97,25 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let plan = Arc::new(plan_to_count(&config.plan, args.print.as_deref())?);
     let periods = period::periods(&plan, args.from.as_deref(), args.to.as_deref())?;
     let threads = args.threads.map(usize::from).or(config.server.threads);
+    let publishes = args.print.is_none();
+    let mut backfill = load_backfill(&config, args.catalog.as_deref(), &inputs, publishes)?;
+    for &stream in config.sinks.iter().filter(|_| publishes).flat_map(|sink| &sink.streams) {
+        let times = period::row_times(&plan, stream, args.from.as_deref(), args.to.as_deref())?;
+        backfill.row_streams.insert(stream, times);
+    }
     let options = Options {
         threads: threads.unwrap_or_else(default_threads),
         memory_limit: config.server.memory_limit.unwrap_or_else(default_memory_limit),
         arrival: args.at.unwrap_or_else(now),
         temp_folder: env::temp_dir(),
-        backfill: load_backfill(&config, args.catalog.as_deref(), &inputs, args.print.is_none())?,
+        backfill,
     };
 
     let totals = count_with_progress(plan.clone(), &inputs, &options)?;
     findings::describe(&totals.summary.findings, &plan, &inputs).iter().for_each(|line| say(line));
     say(&describe_summary(&totals.summary, &inputs));
     findings::check_currencies(&totals.summary.findings, &plan, &inputs)?;
+    keyed::describe(&totals, &plan, &inputs).iter().for_each(|line| say(line));
     totals.booked.iter().for_each(|booked| say(&describe_booked(booked, &config)));
     check_losses(&totals, &plan, &args)?;
     let left_out = period::describe_left_out(&totals, &plan, &periods);
@@ -142,6 +150,7 @@ fn check_losses(totals: &Counted, plan: &Plan, args: &Args) -> anyhow::Result<()
         bail!("{} under --strict, so nothing was published", counted(counts.rejected(), "reject"));
     }
     let waiting = totals.booked.as_ref().map_or(0, |booked| booked.overview.events.waiting);
+    let waiting = waiting + totals.decided.iter().map(|it| it.counts.unbooked).sum::<u64>();
     if args.strict && waiting > 0 {
         bail!("{} under --strict, so nothing was published", counted(waiting, "waiting event"));
     }

@@ -97,6 +97,7 @@ fn describe(status: &Value) -> Page {
         section("rollup", "", &["windows", "events"]);
         section("sink", "", &["writes", "failures", "losses", "windows_due", "events_due"]);
     }
+    describe_keyed(&mut page, &status["keyed"]);
     describe_held(&mut page, status);
     describe_bad_values(&mut page, &status["streams"], here);
     describe_late_events(&mut page, &status["streams"], here);
@@ -104,6 +105,31 @@ fn describe(status: &Value) -> Page {
     refusals::describe(&mut page, &status["refusals"]);
     page.blame("the last reload was refused", &status["reloads"]["error"]);
     page
+}
+
+/// A table of the streams that have `dedup`, and one of the joins.
+fn describe_keyed(page: &mut Page, keyed: &Value) {
+    let all = || keyed.as_object().into_iter().flatten();
+    let dedups: &[&str] = &["dedup", "rows", "repeats", "keys"];
+    let joins: &[&str] = &["join", "matched", "unmatched", "waiting", "keys"];
+    for (is_join, columns) in [(false, dedups), (true, joins)] {
+        let rows = all().filter(|(_, one)| one["is_join"] == is_join).map(|(name, one)| {
+            [name.clone()].into_iter().chain(columns[1..].iter().map(|it| cell(&one[it]))).collect()
+        });
+        page.table(columns, rows.collect());
+    }
+    for (name, one) in all() {
+        if let Some(rows @ 1..) = one["unbooked"].as_u64() {
+            let (rows, reason) = (counted(rows, "row"), printable(&cell(&one["why_unbooked"])));
+            page.text +=
+                &format!("\nthe ledger has not taken {rows} of {name}; the last: {reason}\n");
+        }
+        if let Some(values @ 1..) = one["failed_values"].as_u64() {
+            let values = counted(values, "value");
+            page.text +=
+                &format!("\n{values} in rollups of {name} could not be computed, and are NULL\n");
+        }
+    }
 }
 
 /// What is kept against the config takes disk without end, until an operator decides.

@@ -7,6 +7,7 @@ mod faults;
 #[allow(dead_code, unused_imports, reason = "until every test is written")]
 pub mod harness;
 mod joining;
+mod joins;
 mod keys;
 mod ledger;
 #[cfg(feature = "postgres")]

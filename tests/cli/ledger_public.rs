@@ -10,7 +10,7 @@ use crate::books::*;
 use crate::server::*;
 use crate::support::public_data;
 
-const IPINYOU: &str = r#"
+pub const IPINYOU: &str = r#"
 [streams.log]
 format = "csv"
 delimiter = "\t"

@@ -15,6 +15,7 @@ mod exchange;
 mod functions;
 mod history;
 mod init;
+mod joins;
 mod ledger_answers;
 mod ledger_api;
 mod ledger_bulk;

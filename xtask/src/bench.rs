@@ -10,6 +10,7 @@ pub mod dataset;
 mod exchange;
 mod freshness;
 mod input;
+mod joins;
 mod latency;
 mod ledger;
 mod memory;
@@ -41,7 +42,7 @@ use setup::Setup;
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "exchange", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "cluster-keys", "latency", "freshness", "backlog", "memory", "scaling", "query", "configs"])]
+    #[arg(default_values = ["rollups", "exchange", "joins", "cluster-joins", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "cluster-keys", "latency", "freshness", "backlog", "memory", "scaling", "query", "configs"])]
     suites: Vec<Suite>,
 
     /// The share of the devices, keys and time that suites use, other than `rollups`, `pacing`,
@@ -60,7 +61,7 @@ pub struct Args {
     #[arg(default_values_t = [Shape::Lean])]
     flink_shapes: Vec<Shape>,
 
-    /// Who races in `rollups`; a target that needs one who is left out is not judged
+    /// Who races in `rollups` and `joins`; a target that needs one who is left out is not judged
     #[arg(long, value_name = "NAME", num_args = 1.., value_delimiter = ',')]
     #[arg(default_values = ["duckdb", "clickhouse", "flink", "floor", "run", "serve"])]
     contenders: Vec<Entrant>,
@@ -114,6 +115,10 @@ enum Suite {
     Rollups,
     /// An exchange's publisher report beside DuckDB, and what lookups of the user agent add to it
     Exchange,
+    /// Records per CPU-second through `dedup` and a join, beside Flink, and with 100 million keys
+    Joins,
+    /// What a join costs an edge, a merger and Kafka
+    ClusterJoins,
     /// Events per CPU-second into the ledger, at 1 and 20 million devices
     Ledger,
     /// The latency of decisions while events flow
@@ -163,6 +168,8 @@ fn measure(args: &Args) -> Result<Targets> {
         match suite {
             Suite::Rollups => rollups::run(args, &folder, &mut targets)?,
             Suite::Exchange => exchange::run(&Setup::new(args, &folder)?, &mut targets)?,
+            Suite::Joins => joins::run(&Setup::new(args, &folder)?, &mut targets)?,
+            Suite::ClusterJoins => cluster::joins(args, &folder, &mut targets)?,
             Suite::Ledger => ledger::throughput(args, &folder, &mut targets)?,
             Suite::Decide => ledger::decide(args, &folder, &mut targets)?,
             Suite::Bulk => bulk::run(args, &folder, &mut targets)?,

@@ -1,9 +1,11 @@
 //! Books a run's ad events, in books that last only as long as the run.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
-use bidtally_expr::Batch;
+use bidtally_expr::{Batch, Nanos};
 use bidtally_ledger::{Books, Change, Extras, Money, Overview, Row, RowBatch, Store, Time};
 use bidtally_plan::{Ledger, Plan, PriceKey};
 use bidtally_store::{DiskStore, random_seed};
@@ -14,7 +16,7 @@ use crate::{Options, RunError};
 
 const PAGE_LEN: usize = 1000;
 
-/// What a run needs to book ad events.
+/// What a run needs to book ad events, and to keep rows for sinks.
 #[derive(Clone, Debug, Default)]
 pub struct Backfill {
     /// Applied before any event.
@@ -23,6 +25,8 @@ pub struct Backfill {
     pub price_keys: Vec<PriceKey>,
     /// Whether to keep each booked row, for sinks that want events.
     pub keeps_events: bool,
+    /// The joins and de-duplicated streams whose rows are kept for sinks, with those rows' times.
+    pub row_streams: BTreeMap<usize, Range<Nanos>>,
 }
 
 /// What the ledger made of a run's events.

@@ -1,9 +1,10 @@
-//! Keeps a run's booked rows in a temporary file, until it is known that the run publishes.
+//! Keeps a run's rows for sinks in a temporary file, until it is known that the run publishes.
 //!
 //! ```text
 //! row   length u32, little-endian | the stored form
 //! ```
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
@@ -34,12 +35,26 @@ impl EventSpool {
         Ok(Self { out, row: Vec::new(), rows: 0 })
     }
 
+    /// The last of some spools, which is made if there is none.
+    pub fn last_of<'a>(spools: &'a mut Vec<Self>, folder: &Path) -> io::Result<&'a mut Self> {
+        if spools.is_empty() {
+            spools.push(Self::create(folder)?);
+        }
+        let last = spools.len() - 1;
+        Ok(&mut spools[last])
+    }
+
     pub fn push(&mut self, row: &Row) -> io::Result<()> {
-        self.row.clear();
-        row.put(&mut self.row);
+        let mut stored = std::mem::take(&mut self.row);
+        stored.clear();
+        row.put(&mut stored);
+        self.push_stored(&stored).inspect(|()| self.row = stored)
+    }
+
+    pub fn push_stored(&mut self, row: &[u8]) -> io::Result<()> {
         self.rows += 1;
-        self.out.write_all(&(self.row.len() as u32).to_le_bytes())?;
-        self.out.write_all(&self.row)
+        self.out.write_all(&(row.len() as u32).to_le_bytes())?;
+        self.out.write_all(row)
     }
 
     pub fn finish(self) -> io::Result<SpooledEvents> {
@@ -47,24 +62,43 @@ impl EventSpool {
     }
 }
 
+impl SpooledEvents {
+    /// Reads the rows in order.
+    pub fn read(&self) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+        let mut input = BufReader::with_capacity(BUFFER_BYTES, &self.file);
+        (0..self.rows).map(move |number| {
+            if number == 0 {
+                input.rewind()?;
+            }
+            let mut len = [0; 4];
+            input.read_exact(&mut len)?;
+            let mut row = vec![0; u32::from_le_bytes(len) as usize];
+            input.read_exact(&mut row).map(|()| row)
+        })
+    }
+}
+
 impl Counted {
-    /// Sends a sink every booked row, and returns how many there are.
+    /// The rows of a stream, or else the booked ones, that were kept for sinks.
+    pub(super) fn kept_rows(&self, stream: Option<usize>) -> u64 {
+        self.events.get(&stream).into_iter().flatten().map(|spool| spool.rows).sum()
+    }
+
+    /// Sends a sink every row that it wants.
     pub(super) fn publish_events(
         &self,
         sink: &mut NamedSink,
         Publication { writer, replace, .. }: Publication,
-    ) -> Result<u64, RunError> {
-        let Some(spooled) = &self.events else { return Ok(0) };
-        let spill_error = |cause| self.options.spill_error(cause);
-        // The books are gone, so their memory is free.
-        let bytes_max = (self.budget.books_bytes / 4).min(BATCH_BYTES_MAX);
-        let events =
-            EventWriter::new(&self.plan, sink.wants.batching.rows, bytes_max).of_run(replace);
-        let mut input = BufReader::with_capacity(BUFFER_BYTES, &spooled.file);
-        input.rewind().map_err(spill_error)?;
-        let (mut rows, mut row, mut number) = (Rows::default(), Vec::new(), 0);
-        for left in (0..spooled.rows).rev() {
-            read_row(&mut input, &mut row).map_err(spill_error)?;
+    ) -> Result<(), RunError> {
+        let stream = sink.wants.stream;
+        // The books are gone and the totals are written, so their memory is free.
+        let bytes_max =
+            (self.budget.books_bytes.max(self.budget.share_bytes) / 4).min(BATCH_BYTES_MAX);
+        let events = EventWriter::new(&self.plan, stream, sink.wants.batching.rows, bytes_max);
+        let (events, mut rows, mut number) = (events.of_run(replace), Rows::default(), 0);
+        let stored = self.events.get(&stream).into_iter().flatten().flat_map(SpooledEvents::read);
+        for (left, row) in (0..self.kept_rows(stream)).rev().zip(stored) {
+            let row = row.map_err(|cause| self.options.spill_error(cause))?;
             rows.push(|out| out.extend_from_slice(&row));
             if left == 0 || events.is_full(&rows) {
                 number += 1;
@@ -73,13 +107,12 @@ impl Counted {
                 sent.map_err(|cause| RunError::Sink { name: sink.name.clone(), cause })?;
             }
         }
-        Ok(spooled.rows)
+        Ok(())
     }
-}
 
-fn read_row(input: &mut impl Read, row: &mut Vec<u8>) -> io::Result<()> {
-    let mut len = [0; 4];
-    input.read_exact(&mut len)?;
-    row.resize(u32::from_le_bytes(len) as usize, 0);
-    input.read_exact(row)
+    /// The rows that sinks get one by one, by their stream. `None` stands for the booked ones.
+    pub(super) fn rows_for(&self, sinks: &[Vec<NamedSink>]) -> BTreeMap<Option<usize>, u64> {
+        let takers = sinks.iter().flatten().filter(|sink| sink.wants.events);
+        takers.map(|sink| (sink.wants.stream, self.kept_rows(sink.wants.stream))).collect()
+    }
 }

@@ -35,6 +35,12 @@ impl Input {
         plan.ledger.as_ref().is_some_and(|ledger| ledger.streams.contains(&self.stream))
     }
 
+    /// Whether the ledger reads its stream, or a join of it.
+    pub fn reaches_ledger(&self, plan: &Plan) -> bool {
+        let mut booked = plan.ledger.iter().flat_map(|ledger| &ledger.streams);
+        booked.any(|&stream| plan.root_of(stream) == self.stream)
+    }
+
     /// Its length in bytes, or `None` if it is a pipe or the like. It fails if there is no file.
     pub fn size(&self) -> Result<Option<u64>, RunError> {
         let Some(path) = &self.path else { return Ok(None) };

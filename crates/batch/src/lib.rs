@@ -32,6 +32,7 @@ mod budget;
 mod events;
 mod findings;
 mod inputs;
+mod keyed;
 mod publish;
 mod spill;
 mod summary;
@@ -42,22 +43,25 @@ mod windows;
 mod worker;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::{io, panic, thread};
+use std::{io, mem, panic, thread};
 
 use bidtally_connector::SinkError;
 use bidtally_decode::BodyError;
 use bidtally_expr::Nanos;
 use bidtally_plan::Plan;
 
+use backfill::Bookkeeper;
 pub use backfill::{Backfill, Booked};
 use budget::Budget;
 use events::SpooledEvents;
 pub use findings::{Findings, InputFindings, Unmatched};
 pub use inputs::Input;
 use inputs::Queue;
+pub use keyed::Decided;
 pub use publish::{Period, Publication, Published};
 use spill::{Spill, SpillFile};
 pub use summary::{Summary, Tally};
@@ -121,7 +125,10 @@ pub struct Counted {
     pub summary: Summary,
     /// What became of the ad events, if the ledger had any input.
     pub booked: Option<Booked>,
-    events: Option<SpooledEvents>,
+    /// What became of the records of each of the plan's keyed operators.
+    pub decided: Vec<Decided>,
+    /// The rows for sinks, by their stream. `None` stands for the booked ones.
+    events: BTreeMap<Option<usize>, Vec<SpooledEvents>>,
     plan: Arc<Plan>,
     options: Options,
     budget: Budget,
@@ -145,8 +152,8 @@ pub fn count(
 ) -> Result<Counted, RunError> {
     // A misspelt name should not wait for the files before it.
     inputs.iter().try_for_each(|input| input.size().map(drop))?;
-    let has_books = inputs.iter().any(|input| input.is_booked(&plan));
-    let budget = Budget::new(options.threads, options.memory_limit, has_books);
+    let (has_books, is_keyed) = (has_books(&plan, inputs), !plan.operators.is_empty());
+    let budget = Budget::new(options.threads, options.memory_limit, has_books, is_keyed);
     count_within(budget, plan, inputs, options, bytes_read)
 }
 
@@ -157,25 +164,73 @@ fn count_within(
     options: &Options,
     bytes_read: &AtomicU64,
 ) -> Result<Counted, RunError> {
-    let queue = Queue::new(&plan, inputs, bytes_read);
-    let finished = on_threads((0..budget.threads).collect(), |number| {
-        let work = || {
-            let mut worker = Worker::new(&plan, options, budget);
-            let booked = if number == 0 { worker.book(&queue)? } else { None };
-            Ok((booked, worker.run(&queue)?))
-        };
-        work().inspect_err(|_| queue.stop())
-    })?;
-
-    let (mut summary, mut spills, mut booked) = (Summary::default(), Vec::new(), None);
-    for (its_booked, (its_summary, its_spills)) in finished {
-        booked = booked.or(its_booked);
-        summary.absorb(its_summary);
-        spills.extend(its_spills);
+    let (queue, spill_error) =
+        (Queue::new(&plan, inputs, bytes_read), |it| options.spill_error(it));
+    let mut keeper = None;
+    if let Some(ledger) = plan.ledger.as_ref().filter(|_| has_books(&plan, inputs)) {
+        let opened = Bookkeeper::open(&plan, ledger, options, budget.books_bytes);
+        keeper.insert(opened.map_err(spill_error)?).apply(options)?;
     }
-    let spills = narrow(&plan, spills, options, budget)?;
-    let (booked, events) = booked.map_or((None, None), |(booked, events)| (Some(booked), events));
-    Ok(Counted { summary, booked, events, plan, options: options.clone(), budget, spills })
+    let mut workers =
+        Vec::from_iter((0..budget.threads).map(|it| Worker::new(&plan, options, budget, it)));
+    let mut books = keeper.as_mut();
+    on_threads(workers.iter_mut().map(|it| (it, books.take())).collect(), |(worker, books)| {
+        let booked = books.map_or(Ok(()), |keeper| worker.book(&queue, keeper));
+        booked.and_then(|()| worker.run(&queue)).inspect_err(|_| queue.stop())
+    })?;
+    let decided = decide_all(&plan, &mut workers, keeper.as_mut())?;
+
+    let (mut summary, mut events) = (Summary::default(), BTreeMap::<_, Vec<_>>::new());
+    let closed = keeper.map(|keeper| keeper.finish(&mut |rows| workers[0].count_booked(rows)));
+    let (booked, booked_rows) = closed.transpose().map_err(spill_error)?.unzip();
+    events.insert(None, booked_rows.into_iter().flatten().collect());
+    for worker in &mut workers {
+        summary.absorb(mem::take(&mut worker.summary));
+        for (stream, spools) in mem::take(&mut worker.rows) {
+            for spool in spools {
+                events.entry(Some(stream)).or_default().push(spool.finish().map_err(spill_error)?);
+            }
+        }
+    }
+    let spills = on_threads(workers, |worker| worker.finish().map_err(spill_error))?;
+    let spills = narrow(&plan, spills.into_iter().flatten().collect(), options, budget)?;
+    Ok(Counted { summary, booked, decided, events, plan, options: options.clone(), budget, spills })
+}
+
+fn has_books(plan: &Plan, inputs: &[Input]) -> bool {
+    inputs.iter().any(|input| input.reaches_ledger(plan))
+}
+
+/// Takes the keyed records through each operator in turn, and books the rows that the ledger reads.
+fn decide_all(
+    plan: &Plan,
+    workers: &mut [Worker],
+    mut keeper: Option<&mut Bookkeeper>,
+) -> Result<Vec<Decided>, RunError> {
+    let options = workers[0].options;
+    let (spill_error, mut sorted, mut all) = (|it| options.spill_error(it), Vec::new(), Vec::new());
+    for (index, operator) in plan.operators.iter().enumerate() {
+        let more =
+            on_threads(workers.iter_mut().collect(), |it| it.take_sorted().map_err(spill_error));
+        sorted.extend(more?.into_iter().flatten());
+        let own = Vec::from_iter(sorted.extract_if(.., |it| it.address.operator == operator.id));
+        let decide = |worker: &mut Worker| worker.decide(index, &own).map_err(spill_error);
+        let mut decided = Decided::default();
+        on_threads(workers.iter_mut().collect(), decide)?
+            .into_iter()
+            .for_each(|it| decided.absorb(it));
+        all.push(decided);
+
+        // The workers' ranges are in order, so the ledger gets the same events however many they are.
+        let spools = Vec::from_iter(workers.iter_mut().flat_map(|it| mem::take(&mut it.ad_events)));
+        let Some(keeper) = &mut keeper else { continue };
+        for spool in spools {
+            let mut count = |rows: &_| workers[0].count_booked(rows);
+            let spool = spool.finish().map_err(spill_error)?;
+            spool.read().try_for_each(|it| keeper.book(&it?, &mut count)).map_err(spill_error)?;
+        }
+    }
+    Ok(all)
 }
 
 /// Merges the smallest spills until all can be read at once.

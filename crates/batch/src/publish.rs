@@ -1,5 +1,6 @@
 //! Sends a run's windows to the sinks.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use bidtally_connector::{
@@ -72,8 +73,8 @@ impl Publication<'_> {
 pub struct Published {
     /// For each of the plan's rollups, the windows that went to at least one sink.
     pub windows: Vec<u64>,
-    /// The booked events that each sink that wants them got.
-    pub events: u64,
+    /// The rows that each sink that wants them got, by their stream. `None` stands for the booked ones.
+    pub events: BTreeMap<Option<usize>, u64>,
 }
 
 impl Counted {
@@ -82,7 +83,7 @@ impl Counted {
         self.budget.threads
     }
 
-    /// Writes the windows, and last the booked events. It stops at the first that a sink refuses,
+    /// Writes the windows, and last the rows. It stops at the first that a sink refuses,
     /// so a [survey](Self::survey) should come first.
     ///
     /// Each element of `sinks` is the config's sinks, opened for one thread.
@@ -115,11 +116,10 @@ impl Counted {
             Ok(())
         };
         let published = self.for_each_group(sinks, publication, group_max, write)?;
-        let mut events = 0;
         for sink in sinks.iter_mut().take(1).flatten().filter(|sink| sink.wants.events) {
-            events = self.publish_events(sink, publication)?;
+            self.publish_events(sink, publication)?;
         }
-        Ok(Published { events, ..published })
+        Ok(Published { events: self.rows_for(sinks), ..published })
     }
 
     /// Threads take the selected windows in turn, small ones up to `group_max` at a time, and stop
@@ -146,8 +146,10 @@ impl Counted {
             }
             Ok::<_, RunError>(Some(group).filter(|group| !group.is_empty()))
         };
-        let published =
-            Mutex::new(Published { windows: vec![0; self.plan.rollups.len()], events: 0 });
+        let published = Mutex::new(Published {
+            windows: vec![0; self.plan.rollups.len()],
+            events: BTreeMap::new(),
+        });
         let takes = |sink: &NamedSink, window: &Window| sink.rollups.contains(&window.rollup_index);
         let work = |sinks: &mut Vec<NamedSink>| {
             while let Some(group) = next_group()? {

@@ -78,9 +78,7 @@ impl Counted {
         let published = self.for_each_group(sinks, publication, 1, |named, windows| {
             windows.iter().try_for_each(|window| look(named, window))
         })?;
-        let takes_events = sinks.iter().flatten().any(|sink| sink.wants.events);
-        let events = self.events.as_ref().filter(|_| takes_events).map_or(0, |it| it.rows);
-        Ok(Published { events, ..published })
+        Ok(Published { events: self.rows_for(sinks), ..published })
     }
 }
 

@@ -88,7 +88,7 @@ fn totals_are_exact_under_any_budget() {
             temp_folder,
             backfill: Backfill::default(),
         };
-        let budget = Budget { threads, share_bytes, fan_in, books_bytes: 0 };
+        let budget = Budget { threads, share_bytes, fan_in, books_bytes: 0, keyed_bytes: 0 };
         let bytes_read = AtomicU64::new(0);
         let counted = count_within(budget, plan.clone(), &inputs, &options, &bytes_read).unwrap();
 
@@ -104,7 +104,7 @@ fn totals_are_exact_under_any_budget() {
 fn a_budget_stays_within_the_limit() {
     for limit in [16 << 20, 100 << 20, 512 << 20, 1 << 40] {
         for threads in [1, 2, 64, 1024] {
-            let budget = Budget::new(threads, limit, false);
+            let budget = Budget::new(threads, limit, false, false);
             assert!((1..=threads).contains(&budget.threads), "{budget:?}");
             assert!(budget.share_bytes >= 2 << 20 && budget.fan_in >= 16, "{budget:?}");
             assert!(((budget.threads * budget.share_bytes) as u64) < limit, "{budget:?}");

@@ -1,27 +1,44 @@
 //! One thread of a run: it decodes chunks, counts them, and spills when its memory is used up.
 
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::sync::Arc;
 use std::{io, mem};
 
 use bidtally_decode::{Chunk, Decoded, Decoder};
 use bidtally_engine::ledger::{ad_events, decoder_for};
 use bidtally_expr::Batch;
+use bidtally_keyed::{Bundles, Outlets};
 use bidtally_plan::Plan;
 use bidtally_rollup::Tables;
 use bidtally_store::random_seed;
 
-use crate::backfill::{Bookkeeper, Closed};
+use crate::backfill::Bookkeeper;
 use crate::budget::Budget;
+use crate::events::EventSpool;
 use crate::inputs::{Queue, Shared};
+use crate::keyed::sort::Sorted;
 use crate::spill::{Spill, SpillFile};
 use crate::{Options, RunError, Summary, Tally};
 
 pub(super) struct Worker<'a> {
-    plan: &'a Plan,
-    options: &'a Options,
-    budget: Budget,
-    tables: Tables,
-    summary: Summary,
+    pub plan: &'a Arc<Plan>,
+    pub options: &'a Options,
+    pub budget: Budget,
+    /// From 0. It also says which range of the hashes of keys is this worker's.
+    pub number: usize,
+    pub tables: Tables,
+    pub summary: Summary,
+    /// By stream.
+    outlets: Vec<Outlets>,
+    /// Keyed records that it has yet to sort.
+    pub keyed: Bundles,
+    sorted: Vec<Sorted>,
+    sorted_file: Option<Arc<File>>,
+    /// The ad events of joins, with a spool for each join that has any.
+    pub ad_events: Vec<EventSpool>,
+    /// The rows for sinks, by stream.
+    pub rows: BTreeMap<usize, Vec<EventSpool>>,
     /// A full level is merged into one spill of the next, so a row is rewritten only a few times.
     levels: Vec<Option<Level>>,
 }
@@ -33,45 +50,63 @@ struct Level {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(plan: &'a Arc<Plan>, options: &'a Options, budget: Budget) -> Self {
-        let tables = Tables::new(plan.clone(), random_seed());
-        Self { plan, options, budget, tables, summary: Summary::default(), levels: Vec::new() }
+    pub fn new(plan: &'a Arc<Plan>, options: &'a Options, budget: Budget, number: usize) -> Self {
+        let (summary, keyed, sorted, sorted_file, ad_events, rows, levels) = Default::default();
+        Self {
+            plan,
+            options,
+            budget,
+            number,
+            tables: Tables::new(plan.clone(), random_seed()),
+            summary,
+            outlets: (0..plan.input_streams().len())
+                .map(|it| Outlets::of_input(plan, it))
+                .collect(),
+            keyed,
+            sorted,
+            sorted_file,
+            ad_events,
+            rows,
+            levels,
+        }
     }
 
-    /// Counts and books the ledger's inputs, if there are any.
-    pub fn book(&mut self, queue: &Queue) -> Result<Option<Closed>, RunError> {
-        let (plan, options) = (self.plan, self.options);
-        let spill_error = |cause| options.spill_error(cause);
-        let mut inputs = queue.booked_inputs().peekable();
-        let (Some(ledger), Some(_)) = (&plan.ledger, inputs.peek()) else { return Ok(None) };
-        let keeper = Bookkeeper::open(plan, ledger, options, self.budget.books_bytes);
-        let mut keeper = keeper.map_err(spill_error)?;
-        keeper.apply(options)?;
-        for shared in inputs {
+    /// Counts and books the inputs that the ledger reads itself.
+    pub fn book(&mut self, queue: &Queue, keeper: &mut Bookkeeper) -> Result<(), RunError> {
+        for shared in queue.booked_inputs() {
             let stream = shared.input.stream;
-            let mut decoder = decoder_for(plan, stream, &options.backfill.price_keys);
+            let mut decoder = decoder_for(self.plan, stream, &self.options.backfill.price_keys);
             self.read(queue, &shared, &mut decoder, |worker, batch| {
                 worker.count(stream, batch)?;
-                keeper.book(ad_events(batch), &mut |rows| worker.count(ledger.stream, rows))
+                keeper.book(ad_events(batch), &mut |rows| worker.count_booked(rows))
             })?;
         }
-        keeper.finish(&mut |rows| self.count(ledger.stream, rows)).map(Some).map_err(spill_error)
+        Ok(())
     }
 
     /// Works until the queue is empty.
-    pub fn run(mut self, queue: &Queue) -> Result<(Summary, Vec<Spill>), RunError> {
+    pub fn run(&mut self, queue: &Queue) -> Result<(), RunError> {
         let mut decoders: Vec<_> = self.plan.streams.iter().map(|_| None).collect();
         while let Some(shared) = queue.next_input() {
             let stream = shared.input.stream;
             let decoder = decoders[stream].get_or_insert_with(|| Decoder::new(self.plan, stream));
             self.read(queue, &shared, decoder, |worker, batch| worker.count(stream, batch))?;
         }
-        let (summary, options) = (mem::take(&mut self.summary), self.options);
-        // Another worker has failed, and its error ends the run.
-        if queue.is_stopped() {
-            return Ok((summary, Vec::new()));
+        Ok(())
+    }
+
+    /// Gives all its keyed records so far, sorted. The last stay in memory.
+    pub fn take_sorted(&mut self) -> io::Result<Vec<Sorted>> {
+        self.sort(None)?;
+        self.sorted_file = None;
+        Ok(mem::take(&mut self.sorted))
+    }
+
+    fn sort(&mut self, file: Option<&Arc<File>>) -> io::Result<()> {
+        for bundle in self.keyed.take() {
+            self.sorted.push(Sorted::new(bundle, self.budget.threads, file)?);
         }
-        Ok((summary, self.finish().map_err(|cause| options.spill_error(cause))?))
+        Ok(())
     }
 
     /// Takes chunks of one input until it has no more.
@@ -103,7 +138,32 @@ impl<'a> Worker<'a> {
     }
 
     fn count(&mut self, stream: usize, batch: &Batch) -> io::Result<()> {
-        self.tables.count(stream, batch);
+        let outlets = &mut self.outlets[stream];
+        if !outlets.is_empty() {
+            outlets.pack(batch, |_| None, &mut self.keyed);
+        }
+        if !outlets.is_dedup {
+            self.tables.count(stream, batch);
+        }
+        self.make_room()
+    }
+
+    /// Counts a batch of the `ledger` stream.
+    pub fn count_booked(&mut self, rows: &Batch) -> io::Result<()> {
+        self.plan.ledger.iter().for_each(|ledger| self.tables.count(ledger.stream, rows));
+        self.make_room()
+    }
+
+    /// Sets aside whatever has outgrown its memory.
+    pub fn make_room(&mut self) -> io::Result<()> {
+        if self.keyed.bytes() > self.budget.keyed_bytes {
+            let file = match self.sorted_file.take() {
+                Some(file) => file,
+                None => Arc::new(tempfile::tempfile_in(&self.options.temp_folder)?),
+            };
+            self.sort(Some(&file))?;
+            self.sorted_file = Some(file);
+        }
         if self.tables.memory_bytes() <= self.budget.share_bytes || self.tables.is_empty() {
             return Ok(());
         }
@@ -136,7 +196,7 @@ impl<'a> Worker<'a> {
         Ok(Level { file: SpillFile::create(&self.options.temp_folder)?, spills: Vec::new() })
     }
 
-    fn finish(self) -> io::Result<Vec<Spill>> {
+    pub fn finish(self) -> io::Result<Vec<Spill>> {
         let mut spills: Vec<_> =
             self.levels.into_iter().flatten().flat_map(|level| level.spills).collect();
         if !self.tables.is_empty() {

@@ -106,8 +106,8 @@ impl Shuffle for Edge {
 
     fn start(self: Arc<Self>, shared: Arc<Shared>) -> Result<JoinHandle<()>, Error> {
         let EdgeSetup { own, objects, post, send_log, .. } = &self.setup;
-        let ledger = shared.window_store.plan().ledger.as_ref().map(|_| Topic::Ledger);
-        let topics = ledger.into_iter().chain([Topic::Totals]).collect();
+        let plan = shared.window_store.plan();
+        let topics = Topic::ALL.into_iter().rev().filter(|topic| topic.is_in(plan)).collect();
         let mut writer = ShuffleWriter::new(own.node.clone(), self.config.partitions, post.clone());
         writer.send_log = Some(send_log.clone());
         writer.write_ahead = Some(WriteAhead::new(objects.clone(), &own.node, &own.folder));

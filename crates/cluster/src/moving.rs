@@ -22,7 +22,7 @@ use bidtally_engine::recovery::{Settled, Start, load_manifest, settle};
 use bidtally_ledger::Split;
 use bidtally_plan::Config;
 use bidtally_state::Error;
-use bidtally_state::manifest::{self, Manifest};
+use bidtally_state::manifest::{self, Manifest, Queue};
 use bidtally_state::window_store::{WindowStore, meaning_changed};
 use bidtally_store::{RealDisk, random_seed};
 use fastrand::Rng;
@@ -128,7 +128,11 @@ impl Lone {
         window_store.inspect(|manifest| check_manifest(start, manifest))?;
         let has_entries = ledger.as_mut().map_or(Ok(false), |ledger| check_books(start, ledger))?;
         let is_empty = !has_entries
-            && window_store.inspect(|manifest| manifest.sorted_runs().next().is_none());
+            && window_store.inspect(|it| {
+                it.sorted_runs().next().is_none()
+                    && !it.keyed.has_records()
+                    && it.queued_bytes() == 0
+            });
         let books = ledger.map(|ledger| Split::open(ledger.shard.store().clone()));
         Ok(Self { window_store, books: books.transpose().map_err(unreadable)?, is_empty })
     }
@@ -136,7 +140,7 @@ impl Lone {
 
 /// Refuses what the cluster would lose, or the edge would refuse when there is no way back.
 fn check_manifest(start: &Start, manifest: &Manifest) -> Result<(), Error> {
-    for (queue, outbox) in &manifest.outboxes {
+    for (queue, outbox) in manifest.outboxes.iter().filter(|(queue, _)| **queue != Queue::Keyed) {
         if let rows @ 1.. = outbox.rows_held() {
             return Err(Error::Unusable(format!(
                 "{} cannot move to the cluster while it keeps {rows} rows for a sink that has left \

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `partition` | takes the state over, reads messages, keeps time, and ends the others |
 //! | `saver` | saves the state; for a shard, it also asks for checkpoints and sends them |
-//! | `compactor`, or the ledger's four | as on a lone node |
+//! | `compactor`, `keyed-merge`, or the ledger's four | as on a lone node |
 //! | `sink`, one per sink | publishes, once the partition has caught up |
 
 pub mod intake;
@@ -28,7 +28,7 @@ use bidtally_state::{Error, Held, Release, StoredTotals};
 use bidtally_store::{lock, now};
 use tokio::sync::oneshot;
 
-use crate::protocol::Partition;
+use crate::protocol::{Partition, Topic};
 use ownership::{Ending, Ownership, Serving};
 pub use status::{PartitionSetup, PartitionStatus, Phase, SinkHealth};
 
@@ -136,8 +136,10 @@ impl Owned {
         let (_, serving) = self.serving().ok_or_else(|| failed(ended()))?;
         if let Some(ledger) = &serving.shared.ledger {
             ledger.await_old_backlog(deadline).await;
+        }
+        if self.0.partition.topic != Topic::Totals {
             let (reply, sent) = oneshot::channel();
-            let _ = serving.shared.coordinator.send(Event::WantRound(reply));
+            let _ = serving.shared.coordinator.send(Event::WantFlush(reply));
             answer(sent).await?;
         }
         sinks::publish(serving.sinks.iter().collect(), Scope::Everything, deadline).await

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use bidtally_engine::ledger::routing::partition_of;
-use bidtally_engine::ledger::runs::Dealer;
+use bidtally_engine::ledger::runs::{Dealer, keyed_bundles};
 use bidtally_rollup::Splitter;
 use bidtally_state::Error;
 use bidtally_state::inbox::Heartbeat;
@@ -219,18 +219,27 @@ impl Dispatch<'_> {
     fn send_events(&mut self, store: &WindowStore, rows: Range<u64>) -> Result<(), Unsent> {
         let (files, body_bytes) = (store.outbox_files(), self.body_bytes());
         let (mut dealer, mut next) = (Dealer::new(self.writer.partitions), rows.start);
+        let mut keyed = bidtally_keyed::Dealer::new(self.writer.partitions);
         while let Some(file) =
             store.outbox_file_from(Queue::Forward, next).filter(|file| file.first < rows.end)
         {
             let mut stored = FileRows::open(files, Queue::Forward, file, next)?;
             while stored.next < file.end() {
-                let emit = |shard, body: Vec<u8>| self.push(Topic::Ledger, shard, &body);
-                dealer.deal(stored.next_row(files)?, body_bytes, emit)?.ok_or_else(|| {
+                let row = stored.next_row(files)?;
+                let bundles = keyed_bundles(row);
+                let topic = if bundles.is_some() { Topic::Keyed } else { Topic::Ledger };
+                let emit = |shard, body: Vec<u8>| self.push(topic, shard, &body);
+                let dealt = match bundles {
+                    Some(bundles) => keyed.deal(bundles, body_bytes, emit),
+                    None => dealer.deal(row, body_bytes, emit),
+                };
+                dealt?.ok_or_else(|| {
                     Error::Damaged(format!("{} is damaged", files.path(file.file).display()))
                 })?;
             }
             next = file.end();
         }
+        keyed.finish().try_for_each(|(shard, body)| self.push(Topic::Keyed, shard, &body))?;
         dealer.finish().try_for_each(|(shard, body)| self.push(Topic::Ledger, shard, &body))
     }
 
@@ -296,6 +305,7 @@ fn number_of(sequences: &mut Sequences, Partition { topic, index }: Partition) -
     let numbers = match topic {
         Topic::Totals => &mut sequences.totals,
         Topic::Ledger => &mut sequences.ledger,
+        Topic::Keyed => &mut sequences.keyed,
     };
     numbers.resize(numbers.len().max(index as usize + 1), 0);
     &mut numbers[index as usize]

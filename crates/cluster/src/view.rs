@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bidtally_engine::KeyedStatus;
 use bidtally_engine::ledger::Directory;
 use bidtally_ledger::Health;
 use bidtally_plan::Secret;
@@ -99,6 +100,9 @@ pub struct Member {
     /// The sum of the ledger's shards among them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ledger: Option<Health>,
+    /// The same for each join and each `dedup`, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub keyed: BTreeMap<String, KeyedStatus>,
     /// What is failing on it, beside its partitions.
     pub errors: Vec<String>,
 }
@@ -132,9 +136,10 @@ impl Member {
         self.lookups.iter().filter(differs).map(|(name, _)| name.clone()).collect()
     }
 
-    /// Sets `ledger` from the shards that it has not given up.
-    pub fn sum_ledger(&mut self) {
+    /// Sets `ledger` and `keyed` from the shards that it has not given up.
+    pub fn sum_shards(&mut self) {
         let kept = self.partitions.values().filter(|status| status.phase != Phase::Ended);
+        self.keyed = KeyedStatus::sum(kept.clone().map(|status| &status.keyed));
         self.ledger = Health::sum(kept.filter_map(|status| status.ledger.as_ref()));
     }
 }

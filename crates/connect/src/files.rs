@@ -49,7 +49,10 @@ use to_bucket::BucketSink;
 use to_folder::FolderSink;
 
 pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
-    let settings = Settings::read(&mut opening.section)?;
+    let mut settings = Settings::read(&mut opening.section)?;
+    if let Some(stream) = opening.stream_name() {
+        settings.events_folder = format!("{stream}.rows");
+    }
     settings.check_names(opening)?;
     let wants = Wants { new_revisions: settings.keeps_versions, ..settings::wants(opening)? };
     let (place, destination) = (settings.place(), settings.location.place());

@@ -36,9 +36,22 @@ use bidtally_store::Disk;
 pub(crate) struct SinkOpening<'a> {
     pub config: &'a Config,
     pub sink: &'a SinkConfig,
+    /// The join or de-duplicated stream whose rows are its events, unless those are the ledger's.
+    pub stream: Option<usize>,
     /// Its table. A key that it leaves unread is an error.
     pub section: Section,
     pub disk: Arc<dyn Disk>,
+}
+
+impl SinkOpening<'_> {
+    pub fn stream_name(&self) -> Option<&str> {
+        self.stream.map(|stream| self.config.plan.streams[stream].name.as_str())
+    }
+
+    /// Whether its table may have the keys that are about rows which go out one by one.
+    pub fn has_rows(&self) -> bool {
+        self.sink.events || !self.sink.streams.is_empty()
+    }
 }
 
 pub(crate) struct OpenSink {
@@ -85,19 +98,36 @@ pub(crate) struct OpenSource {
 /// ```
 pub fn open_sinks(config: &Config, disk: Arc<dyn Disk>) -> Result<Vec<NamedSink>, ConfigError> {
     let (mut sinks, mut destinations) = (Vec::<NamedSink>::new(), Vec::new());
-    for sink in &config.sinks {
-        let section = sink.settings.clone();
-        let mut opening = SinkOpening { config, sink, section, disk: disk.clone() };
-        let open = kinds::choose(&mut opening.section, &kinds::SINKS)?(&mut opening)?;
+    let feeds = config.sinks.iter().flat_map(|sink| {
+        let rows =
+            sink.streams.iter().map(|&stream| (row_sink(config, sink, stream), Some(stream)));
+        [(sink.clone(), None)].into_iter().chain(rows)
+    });
+    for (ref sink, stream) in feeds {
+        let (section, key) =
+            (sink.settings.clone(), if stream.is_some() { "streams" } else { "events" });
+        let mut opening = SinkOpening { config, sink, stream, section, disk: disk.clone() };
+        let mut open = kinds::choose(&mut opening.section, &kinds::SINKS)?(&mut opening)?;
         let section = opening.section;
         section.finish()?;
-        if sink.events && !open.wants.events {
-            return Err(section.error("events", "this type of sink does not take events"));
+        if sink.events && !(open.wants.events && open.wants.stream == stream) {
+            return Err(section.error(key, format!("this type of sink does not take {key}")));
         }
-        if let Some(name) = EventColumn::clash(&config.plan).filter(|_| sink.events) {
+        if let Some(name) = EventColumn::clash(&config.plan, stream).filter(|_| sink.events) {
             let message = format!("each event gets a column `{name}`, and a field has that name");
             let help = format!("give the field another name, with `path = \"{name}\"`");
-            return Err(section.error("events", message).with_help(help));
+            return Err(section.error(key, message).with_help(help));
+        }
+        if let Some(stream) = stream {
+            open.place += &format!(", rows of {}", config.plan.streams[stream].name);
+            let batching = open.wants.batching;
+            open.wants = Wants {
+                totals: false,
+                events: true,
+                stream: Some(stream),
+                batching,
+                ..Wants::default()
+            };
         }
 
         let rollups = if open.wants.totals { sink.rollups.clone() } else { Vec::new() };
@@ -120,10 +150,20 @@ pub fn open_sinks(config: &Config, disk: Arc<dyn Disk>) -> Result<Vec<NamedSink>
     Ok(sinks)
 }
 
+/// The rows of a stream go out as the ledger's events do, through a sink of their own.
+fn row_sink(config: &Config, sink: &SinkConfig, stream: usize) -> SinkConfig {
+    let name = format!("{}.{}", sink.name, config.plan.streams[stream].name);
+    SinkConfig { name, rollups: Vec::new(), events: true, ..sink.clone() }
+}
+
 fn written_by_both(config: &Config, first: &NamedSink, second: &NamedSink) -> Option<String> {
     match first.rollups.iter().find(|rollup| second.rollups.contains(rollup)) {
         Some(&rollup) => Some(format!("the rollup `{}`", config.plan.rollups[rollup].name)),
-        None => (first.wants.events && second.wants.events).then(|| "the events".into()),
+        None if !(first.wants.events && second.wants.events) => None,
+        None if first.wants.stream != second.wants.stream => None,
+        None => Some(first.wants.stream.map_or("the events".into(), |stream| {
+            format!("the rows of `{}`", config.plan.streams[stream].name)
+        })),
     }
 }
 

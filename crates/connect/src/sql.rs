@@ -29,6 +29,7 @@ use bidtally_plan::{Batching, ConfigError};
 pub(crate) use database::{Database, Found, FoundColumn, Outcome, Server, silence_max};
 pub(crate) use names::NameRules;
 pub(crate) use rows::Rows;
+use table::{EVENTS, ROWS_PREFIX};
 pub(crate) use table::{Kind, Table};
 
 use crate::{OpenSink, SinkOpening};
@@ -39,12 +40,15 @@ pub(crate) fn open_sink(
     server: impl Server + 'static,
     rules: NameRules,
 ) -> Result<OpenSink, ConfigError> {
+    let events_table =
+        opening.stream_name().map_or(EVENTS.into(), |name| format!("{ROWS_PREFIX}{name}"));
     let (plan, section) = (&opening.config.plan, &mut opening.section);
     let wants = Wants {
         changes: true,
         open_windows: true,
         books: true,
         events: opening.sink.events,
+        stream: opening.stream,
         batching: Batching::read(section)?,
         ..Wants::default()
     };
@@ -59,20 +63,20 @@ pub(crate) fn open_sink(
         })?;
         tables.push(table);
     }
-    if plan.ledger.is_some() {
+    if plan.ledger.is_some() && wants.stream.is_none() {
         tables.extend([books::accounts_table(), books::campaigns_table()]);
-        if wants.events {
-            let table = Table::of_events(&EventColumn::all(plan));
-            names::check_columns(&table, rules).map_err(|problem| {
-                let help = "rename the field, and give its old name as its `path`";
-                let message = format!("the events cannot be a table: {problem}");
-                section.error("events", message).with_help(help)
-            })?;
-            tables.push(table);
-        }
+    }
+    if wants.events {
+        let table = Table::of_events(&events_table, &EventColumn::all(plan, wants.stream));
+        names::check_table(&table, rules).map_err(|problem| {
+            let help = "rename the field, and give its old name as its `path`";
+            let key = if wants.stream.is_some() { "streams" } else { "events" };
+            section.error(key, format!("the events cannot be a table: {problem}")).with_help(help)
+        })?;
+        tables.push(table);
     }
 
     let place = server.place().to_owned();
-    let sink = Box::new(sink::SqlSink::new(Box::new(server), tables));
+    let sink = Box::new(sink::SqlSink::new(Box::new(server), tables, events_table));
     Ok(OpenSink { sink, destination: place.clone(), place, wants })
 }

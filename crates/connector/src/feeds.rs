@@ -16,10 +16,12 @@ pub struct EventColumn {
 
 impl EventColumn {
     /// `row_id`, 32 hexadecimal digits that never change for a row; `event_time`; and then the
-    /// fields of the `ledger` stream. There are none without a ledger.
-    pub fn all(plan: &Plan) -> Vec<Self> {
-        let Some(ledger) = &plan.ledger else { return Vec::new() };
-        let fields = plan.streams[ledger.stream].fields.iter();
+    /// fields of the stream, which by default is `ledger`. There are none if there is no such stream.
+    pub fn all(plan: &Plan, stream: Option<usize>) -> Vec<Self> {
+        let stream = stream.or(plan.ledger.as_ref().map(|ledger| ledger.stream));
+        let Some(fields) = stream.map(|it| plan.streams[it].fields_of_row()) else {
+            return Vec::new();
+        };
         let own = [("row_id", Type::String), ("event_time", Type::Time)];
         let columns = own.into_iter().chain(fields.map(|field| (&*field.name, field.column.ty)));
         columns.map(|(name, ty)| Self { name: name.into(), ty }).collect()
@@ -27,15 +29,15 @@ impl EventColumn {
 
     /// The field, if there is one, whose name is that of one of the first two columns. Databases
     /// take no account of case.
-    pub fn clash(plan: &Plan) -> Option<String> {
-        let columns = Self::all(plan);
+    pub fn clash(plan: &Plan, stream: Option<usize>) -> Option<String> {
+        let columns = Self::all(plan, stream);
         let (own, fields) = columns.split_at_checked(2)?;
         let is_taken = |name: &&String| own.iter().any(|own| own.name.eq_ignore_ascii_case(name));
         fields.iter().map(|field| &field.name).find(is_taken).cloned()
     }
 }
 
-/// Some rows of the `ledger` stream, at least one, in the order of booking.
+/// Some rows of the `ledger` stream or of a join, at least one, in the order that they were made.
 ///
 /// Each row is in one batch. A batch may be written again, and then has the same number and rows.
 #[derive(Clone, Copy, Debug)]

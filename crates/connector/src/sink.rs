@@ -146,6 +146,8 @@ pub struct Wants {
     pub open_windows: bool,
     /// Each row of the `ledger` stream, by `batching`.
     pub events: bool,
+    /// If this names a join or a de-duplicated stream, `events` stands for the rows of that.
+    pub stream: Option<usize>,
     /// Accounts and campaigns, by `batching`. It means nothing without a ledger.
     pub books: bool,
     /// What each device has seen under caps, by `batching`. The same holds.
@@ -167,6 +169,7 @@ impl Default for Wants {
             changes,
             open_windows,
             events,
+            stream: None,
             books,
             devices,
             new_revisions,
@@ -178,7 +181,7 @@ impl Default for Wants {
 
 /// A sink, with its place in the config.
 pub struct NamedSink {
-    /// The name in `[sinks.NAME]`.
+    /// The name in `[sinks.NAME]`. The rows of each stream have a sink of their own, `NAME.STREAM`.
     pub name: String,
     /// Stands for where and how it writes, and holds no secret. When this changes, the sink is
     /// sent every stored window again.

@@ -25,6 +25,14 @@ pub struct Budget {
     pub ledger_slice_bytes: usize,
     /// One sink's batch of events. The sink may hold as much again.
     pub batch_bytes: usize,
+    /// The filters of what de-duplication and joins remember.
+    pub keyed_filter_bytes: usize,
+    /// The records that one slice takes. Sorting and deciding them takes about twice as much again.
+    pub keyed_slice_bytes: usize,
+    /// The tables and the rows that come of one slice.
+    pub keyed_output_bytes: usize,
+    /// One worker's keyed records between checkpoints. A slice takes two from every worker.
+    pub keyed_worker_bytes: usize,
 }
 
 impl Budget {
@@ -37,8 +45,16 @@ impl Budget {
             ledger_cache_bytes: share(self.ledger_cache_bytes),
             ledger_dirty_bytes: share(self.ledger_dirty_bytes),
             batch_bytes: share(self.batch_bytes),
+            keyed_filter_bytes: share(self.keyed_filter_bytes),
+            keyed_slice_bytes: share(self.keyed_filter_bytes / 12).min(self.keyed_slice_bytes),
+            keyed_output_bytes: share(self.keyed_output_bytes),
             ..self
         }
+    }
+
+    /// Keyed streams take no more records while this much has yet to be decided.
+    pub fn keyed_queue_bytes(&self) -> u64 {
+        (16 * self.keyed_slice_bytes as u64).max(64 * MIB as u64)
     }
 
     pub fn new(memory_limit: u64, workers: usize, plan: &Plan, event_sinks: usize) -> Self {
@@ -59,6 +75,13 @@ impl Budget {
             in_flight_bytes + key_index_bytes + program_and_merges + large_body + journal_buffers;
         let batch_bytes = (limit / 32 / event_sinks.max(1)).clamp(MIB / 4, 64 * MIB);
         let mut rest = limit.saturating_sub(others + lookups + 2 * batch_bytes * event_sinks);
+        let keyed_bytes = match (plan.operators.is_empty(), &plan.ledger) {
+            (true, _) => 0,
+            (false, None) => rest / 4 * 3,
+            (false, Some(_)) => rest / 2,
+        };
+        rest -= keyed_bytes;
+        let keyed_slice_bytes = (keyed_bytes / 24).clamp(MIB / 4, 16 * MIB * workers.clamp(2, 16));
         let ledger_bytes = if plan.ledger.is_some() { rest / 4 * 3 } else { 0 };
         rest -= ledger_bytes;
         let ledger_cache_bytes = (ledger_bytes / 3).clamp(MIB, 4096 * MIB);
@@ -77,6 +100,10 @@ impl Budget {
             ledger_owed_bytes: 128 << 10,
             ledger_slice_bytes: crate::shard::SLICE_BYTES,
             batch_bytes,
+            keyed_filter_bytes: keyed_bytes / 2,
+            keyed_slice_bytes,
+            keyed_output_bytes: (keyed_bytes / 8).max(MIB),
+            keyed_worker_bytes: (keyed_slice_bytes / 2 / workers).max(MIB / 4),
         }
     }
 }

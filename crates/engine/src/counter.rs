@@ -10,6 +10,7 @@ use bidtally_decode::{
     BodyError, Compression, Decoded, Decoder, Inflater, Note, Origin, Report, Topic,
 };
 use bidtally_expr::Nanos;
+use bidtally_keyed::{Bundles, Outlets};
 use bidtally_plan::{Lateness, Plan, PriceKey};
 use bidtally_rollup::Tables;
 use bidtally_state::checkpoint::{Checkpoint, Covers, Moves};
@@ -25,6 +26,7 @@ use bidtally_store::waits::Wait;
 
 use crate::Payload;
 use crate::entry::Entry;
+use crate::keyed::enqueue;
 use crate::ledger::{Directory, ad_events, decoder_for, runs};
 
 /// Bodies that inflate past this are large. They take turns, so that memory holds few at a time.
@@ -41,6 +43,8 @@ pub struct CounterContext {
     /// For the large bodies that a counter inflates by itself: those of a replay or of a source.
     pub large_body_turn: Mutex<()>,
     pub table_bytes_max: usize,
+    /// A counter is checkpointed once it holds this much for de-duplication and joins.
+    pub keyed_bytes_max: usize,
     /// Keys the tables' hashes.
     pub seed: u64,
     /// Zero until the ledger has taken an event.
@@ -87,6 +91,10 @@ pub struct Counter {
     events: Vec<u8>,
     /// An edge's ad events since the last checkpoint.
     forward: Outgoing,
+    /// By stream.
+    outlets: Vec<Outlets>,
+    /// The records for keyed operators since the last checkpoint.
+    keyed: Bundles,
     tables: Tables,
     spills: Vec<Written>,
     keys: Vec<KeyRecord>,
@@ -116,6 +124,8 @@ impl Counter {
         Self {
             inflater: Inflater::default(),
             decoders: streams.clone().map(decoder).collect(),
+            outlets: streams.clone().map(|stream| Outlets::of_input(&plan, stream)).collect(),
+            keyed: Bundles::default(),
             lateness: streams.map(|stream| plan.lateness(stream)).collect(),
             late_notes: Vec::new(),
             events: Vec::new(),
@@ -157,6 +167,7 @@ impl Counter {
             + self.forward.memory_bytes()
             + self.keys.len() * idempotency::RECENT_KEY_BYTES;
         bytes > self.counter_context.table_bytes_max
+            || self.keyed.bytes() > self.counter_context.keyed_bytes_max
             || self.text_bytes > TEXT_BYTES_PER_CHECKPOINT_MAX
             || !self.spills.is_empty()
     }
@@ -211,6 +222,7 @@ impl Counter {
         let (times, missed) = (&mut times[entry.stream], &mut self.missed);
         let (lateness, late_notes) = (&self.lateness[entry.stream], &mut self.late_notes);
         let decoder = &mut self.decoders[entry.stream];
+        let (outlets, keyed) = (&mut self.outlets[entry.stream], &mut self.keyed);
         let origin = Origin {
             arrival: entry.arrival,
             ledger_began: entry.ledger_began,
@@ -239,6 +251,12 @@ impl Counter {
             }
             times.cover(batch);
             *oldest = times.0.min(*oldest);
+            if !outlets.is_empty() {
+                outlets.pack(batch, |_| Some(entry.arrival), keyed);
+                if outlets.is_dedup {
+                    return;
+                }
+            }
             tables.skip_before(lateness.cutoffs(entry.arrival));
             tables.count(entry.stream, batch);
             tables.end_skipping(|rollup, count, [first, last]| {
@@ -301,7 +319,10 @@ impl Counter {
         let covers = Covers::Journal { lane, position };
         let moves = mem::take(&mut self.moves);
         let (plan, tables) = (self.plan.clone(), self.tables.take());
-        let outgoing = self.forward.checkpoint().into_iter().collect();
+        let mut queued = Outgoing::new(Queue::Keyed);
+        let is_edge = self.counter_context.directory.is_some();
+        enqueue(self.keyed.take(), if is_edge { &mut self.forward } else { &mut queued });
+        let outgoing = self.forward.checkpoint().into_iter().chain(queued.checkpoint()).collect();
         let times = mem::replace(&mut self.times, vec![Span::EMPTY; plan.streams.len()]);
         let (missed, inbox) = (mem::take(&mut self.missed), None);
         Checkpoint { plan, covers, tables, times, missed, spills, keys, moves, outgoing, inbox }

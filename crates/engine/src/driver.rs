@@ -7,6 +7,7 @@
 //! | `checkpoint`, one per worker | sorts and commits that worker's checkpoints |
 //! | `coordinator` | asks for rounds of checkpoints, and closes and expires windows |
 //! | `compactor` | merges sorted runs |
+//! | `keyed` | de-duplicates and joins, with a thread for each core; one more merges its state |
 //! | `source`, one per source | reads, and hands what it read to one worker |
 //! | `sink`, one per sink | publishes |
 //! | `query`, one per query | reads and ranks rows |
@@ -18,6 +19,7 @@ pub mod coordinator;
 mod cores;
 mod fatal;
 mod ingest;
+pub mod keyed;
 mod large_bodies;
 pub mod ledger;
 mod meter;
@@ -53,6 +55,7 @@ use cores::Cores;
 pub use cores::WorkerHandle;
 pub use fatal::{await_fatal_error, halt, halt_for, survive};
 pub use ingest::Ingest;
+pub use keyed::KeyedStatus;
 pub use ledger::{LedgerError, LedgerHandle, Subject};
 use reload::Reload;
 pub use resend::{Resend, Resent};
@@ -135,6 +138,8 @@ pub struct Shared {
     pub metrics: Metrics,
     /// Held while a job of the ledger commits its rows and then its books.
     pub job_turn: Mutex<()>,
+    /// Held while joined ad events go to the ledger's log, which must not get ahead of a backup.
+    joined_turn: Mutex<()>,
     /// The ledger checkpoints by itself once rows for an outbox have waited this long.
     outbox_wait: Duration,
     /// A permit for each byte that the text of large bodies may take, over all workers.
@@ -162,6 +167,7 @@ impl Shared {
             role,
             metrics,
             job_turn,
+            joined_turn: Mutex::default(),
             outbox_wait,
             is_stopping,
             reload,
@@ -217,7 +223,7 @@ impl Engine {
         former: Option<&Running>,
         Setup { sinks, sources, replace, role, .. }: Setup,
         start: &Start,
-        Recovered { window_store, workers, ledger, lock }: Recovered,
+        Recovered { window_store, workers, keyed, ledger, lock }: Recovered,
         memory_limit: u64,
     ) -> Result<Self, Error> {
         let metrics = Metrics::new(start.workers, start.plan.streams.len());
@@ -238,7 +244,8 @@ impl Engine {
             threads.extend(ledger::start(ledger, &handle, messages, &shared)?);
         }
         for (index, (worker, writer)) in workers.into_iter().enumerate() {
-            let (handle, thread) = worker::start(&cores, index, worker, writer, shared.clone())?;
+            let (handle, thread) =
+                worker::start(&cores, index, (worker, writer), start.budget, shared.clone())?;
             handles.push(handle);
             threads.push(thread);
         }
@@ -248,7 +255,12 @@ impl Engine {
             sinks::start(index, sink, replace, batch_bytes, &shared, &former_sinks)
         });
         let sinks = sinks.collect::<Result<Vec<_>, _>>()?;
-        threads.extend(coordinator::start(events, shared.clone(), handles.clone(), sinks.clone())?);
+        let keyed = keyed.map(|shards| keyed::start(shards, shared.clone())).transpose()?;
+        let (passes, keyed_threads) = keyed.unzip();
+        threads.extend(keyed_threads.into_iter().flatten());
+        let passes = passes.map(|passes| (passes, start.budget.keyed_slice_bytes as u64));
+        let parts = (handles.clone(), passes, sinks.clone());
+        threads.extend(coordinator::start(events, shared.clone(), parts)?);
         let shuffle_writer =
             shared.role.shuffle().map(|it| it.clone().start(shared.clone())).transpose()?;
         let sources = sources::start(sources, &handles, shuffle_writer.is_some(), &shared)?;
@@ -299,7 +311,7 @@ impl Engine {
         if let Some(ledger) = self.ledger() {
             ledger.await_old_backlog(deadline).await;
         }
-        self.commit_all(deadline).await?;
+        self.ask_for_round(Event::WantFlush, deadline).await?;
         if let Some(shuffle) = self.0.shared.role.shuffle() {
             shuffle.send_all(deadline).await?;
         }
@@ -334,11 +346,19 @@ impl Engine {
     }
 
     async fn commit_all(&self, deadline: tokio::time::Instant) -> Result<(), FlushError> {
+        self.ask_for_round(Event::WantRound, deadline).await
+    }
+
+    async fn ask_for_round(
+        &self,
+        request: fn(coordinator::Reply) -> Event,
+        deadline: tokio::time::Instant,
+    ) -> Result<(), FlushError> {
         if let Some(Err(error)) = self.ledger().map(LedgerHandle::check_disk) {
             return Err(FlushError::Store(error.to_string()));
         }
         let (reply, answer) = oneshot::channel();
-        self.0.shared.tell(Event::WantRound(reply));
+        self.0.shared.tell(request(reply));
         match tokio::time::timeout_at(deadline, answer).await {
             Ok(Ok(outcome)) => outcome.map_err(FlushError::Store),
             Ok(Err(_)) => Err(FlushError::Store("the engine has stopped".into())),
@@ -411,7 +431,9 @@ fn block_on(work: impl Future<Output = Result<(), FlushError>> + Send) -> Result
 
 /// The shortest time for which any sink lets the ledger's rows gather.
 pub fn outbox_wait(sinks: &[NamedSink]) -> Duration {
-    let readers = sinks.iter().filter(|sink| sink.wants.events || sink.wants.devices);
+    let readers = sinks
+        .iter()
+        .filter(|NamedSink { wants, .. }| wants.events && wants.stream.is_none() || wants.devices);
     readers.map(|sink| sink.wants.batching.wait).fold(Duration::MAX, Duration::min)
 }
 

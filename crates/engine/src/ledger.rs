@@ -10,7 +10,7 @@ mod staged;
 
 use crate::shard;
 pub use directory::Directory;
-pub use intake::{ad_events, decoder_for};
+pub use intake::{ad_events, decoder_for, refusal};
 pub use operator::LedgerOperator;
 pub use partition::{MisroutedCampaign, all_misrouted_campaigns};
 

@@ -12,6 +12,7 @@ pub mod budget;
 pub mod counter;
 pub mod driver;
 mod entry;
+pub mod keyed;
 pub mod ledger;
 pub mod publisher;
 pub mod recovery;
@@ -22,9 +23,9 @@ pub mod worker;
 
 pub use driver::queries::Queries;
 pub use driver::{
-    DiskStatus, Engine, FlushError, Ingest, KeptReject, LedgerError, LedgerHandle, LookupStatus,
-    Reloads, Resend, Resent, Role, RollupStatus, Setup, SinkStatus, SourceHandle, SourceStatus,
-    Status, StreamStatus, Subject, WorkerHandle, await_fatal_error,
+    DiskStatus, Engine, FlushError, Ingest, KeptReject, KeyedStatus, LedgerError, LedgerHandle,
+    LookupStatus, Reloads, Resend, Resent, Role, RollupStatus, Setup, SinkStatus, SourceHandle,
+    SourceStatus, Status, StreamStatus, Subject, WorkerHandle, await_fatal_error,
 };
 pub use recovery::{Loss, export, import, repair};
 pub use request::{Payload, Receipt, Refusal, Request};

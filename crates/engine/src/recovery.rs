@@ -35,6 +35,7 @@ use fastrand::Rng;
 
 use crate::budget::Budget;
 use crate::counter::{Counter, CounterContext};
+use crate::keyed::{Pass, Shards, send_to_cluster};
 use crate::ledger::{Directory, Inline};
 use crate::worker::Worker;
 pub use repair::{repair, repair_from};
@@ -56,7 +57,7 @@ pub struct Start {
     pub price_keys: Vec<PriceKey>,
     pub open_store: OpenStore,
     pub workers: usize,
-    /// If this is 1, recovery starts no thread.
+    /// If this is 1, neither recovery nor a keyed pass starts a thread.
     pub replay_threads: usize,
     pub budget: Budget,
     pub journal: journal::Options,
@@ -92,7 +93,8 @@ impl Start {
     pub fn budget_of(config: &Config) -> Budget {
         let threads = config.server.threads.unwrap_or_else(default_threads);
         let memory_limit = config.server.memory_limit.unwrap_or_else(default_memory_limit);
-        let event_sinks = config.sinks.iter().filter(|sink| sink.events).count();
+        let event_sinks =
+            config.sinks.iter().map(|it| usize::from(it.events) + it.streams.len()).sum();
         Budget::new(memory_limit, threads, &config.plan, event_sinks)
     }
 }
@@ -110,6 +112,7 @@ pub struct Settled {
 pub struct Recovered {
     pub window_store: Arc<WindowStore>,
     pub workers: Vec<(Worker, journal::Writer)>,
+    pub keyed: Option<Shards>,
     pub ledger: Option<Inline>,
     /// Keeps other processes out of the data folder.
     pub lock: Box<dyn Send + Sync>,
@@ -141,6 +144,9 @@ pub fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, Error> {
         subscribers,
         start.now,
     )?;
+    if start.directory.is_some() {
+        send_to_cluster(&window_store, budget.keyed_slice_bytes)?;
+    }
     window_store.succeed_original(start.now)?;
     window_store.remove_retired_lanes()?;
     let mut workers = Vec::new();
@@ -156,7 +162,10 @@ pub fn recover(start: &Start, sinks: &[NamedSink]) -> Result<Recovered, Error> {
     if let Some(ledger) = &mut ledger {
         ledger::adopt(ledger, plan, &window_store)?;
     }
-    Ok(Recovered { workers, window_store, ledger, lock })
+    let has_keyed = !plan.operators.is_empty() && start.directory.is_none();
+    let parts = (window_store.clone(), counter_context);
+    let keyed = has_keyed.then(|| Shards::new(start, plan.clone(), parts, None));
+    Ok(Recovered { workers, window_store, keyed, ledger, lock })
 }
 
 /// A folder that has been an edge's stays one, since the rest of its totals are in the cluster.
@@ -208,9 +217,23 @@ pub fn settle(
     let open =
         |plan| ledger::open(start, plan, &window_store, &context, on_damage, &mut losses, rng);
     let mut ledger = ledger_plan.map(open).transpose()?;
+    let last_plan = plans.values().next_back().cloned();
     let skipped =
         replay::all_lanes(start, &window_store, &context, plans, ledger.as_mut(), on_damage)?;
     losses.extend(skipped);
+    if context.directory.is_none() {
+        let (plan, parts) =
+            (last_plan.unwrap_or(start.plan.clone()), (window_store.clone(), context.clone()));
+        // Records that a crash left queued are counted as the config that took them would have.
+        let is_new = plan.stored_text() != start.plan.stored_text() && !plan.operators.is_empty();
+        let shards = Shards::new(start, plan, parts, None);
+        if is_new {
+            shards.pass(Pass { began: start.now, now: start.now, is_flush: false })?;
+        }
+        ledger
+            .iter_mut()
+            .try_for_each(|ledger| ledger::book_joined(ledger, &shards, &window_store))?;
+    }
     if let Some(ledger) = &mut ledger {
         ledger::settle(ledger, &window_store, &losses)?;
     }
@@ -269,7 +292,7 @@ pub fn open(
     let used: BTreeSet<u64> = manifest.sorted_runs().map(|sorted_run| sorted_run.file).collect();
     let (outbox, queued) =
         (folder.outbox(0), manifest.outbox_files().map(|file| file.file).collect());
-    let named = [(segments, used), (outbox, queued)];
+    let named = [(segments, used), (outbox, queued), (folder.keyed(0), manifest.keyed.files())];
     for (files, used) in &named {
         if let Some(&missing) = used.difference(&files.numbers()?.into_iter().collect()).next() {
             return Err(Error::Damaged(format!("{} is missing", files.path(missing).display())));
@@ -293,6 +316,7 @@ pub fn open(
         segments: window_store.segments().clone(),
         large_body_turn: Mutex::new(()),
         table_bytes_max: budget.table_bytes,
+        keyed_bytes_max: budget.keyed_worker_bytes,
         seed: rng.u64(..),
         ledger_began: 0.into(),
         directory,

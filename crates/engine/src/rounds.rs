@@ -1,8 +1,10 @@
 //! Decides when a round of checkpoints begins, and in which order its parts come.
 //!
-//! A round is one checkpoint by each worker, and then one by the ledger, which by then has all the
-//! events of the workers' checkpoints. Once a round is over, all that arrived before it began is
-//! stored. This is a state machine: it is handed the time, and says what to do next.
+//! A round is one checkpoint by each worker, then a pass of the keyed operators, and then a
+//! checkpoint by the ledger, which by then has all the events of both. Once a round is over, all
+//! that arrived before it began is stored.
+//!
+//! This is a state machine: it is handed the time, and says what to do next.
 
 use std::mem;
 use std::time::Duration;
@@ -14,7 +16,7 @@ use bidtally_store::Moment;
 /// Bounds what a restart replays.
 const EVERY_MAX: Duration = Duration::from_secs(3);
 pub const EVERY_MIN: Duration = Duration::from_millis(100);
-/// An edge's ad events reach the books only with its checkpoints.
+/// The ad events of an edge or of a join reach the books only with a round.
 const EVERY_FOR_BOOKS: Duration = Duration::from_secs(1);
 /// Each round leaves files, which pile up while an edge cannot send.
 const EVERY_WHEN_CUT_OFF: Duration = Duration::from_secs(5);
@@ -22,6 +24,7 @@ const EVERY_WHEN_CUT_OFF: Duration = Duration::from_secs(5);
 /// `Reply` is how someone who has asked for a round is answered.
 pub struct Rounds<Reply> {
     workers: usize,
+    has_keyed: bool,
     has_ledger: bool,
     every: Duration,
     last_began: Option<Moment>,
@@ -36,6 +39,9 @@ pub struct Rounds<Reply> {
 pub enum Next<Reply> {
     /// Other workers have yet to commit theirs.
     Wait,
+    PassKeyed {
+        began: Nanos,
+    },
     CheckpointLedger,
     /// The round is over. Tell the window store, and then these who asked for it.
     End {
@@ -47,14 +53,27 @@ pub enum Next<Reply> {
 impl<Reply> Rounds<Reply> {
     /// For a lone node, which has the ledger if its plan has one, or for an edge, which never has.
     pub fn new(store: &WindowStore, workers: usize, sinks: usize, has_ledger: bool) -> Self {
-        let sends_events = store.plan().ledger.is_some() && !has_ledger;
+        let plan = store.plan();
+        let is_sender = store.inspect(|manifest| manifest.role().is_sender());
+        let has_keyed = !plan.operators.is_empty() && !is_sender;
+        let sends_events = plan.operators.iter().any(|operator| operator.is_booked || is_sender)
+            || plan.ledger.is_some() && !has_ledger;
         let revise_every = store.plan().rollups.iter().map(|rollup| rollup.revise_every);
         let wants = (0..sinks).map(|sink| store.wants(sink));
         let waits = wants.filter(|wants| wants.open_windows).map(|wants| wants.batching.wait);
         let bounds = revise_every.chain(waits).chain(sends_events.then_some(EVERY_FOR_BOOKS));
         let every = bounds.fold(EVERY_MAX, Duration::min).max(EVERY_MIN);
         let (last_began, checkpoints_left, replies, next_replies) = Default::default();
-        Self { workers, has_ledger, every, last_began, checkpoints_left, replies, next_replies }
+        Self {
+            workers,
+            has_keyed,
+            has_ledger,
+            every,
+            last_began,
+            checkpoints_left,
+            replies,
+            next_replies,
+        }
     }
 
     /// Asks for a round that begins after this call.
@@ -89,7 +108,8 @@ impl<Reply> Rounds<Reply> {
         let is_due = self.until_next(store, now, is_cut_off) == Some(Duration::ZERO);
         if is_due {
             (self.last_began, self.replies) = (Some(now), mem::take(&mut self.next_replies));
-            self.checkpoints_left = self.workers + usize::from(self.has_ledger);
+            self.checkpoints_left =
+                self.workers + usize::from(self.has_keyed) + usize::from(self.has_ledger);
         }
         is_due
     }
@@ -102,6 +122,9 @@ impl<Reply> Rounds<Reply> {
                 Next::End { began: began.wall, replies: mem::take(&mut self.replies) }
             }
             (1, _) if self.has_ledger => Next::CheckpointLedger,
+            (left, Some(began)) if self.has_keyed && left == 1 + usize::from(self.has_ledger) => {
+                Next::PassKeyed { began: began.wall }
+            }
             _ => Next::Wait,
         }
     }

@@ -54,6 +54,8 @@ pub enum Blocker {
     Tables,
     /// The ledger must catch up.
     Ledger,
+    /// De-duplication and joins must catch up.
+    Keyed,
     /// A request with the same key has not been answered yet.
     DuplicateInFlight,
     /// Stored keys must be read from the device.

@@ -93,6 +93,12 @@ impl Expr {
                 if arguments.len() == 1))
     }
 
+    /// Whether it reads `_arrival` or `_file`.
+    pub fn reads_origin(&self) -> bool {
+        let text = self.meaning(&|_| String::new());
+        text.split([' ', '(', ')']).any(|word| matches!(word, "_arrival" | "_file"))
+    }
+
     /// The columns that it reads.
     pub fn columns(&self) -> Vec<Column> {
         let columns = std::cell::RefCell::new(Vec::new());

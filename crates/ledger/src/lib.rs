@@ -29,5 +29,5 @@ pub use placeholder::is_placeholder;
 pub use records::BooksCheckpoint;
 pub use records::key::MARK_KEY;
 pub use row_values::RowValues;
-pub use rows::{Row, RowBatch};
+pub use rows::{FieldWriter, Row, RowBatch};
 pub use store::{Store, Visit, expiry_of};

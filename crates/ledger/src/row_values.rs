@@ -8,7 +8,7 @@
 //! Numbers are little-endian. The last three are bytes behind their length, as in an event.
 
 use bidtally_expr::{Decimal, Nanos, Type, Value};
-use bidtally_plan::Plan;
+use bidtally_plan::{Plan, Stream};
 
 use crate::event::{put_bytes, take_array, take_bytes};
 use crate::rows::{OWN_FIELDS, tag_of};
@@ -62,6 +62,12 @@ impl RowValues {
             fields: fields.iter().map(|field| (tag_of(field), field.column.ty)).collect(),
             own: OWN_FIELDS.map(|name| fields.iter().position(|field| field.name == name)),
         }
+    }
+
+    /// For the rows of a join or of a de-duplicated stream, which carry all their own values.
+    pub fn of_stream(stream: &Stream) -> Self {
+        let fields = stream.fields_of_row().map(|field| (tag_of(field), field.column.ty));
+        Self { fields: fields.collect(), own: [None; 6] }
     }
 
     /// Appends a value for each field. One that the row lacks, or has in another type, is NULL.

@@ -50,17 +50,23 @@ pub(crate) fn tag_of(field: &Field) -> u32 {
     xxh3_64(format!("{} {}", field.column.ty.name(), field.name).as_bytes()) as u32
 }
 
-/// Stores the fields of one of the ledger's streams.
-pub(crate) struct FieldWriter(Vec<(u32, Column)>);
+/// Stores a record's fields for its [`Row`].
+pub struct FieldWriter(Vec<(u32, Column)>);
 
 impl FieldWriter {
-    pub fn new(fields: &[Field]) -> Self {
+    pub(crate) fn new(fields: &[Field]) -> Self {
         // A row gets its campaign from the books.
         let kept =
             fields.iter().filter(|field| field.column.level == 0 && field.name != "campaign");
         Self(kept.map(|field| (tag_of(field), field.column)).collect())
     }
 
+    /// For a join or a de-duplicated stream, whose rows go to sinks in the same form.
+    pub fn for_sinks(stream: &Stream) -> Self {
+        Self(stream.fields_of_row().map(|field| (tag_of(field), field.column)).collect())
+    }
+
+    /// Appends the fields of one record.
     pub fn put(&self, batch: &Batch, record: usize, out: &mut Vec<u8>) {
         let row = batch.rows(0).row(record);
         for (tag, column) in self.0.iter().filter(|(_, column)| column.is_present(row)) {

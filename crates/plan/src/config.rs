@@ -164,7 +164,10 @@ pub struct SinkConfig {
     pub rollups: Vec<usize>,
     /// Whether it gets each row of the `ledger` stream.
     pub events: bool,
-    /// The table, with `rollups` and `events` already read. The sink reads the rest, `type` and
+    /// The joins and de-duplicated streams of which it gets each row, as indexes into
+    /// [`Plan::streams`].
+    pub streams: Vec<usize>,
+    /// The table, with the keys above already read. The sink reads the rest, `type` and
     /// `url` included, and then calls [`Section::finish`].
     pub settings: Section,
 }

@@ -15,8 +15,13 @@ use crate::{
 };
 
 /// The fingerprint of each field of one stream.
-#[derive(Default)]
-pub(crate) struct Definitions(Vec<(Column, u128)>);
+#[derive(Clone, Default)]
+pub(crate) struct Definitions {
+    columns: Vec<(Column, u128)>,
+    /// A line for each keyed step that the stream's rows have passed, and its settings.
+    steps: String,
+    step_facets: Vec<Facet>,
+}
 
 impl Definitions {
     /// Adds a field, after all those that it is computed from.
@@ -46,16 +51,54 @@ impl Definitions {
         if field.column.ty == Type::Time {
             text += &format!("format {}\n", quote(&field.time_format.meaning()));
         }
-        self.0.push((field.column, xxh3_128(text.as_bytes())));
+        self.add_text(field.column, &text);
+    }
+
+    /// Adds a column that is no field of the input, by the canonical text of where it comes from.
+    pub fn add_text(&mut self, column: Column, text: &str) {
+        self.columns.push((column, xxh3_128(text.as_bytes())));
+    }
+
+    /// Adds a hidden column, after all those that it is computed from.
+    pub fn add_hidden(&mut self, column: Column, expr: &Expr) {
+        let text = format!("type {}\nhidden {}\n", column.ty.name(), self.expression(Some(expr)));
+        self.add_text(column, &text);
+    }
+
+    /// Has every rollup of the stream depend on the keyed operator with this id.
+    pub fn add_step(&mut self, id: u64, facets: &[Facet]) {
+        self.steps += &format!("step {id:016x}\n");
+        self.step_facets.extend_from_slice(facets);
+    }
+
+    /// Has every rollup of a join depend on the `where` and the `time` of the stream that it joins.
+    pub fn add_source(&mut self, source: &Stream) {
+        let (filter, time) = (self.filter(source), self.time(source));
+        let (name, text) = (&source.name, format!("source {filter} {time}\n"));
+        self.steps += &text;
+        self.step_facets.push(Facet::new(name, format!("the stream `{name}`"), &text));
+    }
+
+    pub fn filter(&self, stream: &Stream) -> String {
+        self.expression(stream.filter.as_ref())
+    }
+
+    pub fn time(&self, stream: &Stream) -> String {
+        stream.time.map_or("-".into(), |time| self.column(&stream.fields[time].column))
+    }
+
+    /// A column's fingerprint in 64 bits. A field that only the ledger reads has none.
+    pub fn digest(&self, column: &Column) -> Option<u64> {
+        self.columns.iter().find(|(known, _)| known == column).map(|found| found.1 as u64)
     }
 
     /// Adds a column that is always NULL.
     pub fn add_absent(&mut self, column: Column) {
-        self.0.push((column, xxh3_128(format!("type {}\nabsent\n", column.ty.name()).as_bytes())));
+        self.add_text(column, &format!("type {}\nabsent\n", column.ty.name()));
     }
 
     pub fn column(&self, column: &Column) -> String {
-        let found = self.0.iter().find(|(known, _)| known == column);
+        let found = self.columns.iter().find(|(known, _)| known == column);
         let (_, fingerprint) = found.expect("expressions are compiled over these fields alone");
         format!("#{fingerprint:032x}")
     }
@@ -101,14 +144,14 @@ impl Definitions {
         keys: impl Iterator<Item = (&'a str, &'a Expr)>,
         (measure_names, measures): (impl Iterator<Item = &'a str>, &Measures),
     ) -> (String, Vec<Facet>) {
-        let (mut text, mut facets) = (String::new(), Vec::new());
+        let (mut text, mut facets) = (self.steps.clone(), self.step_facets.clone());
         let mut add = |label: &str, line: String| {
             facets.push(Facet::new(&stream.name, label, &line));
             text += &(line + "\n");
         };
-        let time = stream.time.map_or("-".into(), |time| self.column(&stream.fields[time].column));
+        let time = self.time(stream);
         add(&format!("the stream `{}`", stream.name), format!("stream {}", quote(&stream.name)));
-        let stream_filter = self.expression(stream.filter.as_ref());
+        let stream_filter = self.filter(stream);
         add("its stream's `where`", format!("stream_where {stream_filter}"));
         add(meaning::TIME, format!("time {time}"));
         add("its `each`", format!("each {}", quote(&spell(each))));

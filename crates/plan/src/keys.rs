@@ -21,6 +21,8 @@ pub const CONFIG: Takes = Table(settings! {
     functions: Named(&Table(streams::FUNCTION));
     /// What to read, by name.
     streams: Named(&Table(streams::STREAM)), required;
+    /// Streams that give each record of one stream some fields of its match in another, by name.
+    joins: Named(&Table(streams::JOIN));
     /// Turns on the ledger, and adds the stream `ledger` for rollups to read.
     ledger: Table(LEDGER);
     /// What to total, by name.
@@ -136,6 +138,8 @@ const SINK: &[Setting] = settings! {
     events: Bool, or "false";
     /// The rollups that it gets. By default, all.
     rollups: List(&Text);
+    /// The joins, and the streams with `dedup`, of which it also gets each row.
+    streams: List(&Text);
     /// What it writes to.
     type: Type, required;
 };

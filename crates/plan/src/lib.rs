@@ -5,6 +5,7 @@ mod cluster;
 mod config;
 mod document;
 mod identity;
+mod keyed;
 pub mod keys;
 mod lateness;
 mod ledger;
@@ -25,6 +26,7 @@ pub use config::{
     Token,
 };
 pub use document::{ConfigError, Extension, Section, Setting, Takes};
+pub use keyed::{Cell, Join, Operator};
 pub use lateness::Lateness;
 pub use ledger::{Ledger, PriceKey, Terms, decode_base64};
 pub use log_format::{LogFormat, LogSlot};

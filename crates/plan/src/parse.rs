@@ -3,10 +3,12 @@
 mod absent;
 mod accumulators;
 mod candidates;
+mod cells;
 mod field;
 mod function;
 mod implied;
 mod input;
+mod keyed;
 mod ledger;
 mod lookup;
 mod matched;
@@ -21,7 +23,7 @@ mod values;
 use std::path::Path;
 
 use crate::document::{self, suggest};
-use crate::{ClusterConfig, Config, ConfigError, Plan, Rollup, Section, SinkConfig, SourceConfig};
+use crate::{ClusterConfig, Config, ConfigError, Plan, Section, SinkConfig, SourceConfig};
 pub use lookup::{LoadLookup, LookupFile};
 
 impl Config {
@@ -74,35 +76,50 @@ impl Config {
             lookups.push(lookup::lookup(name, section, limits, load)?);
         }
         let functions = function::all(&mut root, &lookups)?;
-        let mut drafts = Vec::new();
-        for (name, section) in named_tables(&mut root, "streams")? {
-            drafts.push(stream::stream(name, section, &lookups, &functions)?);
+        let (mut drafts, mut operators) = (Vec::new(), Vec::new());
+        for (name, mut section) in named_tables(&mut root, "streams")? {
+            let mut draft = stream::stream(name, &mut section, &lookups, &functions)?;
+            operators.extend(keyed::dedup(&mut section, drafts.len(), &mut draft)?);
+            drafts.push(draft);
         }
         if drafts.is_empty() {
             return Err(root.key_error("streams", "the config has no stream").with_help(
                 "add `[streams.NAME.fields]`, with a line such as `site = \"string\"`",
             ));
         }
+        let input_count = drafts.len();
+        for (name, section) in named_tables(&mut root, "joins")? {
+            if drafts.iter().any(|draft| draft.stream.name.eq_ignore_ascii_case(&name)) {
+                let message = format!("a join makes a stream, and there is one named `{name}`");
+                return Err(root.table("joins")?.key_error(&name, message));
+            }
+            operators.push(keyed::join(name, section, &mut drafts)?);
+        }
         let (ledger, price_keys) = ledger::ledger(&mut root, &mut drafts)?;
-        // The ledger has added a stream, whose rollups may use them too.
+        if let Some(ledger) = &ledger {
+            keyed::fit_to_ledger(&mut root, ledger, &mut operators, &drafts)?;
+        }
+        // The joins and the ledger have added streams, whose rollups may use them too.
         drafts.iter_mut().for_each(|draft| draft.lookups.clone_from(&lookups));
         drafts.iter_mut().for_each(|draft| draft.functions.clone_from(&functions));
         let mut rollups = Vec::new();
         for (name, section) in named_tables(&mut root, "rollups")? {
             rollups.push(rollup::rollup(name, section, &mut drafts, ledger.as_ref())?);
         }
+
+        let (streams, definitions): (_, Vec<_>) =
+            drafts.into_iter().map(|draft| (draft.stream, draft.definitions)).unzip();
+        let stored_text = root.stored_text(limits);
+        let mut plan =
+            Plan { limits, streams, operators, rollups, lookups, ledger, input_count, stored_text };
         let mut sinks = Vec::new();
         for (name, section) in named_tables(&mut root, "sinks")? {
-            sinks.push(sink(name, section, &rollups, ledger.is_some())?);
+            sinks.push(sink(name, section, &plan)?);
         }
-
-        for &stream in ledger.iter().flat_map(|ledger| &ledger.streams) {
-            implied::add_all(&mut drafts[stream].stream);
-        }
-        let streams = drafts.into_iter().map(|draft| draft.stream).collect();
-        let stored_text = root.stored_text(limits);
-        let mut plan = Plan { limits, streams, rollups, lookups, ledger, stored_text };
+        note_row_sinks(&mut plan, &sinks);
+        implied::add_all(&mut plan);
         readers::mark_all(&mut plan);
+        cells::choose_all(&mut plan, &definitions);
         plan.streams.iter_mut().for_each(candidates::add_all);
         if tokens.is_empty() {
             server::refuse_exposure(&server_section, &server, plan.input_streams())?;
@@ -164,14 +181,10 @@ fn named_tables(root: &mut Section, group: &str) -> Result<Vec<(String, Section)
     Ok(tables)
 }
 
-fn sink(
-    name: String,
-    mut settings: Section,
-    known: &[Rollup],
-    has_ledger: bool,
-) -> Result<SinkConfig, ConfigError> {
+fn sink(name: String, mut settings: Section, plan: &Plan) -> Result<SinkConfig, ConfigError> {
+    let known = &plan.rollups;
     let events = settings.bool_or_default("events")?;
-    if events && !has_ledger {
+    if events && plan.ledger.is_none() {
         return Err(settings.error("events", "`events = true` needs a `[ledger]` to book them"));
     }
     let rollups = match settings.texts("rollups")? {
@@ -181,7 +194,32 @@ fn sink(
             look_up(&settings, &listed, "rollup", &names)?
         }
     };
-    Ok(SinkConfig { name, rollups, events, settings })
+    let listed = settings.texts("streams")?.unwrap_or_default();
+    let names = Vec::from_iter(plan.streams.iter().map(|stream| stream.name.as_str()));
+    let streams = look_up(&settings, &listed, "stream", &names)?;
+    if let Some((text, _)) =
+        listed.iter().zip(&streams).find(|it| plan.operator_of(*it.1).is_none())
+    {
+        let message = "a sink gets each row only of a join, or of a stream that has `dedup`";
+        return Err(settings.text_error(text, message).with_help(match text.value.as_str() {
+            "ledger" => "write `events = true` for the ledger's rows",
+            _ => "give the stream a `dedup`, with the fields that tell its records apart",
+        }));
+    }
+    Ok(SinkConfig { name, rollups, events, streams, settings })
+}
+
+/// Sinks decide which fields a record carries, so the stored plan lists what they get.
+fn note_row_sinks(plan: &mut Plan, sinks: &[SinkConfig]) {
+    for &stream in sinks.iter().flat_map(|sink| &sink.streams) {
+        plan.streams[stream].has_row_sinks = true;
+    }
+    let names =
+        plan.streams.iter().filter(|it| it.has_row_sinks).map(|it| document::quote(&it.name));
+    let names = Vec::from_iter(names).join(", ");
+    if !names.is_empty() {
+        plan.stored_text += &format!("\n[sinks.rows]\nstreams = [{names}]\n");
+    }
 }
 
 fn source(name: String, mut settings: Section, plan: &Plan) -> Result<SourceConfig, ConfigError> {

@@ -6,28 +6,31 @@ use std::time::Duration;
 use bidtally_expr::{Column, Expr, Layout, Lookup, NamedFunction, TimeFormat, Type};
 
 use crate::document::quote;
-use crate::{Accumulator, FieldPath, Ledger, LogFormat, Meaning, Measure, Step, Windows};
+use crate::{Accumulator, FieldPath, Ledger, LogFormat, Meaning, Measure, Operator, Step, Windows};
 
 /// All that decides what a record adds to which totals.
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// Bounds on input.
     pub limits: Limits,
-    /// In config order, and then the ledger's own.
+    /// Those that take input, then the joins, and then the ledger's own.
     pub streams: Vec<Stream>,
+    /// Each `dedup` and then each join. An operator reads only from those before it.
+    pub operators: Vec<Operator>,
     /// In config order.
     pub rollups: Vec<Rollup>,
     /// In config order. Expressions share their tables.
     pub lookups: Vec<Lookup>,
     /// The books, if it keeps any.
     pub ledger: Option<Ledger>,
+    pub(crate) input_count: usize,
     pub(crate) stored_text: String,
 }
 
 impl Plan {
-    /// The streams that take input, which is all but the ledger's own.
+    /// The streams that take input, which is all but the joins and the ledger's own.
     pub fn input_streams(&self) -> &[Stream] {
-        &self.streams[..self.ledger.as_ref().map_or(self.streams.len(), |ledger| ledger.stream)]
+        &self.streams[..self.input_count]
     }
 
     /// Finds a stream that takes input, by name.
@@ -40,8 +43,8 @@ impl Plan {
         self.rollups.iter().position(|rollup| rollup.name == name)
     }
 
-    /// A config of the lookups, functions, streams, rollups, ledger and limits alone, with the
-    /// environment filled in. It holds no address, sink, secret or lookup's row, and lets a journal
+    /// A config of the lookups, functions, streams, joins, rollups, ledger and limits alone, with
+    /// the environment filled in. It holds no address, sink, secret or lookup's row, and lets a journal
     /// replay under the plan it was written with.
     pub fn stored_text(&self) -> &str {
         &self.stored_text
@@ -58,7 +61,17 @@ impl Plan {
             streams.extend(&ledger.streams);
             headers.push("[ledger]".into());
         }
-        let header = |&stream: &usize| format!("[streams.{}]", quote(&self.streams[stream].name));
+        for operator in self.operators.iter().rev() {
+            if let Some(join) =
+                operator.join.as_ref().filter(|_| streams.contains(&operator.stream))
+            {
+                streams.extend([operator.source, join.with]);
+            }
+        }
+        let header = |&stream: &usize| {
+            let group = if stream < self.input_count { "streams" } else { "joins" };
+            format!("[{group}.{}]", quote(&self.streams[stream].name))
+        };
         headers.extend(streams.iter().map(header));
         // No value spans lines, so an empty line always ends a table.
         let tables = self.stored_text.split("\n\n").filter(|table| {
@@ -162,12 +175,27 @@ pub struct Stream {
     pub max_future: Duration,
     /// Hidden columns for its rollups, in evaluation order.
     pub derived: Vec<Derived>,
+    /// The indexes in `fields` of those that make up a row: all that have names, outside arrays.
+    pub row_fields: Vec<usize>,
+    /// Whether a sink gets each of its rows.
+    pub has_row_sinks: bool,
 }
 
 impl Stream {
     /// The fields that the config names. The [candidates](Field::candidate) are not among them.
     pub fn declared_fields(&self) -> &[Field] {
         &self.fields[..self.fields.partition_point(|field| !field.is_implied)]
+    }
+
+    /// The fields that a sink gets with each of its rows.
+    pub fn fields_of_row(&self) -> impl Iterator<Item = &Field> + Clone {
+        self.row_fields.iter().map(|&place| &self.fields[place])
+    }
+
+    /// The column of its time, if that lies in an array and each row of `level` has one.
+    pub fn element_time(&self, level: usize) -> Option<Column> {
+        let column = self.fields[self.time?].column;
+        (column.level > 0 && self.layout.sees(level, column.level)).then_some(column)
     }
 
     /// The fields that the ledger reads under a name. The first that is not NULL counts.
@@ -286,8 +314,8 @@ pub struct Rollup {
     pub keep: Option<Duration>,
     /// How long after its end a window is kept. `None` means forever.
     pub retain: Option<Duration>,
-    /// How long after its end a window stays stored whatever `retain` says, since the ledger may
-    /// still book an event into it.
+    /// How long after its end a window stays stored whatever `retain` says, since the ledger or
+    /// a join may still count an event into it.
     pub open_for: Duration,
     /// One per stream.
     pub inputs: Vec<Input>,

@@ -20,6 +20,7 @@ pub fn put_count(out: &mut Vec<u8>, count: i64) {
     put_varint(out, count as u64);
 }
 
+/// As [`put_varint`], for a number of any width.
 pub fn put_wide_varint(out: &mut Vec<u8>, mut number: u128) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
@@ -40,6 +41,7 @@ pub fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     }
 }
 
+/// As [`take_varint`], for a number of any width.
 #[inline]
 pub fn take_wide_varint(bytes: &mut &[u8]) -> Option<u128> {
     let mut number = 0;

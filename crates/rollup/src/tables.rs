@@ -7,7 +7,7 @@ mod dictionary;
 mod index;
 mod measures;
 mod packed;
-mod prefetch;
+pub(crate) mod prefetch;
 mod quantiles;
 mod recount;
 mod relist;

@@ -69,6 +69,7 @@ export function overviewPage() {
       update(
         tables,
         streams(status),
+        keyed(status),
         sinks(status),
         sources(status),
         ...(cluster ? clusterCards(cluster) : []),
@@ -141,6 +142,27 @@ function streams(status) {
       rows,
     ),
   );
+}
+
+/** @param {Status} status */
+function keyed(status) {
+  const rows = Object.entries(status.keyed).map(([name, step]) => [
+    name,
+    state(
+      [step.unbooked > 0 && `${exact(step.unbooked)} not booked: ${step.why_unbooked}`],
+      badge("good", "ok"),
+    ),
+    ...[step.rows, step.repeats].map(exact),
+    ...[step.matched, step.unmatched, step.waiting].map((count) =>
+      step.is_join ? exact(count) : NONE,
+    ),
+    exact(step.keys),
+  ]);
+  const numbers = ["Rows", "Repeats", "Matched", "Unmatched", "Waiting", "Keys"].map((number) => ({
+    number,
+  }));
+  const title = "Repeats and joins";
+  return rows.length > 0 && card(title, table(title, ["Stream", "State", ...numbers], rows));
 }
 
 /** @param {Status} status */

@@ -18,6 +18,7 @@ interface Status {
   errors: string[];
   reloads: { error: string | null };
   streams: Record<string, StreamStatus>;
+  keyed: Record<string, KeyedStatus>;
   sinks?: Record<string, SinkStatus>;
   sources: Record<string, SourceStatus>;
   http: { connections: number; misdirected: Record<string, number> };
@@ -30,6 +31,18 @@ interface Histogram {
   /** Each upper bound in seconds, with the count of replies up to it. */
   buckets: [number, number][];
   count: number;
+}
+
+interface KeyedStatus {
+  is_join: boolean;
+  rows: number;
+  repeats: number;
+  matched: number;
+  unmatched: number;
+  waiting: number;
+  keys: number;
+  unbooked: number;
+  why_unbooked: string | null;
 }
 
 interface StreamStatus {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bidtally_connector::NamedSink;
+use bidtally_engine::keyed::{Pass, Shards};
 use bidtally_engine::publisher::{Publisher, Shortfall};
 use bidtally_engine::recovery::{Recovered, Start, recover};
 use bidtally_engine::rounds::{Next, Rounds};
@@ -16,7 +17,7 @@ use bidtally_expr::Nanos;
 use bidtally_ledger::Change;
 use bidtally_state::Error;
 use bidtally_state::checkpoint::Checkpoint;
-use bidtally_state::manifest::Queue;
+use bidtally_state::manifest::{Manifest, Queue};
 use bidtally_state::window_store::{Scope, WindowStore};
 use bidtally_store::Moment;
 use bidtally_store::journal::{Batch, Synced, Writer};
@@ -28,6 +29,11 @@ pub struct Node {
     pub window_store: Arc<WindowStore>,
     pub lanes: Vec<Lane>,
     pub ledger: Option<Rc<RefCell<LedgerLane>>>,
+    pub keyed: Option<Shards>,
+    /// When the round began whose keyed pass has yet to succeed.
+    pass_due: Option<Nanos>,
+    /// The first joined ad event that the ledger has not been handed.
+    next_joined: u64,
     pub publishers: Vec<Publisher>,
     /// Each who asks for a round is answered through a flag.
     rounds: Rounds<Rc<Cell<bool>>>,
@@ -125,7 +131,7 @@ impl Lane {
 
 impl Node {
     pub fn start(start: &Start, sinks: Vec<NamedSink>, replace: bool) -> Result<Self, Error> {
-        let Recovered { window_store, workers, ledger, lock } = recover(start, &sinks)?;
+        let Recovered { window_store, workers, keyed, ledger, lock } = recover(start, &sinks)?;
         let rounds = Rounds::new(&window_store, workers.len(), sinks.len(), ledger.is_some());
         let ledger = ledger
             .map(|inline| LedgerLane::new(inline, window_store.clone(), start.budget, start.seed));
@@ -144,6 +150,9 @@ impl Node {
         };
         let publishers = sinks.into_iter().enumerate();
         Ok(Self {
+            keyed,
+            pass_due: None,
+            next_joined: window_store.inspect(Manifest::first_unsent_row),
             window_store,
             lanes: workers.into_iter().map(lane).collect(),
             publishers: publishers
@@ -193,10 +202,15 @@ impl Node {
         let lanes = self.lanes.iter_mut().map(|lane| std::mem::take(&mut lane.committed_for_round));
         let ledger =
             self.ledger.iter().map(|it| std::mem::take(&mut it.borrow_mut().committed_for_round));
-        let committed: usize = lanes.chain(ledger).sum();
+        let mut committed: usize = lanes.chain(ledger).sum();
+        if let Some(began) = self.pass_due {
+            self.pass_keyed(began, wall)?;
+            (self.pass_due, committed) = (None, committed + 1);
+        }
         for _ in 0..committed {
             match self.rounds.committed() {
                 Next::Wait => {}
+                Next::PassKeyed { began } => self.pass_due = Some(began),
                 Next::CheckpointLedger => {
                     self.ledger.iter().for_each(|it| it.borrow().handle.checkpoint())
                 }
@@ -213,6 +227,22 @@ impl Node {
         Ok(())
     }
 
+    fn pass_keyed(&mut self, began: Nanos, now: Nanos) -> Result<(), Error> {
+        let shards = self.keyed.as_ref().expect("only a node with operators is asked for a pass");
+        shards.pass(Pass { began, now, is_flush: false })?;
+        let Some(ledger) = &self.ledger else { return Ok(()) };
+        while let Some((events, end)) = shards.joined_events(self.next_joined)? {
+            events.into_iter().for_each(|events| _ = ledger.borrow().handle.forward(events));
+            self.next_joined = end;
+            let mut caught_up = ledger.borrow().handle.ask_to_catch_up();
+            ledger.borrow_mut().settle(now)?;
+            if caught_up.try_recv().is_ok() {
+                self.window_store.pass_forwarded(end)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Books all that has come, asks for a round as a flush does, and sees it through.
     pub fn round(&mut self, now: Nanos) -> Result<(), Error> {
         if let Some(ledger) = &self.ledger {
@@ -222,7 +252,7 @@ impl Node {
         let is_done = Rc::new(Cell::new(false));
         self.rounds.want(is_done.clone());
         // A round that is under way must end first, and each takes a few steps.
-        for _ in 0..12 {
+        for _ in 0..16 {
             self.coordinate(now)?;
             if is_done.get() {
                 return Ok(());

@@ -148,7 +148,7 @@ fn stored_rows_take_the_columns_of_a_later_config() {
 
 #[test]
 fn a_field_that_is_named_as_an_own_column_is_found() {
-    let clash = |field| EventColumn::clash(&config(&format!("{ADS}{field} = 'uint'")).plan);
+    let clash = |field| EventColumn::clash(&config(&format!("{ADS}{field} = 'uint'")).plan, None);
     assert_eq!(
         ["row_id", "Event_Time", "row"].map(clash),
         [Some("row_id".into()), Some("Event_Time".into()), None]
@@ -198,7 +198,7 @@ fn a_run_gives_the_same_ids_as_a_server_and_no_books() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, impressions(0..5, NOON).repeat(2)).unwrap();
     let backfill =
-        Backfill { catalog: catalog().changes(), price_keys: Vec::new(), keeps_events: true };
+        Backfill { catalog: catalog().changes(), keeps_events: true, ..Backfill::default() };
     let temp_folder = std::env::temp_dir();
     let options =
         Options { threads: 2, memory_limit: 64 << 20, arrival: NOON + HOUR, temp_folder, backfill };
@@ -210,7 +210,7 @@ fn a_run_gives_the_same_ids_as_a_server_and_no_books() {
     sink.get().wants = Wants { books: true, devices: true, ..wants };
     let publication = Publication { writer: "run", now: NOON, replace: false, periods: &[] };
     let sinks = &mut [vec![sink.named(0, &plan)], vec![sink.named(0, &plan)]];
-    assert_eq!(counted.publish(sinks, publication).unwrap().events, 5);
+    assert_eq!(counted.publish(sinks, publication).unwrap().events[&None], 5);
 
     let ids =
         |sink: &Recorder| Vec::from_iter(sink.get().fed.events().map(|row| row["row_id"].clone()));

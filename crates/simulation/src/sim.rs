@@ -2,6 +2,7 @@
 
 mod buyer;
 pub(super) mod cluster;
+mod joins;
 mod stalls;
 mod tally;
 mod world;

@@ -25,10 +25,19 @@ pub struct Checkpoint {
     pub spills: Vec<Written>,
     pub keys: Vec<KeyRecord>,
     pub moves: Moves,
-    /// Only the ledger and an edge have any.
+    /// Rows for the outboxes.
     pub outgoing: Vec<Outgoing>,
     /// What a cluster's shard has taken.
     pub inbox: Option<Inbox>,
+}
+
+impl Checkpoint {
+    /// It holds nothing.
+    pub fn new(plan: Arc<Plan>, covers: Covers) -> Self {
+        let (tables, times) = (Tables::new(plan.clone(), 0), vec![Span::EMPTY; plan.streams.len()]);
+        let (missed, spills, keys, moves, outgoing, inbox) = Default::default();
+        Self { plan, covers, tables, times, missed, spills, keys, moves, outgoing, inbox }
+    }
 }
 
 /// The last position of each part that sources have moved, by source and part.
@@ -37,6 +46,13 @@ pub type Moves = BTreeMap<(String, String), Option<String>>;
 /// The end of a checkpoint's range, which must be synced before the checkpoint is committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Covers {
-    Journal { lane: u64, position: u64 },
-    Ledger { sequence: u64 },
+    Journal {
+        lane: u64,
+        position: u64,
+    },
+    Ledger {
+        sequence: u64,
+    },
+    /// Keyed operators have no log. They commit their state together with their rows.
+    Keyed,
 }

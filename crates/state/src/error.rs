@@ -38,6 +38,17 @@ pub enum Error {
         /// Which keys, measures or settings differ, in words.
         change: String,
     },
+    /// The config gives a join that holds records another meaning.
+    #[error(
+        "the join `{join}` holds records, and the config changes its meaning: {change}; add the \
+         changed join under a new name, and remove `{join}` once the new one has run for its `within`"
+    )]
+    JoinChanged {
+        /// The join's name.
+        join: String,
+        /// Which settings differ, in words.
+        change: String,
+    },
     /// The config gives books that hold money another currency.
     #[error("the books are kept in {0}, so the ledger's `currency` cannot change")]
     CurrencyChanged(String),
@@ -59,7 +70,10 @@ impl Error {
     pub fn is_config(&self) -> bool {
         matches!(
             self,
-            Self::MeaningChanged { .. } | Self::CurrencyChanged(_) | Self::ImportCurrency { .. }
+            Self::MeaningChanged { .. }
+                | Self::JoinChanged { .. }
+                | Self::CurrencyChanged(_)
+                | Self::ImportCurrency { .. }
         )
     }
 

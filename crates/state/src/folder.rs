@@ -5,9 +5,10 @@
 //! journal/   accepted requests, a lane per worker and start
 //! segments/  partials, and what they are merged into
 //! keys/      idempotency keys
+//! keyed/     what de-duplication and joins remember, and the records that wait for a match
 //! lookups/   the tables that the journal was written under
 //! ledger/    the books, and the log of what they have yet to store
-//! outbox/    booked events and news of devices, until every sink has them; on an edge, ad events
+//! outbox/    rows on their way to sinks, to keyed operators, or to a cluster's shards
 //! moving/    there only while a lone node moves into a cluster
 //! damaged/   files that a repair set aside
 //! ```
@@ -65,6 +66,10 @@ impl Folder {
 
     pub fn outbox(&self, generation: u64) -> Files {
         self.files("outbox", "seg", generation)
+    }
+
+    pub fn keyed(&self, generation: u64) -> Files {
+        self.files("keyed", "keyed", generation)
     }
 
     /// These are numbered by their digests.
@@ -191,6 +196,17 @@ impl Files {
             ErrorKind::NotFound => Error::Damaged(format!("{} is missing", path.display())),
             _ => Error::disk("open", &path)(cause),
         })
+    }
+
+    /// Classes a failure to read a file as damage, or as the disk's.
+    pub fn unreadable(&self, number: u64, cause: std::io::Error) -> Error {
+        let path = self.path(number);
+        match cause.kind() {
+            ErrorKind::InvalidData | ErrorKind::UnexpectedEof => {
+                Error::Damaged(format!("{} is damaged", path.display()))
+            }
+            _ => Error::disk("read", &path)(cause),
+        }
     }
 
     /// A file that stays is removed at the next start.

@@ -9,6 +9,8 @@ use std::collections::BTreeMap;
 use bidtally_expr::Nanos;
 use serde::{Deserialize, Serialize};
 
+use crate::manifest::Pending;
+
 /// No message is delayed for this long.
 pub const EPOCH_KEPT: Nanos = 30 * 24 * 3600 * 1_000_000_000;
 
@@ -40,6 +42,8 @@ struct Heard {
     through: Nanos,
     has_left: bool,
     laggards: Vec<(String, Nanos)>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pending: BTreeMap<u64, Pending>,
 }
 
 /// What every message says of its sender.
@@ -59,6 +63,8 @@ pub struct Heartbeat {
     pub through: Nanos,
     /// The edges that a shard has not heard from as far as that, and how far it has.
     pub laggards: Vec<(String, Nanos)>,
+    /// How far a shard of keyed state has got, by operator.
+    pub pending: BTreeMap<u64, Pending>,
 }
 
 /// Why a partition cannot go past a message.
@@ -68,6 +74,8 @@ pub enum Halt {
     Loss(String),
     /// It holds a rollup with this id, which neither the plan nor the state has.
     UnknownRollup { sender: String, rollup: u64 },
+    /// It holds records for a join or a `dedup` that this node has never had.
+    UnknownOperator { sender: String },
 }
 
 impl Inbox {
@@ -118,9 +126,9 @@ impl Inbox {
         self.epochs.entry(epoch).and_modify(|epoch| epoch.heard_at = now);
     }
 
-    /// Stops waiting for the shards of a ledger that has left the config.
-    pub fn forget_shards(&mut self) {
-        self.shards.clear();
+    /// Stops waiting for the shards of a topic that the config no longer needs.
+    pub fn forget_shards(&mut self, topic: &str) {
+        self.shards.retain(|name, _| !name.starts_with(topic));
     }
 
     /// Gives up the messages that this one shows to be lost. Says whether there were any.
@@ -150,15 +158,17 @@ impl Inbox {
     pub fn hear(
         &mut self,
         sender: &str,
-        &Heartbeat { is_shard, through, ref laggards }: &Heartbeat,
+        &Heartbeat { is_shard, through, ref laggards, ref pending }: &Heartbeat,
         now: Nanos,
     ) {
         let senders = if is_shard { &mut self.shards } else { &mut self.edges };
         let heard = senders.entry(sender.into()).or_default();
         // A delayed heartbeat undoes nothing, but one from a clock that ran far ahead must not
         // stand.
-        if through > heard.through || heard.through > now.saturating_add(CLOCK_LEAD_MAX) {
-            *heard = Heard { through, has_left: false, laggards: laggards.clone() };
+        let is_news = through > heard.through || through == heard.through && !pending.is_empty();
+        if is_news || heard.through > now.saturating_add(CLOCK_LEAD_MAX) {
+            let (laggards, pending) = (laggards.clone(), pending.clone());
+            *heard = Heard { through, has_left: false, laggards, pending };
         }
     }
 
@@ -182,7 +192,22 @@ impl Inbox {
         self.heard(true).map(|(_, through)| through).min().unwrap_or(Nanos::MAX)
     }
 
-    /// The same, but it waits for no sender for longer than `patience`.
+    /// The same, whatever shards have yet to pass on.
+    pub fn edges_through(&self) -> Nanos {
+        self.heard(false).map(|(_, through)| through).min().unwrap_or(Nanos::MAX)
+    }
+
+    /// What each shard that has been heard last said of a keyed operator.
+    pub fn pending(&self, operator: u64) -> impl Iterator<Item = &Pending> {
+        self.shards.values().filter_map(move |heard| heard.pending.get(&operator))
+    }
+
+    /// The same, of every operator.
+    pub fn all_pending(&self) -> impl Iterator<Item = &Pending> {
+        self.shards.values().flat_map(|heard| heard.pending.values())
+    }
+
+    /// As [`complete_through`](Self::complete_through), but it waits for no sender for longer than `patience`.
     pub fn through(&self, now: Nanos, patience: Nanos) -> Nanos {
         self.complete_through().clamp(now.saturating_sub(patience), now)
     }

@@ -1,4 +1,5 @@
-//! What a data folder holds: the manifest, stored windows, the outbox and idempotency keys.
+//! What a data folder holds: the manifest, stored windows, the outbox, idempotency keys, and the
+//! state of de-duplication and joins.
 //!
 //! [`window_store::WindowStore`] is the way in, and one write to the [`manifest`] commits any
 //! change. Nothing here starts a thread or reads a clock.
@@ -10,6 +11,7 @@ mod error;
 pub mod folder;
 pub mod idempotency;
 pub mod inbox;
+pub mod keyed;
 pub mod loss;
 pub mod manifest;
 pub mod outbox;

@@ -52,6 +52,20 @@ pub enum Loss {
         /// The damaged or missing file.
         path: PathBuf,
     },
+    /// Keys that a `dedup` or a join remembered.
+    Remembered {
+        /// The damaged or missing file.
+        path: PathBuf,
+        /// The stream or the join.
+        name: String,
+        /// How many it held.
+        keys: u64,
+    },
+    /// Records that de-duplication or a join had yet to decide.
+    Undecided {
+        /// The damaged or missing file.
+        path: PathBuf,
+    },
     /// A file of idempotency keys.
     Keys {
         /// The file.
@@ -122,6 +136,16 @@ impl fmt::Display for Loss {
                 "what {} held, and any counts and ad events that were being sent with it; the cluster may lack them",
                 path.display()
             ),
+            Self::Remembered { path, name, keys } => write!(
+                out,
+                "{keys} keys that {name} remembered in {}; later records find no copy or match among them",
+                path.display()
+            ),
+            Self::Undecided { path } => write!(
+                out,
+                "the records in {}, which de-duplication or a join had yet to count",
+                path.display()
+            ),
             Self::Keys { path, keys } => write!(
                 out,
                 "{keys} idempotency keys in {}; a retry of one of them will count again",
@@ -164,6 +188,8 @@ impl Loss {
             | Self::Events { path, .. }
             | Self::Outbox { path, .. }
             | Self::Unsent { path }
+            | Self::Remembered { path, .. }
+            | Self::Undecided { path }
             | Self::Lookup { path, .. }
             | Self::Keys { path, .. } => Some(path),
             Self::Lane { .. } | Self::Ledger { .. } | Self::Manifest => None,

@@ -14,6 +14,7 @@
 
 mod clock;
 mod edit;
+mod keyed;
 mod lineage;
 mod log;
 mod outbox;
@@ -34,6 +35,7 @@ use crate::checkpoint::Covers;
 use crate::inbox::Inbox;
 pub use clock::SteadyClock;
 pub use edit::Edit;
+pub use keyed::{HashRunFile, KeyedCounts, KeyedState, Pending, StoredOperator, WaitingFile};
 pub use lineage::{RevisionCheck, Unread};
 pub use log::{Log, Urgency, load};
 pub use outbox::{Cursor, Holding, Outbox, OutboxBatch, OutboxFile, Queue};
@@ -85,7 +87,9 @@ pub struct Manifest {
     /// Each is made when a sink first wants it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub outboxes: BTreeMap<Queue, Outbox>,
-    /// Only an edge or a ledger shard has it. Its windows are sent, and not published.
+    #[serde(default, skip_serializing_if = "KeyedState::is_empty")]
+    pub keyed: KeyedState,
+    /// Only an edge or a shard has it. Its windows are sent, and not published.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "mail")]
     pub shuffle: Option<ShuffleState>,
@@ -244,6 +248,7 @@ impl Progress {
             Covers::Ledger { sequence } => {
                 std::mem::replace(&mut self.ledger, sequence) != sequence
             }
+            Covers::Keyed => true,
         }
     }
 }

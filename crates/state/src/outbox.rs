@@ -1,4 +1,4 @@
-//! Rows that wait on disk for sinks: booked events, and news of devices.
+//! Rows that wait on disk for their readers: sinks, keyed operators, or a cluster's shards.
 //!
 //! # Invariants
 //!
@@ -10,8 +10,8 @@
 //!
 //! A file is a segment with one section. Its label names the queue, and its window is the version.
 //! A key is the row's place in the file, as a big-endian u64. A value is a
-//! [`Row`](bidtally_ledger::Row), [news of a device](devices), or some
-//! [ad events](bidtally_engine::ledger::runs).
+//! [`Row`](bidtally_ledger::Row), [news of a device](devices), some
+//! [ad events](bidtally_engine::ledger::runs), a bundle of keyed records, or a row of a join.
 
 mod devices;
 mod events;
@@ -36,6 +36,8 @@ fn label(queue: Queue) -> u64 {
         Queue::Events => *b"bt-event",
         Queue::Devices => *b"bt-devic",
         Queue::Forward => *b"bt-forwa",
+        Queue::Keyed => *b"bt-keyed",
+        Queue::Rows(_) => *b"bt-joins",
     })
 }
 
@@ -70,7 +72,7 @@ impl Rows {
     }
 }
 
-/// What the ledger has for one outbox, from one checkpoint to the next.
+/// What a worker or a shard has for one outbox, from one checkpoint to the next.
 pub struct Outgoing {
     pub queue: Queue,
     rows: Rows,
@@ -85,7 +87,7 @@ impl Outgoing {
     }
 
     pub fn push(&mut self, booked_at: Nanos, put: impl FnOnce(&mut Vec<u8>)) {
-        if self.rows.is_empty() {
+        if self.rows.is_empty() || booked_at < self.booked_at {
             self.booked_at = booked_at;
         }
         self.rows.push(put);
@@ -141,12 +143,12 @@ impl FileRows {
     /// Starts at the row with the number `from`, or at the file's first if that is later.
     pub fn open(files: &Files, queue: Queue, file: OutboxFile, from: u64) -> Result<Self, Error> {
         let section = SectionReader::new(Opener::new(files).reader(&file.sorted_run())?);
-        let section = section.map_err(|cause| unreadable(files, &file, cause))?;
+        let section = section.map_err(|cause| files.unreadable(file.file, cause))?;
         if section.window() > VERSION {
             return Err(Error::newer("the outbox", section.window().unsigned_abs()));
         }
         if section.rollup() != label(queue) {
-            return Err(unreadable(files, &file, io::ErrorKind::InvalidData.into()));
+            return Err(files.unreadable(file.file, io::ErrorKind::InvalidData.into()));
         }
         let mut rows = Self { file, next: file.first, section };
         while rows.next < from {
@@ -160,14 +162,6 @@ impl FileRows {
         self.next += 1;
         let row = self.section.next_row();
         let row = row.and_then(|row| row.ok_or_else(|| io::ErrorKind::InvalidData.into()));
-        row.map(|(_, value)| value).map_err(|cause| unreadable(files, &self.file, cause))
-    }
-}
-
-fn unreadable(files: &Files, file: &OutboxFile, cause: io::Error) -> Error {
-    let path = files.path(file.file);
-    match cause.kind() {
-        io::ErrorKind::InvalidData => Error::Damaged(format!("{} is damaged", path.display())),
-        _ => Error::disk("read", &path)(cause),
+        row.map(|(_, value)| value).map_err(|cause| files.unreadable(self.file.file, cause))
     }
 }

@@ -7,6 +7,7 @@ use bidtally_expr::Nanos;
 use crate::Error;
 use crate::folder::{Files, Folder};
 use crate::idempotency::Keys;
+use crate::keyed::hash_run;
 use crate::loss::Loss;
 use crate::manifest::{Manifest, Queue, Span};
 use crate::segments::is_whole;
@@ -29,6 +30,11 @@ pub fn drop_damaged_files(
     drop_damaged_sorted_runs(&segments, manifest, &mut losses)?;
     drop_damaged_keys(folder, manifest, &mut losses)?;
     drop_damaged_outbox_files(folder, manifest, lost_records, &mut losses)?;
+    drop_damaged_keyed_files(folder, manifest, &mut losses)?;
+    // What the lost records would have added, or kept from being added, may be of any time.
+    if losses.iter().any(|it| matches!(it, Loss::Undecided { .. } | Loss::Remembered { .. })) {
+        manifest.note_loss(Span(Nanos::MIN, now));
+    }
     // With records lost, a file that nothing names may be the only copy of some events.
     for file in segments.numbers()? {
         let path = segments.path(file);
@@ -128,6 +134,7 @@ fn drop_damaged_outbox_files(
     losses: &mut Vec<Loss>,
 ) -> Result<(), Error> {
     let (files, earlier_losses) = (folder.outbox(0), losses.len());
+    let is_sender = manifest.role().is_sender();
     for (queue, outbox) in &mut manifest.outboxes {
         // Each lost record may have given out a batch's number.
         outbox.batches += lost_records;
@@ -137,7 +144,8 @@ fn drop_damaged_outbox_files(
             } else {
                 let path = files.path(file.file);
                 losses.push(match queue {
-                    Queue::Forward => Loss::Unsent { path },
+                    Queue::Forward if is_sender => Loss::Unsent { path },
+                    Queue::Forward | Queue::Keyed => Loss::Undecided { path },
                     _ => Loss::Outbox { path, what: queue.name(), rows: file.rows },
                 });
             }
@@ -147,6 +155,35 @@ fn drop_damaged_outbox_files(
         let named: BTreeSet<u64> = manifest.outbox_files().map(|file| file.file).collect();
         let unnamed = files.numbers()?.into_iter().filter(|file| !named.contains(file));
         unnamed.for_each(|file| folder.set_aside(&files.path(file)));
+    }
+    Ok(())
+}
+
+fn drop_damaged_keyed_files(
+    folder: &Folder,
+    manifest: &mut Manifest,
+    losses: &mut Vec<Loss>,
+) -> Result<(), Error> {
+    let (files, keyed, mut damaged) = (folder.keyed(0), &mut manifest.keyed, BTreeSet::new());
+    let waiting = keyed.operators.values().flat_map(|it| &it.waiting).map(|it| &it.stored);
+    for stored in waiting.chain(&keyed.held) {
+        if !is_whole(&files, &stored.sorted_run())? {
+            damaged.insert(stored.file);
+            losses.push(Loss::Undecided { path: files.path(stored.file) });
+        }
+    }
+    for operator in keyed.operators.values() {
+        for &run in &operator.runs {
+            if !hash_run::is_whole(&files, run)? {
+                damaged.insert(run.file);
+                let (path, name) = (files.path(run.file), operator.name.clone());
+                losses.push(Loss::Remembered { path, name, keys: run.records });
+            }
+        }
+    }
+    for file in damaged {
+        keyed.drop_file(file);
+        folder.set_aside(&files.path(file));
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ mod compact;
 mod completeness;
 mod freshness;
 mod held;
+mod keyed;
 mod lineage;
 mod news;
 mod outbox;
@@ -21,7 +22,7 @@ mod state;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use bidtally_connector::{NamedSink, Wants};
@@ -33,7 +34,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::checkpoint::{Checkpoint, Covers};
 use crate::folder::{Files, Folder};
 use crate::idempotency::Keys;
-use crate::manifest::{Edit, Log, Manifest, OutboxFile, SortedRun, Urgency, WindowId};
+use crate::manifest::{Edit, Log, Manifest, OutboxFile, Queue, SortedRun, Urgency, WindowId};
 use crate::segments::Written;
 use crate::{Error, segments};
 pub use adopt::meaning_changed;
@@ -53,6 +54,7 @@ pub struct WindowStore {
     generation: u64,
     segments: Arc<Files>,
     outbox_files: Files,
+    keyed_files: Files,
     keys: Keys,
     state: Mutex<State>,
     /// Held for a whole compaction, so that no two take the same sorted runs.
@@ -63,6 +65,8 @@ pub struct WindowStore {
     expired_through: AtomicI64,
     /// A copy of the steady clock's time, which needs no lock.
     trusted: AtomicI64,
+    /// The size of the keyed records that have yet to be decided, for readers that take no lock.
+    queued_bytes: AtomicU64,
     partition_lease: OnceLock<PartitionLease>,
     gate: backup::Gate,
 }
@@ -75,6 +79,8 @@ pub struct Subscriber {
     /// The ids of its rollups.
     pub rollups: Vec<u64>,
     pub wants: Wants,
+    /// The outbox of the rows that it gets one by one, if it wants any.
+    pub events_queue: Queue,
 }
 
 impl Subscriber {
@@ -82,9 +88,11 @@ impl Subscriber {
         let rollups = sink.rollups.iter().map(|&index| plan.rollups[index].id).collect();
         let mut wants = sink.wants;
         if plan.ledger.is_none() {
-            (wants.events, wants.books, wants.devices) = (false, false, false);
+            (wants.events, wants.books, wants.devices) = (wants.stream.is_some(), false, false);
         }
-        Self { id: xxh3_64(sink.place.as_bytes()), rollups, wants }
+        let rows = wants.stream.map(|stream| Queue::rows_of(&plan.streams[stream].name));
+        let events_queue = rows.unwrap_or(Queue::Events);
+        Self { id: xxh3_64(sink.place.as_bytes()), rollups, wants, events_queue }
     }
 }
 
@@ -101,11 +109,13 @@ impl WindowStore {
         Self {
             trusted: AtomicI64::new(manifest.progress.clock.trusted),
             former: adopt::former_rollups(&manifest, &plan),
+            queued_bytes: AtomicU64::new(manifest.queued_bytes()),
             plan,
             writer: manifest.writer.clone(),
             generation: manifest.generation,
             segments: Arc::new(folder.segments(manifest.generation)),
             outbox_files: folder.outbox(manifest.generation),
+            keyed_files: folder.keyed(manifest.generation),
             keys,
             state: Mutex::new(State::new(manifest, log)),
             compaction_turn: Mutex::new(()),
@@ -230,6 +240,7 @@ impl WindowStore {
         urgency: Urgency,
     ) -> Result<(), Error> {
         let freed = state.write(edits, covered, self.keys.stored(), urgency)?;
+        self.queued_bytes.store(state.manifest.queued_bytes(), Ordering::Relaxed);
         freed.segments.into_iter().for_each(|file| self.segments.remove(file));
         freed.key_files.into_iter().for_each(|file| self.keys.files().remove(file));
         freed.outbox_files.into_iter().for_each(|file| self.outbox_files.remove(file));

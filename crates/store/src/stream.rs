@@ -28,12 +28,17 @@ impl FileWriter {
         Self { is_paced: true, ..Self::new(file) }
     }
 
+    /// Has it go on at another offset.
+    pub fn at(self, offset: u64) -> Self {
+        Self { offset, ..self }
+    }
+
     /// The file, for syncing it.
     pub fn file(&self) -> &Arc<dyn File> {
         &self.file
     }
 
-    /// The number of bytes written.
+    /// The offset of the next write.
     pub fn written(&self) -> u64 {
         self.offset
     }

@@ -50,6 +50,13 @@ struct Loss<'a> {
     hidden: u64,
     /// Ad events that were never booked. The run's books end with it, so they never will be.
     waiting: u64,
+    /// Rows of joins that the ledger would not take.
+    unbooked: u64,
+}
+
+/// The streams that take input, and whose records reach the ledger.
+fn booked_inputs(plan: &Plan) -> impl Iterator<Item = usize> {
+    plan.ledger.iter().flat_map(|ledger| &ledger.streams).map(|&stream| plan.root_of(stream))
 }
 
 impl MaxRejects {
@@ -59,7 +66,7 @@ impl MaxRejects {
         let groups = match self {
             Self::Records(_) => vec![all.clone()],
             Self::Percent(_) => {
-                let booked = plan.ledger.iter().map(|ledger| ledger.streams.clone());
+                let booked = plan.ledger.iter().map(|_| booked_inputs(plan).collect());
                 all.iter().map(|&stream| vec![stream]).chain(booked).collect()
             }
         };
@@ -101,15 +108,18 @@ impl<'a> Loss<'a> {
             loss.hidden += tally.hidden();
         }
         // The books do not say which stream a waiting event came from.
-        let booked = plan.ledger.iter().flat_map(|ledger| &ledger.streams);
-        if booked.filter(|stream| tallies.contains_key(stream)).all(|it| streams.contains(it)) {
+        let joins = plan.operators.iter().zip(&totals.decided);
+        let joins = joins.filter(|(join, _)| streams.contains(&plan.root_of(join.stream)));
+        loss.unbooked = joins.map(|(_, decided)| decided.counts.unbooked).sum();
+        if booked_inputs(plan).filter(|it| tallies.contains_key(it)).all(|it| streams.contains(&it))
+        {
             loss.waiting = totals.booked.as_ref().map_or(0, |it| it.overview.events.waiting);
         }
         loss
     }
 
     fn lost(&self) -> u64 {
-        self.rejected + self.hidden + self.waiting
+        self.rejected + self.hidden + self.waiting + self.unbooked
     }
 
     fn percent(&self) -> f64 {
@@ -130,6 +140,7 @@ impl<'a> Loss<'a> {
             (self.rejected, rejected.as_str()),
             (self.hidden, "or so skipped after a broken record"),
             (self.waiting, "not booked for want of a campaign or a rate"),
+            (self.unbooked, "joined, but no ad event that the ledger takes"),
         ];
         let causes = causes.iter().filter(|(count, _)| *count > 0);
         Vec::from_iter(causes.map(|(count, why)| format!("{} {why}", HumanCount(*count))))

@@ -1,9 +1,10 @@
-//! `--from` and `--to`: the windows that a run publishes.
+//! `--from` and `--to`: the windows and the joined rows that a run publishes.
 
 use std::io;
+use std::ops::Range;
 
 use bidtally_batch::{Counted, Period};
-use bidtally_expr::TimeFormat;
+use bidtally_expr::{Nanos, TimeFormat};
 use bidtally_plan::{Plan, Rollup};
 
 use crate::commands::Usage;
@@ -18,22 +19,34 @@ pub fn check_bound(text: &str) -> Result<String, &'static str> {
 
 /// The period of each of the plan's rollups.
 pub fn periods(plan: &Plan, from: Option<&str>, to: Option<&str>) -> Result<Vec<Period>, Usage> {
-    let period = |rollup: &Rollup| {
-        let zone = rollup.windows.zone_name();
-        let format = TimeFormat::new(None, rollup.windows.zone()).map_err(Usage)?;
-        let read = |text: &str| {
-            format
-                .parse(text.as_bytes())
-                .ok_or_else(|| Usage(format!("`{text}` is no time in {zone}")))
-        };
-        let (from, to) = (from.map(read).transpose()?, to.map(read).transpose()?);
-        if from.zip(to).is_some_and(|(from, to)| from >= to) {
-            let help = "--to is left out, so one day is --from 2026-01-05 --to 2026-01-06";
-            return Err(Usage(format!("--from must be before --to; {help}")));
-        }
-        Ok(Period { from, to })
+    plan.rollups.iter().map(|rollup| period(Some(rollup), from, to)).collect()
+}
+
+/// The times of a stream's rows that go to sinks. Dates are those of its first rollup, or else UTC's.
+pub fn row_times(
+    plan: &Plan,
+    stream: usize,
+    from: Option<&str>,
+    to: Option<&str>,
+) -> Result<Range<Nanos>, Usage> {
+    let reads = |rollup: &&Rollup| rollup.inputs.iter().any(|input| input.stream == stream);
+    let Period { from, to } = period(plan.rollups.iter().find(reads), from, to)?;
+    Ok(from.unwrap_or(Nanos::MIN)..to.unwrap_or(Nanos::MAX))
+}
+
+fn period(rollup: Option<&Rollup>, from: Option<&str>, to: Option<&str>) -> Result<Period, Usage> {
+    let zone = rollup.map_or("UTC", |rollup| rollup.windows.zone_name());
+    let format = rollup.map(|rollup| TimeFormat::new(None, rollup.windows.zone()));
+    let format = format.transpose().map_err(Usage)?.unwrap_or_default();
+    let read = |text: &str| {
+        format.parse(text.as_bytes()).ok_or_else(|| Usage(format!("`{text}` is no time in {zone}")))
     };
-    plan.rollups.iter().map(period).collect()
+    let (from, to) = (from.map(read).transpose()?, to.map(read).transpose()?);
+    if from.zip(to).is_some_and(|(from, to)| from >= to) {
+        let help = "--to is left out, so one day is --from 2026-01-05 --to 2026-01-06";
+        return Err(Usage(format!("--from must be before --to; {help}")));
+    }
+    Ok(Period { from, to })
 }
 
 /// A line for each rollup that has windows outside its period.

@@ -163,6 +163,11 @@ fn describe_published(published: &Published, plan: &Plan) -> String {
     let mut parts: Vec<_> = by_rollup
         .map(|(rollup, windows)| format!("{} of {}", counted(*windows, "window"), rollup.name))
         .collect();
-    parts.extend((published.events > 0).then(|| counted(published.events, "booked event")));
+    for (stream, &rows) in published.events.iter().filter(|(_, rows)| **rows > 0) {
+        parts.push(match *stream {
+            None => counted(rows, "booked event"),
+            Some(stream) => format!("{} of {}", counted(rows, "row"), plan.streams[stream].name),
+        });
+    }
     if parts.is_empty() { "no window".to_owned() } else { parts.join(", ") }
 }

@@ -162,8 +162,12 @@ impl Cluster {
                 }
             }
         }
-        let has_ledger = self.plan.parse::<toml::Table>().unwrap().contains_key("ledger");
-        let wanted = self.partitions as usize * (1 + usize::from(has_ledger));
+        let plan = self.plan.parse::<toml::Table>().unwrap();
+        let streams = plan.get("streams").and_then(toml::Value::as_table).into_iter().flatten();
+        let is_keyed =
+            plan.contains_key("joins") || { streams }.any(|it| it.1.get("dedup").is_some());
+        let topics = 1 + usize::from(plan.contains_key("ledger")) + usize::from(is_keyed);
+        let wanted = self.partitions as usize * topics;
         if served.len() != wanted {
             return Err(format!("{} of {wanted} serve", served.len()));
         }

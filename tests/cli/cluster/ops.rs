@@ -152,3 +152,39 @@ fn windows_wait_for_a_silent_edge_until_it_is_back_or_forgotten() {
     });
     cluster.status_says(&a, 0, "nothing is wrong");
 }
+
+#[test]
+fn a_source_whose_end_was_lost_with_an_edge_is_handed_over_only_with_consent() {
+    let source = "[sources.drop]\ntype = 'files'\nurl = 'in'\nstream = 'hits'\nnode = 'b'\n\
+                  poll_every = '100ms'\nsettle = '0s'";
+    let cluster = Cluster::new(&format!("{HITS}\n{source}"));
+    cluster.folder.write("in/.keep", "");
+    let a = cluster.start("a", BOTH);
+    // A file in place of the folder makes every save fail, as an outage of `state_url` would.
+    let obstacle = format!("state/{}/sending", cluster.name);
+    cluster.folder.write(&obstacle, "");
+    let mut b = cluster.start("b", EDGE);
+    cluster.wait_until_serving(&[&a, &b]);
+    cluster.folder.write("in/1.json", r#"{"site": "file"}"#);
+    eventually("the file is counted", || {
+        b.flush();
+        (cluster.totals("sites") == ["file,1"]).then_some(()).ok_or_else(String::new)
+    });
+    b.kill();
+    std::fs::remove_file(cluster.folder.path(&obstacle)).unwrap();
+
+    let refused = cluster.bidtally(&a, "drain --lost b --to a");
+    refused.exits(1).says("nobody reads `drop`").says("--allow-repeats");
+    cluster.status_says(&a, 1, "bidtally drain --lost b --to EDGE");
+    a.flush();
+    assert_eq!(cluster.totals("sites"), ["file,1"]);
+
+    let report = cluster.bidtally(&a, "drain --lost b --to a --allow-repeats").exits(0).stdout;
+    has(&report, "a reads the source drop");
+    cluster.folder.write("in/2.json", r#"{"site": "next"}"#);
+    eventually("the source is read again", || {
+        a.flush();
+        let totals = cluster.totals("sites");
+        totals.contains(&"next,1".into()).then_some(()).ok_or(format!("{totals:?}"))
+    });
+}

@@ -136,3 +136,8 @@ fn a_snapshot_keeps_later_rows() {
     let published = || database.sql("SELECT site || ',' || hits FROM sites ORDER BY site");
     a_snapshot_never_publishes_over_what_came_after(&database.folder(SITES, ""), published);
 }
+
+#[test]
+fn a_joins_rows_are_written_once() {
+    super::sql::joins::each_row_is_written_once(&mut start());
+}

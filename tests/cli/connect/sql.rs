@@ -1,6 +1,7 @@
 //! The cases that the `mysql` and `postgres` sinks share, and a database to run them in.
 
 pub mod access;
+pub mod joins;
 pub mod ledger;
 pub mod losses;
 pub mod ownership;

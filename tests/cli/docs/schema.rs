@@ -18,7 +18,7 @@ const BASE: &str = "
 ";
 
 /// Every kind of table, as a JSON pointer and the line that adds it with only its required keys.
-const TABLES: [(&str, &str); 24] = [
+const TABLES: [(&str, &str); 26] = [
     ("/server", "server = {}"),
     ("/server/api_tls", "server.api_tls = { cert = 'tls/fullchain.pem', key = 'tls/privkey.pem' }"),
     ("/tokens/0", "tokens = [{ token = 'secret', scopes = ['read'] }]"),
@@ -27,6 +27,8 @@ const TABLES: [(&str, &str); 24] = [
     ("/functions/x", "functions.x = { expr = '1' }"),
     ("/streams/x", "streams.x = {}"),
     ("/streams/x/fields/y", "streams.x.fields.y = { type = 'time' }"),
+    ("/streams/x/dedup", "streams.x = { dedup.key = 'y', fields.y = 'uint' }"),
+    ("/joins/x", "joins.x = { stream = 'b', with = 'a', on.c = 'campaign' }"),
     ("/ledger", ""),
     (
         "/ledger/price_keys/0",

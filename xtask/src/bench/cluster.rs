@@ -2,6 +2,7 @@
 
 mod books;
 mod edge;
+mod joins;
 pub mod keys;
 mod rig;
 mod totals;
@@ -24,6 +25,10 @@ pub fn run(args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
     totals::merging(&servers, args.scale, targets)?;
     totals::moves(&servers, args.scale, targets)?;
     books::run(&servers, args.scale, targets)
+}
+
+pub fn joins(args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
+    joins::run(&Servers::start(args.bidtally()?, folder.join("scratch"))?, args.scale, targets)
 }
 
 /// With one shard, every account shares the thread that does the bulk work.

@@ -2,7 +2,7 @@
 
 mod clickhouse;
 pub mod duckdb;
-mod flink;
+pub mod flink;
 pub mod floor;
 pub mod peer;
 mod run;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bidtally_engine::KeyedStatus;
 use bidtally_ledger::Health;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -96,6 +97,11 @@ impl Overview {
     pub fn ledger(&self) -> Option<Health> {
         let up = self.nodes.iter().filter(|node| node.member.is_up);
         Health::sum(up.filter_map(|node| node.member.ledger.as_ref()))
+    }
+
+    /// The same for each join and each `dedup`, by name.
+    pub fn keyed(&self) -> BTreeMap<String, KeyedStatus> {
+        KeyedStatus::sum(self.nodes.iter().filter(|it| it.member.is_up).map(|it| &it.member.keyed))
     }
 
     /// The partitions of the node that answers.

@@ -66,10 +66,14 @@ impl Totals for ClusterApi {
             let replies = self.order::<_, IgnoredAny>(&[topic], Flush, deadline).await;
             Vec::from_iter(replies.into_iter().filter_map(Result::err).map(Failure::into_cause))
         };
-        let mut failures = flush(Topic::Ledger).await;
-        // Shards pass events to each other.
-        if failures.is_empty() {
-            failures = flush(Topic::Ledger).await;
+        // Each operator's rows cross to the shards of the next, and the ledger's shards pass events
+        // to each other.
+        let keyed = std::iter::repeat_n(Topic::Keyed, self.engine.plan().keyed_depth());
+        let mut failures = Vec::new();
+        for topic in keyed.chain([Topic::Ledger; 2]) {
+            if failures.is_empty() {
+                failures = flush(topic).await;
+            }
         }
         if failures.is_empty() || Instant::now() + OTHER_EDGES_WAIT_MAX < deadline {
             failures.extend(flush(Topic::Totals).await);
@@ -118,10 +122,9 @@ impl Totals for ClusterApi {
 }
 
 impl ClusterApi {
-    /// The partitions of these topics. Without a ledger there are no shards.
+    /// The partitions of these topics. Only the topics that the config needs have any.
     pub(super) fn partitions(&self, topics: &[Topic]) -> impl Iterator<Item = Partition> {
-        let exists =
-            |topic: &&Topic| **topic == Topic::Totals || self.engine.plan().ledger.is_some();
+        let exists = |topic: &&Topic| topic.is_in(self.engine.plan());
         topics.iter().filter(exists).flat_map(|it| it.partitions(self.peers.config.partitions))
     }
 

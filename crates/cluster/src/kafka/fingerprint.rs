@@ -22,7 +22,10 @@ pub fn tables(config: &Config) -> Tables {
     for sink in &config.sinks {
         let rollups = sink.rollups.iter().map(|&rollup| config.plan.rollups[rollup].name.as_str());
         let rollups = Vec::from_iter(rollups.collect::<BTreeSet<_>>()).join(",");
-        tables.insert(format!("sinks.{}", sink.name), hash(&format!("{rollups} {}", sink.events)));
+        let streams = sink.streams.iter().map(|&it| format!(" {}", config.plan.streams[it].name));
+        let sent =
+            format!("{rollups} {}{}", sink.events, String::from_iter(BTreeSet::from_iter(streams)));
+        tables.insert(format!("sinks.{}", sink.name), hash(&sent));
     }
     tables
 }

@@ -93,7 +93,7 @@ impl Shared {
             errors: self.errors(),
             ..self.own.member.clone()
         };
-        member.sum_ledger();
+        member.sum_shards();
         member.roles.retain(|role| is_edge || role != "edge");
         if let Some(status) = engine.map(|engine| engine.status()) {
             let sources = status.sources.into_iter();
@@ -121,10 +121,9 @@ impl Shared {
 impl Post for Shared {
     fn send(&self, messages: &[(Partition, Vec<u8>)]) -> Result<(), String> {
         self.check_joined()?;
-        let [totals, ledger] =
-            [Topic::Totals, Topic::Ledger].map(|it| self.settings.topic_name(it));
+        let names = Topic::ALL.map(|it| self.settings.topic_name(it));
         let records = messages.iter().map(|(partition, bytes)| KafkaRecord {
-            topic: if partition.topic == Topic::Totals { &totals } else { &ledger },
+            topic: &names[partition.topic as usize],
             partition: partition.index,
             key: None,
             value: Some(bytes),

@@ -108,15 +108,12 @@ impl Settings {
     }
 
     /// The topics that have partitions to own.
-    pub(super) fn topics(&self) -> &'static [Topic] {
-        match self.config.plan.ledger {
-            Some(_) => &[Topic::Totals, Topic::Ledger],
-            None => &[Topic::Totals],
-        }
+    pub(super) fn topics(&self) -> impl Iterator<Item = Topic> {
+        Topic::ALL.into_iter().filter(|topic| topic.is_in(&self.config.plan))
     }
 
     pub(super) fn partitions(&self) -> impl Iterator<Item = Partition> {
-        self.topics().iter().flat_map(|topic| topic.partitions(self.cluster.partitions))
+        self.topics().flat_map(|topic| topic.partitions(self.cluster.partitions))
     }
 
     pub(super) fn topic_name(&self, topic: Topic) -> String {

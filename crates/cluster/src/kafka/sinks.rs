@@ -108,6 +108,8 @@ fn open(shared: &Shared) -> Vec<NamedSink> {
     // The config has been checked, and a partition reports any failure to open its sinks.
     let mut sinks =
         bidtally_connect::open_sinks(&settings.config, Arc::new(RealDisk)).unwrap_or_default();
+    // The rows of a stream go to the same place as the rest of their sink.
+    sinks.retain(|named| named.wants.stream.is_none());
     let part = Part { index: 0, count: settings.cluster.partitions };
     sinks.iter_mut().for_each(|named| named.sink.join(part));
     sinks

@@ -77,7 +77,7 @@ impl<'a> Topics<'a> {
 
     fn wanted(&self) -> Vec<Wanted> {
         let settings = self.settings;
-        let data = settings.topics().iter().map(|&topic| Wanted {
+        let data = settings.topics().map(|topic| Wanted {
             name: settings.topic_name(topic),
             partitions: settings.cluster.partitions,
             is_compacted: false,

@@ -57,6 +57,13 @@ impl Moving {
             save(partition, &Snapshot { head: manifest.to_head(), ..Snapshot::default() })?;
         }
 
+        for partition in Topic::Keyed.partitions(partitions).filter(|_| whole.keyed.has_records()) {
+            // No record may be unmatched before what the folder remembers has come.
+            let mut manifest = first_manifest(partition);
+            manifest.inbox.get_or_insert_default().expect(node);
+            save(partition, &Snapshot { head: manifest.to_head(), ..Snapshot::default() })?;
+        }
+
         let Some(books) = &mut lone.books else { return Ok(()) };
         let scratch = self.start.folder.moving().join("books");
         for partition in Topic::Ledger.partitions(partitions) {

@@ -58,7 +58,7 @@ fn balances(config: &Config, objects: &Arc<dyn Objects>, shard: Partition) -> Ve
     start.folder.root = folder.path().into();
     let place = (&RealDisk as _, folder.path());
     let (_, head) = SnapshotStore::take_over(objects.clone(), shard, "b", place, 1, 1).unwrap();
-    let (_, ledger) = open_partition(&start, (shard, "id"), head.as_deref(), &[]).unwrap();
+    let (_, ledger, _) = open_partition(&start, (shard, "id"), head.as_deref(), &[]).unwrap();
     let accounts =
         ledger.unwrap().shard.operator.books.accounts(None, 10, start.now).unwrap().items;
     accounts.iter().map(|account| format!("{}={}", account.id, account.balance)).collect()

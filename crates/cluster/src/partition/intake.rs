@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use bidtally_engine::ledger::runs::{self, Run};
 use bidtally_expr::Nanos;
+use bidtally_keyed::{Address, Bundle};
 use bidtally_plan::ClusterConfig;
 use bidtally_rollup::{Section, read_index};
 use bidtally_state::inbox::{Halt, Heartbeat, Inbox};
@@ -23,6 +24,8 @@ pub struct Intake {
     pub inbox: Inbox,
     /// The ids of the rollups that the plan or the state has.
     pub rollups: Vec<u64>,
+    /// The same for keyed operators.
+    pub operators: Vec<u64>,
     pub skips_losses: bool,
     pub skips_unknown_rollups: bool,
     /// The last record in a shard's state at its takeover, and where Kafka's partition then ended.
@@ -41,6 +44,14 @@ pub struct Stop(pub String);
 pub struct Taken {
     pub partials: Partials,
     pub runs: Vec<Run>,
+    pub bundles: Vec<Bundle>,
+}
+
+impl Taken {
+    /// The size of what is worth gathering, so that one file holds more of it.
+    pub fn gathered_bytes(&self) -> usize {
+        self.partials.segments.len() + self.bundles.iter().map(|it| it.records.len()).sum::<usize>()
+    }
 }
 
 impl Intake {
@@ -55,6 +66,7 @@ impl Intake {
             partition,
             inbox,
             rollups,
+            operators: Vec::new(),
             skips_losses,
             skips_unknown_rollups,
             taken_over: None,
@@ -83,6 +95,13 @@ impl Intake {
                          rollups, or set `on_unknown_rollup = \"skip\"` to drop those counts"
                     )));
                 }
+                Err(Halt::UnknownOperator { sender }) => {
+                    return Err(Stop(format!(
+                        "it is paused at offset {offset}: {sender} sent records for a join or a \
+                         `dedup` that this node's config lacks; give this node the same streams and \
+                         joins, or set `on_unknown_rollup = \"skip\"` to drop those records"
+                    )));
+                }
             }
             self.inbox.offset = offset + 1;
         }
@@ -96,8 +115,9 @@ impl Intake {
 
     /// What a shard may say once it has sent all that it has booked so far.
     pub fn heartbeat(&self, now: Nanos) -> Heartbeat {
-        let through = self.inbox.through(now, SHARD_PATIENCE);
-        Heartbeat { is_shard: true, through, laggards: self.inbox.behind(through, false) }
+        let through = self.inbox.edges_through().clamp(now.saturating_sub(SHARD_PATIENCE), now);
+        let laggards = self.inbox.behind(through, false);
+        Heartbeat { is_shard: true, through, laggards, ..Heartbeat::default() }
     }
 
     /// Fails if the next message is not among the offsets that Kafka has kept.
@@ -146,13 +166,19 @@ impl Intake {
             self.taken_over = None;
             return Err(Halt::Loss(
                 "its saved state is older than one that it has had, so it was deleted or put back \
-                 from a copy; changes since would be lost, and the `ledger` stream would have \
-                 events twice"
+                 from a copy; changes since would be lost, and its rows would be counted twice"
                     .into(),
             ));
         }
         let Self {
-            partition, inbox, rollups, skips_losses, skips_unknown_rollups, dropped, ..
+            partition,
+            inbox,
+            rollups,
+            operators,
+            skips_losses,
+            skips_unknown_rollups,
+            dropped,
+            ..
         } = self;
         if *skips_losses && message.confirmed > 0 && inbox.skip_gap(message.envelope(), now) {
             let sender = message.sender;
@@ -173,6 +199,15 @@ impl Intake {
             if partition.topic == Topic::Ledger {
                 let Some(runs) = runs::read_body(body) else { return malformed() };
                 taken.runs.extend(runs);
+                return Ok(());
+            }
+            if partition.topic == Topic::Keyed {
+                let Some(bundles) = Bundle::take_all(body) else { return malformed() };
+                let is_known = |it: Address| *skips_unknown_rollups || operators.contains(&it.operator);
+                if !bundles.iter().all(|bundle| Address::of(&bundle.shape).is_some_and(is_known)) {
+                    return Err(Halt::UnknownOperator { sender: message.sender.into() });
+                }
+                taken.bundles.extend(bundles);
                 return Ok(());
             }
             let Some(mut sections) = sections_of(body) else { return malformed() };

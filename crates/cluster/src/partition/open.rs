@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use bidtally_connector::{NamedSink, Objects, Part, Wants};
-use bidtally_engine::ledger::Inline;
+use bidtally_engine::counter::CounterContext;
+use bidtally_engine::keyed::Shards;
+use bidtally_engine::ledger::{Directory, Inline};
 use bidtally_engine::recovery::replay::OnDamage;
 use bidtally_engine::recovery::{Start, ledger, open};
 use bidtally_plan::ClusterConfig;
@@ -27,6 +29,7 @@ pub struct Claim<'a> {
     pub lease: Arc<dyn Lease>,
     /// How many files are fetched or saved at a time.
     pub transfers: usize,
+    pub directory: Arc<Directory>,
 }
 
 /// A partition as its last snapshot left it. No earlier owner can save another.
@@ -35,27 +38,39 @@ pub struct TakenOver {
     pub window_store: Arc<WindowStore>,
     /// Only a partition of the ledger has one.
     pub shard: Option<Inline>,
+    /// Only a partition of keyed records has these.
+    pub keyed: Option<Shards>,
     pub intake: Intake,
 }
 
 /// Claims a partition, fetches its snapshot into the empty folder of `start`, and opens that.
 pub fn take_over(start: &Start, claim: Claim, sinks: &[NamedSink]) -> Result<TakenOver, Setback> {
-    let Claim { partition, cluster, cluster_id, node, objects, lease, transfers } = claim;
+    let Claim { partition, cluster, cluster_id, node, objects, lease, transfers, directory } =
+        claim;
     let folder = (&*start.folder.disk, &*start.folder.root);
     let (snapshot_store, head) =
         SnapshotStore::take_over(objects, partition, node, folder, transfers, !start.seed)?;
-    let (window_store, shard) =
+    let (window_store, shard, context) =
         open_partition(start, (partition, cluster_id), head.as_deref(), sinks)?;
     let part = Part { index: partition.index, count: cluster.partitions };
     window_store.take_lease(PartitionLease { part, lease });
     let inbox = window_store.inspect(|manifest| manifest.inbox.clone()).unwrap_or_default();
-    let intake = Intake::new(partition, inbox, window_store.rollup_ids(), cluster);
-    Ok(TakenOver { snapshot_store, window_store, shard, intake })
+    let mut intake = Intake::new(partition, inbox, window_store.rollup_ids(), cluster);
+    intake.operators = window_store.inspect(|Manifest { keyed, .. }| {
+        keyed.operators.keys().chain(&keyed.retired).copied().collect()
+    });
+    let (plan, parts) = (start.plan.clone(), (window_store.clone(), context));
+    let keyed =
+        (partition.topic == Topic::Keyed).then(|| Shards::new(start, plan, parts, Some(directory)));
+    Ok(TakenOver { snapshot_store, window_store, shard, keyed, intake })
 }
 
 /// Keeps the sinks that a partition feeds, each wanting only what this kind of partition has.
 pub fn sinks_of(topic: Topic, mut sinks: Vec<NamedSink>) -> Vec<NamedSink> {
     sinks.retain_mut(|NamedSink { wants, rollups, .. }| {
+        if topic == Topic::Keyed || wants.stream.is_some() {
+            return topic == Topic::Keyed && wants.stream.is_some();
+        }
         if topic == Topic::Totals {
             *wants = Wants { events: false, books: false, devices: false, ..*wants };
             return wants.totals;
@@ -67,20 +82,23 @@ pub fn sinks_of(topic: Topic, mut sinks: Vec<NamedSink>) -> Vec<NamedSink> {
     sinks
 }
 
-/// `head` is the saved snapshot's, if there is one. The shard comes with a ledger's partition.
+/// The shard comes with a ledger's partition.
+pub type Opened = (Arc<WindowStore>, Option<Inline>, Arc<CounterContext>);
+
+/// `head` is the saved snapshot's, if there is one.
 pub fn open_partition(
     start: &Start,
     (partition, cluster_id): (Partition, &str),
     head: Option<&[u8]>,
     sinks: &[NamedSink],
-) -> Result<(Arc<WindowStore>, Option<Inline>), Error> {
+) -> Result<Opened, Error> {
     let Start { folder, plan, budget, now, .. } = start;
     let mut rng = Rng::with_seed(start.seed);
     let first = || Ok(first_partition_manifest(partition, cluster_id, *now));
     let mut manifest = head.map_or_else(first, Manifest::from_head)?;
     manifest.assume_past_traffic(plan, *now);
-    if let Some(inbox) = manifest.inbox.as_mut().filter(|_| plan.ledger.is_none()) {
-        inbox.forget_shards();
+    for topic in Topic::ALL.into_iter().filter(|topic| !topic.is_in(plan)) {
+        manifest.inbox.iter_mut().for_each(|inbox| inbox.forget_shards(topic.name()));
     }
     let (store, context) = open(folder, plan.clone(), manifest, budget, None, &mut rng)?;
     let open_shard = || {
@@ -94,7 +112,7 @@ pub fn open_partition(
         ledger::adopt(inline, plan, &store)?;
         inline.shard.hear(store.inspect(|manifest| manifest.inbox.clone()).unwrap_or_default());
     }
-    Ok((store, shard))
+    Ok((store, shard, context))
 }
 
 /// The manifest of a partition that has taken nothing.
@@ -102,7 +120,7 @@ pub fn first_partition_manifest(partition: Partition, cluster_id: &str, now: i64
     let mut manifest = Manifest { inbox: Some(Default::default()), ..Manifest::default() };
     manifest.progress.clock = SteadyClock::new(now);
     manifest.writer = cluster_id.to_owned();
-    if partition.topic == Topic::Ledger {
+    if partition.topic != Topic::Totals {
         // Each shard numbers its own batches of events.
         manifest.writer += &format!("-{:03}", partition.index);
         manifest.start_sending();

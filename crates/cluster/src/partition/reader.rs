@@ -6,27 +6,31 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
+use bidtally_engine::KeyedStatus;
 use bidtally_engine::driver::coordinator::{Component, TICK, tick};
 use bidtally_engine::driver::sinks::{self, SinkHandle};
 use bidtally_engine::driver::{LedgerHandle, Shared, survive};
+use bidtally_engine::keyed::enqueue;
 use bidtally_engine::ledger::{MisroutedCampaign, all_misrouted_campaigns};
 use bidtally_engine::publisher::describe_loss;
 use bidtally_engine::recovery::Start;
 use bidtally_expr::Nanos;
 use bidtally_state::manifest::Queue;
+use bidtally_state::outbox::Outgoing;
 use bidtally_state::window_store::Scope;
 use bidtally_store::{lock, now};
 use tokio::sync::oneshot;
 
 use super::ownership::{Ownership, Serving};
 use crate::partition::intake::{Intake, Stop, Taken};
-use crate::protocol::FeedError;
+use crate::protocol::{FeedError, Topic};
 use crate::{PartitionSetup, Phase, SinkHealth};
 
 const READ_WAIT: Duration = Duration::from_millis(100);
 /// Lets partials gather, so that a file holds several.
 const GATHER: Duration = Duration::from_millis(50);
 const GATHERED_BYTES_MAX: usize = 4 << 20;
+const QUEUED_BYTES_MAX: u64 = 512 << 20;
 const SINKS_WAIT_MAX: Duration = Duration::from_secs(1);
 /// Events of more campaigns than the books list wait at most this long to be passed on.
 const THOROUGH_EVERY: Duration = Duration::from_secs(30);
@@ -148,7 +152,7 @@ impl PartitionThread {
             };
             outcome.unwrap_or_else(|cause| self.stop(cause));
             wait = GATHER.saturating_sub(began.elapsed());
-            let has_room = (1..GATHERED_BYTES_MAX).contains(&taken.partials.segments.len());
+            let has_room = (1..GATHERED_BYTES_MAX).contains(&taken.gathered_bytes());
             if wait.is_zero() || !has_room {
                 break;
             }
@@ -165,9 +169,12 @@ impl PartitionThread {
             let done = ledger.take(taken.runs, self.intake.inbox.clone());
             return self.await_ledger(&done).unwrap_or_default();
         }
-        while let Err(error) =
-            self.shared.window_store.take_partials(&taken.partials, &self.intake.inbox)
-        {
+        let (store, mut records) = (self.shared.window_store.clone(), Outgoing::new(Queue::Keyed));
+        enqueue(taken.bundles, &mut records);
+        while let Err(error) = match self.setup.partition.topic {
+            Topic::Keyed => store.take_keyed(&mut records, &self.intake.inbox),
+            _ => store.take_partials(&taken.partials, &self.intake.inbox),
+        } {
             self.shared.metrics.set_problem(Component::Closing, Some(survive(error)));
             self.show();
             if self.ownership.pause(TICK) {
@@ -175,6 +182,13 @@ impl PartitionThread {
             }
         }
         self.compactor.iter().for_each(|wake| _ = wake.try_send(()));
+        if self.setup.partition.topic == Topic::Keyed {
+            self.shared.metrics.set_problem(Component::Closing, None);
+            // Kafka holds the rest until the shard has caught up with what it has read.
+            while store.queued_bytes() > QUEUED_BYTES_MAX && !self.ownership.pause(GATHER) {
+                self.tick();
+            }
+        }
     }
 
     /// `None` if the partition ends first.
@@ -219,7 +233,7 @@ impl PartitionThread {
         let offset = self.intake.inbox.offset;
         let flushes: Vec<_> = self.flushes.extract_if(.., |(end, _)| *end <= offset).collect();
         let mut outcome = Ok(());
-        if self.shared.ledger.is_none() {
+        if self.setup.partition.topic == Topic::Totals {
             outcome = self.shared.window_store.advance(self.intake.through(now())).map_err(survive);
             self.shared.metrics.set_problem(Component::Closing, outcome.clone().err());
         } else {
@@ -291,11 +305,13 @@ impl PartitionThread {
                 causes.chain((lost_events > 0).then(|| describe_loss(sink.name(), lost_events)));
             errors.extend(causes.map(|cause| format!("sink {}: {cause}", sink.name())));
             windows_due = windows_due.max(store.due(index, Scope::Timely).len() as u64);
-            events_due = events_due.max(store.rows_due(index, Queue::Events));
+            events_due = events_due.max(store.rows_due(index, store.events_queue(index)));
         }
         let held = store.held(now());
         let expired = store.inspect(|all| all.rollups.values().map(|it| it.expired_events).sum());
         let health = self.shared.ledger.as_ref().and_then(LedgerHandle::last_health);
+        let is_keyed = self.setup.partition.topic == Topic::Keyed;
+        let keyed = is_keyed.then(|| store.inspect(|manifest| KeyedStatus::all(&manifest.keyed)));
         let silent = self.intake.inbox.behind(now().saturating_sub(SILENCE), true);
         let (end, mut saved_offset) = (self.setup.feed.end().max(self.goal), 0);
         self.ownership.change(|state| {
@@ -306,6 +322,8 @@ impl PartitionThread {
             (status.lag, status.errors) = (end.unwrap_or(0).saturating_sub(offset), errors);
             (status.held_windows, status.held_events) = (held.windows(), held.event_rows);
             (status.sinks, status.ledger, status.expired_events) = (sinks, health, expired);
+            (status.keyed, status.keyed_queue_bytes) =
+                (keyed.unwrap_or_default(), store.queued_bytes());
             status.waiting_for = silent.into_iter().map(|(name, _)| name).collect();
         });
         if self.noted_offset.replace(saved_offset) != Some(saved_offset) {

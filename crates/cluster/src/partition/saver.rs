@@ -1,5 +1,5 @@
-//! Saves a partition's state. For a ledger shard, a round is a checkpoint, a save, and then the
-//! sending.
+//! Saves a partition's state. For a shard, a round is a checkpoint or a keyed pass, a save, and
+//! then the sending.
 
 use std::mem;
 use std::sync::Arc;
@@ -8,20 +8,24 @@ use std::time::{Duration, Instant};
 
 use bidtally_engine::driver::coordinator::{Component, Event};
 use bidtally_engine::driver::{LedgerHandle, Shared, survive};
+use bidtally_engine::keyed::{Pass, Shards};
 use bidtally_plan::ClusterConfig;
 use bidtally_state::folder::BOOKS;
 use bidtally_state::window_store::Lease;
-use bidtally_store::{Backoff, DiskStore, Snapshot, lock, random_seed};
+use bidtally_store::{Backoff, DiskStore, Snapshot, lock, now, random_seed};
 use tokio::sync::oneshot;
 
 use super::ownership::{Ending, Ownership};
 use super::shard_round::{SavedState, ShardSender};
 use crate::Setback;
+use crate::protocol::Topic;
 use crate::shuffle_writer::ShuffleWriter;
 use crate::snapshot_store::{SnapshotError, SnapshotStore};
 
 /// The time between a shard's rounds. It bounds the holds that a crash loses.
 const ROUND_EVERY: Duration = Duration::from_secs(3);
+/// The same for keyed state, since each operator of a chain adds a round to a row's way.
+const KEYED_ROUND_EVERY: Duration = Duration::from_secs(1);
 const RECHECK_EVERY: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(4));
@@ -29,6 +33,7 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from
 pub(super) struct Saver {
     snapshot_store: SnapshotStore,
     store: Option<Arc<DiskStore>>,
+    keyed: Option<Arc<Shards>>,
     sender: Option<ShardSender>,
     shared: Arc<Shared>,
     ownership: Arc<Ownership>,
@@ -38,6 +43,7 @@ pub(super) struct Saver {
     last_recheck: Option<Instant>,
     is_save_wanted: bool,
     replies: Vec<oneshot::Sender<Result<(), String>>>,
+    is_flush_wanted: bool,
     is_checkpoint_out: bool,
     is_ended: bool,
 }
@@ -45,7 +51,7 @@ pub(super) struct Saver {
 impl Saver {
     pub fn new(
         snapshot_store: SnapshotStore,
-        store: Option<Arc<DiskStore>>,
+        (store, keyed): (Option<Arc<DiskStore>>, Option<Arc<Shards>>),
         writer: ShuffleWriter,
         config: &ClusterConfig,
         shared: Arc<Shared>,
@@ -56,6 +62,7 @@ impl Saver {
         Self {
             snapshot_store,
             store,
+            keyed,
             sender: Some(ShardSender::new(ownership.partition, writer, random_seed())),
             shared,
             ownership,
@@ -65,6 +72,7 @@ impl Saver {
             last_recheck: Some(Instant::now()),
             is_save_wanted,
             replies,
+            is_flush_wanted: false,
             is_checkpoint_out,
             is_ended,
         }
@@ -86,6 +94,10 @@ impl Saver {
                 }
                 replies.into_iter().for_each(|reply| _ = reply.send(outcome.clone()));
                 self.ownership.pause(backoff.wait());
+            } else if let Some(shards) = self.keyed.as_ref().filter(|_| self.is_queue_long()) {
+                // It reads no more until there is room, even while it has yet to catch up.
+                let outcome = shards.pass(Pass { began: now(), now: now(), is_flush: false });
+                self.shared.metrics.set_problem(Component::Keyed, outcome.map_err(survive).err());
             }
             self.listen(events, if self.is_save_wanted { POLL / 20 } else { POLL });
         }
@@ -108,6 +120,10 @@ impl Saver {
         for event in first.into_iter().chain(events.try_iter()) {
             match event {
                 Event::WantRound(reply) => self.replies.push(reply),
+                Event::WantFlush(reply) => {
+                    self.is_flush_wanted = true;
+                    self.replies.push(reply);
+                }
                 Event::WantSave => self.is_save_wanted = true,
                 Event::Committed { is_for_round, .. } => self.is_checkpoint_out &= !is_for_round,
                 Event::CommitFailed { part, cause } => {
@@ -120,19 +136,28 @@ impl Saver {
 
     /// Until a shard has caught up, it cannot tell that its state has not gone back.
     fn may_save(&self) -> bool {
-        self.shared.ledger.is_none() || lock(&self.ownership.state).heartbeat.is_some()
+        !self.is_shard() || lock(&self.ownership.state).heartbeat.is_some()
+    }
+
+    fn is_shard(&self) -> bool {
+        self.ownership.partition.topic != Topic::Totals
+    }
+
+    fn is_queue_long(&self) -> bool {
+        self.keyed.as_ref().is_some_and(|shards| shards.has_a_slice_queued())
     }
 
     fn is_due(&self) -> bool {
         if self.is_save_wanted || !self.replies.is_empty() {
             return true;
         }
-        if self.shared.ledger.is_none() {
+        if !self.is_shard() {
             return self.is_save_overdue();
         }
         let through = lock(&self.ownership.state).heartbeat.as_ref().map(|it| it.through);
         let sent_through = self.sender.as_ref().map_or(0, |it| it.heartbeat_through);
-        self.last_round.is_none_or(|at| at.elapsed() >= ROUND_EVERY)
+        let every = if self.keyed.is_some() { KEYED_ROUND_EVERY } else { ROUND_EVERY };
+        self.last_round.is_none_or(|at| at.elapsed() >= every)
             || through >= Some(self.shared.window_store.next_close(sent_through))
     }
 
@@ -142,12 +167,17 @@ impl Saver {
 
     fn round(&mut self, events: &Receiver<Event>) -> Result<(), Setback> {
         let must_save = mem::take(&mut self.is_save_wanted) || self.is_save_overdue();
-        if self.shared.ledger.is_none() {
+        if !self.is_shard() {
             return self.save();
         }
         self.last_round = Some(Instant::now());
         let store = self.shared.window_store.clone();
-        let heartbeat = lock(&self.ownership.state).heartbeat.clone();
+        let mut heartbeat = lock(&self.ownership.state).heartbeat.clone();
+        if let Some((shards, heartbeat)) = self.keyed.as_ref().zip(heartbeat.as_mut()) {
+            let (now, is_flush) = (now(), mem::take(&mut self.is_flush_wanted));
+            heartbeat.pending = shards.pass(Pass { began: now, now, is_flush }).map_err(survive)?;
+            self.shared.metrics.set_problem(Component::Keyed, None);
+        }
         self.checkpoint(events)?;
         let mut sender =
             self.sender.take().expect("only a round takes the sender, and puts it back");

@@ -1,6 +1,6 @@
-//! The order in which a ledger shard saves and sends.
+//! The order in which a shard of the ledger or of keyed state saves and sends.
 //!
-//! A shard's books depend on more than Kafka's order, so another owner could book them otherwise.
+//! A shard's rows depend on more than Kafka's order, so another owner could make others.
 //! Nothing therefore leaves a shard until a snapshot covers it.
 
 use std::mem;
@@ -66,6 +66,9 @@ impl ShardSender {
                 break;
             }
         }
+        if let Some(heartbeat) = heartbeat.clone().filter(|it| !it.pending.is_empty()) {
+            return Ok(self.send_pending(store, heartbeat)?);
+        }
         let is_news = |it: &Heartbeat| {
             it.through.abs_diff(self.heartbeat_through) >= HEARTBEAT_STEP_MIN
                 || it.through >= store.next_close(self.heartbeat_through)
@@ -75,6 +78,22 @@ impl ShardSender {
             self.heartbeat_through = heartbeat.through;
         }
         Ok(())
+    }
+
+    /// Other shards of keyed state hear how far each operator has got, if one reads another's rows.
+    /// The totals hear that too, and are told that all is sent only as far as the slowest has got.
+    fn send_pending(
+        &mut self,
+        store: &WindowStore,
+        mut heartbeat: Heartbeat,
+    ) -> Result<(), Unsent> {
+        self.heartbeat_through = heartbeat.through;
+        if store.plan().keyed_depth() > 1 {
+            self.writer.heartbeat(store, &[Topic::Keyed], &heartbeat)?;
+        }
+        let slowest = heartbeat.pending.values().map(|pending| pending.through.max(0));
+        heartbeat.through = slowest.fold(heartbeat.through, Nanos::min);
+        self.writer.heartbeat(store, &[Topic::Totals], &heartbeat)
     }
 
     /// The receipt goes to the shard's own partition. By it, a later owner sees that the saved

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bidtally_connector::{NamedSink, Objects};
+use bidtally_engine::KeyedStatus;
 use bidtally_engine::ledger::Directory;
 use bidtally_ledger::Health;
 use bidtally_plan::Config;
@@ -90,6 +91,11 @@ pub struct PartitionStatus {
     /// sum of a node's shards, since a thousand of these would not fit a message.
     #[serde(skip)]
     pub ledger: Option<Health>,
+    /// The same for a shard of keyed state, by the name of each join and each `dedup`.
+    #[serde(skip)]
+    pub keyed: BTreeMap<String, KeyedStatus>,
+    /// The size of the records that such a shard has taken from Kafka, and has yet to look at.
+    pub keyed_queue_bytes: u64,
 }
 
 /// How one sink is doing, for one partition or for several.

@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use bidtally_engine::driver::coordinator::{self, Event};
+use bidtally_engine::driver::keyed::start_merger;
 use bidtally_engine::driver::{LedgerHandle, Shared, ledger, outbox_wait, spawn};
 use bidtally_engine::driver::{Metrics, Role};
 use bidtally_engine::recovery::Start;
@@ -104,11 +105,14 @@ fn take_over(
     let mut start = Start::new(config, Arc::new(Unsynced(RealDisk)), random_seed());
     start.folder.root.clone_from(folder);
     start.budget = start.budget.of_partition(cluster.partitions);
+    // Its neighbours use the other cores.
+    start.replay_threads = 1;
     start.journal.reserve_bytes = 1 << 20;
     let (objects, lease, transfers) = (objects.clone(), ownership.clone(), TRANSFER_THREADS);
+    let (partition, directory) = (*partition, setup.directory.clone());
     let claim =
-        Claim { partition: *partition, cluster, cluster_id, node, objects, lease, transfers };
-    let TakenOver { snapshot_store, window_store, shard, intake } =
+        Claim { partition, cluster, cluster_id, node, objects, lease, transfers, directory };
+    let TakenOver { snapshot_store, window_store, shard, keyed, intake } =
         open::take_over(&start, claim, sinks)?;
     let store =
         shard.as_ref().map(|inline| inline.shard.store().clone() as Arc<dyn Any + Send + Sync>);
@@ -128,19 +132,29 @@ fn take_over(
         (state.status.errors, state.saver) = (Vec::new(), Some(shared.coordinator.clone()));
     });
     let (mut threads, mut compactor) = (Vec::new(), None);
+    let keyed = keyed.map(Arc::new);
     match shard.zip(queue) {
         Some((shard, (handle, messages))) => {
             threads.extend(ledger::start(shard, &handle, messages, &shared)?);
         }
         None => {
-            let (wake, thread) = coordinator::start_compactor(shared.clone())?;
+            let (wake, thread) = match keyed.clone() {
+                Some(shards) => start_merger(shards, shared.clone()),
+                None => coordinator::start_compactor(shared.clone()),
+            }?;
             threads.push(thread);
             compactor = Some(wake);
         }
     }
     let writer = ShuffleWriter::new(partition.to_string(), cluster.partitions, setup.post.clone());
-    let saver =
-        Saver::new(snapshot_store, store, writer, cluster, shared.clone(), ownership.clone());
+    let saver = Saver::new(
+        snapshot_store,
+        (store, keyed),
+        writer,
+        cluster,
+        shared.clone(),
+        ownership.clone(),
+    );
     let saver = spawn("saver", move || saver.run(&events))?;
     tracing::info!("{partition}: taken over at offset {offset}");
     Ok(Started { shared, intake, saver, threads, compactor })

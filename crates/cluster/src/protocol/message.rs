@@ -1,4 +1,4 @@
-//! A message of the topics of totals and of the ledger.
+//! A message of the topics of totals, of the ledger and of keyed records.
 //!
 //! Numbers are little-endian. The checksum is a CRC-32 of all that follows it.
 //!
@@ -8,6 +8,7 @@
 //!   part      sequence u64 | body, which goes on in the next message
 //!   body      sequence u64 | body
 //!   heartbeat is_shard u8 | through i64 | (edge | through i64)*
+//!   pending   length u32 | JSON | the rest of a heartbeat
 //!   farewell  time i64
 //!   receipt   sequence u64
 //!   times     0 u64 | JSON
@@ -15,7 +16,7 @@
 //! ```
 //!
 //! A body for a partition of totals is a segment. One for a ledger shard is the runs of
-//! `bidtally_engine::ledger::runs`.
+//! `bidtally_engine::ledger::runs`, and one for a shard of keyed state is bundles of records.
 //!
 //! Seen times have the kind of a receipt, so a node that does not know of them passes them over.
 
@@ -60,7 +61,8 @@ impl<'a> Message<'a> {
         let kind = match self.content {
             Content::Body { goes_on: true, .. } => 0,
             Content::Body { .. } => 1,
-            Content::Heartbeat(_) => 2,
+            Content::Heartbeat(ref heartbeat) if heartbeat.pending.is_empty() => 2,
+            Content::Heartbeat(_) => 5,
             Content::Farewell(_) => 3,
             Content::Receipt(_) | Content::SeenTimes(_) => 4,
         };
@@ -72,7 +74,11 @@ impl<'a> Message<'a> {
                 out.extend(sequence.to_le_bytes());
                 out.extend_from_slice(bytes);
             }
-            Content::Heartbeat(Heartbeat { is_shard, through, laggards }) => {
+            Content::Heartbeat(Heartbeat { is_shard, through, laggards, pending }) => {
+                if !pending.is_empty() {
+                    let json = serde_json::to_vec(pending).expect("its keys are numbers");
+                    out.extend((json.len() as u32).to_le_bytes().into_iter().chain(json));
+                }
                 out.push((*is_shard).into());
                 out.extend(through.to_le_bytes());
                 for (edge, through) in laggards {
@@ -112,13 +118,18 @@ impl<'a> Message<'a> {
                 let sequence = u64::from_le_bytes(take(rest)?);
                 Content::Body { sequence, bytes: rest, goes_on: kind == 0 }
             }
-            2 => {
+            2 | 5 => {
+                let mut pending = Default::default();
+                if kind == 5 {
+                    let len = u32::from_le_bytes(take(rest)?) as usize;
+                    pending = serde_json::from_slice(rest.split_off(..len)?).ok()?;
+                }
                 let (is_shard, through) = (take(rest)? == [1], Nanos::from_le_bytes(take(rest)?));
                 let mut laggards = Vec::new();
                 while !rest.is_empty() {
                     laggards.push((take_name(rest)?.to_owned(), Nanos::from_le_bytes(take(rest)?)));
                 }
-                Content::Heartbeat(Heartbeat { is_shard, through, laggards })
+                Content::Heartbeat(Heartbeat { is_shard, through, laggards, pending })
             }
             3 => Content::Farewell(Nanos::from_le_bytes(take(rest)?)),
             4 => match u64::from_le_bytes(take(rest)?) {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use bidtally_plan::Plan;
 use serde::{Deserialize, Serialize};
 
 /// Each has the same number of partitions.
@@ -12,6 +13,8 @@ pub enum Topic {
     Totals,
     /// Ad events, by the hash of their account. It exists only with a ledger.
     Ledger,
+    /// Records for de-duplication and joins, by the hash of their keys. It exists only with those.
+    Keyed,
 }
 
 /// One partition of one topic. It moves between mergers with its state.
@@ -24,13 +27,23 @@ pub struct Partition {
 }
 
 impl Topic {
-    pub const ALL: [Topic; 2] = [Topic::Totals, Topic::Ledger];
+    pub const ALL: [Topic; 3] = [Topic::Totals, Topic::Ledger, Topic::Keyed];
+
+    /// Whether a plan needs it.
+    pub fn is_in(self, plan: &Plan) -> bool {
+        match self {
+            Self::Totals => true,
+            Self::Ledger => plan.ledger.is_some(),
+            Self::Keyed => !plan.operators.is_empty(),
+        }
+    }
 
     /// As topics, saved state and reports spell it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Totals => "totals",
             Self::Ledger => "ledger",
+            Self::Keyed => "keyed",
         }
     }
 

@@ -109,32 +109,33 @@ fn write_rows<S: Syntax>(
     out: &mut dyn Write,
 ) -> io::Result<u64> {
     let key_count = rollup.keys.len();
-    // Sorted rows mostly start as the one before did, so the line is rewritten only from the
-    // first key that changed.
-    let mut line = Vec::new();
-    syntax.start_line(window, &mut line);
-    let mut key_starts = vec![line.len(); key_count + 1];
+    // Sorted rows mostly start as the one before did, so a line is copied from the last one up to
+    // the first key that changed. That last line always ends the buffer.
     let mut buffer = Vec::new();
-    let mut rows = 0;
+    syntax.start_line(window, &mut buffer);
+    let mut key_starts = vec![buffer.len(); key_count + 1];
+    let (mut rows, mut last_start) = (0, 0);
+    let mut unwritten = buffer.len();
     while let Some(row) = totals.next_row()? {
-        let repeated = row.repeated_keys();
-        line.truncate(key_starts[repeated]);
-        for (column, key) in row.keys().enumerate().skip(repeated) {
-            syntax.put_cell(column, Total::Value(key), &mut line);
-            key_starts[column + 1] = line.len();
+        let (repeated, start) = (row.repeated_keys(), buffer.len());
+        buffer.extend_from_within(last_start..last_start + key_starts[repeated]);
+        // Cells are taken by index, since an iterator would pass each through memory.
+        for column in repeated..key_count {
+            syntax.put_cell(column, Total::Value(row.key(column)), &mut buffer);
+            key_starts[column + 1] = buffer.len() - start;
         }
-        buffer.extend_from_slice(&line);
-        for (measure, total) in row.measures().enumerate() {
-            syntax.put_cell(key_count + measure, total, &mut buffer);
+        for measure in 0..rollup.measures.len() {
+            syntax.put_cell(key_count + measure, row.measure(measure), &mut buffer);
         }
         buffer.extend_from_slice(S::LINE_END);
-        rows += 1;
+        (rows, last_start) = (rows + 1, start);
         if buffer.len() >= BUFFER_BYTES {
-            out.write_all(&buffer)?;
-            buffer.clear();
+            out.write_all(&buffer[unwritten..])?;
+            buffer.drain(..start);
+            (last_start, unwritten) = (0, buffer.len());
         }
     }
-    out.write_all(&buffer)?;
+    out.write_all(&buffer[unwritten..])?;
     Ok(rows)
 }
 

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::naming::{Naming, reading};
 use super::owner::Files;
-use super::template::{EVENTS_FOLDER, compact, stamp};
+use super::template::{compact, stamp};
 use super::{Settings, manifest};
 
 pub(super) const MANIFESTS: &str = "_manifests";
@@ -71,7 +71,7 @@ impl Names {
     }
 
     fn of_events(settings: &Settings, time: Nanos, name: &str) -> Self {
-        let folder = format!("{EVENTS_FOLDER}/date={}", &format_time(time)[..10]);
+        let folder = format!("{}/date={}", settings.events_folder, &format_time(time)[..10]);
         let stem = format!("{}Z-{name}", compact(time));
         Self {
             manifest_folder: format!("{MANIFESTS}/{folder}"),

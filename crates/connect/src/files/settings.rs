@@ -6,7 +6,7 @@ use parquet::basic::{Compression as Codec, GzipLevel, ZstdLevel};
 
 use super::columnar::Parquet;
 use super::encoding::{Compression, Encoding};
-use super::template::{self, Template};
+use super::template::{self, EVENTS_FOLDER, Template};
 use super::{Csv, Format, Location};
 use crate::keys::files::{SINK, USUAL_PATH};
 use crate::{SinkOpening, refuse_keys};
@@ -18,6 +18,8 @@ pub(super) struct Settings {
     pub template: Template,
     /// Whether each revision has a data file of its own.
     pub keeps_versions: bool,
+    /// The folder of the rows that it gets one by one.
+    pub events_folder: String,
 }
 
 impl Settings {
@@ -34,7 +36,13 @@ impl Settings {
         let path = section.string_or_default("path")?;
         let template = Template::parse(&path, encoding.extension(), encoding.suffix());
         let template = template.map_err(|fault| bad_path(section, &fault))?;
-        Ok(Self { location, encoding, template, keeps_versions })
+        Ok(Self {
+            location,
+            encoding,
+            template,
+            keeps_versions,
+            events_folder: EVENTS_FOLDER.into(),
+        })
     }
 
     /// Makes sure that no two files of this sink, or of it and an earlier one, share a name.
@@ -108,11 +116,17 @@ impl Settings {
 }
 
 pub(super) fn wants(opening: &mut SinkOpening) -> Result<Wants, ConfigError> {
-    let (section, events) = (&mut opening.section, opening.sink.events);
-    if !events {
-        refuse_keys(section, &["batch_rows", "batch_wait"], "with `events = true`")?;
+    if !opening.has_rows() {
+        let keys = ["batch_rows", "batch_wait"];
+        refuse_keys(&opening.section, &keys, "with `events = true` or `streams`")?;
     }
-    Ok(Wants { events, batching: Batching::read(section)?, ..Wants::default() })
+    let (events, stream) = (opening.sink.events, opening.stream);
+    Ok(Wants {
+        events,
+        stream,
+        batching: Batching::read(&mut opening.section)?,
+        ..Wants::default()
+    })
 }
 
 fn bad_path(section: &Section, fault: &str) -> ConfigError {

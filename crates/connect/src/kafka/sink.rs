@@ -38,15 +38,23 @@ struct KafkaSink {
 
 pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
     rows::check_names(opening)?;
+    let (has_rows, stream) = (opening.has_rows(), opening.stream);
     let (section, events) = (&mut opening.section, opening.sink.events);
     let (client, topic) = read_url(section)?;
-    if !events {
-        refuse_keys(section, &EVENT_KEYS, "with `events = true`")?;
+    if !has_rows {
+        refuse_keys(section, &EVENT_KEYS, "with `events = true` or `streams`")?;
+    }
+    if stream.is_none() && opening.sink.streams.len() + usize::from(events) > 1 {
+        let message = "a consumer could not tell apart the rows of several streams in one topic";
+        return Err(section
+            .error("streams", message)
+            .with_help("give each stream a sink of its own"));
     }
     let events_topic = read_name(section, "events_topic")?.unwrap_or(topic.clone());
-    let transaction_prefix = read_name(section, "transaction_prefix")?
+    let mut transaction_prefix = read_name(section, "transaction_prefix")?
         .ok_or_else(|| section.missing("transaction_prefix"))?;
     let batching = Batching::read(section)?;
+    transaction_prefix.extend(opening.stream_name().map(|name| format!("-{name}")));
 
     let destination = format!("kafka://{}/{topic}", client.brokers());
     let mut topics_used = Vec::new();
@@ -70,7 +78,14 @@ pub(crate) fn sink(opening: &mut SinkOpening) -> Result<OpenSink, ConfigError> {
         sink: Box::new(sink),
         place: destination.clone(),
         destination,
-        wants: Wants { changes: true, read_back: true, events, batching, ..Wants::default() },
+        wants: Wants {
+            changes: true,
+            read_back: true,
+            events,
+            stream,
+            batching,
+            ..Wants::default()
+        },
     })
 }
 

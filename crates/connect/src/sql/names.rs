@@ -9,9 +9,6 @@ const NAME_BYTES_MAX: usize = 63;
 pub(crate) type NameRules = fn(&str) -> Option<&'static str>;
 
 pub(super) fn check_rollup(table: &Table, earlier: &[Table], rules: NameRules) -> Outcome<()> {
-    if table.name.len() > NAME_BYTES_MAX {
-        return Err(format!("its name is longer than {NAME_BYTES_MAX} bytes"));
-    }
     let folded = Table { name: table.name.to_lowercase(), ..table.clone() };
     if !folded.is_rollup() {
         return Err("the sink has a table of its own by that name".into());
@@ -19,10 +16,13 @@ pub(super) fn check_rollup(table: &Table, earlier: &[Table], rules: NameRules) -
     if let Some(twin) = earlier.iter().find(|other| other.name.to_lowercase() == folded.name) {
         return Err(format!("its name differs from `{}` only by case", twin.name));
     }
-    check_columns(table, rules)
+    check_table(table, rules)
 }
 
-pub(super) fn check_columns(table: &Table, rules: NameRules) -> Outcome<()> {
+pub(super) fn check_table(table: &Table, rules: NameRules) -> Outcome<()> {
+    if table.name.len() > NAME_BYTES_MAX {
+        return Err(format!("its name is longer than {NAME_BYTES_MAX} bytes"));
+    }
     let names: Vec<_> = table.columns.iter().map(|column| column.name.as_str()).collect();
     for (index, name) in names.iter().enumerate() {
         if name.len() > NAME_BYTES_MAX {

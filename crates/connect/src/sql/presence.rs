@@ -5,7 +5,6 @@ use bidtally_expr::Nanos;
 use bidtally_rollup::Totals;
 
 use super::rows::{count, key_hash, time_text};
-use super::table::EVENTS;
 use super::windows::{rows_of, weigh_rows};
 use super::{Database, Kind, Outcome};
 
@@ -73,16 +72,20 @@ pub(super) fn has_id(
 }
 
 /// Whether the marked event is still there, or has only been deleted with all that are as old.
-pub(super) fn has_events(database: &mut dyn Database, mark: &EventMark) -> Outcome<bool> {
-    if has_id(database, EVENTS, "row_id", &mark.row_id)? {
+pub(super) fn has_events(
+    database: &mut dyn Database,
+    table: &str,
+    mark: &EventMark,
+) -> Outcome<bool> {
+    if has_id(database, table, "row_id", &mark.row_id)? {
         return Ok(true);
     }
     let age = jiff::Timestamp::now().as_nanosecond() - i128::from(mark.booked_at);
     let as_old = format!("WHERE event_time <= {}", database.parameter(1, Kind::Time));
     Ok(age > OLD_AFTER.into()
-        && database.describe(EVENTS)?.is_some()
-        && has_any(database, EVENTS, "", &[])?
-        && !has_any(database, EVENTS, &as_old, &[&time_text(mark.row_time)])?)
+        && database.describe(table)?.is_some()
+        && has_any(database, table, "", &[])?
+        && !has_any(database, table, &as_old, &[&time_text(mark.row_time)])?)
 }
 
 fn has_any(

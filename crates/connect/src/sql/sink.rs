@@ -26,6 +26,8 @@ pub(super) struct SqlSink {
     server: Box<dyn Server>,
     /// Every table that the config asks for.
     tables: Vec<Table>,
+    /// Where the rows go that it gets one by one.
+    events_table: String,
     idle: Option<Session>,
     is_joined: bool,
     /// By start and rollup, what was last written to each of the newest windows.
@@ -133,8 +135,9 @@ impl Sink for SqlSink {
     }
 
     fn has_events(&mut self, mark: &EventMark) -> Result<bool, SinkError> {
+        let table = self.events_table.clone();
         let look = |session: &mut Session| {
-            let has_events = presence::has_events(&mut *session.database, mark)?;
+            let has_events = presence::has_events(&mut *session.database, &table, mark)?;
             session.ready.retain(|_| has_events);
             Ok(has_events)
         };
@@ -198,7 +201,7 @@ impl Sink for SqlSink {
     }
 
     fn write_events(&mut self, batch: &EventBatch) -> Result<(), SinkError> {
-        let table = Table::of_events(batch.columns);
+        let table = Table::of_events(&self.events_table, batch.columns);
         let table = if batch.replace { table.overwritten() } else { table };
         self.transact(&[&table], |session| {
             let mut rows = Rows::new(&table);
@@ -224,9 +227,9 @@ impl Sink for SqlSink {
 }
 
 impl SqlSink {
-    pub fn new(server: Box<dyn Server>, tables: Vec<Table>) -> Self {
+    pub fn new(server: Box<dyn Server>, tables: Vec<Table>, events_table: String) -> Self {
         let (written, book_ids) = Default::default();
-        Self { server, tables, idle: None, is_joined: false, written, book_ids }
+        Self { server, tables, events_table, idle: None, is_joined: false, written, book_ids }
     }
 
     fn written(&self, target: &Target) -> Option<Written> {

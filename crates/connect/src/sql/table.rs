@@ -9,6 +9,8 @@ pub(super) const ACCOUNTS: &str = "bidtally_accounts";
 pub(super) const CAMPAIGNS: &str = "bidtally_campaigns";
 pub(super) const SINK: &str = "bidtally_sink";
 pub(super) const EVENTS: &str = "bidtally_events";
+/// Starts the name of the table for the rows of a join or of a de-duplicated stream.
+pub(super) const ROWS_PREFIX: &str = "bidtally_rows_";
 
 /// What a column holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,14 +98,18 @@ impl Table {
         Self { name: rollup.name.clone(), primary_key: vec![0, columns.len() - 1], columns }
     }
 
-    pub(super) fn of_events(columns: &[EventColumn]) -> Self {
+    pub(super) fn of_events(name: &str, columns: &[EventColumn]) -> Self {
         let column = |(index, EventColumn { name, ty }): (usize, &EventColumn)| match index {
             0 => Column::fixed(name, Kind::Id),
             1 => Column::fixed(name, Kind::Time),
             _ => Column::fixed(name, Kind::of(*ty)).or_null(),
         };
         let columns = columns.iter().enumerate().map(column).collect();
-        Self { name: EVENTS.into(), columns, primary_key: vec![0] }
+        Self { name: name.into(), columns, primary_key: vec![0] }
+    }
+
+    fn has_events(&self) -> bool {
+        self.name == EVENTS || self.name.starts_with(ROWS_PREFIX)
     }
 
     /// The same table, for rows that take the place of those with their keys.
@@ -117,7 +123,7 @@ impl Table {
     /// Whether a row gives way only to a revision that is no lower. If so, the last column that
     /// changes is `revision`.
     pub fn is_guarded(&self) -> bool {
-        self.name != EVENTS
+        !self.has_events()
     }
 
     /// Whether its rows change.
@@ -127,13 +133,13 @@ impl Table {
 
     /// Whether it holds a rollup's totals.
     pub(super) fn is_rollup(&self) -> bool {
-        ![WINDOWS, ACCOUNTS, CAMPAIGNS, EVENTS, SINK].contains(&self.name.as_str())
+        ![WINDOWS, ACCOUNTS, CAMPAIGNS, SINK].contains(&self.name.as_str()) && !self.has_events()
     }
 
     /// Whether a column that it lacks is added, if that allows NULL. The events' fields come and go
     /// with the config, and `bidtally_windows` may date from before some of its columns.
     pub(super) fn grows(&self) -> bool {
-        self.name == EVENTS || self.name == WINDOWS
+        self.has_events() || self.name == WINDOWS
     }
 
     pub fn key_names(&self) -> impl Iterator<Item = &str> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bidtally_state::window_store::BackupTurn;
 use bidtally_state::{Backup, BackupError, Error};
-use bidtally_store::{DiskStore, now, random_seed};
+use bidtally_store::{DiskStore, lock, now, random_seed};
 
 use super::{Engine, FLUSH_WAIT_MAX, WorkerHandle};
 
@@ -33,6 +33,7 @@ impl Engine {
     fn pin(&self, turn: BackupTurn) -> Result<Backup, Error> {
         let (window_store, mut backup) = (&self.0.shared.window_store, Backup::new(turn));
         let folder = window_store.folder();
+        let _no_joined_events = lock(&self.0.shared.joined_turn);
         let _no_trimming = window_store.pause_trimming();
 
         match self.ledger() {

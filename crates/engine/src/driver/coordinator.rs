@@ -10,6 +10,7 @@ use bidtally_state::Error;
 use bidtally_store::{Moment, now};
 use tokio::sync::oneshot;
 
+use super::keyed::Passes;
 use super::sinks::SinkHandle;
 use super::{LedgerHandle, Shared, WorkerHandle, spawn, spawn_in_background, survive};
 use crate::rounds::{Next, Rounds};
@@ -18,11 +19,13 @@ pub const TICK: Duration = Duration::from_millis(250);
 /// A longer gap between ticks means a stalled process, which was not serving anyone.
 const TICK_MS_MAX: u64 = 5_000;
 
-type Reply = oneshot::Sender<Result<(), String>>;
+pub type Reply = oneshot::Sender<Result<(), String>>;
 
 pub enum Event {
     /// Asks for a round that begins after now.
     WantRound(Reply),
+    /// The same, with every record that waits in a join looking for its match.
+    WantFlush(Reply),
     /// Asks a partition to save its state.
     WantSave,
     Committed {
@@ -41,6 +44,8 @@ pub enum Event {
 pub enum Component {
     Worker(usize),
     Journal(usize),
+    Keyed,
+    KeyedMerge,
     LedgerLog,
     LedgerCheckpoint,
     LedgerTidy,
@@ -59,6 +64,10 @@ pub enum Component {
 struct Coordinator {
     shared: Arc<Shared>,
     workers: Vec<WorkerHandle>,
+    /// With how much may be queued before a round is asked for.
+    passes: Option<(Passes, u64)>,
+    /// Whether the round that is under way is for a flush, and whether the next one is.
+    is_for_flush: [bool; 2],
     sinks: Vec<SinkHandle>,
     compactor: SyncSender<()>,
     rounds: Rounds<Reply>,
@@ -68,14 +77,14 @@ struct Coordinator {
 pub fn start(
     events: Receiver<Event>,
     shared: Arc<Shared>,
-    workers: Vec<WorkerHandle>,
-    sinks: Vec<SinkHandle>,
+    (workers, passes, sinks): (Vec<WorkerHandle>, Option<(Passes, u64)>, Vec<SinkHandle>),
 ) -> Result<[JoinHandle<()>; 2], Error> {
     let (compactor, its_thread) = start_compactor(shared.clone())?;
     let has_ledger = shared.ledger.is_some();
     let rounds = Rounds::new(&shared.window_store, workers.len(), sinks.len(), has_ledger);
+    let (is_for_flush, last_tick) = ([false; 2], Instant::now());
     let coordinator =
-        Coordinator { shared, workers, sinks, compactor, rounds, last_tick: Instant::now() };
+        Coordinator { shared, workers, passes, is_for_flush, sinks, compactor, rounds, last_tick };
     Ok([spawn("coordinator", move || coordinator.run(&events))?, its_thread])
 }
 
@@ -106,17 +115,24 @@ impl Coordinator {
             let (store, now) = (&self.shared.window_store, Moment::now());
             let is_cut_off = self.shared.role.shuffle().is_some_and(|shuffle| shuffle.is_cut_off());
             if self.rounds.begin_if_due(store, now, is_cut_off) {
+                self.is_for_flush = [self.is_for_flush[1], false];
                 self.workers.iter().for_each(WorkerHandle::checkpoint);
             }
             let wait =
                 self.rounds.until_next(store, now, is_cut_off).map_or(TICK, |it| it.min(TICK));
             match events.recv_timeout(wait) {
                 Ok(Event::WantRound(reply)) => self.rounds.want(reply),
+                Ok(Event::WantFlush(reply)) => {
+                    self.is_for_flush[1] = true;
+                    self.rounds.want(reply);
+                }
                 Ok(Event::Committed { part, is_for_round }) => {
                     self.shared.metrics.set_problem(part, None);
                     let _ = self.compactor.try_send(());
                     if is_for_round {
                         self.advance_round();
+                    } else if self.is_queue_long() {
+                        self.rounds.want(oneshot::channel().0);
                     }
                 }
                 Ok(Event::CommitFailed { part, cause }) => {
@@ -129,9 +145,17 @@ impl Coordinator {
         }
     }
 
+    fn is_queue_long(&self) -> bool {
+        let queued = self.shared.window_store.queued_bytes();
+        self.passes.as_ref().is_some_and(|(_, slice_bytes)| queued >= *slice_bytes)
+    }
+
     fn advance_round(&mut self) {
         match self.rounds.committed() {
             Next::Wait => {}
+            Next::PassKeyed { began } => {
+                self.passes.iter().for_each(|it| _ = it.0.send((began, self.is_for_flush[0])));
+            }
             Next::CheckpointLedger => self.shared.ledger.iter().for_each(LedgerHandle::checkpoint),
             Next::End { began, replies } => {
                 let outcome = self.shared.window_store.advance(began).map_err(survive);

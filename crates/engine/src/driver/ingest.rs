@@ -122,6 +122,10 @@ impl Local {
             let large = inflated.as_ref().map_or(Large::Refuse, |it| Large::Text(&it.text));
             let outcome = if ledger.is_some_and(|ledger| ledger.is_behind(body_bytes)) {
                 Outcome::Blocked(Blocker::Ledger)
+            } else if shared.window_store.queued_bytes() > self.keyed_queue_bytes_max
+                && shared.window_store.plan().is_keyed(request.stream)
+            {
+                Outcome::Blocked(Blocker::Keyed)
             } else if inflated.is_none() && self.seems_large(request.payload) {
                 Outcome::Blocked(Blocker::LargeBody)
             } else {
@@ -202,7 +206,7 @@ impl Local {
             Blocker::Disk | Blocker::Journal => self.has_batch.notify_one(),
             Blocker::Tables => self.has_checkpoint.notify_one(),
             Blocker::UncachedKeys | Blocker::LargeBody => return Ok(()),
-            Blocker::DuplicateInFlight | Blocker::Ledger => {
+            Blocker::DuplicateInFlight | Blocker::Ledger | Blocker::Keyed => {
                 sleep(POLL).await;
                 return Ok(());
             }
@@ -215,7 +219,7 @@ impl Local {
 fn cause_of(blocker: Blocker) -> Wait {
     match blocker {
         Blocker::Journal | Blocker::Disk => Wait::Fsync,
-        Blocker::Tables => Wait::Table,
+        Blocker::Tables | Blocker::Keyed => Wait::Table,
         Blocker::Ledger => Wait::Ledger,
         Blocker::DuplicateInFlight | Blocker::UncachedKeys => Wait::Key,
         Blocker::LargeBody => Wait::LargeBody,

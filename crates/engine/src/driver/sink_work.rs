@@ -136,7 +136,8 @@ impl SinkWork {
             self.has_order |= self.publisher.has_repairs();
         }
         self.is_catching_up = self.has_order || self.publisher.is_in_pass();
-        let queues = [(Queue::Devices, self.wants.devices), (Queue::Events, self.wants.events)];
+        let events = self.shared.window_store.events_queue(self.publisher.index());
+        let queues = [(Queue::Devices, self.wants.devices), (events, self.wants.events)];
         for (queue, is_wanted) in queues {
             if is_wanted && self.has_turn(Task::Queue(queue), scope) {
                 let sent =

@@ -9,7 +9,6 @@ use bidtally_connector::Lag;
 use bidtally_decode::{Cause, Counts, Note, Report, Topic};
 use bidtally_expr::{Lookup, MissCounts, Nanos, format_time};
 use bidtally_plan::Plan;
-use bidtally_state::manifest::Queue;
 use bidtally_state::window_store::Scope;
 use bidtally_store::waits::Wait;
 use bidtally_store::{lock, now};
@@ -17,7 +16,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::coordinator::{Component, Problems};
-use super::{Engine, Shared};
+use super::{Engine, KeyedStatus, Shared};
 
 /// Each holds at most a few KiB of its record.
 const REJECTS_KEPT_MAX: usize = 100;
@@ -46,6 +45,10 @@ pub struct Status {
     pub slow_replies: BTreeMap<&'static str, SlowReplies>,
     /// By name.
     pub streams: BTreeMap<String, StreamStatus>,
+    /// Each join, and each stream that has `dedup`, by name.
+    pub keyed: BTreeMap<String, KeyedStatus>,
+    /// The size of the records that those have yet to look at.
+    pub keyed_queue_bytes: u64,
     /// By name.
     pub lookups: BTreeMap<String, LookupStatus>,
     /// By name.
@@ -374,7 +377,7 @@ impl Engine {
             let mut status = sink.status();
             status.taken.truncate(TAKEN_SHOWN_MAX);
             status.windows_due = window_store.due(index, Scope::Timely).len();
-            status.events_due = window_store.rows_due(index, Queue::Events);
+            status.events_due = window_store.rows_due(index, window_store.events_queue(index));
             status.lost_events = window_store.holding(index).lost_rows;
             status.loss = (status.lost_events > 0)
                 .then(|| crate::publisher::describe_loss(sink.name(), status.lost_events));
@@ -397,6 +400,8 @@ impl Engine {
             streams: streams
                 .map(|(index, stream)| (stream.name.clone(), metrics.stream(index)))
                 .collect(),
+            keyed: window_store.inspect(|manifest| KeyedStatus::all(&manifest.keyed)),
+            keyed_queue_bytes: window_store.queued_bytes(),
             lookups: self.plan().lookups.iter().map(LookupStatus::of).collect(),
             rollups: self.rollup_statuses(),
             sinks: sinks.collect(),

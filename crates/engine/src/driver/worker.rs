@@ -21,6 +21,7 @@ use super::large_bodies::LargeBodies;
 use super::ledger::Booking;
 use super::pressure::{PROBE_EVERY, Pressure};
 use super::{Shared, halt, spawn, survive};
+use crate::budget::Budget;
 use crate::worker::Worker;
 
 /// A lane that has been quiet this long is sealed.
@@ -38,6 +39,7 @@ pub(super) struct Local {
     pub worker: RefCell<Worker>,
     pub pressure: RefCell<Pressure>,
     pub large_bodies: LargeBodies,
+    pub keyed_queue_bytes_max: u64,
     pub has_batch: Notify,
     pub has_checkpoint: Notify,
     /// A batch or a checkpoint has gone, so a blocked request may now pass.
@@ -84,8 +86,8 @@ impl Local {
 pub(super) fn start(
     cores: &Cores,
     index: usize,
-    worker: Worker,
-    mut writer: Writer,
+    (worker, mut writer): (Worker, Writer),
+    budget: Budget,
     shared: Arc<Shared>,
 ) -> Result<(WorkerHandle, JoinHandle<()>), Error> {
     let (to_sync, batches) = mpsc::channel::<Batch>();
@@ -109,6 +111,7 @@ pub(super) fn start(
             shared,
             worker: RefCell::new(worker),
             pressure: RefCell::default(),
+            keyed_queue_bytes_max: budget.keyed_queue_bytes(),
             has_batch: Notify::new(),
             has_checkpoint: Notify::new(),
             has_moved: Notify::new(),

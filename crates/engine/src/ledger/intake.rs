@@ -36,7 +36,9 @@ impl KeyedStep for LedgerStep {
         origin: &Origin,
     ) -> Result<(), (Cause, String)> {
         let Self { intake, events } = self;
-        intake.put_event(batch, record, origin.arrival, origin.ledger_began, events).map_err(reject)
+        intake
+            .put_event(batch, record, origin.arrival, origin.ledger_began, events)
+            .map_err(refusal)
     }
 
     fn end_batch(&mut self) {
@@ -49,7 +51,8 @@ impl KeyedStep for LedgerStep {
     }
 }
 
-fn reject(unfit: Unfit) -> (Cause, String) {
+/// Why a record is no ad event, as a reject says it.
+pub fn refusal(unfit: Unfit) -> (Cause, String) {
     match unfit {
         Unfit::Missing(field) => {
             (Cause::Missing, format!("{field}: the ledger needs it, but it is missing"))

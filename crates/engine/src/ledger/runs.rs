@@ -7,6 +7,8 @@
 //! body of a message          (arrival i64 | has_waited u8 | length u32 | event*)*
 //! ```
 //!
+//! A sender's outbox also has rows of keyed records, which have 2 in place of `has_waited`.
+//!
 //! A row holds the hashes, since the directory may know more by the time that it is sent again.
 
 use bidtally_expr::Nanos;
@@ -17,6 +19,7 @@ use super::Directory;
 use super::routing::{partition_of_hash, routing_hash};
 
 const HEAD_BYTES: usize = 9;
+const KEYED_HEAD: [u8; HEAD_BYTES] = [0, 0, 0, 0, 0, 0, 0, 0, 2];
 /// A shard books a whole run before it takes the next question.
 const RUN_BYTES_MAX: usize = 16 << 10;
 
@@ -42,6 +45,25 @@ pub fn put_row(directory: &Directory, arrival: Nanos, mut events: &[u8], out: &m
 pub fn put_head(arrival: Nanos, has_waited: bool, out: &mut Vec<u8>) {
     out.extend(arrival.to_le_bytes());
     out.push(has_waited.into());
+}
+
+pub fn put_keyed_head(out: &mut Vec<u8>) {
+    out.extend(KEYED_HEAD);
+}
+
+/// The keyed records of a row, unless it has ad events.
+pub fn keyed_bundles(row: &[u8]) -> Option<&[u8]> {
+    row.strip_prefix(&KEYED_HEAD)
+}
+
+/// All the events of a row, for a ledger that has one shard.
+pub fn read_row(mut row: &[u8]) -> Option<Run> {
+    let (arrival, has_waited) = (Nanos::from_le_bytes(take(&mut row)?), take(&mut row)? == [1]);
+    let mut events = Vec::new();
+    while take::<4>(&mut row).is_some() {
+        events.extend_from_slice(take_sized(&mut row)?);
+    }
+    Some(Run { arrival, has_waited, events })
 }
 
 pub fn put_event(account: &str, event: &[u8], out: &mut Vec<u8>) {

@@ -38,9 +38,9 @@ impl Publisher {
             }
             goal.get_or_insert(end);
             let sent = match queue {
-                Queue::Events => self.send_events(window_store, cursor, end),
+                Queue::Events | Queue::Rows(_) => self.send_events(window_store, cursor, end),
                 Queue::Devices => self.send_devices(window_store, cursor, end, now),
-                Queue::Forward => break,
+                Queue::Forward | Queue::Keyed => break,
             };
             if let Err(failure) = sent {
                 return Ok(Err(format!("{}: {}", queue.name(), failure.unless_fatal()?)));
@@ -55,18 +55,21 @@ impl Publisher {
         cursor: Cursor,
         end: u64,
     ) -> Result<(), Failure> {
-        let rows_max = self.sink.wants.batching.rows;
-        let events = EventWriter::new(window_store.plan(), rows_max, self.batch_bytes_max);
+        let (wants, queue) = (self.sink.wants, window_store.events_queue(self.index));
+        let events = EventWriter::new(
+            window_store.plan(),
+            wants.stream,
+            wants.batching.rows,
+            self.batch_bytes_max,
+        );
         let (rows, batch) = match cursor.batch {
-            Some(batch) => (
-                self.read(window_store, Queue::Events, cursor.next..batch.end, |_| false)?.0,
-                batch,
-            ),
+            Some(batch) => {
+                (self.read(window_store, queue, cursor.next..batch.end, |_| false)?.0, batch)
+            }
             None => {
                 let is_full = |rows: &Rows| events.is_full(rows);
-                let (rows, end) =
-                    self.read(window_store, Queue::Events, cursor.next..end, is_full)?;
-                (rows, window_store.claim(self.index, Queue::Events, end)?)
+                let (rows, end) = self.read(window_store, queue, cursor.next..end, is_full)?;
+                (rows, window_store.claim(self.index, queue, end)?)
             }
         };
         window_store.await_saved().map_err(SinkError::Failed)?;
@@ -75,7 +78,7 @@ impl Publisher {
         self.check_events(window_store)?;
         match EventWriter::mark(window_store.writer(), batch.number, &rows) {
             Some(mark) => window_store.pass_events(self.index, batch.end, mark, rows.len() as u64),
-            None => window_store.pass_rows(self.index, Queue::Events, batch.end),
+            None => window_store.pass_rows(self.index, queue, batch.end),
         }?;
         Ok(())
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bidtally_ledger::{Books, Change};
 use bidtally_plan::Plan;
 use bidtally_state::Error;
+use bidtally_state::manifest::Manifest;
 use bidtally_state::window_store::WindowStore;
 use bidtally_store::journal::{self, LaneReader};
 use fastrand::Rng;
@@ -15,6 +16,7 @@ use fastrand::Rng;
 use super::replay::OnDamage;
 use super::{Loss, Start, create_lane};
 use crate::counter::CounterContext;
+use crate::keyed::{JOINED_LANE, Shards};
 use crate::ledger::{Inline, LedgerOperator, Shard, unreadable};
 use crate::shard::{Mark, Record};
 
@@ -122,6 +124,21 @@ impl Replay<'_> {
     }
 }
 
+/// Books the ad events that joins have committed, and that the ledger's log lacks.
+pub(super) fn book_joined(
+    ledger: &mut Inline,
+    shards: &Shards,
+    window_store: &WindowStore,
+) -> Result<(), Error> {
+    let next = || window_store.inspect(Manifest::first_unsent_row);
+    while let Some((events, end)) = shards.joined_events(next())? {
+        events.into_iter().try_for_each(|events| ledger.forward(window_store, events))?;
+        ledger.sync()?;
+        window_store.pass_forwarded(end)?;
+    }
+    Ok(())
+}
+
 /// Stores the books whole, and removes the lanes of the log before the one in use.
 pub(super) fn settle(
     ledger: &mut Inline,
@@ -152,7 +169,7 @@ pub fn adopt(
     }
     books.set_terms(&settings.terms);
     let named = window_store.inspect(|manifest| manifest.progress.lanes.clone());
-    ledger.shard.adopt(plan.clone(), |lane| !named.contains_key(&lane));
+    ledger.shard.adopt(plan.clone(), |lane| lane != JOINED_LANE && !named.contains_key(&lane));
     ledger.shard.operator.feed_outboxes(window_store);
     ledger.commit(window_store, true)
 }

@@ -37,7 +37,11 @@ pub(super) fn is_secret(keys: &[&str], text: &str) -> bool {
         // These names are the user's, and what is under them is never secret.
         ["streams", _, "fields", ..] | ["rollups", ..] | ["tokens", "scopes"] => return false,
         ["functions", _, "args" | "expr", ..] => return false,
-        ["signing", _, "params"] | ["lookups", _, "key"] | ["lookups", _, "columns", ..] => {
+        ["signing", _, "params"]
+        | ["streams", _, "dedup", "key"]
+        | ["joins", _, "on" | "take", _]
+        | ["lookups", _, "key"]
+        | ["lookups", _, "columns", ..] => {
             return false;
         }
         ["lookups" | "streams" | "sinks" | "sources", _, settings @ ..] if !settings.is_empty() => {

@@ -4,14 +4,14 @@ use super::{Entry, Section, Value, environment, is_expression};
 use crate::Limits;
 
 impl Section {
-    /// The limits, and this root table's lookups, functions, streams, rollups and ledger.
+    /// The limits, and this root table's lookups, functions, streams, joins, rollups and ledger.
     pub(crate) fn stored_text(&self, limits: Limits) -> String {
         let Limits { max_inflated, max_depth, max_string } = limits;
         let mut text = format!(
             "[server]\nmax_inflated = {max_inflated}\nmax_depth = {max_depth}\n\
              max_string = {max_string}\n"
         );
-        for group in ["lookups", "functions", "streams", "rollups"] {
+        for group in ["lookups", "functions", "streams", "joins", "rollups"] {
             for item in self.entry(group).map_or(&[][..], children) {
                 text += &format!("\n[{group}.{}]\n", quote(&item.key));
                 for entry in children(item) {

@@ -1,4 +1,4 @@
-//! The keys of streams, fields, lookups, functions and rollups.
+//! The keys of streams, fields, joins, lookups, functions and rollups.
 
 use super::TEXT_OR_TEXTS;
 use crate::Takes::{Bool, Choice, Duration, Either, Length, List, Named, Table, Text};
@@ -41,8 +41,36 @@ pub(super) const STREAM: &[Setting] = settings! {
     keep: TIME_LIMIT, or "48h";
     /// Records dated further ahead of the clock are rejected.
     max_future: Duration, or "1h";
+    /// Counts only the first copy of each record.
+    dedup: Table(DEDUP);
     /// What is read from each record: `name = "type"`, or `name = { type = "...", ... }`.
     fields: Named(&Either(&[FIELD_TYPE, Table(FIELD)]));
+};
+
+const DEDUP: &[Setting] = settings! {
+    /// The fields that copies share. A record with NULL or a placeholder in one is never a repeat.
+    key: TEXT_OR_TEXTS, required;
+    /// How long the first copy is remembered.
+    within: Duration, or "24h";
+};
+
+pub(super) const JOIN: &[Setting] = settings! {
+    /// The stream or earlier join that has one record for each of this join's rows.
+    stream: Text, required;
+    /// The stream or earlier join to find matches in. Its first record for a key is kept.
+    with: Text, required;
+    /// An array path of `with` that ends in `[]`, whose elements are matched. By default, the record.
+    each: Text;
+    /// Each field of `stream`, with the field of `with` that must equal it.
+    on: Named(&Text), required;
+    /// The fields of `with` that a row gets: a list, or `new_name = "field"` for each.
+    take: Either(&[List(&Text), Named(&Text)]);
+    /// How long a record of `with` is remembered.
+    within: Duration, or "24h";
+    /// How long a record waits for a match that comes after it.
+    wait: Duration, or "10m";
+    /// Whether a row is counted in its own window, or in that of its match.
+    time: Choice(&["own", "with"]), or "own";
 };
 
 const FIELD: &[Setting] = settings! {

@@ -2,18 +2,37 @@
 
 use bidtally_expr::{TimeFormat, Type};
 
-use crate::{Field, FieldPath, FieldSource, Format, Ledger, OnError, Step, Stream};
+use crate::{Field, FieldPath, FieldSource, Format, Ledger, OnError, Plan, Step, Stream};
 
 /// The variables of an access log that hold the request's query string.
 const URL_VARIABLES: [&str; 4] = ["request", "request_uri", "args", "query_string"];
 
 /// Call it once the rollups are bound, so that none of them can name these fields.
-pub(super) fn add_all(stream: &mut Stream) {
+pub(super) fn add_all(plan: &mut Plan) {
+    for stream in plan.ledger.clone().map_or_else(Vec::new, |ledger| ledger.streams) {
+        add_missing(plan, stream, &Ledger::MONEY_FIELDS);
+    }
+}
+
+/// A join gets the fields from the stream that it joins.
+fn add_missing(plan: &mut Plan, stream: usize, names: &[&'static str]) {
+    let is_missing = |name: &&str| plan.streams[stream].ledger_fields(name).next().is_none();
+    let names = Vec::from_iter(names.iter().copied().filter(is_missing));
+    let Some(source) = plan.operator_of(stream).map(|it| it.source).filter(|it| *it != stream)
+    else {
+        return add_paths(&mut plan.streams[stream], &names);
+    };
+    add_missing(plan, source, &names);
+    let fields = plan.streams[source].fields.clone().into_iter();
+    for field in fields.filter(|it| it.is_implied && names.contains(&it.name.as_str())) {
+        let column = plan.streams[stream].layout.add_column(0, field.column.ty);
+        plan.streams[stream].fields.push(Field { column, ..field });
+    }
+}
+
+fn add_paths(stream: &mut Stream, names: &[&'static str]) {
     let url = notice_url(stream);
-    for name in Ledger::MONEY_FIELDS {
-        if stream.ledger_fields(name).next().is_some() {
-            continue;
-        }
+    for &name in names {
         let in_url = url.clone().map(|url| FieldPath { parameter: Some(name.into()), ..url });
         let by_name = match stream.format {
             Format::Json | Format::Csv => Some(member(name)),

@@ -53,6 +53,9 @@ pub(super) fn bind(
     }
     let table = section.table("measures")?;
     let compiled = compile(request, section, &table, draft)?;
+    if let Some(source) = &draft.joined_from {
+        check_for_join(request, &compiled, source, section, draft)?;
+    }
     let level = draft.level_of(&request.each);
     check_visibility(request, &compiled, level, section, &table, draft)?;
     let time = time_in_array(level, section, draft)?;
@@ -86,6 +89,32 @@ pub(super) fn bind(
         bound.input.arguments.push(column);
     }
     Ok(bound)
+}
+
+/// A join's row has only what the fields of the joined stream brought along.
+fn check_for_join(
+    request: &Request,
+    compiled: &Compiled,
+    source: &str,
+    section: &Section,
+    draft: &Draft,
+) -> Result<(), ConfigError> {
+    if !draft.stream.levels.contains(&request.each) {
+        let array = crate::path::spell(&request.each);
+        return Err(section
+            .error("each", format!("`{source}` has no field in `{array}`, so its join lacks that"))
+            .with_help(format!("declare a field of `{source}` there")));
+    }
+    let calls = compiled.measures.calls.iter().map(|call| &call.aggregate);
+    let calls = calls.flat_map(|call| call.argument.iter().chain(&call.filter));
+    if compiled.keys.iter().chain(&compiled.filter).chain(calls).any(Expr::reads_origin) {
+        return Err(section
+            .error("stream", "a join's rows have no `_arrival` or `_file`")
+            .with_help(format!(
+                "give `{source}` a field with that as its `expr`, and use the field"
+            )));
+    }
+    Ok(())
 }
 
 /// The column of the stream's time if it lies in an array, which each event must then be in.

@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bidtally_expr::{Decimal, TimeFormat, Type, parse_decimal};
+use bidtally_expr::{Decimal, Type, parse_decimal};
 
-use super::stream::Draft;
-use super::{implied, look_up};
-use crate::{
-    ConfigError, Field, FieldSource, Ledger, OnError, PriceKey, Section, Terms, decode_base64,
-};
+use super::look_up;
+use super::stream::{Draft, given_field};
+use crate::{ConfigError, Field, Ledger, PriceKey, Section, Terms, decode_base64};
 
 const NAME: &str = "ledger";
 const ID_TYPES: &[Type] = &[Type::String, Type::Uint, Type::Int];
@@ -52,8 +50,8 @@ pub(super) fn ledger(
     }
     let mut section = root.table(NAME)?;
     section.allow_only_declared()?;
-    let groups = root.table("streams")?;
     if let Some(twin) = drafts.iter().find(|draft| draft.stream.name.eq_ignore_ascii_case(NAME)) {
+        let groups = root.table(if twin.joined_from.is_some() { "joins" } else { "streams" })?;
         let message = "`[ledger]` makes the stream `ledger` itself";
         return Err(groups.key_error(&twin.stream.name, message).with_help("rename this stream"));
     }
@@ -65,20 +63,43 @@ pub(super) fn ledger(
     }
     let streams = look_up(&section, &listed, "stream", &names)?;
     for &index in &streams {
-        let stream = &mut drafts[index].stream;
-        let mut table = root.table("streams")?.table(&stream.name)?;
-        check_fields(&stream.fields, &mut table)?;
+        let (stream, first) = (&drafts[index].stream, root_of(drafts, index));
+        let mut table = root.table("streams")?.table(&drafts[first].stream.name)?;
+        if first == index && table.contains("dedup") {
+            return Err(table
+                .key_error(
+                    "dedup",
+                    format!("the ledger reads `{}`, and finds repeats itself", stream.name),
+                )
+                .with_help("remove `dedup`, and count the stream `ledger`, which has no repeats"));
+        }
+        let checked = check_fields(&stream.fields, &mut table);
+        checked.map_err(|error| match first == index {
+            true => error,
+            false => error.with_ending(&format!(" in the join `{}`", stream.name)),
+        })?;
         if stream.time.is_some_and(|time| stream.fields[time].column.level > 0) {
             let message = "a record is one ledger event, so its time cannot lie in an array";
             return Err(table.error("time", message).with_help("use `[0]` in its path"));
         }
         // The ledger takes events of any age, so its streams' own rollups must too.
-        stream.keep = None;
+        for other in 0..drafts.len() {
+            if root_of(drafts, other) == first {
+                drafts[other].stream.keep = None;
+            }
+        }
     }
 
     let (terms, price_keys) = (terms(&mut section)?, price_keys(&mut section)?);
     drafts.push(booked_stream(streams.iter().map(|&index| &drafts[index])));
     Ok((Some(Ledger { streams, stream: drafts.len() - 1, terms }), price_keys))
+}
+
+/// The stream that takes input, and whose records become the rows of this one.
+fn root_of(drafts: &[Draft], stream: usize) -> usize {
+    let from = drafts[stream].joined_from.as_ref();
+    let source = drafts.iter().position(|draft| Some(&draft.stream.name) == from);
+    source.map_or(stream, |source| root_of(drafts, source))
 }
 
 fn check_fields(fields: &[Field], stream: &mut Section) -> Result<(), ConfigError> {
@@ -135,17 +156,7 @@ fn booked_stream<'a>(sources: impl Iterator<Item = &'a Draft>) -> Draft {
         if is_disputed || fields[..index].contains(&(name, ty)) {
             continue;
         }
-        let field = Field {
-            name: name.into(),
-            column: draft.stream.layout.add_column(0, ty),
-            required: false,
-            on_error: OnError::Reject,
-            is_price: false,
-            time_format: TimeFormat::default(),
-            source: FieldSource::Path(implied::member(name)),
-            is_implied: false,
-            candidate: None,
-        };
+        let field = given_field(name, draft.stream.layout.add_column(0, ty));
         draft.add_field(field);
     }
     draft

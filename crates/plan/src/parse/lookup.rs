@@ -138,6 +138,8 @@ fn csv(name: &str, section: &mut Section, limits: Limits) -> Result<Shape, Confi
     }
     candidates::add_all(&mut draft.stream);
     let reader = Plan {
+        operators: Vec::new(),
+        input_count: 1,
         limits: Limits { max_inflated: LookupFile::BYTES_MAX, ..limits },
         streams: vec![draft.stream],
         rollups: Vec::new(),

@@ -58,7 +58,7 @@ pub(super) fn rollup(
         revise_every: section.duration_or_default("revise_every")?,
         keep,
         retain: retain(&mut section, keep, &streams, drafts, ledger)?,
-        open_for: open_for(&streams, ledger),
+        open_for: open_for(&streams, keep, drafts, ledger),
         inputs,
         functions: drafts[streams[0]].functions.clone(),
     })

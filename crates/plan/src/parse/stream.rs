@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bidtally_expr::{Column, Expr, Layout, Lookup, NamedFunction, Scope, Type};
+use bidtally_expr::{Column, Expr, Layout, Lookup, NamedFunction, Scope, TimeFormat, Type};
 use encoding_rs::Encoding;
 
-use super::{field, values};
+use super::{field, implied, values};
 use crate::document::suggest;
 use crate::identity::Definitions;
 use crate::path::spell;
 use crate::{
-    ConfigError, DecimalMark, Derived, Field, Format, LogFormat, OnError, Section, Step, Stream,
+    ConfigError, DecimalMark, Derived, Field, FieldSource, Format, LogFormat, OnError, Section,
+    Step, Stream,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -21,6 +22,10 @@ pub(super) struct Draft {
     pub stream: Stream,
     pub definitions: Definitions,
     pub is_internal: bool,
+    /// For a join, the name of the stream whose records become its rows.
+    pub joined_from: Option<String>,
+    /// How long after its stream's `keep` a join may still give a row for a window.
+    pub lag: Duration,
     /// Whether its fields may read `_arrival`, `_stream` and `_file`.
     pub has_record: bool,
     pub lookups: Vec<Lookup>,
@@ -41,6 +46,8 @@ impl Draft {
             stream,
             definitions,
             is_internal,
+            joined_from: None,
+            lag: Duration::ZERO,
             has_record,
             lookups,
             functions,
@@ -72,8 +79,48 @@ impl Draft {
             keep: None,
             max_future: HOUR,
             derived: Vec::new(),
+            row_fields: Vec::new(),
+            has_row_sinks: false,
         };
         Self { is_internal: true, ..Self::new(stream) }
+    }
+
+    /// The stream of a join that takes this one's records, with their own fields so far.
+    pub fn for_join(&self, name: &str, takes_time: bool) -> Self {
+        let mut join = Self::internal(name);
+        (join.is_internal, join.joined_from) = (false, Some(self.stream.name.clone()));
+        join.definitions = self.definitions.clone();
+        join.definitions.add_source(&self.stream);
+        let Stream { layout, levels, keep, fields, time, .. } = &self.stream;
+        (join.stream.layout, join.stream.levels) = (layout.clone(), levels.clone());
+        join.stream.keep = *keep;
+        // An earlier join's `_matched` gives way to this one's.
+        for (name, column) in self.names.iter().filter(|(name, _)| !name.starts_with('_')) {
+            if time.is_some_and(|time| fields[time].column == *column) && !takes_time {
+                join.stream.time = Some(join.stream.fields.len());
+            }
+            join.name_next_field(name, *column);
+            join.stream.fields.push(given_field(name, *column));
+        }
+        join
+    }
+
+    /// Adds a field that a join fills in. `meaning` is the canonical text of where it comes from.
+    pub fn add_column(&mut self, name: &str, ty: Type, meaning: &str) -> Column {
+        let column = self.stream.layout.add_column(0, ty);
+        self.definitions.add_text(column, meaning);
+        self.name_next_field(name, column);
+        self.stream.fields.push(given_field(name, column));
+        column
+    }
+
+    pub fn column_of(&self, name: &str) -> Option<Column> {
+        self.names.iter().find(|(known, _)| known == name).map(|(_, column)| *column)
+    }
+
+    /// The canonical text of where its rows' time comes from.
+    pub fn spell_time(&self) -> String {
+        self.definitions.time(&self.stream)
     }
 
     pub fn scope(&self) -> Scope<'_> {
@@ -94,8 +141,13 @@ impl Draft {
     }
 
     pub fn add_field(&mut self, field: Field) {
-        self.names.push((field.name.clone(), field.column));
+        self.name_next_field(&field.name, field.column);
         self.add_unnamed_field(field);
+    }
+
+    fn name_next_field(&mut self, name: &str, column: Column) {
+        self.names.push((name.into(), column));
+        self.stream.row_fields.extend((column.level == 0).then_some(self.stream.fields.len()));
     }
 
     /// Adds a field that no expression can name.
@@ -156,19 +208,35 @@ impl Draft {
         }
         let column = self.stream.layout.add_column(expr.level(), ty);
         self.hidden.push((meaning, column));
+        self.definitions.add_hidden(column, &expr);
         self.stream.derived.push(Derived { label, column, expr });
         column
     }
 }
 
+/// A field of a stream that takes no input, and so is never read from a record.
+pub(super) fn given_field(name: &str, column: Column) -> Field {
+    Field {
+        name: name.into(),
+        column,
+        required: false,
+        on_error: OnError::Reject,
+        is_price: false,
+        time_format: TimeFormat::default(),
+        source: FieldSource::Path(implied::member(name)),
+        is_implied: false,
+        candidate: None,
+    }
+}
+
 pub(super) fn stream(
     name: String,
-    mut section: Section,
+    section: &mut Section,
     lookups: &[Lookup],
     functions: &Arc<[NamedFunction]>,
 ) -> Result<Draft, ConfigError> {
     section.allow_only_declared()?;
-    let format = format(&mut section)?;
+    let format = format(section)?;
     let is_log = format == Format::AccessLog;
     // nginx logs a variable that has no value as a dash.
     let nulls = if is_log { vec![String::new(), "-".into()] } else { vec![String::new()] };
@@ -178,12 +246,12 @@ pub(super) fn stream(
         columns: section.strings("columns")?,
         delimiter: section.delimiter("delimiter")?,
         quotes: section.bool_or_default("quotes")?,
-        decimal_mark: decimal_mark(&mut section)?,
+        decimal_mark: decimal_mark(section)?,
         currency_signs: section.strings("currency_signs")?,
-        log_format: is_log.then(|| log_format(&mut section)).transpose()?,
-        encoding: encoding(&mut section)?,
+        log_format: is_log.then(|| log_format(section)).transpose()?,
+        encoding: encoding(section)?,
         nulls: section.strings("nulls")?.unwrap_or(nulls),
-        keep: values::time_limit(&mut section, "keep", None)?,
+        keep: values::time_limit(section, "keep", None)?,
         max_future: section.duration_or_default("max_future")?,
         ..Draft::internal(&name).stream
     };
@@ -193,12 +261,12 @@ pub(super) fn stream(
             .with_help("leave it out to take the names from the header row"));
     }
 
-    let on_error = field::on_error(&mut section)?;
+    let on_error = field::on_error(section)?;
     let mut draft = Draft { lookups: lookups.to_vec(), on_error, ..Draft::new(stream) };
     draft.functions = functions.clone();
     field::add_all(&mut section.table("fields")?, &mut draft)?;
-    draft.stream.time = time(&mut section, &draft)?;
-    draft.stream.filter = values::condition(&mut section, &draft.scope())?;
+    draft.stream.time = time(section, &draft)?;
+    draft.stream.filter = values::condition(section, &draft.scope())?;
     if let Some(level) = draft.stream.filter.as_ref().map(Expr::level).filter(|&level| level > 0) {
         let array = draft.level_name(level);
         return Err(section

@@ -37,9 +37,17 @@ fn is_of(ledger: &Ledger, stream: usize) -> bool {
 }
 
 /// An event may be `dedup_for` old when it comes, and may then wait as long again to be booked.
-pub(super) fn open_for(streams: &[usize], ledger: Option<&Ledger>) -> Duration {
+/// A join may date a row by a record that came long before it.
+pub(super) fn open_for(
+    streams: &[usize],
+    keep: Option<Duration>,
+    drafts: &[Draft],
+    ledger: Option<&Ledger>,
+) -> Duration {
     let ledger = ledger.filter(|ledger| streams.iter().any(|&stream| is_of(ledger, stream)));
-    ledger.map_or(Duration::ZERO, |ledger| 2 * ledger.terms.dedup_for)
+    let joins = streams.iter().map(|&it| &drafts[it]).filter(|draft| draft.joined_from.is_some());
+    let joins = joins.filter_map(|draft| Some(keep.or(draft.stream.keep)? + draft.lag));
+    joins.fold(ledger.map_or(Duration::ZERO, |it| 2 * it.terms.dedup_for), Duration::max)
 }
 
 /// Orders time limits, of which `None` is the longest.

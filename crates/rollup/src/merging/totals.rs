@@ -66,7 +66,7 @@ impl<'a> Totals<'a> {
 
     /// The next row. Damage is an [`io::ErrorKind::InvalidData`], and after any error every call
     /// fails, so that part of a window never passes for all of it.
-    #[inline]
+    #[inline(always)]
     pub fn next_row(&mut self) -> io::Result<Option<Row<'_>>> {
         match self.read_row() {
             Ok(repeated_keys) => Ok(repeated_keys.map(|repeated_keys| Row {
@@ -180,6 +180,18 @@ impl<'a> Row<'a> {
         self.keys.iter().map(Cell::value)
     }
 
+    /// The key column with this index.
+    #[inline(always)]
+    pub fn key(&self, index: usize) -> Value<'a> {
+        self.keys[index].value()
+    }
+
+    /// The measure with this index.
+    #[inline(always)]
+    pub fn measure(&self, index: usize) -> Total<'a> {
+        self.measured.total(index)
+    }
+
     /// How many leading keys equal those of the row before, so that their text can be reused.
     #[inline]
     pub fn repeated_keys(&self) -> usize {
@@ -206,7 +218,7 @@ pub enum Total<'a> {
 
 impl Total<'_> {
     /// Appends the output text. NULL appends nothing.
-    #[inline]
+    #[inline(always)]
     pub fn write_to(&self, out: &mut Vec<u8>) {
         match *self {
             Self::Count(count) => Value::Uint(count).write_to(out),

@@ -4,6 +4,7 @@
 //! need escaping.
 
 mod cluster;
+mod keyed;
 mod ledger;
 
 use std::collections::BTreeMap;
@@ -44,6 +45,7 @@ pub(super) fn render(whole: &ServerStatus) -> String {
     http(&mut page, &whole.http);
     streams(&mut page, status);
     passed_over(&mut page, status);
+    keyed::render(&mut page, whole);
     rollups(&mut page, status);
     sink_health(&mut page, status, overview);
     sinks(&mut page, status);

@@ -65,6 +65,11 @@ pub(super) async fn read(
         let Running { engine, cluster, budget, reply_times, decisions, .. } = &*running;
         let cluster = cluster.as_ref().map(Overview::of);
         let mut status = engine.status();
+        if let Some(cluster) = &cluster {
+            status.keyed.extend(cluster.keyed());
+            status.keyed_queue_bytes =
+                cluster.partitions.iter().map(|it| it.status.keyed_queue_bytes).sum();
+        }
         for (name, stream) in &mut status.streams {
             stream.refused_requests = replies.refused(&Aim::Stream(name.clone()));
         }

@@ -2,6 +2,7 @@
 //! and keyed requests that are retried while edges come and go.
 
 mod edge;
+mod joins;
 mod log;
 mod owner;
 mod shared_sink;

@@ -12,8 +12,8 @@ use super::frame::{self, Kind, malformed};
 use crate::folder::UNFINISHED;
 
 /// All that a stream may write in.
-const FOLDERS: [&str; 7] =
-    ["catalog", "journal", "keys", "ledger", "lookups", "outbox", "segments"];
+const FOLDERS: [&str; 8] =
+    ["catalog", "journal", "keyed", "keys", "ledger", "lookups", "outbox", "segments"];
 const PATH_BYTES_MAX: usize = 200;
 const NOTE: &str = "This backup is being taken, or was interrupted. It cannot be restored.\n";
 

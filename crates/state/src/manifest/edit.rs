@@ -4,8 +4,8 @@ use bidtally_expr::Nanos;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Delivered, History, Holding, Manifest, OutboxBatch, OutboxFile, Queue, RevisionCheck,
-    Sequences, ShuffleBatch, SortedRun, Spans, StoredRollup, WindowId,
+    Delivered, History, Holding, KeyedState, Manifest, OutboxBatch, OutboxFile, Queue,
+    RevisionCheck, Sequences, ShuffleBatch, SortedRun, Spans, StoredRollup, WindowId,
 };
 use crate::inbox::Inbox;
 
@@ -118,6 +118,8 @@ pub enum Edit {
     },
     /// Says what a sink should hold of the booked events.
     Hold {
+        #[serde(default)]
+        queue: Queue,
         sink: u64,
         holding: Holding,
     },
@@ -135,6 +137,8 @@ pub enum Edit {
     History(History),
     /// Says what a partition has taken.
     Take(Box<Inbox>),
+    /// Says what de-duplication and joins now hold.
+    Keyed(Box<KeyedState>),
 }
 
 impl Manifest {
@@ -161,12 +165,10 @@ impl Manifest {
             }
             Edit::Enqueue { queue, .. }
             | Edit::Claim { queue, .. }
+            | Edit::Hold { queue, .. }
             | Edit::Abandon { queue }
             | Edit::Advance { queue, .. } => {
                 return self.outboxes.entry(*queue).or_default().apply(edit);
-            }
-            Edit::Hold { .. } => {
-                return self.outboxes.entry(Queue::Events).or_default().apply(edit);
             }
             Edit::Post { epoch, shuffle_batch } => return self.post(*epoch, shuffle_batch),
             Edit::Sent { confirmed } => return self.end_shuffle_batch(Some(confirmed)),
@@ -174,6 +176,7 @@ impl Manifest {
                 return self.shuffle.get_or_insert_default().history = history.clone();
             }
             Edit::Take(inbox) => return self.inbox = Some(Inbox::clone(inbox)),
+            Edit::Keyed(keyed) => return self.keyed = KeyedState::clone(keyed),
             Edit::Move { source, part, position } => {
                 let positions = self.positions.entry(source.clone()).or_default();
                 return drop(match position {

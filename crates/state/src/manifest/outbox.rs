@@ -12,13 +12,19 @@ use serde::{Deserialize, Serialize};
 use super::{Edit, SortedRun};
 
 /// Which outbox.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub enum Queue {
+    #[default]
     Events,
     Devices,
-    /// Ad events on their way to a cluster's shards.
+    /// Ad events and keyed records on their way to a cluster's shards. On a lone node, the ad
+    /// events of joins on their way to the ledger.
     Forward,
+    /// Records on their way to this node's keyed operators.
+    Keyed,
+    /// The rows of a join or a de-duplicated stream, by a hash of its name.
+    Rows(u64),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +40,7 @@ pub struct Outbox {
     /// The same for sinks that left the config while they lacked rows, which are kept for them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub departed: BTreeMap<u64, Departed>,
-    /// By the hash of each sink's place. Only the outbox of booked events has any.
+    /// By the hash of each sink's place. Only an outbox that [has events](Queue::has_events) has any.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub holdings: BTreeMap<u64, Holding>,
 }
@@ -65,7 +71,7 @@ pub struct OutboxFile {
     /// The number of its first row.
     pub first: u64,
     pub rows: u64,
-    /// When its first row was booked.
+    /// When its earliest row was booked, or arrived.
     pub booked_at: Nanos,
 }
 
@@ -90,7 +96,41 @@ impl Queue {
             Self::Events => "booked events",
             Self::Devices => "device counts",
             Self::Forward => "ad events",
+            Self::Keyed => "records for de-duplication and joins",
+            Self::Rows(_) => "rows of a stream",
         }
+    }
+
+    /// Whether sinks get its rows one by one, and each once.
+    pub fn has_events(self) -> bool {
+        matches!(self, Self::Events | Self::Rows(_))
+    }
+
+    pub fn rows_of(stream: &str) -> Self {
+        Self::Rows(xxhash_rust::xxh3::xxh3_64(stream.as_bytes()))
+    }
+}
+
+impl From<Queue> for String {
+    fn from(queue: Queue) -> Self {
+        match queue {
+            Queue::Events => "events".into(),
+            Queue::Devices => "devices".into(),
+            Queue::Forward => "forward".into(),
+            Queue::Keyed => "keyed".into(),
+            Queue::Rows(stream) => format!("rows-{stream:016x}"),
+        }
+    }
+}
+
+impl TryFrom<String> for Queue {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let rows = text.strip_prefix("rows-").and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        let all = [Self::Events, Self::Devices, Self::Forward, Self::Keyed];
+        let mut all = all.into_iter().chain(rows.map(Self::Rows));
+        all.find(|&queue| String::from(queue) == text).ok_or("no such queue")
     }
 }
 
@@ -167,7 +207,7 @@ impl Outbox {
                 self.cursors.entry(sink).or_default().batch = Some(batch);
                 batch.end
             }
-            Edit::Hold { sink, ref holding } => {
+            Edit::Hold { sink, ref holding, .. } => {
                 return drop(self.holdings.insert(sink, holding.clone()));
             }
             Edit::Advance { sink, next, .. } => {

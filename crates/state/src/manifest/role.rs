@@ -11,7 +11,7 @@ pub enum StoredRole {
     Edge,
     /// A partition that merges and publishes a share of the totals.
     Totals,
-    /// A partition that keeps a share of the books, and sends its counts on.
+    /// A partition that keeps a share of the books or of the keyed state, and sends its counts on.
     Shard,
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cursor, Manifest, Queue, SortedRun, WindowId};
 
-/// The one reader of [`Queue::Forward`].
+/// The one reader of [`Queue::Forward`], and of [`Queue::Keyed`].
 pub const SHUFFLE_WRITER: u64 = 0;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +65,8 @@ impl History {
 pub struct Sequences {
     pub totals: Vec<u64>,
     pub ledger: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keyed: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

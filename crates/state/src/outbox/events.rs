@@ -1,4 +1,4 @@
-//! Hands stored rows of the `ledger` stream to a sink, in the columns of today's plan.
+//! Hands stored rows of the `ledger` stream or of a join to a sink, in the columns of today's plan.
 
 use std::fmt::Write;
 
@@ -22,8 +22,10 @@ pub struct EventWriter {
 
 impl EventWriter {
     /// A batch has at most `rows_max` rows, and takes about `bytes_max` of memory at most.
-    pub fn new(plan: &Plan, rows_max: u64, bytes_max: usize) -> Self {
-        let (columns, values) = (EventColumn::all(plan), RowValues::new(plan));
+    pub fn new(plan: &Plan, stream: Option<usize>, rows_max: u64, bytes_max: usize) -> Self {
+        let values = stream
+            .map_or_else(|| RowValues::new(plan), |it| RowValues::of_stream(&plan.streams[it]));
+        let (columns, values) = (EventColumn::all(plan, stream), values);
         Self { columns, values, rows_max, bytes_max, is_backfill: false, replace: false }
     }
 

@@ -6,6 +6,7 @@ use bidtally_expr::Nanos;
 use bidtally_plan::{Plan, Rollup};
 use bidtally_store::journal;
 
+use super::keyed::blind_times_behind;
 use super::news::News;
 use super::outbox::adopt_outboxes;
 use super::state::{Feed, Untidy};
@@ -40,6 +41,7 @@ impl WindowStore {
         let stranded = leaving.find(|stored| is_stranded(stored, sinks)).map(|it| it.name.clone());
         let mut manifest = state.manifest.clone();
         drop(state);
+        manifest.adopt_operators(plan)?;
         plan.rollups.iter().try_for_each(|it| adopt_rollup(&mut manifest, it, now).map(drop))?;
         stranded.map_or(Ok(()), |name| {
             Err(Error::Unusable(format!(
@@ -84,11 +86,15 @@ impl WindowStore {
             let topics = sinks.iter().filter(|sink| sink.wants.read_back && self.generation > 1);
             topics.for_each(|sink| manifest.mark_unread(sink.id));
         }
+        self.adopt_operators(&mut manifest, now)?;
+        let forgotten = &state.manifest.keyed.files() - &manifest.keyed.files();
         for rollup in &self.plan.rollups {
             let is_new = !manifest.rollups.contains_key(&rollup.id);
             let missed = is_new.then(|| self.missed_by_newcomer(rollup, &manifest));
+            let blind = blind_times_behind(self.plan.operators_behind_rollup(rollup), &manifest);
             let stored = adopt_rollup(&mut manifest, rollup, now)?;
             stored.missed.add_all(&missed.unwrap_or_default());
+            stored.missed.add_all(&blind);
             let its_sinks = sinks.iter().filter(|sink| sink.rollups.contains(&rollup.id));
             stored.sinks = its_sinks.map(|sink| sink.id).collect();
         }
@@ -116,6 +122,7 @@ impl WindowStore {
         let needless = manifest.trim_outboxes();
         state.replace(manifest)?;
         needless.into_iter().for_each(|file| self.outbox_files.remove(file));
+        forgotten.into_iter().for_each(|file| self.keyed_files.remove(file));
 
         let state = &mut *state;
         let feed = |subscriber: Subscriber| {

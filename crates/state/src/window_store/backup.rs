@@ -25,12 +25,14 @@ pub(super) struct Gate {
 /// One of the folders whose files the manifest names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FileKind {
+    Keyed,
     Keys,
     Outbox,
     Segments,
 }
 
-const FILE_KINDS: [FileKind; 3] = [FileKind::Keys, FileKind::Outbox, FileKind::Segments];
+const FILE_KINDS: [FileKind; 4] =
+    [FileKind::Keyed, FileKind::Keys, FileKind::Outbox, FileKind::Segments];
 
 /// The right to pin files. Dropping it unpins them all. That is safe after a reload too, since it
 /// removes only files that no manifest will name again.
@@ -45,6 +47,7 @@ impl WindowStore {
 
     pub fn file_kind(&self, kind: FileKind) -> &Files {
         match kind {
+            FileKind::Keyed => &self.keyed_files,
             FileKind::Keys => self.keys.files(),
             FileKind::Outbox => &self.outbox_files,
             FileKind::Segments => &self.segments,
@@ -114,7 +117,8 @@ impl BackupTurn {
         let keys = manifest.progress.key_files.iter().map(|file| (FileKind::Keys, file.number));
         let queued = manifest.outbox_files().map(|file| (FileKind::Outbox, file.file));
         let segments = manifest.sorted_runs().map(|run| (FileKind::Segments, run.file));
-        let files: BTreeSet<_> = keys.chain(queued).chain(segments).collect();
+        let keyed = manifest.keyed.files().into_iter().map(|file| (FileKind::Keyed, file));
+        let files: BTreeSet<_> = keys.chain(keyed).chain(queued).chain(segments).collect();
         files.iter().for_each(|&(kind, number)| self.0.file_kind(kind).pin(number));
         drop(state);
         (manifest, files)

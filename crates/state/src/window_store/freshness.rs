@@ -14,7 +14,7 @@ impl WindowStore {
     /// due, or 0. The waits that the config asks for do not count.
     pub fn behind_seconds(&self, sink: usize, now: Nanos) -> u64 {
         let wait = nanos(self.wants(sink).batching.wait);
-        let rows = [Queue::Events, Queue::Devices].into_iter().filter_map(|queue| {
+        let rows = [self.events_queue(sink), Queue::Devices].into_iter().filter_map(|queue| {
             let file = self.at_cursor(sink, queue, |outbox, cursor| outbox.file_from(cursor.next));
             Some(file??.booked_at.saturating_add(wait))
         });

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::WindowStore;
 use crate::Error;
-use crate::manifest::{Edit, Manifest, Outbox, Queue, StoredRollup, Urgency};
+use crate::manifest::{Edit, Manifest, Outbox, StoredRollup, Urgency};
 
 /// What a change of config would have dropped. Nodes send it to each other as JSON.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ impl Held {
         let stored = manifest.rollups.values().filter(|_| !manifest.role().is_sender());
         let held =
             |stored: &StoredRollup| Some((stored.name.clone(), HeldWindows::of(stored, now)?));
-        let event_rows = manifest.outboxes.get(&Queue::Events).map_or(0, Outbox::rows_held);
+        let event_rows = manifest.outboxes.values().map(Outbox::rows_held).sum();
         Self { rollups: stored.filter_map(held).collect(), event_rows }
     }
 
@@ -136,10 +136,9 @@ impl WindowStore {
         let chosen = state.manifest.rollups.iter().filter(|(_, it)| release.has_rollup(&it.name));
         let shortened = chosen.filter(|(_, stored)| stored.shortening.is_some());
         let mut edits: Vec<_> = shortened.map(|(&rollup, _)| Edit::Shorten { rollup }).collect();
-        let outbox = state.manifest.outboxes.get(&Queue::Events);
-        if release.has_events() && outbox.is_some_and(|outbox| !outbox.departed.is_empty()) {
-            edits.push(Edit::Abandon { queue: Queue::Events });
-        }
+        let outboxes = state.manifest.outboxes.iter().filter(|_| release.has_events());
+        let held = outboxes.filter(|(_, outbox)| !outbox.departed.is_empty());
+        edits.extend(held.map(|(&queue, _)| Edit::Abandon { queue }));
         if edits.is_empty() {
             return Ok(());
         }

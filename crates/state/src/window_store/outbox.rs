@@ -1,5 +1,7 @@
 //! Says what each sink lacks of an outbox, and makes its batches and its progress durable.
 
+use std::collections::BTreeSet;
+
 use bidtally_connector::EventMark;
 use bidtally_expr::Nanos;
 
@@ -23,6 +25,11 @@ impl WindowStore {
         })
     }
 
+    /// The outbox of the rows that the sink with this index gets one by one.
+    pub fn events_queue(&self, sink: usize) -> Queue {
+        self.state().feeds[sink].subscriber.events_queue
+    }
+
     /// How many rows the sink with this index lacks.
     pub fn rows_due(&self, sink: usize, queue: Queue) -> u64 {
         self.at_cursor(sink, queue, |outbox, cursor| outbox.end - cursor.next).unwrap_or(0)
@@ -31,7 +38,8 @@ impl WindowStore {
     /// Whether a pass could have anything to send.
     pub fn may_lack(&self, sink: usize, scope: Scope) -> bool {
         self.wants(sink).books
-            || self.rows_due(sink, Queue::Events) + self.rows_due(sink, Queue::Devices) > 0
+            || self.rows_due(sink, self.events_queue(sink)) + self.rows_due(sink, Queue::Devices)
+                > 0
             || !self.due(sink, scope).is_empty()
     }
 
@@ -122,10 +130,11 @@ impl WindowStore {
         change: impl FnOnce(&mut Holding),
     ) -> Result<(), Error> {
         let mut state = self.state();
-        let (mut holding, sink) = (state.holding(sink), state.feeds[sink].subscriber.id);
+        let mut holding = state.holding(sink);
+        let Subscriber { id: sink, events_queue: queue, .. } = state.feeds[sink].subscriber;
         change(&mut holding);
-        let mut edits = vec![Edit::Hold { sink, holding }];
-        edits.extend(next.map(|next| Edit::Advance { queue: Queue::Events, sink, next }));
+        let mut edits = vec![Edit::Hold { queue, sink, holding }];
+        edits.extend(next.map(|next| Edit::Advance { queue, sink, next }));
         self.write(&mut state, edits, None, Urgency::FreesSpace)
     }
 
@@ -144,7 +153,7 @@ impl WindowStore {
 
 impl State {
     fn holding(&self, sink: usize) -> Holding {
-        let outbox = self.manifest.outboxes.get(&Queue::Events);
+        let outbox = self.manifest.outboxes.get(&self.feeds[sink].subscriber.events_queue);
         let found = outbox.and_then(|outbox| outbox.holdings.get(&self.feeds[sink].subscriber.id));
         found.cloned().unwrap_or_default()
     }
@@ -153,16 +162,18 @@ impl State {
 impl Subscriber {
     fn reads(&self, queue: Queue) -> bool {
         match queue {
-            Queue::Events => self.wants.events,
+            Queue::Events | Queue::Rows(_) => self.wants.events && self.events_queue == queue,
             Queue::Devices => self.wants.devices,
-            Queue::Forward => false,
+            Queue::Forward | Queue::Keyed => false,
         }
     }
 }
 
 /// Gives each outbox the readers that it has under a new config.
 pub(super) fn adopt_outboxes(manifest: &mut Manifest, sinks: &[Subscriber]) {
-    for queue in [Queue::Events, Queue::Devices] {
+    let stored = manifest.outboxes.keys().copied().filter(|queue| queue.has_events());
+    let wanted = sinks.iter().map(|sink| sink.events_queue);
+    for queue in BTreeSet::from_iter(stored.chain(wanted).chain([Queue::Devices])) {
         let readers: Vec<_> = sinks.iter().filter(|s| s.reads(queue)).map(|s| s.id).collect();
         if readers.is_empty() && !manifest.outboxes.contains_key(&queue) {
             continue;

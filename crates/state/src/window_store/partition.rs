@@ -10,6 +10,7 @@ use bidtally_plan::Rollup;
 use bidtally_rollup::Section;
 use bidtally_store::Snapshot;
 
+use super::keyed::is_keyed;
 use super::state::State;
 use super::{WindowStore, add_sections, nanos};
 use crate::Error;
@@ -116,7 +117,8 @@ impl WindowStore {
         let segments = manifest.sorted_runs().map(|run| run.file).collect::<BTreeSet<_>>();
         let segments = segments.into_iter().map(|file| (&*self.segments, file));
         let queued = manifest.outbox_files().map(|file| (&self.outbox_files, file.file));
-        for (files, number) in segments.chain(queued) {
+        let keyed = manifest.keyed.files().into_iter().map(|file| (&self.keyed_files, file));
+        for (files, number) in segments.chain(queued).chain(keyed) {
             match files.path_in_root(number) {
                 path if is_kept(&path) => drop(snapshot.kept.insert(path)),
                 path => drop(snapshot.files.insert(path, files.open(number)?)),
@@ -127,21 +129,26 @@ impl WindowStore {
         Ok(Saved { changes: state.changes, offset, sequence })
     }
 
-    /// The senders whose counts a window may lack. An open one waits for nobody yet.
+    /// The senders and the joins whose counts a window may lack. An open one waits for nobody yet.
     pub(super) fn waiting_for(
         &self,
         state: &State,
         rollup: &Rollup,
-        end: Nanos,
+        [start, end]: [Nanos; 2],
         is_closed: bool,
     ) -> Vec<String> {
-        let Some(inbox) = state.manifest.inbox.as_ref().filter(|_| is_closed) else {
+        if !is_closed {
             return Vec::new();
-        };
+        }
+        let is_keyed = is_keyed(&self.plan, rollup);
+        let joins =
+            if is_keyed { self.awaited_joins(state, rollup.id, [start, end]) } else { Vec::new() };
+        let Some(inbox) = &state.manifest.inbox else { return joins };
         let books = self.plan.ledger.as_ref().map(|ledger| ledger.stream);
         let is_booked = rollup.inputs.iter().any(|input| Some(input.stream) == books);
         let time = end.saturating_add(nanos(rollup.delay)).min(state.through.max(end));
-        inbox.behind(time, is_booked).into_iter().map(|(name, _)| name).collect()
+        let senders = inbox.behind(time, is_booked || is_keyed).into_iter();
+        senders.map(|(name, _)| name).chain(joins).collect()
     }
 
     /// Has each window revised that no longer waits for the senders that its last revision named.
@@ -155,7 +162,7 @@ impl WindowStore {
             let window = window.filter(|window| window.is_provisional());
             let Some((window, rollup)) = window.zip(rollup) else { return false };
             let is_ripe = window.end.saturating_add(nanos(rollup.delay)) <= state.through;
-            let waiting_for = self.waiting_for(state, rollup, window.end, true);
+            let waiting_for = self.waiting_for(state, rollup, [id.start, window.end], true);
             if !window.changed && (waiting_for != window.waiting_for || window.is_early && is_ripe)
             {
                 edits.push(Edit::Add { id, end: window.end, sorted_run: None, rows: 0 });

@@ -181,7 +181,7 @@ impl WindowStore {
             return None;
         }
         let stored = &state.manifest.rollups[&id.rollup];
-        let (floor, mut waiting_for) = (stored.revision_floor, window.waiting_for.clone());
+        let floor = stored.revision_floor;
         let mut revision = window.revision.max(above).max(floor).saturating_add(1);
         let mut is_early = false;
         if let Some(inbox) = &state.manifest.inbox {
@@ -189,9 +189,10 @@ impl WindowStore {
             // A new owner's time may start behind its predecessor's.
             closed |= window.closed;
             revision = revision_at(inbox, floor, revision);
-            waiting_for = self.waiting_for(state, rollup, window.end, closed);
             is_early = closed && state.through < window.end.saturating_add(nanos(rollup.delay));
         }
+        let awaited = |rollup| self.waiting_for(state, rollup, [id.start, window.end], closed);
+        let waiting_for = self.rollup(id.rollup).map(awaited).unwrap_or_default();
         let lacks_events = stored.missed.touch(id.start, window.end);
         Some(Edit::Revise { id, revision, closed, waiting_for, lacks_events, is_early })
     }

@@ -1,12 +1,14 @@
 //! What the passing of time does: windows close, and windows and keys expire.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 
 use bidtally_expr::Nanos;
-use bidtally_plan::Rollup;
+use bidtally_plan::{Plan, Rollup};
 use bidtally_store::lock;
 
 use super::completeness::review_misses;
+use super::keyed::is_keyed;
 use super::state::State;
 use super::{WindowStore, nanos};
 use crate::Error;
@@ -56,7 +58,7 @@ impl WindowStore {
         self.trusted.store(state.clock.trusted, Ordering::Relaxed);
         self.keys.expire(state.clock.running_ms);
         let oldest_awaited = lock(&self.awaited).values().copied().min().unwrap_or(Nanos::MAX);
-        let expired = expired_windows(&state, oldest_awaited);
+        let expired = expired_windows(&state, &self.plan, oldest_awaited);
         let oldest_keys = |files: &[KeyFile]| files.first().map(|file| file.number);
         let listed = oldest_keys(&state.manifest.progress.key_files);
         let keys_expired = listed.is_some() && listed != oldest_keys(&self.keys.stored());
@@ -99,7 +101,7 @@ fn close_windows(rollup: &Rollup, stored: &StoredRollup, through: Nanos, edits: 
 }
 
 /// Windows that are old enough and that no sink is owed, each with its end.
-fn expired_windows(state: &State, oldest_awaited: Nanos) -> Vec<(WindowId, Nanos)> {
+fn expired_windows(state: &State, plan: &Plan, oldest_awaited: Nanos) -> Vec<(WindowId, Nanos)> {
     // A sender's windows leave only by being sent.
     if state.manifest.role().is_sender() {
         return Vec::new();
@@ -116,11 +118,18 @@ fn expired_windows(state: &State, oldest_awaited: Nanos) -> Vec<(WindowId, Nanos
         // However long an edge is silent, what it holds must still find its window.
         horizon.min(heard.saturating_sub(1))
     };
+    // A record that a keyed operator has yet to decide must still find its window.
+    let undecided = state.manifest.oldest_undecided().saturating_sub(1);
+    let keyed =
+        BTreeSet::from_iter(plan.rollups.iter().filter(|it| is_keyed(plan, it)).map(|it| it.id));
     let old = state.manifest.rollups.iter().flat_map(|(&rollup, stored)| {
+        let decided = if keyed.contains(&rollup) { undecided } else { Nanos::MAX };
         let ends =
             stored.windows.iter().map(move |(&start, w)| (WindowId { start, rollup }, w.end));
         ends.take_while(move |&(_, end)| {
-            stored.lifetime.is_some_and(|lifetime| end.saturating_add(lifetime) <= horizon(end))
+            stored
+                .lifetime
+                .is_some_and(|lifetime| end.saturating_add(lifetime) <= horizon(end).min(decided))
         })
     });
     let is_owed = |id: &WindowId| {

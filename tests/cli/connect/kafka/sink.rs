@@ -9,6 +9,8 @@ use bidtally_plan::Config;
 use serde_json::json;
 
 use super::broker::SHARED;
+use crate::joins::{WON, auction, win};
+use crate::server::{Expect, Server, folder_for};
 use crate::support::Folder;
 
 fn folder_with_sink(table: &str) -> Folder {
@@ -165,4 +167,22 @@ fn a_restore_keeps_later_messages() {
     let topic = &SHARED.new_topic(3);
     let read = || SHARED.read(topic).into_iter().map(|(_, row)| row).collect();
     crate::history::a_restore_keeps_later_messages(&SHARED.table(topic), read);
+}
+
+#[test]
+fn a_joins_rows_are_keyed_by_their_ids_and_written_once() {
+    let [topic, rows_topic] = [1, 2].map(|partitions| SHARED.new_topic(partitions));
+    let keys = format!("streams = ['won']\nevents_topic = '{rows_topic}'");
+    let folder = folder_for(&format!("{WON}[sinks.tested]\n{}\n{keys}", SHARED.table(&topic)), "");
+    for id in ["a", "b"] {
+        let server = Server::start(&folder);
+        server.post("wins", win("12:01", id, 1) + &win("12:01", "a", 900)).gives(200);
+        server.post("auctions", auction("12:00", id, "fr")).gives(200);
+        server.flush();
+        server.kill();
+    }
+    let mut rows = SHARED.read(&rows_topic);
+    assert!(rows.iter().all(|(key, row)| row["row_id"] == **key && row["country"] == "fr"));
+    rows.sort_by_key(|(_, row)| row["auction"].to_string());
+    assert_eq!(Vec::from_iter(rows.iter().map(|(_, row)| &row["auction"])), ["a", "b"]);
 }

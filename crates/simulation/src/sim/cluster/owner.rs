@@ -12,11 +12,13 @@ use bidtally_cluster::protocol::Partition;
 use bidtally_cluster::shuffle_writer::ShuffleWriter;
 use bidtally_cluster::snapshot_store::SnapshotStore;
 use bidtally_connector::Part;
+use bidtally_engine::keyed::{Pass, Shards, enqueue};
 use bidtally_engine::ledger::Inline;
 use bidtally_engine::publisher::Publisher;
 use bidtally_expr::Nanos;
 use bidtally_ledger::{Change, MemoryStore, Store, Time};
 use bidtally_state::manifest::Queue;
+use bidtally_state::outbox::Outgoing;
 use bidtally_state::window_store::{Lease, Scope, WindowStore};
 use bidtally_store::{Disk, Snapshot, read_all};
 
@@ -28,6 +30,7 @@ const BOOKS_FILE: &str = "books.json";
 pub struct Owner {
     pub window_store: Arc<WindowStore>,
     pub shard: Option<Inline>,
+    keyed: Option<Shards>,
     intake: Intake,
     /// It publishes nothing before it has caught up to this.
     goal: u64,
@@ -38,7 +41,8 @@ pub struct Owner {
     saved: Arc<SavedChanges>,
     saved_sequence: u64,
     sender: Option<ShardSender>,
-    publisher: Publisher,
+    /// A shard of keyed state has none.
+    publisher: Option<Publisher>,
 }
 
 #[derive(Default)]
@@ -80,8 +84,9 @@ impl Owner {
             objects: Arc::new(outside.objects.clone()),
             lease: saved.clone(),
             transfers: 1,
+            directory: Arc::default(),
         };
-        let TakenOver { snapshot_store, window_store, shard, intake } =
+        let TakenOver { snapshot_store, window_store, shard, keyed, intake } =
             match take_over(&start, claim, &sinks) {
                 Ok(taken_over) => taken_over,
                 Err(Setback::Lasting(cause)) => panic!("{partition}: {cause}"),
@@ -95,7 +100,8 @@ impl Owner {
             goal,
             lease_end: u64::MAX,
             sender: Some(ShardSender::new(partition, writer, seed)),
-            publisher: Publisher::new(0, sinks.remove(0), false, 1 << 20),
+            publisher: sinks.pop().map(|sink| Publisher::new(0, sink, false, 1 << 20)),
+            keyed,
             books: site.books.clone(),
             saved_sequence: 0,
             window_store,
@@ -115,6 +121,12 @@ impl Owner {
         let (messages, mut taken) =
             (outside.log.get().read(partition, offset, count), Taken::default());
         self.intake.take(&messages, outside.now, &mut taken).map_err(|stop| stop.0)?;
+        if self.keyed.is_some() {
+            let mut records = Outgoing::new(Queue::Keyed);
+            enqueue(taken.bundles, &mut records);
+            let queued = self.window_store.take_keyed(&mut records, &self.intake.inbox);
+            return queued.map_err(|error| error.to_string());
+        }
         let Some(inline) = &mut self.shard else {
             return self
                 .window_store
@@ -140,14 +152,14 @@ impl Owner {
     pub fn live(&mut self, outside: &Outside, scope: Scope, elapsed_ms: u64) {
         let (window_store, now) = (&*self.window_store, outside.now);
         window_store.tick(now, elapsed_ms).unwrap();
-        if !self.is_serving() {
-            return;
-        }
+        self.keyed.iter().for_each(|shards| _ = shards.merge(&|| false).unwrap());
+        let is_serving = self.is_serving();
+        let Some(publisher) = self.publisher.as_mut().filter(|_| is_serving) else { return };
         let Some(inline) = &mut self.shard else {
             window_store.advance(self.intake.through(now)).unwrap();
             outside.shared_sink.get().is_writer_past_lease =
                 self.intake.inbox.offset > self.lease_end;
-            self.publisher.pass(window_store, scope).unwrap();
+            publisher.pass(window_store, scope).unwrap();
             return while window_store.compact().unwrap() {};
         };
         let time = Time { now, trusted: inline.shard.hold_back(window_store.trusted()) };
@@ -158,7 +170,7 @@ impl Owner {
             inline.make_way(window_store, 0).unwrap();
             inline.shard.pass_on(&mut misrouted_campaigns, time).unwrap();
         }
-        let _ = self.publisher.pass_queue(window_store, Queue::Events, scope, now).unwrap();
+        let _ = publisher.pass_queue(window_store, Queue::Events, scope, now).unwrap();
     }
 
     /// Says whether the sender of the change was told that it was made.
@@ -200,9 +212,14 @@ impl Owner {
 
     /// A shard's round. With `is_hasty`, it sends what it has not saved, as it never must.
     pub fn round(&mut self, now: Nanos, is_hasty: bool) {
-        let heartbeat = self.is_serving().then(|| self.intake.heartbeat(now));
-        let Some(inline) = &mut self.shard else { return };
-        inline.commit(&self.window_store, false).unwrap();
+        let mut heartbeat = self.is_serving().then(|| self.intake.heartbeat(now));
+        match (&mut self.shard, self.keyed.as_ref().zip(heartbeat.as_mut())) {
+            (Some(inline), _) => inline.commit(&self.window_store, false).unwrap(),
+            (None, Some((shards, heartbeat))) => {
+                heartbeat.pending = shards.pass(Pass { began: now, now, is_flush: false }).unwrap();
+            }
+            (None, None) => return,
+        }
         let (store, mut sender) = (self.window_store.clone(), self.sender.take().unwrap());
         let _ = sender.send_round(&store, &mut Saving { owner: self, is_hasty }, false, heartbeat);
         self.sender = Some(sender);

@@ -1,10 +1,11 @@
-"""Runs Flink SQL in batch mode on one slot, after jobs that warm the JVM up.
+"""Runs Flink SQL on one slot, after jobs that warm the JVM up. It is in batch mode unless told.
 
 Arguments: the records' file, the tables' definitions, and the statement set.
 """
 
 import itertools
 import os
+import re
 import shutil
 import signal
 import sys
@@ -22,9 +23,11 @@ from pyflink.util.exceptions import JavaException
 WARM_UP_JOBS = 2
 WARM_UP_RECORDS = 100_000
 PARTS = Path("parts")
+SET = re.compile(r"^SET '(.+)' = '(.+)';", re.MULTILINE)
 HEADERS = {
     "impressions": b"ImpField1,ImpField2,ImpField3,count\n",
     "bids": b"ImpField1,ImpField2,ImpField3,BidField1,BidField2,count\n",
+    "won": b"publisher,country,wins,paid\n",
 }
 SETTINGS = {
     "execution.runtime-mode": "batch",
@@ -52,18 +55,18 @@ def quote(path: Path) -> str:
 
 def gather_parts() -> None:
     """Flink writes files with no header. The tally reads one with a header for each rollup."""
-    for rollup, header in HEADERS.items():
-        parts = b"".join(part.read_bytes() for part in (PARTS / rollup).iterdir())
-        Path("out", rollup, "all.csv").write_bytes(header + parts)
+    for rollup in PARTS.iterdir():
+        parts = b"".join(part.read_bytes() for part in rollup.iterdir())
+        Path("out", rollup.name, "all.csv").write_bytes(HEADERS[rollup.name] + parts)
 
 
 def count(records: Path, setup: str, query: str) -> None:
     configuration = Configuration()
-    for key, value in SETTINGS.items():
+    for key, value in (SETTINGS | dict(SET.findall(setup))).items():
         configuration.set_string(key, value)
     settings = EnvironmentSettings.new_instance().with_configuration(configuration).build()
     tables = TableEnvironment.create(settings)
-    for statement in setup.split(";")[:-1]:
+    for statement in SET.sub("", setup).split(";")[:-1]:
         tables.execute_sql(statement.format(records=quote(records), parts=quote(PARTS)))
     tables.execute_sql(query).wait()
 
@@ -72,13 +75,16 @@ def main(records: str, setup: str, query: str) -> None:
     # By default PyFlink opens a port on every address for Python functions. This job has none.
     os.environ["_python_worker_execution_mode"] = "process"
     os.environ["FLINK_LOG_DIR"] = os.getcwd()
-    os.environ["JVM_ARGS"] = "-Xmx2g -XX:+UseSerialGC -XX:-UsePerfData -Djava.io.tmpdir=."
+    os.environ["JVM_ARGS"] = "-Xmx6g -XX:+UseSerialGC -XX:-UsePerfData -Djava.io.tmpdir=."
     jvm = get_gateway().jvm.java.lang.ProcessHandle.current()
     jvm_id, status = jvm.pid(), 0
     try:
         sample = Path.cwd() / "warm-up.ndjson"
-        with open(records, "rb") as lines:
-            sample.write_bytes(b"".join(itertools.islice(lines, WARM_UP_RECORDS)))
+        for suffix in ["", ".wins"]:
+            if Path(records + suffix).exists():
+                with open(records + suffix, "rb") as lines:
+                    first = b"".join(itertools.islice(lines, WARM_UP_RECORDS))
+                Path(f"{sample}{suffix}").write_bytes(first)
         for _ in range(WARM_UP_JOBS):
             count(sample, setup, query)
             shutil.rmtree(PARTS)

@@ -1,0 +1,86 @@
+//! The ledger books a join's rows, so that a notice needs only an auction's id.
+
+use serde_json::json;
+
+use crate::books::{assert_has, lines};
+use crate::server::*;
+
+pub const PLAN: &str = "
+    sinks.files = { type = 'files', url = 'out' }
+    streams.bids.fields = { auction = 'string', campaign = 'string', site = 'string' }
+    streams.notices.fields = { type = 'string', auction = 'string', price = 'decimal' }
+    ledger.streams = ['billed']
+
+    [joins.billed]
+    stream = 'notices'
+    with = 'bids'
+    on = { auction = 'auction' }
+    take = ['campaign', 'site']
+
+    [rollups.spend]
+    stream = 'ledger'
+    keys = ['site']
+    measures.thousandths = 'sum(spend * 1000)'
+";
+
+pub fn bids() -> String {
+    let bid = |(auction, site)| json!({ "auction": auction, "campaign": "c1", "site": site });
+    lines([("a", "news"), ("b", "news"), ("c", "games")].map(bid))
+}
+
+/// One of them comes twice.
+pub fn notices() -> String {
+    let notice = |(id, price)| json!({ "type": "impression", "auction": id, "price": price });
+    lines([("a", 1), ("b", 20), ("b", 20), ("c", 300)].map(notice))
+}
+
+#[test]
+fn a_notice_books_its_bids_campaign_through_a_kill() {
+    let folder = folder_for(PLAN, "");
+    let server = Server::with_campaign(&folder, json!({}));
+    server.post("notices", notices()).gives(200);
+    server.flush();
+    server.post("bids", bids()).gives(200);
+    server.kill();
+    let server = Server::start(&folder);
+    server.flush();
+    server.has_totals(json!({ "impressions": 3, "duplicates": 1, "spend": "0.321" }));
+    assert_eq!(totals(&folder, "spend"), ["games,300", "news,21"]);
+    server.kill();
+    Server::start(&folder).has_totals(json!({ "impressions": 3, "duplicates": 1 }));
+}
+
+#[test]
+fn a_notice_with_no_bid_is_reported_and_stops_a_strict_run() {
+    let folder = folder_for(&PLAN.replace("take =", "wait = '0s'\ntake ="), "");
+    let stray = r#"{"type": "impression", "auction": "z", "price": 5}"#;
+    folder.write("catalog.toml", "[accounts.acme]\n[campaigns.c1]\naccount = 'acme'");
+    folder.write("bids.json", bids());
+    folder.write("notices.json", notices());
+    folder.write("stray.json", stray);
+    let run = "run -c config.toml --catalog catalog.toml --strict --print spend \
+               notices=notices.json bids=bids.json";
+    folder.bidtally(run).exits(0).says("3 booked, 1 duplicate").says("spend 0.321");
+    folder.bidtally(&format!("{run} notices=stray.json")).exits(1).says("of billed not booked");
+
+    let server = Server::with_campaign(&folder, json!({}));
+    server.post("notices", stray).gives(200);
+    server.wait_for_rows("billed", 1);
+    assert_has(&server.keyed("billed"), json!({ "unmatched": 1, "unbooked": 1 }));
+    let status = folder.bidtally(&format!("status --api {}", server.api)).stdout;
+    assert!(status.contains("has not taken 1 row of billed"), "{status}");
+}
+
+#[test]
+fn notices_that_waited_from_before_the_ledger_are_counted_as_skipped() {
+    let before = PLAN.split("[rollups.spend]").next().unwrap().replace("ledger.streams", "# ");
+    let folder = folder_for(&before, "");
+    let server = Server::start(&folder);
+    server.post("notices", notices()).gives(200);
+    server.terminate();
+    folder.write("config.toml", folder_for(PLAN, "").read("config.toml"));
+    let server = Server::with_campaign(&folder, json!({}));
+    server.post("bids", bids()).gives(200);
+    server.flush();
+    assert_has(&server.keyed("billed"), json!({ "matched": 4, "skipped_rows": 4 }));
+}
