@@ -28,6 +28,7 @@ mod ledger_kills;
 mod ledger_notices;
 mod ledger_public;
 mod ledger_reports;
+mod ledger_shards;
 mod ledger_upgrade;
 mod log_format;
 mod lookup_kinds;

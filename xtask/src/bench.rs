@@ -42,7 +42,7 @@ use setup::Setup;
 pub struct Args {
     /// What to measure
     #[arg(long, value_name = "SUITE", num_args = 1.., value_delimiter = ',')]
-    #[arg(default_values = ["rollups", "exchange", "joins", "cluster-joins", "ledger", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "cluster-keys", "latency", "freshness", "backlog", "memory", "scaling", "query", "configs"])]
+    #[arg(default_values = ["rollups", "exchange", "joins", "strays", "cluster-joins", "ledger", "shards", "decide", "bulk", "cluster-bulk", "pacing", "ship", "sql", "cluster", "cluster-keys", "latency", "freshness", "backlog", "memory", "scaling", "query", "configs"])]
     suites: Vec<Suite>,
 
     /// The share of the devices, keys and time that suites use, other than `rollups`, `pacing`,
@@ -117,10 +117,14 @@ enum Suite {
     Exchange,
     /// Records per CPU-second through `dedup` and a join, beside Flink, and with 100 million keys
     Joins,
+    /// A join's memory and its other keys, beside a hot key and keys that never match
+    Strays,
     /// What a join costs an edge, a merger and Kafka
     ClusterJoins,
     /// Events per CPU-second into the ledger, at 1 and 20 million devices
     Ledger,
+    /// How the ledger's work is shared among 4 threads, and the cost of a start after a kill
+    Shards,
     /// The latency of decisions while events flow
     Decide,
     /// Another account's decisions during bulk work, and the memory of waiting events
@@ -169,8 +173,10 @@ fn measure(args: &Args) -> Result<Targets> {
             Suite::Rollups => rollups::run(args, &folder, &mut targets)?,
             Suite::Exchange => exchange::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::Joins => joins::run(&Setup::new(args, &folder)?, &mut targets)?,
+            Suite::Strays => joins::strays::run(&Setup::new(args, &folder)?, &mut targets)?,
             Suite::ClusterJoins => cluster::joins(args, &folder, &mut targets)?,
             Suite::Ledger => ledger::throughput(args, &folder, &mut targets)?,
+            Suite::Shards => ledger::shards(args, &folder, &mut targets)?,
             Suite::Decide => ledger::decide(args, &folder, &mut targets)?,
             Suite::Bulk => bulk::run(args, &folder, &mut targets)?,
             Suite::ClusterBulk => cluster::bulk(args, &folder, &mut targets)?,

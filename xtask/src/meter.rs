@@ -133,11 +133,15 @@ impl Metered {
 
     /// User and system time so far. It needs Linux.
     pub fn cpu_seconds(&self) -> Result<f64> {
-        let path = format!("/proc/{}/stat", self.pid()?);
-        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
-        let after_name = text.rsplit(") ").next().unwrap_or_default();
-        let ticks = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>);
-        Ok(ticks.sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+        cpu_seconds_of(format!("/proc/{}", self.pid()?).as_ref())
+    }
+
+    /// The same for the thread that has used most.
+    pub fn busiest_thread_seconds(&self) -> Result<f64> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid()?))?;
+        // A thread may end before it is read.
+        let seconds = threads.filter_map(|thread| cpu_seconds_of(&thread.ok()?.path()).ok());
+        seconds.reduce(f64::max).context("it has no thread")
     }
 
     pub fn pid(&self) -> Result<Pid> {
@@ -147,6 +151,15 @@ impl Metered {
     fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.folder.join(LOG)).unwrap_or_default()).into_owned()
     }
+}
+
+/// `folder` is that of a process or a thread in `/proc`.
+fn cpu_seconds_of(folder: &Path) -> Result<f64> {
+    let text = fs::read_to_string(folder.join("stat"));
+    let text = text.with_context(|| format!("cannot read {}", folder.display()))?;
+    let after_name = text.rsplit(") ").next().unwrap_or_default();
+    let ticks = after_name.split(' ').skip(11).take(2).map(str::parse::<f64>);
+    Ok(ticks.sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
 }
 
 impl Drop for Metered {

@@ -74,6 +74,11 @@ impl Server {
     pub fn cpu_seconds(&self) -> Result<f64> {
         self.process.cpu_seconds()
     }
+
+    /// The share of that time which its busiest thread has used.
+    pub fn busiest_thread_share(&self) -> Result<f64> {
+        Ok(self.process.busiest_thread_seconds()? / self.process.cpu_seconds()?)
+    }
 }
 
 impl Addresses {

@@ -64,14 +64,15 @@ impl Worker<'_> {
             let (counts, mut found) = (&mut decided.counts, None);
             if is_with || operator.join.is_none() {
                 let kept = Record { body: if is_with { record.body } else { &[] }, ..record };
-                let is_repeat = record.has_key() && !copies.keep(kept, within);
+                let near = || record.at.saturating_sub(within)..=record.at.saturating_add(within);
+                let is_repeat = record.has_key() && !copies.keep(kept, near);
                 counts.repeats += u64::from(is_repeat);
                 if is_with || is_repeat {
                     return Ok(());
                 }
                 counts.passed += 1;
             } else {
-                found = copies.find(record.at, reach, Nanos::MAX);
+                found = copies.find(record.at.saturating_sub(reach)..=Nanos::MAX);
                 *if found.is_some() { &mut counts.passed } else { &mut counts.unmatched } += 1;
             }
             let id = if has_row_sinks { ids.of(record) } else { 0 };

@@ -275,7 +275,7 @@ impl Sender {
         if !edge.config.is_edge || is_retired || lock(&edge.progress).sent == round {
             return Ok(());
         }
-        let heartbeat = Heartbeat { through: round.began, ..Heartbeat::default() };
+        let heartbeat = store.inspect(|manifest| Heartbeat::of_edge(manifest, round.began));
         self.writer.heartbeat(store, &self.topics, &heartbeat)
     }
 }

@@ -8,7 +8,7 @@ mod reach;
 use std::sync::Arc;
 
 use bidtally_engine::Subject;
-use bidtally_engine::ledger::routing::partition_of;
+use bidtally_ledger::routing::partition_of;
 use bidtally_ledger::{Change, Difference, Edits, Overview, Question, Reason};
 use bidtally_routes::ledger::{AccountList, CampaignList, Item, Ledger};
 use bidtally_routes::reply::{Answer, Failure, invalid, ok_aside};

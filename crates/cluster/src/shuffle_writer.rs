@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{io, mem};
 
-use bidtally_engine::ledger::routing::partition_of;
 use bidtally_engine::ledger::runs::{Dealer, keyed_bundles};
+use bidtally_ledger::routing::partition_of;
 use bidtally_rollup::Splitter;
 use bidtally_state::Error;
 use bidtally_state::inbox::Heartbeat;
@@ -187,8 +187,12 @@ impl ShuffleWriter {
             store.inspect(|manifest| manifest.shuffle.as_ref().map(numbers)).unwrap_or_default();
         let partitions = topics.iter().flat_map(|topic| topic.partitions(self.partitions));
         let messages = partitions.map(|partition| {
+            let mut heartbeat = heartbeat.clone();
+            if partition.topic != Topic::Keyed {
+                heartbeat.outages = Default::default();
+            }
             let (confirmed, content) =
-                (*number_of(&mut numbers, partition), Content::Heartbeat(heartbeat.clone()));
+                (*number_of(&mut numbers, partition), Content::Heartbeat(heartbeat));
             (partition, Message { sender: &self.name, epoch, confirmed, content }.encode())
         });
         self.send(&messages.collect::<Vec<_>>())

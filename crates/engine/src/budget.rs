@@ -3,6 +3,11 @@
 use bidtally_plan::Plan;
 
 const MIB: usize = 1 << 20;
+/// One thread deals the ledger's events out, and could not keep more than these busy.
+const LEDGER_THREADS_MAX: usize = 16;
+/// With several shards for each thread, a busy account need not share its thread with many others.
+const SHARDS_PER_THREAD: usize = 4;
+const SLICES_PER_BATCH: usize = 8;
 
 /// Bytes that each part of a server may hold.
 #[derive(Clone, Copy, Debug)]
@@ -21,8 +26,12 @@ pub struct Budget {
     pub ledger_dirty_bytes: usize,
     /// Acknowledged events that the books may lack: a few milliseconds of booking.
     pub ledger_owed_bytes: usize,
-    /// The events that are booked between two looks at the ledger's queue.
+    /// The events that each thread books between two looks at the ledger's queue, for a bidder's sake.
     pub ledger_slice_bytes: usize,
+    /// How many threads book the ledger's shards.
+    pub ledger_threads: usize,
+    /// Waking a thread is not worth it for fewer events than this.
+    pub ledger_thread_events_min: usize,
     /// One sink's batch of events. The sink may hold as much again.
     pub batch_bytes: usize,
     /// The filters of what de-duplication and joins remember.
@@ -44,12 +53,24 @@ impl Budget {
             table_bytes: share(self.table_bytes),
             ledger_cache_bytes: share(self.ledger_cache_bytes),
             ledger_dirty_bytes: share(self.ledger_dirty_bytes),
+            // Each partition has a thread of its own.
+            ledger_threads: 1,
             batch_bytes: share(self.batch_bytes),
             keyed_filter_bytes: share(self.keyed_filter_bytes),
             keyed_slice_bytes: share(self.keyed_filter_bytes / 12).min(self.keyed_slice_bytes),
             keyed_output_bytes: share(self.keyed_output_bytes),
             ..self
         }
+    }
+
+    /// How many shards the ledger's accounts are dealt out to.
+    pub fn ledger_shards(&self) -> usize {
+        if self.ledger_threads > 1 { self.ledger_threads * SHARDS_PER_THREAD } else { 1 }
+    }
+
+    /// The events that all those threads book together, while no bidder is asking.
+    pub fn ledger_batch_bytes(&self) -> usize {
+        SLICES_PER_BATCH * self.ledger_slice_bytes * self.ledger_threads
     }
 
     /// Keyed streams take no more records while this much has yet to be decided.
@@ -99,6 +120,8 @@ impl Budget {
             ledger_dirty_bytes,
             ledger_owed_bytes: 128 << 10,
             ledger_slice_bytes: crate::shard::SLICE_BYTES,
+            ledger_threads: workers.min(LEDGER_THREADS_MAX),
+            ledger_thread_events_min: 48,
             batch_bytes,
             keyed_filter_bytes: keyed_bytes / 2,
             keyed_slice_bytes,

@@ -31,7 +31,7 @@ use bidtally_plan::Plan;
 use bidtally_state::Error;
 use bidtally_state::folder::Files;
 use bidtally_state::inbox::Inbox;
-use bidtally_state::manifest::{Manifest, OutboxFile, Pending, Queue};
+use bidtally_state::manifest::{Manifest, Outages, OutboxFile, Pending, Queue};
 use bidtally_state::outbox::{FileRows, Outgoing};
 use bidtally_state::window_store::WindowStore;
 use bidtally_store::lock;
@@ -87,6 +87,7 @@ struct Bounds {
     /// The same, whichever edges are silent.
     complete: Nanos,
     inbox: Option<Inbox>,
+    outages: Outages,
 }
 
 impl Shards {
@@ -118,7 +119,8 @@ impl Shards {
             let within = |silence| edges.max(pass.now.saturating_sub(silence)).min(pass.began);
             let queue_end = manifest.outboxes.get(&Queue::Keyed).map_or(0, |queue| queue.end);
             let (heard, complete) = (within(PATIENCE), within(SILENCE_MAX));
-            Bounds { pass, queue_end, heard, complete, inbox: manifest.inbox.clone() }
+            let (inbox, outages) = (manifest.inbox.clone(), manifest.outages().clone());
+            Bounds { pass, queue_end, heard, complete, inbox, outages }
         });
         loop {
             if let Some(pending) = Slice::run(self, &bounds)? {

@@ -4,9 +4,9 @@ mod directory;
 mod intake;
 mod operator;
 mod partition;
-pub mod routing;
 pub mod runs;
 mod staged;
+mod team;
 
 use crate::shard;
 pub use directory::Directory;

@@ -206,6 +206,7 @@ pub fn settle(
     rng: &mut Rng,
 ) -> Result<Settled, Error> {
     manifest.assume_past_traffic(&start.plan, start.now);
+    manifest.note_keyed_restart(&start.plan, start.now);
     let mut losses = Vec::new();
     let plans = replay::stored_plans(start, &manifest, on_damage, &mut losses)?;
     let directory = manifest.shuffle.as_ref().map(|_| start.directory.clone().unwrap_or_default());

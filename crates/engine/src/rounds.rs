@@ -18,6 +18,8 @@ const EVERY_MAX: Duration = Duration::from_secs(3);
 pub const EVERY_MIN: Duration = Duration::from_millis(100);
 /// The ad events of an edge or of a join reach the books only with a round.
 const EVERY_FOR_BOOKS: Duration = Duration::from_secs(1);
+/// Rounds that are wanted soon take up at most one part in this many of the time.
+const LENGTHS_PER_WANTED_ROUND: u32 = 4;
 /// Each round leaves files, which pile up while an edge cannot send.
 const EVERY_WHEN_CUT_OFF: Duration = Duration::from_secs(5);
 
@@ -33,6 +35,10 @@ pub struct Rounds<Reply> {
     replies: Vec<Reply>,
     /// Those who asked too late for the round that is under way.
     next_replies: Vec<Reply>,
+    /// Whether any of those needs it at once.
+    is_urgent: bool,
+    /// How long the last round took, once it is over.
+    last_length: Option<Duration>,
 }
 
 /// What follows from a checkpoint of a round.
@@ -73,11 +79,19 @@ impl<Reply> Rounds<Reply> {
             checkpoints_left,
             replies,
             next_replies,
+            is_urgent: false,
+            last_length: None,
         }
     }
 
     /// Asks for a round that begins after this call.
     pub fn want(&mut self, reply: Reply) {
+        self.is_urgent = true;
+        self.want_soon(reply);
+    }
+
+    /// The same for callers that ask all the time, which must not keep rounds going without a rest.
+    pub fn want_soon(&mut self, reply: Reply) {
         self.next_replies.push(reply);
     }
 
@@ -91,23 +105,29 @@ impl<Reply> Rounds<Reply> {
         if self.checkpoints_left > 0 {
             return None;
         }
-        let Some(last) = self.last_began.filter(|_| self.next_replies.is_empty()) else {
+        let Some(last) = self.last_began.filter(|_| !self.is_urgent) else {
             return Some(Duration::ZERO);
         };
         let left_of = |period: Duration| period.saturating_sub(now.since(last.steady));
         if is_cut_off {
             return Some(left_of(EVERY_WHEN_CUT_OFF));
         }
+        let soon = self.last_length.filter(|_| !self.next_replies.is_empty());
+        let soon = soon.map_or(Duration::MAX, |length| left_of(length * LENGTHS_PER_WANTED_ROUND));
         let until_close = store.next_close(last.wall).saturating_sub(now.wall).max(0);
         let until_close = Duration::from_nanos(until_close.unsigned_abs());
-        Some(until_close.clamp(left_of(EVERY_MIN), left_of(self.every)))
+        Some(until_close.clamp(left_of(EVERY_MIN), left_of(self.every)).min(soon))
     }
 
     /// Begins a round if one is due. If so, every worker must now be asked for a checkpoint.
     pub fn begin_if_due(&mut self, store: &WindowStore, now: Moment, is_cut_off: bool) -> bool {
+        if let Some(last) = self.last_began.filter(|_| self.checkpoints_left == 0) {
+            self.last_length.get_or_insert(now.since(last.steady));
+        }
         let is_due = self.until_next(store, now, is_cut_off) == Some(Duration::ZERO);
         if is_due {
             (self.last_began, self.replies) = (Some(now), mem::take(&mut self.next_replies));
+            (self.is_urgent, self.last_length) = (false, None);
             self.checkpoints_left =
                 self.workers + usize::from(self.has_keyed) + usize::from(self.has_ledger);
         }
@@ -131,6 +151,7 @@ impl<Reply> Rounds<Reply> {
 
     /// Gives everyone who waits, to be told that a commit has failed. The round itself goes on.
     pub fn fail(&mut self) -> impl Iterator<Item = Reply> {
+        self.is_urgent = false;
         self.replies.drain(..).chain(self.next_replies.drain(..))
     }
 }

@@ -26,12 +26,13 @@ use std::sync::Arc;
 
 use bidtally_ledger::{Store, Time};
 use bidtally_plan::Plan;
-use bidtally_state::Error;
+use bidtally_rollup::Tables;
 use bidtally_state::checkpoint::{Checkpoint, Covers};
 use bidtally_state::folder::Folder;
 use bidtally_state::inbox::Inbox;
 use bidtally_state::outbox::Outgoing;
 use bidtally_state::window_store::WindowStore;
+use bidtally_state::{Error, segments};
 use bidtally_store::journal::Appender;
 use bidtally_store::key_value::IN_DOUBT;
 
@@ -64,6 +65,8 @@ pub struct Shard<O> {
     pub(crate) output: Output,
     /// The manifest already has the rows of the records up to this one.
     counted_through: u64,
+    /// Whether the records that the operator has gathered come after that one.
+    gathers_new_rows: bool,
     has_job_out: bool,
     /// In a cluster, what the state has taken.
     inbox: Option<Inbox>,
@@ -77,6 +80,8 @@ pub struct Job {
     /// The log must be synced up to here first.
     pub position: u64,
     checkpoint: Checkpoint,
+    /// The tables beside the checkpoint's own that have yet to be written.
+    other_tables: Vec<Tables>,
     save: Option<Save>,
     store: Arc<dyn Store>,
     /// The lane and position before which the state's checkpoint makes the log needless.
@@ -110,6 +115,7 @@ impl<O: Operator> Shard<O> {
             overdraft_bytes: 0,
             output: Output::new(plan, seed),
             counted_through,
+            gathers_new_rows: true,
             has_job_out,
             inbox: None,
             heard_through: i64::MAX,
@@ -190,7 +196,20 @@ impl<O: Operator> Shard<O> {
             _ => {}
         }
         let is_new = sequence > self.counted_through;
-        self.operator.apply(record, is_new.then_some(&mut self.output))
+        if is_new != self.gathers_new_rows {
+            self.settle()?;
+            self.gathers_new_rows = is_new;
+        }
+        self.operator.apply(record, is_new.then_some(&mut self.output))?;
+        if self.operator.gathered_bytes() >= self.budget.ledger_batch_bytes() {
+            self.settle()?;
+        }
+        Ok(())
+    }
+
+    /// Has the operator apply all the records so far. Call it before looking at its state.
+    pub fn settle(&mut self) -> Result<(), Error> {
+        self.operator.settle(self.gathers_new_rows.then_some(&mut self.output))
     }
 
     /// In a cluster every job stores the state, so none may begin in the middle of a step.
@@ -209,8 +228,10 @@ impl<O: Operator> Shard<O> {
         (is_wanted || is_due) && !self.operator.is_in_transaction() && !self.is_taking
     }
 
-    /// One job is out at a time. It checkpoints the state if that is asked for or needed.
+    /// One job is out at a time. It checkpoints the state if that is asked for or needed. The shard
+    /// must have settled.
     pub fn begin_job(&mut self, wants_state: bool) -> Option<Job> {
+        assert_eq!(self.operator.gathered_bytes(), 0, "a checkpoint would lack some events");
         if self.is_between_states() || mem::replace(&mut self.has_job_out, true) {
             return None;
         }
@@ -241,6 +262,7 @@ impl<O: Operator> Shard<O> {
         Some(Job {
             position,
             checkpoint,
+            other_tables: self.output.take_other_tables(),
             save,
             store: self.store.clone(),
             trim: (lane, goes_on_at),
@@ -260,6 +282,11 @@ impl<O: Operator> Shard<O> {
 impl Job {
     /// After [`Error::Disk`] it may be run again.
     pub fn run(&mut self, window_store: &WindowStore, folder: &Folder) -> Result<(), Error> {
+        while let Some(tables) = self.other_tables.last() {
+            let write = || segments::write(window_store.segments(), |out| tables.write(out));
+            self.checkpoint.spills.extend((!tables.is_empty()).then(write).transpose()?);
+            self.other_tables.pop();
+        }
         window_store.commit(&mut self.checkpoint)?;
         let Some(save) = &self.save else { return Ok(()) };
         save(&*self.store).map_err(|cause| match cause.kind() {

@@ -3,7 +3,7 @@
 //! The rules compare only the records' own stamps, so a record that is judged late, or again, gets
 //! the same answer.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use bidtally_expr::Nanos;
 
@@ -34,21 +34,21 @@ impl Copies {
         self.kept.insert(place, (copy.at, body));
     }
 
-    /// Keeps a copy unless another is within so long of it, and says whether it did.
+    /// Keeps a copy unless another is stamped `near` it, and says whether it did.
     #[inline]
-    pub fn keep(&mut self, copy: Record, within: Nanos) -> bool {
-        let is_new = self.find(copy.at, within, within).is_none();
+    pub fn keep(&mut self, copy: Record, near: impl FnOnce() -> RangeInclusive<Nanos>) -> bool {
+        let is_new = self.kept.is_empty() || self.find(near()).is_none();
         if is_new {
             self.recall(copy);
         }
         is_new
     }
 
-    /// The body of the earliest copy from at most `before` before a time to at most `after` after it.
+    /// The body of the earliest copy with one of these stamps.
     #[inline]
-    pub fn find(&self, at: Nanos, before: Nanos, after: Nanos) -> Option<&[u8]> {
-        let place = self.kept.partition_point(|(kept, _)| kept.saturating_add(before) < at);
+    pub fn find(&self, stamps: RangeInclusive<Nanos>) -> Option<&[u8]> {
+        let place = self.kept.partition_point(|(kept, _)| kept < stamps.start());
         let (kept, body) = self.kept.get(place)?;
-        (*kept <= at.saturating_add(after)).then(|| &self.bodies[body.clone()])
+        (kept <= stamps.end()).then(|| &self.bodies[body.clone()])
     }
 }

@@ -29,6 +29,7 @@ mod released;
 mod reversals;
 mod routing;
 mod row_ids;
+mod shards;
 mod split;
 mod standing;
 mod survey;
@@ -45,17 +46,21 @@ use bidtally_expr::Nanos;
 use bidtally_plan::Terms;
 use serde::de::DeserializeOwned;
 
+pub use self::backlog::Touched;
 pub use self::draft::Draft;
 use self::extras::Revision;
 pub use self::extras::{CapCount, DeviceNews, Extras};
 use self::posting::Scratch;
 pub use self::preview::Preview;
+use self::shards::Dealing;
+pub use self::shards::{Steps, Team, Workload};
 pub use self::split::{Portion, Split};
 pub use self::survey::Survey;
 pub use self::watch::{Changed, Watch};
 use crate::records::codec::{Blob, NEVER, Record, nanos};
 use crate::records::key::{Family, Hasher, Key};
 use crate::records::{BooksCheckpoint, Records, damaged};
+use crate::routing::partition_of;
 use crate::state::account::Account;
 use crate::state::campaign::Campaign;
 use crate::state::head::{Head, StoredSettings, Upgrade, VERSION};
@@ -106,7 +111,7 @@ pub type Rows<'a> = &'a mut dyn FnMut(&Row);
 /// ```
 pub struct Books {
     head: Head,
-    terms: Terms,
+    terms: Arc<Terms>,
     /// What the terms make of it.
     max_cpm: Money,
     records: Records,
@@ -119,6 +124,7 @@ pub struct Books {
     device_news: Vec<DeviceNews>,
     /// Lent to each step, so that none allocates.
     scratch: Option<Box<Scratch>>,
+    dealing: Dealing,
 }
 
 impl Books {
@@ -127,7 +133,17 @@ impl Books {
     /// An empty store gives new books and an empty mark. They hash keys with `seed`, which should
     /// be secret, and need a checkpoint before any step is logged.
     pub fn open(store: Arc<dyn Store>, seed: u64) -> io::Result<(Books, Vec<u8>)> {
-        let mut records = Records::new(store);
+        Self::open_in_shards(store, seed, 1)
+    }
+
+    /// As [`open`](Self::open), with the accounts dealt out to so many shards, for
+    /// [`book_together`](Self::book_together). What is stored does not depend on their number.
+    pub fn open_in_shards(
+        store: Arc<dyn Store>,
+        seed: u64,
+        shards: usize,
+    ) -> io::Result<(Books, Vec<u8>)> {
+        let mut records = Records::new(store, shards);
         let head = records.find(Key::HEAD)?;
         let head = head.unwrap_or(Head { version: VERSION, seed, ..Head::default() });
         head.check_version()?;
@@ -136,15 +152,16 @@ impl Books {
         let terms = records.find(Key::TERMS)?.unwrap_or_default();
         let mut books = Books {
             max_cpm: max_cpm::of_ledger(&terms),
-            terms,
+            terms: Arc::new(terms),
             waiting: records.find(Key::WAITING)?.unwrap_or_default(),
             extras: Extras::default(),
             revision: records.find(Key::REVISION)?.unwrap_or_default(),
             device_news: Vec::new(),
             hasher: Hasher::new(head.seed),
-            accounts: Roster::new(head.seed),
-            campaigns: Roster::new(head.seed),
+            accounts: Roster::new(head.seed, shards),
+            campaigns: Roster::new(head.seed, shards),
             scratch: None,
+            dealing: Dealing::default(),
             records,
             head,
         };
@@ -159,9 +176,9 @@ impl Books {
                 self.accounts.push_vacancy();
                 continue;
             };
-            let mut account = Account::new(id.clone(), number, settings);
+            let mut account = Account::new(id, number, settings);
             self.load_state(Key::of(Family::Account, number), &mut account)?;
-            self.accounts.push(id, account);
+            self.add_account(account);
         }
         for number in 0..self.head.campaigns {
             let key = Key::of(Family::CampaignSettings, number);
@@ -170,13 +187,23 @@ impl Books {
                 continue;
             };
             let account = self.accounts.find(&settings.account).ok_or_else(|| damaged(key))?;
-            let mut campaign = Campaign::new(id.clone(), number, account, settings)?;
+            let mut campaign = Campaign::new(id, number, account, settings)?;
             self.load_state(Key::of(Family::Campaign, number), &mut campaign)?;
-            self.accounts.cached(account).campaigns.insert(id.clone());
-            self.campaigns.push(id, campaign);
+            self.add_campaign(campaign);
             self.look_ahead(number, self.head.forgotten, 0);
         }
         Ok(())
+    }
+
+    fn add_account(&mut self, account: Account) {
+        let shard = partition_of(account.id.as_bytes(), self.accounts.shard_count() as u32);
+        self.accounts.push(account.id.clone(), shard as usize, account);
+    }
+
+    fn add_campaign(&mut self, campaign: Campaign) {
+        let (id, account) = (campaign.id.clone(), campaign.account);
+        self.accounts.cached(account).campaigns.insert(id.clone());
+        self.campaigns.push(id, self.accounts.shard_of(account), campaign);
     }
 
     fn load_settings<T: DeserializeOwned>(
@@ -202,7 +229,7 @@ impl Books {
     /// Replaces the terms. This is no logged step, so a checkpoint must follow before the next.
     /// A new rate may make a [backlog](Self::has_backlog).
     pub fn set_terms(&mut self, terms: &Terms) {
-        (self.terms, self.max_cpm) = (terms.clone(), max_cpm::of_ledger(terms));
+        (self.terms, self.max_cpm) = (Arc::new(terms.clone()), max_cpm::of_ledger(terms));
         if self.is_replaying_release() {
             self.head.upgrade = Upgrade::Due;
         }
@@ -219,12 +246,17 @@ impl Books {
         self.head.began
     }
 
-    /// Starts a logged step: lets time pass, and lends it the scratch space.
+    /// Does a logged step: lets time pass, and lends it the scratch space.
     fn step(
         &mut self,
         time: Time,
         step: impl FnOnce(&mut Self, &mut Scratch) -> io::Result<()>,
     ) -> io::Result<()> {
+        self.pass_time(time)?;
+        self.with_scratch(step)
+    }
+
+    fn pass_time(&mut self, time: Time) -> io::Result<()> {
         self.records.forget_until(time.trusted);
         if self.head.upgrade == Upgrade::Due {
             self.finish_upgrade(time.now)?;
@@ -238,7 +270,7 @@ impl Books {
                 *from = Some(floor).max(*from);
             }
         }
-        self.with_scratch(step)
+        Ok(())
     }
 
     fn with_scratch<T>(&mut self, work: impl FnOnce(&mut Self, &mut Scratch) -> T) -> T {
@@ -269,7 +301,7 @@ impl Books {
         if self.revision.0 > 0 {
             records.save(Key::REVISION, &self.revision);
         }
-        records.save(Key::TERMS, &self.terms);
+        records.save(Key::TERMS, &*self.terms);
         records.save_with(Key::MARK, NEVER, |out| out.rest().extend_from_slice(mark));
         records.freeze()
     }

@@ -153,6 +153,21 @@ impl<'a> Event<'a> {
 
     /// Reads one from the front of `bytes`.
     pub fn take(bytes: &mut &'a [u8]) -> Option<Self> {
+        Self::take_some(bytes, [true; 7])
+    }
+
+    /// The same, but quicker: of its texts, it has only `campaign` and `currency`.
+    pub fn skim(bytes: &mut &'a [u8]) -> Option<Self> {
+        Self::take_some(bytes, [true, false, false, false, true, false, false])
+    }
+
+    /// Passes over one, and says whether there was one.
+    pub fn skip(bytes: &mut &'a [u8]) -> bool {
+        Self::take_some(bytes, [false; 7]).is_some()
+    }
+
+    #[inline(always)]
+    fn take_some(bytes: &mut &'a [u8], is_wanted: [bool; 7]) -> Option<Self> {
         let kind = *Kind::ALL.get(usize::from(u8::from_le_bytes(take_array(bytes)?)))?;
         let time = Nanos::from_le_bytes(take_array(bytes)?);
         let [marks] = take_array(bytes)?;
@@ -165,9 +180,11 @@ impl<'a> Event<'a> {
         };
         let quantity = if marks & HAS_QUANTITY == 0 { None } else { Some(Quantity(decimal()?)) };
         let mut texts = [""; 7];
-        for text in &mut texts {
+        for (text, is_wanted) in texts.iter_mut().zip(is_wanted) {
             let taken = take_bytes(bytes)?;
-            *text = if taken.is_empty() { "" } else { str::from_utf8(taken).ok()? };
+            if is_wanted && !taken.is_empty() {
+                *text = str::from_utf8(taken).ok()?;
+            }
         }
         let [campaign, exchange, auction, device, currency, event_id, name] = texts;
         let fields = take_bytes(bytes)?;

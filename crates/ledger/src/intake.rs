@@ -5,7 +5,7 @@ mod amounts;
 use std::io::Write;
 use std::time::Duration;
 
-use bidtally_expr::{Batch, Column, Nanos, Value, format_time};
+use bidtally_expr::{Batch, Column, Nanos, Type, Value, format_time};
 use bidtally_plan::{Field, Plan, PriceKey, format_duration};
 
 use crate::placeholder::{self, is_no_number, is_placeholder};
@@ -123,7 +123,14 @@ impl Intake {
         };
         let mut digits = [Digits::default(); 8];
         let mut digits = digits.iter_mut();
-        let mut text = |column| text_of(value(column), digits.next().expect("one for each text"));
+        let row = batch.rows(0).row(record);
+        let mut text = |source: &Source| match source.iter().find(|column| column.is_present(row)) {
+            None => "",
+            Some(column) if column.ty == Type::String => batch.text(row[column.word]),
+            Some(column) => {
+                digits_of(batch.get(column, record), digits.next().expect("one for each text"))
+            }
+        };
 
         let kind = text(&self.kind);
         let kind = match Kind::named(kind) {
@@ -218,9 +225,8 @@ fn real_id(text: &str) -> &str {
     if is_placeholder(text) { "" } else { text }
 }
 
-fn text_of<'a>(value: Value<'a>, digits: &'a mut Digits) -> &'a str {
+fn digits_of<'a>(value: Value<'_>, digits: &'a mut Digits) -> &'a str {
     match value {
-        Value::String(text) => text,
         Value::Uint(_) | Value::Int(_) => {
             let mut rest = &mut digits[..];
             let len = write!(rest, "{value}").map_or(0, |()| size_of::<Digits>() - rest.len());

@@ -11,15 +11,17 @@ mod pacing;
 mod placeholder;
 mod price;
 mod records;
+pub mod routing;
 mod row_values;
 mod rows;
 mod state;
 mod store;
+mod warm;
 
 pub use api::*;
 pub use books::{
-    Books, CapCount, Changed, DeviceNews, Draft, Extras, Portion, Preview, Rows, Split, Survey,
-    Time, Watch,
+    Books, CapCount, Changed, DeviceNews, Draft, Extras, Portion, Preview, Rows, Split, Steps,
+    Survey, Team, Time, Touched, Watch, Workload,
 };
 pub use event::{Event, Kind, Price, device_id};
 pub use intake::{Intake, Unfit};
@@ -30,4 +32,5 @@ pub use records::BooksCheckpoint;
 pub use records::key::MARK_KEY;
 pub use row_values::RowValues;
 pub use rows::{FieldWriter, Row, RowBatch};
-pub use store::{Store, Visit, expiry_of};
+pub use store::{Store, View, Visit, expiry_of};
+pub use warm::warm;

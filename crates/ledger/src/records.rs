@@ -14,10 +14,14 @@ use std::sync::Arc;
 
 use bidtally_expr::Nanos;
 
-use self::cache::Cache;
+use self::cache::{Cache, Frozen, Hashed, Stripe};
 use self::codec::{Record, RecordDecoder, Seconds, Writer, seconds};
 use self::key::Key;
-use crate::Store;
+use crate::warm::warm;
+use crate::{Store, View};
+
+/// How far ahead of the change that is being stored the next ones are fetched from memory.
+const CHANGES_AHEAD: usize = 8;
 
 /// The error for a record that the books did not write.
 #[cold]
@@ -27,7 +31,7 @@ pub fn damaged(key: Key) -> io::Error {
 
 /// The changes that [`Books::checkpoint`](crate::Books::checkpoint) froze.
 pub struct BooksCheckpoint {
-    changes: Cache,
+    changes: Frozen,
     forgotten: Nanos,
 }
 
@@ -38,26 +42,54 @@ impl BooksCheckpoint {
         changes.extend(self.changes.iter());
         changes.sort_unstable_by_key(|&(key, _)| key);
         store.commit(self.forgotten, &mut |visit| {
-            changes.iter().try_for_each(|(key, value)| visit(&key.bytes(), value))
+            changes.iter().enumerate().try_for_each(|(place, (key, value))| {
+                changes.get(place + CHANGES_AHEAD).inspect(|(_, next)| warm(*next));
+                visit(&key.bytes(), value)
+            })
         })
     }
 }
 
 pub struct Records {
     store: Arc<dyn Store>,
+    /// While there is one, the store is read through it.
+    view: Option<Arc<dyn View>>,
     dirty: Cache,
+    /// What was added to `dirty` through this value.
+    dirty_bytes: usize,
     frozen: Option<Arc<BooksCheckpoint>>,
     /// The latest trusted time so far.
     forgotten: Nanos,
     buffer: Vec<u8>,
-    /// The keys being warmed that only the store can have.
-    unchanged: Vec<[u8; 16]>,
 }
 
 impl Records {
-    pub fn new(store: Arc<dyn Store>) -> Self {
-        let (dirty, buffer, unchanged) = Default::default();
-        Self { store, dirty, frozen: None, forgotten: 0, buffer, unchanged }
+    /// For books in so many shards.
+    pub fn new(store: Arc<dyn Store>, shards: usize) -> Self {
+        let (dirty, (view, dirty_bytes, frozen, buffer)) = (Cache::new(shards), Default::default());
+        Self { store, view, dirty, dirty_bytes, frozen, forgotten: 0, buffer }
+    }
+
+    /// The same records, for another thread, until they are [taken back](Self::take_back).
+    pub fn share(&mut self) -> Self {
+        let (store, frozen) = (self.store.clone(), self.frozen.clone());
+        let (dirty, forgotten) = (self.dirty.share(), self.forgotten);
+        Self { store, view: None, dirty, dirty_bytes: 0, frozen, forgotten, buffer: Vec::new() }
+    }
+
+    pub fn take_back(&mut self, shared: Self) {
+        self.dirty_bytes += shared.dirty_bytes;
+        drop(shared);
+        self.dirty.unshare();
+    }
+
+    /// Prepares for many reads, which must [end](Self::end_reads) before the next thaw.
+    pub fn begin_reads(&mut self) {
+        self.view = self.store.view();
+    }
+
+    pub fn end_reads(&mut self) {
+        self.view = None;
     }
 
     pub fn forgotten(&self) -> Nanos {
@@ -71,25 +103,40 @@ impl Records {
     /// Replaces `record` with the key's, or clears it. Says whether there was one.
     pub fn load(&mut self, key: Key, record: &mut impl Record) -> io::Result<bool> {
         record.clear();
-        let changed = self.dirty.get(key).or_else(|| self.frozen.as_ref()?.changes.get(key));
-        let value = match changed {
-            Some(value) => value,
-            None if self.store.get(&key.bytes(), &mut self.buffer)? => &self.buffer,
-            None => return Ok(false),
+        let (hashed, forgotten) = (Hashed::new(key), seconds(self.forgotten));
+        let mut read = |value: &[u8]| decode(key, value, forgotten, record);
+        let changed = self.dirty.with_stripe(hashed, |stripe| stripe.get(hashed).map(&mut read));
+        if let Some(found) = changed.or_else(|| self.frozen_value(hashed).map(&mut read)) {
+            return found;
+        }
+        let is_stored = match &self.view {
+            Some(view) => view.get(&key.bytes(), &mut self.buffer)?,
+            None => self.store.get(&key.bytes(), &mut self.buffer)?,
         };
-        decode(key, value, seconds(self.forgotten), record)
+        if is_stored { read(&self.buffer) } else { Ok(false) }
     }
 
-    /// Brings into the processor's cache what loading these keys will read first.
-    pub fn warm(&mut self, keys: &[Key]) {
-        self.unchanged.clear();
-        for &key in keys {
-            match self.dirty.get(key) {
-                Some(value) => _ = std::hint::black_box(value.first().copied()),
-                None => self.unchanged.push(key.bytes()),
-            }
+    #[inline]
+    fn frozen_value(&self, key: Hashed) -> Option<&[u8]> {
+        self.frozen.as_ref()?.changes.stripe(key).get(key)
+    }
+
+    /// Starts loading what says whether the key has changed.
+    #[inline]
+    pub fn warm_slot(&mut self, key: Key) {
+        let key = Hashed::new(key);
+        self.dirty.with_stripe(key, |stripe| stripe.warm(key));
+        self.frozen.iter().for_each(|frozen| frozen.changes.stripe(key).warm(key));
+    }
+
+    /// A moment after that, starts loading its changed value, or else the store's filters.
+    #[inline]
+    pub fn warm_value(&mut self, key: Key) {
+        let hashed = Hashed::new(key);
+        let changed = self.dirty.with_stripe(hashed, |stripe| stripe.get(hashed).map(warm));
+        if changed.or_else(|| self.frozen_value(hashed).map(warm)).is_none() {
+            self.view.iter().for_each(|view| view.warm(&key.bytes()));
         }
-        self.store.warm(&self.unchanged);
     }
 
     /// The key's record, if there is one.
@@ -113,17 +160,18 @@ impl Records {
         if expiry > seconds(self.forgotten) {
             put(&mut Writer::new(&mut self.buffer, expiry));
         }
-        self.dirty.put(key, &self.buffer);
+        let key = Hashed::new(key);
+        self.dirty_bytes += self.dirty.with_stripe(key, |stripe| stripe.put(key, &self.buffer));
     }
 
     pub fn remove(&mut self, key: Key) {
-        self.dirty.put(key, &[]);
+        self.save_with(key, 0, |_| {});
     }
 
     /// Whether the store may not have this key's latest value.
-    pub fn is_changed(&self, key: Key) -> bool {
-        let is_frozen = |frozen: &Arc<BooksCheckpoint>| frozen.changes.get(key).is_some();
-        self.dirty.get(key).is_some() || self.frozen.as_ref().is_some_and(is_frozen)
+    pub fn is_changed(&mut self, key: Key) -> bool {
+        let key = Hashed::new(key);
+        self.dirty.with_stripe(key, |it| it.get(key).is_some()) || self.frozen_value(key).is_some()
     }
 
     /// The keys in the store, changes aside, that share their first `len` bytes with `prefix`.
@@ -137,21 +185,22 @@ impl Records {
     }
 
     pub fn dirty_bytes(&self) -> usize {
-        self.dirty.heap_bytes()
+        self.dirty_bytes
     }
 
     pub fn freeze(&mut self) -> Arc<BooksCheckpoint> {
         // One that never reached the store is carried by the next.
         if let Some(unfinished) = self.frozen.take() {
             for (key, value) in unfinished.changes.iter() {
-                if self.dirty.get(key).is_none() {
-                    self.dirty.put(key, value);
-                }
+                let key = Hashed::new(key);
+                let carry =
+                    |dirty: &mut Stripe| dirty.get(key).is_none().then(|| dirty.put(key, value));
+                self.dirty.with_stripe(key, carry);
             }
         }
-        let next = Cache::with_room_for(self.dirty.len());
-        let changes = std::mem::replace(&mut self.dirty, next);
-        self.frozen.insert(Arc::new(BooksCheckpoint { changes, forgotten: self.forgotten })).clone()
+        self.dirty_bytes = 0;
+        let (changes, forgotten) = (self.dirty.freeze(), self.forgotten);
+        self.frozen.insert(Arc::new(BooksCheckpoint { changes, forgotten })).clone()
     }
 
     pub fn thaw(&mut self) {

@@ -4,8 +4,10 @@
 //! NULL is a tag, a little-endian u32 that hashes its name and type, and then its value as bytes
 //! behind their length.
 
-use bidtally_expr::{Batch, Column, Context, Decimal, Effect, Lookup, Nanos, Scratch, Type, Value};
-use bidtally_plan::{Field, Plan, Stream};
+use bidtally_expr::{
+    Batch, Column, Context, Decimal, Effect, Expr, Job, Lookup, Nanos, Scratch, Type, Value,
+};
+use bidtally_plan::{Derived, Field, Plan, Stream};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::event::{put_bytes, take_array, take_bytes};
@@ -88,6 +90,9 @@ pub struct RowBatch {
     stream: Option<Stream>,
     /// One for each of [`EFFECTS`].
     batches: [Batch; 4],
+    /// The rows of each whose expressions have yet to be computed, and when they were booked.
+    underived: [Vec<u32>; 4],
+    booked_at: Nanos,
     /// The carried fields that some rollup reads, by tag.
     carried: Vec<(u32, Column)>,
     /// The columns of [`OWN_FIELDS`].
@@ -126,6 +131,8 @@ impl RowBatch {
             carried: read().map(|field| (tag_of(field), field.column)).collect(),
             own: OWN_FIELDS
                 .map(|name| read().find(|field| field.name == name).map(|field| field.column)),
+            underived: Default::default(),
+            booked_at: 0,
             scratch: Scratch::default(),
             lookups: plan.lookups.clone(),
             failed_values: 0,
@@ -135,6 +142,13 @@ impl RowBatch {
 
     /// Adds a row.
     pub fn push(&mut self, row: &Row) {
+        if self.stream.is_none() {
+            return;
+        }
+        if row.booked_at != self.booked_at {
+            self.derive();
+            self.booked_at = row.booked_at;
+        }
         if row.recount == 0 {
             return self.push_for(Effect::Add, row);
         }
@@ -146,8 +160,7 @@ impl RowBatch {
     }
 
     fn push_for(&mut self, effect: Effect, row: &Row) {
-        let Self { stream: Some(stream), batches, .. } = self else { return };
-        let batch = &mut batches[effect as usize];
+        let batch = &mut self.batches[effect as usize];
         let record = batch.push_row(0, 0);
         batch.set_event_time(record, row.time);
         let mut fields = row.fields;
@@ -180,13 +193,24 @@ impl RowBatch {
         for (column, value) in own.iter().zip(values) {
             column.iter().for_each(|column| batch.set(column, record, value));
         }
+        self.underived[effect as usize].push(record as u32);
+    }
 
-        // The row is booked, so it cannot be rejected: a value that fails is NULL.
-        let context = Context { arrival: row.booked_at, stream: &stream.name, file: None };
-        for derived in &stream.derived {
-            let stored =
-                derived.expr.store(batch, &derived.column, record, &context, &mut self.scratch);
-            self.failed_values += u64::from(stored.is_err());
+    /// Computes the rollups' expressions for the rows that lack them, which were booked together.
+    fn derive(&mut self) {
+        let Some(stream) = &self.stream else { return };
+        let context = &Context { arrival: self.booked_at, stream: &stream.name, file: None };
+        let job = Job { context, selection: None, text_end_max: usize::MAX };
+        for (batch, rows) in self.batches.iter_mut().zip(&mut self.underived) {
+            for rows in rows.chunks(Expr::ROWS_MAX) {
+                self.scratch.forget();
+                for Derived { expr, column, .. } in &stream.derived {
+                    // The row is booked, so it cannot be rejected: a value that fails is NULL.
+                    let failures = expr.store_rows(batch, column, rows, &job, &mut self.scratch);
+                    self.failed_values += failures.len() as u64;
+                }
+            }
+            rows.clear();
         }
         for miss in self.scratch.misses.take() {
             self.lookups[miss.lookup].tally.add(1, (!miss.is_null).then_some(&miss.key));
@@ -200,13 +224,14 @@ impl RowBatch {
 
     /// Hands over the rows so far, if there are any.
     pub fn drain(&mut self, count: &mut dyn FnMut(&Batch)) {
+        self.derive();
         for batch in self.batches.iter_mut().filter(|batch| !batch.rows(0).is_empty()) {
             count(batch);
             batch.clear();
         }
     }
 
-    /// How many of the rollups' expressions have failed on a row, and so gave NULL.
+    /// How many of the rollups' expressions have failed on a row that was drained, and so gave NULL.
     pub fn failed_values(&self) -> u64 {
         self.failed_values
     }

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::io;
+use std::sync::Arc;
 
 use bidtally_expr::Nanos;
 
@@ -15,8 +16,10 @@ pub trait Store: Any + Send + Sync {
     /// Replaces `value` with the key's, and says whether there is one. It may have expired.
     fn get(&self, key: &[u8], value: &mut Vec<u8>) -> io::Result<bool>;
 
-    /// Says that these keys will soon be asked for. It changes no result.
-    fn warm(&self, _keys: &[[u8; 16]]) {}
+    /// The store as it is now, if that is quicker to read. It should be kept only for a moment.
+    fn view(&self) -> Option<Arc<dyn View>> {
+        None
+    }
 
     /// Visits the keys that start with `prefix`, in order. Some may have expired.
     fn scan(&self, prefix: &[u8], visit: Visit) -> io::Result<()>;
@@ -35,6 +38,15 @@ pub trait Store: Any + Send + Sync {
     fn tidy(&self) -> io::Result<bool> {
         Ok(false)
     }
+}
+
+/// A [`Store`] at one moment.
+pub trait View: Send + Sync {
+    /// As [`Store::get`].
+    fn get(&self, key: &[u8], value: &mut Vec<u8>) -> io::Result<bool>;
+
+    /// Says that this key will soon be asked for. It changes no result.
+    fn warm(&self, key: &[u8]);
 }
 
 /// A value's first four bytes: little-endian Unix seconds, or all ones for never.

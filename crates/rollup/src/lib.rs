@@ -53,7 +53,7 @@ pub use bytes::{put_varint, put_wide_varint, take_varint, take_wide_varint};
 pub use merging::{Emit, Row, Splitter, Total, Totals, merge, merge_steps};
 pub use segment::{Section, SectionReader, SectionWriter, SegmentWriter, read_index};
 pub use tables::Tables;
-pub use tables::prefetch::prefetch;
+pub use tables::prefetch::{prefetch, prefetch_at};
 pub use text::{Csv, WINDOW_COLUMN, put_json};
 
 #[cfg(test)]

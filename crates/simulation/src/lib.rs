@@ -20,6 +20,7 @@ mod outbox;
 mod publishing;
 mod queries;
 mod recorder;
+mod released_books;
 mod restarts;
 mod sim;
 mod sliding;

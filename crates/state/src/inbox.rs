@@ -9,10 +9,13 @@ use std::collections::BTreeMap;
 use bidtally_expr::Nanos;
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::Pending;
+use crate::manifest::{Manifest, Outages, Pending, Span};
 
 /// No message is delayed for this long.
 pub const EPOCH_KEPT: Nanos = 30 * 24 * 3600 * 1_000_000_000;
+
+/// An edge may be cut off from Kafka for a while after its start.
+const OUTAGE_TOLD_FOR: Nanos = 24 * 3600 * 1_000_000_000;
 
 const CLOCK_LEAD_MAX: Nanos = 60 * 1_000_000_000;
 
@@ -25,6 +28,9 @@ pub struct Inbox {
     /// By name.
     edges: BTreeMap<String, Heard>,
     shards: BTreeMap<String, Heard>,
+    /// When some edge was stopped.
+    #[serde(default, skip_serializing_if = "Outages::is_empty")]
+    pub outages: Outages,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +71,15 @@ pub struct Heartbeat {
     pub laggards: Vec<(String, Nanos)>,
     /// How far a shard of keyed state has got, by operator.
     pub pending: BTreeMap<u64, Pending>,
+    /// When an edge was lately stopped. Only shards of keyed state are told.
+    pub outages: Outages,
+}
+
+impl Heartbeat {
+    pub fn of_edge(manifest: &Manifest, through: Nanos) -> Self {
+        let outages = manifest.keyed.outages.since(through.saturating_sub(OUTAGE_TOLD_FOR));
+        Self { through, outages, ..Self::default() }
+    }
 }
 
 /// Why a partition cannot go past a message.
@@ -158,7 +173,7 @@ impl Inbox {
     pub fn hear(
         &mut self,
         sender: &str,
-        &Heartbeat { is_shard, through, ref laggards, ref pending }: &Heartbeat,
+        &Heartbeat { is_shard, through, ref laggards, ref pending, ref outages }: &Heartbeat,
         now: Nanos,
     ) {
         let senders = if is_shard { &mut self.shards } else { &mut self.edges };
@@ -167,6 +182,10 @@ impl Inbox {
         // stand.
         let is_news = through > heard.through || through == heard.through && !pending.is_empty();
         if is_news || heard.through > now.saturating_add(CLOCK_LEAD_MAX) {
+            // Nobody keeps records for an edge that is new, or that was drained.
+            for Span(from, to) in outages.iter().filter(|_| heard.through > 0 && !heard.has_left) {
+                self.outages.add(Span(from.max(heard.through), to));
+            }
             let (laggards, pending) = (laggards.clone(), pending.clone());
             *heard = Heard { through, has_left: false, laggards, pending };
         }

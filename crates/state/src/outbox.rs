@@ -93,6 +93,14 @@ impl Outgoing {
         self.rows.push(put);
     }
 
+    /// Adds another's rows after its own.
+    pub fn append(&mut self, other: &Self) {
+        other
+            .rows
+            .iter()
+            .for_each(|row| self.push(other.booked_at, |out| out.extend_from_slice(row)));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }

@@ -19,10 +19,12 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
+use std::time::{Duration, Instant};
 
 use bidtally_expr::Nanos;
 use bidtally_ledger::{Store, Visit};
 use lsm_tree::compaction::{CompactionStrategy, MoveDown, PullDown};
+use lsm_tree::config::{BloomConstructionPolicy, FilterPolicy, FilterPolicyEntry};
 use lsm_tree::config::{PartitioningPolicy, PinningPolicy, RestartIntervalPolicy};
 use lsm_tree::{AbstractTree, AnyTree, Cache, Config, DescriptorTable};
 use lsm_tree::{SeqNo, SequenceNumberCounter, TableId};
@@ -37,6 +39,12 @@ pub const IN_DOUBT: ErrorKind = ErrorKind::StaleNetworkFileHandle;
 
 /// A merge opens one more for each run that it reads.
 const OPEN_TABLES_MAX: usize = 256;
+
+/// A lookup asks the filter of every run, and each wrong answer costs the read of a block.
+const FILTER_BITS_PER_KEY: f32 = 13.0;
+
+/// Readers keep a view for a slice of events. A scan may keep it for much longer.
+const READERS_WAIT_MAX: Duration = Duration::from_millis(50);
 
 /// The part of the cache, in eighths, that holds filters. Blocks have the system's cache too.
 const FILTER_EIGHTHS: usize = 6;
@@ -61,7 +69,7 @@ pub struct DiskStore {
 
 impl DiskStore {
     /// Opens the store in `folder`, or makes one. Filters and blocks share `cache_bytes`: a key's
-    /// filter takes 10 bits, and without it a miss reads a block.
+    /// filter takes 13 bits, and without it a miss reads a block.
     pub fn open(folder: &Path, cache_bytes: usize) -> io::Result<DiskStore> {
         Self::open_unnamed(folder, cache_bytes).map_err(|cause| files::named(folder, cause))
     }
@@ -73,11 +81,13 @@ impl DiskStore {
         let filter_bytes_max = cache_bytes / 8 * FILTER_EIGHTHS;
         let cache = Cache::with_capacity_bytes((cache_bytes - filter_bytes_max) as u64);
         let (expiry, commits) = (Expiry::default(), SequenceNumberCounter::default());
+        let bits = BloomConstructionPolicy::BitsPerKey(FILTER_BITS_PER_KEY);
         let tree = Config::new(folder, commits.clone(), SequenceNumberCounter::default())
             .use_cache(Arc::new(cache))
             .use_descriptor_table(Some(Arc::new(DescriptorTable::new(OPEN_TABLES_MAX))))
             .data_block_restart_interval_policy(RestartIntervalPolicy::all(8))
             .index_block_partitioning_policy(PartitioningPolicy::all(true))
+            .filter_policy(FilterPolicy::all(FilterPolicyEntry::Bloom(bits)))
             .filter_block_partitioning_policy(PartitioningPolicy::all(false))
             .filter_block_pinning_policy(PinningPolicy::disabled())
             .with_compaction_filter_factory(Some(Arc::new(expiry.clone())))
@@ -87,7 +97,7 @@ impl DiskStore {
             folder: folder.into(),
             tree,
             filter_bytes_max,
-            view: RwLock::default(),
+            view: RwLock::new(Arc::new(View::empty(folder))),
             expiry,
             level_zero: Mutex::default(),
             tidying: Mutex::default(),
@@ -112,7 +122,10 @@ impl DiskStore {
             let old = std::mem::replace(&mut *shown, Arc::new(view));
             // Dropping a view removes files, which no reader should wait for.
             drop(shown);
-            drop(old);
+            let deadline = Instant::now() + READERS_WAIT_MAX;
+            while Arc::strong_count(&old) > 1 && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(1));
+            }
         };
         let view = self.view().advanced_to(&self.tree, self.filter_bytes_max);
         show(view.clone());
@@ -217,12 +230,11 @@ impl DiskStore {
 
 impl Store for DiskStore {
     fn get(&self, key: &[u8], value: &mut Vec<u8>) -> io::Result<bool> {
-        self.view().get(key, value).map_err(|cause| files::named(&self.folder, cause))
+        bidtally_ledger::View::get(&**self.view(), key, value)
     }
 
-    fn warm(&self, keys: &[[u8; 16]]) {
-        let view = self.view();
-        keys.iter().for_each(|key| view.warm(key));
+    fn view(&self) -> Option<Arc<dyn bidtally_ledger::View>> {
+        Some(DiskStore::view(self).clone())
     }
 
     fn scan(&self, prefix: &[u8], visit: Visit) -> io::Result<()> {

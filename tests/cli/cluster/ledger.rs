@@ -7,7 +7,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
 
-use bidtally_engine::ledger::routing::partition_of;
+use bidtally_ledger::routing::partition_of;
 use serde_json::{Value, json};
 
 use super::harness::*;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use bidtally_engine::ledger::routing::partition_of;
+use bidtally_ledger::routing::partition_of;
 use bidtally_testbed::{Service, System, output};
 use serde_json::{Value, json};
 

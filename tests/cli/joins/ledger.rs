@@ -51,6 +51,21 @@ fn a_notice_books_its_bids_campaign_through_a_kill() {
 }
 
 #[test]
+fn a_decision_sees_a_joined_notice_as_soon_as_it_is_acknowledged() {
+    let folder = folder_for(PLAN, "");
+    let server = Server::with_campaign(&folder, json!({ "budget": { "lifetime": "0.321" } }));
+    server.post("bids", bids()).gives(200);
+    let is_allowed = || {
+        let question = json!({ "candidates": [{ "campaign": "c1", "price": "1" }] });
+        let answer = server.ask("POST", "decide", question).gives(200).json().unwrap();
+        answer["decisions"][0]["allow"] == true
+    };
+    assert!(is_allowed());
+    server.post("notices", notices()).gives(200);
+    assert!(!is_allowed());
+}
+
+#[test]
 fn a_notice_with_no_bid_is_reported_and_stops_a_strict_run() {
     let folder = folder_for(&PLAN.replace("take =", "wait = '0s'\ntake ="), "");
     let stray = r#"{"type": "impression", "auction": "z", "price": 5}"#;

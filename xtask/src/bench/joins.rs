@@ -1,5 +1,6 @@
 //! De-duplication and a join in `bidtally serve`, from start to exit, and Flink's interval join.
 
+pub mod strays;
 pub mod traffic;
 
 use std::fs;

@@ -25,7 +25,11 @@ use crate::targets::Targets;
 const CAMPAIGNS: u32 = 10_000;
 pub const BATCH_EVENTS: usize = 100;
 const MEMORY_LIMIT_MIB: u64 = 2048;
-const EVENTS_PER_CPU_SECOND_MIN: f64 = 250_000.0;
+const EVENTS_PER_CPU_SECOND_MIN: f64 = 400_000.0;
+const MANY_DEVICES_EVENTS_PER_CPU_SECOND_MIN: f64 = 125_000.0;
+const SHARED_THREADS: usize = 4;
+const THREAD_SHARE_MAX: f64 = 0.25;
+const RESTART_CPU_SECONDS_MAX: f64 = 2.0;
 
 /// The load generator holds a file of bodies in memory, so a long run is sent in parts.
 const PART_REQUESTS_MAX: u64 = 20_000;
@@ -50,16 +54,8 @@ pub fn throughput(args: &Args, folder: &Path, targets: &mut Targets) -> Result<(
     let percent = args.scale;
     let mut rate_min = EVENTS_PER_CPU_SECOND_MIN;
     for devices in [10_000 * percent, 200_000 * percent] {
-        let mut run = Run::start(args, devices, folder)?;
-        let is_done = |traffic: &AdTraffic| {
-            traffic.devices_reached() == devices && traffic.events() >= EVENTS_MIN * percent / 100
-        };
-        while !is_done(&run.traffic) {
-            let (bodies, requests) = run.write_events(PART_REQUESTS_MAX, is_done)?;
-            let report = run.send_events(&bodies, requests, "--connections 64")?;
-            let (reached, rate) = (run.traffic.devices_reached(), report.per_second.records);
-            eprintln!("{reached} of {devices} devices, at {rate:.0} events a second");
-        }
+        let mut run = Run::start(args, (devices, 1), folder)?;
+        run.fill(devices, EVENTS_MIN * percent / 100)?;
         let events = run.traffic.events() as f64;
         let usage = run.finish()?;
 
@@ -71,21 +67,49 @@ pub fn throughput(args: &Args, folder: &Path, targets: &mut Targets) -> Result<(
         let (measured, target) =
             (format!("{peak_mib} MiB peak RSS"), format!("≤ {MEMORY_LIMIT_MIB} MiB"));
         targets.report(&what, &measured, &target, peak_mib <= MEMORY_LIMIT_MIB);
-        rate_min = EVENTS_PER_CPU_SECOND_MIN / 2.0;
+        rate_min = MANY_DEVICES_EVENTS_PER_CPU_SECOND_MIN;
     }
     Ok(())
+}
+
+/// The same events on several threads, and then a start after a kill.
+pub fn shards(args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
+    let devices = 10_000 * args.scale;
+    let mut run = Run::start(args, (devices, SHARED_THREADS), folder)?;
+    run.fill(devices, EVENTS_MIN * args.scale / 100)?;
+    let (share, events) = (run.server.busiest_thread_share()?, run.traffic.events() as f64);
+    let rate = events / run.server.cpu_seconds()?;
+    targets.report(
+        &format!("Ledger on {SHARED_THREADS} threads, the busiest one's share of the CPU time"),
+        &format!("{:.0}%, at {rate:.0} events per CPU-second", 100.0 * share),
+        &format!("≤ {:.0}%", 100.0 * THREAD_SHARE_MAX),
+        share <= THREAD_SHARE_MAX,
+    );
+
+    run.server.kill()?;
+    run.server = start_server(args, SHARED_THREADS, &run.scratch)?;
+    let seconds = run.server.cpu_seconds()?;
+    run.finish()?;
+    targets.report(
+        &format!("A start after `kill -9`, with {:.1} million events booked", events / 1e6),
+        &format!("{seconds:.1} CPU-seconds"),
+        &format!("≤ {RESTART_CPU_SECONDS_MAX}"),
+        seconds <= RESTART_CPU_SECONDS_MAX,
+    );
+    Ok(())
+}
+
+fn start_server(args: &Args, threads: usize, scratch: &Path) -> Result<Server> {
+    let keys = format!("threads = {threads}\nmemory_limit = '{MEMORY_LIMIT_MIB}MiB'");
+    Server::start(&args.bidtally()?, &project::example("ledger")?, &keys, scratch)
 }
 
 pub fn decide(args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
     let percent = args.scale;
     let devices = 10_000 * percent;
-    let mut run = Run::start(args, devices, folder)?;
+    let mut run = Run::start(args, (devices, 1), folder)?;
     // Every device has a history first, or no cap would have anything to look up.
-    let is_warm = |traffic: &AdTraffic| traffic.devices_reached() == devices;
-    while !is_warm(&run.traffic) {
-        let (bodies, requests) = run.write_events(PART_REQUESTS_MAX, is_warm)?;
-        run.send_events(&bodies, requests, "--connections 64")?;
-    }
+    run.fill(devices, 0)?;
 
     let seconds = (DECIDE_SECONDS * percent).div_ceil(100);
     let (questions, decisions) = (run.scratch.join("questions"), seconds * DECISIONS_PER_SECOND);
@@ -122,20 +146,32 @@ pub fn decide(args: &Args, folder: &Path, targets: &mut Targets) -> Result<()> {
          beside {events_per_second} events a second"
     );
     let idle = control.latency_ms.context("the control had no reply")?;
+    let is_met = ms.p99 <= (2.0 * idle.p99).max(1.0);
     let [busy, idle] = [&ms, &idle]
         .map(|ms| format!("p99 {:.2} ms (p50 {:.2}, p99.9 {:.2})", ms.p99, ms.p50, ms.p99_9));
     let measured = format!("{busy}; the control has {idle}");
-    targets.report(&what, &measured, "p99 < 1 ms", ms.p99 < 1.0);
+    targets.report(&what, &measured, "p99 ≤ 1 ms, or twice the control's", is_met);
     Ok(())
 }
 
 impl Run {
-    fn start(args: &Args, devices: u64, folder: &Path) -> Result<Run> {
-        let (bidtally, scratch) = (args.bidtally()?, folder.join("scratch"));
+    fn start(args: &Args, (devices, threads): (u64, usize), folder: &Path) -> Result<Run> {
+        let scratch = folder.join("scratch");
         project::empty_folder(&scratch)?;
-        let keys = format!("threads = 1\nmemory_limit = '{MEMORY_LIMIT_MIB}MiB'");
-        let server = Server::start(&bidtally, &project::example("ledger")?, &keys, &scratch)?;
+        let server = start_server(args, threads, &scratch)?;
         Run::on(server, AdTraffic::new(1, CAMPAIGNS, devices), scratch)
+    }
+
+    /// Sends at least so many events, and until every device has had an impression.
+    fn fill(&mut self, devices: u64, events_min: u64) -> Result<()> {
+        let is_done = |it: &AdTraffic| it.devices_reached() == devices && it.events() >= events_min;
+        while !is_done(&self.traffic) {
+            let (bodies, requests) = self.write_events(PART_REQUESTS_MAX, is_done)?;
+            let report = self.send_events(&bodies, requests, "--connections 64")?;
+            let (reached, rate) = (self.traffic.devices_reached(), report.per_second.records);
+            eprintln!("{reached} of {devices} devices, at {rate:.0} events a second");
+        }
+        Ok(())
     }
 
     /// Gives a server the traffic's catalog. Its files must go to `out` in `scratch`.

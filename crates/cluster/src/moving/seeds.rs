@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bidtally_connector::Objects;
-use bidtally_engine::ledger::routing::partition_of;
 use bidtally_engine::shard::Mark;
+use bidtally_ledger::routing::partition_of;
 use bidtally_ledger::{Portion, Split};
 use bidtally_state::Error;
 use bidtally_state::folder::BOOKS;

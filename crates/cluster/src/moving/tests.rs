@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bidtally_connector::Objects;
-use bidtally_engine::ledger::routing::partition_of;
 use bidtally_engine::recovery::{Start, recover};
 use bidtally_ledger::Catalog as Entries;
+use bidtally_ledger::routing::partition_of;
 use bidtally_plan::Config;
 use bidtally_state::Error;
 use bidtally_state::manifest::{StoredRollup, Window};

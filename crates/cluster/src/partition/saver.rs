@@ -119,7 +119,7 @@ impl Saver {
         self.is_ended |= matches!(first, Err(RecvTimeoutError::Disconnected));
         for event in first.into_iter().chain(events.try_iter()) {
             match event {
-                Event::WantRound(reply) => self.replies.push(reply),
+                Event::WantRound(reply) | Event::WantJoined(reply) => self.replies.push(reply),
                 Event::WantFlush(reply) => {
                     self.is_flush_wanted = true;
                     self.replies.push(reply);

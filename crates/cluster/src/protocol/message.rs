@@ -9,6 +9,7 @@
 //!   body      sequence u64 | body
 //!   heartbeat is_shard u8 | through i64 | (edge | through i64)*
 //!   pending   length u32 | JSON | the rest of a heartbeat
+//!   outages   the same
 //!   farewell  time i64
 //!   receipt   sequence u64
 //!   times     0 u64 | JSON
@@ -23,6 +24,7 @@
 use bidtally_expr::Nanos;
 use bidtally_state::inbox::{Envelope, Halt, Heartbeat, Inbox};
 use bidtally_store::codec::{self, take};
+use serde_json::{from_slice, to_vec};
 
 const VERSION: u8 = 1;
 const CHECKED_FROM: usize = 5;
@@ -61,8 +63,9 @@ impl<'a> Message<'a> {
         let kind = match self.content {
             Content::Body { goes_on: true, .. } => 0,
             Content::Body { .. } => 1,
-            Content::Heartbeat(ref heartbeat) if heartbeat.pending.is_empty() => 2,
-            Content::Heartbeat(_) => 5,
+            Content::Heartbeat(ref heartbeat) if !heartbeat.pending.is_empty() => 5,
+            Content::Heartbeat(ref heartbeat) if !heartbeat.outages.is_empty() => 6,
+            Content::Heartbeat(_) => 2,
             Content::Farewell(_) => 3,
             Content::Receipt(_) | Content::SeenTimes(_) => 4,
         };
@@ -74,9 +77,10 @@ impl<'a> Message<'a> {
                 out.extend(sequence.to_le_bytes());
                 out.extend_from_slice(bytes);
             }
-            Content::Heartbeat(Heartbeat { is_shard, through, laggards, pending }) => {
-                if !pending.is_empty() {
-                    let json = serde_json::to_vec(pending).expect("its keys are numbers");
+            Content::Heartbeat(Heartbeat { is_shard, through, laggards, pending, outages }) => {
+                if kind != 2 {
+                    let json = if kind == 5 { to_vec(pending) } else { to_vec(outages) };
+                    let json = json.expect("its keys are numbers");
                     out.extend((json.len() as u32).to_le_bytes().into_iter().chain(json));
                 }
                 out.push((*is_shard).into());
@@ -118,18 +122,21 @@ impl<'a> Message<'a> {
                 let sequence = u64::from_le_bytes(take(rest)?);
                 Content::Body { sequence, bytes: rest, goes_on: kind == 0 }
             }
-            2 | 5 => {
-                let mut pending = Default::default();
-                if kind == 5 {
+            2 | 5 | 6 => {
+                let (mut pending, mut outages) = Default::default();
+                if kind != 2 {
                     let len = u32::from_le_bytes(take(rest)?) as usize;
-                    pending = serde_json::from_slice(rest.split_off(..len)?).ok()?;
+                    match (kind, rest.split_off(..len)?) {
+                        (5, json) => pending = from_slice(json).ok()?,
+                        (_, json) => outages = from_slice(json).ok()?,
+                    }
                 }
                 let (is_shard, through) = (take(rest)? == [1], Nanos::from_le_bytes(take(rest)?));
                 let mut laggards = Vec::new();
                 while !rest.is_empty() {
                     laggards.push((take_name(rest)?.to_owned(), Nanos::from_le_bytes(take(rest)?)));
                 }
-                Content::Heartbeat(Heartbeat { is_shard, through, laggards, pending })
+                Content::Heartbeat(Heartbeat { is_shard, through, laggards, pending, outages })
             }
             3 => Content::Farewell(Nanos::from_le_bytes(take(rest)?)),
             4 => match u64::from_le_bytes(take(rest)?) {

@@ -26,6 +26,8 @@ pub enum Event {
     WantRound(Reply),
     /// The same, with every record that waits in a join looking for its match.
     WantFlush(Reply),
+    /// The same, for a request whose records reach the books through a join.
+    WantJoined(Reply),
     /// Asks a partition to save its state.
     WantSave,
     Committed {
@@ -122,6 +124,7 @@ impl Coordinator {
                 self.rounds.until_next(store, now, is_cut_off).map_or(TICK, |it| it.min(TICK));
             match events.recv_timeout(wait) {
                 Ok(Event::WantRound(reply)) => self.rounds.want(reply),
+                Ok(Event::WantJoined(reply)) => self.rounds.want_soon(reply),
                 Ok(Event::WantFlush(reply)) => {
                     self.is_for_flush[1] = true;
                     self.rounds.want(reply);

@@ -7,10 +7,12 @@ use std::time::Duration;
 use bidtally_state::idempotency::Reads;
 use bidtally_store::now;
 use bidtally_store::waits::{Stopwatch, Wait};
+use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::LedgerHandle;
+use super::coordinator::Event;
 use super::large_bodies::Inflated;
 use super::worker::Local;
 use crate::counter::Large;
@@ -23,6 +25,7 @@ const BLOCKED_MAX: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(2);
 /// A reply that takes longer has its cause noted.
 const SLOW_REPLY: Duration = Duration::from_millis(10);
+const JOINED_WAIT_MAX: Duration = Duration::from_secs(25);
 const DELIVERY_RETRY: Duration = Duration::from_millis(20);
 
 /// Takes requests on one worker's thread. Once its engine has stopped, it refuses them.
@@ -56,6 +59,9 @@ impl Ingest {
         let taken = local.offer(&request, &mut stopwatch).await;
         if let Ok((_, position)) = taken {
             local.settled(position, &mut stopwatch).await;
+            if local.is_joined_for_ledger(request.stream) {
+                Box::pin(stopwatch.during(Wait::Ledger, local.await_joined())).await;
+            }
         }
         // A request that finds this engine stopping may yet go to the next one.
         if !matches!(taken, Err(Refusal::Stopping))
@@ -194,6 +200,21 @@ impl Local {
     fn ledger_of(&self, stream: usize) -> Option<&LedgerHandle> {
         let ledger = self.shared.ledger.as_ref()?;
         self.shared.window_store.plan().ledger.as_ref()?.streams.contains(&stream).then_some(ledger)
+    }
+
+    /// Whether this node's ledger books a join of this stream's records.
+    fn is_joined_for_ledger(&self, stream: usize) -> bool {
+        let plan = self.shared.window_store.plan();
+        let mut booked = plan.ledger.iter().flat_map(|ledger| &ledger.streams);
+        self.shared.ledger.is_some() && booked.any(|&it| it != stream && plan.root_of(it) == stream)
+    }
+
+    /// Returns once the books have each record so far whose match has come. The records are
+    /// durable already, so if the round fails or is stuck, their sender is answered all the same.
+    async fn await_joined(&self) {
+        let (reply, answer) = oneshot::channel();
+        self.shared.tell(Event::WantJoined(reply));
+        let _ = timeout(JOINED_WAIT_MAX, answer).await;
     }
 
     async fn wait(&self, blocker: Blocker, deadline: &mut Option<Instant>) -> Result<(), Refusal> {

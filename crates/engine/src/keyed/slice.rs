@@ -162,7 +162,7 @@ impl<'a> Slice<'a> {
         let has_news = self.inputs.iter().any(|input| is_own(input) && input.address.is_with);
         let mut occasion = Occasion {
             now: pass.now,
-            given_up_before: with.frontier.saturating_sub(wait),
+            given_up_before: self.bounds.outages.before(with.frontier, wait),
             remembered: stored.counts.remembered + u64::from(has_news),
             has_input: self.inputs.iter().any(is_own),
             // Looking again is left until the queue has been taken.
@@ -183,6 +183,7 @@ impl<'a> Slice<'a> {
                 runs: &runs,
                 files,
                 now: pass.now,
+                outages: &self.bounds.outages,
                 with_frontier: with.frontier,
                 output_bytes_max: shards.budget.keyed_output_bytes / shards.threads,
                 row_ids: shards.plan.streams[operator.stream]

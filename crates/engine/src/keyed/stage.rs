@@ -10,7 +10,7 @@ use bidtally_rollup::{Tables, prefetch};
 use bidtally_state::Error;
 use bidtally_state::folder::Files;
 use bidtally_state::keyed::hash_run::HashRun;
-use bidtally_state::manifest::KeyedCounts;
+use bidtally_state::manifest::{KeyedCounts, Outages};
 
 use super::nanos;
 
@@ -39,6 +39,7 @@ pub(super) struct Stage<'a> {
     pub runs: &'a [Arc<HashRun>],
     pub files: &'a Files,
     pub now: Nanos,
+    pub outages: &'a Outages,
     /// Every row of a join's `with` that arrived before this is remembered, or in `inputs`.
     pub with_frontier: Nanos,
     /// Once a lane's rows take more memory than this, the rest of its records are held.
@@ -135,12 +136,9 @@ impl<'a> Stage<'a> {
         let (within, counts) = (nanos(self.operator.within), &mut decided.counts);
         let is_with = self.inputs[input].address.is_with;
         if let Some(join) = self.operator.join.as_ref().filter(|_| !is_with) {
-            let (wait, found) =
-                (nanos(join.wait), copies.find(record.at, within, nanos(join.wait)));
-            if found.is_none()
-                && record.has_key()
-                && record.at.saturating_add(wait) >= self.with_frontier
-            {
+            let wait_ends = self.outages.after(record.at, nanos(join.wait));
+            let found = copies.find(self.outages.before(record.at, within)..=wait_ends);
+            if found.is_none() && record.has_key() && wait_ends >= self.with_frontier {
                 decided.waiting.push((input, record));
                 return None;
             }
@@ -149,7 +147,9 @@ impl<'a> Stage<'a> {
         }
         if record.has_key() {
             let kept = Record { body: if is_with { record.body } else { &[] }, ..record };
-            if !copies.keep(kept, within) {
+            let near =
+                || self.outages.before(record.at, within)..=self.outages.after(record.at, within);
+            if !copies.keep(kept, near) {
                 counts.repeats += 1;
                 return None;
             }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bidtally_expr::Nanos;
-use bidtally_ledger::{Books, Change, Event, Extras, Row, RowBatch, Rows, Time};
+use bidtally_ledger::{Books, Change, Event, Extras, Row, Rows, Steps, Time};
 use bidtally_plan::Plan;
 use bidtally_state::Error;
 use bidtally_state::folder::Folder;
@@ -14,37 +14,58 @@ use bidtally_state::outbox::put_device;
 use bidtally_state::window_store::WindowStore;
 
 use super::staged::Staged;
+use super::team::{Crew, Helpers, RowCounter};
 use super::{Inline, Shard, unreadable};
+use crate::budget::Budget;
 use crate::counter::CounterContext;
 use crate::shard::{Kind, Operator, Output, Priority, Record, Save};
 
 pub struct LedgerOperator {
+    /// They lack the events that are gathered, until the shard [settles](Shard::settle).
     pub books: Books,
     pub staged: Staged,
-    /// The rows of the `ledger` stream, on their way into tables.
-    rows: RowBatch,
-    /// Whether a sink takes those rows one by one.
-    has_events_sink: bool,
+    gathered: Steps,
+    counter: RowCounter,
+    helpers: Helpers,
     counter_context: Arc<CounterContext>,
+    /// When the last record arrived.
+    now: Nanos,
 }
 
 impl LedgerOperator {
-    pub fn new(books: Books, plan: &Plan, counter_context: Arc<CounterContext>) -> Self {
+    pub fn new(
+        books: Books,
+        plan: &Arc<Plan>,
+        counter_context: Arc<CounterContext>,
+        budget: Budget,
+    ) -> Self {
         counter_context.note_ledger_began(books.began());
-        let (staged, rows) = (Staged::default(), RowBatch::new(plan));
-        Self { books, staged, rows, has_events_sink: false, counter_context }
+        let (counter, helpers) = (RowCounter::new(plan), Helpers::new(plan.clone(), budget));
+        let (staged, gathered) = Default::default();
+        Self { books, staged, gathered, counter, helpers, counter_context, now: 0 }
+    }
+
+    /// Passes on what the books have had to say since the last call.
+    fn pass_news(&mut self, mut output: Option<&mut Output>) {
+        for news in self.books.take_device_news() {
+            if let Some(output) = &mut output {
+                output.devices.push(self.now, |out| put_device(&news, out));
+            }
+        }
+        self.counter_context.note_ledger_began(self.books.began());
     }
 
     /// Fills the outboxes that have a sink. All rows so far must have been checkpointed.
     pub fn feed_outboxes(&mut self, window_store: &WindowStore) {
-        self.has_events_sink = window_store.is_read(Queue::Events);
-        let device_news = window_store.is_read(Queue::Devices);
-        self.books.set_extras(Extras { row_ids: self.has_events_sink, device_news });
+        let [row_ids, device_news] =
+            [Queue::Events, Queue::Devices].map(|it| window_store.is_read(it));
+        self.counter.has_events_sink = row_ids;
+        self.books.set_extras(Extras { row_ids, device_news });
     }
 
     /// How many of the rollups' expressions have failed on a row since this start.
     pub fn failed_values(&self) -> u64 {
-        self.rows.failed_values()
+        self.counter.failed_values() + self.helpers.failed_values()
     }
 }
 
@@ -58,27 +79,22 @@ impl Operator for LedgerOperator {
     }
 
     fn skip_event(bytes: &mut &[u8]) -> bool {
-        Event::take(bytes).is_some()
+        Event::skip(bytes)
     }
 
     fn apply(&mut self, record: Record, mut output: Option<&mut Output>) -> Result<(), Error> {
         let Record { time, kind, body, .. } = record;
-        let Self { books, staged, rows: batch, has_events_sink, .. } = self;
-        let rows = &mut |row: &Row| {
-            let Some(output) = output.as_deref_mut() else { return };
-            if *has_events_sink {
-                output.events.push(row.booked_at, |out| row.put(out));
-            }
-            if let Some(ledger) = &output.plan.ledger {
-                output.times[ledger.stream] = output.times[ledger.stream].with(row.time);
-            }
-            batch.push(row);
-            if batch.is_full() {
-                drain(batch, output);
-            }
-        };
+        self.now = time.now;
+        if !matches!(kind, Kind::Events { .. } | Kind::Slice { .. }) {
+            self.settle(output.as_deref_mut())?;
+        }
+        let Self { books, staged, counter, .. } = self;
+        let rows = &mut |row: &Row| counter.push(row, output.as_deref_mut());
         let applied = match kind {
-            Kind::Events { .. } | Kind::Slice { .. } => books.book(time, body, rows),
+            Kind::Events { .. } | Kind::Slice { .. } => {
+                self.gathered.push(time, body);
+                return Ok(());
+            }
             Kind::Passed => books.book_passed(time, body, rows),
             Kind::Hold => books.hold(time, body),
             Kind::Revision => {
@@ -96,21 +112,32 @@ impl Operator for LedgerOperator {
                 changes.iter().try_for_each(|change| make_change(books, time, change, rows))
             }),
         };
-        for news in books.take_device_news() {
-            if let Some(output) = &mut output {
-                output.devices.push(time.now, |out| put_device(&news, out));
-            }
-        }
-        self.counter_context.note_ledger_began(self.books.began());
+        self.pass_news(output);
         applied.map_err(unreadable)
     }
 
-    fn drain(&mut self, output: &mut Output) {
-        drain(&mut self.rows, output);
+    fn gathered_bytes(&self) -> usize {
+        self.gathered.bytes()
     }
 
-    fn adopt(&mut self, plan: &Plan) {
-        (self.rows, self.has_events_sink) = (RowBatch::new(plan), false);
+    fn settle(&mut self, mut output: Option<&mut Output>) -> Result<(), Error> {
+        if self.gathered.is_empty() {
+            return Ok(());
+        }
+        let (own, helpers) = (&mut self.counter, &mut self.helpers);
+        let mut crew = Crew { own, helpers, output: output.as_deref_mut() };
+        let booked = self.books.book_together(&mut self.gathered, &mut crew);
+        self.pass_news(output);
+        booked.map_err(unreadable)
+    }
+
+    fn drain(&mut self, output: &mut Output) {
+        self.counter.drain(output);
+    }
+
+    fn adopt(&mut self, plan: &Arc<Plan>) {
+        self.counter = RowCounter::new(plan);
+        self.helpers.adopt(plan.clone());
     }
 
     fn dirty_bytes(&self) -> usize {
@@ -128,12 +155,6 @@ impl Operator for LedgerOperator {
 
     fn checkpoint_done(&mut self) {
         self.books.checkpoint_done();
-    }
-}
-
-fn drain(rows: &mut RowBatch, Output { plan, tables, .. }: &mut Output) {
-    if let Some(ledger) = &plan.ledger {
-        rows.drain(&mut |batch| tables.count(ledger.stream, batch));
     }
 }
 

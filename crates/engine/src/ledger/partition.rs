@@ -2,10 +2,10 @@
 
 use bidtally_connector::Part;
 use bidtally_ledger::Time;
+use bidtally_ledger::routing::partition_of;
 use bidtally_state::Error;
 
 use super::Shard;
-use crate::ledger::routing::partition_of;
 use crate::ledger::{Directory, runs, unreadable};
 use crate::shard::Kind;
 

@@ -13,10 +13,10 @@
 
 use bidtally_expr::Nanos;
 use bidtally_ledger::Event;
+use bidtally_ledger::routing::{partition_of_hash, routing_hash};
 use bidtally_store::codec::take;
 
 use super::Directory;
-use super::routing::{partition_of_hash, routing_hash};
 
 const HEAD_BYTES: usize = 9;
 const KEYED_HEAD: [u8; HEAD_BYTES] = [0, 0, 0, 0, 0, 0, 0, 0, 2];
@@ -35,7 +35,7 @@ pub struct Run {
 pub fn put_row(directory: &Directory, arrival: Nanos, mut events: &[u8], out: &mut Vec<u8>) {
     put_head(arrival, false, out);
     let (accounts, mut before) = (directory.accounts(), events);
-    while let Some(Event { campaign, .. }) = Event::take(&mut events) {
+    while let Some(Event { campaign, .. }) = Event::skim(&mut events) {
         let account = accounts.get(campaign).map_or(campaign, |account| account);
         put_event(account, &before[..before.len() - events.len()], out);
         before = events;

@@ -33,7 +33,9 @@ pub fn open(
     let (folder, path) = (&start.folder, start.folder.books());
     let store = (start.open_store)(&path, start.budget.ledger_cache_bytes)
         .map_err(Error::disk("open", &path))?;
-    let (books, mark) = Books::open(store.clone(), rng.u64(..)).map_err(unreadable)?;
+    let (books, mark) =
+        Books::open_in_shards(store.clone(), rng.u64(..), start.budget.ledger_shards())
+            .map_err(unreadable)?;
     let counted = window_store.inspect(|manifest| manifest.progress.ledger);
     let stored: Option<Mark> = match &mark[..] {
         [] => None,
@@ -52,7 +54,7 @@ pub fn open(
         journal::lanes(&*folder.disk, &log_path).map_err(Error::disk("list", &log_path))?;
     let (log, writer) = create_lane(start, &log_path, lane, rng.u64(..))?;
     let mark = Mark { lane, ..stored.clone().unwrap_or_default() };
-    let operator = LedgerOperator::new(books, &plan, counter_context.clone());
+    let operator = LedgerOperator::new(books, &plan, counter_context.clone(), start.budget);
     let shard = Shard::new(operator, store, log, mark, plan, counter_context.seed, start.budget);
     let mut ledger = Inline { shard, writer, folder: folder.clone() };
     ledger.shard.skip_rows_through(counted);
@@ -70,6 +72,7 @@ pub fn open(
             records.lane(lane, if lane == mark.lane { mark.position } else { 0 })?;
         }
     }
+    ledger.shard.settle()?;
     ledger.shard.replaying = None;
     if let Some(records @ 1..) = counted.checked_sub(ledger.shard.sequence()) {
         on_damage.lose(Loss::Ledger { records }, losses)?;

@@ -23,7 +23,8 @@ impl<O: Operator> Shard<O> {
         self.is_taking = true;
         let time = Time { now: arrival, trusted: self.hold_back(trusted).min(arrival) };
         let kind = if has_waited { Kind::Passed } else { Kind::Events { lane: 0, position: 0 } };
-        self.record(time, kind, events)
+        self.record(time, kind, events)?;
+        self.settle()
     }
 
     /// Says that the state has all that this inbox has taken.

@@ -31,6 +31,7 @@ impl<O: Operator> Inline<O> {
 
     /// Commits the rows so far and, if that is asked for or needed, the state.
     pub fn commit(&mut self, window_store: &WindowStore, wants_state: bool) -> Result<(), Error> {
+        self.shard.settle()?;
         self.sync()?;
         let Some(mut job) = self.shard.begin_job(wants_state) else { return Ok(()) };
         job.run(window_store, &self.folder)?;

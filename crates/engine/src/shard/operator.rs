@@ -29,13 +29,21 @@ pub trait Operator {
     fn skip_event(bytes: &mut &[u8]) -> bool;
 
     /// Applies the next record. There is no `output` in a replay of rows that are stored already.
+    ///
+    /// It may only gather a record of events, to apply several together when it next settles.
     fn apply(&mut self, record: Record, output: Option<&mut Output>) -> Result<(), Error>;
+
+    /// The size of the events that it has gathered.
+    fn gathered_bytes(&self) -> usize;
+
+    /// Applies those events.
+    fn settle(&mut self, output: Option<&mut Output>) -> Result<(), Error>;
 
     /// Counts the rows that it has gathered for a batch.
     fn drain(&mut self, output: &mut Output);
 
     /// Makes its rows for another plan from now on.
-    fn adopt(&mut self, plan: &Plan);
+    fn adopt(&mut self, plan: &Arc<Plan>);
 
     /// The memory that its state has taken since the last checkpoint.
     fn dirty_bytes(&self) -> usize;
@@ -64,12 +72,21 @@ pub struct Output {
     pub devices: Outgoing,
     /// Events for other shards.
     pub forward: Outgoing,
+    /// Those that the operator's other threads count into.
+    other_tables: Vec<Tables>,
+    seed: u64,
 }
 
 impl Output {
     pub(super) fn new(plan: Arc<Plan>, seed: u64) -> Self {
+        Self::with_tables(Tables::new(plan.clone(), seed), plan, seed)
+    }
+
+    fn with_tables(tables: Tables, plan: Arc<Plan>, seed: u64) -> Self {
         Self {
-            tables: Tables::new(plan.clone(), seed),
+            tables,
+            other_tables: Vec::new(),
+            seed,
             times: vec![Span::EMPTY; plan.streams.len()],
             events: Outgoing::new(Queue::Events),
             devices: Outgoing::new(Queue::Devices),
@@ -78,9 +95,29 @@ impl Output {
         }
     }
 
+    /// One for another thread, until it is [taken back](Self::take_back).
+    pub fn lend(&mut self) -> Self {
+        let (plan, seed) = (self.plan.clone(), self.seed);
+        let tables = self.other_tables.pop().unwrap_or_else(|| Tables::new(plan.clone(), seed));
+        Self::with_tables(tables, plan, seed)
+    }
+
+    pub fn take_back(&mut self, lent: Self) {
+        for (own, Span(first, last)) in self.times.iter_mut().zip(lent.times) {
+            *own = Span(own.0.min(first), own.1.max(last));
+        }
+        self.events.append(&lent.events);
+        self.other_tables.push(lent.tables);
+    }
+
+    pub(super) fn take_other_tables(&mut self) -> Vec<Tables> {
+        mem::take(&mut self.other_tables)
+    }
+
     pub(super) fn memory_bytes(&self) -> usize {
         let outgoing = [&self.events, &self.devices, &self.forward].map(Outgoing::memory_bytes);
-        self.tables.memory_bytes() + outgoing.iter().sum::<usize>()
+        let tables = self.other_tables.iter().chain([&self.tables]).map(Tables::memory_bytes);
+        tables.chain(outgoing).sum()
     }
 
     pub(super) fn take_times(&mut self) -> Vec<Span> {

@@ -274,19 +274,29 @@ pub struct WaitingView {
 impl EventCounts {
     /// Adds those of another shard of the same ledger.
     pub(super) fn add(&mut self, other: EventCounts) {
-        for (sum, more) in [
-            (&mut self.booked, other.booked),
-            (&mut self.duplicates, other.duplicates),
-            (&mut self.unattributed, other.unattributed),
-            (&mut self.audits, other.audits),
-            (&mut self.too_old, other.too_old),
-            (&mut self.waiting, other.waiting),
-            (&mut self.expired, other.expired),
-            (&mut self.dropped, other.dropped),
-            (&mut self.reversed, other.reversed),
-        ] {
-            *sum = sum.saturating_add(more);
+        self.follow(EventCounts::default(), other);
+    }
+
+    /// Changes each count by as much as it differs between `from` and `to`.
+    pub(crate) fn follow(&mut self, mut from: EventCounts, mut to: EventCounts) {
+        for ((count, from), to) in self.each().into_iter().zip(from.each()).zip(to.each()) {
+            *count = count.saturating_add(*to).saturating_sub(*from);
         }
+    }
+
+    fn each(&mut self) -> [&mut u64; 9] {
+        let Self {
+            booked,
+            duplicates,
+            unattributed,
+            audits,
+            too_old,
+            waiting,
+            expired,
+            dropped,
+            reversed,
+        } = self;
+        [booked, duplicates, unattributed, audits, too_old, waiting, expired, dropped, reversed]
     }
 }
 

@@ -1,15 +1,33 @@
-//! Which accounts the [backlog](Books::has_backlog) is for. The others need not wait for it.
+//! Which accounts some unbooked events are for, such as the [backlog](Books::has_backlog). The other
+//! accounts need not wait for them.
 
 use std::collections::BTreeMap;
 
 use super::Books;
-use crate::Candidate;
 use crate::state::waiting::Want;
+use crate::{Candidate, Event};
 
 /// An account is taken to have a backlog if it would need more lookups than this to rule one out.
 const LOOKUPS_MAX: usize = 4096;
 
+/// The accounts that some events may change, in order of number.
+pub struct Touched(Option<Vec<u32>>);
+
 impl Books {
+    /// An event of an unknown campaign may be any account's by the time that it is booked.
+    pub fn touched_by(&self, mut events: &[u8]) -> Touched {
+        let events = std::iter::from_fn(|| Event::skim(&mut events));
+        let mut accounts: Option<Vec<_>> = events.map(|it| self.account_of(it.campaign)).collect();
+        accounts.iter_mut().for_each(|accounts| accounts.sort_unstable());
+        Touched(accounts)
+    }
+
+    /// Whether such events could change the decision on any of these candidates.
+    pub fn bears_on(&self, Touched(touched): &Touched, candidates: &[Candidate]) -> bool {
+        let mut asked = candidates.iter().filter_map(|it| self.account_of(&it.campaign));
+        touched.as_ref().is_none_or(|touched| asked.any(|it| touched.binary_search(&it).is_ok()))
+    }
+
     /// Whether the backlog may hold events of this account.
     pub fn account_has_backlog(&self, id: &str) -> bool {
         self.accounts.find(id).is_some_and(|account| self.has_backlog_of(account))

@@ -1,7 +1,6 @@
 //! Checks each change, and makes those of accounts and campaigns.
 
 use std::io;
-use std::sync::Arc;
 
 use bidtally_expr::Nanos;
 use serde::Serialize;
@@ -97,8 +96,7 @@ impl Books {
     fn put_account(&mut self, id: &str, settings: &AccountSettings) -> io::Result<()> {
         let number = self.accounts.find(id).unwrap_or(self.accounts.len());
         if number == self.accounts.len() {
-            let id = Arc::<str>::from(id);
-            self.accounts.push(id.clone(), Account::new(id, number, AccountSettings::default()));
+            self.add_account(Account::new(id.into(), number, AccountSettings::default()));
         }
         self.accounts.edit(number).configure(settings.clone());
         self.save_settings(Key::of(Family::AccountSettings, number), id, settings)
@@ -113,11 +111,9 @@ impl Books {
         let number = self.campaigns.find(id).unwrap_or(self.campaigns.len());
         if number == self.campaigns.len() {
             let account = self.account_number(&settings.account).map_err(unchecked)?;
-            let id = Arc::<str>::from(id);
-            let campaign = Campaign::new(id.clone(), number, account, settings.clone())?;
-            self.waiting.welcome(&mut self.records, &mut self.hasher, &id)?;
-            self.accounts.cached(account).campaigns.insert(id.clone());
-            self.campaigns.push(id, campaign);
+            let campaign = Campaign::new(id.into(), number, account, settings.clone())?;
+            self.waiting.welcome(&mut self.records, &mut self.hasher, id)?;
+            self.add_campaign(campaign);
         }
         self.configure_campaign(now, number, settings)?;
         self.save_settings(Key::of(Family::CampaignSettings, number), id, settings)

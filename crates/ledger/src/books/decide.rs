@@ -26,6 +26,8 @@ struct Occasion {
     now: Nanos,
     live: Live,
     device: Option<Key>,
+    /// If a hold is wanted: the key of the auction's holds, and the hash of its exchange.
+    holds: Option<(Key, u64)>,
     quantity: Option<Quantity>,
     stage: Stage,
 }
@@ -44,11 +46,17 @@ impl Books {
         }
         let mut uuid = [0; 36];
         let device = self.hasher.device(device_id(id_or_empty(&question.device), &mut uuid));
-        self.warm_candidates(&question.candidates, device);
+        let (auction, exchange) = (id_or_empty(&question.auction), id_or_empty(&question.exchange));
+        let holds = question.hold.then(|| self.hold_keys(auction, exchange));
+        self.records.begin_reads();
+        self.warm_candidates(&question.candidates, (device, holds.map(|(key, _)| key)));
         let live = self.live(now);
-        let occasion =
-            Occasion { now, live, device, quantity: question.quantity, stage: question.stage };
-        self.with_scratch(|books, scratch| books.answer(occasion, question, scratch, rng))
+        let Question { quantity, stage, .. } = *question;
+        let occasion = Occasion { now, live, device, holds, quantity, stage };
+        let answer =
+            self.with_scratch(|books, scratch| books.answer(occasion, question, scratch, rng));
+        self.records.end_reads();
+        answer
     }
 
     fn answer(
@@ -60,9 +68,7 @@ impl Books {
     ) -> io::Result<Result<Decided, Refused>> {
         let (mut vacancy, mut holder, mut request) = (None, None, None);
         let mut taken = None;
-        if question.hold {
-            let (key, exchange) =
-                self.hold_keys(id_or_empty(&question.auction), id_or_empty(&question.exchange));
+        if let Some((key, exchange)) = occasion.holds {
             self.records.load(key, &mut scratch.holds)?;
             let standing = &mut scratch.holds.holds;
             standing.retain(|hold| self.stands(hold, occasion.live));
@@ -130,7 +136,7 @@ impl Books {
         record: &mut Device,
         rng: &mut Rng,
     ) -> io::Result<Result<Hold, Reason>> {
-        let Occasion { now, live, device, quantity, stage } = occasion;
+        let Occasion { now, live, device, quantity, stage, .. } = occasion;
         let Some(number) = self.campaigns.find(&candidate.campaign) else {
             return Ok(Err(Reason::UnknownCampaign));
         };

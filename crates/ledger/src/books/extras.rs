@@ -122,7 +122,7 @@ fn count(
 }
 
 impl Revision {
-    fn raise(&mut self, now: Nanos) -> u64 {
+    pub fn raise(&mut self, now: Nanos) -> u64 {
         self.0 = (self.0 + 1).max((now / 1000).clamp(0, CLOCK_MICROS_MAX).unsigned_abs());
         self.0
     }

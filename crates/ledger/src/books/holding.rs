@@ -129,6 +129,7 @@ impl Books {
         }
         self.prune_holds(campaign, now);
         let (key, exchange) = self.hold_keys(event.auction, event.exchange);
+        let _turn = scratch.hold_turns.as_ref().map(|turns| turns.take(key));
         let record = &mut scratch.holds;
         self.records.load(key, record)?;
         let held = &self.campaigns[campaign].held;

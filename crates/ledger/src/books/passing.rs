@@ -39,6 +39,6 @@ impl Books {
 
     /// As [`book`](Self::book), for events that other books took in time, so none is too old.
     pub fn book_passed(&mut self, time: Time, events: &[u8], rows: Rows) -> io::Result<()> {
-        self.book_events(time, events, true, rows)
+        self.book_alone(time, events, true, rows)
     }
 }

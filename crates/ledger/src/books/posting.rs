@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bidtally_expr::Nanos;
 
 use super::pricing::Lot;
+use super::shards::HoldTurns;
 use super::{Books, Rows};
 use crate::records::Records;
 use crate::records::codec::{Record, Seconds, expiry};
@@ -30,6 +32,8 @@ pub struct Scratch {
     /// The serials of the claims that the last event may have attributed.
     pub due: VecDeque<u64>,
     pub bytes: Vec<u8>,
+    /// Only a thread that books beside others has these.
+    pub hold_turns: Option<Arc<HoldTurns>>,
 }
 
 impl Scratch {

@@ -5,7 +5,6 @@ use std::io;
 use bidtally_expr::Nanos;
 
 use super::posting::{Booking, Scratch};
-use super::warming::GROUP_MAX;
 use super::{Books, Rows, Time};
 use crate::records::codec::Seconds;
 use crate::state::sale::Quote;
@@ -13,66 +12,64 @@ use crate::state::waiting::Want;
 use crate::{Event, Kind, Money, Price};
 
 impl Books {
-    /// Books events, which are [`Event::put`] one after another.
-    pub fn book(&mut self, time: Time, events: &[u8], rows: Rows) -> io::Result<()> {
-        self.book_events(time, events, false, rows)
+    /// Starts the step that books these events.
+    pub(super) fn begin_booking(&mut self, time: Time, events: &[u8]) -> io::Result<()> {
+        self.pass_time(time)?;
+        if !events.is_empty() {
+            // The earliest, in case the first came while the clock was far ahead.
+            let present = self.present(time.now);
+            self.head.began = Some(self.head.began.map_or(present, |began| began.min(present)));
+        }
+        Ok(())
     }
 
-    pub(super) fn book_events(
+    /// Takes an event that goes to no campaign now.
+    pub(super) fn turn_aside(
         &mut self,
-        time: Time,
-        mut events: &[u8],
+        now: Nanos,
+        event: &Event,
         has_waited: bool,
-        rows: Rows,
     ) -> io::Result<()> {
-        self.step(time, |books, scratch| {
-            if !events.is_empty() {
-                // The earliest, in case the first came while the clock was far ahead.
-                let present = books.present(time.now);
-                books.head.began =
-                    Some(books.head.began.map_or(present, |began| began.min(present)));
-            }
-            let unreadable = || io::Error::new(io::ErrorKind::InvalidData, "damaged ad event");
-            let mut group = [Event::default(); GROUP_MAX];
-            while !events.is_empty() {
-                let mut len = 0;
-                while len < GROUP_MAX && !events.is_empty() {
-                    (group[len], len) = (Event::take(&mut events).ok_or_else(unreadable)?, len + 1);
-                }
-                for (event, campaign) in group[..len].iter().zip(books.warm_events(&group[..len])) {
-                    books.receive((time.now, has_waited), event, campaign, scratch, rows)?;
-                }
-            }
-            Ok(())
-        })
+        if event.price == Price::Audit {
+            self.head.events.audits += 1;
+        } else if self.is_too_old(event) && !has_waited {
+            self.head.events.too_old += 1;
+        } else {
+            self.enqueue((Want::Campaign, event.campaign), event, now, None)?;
+        }
+        Ok(())
+    }
+
+    /// Whether an event of a known campaign goes to that campaign now.
+    #[inline]
+    pub(super) fn may_enter(&self, event: &Event, has_waited: bool) -> bool {
+        let is_in_time = has_waited || !self.is_too_old(event);
+        event.price == Price::Audit
+            || (is_in_time && !self.waiting.is_ready(Want::Campaign, event.campaign))
     }
 
     #[inline]
-    fn receive(
-        &mut self,
-        (now, has_waited): (Nanos, bool),
-        event: &Event,
-        campaign: Option<u32>,
-        scratch: &mut Scratch,
-        rows: Rows,
-    ) -> io::Result<()> {
+    fn is_too_old(&self, event: &Event) -> bool {
         let remembered_from = match event.kind {
             Kind::Bid | Kind::Loss => self.head.bids_from,
             _ => self.head.events_from,
         };
-        if event.price == Price::Audit {
-            return self.set_audit_aside(now, event, campaign, scratch, rows);
-        }
-        if remembered_from.is_some_and(|from| event.time < from) && !has_waited {
-            self.head.events.too_old += 1;
-            return Ok(());
-        }
-        match campaign {
-            Some(campaign) if !self.waiting.is_ready(Want::Campaign, event.campaign) => {
-                let booking = self.booking(now, campaign, event);
-                self.admit(&booking, None, scratch, rows)
-            }
-            _ => self.enqueue((Want::Campaign, event.campaign), event, now, None),
+        remembered_from.is_some_and(|from| event.time < from)
+    }
+
+    #[inline]
+    pub(super) fn enter(
+        &mut self,
+        now: Nanos,
+        event: &Event,
+        campaign: u32,
+        scratch: &mut Scratch,
+        rows: Rows,
+    ) -> io::Result<()> {
+        let booking = self.booking(now, campaign, event);
+        match event.price {
+            Price::Audit => self.set_audit_aside(&booking, scratch, rows),
+            _ => self.admit(&booking, None, scratch, rows),
         }
     }
 
@@ -81,20 +78,17 @@ impl Books {
     #[cold]
     fn set_audit_aside(
         &mut self,
-        now: Nanos,
-        event: &Event,
-        campaign: Option<u32>,
+        booking: &Booking,
         scratch: &mut Scratch,
         rows: Rows,
     ) -> io::Result<()> {
         self.head.events.audits += 1;
-        let Some(campaign) = campaign else { return Ok(()) };
-        let booking = self.booking(now, campaign, event);
+        let event = booking.event;
         if event.kind == Kind::Impression {
-            self.notify_holds(&booking, None, scratch)?;
+            self.notify_holds(booking, None, scratch)?;
         }
         if matches!(event.kind, Kind::Win | Kind::Impression) && !self.is_replaying_release() {
-            self.load_auction(&booking, scratch)?;
+            self.load_auction(booking, scratch)?;
             scratch.auction.record.audited_until = booking.until(self.terms.dedup_for);
             self.reprice(booking.lot(), &mut scratch.auction.record, None, rows)?;
             scratch.auction.save(&mut self.records);
@@ -115,12 +109,8 @@ impl Books {
             return self.admit_as_released(booking, None, scratch, rows);
         }
         let (kind, price) = (booking.event.kind, self.quote(booking.event));
-        // Of two copies the first counts, so none may overtake those that waited for the rate.
-        let is_behind = came.is_none() && self.waiting.is_ready(Want::Rate, booking.event.currency);
-        let lacks_rate = (price.is_none() || is_behind) && booking.event.price != Price::None;
         match kind {
-            // No other event's price is money, so no other waits for a rate.
-            Kind::Win | Kind::Impression if lacks_rate => {
+            _ if self.lacks_rate(booking.event, came.is_some()) => {
                 self.await_rate(booking, came, scratch, rows)?;
             }
             Kind::Bid | Kind::Win | Kind::Loss | Kind::Impression => {
@@ -134,6 +124,16 @@ impl Books {
         } else {
             self.review(booking.now, &mut scratch.due, rows)
         }
+    }
+
+    /// Whether an event must wait for a rate. Only a win's or an impression's price is money.
+    #[inline]
+    pub(super) fn lacks_rate(&self, event: &Event, has_waited: bool) -> bool {
+        // Of two copies the first counts, so none may overtake those that waited for the rate.
+        let is_behind = || !has_waited && self.waiting.is_ready(Want::Rate, event.currency);
+        matches!(event.kind, Kind::Win | Kind::Impression)
+            && matches!(event.price, Price::Cpm(_))
+            && (self.quote(event).is_none() || is_behind())
     }
 
     /// An event's price, if it has one and its currency has a rate.

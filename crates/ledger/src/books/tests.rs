@@ -16,6 +16,7 @@ mod model;
 mod once;
 mod prices;
 mod random;
+mod shards;
 mod simulations;
 mod split;
 mod stages;

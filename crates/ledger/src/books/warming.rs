@@ -1,77 +1,75 @@
-//! Starts the memory loads of several events or candidates at once, so that their misses overlap.
+//! Starts the memory loads of an event or a candidate ahead of its turn, so that nothing waits.
 //!
+//! That takes three stages, since each finds its addresses in what the one before has loaded.
 //! Nothing here changes the books, or any result.
 
-use std::hint::black_box;
-
 use super::Books;
-use crate::records::key::{Family, Key};
+use crate::records::key::Key;
+use crate::warm::warm;
 use crate::{Candidate, Event, Kind};
 
-/// Enough to overlap, and few enough to stay in the cache until they are used.
-pub(super) const GROUP_MAX: usize = 32;
+pub(super) const STAGES: usize = 3;
+/// More candidates would not stay in the cache until they are judged.
+const CANDIDATES_MAX: usize = 32;
+
+/// What an event or a candidate will read.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Needs {
+    campaign: u32,
+    /// Whether it reads or changes spend.
+    is_priced: bool,
+    auction: Option<Key>,
+    holds: Option<Key>,
+    device: Option<Key>,
+}
 
 impl Books {
-    /// Gives the number of each event's campaign, if there is one.
-    pub(super) fn warm_events(&mut self, events: &[Event]) -> [Option<u32>; GROUP_MAX] {
-        let numbers = self.warm_campaigns(events.iter().map(|event| event.campaign));
-        let (mut keys, mut len) = ([Key::default(); 3 * GROUP_MAX], 0);
-        let mut add = |key| (keys[len], len) = (key, len + 1);
-        for (event, number) in events.iter().zip(numbers) {
-            let Some(number) = number else { continue };
-            let ids = [event.exchange.as_bytes(), event.auction.as_bytes()];
-            add(self.hasher.key(Family::Auction, number, 0, &ids));
-            if event.kind >= Kind::Impression
-                && let Some(device) = self.hasher.device(event.device)
-            {
-                add(device.in_campaign(number));
-                let account = &self.accounts[self.campaigns[number].account];
-                if !account.settings.caps.is_empty() {
-                    add(device.in_account(account.number));
-                }
-            }
-        }
-        self.records.warm(&keys[..len]);
-        numbers
+    #[inline]
+    pub(super) fn needs_of(&mut self, event: &Event, campaign: u32) -> Needs {
+        let is_priced = event.kind >= Kind::Impression;
+        let auction = Some(self.auction_key(campaign, event.exchange, event.auction));
+        let device = if is_priced { self.hasher.device(event.device) } else { None };
+        Needs { campaign, is_priced, auction, holds: None, device }
     }
 
-    pub(super) fn warm_candidates(&mut self, candidates: &[Candidate], device: Option<Key>) {
-        let numbers =
-            self.warm_campaigns(candidates.iter().map(|candidate| &candidate.campaign[..]));
-        let Some(device) = device else { return };
-        let (mut keys, mut len) = ([Key::default(); 2 * GROUP_MAX], 0);
-        let mut add = |key| (keys[len], len) = (key, len + 1);
-        for campaign in numbers.iter().flatten().map(|&number| &self.campaigns[number]) {
-            if !campaign.settings.caps.is_empty() {
-                add(device.in_campaign(campaign.number));
-            }
-            if !self.accounts[campaign.account].settings.caps.is_empty() {
-                add(device.in_account(campaign.account));
-            }
+    /// `holds` is the key of the auction's holds, if it is to take one.
+    pub(super) fn warm_candidates(
+        &mut self,
+        candidates: &[Candidate],
+        (device, mut holds): (Option<Key>, Option<Key>),
+    ) {
+        let (mut all, mut len) = ([Needs::default(); CANDIDATES_MAX], 0);
+        for candidate in candidates.iter().take(CANDIDATES_MAX) {
+            let Some(campaign) = self.campaigns.find(&candidate.campaign) else { continue };
+            let holds = holds.take();
+            (all[len], len) =
+                (Needs { campaign, is_priced: true, auction: None, holds, device }, len + 1);
         }
-        self.records.warm(&keys[..len]);
+        for stage in 0..STAGES {
+            all[..len].iter().for_each(|needs| self.warm(needs, stage));
+        }
     }
 
-    fn warm_campaigns<'a>(&self, ids: impl Iterator<Item = &'a str>) -> [Option<u32>; GROUP_MAX] {
-        let mut numbers = [None; GROUP_MAX];
-        for (number, id) in numbers.iter_mut().zip(ids) {
-            *number = self.campaigns.find(id);
+    #[inline(always)]
+    pub(super) fn warm(&mut self, needs: &Needs, stage: usize) {
+        let Needs { campaign: number, is_priced, auction, holds, device } = *needs;
+        let campaign = &self.campaigns[number];
+        campaign.warm(stage, is_priced);
+        let own = [auction, holds, device.map(|device| device.in_campaign(number))];
+        if stage == 0 {
+            return own.into_iter().flatten().for_each(|key| self.records.warm_slot(key));
         }
-        let campaigns = || numbers.iter().flatten().map(|&number| &self.campaigns[number]);
-        campaigns().for_each(|campaign| campaign.warm());
-        // These addresses come from the loads above.
-        for campaign in campaigns() {
-            campaign.tally.warm();
-            campaign.held.warm();
-            black_box(campaign.exchanges.last().map(|exchange| exchange.name.len()));
-            let account = &self.accounts[campaign.account];
+        let account = &self.accounts[campaign.account];
+        if stage == 1 {
+            account.warm(is_priced);
+            return own.into_iter().flatten().for_each(|key| self.records.warm_value(key));
+        }
+        warm(&*account.id);
+        if let Some(device) = device.filter(|_| !account.settings.caps.is_empty()) {
+            self.records.warm_value(device.in_account(campaign.account));
+        }
+        if is_priced {
             account.held.warm();
-            black_box((
-                account.balance(),
-                account.settings.prepaid,
-                account.id.as_bytes().first().copied(),
-            ));
         }
-        numbers
     }
 }

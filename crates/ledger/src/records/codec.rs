@@ -87,16 +87,21 @@ impl<'a> Writer<'a> {
 
     #[inline]
     fn wide(&mut self, mut number: u128) {
+        while number > u64::MAX.into() {
+            self.out.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        self.number(number as u64);
+    }
+
+    #[inline]
+    pub fn number(&mut self, number: impl Into<u64>) {
+        let mut number = number.into();
         while number >= 0x80 {
             self.out.push(number as u8 | 0x80);
             number >>= 7;
         }
         self.out.push(number as u8);
-    }
-
-    #[inline]
-    pub fn number(&mut self, number: impl Into<u64>) {
-        self.wide(number.into().into());
     }
 
     #[inline]
@@ -174,8 +179,21 @@ impl<'a> RecordDecoder<'a> {
 
     #[inline]
     fn wide(&mut self) -> Option<u128> {
-        let mut number = 0;
-        for shift in (0..u128::BITS).step_by(7) {
+        // Nearly all numbers fit in one register, which is quicker to shift.
+        let mut low = 0;
+        for shift in (0..63).step_by(7) {
+            let byte = *self.bytes.split_off_first()?;
+            low |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(low.into());
+            }
+        }
+        self.high(low.into())
+    }
+
+    #[cold]
+    fn high(&mut self, mut number: u128) -> Option<u128> {
+        for shift in (63..u128::BITS).step_by(7) {
             let byte = *self.bytes.split_off_first()?;
             number |= u128::from(byte & 0x7f) << shift;
             if byte < 0x80 {

@@ -12,6 +12,7 @@ use super::holds::Held;
 use crate::records::Records;
 use crate::records::codec::{Record, RecordDecoder, Writer};
 use crate::records::key::{Family, Key};
+use crate::warm::warm;
 use crate::{AccountSettings, Entry, EntryKind, Moment, Money, StatementDay};
 
 pub struct Account {
@@ -79,6 +80,20 @@ impl Account {
         self.history = History::new(&settings.caps);
         self.settings = settings;
         self.settings_edits += 1;
+    }
+
+    /// Starts loading the parts that an event or a decision needs.
+    #[inline(always)]
+    pub fn warm(&self, is_priced: bool) {
+        warm(&self.id);
+        if is_priced {
+            warm(&self.settings);
+            warm(&self.spend);
+            warm(&self.deposits);
+            warm(&self.held);
+            warm(&self.owed);
+            warm(&self.open);
+        }
     }
 
     pub fn balance(&self) -> Money {

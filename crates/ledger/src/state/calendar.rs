@@ -10,6 +10,7 @@ use jiff::civil::{Date, date};
 use jiff::tz::TimeZone;
 
 use crate::records::codec::{RecordDecoder, SECOND, Writer};
+use crate::warm::warm;
 
 /// Days since 1970-01-01.
 pub type DayNumber = i32;
@@ -55,8 +56,12 @@ impl Calendar {
         Self { day: 0..0, day_number: 0, hour: 0..0, zone, days, hours }
     }
 
-    pub fn last_day(&self) -> (Nanos, DayNumber) {
-        (self.day.start, self.day_number)
+    /// Starts loading the last day and hour.
+    #[inline]
+    pub fn warm(&self) {
+        warm(&self.day);
+        warm(&self.day_number);
+        warm(&self.hour);
     }
 
     #[inline]

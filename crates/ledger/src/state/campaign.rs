@@ -20,6 +20,7 @@ use crate::api::time_zone;
 use crate::records::Records;
 use crate::records::codec::{Record, RecordDecoder, Seconds, Writer};
 use crate::records::key::{Family, Key};
+use crate::warm::warm;
 use crate::{CampaignSettings, Day, Kind, Model, Money, Pacer, Pacing};
 
 /// How many exchanges a campaign remembers having bought from.
@@ -131,21 +132,35 @@ impl Campaign {
         Ok(())
     }
 
-    /// Reads a word of each part that an event or a decision needs.
-    #[inline]
-    pub fn warm(&self) {
-        let CampaignSettings { pricing, budget, caps, paused, .. } = &self.settings;
-        let settings =
-            (pricing.model, budget.daily.is_some(), budget.hourly.is_some(), caps.len(), *paused);
-        let state =
-            (self.account, self.held.is_empty(), self.holds_until, self.prospects.is_in_use());
-        std::hint::black_box((
-            settings,
-            state,
-            self.id.as_bytes().first().copied(),
-            self.calendar.last_day(),
-            self.tally.lifetime().spend,
-        ));
+    /// One stage of loading the parts that an event or a decision needs. See `books/warming.rs`.
+    #[inline(always)]
+    pub fn warm(&self, stage: usize, is_priced: bool) {
+        self.tally.warm(stage, is_priced);
+        match stage {
+            0 => {
+                warm(&self.id);
+                warm(&self.account);
+                warm(&self.exchanges);
+                warm(&self.holds_until);
+                self.calendar.warm();
+                if is_priced {
+                    warm(&self.settings);
+                    warm(&self.history);
+                    warm(&self.held);
+                    warm(&self.prospects);
+                    warm(&self.owed);
+                    warm(&self.last_cost);
+                }
+            }
+            1 => {
+                warm(&*self.id);
+                warm(&*self.exchanges);
+                if is_priced {
+                    self.held.warm();
+                }
+            }
+            _ => {}
+        }
     }
 
     /// Whether it is paid for clicks, conversions or actions, which come after the media is bought.

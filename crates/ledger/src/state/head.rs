@@ -30,7 +30,7 @@ pub enum Upgrade {
     Done(Seconds),
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Head {
     pub version: u32,
     pub seed: u64,

@@ -67,16 +67,10 @@ struct Bucket {
 }
 
 impl Held {
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.buckets.is_empty()
-    }
-
-    /// Reads the ends that a sum starts from.
+    /// Starts loading the ends that a sum starts from.
     #[inline]
     pub fn warm(&self) {
-        let ends = [self.buckets.front(), self.buckets.back()];
-        std::hint::black_box(ends.map(|bucket| bucket.map(|bucket| bucket.end)));
+        [self.buckets.front(), self.buckets.back()].into_iter().flatten().for_each(crate::warm);
     }
 
     pub fn sum(&self, live: Live) -> Money {

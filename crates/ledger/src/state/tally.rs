@@ -11,6 +11,7 @@ use super::usage::{Carried, Period, Usage};
 use crate::records::codec::{Record, RecordDecoder, SECOND, Writer};
 use crate::records::key::{Family, Key};
 use crate::records::{Records, damaged};
+use crate::warm::warm;
 use crate::{Budget, Money, Totals};
 
 pub const HOUR: Nanos = 3600 * SECOND;
@@ -60,12 +61,32 @@ impl Tally {
         &self.usage
     }
 
-    /// Reads a word of each part that an event or a decision needs.
-    #[inline]
-    pub fn warm(&self) {
-        let OpenDay { number, totals, hours, .. } = &self.open[self.latest];
-        let counts = [self.totals.bids, totals.bids, totals.duplicates];
-        std::hint::black_box((*number, counts, totals.spend, hours.last().map(|hour| hour.0)));
+    /// As `Campaign::warm`.
+    #[inline(always)]
+    pub fn warm(&self, stage: usize, is_priced: bool) {
+        if stage == 0 {
+            warm(&self.latest);
+            warm(&self.totals);
+            if is_priced {
+                warm(&self.usage);
+                warm(&self.carried);
+                warm(&self.uniques);
+            }
+            return;
+        }
+        let open = &self.open[self.latest];
+        if stage == 1 {
+            warm(&open.number);
+            warm(&open.totals);
+            if is_priced {
+                warm(&open.usage);
+                warm(&open.hours);
+                warm(&open.uniques);
+            }
+        } else if is_priced {
+            open.hours.last().into_iter().for_each(warm);
+            [&self.uniques, &open.uniques].into_iter().for_each(Uniques::warm);
+        }
     }
 
     /// Makes `day` the latest of the open days.

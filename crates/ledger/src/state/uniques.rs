@@ -7,6 +7,7 @@
 use std::io;
 
 use bidtally_expr::Value;
+use bidtally_rollup::prefetch;
 use bidtally_rollup::sketch::{Sketch, entry_of, put_entries};
 
 use super::calendar::DayNumber;
@@ -48,6 +49,12 @@ pub struct Uniques {
 }
 
 impl Uniques {
+    /// Starts loading the place of the next entry.
+    #[inline]
+    pub fn warm(&self) {
+        prefetch(&self.tail, self.tail.len());
+    }
+
     #[inline]
     pub fn insert(&mut self, records: &mut Records, owner: Owner, entry: u32) -> io::Result<()> {
         self.estimate = None;

@@ -5,7 +5,13 @@
 /// Starts loading `items[index]`. It changes no result, and the index may be out of range.
 #[inline(always)]
 pub fn prefetch<T>(items: &[T], index: usize) {
-    let address = items.as_ptr().wrapping_add(index);
+    prefetch_at(items.as_ptr().wrapping_add(index));
+}
+
+/// The same for any address.
+#[inline(always)]
+#[allow(clippy::not_unsafe_ptr_arg_deref, reason = "nothing is read through it")]
+pub fn prefetch_at<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has SSE, and a prefetch never faults, whatever the address.
     unsafe {

@@ -15,6 +15,7 @@ fn a_lone_node_gives_each_record_its_one_row_whatever_fails() {
     let met = |count: fn(&lone::Story) -> u64| stories.iter().filter(|it| count(it) > 0).count();
     let runs_that_met_each = [
         met(|story| story.crashes),
+        met(|story| story.outages),
         met(|story| story.merges),
         met(|story| story.held),
         met(|story| story.waited),

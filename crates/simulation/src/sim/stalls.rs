@@ -75,3 +75,33 @@ fn a_backlog_stalls_no_decision_and_no_round() {
 fn it_catches_a_queue_that_waits_for_a_backlog() {
     assert_eq!(run(0, true), Err("a decision waited for another account's backlog".into()));
 }
+
+#[test]
+fn a_decision_passes_other_accounts_events_and_sees_all_of_its_own() {
+    let mut site = Site::new(CONFIG);
+    (site.budget.ledger_slice_bytes, site.budget.ledger_owed_bytes) = (100, 1 << 20);
+    let mut node = site.start();
+    let of = |account| json!({ "account": account, "budget": { "lifetime": "0.2" } });
+    let campaigns = json!({ "busy": of("busy"), "calm": of("calm") });
+    let accounts = json!({ "busy": {}, "calm": {} });
+    node.change(catalog(json!({ "accounts": accounts, "campaigns": campaigns })), NOON);
+    for request in 0..20 {
+        let impression = |number| {
+            let auction = format!("{request}-{number}");
+            json!({ "type": "impression", "campaign": "busy", "auction": auction, "price": "1" })
+                .to_string()
+        };
+        site.post(&mut node, &(0..10).map(impression).collect::<String>());
+    }
+    let ledger = node.ledger.clone().unwrap();
+    let mut ledger = ledger.borrow_mut();
+    let mut is_allowed_after = |campaign| {
+        let question = json!({ "candidates": [{ "campaign": campaign, "price": "1" }] });
+        let mut answer = ledger.decide(serde_json::from_value(question).unwrap());
+        ledger.turn(NOON).unwrap();
+        let booked = ledger.bookkeeper.shard.operator.books.overview().unwrap().events.booked;
+        (answer.try_recv().unwrap().unwrap().decisions[0].allow, booked)
+    };
+    assert_eq!(is_allowed_after("calm"), (true, 10));
+    assert_eq!(is_allowed_after("busy"), (false, 200));
+}

@@ -150,6 +150,7 @@ impl World {
             site.budget.ledger_dirty_bytes = [0, 1 << 30, 1 << 30][rng.usize(..3)];
             site.budget.ledger_owed_bytes = [0, 300, 1 << 20][rng.usize(..3)];
             site.budget.ledger_slice_bytes = [1, 1 << 20][rng.usize(..2)];
+            (site.budget.ledger_threads, site.budget.ledger_thread_events_min) = (site.workers, 1);
             site.journal.file_bytes = rng.u64(200..20_000);
             site.budget.batch_bytes = [2 << 10, 1 << 20][rng.usize(..2)];
             for sink in &site.sinks {

@@ -25,6 +25,11 @@ impl SteadyClock {
         Self { running_ms: 0, trusted: now, ..Self::default() }
     }
 
+    /// What the wall clock said when this one was last advanced.
+    pub fn last_wall(&self) -> Nanos {
+        self.trusted.saturating_add(self.doubted_step)
+    }
+
     /// `elapsed_ms` comes from a clock that never steps.
     pub fn advance(&mut self, now: Nanos, elapsed_ms: u64) {
         self.running_ms += elapsed_ms;

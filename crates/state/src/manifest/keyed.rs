@@ -10,7 +10,7 @@ use bidtally_expr::Nanos;
 use bidtally_plan::{Facet, Meaning, Plan};
 use serde::{Deserialize, Serialize};
 
-use super::{Manifest, OutboxFile, Queue, SHUFFLE_WRITER, Span, Spans};
+use super::{Manifest, Outages, OutboxFile, Queue, SHUFFLE_WRITER, Span, Spans};
 use crate::Error;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +23,9 @@ pub struct KeyedState {
     pub taken: BTreeSet<u64>,
     /// The operators that have left the config. Other nodes may still send records for them.
     pub retired: BTreeSet<u64>,
+    /// When this node was stopped. A partition has those of the edges in its inbox.
+    #[serde(default, skip_serializing_if = "Outages::is_empty")]
+    pub outages: Outages,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,6 +154,18 @@ impl std::ops::AddAssign for KeyedCounts {
 }
 
 impl Manifest {
+    /// Notes a node's start, so that the time since its stop counts towards no wait.
+    pub fn note_keyed_restart(&mut self, plan: &Plan, now: Nanos) {
+        if !plan.operators.is_empty() {
+            self.keyed.outages.add(Span(self.progress.clock.last_wall(), now));
+        }
+    }
+
+    /// When records for the operators could not arrive.
+    pub fn outages(&self) -> &Outages {
+        self.inbox.as_ref().map_or(&self.keyed.outages, |inbox| &inbox.outages)
+    }
+
     /// The files of records that have yet to reach their operators, in the order of their commits.
     pub fn queued_files(&self) -> impl Iterator<Item = &OutboxFile> {
         let files = self.outboxes.get(&Queue::Keyed).into_iter().flat_map(|queue| &queue.files);

@@ -19,6 +19,7 @@ impl WindowStore {
     pub fn retire_lanes(&self) -> Result<(), Error> {
         let mut state = self.state();
         let mut manifest = state.manifest.clone();
+        manifest.progress.clock = state.clock;
         manifest.progress.lanes.clear();
         manifest.plans.clear();
         manifest.lookups.clear();

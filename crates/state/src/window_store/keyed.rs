@@ -129,7 +129,8 @@ impl WindowStore {
         let operators = rollup_of(plan, rollup).map(|it| plan.operators_behind_rollup(it));
         let awaited = operators.into_iter().flatten().filter(|operator| {
             let Some(join) = &operator.join else { return false };
-            let is_remembered = state.through < end.saturating_add(nanos(operator.within));
+            let forgotten_at = state.manifest.outages().after(end, nanos(operator.within));
+            let is_remembered = state.through < forgotten_at;
             join.takes_time && is_remembered
                 || state.manifest.waiting_times(operator.id).touch(start, end)
         });

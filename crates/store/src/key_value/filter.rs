@@ -1,8 +1,8 @@
 //! A table's Bloom filter in memory, with a way to start its cache misses early.
 
 use std::fs::File;
-use std::hint::black_box;
 
+use bidtally_ledger::warm;
 use lsm_tree::table::Block;
 use lsm_tree::table::filter::standard_bloom::StandardBloomFilterReader;
 use lsm_tree::{CompressionType, Slice, Table};
@@ -31,19 +31,19 @@ impl Filter {
 
     #[inline]
     pub fn may_hold(&self, hash: u64) -> lsm_tree::Result<bool> {
-        Ok(StandardBloomFilterReader::new(&self.block)?.contains_hash(hash))
+        Ok(self.has_first_bits(hash)
+            && StandardBloomFilterReader::new(&self.block)?.contains_hash(hash))
     }
 
-    /// Reads the bytes that [`may_hold`](Self::may_hold) will ask for first. Nothing branches on
-    /// them, so the misses of many keys overlap.
+    /// Starts loading the bytes that [`may_hold`](Self::may_hold) will ask for first.
     #[inline]
     pub fn warm(&self, hash: u64) {
         for bit in self.first_bits(hash) {
-            black_box(self.block.get(self.bits_at + bit / 8).copied());
+            self.block.get(self.bits_at + bit / 8).into_iter().for_each(warm);
         }
     }
 
-    /// This mirrors the tree's double hashing. Were that to change, only speed would suffer.
+    /// This mirrors the tree's double hashing, which is part of its stored format.
     #[inline]
     fn first_bits(&self, mut hash: u64) -> impl Iterator<Item = usize> {
         let mut step = (hash >> 32).wrapping_mul(0x517c_c1b7_2722_0a95);
@@ -60,8 +60,10 @@ impl Filter {
     }
 
     /// Whether the bits that are warmed for this hash are all set, as they are for a stored key.
-    #[cfg(test)]
+    #[inline]
     pub fn has_first_bits(&self, hash: u64) -> bool {
-        self.first_bits(hash).all(|bit| self.block[self.bits_at + bit / 8] & 0x80 >> (bit % 8) != 0)
+        // No branch depends on one bit, since the processor could not foresee it.
+        let is_set = |bit: usize| self.block[self.bits_at + bit / 8] & 0x80 >> (bit % 8) != 0;
+        self.first_bits(hash).fold(true, |are_set, bit| are_set & is_set(bit))
     }
 }

@@ -1,7 +1,9 @@
 //! The tree's tables at one moment, with as many of their filters in memory as there is room for.
 
 use std::collections::HashMap;
+use std::io;
 use std::ops::Bound::Included;
+use std::path::{Path, PathBuf};
 
 use bidtally_expr::Nanos;
 use lsm_tree::merge::Merger;
@@ -9,11 +11,14 @@ use lsm_tree::mvcc_stream::MvccStream;
 use lsm_tree::table::filter::standard_bloom::Builder;
 use lsm_tree::{AbstractTree, AnyTree, InternalValue, KvPair, Slice, Table, TableId};
 
+use super::files;
 use super::filter::Filter;
 
 /// Runs from newest to oldest, each with its tables in order of key.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct View {
+    /// For errors to name.
+    folder: PathBuf,
     runs: Vec<Vec<Source>>,
 }
 
@@ -21,11 +26,17 @@ pub struct View {
 struct Source {
     /// The tree's own handle, which keeps the file from being removed.
     table: Table,
+    /// The start of its last key, which is quicker to compare than all of it.
+    last_prefix: u128,
     has_room: bool,
     filter: Option<Filter>,
 }
 
 impl View {
+    pub fn empty(folder: &Path) -> View {
+        View { folder: folder.into(), runs: Vec::new() }
+    }
+
     /// The tree's present tables, with the filters that this view has and that still fit.
     ///
     /// The newest get room first: their keys are the likeliest to be asked for.
@@ -35,16 +46,18 @@ impl View {
             let left = room_bytes.checked_sub(table.filter_size() as usize);
             room_bytes = left.unwrap_or(room_bytes);
             let filter = left.and_then(|_| known.get(&table.id())?.filter.clone());
-            Source { table: table.clone(), has_room: left.is_some(), filter }
+            let last_prefix = prefix_of(table.metadata.key_range.max());
+            Source { table: table.clone(), last_prefix, has_room: left.is_some(), filter }
         };
         let version = tree.current_version();
         let runs = version.iter_levels().flat_map(|level| level.iter());
-        View { runs: runs.map(|run| run.iter().map(&mut source).collect()).collect() }
+        let runs = runs.map(|run| run.iter().map(&mut source).collect()).collect();
+        View { folder: self.folder.clone(), runs }
     }
 
     /// Reads the filters that have room.
     pub fn with_filters(mut self) -> lsm_tree::Result<View> {
-        for Source { table, has_room, filter } in self.runs.iter_mut().flatten() {
+        for Source { table, has_room, filter, .. } in self.runs.iter_mut().flatten() {
             if *has_room && filter.is_none() {
                 *filter = Filter::read(table)?;
             }
@@ -52,27 +65,15 @@ impl View {
         Ok(self)
     }
 
-    pub fn get(&self, key: &[u8], value: &mut Vec<u8>) -> lsm_tree::Result<bool> {
-        let hash = Builder::get_hash(key);
-        for source in self.sources_of(key) {
-            if let Some(entry) = source.get(key, hash)? {
-                entry.value[..].clone_into(value);
-                return Ok(!entry.is_tombstone());
-            }
-        }
-        Ok(false)
-    }
-
-    pub fn warm(&self, key: &[u8]) {
-        let hash = Builder::get_hash(key);
-        self.sources_of(key).flat_map(|source| &source.filter).for_each(|filter| filter.warm(hash));
-    }
-
     /// The one table of each run that could have the key.
     #[inline]
     fn sources_of(&self, key: &[u8]) -> impl Iterator<Item = &Source> {
         // A run's last table is asked for any later key: its filter is quicker than its range.
-        let before = move |run: &[Source]| run.partition_point(|source| source.last_key() < key);
+        let prefix = prefix_of(key);
+        let is_before = move |source: &Source| {
+            source.last_prefix < prefix || (source.last_prefix == prefix && source.last_key() < key)
+        };
+        let before = move |run: &[Source]| run.partition_point(is_before);
         self.runs.iter().map(move |run| &run[before(&run[..run.len() - 1])])
     }
 
@@ -116,6 +117,33 @@ impl View {
     }
 }
 
+impl bidtally_ledger::View for View {
+    fn get(&self, key: &[u8], value: &mut Vec<u8>) -> io::Result<bool> {
+        let hash = Builder::get_hash(key);
+        for source in self.sources_of(key) {
+            if let Some(entry) =
+                source.get(key, hash).map_err(|it| files::named(&self.folder, it))?
+            {
+                entry.value[..].clone_into(value);
+                return Ok(!entry.is_tombstone());
+            }
+        }
+        Ok(false)
+    }
+
+    fn warm(&self, key: &[u8]) {
+        let hash = Builder::get_hash(key);
+        self.sources_of(key).flat_map(|source| &source.filter).for_each(|filter| filter.warm(hash));
+    }
+}
+
+/// The first 16 bytes, with zeros after a shorter key. Prefixes that differ sort as their keys do.
+#[inline]
+fn prefix_of(key: &[u8]) -> u128 {
+    let padded = || std::array::from_fn(|place| key.get(place).copied().unwrap_or(0));
+    u128::from_be_bytes(key.first_chunk().copied().unwrap_or_else(padded))
+}
+
 impl Source {
     fn last_key(&self) -> &[u8] {
         self.table.metadata.key_range.max()
@@ -128,6 +156,11 @@ impl Source {
         {
             return Ok(None);
         }
+        self.read(key)
+    }
+
+    #[inline(never)]
+    fn read(&self, key: &[u8]) -> lsm_tree::Result<Option<InternalValue>> {
         // `get` would read the whole filter, of megabytes, to save reading one block.
         let key = Slice::from(key);
         self.table.range((Included(key.clone()), Included(key))).next().transpose()

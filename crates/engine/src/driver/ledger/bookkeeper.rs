@@ -1,7 +1,9 @@
-//! Orders a shard's work. Each turn it empties its queue, and then does one slice of bulk work.
+//! Orders a shard's work. Each turn it answers decisions, goes on with its queue, and then does one
+//! slice of bulk work.
 //!
-//! The queue holds only what is quick, so no decision waits for longer than about one slice. Work
-//! that must see the end of some bulk work is set aside until then, and the queue goes on.
+//! A decision joins the queue only if that holds acknowledged events of its accounts. The queue
+//! holds only what is quick, so no decision waits for much longer than one slice. Work that must see
+//! the end of some bulk work is set aside until then, and the queue goes on.
 //!
 //! This is a state machine: it is handed messages and the time, and gives [`Effect`]s. A thread
 //! carries those out, or else the simulation does.
@@ -36,6 +38,7 @@ use upkeep::Upkeep;
 
 /// How many of the works that were set aside are tried again after each slice.
 const RETRIED_PER_SLICE_MAX: usize = 4;
+const BIDDERS_GONE_AFTER: Duration = Duration::from_secs(10);
 
 /// Slow work that a turn leaves to others.
 pub enum Effect {
@@ -62,6 +65,9 @@ pub struct Bookkeeper {
     /// The time of this turn.
     now: Moment,
     signs: Arc<Signs>,
+    /// The decisions that have come since the last turn.
+    decisions: Vec<Work>,
+    last_decision: Option<Duration>,
     queue: VecDeque<Work>,
     /// Work that waits for a backlog to be booked, or for a catalog to be whole.
     set_aside: VecDeque<Work>,
@@ -95,6 +101,8 @@ impl Bookkeeper {
             budget: handle.budget,
             now,
             signs: handle.signs.clone(),
+            decisions: Vec::new(),
+            last_decision: None,
             queue: VecDeque::new(),
             set_aside: VecDeque::new(),
             bulk: Bulk::default(),
@@ -109,6 +117,7 @@ impl Bookkeeper {
     /// Takes a message for the next turn, and says whether there is to be one.
     pub fn receive(&mut self, message: Message) -> bool {
         match message {
+            Message::Work(decision @ Work::Decide(..)) => self.decisions.push(decision),
             Message::Work(work) => self.queue.push_back(work),
             Message::Synced(done) => self.note_synced(done),
             Message::JobDone(job) => self.note_job_done(job),
@@ -122,22 +131,55 @@ impl Bookkeeper {
     pub fn take_turn(&mut self, now: Moment) -> Result<bool, Error> {
         self.now = now;
         self.is_blocked = false;
-        while let Some(work) = self.queue.pop_front() {
-            if let Some(blocked) = self.attempt(work)? {
-                self.queue.push_front(blocked);
-                self.is_blocked = true;
-                break;
-            }
-        }
+        self.answer_or_queue_decisions()?;
+        let has_paused = self.work_on_queue()?;
+        self.shard.settle()?;
         let has_upkeep = self.keep_up()?;
         let has_sliced = self.do_slice()?;
+        self.shard.settle()?;
         if has_sliced {
             let has_backlog = self.shard.operator.books.has_backlog();
             self.signs.has_old_backlog.fetch_and(has_backlog, Ordering::SeqCst);
             self.retry_set_aside();
         }
         let has_job_work = self.hand_out();
-        Ok(has_upkeep || has_sliced || has_job_work)
+        Ok(has_paused || has_upkeep || has_sliced || has_job_work)
+    }
+
+    /// Says whether it stopped after a slice of events, to look for decisions that can pass the rest.
+    fn work_on_queue(&mut self) -> Result<bool, Error> {
+        let is_decision = |work: &Work| matches!(work, Work::Decide(..));
+        let (mut bytes, mut may_pause) = (0, true);
+        while let Some(work) = self.queue.pop_front() {
+            match &work {
+                Work::Events(request) if !request.is_deferred => {
+                    if bytes >= self.slice_bytes() && may_pause {
+                        may_pause = !self.queue.iter().any(is_decision);
+                        if may_pause {
+                            self.queue.push_front(work);
+                            return Ok(true);
+                        }
+                    }
+                    bytes += request.events.bytes_left();
+                }
+                Work::Events(_) => {}
+                _ => self.shard.settle()?,
+            }
+            if let Some(blocked) = self.attempt(work)? {
+                self.queue.push_front(blocked);
+                self.is_blocked = true;
+                break;
+            }
+        }
+        Ok(false)
+    }
+
+    /// How many events to book at once. Larger batches cost less, but a bidder would wait for them.
+    fn slice_bytes(&self) -> usize {
+        match self.last_decision.is_some_and(|last| self.now.since(last) < BIDDERS_GONE_AFTER) {
+            true => self.budget.ledger_slice_bytes * self.budget.ledger_threads,
+            false => self.budget.ledger_batch_bytes(),
+        }
     }
 
     fn retry_set_aside(&mut self) {

@@ -1,13 +1,15 @@
 //! Hands workers' ad events to the ledger's thread.
 //!
-//! A decision must see every event that was acknowledged before it, so it waits for all of them.
-//! The ledger therefore owes only a few at a time. A request that would go past that is *deferred*:
+//! A decision must see every event of its accounts that was acknowledged before it, so it waits for
+//! those. The ledger therefore owes only a few at a time. A request that would go past that is *deferred*:
 //! it is booked in slices between decisions, and acknowledged only then.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use bidtally_ledger::Touched;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::work::Work;
@@ -39,6 +41,8 @@ pub struct Forwarded {
     pub(super) events: Events,
     /// The ledger's thread may turn a deferred request into one that is owed.
     pub(super) is_deferred: bool,
+    /// It is worked out when a decision first needs it.
+    pub(super) touched: OnceCell<Touched>,
     class: Class,
     load: Arc<Load>,
     _booked: Option<oneshot::Sender<()>>,
@@ -85,7 +89,8 @@ impl LedgerHandle {
         counter.fetch_add(share, Ordering::SeqCst);
         let is_deferred = class != Class::Owed;
         let (_booked, booking) = is_deferred.then(oneshot::channel).unzip();
-        self.send(Work::Events(Forwarded { events, is_deferred, class, load, _booked }));
+        let touched = OnceCell::new();
+        self.send(Work::Events(Forwarded { events, is_deferred, touched, class, load, _booked }));
         booking.map(Booking)
     }
 

@@ -90,7 +90,8 @@ impl Slice<'_> {
             let own = self.pending.get(&operator.stream).map_or(Nanos::MIN, |it| it.frontier);
             let decided = own.min(self.upstream(operator)[1].frontier).min(store.trusted());
             let decided = decided.min(first_held.unwrap_or(Nanos::MAX));
-            kept_from.insert(operator.id, decided.saturating_sub(nanos(operator.within)));
+            kept_from
+                .insert(operator.id, self.bounds.outages.before(decided, nanos(operator.within)));
         }
         let forget = |state: &mut KeyedState| {
             for (id, operator) in &mut state.operators {

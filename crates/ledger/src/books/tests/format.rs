@@ -60,7 +60,7 @@ fn hex(bytes: &[u8]) -> String {
     })
 }
 
-fn records_of(store: &MemoryStore) -> Vec<(Vec<u8>, Vec<u8>)> {
+pub(super) fn records_of(store: &MemoryStore) -> Vec<(Vec<u8>, Vec<u8>)> {
     let mut records = Vec::new();
     let visit = &mut |key: &[u8], value: &[u8]| {
         records.push((key.to_vec(), value.to_vec()));

@@ -70,6 +70,7 @@ fn an_expression_that_fails_gives_null_and_is_counted() {
     assert_eq!(show(&config, &booked()), "acme - 0.021");
     let mut rows = RowBatch::new(&config.plan);
     rows.push(&booked());
+    rows.drain(&mut |_| {});
     assert_eq!(rows.failed_values(), 1);
 }
 

@@ -27,6 +27,8 @@ struct World {
     tally: Tally,
     /// Whether shards send what they have not saved, as they never must.
     is_hasty: bool,
+    /// These edges keep no clock, so any restart would pass for the end of an outage.
+    tells_outages: bool,
 }
 
 #[test]
@@ -41,8 +43,34 @@ fn it_catches_a_shard_of_joins_that_sends_before_it_saves() {
     assert!((0..20).any(|seed| run(seed, true).is_err()));
 }
 
+#[test]
+fn the_time_for_which_the_edges_were_stopped_counts_towards_no_wait() {
+    let mut world = new_world(1, false).unwrap();
+    world.tells_outages = true;
+    for _ in 0..3 {
+        (0..30).for_each(|_| world.send());
+        world.settle().unwrap();
+        world.tally.outages.insert((world.outside.now, world.outside.now + HOUR));
+        world.outside.now += HOUR;
+        for edge in &mut world.edges {
+            edge.restart(&world.outside);
+            edge.epoch = world.rng.u64(..);
+        }
+        world.settle().unwrap();
+    }
+    assert!(finish(&mut world).unwrap() > 0);
+    world.tally.outages.clear();
+    assert!(finish(&mut world).is_err(), "no record met another across an outage");
+}
+
 /// Gives how many wins have a match.
 fn run(seed: u64, is_hasty: bool) -> Result<u64, String> {
+    let mut world = new_world(seed, is_hasty)?;
+    (0..STEPS).try_for_each(|_| world.step())?;
+    finish(&mut world)
+}
+
+fn new_world(seed: u64, is_hasty: bool) -> Result<World, String> {
     let mut rng = Rng::with_seed(seed);
     let outside = Outside {
         config: format!("{CONFIG}[cluster]\npartitions = {PARTITIONS}"),
@@ -58,10 +86,11 @@ fn run(seed: u64, is_hasty: bool) -> Result<u64, String> {
     let partitions = TOPICS.into_iter().flat_map(|topic| topic.partitions(PARTITIONS));
     let (owners, tally) =
         (partitions.map(|it| (it, Vec::new())).collect(), Tally::with_alike_copies());
-    let mut world = World { rng, outside, edges, owners, tally, is_hasty };
-    world.settle()?;
-    (0..STEPS).try_for_each(|_| world.step())?;
+    let mut world = World { rng, outside, edges, owners, tally, is_hasty, tells_outages: false };
+    world.settle().map(|()| world)
+}
 
+fn finish(world: &mut World) -> Result<u64, String> {
     world.outside.log.get().failure_chance = 0.0;
     world.outside.objects.fail(0.0);
     while world.outside.log.get().deliver_late() {}
@@ -126,7 +155,11 @@ impl World {
     fn edge_round(&mut self, index: usize) {
         let Edge { node, shuffle_writer, epoch, .. } = &mut self.edges[index];
         node.round(self.outside.now).unwrap();
-        let heartbeat = Heartbeat { through: self.outside.now, ..Heartbeat::default() };
+        let mut heartbeat =
+            node.window_store.inspect(|it| Heartbeat::of_edge(it, self.outside.now));
+        if !self.tells_outages {
+            heartbeat.outages = Default::default();
+        }
         while let Ok(is_all) = shuffle_writer.send_next(&node.window_store, *epoch) {
             if is_all {
                 return drop(shuffle_writer.heartbeat(&node.window_store, &TOPICS, &heartbeat));

@@ -18,6 +18,7 @@ const STEPS: u32 = 600;
 #[derive(Debug, Default)]
 pub struct Story {
     pub crashes: u64,
+    pub outages: u64,
     pub merges: u64,
     pub held: u64,
     pub waited: u64,
@@ -61,7 +62,12 @@ impl World {
             site.budget.keyed_output_bytes = [0, 1 << 20][rng.usize(..2)];
             site.budget.keyed_filter_bytes = [0, 3000, 1 << 20][rng.usize(..3)];
             match site.try_start() {
-                Ok(node) => return Ok(node),
+                Ok(node) => {
+                    // After a crash, only the node can say when it last wrote the time down.
+                    let outages = node.window_store.inspect(|manifest| manifest.outages().clone());
+                    self.tally.outages.extend(outages.iter().map(|outage| (outage.0, outage.1)));
+                    return Ok(node);
+                }
                 Err(Error::Disk { .. } | Error::Fatal(_)) => self.crash(),
                 Err(error) => return Err(format!("a start failed: {error}")),
             }
@@ -82,6 +88,12 @@ impl World {
     fn restart(&mut self, node: Node) -> Result<Node, String> {
         self.crash();
         drop(node);
+        if self.rng.u8(..4) == 0 {
+            let stopped_at = self.site.now;
+            self.site.now += self.rng.i64(10..3000) * SECOND;
+            self.tally.outages.insert((stopped_at, self.site.now));
+            self.story.outages += 1;
+        }
         if self.rng.u8(..3) == 0 {
             self.site.disk.die_after(self.rng.u64(..120));
         }
@@ -154,7 +166,10 @@ impl World {
         self.crash();
         drop(node);
         let mut node = self.start()?;
-        self.pass_time(&mut node, HOUR).map_err(|error| error.to_string())?;
+        // The clock by which keys are forgotten doubts each outage for an hour.
+        for _ in 0..3 {
+            self.pass_time(&mut node, HOUR).map_err(|error| error.to_string())?;
+        }
         node.flush(self.site.now).map_err(|error| error.to_string())?;
         let matched = self.tally.check(&self.site.sinks[0].get())?;
         if let Some(ledger) = &node.ledger {

@@ -90,6 +90,8 @@ pub struct Tally {
     auctions: u64,
     /// If it is there, a stream gets a key in only one request, which may then be sent again.
     used: Option<BTreeSet<(usize, u64)>>,
+    /// The start and the end of each time that counts towards no `within` and no `wait`.
+    pub outages: BTreeSet<(Nanos, Nanos)>,
 }
 
 impl Tally {
@@ -127,6 +129,18 @@ impl Tally {
         self.sent.extend(body.records.iter().map(|&sent| Sent { arrival, ..sent }));
     }
 
+    /// Those of a stream, with their arrivals by a clock that stands still in each outage.
+    fn all(&self, stream: usize) -> impl Iterator<Item = Sent> {
+        self.sent.iter().filter(move |sent| sent.stream == stream).map(|&sent| {
+            let (mut lost, mut counted_to) = (0, Nanos::MIN);
+            for &(from, to) in &self.outages {
+                lost += (to.min(sent.arrival) - from.max(counted_to)).max(0);
+                counted_to = counted_to.max(to);
+            }
+            Sent { arrival: sent.arrival - lost, ..sent }
+        })
+    }
+
     /// The records of a stream that are no repeats.
     fn firsts(&self, stream: usize, within: Nanos) -> Vec<Sent> {
         let mut last_kept = BTreeMap::new();
@@ -137,7 +151,7 @@ impl Tally {
             *last = if is_first { sent.arrival } else { *last };
             is_first
         };
-        self.sent.iter().copied().filter(|sent| sent.stream == stream).filter(is_first).collect()
+        self.all(stream).filter(is_first).collect()
     }
 
     /// Holds a sink against the rules, once every wait is over. It gives how many wins have a match.
@@ -159,8 +173,8 @@ impl Tally {
             add(&mut expected, ("wins", win.n), &[1]);
             add(&mut expected, ("won", win.n), &[1, offer(win)]);
         }
-        for click in self.sent.iter().filter(|sent| sent.stream == CLICKS) {
-            let win = find(click, &wins, 15 * MINUTE, MINUTE);
+        for click in self.all(CLICKS) {
+            let win = find(&click, &wins, 15 * MINUTE, MINUTE);
             let row = [1, win.map_or(0, |win| win.n), win.as_ref().map_or(0, offer)];
             add(&mut expected, ("clicked", click.n), &row);
         }

@@ -106,18 +106,26 @@ impl Bookkeeper {
     }
 
     fn book_deferred(&mut self) -> Result<bool, Error> {
-        if self.bulk.deferred.is_empty() || self.handing.is_job_waiting() {
-            return Ok(false);
+        let (trusted, bytes_min) = (self.time(self.now.wall).trusted, self.slice_bytes());
+        let mut bytes = 0;
+        while bytes < bytes_min && self.bulk.has_deferred() && !self.handing.is_job_waiting() {
+            let place = self.bulk.pick_deferred();
+            let Deferred::Request(request) = &mut self.bulk.deferred[place] else { break };
+            let (before, events) = (request.events.bytes_left(), &mut request.events);
+            let slice = self.budget.ledger_slice_bytes;
+            // A small remainder is not worth a record of its own.
+            let slice = if before < 2 * slice { before } else { slice };
+            if !self.shard.try_slice(events, (slice, Priority::Bulk), trusted)? {
+                self.note_room(false);
+                break;
+            }
+            bytes += before - events.bytes_left();
+            if events.bytes_left() == 0 {
+                self.bulk.deferred.remove(place);
+                self.answer_caught_up();
+            }
         }
-        let (place, trusted) = (self.bulk.pick_deferred(), self.time(self.now.wall).trusted);
-        let Deferred::Request(request) = &mut self.bulk.deferred[place] else { return Ok(false) };
-        let slice = (self.budget.ledger_slice_bytes, Priority::Bulk);
-        let had_room = self.shard.try_slice(&mut request.events, slice, trusted)?;
-        if request.events.bytes_left() == 0 {
-            self.bulk.deferred.remove(place);
-            self.answer_caught_up();
-        }
-        Ok(self.note_room(had_room))
+        Ok(bytes > 0)
     }
 
     fn amend(&mut self) -> Result<bool, Error> {

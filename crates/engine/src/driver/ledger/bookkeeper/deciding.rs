@@ -13,8 +13,37 @@ use crate::shard::{Kind, Priority};
 
 /// More than any hold's record takes in the log.
 const HOLD_BYTES_MAX: usize = 8 << 10;
+/// Looking through a longer queue, for each decision, would take longer than to work it off.
+const PASSED_WORK_MAX: usize = 128;
 
 impl Bookkeeper {
+    /// A new decision passes the queue, unless that holds events which it must see.
+    pub(super) fn answer_or_queue_decisions(&mut self) -> Result<(), Error> {
+        let mut decisions = mem::take(&mut self.decisions);
+        for work in decisions.drain(..) {
+            self.last_decision = Some(self.now.steady);
+            let must_wait = matches!(&work, Work::Decide(question, _) if self.owes(question));
+            let left = if must_wait { Some(work) } else { self.attempt(work)? };
+            self.queue.extend(left);
+        }
+        self.decisions = decisions;
+        Ok(())
+    }
+
+    /// Whether the queue may hold acknowledged events of a candidate's account.
+    fn owes(&self, question: &Question) -> bool {
+        let books = &self.shard.operator.books;
+        self.queue.len() > PASSED_WORK_MAX
+            || self.queue.iter().any(|work| match work {
+                Work::Events(request) if !request.is_deferred => {
+                    let touched =
+                        request.touched.get_or_init(|| books.touched_by(&request.events.bytes));
+                    books.bears_on(touched, &question.candidates)
+                }
+                _ => matches!(work, Work::StopDeferring),
+            })
+    }
+
     /// It gives the work back if the log or memory has no room for a hold.
     pub(super) fn decide(
         &mut self,
