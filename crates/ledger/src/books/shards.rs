@@ -24,6 +24,8 @@ use crate::records::key::{Hasher, Key};
 use crate::{Event, Kind, Row};
 
 const HOLD_TURNS: usize = 64;
+/// So many campaigns are looked up one after another, so that their cache misses overlap.
+const FOUND_TOGETHER_MAX: usize = 32;
 /// Booking this many events takes longer than a load from memory does.
 const EVENTS_PER_STAGE: usize = 2;
 const EVENTS_UNDER_WAY: usize = (STAGES * EVENTS_PER_STAGE + 1).next_power_of_two();
@@ -169,31 +171,48 @@ impl Books {
         (events, step): (&[u8], Range<usize>),
         team: &mut dyn Team,
     ) -> io::Result<()> {
-        let (mut rest, now) = (&events[step.clone()], time.now);
+        let mut rest = &events[step.clone()];
         self.begin_booking(time, rest)?;
+        let mut group = Vec::with_capacity(FOUND_TOGETHER_MAX);
         while !rest.is_empty() {
-            let start = step.end - rest.len();
-            let whole = || Event::take(&mut &events[start..]).ok_or_else(unreadable);
-            let event = Event::skim(&mut rest).ok_or_else(unreadable)?;
-            match self.campaigns.find(event.campaign).filter(|_| self.may_enter(&event, has_waited))
-            {
-                None => self.turn_aside(now, &whole()?, has_waited)?,
-                Some(campaign) if self.lacks_rate(&event, false) || self.is_replaying_release() => {
-                    // It draws on its account while it waits, so earlier events go first.
-                    self.book_dealt(events, team)?;
-                    let (event, rows) = (whole()?, &mut |row: &Row| team.push(row));
-                    self.with_scratch(|books, it| books.enter(now, &event, campaign, it, rows))?;
-                }
-                Some(campaign) => {
-                    // Its serial must not depend on whether other accounts' events took theirs.
-                    let may_need_serial = event.kind == Kind::Win || event.kind >= Kind::Conversion;
-                    let (end, serial) = (step.end - rest.len(), self.head.serial);
-                    self.head.serial += u64::from(may_need_serial);
-                    let order = self.dealing.dealt.len() as u32;
-                    self.dealing.dealt.push(Dealt { start, end, now, serial, order, campaign });
-                }
+            while group.len() < FOUND_TOGETHER_MAX && !rest.is_empty() {
+                let start = step.end - rest.len();
+                let event = Event::skim(&mut rest).ok_or_else(unreadable)?;
+                group.push((event, start..step.end - rest.len(), None));
             }
+            group
+                .iter_mut()
+                .for_each(|(event, _, known)| *known = self.campaigns.find(event.campaign));
+            for (event, bytes, known) in &group {
+                let campaign = known.filter(|_| self.may_enter(event, has_waited));
+                self.deal_one((time.now, has_waited), (event, campaign), (events, bytes), team)?;
+            }
+            group.clear();
         }
+        Ok(())
+    }
+
+    /// The event is only skimmed. It has a campaign if it goes to one now.
+    #[inline]
+    fn deal_one(
+        &mut self,
+        (now, has_waited): (Nanos, bool),
+        (event, campaign): (&Event, Option<u32>),
+        (events, &Range { start, end }): (&[u8], &Range<usize>),
+        team: &mut dyn Team,
+    ) -> io::Result<()> {
+        let whole = || Event::take(&mut &events[start..end]).ok_or_else(unreadable);
+        let Some(campaign) = campaign else { return self.turn_aside(now, &whole()?, has_waited) };
+        if self.lacks_rate(event, false) || self.is_replaying_release() {
+            // It draws on its account while it waits, so earlier events go first.
+            self.book_dealt(events, team)?;
+            let (event, rows) = (whole()?, &mut |row: &Row| team.push(row));
+            return self.with_scratch(|books, it| books.enter(now, &event, campaign, it, rows));
+        }
+        // Its serial must not depend on whether other accounts' events took theirs.
+        let (serial, order) = (self.head.serial, self.dealing.dealt.len() as u32);
+        self.head.serial += u64::from(event.kind == Kind::Win || event.kind >= Kind::Conversion);
+        self.dealing.dealt.push(Dealt { start, end, now, serial, order, campaign });
         Ok(())
     }
 
