@@ -17,6 +17,10 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     config: PathBuf,
 
+    /// Export even if a join that the ledger books holds records, which stay behind
+    #[arg(long)]
+    without_joins: bool,
+
     /// The file to write; - is standard output
     #[arg(value_name = "OUT")]
     out: PathBuf,
@@ -38,7 +42,7 @@ pub fn run(args: Args) -> Result<()> {
         if io::stdout().is_terminal() {
             bail!(Usage("an export is not text: name a file, or redirect the output".into()));
         }
-        write(&config, io::stdout().lock())?
+        write(&config, &args, io::stdout().lock())?
     } else {
         if args.out.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             let cause = "it is not a plain file; `-` writes to standard output";
@@ -48,7 +52,7 @@ pub fn run(args: Args) -> Result<()> {
         let folder = folder.unwrap_or(Path::new("."));
         let draft = tempfile::Builder::new().prefix(".bidtally-export-").tempfile_in(folder);
         let draft = draft.with_context(cannot_write)?;
-        let records = write(&config, draft.as_file())?;
+        let records = write(&config, &args, draft.as_file())?;
         let publish = || {
             draft.as_file().sync_all()?;
             draft.persist(&args.out)?;
@@ -61,9 +65,10 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn write(config: &Config, out: impl Write) -> Result<u64> {
+fn write(config: &Config, args: &Args, out: impl Write) -> Result<u64> {
     let mut out = BufWriter::new(out);
-    let records = bidtally_engine::export(config, &mut out).map_err(engine_error)?;
+    let records =
+        bidtally_engine::export(config, args.without_joins, &mut out).map_err(engine_error)?;
     out.flush().context("cannot write the export")?;
     Ok(records)
 }

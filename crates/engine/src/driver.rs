@@ -208,6 +208,7 @@ impl Engine {
             );
         }
         let recovered = recover(&start, &setup.sinks)?;
+        recovered.window_store.note_started(bidtally_store::now())?;
         if let Some(shuffle) = setup.role.shuffle() {
             shuffle
                 .open(&recovered.window_store, former.and_then(|it| it.shared.role.shuffle()))?;

@@ -114,6 +114,7 @@ impl Shards {
     /// Decides all that is queued or due, and says how far each operator has then got, by its id.
     /// After [`Error::Disk`] it may be called again.
     pub fn pass(&self, pass: Pass) -> Result<BTreeMap<u64, Pending>, Error> {
+        self.window_store.note_running(pass.now, None)?;
         let bounds = self.window_store.inspect(|manifest| {
             let edges = manifest.inbox.as_ref().map_or(Nanos::MAX, Inbox::edges_through);
             let within = |silence| edges.max(pass.now.saturating_sub(silence)).min(pass.began);

@@ -8,7 +8,9 @@
 //! A `uint` or a `bool` is a varint, an `int` or a `decimal` a zigzag varint, a time eight
 //! little-endian bytes, and a string its bytes behind their length as a varint.
 
-use bidtally_expr::{Batch, Column, Decimal, Nanos, Type, Value};
+use bidtally_expr::{Batch, Column, Decimal, Nanos, TimeFormat, Type, Value};
+use bidtally_expr::{parse_bool, parse_decimal, parse_int, parse_uint};
+use bidtally_ledger::is_placeholder;
 use bidtally_rollup::{put_varint, put_wide_varint, take_varint, take_wide_varint};
 use bidtally_store::codec::take;
 
@@ -72,9 +74,21 @@ pub struct Unpacker {
     pub arrays: Vec<(Option<usize>, Unpacker)>,
 }
 
+/// A value that does not fit the type which its field has been given since. Its cell is NULL.
+pub struct Misfit {
+    pub column: Column,
+    pub row: usize,
+    pub text: String,
+}
+
 impl Unpacker {
     /// Takes one row off the front of `bytes`. `None` means that it is malformed.
-    pub fn take(&self, bytes: &mut &[u8], batch: &mut Batch, row: usize) -> Option<()> {
+    pub fn take(
+        &self,
+        bytes: &mut &[u8],
+        (batch, row): (&mut Batch, usize),
+        misfits: &mut Vec<Misfit>,
+    ) -> Option<()> {
         let mask = bytes.split_off(..mask_bytes(self.cells.len()))?;
         for (place, (ty, columns)) in self.cells.iter().enumerate() {
             if mask[place / 8] >> (place % 8) & 1 == 0 {
@@ -91,16 +105,43 @@ impl Unpacker {
                     Value::String(str::from_utf8(bytes.split_off(..len)?).ok()?)
                 }
             };
-            columns.iter().for_each(|column| batch.set(column, row, value));
+            for column in columns {
+                match column.is_present(batch.rows(column.level).row(row)) {
+                    true => {}
+                    false if column.ty == *ty => batch.set(column, row, value),
+                    false => misfits.extend(convert(value, (batch, row), column)),
+                }
+            }
         }
         for (level, array) in &self.arrays {
             for _ in 0..take_varint(bytes)? {
                 let element = level.map_or(0, |level| batch.push_row(level, row));
-                array.take(bytes, batch, element)?;
+                array.take(bytes, (batch, element), misfits)?;
             }
         }
         Some(())
     }
+}
+
+/// Stores a value of another type as its text would be read, or else gives it back.
+#[cold]
+fn convert(value: Value, (batch, row): (&mut Batch, usize), column: &Column) -> Option<Misfit> {
+    let text = value.to_string();
+    let bytes = text.trim_ascii().as_bytes();
+    let converted = match column.ty {
+        Type::String => Some(Value::String(&text)),
+        _ if bytes.is_empty() || is_placeholder(&text) && text != "-1" => Some(Value::Null),
+        Type::Uint => parse_uint(bytes).map(Value::Uint),
+        Type::Int => parse_int(bytes).map(Value::Int),
+        Type::Decimal => parse_decimal(bytes).map(Value::Decimal),
+        Type::Bool => parse_bool(bytes).map(Value::Bool),
+        Type::Time => TimeFormat::default().parse(bytes).map(Value::Time),
+    };
+    match converted {
+        Some(value) => batch.set(column, row, value),
+        None => return Some(Misfit { column: *column, row, text }),
+    }
+    None
 }
 
 /// A row takes at least a byte, so that no short body can stand for very many.

@@ -9,13 +9,13 @@ use std::sync::Arc;
 
 use bidtally_expr::{Batch, Context, Expr, Job, Nanos, Scratch, Selection, Value};
 use bidtally_ledger::{FieldWriter, Intake, Row, Unfit};
-use bidtally_plan::{Lateness, Operator, Plan, PriceKey};
+use bidtally_plan::{Lateness, Ledger, Operator, Plan, PriceKey, Stream};
 use bidtally_rollup::Tables;
 use bidtally_state::manifest::{KeyedCounts, Span, Spans};
 use bidtally_state::outbox::Rows;
 use bidtally_store::codec::take;
 
-use crate::cells::Unpacker;
+use crate::cells::{Misfit, Unpacker};
 use crate::shape::Shape;
 use crate::{Bundles, Outlets, Record, malformed};
 
@@ -84,6 +84,7 @@ struct Route {
     batch: Batch,
     /// The stamp and the id of each record of the batch.
     stamps: Vec<(Nanos, u128)>,
+    misfits: Vec<Misfit>,
     /// The rollups that need a value which these records lack.
     skipped: Vec<usize>,
     lateness: Lateness,
@@ -135,6 +136,7 @@ impl Emitter {
             taken: join.as_ref().map(unpacking::taken_values).unwrap_or_default(),
             batch: Batch::new(&stream.layout),
             stamps: Vec::new(),
+            misfits: Vec::new(),
             skipped: (0..plan.rollups.len()).filter(lacks_values).collect(),
             lateness: plan.lateness(*index),
             cutoffs: Vec::new(),
@@ -183,14 +185,14 @@ impl Route {
     fn unpack(&mut self, operator: &Operator, record: Record, found: Option<&[u8]>) -> Option<()> {
         let (batch, mut body) = (&mut self.batch, record.body);
         let (row, mut time) = (batch.push_row(0, 0), Nanos::from_le_bytes(take(&mut body)?));
-        self.own.take(&mut body, batch, row)?;
+        self.own.take(&mut body, (batch, row), &mut self.misfits)?;
         if let Some(join) = &operator.join {
             batch.set(&join.matched, row, Value::Bool(found.is_some()));
             if let Some(mut found) = found {
                 if join.takes_time {
                     time = Nanos::from_le_bytes(take(&mut found)?);
                 }
-                self.taken.take(&mut found, batch, row)?;
+                self.taken.take(&mut found, (batch, row), &mut self.misfits)?;
             }
         }
         batch.set_event_time(row, time);
@@ -212,6 +214,7 @@ impl Route {
         if join.is_some() {
             counts.failed_values += derive(&setting.plan, *stream, &mut self.batch, scratch);
         }
+        counts.failed_values += self.misfits.len() as u64;
         let (batch, stamps) = (&self.batch, &self.stamps);
         out.times.entry(*stream).or_insert(Span::EMPTY).cover(batch);
         let skipped = self.skipped.iter().map(|&rollup| (rollup, Nanos::MAX));
@@ -228,7 +231,10 @@ impl Route {
             out.ad_events.push(|events| {
                 for record in 0..stamps.len() {
                     let at = arrival(record).unwrap_or(setting.now);
-                    let put = intake.put_event(batch, record, at, setting.ledger_began, events);
+                    let put = check_money(&setting.plan.streams[*stream], &self.misfits, record)
+                        .and_then(|()| {
+                            intake.put_event(batch, record, at, setting.ledger_began, events)
+                        });
                     let Err(unfit) = put else { continue };
                     counts.unbooked += 1;
                     out.unbooked.insert(self.operator, unfit);
@@ -251,7 +257,20 @@ impl Route {
         }
         self.batch.clear();
         self.stamps.clear();
+        self.misfits.clear();
     }
+}
+
+/// An event that has lost a value which decides its charge would be billed wrongly.
+fn check_money(stream: &Stream, misfits: &[Misfit], record: usize) -> Result<(), Unfit> {
+    for Misfit { column, text, .. } in misfits.iter().filter(|misfit| misfit.row == record) {
+        let is_its = |name: &&str| stream.ledger_fields(name).any(|field| field.column == *column);
+        if let Some(field) = Ledger::MONEY_FIELDS.into_iter().find(is_its) {
+            let cause = "it does not fit the type that the field was given while the record waited";
+            return Err(Unfit::Wrong { field, found: text.clone(), cause });
+        }
+    }
+    Ok(())
 }
 
 /// Computes the hidden columns of a join's rows, and says how many values failed. The records were

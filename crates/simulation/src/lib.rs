@@ -16,6 +16,7 @@ mod limits;
 mod losses;
 mod lost_edge;
 mod node;
+mod outages;
 mod outbox;
 mod publishing;
 mod queries;

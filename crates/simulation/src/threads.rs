@@ -119,8 +119,12 @@ fn a_flush_and_a_stop_wait_for_no_batch_and_revisions_rise_across_an_import() {
     assert_eq!(seen(&sink), [2; 4]);
 
     let (other, export) = (TempDir::new().unwrap(), folder.path().join("export"));
-    bidtally_engine::export(&config_in(&folder), &mut std::fs::File::create(&export).unwrap())
-        .unwrap();
+    bidtally_engine::export(
+        &config_in(&folder),
+        false,
+        &mut std::fs::File::create(&export).unwrap(),
+    )
+    .unwrap();
     bidtally_engine::import(&config_in(&other), &export).unwrap();
     // Windows and batches belong to one writer.
     sink.get().windows.clear();

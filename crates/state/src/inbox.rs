@@ -176,6 +176,7 @@ impl Inbox {
         &Heartbeat { is_shard, through, ref laggards, ref pending, ref outages }: &Heartbeat,
         now: Nanos,
     ) {
+        self.outages.cut_at(now);
         let senders = if is_shard { &mut self.shards } else { &mut self.edges };
         let heard = senders.entry(sender.into()).or_default();
         // A delayed heartbeat undoes nothing, but one from a clock that ran far ahead must not
@@ -184,7 +185,7 @@ impl Inbox {
         if is_news || heard.through > now.saturating_add(CLOCK_LEAD_MAX) {
             // Nobody keeps records for an edge that is new, or that was drained.
             for Span(from, to) in outages.iter().filter(|_| heard.through > 0 && !heard.has_left) {
-                self.outages.add(Span(from.max(heard.through), to));
+                self.outages.add(Span(from.max(heard.through), to.min(now)));
             }
             let (laggards, pending) = (laggards.clone(), pending.clone());
             *heard = Heard { through, has_left: false, laggards, pending };

@@ -99,3 +99,33 @@ fn notices_that_waited_from_before_the_ledger_are_counted_as_skipped() {
     server.flush();
     assert_has(&server.keyed("billed"), json!({ "matched": 4, "skipped_rows": 4 }));
 }
+
+#[test]
+fn a_notice_that_waits_through_a_change_of_types_is_billed_as_it_was_sent_or_is_reported() {
+    let folder = folder_for(PLAN, "");
+    let server = Server::with_campaign(&folder, json!({}));
+    let notice = |(auction, quantity)| json!({ "type": "impression", "auction": auction, "price": 2.5, "quantity": quantity });
+    server.post("notices", lines([("a", "10"), ("b", "30.3")].map(notice))).gives(200);
+    server.terminate();
+    let retyped = "price = 'string', quantity = 'uint'";
+    folder.write("config.toml", folder.read("config.toml").replace("price = 'decimal'", retyped));
+    let server = Server::start(&folder);
+    server.post("bids", bids()).gives(200);
+    server.flush();
+    server.has_totals(json!({ "impressions": 1, "spend": "0.025" }));
+    let counts = server.keyed("billed");
+    assert_has(&counts, json!({ "matched": 2, "unbooked": 1, "failed_values": 1 }));
+    assert!(counts["why_unbooked"].as_str().unwrap().starts_with("quantity: found \"30.3\""));
+}
+
+#[test]
+fn an_export_does_not_leave_a_booked_join_behind_unasked() {
+    let folder = folder_for(PLAN, "");
+    let server = Server::with_campaign(&folder, json!({}));
+    server.post("notices", notices()).gives(200);
+    server.terminate();
+    let refused = folder.bidtally("export -c config.toml books.export");
+    refused.exits(1).says("`billed`").says("4 records").says("--without-joins");
+    assert!(!folder.path("books.export").exists());
+    folder.bidtally("export -c config.toml --without-joins books.export").exits(0);
+}

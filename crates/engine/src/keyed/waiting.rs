@@ -1,8 +1,9 @@
 //! The records of a join that wait for their match: when they look again, and how they are stored.
 //!
 //! They are in files by arrival, and under no index. A few look again whenever the join has
-//! remembered something. When there are many, each looks again once it is twice as old, so that keys
-//! which never match cost a few rewrites and no memory. Each looks a last time at the end of its wait.
+//! remembered something. When there are many, each looks again once it is twice as old, or sooner if
+//! all can at little cost. So keys which never match cost some rewrites and no memory.
+//! Each looks a last time at the end of its wait.
 
 use bidtally_expr::Nanos;
 use bidtally_keyed::{Bundles, own_time};
@@ -15,6 +16,8 @@ use super::enqueue;
 use super::stage::{Input, Placed};
 
 const PAUSE_MIN: Nanos = 1_000_000_000;
+/// The longest pause is this for each record that waits, which is about twenty times its look.
+const PAUSE_PER_RECORD: Nanos = 10_000;
 /// A file holds at most this part of a slice, since it is rewritten whenever any of it is due.
 const FILE_DIVISOR: usize = 16;
 /// Files of up to this part of a slice look again whenever records come.
@@ -37,10 +40,12 @@ impl Occasion {
     pub fn take_due(&self, files: &mut Vec<WaitingFile>) -> Vec<WaitingFile> {
         let mut room = self.slice_bytes as u64;
         let mut eager_room = if self.has_input { room / EAGER_DIVISOR as u64 } else { 0 };
+        let records: u64 = files.iter().map(|file| file.records).sum();
+        let pause_max = (records as Nanos).saturating_mul(PAUSE_PER_RECORD);
         // The newest are the likeliest to find their matches.
         files.sort_by_key(|file| std::cmp::Reverse(file.arrivals.1));
         let is_taken = |file: &mut WaitingFile| {
-            let is_due = self.is_due(file) && room > 0;
+            let is_due = self.is_due(file, pause_max) && room > 0;
             let is_eager = !is_due && file.stored.len <= eager_room;
             let spent = if is_due { &mut room } else { &mut eager_room };
             *spent = spent.saturating_sub(file.stored.len * u64::from(is_due || is_eager));
@@ -49,9 +54,9 @@ impl Occasion {
         files.extract_if(.., is_taken).collect()
     }
 
-    fn is_due(&self, file: &WaitingFile) -> bool {
-        let age = file.tried_at.saturating_sub(file.arrivals.1).max(PAUSE_MIN);
-        let has_paused = self.now.abs_diff(file.tried_at) >= age.unsigned_abs();
+    fn is_due(&self, file: &WaitingFile, pause_max: Nanos) -> bool {
+        let pause = file.tried_at.saturating_sub(file.arrivals.1).min(pause_max).max(PAUSE_MIN);
+        let has_paused = self.now.abs_diff(file.tried_at) >= pause.unsigned_abs();
         file.arrivals.0 < self.given_up_before
             || file.remembered < self.remembered && (has_paused || self.is_flush)
     }

@@ -2,11 +2,14 @@
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use bidtally_ledger::{MARK_KEY, Preview, Store};
-use bidtally_plan::Config;
+use bidtally_plan::{Config, Plan};
 use bidtally_rollup::{SectionReader, SegmentWriter, read_index};
 use bidtally_state::Error;
+use bidtally_state::manifest::Manifest;
+use bidtally_state::window_store::WindowStore;
 use bidtally_store::{Disk, FileReader, RealDisk};
 
 use super::replay::OnDamage;
@@ -16,19 +19,23 @@ use crate::ledger::{Inline, unreadable};
 /// Stands where a rollup's id would. The books' values carry their own version.
 const LABEL: u64 = u64::from_le_bytes(*b"bt-books");
 
-/// Writes all of the books of a server that is stopped, and returns the number of records.
-pub fn export(config: &Config, out: &mut dyn Write) -> Result<u64, Error> {
-    let start = Start::new(config, std::sync::Arc::new(RealDisk), bidtally_store::random_seed());
+/// Writes all of the books of a server that is stopped, and returns the number of records. Unless
+/// it `may_leave_joins`, it refuses while a join holds records that the ledger has yet to need.
+pub fn export(config: &Config, may_leave_joins: bool, out: &mut dyn Write) -> Result<u64, Error> {
+    let start = Start::new(config, Arc::new(RealDisk), bidtally_store::random_seed());
     let books = start.folder.books();
     start.folder.disk.list(&books).map_err(Error::disk("find books in", &books))?;
-    let (_lock, ledger) = open(&start)?;
+    let (_lock, ledger, window_store) = open(&start)?;
+    if !may_leave_joins {
+        window_store.inspect(|manifest| check_joins(&start.plan, manifest))?;
+    }
     write(&**ledger.shard.store(), out)
         .map_err(|error| Error::Unusable(format!("cannot export the books: {error}")))
 }
 
 /// Reads an export into a data folder whose books are empty, whole or not at all.
 pub fn import(config: &Config, file: &Path) -> Result<u64, Error> {
-    let start = Start::new(config, std::sync::Arc::new(RealDisk), bidtally_store::random_seed());
+    let start = Start::new(config, Arc::new(RealDisk), bidtally_store::random_seed());
     let failed = |error| Error::Unusable(format!("cannot import {}: {error}", file.display()));
     // Opening the data folder writes to it, so the file is judged first.
     let configured = &start.plan.ledger.as_ref().ok_or_else(no_ledger)?.terms.currency;
@@ -37,7 +44,7 @@ pub fn import(config: &Config, file: &Path) -> Result<u64, Error> {
         return Err(Error::ImportCurrency { kept, configured: configured.clone() });
     }
 
-    let (_lock, mut ledger) = open(&start)?;
+    let (_lock, mut ledger, _) = open(&start)?;
     let books = &mut ledger.shard.operator.books;
     if books.began().is_some()
         || !books.accounts(None, 1, start.now).map_err(unreadable)?.items.is_empty()
@@ -50,7 +57,27 @@ pub fn import(config: &Config, file: &Path) -> Result<u64, Error> {
     read(&**ledger.shard.store(), file).map_err(failed)
 }
 
-fn open(start: &Start) -> Result<(Box<dyn Send + Sync>, Inline), Error> {
+fn check_joins(plan: &Plan, manifest: &Manifest) -> Result<(), Error> {
+    let booked = plan.operators.iter().filter(|it| it.is_booked && it.join.is_some());
+    for stored in booked.filter_map(|operator| manifest.keyed.operators.get(&operator.id)) {
+        let keys: u64 = stored.runs.iter().map(|run| run.records).sum();
+        let waiting = stored.waiting_records();
+        if keys + waiting + manifest.queued_bytes() > 0 {
+            return Err(Error::Unusable(format!(
+                "the ledger books the join `{}`, which an export does not hold: its {keys} keys and \
+                 the {waiting} records that wait in it would stay behind, and their notices would \
+                 never be billed. Move the whole data folder instead, or add `--without-joins`",
+                stored.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The first part keeps other processes out of the data folder.
+type Opened = (Box<dyn Send + Sync>, Inline, Arc<WindowStore>);
+
+fn open(start: &Start) -> Result<Opened, Error> {
     start.plan.ledger.as_ref().ok_or_else(no_ledger)?;
     let lock = start.folder.lock()?;
     let mut rng = fastrand::Rng::with_seed(start.seed);
@@ -59,7 +86,7 @@ fn open(start: &Start) -> Result<(Box<dyn Send + Sync>, Inline), Error> {
     let Settled { window_store, ledger, .. } = settle(start, manifest, OnDamage::Stop, &mut rng)?;
     window_store.retire_lanes()?;
     window_store.remove_retired_lanes()?;
-    Ok((lock, ledger.ok_or_else(no_ledger)?))
+    Ok((lock, ledger.ok_or_else(no_ledger)?, window_store))
 }
 
 fn no_ledger() -> Error {

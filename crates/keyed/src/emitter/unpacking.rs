@@ -4,10 +4,10 @@ use bidtally_plan::{Join, Operator, Plan};
 
 use crate::cells::Unpacker;
 use crate::outlet::Gaps;
-use crate::shape::{Label, Shape, path_hash};
+use crate::shape::{Shape, path_hash};
 
 /// A field that is now defined in another way still gets its old value, as a replay of the journal
-/// would give it. The ledger and sinks take that, and rollups of the new meaning do not.
+/// would give it, in its new type. The ledger and sinks take that, and rollups of the new meaning do not.
 pub fn own_values(plan: &Plan, operator: &Operator, shape: &Shape) -> (Unpacker, Gaps) {
     let stream = &plan.streams[operator.stream];
     let mut levels: Vec<(Option<usize>, Unpacker)> = Vec::new();
@@ -30,15 +30,15 @@ pub fn own_values(plan: &Plan, operator: &Operator, shape: &Shape) -> (Unpacker,
     for cell in &operator.cells {
         let place = place_of(&levels, cell.to.level);
         let labels = place.map_or(&[][..], |place| &shape.levels[place].cells);
-        let find = |fits: &dyn Fn(&Label) -> bool| {
-            labels.iter().position(|label| label.ty == cell.to.ty && fits(label))
-        };
-        let same = find(&|label| label.meaning == cell.meaning);
-        let found = same.or_else(|| find(&|label| label.name == cell.name && cell.name != 0));
-        match place.zip(found) {
+        let same = labels.iter().position(|it| it.ty == cell.to.ty && it.meaning == cell.meaning);
+        // The ledger may have looked for an undeclared field in several places.
+        let is_namesake = |&it: &usize| labels[it].name == cell.name && cell.name != 0;
+        let namesakes = || Vec::from_iter((0..labels.len()).filter(is_namesake));
+        let found = same.map_or_else(namesakes, |same| vec![same]);
+        match place.filter(|_| !found.is_empty()) {
             None => gaps.absent.push(cell.to),
-            Some((place, found)) => {
-                levels[place].1.cells[found].1.push(cell.to);
+            Some(place) => {
+                found.into_iter().for_each(|found| levels[place].1.cells[found].1.push(cell.to));
                 gaps.outdated.extend(same.is_none().then_some(cell.to));
             }
         }

@@ -13,12 +13,13 @@ use bidtally_expr::Nanos;
 use super::posting::{Booking, Scratch};
 use super::{Books, Time};
 use crate::event::take_array;
+use crate::placeholder::id_or_empty;
 use crate::records::codec::{NEVER, RecordDecoder, SECOND, Seconds, Writer, expiry, seconds};
 use crate::records::key::{Family, Key};
 use crate::state::device::{Device, Slot};
-use crate::state::holds::{Hold, Live, exp_end, hold_end};
+use crate::state::holds::{AuctionHolds, Hold, Live, exp_end, hold_end};
 use crate::state::sale::{Bid, Quote};
-use crate::{Kind, Price};
+use crate::{Kind, Price, Question};
 
 /// How many exchanges may hold one auction id at once.
 pub const HOLDS_PER_AUCTION_MAX: usize = 256;
@@ -50,6 +51,12 @@ impl Books {
     pub(super) fn hold_keys(&mut self, auction: &str, exchange: &str) -> (Key, u64) {
         let mut hash = |tag, id: &str| self.hasher.key(Family::Hold, 0, tag, &[id.as_bytes()]);
         (hash(0, auction), if exchange.is_empty() { 0 } else { hash(1, exchange).0 as u64 | 1 })
+    }
+
+    /// Whether a question for a hold is about an auction that has had one.
+    pub fn has_had_hold(&mut self, question: &Question) -> io::Result<bool> {
+        let (key, _) = self.hold_keys(id_or_empty(&question.auction), "");
+        Ok(question.hold && self.records.find::<AuctionHolds>(key)?.is_some())
     }
 
     fn term(&self, now: Nanos, end: Seconds) -> Term {
@@ -181,7 +188,8 @@ impl Books {
         })?;
         if record.holds.iter().all(|hold| !hold.is_open) {
             let end = record.holds.iter().map(|hold| hold.end).max().unwrap_or_default();
-            record.until = record.until.min(self.term(now, end).until);
+            // Not by this event's time, since another thread may close the other holds.
+            record.until = record.until.min(end.max(seconds(self.records.forgotten())) + 1);
         }
         self.records.save(key, record);
         Ok(Some(found))

@@ -26,6 +26,9 @@ pub struct KeyedState {
     /// When this node was stopped. A partition has those of the edges in its inbox.
     #[serde(default, skip_serializing_if = "Outages::is_empty")]
     pub outages: Outages,
+    /// A recent time at which it was running, so that a crash shows when it stopped.
+    #[serde(default)]
+    pub running_at: Nanos,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,7 +160,9 @@ impl Manifest {
     /// Notes a node's start, so that the time since its stop counts towards no wait.
     pub fn note_keyed_restart(&mut self, plan: &Plan, now: Nanos) {
         if !plan.operators.is_empty() {
-            self.keyed.outages.add(Span(self.progress.clock.last_wall(), now));
+            let KeyedState { outages, running_at, .. } = &mut self.keyed;
+            *running_at = self.progress.clock.last_wall().max(*running_at).min(now);
+            outages.add(Span(*running_at, now));
         }
     }
 

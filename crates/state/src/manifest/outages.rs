@@ -43,6 +43,12 @@ impl Outages {
         self.0.drain(..self.0.len().saturating_sub(KEPT_MAX));
     }
 
+    /// Drops what lies after `now`. It came of a clock that was ahead, and would stop time until then.
+    pub fn cut_at(&mut self, now: Nanos) {
+        self.0.retain(|outage| outage.0 < now);
+        self.0.iter_mut().for_each(|outage| outage.1 = outage.1.min(now));
+    }
+
     /// The earliest time that is no more than `length` of running before `time`.
     #[inline]
     pub fn before(&self, time: Nanos, length: Nanos) -> Nanos {

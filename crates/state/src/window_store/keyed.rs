@@ -16,6 +16,9 @@ use crate::manifest::{
 };
 use crate::outbox::Outgoing;
 
+/// Well under the shortest outage.
+const RUNNING_NOTED_EVERY: u64 = 4_000_000_000;
+
 impl WindowStore {
     pub fn keyed_files(&self) -> &Files {
         &self.keyed_files
@@ -53,6 +56,32 @@ impl WindowStore {
     /// Makes a change that gives no rows, such as a merge of runs or their expiry.
     pub fn edit_keyed(&self, change: impl FnOnce(&mut KeyedState)) -> Result<(), Error> {
         self.write_keyed(&mut self.state(), (Vec::new(), None), Urgency::FreesSpace, change)
+    }
+
+    /// Ends the outage that a start is in, since no record could arrive during its recovery.
+    pub fn note_started(&self, now: Nanos) -> Result<(), Error> {
+        self.note_running(now, Some(self.inspect(|manifest| manifest.keyed.running_at)))
+    }
+
+    /// Keeps a node's outages true to the clock. A disk that has no room for this is left to fail
+    /// the writes that matter more.
+    pub fn note_running(&self, now: Nanos, stopped_since: Option<Nanos>) -> Result<(), Error> {
+        let mut state = self.state();
+        let (keyed, is_partition) = (&state.manifest.keyed, state.manifest.role().is_partition());
+        let mut outages = keyed.outages.clone();
+        if let Some(since) = stopped_since.filter(|_| !self.plan.operators.is_empty()) {
+            outages.add(Span(since, now));
+        }
+        outages.cut_at(now);
+        let is_stale = keyed.running_at.abs_diff(now) >= RUNNING_NOTED_EVERY && keyed.has_records();
+        if is_partition || (outages == keyed.outages && !is_stale) {
+            return Ok(());
+        }
+        let note = |keyed: &mut KeyedState| (keyed.outages, keyed.running_at) = (outages, now);
+        match self.write_keyed(&mut state, (Vec::new(), None), Urgency::Usual, note) {
+            Err(Error::Disk { .. }) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     fn write_keyed(

@@ -25,6 +25,8 @@ pub(super) struct State {
     pub awaiting: BTreeSet<WindowId>,
     /// Newer than the manifest's.
     pub clock: SteadyClock,
+    /// The wall clock at the last tick of this start.
+    pub ticked_at: Option<Nanos>,
     /// All that arrived before this time has been committed.
     pub through: Nanos,
     pub feeds: Vec<Feed>,
@@ -73,6 +75,7 @@ impl State {
             changes: 0,
             awaiting: awaiting.map(|(id, _)| id).collect(),
             clock: manifest.progress.clock,
+            ticked_at: None,
             through: Nanos::MIN,
             feeds: Vec::new(),
             untidy: BTreeMap::new(),

@@ -53,6 +53,11 @@ impl WindowStore {
 
     /// Moves the clock on, and forgets what has expired. `elapsed_ms` is since the last call.
     pub fn tick(&self, now: Nanos, elapsed_ms: u64) -> Result<(), Error> {
+        let last = self.state().ticked_at.replace(now).unwrap_or(now);
+        // The process was frozen, or the clock has leapt.
+        if now.saturating_sub(last) > (elapsed_ms as Nanos).saturating_add(1000) * 1_000_000 {
+            self.note_running(now, Some(last))?;
+        }
         let mut state = self.state();
         state.clock.advance(now, elapsed_ms);
         self.trusted.store(state.clock.trusted, Ordering::Relaxed);

@@ -34,6 +34,9 @@ impl Slice<'_> {
                     let new = self.new_runs.iter().filter(|(owner, _)| owner == id);
                     operator.runs = runs.into_iter().chain(new.map(|(_, run)| *run)).collect();
                 }
+                // A tick may have noted an outage meanwhile.
+                (next.outages, next.running_at) =
+                    (mem::take(&mut current.outages), current.running_at);
                 *current = next;
             })
         });

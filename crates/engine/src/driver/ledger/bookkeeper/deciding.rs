@@ -22,7 +22,14 @@ impl Bookkeeper {
         let mut decisions = mem::take(&mut self.decisions);
         for work in decisions.drain(..) {
             self.last_decision = Some(self.now.steady);
-            let must_wait = matches!(&work, Work::Decide(question, _) if self.owes(question));
+            let must_wait = match &work {
+                // Any account's win may be about to renew the hold of that auction.
+                Work::Decide(question, _) if !self.queue.is_empty() => {
+                    self.owes(question)
+                        || self.shard.operator.books.has_had_hold(question).map_err(unreadable)?
+                }
+                _ => false,
+            };
             let left = if must_wait { Some(work) } else { self.attempt(work)? };
             self.queue.extend(left);
         }
