@@ -143,7 +143,7 @@ impl Books {
         seed: u64,
         shards: usize,
     ) -> io::Result<(Books, Vec<u8>)> {
-        let mut records = Records::new(store, shards);
+        let mut records = Records::new(store);
         let head = records.find(Key::HEAD)?;
         let head = head.unwrap_or(Head { version: VERSION, seed, ..Head::default() });
         head.check_version()?;

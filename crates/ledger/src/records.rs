@@ -64,9 +64,8 @@ pub struct Records {
 }
 
 impl Records {
-    /// For books in so many shards.
-    pub fn new(store: Arc<dyn Store>, shards: usize) -> Self {
-        let (dirty, (view, dirty_bytes, frozen, buffer)) = (Cache::new(shards), Default::default());
+    pub fn new(store: Arc<dyn Store>) -> Self {
+        let (view, dirty, dirty_bytes, frozen, buffer) = Default::default();
         Self { store, view, dirty, dirty_bytes, frozen, forgotten: 0, buffer }
     }
 

@@ -114,7 +114,7 @@ impl DiskStore {
         self.view.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Shows readers the tree as it is. Old filters go before new ones come, to bound memory.
+    /// Shows readers the tree as it is. Unless both fit, old filters go before new ones come.
     fn refresh(&self) -> lsm_tree::Result<()> {
         let _refreshing = lock(&self.refreshing);
         let show = |view: View| {
@@ -128,7 +128,10 @@ impl DiskStore {
             }
         };
         let view = self.view().advanced_to(&self.tree, self.filter_bytes_max);
-        show(view.clone());
+        let old_bytes = self.view().filter_bytes();
+        if old_bytes + view.unread_filter_bytes() > self.filter_bytes_max {
+            show(view.clone());
+        }
         show(view.with_filters()?);
         Ok(())
     }

@@ -30,7 +30,7 @@ impl Preview {
 
     /// The currency of their amounts. Books that hold no money have one too, for their budgets.
     pub fn currency(self) -> io::Result<String> {
-        let mut records = Records::new(Arc::new(self.kept), 1);
+        let mut records = Records::new(Arc::new(self.kept));
         records.require::<Head>(Key::HEAD)?.check_version()?;
         Ok(records.require::<Terms>(Key::TERMS)?.currency)
     }

@@ -167,7 +167,7 @@ impl<'a> Dealer<'a> {
         let counts = if portion.has_counts { books.head.events } else { EventCounts::default() };
         let events = EventCounts { unattributed: unattributed.sum(), ..counts };
 
-        let mut records = Records::new(Arc::new(MemoryStore::new()), 1);
+        let mut records = Records::new(Arc::new(MemoryStore::new()));
         records.forget_until(books.head.forgotten);
         records.save(Key::HEAD, &Head { events, ..books.head });
         records.save(Key::MARK, &Blob(portion.mark.to_vec()));

@@ -9,8 +9,8 @@ use foldhash::quality::FixedState;
 
 use super::key::Key;
 
-/// With more, each would be too small for huge pages.
-const STRIPES_MIN: usize = 16;
+/// With fewer, each would get huge pages, whose first touch can stall a thread for milliseconds.
+const STRIPES: usize = 128;
 const LINES_MIN: usize = 4;
 /// A slot, and its share of a table that is half empty.
 const SLOT_BYTES: usize = 2 * size_of::<Slot>();
@@ -69,10 +69,10 @@ impl Hashed {
         Self(key, FixedState::default().hash_one(key.0))
     }
 
-    /// Among a power of two of them. The low bits are left for its place in the stripe.
+    /// The low bits are left for its place in the stripe.
     #[inline]
-    fn stripe(self, count: usize) -> usize {
-        (self.1 >> 48) as usize & (count - 1)
+    fn stripe(self) -> usize {
+        (self.1 >> 48) as usize % STRIPES
     }
 }
 
@@ -80,23 +80,23 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Cache {
-    pub fn new(shards: usize) -> Self {
-        let count = shards.max(STRIPES_MIN).next_power_of_two();
-        let stripes = (0..count).map(|_| Mutex::new(Stripe::with_lines(LINES_MIN)));
+impl Default for Cache {
+    fn default() -> Self {
+        let stripes = (0..STRIPES).map(|_| Mutex::new(Stripe::with_lines(LINES_MIN)));
         Self { stripes: Stripes::Own(stripes.collect()), spares: Arc::default() }
     }
+}
 
+impl Cache {
     #[inline]
     pub fn with_stripe<T>(&mut self, key: Hashed, work: impl FnOnce(&mut Stripe) -> T) -> T {
         let mut locked;
         work(match &mut self.stripes {
             Stripes::Own(all) => {
-                let place = key.stripe(all.len());
-                all[place].get_mut().unwrap_or_else(PoisonError::into_inner)
+                all[key.stripe()].get_mut().unwrap_or_else(PoisonError::into_inner)
             }
             Stripes::Shared(all) => {
-                locked = lock(&all[key.stripe(all.len())]);
+                locked = lock(&all[key.stripe()]);
                 &mut locked
             }
         })
@@ -137,7 +137,7 @@ impl Cache {
 impl Frozen {
     #[inline]
     pub fn stripe(&self, key: Hashed) -> &Stripe {
-        &self.stripes[key.stripe(self.stripes.len())]
+        &self.stripes[key.stripe()]
     }
 
     pub fn len(&self) -> usize {
@@ -215,8 +215,9 @@ impl Stripe {
     /// Says how many more bytes it now holds.
     #[inline]
     pub fn put(&mut self, key: Hashed, value: &[u8]) -> usize {
-        // At most two slots in three are used.
-        if 3 * self.len >= 4 * self.lines.len() {
+        // Stripes fill alike, and should not grow together. So each has its own limit, from a half
+        // to three quarters of its slots.
+        if 2 * STRIPES * self.len >= (2 * STRIPES + key.stripe()) * self.lines.len() {
             self.grow();
         }
         let (before, (line, place)) = (self.bytes(), self.find(key));

@@ -54,7 +54,6 @@ impl Filter {
         })
     }
 
-    #[cfg(test)]
     pub fn size_bytes(&self) -> usize {
         self.block.len()
     }

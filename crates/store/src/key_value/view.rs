@@ -101,9 +101,14 @@ impl View {
         oldest.and_then(|nanos| nanos.try_into().ok()).unwrap_or(Nanos::MAX)
     }
 
-    #[cfg(test)]
     pub fn filter_bytes(&self) -> usize {
         self.sources().flat_map(|source| &source.filter).map(Filter::size_bytes).sum()
+    }
+
+    /// What [`with_filters`](Self::with_filters) would add to that.
+    pub fn unread_filter_bytes(&self) -> usize {
+        let unread = self.sources().filter(|source| source.has_room && source.filter.is_none());
+        unread.map(|source| source.table.filter_size() as usize).sum()
     }
 
     #[cfg(test)]
