@@ -5,7 +5,7 @@ use bidtally_expr::Nanos;
 use super::Books;
 
 /// How many accounts or campaigns one slice visits.
-pub(super) const VISITS_PER_SLICE: u32 = 256;
+pub(super) const VISITS_PER_SLICE: u32 = 64;
 
 impl Books {
     /// Lets the pacers set their pass rates. Call it about once a second.

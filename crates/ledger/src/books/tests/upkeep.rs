@@ -46,7 +46,7 @@ fn a_survey_sees_every_campaign_in_slices_and_names_a_few() {
 #[test]
 fn a_checkpoint_gets_prepared_though_every_campaign_keeps_changing() {
     let mut desk = Desk::new(json!({}));
-    let (ids, mut lefts) = (desk.add_campaigns(600), Vec::new());
+    let (ids, mut lefts) = (desk.add_campaigns(150), Vec::new());
     while lefts.last() != Some(&0) {
         let auction = lefts.len().to_string();
         for campaign in &ids {
@@ -54,10 +54,10 @@ fn a_checkpoint_gets_prepared_though_every_campaign_keeps_changing() {
         }
         lefts.push(desk.books.prepare_checkpoint(lefts.last().copied()));
     }
-    assert_eq!(lefts, [346, 90, 0]);
+    assert_eq!(lefts, [88, 24, 0]);
     desk.restart();
     desk.audit();
-    assert_eq!(desk.account().spend, money("1.8"));
+    assert_eq!(desk.account().spend, money("0.45"));
 }
 
 #[test]
